@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "tare/progress.h"  // IWYU pragma: export
+
+namespace tare {
+
+// One task's progress, in any unit that is proportional to time. The sink may be empty.
+class Progress {
+ public:
+  // `done` is work from an earlier run, which says nothing about the speed.
+  Progress(ProgressSink sink, std::string task, double total, double done = 0);
+
+  void advance(double amount);
+  void finish();
+
+ private:
+  ProgressSink sink_;
+  std::string task_;
+  double total_;
+  double done_before_;
+  double done_now_ = 0;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace tare

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tare {
+
+// ASCII only: these serve names and options.
+std::string lower_case(std::string_view text);
+std::string_view trim(std::string_view text);
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// "a, b, c".
+std::string comma_list(const std::vector<std::string>& items);
+
+}  // namespace tare

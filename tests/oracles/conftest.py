@@ -1,0 +1,77 @@
+"""What the oracle tests share: the built program, the reference material and the trained models."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run(*command, status=0):
+    """Runs a program, which must exit with that status, and returns the finished process."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
+    assert done.returncode == status, f"{' '.join(words[:20])} exited with {done.returncode}:\n{done.stderr}"
+    return done
+
+
+@pytest.fixture(scope="session", name="run")
+def run_fixture():
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "tools").is_dir():
+        pytest.skip(f"needs the reference tools and data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def build():
+    return ROOT / "build" / "release"
+
+
+@pytest.fixture(scope="session")
+def tare(build):
+    """tare("eval", model, ...) runs a command with --json and returns the object that it prints."""
+    return lambda *arguments: json.loads(run(build / "tare", *arguments, "--json").stdout)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    from huggingface_hub import hf_hub_download
+
+    needed = "config.json generation_config.json merges.txt model.safetensors tokenizer.json tokenizer_config.json"
+    files = [hf_hub_download("openai-community/gpt2", name) for name in [*needed.split(), "vocab.json"]]
+    return Path(files[0]).parent
+
+
+@pytest.fixture(scope="session")
+def twin(shared, gpt2, tmp_path_factory):
+    """GPT-2's weights as a BF16 OPT checkpoint, which every peer can quantize."""
+    folder = tmp_path_factory.mktemp("twin")
+    run(sys.executable, shared / "tools" / "gpt2_as_opt.py", gpt2, folder)
+    return folder
+
+
+def fail_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"nothing may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))

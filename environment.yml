@@ -1,15 +1,15 @@
-# Everything that builds, tests and lints tare. `./tare` creates it on first use.
+# Everything that builds, tests and lints tare. `./tare` creates it on first use, from the list of dependencies.
 name: tare
 channels:
   - conda-forge
 dependencies:
   # Build
-  - cxx-compiler
+  - cxx-compiler=2.0
   - gxx=15.3
   - cmake=4.4
-  - ninja
-  - pkg-config
-  - ccache
+  - ninja=1.13
+  - pkg-config=0.29
+  - ccache=4.14
   # Libraries
   - onednn=3.13.*=omp*
   - libhwy=1.4
@@ -18,13 +18,14 @@ dependencies:
   - fmt=12.1
   - pcre2=10.47
   - libutf8proc=2.11
-  - libcurl=8
+  - libcurl=8.23
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
-  - clang-tools=22
-  - clang-22
+  - clang-tools=22.1
+  - clang-22=22.1
   - python=3.12
-  - uv
-  - ruff
-  - mypy
+  - uv=0.12
+  - ruff=0.16
+  - mypy=1.20
+  - shellcheck=0.11

@@ -32,3 +32,8 @@ tare_folder(formats USES base)
 tare_folder(io USES base LINKS nlohmann_json::nlohmann_json CURL::libcurl utf8proc::utf8proc)
 tare_folder(kernels USES formats LINKS hwy::hwy DNNL::dnnl)
 tare_folder(text USES io LINKS PCRE2::8BIT utf8proc::utf8proc)
+
+if(TARE_TESTS)
+  add_executable(tare_tokenize tests/tools/tokenize.cc)
+  target_link_libraries(tare_tokenize PRIVATE tare_text)
+endif()

@@ -1,0 +1,188 @@
+#include "text/bpe.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <queue>
+#include <utility>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "text/unicode.h"
+#include "text/unsupported.h"
+
+namespace tare {
+namespace {
+
+uint64_t pack(int32_t high, int32_t low) { return (static_cast<uint64_t>(high) << 32) | static_cast<uint32_t>(low); }
+
+void require_plain_bpe(const Field& model) {
+  // Files from before 2021 name no type.
+  const Field type = model["type"];
+  if (type.present() && type.string() != "BPE") {
+    refuse_unsupported(type, fmt::format("the {} model (unlike BPE)", printable(type.string(), 80)));
+  }
+  if (!type.present() && model.present() && !model["merges"].present()) {
+    refuse_unsupported(model, "a model without merges (Unigram, WordPiece or WordLevel)");
+  }
+  if (model["dropout"].number_or(0) != 0) refuse_unsupported(model["dropout"], "dropout");
+  for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!model[affix].string_or("").empty()) refuse_unsupported(model[affix], "marking parts of words");
+  }
+}
+
+// Written as "a b" or ["a", "b"].
+std::pair<std::string_view, std::string_view> read_pair(const Field& merge) {
+  if (const auto* text = merge.json().get<std::string>()) {
+    const std::vector<std::string_view> parts = split(*text, ' ');
+    if (parts.size() == 2) return {parts[0], parts[1]};
+  } else if (const auto* parts = merge.json().get<Json::Array>(); parts != nullptr && parts->size() == 2) {
+    const auto* left = parts->front().get<std::string>();
+    const auto* right = parts->back().get<std::string>();
+    if (left != nullptr && right != nullptr) return {*left, *right};
+  }
+  merge.fail_type("a pair of tokens");
+}
+
+}  // namespace
+
+int32_t read_token_id(const Field& id) {
+  constexpr int32_t kLargestId = 1'000'000'000;
+  if (id.integer() < 0 || id.integer() > kLargestId) id.fail_type(fmt::format("from 0 to {}", kLargestId));
+  return static_cast<int32_t>(id.integer());
+}
+
+Bpe::Bpe(const Field& model)
+    : fuse_unknown_(model["fuse_unk"].boolean_or(false)),
+      ignore_merges_(model["ignore_merges"].boolean_or(false)),
+      file_(model.file()) {
+  require_plain_bpe(model);
+  for (const auto& [token, id] : model["vocab"].members()) vocabulary_[token] = read_token_id(id);
+  read_merges(model["merges"]);
+  if (model["unk_token"].present()) unknown_token_ = model["unk_token"].string();
+  if (model["byte_fallback"].boolean_or(false)) {
+    for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = find(fmt::format("<0x{:02X}>", byte));
+  }
+}
+
+void Bpe::read_merges(const Field& merges) {
+  int32_t rank = 0;
+  for (const Field& merge : merges.items()) {
+    const auto* line = merge.json().get<std::string>();
+    if (line != nullptr && line->starts_with("#version")) continue;
+    const auto id_of = [&](std::string_view token) {
+      if (const auto id = find(token)) return *id;
+      merge.fail(fmt::format("`{}` is not in the vocabulary", printable(token, 80)), "get the file again");
+    };
+    const auto [left, right] = read_pair(merge);
+    const uint64_t pair = pack(id_of(left), id_of(right));
+    merges_[pair] = {.rank = rank++, .id = id_of(std::string(left).append(right))};
+  }
+}
+
+std::optional<int32_t> Bpe::find(std::string_view token) const {
+  const auto found = vocabulary_.find(token);
+  return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);
+}
+
+const Bpe::Merge* Bpe::find_merge(int32_t left, int32_t right) const {
+  const auto found = merges_.find(pack(left, right));
+  return found == merges_.end() ? nullptr : &found->second;
+}
+
+void Bpe::encode(std::string_view word, std::vector<int32_t>& ids) const {
+  if (const auto whole = ignore_merges_ ? find(word) : std::nullopt) return ids.push_back(*whole);
+  if (word.size() > INT32_MAX) {
+    throw Error({.cause = "the text holds a word of more than 2 GiB", .remedy = "give a shorter text"});
+  }
+  std::vector<int32_t> tokens = spell(word);
+  merge(tokens);
+  ids.insert(ids.end(), tokens.begin(), tokens.end());
+}
+
+// As in the tokenizers library, an unknown character's token waits for the next character that is not spelled as
+// bytes.
+std::vector<int32_t> Bpe::spell(std::string_view word) const {
+  std::vector<int32_t> ids;
+  ids.reserve(word.size());
+  bool unknown_waits = false;
+  const auto flush_unknown = [&] {
+    if (std::exchange(unknown_waits, false)) ids.push_back(unknown_id());
+  };
+  while (!word.empty()) {
+    const std::string_view character = first_character(word);
+    word.remove_prefix(character.size());
+    if (const auto id = find(character)) {
+      flush_unknown();
+      ids.push_back(*id);
+    } else if (!spell_as_bytes(character, ids) && unknown_token_) {
+      if (!fuse_unknown_) flush_unknown();
+      unknown_waits = true;
+    }
+  }
+  flush_unknown();
+  return ids;
+}
+
+bool Bpe::spell_as_bytes(std::string_view character, std::vector<int32_t>& ids) const {
+  const size_t before = ids.size();
+  for (const char byte : character) {
+    const std::optional<int32_t> id = byte_ids_[static_cast<unsigned char>(byte)];
+    if (!id) {
+      ids.resize(before);
+      return false;
+    }
+    ids.push_back(*id);
+  }
+  return true;
+}
+
+// Files whose vocabulary covers every text may name a token that they lack, so this fails only on use.
+int32_t Bpe::unknown_id() const {
+  const std::string token = unknown_token_.value_or("");
+  if (const auto id = find(token)) return *id;
+  throw Error({.file = file_,
+               .place = "model.unk_token",
+               .cause = fmt::format("the text needs `{}`, which is not in the vocabulary", printable(token, 80)),
+               .remedy = std::string(kTokenizeYourself)});
+}
+
+// The tokens form a linked list over their first positions. A queued merge whose tokens have since changed is skipped
+// when its turn comes.
+void Bpe::merge(std::vector<int32_t>& ids) const {
+  constexpr int32_t kAbsorbed = -1;
+  struct Links {
+    int32_t previous;
+    int32_t next;
+  };
+  const auto count = static_cast<int32_t>(ids.size());
+  std::vector<Links> links(count);
+  for (int32_t at = 0; at < count; ++at) links[at] = {at - 1, at + 1};
+  const auto merge_at = [&](int32_t at) {
+    return at >= 0 && ids[at] != kAbsorbed && links[at].next < count ? find_merge(ids[at], ids[links[at].next])
+                                                                     : nullptr;
+  };
+  std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> queue;  // By rank, then position.
+  const auto offer = [&](int32_t at) {
+    if (const Merge* found = merge_at(at)) queue.push(pack(found->rank, at));
+  };
+
+  for (int32_t at = 0; at < count; ++at) offer(at);
+  while (!queue.empty()) {
+    const uint64_t queued = queue.top();
+    queue.pop();
+    const auto at = static_cast<int32_t>(queued & UINT32_MAX);
+    const Merge* found = merge_at(at);
+    if (found == nullptr || pack(found->rank, at) != queued) continue;
+    const int32_t right = links[at].next;
+    ids[at] = found->id;
+    ids[right] = kAbsorbed;
+    links[at].next = links[right].next;
+    if (links[at].next < count) links[links[at].next].previous = at;
+    offer(links[at].previous);
+    offer(at);
+  }
+  std::erase(ids, kAbsorbed);
+}
+
+}  // namespace tare

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "io/field.h"
+#include "text/string_map.h"
+
+namespace tare {
+
+// Byte-pair encoding: a word starts as its characters, and the neighbours with the lowest-ranked merge are joined
+// until no merge applies.
+class Bpe {
+ public:
+  explicit Bpe(const Field& model);  // tokenizer.json's `model`.
+
+  int32_t size() const { return static_cast<int32_t>(vocabulary_.size()); }
+  std::optional<int32_t> find(std::string_view token) const;
+
+  // Appends to `ids`, in n log n time.
+  void encode(std::string_view word, std::vector<int32_t>& ids) const;
+
+ private:
+  struct Merge {
+    int32_t rank;
+    int32_t id;
+  };
+
+  void read_merges(const Field& merges);
+  const Merge* find_merge(int32_t left, int32_t right) const;
+  std::vector<int32_t> spell(std::string_view word) const;
+  bool spell_as_bytes(std::string_view character, std::vector<int32_t>& ids) const;
+  int32_t unknown_id() const;
+  void merge(std::vector<int32_t>& ids) const;
+
+  StringMap<int32_t> vocabulary_;
+  std::unordered_map<uint64_t, Merge> merges_;        // By the pair's ids.
+  std::array<std::optional<int32_t>, 256> byte_ids_;  // <0x00> to <0xFF>; empty without byte_fallback.
+  std::optional<std::string> unknown_token_;          // Without one, unknown characters are left out.
+  bool fuse_unknown_;
+  bool ignore_merges_;  // A word that is in the vocabulary is one token.
+  std::string file_;
+};
+
+int32_t read_token_id(const Field& id);
+
+}  // namespace tare

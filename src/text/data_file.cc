@@ -1,0 +1,226 @@
+#include "text/data_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "io/text_file.h"
+#include "text/unicode.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kLargestFile = kGiB;
+constexpr int64_t kLargestRecord = 16 * kMiB;
+
+constexpr std::array kJsonExtensions = {".json", ".jsonl", ".ndjson", ".jsonlines"};
+constexpr std::array kTableExtensions = {".csv", ".tsv", ".parquet", ".arrow", ".feather", ".xlsx"};
+constexpr std::array kArchiveExtensions = {".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"};
+constexpr std::array kSampleKeys = {"text", "input_ids"};
+constexpr std::array kChatKeys = {"messages", "conversations", "conversation"};
+
+constexpr std::string_view kRecordForms = R"(write each line as {"text": "..."} or {"input_ids": [15, 2, 7]})";
+
+bool is_among(const auto& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
+
+bool has_any(const Json& record, const auto& keys) {
+  return std::ranges::any_of(keys, [&](const char* key) {
+    const Json* value = record.find(key);
+    return value != nullptr && !value->is_null();
+  });
+}
+
+void refuse_by_extension(const Path& path, const std::string& extension) {
+  if (is_among(kTableExtensions, extension)) {
+    throw Error({.file = path,
+                 .cause = fmt::format("tables ({}) are not read", extension),
+                 .remedy = R"(save its text column as JSON lines, in pandas with )"
+                           R"(table[["text"]].to_json("data.jsonl", orient="records", lines=True))"});
+  }
+  if (is_among(kArchiveExtensions, extension)) {
+    throw Error({.file = path,
+                 .cause = fmt::format("compressed files and archives ({}) are not read", extension),
+                 .remedy = "unpack it first"});
+  }
+}
+
+std::string_view after_space(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t\n"), text.size()));
+}
+
+std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
+
+// The JSON value that the text starts with, going by quotes and brackets alone; all of the text if it never closes.
+std::string_view first_value(std::string_view text) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (in_string) {
+      at += c == '\\' ? 1 : 0;
+      in_string = c != '"';
+    } else if (c == '"' || c == '{' || c == '[') {
+      in_string = c == '"';
+      depth += in_string ? 0 : 1;
+    } else if (depth == 0) {
+      return text.substr(0, text.find_first_of(",]\n", at));
+    } else if (c == '}' || c == ']') {
+      --depth;
+    }
+    if (depth == 0 && !in_string) return text.substr(0, at + 1);
+  }
+  return text;
+}
+
+std::optional<Json> try_parse(std::string_view text) {
+  if (std::ssize(text) > kLargestRecord) return std::nullopt;
+  try {
+    return parse_json(text, JsonSyntax::kStrict, "");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool opens_object(std::string_view text) {
+  if (!text.starts_with('{')) return false;
+  const std::string_view inside = after_space(text.substr(1));
+  return inside.starts_with('"') || inside.starts_with('\'');
+}
+
+bool is_one_array(std::string_view text) { return text.starts_with('[') && first_value(text).size() == text.size(); }
+
+// By a majority of the first lines, so that a title or a broken line does not turn JSON lines into plain text.
+bool mostly_json_lines(std::string_view text) {
+  constexpr int kLinesToSee = 20;
+  int lead = 0;
+  for (int seen = 0; seen < kLinesToSee && !text.empty(); ++seen) {
+    const std::string_view line = first_line(text);
+    lead += opens_object(line) || (line.starts_with('[') && try_parse(line)) ? 1 : -1;
+    text = after_space(text.substr(line.size()));
+  }
+  return lead > 0;
+}
+
+// Prose, code and logs can start with a bracket too.
+bool looks_like_records(std::string_view text) {
+  if (is_one_array(text)) {
+    const std::string_view items = after_space(text.substr(1));
+    const std::string_view item = first_value(items);
+    const std::string_view next = after_space(items.substr(item.size()));
+    if (opens_object(item) || (try_parse(item) && (next.starts_with(',') || next == "]"))) return true;
+  } else if (opens_object(text)) {
+    const std::string_view object = first_value(text);
+    const std::optional<Json> record = try_parse(object);
+    if (record && (object.size() == text.size() || has_any(*record, kSampleKeys) || has_any(*record, kChatKeys))) {
+      return true;
+    }
+  }
+  return mostly_json_lines(text);
+}
+
+void require_sample(const Field& record) {
+  const Json& json = record.json();
+  if (json.get<std::string>() != nullptr || has_any(json, kSampleKeys)) return;
+  const auto* list = json.get<Json::Array>();
+  const Json& turn = list != nullptr && !list->empty() ? list->front() : json;
+  if (has_any(json, kChatKeys) || turn.find("role") != nullptr) {
+    record.fail("it holds chat messages, and the model's chat template must be applied to them first",
+                R"(write each line as {"text": tokenizer.apply_chat_template(messages, tokenize=False)}, )"
+                "with transformers' AutoTokenizer");
+  }
+  const auto* object = json.get<Json::Object>();
+  if (object == nullptr) {
+    record.fail(fmt::format("a record should be an object, but is {}", printable(json.dump(), 80)),
+                std::string(kRecordForms));
+  }
+  std::vector<std::string> keys;
+  keys.reserve(object->size());
+  for (const auto& [key, value] : *object) keys.push_back(value.is_null() ? key + " (null)" : key);
+  record.fail(fmt::format("the record has neither `text` nor `input_ids`; {}",
+                          keys.empty() ? "it is empty" : "its keys are " + printable(comma_list(keys))),
+              std::string(kRecordForms));
+}
+
+}  // namespace
+
+DataFile::DataFile(const Path& path) : file_(path) {
+  const std::string extension = lower_case(path.extension().string());
+  refuse_by_extension(path, extension);
+  text_ = read_text(path, kLargestFile);
+  if (leading_space(text_) == text_.size()) {
+    throw Error({.file = path,
+                 .cause = text_.empty() ? "it is empty" : "it holds only white space",
+                 .remedy = "give a file with text in it, or none to use the built-in text"});
+  }
+  const std::string_view content = trim(text_);
+  if (!is_among(kJsonExtensions, extension) && !looks_like_records(content)) return;
+  if (is_one_array(content)) {
+    shape_ = Shape::kArray;
+  } else {
+    shape_ = trim(first_line(content)) == "{" ? Shape::kObjects : Shape::kLines;
+  }
+}
+
+std::optional<Field> DataFile::next_record() {
+  skip_space();
+  if (shape_ == Shape::kArray ? !array_continues() : rest().empty()) return std::nullopt;
+  const std::string_view source = shape_ == Shape::kLines ? first_line(rest()) : first_value(rest());
+  if (std::ssize(source) > kLargestRecord) {
+    fail(fmt::format("the record is larger than the limit of {} MiB", kLargestRecord / kMiB),
+         "split it into several, or save the text as a plain .txt file");
+  }
+  Json json;
+  try {
+    json = parse_json(source, JsonSyntax::kStrict, file_, line_);
+  } catch (const Error& error) {
+    Problem problem = error.problem();
+    problem.remedy =
+        fmt::format("{}; plain text belongs in a .txt file, without JSON lines at its start", kRecordForms);
+    throw Error(problem);
+  }
+  ++records_;
+  const std::string place =
+      shape_ == Shape::kArray ? fmt::format("line {}, record {}", line_, records_) : fmt::format("line {}", line_);
+  advance(source.size());
+  Field record(std::move(json), file_, place);
+  require_sample(record);
+  return record;
+}
+
+// Steps over the bracket or comma before the next item.
+bool DataFile::array_continues() {
+  if (records_ == 0 || rest().starts_with(',')) {
+    advance(1);
+    skip_space();
+  } else if (!rest().empty() && !rest().starts_with(']')) {
+    fail("not valid JSON: a comma is missing between two records", "add it");
+  }
+  if (rest().empty()) fail("not valid JSON: the array is not closed", "get the file again if it is cut short");
+  return !rest().starts_with(']');
+}
+
+void DataFile::advance(size_t bytes) {
+  line_ += std::ranges::count(rest().substr(0, bytes), '\n');
+  position_ += bytes;
+}
+
+// Files that were joined with `cat` can have a byte-order mark on any line.
+void DataFile::skip_space() {
+  constexpr std::string_view kByteOrderMark = "\uFEFF";
+  advance(leading_space(rest()));
+  while (rest().starts_with(kByteOrderMark)) {
+    advance(kByteOrderMark.size());
+    advance(leading_space(rest()));
+  }
+}
+
+void DataFile::fail(const std::string& cause, const std::string& remedy) const {
+  throw Error({.file = file_, .place = fmt::format("line {}", line_), .cause = cause, .remedy = remedy});
+}
+
+}  // namespace tare

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "io/field.h"
+
+namespace tare {
+
+// The steps of a normalizer, pre-tokenizer or post-processor in order: none for null, and for a Sequence those
+// listed under `list_key`, however deeply they nest.
+std::vector<Field> flatten_steps(const Field& stage, std::string_view list_key);
+
+}  // namespace tare

@@ -1,0 +1,104 @@
+#include "text/tokenizer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "text/string_map.h"
+#include "text/tokenizer_parts.h"
+#include "text/unicode.h"
+#include "text/unsupported.h"
+
+namespace tare {
+namespace {
+
+// One text's way through the parts.
+class Encoder {
+ public:
+  explicit Encoder(const TokenizerParts& parts) : parts_(parts) {}
+
+  std::vector<int32_t> encode(std::string_view text) && {
+    parts_.raw_tokens.split(
+        text, [&](int32_t id) { ids_.push_back(id); },
+        [&](std::string_view gap) { add_raw({gap, gap.data() == text.data()}); });
+    return std::move(ids_);
+  }
+
+ private:
+  static constexpr size_t kMostCachedWords = 100'000;
+  static constexpr size_t kLongestCachedWord = 128;
+
+  void add_raw(Piece piece) {
+    const std::string normal = parts_.normalizer.apply(piece.text);
+    const bool starts_text = piece.starts_text && !parts_.normalizer.strips_start_of(piece.text);
+    parts_.normalized_tokens.split(
+        normal, [&](int32_t id) { ids_.push_back(id); },
+        [&](std::string_view gap) {
+          parts_.pre_tokenizer.split({gap, starts_text && gap.data() == normal.data()},
+                                     [&](Piece word) { add_word(word.text); });
+        });
+  }
+
+  void add_word(std::string_view word) {
+    if (const auto cached = cache_.find(word); cached != cache_.end()) {
+      for (size_t at = cached->second.first; at < cached->second.second; ++at) ids_.push_back(ids_[at]);
+      return;
+    }
+    const size_t begin = ids_.size();
+    parts_.model.encode(word, ids_);
+    if (word.size() <= kLongestCachedWord && cache_.size() < kMostCachedWords) {
+      cache_.emplace(word, std::pair(begin, ids_.size()));
+    }
+  }
+
+  const TokenizerParts& parts_;
+  std::vector<int32_t> ids_;
+  StringMap<std::pair<size_t, size_t>> cache_;  // Where in ids_ a word's tokens begin and end.
+};
+
+[[noreturn]] void refuse_missing_tokenizer(const Path& folder) {
+  for (const char* other : {"tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json"}) {
+    if (!is_file(folder / other)) continue;
+    throw Error(
+        {.file = folder,
+         .cause = fmt::format("it has no tokenizer.json, and reading {} is not supported", other),
+         .remedy = "make one with transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"});
+  }
+  throw Error({.file = folder,
+               .cause = "it has no tokenizer.json",
+               .remedy = fmt::format("copy the model's tokenizer.json there, or {}", kTokenizeYourself)});
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::load(const Path& model_folder) {
+  if (!path_exists(model_folder / "tokenizer.json")) refuse_missing_tokenizer(model_folder);
+  return Tokenizer(std::make_shared<TokenizerParts>(read_tokenizer_json(model_folder)));
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+  if (!is_utf8(text)) throw Error({.cause = "the text to tokenize is not UTF-8", .remedy = "convert it to UTF-8"});
+  return Encoder(*parts_).encode(text);
+}
+
+// Cutting a text changes the tokens near the cut, and no kind of boundary is safe for every tokenizer. So the cut
+// moves twice as far until the wanted tokens stay the same.
+std::vector<int32_t> Tokenizer::encode_first(std::string_view text, int64_t count) const {
+  constexpr int64_t kBytesPerToken = 5;  // A little more than usual.
+  std::vector<int32_t> previous;
+  for (size_t cut = (64 * kKiB) + (kBytesPerToken * std::min(count, std::ssize(text)));; cut *= 2) {
+    if (previous.empty() && 2 * cut >= text.size()) cut = text.size();
+    while (cut < text.size() && continues_character(text[cut])) ++cut;
+    std::vector<int32_t> ids = encode(text.substr(0, cut));
+    ids.resize(std::min(count, std::ssize(ids)));
+    if (cut >= text.size() || (std::ssize(ids) == count && ids == previous)) return ids;
+    previous = std::move(ids);
+  }
+}
+
+std::optional<int32_t> Tokenizer::bos() const { return parts_->bos; }
+
+}  // namespace tare

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/file.h"
+
+namespace tare {
+
+struct TokenizerParts;
+
+// Cheap to copy, and safe from several threads at once.
+class Tokenizer {
+ public:
+  static Tokenizer load(const Path& model_folder);
+
+  // No special tokens are added, though those spelled out in the text are found.
+  std::vector<int32_t> encode(std::string_view text) const;
+  // The first `count` of encode(text), or all if there are fewer, without the work of encoding a far longer text.
+  std::vector<int32_t> encode_first(std::string_view text, int64_t count) const;
+
+  // The token that the model expects at the start of a sequence, if any.
+  std::optional<int32_t> bos() const;
+
+ private:
+  explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts) : parts_(std::move(parts)) {}
+
+  std::shared_ptr<const TokenizerParts> parts_;
+};
+
+}  // namespace tare

@@ -1,0 +1,112 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "text/steps.h"
+#include "text/tokenizer_parts.h"
+#include "text/unsupported.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kLargestFile = 128 * kMiB;
+constexpr size_t kLongestAddedToken = 1024;
+
+// In the order of their ids.
+std::vector<Field> tokens_in_config(const Path& path) {
+  if (!path_exists(path)) return {};
+  const Field listed = Field::read(path)["added_tokens_decoder"];
+  if (!listed.present()) return {};
+  std::vector<std::pair<std::string, Field>> members = listed.members();
+  std::ranges::stable_sort(
+      members, {}, [](const auto& member) { return std::pair(member.first.size(), std::string_view(member.first)); });
+  std::vector<Field> tokens;
+  tokens.reserve(members.size());
+  for (const auto& [id, token] : members) tokens.push_back(token);
+  return tokens;
+}
+
+// The tokenizers library ignores the ids written beside added tokens. It takes the vocabulary's, or the next free one.
+void add_tokens(const std::vector<Field>& tokens, TokenizerParts& parts) {
+  StringMap<std::pair<int32_t, Field>> latest;
+  int32_t next_id = parts.model.size();
+  for (const Field& token : tokens) {
+    const std::string content = token["content"].string();
+    if (content.size() > kLongestAddedToken) {
+      refuse_unsupported(token, fmt::format("an added token of more than {} bytes", kLongestAddedToken));
+    }
+    if (content.empty()) continue;
+    const auto known = latest.find(content);
+    const int32_t id = known != latest.end() ? known->second.first : parts.model.find(content).value_or(next_id);
+    next_id = std::max(next_id, id + 1);
+    latest.insert_or_assign(content, std::pair(id, token));
+  }
+  for (const Field& listed : tokens) {
+    const auto found = latest.find(listed["content"].string());
+    if (found == latest.end()) continue;
+    const auto& [id, token] = found->second;
+    const AddedToken added{.id = id,
+                           .lstrip = token["lstrip"].boolean_or(false),
+                           .rstrip = token["rstrip"].boolean_or(false),
+                           .single_word = token["single_word"].boolean_or(false)};
+    if (token["normalized"].boolean_or(!token["special"].boolean_or(false))) {
+      parts.normalized_tokens.add(parts.normalizer.apply(found->first), added);
+    } else {
+      parts.raw_tokens.add(found->first, added);
+    }
+  }
+}
+
+// The ids that a step puts before a single sequence.
+std::vector<Field> leading_ids(const Field& step) {
+  const std::string type = step["type"].string();
+  if (type == "ByteLevel") return {};
+  if (type == "RobertaProcessing" || type == "BertProcessing") {
+    const std::vector<Field> token_and_id = step["cls"].items();
+    if (token_and_id.size() != 2) step["cls"].fail_type("a token and its id");
+    return {token_and_id[1]};
+  }
+  if (type != "TemplateProcessing") refuse_unsupported(step, fmt::format("the post-processor {}", printable(type, 80)));
+  std::vector<Field> ids;
+  for (const Field& item : step["single"].items()) {
+    if (item["Sequence"].present() || ids.size() > 1) break;
+    for (const Field& id : step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"].items())
+      ids.push_back(id);
+  }
+  return ids;
+}
+
+// Only the post-processor counts: beside a tokenizer.json, transformers 5 ignores the config's add_bos_token.
+std::optional<int32_t> read_bos(const Field& post_processor) {
+  std::optional<int32_t> bos;
+  for (const Field& step : flatten_steps(post_processor, "processors")) {
+    for (const Field& id : leading_ids(step)) {
+      if (bos) refuse_unsupported(post_processor, "more than one token at the start of a sequence");
+      bos = read_token_id(id);
+    }
+  }
+  return bos;
+}
+
+}  // namespace
+
+TokenizerParts read_tokenizer_json(const Path& model_folder) {
+  const Field root = Field::read(model_folder / "tokenizer.json", kLargestFile);
+  // First, since an unsupported model explains more than the unsupported normalizer that comes with it.
+  Bpe model(root["model"]);
+  TokenizerParts parts{.normalizer = Normalizer(root["normalizer"]),
+                       .pre_tokenizer = PreTokenizer(root["pre_tokenizer"]),
+                       .model = std::move(model),
+                       .bos = read_bos(root["post_processor"])};
+  std::vector<Field> tokens;
+  if (root["added_tokens"].present()) tokens = root["added_tokens"].items();
+  for (const Field& token : tokens_in_config(model_folder / "tokenizer_config.json")) tokens.push_back(token);
+  add_tokens(tokens, parts);
+  return parts;
+}
+
+}  // namespace tare

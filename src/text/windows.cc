@@ -1,0 +1,144 @@
+#include "text/windows.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "io/field.h"
+#include "text/data_file.h"
+#include "text/tokenizer.h"
+#include "text/unicode.h"
+
+namespace tare {
+namespace {
+
+// One token to predict, and one to predict it from.
+constexpr int64_t kShortestWindow = 2;
+
+bool is_blank(std::string_view text) { return leading_space(text) == text.size(); }
+
+class WindowCutter {
+ public:
+  WindowCutter(const WindowRequest& request, const Path& model_folder)
+      : request_(request), model_folder_(model_folder) {
+    result_.source = request.file ? request.file->string() : "built-in text";
+    result_.starts_with_bos = true;
+  }
+
+  bool full() const { return missing() == 0; }
+
+  void add_text(std::string_view text) {
+    if (is_blank(text)) return;
+    if (!tokenizer_) tokenizer_ = Tokenizer::load(model_folder_);
+    const std::optional<int32_t> bos = tokenizer_->bos();
+    const int64_t wanted = std::min(missing(), Field::kMaxCount) * std::min(request_.length, Field::kMaxCount);
+    const std::vector<int32_t> ids = tokenizer_->encode_first(text, wanted);
+    // Chat templates spell out the BOS, and a second one would harm the model.
+    const bool has_bos = !ids.empty() && ids.front() == bos;
+    const size_t before = result_.windows.size();
+    cut(std::span(ids).subspan(has_bos ? 1 : 0), bos);
+    for (const auto& window : std::span(result_.windows).subspan(before)) require_in_vocabulary(window);
+  }
+
+  void add_record(const Field& record) {
+    if (record.json().get<std::string>() != nullptr) return add_text(record.string());
+    if (record["input_ids"].present()) return cut(read_ids(record), std::nullopt);
+    add_text(record["text"].string());
+  }
+
+  Windows take() && {
+    if (!result_.windows.empty()) return std::move(result_);
+    throw Error({.file = result_.source,
+                 .cause = fmt::format("it holds no sample of at least {} tokens", kShortestWindow),
+                 .remedy = "give a file with more text, or none to use the built-in text"});
+  }
+
+ private:
+  int64_t missing() const { return request_.samples - std::ssize(result_.windows); }
+
+  void cut(std::span<const int32_t> ids, std::optional<int32_t> bos) {
+    while (!full()) {
+      std::vector<int32_t> window;
+      if (bos) window.push_back(*bos);
+      const auto taken = ids.first(std::min(request_.length - std::ssize(window), std::ssize(ids)));
+      window.insert(window.end(), taken.begin(), taken.end());
+      ids = ids.subspan(taken.size());
+      if (std::ssize(window) < kShortestWindow) return;
+      result_.windows.push_back(std::move(window));
+      result_.starts_with_bos = result_.starts_with_bos && bos.has_value();
+    }
+  }
+
+  void require_in_vocabulary(const std::vector<int32_t>& window) const {
+    const int32_t largest = std::ranges::max(window);
+    if (largest < request_.vocabulary) return;
+    throw Error({.file = model_folder_ / "tokenizer.json",
+                 .cause = fmt::format("it gives the token {} for {}, but the model's vocabulary has only {} tokens",
+                                      largest, result_.source, request_.vocabulary),
+                 .remedy = "use the tokenizer that belongs to this model"});
+  }
+
+  // Without the padding that an attention_mask marks.
+  std::vector<int32_t> read_ids(const Field& record) const {
+    const std::vector<Field> items = record["input_ids"].items();
+    const Field mask = record["attention_mask"];
+    const std::vector<Field> attended = mask.present() ? mask.items() : std::vector<Field>();
+    if (mask.present() && attended.size() != items.size()) {
+      mask.fail(fmt::format("it has {} entries, but input_ids has {}", attended.size(), items.size()),
+                "give one entry for each id, or leave it out");
+    }
+    std::vector<int32_t> ids;
+    for (size_t at = 0; at < items.size(); ++at) {
+      if (mask.present() && attended[at].integer() == 0) continue;
+      const int64_t id = items[at].integer();
+      if (id < 0 || id >= request_.vocabulary) {
+        items[at].fail(fmt::format("the token {} is outside the model's vocabulary of {}", id, request_.vocabulary),
+                       "tokenize the data with this model's tokenizer");
+      }
+      ids.push_back(static_cast<int32_t>(id));
+    }
+    return ids;
+  }
+
+  const WindowRequest& request_;
+  const Path& model_folder_;
+  std::optional<Tokenizer> tokenizer_;
+  Windows result_;
+};
+
+void require_at_least(std::string_view what, int64_t value, int64_t least) {
+  if (value >= least) return;
+  throw Error({.cause = fmt::format("the {} is {}", what, value), .remedy = fmt::format("give at least {}", least)});
+}
+
+}  // namespace
+
+int64_t Windows::tokens() const {
+  int64_t total = 0;
+  for (const auto& window : windows) total += std::ssize(window);
+  return total;
+}
+
+Windows load_windows(const WindowRequest& request, const Path& model_folder) {
+  require_at_least("number of samples", request.samples, 1);
+  require_at_least("length of a sample", request.length, kShortestWindow);
+  expect(request.vocabulary > 0 && request.vocabulary <= INT32_MAX);
+  WindowCutter cutter(request, model_folder);
+  if (!request.file) {
+    cutter.add_text(builtin_text(request.builtin));
+    return std::move(cutter).take();
+  }
+  DataFile data(*request.file);
+  if (!data.has_records()) cutter.add_text(data.text());
+  while (data.has_records() && !cutter.full()) {
+    const std::optional<Field> record = data.next_record();
+    if (!record) break;
+    cutter.add_record(*record);
+  }
+  return std::move(cutter).take();
+}
+
+}  // namespace tare

@@ -1,0 +1,34 @@
+// Turns a data file into windows of tokens, for calibration and evaluation.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "text/builtin_text.h"  // IWYU pragma: export
+
+namespace tare {
+
+struct WindowRequest {
+  std::optional<Path> file;
+  BuiltinText builtin = BuiltinText::kCalibration;  // Used where there is no file.
+  int64_t samples = 0;                              // The most windows wanted.
+  int64_t length = 0;                               // The most tokens in one, BOS included.
+  int64_t vocabulary = 0;                           // Every id must be below it.
+};
+
+struct Windows {
+  std::vector<std::vector<int32_t>> windows;  // At least one, each of at least 2 tokens.
+  std::string source;                         // The file as given, or "built-in text".
+  bool starts_with_bos = false;               // Every window was given the model's BOS. False for `input_ids`.
+
+  int64_t tokens() const;
+};
+
+// Plain text is tokenized once and cut into consecutive windows; each JSON record is cut on its own. There may be
+// fewer windows than were asked for. The tokenizer is loaded only if there is text to encode.
+Windows load_windows(const WindowRequest& request, const Path& model_folder);
+
+}  // namespace tare

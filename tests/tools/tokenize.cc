@@ -1,0 +1,48 @@
+// Shows the oracle tests what tare's tokenizer does. Both forms print one JSON object.
+//
+//   tare_tokenize MODEL_FOLDER TEXTS.json                 a list of strings -> `bos`, and `ids` for each
+//   tare_tokenize MODEL_FOLDER DATA SAMPLES LENGTH        a data file -> `windows`
+#include <fmt/format.h>
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "io/field.h"
+#include "text/tokenizer.h"
+#include "text/windows.h"
+
+namespace tare {
+namespace {
+
+Json encode_texts(const Path& folder, const Path& texts) {
+  const Tokenizer tokenizer = Tokenizer::load(folder);
+  Json::Array ids;
+  for (const Field& text : Field::read(texts).items()) ids.emplace_back(tokenizer.encode(text.string()));
+  const std::optional<int32_t> bos = tokenizer.bos();
+  return Json::Object{{"bos", bos ? Json(*bos) : Json()}, {"ids", ids}};
+}
+
+Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t length) {
+  const WindowRequest request{.file = data, .samples = samples, .length = length, .vocabulary = INT32_MAX};
+  return Json::Object{{"windows", load_windows(request, folder).windows}};
+}
+
+}  // namespace
+}  // namespace tare
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> args(argv + 1, argv + argc);
+  if (args.size() != 2 && args.size() != 4) {
+    fmt::println(stderr, "usage: tare_tokenize MODEL_FOLDER (TEXTS.json | DATA SAMPLES LENGTH)");
+    return 2;
+  }
+  const tare::Json result = args.size() == 2
+                                ? tare::encode_texts(args[0], args[1])
+                                : tare::cut_windows(args[0], args[1], std::stoll(args[2]), std::stoll(args[3]));
+  fmt::println("{}", result.dump());
+  return 0;
+} catch (const tare::Error& error) {
+  fmt::println(stderr, "error: {}", error.what());
+  return static_cast<int>(error.problem().fault);
+}

@@ -1,5 +1,6 @@
 """What the oracle tests share: the built program, the reference material and the trained models."""
 
+import functools
 import json
 import os
 import subprocess
@@ -58,6 +59,48 @@ def twin(shared, gpt2, tmp_path_factory):
     folder = tmp_path_factory.mktemp("twin")
     run(sys.executable, shared / "tools" / "gpt2_as_opt.py", gpt2, folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def source(request, tmp_path_factory):
+    """source(name) is the folder of "trained-gpt2", of "twin", or of a row of tiny_models.MODELS."""
+
+    @functools.cache
+    def folder_of(name):
+        if name in ("trained-gpt2", "twin"):
+            return request.getfixturevalue(name.removeprefix("trained-"))
+        import tiny_models
+
+        folder = tmp_path_factory.mktemp(name)
+        tiny_models.save(tiny_models.MODELS[name], folder)
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def calibration_ids():
+    import tiny_models
+
+    return tiny_models.token_ids(rows=8)
+
+
+@pytest.fixture(scope="session")
+def quantized(tare, source, calibration_ids, tmp_path_factory):
+    """quantized(name, algo, cache, *options) is the folder of source(name), quantized once on calibration_ids."""
+    data = tmp_path_factory.mktemp("calibration") / "ids.jsonl"
+    data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in calibration_ids.tolist()))
+    samples, length = calibration_ids.shape
+
+    @functools.cache
+    def folder_of(name, algo, cache, *options):
+        out = tmp_path_factory.mktemp(f"{name}-{algo}") / "out"
+        options += ("--calib", data, "--calib-samples", samples, "--calib-length", length)
+        options += ("--kv-cache", cache) if cache else ()
+        tare("quantize", source(name), "-o", out, "--algo", algo, *options)
+        return out
+
+    return folder_of
 
 
 def fail_if_skipped_in_ci(report):

@@ -1,0 +1,15 @@
+"""The checkpoints that are both compared with ModelOpt's and loaded in vLLM, and a reader for them."""
+
+import itertools
+
+import pytest
+from safetensors.torch import load_file
+
+SOURCES = ["twin", "llama", "mistral", "qwen2", "qwen3", "llama-f16", "llama-f32"]
+every_checkpoint = pytest.mark.parametrize(
+    ("name", "algo", "cache"), list(itertools.product(SOURCES, ["NVFP4", "FP8"], [None, "FP8"]))
+)
+
+
+def read_tensors(folder):
+    return {name: value for file in folder.glob("*.safetensors") for name, value in load_file(file).items()}

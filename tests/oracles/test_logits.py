@@ -1,0 +1,46 @@
+"""tare's forward pass computes what transformers' does."""
+
+import numpy
+import pytest
+import tiny_models
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+# The largest error allowed, as a share of the largest logit. In BF16, transformers itself is off by up to 5%.
+TOLERANCE = {"f32": 1e-4, "bf16": 0.05}
+
+
+@torch.no_grad()
+def assert_same_logits(folder, ids, run, build, out):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    expected = model(ids[None]).logits[0].numpy()
+    for compute, tolerance in TOLERANCE.items():
+        run(build / "tare_logits", folder, compute, out, *ids.tolist())
+        got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
+        assert abs(got - expected).max() / abs(expected).max() < tolerance, compute
+
+
+@pytest.mark.parametrize("name", [*tiny_models.MODELS, "trained-gpt2", "twin"])
+def test_logits(name, source, run, build, tmp_path):
+    assert_same_logits(source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin")
+
+
+@pytest.mark.parametrize("length", [1, 2, 333])
+@pytest.mark.parametrize("name", ["mistral", "qwen3-layer-types"])
+def test_logits_of_other_lengths(name, length, source, run, build, tmp_path):
+    ids = tiny_models.token_ids(rows=5).flatten()[:length]
+    assert_same_logits(source(name), ids, run, build, tmp_path / "logits.bin")
+
+
+@torch.no_grad()
+def test_perplexity_of_gpt2(gpt2, shared, tare):
+    text, samples, length = shared / "data" / "wikitext-2" / "wiki.test.raw", 4, 512
+    ids = AutoTokenizer.from_pretrained(gpt2)(text.read_text(encoding="utf-8"), verbose=False).input_ids
+    windows = torch.tensor(ids[: samples * length]).view(samples, length)
+    expected = AutoModelForCausalLM.from_pretrained(gpt2)(windows, labels=windows).loss.exp().item()
+
+    for compute, tolerance in {"f32": 1e-4, "bf16": 5e-3}.items():
+        options = ("--data", text, "--samples", samples, "--length", length, "--compute", compute)
+        result = tare("eval", gpt2, "--task", "perplexity", *options)
+        assert result["score"] == pytest.approx(expected, rel=tolerance), compute
+        assert result["samples"] == samples

@@ -1,0 +1,199 @@
+#include "io/hub.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "io/hub_cache.h"
+#include "io/hub_client.h"
+#include "io/hub_selection.h"
+#include "io/model_files.h"
+
+namespace tare {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr Seconds kReportInterval{0.05};
+constexpr size_t kLongestName = 96;
+constexpr size_t kLongestRevision = 255;
+
+bool is_repository_id(std::string_view name) {
+  const auto is_word = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+  };
+  const auto is_part = [&](std::string_view part) {
+    return !part.empty() && part.size() <= kLongestName && is_word(part.front()) && is_word(part.back()) &&
+           std::ranges::all_of(part, [&](char c) { return is_word(c) || c == '-' || c == '.'; });
+  };
+  const std::vector<std::string_view> parts = split(name, '/');
+  return parts.size() <= 2 && std::ranges::all_of(parts, is_part) && !name.ends_with(".git") &&
+         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+}
+
+void require_repository(const ModelRequest& request) {
+  const std::string& name = request.name;
+  if (name.empty()) throw Error({.cause = "the model's name is empty", .remedy = "give a folder or a hub name"});
+  if (path_exists(name)) {
+    throw Error({.file = name,
+                 .cause = "it is a file, not a model's folder",
+                 .remedy = "give the folder that holds config.json and the weights"});
+  }
+  if (name.starts_with('/') || name.starts_with('.') || name.starts_with('~')) {
+    throw Error({.file = name,
+                 .cause = "there is no such folder",
+                 .remedy = name.starts_with('~') ? "write the home folder in full" : "check the path"});
+  }
+  if (!is_repository_id(name)) {
+    throw Error({.file = name,
+                 .cause = "there is no such folder, and it is not a hub name",
+                 .remedy = "check the path, or write the repository as OWNER/NAME"});
+  }
+  const std::string& revision = request.revision;
+  if (!revision.empty() && (!is_inner_name(revision) || revision.size() > kLongestRevision)) {
+    throw Error({.file = name,
+                 .cause = fmt::format("\"{}\" is not a revision", printable(revision)),
+                 .remedy = "give one of its branches, tags or commits"});
+  }
+}
+
+// The cache's answer for a revision, without the network.
+class CachedSnapshot {
+ public:
+  CachedSnapshot(const HubCache& cache, const std::string& revision) {
+    const std::optional<std::string> commit = cache.commit_of(revision);
+    if (!commit || !is_folder(cache.snapshot(*commit))) return;
+    try {
+      const std::vector<std::string> missing = missing_essentials(cache, *commit);
+      if (missing.empty()) folder_ = cache.snapshot(*commit);
+      flaw_ = fmt::format("the cached copy lacks {}", printable(comma_list(missing), 200));
+    } catch (const Error& error) {
+      flaw_ = fmt::format("the cached copy is damaged ({}: {})", error.problem().file, error.problem().cause);
+    }
+  }
+
+  bool is_complete() const { return !folder_.empty(); }
+  const Path& folder() const { return folder_; }
+  const std::string& flaw() const { return flaw_; }  // Why it is not complete.
+
+ private:
+  Path folder_;
+  std::string flaw_ = "it is not in the cache";
+};
+
+// Brings one commit's files into the cache.
+class Download {
+ public:
+  Download(HubClient& client, const HubCache& cache, std::string repository, std::string commit)
+      : client_(client), cache_(cache), repository_(std::move(repository)), commit_(std::move(commit)) {}
+
+  void fetch(std::vector<HubFile> files, const ProgressSink& sink) {
+    std::erase_if(files, [&](const HubFile& file) { return cache_.has(commit_, file); });
+    if (files.empty()) return;
+    double total = 0;  // Not an integer, which sizes from a server could overflow.
+    double held = 0;
+    std::set<std::string> blobs;
+    for (const HubFile& file : files) {
+      if (!blobs.insert(file.hash).second) continue;
+      total += static_cast<double>(file.size);
+      held += static_cast<double>(cache_.bytes_held(file));
+    }
+    require_space(total - held);
+    Progress progress(sink, fmt::format("downloading {}", repository_), total, held);
+    int64_t unreported = 0;
+    Clock::time_point last_report = Clock::now();
+    const auto advance = [&](int64_t bytes) {
+      unreported += bytes;
+      if (Clock::now() - last_report < kReportInterval) return;
+      last_report = Clock::now();
+      progress.advance(static_cast<double>(std::exchange(unreported, 0)));
+    };
+    for (const HubFile& file : files) {
+      cache_.add(
+          commit_, file, [&](const File& partial) { client_.download(commit_, file, partial, advance); },
+          [&] { advance(0); });
+    }
+    progress.finish();
+  }
+
+ private:
+  void require_space(double bytes) const {
+    const Path blobs = cache_.folder() / "blobs";
+    make_folders(blobs);
+    const int64_t free = free_space(blobs);
+    if (bytes <= static_cast<double>(free)) return;
+    throw Error({.fault = Fault::kMachine,
+                 .file = cache_.folder(),
+                 .cause = fmt::format("the download needs {}, but the disk has {} free",
+                                      format_size(static_cast<int64_t>(std::min(bytes, 9e18))), format_size(free)),
+                 .remedy = "free some space, or set HF_HUB_CACHE to a folder on another disk"});
+  }
+
+  HubClient& client_;
+  const HubCache& cache_;
+  std::string repository_;
+  std::string commit_;
+};
+
+// Empty where the hub gives no answer and the cached snapshot has to do.
+std::optional<std::string> current_commit(HubClient& client, const std::string& revision,
+                                          const CachedSnapshot& cached) {
+  try {
+    return cached.is_complete() ? client.commit_of_at_once(revision) : client.commit_of(revision);
+  } catch (const Error& error) {
+    if (cached.is_complete()) return std::nullopt;
+    Problem problem = error.problem();
+    if (problem.fault == Fault::kMachine) problem.cause += "; there is no such folder, and " + cached.flaw();
+    throw Error(problem);
+  }
+}
+
+}  // namespace
+
+Path locate_model(const ModelRequest& request) {
+  if (!is_folder(request.name)) {
+    require_repository(request);  // Before the settings are read: a mistyped path is not their fault.
+    return fetch_model(request, HubSettings::from_environment());
+  }
+  if (request.revision.empty()) return request.name;
+  throw Error({.file = request.name,
+               .cause = "it is a folder, and only a repository on the hub has revisions",
+               .remedy = "leave out --revision"});
+}
+
+Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
+  require_repository(request);
+  const std::string& repository = request.name;
+  const std::string revision = request.revision.empty() ? "main" : request.revision;
+  const HubCache cache(settings.cache, repository);
+  const CachedSnapshot cached(cache, revision);
+  if (cached.is_complete() && settings.offline) return cached.folder();
+  if (settings.offline) {
+    throw Error({.file = repository,
+                 .cause = fmt::format("there is no such folder, HF_HUB_OFFLINE is set, and {}", cached.flaw()),
+                 .remedy = fmt::format("check the name and the cache ({}), or unset HF_HUB_OFFLINE to download it",
+                                       settings.cache.string())});
+  }
+  HubClient client(settings, repository);
+  const std::optional<std::string> commit = current_commit(client, revision, cached);
+  if (!commit) return cached.folder();
+
+  const std::optional<HubListing> known = cache.listing(*commit);
+  const HubListing listing = known ? *known : client.list(*commit);
+  Download download(client, cache, repository, *commit);
+  download.fetch(select_first_files(repository, listing), {});
+  download.fetch(select_other_files(repository, listing, cache.snapshot(*commit)), request.progress);
+  // Last, so that until the new snapshot is whole the revision still names the old one.
+  cache.remember(revision, *commit, listing);
+  return cache.snapshot(*commit);
+}
+
+}  // namespace tare

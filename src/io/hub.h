@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+#include "base/progress.h"
+#include "io/hub_settings.h"
+
+namespace tare {
+
+struct ModelRequest {
+  std::string name;      // A folder, or a repository on the hub.
+  std::string revision;  // A branch, tag or commit; empty for main.
+  ProgressSink progress;
+};
+
+// The folder that holds the model: `name` itself, or the repository's snapshot in huggingface_hub's cache, after
+// downloading what it lacks of the config, the safetensors weights and the side files.
+Path locate_model(const ModelRequest& request);
+
+// For a name that is no folder, with settings other than the environment's.
+Path fetch_model(const ModelRequest& request, const HubSettings& settings);
+
+}  // namespace tare

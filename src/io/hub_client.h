@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "io/http.h"
+#include "io/hub_cache.h"
+#include "io/hub_settings.h"
+
+namespace tare {
+
+// One repository on the hub. A refusal is the input's fault; an answer that makes no sense is the machine's.
+class HubClient {
+ public:
+  HubClient(HubSettings settings, std::string repository);
+
+  std::string commit_of(const std::string& revision);
+  // One brief attempt, for a caller that can do without the answer.
+  std::string commit_of_at_once(const std::string& revision);
+  HubListing list(const std::string& commit);
+  // See HttpClient::download.
+  void download(const std::string& commit, const HubFile& file, const File& partial,
+                const std::function<void(int64_t)>& on_growth);
+
+ private:
+  std::string ask_commit(const std::string& revision, const Patience& patience);
+  HttpReply query(const std::string& url, const std::string& revision, const Patience& patience);
+  Patience query_patience() const;
+  [[noreturn]] void refuse(const HttpReply& reply, const std::string& revision, const std::string& file_name) const;
+
+  HubSettings settings_;
+  std::string repository_;
+  HttpClient http_;
+};
+
+}  // namespace tare

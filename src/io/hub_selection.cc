@@ -1,0 +1,109 @@
+#include "io/hub_selection.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "io/field.h"
+#include "io/model_files.h"
+
+namespace tare {
+namespace {
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr const char* kLoneWeights = "model.safetensors";
+
+std::set<std::string> shards_named_by(const Path& index) {
+  const Field weight_map = Field::read(index)["weight_map"];
+  std::set<std::string> shards;
+  for (const auto& [tensor, shard] : weight_map.members()) {
+    std::string_view name = shard.string();
+    if (name.starts_with("./")) name.remove_prefix(2);
+    if (!is_inner_name(name) || !name.ends_with(".safetensors"))
+      shard.fail_type("a safetensors file in the repository");
+    shards.emplace(name);
+  }
+  if (shards.empty()) weight_map.fail("it names no weights", "choose another revision or repository");
+  return shards;
+}
+
+bool is_read_by_loaders(const std::string& name) {
+  constexpr std::array kWords{"config.json", "token", "vocab", "merges", "chat_template"};
+  const auto is_in_name = [&](const char* word) { return name.find(word) != std::string::npos; };
+  return is_side_file(name) && (name.ends_with(".model") || std::ranges::any_of(kWords, is_in_name) ||
+                                name.starts_with("modeling_") || name.starts_with("configuration_"));
+}
+
+[[noreturn]] void refuse_weights(const std::string& repository, const HubListing& listing) {
+  const bool is_pickled = std::ranges::any_of(listing, [](const auto& entry) {
+    return entry.first.starts_with("pytorch_model") && entry.first.ends_with(".bin");
+  });
+  if (!is_pickled) {
+    throw Error({.file = repository,
+                 .cause = fmt::format("it has neither {} nor {}", kLoneWeights, kIndex),
+                 .remedy = "choose a repository with safetensors weights as transformers saves them"});
+  }
+  throw Error(
+      {.file = repository,
+       .cause = "its weights are pickles (pytorch_model*.bin), which can run code; tare reads safetensors",
+       .remedy = fmt::format("convert them, and give the folder `converted` instead: python -c \"import "
+                             "transformers as t; [c.from_pretrained('{}').save_pretrained('converted') for c in "
+                             "(t.AutoModelForCausalLM, t.AutoTokenizer)]\"",
+                             repository)});
+}
+
+}  // namespace
+
+std::vector<HubFile> select_first_files(const std::string& repository, const HubListing& listing) {
+  if (!listing.contains(kConfig)) {
+    throw Error({.file = repository,
+                 .cause = "it has no config.json, so it is not a model as transformers saves one",
+                 .remedy = "for an adapter, or a GGUF or ONNX export, give the model that it was made from"});
+  }
+  if (listing.contains(kIndex)) return {listing.at(kConfig), listing.at(kIndex)};
+  if (!listing.contains(kLoneWeights)) refuse_weights(repository, listing);
+  return {listing.at(kConfig)};
+}
+
+std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing,
+                                        const Path& snapshot) {
+  std::vector<HubFile> files;
+  for (const auto& [name, file] : listing) {
+    if (name != kConfig && is_side_file(name)) files.push_back(file);
+  }
+  const auto weights =
+      listing.contains(kIndex) ? shards_named_by(snapshot / kIndex) : std::set<std::string>{kLoneWeights};
+  for (const std::string& name : weights) {
+    if (!listing.contains(name)) {
+      throw Error({.file = repository,
+                   .place = kIndex,
+                   .cause = fmt::format("it names {}, which the repository lacks", name),
+                   .remedy = "choose another revision or repository"});
+    }
+    files.push_back(listing.at(name));
+  }
+  return files;
+}
+
+std::vector<std::string> missing_essentials(const HubCache& cache, const std::string& commit) {
+  const Path snapshot = cache.snapshot(commit);
+  const HubListing listing = cache.listing(commit).value_or(HubListing());
+  const auto is_cached = [&](const std::string& name) {
+    return listing.contains(name) ? cache.has(commit, listing.at(name)) : is_file(snapshot / name);
+  };
+  std::set<std::string> names{listing.contains(kIndex) ? kIndex : kLoneWeights};
+  if (is_cached(kIndex)) names = shards_named_by(snapshot / kIndex);
+  names.insert(kConfig);
+  for (const auto& [name, file] : listing) {
+    if (is_read_by_loaders(name)) names.insert(name);
+  }
+  std::erase_if(names, is_cached);
+  return {names.begin(), names.end()};
+}
+
+}  // namespace tare

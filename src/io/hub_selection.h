@@ -1,0 +1,23 @@
+// Which of a repository's files tare needs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "io/hub_cache.h"
+
+namespace tare {
+
+// config.json, then the index of weights if there is one. A repository without a config or without safetensors
+// weights is an error.
+std::vector<HubFile> select_first_files(const std::string& repository, const HubListing& listing);
+
+// The side files, then the weights. `snapshot` holds the first files.
+std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing, const Path& snapshot);
+
+// What a cached snapshot lacks of the files that change how the model loads; a README is not among them. Without a
+// cached listing, only the config and the weights can be missed.
+std::vector<std::string> missing_essentials(const HubCache& cache, const std::string& commit);
+
+}  // namespace tare

@@ -144,6 +144,7 @@ bool File::try_lock() const {
 }
 
 std::string read_file(const Path& path, int64_t max_bytes) {
+  if (is_folder(path)) fail("read", path, EISDIR);
   const File file(path, O_RDONLY);
   const auto require_within_limit = [&](int64_t size) {
     if (size <= max_bytes) return;
@@ -212,9 +213,11 @@ std::vector<Path> list_folder(const Path& folder) {
 }
 
 Path real_path(const Path& path) {
+  if (path.empty()) fail("resolve", path, ENOENT);
   std::error_code error;
   Path real = fs::absolute(path, error);
-  if (!error) real = fs::weakly_canonical(real, error);
+  // Twice, because the first pass leaves the links that follow "missing/..".
+  for (int pass = 0; pass < 2 && !error; ++pass) real = fs::weakly_canonical(real, error);
   check("resolve", path, error);
   return real.has_filename() ? real : real.parent_path();
 }
@@ -246,7 +249,12 @@ void make_link(const Path& target, const Path& link) {
   std::error_code error;
   fs::create_symlink(target, aside, error);
   check("create", link, error);
-  rename_path(aside, link);
+  try {
+    rename_path(aside, link);
+  } catch (const Error&) {
+    fs::remove(aside, error);
+    throw;
+  }
 }
 
 void rename_path(const Path& from, const Path& to) {

@@ -22,11 +22,12 @@ size_t string_length(std::string_view text) {
   return std::min(end + 1, text.size());
 }
 
+// npos for a comment that never ends.
 size_t comment_length(std::string_view text) {
   if (text.starts_with("//") || text.starts_with('#')) return std::min(text.find('\n'), text.size());
-  const size_t end = text.starts_with("/*") ? text.find("*/", 2) : 0;
-  if (end == std::string_view::npos) return text.size();
-  return end == 0 ? 0 : end + 2;
+  if (!text.starts_with("/*")) return 0;
+  const size_t end = text.find("*/", 2);
+  return end == std::string_view::npos ? end : end + 2;
 }
 
 size_t bare_number_length(std::string_view text) {
@@ -40,20 +41,21 @@ size_t bare_number_length(std::string_view text) {
 std::string to_strict(std::string_view text) {
   std::string strict;
   strict.reserve(text.size());
-  size_t last_token = std::string::npos;
+  size_t comma = std::string::npos;  // Where the last token is, if it is a comma after an item.
+  char previous = 0;
   while (!text.empty()) {
     const char c = text[0];
     size_t length = 1;
     if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
       strict += c;
     } else if (const size_t comment = comment_length(text); comment > 0) {
+      if (comment == std::string_view::npos) return strict += '/';  // For the parser to refuse.
       length = comment;
       strict.append(1, ' ').append(std::ranges::count(text.substr(0, length), '\n'), '\n');
     } else {
-      if ((c == '}' || c == ']') && last_token != std::string::npos && strict[last_token] == ',') {
-        strict[last_token] = ' ';
-      }
-      last_token = strict.size();
+      if ((c == '}' || c == ']') && comma != std::string::npos) strict[comma] = ' ';
+      comma = c == ',' && previous != '[' && previous != '{' ? strict.size() : std::string::npos;
+      previous = c;
       if (const size_t bare = bare_number_length(text); bare > 0) {
         length = bare;
         strict += fmt::format(R"({{"{}":"{}"}})", kBareNumber, text.substr(0, length));
@@ -105,9 +107,12 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
     std::string_view cause = error.what();
     const size_t dash = cause.find(" - ");
     cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find("] ") + 2);
-    const std::string_view before = text_.substr(0, position > 0 ? position - 1 : 0);
+    fail_at(position > 0 ? position - 1 : 0, cause);
+  }
+
+  [[noreturn]] void fail_at(size_t position, std::string_view cause) const {
     throw Error({.file = file_,
-                 .place = fmt::format("line {}", first_line_ + std::ranges::count(before, '\n')),
+                 .place = fmt::format("line {}", first_line_ + std::ranges::count(text_.substr(0, position), '\n')),
                  .cause = fmt::format("not valid JSON: {}", printable(cause, 200)),
                  .remedy = "mend it there, or get the file again if it is cut short"});
   }
@@ -167,12 +172,14 @@ const Json* Json::find(std::string_view key) const {
 }
 
 void Json::set(std::string_view key, Json value) {
-  erase(key);
-  std::get<Object>(value_).emplace_back(key, std::move(value));
+  std::string name(key);
+  erase(name);
+  std::get<Object>(value_).emplace_back(std::move(name), std::move(value));
 }
 
 void Json::erase(std::string_view key) {
-  std::erase_if(std::get<Object>(value_), [&](const auto& member) { return member.first == key; });
+  const std::string name(key);  // The key may be a member's own, which erasing overwrites.
+  std::erase_if(std::get<Object>(value_), [&](const auto& member) { return member.first == name; });
 }
 
 std::string Json::dump(int indent) const {
@@ -219,6 +226,9 @@ Json parse_json(std::string_view text, JsonSyntax syntax, const std::string& fil
   const std::string strict = syntax == JsonSyntax::kLenient ? to_strict(text) : "";
   if (syntax == JsonSyntax::kLenient) text = strict;
   Builder builder(text, file, first_line);
+  // The parser would take a zero byte for the end, and pass over what follows.
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
+    builder.fail_at(zero, "it holds a zero byte");
   nlohmann::json::sax_parse(text, &builder);
   return builder.take();
 }

@@ -1,0 +1,57 @@
+#include "base/threads.h"
+
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tare {
+namespace {
+
+TEST(Threads, ALimitLastsForItsScope) {
+  const ThreadLimit outer(3);
+  {
+    const ThreadLimit inner(5);
+    const ThreadLimit unchanged(0);
+    EXPECT_EQ(thread_count(), 5);
+  }
+  EXPECT_EQ(thread_count(), 3);
+}
+
+TEST(Threads, RangesDoNotDependOnTheThreads) {
+  for (const int threads : {1, 3}) {
+    const ThreadLimit limit(threads);
+    std::vector<int64_t> ends(10);
+    parallel_for(10, 4, [&](int64_t begin, int64_t end) { ends.at(begin) += end; });
+    EXPECT_THAT(ends, testing::ElementsAre(4, 0, 0, 0, 8, 0, 0, 0, 10, 0));
+  }
+  parallel_for(0, 4, [](int64_t /*begin*/, int64_t /*end*/) { ADD_FAILURE(); });
+}
+
+TEST(Threads, LoopsNest) {
+  const ThreadLimit limit(3);
+  std::atomic<int64_t> items = 0;
+  parallel_for(6, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    parallel_for(7, 2, [&](int64_t begin, int64_t end) { items += end - begin; });
+  });
+  EXPECT_EQ(items, 42);
+}
+
+TEST(Threads, TheLowestFailureIsRethrown) {
+  const ThreadLimit limit(3);
+  const auto fail_from_17 = [](int64_t begin, int64_t /*end*/) {
+    if (begin >= 17) throw std::runtime_error(std::to_string(begin));
+  };
+  EXPECT_THAT([&] { parallel_for(100, 1, fail_from_17); },
+              testing::ThrowsMessage<std::runtime_error>(testing::StrEq("17")));
+}
+
+TEST(Threads, AGrainHasAtLeastOneRow) {
+  EXPECT_EQ(row_grain(1'000'000), 1);
+  EXPECT_GT(row_grain(0), row_grain(64));
+}
+
+}  // namespace
+}  // namespace tare

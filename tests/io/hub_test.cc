@@ -1,0 +1,124 @@
+// What needs no server. The rest is in tests/oracles/test_hub.py.
+#include "io/hub.h"
+
+#include <cerrno>
+#include <optional>
+
+#include "base/sizes.h"
+#include "io/hub_cache.h"
+#include "support/scratch.h"
+
+namespace tare {
+namespace {
+
+using testing::HasSubstr;
+
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) {
+    if (const char* before = std::getenv(name)) before_ = before;
+    ::setenv(name, value, 1);
+  }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { before_ ? ::setenv(name_, before_->c_str(), 1) : ::unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+class HubTest : public testing::Test {
+ protected:
+  void TearDown() override { inject_file_fault({}); }
+
+  static std::string refusal_of(const std::string& name, const std::string& revision = "") {
+    return error_of([&] { locate_model({.name = name, .revision = revision}); });
+  }
+
+  void add_config() const {
+    cache_.add(commit_, config_, [](const File& partial) { partial.write(0, "{}"); }, [] {});
+  }
+
+  Scratch scratch_;
+  Variable home_{"HF_HOME", scratch_.folder().c_str()};
+  Variable cache_folder_{"HF_HUB_CACHE", scratch_.folder().c_str()};
+  Variable offline_{"HF_HUB_OFFLINE", "1"};
+  HubCache cache_{scratch_.folder(), "a/b"};
+  std::string commit_ = std::string(40, 'c');
+  HubFile config_{.name = "config.json", .hash = std::string(40, 'a'), .size = 2};
+};
+
+TEST_F(HubTest, AFolderIsItselfAndHasNoRevisions) {
+  EXPECT_EQ(locate_model({.name = scratch_.folder()}), scratch_.folder());
+  EXPECT_THAT(refusal_of(scratch_.folder(), "main"), HasSubstr("it is a folder"));
+}
+
+TEST_F(HubTest, WhatLooksLikeAPathIsNotTakenForARepository) {
+  EXPECT_THAT(refusal_of(""), HasSubstr("empty"));
+  EXPECT_THAT(refusal_of(scratch_.write("config.json", "{}")), HasSubstr("it is a file"));
+  for (const char* name : {"/no/folder", "./none", "../none", "~/none"}) {
+    EXPECT_THAT(refusal_of(name), HasSubstr("there is no such folder\n"));
+  }
+  for (const char* name : {"a/b/c", "a/", "a b", "a--b", "a/b..c", "a/-b", "a/b.git", "é", "https://a/b"}) {
+    EXPECT_THAT(refusal_of(name), HasSubstr("not a hub name"));
+  }
+  for (const char* name : {"gpt2", "A_1/b-0.5"}) EXPECT_THAT(refusal_of(name), HasSubstr("not in the cache"));
+}
+
+TEST_F(HubTest, ARevisionIsNoPath) {
+  for (const char* revision : {"../../x", "/x", "a\nb"}) {
+    EXPECT_THAT(refusal_of("a/b", revision), HasSubstr("is not a revision"));
+  }
+}
+
+TEST_F(HubTest, ASnapshotWithoutAListingNeedsItsConfigAndWeights) {
+  const Path snapshot = cache_.snapshot(commit_);
+  add_config();
+  scratch_.write("models--a--b/refs/main", commit_ + "\n");
+  scratch_.write("models--a--b/trees/" + commit_ + ".json", "{ damaged");
+  EXPECT_THAT(refusal_of("a/b"), HasSubstr("lacks model.safetensors"));
+  scratch_.write(snapshot / "model.safetensors.index.json", "{ damaged");
+  EXPECT_THAT(refusal_of("a/b"), HasSubstr("is damaged"));
+  scratch_.write(snapshot / "model.safetensors.index.json", R"({"weight_map": {"w": "1.safetensors"}})");
+  EXPECT_THAT(refusal_of("a/b"), HasSubstr("lacks 1.safetensors"));
+  scratch_.write(snapshot / "1.safetensors", "");
+  EXPECT_EQ(locate_model({.name = "a/b"}), snapshot);
+  scratch_.write("models--a--b/refs/main", "../..");
+  EXPECT_THAT(refusal_of("a/b"), HasSubstr("not in the cache"));
+  EXPECT_EQ(locate_model({.name = "a/b", .revision = commit_}), snapshot);
+}
+
+TEST_F(HubTest, AFullDiskLeavesNoFileInTheSnapshot) {
+  for (const std::string failing : {"write", "sync", "rename"}) {
+    inject_file_fault(
+        [&](std::string_view operation, const Path& /*path*/) { return operation == failing ? ENOSPC : 0; });
+    EXPECT_THAT(error_of([&] { add_config(); }, Fault::kMachine), HasSubstr("the disk is full"));
+    EXPECT_FALSE(cache_.has(commit_, config_));
+  }
+  inject_file_fault({});
+  add_config();
+  EXPECT_TRUE(cache_.has(commit_, config_));
+}
+
+TEST_F(HubTest, WhereLinksFailTheSnapshotHoldsTheFileItself) {
+  inject_file_fault([](std::string_view /*operation*/, const Path& path) { return is_symlink(path) ? EPERM : 0; });
+  add_config();
+  const Path file = cache_.snapshot(commit_) / "config.json";
+  EXPECT_FALSE(is_symlink(file));
+  EXPECT_EQ(read_file(file, kKiB), "{}");
+}
+
+TEST_F(HubTest, BadSettingsAreNamed) {
+  const Variable online("HF_HUB_OFFLINE", "0");
+  for (const auto& [name, value] :
+       {std::pair{"HF_ENDPOINT", "hub.example"}, {"HF_HUB_ETAG_TIMEOUT", "-1"}, {"HF_HUB_DOWNLOAD_TIMEOUT", "10 s"}}) {
+    const Variable bad(name, value);
+    EXPECT_THAT(error_of(HubSettings::from_environment), testing::StartsWith(name));
+  }
+  const Variable endpoint("HF_ENDPOINT", "https://hub.example/mirror//");
+  EXPECT_EQ(HubSettings::from_environment().endpoint, "https://hub.example/mirror");
+}
+
+}  // namespace
+}  // namespace tare

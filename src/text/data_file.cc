@@ -179,6 +179,7 @@ std::optional<Field> DataFile::next_record() {
     json = parse_json(source, JsonSyntax::kStrict, file_, line_);
   } catch (const Error& error) {
     Problem problem = error.problem();
+    if (problem.place.empty()) problem.place = fmt::format("line {}", line_);
     problem.remedy =
         fmt::format("{}; plain text belongs in a .txt file, without JSON lines at its start", kRecordForms);
     throw Error(problem);

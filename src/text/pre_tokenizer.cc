@@ -45,7 +45,8 @@ Step split_at(Regex pattern, Behavior behavior, bool invert = false) {
     size_t end = 0;
     bool after_delimiter = false;
     const auto flush = [&] {
-      if (begin < end && !(after_delimiter && behavior == Behavior::kRemoved)) {
+      const bool removed = after_delimiter && behavior == Behavior::kRemoved;
+      if (begin < end && !removed) {
         sink({piece.text.substr(begin, end - begin), piece.starts_text && begin == 0});
       }
       begin = end;

@@ -1,0 +1,209 @@
+"""tare's token ids are those of the tokenizers library, and its BOS and windows are those of transformers."""
+
+import json
+from pathlib import Path
+
+import pytest
+import tokenizer_cases as cases
+from tokenizers import Tokenizer
+
+BUILTIN = Path(__file__).resolve().parents[2] / "src" / "text" / "builtin"
+STYLES = ["llama2-prepend", "llama2-metaspace", *cases.SPLIT_PATTERNS]
+HARD_TEXTS = [cases.MIXED, *cases.MIXED.split("\n"), "", " ", *cases.random_texts(600)]
+
+
+@pytest.fixture
+def encode(run, build, tmp_path):
+    def encode(folder, texts):
+        (tmp_path / "texts.json").write_text(json.dumps(texts))
+        return json.loads(run(build / "tare_tokenize", folder, tmp_path / "texts.json").stdout)
+
+    return encode
+
+
+@pytest.fixture
+def check(encode, tmp_path):
+    """Compares on a model's folder, or on the contents of a tokenizer.json."""
+
+    def check(source, texts):
+        if isinstance(source, dict):
+            (tmp_path / "tokenizer.json").write_text(json.dumps(source))
+            source = tmp_path
+        library = Tokenizer.from_file(str(source / "tokenizer.json"))
+        library.no_truncation()
+        library.no_padding()
+        expected = library.encode_batch_fast(texts, add_special_tokens=False)
+        for text, ours, theirs in zip(texts, encode(source, texts)["ids"], (e.ids for e in expected), strict=True):
+            if ours != theirs:
+                at = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
+                pytest.fail(f"{text[:200]!a}: from token {at}, {ours[at : at + 12]} but {theirs[at : at + 12]}")
+
+    return check
+
+
+@pytest.fixture(scope="module")
+def style(request, tmp_path_factory):
+    if request.param == "gpt2":
+        return request.getfixturevalue("gpt2")
+    text = (BUILTIN / "evaluation.txt").read_text(encoding="utf-8")
+    corpus = [*text.split("\n\n"), *[cases.MIXED] * 5]
+    family, _, form = request.param.partition("-")
+    tokenizer = cases.llama2_style(form, corpus) if form else cases.byte_level_style(family, corpus)
+    tokenizer.enable_truncation(16)
+    tokenizer.enable_padding(length=64)
+    folder = tmp_path_factory.mktemp(request.param)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+each_style = pytest.mark.parametrize("style", ["gpt2", *STYLES], indirect=True)
+
+
+@each_style
+def test_wikitext(check, style, shared):
+    files = sorted((shared / "data" / "wikitext-2").glob("*.raw"))
+    assert files
+    check(style, [file.read_text(encoding="utf-8") for file in files])
+
+
+@each_style
+def test_hard_texts(check, style):
+    builtin = (BUILTIN / "calibration.txt").read_text(encoding="utf-8")
+    check(style, [*HARD_TEXTS, builtin])
+
+
+@each_style
+def test_long_runs(check, style):
+    check(style, [unit * 50_000 + "x" for unit in ["a", "A", " ", "\n", " \n", "7", "!", "中", "\u0301\u0323"]])
+
+
+@each_style
+def test_windows_are_cut_from_the_whole_text(run, build, style):
+    data = BUILTIN / "calibration.txt"
+    library = Tokenizer.from_file(str(style / "tokenizer.json"))
+    library.no_truncation()
+    library.no_padding()
+    start = library.encode("").ids
+    ids = library.encode(data.read_text(encoding="utf-8"), add_special_tokens=False).ids
+    step = 128 - len(start)
+    windows = json.loads(run(build / "tare_tokenize", style, data, 16, 128).stdout)["windows"]
+    assert windows == [start + ids[i * step : (i + 1) * step] for i in range(16)]
+
+
+@pytest.mark.parametrize(("name", "samples"), [("calibration", 128), ("evaluation", 32)])
+def test_builtin_texts_fill_the_default_windows(run, build, gpt2, name, samples):
+    windows = json.loads(run(build / "tare_tokenize", gpt2, BUILTIN / f"{name}.txt", samples, 512).stdout)["windows"]
+    assert [len(window) for window in windows] == [512] * samples
+
+
+def split(pattern, behavior="Isolated", invert=False, kind="Regex"):
+    return {"type": "Split", "pattern": {kind: pattern}, "behavior": behavior, "invert": invert}
+
+
+@pytest.mark.parametrize("name", cases.SPLIT_PATTERNS)
+def test_published_patterns(check, name):
+    steps = {"type": "Sequence", "pretokenizers": [split(pattern) for pattern in cases.SPLIT_PATTERNS[name]]}
+    check(cases.revealing(pre_tokenizer=steps), HARD_TEXTS + cases.random_texts(2000, any_character=True))
+
+
+@pytest.mark.parametrize("name", [r"\s", r"\w", r"[\w]", r"\d", r"\p{L}", r"\p{N}", r"\p{M}", r"\p{P}", r"\p{Han}"])
+def test_classes_on_the_first_four_planes(check, name):
+    everything = "".join(chr(c) for c in range(0x40000) if not 0xD800 <= c < 0xE000)
+    mark = {"type": "Replace", "pattern": {"Regex": f"(?!{name})[\\s\\S]"}, "content": ""}
+    check(cases.revealing(normalizer=mark), [everything])
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *[r"\S+", r"[^\S\n]+", r"\W+", r"[^\W\d]+", r"\b", r"\bcat\b", r"\h+", r"\v", r"\u00e9|\x2d|\x{4e2d}", r"."],
+        *[r"^.|.$", r"\A.|.\z", r"\s+$", r"a*", r"", r"(?=a)", r"(?<=a)b|(?<!a)-", r"(?>a+)b?", r"(a|b)+?", r"a++|-?+"],
+        *[r"\p{N}{1,3}+", r"(?:a|-){2}?", r"[a-]{1,2}?", r"\p{L}{,2}", r"{|a{b}", r"\p{^L}\P{^N}", r"\p{Hiragana}+"],
+        *[r"(?i)the|'ll", r"(?i:\p{Lu})+", r"(?i:[a-k])+", r"[a-z&&[^aeiou]]+", r"[^a-z&&[^aeiou]]", r"[]a||~~]+"],
+    ],
+)
+def test_oniguruma_syntax(check, pattern):
+    check(cases.revealing(pre_tokenizer=split(pattern)), HARD_TEXTS)
+
+
+BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
+METASPACE = {"type": "Metaspace", "replacement": "▁"}
+PRE_TOKENIZERS = [
+    *[split(p, b, invert) for p in [r"[-\s]", "a*"] for b in BEHAVIORS for invert in (False, True)],
+    *[split(text, "MergedWithPrevious", kind="String") for text in [" ", ".", "中文"]],
+    *[{"type": "Punctuation", "behavior": behavior} for behavior in BEHAVIORS],
+    *[{"type": "Digits", "individual_digits": individual} for individual in (False, True)],
+    *[{**METASPACE, "prepend_scheme": s, "split": cut} for s in ("always", "first", "never") for cut in (False, True)],
+    {**METASPACE, "add_prefix_space": True},
+    {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, {**METASPACE, "prepend_scheme": "first"}]},
+    *[{"type": "ByteLevel", "add_prefix_space": space, "trim_offsets": True} for space in (False, True)],
+    {"type": "Whitespace"},
+    {"type": "CharDelimiterSplit", "delimiter": "-"},
+]
+
+
+@pytest.mark.parametrize("step", PRE_TOKENIZERS, ids=lambda step: "-".join(map(str, step.values())))
+def test_pre_tokenizers(check, step):
+    check(cases.revealing(pre_tokenizer=step), HARD_TEXTS)
+
+
+NORMALIZERS = [
+    *[{"type": name} for name in ["NFC", "NFD", "NFKC", "NFKD", "Lowercase"]],
+    *[{"type": "Strip", "strip_left": a, "strip_right": b} for a, b in [(True, False), (False, True), (True, True)]],
+    {"type": "Prepend", "prepend": "▁"},
+    {"type": "Replace", "pattern": {"String": "."}, "content": "$0"},
+    {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "},
+    {"type": "Sequence", "normalizers": [{"type": "NFKD"}, {"type": "Lowercase"}, {"type": "NFC"}]},
+]
+
+
+@pytest.mark.parametrize("step", NORMALIZERS, ids=lambda step: step["type"])
+def test_normalizers(check, step):
+    check(cases.revealing(step, {**METASPACE, "prepend_scheme": "first"}), HARD_TEXTS + cases.random_texts(3000))
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_added_tokens(check, normalized):
+    file = cases.revealing({"type": "Lowercase"}, {**METASPACE, "prepend_scheme": "first"})
+    flags = {
+        "<left>": {"lstrip": True},
+        "<right>": {"rstrip": True},
+        "<both>": {"lstrip": True, "rstrip": True},
+        "cat": {"single_word": True},
+        **{content: {} for content in ["<Mixed>", "<s>s>", "--", "-", "\t", "<0x41>"]},
+    }
+    file["added_tokens"] += [cases.added(c, 900 - len(c), normalized=normalized, **f) for c, f in flags.items()]
+    check(file, [*HARD_TEXTS, "<0x41>"])
+
+
+@pytest.mark.parametrize("unknown", [None, "<unk>"])
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("fallback", [False, True])
+def test_unknown_characters(check, unknown, fuse, fallback):
+    tokens = ["<unk>", "a", "b", "aa", "ab", "aab", *(f"<0x{byte:02X}>" for byte in range(0xE0))]
+    model = {"type": "BPE", "vocab": {t: i for i, t in enumerate(tokens)}, "merges": ["aa b", "a b", "a a", "a ab"]}
+    check({"model": {**model, "unk_token": unknown, "fuse_unk": fuse, "byte_fallback": fallback}}, HARD_TEXTS)
+
+
+@pytest.mark.parametrize("style", ["gpt2", "llama2-metaspace", "llama3", "qwen"], indirect=True)
+@pytest.mark.parametrize("add_bos_token", [None, False, True])
+def test_bos_and_config_tokens_follow_transformers(encode, style, add_bos_token, tmp_path):
+    from transformers import AutoTokenizer
+
+    file = json.loads((style / "tokenizer.json").read_text(encoding="utf-8"))
+    (tmp_path / "tokenizer.json").write_text(json.dumps({**file, "truncation": None, "padding": None}))
+    name = "LlamaTokenizer" if file["model"].get("byte_fallback") else "PreTrainedTokenizerFast"
+    listed = [*file["added_tokens"], cases.added("<extra>", 99_999, special=True)]
+    config = {
+        "tokenizer_class": "GPT2Tokenizer" if "type" not in file["model"] else name,
+        "bos_token": file["added_tokens"][0]["content"],
+        "added_tokens_decoder": {token.pop("id"): token for token in listed},
+    }
+    if add_bos_token is not None:
+        config["add_bos_token"] = add_bos_token
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+
+    text = "One <extra> token"
+    ours = encode(tmp_path, [text])
+    start = [] if ours["bos"] is None else [ours["bos"]]
+    assert start + ours["ids"][0] == AutoTokenizer.from_pretrained(tmp_path)(text).input_ids

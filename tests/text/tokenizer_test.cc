@@ -1,0 +1,136 @@
+// Token ids are compared with the tokenizers library's in tests/oracles. Here are the refusals and the limits.
+#include "text/tokenizer.h"
+
+#include <string>
+
+#include "byte_tokenizer.h"
+
+namespace tare {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Tokenizer load(std::string_view changes = "{}") {
+  const Scratch folder;
+  write_byte_tokenizer(folder, changes);
+  return Tokenizer::load(folder.folder());
+}
+
+std::string splitting_at(std::string_view pattern, std::string_view behavior = "Isolated") {
+  return fmt::format(R"({{"pre_tokenizer": {{"type": "Split", "pattern": {{"Regex": {}}}, "behavior": "{}"}}}})",
+                     Json(pattern).dump(), behavior);
+}
+
+std::string repeat(std::string_view unit, int count) {
+  std::string text;
+  for (int i = 0; i < count; ++i) text += unit;
+  return text;
+}
+
+TEST(Tokenizer, MergesByRankAndFindsAddedTokens) {
+  EXPECT_THAT(load().encode("aaaaaaab<s>é"), ElementsAre(kAaaa, kAa, 'a', 'b', kBos, 0xC3, 0xA9));
+  EXPECT_THAT(load().encode(""), ElementsAre());
+}
+
+TEST(Tokenizer, BosComesFromThePostProcessorAndIsNotEncoded) {
+  EXPECT_EQ(load().bos(), std::nullopt);
+  EXPECT_EQ(load(kAddsBos).bos(), kBos);
+  EXPECT_EQ(load(kAddsBos).encode("xy"), ids_of("xy"));
+  EXPECT_EQ(load(R"({"post_processor": {"type": "RobertaProcessing", "cls": ["<s>", 7]}})").bos(), 7);
+  EXPECT_EQ(load(R"({"post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [256]}},
+                     "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "<s>"}}]}})")
+                .bos(),
+            std::nullopt);
+}
+
+// Quadratic time in any of these would take many minutes.
+TEST(Tokenizer, TakesMegabyteRuns) {
+  constexpr int kRun = 1 << 20;
+  EXPECT_EQ(load().encode(std::string(kRun, 'a')), std::vector(kRun / 4, kAaaa));
+  EXPECT_EQ(load(splitting_at(R"(\s*[\r\n]+|\s+(?!\S)|\s+)")).encode(std::string(kRun, ' ') + "x").size(), kRun + 1);
+  EXPECT_THAT(load(splitting_at("(?:b|c)+", "Removed")).encode(repeat("bc", kRun / 2) + "x"), ElementsAre('x'));
+  EXPECT_EQ(load(R"({"normalizer": {"type": "NFD"}})").encode(repeat("\u0301\u0323", kRun / 4)).size(), kRun);
+  const Tokenizer stripping = load(R"({"added_tokens": [{"content": " ", "lstrip": true, "rstrip": true}]})");
+  EXPECT_EQ(stripping.encode(std::string(kRun, ' ')).size(), 1);
+}
+
+TEST(Tokenizer, EncodeFirstIsNotMisledByTheCut) {
+  // Only its last character shows that this run is to be removed.
+  const Tokenizer tokenizer = load(splitting_at("^b+c", "Removed"));
+  EXPECT_EQ(tokenizer.encode_first(std::string(100'000, 'b') + "c" + repeat("é", 400'000), 3),
+            std::vector({0xC3, 0xA9, 0xC3}));
+  EXPECT_EQ(tokenizer.encode_first("xy", INT64_MAX), ids_of("xy"));
+}
+
+TEST(Tokenizer, EncodeFirstLeavesTheRestUnread) {
+  const std::string text = std::string(1 << 20, 'x') + "\xFF";
+  EXPECT_EQ(load().encode_first(text, 3), ids_of("xxx"));
+  EXPECT_THAT(error_of([&] { load().encode(text); }), HasSubstr("not UTF-8"));
+}
+
+TEST(Tokenizer, NamesWhatItDoesNotSupport) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"model": {"type": "Unigram", "vocab": [["a", 0.5]]}, "normalizer": {"type": "Precompiled"}})", "Unigram"},
+      {R"({"model": {"type": "WordPiece", "continuing_subword_prefix": "##"}})", "WordPiece"},
+      {R"({"model": {"vocab": {}}})", "without merges"},
+      {R"({"model": {"type": "BPE", "dropout": 0.1}})", "dropout"},
+      {R"({"model": {"type": "BPE", "end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}})", "[0]: the normalizer Nmt"},
+      {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", "the pre-tokenizer UnicodeScripts"},
+      {R"({"post_processor": {"type": "Novel"}})", "the post-processor Novel"},
+      {R"({"post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "x"}}],
+           "special_tokens": {"x": {"ids": [1, 2]}}}})",
+       "more than one token"},
+      {splitting_at("[[:punct:]]"), "`[:punct:`"},
+      {splitting_at("(?m:.)"), "`(?m`"},
+      {splitting_at(R"(a\Kb)"), R"(`\K`)"},
+      {splitting_at(R"(\xC3\xA9)"), R"(`\xC3`)"},
+      {splitting_at("(a"), "cannot be compiled"},
+      {splitting_at(std::string(20'000, 'a')), "a pattern of more than"},
+      {fmt::format(R"({{"added_tokens": [{{"content": "{}"}}]}})", std::string(2000, 'a')), "added token of more than"},
+  };
+  for (const auto& [changes, name] : cases) {
+    EXPECT_THAT(error_of([&] { load(changes); }),
+                AllOf(HasSubstr("tokenizer.json"), HasSubstr(name), HasSubstr("input_ids")));
+  }
+}
+
+TEST(Tokenizer, NamesThePlaceOfABrokenValue) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"model": null})", "model.vocab: it is missing"},
+      {R"({"model": {"vocab": {"a": -1}, "merges": []}})", "model.vocab.a: it should be from 0"},
+      {R"({"model": {"vocab": {"a": 0}, "merges": ["a a"]}})", "model.merges[0]: `aa` is not in the vocabulary"},
+      {R"({"model": {"vocab": {"a": 0}, "merges": [["a"]]}})", "model.merges[0]: it should be a pair"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": ""}})", "replacement: it should be one character"},
+      {splitting_at("a", "Kept"), "pre_tokenizer.behavior"},
+  };
+  for (const auto& [changes, message] : cases) EXPECT_THAT(error_of([&] { load(changes); }), HasSubstr(message));
+}
+
+TEST(Tokenizer, StopsWhatWouldRunAway) {
+  EXPECT_THAT(error_of([] { load(splitting_at("(b+)+$")).encode(std::string(60, 'b') + "x"); }),
+              HasSubstr("too costly"));
+  const std::string doubling = R"({"type": "Replace", "pattern": {"String": "b"}, "content": "bb"})";
+  const Tokenizer growing = load(fmt::format(R"({{"normalizer": {{"type": "Sequence", "normalizers": [{}{}]}}}})",
+                                             repeat(doubling + ",", 50), doubling));
+  EXPECT_THAT(error_of([&] { growing.encode("b"); }), HasSubstr("times as long"));
+}
+
+TEST(Tokenizer, AMissingUnknownTokenFailsOnlyOnUse) {
+  const Tokenizer tokenizer = load(R"({"model": {"vocab": {"a": 0}, "merges": [], "unk_token": "<unk>"}})");
+  EXPECT_THAT(tokenizer.encode("a"), ElementsAre(0));
+  EXPECT_THAT(error_of([&] { tokenizer.encode("b"); }), HasSubstr("model.unk_token"));
+}
+
+TEST(Tokenizer, SaysHowToGetAMissingFile) {
+  const Scratch folder;
+  const auto load_folder = [&] { Tokenizer::load(folder.folder()); };
+  EXPECT_THAT(error_of(load_folder), AllOf(HasSubstr("no tokenizer.json"), HasSubstr("input_ids")));
+  folder.write("tokenizer.model", "");
+  EXPECT_THAT(error_of(load_folder), AllOf(HasSubstr("tokenizer.model"), HasSubstr("save_pretrained")));
+}
+
+}  // namespace
+}  // namespace tare

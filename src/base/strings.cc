@@ -32,4 +32,10 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 std::string comma_list(const std::vector<std::string>& items) { return fmt::format("{}", fmt::join(items, ", ")); }
 
+std::string some_of(const std::vector<std::string>& items) {
+  constexpr size_t kShown = 3;
+  if (items.size() <= kShown) return comma_list(items);
+  return fmt::format("{} and {} more", comma_list({items.begin(), items.begin() + kShown}), items.size() - kShown);
+}
+
 }  // namespace tare

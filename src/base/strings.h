@@ -13,5 +13,7 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 // "a, b, c".
 std::string comma_list(const std::vector<std::string>& items);
+// "a, b, c and 7 more".
+std::string some_of(const std::vector<std::string>& items);
 
 }  // namespace tare

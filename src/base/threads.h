@@ -24,7 +24,12 @@ class ThreadLimit {
 // on the number of threads, so sums kept per range repeat exactly. The lowest failing range's exception is rethrown.
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
 
-// A grain of rows that is worth a thread's while and stays in its cache.
-constexpr int64_t row_grain(int64_t cols) { return 1 + (32768 / (cols + 1)); }
+// Calls body(row) for each row of a matrix, in tasks that are worth a thread's while.
+template <class AnyMatrix, class Body>
+void parallel_rows(const AnyMatrix& matrix, const Body& body) {
+  parallel_for(matrix.rows, 1 + (32768 / (matrix.cols + 1)), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) body(row);
+  });
+}
 
 }  // namespace tare

@@ -45,6 +45,17 @@ Field Field::operator[](std::string_view key) const {
   return child(json().find(key), fmt::format("{}{}{}", keys_, keys_.empty() ? "" : ".", key));
 }
 
+Field Field::with_defaults(const Json& defaults) const {
+  if (json().get<Json::Object>() == nullptr) fail_type("an object");
+  Json merged = json();
+  for (const auto& [key, value] : *defaults.get<Json::Object>()) {
+    if (merged.find(key) == nullptr) merged.set(key, value);
+  }
+  Field field(std::move(merged), file(), document_->place);
+  field.keys_ = keys_;
+  return field;
+}
+
 bool Field::boolean() const {
   const auto* flag = json().get<bool>();
   if (flag == nullptr) fail_type("true or false");

@@ -31,6 +31,9 @@ class Field {
   // This field if it is present, else the other: for a setting with two spellings.
   Field or_else(const Field& other) const { return present() || !other.present() ? *this : other; }
 
+  // This object, with each member of `defaults` whose key it lacks. A key that is null is not lacking.
+  Field with_defaults(const Json& defaults) const;
+
   bool boolean() const;
   int64_t integer() const;
   int64_t count() const;  // From 1 to kMaxCount.

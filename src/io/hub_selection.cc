@@ -10,13 +10,12 @@
 #include "base/strings.h"
 #include "io/field.h"
 #include "io/model_files.h"
+#include "io/safetensors.h"
 
 namespace tare {
 namespace {
 
 constexpr const char* kConfig = "config.json";
-constexpr const char* kIndex = "model.safetensors.index.json";
-constexpr const char* kLoneWeights = "model.safetensors";
 
 std::set<std::string> shards_named_by(const Path& index) {
   const Field weight_map = Field::read(index)["weight_map"];
@@ -40,21 +39,10 @@ bool is_read_by_loaders(const std::string& name) {
 }
 
 [[noreturn]] void refuse_weights(const std::string& repository, const HubListing& listing) {
-  const bool is_pickled = std::ranges::any_of(listing, [](const auto& entry) {
-    return entry.first.starts_with("pytorch_model") && entry.first.ends_with(".bin");
-  });
-  if (!is_pickled) {
-    throw Error({.file = repository,
-                 .cause = fmt::format("it has neither {} nor {}", kLoneWeights, kIndex),
-                 .remedy = "choose a repository with safetensors weights as transformers saves them"});
-  }
-  throw Error(
-      {.file = repository,
-       .cause = "its weights are pickles (pytorch_model*.bin), which can run code; tare reads safetensors",
-       .remedy = fmt::format("convert them, and give the folder `converted` instead: python -c \"import "
-                             "transformers as t; [c.from_pretrained('{}').save_pretrained('converted') for c in "
-                             "(t.AutoModelForCausalLM, t.AutoTokenizer)]\"",
-                             repository)});
+  for (const auto& entry : listing) refuse_pickled_weights(repository, entry.first);
+  throw Error({.file = repository,
+               .cause = fmt::format("it has neither {} nor {}", kSingleWeightsFile, kWeightsIndexFile),
+               .remedy = "choose a repository with safetensors weights as transformers saves them"});
 }
 
 }  // namespace
@@ -65,8 +53,8 @@ std::vector<HubFile> select_first_files(const std::string& repository, const Hub
                  .cause = "it has no config.json, so it is not a model as transformers saves one",
                  .remedy = "for an adapter, or a GGUF or ONNX export, give the model that it was made from"});
   }
-  if (listing.contains(kIndex)) return {listing.at(kConfig), listing.at(kIndex)};
-  if (!listing.contains(kLoneWeights)) refuse_weights(repository, listing);
+  if (listing.contains(kWeightsIndexFile)) return {listing.at(kConfig), listing.at(kWeightsIndexFile)};
+  if (!listing.contains(kSingleWeightsFile)) refuse_weights(repository, listing);
   return {listing.at(kConfig)};
 }
 
@@ -76,12 +64,12 @@ std::vector<HubFile> select_other_files(const std::string& repository, const Hub
   for (const auto& [name, file] : listing) {
     if (name != kConfig && is_side_file(name)) files.push_back(file);
   }
-  const auto weights =
-      listing.contains(kIndex) ? shards_named_by(snapshot / kIndex) : std::set<std::string>{kLoneWeights};
+  const auto weights = listing.contains(kWeightsIndexFile) ? shards_named_by(snapshot / kWeightsIndexFile)
+                                                           : std::set<std::string>{kSingleWeightsFile};
   for (const std::string& name : weights) {
     if (!listing.contains(name)) {
       throw Error({.file = repository,
-                   .place = kIndex,
+                   .place = kWeightsIndexFile,
                    .cause = fmt::format("it names {}, which the repository lacks", name),
                    .remedy = "choose another revision or repository"});
     }
@@ -96,8 +84,8 @@ std::vector<std::string> missing_essentials(const HubCache& cache, const std::st
   const auto is_cached = [&](const std::string& name) {
     return listing.contains(name) ? cache.has(commit, listing.at(name)) : is_file(snapshot / name);
   };
-  std::set<std::string> names{listing.contains(kIndex) ? kIndex : kLoneWeights};
-  if (is_cached(kIndex)) names = shards_named_by(snapshot / kIndex);
+  std::set<std::string> names{listing.contains(kWeightsIndexFile) ? kWeightsIndexFile : kSingleWeightsFile};
+  if (is_cached(kWeightsIndexFile)) names = shards_named_by(snapshot / kWeightsIndexFile);
   names.insert(kConfig);
   for (const auto& [name, file] : listing) {
     if (is_read_by_loaders(name)) names.insert(name);

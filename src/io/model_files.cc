@@ -102,6 +102,19 @@ bool is_inner_name(std::string_view name) {
   return std::ranges::none_of(name, is_control) && std::ranges::none_of(split(name, '/'), is_special);
 }
 
+void refuse_pickled_weights(const std::string& model, std::string_view file) {
+  if (!file.starts_with("pytorch_model") || !file.ends_with(".bin")) return;
+  // A name that the shell or Python would read as more than text stays out of the command.
+  const bool is_plain = model.find_first_of("'\"\\$`!") == std::string::npos;
+  throw Error(
+      {.file = model,
+       .cause = "its weights are pickles (pytorch_model*.bin), which can run code; tare reads safetensors",
+       .remedy = fmt::format("convert them, and give the folder `converted` instead: python -c \"import "
+                             "transformers as t; [c.from_pretrained('{}').save_pretrained('converted') for c in "
+                             "(t.AutoModelForCausalLM, t.AutoTokenizer)]\"",
+                             is_plain ? model : "FOLDER")});
+}
+
 bool is_hash(std::string_view text) {
   return (text.size() == 40 || text.size() == 64) &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;

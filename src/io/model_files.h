@@ -1,6 +1,7 @@
 // Which files belong to a model's folder.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,9 @@ std::vector<Path> list_side_files(const Path& folder);
 // folder / name, which need not exist. A name or a link that reaches outside the folder is an error, except for the
 // hub cache's own links into its blobs.
 Path file_in_model(const Path& folder, std::string_view name);
+
+// For a model without safetensors: an error with the command that converts it, if `file` holds its weights as a pickle.
+void refuse_pickled_weights(const std::string& model, std::string_view file);
 
 // True if `name` is relative and has no control character and no part that is empty, "." or "..".
 bool is_inner_name(std::string_view name);

@@ -1,0 +1,30 @@
+// Look-up in a table whose rows have a `name`.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/strings.h"
+
+namespace tare {
+
+// In any letter case. Null if no row has that name.
+template <class Table>
+const typename Table::value_type* find_named(const Table& table, std::string_view name) {
+  const std::string wanted = lower_case(name);
+  for (const auto& row : table) {
+    if (lower_case(row.name) == wanted) return &row;
+  }
+  return nullptr;
+}
+
+template <class Table>
+std::string names_of(const Table& table) {
+  std::vector<std::string> names;
+  names.reserve(table.size());
+  for (const auto& row : table) names.emplace_back(row.name);
+  return comma_list(names);
+}
+
+}  // namespace tare

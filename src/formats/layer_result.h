@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "formats/quantized_tensor.h"
+#include "formats/weight_source.h"
+
+namespace tare {
+
+// What quantizing a layer gives, in no layout's terms. It is handed on in parts, as each is ready, so that memory
+// follows a band of rows and not the layer. A part refers to memory that is reused once it has been handed on.
+struct LayerResult {
+  struct Band {
+    const MatrixSpec* matrix;
+    int64_t first_row;
+    const QuantizedTensor* codes;
+  };
+  struct InputScale {
+    const MatrixSpec* matrix;
+    float scale;
+  };
+  struct CacheScales {
+    const CacheSpec* cache;
+    float keys;
+    float values;
+  };
+  // A part of a tensor that is not quantized.
+  struct Bytes {
+    const TensorInfo* tensor;
+    int64_t offset;
+    std::span<const std::byte> bytes;
+  };
+
+  std::vector<Band> weights;
+  std::vector<InputScale> input_scales;
+  std::vector<CacheScales> cache_scales;
+  std::vector<Bytes> kept;
+};
+
+using ResultSink = std::function<void(const LayerResult&)>;
+
+}  // namespace tare

@@ -1,0 +1,23 @@
+#include "formats/weight_source.h"
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+namespace tare {
+
+std::vector<Range> MatrixSpec::bands() const {
+  constexpr int64_t kBandValues = 4 * kMiB;
+  constexpr int64_t kRowMultiple = 128;  // Products work on 64 outputs at a time, and threads take equal shares.
+  if (transposed) return {{0, rows}};
+  const int64_t count = divide_up(rows * cols, kBandValues);
+  return cut(rows, round_up(divide_up(rows, count), kRowMultiple));
+}
+
+void refuse_non_finite(const TensorInfo& tensor) {
+  throw Error({.file = tensor.file,
+               .place = tensor.name,
+               .cause = "it holds NaN or infinite values",
+               .remedy = "the checkpoint is damaged: download or export it again"});
+}
+
+}  // namespace tare

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/dtype.h"
+#include "base/matrix.h"
+#include "formats/format.h"
+#include "formats/quantized_tensor.h"
+
+namespace tare {
+
+// A matrix as the model uses it: one row per output, or per token for an embedding.
+struct MatrixSpec {
+  std::string module;  // Its tensors are module + ".weight", and so on.
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool transposed = false;  // Stored as [cols, rows].
+
+  std::string weight_name() const { return module + ".weight"; }
+  Shape stored_shape() const { return transposed ? Shape{cols, rows} : Shape{rows, cols}; }
+  // Bands of a few megabytes, in which to stream it. A transposed matrix has no rows to read apart, and is one band.
+  std::vector<Range> bands() const;
+};
+
+// An attention layer's KV cache.
+struct CacheSpec {
+  std::string keys;  // The modules that its two scales are stored under.
+  std::string values;
+};
+
+struct CacheRounding {
+  StaticRounding keys;
+  StaticRounding values;
+};
+
+// A checkpoint in any layout, seen as the float model that it stands for.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  // A quantized weight is listed with the type and shape it would have as floats, and its scales are not listed.
+  virtual const std::vector<TensorInfo>& tensors() const = 0;
+  virtual const TensorInfo* find(const std::string& name) const = 0;
+  virtual int64_t stored_bytes() const = 0;
+
+  // For a tensor that is not quantized.
+  virtual void read_bytes(const std::string& name, int64_t offset, std::span<std::byte> bytes) const = 0;
+  // In the type that find() gives, decoded if need be. The result lies in `buffer`.
+  virtual FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const = 0;
+
+  virtual bool is_quantized(const MatrixSpec& matrix) const = 0;
+  virtual void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const = 0;
+  virtual std::optional<StaticRounding> input_rounding(const MatrixSpec& matrix) const = 0;
+  virtual std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const = 0;
+};
+
+[[noreturn]] void refuse_non_finite(const TensorInfo& tensor);
+
+}  // namespace tare

@@ -1,0 +1,91 @@
+#include "io/shard_writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "io/json.h"
+
+namespace tare {
+namespace {
+
+// huggingface_hub reads no header above 25 MB, and a tensor's entry takes under 250 bytes.
+constexpr size_t kMaxTensorsPerShard = 100'000;
+
+Json index_of(const std::vector<Shard>& shards) {
+  int64_t total = 0;
+  Json::Object files;
+  for (const Shard& shard : shards) {
+    total += shard.data_bytes();
+    for (const StoredTensor& tensor : shard.tensors) files.emplace_back(tensor.info.name, shard.file);
+  }
+  std::ranges::sort(files, {}, &Json::Object::value_type::first);
+  return Json::Object{{"metadata", Json::Object{{"total_size", total}}}, {"weight_map", std::move(files)}};
+}
+
+}  // namespace
+
+int64_t Shard::data_bytes() const {
+  int64_t bytes = 0;
+  for (const StoredTensor& tensor : tensors) bytes += tensor.info.bytes();
+  return bytes;
+}
+
+std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, int64_t shard_bytes) {
+  std::vector<Shard> shards(1);
+  int64_t filled = 0;
+  for (const TensorInfo& tensor : tensors) {
+    const size_t held = shards.back().tensors.size();
+    if (held > 0 && (filled + tensor.bytes() > shard_bytes || held == kMaxTensorsPerShard)) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    shards.back().tensors.push_back({tensor});
+    filled += tensor.bytes();
+  }
+  for (size_t i = 0; i < shards.size(); ++i) {
+    shards[i].file = shards.size() == 1 ? std::string(kSingleWeightsFile)
+                                        : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    shards[i].header = lay_out_header(shards[i].tensors);
+  }
+  return shards;
+}
+
+ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards)
+    : folder_(std::move(folder)), shards_(std::move(shards)) {
+  for (size_t shard = 0; shard < shards_.size(); ++shard) {
+    File::create(folder_ / shards_[shard].file);
+    for (const StoredTensor& tensor : shards_[shard].tensors) {
+      expect(slots_.emplace(tensor.info.name, Slot{shard, tensor.offset, tensor.info.bytes()}).second);
+    }
+  }
+}
+
+const File& ShardWriter::file(size_t shard) {
+  if (!open_file_ || open_shard_ != shard) {
+    open_file_ = File::open_or_create(folder_ / shards_[shard].file);
+    open_shard_ = shard;
+  }
+  return *open_file_;
+}
+
+void ShardWriter::write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) {
+  Slot& slot = slots_.at(name);
+  expect(offset >= 0 && offset + std::ssize(bytes) <= slot.bytes);
+  file(slot.shard).write(slot.offset + offset, bytes);
+  slot.written += std::ssize(bytes);
+}
+
+void ShardWriter::finish() {
+  for (const auto& [name, slot] : slots_) expect(slot.written == slot.bytes);
+  for (size_t shard = 0; shard < shards_.size(); ++shard) {
+    file(shard).write(0, shards_[shard].header);
+    file(shard).sync();
+  }
+  open_file_.reset();
+  if (shards_.size() > 1) write_file(folder_ / kWeightsIndexFile, index_of(shards_).dump(2) + "\n");
+}
+
+}  // namespace tare

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/file.h"
+#include "io/safetensors.h"
+
+namespace tare {
+
+struct Shard {
+  std::string file;  // Its name.
+  std::string header;
+  std::vector<StoredTensor> tensors;
+
+  int64_t data_bytes() const;
+};
+
+// Splits as huggingface_hub does: in the given order, with a new shard whenever the next tensor would not fit.
+std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, int64_t shard_bytes);
+
+// Fills the planned files in any order. They get their headers last, and cannot be loaded until then.
+class ShardWriter {
+ public:
+  ShardWriter(Path folder, std::vector<Shard> shards);
+
+  void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
+  // Checks that every tensor is whole, then writes the headers and the index, and syncs.
+  void finish();
+
+ private:
+  struct Slot {
+    size_t shard;
+    int64_t offset;
+    int64_t bytes;
+    int64_t written = 0;
+  };
+
+  const File& file(size_t shard);
+
+  Path folder_;
+  std::vector<Shard> shards_;
+  std::unordered_map<std::string, Slot> slots_;
+  // Only one is open at a time, since a small --shard-size makes more files than a process may hold.
+  std::optional<File> open_file_;
+  size_t open_shard_ = 0;
+};
+
+}  // namespace tare

@@ -1,0 +1,133 @@
+#include "kernels/convert.h"
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "base/error.h"
+#include "base/threads.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convert.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+
+void convert_row(DType from_type, const std::byte* from, int64_t count, DType to_type, std::byte* to) {
+  with_typed(from_type, from, [&](const auto* in) HWY_ATTR {
+    with_typed(to_type, to, [&](auto* out) HWY_ATTR {
+      for_each_slot(count, [&](auto slot) HWY_ATTR { slot.store(slot.load(in), out); });
+    });
+  });
+}
+
+// As integers, magnitudes keep their order, with infinity and NaN on top.
+int32_t amax_bits(DType dtype, const std::byte* values, int64_t count) {
+  float top = 0;
+  with_typed(dtype, values, [&]<class T>(const T* typed) HWY_ATTR {
+    using Bits = hwy::MakeSigned<T>;
+    const hn::ScalableTag<Bits> tag;
+    const auto* bits = reinterpret_cast<const Bits*>(typed);
+    const auto magnitude = hn::Set(tag, hwy::LimitsMax<Bits>());
+    const auto step = static_cast<int64_t>(hn::Lanes(tag));
+    auto largest = hn::Zero(tag);
+    int64_t i = 0;
+    for (; i + step <= count; i += step) largest = hn::Max(largest, hn::And(hn::LoadU(tag, bits + i), magnitude));
+    largest = hn::Max(largest, hn::And(hn::LoadN(tag, bits + i, count - i), magnitude));
+    top = hwy::ConvertScalarTo<float>(hwy::BitCastScalar<T>(hn::ReduceMax(tag, largest)));
+  });
+  return std::bit_cast<int32_t>(top);
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+
+HWY_EXPORT(convert_row);
+HWY_EXPORT(amax_bits);
+
+namespace {
+
+// Either kind of matrix, with its stride in bytes.
+struct AnyRows {
+  DType dtype;
+  const std::byte* data;
+  int64_t rows;
+  int64_t cols;
+  int64_t stride;
+
+  AnyRows(FloatRows in)
+      : dtype(in.dtype), data(in.data), rows(in.rows), cols(in.cols), stride(in.cols * dtype_bytes(in.dtype)) {}
+  AnyRows(ConstMatrix in) : AnyRows(as_rows(in.data, in.rows, in.cols)) { stride = in.stride * dtype_bytes(dtype); }
+  const std::byte* row(int64_t index) const { return data + (index * stride); }
+};
+
+void convert_rows(const AnyRows& in, DType dtype, std::byte* out, int64_t out_stride) {
+  parallel_rows(in, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(convert_row)(in.dtype, in.row(row), in.cols, dtype, out + (row * out_stride));
+  });
+}
+
+void convert_into(const AnyRows& in, Matrix out) {
+  expect(in.rows == out.rows && in.cols == out.cols);
+  convert_rows(in, DType::kF32, reinterpret_cast<std::byte*>(out.data), out.stride * dtype_bytes(DType::kF32));
+}
+
+FloatRows convert_any(const AnyRows& in, DType dtype, Buffer& buffer) {
+  const int64_t row_bytes = in.cols * dtype_bytes(dtype);
+  if (in.dtype == dtype && in.stride == row_bytes) return {dtype, in.data, in.rows, in.cols};
+  std::byte* out = buffer.resize(in.rows * row_bytes).data();
+  convert_rows(in, dtype, out, row_bytes);
+  return {dtype, out, in.rows, in.cols};
+}
+
+float amax_any(const AnyRows& in) {
+  std::vector<int32_t> tops(in.rows + 1);
+  parallel_rows(in, [&](int64_t row) { tops[row] = HWY_DYNAMIC_DISPATCH(amax_bits)(in.dtype, in.row(row), in.cols); });
+  return std::bit_cast<float>(std::ranges::max(tops));
+}
+
+template <class T>
+void transpose_as(const std::byte* in_bytes, int64_t rows, int64_t cols, std::byte* out_bytes) {
+  constexpr int64_t kTile = 16;
+  const auto* in = reinterpret_cast<const T*>(in_bytes);
+  auto* out = reinterpret_cast<T*>(out_bytes);
+  parallel_for(cols, 4 * kTile, [&](int64_t begin, int64_t end) {
+    for (int64_t first = 0; first < rows; first += kTile) {
+      const int64_t last = std::min(rows, first + kTile);
+      for (int64_t col = begin; col < end; ++col) {
+        for (int64_t row = first; row < last; ++row) out[(col * rows) + row] = in[(row * cols) + col];
+      }
+    }
+  });
+}
+
+}  // namespace
+
+FloatRows convert(FloatRows in, DType dtype, Buffer& buffer) { return convert_any(in, dtype, buffer); }
+FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer) { return convert_any(in, dtype, buffer); }
+
+void widen_into(FloatRows in, Matrix out) { convert_into(in, out); }
+void copy_into(ConstMatrix in, Matrix out) { convert_into(in, out); }
+
+float amax(FloatRows values) { return amax_any(values); }
+float amax(ConstMatrix values) { return amax_any(values); }
+
+void transpose(const std::byte* in, int64_t rows, int64_t cols, int64_t element_bytes, std::byte* out) {
+  if (element_bytes == 1) {
+    transpose_as<uint8_t>(in, rows, cols, out);
+  } else if (element_bytes == 2) {
+    transpose_as<uint16_t>(in, rows, cols, out);
+  } else {
+    expect(element_bytes == 4);
+    transpose_as<uint32_t>(in, rows, cols, out);
+  }
+}
+
+}  // namespace tare
+#endif

@@ -1,0 +1,94 @@
+// The one rounding rule of an Element, for search, simulation and export alike.
+#if defined(TARE_KERNELS_GRID_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TARE_KERNELS_GRID_INL_H
+#undef TARE_KERNELS_GRID_INL_H
+#else
+#define TARE_KERNELS_GRID_INL_H
+#endif
+
+#include <bit>
+#include <cmath>
+
+#include "formats/format.h"
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+
+// Adding 2^23 grid steps to a magnitude makes the processor round it to a whole step, ties to even, and leaves the
+// number of steps in the low bits of the sum.
+class Grid {
+ public:
+  explicit Grid(const Element& element)
+      : largest_(element.largest),
+        dropped_bits_(kMantissaBits - element.mantissa_bits),
+        smallest_normal_((kBias + element.min_exponent) << kMantissaBits),
+        first_normal_code_(1 << element.mantissa_bits),
+        sign_(1 << (element.bits - 1)),
+        smallest_(std::ldexp(1.0F, element.min_exponent - element.mantissa_bits)),
+        keeps_negative_zero_(element.keeps_negative_zero) {}
+
+  float smallest() const { return smallest_; }
+  int largest_code() const {
+    return ((std::bit_cast<int32_t>(largest_) - smallest_normal_) >> dropped_bits_) + first_normal_code_;
+  }
+
+  HWY_INLINE Vec round_magnitude(Vec magnitude) const {
+    const Vec clipped = hn::Min(magnitude, splat(largest_));
+    const Vec offset = offset_for(binade(clipped));
+    return hn::Sub(hn::Add(clipped, offset), offset);
+  }
+
+  HWY_INLINE Vec round(Vec value) const { return hn::CopySignToAbs(round_magnitude(hn::Abs(value)), value); }
+
+  HWY_INLINE IntVec encode(Vec value) const {
+    const Vec clipped = hn::Min(hn::Abs(value), splat(largest_));
+    const IntVec power = binade(clipped);
+    const Vec offset = offset_for(power);
+    const IntVec steps = hn::Sub(bits(hn::Add(clipped, offset)), bits(offset));
+    const IntVec code = hn::Add(steps, hn::ShiftRightSame(hn::Sub(power, whole(smallest_normal_)), dropped_bits_));
+    const auto negative = keeps_negative_zero_ ? hn::IsNegative(value) : hn::Lt(value, splat(0));
+    return hn::Or(code, hn::IfThenElseZero(hn::RebindMask(kInts, negative), whole(sign_)));
+  }
+
+  // A code past the largest value, as E4M3's 0x7F, gives NaN.
+  HWY_INLINE Vec decode(IntVec code) const {
+    const IntVec index = hn::And(code, whole(sign_ - 1));
+    const IntVec above_normal = hn::Sub(index, whole(first_normal_code_));
+    const Vec normal =
+        hn::BitCast(kFloats, hn::Add(hn::ShiftLeftSame(above_normal, dropped_bits_), whole(smallest_normal_)));
+    const Vec subnormal = hn::Mul(hn::ConvertTo(kFloats, index), splat(smallest_));
+    Vec magnitude = hn::IfThenElse(hn::RebindMask(kFloats, hn::IsNegative(above_normal)), subnormal, normal);
+    magnitude = hn::IfThenElse(hn::Gt(magnitude, splat(largest_)), hn::NaN(kFloats), magnitude);
+    return hn::IfThenElse(hn::RebindMask(kFloats, hn::Eq(index, code)), magnitude, hn::Neg(magnitude));
+  }
+
+ private:
+  static constexpr int kMantissaBits = 23;
+  static constexpr int kBias = 127;
+  static constexpr int32_t kExponentMask = 0x7F800000;
+
+  static HWY_INLINE IntVec whole(int32_t value) { return hn::Set(kInts, value); }
+  static HWY_INLINE IntVec bits(Vec value) { return hn::BitCast(kInts, value); }
+
+  // The bits of the power of two at or below the magnitude. Subnormals share the first binade's step.
+  HWY_INLINE IntVec binade(Vec magnitude) const {
+    return hn::Max(hn::And(bits(magnitude), whole(kExponentMask)), whole(smallest_normal_));
+  }
+  HWY_INLINE Vec offset_for(IntVec power) const {
+    return hn::BitCast(kFloats, hn::Add(power, whole(dropped_bits_ << kMantissaBits)));
+  }
+
+  float largest_;
+  int dropped_bits_;
+  int32_t smallest_normal_;
+  int32_t first_normal_code_;
+  int32_t sign_;
+  float smallest_;
+  bool keeps_negative_zero_;
+};
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

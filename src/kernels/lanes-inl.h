@@ -1,0 +1,107 @@
+// Loops and conversions that the kernels share. Highway compiles this once per SIMD target, hence the guard.
+#if defined(TARE_KERNELS_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TARE_KERNELS_LANES_INL_H
+#undef TARE_KERNELS_LANES_INL_H
+#else
+#define TARE_KERNELS_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstring>
+
+#include "base/dtype.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// At most 16 lanes, so that a vector never spans two blocks of a format.
+inline constexpr int64_t kMaxLanes = 16;
+using Floats = hn::CappedTag<float, kMaxLanes>;
+using Ints = hn::RebindToSigned<Floats>;
+using Vec = hn::Vec<Floats>;
+using IntVec = hn::Vec<Ints>;
+inline constexpr Floats kFloats;
+inline constexpr Ints kInts;
+
+HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(kFloats)); }
+HWY_INLINE Vec splat(float value) { return hn::Set(kFloats, value); }
+
+// One vector's place in arrays of any float type. Past the end, loads give zeros and stores do nothing.
+template <bool kWhole>
+struct Slot {
+  int64_t index;
+  size_t count;
+
+  template <class T>
+  HWY_INLINE Vec load(const T* array) const {
+    const hn::Rebind<T, Floats> stored;
+    const auto values = kWhole ? hn::LoadU(stored, array + index) : hn::LoadN(stored, array + index, count);
+    if constexpr (std::is_same_v<T, float>) {
+      return values;
+    } else {
+      return hn::PromoteTo(kFloats, values);
+    }
+  }
+
+  template <class T>
+  HWY_INLINE void store(Vec values, T* array) const {
+    const hn::Rebind<T, Floats> stored;
+    hn::Vec<decltype(stored)> narrow;
+    if constexpr (std::is_same_v<T, float>) {
+      narrow = values;
+    } else {
+      narrow = hn::DemoteTo(stored, values);
+    }
+    if constexpr (kWhole) {
+      hn::StoreU(narrow, stored, array + index);
+    } else {
+      hn::StoreN(narrow, stored, array + index, count);
+    }
+  }
+
+  HWY_INLINE Vec zero_past_end(Vec values) const {
+    return kWhole ? values : hn::IfThenElseZero(hn::FirstN(kFloats, count), values);
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_each_slot(int64_t count, const Body& body) {
+  int64_t index = 0;
+  for (; index + lanes() <= count; index += lanes()) body(Slot<true>{index, 0});
+  if (index < count) body(Slot<false>{index, static_cast<size_t>(count - index)});
+}
+
+// Calls body with the bytes as an array of their float type.
+template <class Byte, class Body>
+HWY_INLINE void with_typed(DType dtype, Byte* bytes, const Body& body) {
+  const auto as = [&]<class T>(T) HWY_ATTR {
+    body(reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const T, T>*>(bytes));
+  };
+  if (dtype == DType::kBf16) {
+    as(hwy::bfloat16_t{});
+  } else if (dtype == DType::kF16) {
+    as(hwy::float16_t{});
+  } else {
+    as(float{});
+  }
+}
+
+HWY_INLINE void widen(DType dtype, const std::byte* from, int64_t count, float* to) {
+  with_typed(dtype, from, [&](const auto* typed) HWY_ATTR {
+    for_each_slot(count, [&](auto slot) HWY_ATTR { slot.store(slot.load(typed), to); });
+  });
+}
+
+HWY_INLINE void narrow(const float* from, int64_t count, DType dtype, std::byte* to) {
+  with_typed(dtype, to, [&](auto* typed) HWY_ATTR {
+    for_each_slot(count, [&](auto slot) HWY_ATTR { slot.store(slot.load(from), typed); });
+  });
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,29 @@
+// Matrix products, on oneDNN. Operands are BF16 or F32; sums and results are always F32.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/matrix.h"
+
+namespace tare {
+
+// Whether the processor multiplies BF16 itself. Elsewhere F32 is faster, and BF16 may not run at all.
+bool has_fast_bf16();
+
+// Weights [outputs, inputs], reordered once into the layout that products read fastest.
+class PackedMatrix {
+ public:
+  explicit PackedMatrix(FloatRows weights);
+
+  int64_t outputs() const { return outputs_; }
+
+  // out = in x transposed weights. `in` has the weights' type.
+  void multiply(FloatRows in, Matrix out) const;
+
+ private:
+  DType dtype_;
+  int64_t outputs_;
+  int64_t inputs_;
+  Buffer storage_;
+};
+
+}  // namespace tare

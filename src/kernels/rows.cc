@@ -1,0 +1,170 @@
+#include "kernels/rows.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "base/threads.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/rows.cc"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which must come first.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+namespace {
+
+// x / (1 + e^-slope)
+HWY_INLINE Vec times_sigmoid(Vec x, Vec slope) {
+  constexpr float kLargestExponent = 88;
+  return hn::Div(x, hn::Add(splat(1), hn::Exp(kFloats, hn::Min(hn::Neg(slope), splat(kLargestExponent)))));
+}
+
+// The normal distribution's tail by Abramowitz and Stegun 7.1.26, which is within 1.5e-7 of erf.
+HWY_INLINE Vec gelu(Vec x) {
+  const Vec z = hn::Mul(hn::Abs(x), splat(std::numbers::sqrt2_v<float> / 2));
+  const Vec t = hn::Div(splat(1), hn::MulAdd(z, splat(0.3275911F), splat(1)));
+  Vec series = splat(1.061405429F);
+  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F}) {
+    series = hn::MulAdd(series, t, splat(term));
+  }
+  const Vec tail = hn::Mul(hn::Mul(series, splat(0.5F)), hn::Exp(kFloats, hn::Neg(hn::Mul(z, z))));
+  return hn::Mul(x, hn::IfThenElse(hn::IsNegative(x), tail, hn::Sub(splat(1), tail)));
+}
+
+// (1 + tanh u) / 2 is the sigmoid of 2u.
+HWY_INLINE Vec gelu_tanh(Vec x) {
+  constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return times_sigmoid(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kSlope * 0.044715F), splat(kSlope))));
+}
+
+template <class Function>
+HWY_INLINE void apply(const Function& function, float* values, const float* up, int64_t count) {
+  for_each_slot(count, [&](auto slot) HWY_ATTR {
+    const Vec activated = function(slot.load(values));
+    slot.store(up != nullptr ? hn::Mul(activated, slot.load(up)) : activated, values);
+  });
+}
+
+template <class Term>
+HWY_INLINE float mean_of(int64_t count, const Term& term) {
+  Vec sum = splat(0);
+  for_each_slot(count, [&](auto slot) HWY_ATTR { sum = hn::Add(sum, slot.zero_past_end(term(slot))); });
+  return hn::ReduceSum(kFloats, sum) / static_cast<float>(count);
+}
+
+}  // namespace
+
+void normalize_row(const float* row, int64_t count, const Normalization& how, float* out_row) {
+  for (int64_t first = 0; first < count; first += how.group) {
+    const float* in = row + first;
+    const float* gain = how.gain.empty() ? nullptr : &how.gain[first % how.gain.size()];
+    const float* bias = how.bias.empty() ? nullptr : &how.bias[first % how.bias.size()];
+    const Vec mean = splat(how.centred ? mean_of(how.group, [&](auto slot) HWY_ATTR { return slot.load(in); }) : 0);
+    const float variance = mean_of(how.group, [&](auto slot) HWY_ATTR {
+      const Vec centred = hn::Sub(slot.load(in), mean);
+      return hn::Mul(centred, centred);
+    });
+    const Vec inverse = splat(1 / std::sqrt(variance + how.epsilon));
+    for_each_slot(how.group, [&](auto slot) HWY_ATTR {
+      Vec value = hn::Mul(hn::Sub(slot.load(in), mean), inverse);
+      if (gain != nullptr) value = hn::Mul(value, slot.load(gain));
+      if (bias != nullptr) value = hn::Add(value, slot.load(bias));
+      slot.store(value, out_row + first);
+    });
+  }
+}
+
+void activate_row(Activation activation, float* values, const float* up, int64_t count) {
+  switch (activation) {
+    case Activation::kSilu:
+      apply([](Vec x) HWY_ATTR { return times_sigmoid(x, x); }, values, up, count);
+      break;
+    case Activation::kGelu:
+      apply([](Vec x) HWY_ATTR { return gelu(x); }, values, up, count);
+      break;
+    case Activation::kGeluTanh:
+      apply([](Vec x) HWY_ATTR { return gelu_tanh(x); }, values, up, count);
+      break;
+    case Activation::kRelu:
+      apply([](Vec x) HWY_ATTR { return hn::ZeroIfNegative(x); }, values, up, count);
+      break;
+    case Activation::kReluSquared:
+      apply([](Vec x) HWY_ATTR { return hn::Mul(hn::ZeroIfNegative(x), x); }, values, up, count);
+      break;
+  }
+}
+
+// out = in x scale + addend, where the addend may be null.
+void multiply_add_row(const float* in, float scale, const float* addend, int64_t count, float* out) {
+  for_each_slot(count, [&](auto slot) HWY_ATTR {
+    slot.store(hn::MulAdd(slot.load(in), splat(scale), addend != nullptr ? slot.load(addend) : splat(0)), out);
+  });
+}
+
+void rotate_row(float* row, int64_t count, int64_t head_size, const float* cosines, const float* sines, int64_t pairs) {
+  for (float* head = row; head < row + count; head += head_size) {
+    for_each_slot(pairs, [&](auto slot) HWY_ATTR {
+      const Vec x = slot.load(head);
+      const Vec y = slot.load(head + pairs);
+      const Vec cosine = slot.load(cosines);
+      const Vec sine = slot.load(sines);
+      slot.store(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), head);
+      slot.store(hn::MulAdd(x, sine, hn::Mul(y, cosine)), head + pairs);
+    });
+  }
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+
+HWY_EXPORT(normalize_row);
+HWY_EXPORT(activate_row);
+HWY_EXPORT(multiply_add_row);
+HWY_EXPORT(rotate_row);
+
+void normalize(ConstMatrix in, const Normalization& how, Matrix out) {
+  parallel_rows(in, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(normalize_row)(in.row(row), in.cols, how, out.row(row)); });
+}
+
+void activate(Activation activation, Matrix values) {
+  parallel_rows(values, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(activate_row)(activation, values.row(row), nullptr, values.cols);
+  });
+}
+
+void activate_gated(Activation activation, Matrix gate, ConstMatrix up) {
+  parallel_rows(gate, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(activate_row)(activation, gate.row(row), up.row(row), gate.cols);
+  });
+}
+
+void add_into(ConstMatrix in, Matrix sum) {
+  parallel_rows(in, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(multiply_add_row)(in.row(row), 1, sum.row(row), in.cols, sum.row(row));
+  });
+}
+
+void scale_and_shift(Matrix values, float scale, std::span<const float> bias) {
+  if (scale == 1 && bias.empty()) return;
+  const float* addend = bias.empty() ? nullptr : bias.data();
+  parallel_rows(values, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(multiply_add_row)(values.row(row), scale, addend, values.cols, values.row(row));
+  });
+}
+
+void rotate_heads(Matrix heads, int64_t head_size, ConstMatrix cosines, ConstMatrix sines) {
+  parallel_rows(heads, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(rotate_row)(heads.row(row), heads.cols, head_size, cosines.row(row), sines.row(row),
+                                     cosines.cols);
+  });
+}
+
+}  // namespace tare
+#endif

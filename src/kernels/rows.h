@@ -1,0 +1,32 @@
+// What a layer does to each token's row, between its products. An output may be the same matrix as an input.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/matrix.h"
+
+namespace tare {
+
+struct Normalization {
+  bool centred = false;  // LayerNorm subtracts the mean; RMSNorm does not.
+  float epsilon = 0;
+  int64_t group = 0;            // The columns that are normalised together.
+  std::span<const float> gain;  // Empty, or one per column; a shorter one repeats from group to group.
+  std::span<const float> bias;
+};
+void normalize(ConstMatrix in, const Normalization& how, Matrix out);
+
+enum class Activation : uint8_t { kSilu, kGelu, kGeluTanh, kRelu, kReluSquared };
+void activate(Activation activation, Matrix values);
+// gate = activation(gate) x up
+void activate_gated(Activation activation, Matrix gate, ConstMatrix up);
+
+void add_into(ConstMatrix in, Matrix sum);
+// values = values x scale + bias, where the bias may be empty.
+void scale_and_shift(Matrix values, float scale, std::span<const float> bias);
+
+// Turns the pairs (i, i + n) of each head by the angles of the row's position, for i < n = cosines.cols.
+void rotate_heads(Matrix heads, int64_t head_size, ConstMatrix cosines, ConstMatrix sines);
+
+}  // namespace tare

@@ -1,0 +1,77 @@
+#include "model/blocks/attention.h"
+
+#include <cmath>
+
+#include "kernels/attention.h"
+
+namespace tare {
+namespace {
+
+Site input_site(const Attention& block, const Scope& scope) {
+  const int64_t queries = block.heads.queries * block.heads.size;
+  const int64_t keys = block.heads.keys * block.heads.size;
+  const auto linear = [&](size_t member, int64_t outputs) {
+    return scope.linear(block.input_modules[member], outputs, scope.width, block.transposed);
+  };
+  if (block.input_modules.size() == 1) return {Role::kAttention, {linear(0, queries + (2 * keys))}, block.input_bias};
+  return {Role::kAttention,
+          {linear(0, queries), linear(1, keys), linear(2, keys)},
+          block.input_bias,
+          scope.name("qkv_proj")};
+}
+
+Site output_site(const Attention& block, const Scope& scope) {
+  return {Role::kAttention,
+          {scope.linear(block.output_module, scope.width, block.heads.queries * block.heads.size, block.transposed)},
+          block.output_bias};
+}
+
+CacheSpec cache_of(const Attention& block, const Scope& scope) {
+  return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values)};
+}
+
+}  // namespace
+
+void Attention::declare(const Scope& scope, Inventory& inventory) const {
+  inventory.add(input_site(*this, scope));
+  inventory.add(output_site(*this, scope));
+  query_norm.declare(scope, heads.size, inventory);
+  key_norm.declare(scope, heads.size, inventory);
+  inventory.caches.push_back(cache_of(*this, scope));
+  for (const std::string& buffer : buffers) inventory.buffers.push_back(scope.name(buffer));
+}
+
+void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
+  Pass::Scratch scratch(pass);
+  const int64_t query_width = heads.queries * heads.size;
+  const int64_t key_width = heads.keys * heads.size;
+  const Matrix all = scratch.matrix(in.rows, query_width + (2 * key_width));
+  const Matrix queries = all.with_cols({0, query_width});
+  const Matrix keys = all.with_cols({query_width, key_width});
+  const Matrix values = all.with_cols({query_width + key_width, key_width});
+  if (input_modules.size() == 1) {
+    pass.project(input_site(*this, scope), in, {all});
+  } else {
+    pass.project(input_site(*this, scope), in, {queries, keys, values});
+  }
+  query_norm.apply(scope, heads.size, pass, queries);
+  key_norm.apply(scope, heads.size, pass, keys);
+  for (const Range sequence : batch.sequences) {
+    rope.apply(all.with_rows(sequence).with_cols({0, query_width + key_width}), heads.size);
+  }
+  pass.cache(cache_of(*this, scope), keys, values);
+
+  const AttentionShape shape{.heads = heads.queries,
+                             .kv_heads = heads.keys,
+                             .scale = static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(heads.size)),
+                             .window = window};
+  const Matrix mixed = scratch.matrix(in.rows, query_width);
+  Buffer& gathered = scratch.buffer();
+  for (const Range sequence : batch.sequences) {
+    attend(queries.with_rows(sequence), keys.with_rows(sequence), values.with_rows(sequence), shape, gathered,
+           mixed.with_rows(sequence));
+  }
+  pass.project(output_site(*this, scope), mixed, {out});
+}
+
+}  // namespace tare

@@ -1,0 +1,51 @@
+#include "model/blocks/mlp.h"
+
+namespace tare {
+namespace {
+
+int64_t inner_width(const Mlp& block) { return block.gated ? 2 * block.width : block.width; }
+
+Site input_site(const Mlp& block, const Scope& scope) {
+  Site site{.role = Role::kMlp, .bias = block.bias};
+  const int64_t members = std::ssize(block.input_modules);
+  for (const std::string& module : block.input_modules) {
+    site.linears.push_back(scope.linear(module, inner_width(block) / members, scope.width, block.transposed));
+  }
+  if (members > 1) site.fused_module = scope.name("gate_up_proj");
+  return site;
+}
+
+Site output_site(const Mlp& block, const Scope& scope) {
+  return {Role::kMlp, {scope.linear(block.output_module, scope.width, block.width, block.transposed)}, block.bias};
+}
+
+}  // namespace
+
+void Mlp::declare(const Scope& scope, Inventory& inventory) const {
+  inventory.add(input_site(*this, scope));
+  inventory.add(output_site(*this, scope));
+}
+
+void Mlp::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix in, Matrix out) const {
+  const Site inputs = input_site(*this, scope);
+  const Site output = output_site(*this, scope);
+  for (const Range tokens : cut(in.rows, kTokensAtOnce)) {
+    Pass::Scratch scratch(pass);
+    const Matrix inner = scratch.matrix(tokens.count, inner_width(*this));
+    const Matrix hidden = inner.with_cols({0, width});
+    const Matrix up = inner.with_cols({width, inner.cols - width});
+    if (input_modules.size() == 1) {
+      pass.project(inputs, in.with_rows(tokens), {inner});
+    } else {
+      pass.project(inputs, in.with_rows(tokens), {hidden, up});
+    }
+    if (gated) {
+      activate_gated(activation, hidden, up);
+    } else {
+      activate(activation, hidden);
+    }
+    pass.project(output, hidden, {out.with_rows(tokens)});
+  }
+}
+
+}  // namespace tare

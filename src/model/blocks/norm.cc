@@ -1,0 +1,28 @@
+#include "model/blocks/norm.h"
+
+#include <utility>
+
+#include "kernels/rows.h"
+
+namespace tare {
+
+Norm Norm::named(std::string name) const {
+  Norm norm = *this;
+  norm.module = std::move(name);
+  return norm;
+}
+
+void Norm::declare(const Scope& scope, int64_t size, Inventory& inventory) const {
+  if (!*this) return;
+  if (gain) inventory.parameters.push_back({scope.name(module + ".weight"), {size}});
+  if (bias) inventory.parameters.push_back({scope.name(module + ".bias"), {size}});
+}
+
+void Norm::apply(const Scope& scope, int64_t size, Pass& pass, ConstMatrix in, Matrix out) const {
+  Normalization how{.centred = centred, .epsilon = static_cast<float>(epsilon), .group = size};
+  if (gain) how.gain = pass.weights().values(scope.name(module + ".weight"));
+  if (bias) how.bias = pass.weights().values(scope.name(module + ".bias"));
+  normalize(in, how, out);
+}
+
+}  // namespace tare

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "model/pass.h"
+
+namespace tare {
+
+struct Norm {
+  std::string module;  // Empty where there is no norm, which then changes nothing.
+  double epsilon = 0;
+  bool centred = false;  // LayerNorm, as opposed to RMSNorm.
+  bool gain = true;
+  bool bias = false;
+
+  explicit operator bool() const { return !module.empty(); }
+  Norm named(std::string name) const;
+
+  // It acts on each run of `size` columns, such as a head.
+  void declare(const Scope& scope, int64_t size, Inventory& inventory) const;
+  void apply(const Scope& scope, int64_t size, Pass& pass, ConstMatrix in, Matrix out) const;
+  void apply(const Scope& scope, int64_t size, Pass& pass, Matrix values) const {
+    if (*this) apply(scope, size, pass, values, values);
+  }
+};
+
+inline Norm layer_norm(double epsilon) { return {.epsilon = epsilon, .centred = true, .bias = true}; }
+
+}  // namespace tare

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "base/matrix.h"
+#include "io/field.h"
+
+namespace tare {
+
+// Rotary position embeddings. Copies share one table of angles.
+class Rope {
+ public:
+  // Radians per position, for each pair of channels. Some kinds of scaling depend on the sequence's length.
+  using Frequencies = std::function<std::vector<float>(int64_t length)>;
+
+  Rope() = default;  // Turns nothing.
+  Rope(Frequencies frequencies, double amplitude);
+
+  // `heads` holds one whole sequence.
+  void apply(Matrix heads, int64_t head_size) const;
+
+ private:
+  struct Table;
+  std::shared_ptr<Table> table_;
+};
+
+// From a config as transformers 4 or 5 saves it. `layer_type` chooses among parameters that are given per layer type.
+Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type = "full_attention");
+
+}  // namespace tare

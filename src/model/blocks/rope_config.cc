@@ -1,0 +1,167 @@
+// The kinds of RoPE scaling, from their config entries.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "base/named.h"
+#include "model/blocks/rope.h"
+#include "model/config.h"
+
+namespace tare {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+struct Settings {
+  Field config;
+  Field parameters;
+  double base;
+  int64_t pairs;
+
+  double context() const { return positive(config["max_position_embeddings"]); }
+  // Phi-3 keeps it beside the parameters, and that place wins.
+  double trained_context() const {
+    constexpr std::string_view kKey = "original_max_position_embeddings";
+    const Field trained = config[kKey].or_else(parameters[kKey]);
+    return trained.present() ? positive(trained) : context();
+  }
+  double factor() const { return positive(parameters["factor"]); }
+  double factor_or_stretch() const { return parameters["factor"].present() ? factor() : context() / trained_context(); }
+};
+
+// adjust(pair, frequency) gives each pair's scaled frequency.
+template <class Adjust>
+std::vector<float> frequencies(double base, int64_t pairs, const Adjust& adjust) {
+  std::vector<float> all(pairs);
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    all[pair] =
+        static_cast<float>(adjust(pair, std::pow(base, -static_cast<double>(pair) / static_cast<double>(pairs))));
+  }
+  return all;
+}
+
+template <class Adjust>
+Rope fixed(const Settings& settings, const Adjust& adjust, double amplitude = 1) {
+  return {[all = frequencies(settings.base, settings.pairs, adjust)](int64_t /*length*/) { return all; }, amplitude};
+}
+
+double unchanged(int64_t /*pair*/, double frequency) { return frequency; }
+
+Rope plain(const Settings& settings) { return fixed(settings, unchanged); }
+
+Rope linear(const Settings& settings) {
+  return fixed(settings, [&](int64_t /*pair*/, double frequency) { return frequency / settings.factor(); });
+}
+
+Rope dynamic(const Settings& settings) {
+  const auto by_length = [base = settings.base, pairs = settings.pairs, factor = settings.factor(),
+                          context = settings.context()](int64_t length) {
+    const double stretch = 1 + (factor * (std::max(static_cast<double>(length) / context, 1.0) - 1));
+    const double exponent = static_cast<double>(pairs) / static_cast<double>(std::max<int64_t>(pairs - 1, 1));
+    return frequencies(base * std::pow(stretch, exponent), pairs, unchanged);
+  };
+  return {by_length, 1};
+}
+
+// Pairs that turn often within the trained context stay, slow ones are divided by the factor, and the rest are mixed.
+Rope llama3(const Settings& settings) {
+  const double slow = positive(settings.parameters["low_freq_factor"]);
+  const double fast = positive(settings.parameters["high_freq_factor"]);
+  return fixed(settings, [&](int64_t /*pair*/, double frequency) {
+    const double turns = settings.trained_context() * frequency / kTurn;
+    if (turns < slow) return frequency / settings.factor();
+    return turns >= fast ? frequency
+                         : std::lerp(frequency / settings.factor(), frequency, (turns - slow) / (fast - slow));
+  });
+}
+
+// The same idea, with the mix linear in the pair's index, and larger attention logits.
+Rope yarn(const Settings& settings) {
+  const Field& parameters = settings.parameters;
+  const double factor = settings.factor_or_stretch();
+  const auto pair_turning = [&](std::string_view key, double fallback) {
+    const double turns = parameters[key].number_or(0) != 0 ? positive(parameters[key]) : fallback;
+    return static_cast<double>(settings.pairs) * std::log(settings.trained_context() / (turns * kTurn)) /
+           std::log(settings.base);
+  };
+  double first = pair_turning("beta_fast", 32);
+  double last = pair_turning("beta_slow", 1);
+  if (parameters["truncate"].boolean_or(true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, static_cast<double>((2 * settings.pairs) - 1));
+  const double span = last == first ? 0.001 : last - first;
+
+  const auto gain = [&](double strength) { return factor > 1 ? 1 + (0.1 * strength * std::log(factor)) : 1; };
+  const double strength = parameters["mscale"].number_or(0);
+  const double overall = parameters["mscale_all_dim"].number_or(0);
+  const double amplitude = strength != 0 && overall != 0 ? gain(strength) / gain(overall) : gain(1);
+  const auto mix = [&](int64_t pair, double frequency) {
+    return std::lerp(frequency, frequency / factor, std::clamp((static_cast<double>(pair) - first) / span, 0.0, 1.0));
+  };
+  return fixed(settings, mix, parameters["attention_factor"].number_or(amplitude));
+}
+
+Rope longrope(const Settings& settings) {
+  const auto divided_by = [&](const Field& list) {
+    const std::vector<Field> divisors = list.items();
+    if (std::ssize(divisors) != settings.pairs) list.fail_type(fmt::format("a list of {} numbers", settings.pairs));
+    return frequencies(settings.base, settings.pairs,
+                       [&](int64_t pair, double frequency) { return frequency / positive(divisors[pair]); });
+  };
+  const double trained = settings.trained_context();
+  const double factor = settings.factor_or_stretch();
+  const double amplitude = factor > 1 ? std::sqrt(1 + (std::log(factor) / std::log(trained))) : 1;
+  const auto by_length = [trained, within = divided_by(settings.parameters["short_factor"]),
+                          beyond = divided_by(settings.parameters["long_factor"])](int64_t length) {
+    return static_cast<double>(length) > trained ? beyond : within;
+  };
+  return {by_length, settings.parameters["attention_factor"].number_or(amplitude)};
+}
+
+struct Kind {
+  std::string_view name;
+  Rope (*make)(const Settings&);
+};
+
+constexpr auto kKinds = std::to_array<Kind>({
+    {"default", plain},
+    {"linear", linear},
+    {"dynamic", dynamic},
+    {"llama3", llama3},
+    {"yarn", yarn},
+    {"longrope", longrope},
+    {"su", longrope},
+});
+
+}  // namespace
+
+Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type) {
+  const Field old_spelling = config["rope_scaling"];
+  Field parameters =
+      old_spelling.present() && !old_spelling.members().empty() ? old_spelling : config["rope_parameters"];
+  if (parameters["full_attention"].exists() || parameters["sliding_attention"].exists()) {
+    parameters = parameters[layer_type];
+    if (!parameters.exists()) parameters.fail_type("an object");
+  }
+  const Field share = parameters["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
+  if (!(share.number_or(1) > 0 && share.number_or(1) <= 1)) share.fail_type("above 0 and at most 1");
+  const auto rotated = static_cast<int64_t>(static_cast<double>(head_size) * share.number_or(1));
+  if (rotated == 0 || rotated % 2 != 0) {
+    config.fail(fmt::format("RoPE cannot turn {} channels of a head in pairs", rotated), "correct the head size");
+  }
+  const Field base = parameters["rope_theta"].or_else(config["rope_theta"]);
+  const Field type = parameters["rope_type"].or_else(parameters["type"]);
+  const Kind* kind = find_named(kKinds, type.string_or("default"));
+  if (kind == nullptr) {
+    type.fail(fmt::format("\"{}\" is no RoPE type that tare knows", type.string()), "it knows " + names_of(kKinds));
+  }
+  return kind->make({config, parameters, base.present() ? positive(base) : 10000, rotated / 2});
+}
+
+}  // namespace tare

@@ -1,0 +1,78 @@
+#include "model/config.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+#include "base/named.h"
+
+namespace tare {
+
+int64_t dimension(const Field& field, int64_t limit) {
+  if (field.integer() < 1 || field.integer() > limit) field.fail_type(fmt::format("from 1 to {}", limit));
+  return field.integer();
+}
+
+double positive(const Field& field) {
+  if (!std::isfinite(field.number()) || field.number() <= 0) field.fail_type("a positive number");
+  return field.number();
+}
+
+Activation read_activation(const Field& field) {
+  struct Row {
+    std::string_view name;
+    Activation activation;
+  };
+  static constexpr auto kRows = std::to_array<Row>({
+      {"silu", Activation::kSilu},
+      {"swish", Activation::kSilu},
+      {"gelu", Activation::kGelu},
+      {"gelu_new", Activation::kGeluTanh},
+      {"gelu_fast", Activation::kGeluTanh},
+      {"gelu_pytorch_tanh", Activation::kGeluTanh},
+      {"relu", Activation::kRelu},
+      {"relu2", Activation::kReluSquared},
+  });
+  const Row* row = find_named(kRows, field.string());
+  if (row == nullptr) {
+    field.fail(fmt::format("\"{}\" is no activation that tare knows", field.string()), "it knows " + names_of(kRows));
+  }
+  return row->activation;
+}
+
+Heads equal_heads(const Field& count, int64_t width) {
+  const int64_t heads = dimension(count);
+  if (width % heads != 0 || width / heads > kMaxHeadSize) {
+    count.fail_type(fmt::format("a divisor of the width, {}, that gives heads of at most {}", width, kMaxHeadSize));
+  }
+  return {heads, heads, width / heads};
+}
+
+Heads read_heads(const Field& config) {
+  const Field queries = config["num_attention_heads"];
+  const Field keys = config["num_key_value_heads"].or_else(queries);
+  const Field size = config["head_dim"];
+  if (dimension(queries) % dimension(keys) != 0) keys.fail_type("a divisor of num_attention_heads");
+  return {dimension(queries), dimension(keys),
+          size.present() ? dimension(size, kMaxHeadSize) : equal_heads(queries, dimension(config["hidden_size"])).size};
+}
+
+bool is_sliding(const Field& config, int64_t layer, bool otherwise) {
+  const Field types = config["layer_types"];
+  if (!types.present()) return otherwise;
+  const std::vector<Field> items = types.items();
+  if (std::ssize(items) <= layer) types.fail("it has fewer entries than the model has layers", "give one per layer");
+  const std::string& type = items[layer].string();
+  if (type != "full_attention" && type != "sliding_attention")
+    items[layer].fail_type("full_attention or sliding_attention");
+  return type == "sliding_attention";
+}
+
+std::vector<Layer> make_layers(const Field& count, const std::function<Layer(int64_t index)>& layer) {
+  std::vector<Layer> layers(dimension(count, kMaxLayers));
+  for (int64_t index = 0; index < std::ssize(layers); ++index) layers[index] = layer(index);
+  return layers;
+}
+
+}  // namespace tare

@@ -1,0 +1,34 @@
+// The values that many families' configs share.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "io/field.h"
+#include "kernels/rows.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
+#include "model/model.h"
+
+namespace tare {
+
+inline constexpr int64_t kMaxDimension = 1 << 22;
+inline constexpr int64_t kMaxHeadSize = 4096;
+inline constexpr int64_t kMaxLayers = 1024;
+
+int64_t dimension(const Field& field, int64_t limit = kMaxDimension);
+double positive(const Field& field);
+Activation read_activation(const Field& field);
+
+// Heads that share `width` equally, with keys and values of their own.
+Heads equal_heads(const Field& count, int64_t width);
+// From num_attention_heads, num_key_value_heads and head_dim.
+Heads read_heads(const Field& config);
+
+// What layer_types says of a layer, or `otherwise` if the config has no such list.
+bool is_sliding(const Field& config, int64_t layer, bool otherwise);
+
+std::vector<Layer> make_layers(const Field& count, const std::function<Layer(int64_t index)>& layer);
+
+}  // namespace tare

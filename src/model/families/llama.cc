@@ -1,0 +1,22 @@
+// Llama 1 to 3, and the many models saved under its name.
+#include "model/family.h"
+#include "model/llama_parts.h"
+
+namespace tare::family {
+namespace {
+
+constexpr std::string_view kDefaults = R"({
+  "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "hidden_act": "silu", "max_position_embeddings": 2048, "rms_norm_eps": 1e-6})";
+
+Model declare(const Field& config) {
+  const Norm norm = rms_norm(config);
+  const Layer layer = llama_layer(norm, {"self_attn", llama_attention(config)}, {"mlp", llama_mlp(config)});
+  return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
+}
+
+}  // namespace
+
+Family llama() { return {.name = "llama", .defaults = kDefaults, .declare = declare}; }
+
+}  // namespace tare::family

@@ -1,0 +1,59 @@
+#include "model/inventory.h"
+
+#include <fmt/format.h>
+
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace tare {
+
+void Inventory::add(const Site& site) {
+  for (const MatrixSpec& linear : site.linears) {
+    add(linear);
+    if (site.bias) parameters.push_back({linear.module + ".bias", {linear.rows}});
+  }
+  sites.push_back(site);
+}
+
+void Inventory::require_in(const WeightSource& source, const std::string& folder) const {
+  constexpr const char* kSameModel = "check that config.json and the weights are from the same model";
+  for (const Parameter& parameter : parameters) {
+    const TensorInfo* tensor = source.find(parameter.name);
+    if (tensor == nullptr) {
+      throw Error({.file = folder, .place = parameter.name, .cause = "this tensor is missing", .remedy = kSameModel});
+    }
+    if (!is_plain_float(tensor->dtype)) {
+      throw Error({.file = tensor->file,
+                   .place = tensor->name,
+                   .cause = fmt::format("it is stored as {}, with no quantization that tare knows to explain it",
+                                        dtype_name(tensor->dtype)),
+                   .remedy = "use a checkpoint in BF16, F16 or F32"});
+    }
+    if (tensor->shape != parameter.shape) {
+      throw Error({.file = tensor->file,
+                   .place = tensor->name,
+                   .cause = fmt::format("its shape is {}, but config.json implies {}", format_shape(tensor->shape),
+                                        format_shape(parameter.shape)),
+                   .remedy = kSameModel});
+    }
+  }
+}
+
+Leftovers Inventory::leftovers(const WeightSource& source) const {
+  std::unordered_set<std::string_view> used;
+  for (const Parameter& parameter : parameters) used.insert(parameter.name);
+  const std::unordered_set<std::string_view> known(buffers.begin(), buffers.end());
+  Leftovers leftovers;
+  for (const TensorInfo& tensor : source.tensors()) {
+    if (used.contains(tensor.name)) continue;
+    (known.contains(tensor.name) ? leftovers.buffers : leftovers.unknown).push_back(tensor.name);
+  }
+  return leftovers;
+}
+
+std::string Scope::name(std::string_view leaf) const {
+  return fmt::format("{}{}{}", prefix, prefix.empty() || leaf.empty() ? "" : ".", leaf);
+}
+
+}  // namespace tare

@@ -1,0 +1,23 @@
+#include "model/layer.h"
+
+#include "kernels/rows.h"
+
+namespace tare {
+
+void Branch::declare(const Scope& layer, Inventory& inventory) const {
+  norm.declare(layer, layer.width, inventory);
+  block.declare(layer, inventory);
+  sum_norm.declare(layer, layer.width, inventory);
+}
+
+void Branch::forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix stream) const {
+  Pass::Scratch scratch(pass);
+  const Matrix in = norm ? scratch.matrix(stream.rows, stream.cols) : stream;
+  const Matrix out = scratch.matrix(stream.rows, stream.cols);
+  if (norm) norm.apply(layer, layer.width, pass, stream, in);
+  block.forward(layer, pass, batch, in, out);
+  add_into(out, stream);
+  sum_norm.apply(layer, layer.width, pass, stream);
+}
+
+}  // namespace tare

@@ -1,0 +1,49 @@
+#include "model/linear.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/convert.h"
+#include "kernels/rounding.h"
+#include "kernels/rows.h"
+
+namespace tare {
+
+Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, Buffer& staging)
+    : compute_(compute), input_(source.input_rounding(matrix)) {
+  QuantizedTensor codes;
+  Buffer converted;
+  for (const Range whole : matrix.bands()) {
+    const int64_t first = std::max(whole.first, rows.first);
+    const Range band{first, std::min(whole.end(), rows.end()) - first};
+    if (band.count <= 0) continue;
+    FloatRows weights;
+    if (source.is_quantized(matrix)) {
+      source.read_codes(matrix, band, codes);
+      weight_scale_ = codes.tensor_scale;
+      weights = decode(codes, 1, compute, staging);
+    } else {
+      weights = convert(source.read_rows(matrix, band, staging), compute, converted);
+    }
+    if (!std::isfinite(amax(weights))) refuse_non_finite(*source.find(matrix.weight_name()));
+    bands_.emplace_back(weights);
+  }
+}
+
+FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const {
+  if (!input_) return convert(in, compute_, converted);
+  const Matrix values = rounded.matrix(in.rows, in.cols);
+  round_values(in, *input_, 1, values);
+  return convert(values, compute_, converted);
+}
+
+void Linear::multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const {
+  int64_t first = 0;
+  for (const PackedMatrix& band : bands_) {
+    band.multiply(prepared, out.with_cols({first, band.outputs()}));
+    first += band.outputs();
+  }
+  scale_and_shift(out, weight_scale_ * (input_ ? input_->scale : 1), bias);
+}
+
+}  // namespace tare

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/buffer.h"
+#include "formats/weight_source.h"
+#include "kernels/matmul.h"
+
+namespace tare {
+
+// A product with stored weights, or with some of their rows, as an engine would compute it.
+//
+// Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
+// left of either is exact in BF16, so the faster type costs a quantized linear no accuracy.
+class Linear {
+ public:
+  // `compute` is the type that products are taken in. `staging` is only for the loading.
+  Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, Buffer& staging);
+
+  // Rounds and converts an input. It serves every linear for which takes_same_input is true.
+  FloatRows prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const;
+  bool takes_same_input(const Linear& other) const { return input_ == other.input_; }
+
+  void multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const;
+
+ private:
+  DType compute_;
+  std::optional<StaticRounding> input_;
+  float weight_scale_ = 1;
+  std::vector<PackedMatrix> bands_;
+};
+
+}  // namespace tare

@@ -1,0 +1,22 @@
+// Llama's structure, in parts that most families take as they are or change a little.
+#pragma once
+
+#include <functional>
+
+#include "model/config.h"
+
+namespace tare {
+
+Norm rms_norm(const Field& config);
+// Heads and RoPE, with the biases that attention_bias asks for.
+Attention llama_attention(const Field& config);
+Mlp llama_mlp(const Field& config);
+// Attention and then the MLP, each after its norm.
+Layer llama_layer(const Norm& norm, Block attention, Block mlp);
+// The embedding, num_hidden_layers layers, the last norm and the head.
+Model llama_model(const Field& config, const Norm& norm, const std::function<Layer(int64_t index)>& layer);
+
+// Qwen's rule: with use_sliding_window, the layers from max_window_layers on have one. 0 for none.
+int64_t qwen_window(const Field& config, int64_t layer);
+
+}  // namespace tare

@@ -1,0 +1,80 @@
+#include "model/model.h"
+
+#include <fmt/format.h>
+
+#include "kernels/convert.h"
+#include "kernels/rows.h"
+
+namespace tare {
+namespace {
+
+Scope root(const Model& model) { return {model.prefix, model.width}; }
+
+bool projects(const Model& model) { return model.embedding_width != model.width; }
+
+Site project_in(const Model& model) {
+  return {Role::kEmbedding, {root(model).linear("project_in", model.width, model.embedding_width)}};
+}
+
+Site project_out(const Model& model) {
+  return {Role::kEmbedding, {root(model).linear("project_out", model.embedding_width, model.width)}};
+}
+
+MatrixSpec position_table(const Model& model) {
+  return {root(model).name(model.position_embedding), model.context + model.position_offset, model.width};
+}
+
+}  // namespace
+
+Scope Model::layer_scope(size_t index) const { return root(*this) / fmt::format("{}.{}", layers_module, index); }
+
+MatrixSpec Model::embedding_matrix() const { return {root(*this).name(embedding), vocabulary, embedding_width}; }
+
+Inventory Model::inventory() const {
+  Inventory inventory;
+  inventory.add(embedding_matrix());
+  if (!position_embedding.empty()) inventory.add(position_table(*this));
+  if (projects(*this)) inventory.add(project_in(*this));
+  for (size_t index = 0; index < layers.size(); ++index) {
+    for (const Branch& branch : layers[index]) branch.declare(layer_scope(index), inventory);
+  }
+  final_norm.declare(root(*this), width, inventory);
+  if (projects(*this)) inventory.add(project_out(*this));
+  if (tied) {
+    inventory.buffers.push_back(own_head().weight_name());
+  } else {
+    inventory.add(Site{Role::kHead, {own_head()}});
+  }
+  return inventory;
+}
+
+void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {
+  Pass::Scratch scratch(pass);
+  const Matrix embedded = projects(*this) ? scratch.matrix(stream.rows, embedding_width) : stream;
+  const MatrixSpec table = embedding_matrix();
+  for (int64_t row = 0; row < batch.size(); ++row) {
+    pass.weights().read_rows(table, batch.tokens[row], embedded.with_rows({row, 1}));
+  }
+  if (projects(*this)) pass.project(project_in(*this), embedded, {stream});
+  if (position_embedding.empty()) return;
+  Buffer& buffer = scratch.buffer();
+  for (const Range sequence : batch.sequences) {
+    const Matrix positions = buffer.matrix(sequence.count, width);
+    pass.weights().read_rows(position_table(*this), position_offset, positions);
+    add_into(positions, stream.with_rows(sequence));
+  }
+}
+
+void Model::finish(Pass& pass, ConstMatrix stream, Matrix states) const {
+  Pass::Scratch scratch(pass);
+  const Matrix normed = scratch.matrix(stream.rows, width);
+  copy_into(stream, normed);
+  final_norm.apply(root(*this), width, pass, normed);
+  if (projects(*this)) {
+    pass.project(project_out(*this), normed, {states});
+  } else {
+    copy_into(normed, states);
+  }
+}
+
+}  // namespace tare

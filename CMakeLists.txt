@@ -32,10 +32,34 @@ tare_folder(formats USES base)
 tare_folder(io USES base LINKS nlohmann_json::nlohmann_json CURL::libcurl utf8proc::utf8proc)
 tare_folder(kernels USES formats LINKS hwy::hwy DNNL::dnnl)
 tare_folder(text USES io LINKS PCRE2::8BIT utf8proc::utf8proc)
+tare_folder(model USES kernels text)
+tare_folder(methods USES kernels)
+tare_folder(plan USES model methods)
+tare_folder(layouts USES plan)
+tare_folder(eval USES plan)
+tare_folder(pipeline USES layouts eval)
+tare_folder(jobs USES pipeline)
+tare_folder(cli USES jobs LINKS CLI11::CLI11)
 
+set_source_files_properties(src/base/version.cc PROPERTIES COMPILE_DEFINITIONS TARE_VERSION="${PROJECT_VERSION}")
+# These targets would add build time and nothing that the kernels use.
+target_compile_definitions(tare_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SCALAR)")
+
+# Each file in src/model/families/ is a family, and needs no other mention.
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src/model/families src/model/families/*.cc)
+list(TRANSFORM families REPLACE "(.*)\\.cc" "TARE_FAMILY(\\1)")
+list(JOIN families "\n" families)
+file(CONFIGURE OUTPUT headers/model/families.inc CONTENT "${families}\n")
+
+add_executable(tare src/main.cc)
+target_link_libraries(tare PRIVATE tare_cli)
+
+# The small programs through which the oracle tests and the benchmarks reach the inner folders.
 if(TARE_TESTS)
-  add_executable(tare_tokenize tests/tools/tokenize.cc)
-  target_link_libraries(tare_tokenize PRIVATE tare_text)
-  add_executable(tare_fetch tests/tools/fetch.cc)
-  target_link_libraries(tare_fetch PRIVATE tare_io)
+  file(GLOB drivers CONFIGURE_DEPENDS tests/tools/*.cc bench/*.cc)
+  foreach(source IN LISTS drivers)
+    cmake_path(GET source STEM name)
+    add_executable(tare_${name} ${source})
+    target_link_libraries(tare_${name} PRIVATE tare_jobs hwy::hwy)
+  endforeach()
 endif()

@@ -1,0 +1,60 @@
+// tare's C++ API: one function per command. Fields are named after the command's options, and an empty or zero
+// value means the option's default. Failures are thrown as tare::Error.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tare/error.h"     // IWYU pragma: export
+#include "tare/progress.h"  // IWYU pragma: export
+
+namespace tare {
+
+struct CommonOptions {
+  int threads = 0;
+  std::string max_memory;  // Such as "2G".
+  std::string compute;     // "bf16" or "f32".
+  uint64_t seed = 0;
+  ProgressSink progress;
+};
+
+struct Report {
+  std::string json;     // One object, as --json prints it.
+  std::string summary;  // A few lines for people.
+  std::vector<std::string> warnings;
+};
+
+struct QuantizeOptions {
+  std::string model;  // A folder or a hub name.
+  std::string revision;
+  std::string output;
+  std::string algo;
+  std::string kv_cache;
+  std::string layout;
+  std::string method;
+  std::vector<std::string> exclude;
+  std::string calib;  // A file, or "none".
+  int64_t calib_samples = 0;
+  int64_t calib_length = 0;
+  std::string shard_size;
+  bool overwrite = false;
+  CommonOptions common;
+};
+
+Report quantize(const QuantizeOptions& options);
+
+struct EvaluateOptions {
+  std::string model;
+  std::string revision;  // Of `model`; of `against` if only that is a hub name.
+  std::string task;
+  std::string data;
+  std::string against;
+  int64_t samples = 0;
+  int64_t length = 0;
+  CommonOptions common;
+};
+
+Report evaluate(const EvaluateOptions& options);
+
+}  // namespace tare

@@ -1,0 +1,146 @@
+#include "eval/metrics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "kernels/softmax.h"
+#include "model/linear.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kTileTokens = 2048;  // Of the vocabulary.
+
+// One model's head, and what it has shown of each position so far.
+class Scorer {
+ public:
+  Scorer(const FinalStates& model, int64_t rows) : model_(model), tallies_(rows), next_logits_(rows) {}
+
+  void load(Range tile) {
+    tile_ = tile;
+    head_.emplace(model_.source, model_.head, tile, head_compute(model_.source, model_.head, model_.compute), staging_);
+  }
+
+  void select(size_t batch) { states_ = model_.states(batch); }
+
+  ConstMatrix logits(Range rows) {
+    const Matrix out = logits_.matrix(rows.count, tile_.count);
+    if (head_) head_->multiply(head_->prepare(states_.with_rows(rows), staging_, converted_), {}, out);
+    return out;
+  }
+
+  // `next` holds the token after each row, as far as there is one.
+  void tally(ConstMatrix logits, ConstMatrix other, int64_t first_position, std::span<const int32_t> next) {
+    tally_logits(logits, other, tile_.first, std::span(tallies_).subspan(first_position, logits.rows));
+    for (int64_t row = 0; row < std::min(logits.rows, std::ssize(next)); ++row) {
+      const int64_t column = next[row] - tile_.first;
+      if (column >= 0 && column < tile_.count) next_logits_[first_position + row] = logits.row(row)[column];
+    }
+  }
+
+  const LogitTally& at(int64_t position) const { return tallies_[position]; }
+  double loss(int64_t position) const { return tallies_[position].log_partition() - next_logits_[position]; }
+
+ private:
+  const FinalStates& model_;
+  std::vector<LogitTally> tallies_;
+  std::vector<float> next_logits_;
+  Range tile_;
+  std::optional<Linear> head_;
+  ConstMatrix states_;
+  Buffer staging_;
+  Buffer converted_;
+  Buffer logits_;
+};
+
+void score_batch(const Batch& batch, int64_t first_position, Scorer& model, Scorer* source) {
+  for (const Range rows : cut(batch.size(), kTokensAtOnce)) {
+    const auto next = std::span(batch.tokens).subspan(rows.first + 1);
+    const ConstMatrix logits = model.logits(rows);
+    model.tally(logits, {}, first_position + rows.first, next);
+    if (source != nullptr) source->tally(source->logits(rows), logits, first_position + rows.first, next);
+  }
+}
+
+// Positions within a sequence are not independent, so the error is that of a ratio of sums over sequences.
+Estimate mean_over(const std::vector<Range>& sequences, const std::function<double(int64_t position)>& value) {
+  std::vector<double> sums;
+  double total = 0;
+  double positions = 0;
+  for (const Range sequence : sequences) {
+    double& sum = sums.emplace_back();
+    for (int64_t position = sequence.first; position < sequence.end(); ++position) sum += value(position);
+    total += sum;
+    positions += static_cast<double>(sequence.count);
+  }
+  const double mean = total / positions;
+  if (sequences.size() == 1) return {mean, std::numeric_limits<double>::quiet_NaN()};
+  double squares = 0;
+  for (size_t i = 0; i < sums.size(); ++i)
+    squares += std::pow(sums[i] - (mean * static_cast<double>(sequences[i].count)), 2);
+  const auto count = static_cast<double>(sequences.size());
+  return {mean, std::sqrt(squares * count / (count - 1)) / positions};
+}
+
+Estimate perplexity(const std::vector<Range>& sequences, const Scorer& scorer) {
+  const Estimate loss = mean_over(sequences, [&](int64_t position) { return scorer.loss(position); });
+  return {std::exp(loss.mean), std::exp(loss.mean) * loss.standard_error};
+}
+
+Comparison compare(const std::vector<Range>& sequences, const Scorer& model, const Scorer& source) {
+  const auto kl = [&](int64_t position) { return kl_divergence(source.at(position), model.at(position)); };
+  const auto agrees = [&](int64_t position) { return source.at(position).top_token == model.at(position).top_token; };
+  return {mean_over(sequences, kl), mean_over(sequences, agrees).mean, perplexity(sequences, source)};
+}
+
+}  // namespace
+
+DType head_compute(const WeightSource& source, const MatrixSpec& head, DType compute) {
+  return source.is_quantized(head) || source.find(head.weight_name())->dtype == DType::kBf16 ? compute : DType::kF32;
+}
+
+int64_t measuring_memory(const MatrixSpec& head, int64_t tokens) {
+  constexpr int64_t kFloat = sizeof(float);
+  const int64_t tile = kFloat * (((3 * kTileTokens) + kTokensAtOnce) * head.cols + (kTokensAtOnce * kTileTokens));
+  return 2 * (tile + (tokens * static_cast<int64_t>(sizeof(LogitTally) + kFloat)));
+}
+
+Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source,
+                const ProgressSink& sink) {
+  Metrics metrics;
+  std::vector<Range> scored;
+  int64_t rows = 0;
+  for (const Batch& batch : batches) {
+    for (const Range sequence : batch.sequences) {
+      scored.push_back({rows + sequence.first, sequence.count - 1});
+      metrics.positions += sequence.count - 1;
+    }
+    rows += batch.size();
+  }
+
+  Scorer model_scorer(model, rows);
+  std::optional<Scorer> source_scorer;
+  if (source != nullptr) source_scorer.emplace(*source, rows);
+  Progress progress(sink, "scoring", static_cast<double>(model.head.rows * rows));
+  for (const Range tile : cut(model.head.rows, kTileTokens)) {
+    model_scorer.load(tile);
+    if (source_scorer) source_scorer->load(tile);
+    int64_t first_position = 0;
+    for (size_t index = 0; index < batches.size(); ++index) {
+      model_scorer.select(index);
+      if (source_scorer) source_scorer->select(index);
+      score_batch(batches[index], first_position, model_scorer, source_scorer ? &*source_scorer : nullptr);
+      first_position += batches[index].size();
+      progress.advance(static_cast<double>(tile.count * batches[index].size()));
+    }
+  }
+  progress.finish();
+
+  metrics.perplexity = perplexity(scored, model_scorer);
+  if (source_scorer) metrics.comparison = compare(scored, model_scorer, *source_scorer);
+  return metrics;
+}
+
+}  // namespace tare

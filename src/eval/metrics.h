@@ -1,0 +1,52 @@
+// Perplexity and KL divergence. Logits exist only a tile of the vocabulary at a time.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "base/progress.h"
+#include "formats/weight_source.h"
+#include "model/pass.h"
+
+namespace tare {
+
+// A model that has been run up to its head.
+struct FinalStates {
+  const WeightSource& source;
+  MatrixSpec head;
+  DType compute;
+  std::function<ConstMatrix(size_t batch)> states;  // Valid until the next call.
+};
+
+struct Estimate {
+  double mean = 0;
+  double standard_error = 0;  // Over sequences; NaN if there is only one.
+};
+
+struct Comparison {
+  Estimate kl;  // KL(source || model), in nats.
+  double top1_agreement = 0;
+  Estimate source_perplexity;
+};
+
+// Means are over every position but a sequence's last.
+struct Metrics {
+  int64_t positions = 0;
+  Estimate perplexity;
+  std::optional<Comparison> comparison;
+};
+
+// `source` may be null.
+Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source,
+                const ProgressSink& sink);
+
+// The most that measure() holds.
+int64_t measuring_memory(const MatrixSpec& head, int64_t tokens);
+
+// The type that the head's product is taken in. Logits share a large offset, so a head that is not stored as BF16
+// is not rounded to it.
+DType head_compute(const WeightSource& source, const MatrixSpec& head, DType compute);
+
+}  // namespace tare

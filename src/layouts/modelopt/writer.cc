@@ -1,0 +1,111 @@
+#include "base/error.h"
+#include "base/version.h"
+#include "kernels/convert.h"
+#include "layouts/modelopt/modelopt.h"
+#include "layouts/modelopt/tensors.h"
+
+namespace tare::modelopt {
+namespace {
+
+Json producer() { return Json::Object{{"name", "tare"}, {"version", version()}}; }
+
+Json describe(const Format& format) {
+  Json entry = Json::Object{{"dynamic", false}, {"num_bits", format.element.bits}, {"type", "float"}};
+  if (format.block > 0) entry.set("group_size", format.block);
+  return entry;
+}
+
+// vLLM and SGLang read this, and TensorRT-LLM the other file.
+Json flat_config(const Plan& plan) {
+  const Scheme& scheme = *plan.recipe.scheme;
+  const Json group = Json::Object{{"input_activations", describe(scheme.inputs)},
+                                  {"weights", describe(scheme.weights)},
+                                  {"targets", Json::Array{"Linear"}}};
+  Json config = Json::Object{
+      {"config_groups", Json::Object{{"group_0", group}}}, {"ignore", plan.excluded}, {"quant_algo", scheme.name}};
+  if (plan.recipe.cache != nullptr) config.set("kv_cache_scheme", describe(plan.recipe.cache->format));
+  config.set("producer", producer());
+  config.set("quant_method", "modelopt");
+  return config;
+}
+
+void write_scalar(const TensorInfo& tensor, float value, ShardWriter& writer) {
+  writer.write(tensor.name, 0, std::as_bytes(std::span(&value, 1)));
+}
+
+void write_band(const LayerResult::Band& band, ShardWriter& writer) {
+  const QuantizedTensor& codes = *band.codes;
+  const LinearTensors tensors = linear_tensors(*band.matrix, codes.format);
+  const int64_t values_before = band.first_row * codes.cols;
+  if (band.matrix->transposed) {
+    expect(codes.rows == band.matrix->rows);
+    Buffer turned;
+    transpose(codes.codes.bytes().data(), codes.rows, codes.format.code_bytes(codes.cols), 1,
+              turned.resize(tensors.codes.bytes()).data());
+    writer.write(tensors.codes.name, 0, turned.bytes());
+  } else {
+    writer.write(tensors.codes.name, codes.format.code_bytes(values_before), codes.codes.bytes());
+  }
+  if (tensors.block_scales) {
+    writer.write(tensors.block_scales->name, codes.format.scale_bytes(values_before), codes.scales.bytes());
+  }
+  if (band.first_row == 0) write_scalar(tensors.tensor_scale, codes.tensor_scale, writer);
+}
+
+class ModelOptLayout final : public Layout {
+ public:
+  std::string_view name() const override { return "modelopt"; }
+
+  std::vector<std::string> engines(const Plan& /*plan*/) const override { return {"TensorRT-LLM", "vLLM", "SGLang"}; }
+
+  std::vector<TensorInfo> tensors(const Plan& plan) const override {
+    std::vector<TensorInfo> all;
+    for (const Decision& decision : plan.decisions) {
+      if (decision.scheme == nullptr || !decision.matrix) {
+        all.push_back(decision.tensor);
+        continue;
+      }
+      const LinearTensors linear = linear_tensors(*decision.matrix, decision.scheme->weights);
+      all.push_back(linear.codes);
+      if (linear.block_scales) all.push_back(*linear.block_scales);
+      all.push_back(linear.tensor_scale);
+      all.push_back(input_scale(*decision.matrix));
+    }
+    for (const CacheSpec& cache : plan.caches) all.insert(all.end(), {key_scale(cache), value_scale(cache)});
+    return all;
+  }
+
+  void write(const LayerResult& result, ShardWriter& writer) const override {
+    for (const LayerResult::Band& band : result.weights) write_band(band, writer);
+    for (const auto& [matrix, scale] : result.input_scales) write_scalar(input_scale(*matrix), scale, writer);
+    for (const auto& [cache, keys, values] : result.cache_scales) {
+      write_scalar(key_scale(*cache), keys, writer);
+      write_scalar(value_scale(*cache), values, writer);
+    }
+    for (const auto& [tensor, offset, bytes] : result.kept) writer.write(tensor->name, offset, bytes);
+  }
+
+  std::vector<ConfigFile> config_files(const Plan& plan, Json source_config) const override {
+    source_config.set("quantization_config", flat_config(plan));
+    const Json own = Json::Object{{"producer", producer()}, {"quantization", quantization(plan)}};
+    return {{std::string(kConfigFile), own.dump(4)}, {"config.json", source_config.dump(2) + "\n"}};
+  }
+};
+
+}  // namespace
+
+const Layout& layout() {
+  static const ModelOptLayout kLayout;
+  return kLayout;
+}
+
+Json quantization(const Plan& plan) {
+  const Recipe& recipe = plan.recipe;
+  Json entry = Json::Object{{"quant_algo", recipe.scheme->name},
+                            {"kv_cache_quant_algo", recipe.cache != nullptr ? Json(recipe.cache->name) : Json()}};
+  if (recipe.scheme->weights.block > 0) entry.set("group_size", recipe.scheme->weights.block);
+  entry.set("exclude_modules", plan.excluded);
+  return entry;
+}
+
+}  // namespace tare::modelopt

@@ -1,0 +1,62 @@
+#include <fmt/format.h>
+
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "base/error.h"
+#include "cli/arguments.h"
+#include "cli/progress_line.h"
+
+namespace tare {
+namespace {
+
+void print_result(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) != EOF && std::fflush(stdout) == 0) return;
+  throw Error({.fault = Fault::kMachine, .file = "standard output", .cause = "cannot write to it"});
+}
+
+void print_message(std::string_view kind, std::string_view text) {
+  std::fputs(fmt::format("{}: {}\n", kind, text).c_str(), stderr);
+}
+
+void run(int count, char** arguments, ProgressLine& line) {
+  const Invocation invocation = parse_arguments(count, arguments);
+  if (!invocation.run) {
+    print_result(invocation.text);
+    return;
+  }
+  ProgressSink progress;
+  if (!invocation.quiet) progress = [&](const ProgressUpdate& update) { line.show(update); };
+  const Report report = invocation.run(progress);
+  line.clear();
+  for (const std::string& warning : report.warnings) print_message("warning", printable(warning, 2000));
+  print_result(invocation.json ? report.json + "\n" : report.summary);
+}
+
+int exit_code(int count, char** arguments) {
+  ProgressLine line;
+  const auto fail = [&](std::string_view message, Fault fault) {
+    line.clear();
+    print_message("error", message);
+    return static_cast<int>(fault);
+  };
+  try {
+    run(count, arguments, line);
+    return 0;
+  } catch (const Error& error) {
+    return fail(error.what(), error.problem().fault);
+  } catch (const std::bad_alloc&) {
+    return fail("out of memory\n  fix: set --max-memory below what is free", Fault::kMachine);
+  } catch (const std::exception& error) {
+    return fail(printable(error.what()) + "\n  fix: this is a bug in tare; please report it", Fault::kMachine);
+  }
+}
+
+}  // namespace
+}  // namespace tare
+
+int main(int count, char** arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
+  return tare::exit_code(count, arguments);
+}

@@ -1,0 +1,54 @@
+#include "pipeline/activation_store.h"
+
+#include <algorithm>
+
+namespace tare {
+
+std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows) {
+  std::vector<Batch> batches;
+  for (const std::vector<int32_t>& window : windows) {
+    if (batches.empty() || batches.back().size() + std::ssize(window) > kTokensAtOnce) batches.emplace_back();
+    Batch& batch = batches.back();
+    batch.sequences.push_back({batch.size(), std::ssize(window)});
+    batch.tokens.insert(batch.tokens.end(), window.begin(), window.end());
+  }
+  return batches;
+}
+
+int64_t count_tokens(std::span<const Batch> batches) {
+  int64_t tokens = 0;
+  for (const Batch& batch : batches) tokens += batch.size();
+  return tokens;
+}
+
+ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits)
+    : batches_(batches), width_(width), offsets_{0} {
+  for (const Batch& batch : batches)
+    offsets_.push_back(offsets_.back() + (batch.size() * width * dtype_bytes(DType::kF32)));
+  resident_.resize(*std::prev(std::ranges::upper_bound(offsets_, std::max<int64_t>(limits.memory, 0))));
+  if (spilled_bytes() > 0) spill_ = File::temporary(limits.spill_folder);
+}
+
+Matrix ActivationStore::place_of(size_t batch) {
+  const int64_t rows = batches_[batch].size();
+  if (file_of(batch) != nullptr) return visiting_.matrix(rows, width_);
+  return {reinterpret_cast<float*>(&resident_.bytes()[offsets_[batch]]), rows, width_};
+}
+
+ConstMatrix ActivationStore::read(size_t batch) {
+  const Matrix rows = place_of(batch);
+  if (const File* file = file_of(batch)) file->read(offsets_[batch] - memory(), visiting_.bytes());
+  return rows;
+}
+
+void ActivationStore::write(size_t batch, const std::function<void(Matrix)>& fill) {
+  fill(place_of(batch));
+  if (const File* file = file_of(batch)) file->write(offsets_[batch] - memory(), visiting_.bytes());
+}
+
+void ActivationStore::update(size_t batch, const std::function<void(Matrix)>& change) {
+  read(batch);
+  write(batch, change);
+}
+
+}  // namespace tare

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/file.h"
+#include "model/pass.h"
+
+namespace tare {
+
+// Groups windows, in order, into batches of about kTokensAtOnce tokens. A longer window is a batch of its own.
+std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows);
+
+int64_t count_tokens(std::span<const Batch> batches);
+
+struct StoreLimits {
+  int64_t memory = 0;
+  Path spill_folder;
+};
+
+// A row of F32 for every token, between one layer and the next. The batches that do not fit in memory go to a file
+// without a name, bit for bit, so the limit changes no result.
+class ActivationStore {
+ public:
+  ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits);
+
+  std::span<const Batch> batches() const { return batches_; }
+  int64_t memory() const { return std::ssize(resident_.bytes()); }
+  int64_t spilled_bytes() const { return offsets_.back() - memory(); }
+
+  // Valid until the next call.
+  ConstMatrix read(size_t batch);
+  // `fill` is given rows that hold nothing yet, and `change` those last stored.
+  void write(size_t batch, const std::function<void(Matrix)>& fill);
+  void update(size_t batch, const std::function<void(Matrix)>& change);
+
+ private:
+  Matrix place_of(size_t batch);
+  const File* file_of(size_t batch) const { return spill_ && offsets_[batch] >= memory() ? &*spill_ : nullptr; }
+
+  std::span<const Batch> batches_;
+  int64_t width_;
+  std::vector<int64_t> offsets_;  // In bytes, with the end after the last. The file continues where memory ends.
+  Buffer resident_;
+  Buffer visiting_;
+  std::optional<File> spill_;
+};
+
+}  // namespace tare

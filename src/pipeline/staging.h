@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/file.h"
+
+namespace tare {
+
+// Where an output is built. It is a hidden folder inside the output, which may be a mount point or have a parent
+// that cannot be written. Its files move up on commit, config.json last, so the output is whole or does not load.
+// Without a commit, all that this run made is removed.
+class Staging {
+ public:
+  // Refuses an output that is in use, that holds something other than a checkpoint, or that is finished and not to
+  // be overwritten.
+  Staging(Path output, bool overwrite);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  Path folder() const { return work_ / "files"; }
+  // An Error if the output would replace `input`.
+  static void protect(const Path& input, const Path& output);
+  void require_space(int64_t bytes) const;
+  void commit();
+
+ private:
+  void require_replaceable(bool overwrite) const;
+  void clean_up() noexcept;
+
+  Path output_;
+  Path work_;
+  std::vector<Path> created_;  // The output and its parents, if this run made them, innermost first.
+  std::optional<File> lock_;
+  bool replacing_ = false;  // The old files have begun to go.
+};
+
+}  // namespace tare

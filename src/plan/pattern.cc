@@ -1,0 +1,48 @@
+#include "plan/pattern.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace tare {
+namespace {
+
+std::string longest_literal(std::string_view glob) {
+  glob = glob.substr(0, glob.find_first_of("?[\\"));
+  std::string_view longest;
+  for (const std::string_view piece : split(glob, '*')) {
+    if (piece.size() > longest.size()) longest = piece;
+  }
+  return std::string(longest);
+}
+
+}  // namespace
+
+Pattern::Pattern(std::string text) : text_(std::move(text)) {
+  std::string_view name = trim(text_);
+  if (name.starts_with("re:")) {
+    name.remove_prefix(3);
+    if (!Regex::is_valid(name)) {
+      throw Error({.place = text_, .cause = "it is not a valid regular expression", .remedy = "correct the pattern"});
+    }
+    regex_.emplace(fmt::format("^(?:{})", name));
+    return;
+  }
+  for (const std::string_view ending : {".weight", "."}) {
+    if (name.ends_with(ending)) name.remove_suffix(ending.size());
+  }
+  if (name.starts_with('.')) name.remove_prefix(1);
+  glob_ = fmt::format("*.{}.*", name);
+  literal_ = longest_literal(name);
+}
+
+bool Pattern::matches(const std::string& module) const {
+  if (regex_) return regex_->matches(module);
+  return module.find(literal_) != std::string::npos && ::fnmatch(glob_.c_str(), ("." + module + ".").c_str(), 0) == 0;
+}
+
+}  // namespace tare

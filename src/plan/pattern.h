@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "text/regex.h"
+
+namespace tare {
+
+// Selects modules by name. A plain name or a glob (*, ?, [a-z]) matches any run of whole dotted parts, so it also
+// selects everything below a module, and needs no prefix. After "re:" comes a regular expression for the start of
+// the name.
+class Pattern {
+ public:
+  explicit Pattern(std::string text);
+
+  const std::string& text() const { return text_; }
+  bool matches(const std::string& module) const;
+
+ private:
+  std::string text_;
+  std::optional<Regex> regex_;
+  std::string glob_;     // For the name with a dot on each side.
+  std::string literal_;  // A piece of the glob that every match holds, to rule most names out quickly.
+};
+
+}  // namespace tare

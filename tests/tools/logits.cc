@@ -1,0 +1,44 @@
+// For the oracle tests: tare_logits FOLDER bf16|f32 OUT ID... writes one sequence's logits as F32 [tokens, vocabulary].
+#include <fmt/format.h>
+
+#include <span>
+#include <string>
+
+#include "eval/metrics.h"
+#include "model/linear.h"
+#include "pipeline/layer_loop.h"
+
+namespace tare {
+namespace {
+
+void write_logits(std::span<char*> arguments) {
+  const Checkpoint checkpoint = open_checkpoint(arguments[1]);
+  const DType compute = std::string_view(arguments[2]) == "bf16" && has_fast_bf16() ? DType::kBf16 : DType::kF32;
+  std::vector<int32_t> tokens;
+  for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
+  const std::vector<Batch> batches = make_batches({tokens});
+  LayerLoop loop(checkpoint, batches, compute, {.memory = INT64_MAX});
+  loop.run(nullptr, nullptr, nullptr, "");
+  loop.finish();
+
+  const MatrixSpec matrix = checkpoint.model.head();
+  Buffer staging;
+  Buffer converted;
+  Buffer logits;
+  const Linear head(*checkpoint.weights, matrix, {0, matrix.rows}, head_compute(*checkpoint.weights, matrix, compute),
+                    staging);
+  head.multiply(head.prepare(loop.final_states(0), staging, converted), {},
+                logits.matrix(std::ssize(tokens), matrix.rows));
+  File::create(arguments[3]).write(0, logits.bytes());
+}
+
+}  // namespace
+}  // namespace tare
+
+int main(int count, char** arguments) try {
+  if (count < 5) throw std::invalid_argument("usage: tare_logits FOLDER bf16|f32 OUT ID...");
+  tare::write_logits({arguments, static_cast<size_t>(count)});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 2;
+}

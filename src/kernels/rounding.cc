@@ -11,6 +11,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/rounding.cc"
 #include <hwy/foreach_target.h>
+// After foreach_target.h, which must come first.
+#include <hwy/cache_control.h>
 
 #include "kernels/grid-inl.h"
 
@@ -156,13 +158,16 @@ HWY_INLINE float sum_of_squares(const Values& values) {
   return columns[0];
 }
 
-// Leaves the weights and their errors in units of the tensor scale.
+// Leaves the weights and their errors in units of the tensor scale. Meanwhile it fetches `next`, the following chunk,
+// whose loads would otherwise all stall together.
 template <class Quotient>
-void encode_elements(Values& values, const WeightRounding& rounding, const PerBlock& steps, Codes& codes,
-                     Values& errors) {
+void encode_elements(Values& values, const WeightRounding& rounding, const PerBlock& steps, FloatRows next,
+                     Codes& codes, Values& errors) {
+  const int64_t next_step = next.rows * dtype_bytes(next.dtype);
   const Grid grid(rounding.format.element);
   const Vec inverse = splat(1 / rounding.tensor_scale);
   const auto encode_vector = [&](int64_t i, Vec step) HWY_ATTR {
+    hwy::Prefetch(next.data + (i * next_step));
     const Vec weight = load(&values[i]);
     Vec quotient = hn::Div(weight, step);
     if constexpr (!std::is_same_v<Quotient, float>) {
@@ -211,8 +216,10 @@ SquaredSums encode_range(FloatRows weights, const WeightRounding& rounding, Rang
       std::memcpy(&out.scales.bytes()[format.scale_bytes(first)], codes.data(), format.scale_bytes(count));
     }
     block_steps(format, codes.data(), rounding.tensor_scale, steps);
+    const FloatRows next{weights.dtype, weights.at(first + count), first + (2 * kChunk) <= weights.size() ? 1 : 0,
+                         kChunk};
     with_typed(rounding.quotient_type, static_cast<std::byte*>(nullptr), [&]<class Quotient>(Quotient*) HWY_ATTR {
-      encode_elements<Quotient>(values, rounding, steps, codes, errors);
+      encode_elements<Quotient>(values, rounding, steps, next, codes, errors);
     });
     if (format.element.bits == 4) pack_nibbles(codes);
     std::memcpy(&out.codes.bytes()[format.code_bytes(first)], codes.data(), format.code_bytes(count));

@@ -1,0 +1,13 @@
+"""FOLDER TOKENS: prints the seconds that transformers takes from a prompt's ids to its last token's logits."""
+
+import sys
+
+import torch
+from best_time import best_seconds
+from transformers import AutoModelForCausalLM
+
+folder, tokens = sys.argv[1:]
+model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+ids = torch.arange(int(tokens))[None]
+with torch.inference_mode():
+    print(best_seconds(5, lambda: model(ids, use_cache=False, logits_to_keep=1)))

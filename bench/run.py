@@ -1,0 +1,33 @@
+"""Runs tare beside its peers, prints a table, and exits with 1 if a ratio misses its target."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import speed
+from harness import SHARED
+
+BENCHMARKS = {"encoding": speed.encoding, "prompt": speed.prompt, "job": speed.job}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", choices=BENCHMARKS, help="the benchmarks to run (default: all)")
+    names = parser.parse_args().names or BENCHMARKS
+    if not SHARED.is_dir():
+        parser.error(f"the benchmarks need the samples, data and tools in {SHARED}")
+
+    print("| Measure | tare | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    missed = False
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in BENCHMARKS[name](Path(scratch)):
+                missed |= row.ratio < row.target
+                verdict = " (missed)" if row.ratio < row.target else ""
+                print(f"| {row.name} | {row.tare} | {row.peer} | {row.ratio:.2f} | {row.target}{verdict} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

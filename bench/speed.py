@@ -1,0 +1,63 @@
+"""Encoding, the forward pass and a whole job, beside ModelOpt and transformers.
+
+Each side runs in turn, several times, and its best time counts: on a shared machine the rest is other people's load.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from harness import BUILD, SHARED, Row, Run, peer, printed_seconds, run
+
+ROUNDS = 3
+
+
+def in_turn(ours: Callable[[], Run], theirs: Callable[[], Run]) -> tuple[list[Run], list[Run]]:
+    pairs = [(ours(), theirs()) for _ in range(ROUNDS)]
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def rates(name: str, work: float, unit: str, runs: tuple[list[Run], list[Run]], target: float) -> Row:
+    ours, theirs = (work / min(map(printed_seconds, side)) for side in runs)
+    return Row(name, f"{ours:,.0f} {unit}", f"{theirs:,.0f} {unit}", ours / theirs, target)
+
+
+def encoding(scratch: Path) -> Iterator[Row]:
+    rows, columns = 4096, 14336
+    matrix = scratch / "matrix.safetensors"
+    peer("random_weights.py", "matrix", matrix, rows, columns)
+
+    def row(algo: str, target: float) -> Row:
+        runs = in_turn(
+            lambda: run(BUILD / "tare_time_encoding", matrix, algo), lambda: peer("modelopt_encoding.py", matrix, algo)
+        )
+        return rates(f"{algo} encoding, against ModelOpt", rows * columns / 1e6, "M weights/s", runs, target)
+
+    yield row("NVFP4", 60)
+    yield row("FP8", 4)
+
+
+def prompt(scratch: Path) -> Iterator[Row]:
+    tokens = 512
+    peer("random_weights.py", "model", scratch, SHARED / "samples" / "model-configs" / "Qwen2.5-0.5B-Instruct.json")
+    runs = in_turn(
+        lambda: run(BUILD / "tare_time_prompt", scratch, tokens),
+        lambda: peer("transformers_prompt.py", scratch, tokens),
+    )
+    yield rates("Prompt at Qwen2.5-0.5B's shape, against transformers", tokens, "tokens/s", runs, 1.3)
+
+
+def job(scratch: Path) -> Iterator[Row]:
+    samples, length = 64, 512
+    twin, text = scratch / "twin", SHARED / "data" / "wikitext-2" / "wiki.valid.raw"
+    run(sys.executable, SHARED / "tools" / "gpt2_as_opt.py", "openai-community/gpt2", twin)
+    options = ["--algo", "NVFP4", "--method", "max", "--overwrite"]
+    options += ["--calib", str(text), "--calib-samples", str(samples), "--calib-length", str(length)]
+    runs = in_turn(
+        lambda: run(BUILD / "tare", "quantize", twin, "-o", scratch / "tare", *options),
+        lambda: peer("modelopt_job.py", twin, scratch / "modelopt", text, samples, length),
+    )
+    ours, theirs = (min(done.seconds for done in side) for side in runs)
+    yield Row("NVFP4 job's time, against ModelOpt", f"{ours:.1f} s", f"{theirs:.1f} s", theirs / ours, 2)
+    ours, theirs = (min(done.peak_megabytes for done in side) for side in runs)
+    yield Row("NVFP4 job's peak memory, against ModelOpt", f"{ours:,.0f} MB", f"{theirs:,.0f} MB", theirs / ours, 3)

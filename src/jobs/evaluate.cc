@@ -140,6 +140,8 @@ Report evaluate(const EvaluateOptions& options) {
     require_same_tokens(model, *source);
   }
   const Model& shorter = source && source->model.context < model.model.context ? source->model : model.model;
+  text.require_positions(model.model);
+  if (source) text.require_positions(source->model);
   const Path& tokenizer_folder = source && !has_tokenizer(model) ? source->folder : model.folder;
   const Windows windows = read_windows(text, shorter, tokenizer_folder, warnings);
   return report_on(options, windows, run_and_measure(model, source, windows, resources, progress), resources.compute,

@@ -50,7 +50,8 @@ void account_for_files(const Checkpoint& source, const std::vector<ConfigFile>& 
   for (const std::string& file : outcome.copied_files) handled.insert(*Path(file).begin());
   for (const Path& entry : list_folder(source.folder)) {
     const std::string name = entry.filename();
-    if (!handled.contains(name) && !name.starts_with('.')) outcome.skipped_files.push_back(name);
+    const bool is_output = is_folder(entry) && is_within(outcome.output, entry);
+    if (!handled.contains(name) && !name.starts_with('.') && !is_output) outcome.skipped_files.push_back(name);
   }
 }
 
@@ -84,7 +85,7 @@ Report quantize(const QuantizeOptions& options) {
 
   // The output is claimed before any download, so that a refusal comes at once.
   if (is_folder(options.model)) Staging::protect(options.model, options.output);
-  if (!text.file.empty()) Staging::protect(text.file, options.output);
+  if (is_file(text.file)) Staging::protect(text.file, options.output);
   Staging staging(options.output, options.overwrite);
   const Checkpoint source = open_checkpoint(locate_model({options.model, options.revision, progress}));
   Staging::protect(source.folder, options.output);

@@ -39,6 +39,17 @@ int checked_threads(int threads) {
   return threads;
 }
 
+std::string beyond_context(int64_t length, const Model& model) {
+  return fmt::format("{} tokens are more than the model's context of {}", length, model.context);
+}
+
+void require_context(const TextOptions& options, int64_t length, const Model& model) {
+  if (length <= model.context || model.position_embedding.empty()) return;
+  throw Error({.place = std::string(options.length_option),
+               .cause = beyond_context(length, model),
+               .remedy = fmt::format("give at most {}", model.context)});
+}
+
 }  // namespace
 
 Resources::Resources(const CommonOptions& options)
@@ -67,6 +78,8 @@ void TextOptions::check() const {
   throw Error({.file = file, .cause = "there is no such file", .remedy = "give a file of text or JSON lines"});
 }
 
+void TextOptions::require_positions(const Model& model) const { require_context(*this, length, model); }
+
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,
                      std::vector<std::string>& warnings) {
   WindowRequest request{
@@ -75,16 +88,8 @@ Windows read_windows(const TextOptions& options, const Model& model, const Path&
       .length = options.length > 0 ? options.length : std::clamp<int64_t>(model.context, 2, kDefaultLength),
       .vocabulary = model.vocabulary};
   if (!options.file.empty()) request.file = options.file;
-  if (request.length > model.context) {
-    const std::string cause =
-        fmt::format("{} tokens are more than the model's context of {}", request.length, model.context);
-    if (!model.position_embedding.empty()) {
-      throw Error({.place = std::string(options.length_option),
-                   .cause = cause,
-                   .remedy = fmt::format("give at most {}", model.context)});
-    }
-    warnings.push_back("windows of " + cause);
-  }
+  require_context(options, request.length, model);
+  if (request.length > model.context) warnings.push_back("windows of " + beyond_context(request.length, model));
   Windows windows = load_windows(request, folder);
   if (std::ssize(windows.windows) < request.samples) {
     warnings.push_back(fmt::format("{} has only {} of the {} windows asked for", windows.source, windows.windows.size(),

@@ -41,6 +41,8 @@ struct TextOptions {
 
   // The checks that need no model, so that they come before any download.
   void check() const;
+  // Learned positions end with their table.
+  void require_positions(const Model& model) const;
 };
 
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,

@@ -31,9 +31,18 @@ void restore_prefix(const Model& model, ShardReader& shards) {
   shards.rename([&](const std::string& name) { return name.starts_with(head) ? name : prefix + name; });
 }
 
+// Of a tied pair, safetensors' own save_model keeps the name that sorts first, which is the head's.
+void restore_embedding(const Model& model, ShardReader& shards) {
+  const std::string embedding = model.embedding_matrix().weight_name();
+  if (!model.tied || shards.find(embedding) != nullptr) return;
+  const std::string head = model.own_head().weight_name();
+  shards.rename([&](const std::string& name) { return name == head ? embedding : name; });
+}
+
 std::unique_ptr<WeightSource> open_weights(const Checkpoint& checkpoint) {
   ShardReader shards(checkpoint.folder);
   restore_prefix(checkpoint.model, shards);
+  restore_embedding(checkpoint.model, shards);
   if (modelopt::is_used_by(checkpoint.folder, checkpoint.config)) {
     const TensorInfo* embedding = shards.find(checkpoint.model.embedding_matrix().weight_name());
     const DType float_type = embedding != nullptr ? embedding->dtype : DType::kBf16;

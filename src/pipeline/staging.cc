@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "io/model_files.h"
 
 namespace tare {
 namespace {
@@ -23,6 +25,11 @@ std::vector<Path> visible_entries(const Path& folder) {
   });
   return entries;
 }
+
+bool is_config(const Path& entry) { return entry.filename() == kConfig; }
+
+// Such as a training run's, which an overwrite must not take with it.
+bool is_foreign_folder(const Path& entry) { return is_folder(entry) && !is_side_file(entry.filename() / "any.jinja"); }
 
 }  // namespace
 
@@ -51,8 +58,9 @@ Staging::Staging(Path output, bool overwrite) : output_(std::move(output)), work
                  .remedy = "wait for that run, or choose another output folder"});
   }
   try {
-    replacing_ = path_exists(work_ / kMovingMark);
+    unfinished_ = path_exists(work_ / kMovingMark) && !path_exists(output_ / kConfig);
     require_replaceable(overwrite);
+    replaced_ = visible_entries(output_);
     remove_path(folder());
     make_folders(folder());
   } catch (...) {
@@ -65,16 +73,21 @@ Staging::~Staging() { clean_up(); }
 
 void Staging::clean_up() noexcept {
   std::error_code ignored;
-  std::filesystem::remove_all(replacing_ ? folder() : work_, ignored);
+  std::filesystem::remove_all(unfinished_ ? folder() : work_, ignored);
   for (const Path& made : created_) std::filesystem::remove(made, ignored);  // Only if it is empty.
 }
 
 void Staging::require_replaceable(bool overwrite) const {
   const std::vector<Path> entries = visible_entries(output_);
-  const bool has_config = path_exists(output_ / kConfig);
-  if (entries.empty() || (replacing_ && !has_config)) return;
+  if (const auto foreign = std::ranges::find_if(entries, is_foreign_folder); foreign != entries.end()) {
+    throw Error(
+        {.file = output_,
+         .cause = fmt::format("it holds the folder {}, which tare will not remove", foreign->filename().string()),
+         .remedy = "choose a new or empty folder"});
+  }
+  if (entries.empty() || unfinished_) return;
   const auto is_weights = [](const Path& entry) { return entry.extension() == ".safetensors"; };
-  if (!has_config || std::ranges::none_of(entries, is_weights)) {
+  if (!path_exists(output_ / kConfig) || std::ranges::none_of(entries, is_weights)) {
     throw Error({.file = output_,
                  .cause = fmt::format("it holds {}, and is not a checkpoint", entries[0].filename().string()),
                  .remedy = "choose a new or empty folder"});
@@ -96,23 +109,39 @@ void Staging::require_space(int64_t bytes) const {
 }
 
 void Staging::commit() {
+  const Path aside = work_ / "old";
+  remove_path(aside);
+  make_folders(aside);
   write_file(work_ / kMovingMark, "");
   sync_folder(work_);
-  replacing_ = true;
-  remove_path(output_ / kConfig);
-  for (const Path& old : visible_entries(output_)) remove_path(old);
-  for (const Path& entry : list_folder(folder())) {
-    if (entry.filename() != kConfig) rename_path(entry, output_ / entry.filename());
-  }
-  sync_folder(output_);
-  rename_path(folder() / kConfig, output_ / kConfig);
+  const bool was_unfinished = std::exchange(unfinished_, true);
+  std::vector<Path> moved_out;
+  std::vector<Path> moved_in;
+  const auto move = [](const Path& entry, const Path& to, std::vector<Path>& moved) {
+    rename_path(entry, to / entry.filename());
+    moved.push_back(to / entry.filename());
+  };
   try {
+    const std::vector<Path> present = list_folder(output_);
+    std::ranges::stable_partition(replaced_, is_config);
+    for (const Path& old : replaced_) {
+      if (std::ranges::binary_search(present, old)) move(old, aside, moved_out);
+    }
+    sync_folder(output_);  // After a power cut, the old config.json must not be found beside new weights.
+    for (const Path& entry : list_folder(folder())) {
+      if (!is_config(entry)) move(entry, output_, moved_in);
+    }
+    sync_folder(output_);
+    move(folder() / kConfig, output_, moved_in);
     sync_folder(output_);
   } catch (const Error&) {
-    remove_path(output_ / kConfig);  // A run that fails leaves nothing loadable.
+    // Backwards, so that the new config.json goes first and the old one returns last.
+    for (const Path& entry : std::views::reverse(moved_in)) remove_path(entry);
+    for (const Path& old : std::views::reverse(moved_out)) rename_path(old, output_ / old.filename());
+    unfinished_ = was_unfinished;
     throw;
   }
-  replacing_ = false;
+  unfinished_ = false;
 }
 
 }  // namespace tare

@@ -10,7 +10,7 @@ namespace tare {
 
 // Where an output is built. It is a hidden folder inside the output, which may be a mount point or have a parent
 // that cannot be written. Its files move up on commit, config.json last, so the output is whole or does not load.
-// Without a commit, all that this run made is removed.
+// Without a commit, all that this run made is removed, and a commit that fails puts the old files back.
 class Staging {
  public:
   // Refuses an output that is in use, that holds something other than a checkpoint, or that is finished and not to
@@ -34,7 +34,8 @@ class Staging {
   Path work_;
   std::vector<Path> created_;  // The output and its parents, if this run made them, innermost first.
   std::optional<File> lock_;
-  bool replacing_ = false;  // The old files have begun to go.
+  std::vector<Path> replaced_;  // What the output held at the start. What others put there later stays.
+  bool unfinished_ = false;     // The output holds a part of a checkpoint.
 };
 
 }  // namespace tare

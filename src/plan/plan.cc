@@ -120,6 +120,12 @@ Plan make_plan(const Recipe& recipe, const Inventory& inventory, const WeightSou
   Plan plan{.recipe = recipe};
   choose_schemes(inventory, source, plan);
   decide_tensors(inventory, source, plan);
+  const auto rounded_before = [&](const Decision& decision) {
+    return decision.matrix && source.is_quantized(*decision.matrix);
+  };
+  if (std::ranges::any_of(plan.decisions, rounded_before)) {
+    plan.warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
+  }
   if (recipe.cache != nullptr) plan.caches = inventory.caches;
   return plan;
 }

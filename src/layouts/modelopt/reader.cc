@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_map>
 #include <unordered_set>
@@ -57,6 +58,15 @@ Settings read_settings(const Path& folder, const Field& config) {
   return settings;
 }
 
+// E4M3's NaN is 0x7F, and the codes above it have the sign bit, which the GPU's block scales lack.
+void require_usable_block_scales(const TensorInfo& tensor, std::span<const std::byte> codes) {
+  if (std::ranges::max(codes) < std::byte{0x7F}) return;
+  throw Error({.file = tensor.file,
+               .place = tensor.name,
+               .cause = "it holds a scale that is NaN or negative",
+               .remedy = kExportAgain});
+}
+
 class ModelOptSource final : public PlainSource {
  public:
   ModelOptSource(ShardReader stored, const Settings& settings, const Inventory& inventory, DType float_type)
@@ -98,7 +108,9 @@ class ModelOptSource final : public PlainSource {
     codes.tensor_scale = linears_.at(matrix.weight_name()).tensor_scale;
     const LinearTensors tensors = linear_tensors(matrix, codes.format);
     read_stored_rows(tensors.codes.name, matrix.transposed, rows, codes.codes);
-    if (tensors.block_scales) read_stored_rows(tensors.block_scales->name, false, rows, codes.scales);
+    if (!tensors.block_scales) return;
+    read_stored_rows(tensors.block_scales->name, false, rows, codes.scales);
+    require_usable_block_scales(*shards().find(tensors.block_scales->name), codes.scales.bytes());
   }
 
   std::optional<StaticRounding> input_rounding(const MatrixSpec& matrix) const override {

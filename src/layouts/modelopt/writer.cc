@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "base/error.h"
 #include "base/version.h"
 #include "kernels/convert.h"
@@ -52,6 +54,21 @@ void write_band(const LayerResult::Band& band, ShardWriter& writer) {
   if (band.first_row == 0) write_scalar(tensors.tensor_scale, codes.tensor_scale, writer);
 }
 
+// The source may hold scales that its config does not explain, under the names that the new ones take.
+void require_distinct_names(const std::vector<TensorInfo>& tensors) {
+  std::unordered_set<std::string_view> made;
+  for (const TensorInfo& tensor : tensors) {
+    if (tensor.file.empty()) made.insert(tensor.name);
+  }
+  for (const TensorInfo& tensor : tensors) {
+    if (tensor.file.empty() || !made.contains(tensor.name)) continue;
+    throw Error({.file = tensor.file,
+                 .place = tensor.name,
+                 .cause = "it is a scale from an earlier quantization, which config.json does not describe",
+                 .remedy = "use the unquantized model, or remove this tensor"});
+  }
+}
+
 class ModelOptLayout final : public Layout {
  public:
   std::string_view name() const override { return "modelopt"; }
@@ -72,6 +89,7 @@ class ModelOptLayout final : public Layout {
       all.push_back(input_scale(*decision.matrix));
     }
     for (const CacheSpec& cache : plan.caches) all.insert(all.end(), {key_scale(cache), value_scale(cache)});
+    require_distinct_names(all);
     return all;
   }
 

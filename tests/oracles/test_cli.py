@@ -1,0 +1,115 @@
+"""The program's exit codes and streams."""
+
+import json
+import random
+import resource
+import struct
+import subprocess
+
+import pytest
+
+WIDTH = 32
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Holds a one-layer Llama in `model`, and ids.jsonl."""
+    linears = [f"self_attn.{name}" for name in "qkvo"] + ["mlp.gate", "mlp.up", "mlp.down"]
+    shapes = {f"layers.0.{name}_proj": [WIDTH, WIDTH] for name in linears} | {"embed_tokens": [WIDTH, WIDTH]}
+    shapes |= {name: [WIDTH] for name in ["layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm"]}
+    header, data, generator = {}, b"", random.Random(0)
+    for name, shape in shapes.items():
+        values = b"".join(struct.pack("<f", generator.gauss(0, 0.2)) for _ in range(WIDTH ** len(shape)))
+        offsets = [len(data), len(data) + len(values)]
+        header[f"model.{name}.weight"] = {"dtype": "F32", "shape": shape, "data_offsets": offsets}
+        data += values
+    text = json.dumps(header).encode()
+    config = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 2, "tie_word_embeddings": True}
+    config |= dict.fromkeys(["vocab_size", "hidden_size", "intermediate_size"], WIDTH)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    (tmp_path / "ids.jsonl").write_text(json.dumps({"input_ids": list(range(WIDTH))}) + "\n")
+    return tmp_path
+
+
+@pytest.fixture
+def cli(build, folder):
+    def call(line, status=0, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "input": "", **options}
+        done = subprocess.run([build / "tare", *line.split()], cwd=folder, text=True, timeout=60, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return call
+
+
+QUANTIZE = "quantize model -o out --algo NVFP4 --calib ids.jsonl --calib-samples 1"
+
+
+def test_help_and_version_go_to_standard_output(cli):
+    for line, word in [("--help", "quantize"), ("eval --help", "--against"), ("--version", "tare ")]:
+        done = cli(line)
+        assert word in done.stdout
+        assert done.stderr == ""
+
+
+def test_json_is_one_object_with_the_promised_keys(cli):
+    done = cli(f"{QUANTIZE} --json --quiet")
+    report = json.loads(done.stdout)
+    assert done.stderr == ""
+    assert report["quantization"]["quant_algo"] == "NVFP4"
+    assert (report["calibration"]["samples"], report["calibration"]["tokens"], report["warnings"]) == (1, WIDTH, [])
+    report = json.loads(cli("eval out --task kl --against model --data ids.jsonl --json").stdout)
+    assert {"task", "score", "stderr", "samples", "top1_agreement", "perplexity", "source_perplexity"} <= set(report)
+
+
+def test_quiet_keeps_the_summary_and_the_warnings_apart(cli):
+    done = cli("quantize model -o out --algo fp8 --calib none --quiet")
+    assert all(word in done.stdout for word in ["size", "bits/weight", "worst layers", "calibration", "vLLM"])
+    assert "warning" not in done.stdout
+    assert [line.split(":")[0] for line in done.stderr.splitlines()] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "no command"),
+        ("quantise", "quantise"),
+        ("quantize model --algo FP8", "--output"),
+        ("quantize model -o out", "--algo"),
+        ("quantize model -o out --algo FP5", "NVFP4, FP8"),
+        ("quantize ./absent -o out --algo FP8", "absent"),
+        (f"{QUANTIZE} --threads 0", "--threads"),
+        (f"{QUANTIZE} --calib-length 1k", "--calib-length"),
+        (f"{QUANTIZE} --max-memory 1M --json", "--max-memory"),
+        (f"{QUANTIZE} --exclude nothing --json", "matches no module"),
+        ("eval model --task kl", "--against"),
+        ("eval model --task perplexity", "tokenizer.json"),
+    ],
+)
+def test_bad_input_exits_with_2(cli, folder, line, words):
+    done = cli(line, status=2)
+    assert done.stdout == ""
+    assert done.stderr.startswith("error: ")
+    assert words in done.stderr
+    assert "\n  fix: " in done.stderr
+    assert not (folder / "out").exists()
+
+
+def test_a_limit_on_file_size_exits_with_3_and_spares_the_old_output(cli, folder):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    assert "the disk is full" in cli(QUANTIZE, status=3, preexec_fn=limit).stderr
+    assert not (folder / "out").exists()
+    cli(QUANTIZE)
+    before = {path: path.read_bytes() for path in (folder / "out").iterdir()}
+    cli(QUANTIZE, status=2)
+    cli(f"{QUANTIZE} --overwrite", status=3, preexec_fn=limit)
+    assert {path: path.read_bytes() for path in (folder / "out").iterdir()} == before
+
+
+def test_a_full_standard_output_exits_with_3(cli):
+    with open("/dev/full", "w") as full:
+        assert "standard output" in cli("--version", status=3, stdout=full).stderr

@@ -26,10 +26,11 @@ Pattern::Pattern(std::string text) : text_(std::move(text)) {
   std::string_view name = trim(text_);
   if (name.starts_with("re:")) {
     name.remove_prefix(3);
-    if (!Regex::is_valid(name)) {
+    const std::string anchored = fmt::format("^(?:{})", name);
+    if (!Regex::is_valid(name) || !Regex::is_valid(anchored)) {
       throw Error({.place = text_, .cause = "it is not a valid regular expression", .remedy = "correct the pattern"});
     }
-    regex_.emplace(fmt::format("^(?:{})", name));
+    regex_.emplace(anchored);
     return;
   }
   for (const std::string_view ending : {".weight", "."}) {

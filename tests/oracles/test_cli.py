@@ -5,6 +5,7 @@ import random
 import resource
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,9 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def cli(build, folder):
+def cli(build, folder, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
     def call(line, status=0, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "input": "", **options}
         done = subprocess.run([build / "tare", *line.split()], cwd=folder, text=True, timeout=60, **options)
@@ -111,5 +114,5 @@ def test_a_limit_on_file_size_exits_with_3_and_spares_the_old_output(cli, folder
 
 
 def test_a_full_standard_output_exits_with_3(cli):
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         assert "standard output" in cli("--version", status=3, stdout=full).stderr

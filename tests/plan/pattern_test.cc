@@ -21,8 +21,9 @@ TEST(Pattern, ARegularExpressionMatchesFromTheStart) {
   EXPECT_TRUE(Pattern("re:.*kv_proj$").matches(kModule));
   EXPECT_TRUE(Pattern(R"(re:model\.layers\.1)").matches(kModule));
   EXPECT_FALSE(Pattern("re:lm_head|layers").matches(kModule));
-  EXPECT_THAT(error_of([] { Pattern("re:a)|(b").matches(kModule); }),
-              testing::HasSubstr("not a valid regular expression"));
+  for (const char* text : {"re:a)|(b", R"(re:\Qa)"}) {
+    EXPECT_THAT(error_of([&] { Pattern(text).matches(kModule); }), testing::HasSubstr("not a valid regular"));
+  }
 }
 
 }  // namespace

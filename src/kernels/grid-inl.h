@@ -39,7 +39,9 @@ class Grid {
     return hn::Sub(hn::Add(clipped, offset), offset);
   }
 
-  HWY_INLINE Vec round(Vec value) const { return hn::CopySignToAbs(round_magnitude(hn::Abs(value)), value); }
+  HWY_INLINE Vec round(Vec value) const {
+    return keep_nan(value, hn::CopySignToAbs(round_magnitude(hn::Abs(value)), value));
+  }
 
   HWY_INLINE IntVec encode(Vec value) const {
     const Vec clipped = hn::Min(hn::Abs(value), splat(largest_));

@@ -29,6 +29,25 @@ inline constexpr Ints kInts;
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(kFloats)); }
 HWY_INLINE Vec splat(float value) { return hn::Set(kFloats, value); }
 
+// Min and Max drop NaN, which would hide an overflow from the checks further on.
+HWY_INLINE Vec keep_nan(Vec in, Vec result) { return hn::IfThenElse(hn::IsNaN(in), in, result); }
+
+// Highway's own narrowing flushes subnormals to zero on processors with AVX512-BF16, and on those only.
+HWY_INLINE auto narrow_to_bf16(Vec values) {
+  const hn::RebindToUnsigned<Floats> words;
+  const auto bits = hn::BitCast(words, values);
+  const auto half = hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1)), hn::Set(words, 0x7FFF));
+  const auto rounded =
+      hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7FC00000), hn::Add(bits, half));
+  return hn::BitCast(hn::Rebind<hwy::bfloat16_t, Floats>(),
+                     hn::TruncateTo(hn::Rebind<uint16_t, Floats>(), hn::ShiftRight<16>(rounded)));
+}
+
+// Before AVX2, Highway widens F16's infinities and NaNs to numbers from 65536 up.
+HWY_INLINE Vec restore_non_finite(Vec from_f16) {
+  return hn::Or(from_f16, hn::IfThenElseZero(hn::Ge(hn::Abs(from_f16), splat(65536)), hn::Inf(kFloats)));
+}
+
 // One vector's place in arrays of any float type. Past the end, loads give zeros and stores do nothing.
 template <bool kWhole>
 struct Slot {
@@ -41,6 +60,8 @@ struct Slot {
     const auto values = kWhole ? hn::LoadU(stored, array + index) : hn::LoadN(stored, array + index, count);
     if constexpr (std::is_same_v<T, float>) {
       return values;
+    } else if constexpr (std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2) {
+      return restore_non_finite(hn::PromoteTo(kFloats, values));
     } else {
       return hn::PromoteTo(kFloats, values);
     }
@@ -52,6 +73,8 @@ struct Slot {
     hn::Vec<decltype(stored)> narrow;
     if constexpr (std::is_same_v<T, float>) {
       narrow = values;
+    } else if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+      narrow = narrow_to_bf16(values);
     } else {
       narrow = hn::DemoteTo(stored, values);
     }

@@ -90,7 +90,7 @@ void activate_row(Activation activation, float* values, const float* up, int64_t
       apply([](Vec x) HWY_ATTR { return gelu_tanh(x); }, values, up, count);
       break;
     case Activation::kRelu:
-      apply([](Vec x) HWY_ATTR { return hn::ZeroIfNegative(x); }, values, up, count);
+      apply([](Vec x) HWY_ATTR { return keep_nan(x, hn::ZeroIfNegative(x)); }, values, up, count);
       break;
     case Activation::kReluSquared:
       apply([](Vec x) HWY_ATTR { return hn::Mul(hn::ZeroIfNegative(x), x); }, values, up, count);

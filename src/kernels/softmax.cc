@@ -32,9 +32,10 @@ void tally_row(const float* logits, const float* other, int64_t count, int64_t f
   Vec gap = splat(0);
   for_each_slot(count, [&](auto slot) HWY_ATTR {
     const Vec logit = slot.load(logits);
+    const Vec exponent = hn::Sub(logit, splat(top));
     // The floor keeps the weights from becoming slow subnormals, and is far below what a sum can show.
     const Vec weight =
-        slot.zero_past_end(hn::Exp(kFloats, hn::Clamp(hn::Sub(logit, splat(top)), splat(-60), splat(0))));
+        slot.zero_past_end(keep_nan(exponent, hn::Exp(kFloats, hn::Clamp(exponent, splat(-60), splat(0)))));
     total = hn::Add(total, weight);
     if (other != nullptr) gap = hn::MulAdd(weight, hn::Sub(logit, slot.load(other)), gap);
   });

@@ -36,7 +36,8 @@ const std::string kFirst = entry("a", "U8", "4", "0,4");
 TEST(Safetensors, TakesAnyOrderEmptyTensorsScalarsAndMetadata) {
   const Scratch scratch;
   scratch.write(kSingleWeightsFile, file_with(entry("b", "F32", "", "4,8") + "," + entry("none", "F16", "0,3", "4,4") +
-                                                  R"(,"__metadata__":{"k":"v"},)" + kFirst + "  ", "abcdefgh"));
+                                                  R"(,"__metadata__":{"k":"v"},)" + kFirst + "  ",
+                                              "abcdefgh"));
   const ShardReader reader(scratch.folder());
   EXPECT_EQ(reader.tensors().size(), 3);
   EXPECT_EQ(contents(reader, "a"), "abcd");

@@ -16,10 +16,12 @@ struct Case {
   double tolerance = 1e-5;
 };
 
-void append_reference(const Case& c, const float* query, ConstMatrix keys, ConstMatrix values, std::vector<double>& out) {
+void append_reference(const Case& c, const float* query, ConstMatrix keys, ConstMatrix values,
+                      std::vector<double>& out) {
   std::vector<double> weights(keys.rows);
   for (int64_t key = 0; key < keys.rows; ++key) {
-    for (int64_t i = 0; i < keys.cols; ++i) weights[key] += static_cast<double>(query[i]) * keys.row(key)[i] * c.shape.scale;
+    for (int64_t i = 0; i < keys.cols; ++i)
+      weights[key] += static_cast<double>(query[i]) * keys.row(key)[i] * c.shape.scale;
   }
   const double top = std::ranges::max(weights);
   for (double& weight : weights) weight = std::exp(weight - top);
@@ -44,7 +46,8 @@ void expect_reference(const Case& c) {
       const auto seen = [&](Strided& all, int64_t size) {
         return all.view().with_rows({end - count, count}).with_cols({head * shape.kv_heads / shape.heads * size, size});
       };
-      append_reference(c, queries.view().row(row) + (head * c.key_size), seen(keys, c.key_size), seen(values, c.value_size), wanted);
+      append_reference(c, queries.view().row(row) + (head * c.key_size), seen(keys, c.key_size),
+                       seen(values, c.value_size), wanted);
     }
   }
   const int64_t cols = shape.heads * c.value_size;
@@ -62,7 +65,8 @@ TEST(Attention, AnyLength) {
 }
 
 TEST(Attention, HeadsShareKeysAndValues) {
-  for (const int64_t kv_heads : {1, 2, 3}) expect_reference({.shape = {.heads = 6, .kv_heads = kv_heads, .scale = 0.3F}});
+  for (const int64_t kv_heads : {1, 2, 3})
+    expect_reference({.shape = {.heads = 6, .kv_heads = kv_heads, .scale = 0.3F}});
 }
 
 TEST(Attention, AnyKeyAndValueSize) {
@@ -74,14 +78,16 @@ TEST(Attention, AnyKeyAndValueSize) {
 TEST(Attention, WindowsAndFewerQueriesThanKeys) {
   for (const int64_t window : {0, 1, 2, 31, 64, 65, 100, 200, 201, INT32_MAX}) {
     for (const int64_t queries : {1, 37, 201}) {
-      expect_reference({.shape = {.heads = 2, .kv_heads = 1, .scale = 0.25F, .window = window}, .keys = 201, .queries = queries});
+      expect_reference(
+          {.shape = {.heads = 2, .kv_heads = 1, .scale = 0.25F, .window = window}, .keys = 201, .queries = queries});
     }
   }
 }
 
 TEST(Attention, LargeScores) {
   for (const int64_t window : {0, 3}) {
-    expect_reference({.shape = {.heads = 1, .kv_heads = 1, .scale = 64, .window = window}, .keys = 150, .tolerance = 1e-3});
+    expect_reference(
+        {.shape = {.heads = 1, .kv_heads = 1, .scale = 64, .window = window}, .keys = 150, .tolerance = 1e-3});
     expect_reference({.shape = {.heads = 1, .kv_heads = 1, .scale = 1e30F, .window = window}, .keys = 150});
   }
 }

@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 
-
 #include "base/threads.h"
 #include "kernels/convert.h"
 #include "support/kernels.h"
@@ -16,7 +15,8 @@ using testing::ElementsAre;
 // The magnitudes, by code.
 std::vector<double> e4m3_points() {
   std::vector<double> points(127);
-  for (int code = 0; code < 127; ++code) points[code] = std::ldexp(code < 8 ? 2 * code : 8 + (code % 8), (code / 8) - 10);
+  for (int code = 0; code < 127; ++code)
+    points[code] = std::ldexp(code < 8 ? 2 * code : 8 + (code % 8), (code / 8) - 10);
   return points;
 }
 const std::vector<double> kE4M3Points = e4m3_points();
@@ -85,7 +85,8 @@ Encoded reference(const std::vector<float>& weights, const Format& format, float
 // Blocks of very different sizes, some of them zero.
 std::vector<float> uneven_weights(int64_t count, float peak) {
   std::vector<float> weights = normal_values(count, 1);
-  for (int64_t i = 0; i < count; ++i) weights[i] *= i / 16 % 7 == 3 ? 0 : std::ldexp(1.0F, -static_cast<int>(i / 16 % 23));
+  for (int64_t i = 0; i < count; ++i)
+    weights[i] *= i / 16 % 7 == 3 ? 0 : std::ldexp(1.0F, -static_cast<int>(i / 16 % 23));
   const float top = amax(as_rows(weights.data(), 1, count));
   for (float& weight : weights) weight = weight / top * peak;
   return weights;
@@ -104,8 +105,8 @@ void expect_reference(const std::vector<float>& weights, const Format& format, f
 
 TEST(Encode, GivesModelOptsTestVector) {
   on_each_target([] {
-    const Encoded found = encoded({0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6, 0, -0.0F, -0.1F, -0.75, -2.5, -5, 1, -6},
-                                  {.format = kNvfp4});
+    const Encoded found =
+        encoded({0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6, 0, -0.0F, -0.1F, -0.75, -2.5, -5, 1, -6}, {.format = kNvfp4});
     EXPECT_THAT(found.scales, ElementsAre(0x38));
     EXPECT_THAT(found.codes, ElementsAre(0x20, 0x42, 0x64, 0x76, 0x00, 0xA8, 0xEC, 0xF2));
   });
@@ -159,10 +160,10 @@ TEST(Encode, CanRoundTheQuotientToTheModelsTypeFirst) {
 
 TEST(Encode, IsTheSameOnEveryTargetAndThreadCount) {
   const std::vector<float> weights = uneven_weights((3 * 65536) + 48, 2);
-  for (const WeightRounding& rounding : std::vector<WeightRounding>{
-           {.format = kFp8, .tensor_scale = 0.005F, .quotient_type = DType::kBf16},
-           {.format = kFp8, .tensor_scale = 0.005F, .quotient_type = DType::kF16},
-           {.format = kNvfp4, .tensor_scale = 0.0013F, .codes_below = 2, .codes_above = 6}}) {
+  for (const WeightRounding& rounding :
+       std::vector<WeightRounding>{{.format = kFp8, .tensor_scale = 0.005F, .quotient_type = DType::kBf16},
+                                   {.format = kFp8, .tensor_scale = 0.005F, .quotient_type = DType::kF16},
+                                   {.format = kNvfp4, .tensor_scale = 0.0013F, .codes_below = 2, .codes_above = 6}}) {
     const Encoded first = encoded(weights, rounding);
     on_each_target([&] {
       for (const int threads : {1, 3}) {
@@ -175,7 +176,8 @@ TEST(Encode, IsTheSameOnEveryTargetAndThreadCount) {
 
 double block_error(const float* block, double step) {
   double error = 0;
-  for (int i = 0; i < 16; ++i) error += square((kE2M1Points[nearest(kE2M1Points, block[i] / step)] * step) - std::abs(block[i]));
+  for (int i = 0; i < 16; ++i)
+    error += square((kE2M1Points[nearest(kE2M1Points, block[i] / step)] * step) - std::abs(block[i]));
   return error;
 }
 
@@ -184,7 +186,8 @@ TEST(Encode, TheSearchFindsTheBestScaleInItsWindow) {
   constexpr float kScale = 1.0F / 2688;
   const Encoded plain = reference(weights, kNvfp4, kScale);
   on_each_target([&] {
-    const Encoded found = encoded(weights, {.format = kNvfp4, .tensor_scale = kScale, .codes_below = 2, .codes_above = 6});
+    const Encoded found =
+        encoded(weights, {.format = kNvfp4, .tensor_scale = kScale, .codes_below = 2, .codes_above = 6});
     double total = 0;
     for (size_t block = 0; block < plain.scales.size(); ++block) {
       const auto error_at = [&](int code) { return block_error(&weights[16 * block], kE4M3Points[code] * kScale); };

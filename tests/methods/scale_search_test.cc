@@ -56,7 +56,8 @@ TEST(Mse, SharesAScaleAndBeatsThePlainOne) {
     const std::vector<WeightRounding> roundings = choose("mse", group, format);
     ASSERT_EQ(roundings.size(), 3);
     for (const WeightRounding& rounding : roundings) EXPECT_EQ(rounding.tensor_scale, roundings[0].tensor_scale);
-    EXPECT_LT(error_of(group, roundings[0]), error_of(group, {.format = format, .tensor_scale = peak / format.largest()}));
+    EXPECT_LT(error_of(group, roundings[0]),
+              error_of(group, {.format = format, .tensor_scale = peak / format.largest()}));
   }
 }
 

@@ -110,7 +110,8 @@ void exponentiate(float* scores, int64_t keys, Running& running) {
     // Weights below e^-60 change no F32 sum, and would reach the products as slow subnormals.
     const auto weigh = [&](Vec score) HWY_ATTR {
       const Vec exponent = hn::Sub(score, top);
-      return hn::IfThenZeroElse(hn::Lt(exponent, splat(-60)), hn::Exp(kFloats, hn::Max(exponent, splat(-60))));
+      const Vec weight = keep_nan(exponent, hn::Exp(kFloats, hn::Max(exponent, splat(-60))));
+      return hn::IfThenZeroElse(hn::Lt(exponent, splat(-60)), weight);
     };
     const Vec keep = weigh(old_top);
     Vec total = hn::Mul(hn::Load(kFloats, &running.total[query]), keep);

@@ -84,6 +84,18 @@ TEST(Attention, WindowsAndFewerQueriesThanKeys) {
   }
 }
 
+TEST(Attention, AKeyThatIsNanSpoilsOnlyTheQueriesThatSeeIt) {
+  Strided queries(80, 4, 1);
+  Strided keys(80, 4, 2);
+  keys.view().row(5)[0] = NAN;
+  on_each_target([&] {
+    Buffer scratch;
+    Strided out(80, 4, 3);
+    attend(queries.view(), keys.view(), queries.view(), {.heads = 1, .kv_heads = 1}, scratch, out.view());
+    for (int64_t row = 0; row < 80; ++row) ASSERT_EQ(std::isnan(out(row, 0)), row >= 5) << row;
+  });
+}
+
 TEST(Attention, LargeScores) {
   for (const int64_t window : {0, 3}) {
     expect_reference(

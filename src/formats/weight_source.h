@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/buffer.h"
@@ -19,10 +20,15 @@ struct MatrixSpec {
   int64_t rows = 0;
   int64_t cols = 0;
   bool transposed = false;  // Stored as [cols, rows].
+  // If not 0, the rows are those of this many experts in turn, each stored transposed: [experts, cols, rows of one].
+  // Such a tensor has the module's own name, and its companions join it with an underscore.
+  int64_t stacked = 0;
 
-  std::string weight_name() const { return module + ".weight"; }
-  Shape stored_shape() const { return transposed ? Shape{cols, rows} : Shape{rows, cols}; }
-  // Bands of a few megabytes, in which to stream it. A transposed matrix has no rows to read apart, and is one band.
+  std::string name(std::string_view companion) const;
+  std::string weight_name() const { return stacked > 0 ? module : name("weight"); }
+  Shape stored_shape() const;
+  // Bands of a few megabytes, in which to stream it. A transposed matrix has no rows to read apart, so it is one band,
+  // or one per expert.
   std::vector<Range> bands() const;
 };
 
@@ -30,6 +36,7 @@ struct MatrixSpec {
 struct CacheSpec {
   std::string keys;  // The modules that its two scales are stored under.
   std::string values;
+  bool has_scales = true;  // A latent cache has none, and runs at 1.
 };
 
 struct CacheRounding {

@@ -33,6 +33,7 @@ HWY_INLINE int64_t tile_queries() { return 2 * lanes(); }
 struct Head {
   ConstMatrix keys;
   ConstMatrix values;
+  int64_t index;  // Among the heads of queries.
 };
 
 struct QueryTile {
@@ -80,18 +81,43 @@ HWY_INLINE void multiply_tile(const float* a, int64_t a_row, int64_t a_step, con
   finish(3, s6, s7);
 }
 
-void hide_unseen(float* scores, Range keys, int64_t position, int64_t window) {
-  const int64_t farthest = position + tile_queries() - 1 - keys.first;
-  if (keys.end() - 1 <= position && (window == 0 || farthest < window)) return;
-  const IntVec limit = hn::Set(kInts, static_cast<int32_t>(window > 0 ? window : INT32_MAX));
+int64_t first_seen(int64_t position, const AttentionShape& shape) {
+  return std::max({int64_t{0}, shape.window > 0 ? position - shape.window + 1 : 0,
+                   shape.chunk > 0 ? position / shape.chunk * shape.chunk : 0});
+}
+
+// Calls change(score, the query's position - the key's, the lanes' first query) on each vector of scores.
+template <class Change>
+HWY_INLINE void change_scores(float* scores, Range keys, int64_t position, const Change& change) {
   for (int64_t key = 0; key < keys.count; ++key) {
     for (int64_t query = 0; query < tile_queries(); query += lanes()) {
-      const IntVec distance = hn::Iota(kInts, position + query - keys.first - key);
-      const auto seen = hn::RebindMask(kFloats, hn::AndNot(hn::IsNegative(distance), hn::Lt(distance, limit)));
       float* at = scores + (key * tile_queries()) + query;
-      hn::Store(hn::IfThenElse(seen, hn::Load(kFloats, at), splat(kHidden)), kFloats, at);
+      hn::Store(change(hn::Load(kFloats, at), hn::Iota(kInts, position + query - keys.first - key), query), kFloats,
+                at);
     }
   }
+}
+
+void adjust_scores(float* scores, Range keys, int64_t position, const AttentionShape& shape, int64_t head) {
+  if (shape.cap != 0) {
+    change_scores(scores, keys, position, [&](Vec score, IntVec /*distance*/, int64_t /*query*/) HWY_ATTR {
+      return hn::Mul(hn::Tanh(kFloats, hn::Mul(score, splat(1 / shape.cap))), splat(shape.cap));
+    });
+  }
+  if (!shape.slopes.empty()) {
+    change_scores(scores, keys, position, [&](Vec score, IntVec distance, int64_t /*query*/) HWY_ATTR {
+      return hn::NegMulAdd(hn::ConvertTo(kFloats, distance), splat(shape.slopes[head]), score);
+    });
+  }
+  if (keys.end() - 1 <= position && keys.first >= first_seen(position + tile_queries() - 1, shape)) return;
+  alignas(64) std::array<int32_t, kMaxQueries> farthest{};
+  for (int64_t query = 0; query < tile_queries(); ++query) {
+    farthest[query] = static_cast<int32_t>(position + query - first_seen(position + query, shape));
+  }
+  change_scores(scores, keys, position, [&](Vec score, IntVec distance, int64_t query) HWY_ATTR {
+    const auto hidden = hn::Or(hn::IsNegative(distance), hn::Gt(distance, hn::Load(kInts, &farthest[query])));
+    return hn::IfThenElse(hn::RebindMask(kFloats, hidden), splat(kHidden), score);
+  });
 }
 
 // The softmax so far, per query.
@@ -141,15 +167,16 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
   }
 
   Running running{};
-  running.top.fill(std::numeric_limits<float>::lowest());
-  const int64_t first_seen = shape.window > 0 ? std::max<int64_t>(0, tile.position - shape.window + 1) : 0;
+  running.top.fill(shape.sinks.empty() ? std::numeric_limits<float>::lowest() : shape.sinks[head.index]);
+  running.total.fill(shape.sinks.empty() ? 0 : 1);
+  const int64_t start = first_seen(tile.position, shape) / kRowsAtOnce * kRowsAtOnce;
   const int64_t end = round_up(tile.position + tile.queries.rows, kRowsAtOnce);
-  for (int64_t first = first_seen / kRowsAtOnce * kRowsAtOnce; first < end; first += kKeysPerTile) {
+  for (int64_t first = start; first < end; first += kKeysPerTile) {
     const Range keys{first, std::min(kKeysPerTile, end - first)};
     for (int64_t key = 0; key < keys.count; key += kRowsAtOnce) {
       multiply_tile(head.keys.row(first + key), key_size, 1, queries, key_size, nullptr, scores + (key * width));
     }
-    hide_unseen(scores, keys, tile.position, shape.window);
+    adjust_scores(scores, keys, tile.position, shape, head.index);
     exponentiate(scores, keys.count, running);
     for (int64_t channel = 0; channel < value_size; channel += kRowsAtOnce) {
       multiply_tile(head.values.row(first) + channel, 1, value_size, scores, keys.count, running.keep.data(),
@@ -198,7 +225,7 @@ void attend_sequence(ConstMatrix queries, ConstMatrix keys, ConstMatrix values, 
     const QueryTile tile{.queries = queries.with_rows(rows).with_cols({head * key_size, key_size}),
                          .position = keys.rows - queries.rows + rows.first,
                          .out = out.with_rows(rows).with_cols({head * value_size, value_size})};
-    attend_tile(tile, {keys_of(kv_head), values_of(kv_head)}, shape, tile_scratch);
+    attend_tile(tile, {keys_of(kv_head), values_of(kv_head), head}, shape, tile_scratch);
   });
 }
 

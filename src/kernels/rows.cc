@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <vector>
 
 #include "base/threads.h"
 
@@ -71,7 +72,7 @@ void normalize_row(const float* row, int64_t count, const Normalization& how, fl
     const Vec inverse = splat(1 / std::sqrt(variance + how.epsilon));
     for_each_slot(how.group, [&](auto slot) HWY_ATTR {
       Vec value = hn::Mul(hn::Sub(slot.load(in), mean), inverse);
-      if (gain != nullptr) value = hn::Mul(value, slot.load(gain));
+      if (gain != nullptr) value = hn::Mul(value, hn::Add(slot.load(gain), splat(how.gain_offset)));
       if (bias != nullptr) value = hn::Add(value, slot.load(bias));
       slot.store(value, out_row + first);
     });
@@ -96,6 +97,38 @@ void activate_row(Activation activation, float* values, const float* up, int64_t
       apply([](Vec x) HWY_ATTR { return hn::Mul(hn::ZeroIfNegative(x), x); }, values, up, count);
       break;
   }
+}
+
+void separate_row(float* row, int64_t cols, int64_t head_size, int64_t count) {
+  thread_local std::vector<float> pairs;
+  for (float* head = row; head < row + cols; head += head_size) {
+    pairs.assign(head, head + count);
+    for (int64_t i = 0; i < count / 2; ++i) {
+      head[i] = pairs[2 * i];
+      head[(count / 2) + i] = pairs[(2 * i) + 1];
+    }
+  }
+}
+
+void activate_pairs_row(const float* pairs, int64_t count, float slope, float limit, float* out) {
+  for_each_slot(count, [&](auto slot) HWY_ATTR {
+    const float* first = pairs + (2 * slot.index);
+    const int64_t left = 2 * (count - slot.index);
+    const Vec low = hn::LoadN(kFloats, first, left);
+    const Vec high = left > lanes() ? hn::LoadN(kFloats, first + lanes(), left - lanes()) : splat(0);
+    const Vec gate = hn::Min(hn::ConcatEven(kFloats, high, low), splat(limit));
+    const Vec up = hn::Clamp(hn::ConcatOdd(kFloats, high, low), splat(-limit), splat(limit));
+    slot.store(hn::Mul(times_sigmoid(gate, hn::Mul(gate, splat(slope))), hn::Add(up, splat(1))), out);
+  });
+}
+
+void soft_cap_row(float* values, int64_t count, float cap) {
+  apply([&](Vec x) HWY_ATTR { return hn::Mul(hn::Tanh(kFloats, hn::Div(x, splat(cap))), splat(cap)); }, values, nullptr,
+        count);
+}
+
+void clip_row(float* values, int64_t count, float limit) {
+  apply([&](Vec x) HWY_ATTR { return hn::Clamp(x, splat(-limit), splat(limit)); }, values, nullptr, count);
 }
 
 // out = in x scale + addend, where the addend may be null.
@@ -128,6 +161,10 @@ HWY_EXPORT(normalize_row);
 HWY_EXPORT(activate_row);
 HWY_EXPORT(multiply_add_row);
 HWY_EXPORT(rotate_row);
+HWY_EXPORT(separate_row);
+HWY_EXPORT(activate_pairs_row);
+HWY_EXPORT(soft_cap_row);
+HWY_EXPORT(clip_row);
 
 void normalize(ConstMatrix in, const Normalization& how, Matrix out) {
   parallel_rows(in, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(normalize_row)(in.row(row), in.cols, how, out.row(row)); });
@@ -143,6 +180,25 @@ void activate_gated(Activation activation, Matrix gate, ConstMatrix up) {
   parallel_rows(gate, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(activate_row)(activation, gate.row(row), up.row(row), gate.cols);
   });
+}
+
+void activate_clipped_pairs(ConstMatrix pairs, float slope, float limit, Matrix out) {
+  parallel_rows(pairs, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(activate_pairs_row)(pairs.row(row), out.cols, slope, limit, out.row(row));
+  });
+}
+
+void soft_cap(Matrix values, float cap) {
+  parallel_rows(values, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(soft_cap_row)(values.row(row), values.cols, cap); });
+}
+
+void clip(Matrix values, float limit) {
+  parallel_rows(values, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(clip_row)(values.row(row), values.cols, limit); });
+}
+
+void separate_pairs(Matrix heads, int64_t head_size, int64_t count) {
+  parallel_rows(heads,
+                [&](int64_t row) { HWY_DYNAMIC_DISPATCH(separate_row)(heads.row(row), heads.cols, head_size, count); });
 }
 
 void add_into(ConstMatrix in, Matrix sum) {

@@ -14,6 +14,7 @@ struct Normalization {
   int64_t group = 0;            // The columns that are normalised together.
   std::span<const float> gain;  // Empty, or one per column; a shorter one repeats from group to group.
   std::span<const float> bias;
+  float gain_offset = 0;  // Added to each gain.
 };
 void normalize(ConstMatrix in, const Normalization& how, Matrix out);
 
@@ -21,6 +22,15 @@ enum class Activation : uint8_t { kSilu, kGelu, kGeluTanh, kRelu, kReluSquared }
 void activate(Activation activation, Matrix values);
 // gate = activation(gate) x up
 void activate_gated(Activation activation, Matrix gate, ConstMatrix up);
+// out = gate x sigmoid(slope x gate) x (up + 1), where gate and up alternate in `pairs` and are clipped to the limit,
+// the gate only from above.
+void activate_clipped_pairs(ConstMatrix pairs, float slope, float limit, Matrix out);
+
+// values = cap x tanh(values / cap)
+void soft_cap(Matrix values, float cap);
+void clip(Matrix values, float limit);
+// Puts the even columns first and the odd ones after them, in the first `count` of each head.
+void separate_pairs(Matrix heads, int64_t head_size, int64_t count);
 
 void add_into(ConstMatrix in, Matrix sum);
 // values = values x scale + bias, where the bias may be empty.

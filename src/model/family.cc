@@ -21,9 +21,18 @@ const std::vector<Family>& families() {
   return kAll;
 }
 
+const Family* find_family(const Field& config) { return find_named(families(), config["model_type"].string()); }
+
+Model declare_text_model(const Field& config, std::string_view usual_type) {
+  Json defaults = Json::Object{{"model_type", usual_type}};
+  const Field tied = config["tie_word_embeddings"];
+  if (tied.present()) defaults.set("tie_word_embeddings", tied.boolean());
+  return declare_model(config["text_config"].with_defaults(defaults));
+}
+
 Model declare_model(const Field& config) {
   const Field type = config["model_type"];
-  const Family* family = find_named(families(), type.string());
+  const Family* family = find_family(config);
   if (family == nullptr) {
     type.fail(fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
               "use a model of one of these types: " + names_of(families()));

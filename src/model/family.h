@@ -17,6 +17,12 @@ struct Family {
 
 const std::vector<Family>& families();
 
+// Null for a model_type that tare does not know.
+const Family* find_family(const Field& config);
+
+// The decoder of a multimodal model, from its text_config. That is of `usual_type` unless it names another.
+Model declare_text_model(const Field& config, std::string_view usual_type);
+
 // An Error for a family that tare does not know, and for a config that describes no possible model.
 Model declare_model(const Field& config);
 

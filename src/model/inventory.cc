@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -11,7 +12,10 @@ namespace tare {
 void Inventory::add(const Site& site) {
   for (const MatrixSpec& linear : site.linears) {
     add(linear);
-    if (site.bias) parameters.push_back({linear.module + ".bias", {linear.rows}});
+    if (site.bias) {
+      const Shape shape = linear.stacked > 0 ? Shape{linear.stacked, linear.rows / linear.stacked} : Shape{linear.rows};
+      parameters.push_back({linear.name("bias"), shape});
+    }
   }
   sites.push_back(site);
 }
@@ -47,7 +51,15 @@ Leftovers Inventory::leftovers(const WeightSource& source) const {
   Leftovers leftovers;
   for (const TensorInfo& tensor : source.tensors()) {
     if (used.contains(tensor.name)) continue;
-    (known.contains(tensor.name) ? leftovers.buffers : leftovers.unknown).push_back(tensor.name);
+    const auto holds = [&](const std::string& module) { return is_under(tensor.name, module); };
+    const auto marks = [&](const std::string& part) { return tensor.name.find("." + part + ".") != std::string::npos; };
+    if (known.contains(tensor.name)) {
+      leftovers.buffers.push_back(tensor.name);
+    } else if (std::ranges::any_of(carried_modules, holds) || std::ranges::any_of(adapters, marks)) {
+      leftovers.carried.push_back(tensor.name);
+    } else {
+      leftovers.unknown.push_back(tensor.name);
+    }
   }
   return leftovers;
 }

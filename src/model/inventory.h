@@ -13,10 +13,18 @@ namespace tare {
 
 enum class Role : uint8_t {
   kAttention,
+  kLatentAttention,
   kMlp,
-  kEmbedding,  // Linears around the embedding. Never quantized.
-  kHead,       // Never quantized.
+  kExpert,  // A routed one; a shared expert is an MLP.
+  // The rest are never quantized.
+  kRouter,
+  kAbsorbed,  // Engines take it apart and fold it into other products while loading.
+  kEmbedding,
+  kHead,
 };
+
+// How tensor parallelism shares a linear out.
+enum class Split : uint8_t { kOutputs, kInputs, kNone };
 
 // The linears that read one input. Engines fuse them, so they share a format and their static scales.
 struct Site {
@@ -24,16 +32,38 @@ struct Site {
   std::vector<MatrixSpec> linears;
   bool bias = false;
   std::string fused_module;  // What engines call the group, if it has several members.
+  Split split = Split::kOutputs;
+  // For an expert: the module that engines make of all the layer's experts. They share a format, and the sites with
+  // the same split share an input scale.
+  std::string experts_module;
+};
+
+// A layer's routed experts, each a gated MLP, for a reader that has to find them in another form.
+struct ExpertGroup {
+  std::string module;
+  int64_t count = 0;
+  int64_t width = 0;  // Of the residual stream.
+  int64_t inner_width = 0;
+  bool stacked = false;            // Else each has its own modules, with these names:
+  std::vector<std::string> parts;  // gate, up and down.
+  bool alternating = false;        // In a stack, the gate's rows alternate with up's.
+};
+
+struct HeadCounts {
+  int64_t queries;
+  int64_t keys;  // Engines repeat these where there are more ranks.
 };
 
 struct Parameter {
   std::string name;
   Shape shape;
+  bool f32 = false;  // Published as F32, whatever the model's type.
 };
 
 // The stored tensors that are no parameters.
 struct Leftovers {
   std::vector<std::string> buffers;
+  std::vector<std::string> carried;
   std::vector<std::string> unknown;
 };
 
@@ -41,7 +71,12 @@ struct Inventory {
   std::vector<Parameter> parameters;  // Every tensor that must be stored, in the model's order.
   std::vector<Site> sites;
   std::vector<CacheSpec> caches;
+  std::vector<ExpertGroup> expert_groups;
+  std::vector<HeadCounts> head_counts;
   std::vector<std::string> buffers;  // Tensors that some checkpoints store, although the model needs none.
+  // Stored beside the decoder and never run, such as a vision tower or an MTP layer: copied, and listed as excluded.
+  std::vector<std::string> carried_modules;
+  std::vector<std::string> adapters;  // Parts of a name that mark a tensor as one to copy, such as lora_A.
 
   void add(const Site& site);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }
@@ -50,6 +85,10 @@ struct Inventory {
   void require_in(const WeightSource& source, const std::string& folder) const;
   Leftovers leftovers(const WeightSource& source) const;
 };
+
+inline bool is_under(std::string_view name, std::string_view module) {
+  return name.size() > module.size() && name.starts_with(module) && name[module.size()] == '.';
+}
 
 // Where in the model a block stands.
 struct Scope {

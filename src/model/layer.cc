@@ -7,6 +7,7 @@ namespace tare {
 void Branch::declare(const Scope& layer, Inventory& inventory) const {
   norm.declare(layer, layer.width, inventory);
   block.declare(layer, inventory);
+  output_norm.declare(layer, layer.width, inventory);
   sum_norm.declare(layer, layer.width, inventory);
 }
 
@@ -16,6 +17,7 @@ void Branch::forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix 
   const Matrix out = scratch.matrix(stream.rows, stream.cols);
   if (norm) norm.apply(layer, layer.width, pass, stream, in);
   block.forward(layer, pass, batch, in, out);
+  output_norm.apply(layer, layer.width, pass, out);
   add_into(out, stream);
   sum_norm.apply(layer, layer.width, pass, stream);
 }

@@ -17,9 +17,17 @@ class Block {
   Block(std::string module, Kind kind)
       : module_(std::move(module)), kind_(std::make_shared<Holder<Kind>>(std::move(kind))) {}
 
-  void declare(const Scope& layer, Inventory& inventory) const { kind_->declare(layer / module_, inventory); }
+  Scope scope_in(const Scope& layer) const { return layer / module_; }
+  // Null if it is of another kind.
+  template <class Kind>
+  const Kind* as() const {
+    const auto* holder = dynamic_cast<const Holder<Kind>*>(kind_.get());
+    return holder != nullptr ? &holder->kind : nullptr;
+  }
+
+  void declare(const Scope& layer, Inventory& inventory) const { kind_->declare(scope_in(layer), inventory); }
   void forward(const Scope& layer, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
-    kind_->forward(layer / module_, pass, batch, in, out);
+    kind_->forward(scope_in(layer), pass, batch, in, out);
   }
 
  private:
@@ -44,10 +52,11 @@ class Block {
   std::shared_ptr<const AnyKind> kind_;
 };
 
-// stream = sum_norm(stream + block(norm(stream)))
+// stream = sum_norm(stream + output_norm(block(norm(stream))))
 struct Branch {
   Norm norm;
   Block block;
+  Norm output_norm;
   Norm sum_norm;
 
   void declare(const Scope& layer, Inventory& inventory) const;

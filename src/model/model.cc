@@ -45,7 +45,35 @@ Inventory Model::inventory() const {
   } else {
     inventory.add(Site{Role::kHead, {own_head()}});
   }
+  inventory.carried_modules = towers;
+  for (size_t draft = 0; draft < draft_layers.size(); ++draft) {
+    inventory.carried_modules.push_back(layer_scope(layers.size() + draft).prefix);
+  }
+  inventory.carried_modules.emplace_back("mtp");
+  inventory.adapters = adapters;
   return inventory;
+}
+
+// As DeepSeek publishes it, with a copy of the embedding and of the head.
+Inventory Model::draft_inventory() const {
+  Inventory inventory;
+  for (size_t draft = 0; draft < draft_layers.size(); ++draft) {
+    const Scope scope = layer_scope(layers.size() + draft);
+    inventory.add(scope.linear("embed_tokens", vocabulary, width));
+    for (const char* norm : {"enorm", "hnorm", "shared_head.norm"})
+      final_norm.named(norm).declare(scope, width, inventory);
+    inventory.add(scope.linear("eh_proj", width, 2 * width));
+    for (const Branch& branch : draft_layers[draft]) branch.declare(scope, inventory);
+    inventory.add(scope.linear("shared_head.head", vocabulary, width));
+  }
+  return inventory;
+}
+
+Model Model::wrapped(std::vector<std::string> tower_modules) && {
+  prefix = "language_model." + prefix;
+  head_module = "language_model." + head_module;
+  towers = std::move(tower_modules);
+  return std::move(*this);
 }
 
 void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {
@@ -55,6 +83,7 @@ void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {
   for (int64_t row = 0; row < batch.size(); ++row) {
     pass.weights().read_rows(table, batch.tokens[row], embedded.with_rows({row, 1}));
   }
+  scale_and_shift(embedded, static_cast<float>(embedding_scale), {});
   if (projects(*this)) pass.project(project_in(*this), embedded, {stream});
   if (position_embedding.empty()) return;
   Buffer& buffer = scratch.buffer();
@@ -75,6 +104,7 @@ void Model::finish(Pass& pass, ConstMatrix stream, Matrix states) const {
   } else {
     copy_into(normed, states);
   }
+  scale_and_shift(states, static_cast<float>(logit_scale), {});
 }
 
 }  // namespace tare

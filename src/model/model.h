@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "model/layer.h"
@@ -22,16 +23,30 @@ struct Model {
   std::string layers_module = "layers";
   std::vector<Layer> layers;
   Norm final_norm;
-  bool tied = false;  // The head is the embedding.
+  std::string head_module = "lm_head";  // In full.
+  bool tied = false;                    // The head is the embedding.
+  double embedding_scale = 1;
+  double logit_scale = 1;
+  double logit_cap = 0;  // If not 0, logits go through cap x tanh(logit / cap).
+
+  // For multi-token prediction. They are numbered on from `layers`, and are copied but never run.
+  std::vector<Layer> draft_layers;
+  std::vector<std::string> towers;    // In full: the modules beside the decoder in a multimodal model.
+  std::vector<std::string> adapters;  // See Inventory.
+  // Parts of names that some checkpoints have, each with what engines expect in its place.
+  std::vector<std::pair<std::string, std::string>> renames;
 
   // Those that have this family in their code; whether they take a given layout is the layout's matter.
   std::vector<std::string> engines{"TensorRT-LLM", "vLLM", "SGLang"};
 
   Scope layer_scope(size_t index) const;
   MatrixSpec embedding_matrix() const;
-  MatrixSpec own_head() const { return {"lm_head", vocabulary, embedding_width}; }
+  MatrixSpec own_head() const { return {head_module, vocabulary, embedding_width}; }
   MatrixSpec head() const { return tied ? embedding_matrix() : own_head(); }
   Inventory inventory() const;
+  Inventory draft_inventory() const;
+  // Makes the decoder that of a multimodal model, with the names that such models are published under.
+  Model wrapped(std::vector<std::string> tower_modules) &&;
 
   void embed(Pass& pass, const Batch& batch, Matrix stream) const;
   // From the last layer's stream to what the head reads. The two may overlap.

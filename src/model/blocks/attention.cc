@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/attention.h"
+#include "kernels/rows.h"
 
 namespace tare {
 namespace {
@@ -23,7 +24,13 @@ Site input_site(const Attention& block, const Scope& scope) {
 Site output_site(const Attention& block, const Scope& scope) {
   return {Role::kAttention,
           {scope.linear(block.output_module, scope.width, block.heads.queries * block.heads.size, block.transposed)},
-          block.output_bias};
+          block.output_bias,
+          "",
+          Split::kInputs};
+}
+
+int64_t norm_size(const Attention& block, int64_t heads) {
+  return block.heads.size * (block.norm_across_heads ? heads : 1);
 }
 
 CacheSpec cache_of(const Attention& block, const Scope& scope) {
@@ -35,8 +42,10 @@ CacheSpec cache_of(const Attention& block, const Scope& scope) {
 void Attention::declare(const Scope& scope, Inventory& inventory) const {
   inventory.add(input_site(*this, scope));
   inventory.add(output_site(*this, scope));
-  query_norm.declare(scope, heads.size, inventory);
-  key_norm.declare(scope, heads.size, inventory);
+  query_norm.declare(scope, norm_size(*this, heads.queries), inventory);
+  key_norm.declare(scope, norm_size(*this, heads.keys), inventory);
+  if (sinks) inventory.parameters.push_back({scope.name("sinks"), {heads.queries}});
+  inventory.head_counts.push_back({heads.queries, heads.keys});
   inventory.caches.push_back(cache_of(*this, scope));
   for (const std::string& buffer : buffers) inventory.buffers.push_back(scope.name(buffer));
 }
@@ -54,17 +63,29 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
   } else {
     pass.project(input_site(*this, scope), in, {queries, keys, values});
   }
-  query_norm.apply(scope, heads.size, pass, queries);
-  key_norm.apply(scope, heads.size, pass, keys);
+  if (clip != 0) tare::clip(all, static_cast<float>(clip));
+  const auto normalize = [&] {
+    query_norm.apply(scope, norm_size(*this, heads.queries), pass, queries);
+    key_norm.apply(scope, norm_size(*this, heads.keys), pass, keys);
+  };
+  if (!norm_after_rope) normalize();
   for (const Range sequence : batch.sequences) {
     rope.apply(all.with_rows(sequence).with_cols({0, query_width + key_width}), heads.size);
+    for (int64_t position = 0; query_gain && position < sequence.count; ++position) {
+      scale_and_shift(queries.with_rows({sequence.first + position, 1}), query_gain(position), {});
+    }
   }
+  if (norm_after_rope) normalize();
   pass.cache(cache_of(*this, scope), keys, values);
 
   const AttentionShape shape{.heads = heads.queries,
                              .kv_heads = heads.keys,
                              .scale = static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(heads.size)),
-                             .window = window};
+                             .window = window,
+                             .chunk = chunk,
+                             .cap = static_cast<float>(cap),
+                             .sinks = sinks ? pass.weights().values(scope.name("sinks")) : std::span<const float>(),
+                             .slopes = slopes};
   const Matrix mixed = scratch.matrix(in.rows, query_width);
   Buffer& gathered = scratch.buffer();
   for (const Range sequence : batch.sequences) {

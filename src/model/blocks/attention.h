@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,12 +20,20 @@ struct Heads {
 struct Attention {
   Heads heads;
   Rope rope;
-  int64_t window = 0;  // The keys that a query sees; 0 for all.
-  double scale = 0;    // Of the scores; 0 for 1 / sqrt(head size).
+  int64_t window = 0;         // The keys that a query sees; 0 for all.
+  int64_t chunk = 0;          // If not 0, it sees only those in its own run of this many positions.
+  double scale = 0;           // Of the scores; 0 for 1 / sqrt(head size).
+  double cap = 0;             // If not 0, scores go through cap x tanh(score / cap).
+  bool sinks = false;         // Each head has a learned score that joins the softmax.
+  std::vector<float> slopes;  // ALiBi's, per head.
+  double clip = 0;            // If not 0, the limit of queries, keys and values as they are projected.
+  std::function<float(int64_t position)> query_gain;
   bool input_bias = false;
   bool output_bias = false;
-  Norm query_norm;  // Per head, before RoPE.
+  Norm query_norm;  // Per head and before RoPE, unless the flags below say otherwise.
   Norm key_norm;
+  bool norm_across_heads = false;
+  bool norm_after_rope = false;
 
   // Three modules, or one that holds queries, keys and values in that order.
   std::vector<std::string> input_modules{"q_proj", "k_proj", "v_proj"};

@@ -16,7 +16,11 @@ Site input_site(const Mlp& block, const Scope& scope) {
 }
 
 Site output_site(const Mlp& block, const Scope& scope) {
-  return {Role::kMlp, {scope.linear(block.output_module, scope.width, block.width, block.transposed)}, block.bias};
+  return {Role::kMlp,
+          {scope.linear(block.output_module, scope.width, block.width, block.transposed)},
+          block.bias,
+          "",
+          Split::kInputs};
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ void Norm::declare(const Scope& scope, int64_t size, Inventory& inventory) const
 }
 
 void Norm::apply(const Scope& scope, int64_t size, Pass& pass, ConstMatrix in, Matrix out) const {
-  Normalization how{.centred = centred, .epsilon = static_cast<float>(epsilon), .group = size};
+  Normalization how{
+      .centred = centred, .epsilon = static_cast<float>(epsilon), .group = size, .gain_offset = gain_offset};
   if (gain) how.gain = pass.weights().values(scope.name(module + ".weight"));
   if (bias) how.bias = pass.weights().values(scope.name(module + ".bias"));
   normalize(in, how, out);

@@ -13,6 +13,7 @@ struct Norm {
   bool centred = false;  // LayerNorm, as opposed to RMSNorm.
   bool gain = true;
   bool bias = false;
+  float gain_offset = 0;  // Gemma stores its gains less 1.
 
   explicit operator bool() const { return !module.empty(); }
   Norm named(std::string name) const;

@@ -36,10 +36,17 @@ struct Rope::Table {
 Rope::Rope(Frequencies frequencies, double amplitude)
     : table_(std::make_shared<Table>(Table{std::move(frequencies), amplitude})) {}
 
+Rope Rope::with_adjacent_pairs() const {
+  Rope rope = *this;
+  rope.adjacent_pairs_ = true;
+  return rope;
+}
+
 void Rope::apply(Matrix heads, int64_t head_size) const {
   if (!table_) return;
   table_->cover(heads.rows);
   const int64_t pairs = std::ssize(table_->frequencies);
+  if (adjacent_pairs_) separate_pairs(heads, head_size, 2 * pairs);
   rotate_heads(heads, head_size, {table_->cosines.data(), heads.rows, pairs},
                {table_->sines.data(), heads.rows, pairs});
 }

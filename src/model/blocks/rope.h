@@ -20,12 +20,17 @@ class Rope {
   Rope() = default;  // Turns nothing.
   Rope(Frequencies frequencies, double amplitude);
 
+  // For models that turn neighbouring channels together. They are first moved apart, in queries and keys alike, which
+  // changes no score.
+  Rope with_adjacent_pairs() const;
+
   // `heads` holds one whole sequence.
   void apply(Matrix heads, int64_t head_size) const;
 
  private:
   struct Table;
   std::shared_ptr<Table> table_;
+  bool adjacent_pairs_ = false;
 };
 
 // From a config as transformers 4 or 5 saves it. `layer_type` chooses among parameters that are given per layer type.

@@ -2,11 +2,11 @@
 // its values in memory to its codes and scales in memory.
 #include <fmt/format.h>
 
+#include "base/stopwatch.h"
 #include "formats/scheme.h"
 #include "io/safetensors.h"
 #include "kernels/convert.h"
 #include "methods/scale_search.h"
-#include "timing.h"
 
 int main(int count, char** arguments) try {
   using namespace tare;

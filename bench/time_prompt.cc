@@ -4,8 +4,8 @@
 
 #include <numeric>
 
+#include "base/stopwatch.h"
 #include "layouts/checkpoint.h"
-#include "timing.h"
 
 int main(int count, char** arguments) try {
   using namespace tare;

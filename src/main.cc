@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <cstdio>
@@ -57,6 +58,11 @@ int exit_code(int count, char** arguments) {
 }  // namespace tare
 
 int main(int count, char** arguments) {
+  // Every shard of a source stays open, and there may be more than the usual soft limit of 1,024.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
   return tare::exit_code(count, arguments);
 }

@@ -30,14 +30,17 @@ struct QuantizeOptions {
   std::string revision;
   std::string output;
   std::string algo;
+  std::string recipe;
   std::string kv_cache;
   std::string layout;
   std::string method;
+  std::string scope;
   std::vector<std::string> exclude;
   std::string calib;  // A file, or "none".
   int64_t calib_samples = 0;
   int64_t calib_length = 0;
   std::string shard_size;
+  bool dry_run = false;
   bool overwrite = false;
   CommonOptions common;
 };

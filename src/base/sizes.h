@@ -19,4 +19,7 @@ int64_t parse_size(std::string_view text, std::string_view option);
 // "548 MB", "1.2 GB": powers of 1000.
 std::string format_size(int64_t bytes);
 
+// "45 s", "12 min", "3.5 h".
+std::string format_duration(double seconds);
+
 }  // namespace tare

@@ -47,11 +47,13 @@ void add_common(CLI::App& command, CommonOptions& options, Invocation& invocatio
 
 void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_model(command, options.model, options.revision);
-  add_text(command, "-o,--output", options.output, "OUT", "The folder to write")->required();
+  add_text(command, "-o,--output", options.output, "OUT", "The folder to write");
   add_text(command, "--algo", options.algo, "NVFP4|FP8", "The format of weights and activations");
-  add_text(command, "--kv-cache", options.kv_cache, "FP8", "Quantize the KV cache too");
+  add_text(command, "--recipe", options.recipe, "FILE", "An hf_quant_config.json to imitate; flags override it");
+  add_text(command, "--kv-cache", options.kv_cache, "FP8|none", "Quantize the KV cache too");
   add_text(command, "--method", options.method, "best|mse|max", "How scales are chosen (default: best)");
   add_text(command, "--layout", options.layout, "modelopt", "How the checkpoint is stored");
+  add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");
   command.add_option("--exclude", options.exclude, "Keep these modules as floats; may be repeated")
       ->type_name("PATTERN")
       ->allow_extra_args(false);
@@ -59,6 +61,7 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_number<int64_t>(command, "--calib-samples", options.calib_samples, 1, "Windows to calibrate on (default: 128)");
   add_number<int64_t>(command, "--calib-length", options.calib_length, 1, "Tokens per window (default: 512)");
   add_text(command, "--shard-size", options.shard_size, "SIZE", "The most data in one file (default: 5GB)");
+  command.add_flag("--dry-run", options.dry_run, "Only show the plan; MODEL may be a lone config.json");
   command.add_flag("--overwrite", options.overwrite, "Replace a finished checkpoint at OUT");
   command.footer("Example:\n  tare quantize openai-community/gpt2 --algo NVFP4 --kv-cache FP8 -o gpt2-nvfp4");
 }

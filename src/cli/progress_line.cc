@@ -8,16 +8,12 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/sizes.h"
 
 namespace tare {
 namespace {
 
-std::string time_left(double seconds) {
-  if (seconds < 0) return "";
-  if (seconds < 100) return fmt::format(", {:.0f} s left", std::ceil(seconds));
-  if (seconds < 6000) return fmt::format(", {:.0f} min left", seconds / 60);
-  return fmt::format(", {:.1f} h left", seconds / 3600);
-}
+std::string time_left(double seconds) { return seconds < 0 ? "" : fmt::format(", {} left", format_duration(seconds)); }
 
 }  // namespace
 

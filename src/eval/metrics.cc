@@ -5,6 +5,8 @@
 #include <limits>
 #include <vector>
 
+#include "base/error.h"
+#include "kernels/rows.h"
 #include "kernels/softmax.h"
 #include "model/linear.h"
 
@@ -20,14 +22,16 @@ class Scorer {
 
   void load(Range tile) {
     tile_ = tile;
-    head_.emplace(model_.source, model_.head, tile, head_compute(model_.source, model_.head, model_.compute), staging_);
+    memory_.packed.reset();
+    head_.emplace(model_.source, model_.head, tile, head_compute(model_.source, model_.head, model_.compute), memory_);
   }
 
   void select(size_t batch) { states_ = model_.states(batch); }
 
   ConstMatrix logits(Range rows) {
     const Matrix out = logits_.matrix(rows.count, tile_.count);
-    if (head_) head_->multiply(head_->prepare(states_.with_rows(rows), staging_, converted_), {}, out);
+    if (head_) head_->multiply(head_->prepare(states_.with_rows(rows), memory_.staging, memory_.converted), {}, out);
+    if (model_.logit_cap != 0) soft_cap(out, static_cast<float>(model_.logit_cap));
     return out;
   }
 
@@ -40,6 +44,7 @@ class Scorer {
     }
   }
 
+  const Path& folder() const { return model_.source.folder(); }
   const LogitTally& at(int64_t position) const { return tallies_[position]; }
   double loss(int64_t position) const { return tallies_[position].log_partition() - next_logits_[position]; }
 
@@ -50,8 +55,7 @@ class Scorer {
   Range tile_;
   std::optional<Linear> head_;
   ConstMatrix states_;
-  Buffer staging_;
-  Buffer converted_;
+  LinearMemory memory_;
   Buffer logits_;
 };
 
@@ -86,6 +90,11 @@ Estimate mean_over(const std::vector<Range>& sequences, const std::function<doub
 
 Estimate perplexity(const std::vector<Range>& sequences, const Scorer& scorer) {
   const Estimate loss = mean_over(sequences, [&](int64_t position) { return scorer.loss(position); });
+  if (!std::isfinite(loss.mean)) {
+    throw Error({.file = scorer.folder(),
+                 .cause = "its logits are NaN or infinite on this text",
+                 .remedy = "check the weights of its head and last norm"});
+  }
   return {std::exp(loss.mean), std::exp(loss.mean) * loss.standard_error};
 }
 

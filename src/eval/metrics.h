@@ -16,6 +16,7 @@ namespace tare {
 struct FinalStates {
   const WeightSource& source;
   MatrixSpec head;
+  double logit_cap;
   DType compute;
   std::function<ConstMatrix(size_t batch)> states;  // Valid until the next call.
 };

@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/dtype.h"
+#include "base/file.h"
 #include "base/matrix.h"
 #include "formats/format.h"
 #include "formats/quantized_tensor.h"
@@ -52,7 +53,7 @@ class WeightSource {
   // A quantized weight is listed with the type and shape it would have as floats, and its scales are not listed.
   virtual const std::vector<TensorInfo>& tensors() const = 0;
   virtual const TensorInfo* find(const std::string& name) const = 0;
-  virtual int64_t stored_bytes() const = 0;
+  virtual const Path& folder() const = 0;
 
   // For a tensor that is not quantized.
   virtual void read_bytes(const std::string& name, int64_t offset, std::span<std::byte> bytes) const = 0;

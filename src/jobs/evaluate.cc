@@ -42,6 +42,8 @@ Checkpoint open_model(const std::string& name, const std::string& revision, cons
   const std::vector<std::string> unknown = checkpoint.inventory.leftovers(*checkpoint.weights).unknown;
   if (!unknown.empty())
     warnings.push_back(fmt::format("{} has tensors that were not used: {}", name, some_of(unknown)));
+  if (checkpoint.decoded)
+    warnings.push_back(name + " is run with its weights decoded, and its activations not rounded");
   return checkpoint;
 }
 
@@ -54,24 +56,24 @@ FinalStates run_to_head(const Checkpoint& checkpoint, LayerLoop& loop, DType com
                         const std::string& task) {
   loop.run(nullptr, nullptr, progress, task);
   loop.finish();
-  return {*checkpoint.weights, checkpoint.model.head(), compute,
+  return {*checkpoint.weights, checkpoint.model.head(), checkpoint.model.logit_cap, compute,
           [&loop](size_t batch) { return loop.final_states(batch); }};
 }
 
 Metrics run_and_measure(const Checkpoint& model, const std::optional<Checkpoint>& source, const Windows& windows,
                         const Resources& resources, const ProgressSink& progress) {
   const std::vector<Batch> batches = make_batches(windows.windows);
-  const auto working_memory = [&](const Checkpoint& checkpoint) {
-    return LayerLoop::working_memory(checkpoint.model, batches, resources.compute) +
+  const auto needs = [&](const Checkpoint& checkpoint) {
+    return working_memory(checkpoint, workload_of(batches), resources.compute) +
            measuring_memory(checkpoint.model.head(), windows.tokens());
   };
-  const int64_t working = std::max(working_memory(model), source ? working_memory(*source) : 0);
+  const int64_t working = std::max(needs(model), source ? needs(*source) : 0);
   const int64_t spare = resources.store_memory(working, model.inventory);
 
   LayerLoop model_loop(model, batches, resources.compute, {spare, spill_folder()});
   const FinalStates model_states = run_to_head(model, model_loop, resources.compute, progress, "running the model");
   if (!source) return measure(batches, model_states, nullptr, progress);
-  LayerLoop source_loop(*source, batches, resources.compute, {spare - model_loop.store().memory(), spill_folder()});
+  LayerLoop source_loop(*source, batches, resources.compute, {spare - model_loop.memory(), spill_folder()});
   const FinalStates source_states =
       run_to_head(*source, source_loop, resources.compute, progress, "running the source");
   return measure(batches, model_states, &source_states, progress);

@@ -1,48 +1,45 @@
 #include "jobs/quantize_report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "base/sizes.h"
 #include "base/strings.h"
-#include "jobs/setup.h"
 #include "jobs/summary.h"
 #include "layouts/modelopt/modelopt.h"
+#include "plan/parallelism.h"
 
 namespace tare {
 namespace {
 
-struct Sizes {
-  int64_t source = 0;
-  int64_t output = 0;
-  double bits = 0;            // Per weight of the whole model.
-  double quantized_bits = 0;  // Per quantized weight, with every scale.
+struct BitsPerWeight {
+  double overall = 0;
+  double quantized = 0;  // With every scale.
 };
 
-Sizes measure_sizes(const QuantizeOutcome& outcome) {
-  Sizes sizes{.source = outcome.source.weights->stored_bytes()};
-  for (const Shard& shard : outcome.shards) sizes.output += shard.data_bytes();
-  int64_t weights = 0;
-  int64_t quantized_weights = 0;
-  int64_t quantized_bytes = sizes.output;
-  for (const Decision& decision : outcome.plan.decisions) {
-    weights += element_count(decision.tensor.shape);
+BitsPerWeight bits_per_weight(const PlannedOutput& planned) {
+  const auto bytes = static_cast<double>(planned.total_bytes());
+  double weights = 0;
+  double quantized_weights = 0;
+  double kept_bytes = 0;
+  for (const Decision& decision : planned.plan.decisions) {
+    const auto count = static_cast<double>(element_count(decision.tensor.shape));
+    weights += count;
     if (decision.scheme != nullptr) {
-      quantized_weights += element_count(decision.tensor.shape);
+      quantized_weights += count;
     } else {
-      quantized_bytes -= decision.tensor.bytes();
+      kept_bytes += static_cast<double>(decision.tensor.bytes());
     }
   }
-  sizes.bits = 8 * static_cast<double>(sizes.output) / static_cast<double>(weights);
-  sizes.quantized_bits = 8 * static_cast<double>(quantized_bytes) / static_cast<double>(quantized_weights);
-  return sizes;
+  return {8 * bytes / weights, 8 * (bytes - kept_bytes) / quantized_weights};
 }
 
-std::vector<std::string> engines_of(const QuantizeOutcome& outcome) {
-  std::vector<std::string> engines = outcome.layout.engines(outcome.plan);
+std::vector<std::string> engines_of(const PlannedOutput& planned) {
+  std::vector<std::string> engines = planned.layout.engines(planned.plan);
   std::erase_if(engines,
-                [&](const std::string& name) { return std::ranges::count(outcome.source.model.engines, name) == 0; });
+                [&](const std::string& name) { return std::ranges::count(planned.source.model.engines, name) == 0; });
   return engines;
 }
 
@@ -51,24 +48,20 @@ Json calibration_json(const std::optional<Windows>& windows) {
   return Json::Object{{"source", windows->source}, {"samples", windows->windows.size()}, {"tokens", windows->tokens()}};
 }
 
-Json to_json(const QuantizeOutcome& outcome, const Sizes& sizes, const std::vector<std::string>& warnings) {
+Json to_json(const QuantizeOutcome& outcome, const std::vector<std::string>& warnings) {
   Json::Object errors;
   for (const LayerError& layer : outcome.errors) errors.emplace_back(layer.module, layer.relative);
-  return Json::Object{{"report_version", kReportVersion},
-                      {"output", outcome.output},
-                      {"layout", outcome.layout.name()},
-                      {"quantization", modelopt::quantization(outcome.plan)},
-                      {"method", outcome.plan.recipe.method->name},
-                      {"source_size", sizes.source},
-                      {"total_size", sizes.output},
-                      {"bits_per_weight", sizes.bits},
-                      {"calibration", calibration_json(outcome.calibration)},
-                      {"weight_errors", std::move(errors)},
-                      {"engines", engines_of(outcome)},
-                      {"dropped_tensors", outcome.plan.dropped},
-                      {"copied_files", outcome.copied_files},
-                      {"skipped_files", outcome.skipped_files},
-                      {"warnings", warnings}};
+  Json::Object expert_tokens;
+  for (const ExpertTokens& layer : outcome.expert_tokens) expert_tokens.emplace_back(layer.module, layer.tokens);
+  Json json = plan_json(outcome.planned);
+  json.set("output", outcome.output);
+  json.set("calibration", calibration_json(outcome.calibration));
+  json.set("weight_errors", std::move(errors));
+  json.set("expert_tokens", std::move(expert_tokens));
+  json.set("copied_files", outcome.copied_files);
+  json.set("skipped_files", outcome.skipped_files);
+  json.set("warnings", warnings);
+  return json;
 }
 
 std::string worst_layers(std::vector<LayerError> errors) {
@@ -82,34 +75,80 @@ std::string worst_layers(std::vector<LayerError> errors) {
   return lines;
 }
 
-std::string to_summary(const QuantizeOutcome& outcome, const Sizes& sizes) {
-  const Plan& plan = outcome.plan;
-  const Recipe& recipe = plan.recipe;
-  std::string text = fmt::format("Wrote {}\n", printable(outcome.output));
-  text += summary_line("format",
-                       fmt::format("{}{}, method {}, {} layout", recipe.scheme->name,
-                                   recipe.cache != nullptr ? fmt::format(", {} KV cache", recipe.cache->name) : "",
-                                   recipe.method->name, outcome.layout.name()));
-  text += summary_line("size", fmt::format("{} -> {}", format_size(sizes.source), format_size(sizes.output)));
-  text += summary_line("bits/weight", fmt::format("{:.2f} in the {} quantized layers, {:.2f} overall",
-                                                  sizes.quantized_bits, plan.schemes.size(), sizes.bits));
-  text += summary_line("excluded", some_of(plan.excluded));
+std::string expert_coverage(const std::vector<ExpertTokens>& layers) {
+  std::vector<int64_t> all;
+  for (const ExpertTokens& layer : layers) all.insert(all.end(), layer.tokens.begin(), layer.tokens.end());
+  if (all.empty()) return "";
+  std::ranges::sort(all);
+  return summary_line("experts",
+                      fmt::format("{} to {} tokens each, median {}", all.front(), all.back(), all[all.size() / 2]));
+}
+
+std::vector<std::string> unreached_experts(const std::vector<ExpertTokens>& layers) {
+  std::vector<std::string> names;
+  for (const ExpertTokens& layer : layers) {
+    for (size_t expert = 0; expert < layer.tokens.size(); ++expert) {
+      if (layer.tokens[expert] == 0) names.push_back(fmt::format("{}.{}", layer.module, expert));
+    }
+  }
+  return names;
+}
+
+std::string to_summary(const QuantizeOutcome& outcome) {
+  std::string text = fmt::format("Wrote {}\n", printable(outcome.output)) + plan_summary(outcome.planned);
   text += worst_layers(outcome.errors);
   text += summary_line("calibration", outcome.calibration ? describe(*outcome.calibration) : "none");
-  if (!plan.dropped.empty()) text += summary_line("not needed", some_of(plan.dropped));
+  text += expert_coverage(outcome.expert_tokens);
   if (!outcome.skipped_files.empty()) text += summary_line("not copied", some_of(outcome.skipped_files));
-  return text + summary_line("loads in", comma_list(engines_of(outcome)));
+  return text + engine_summary(outcome.planned);
 }
 
 }  // namespace
 
+Json plan_json(const PlannedOutput& planned) {
+  const Checkpoint& source = planned.source;
+  return Json::Object{{"report_version", kReportVersion},
+                      {"layout", planned.layout.name()},
+                      {"quantization", modelopt::quantization(planned.plan)},
+                      {"method", planned.plan.recipe.method->name},
+                      {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
+                      {"total_size", planned.total_bytes()},
+                      {"bits_per_weight", bits_per_weight(planned).overall},
+                      {"engines", engines_of(planned)},
+                      {"tensor_parallel_sizes", tensor_parallel_sizes(planned.plan, source.inventory)},
+                      {"dropped_tensors", planned.plan.dropped}};
+}
+
+std::string plan_summary(const PlannedOutput& planned) {
+  const Plan& plan = planned.plan;
+  const Recipe& recipe = plan.recipe;
+  const std::string cache = recipe.cache != nullptr ? fmt::format(", {} KV cache", recipe.cache->name) : "";
+  const int64_t before = planned.source.stored_bytes;
+  const BitsPerWeight bits = bits_per_weight(planned);
+  std::string text = summary_line("format", fmt::format("{}{}, method {}, {} layout", recipe.scheme->name, cache,
+                                                        recipe.method->name, planned.layout.name()));
+  text += summary_line("size", (before > 0 ? format_size(before) + " -> " : "") + format_size(planned.total_bytes()));
+  text += summary_line("bits/weight", fmt::format("{:.2f} in the {} quantized layers, {:.2f} overall", bits.quantized,
+                                                  plan.schemes.size(), bits.overall));
+  text += summary_line("excluded", some_of(plan.excluded));
+  return plan.dropped.empty() ? text : text + summary_line("not needed", some_of(plan.dropped));
+}
+
+std::string engine_summary(const PlannedOutput& planned) {
+  const std::vector<std::string> engines = engines_of(planned);
+  return summary_line("loads in", engines.empty() ? "no engine that tare knows of" : comma_list(engines)) +
+         summary_line("GPUs",
+                      fmt::format("{} with tensor parallelism",
+                                  fmt::join(tensor_parallel_sizes(planned.plan, planned.source.inventory), ", ")));
+}
+
 Report report_on(const QuantizeOutcome& outcome) {
   std::vector<std::string> warnings = outcome.warnings;
-  if (!outcome.calibration) {
-    warnings.emplace_back("no model was run (--calib none), so every input and cache scale is 1");
+  if (const std::vector<std::string> unreached = unreached_experts(outcome.expert_tokens); !unreached.empty()) {
+    warnings.push_back("no calibration token reached these experts, whose input scales are their layer's: " +
+                       some_of(unreached));
   }
-  const Sizes sizes = measure_sizes(outcome);
-  return {to_json(outcome, sizes, warnings).dump(2), to_summary(outcome, sizes), warnings};
+  return {to_json(outcome, warnings).dump(2), to_summary(outcome), warnings};
 }
 
 }  // namespace tare

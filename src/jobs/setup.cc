@@ -58,11 +58,14 @@ Resources::Resources(const CommonOptions& options)
       threads(checked_threads(options.threads)) {}
 
 int64_t Resources::store_memory(int64_t working_memory, const Inventory& inventory) const {
+  return budget.spare_after(fixed_memory(working_memory, inventory));
+}
+
+int64_t fixed_memory(int64_t working_memory, const Inventory& inventory) {
   constexpr int64_t kProgram = 80 * kMiB;  // The libraries, their generated code, and what the heap keeps.
   constexpr int64_t kPerThread = 2 * kMiB;
   constexpr int64_t kPerTensor = 4 * kKiB;  // Its entries in headers, plans and reports.
-  return budget.spare_after(working_memory + kProgram + (kPerThread * thread_count()) +
-                            (kPerTensor * std::ssize(inventory.parameters)));
+  return working_memory + kProgram + (kPerThread * thread_count()) + (kPerTensor * std::ssize(inventory.parameters));
 }
 
 void refuse_choice(std::string_view option, std::string_view value, const std::string& choices) {
@@ -78,15 +81,18 @@ void TextOptions::check() const {
   throw Error({.file = file, .cause = "there is no such file", .remedy = "give a file of text or JSON lines"});
 }
 
+int64_t TextOptions::window_length(const Model& model) const {
+  return length > 0 ? length : std::clamp<int64_t>(model.context, 2, kDefaultLength);
+}
+
 void TextOptions::require_positions(const Model& model) const { require_context(*this, length, model); }
 
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,
                      std::vector<std::string>& warnings) {
-  WindowRequest request{
-      .builtin = options.builtin,
-      .samples = options.samples > 0 ? options.samples : options.default_samples,
-      .length = options.length > 0 ? options.length : std::clamp<int64_t>(model.context, 2, kDefaultLength),
-      .vocabulary = model.vocabulary};
+  WindowRequest request{.builtin = options.builtin,
+                        .samples = options.window_count(),
+                        .length = options.window_length(model),
+                        .vocabulary = model.vocabulary};
   if (!options.file.empty()) request.file = options.file;
   require_context(options, request.length, model);
   if (request.length > model.context) warnings.push_back("windows of " + beyond_context(request.length, model));

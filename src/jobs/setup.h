@@ -19,13 +19,16 @@ namespace tare {
 struct Resources {
   explicit Resources(const CommonOptions& options);
 
-  // What the activation store may keep in memory, beside a job's working memory and the program's own.
+  // What the activation store may keep in memory, beside the fixed memory.
   int64_t store_memory(int64_t working_memory, const Inventory& inventory) const;
 
   DType compute;
   MemoryBudget budget;
   ThreadLimit threads;
 };
+
+// A job's working memory and the program's own.
+int64_t fixed_memory(int64_t working_memory, const Inventory& inventory);
 
 [[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices);
 
@@ -38,6 +41,9 @@ struct TextOptions {
   std::string_view samples_option;
   int64_t length;
   std::string_view length_option;
+
+  int64_t window_count() const { return samples > 0 ? samples : default_samples; }
+  int64_t window_length(const Model& model) const;
 
   // The checks that need no model, so that they come before any download.
   void check() const;

@@ -68,6 +68,9 @@ class Products {
   }
 
  private:
+  // Experts multiply any number of rows, and oneDNN's own cache would keep the code of a thousand such products.
+  Products() { dnnl::set_primitive_cache_capacity(64); }
+
   using Key = std::tuple<Weights, int64_t, int64_t, int>;  // With the rows, the output's stride and the threads.
 
   dnnl::matmul::primitive_desc describe(const Weights& weights, const memory::desc& layout, int64_t rows,
@@ -99,17 +102,19 @@ bool has_fast_bf16() {
 #endif
 }
 
-PackedMatrix::PackedMatrix(FloatRows weights) : dtype_(weights.dtype), outputs_(weights.rows), inputs_(weights.cols) {
+PackedMatrix::PackedMatrix(FloatRows weights, Arena& arena)
+    : dtype_(weights.dtype), outputs_(weights.rows), inputs_(weights.cols) {
   expect(dtype_ == DType::kBf16 || dtype_ == DType::kF32);
   Products& products = Products::instance();
   const Weights shape{dtype_, outputs_, inputs_};
   const auto bytes = static_cast<int64_t>(products.packed_layout(shape).get_size());
-  products.pack(shape, weights.data, storage_.resize(bytes).data());
+  packed_ = arena.take(bytes).data();
+  products.pack(shape, weights.data, packed_);
 }
 
 void PackedMatrix::multiply(FloatRows in, Matrix out) const {
   expect(in.dtype == dtype_ && in.cols == inputs_ && out.cols == outputs_ && in.rows == out.rows);
-  Products::instance().multiply({dtype_, outputs_, inputs_}, storage_.bytes().data(), in, out);
+  Products::instance().multiply({dtype_, outputs_, inputs_}, packed_, in, out);
 }
 
 }  // namespace tare

@@ -1,7 +1,7 @@
 // Matrix products, on oneDNN. Operands are BF16 or F32; sums and results are always F32.
 #pragma once
 
-#include "base/buffer.h"
+#include "base/arena.h"
 #include "base/matrix.h"
 
 namespace tare {
@@ -12,7 +12,8 @@ bool has_fast_bf16();
 // Weights [outputs, inputs], reordered once into the layout that products read fastest.
 class PackedMatrix {
  public:
-  explicit PackedMatrix(FloatRows weights);
+  // They lie in the arena, until it is reset.
+  PackedMatrix(FloatRows weights, Arena& arena);
 
   int64_t outputs() const { return outputs_; }
 
@@ -23,7 +24,7 @@ class PackedMatrix {
   DType dtype_;
   int64_t outputs_;
   int64_t inputs_;
-  Buffer storage_;
+  std::byte* packed_;
 };
 
 }  // namespace tare

@@ -250,6 +250,29 @@ void decode_range(const QuantizedTensor& tensor, float multiplier, Range range, 
   }
 }
 
+void decode_tiled_row(const TiledCodes& tiled, int64_t row, const float* scales, DType dtype, std::byte* out) {
+  const Grid grid(tiled.element);
+  const int bits = tiled.element.bits;
+  Codes stored{};
+  Codes unpacked;
+  Values values;
+  for (int64_t first = 0; first < tiled.cols; first += kChunk) {
+    const int64_t count = std::min(kChunk, tiled.cols - first);
+    std::memcpy(stored.data(), tiled.codes + (((row * tiled.cols) + first) * bits / 8), count * bits / 8);
+    if (bits == 4) unpack_nibbles(stored, unpacked);
+    const Codes& codes = bits == 4 ? unpacked : stored;
+    for (int64_t i = 0; i < count; i += lanes()) store(grid.decode(load_codes(&codes[i])), &values[i]);
+    for (int64_t tile = first / tiled.tile_cols, i = 0; i < count; ++tile) {
+      const int64_t end = std::min(count, ((tile + 1) * tiled.tile_cols) - first);
+      float* run = &values[i];
+      for_each_slot(end - i,
+                    [&](auto slot) HWY_ATTR { slot.store(hn::Mul(slot.load(run), splat(scales[tile])), run); });
+      i = end;
+    }
+    narrow(values.data(), count, dtype, out + (((row * tiled.cols) + first) * dtype_bytes(dtype)));
+  }
+}
+
 void round_row(const float* in, int64_t size, const StaticRounding& rounding, float multiplier, float* out) {
   const Format& format = rounding.format;
   const Grid grid(format.element);
@@ -291,6 +314,7 @@ void expect_whole_blocks(const Format& format, int64_t cols) { expect(format.blo
 
 HWY_EXPORT(encode_range);
 HWY_EXPORT(decode_range);
+HWY_EXPORT(decode_tiled_row);
 HWY_EXPORT(round_row);
 
 SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedTensor& out) {
@@ -313,6 +337,12 @@ FloatRows decode(const QuantizedTensor& tensor, float multiplier, DType dtype, B
     HWY_DYNAMIC_DISPATCH(decode_range)(tensor, multiplier, {begin, end - begin}, dtype, bytes);
   });
   return {dtype, bytes, tensor.rows, tensor.cols};
+}
+
+void decode_tiles(const TiledCodes& tiled, ConstMatrix scales, DType dtype, std::byte* out) {
+  parallel_rows(tiled, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(decode_tiled_row)(tiled, row, scales.row(row / tiled.tile_rows), dtype, out);
+  });
 }
 
 void round_values(ConstMatrix in, const StaticRounding& rounding, float multiplier, Matrix out) {

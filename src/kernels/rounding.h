@@ -36,6 +36,17 @@ SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedT
 // element x (block scale x multiplier). With a multiplier of 1 the values are exact in BF16.
 FloatRows decode(const QuantizedTensor& tensor, float multiplier, DType dtype, Buffer& out);
 
+// Codes whose scales are floats, one per tile. Tiles at the edges may be partial.
+struct TiledCodes {
+  Element element;
+  const std::byte* codes;
+  int64_t rows;
+  int64_t cols;
+  int64_t tile_rows;
+  int64_t tile_cols;
+};
+void decode_tiles(const TiledCodes& tiled, ConstMatrix scales, DType dtype, std::byte* out);
+
 // Rounds as an engine does at run time, and gives element x (block scale x multiplier). `out` may be `in`.
 void round_values(ConstMatrix in, const StaticRounding& rounding, float multiplier, Matrix out);
 

@@ -5,25 +5,19 @@
 
 namespace tare {
 
-int64_t PlainSource::stored_bytes() const {
-  int64_t bytes = 0;
-  for (const TensorInfo& tensor : shards_.tensors()) bytes += tensor.bytes();
-  return bytes;
-}
-
 void PlainSource::read_stored_rows(const std::string& name, bool transposed, Range rows, Buffer& buffer) const {
   const TensorInfo& tensor = *shards_.find(name);
   const int64_t element = dtype_bytes(tensor.dtype);
-  const int64_t cols = tensor.shape[transposed ? 0 : 1];
+  const int64_t cols = transposed ? tensor.shape[tensor.shape.size() - 2] : tensor.shape.back();
+  const int64_t first = rows.first * cols * element;
   const std::span<std::byte> out = buffer.resize(rows.count * cols * element);
   if (!transposed) {
-    shards_.read(name, rows.first * cols * element, out);
+    shards_.read(name, first, out);
     return;
   }
-  expect(rows == Range{0, tensor.shape[1]});
-  Buffer stored;
-  shards_.read(name, 0, stored.resize(tensor.bytes()));
-  transpose(stored.bytes().data(), cols, rows.count, element, out.data());
+  expect(rows.count == tensor.shape.back() && rows.first % rows.count == 0);
+  shards_.read(name, first, unturned_.resize(std::ssize(out)));
+  transpose(unturned_.bytes().data(), cols, rows.count, element, out.data());
 }
 
 FloatRows PlainSource::read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -58,15 +59,30 @@ Heads read_heads(const Field& config) {
           size.present() ? dimension(size, kMaxHeadSize) : equal_heads(queries, dimension(config["hidden_size"])).size};
 }
 
-bool is_sliding(const Field& config, int64_t layer, bool otherwise) {
-  const Field types = config["layer_types"];
-  if (!types.present()) return otherwise;
-  const std::vector<Field> items = types.items();
-  if (std::ssize(items) <= layer) types.fail("it has fewer entries than the model has layers", "give one per layer");
-  const std::string& type = items[layer].string();
-  if (type != "full_attention" && type != "sliding_attention")
-    items[layer].fail_type("full_attention or sliding_attention");
-  return type == "sliding_attention";
+Field layer_entry(const Field& list, int64_t layer) {
+  const std::vector<Field> items = list.items();
+  if (std::ssize(items) <= layer) list.fail("it has fewer entries than the model has layers", "give one per layer");
+  return items[layer];
+}
+
+bool is_sliding(const Field& config, int64_t layer, bool otherwise, std::string_view local) {
+  if (!config["layer_types"].present()) return otherwise;
+  const Field type = layer_entry(config["layer_types"], layer);
+  if (type.string() != "full_attention" && type.string() != local)
+    type.fail_type(fmt::format("full_attention or {}", local));
+  return type.string() == local;
+}
+
+Experts read_experts(const Field& config, const Field& count, const Field& width) {
+  const int64_t experts = dimension(count, kMaxExperts);
+  return {.count = experts,
+          .expert = {.width = dimension(width), .activation = read_activation(config["hidden_act"])},
+          .routing = {.chosen = dimension(config["num_experts_per_tok"], experts)}};
+}
+
+bool lists_layer(const Field& list, int64_t layer) {
+  return list.present() &&
+         std::ranges::any_of(list.items(), [&](const Field& item) { return item.integer() == layer; });
 }
 
 std::vector<Layer> make_layers(const Field& count, const std::function<Layer(int64_t index)>& layer) {

@@ -8,6 +8,7 @@
 #include "io/field.h"
 #include "kernels/rows.h"
 #include "model/blocks/attention.h"
+#include "model/blocks/experts.h"
 #include "model/blocks/mlp.h"
 #include "model/model.h"
 
@@ -15,6 +16,7 @@ namespace tare {
 
 inline constexpr int64_t kMaxDimension = 1 << 22;
 inline constexpr int64_t kMaxHeadSize = 4096;
+inline constexpr int64_t kMaxExperts = 4096;
 inline constexpr int64_t kMaxLayers = 1024;
 
 int64_t dimension(const Field& field, int64_t limit = kMaxDimension);
@@ -26,8 +28,15 @@ Heads equal_heads(const Field& count, int64_t width);
 // From num_attention_heads, num_key_value_heads and head_dim.
 Heads read_heads(const Field& config);
 
-// What layer_types says of a layer, or `otherwise` if the config has no such list.
-bool is_sliding(const Field& config, int64_t layer, bool otherwise);
+// Whether layer_types gives a layer the `local` kind of attention, or `otherwise` if the config has no such list.
+bool is_sliding(const Field& config, int64_t layer, bool otherwise, std::string_view local = "sliding_attention");
+// A layer's entry in a list that has one for each.
+Field layer_entry(const Field& list, int64_t layer);
+
+// Experts that score by softmax, as many per token as num_experts_per_tok says.
+Experts read_experts(const Field& config, const Field& count, const Field& width);
+// Whether a list of numbers, which may be missing, holds the layer's.
+bool lists_layer(const Field& list, int64_t layer);
 
 std::vector<Layer> make_layers(const Field& count, const std::function<Layer(int64_t index)>& layer);
 

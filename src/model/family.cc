@@ -30,14 +30,19 @@ Model declare_text_model(const Field& config, std::string_view usual_type) {
   return declare_model(config["text_config"].with_defaults(defaults));
 }
 
-Model declare_model(const Field& config) {
+const Family& require_known_family(const Field& config) {
   const Field type = config["model_type"];
   const Family* family = find_family(config);
   if (family == nullptr) {
     type.fail(fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
               "use a model of one of these types: " + names_of(families()));
   }
-  return family->declare(config.with_defaults(parse_json(family->defaults, JsonSyntax::kStrict, "defaults")));
+  return *family;
+}
+
+Model declare_model(const Field& config) {
+  const Family& family = require_known_family(config);
+  return family.declare(config.with_defaults(parse_json(family.defaults, JsonSyntax::kStrict, "defaults")));
 }
 
 }  // namespace tare

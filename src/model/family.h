@@ -20,6 +20,8 @@ const std::vector<Family>& families();
 // Null for a model_type that tare does not know.
 const Family* find_family(const Field& config);
 
+const Family& require_known_family(const Field& config);
+
 // The decoder of a multimodal model, from its text_config. That is of `usual_type` unless it names another.
 Model declare_text_model(const Field& config, std::string_view usual_type);
 

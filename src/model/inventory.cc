@@ -18,14 +18,19 @@ void Inventory::add(const Site& site) {
     }
   }
   sites.push_back(site);
+  if (parameters.size() <= kMaxTensors) return;
+  throw Error({.file = "config.json",
+               .cause = fmt::format("it describes more than the limit of {} tensors", kMaxTensors),
+               .remedy = "check its numbers of layers and experts"});
 }
 
-void Inventory::require_in(const WeightSource& source, const std::string& folder) const {
+void Inventory::require_in(const WeightSource& source) const {
   constexpr const char* kSameModel = "check that config.json and the weights are from the same model";
   for (const Parameter& parameter : parameters) {
     const TensorInfo* tensor = source.find(parameter.name);
     if (tensor == nullptr) {
-      throw Error({.file = folder, .place = parameter.name, .cause = "this tensor is missing", .remedy = kSameModel});
+      throw Error(
+          {.file = source.folder(), .place = parameter.name, .cause = "this tensor is missing", .remedy = kSameModel});
     }
     if (!is_plain_float(tensor->dtype)) {
       throw Error({.file = tensor->file,

@@ -54,6 +54,8 @@ struct HeadCounts {
   int64_t keys;  // Engines repeat these where there are more ranks.
 };
 
+inline constexpr size_t kMaxTensors = 500'000;
+
 struct Parameter {
   std::string name;
   Shape shape;
@@ -82,7 +84,7 @@ struct Inventory {
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }
 
   // An Error unless the source has every parameter, as floats of its shape.
-  void require_in(const WeightSource& source, const std::string& folder) const;
+  void require_in(const WeightSource& source) const;
   Leftovers leftovers(const WeightSource& source) const;
 };
 

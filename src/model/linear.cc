@@ -9,10 +9,9 @@
 
 namespace tare {
 
-Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, Buffer& staging)
+Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, LinearMemory& memory)
     : compute_(compute), input_(source.input_rounding(matrix)) {
-  QuantizedTensor codes;
-  Buffer converted;
+  auto& [packed, codes, staging, converted] = memory;
   for (const Range whole : matrix.bands()) {
     const int64_t first = std::max(whole.first, rows.first);
     const Range band{first, std::min(whole.end(), rows.end()) - first};
@@ -26,7 +25,7 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
       weights = convert(source.read_rows(matrix, band, staging), compute, converted);
     }
     if (!std::isfinite(amax(weights))) refuse_non_finite(*source.find(matrix.weight_name()));
-    bands_.emplace_back(weights);
+    bands_.emplace_back(weights, packed);
   }
 }
 

@@ -10,14 +10,22 @@
 
 namespace tare {
 
+struct LinearMemory {
+  Arena packed;  // Resetting it ends the linears that were made with it.
+  // Only for the loading.
+  QuantizedTensor codes;
+  Buffer staging;
+  Buffer converted;
+};
+
 // A product with stored weights, or with some of their rows, as an engine would compute it.
 //
 // Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
 // left of either is exact in BF16, so the faster type costs a quantized linear no accuracy.
 class Linear {
  public:
-  // `compute` is the type that products are taken in. `staging` is only for the loading.
-  Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, Buffer& staging);
+  // `compute` is the type that products are taken in.
+  Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, LinearMemory& memory);
 
   // Rounds and converts an input. It serves every linear for which takes_same_input is true.
   FloatRows prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const;

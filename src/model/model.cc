@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "kernels/convert.h"
 #include "kernels/rows.h"
+#include "model/blocks/experts.h"
 
 namespace tare {
 namespace {
@@ -25,6 +28,11 @@ MatrixSpec position_table(const Model& model) {
 }
 
 }  // namespace
+
+bool Model::has_experts() const {
+  return std::ranges::any_of(layers | std::views::join,
+                             [](const Branch& branch) { return branch.block.as<Experts>() != nullptr; });
+}
 
 Scope Model::layer_scope(size_t index) const { return root(*this) / fmt::format("{}.{}", layers_module, index); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -39,6 +40,9 @@ struct Model {
   // Those that have this family in their code; whether they take a given layout is the layout's matter.
   std::vector<std::string> engines{"TensorRT-LLM", "vLLM", "SGLang"};
 
+  bool has_experts() const;
+  // Room for a token at any point from the embedding to the head.
+  int64_t stream_width() const { return std::max(width, embedding_width); }
   Scope layer_scope(size_t index) const;
   MatrixSpec embedding_matrix() const;
   MatrixSpec own_head() const { return {head_module, vocabulary, embedding_width}; }

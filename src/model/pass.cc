@@ -1,6 +1,9 @@
 #include "model/pass.h"
 
+#include <cmath>
+
 #include "base/error.h"
+#include "kernels/convert.h"
 #include "kernels/rounding.h"
 
 namespace tare {
@@ -8,17 +11,41 @@ namespace tare {
 void Pass::project(const Site& site, ConstMatrix in, std::initializer_list<Matrix> outs) {
   expect(outs.size() == site.linears.size());
   if (observer_ != nullptr) observer_->see_input(site, in);
+  // A router's logits are compared, and rounding them would change the choice.
+  const DType compute = site.role == Role::kRouter ? DType::kF32 : weights_.compute();
   const Linear* previous = nullptr;
   FloatRows prepared;
   const Matrix* out = outs.begin();
   for (const MatrixSpec& matrix : site.linears) {
-    const Linear& linear = weights_.linear(matrix);
+    const Linear& linear = weights_.linear(matrix, {0, matrix.rows}, compute);
     if (previous == nullptr || !linear.takes_same_input(*previous)) {
       prepared = linear.prepare(in, rounded_input_, converted_input_);
     }
-    linear.multiply(prepared, site.bias ? weights_.values(matrix.module + ".bias") : std::span<const float>(), *out++);
+    linear.multiply(prepared, site.bias ? weights_.values(matrix.name("bias")) : std::span<const float>(), *out++);
     previous = &linear;
   }
+}
+
+void Pass::project_expert(const Site& site, int64_t expert, ConstMatrix in, Matrix out) {
+  if (observer_ != nullptr) observer_->see_input(site, in);
+  const MatrixSpec& matrix = site.linears[0];
+  const Range rows{expert * out.cols, out.cols};
+  const Linear& linear = weights_.linear(matrix, rows, weights_.compute());
+  linear.multiply(
+      linear.prepare(in, rounded_input_, converted_input_),
+      site.bias ? weights_.values(matrix.name("bias")).subspan(rows.first, rows.count) : std::span<const float>(), out);
+}
+
+void Pass::note_routed(const std::string& experts_module, int64_t expert, int64_t tokens) {
+  if (observer_ != nullptr) observer_->see_routed(experts_module, expert, tokens);
+}
+
+void Pass::require_finite(ConstMatrix outputs, const std::string& place) const {
+  if (std::isfinite(amax(outputs))) return;
+  throw Error({.file = weights_.source().folder(),
+               .place = place,
+               .cause = "its outputs are NaN or infinite on this text",
+               .remedy = "check the weights here and the values in config.json"});
 }
 
 void Pass::cache(const CacheSpec& cache, Matrix keys, Matrix values) {

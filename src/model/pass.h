@@ -17,6 +17,7 @@ class Observer {
   virtual ~Observer() = default;
   virtual void see_input(const Site& site, ConstMatrix rows) = 0;
   virtual void see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) = 0;
+  virtual void see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) = 0;
 };
 
 // Whole sequences, which go through a block together as the rows of one matrix.
@@ -39,8 +40,12 @@ class Pass {
 
   // One output per linear of the site.
   void project(const Site& site, ConstMatrix in, std::initializer_list<Matrix> outs);
+  // With one expert's rows of a stacked linear.
+  void project_expert(const Site& site, int64_t expert, ConstMatrix in, Matrix out);
   // Where keys and values enter the KV cache: rounds them if the checkpoint's cache is quantized.
   void cache(const CacheSpec& cache, Matrix keys, Matrix values);
+  void note_routed(const std::string& experts_module, int64_t expert, int64_t tokens);
+  void require_finite(ConstMatrix outputs, const std::string& place) const;
 
   // Memory that is the block's until the Scratch goes out of scope, and is then reused.
   class Scratch {

@@ -6,15 +6,15 @@
 
 namespace tare {
 
-const Linear& Weights::linear(const MatrixSpec& matrix) {
-  return linears_.try_emplace(matrix.module, source_, matrix, Range{0, matrix.rows}, compute_, staging_).first->second;
+const Linear& Weights::linear(const MatrixSpec& matrix, Range rows, DType compute) {
+  return linears_.try_emplace({matrix.module, rows.first}, source_, matrix, rows, compute, memory_).first->second;
 }
 
 std::span<const float> Weights::values(const std::string& name) {
   if (const auto loaded = values_.find(name); loaded != values_.end()) return loaded->second;
   const TensorInfo& tensor = *source_.find(name);
-  source_.read_bytes(name, 0, staging_.resize(tensor.bytes()));
-  const FloatRows stored{tensor.dtype, staging_.bytes().data(), 1, element_count(tensor.shape)};
+  source_.read_bytes(name, 0, memory_.staging.resize(tensor.bytes()));
+  const FloatRows stored{tensor.dtype, memory_.staging.bytes().data(), 1, element_count(tensor.shape)};
   if (!std::isfinite(amax(stored))) refuse_non_finite(tensor);
   std::vector<float>& values = values_[name];
   values.resize(stored.cols);
@@ -23,7 +23,7 @@ std::span<const float> Weights::values(const std::string& name) {
 }
 
 void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {
-  const FloatRows stored = source_.read_rows(table, {first, out.rows}, staging_);
+  const FloatRows stored = source_.read_rows(table, {first, out.rows}, memory_.staging);
   if (!std::isfinite(amax(stored))) refuse_non_finite(*source_.find(table.weight_name()));
   widen_into(stored, out);
 }
@@ -31,6 +31,7 @@ void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {
 void Weights::release() {
   linears_.clear();
   values_.clear();
+  memory_.packed.reset();
 }
 
 }  // namespace tare

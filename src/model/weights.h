@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -19,7 +20,7 @@ class Weights {
   const WeightSource& source() const { return source_; }
   DType compute() const { return compute_; }
 
-  const Linear& linear(const MatrixSpec& matrix);
+  const Linear& linear(const MatrixSpec& matrix, Range rows, DType compute);
   std::span<const float> values(const std::string& name);
   // Rows of an embedding, which is never loaded whole.
   void read_rows(const MatrixSpec& table, int64_t first, Matrix out);
@@ -29,9 +30,9 @@ class Weights {
  private:
   const WeightSource& source_;
   DType compute_;
-  std::unordered_map<std::string, Linear> linears_;
+  std::map<std::pair<std::string, int64_t>, Linear> linears_;  // By module and first row.
   std::unordered_map<std::string, std::vector<float>> values_;
-  Buffer staging_;
+  LinearMemory memory_;
 };
 
 }  // namespace tare

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/threads.h"
+#include "kernels/rows.h"
+
 namespace tare {
 
 std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows) {
@@ -15,16 +18,9 @@ std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows
   return batches;
 }
 
-int64_t count_tokens(std::span<const Batch> batches) {
-  int64_t tokens = 0;
-  for (const Batch& batch : batches) tokens += batch.size();
-  return tokens;
-}
-
 ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits)
     : batches_(batches), width_(width), offsets_{0} {
-  for (const Batch& batch : batches)
-    offsets_.push_back(offsets_.back() + (batch.size() * width * dtype_bytes(DType::kF32)));
+  for (const Batch& batch : batches) offsets_.push_back(offsets_.back() + (batch.size() * row_bytes()));
   resident_.resize(*std::prev(std::ranges::upper_bound(offsets_, std::max<int64_t>(limits.memory, 0))));
   if (spilled_bytes() > 0) spill_ = File::temporary(limits.spill_folder);
 }
@@ -49,6 +45,34 @@ void ActivationStore::write(size_t batch, const std::function<void(Matrix)>& fil
 void ActivationStore::update(size_t batch, const std::function<void(Matrix)>& change) {
   read(batch);
   write(batch, change);
+}
+
+void ActivationStore::read_row(int64_t token, std::span<float> row) const {
+  const int64_t offset = token * row_bytes();
+  if (spill_ && offset >= memory()) {
+    spill_->read(offset - memory(), std::as_writable_bytes(row));
+  } else {
+    std::ranges::copy(resident_.bytes().subspan(offset, row_bytes()), std::as_writable_bytes(row).begin());
+  }
+}
+
+void ActivationStore::gather(const TokenOf& token_of, Matrix rows) const {
+  parallel_rows(rows, [&](int64_t row) { read_row(token_of(row), std::span(rows.row(row), width_)); });
+}
+
+void ActivationStore::scatter_add(const TokenOf& token_of, ConstMatrix rows) {
+  const Matrix sums = visiting_.matrix(rows.rows, width_);
+  gather(token_of, sums);
+  add_into(rows, sums);
+  parallel_rows(sums, [&](int64_t row) {
+    const int64_t offset = token_of(row) * row_bytes();
+    const auto bytes = std::as_bytes(std::span(sums.row(row), width_));
+    if (spill_ && offset >= memory()) {
+      spill_->write(offset - memory(), bytes);
+    } else {
+      std::ranges::copy(bytes, &resident_.bytes()[offset]);
+    }
+  });
 }
 
 }  // namespace tare

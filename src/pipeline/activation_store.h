@@ -15,8 +15,6 @@ namespace tare {
 // Groups windows, in order, into batches of about kTokensAtOnce tokens. A longer window is a batch of its own.
 std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows);
 
-int64_t count_tokens(std::span<const Batch> batches);
-
 struct StoreLimits {
   int64_t memory = 0;
   Path spill_folder;
@@ -38,7 +36,15 @@ class ActivationStore {
   void write(size_t batch, const std::function<void(Matrix)>& fill);
   void update(size_t batch, const std::function<void(Matrix)>& change);
 
+  // By each row's token, counted over all batches. No token may come twice.
+  using TokenOf = std::function<int64_t(int64_t row)>;
+  void gather(const TokenOf& token_of, Matrix rows) const;
+  void scatter_add(const TokenOf& token_of, ConstMatrix rows);
+
  private:
+  int64_t row_bytes() const { return width_ * dtype_bytes(DType::kF32); }
+  void read_row(int64_t token, std::span<float> row) const;
+
   Matrix place_of(size_t batch);
   const File* file_of(size_t batch) const { return spill_ && offsets_[batch] >= memory() ? &*spill_ : nullptr; }
 

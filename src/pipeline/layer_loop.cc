@@ -1,108 +1,95 @@
 #include "pipeline/layer_loop.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "base/error.h"
-#include "kernels/convert.h"
+#include "kernels/rows.h"
 
 namespace tare {
-namespace {
-
-struct Step {
-  Scope scope;
-  const Branch* branch;
-  Inventory parts;
-  int64_t weights = 0;
-};
-
-std::vector<Step> steps_of(const Model& model) {
-  std::vector<Step> steps;
-  for (size_t index = 0; index < model.layers.size(); ++index) {
-    for (const Branch& branch : model.layers[index]) {
-      Step& step = steps.emplace_back(model.layer_scope(index), &branch);
-      branch.declare(step.scope, step.parts);
-      for (const Parameter& parameter : step.parts.parameters) step.weights += element_count(parameter.shape);
-    }
-  }
-  return steps;
-}
-
-int64_t store_width(const Model& model) { return std::max(model.width, model.embedding_width); }
-
-// An upper bound, in F32 values, for what a branch keeps beside its weights.
-int64_t scratch_values(const Step& step, int64_t longest_batch) {
-  int64_t values = 4 * longest_batch * step.scope.width;
-  for (const Site& site : step.parts.sites) {
-    const int64_t tokens = site.role == Role::kAttention ? longest_batch : std::min(longest_batch, kTokensAtOnce);
-    values += 2 * tokens * site.linears[0].cols;
-    for (const MatrixSpec& linear : site.linears)
-      values += (site.role == Role::kAttention ? 2 : 1) * tokens * linear.rows;
-  }
-  return values;
-}
-
-void require_finite(ConstMatrix stream, const Checkpoint& checkpoint, const std::string& place) {
-  if (std::isfinite(amax(stream))) return;
-  throw Error({.file = checkpoint.folder,
-               .place = place,
-               .cause = "its outputs are NaN or infinite on this text",
-               .remedy = "check the weights here and the values in config.json"});
-}
-
-}  // namespace
 
 LayerLoop::LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batches, DType compute,
                      const StoreLimits& limits)
-    : checkpoint_(checkpoint), compute_(compute), store_(batches, store_width(checkpoint.model), limits) {}
+    : checkpoint_(checkpoint), compute_(compute), stream_(batches, checkpoint.model.stream_width(), limits) {
+  if (!checkpoint.model.has_experts()) return;
+  expert_inputs_.emplace(batches, checkpoint.model.width,
+                         StoreLimits{limits.memory - stream_.memory(), limits.spill_folder});
+}
 
-int64_t LayerLoop::working_memory(const Model& model, std::span<const Batch> batches, DType compute) {
-  constexpr int64_t kFloat = sizeof(float);
-  int64_t longest_batch = 0;
-  for (const Batch& batch : batches) longest_batch = std::max(longest_batch, batch.size());
-  int64_t weights = 0;
-  int64_t scratch = 0;
-  int64_t band = 0;
-  for (const Step& step : steps_of(model)) {
-    if (!batches.empty()) weights = std::max(weights, step.weights);
-    scratch = std::max(scratch, scratch_values(step, longest_batch));
-    for (const Site& site : step.parts.sites) {
-      for (const MatrixSpec& linear : site.linears) band = std::max(band, linear.bands()[0].count * linear.cols);
+void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
+  const std::span<const Batch> batches = stream_.batches();
+  for (size_t index = 0; index < batches.size(); ++index) {
+    stream_.update(index, [&](Matrix rows) {
+      const Matrix stream = rows.with_cols({0, step.scope.width});
+      step.branch->forward(step.scope, pass, batches[index], stream);
+      pass.require_finite(stream, step.scope.prefix);
+    });
+    progress.advance(static_cast<double>(step.common) * static_cast<double>(batches[index].size()));
+  }
+}
+
+void LayerLoop::run_experts(const Step& step, ActivationStore& inputs, Pass& pass, Progress& progress) {
+  const Branch& branch = *step.branch;
+  expect(branch.norm && !branch.output_norm && !branch.sum_norm);
+  const Scope scope = branch.block.scope_in(step.scope);
+  Assignments assignments;
+  int64_t first_token = 0;
+  for (size_t index = 0; index < stream_.batches().size(); ++index) {
+    stream_.update(index, [&](Matrix stream) {
+      inputs.write(index, [&](Matrix in) {
+        Pass::Scratch scratch(pass);
+        const Matrix shared = scratch.matrix(in.rows, in.cols);
+        branch.norm.apply(step.scope, scope.width, pass, stream, in);
+        step.experts->route(scope, pass, in, first_token, assignments, shared);
+        add_into(shared, stream);
+      });
+      first_token += stream.rows;
+      progress.advance(static_cast<double>(step.common) * static_cast<double>(stream.rows));
+    });
+  }
+
+  for (int64_t expert = 0; expert < std::ssize(assignments); ++expert) {
+    pass.weights().release();
+    for (const Range part : cut(std::ssize(assignments[expert]), kTokensAtOnce)) {
+      const auto choices = std::span(assignments[expert]).subspan(part.first, part.count);
+      const auto token_of = [&](int64_t row) { return choices[row].token; };
+      Pass::Scratch scratch(pass);
+      const Matrix rows = scratch.matrix(part.count, scope.width);
+      inputs.gather(token_of, rows);
+      step.experts->run_expert(scope, pass, expert, choices, rows);
+      pass.require_finite(rows, scope.name("experts." + std::to_string(expert)));
+      stream_.scatter_add(token_of, rows);
+      progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(part.count));
     }
   }
-  // A band is read, converted or turned, and encoded. Scratch buffers serve branches of two shapes in turn.
-  return (weights * dtype_bytes(compute)) + ((scratch + (scratch / 2)) * kFloat) + (3 * band * kFloat);
 }
 
 void LayerLoop::run(Observer* observer, const std::function<void(const Inventory&)>& after_branch,
                     const ProgressSink& sink, const std::string& task) {
   const Model& model = checkpoint_.model;
-  const std::span<const Batch> batches = store_.batches();
-  const Range stream{0, model.width};
+  const std::span<const Batch> batches = stream_.batches();
   const std::vector<Step> steps = steps_of(model);
-  double weights_in_all = 0;
-  for (const Step& step : steps) weights_in_all += static_cast<double>(step.weights);
   // Loading and rounding a weight take about as long as this many tokens take through it.
-  constexpr int64_t kFixedCost = 512;
-  Progress progress(sink, task, weights_in_all * static_cast<double>(count_tokens(batches) + kFixedCost));
+  constexpr double kFixedCost = 512;
+  const auto tokens = static_cast<double>(workload_of(batches).tokens);
+  double work = 0;
+  for (const Step& step : steps)
+    work += (static_cast<double>(step.per_token()) * tokens) + (static_cast<double>(step.stored) * kFixedCost);
+  Progress progress(sink, task, work);
 
   Weights weights(*checkpoint_.weights, compute_);
   Pass pass(weights, observer);
   for (size_t index = 0; index < batches.size(); ++index) {
-    store_.write(index, [&](Matrix rows) { model.embed(pass, batches[index], rows.with_cols(stream)); });
+    stream_.write(index, [&](Matrix rows) { model.embed(pass, batches[index], rows.with_cols({0, model.width})); });
   }
   for (const Step& step : steps) {
-    for (size_t index = 0; index < batches.size(); ++index) {
-      store_.update(index, [&](Matrix rows) {
-        step.branch->forward(step.scope, pass, batches[index], rows.with_cols(stream));
-        require_finite(rows.with_cols(stream), checkpoint_, step.scope.prefix);
-      });
-      progress.advance(static_cast<double>(step.weights) * static_cast<double>(batches[index].size()));
+    if (step.experts != nullptr && expert_inputs_) {
+      run_experts(step, *expert_inputs_, pass, progress);
+    } else {
+      run_branch(step, pass, progress);
     }
     weights.release();
     if (after_branch) after_branch(step.parts);
-    progress.advance(static_cast<double>(step.weights * kFixedCost));
+    progress.advance(static_cast<double>(step.stored) * kFixedCost);
   }
+  expert_inputs_.reset();
   progress.finish();
 }
 
@@ -110,17 +97,17 @@ void LayerLoop::finish() {
   const Model& model = checkpoint_.model;
   Weights weights(*checkpoint_.weights, compute_);
   Pass pass(weights);
-  for (size_t index = 0; index < store_.batches().size(); ++index) {
-    store_.update(index, [&](Matrix rows) {
+  for (size_t index = 0; index < stream_.batches().size(); ++index) {
+    stream_.update(index, [&](Matrix rows) {
       const Matrix states = rows.with_cols({0, model.embedding_width});
       model.finish(pass, rows.with_cols({0, model.width}), states);
-      require_finite(states, checkpoint_, "the final norm");
+      pass.require_finite(states, "the final norm");
     });
   }
 }
 
 ConstMatrix LayerLoop::final_states(size_t batch) {
-  return store_.read(batch).with_cols({0, checkpoint_.model.embedding_width});
+  return stream_.read(batch).with_cols({0, checkpoint_.model.embedding_width});
 }
 
 }  // namespace tare

@@ -1,22 +1,22 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "base/progress.h"
 #include "layouts/checkpoint.h"
 #include "pipeline/activation_store.h"
+#include "pipeline/steps.h"
 
 namespace tare {
 
-// Takes every batch through a model, one branch at a time, so that only that branch's weights are ever in memory.
+// Takes every batch through a model, one branch at a time and within that one expert at a time, so that only those
+// weights are ever in memory.
 class LayerLoop {
  public:
-  // `batches` may be empty, and then nothing is run.
   LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batches, DType compute, const StoreLimits& limits);
-
-  // The most that it holds besides the store.
-  static int64_t working_memory(const Model& model, std::span<const Batch> batches, DType compute);
 
   // `after_branch` is told what each branch is made of, once the observer has seen all of it.
   void run(Observer* observer, const std::function<void(const Inventory&)>& after_branch, const ProgressSink& sink,
@@ -26,12 +26,20 @@ class LayerLoop {
   void finish();
   ConstMatrix final_states(size_t batch);
 
-  const ActivationStore& store() const { return store_; }
+  // Of the activations.
+  int64_t memory() const { return stream_.memory() + (expert_inputs_ ? expert_inputs_->memory() : 0); }
+  int64_t spilled_bytes() const {
+    return stream_.spilled_bytes() + (expert_inputs_ ? expert_inputs_->spilled_bytes() : 0);
+  }
 
  private:
+  void run_branch(const Step& step, Pass& pass, Progress& progress);
+  void run_experts(const Step& step, ActivationStore& inputs, Pass& pass, Progress& progress);
+
   const Checkpoint& checkpoint_;
   DType compute_;
-  ActivationStore store_;
+  ActivationStore stream_;
+  std::optional<ActivationStore> expert_inputs_;  // Kept apart, since each expert adds to the stream as it finishes.
 };
 
 }  // namespace tare

@@ -22,6 +22,12 @@ std::string longest_literal(std::string_view glob) {
 
 }  // namespace
 
+ModuleName::ModuleName(std::string name) : full(std::move(name)), unwrapped(full) {
+  constexpr std::string_view kWrapper = "language_model.";
+  if (full.starts_with(kWrapper)) unwrapped.erase(0, kWrapper.size());
+  if (full.starts_with("model.language_model.")) unwrapped.erase(std::string_view("model.").size(), kWrapper.size());
+}
+
 Pattern::Pattern(std::string text) : text_(std::move(text)) {
   std::string_view name = trim(text_);
   if (name.starts_with("re:")) {
@@ -37,11 +43,16 @@ Pattern::Pattern(std::string text) : text_(std::move(text)) {
     if (name.ends_with(ending)) name.remove_suffix(ending.size());
   }
   if (name.starts_with('.')) name.remove_prefix(1);
-  glob_ = fmt::format("*.{}.*", name);
-  literal_ = longest_literal(name);
+  const std::string unwrapped = ModuleName(std::string(name)).unwrapped;
+  glob_ = fmt::format("*.{}.*", unwrapped);
+  literal_ = longest_literal(unwrapped);
 }
 
-bool Pattern::matches(const std::string& module) const {
+bool Pattern::matches(const ModuleName& module) const {
+  return matches_name(module.full) || (module.unwrapped.size() != module.full.size() && matches_name(module.unwrapped));
+}
+
+bool Pattern::matches_name(const std::string& module) const {
   if (regex_) return regex_->matches(module);
   return module.find(literal_) != std::string::npos && ::fnmatch(glob_.c_str(), ("." + module + ".").c_str(), 0) == 0;
 }

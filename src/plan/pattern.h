@@ -8,7 +8,17 @@
 
 namespace tare {
 
-// Selects modules by name. A plain name or a glob (*, ?, [a-z]) matches any run of whole dotted parts, so it also
+// A module's name, and what it would be outside a multimodal wrapper.
+struct ModuleName {
+  ModuleName(std::string name);
+  ModuleName(const char* name) : ModuleName(std::string(name)) {}
+
+  std::string full;
+  std::string unwrapped;
+};
+
+// Selects modules by name, with or without a wrapper's prefix on either side.
+// A plain name or a glob (*, ?, [a-z]) matches any run of whole dotted parts, so it also
 // selects everything below a module, and needs no prefix. After "re:" comes a regular expression for the start of
 // the name.
 class Pattern {
@@ -16,9 +26,11 @@ class Pattern {
   explicit Pattern(std::string text);
 
   const std::string& text() const { return text_; }
-  bool matches(const std::string& module) const;
+  bool matches(const ModuleName& module) const;
 
  private:
+  bool matches_name(const std::string& module) const;
+
   std::string text_;
   std::optional<Regex> regex_;
   std::string glob_;     // For the name with a dot on each side.

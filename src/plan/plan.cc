@@ -6,46 +6,10 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "plan/selection.h"
 
 namespace tare {
 namespace {
-
-constexpr std::string_view kHeadModule = "lm_head";
-
-bool is_quantizable(const Site& site) { return site.role == Role::kAttention || site.role == Role::kMlp; }
-
-std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
-
-void require_matches(const Pattern& pattern, const Inventory& inventory, const WeightSource& source) {
-  const auto names_tensor = [&](const TensorInfo& tensor) { return pattern.matches(module_of(tensor.name)); };
-  const auto names_group = [&](const Site& site) {
-    return !site.fused_module.empty() && pattern.matches(site.fused_module);
-  };
-  if (pattern.matches(std::string(kHeadModule)) || std::ranges::any_of(source.tensors(), names_tensor) ||
-      std::ranges::any_of(inventory.sites, names_group)) {
-    return;
-  }
-  const auto example = std::ranges::find_if(inventory.sites, is_quantizable);
-  throw Error(
-      {.place = "--exclude",
-       .cause = fmt::format("\"{}\" matches no module of this model", pattern.text()),
-       .remedy = fmt::format("use whole parts of a name such as {}, or *, and give each pattern its own --exclude",
-                             example->linears[0].module)});
-}
-
-// Adds to `widened` the members that are excluded only because they are fused with one that is.
-bool is_excluded(const Site& site, const std::vector<Pattern>& patterns, std::vector<std::string>& widened) {
-  const auto matched = [&](const std::string& module) {
-    return std::ranges::any_of(patterns, [&](const Pattern& pattern) { return pattern.matches(module); });
-  };
-  std::vector<std::string> others;
-  for (const MatrixSpec& linear : site.linears) {
-    if (!matched(linear.module)) others.push_back(linear.module);
-  }
-  if (others.size() == site.linears.size()) return !site.fused_module.empty() && matched(site.fused_module);
-  widened.insert(widened.end(), others.begin(), others.end());
-  return true;
-}
 
 void require_whole_blocks(const MatrixSpec& linear, const Scheme& scheme, const WeightSource& source) {
   const int block = scheme.weights.block;
@@ -58,30 +22,16 @@ void require_whole_blocks(const MatrixSpec& linear, const Scheme& scheme, const 
            fmt::format("pass --exclude {}, or choose --algo FP8", linear.module.substr(linear.module.rfind('.') + 1))});
 }
 
-void choose_schemes(const Inventory& inventory, const WeightSource& source, Plan& plan) {
-  for (const Pattern& pattern : plan.recipe.exclude) require_matches(pattern, inventory, source);
-  std::vector<std::string> widened;
-  for (const Site& site : inventory.sites) {
-    const bool kept = !is_quantizable(site) || is_excluded(site, plan.recipe.exclude, widened);
-    for (const MatrixSpec& linear : site.linears) {
-      if (kept) {
-        plan.excluded.push_back(linear.module);
-      } else {
-        require_whole_blocks(linear, *plan.recipe.scheme, source);
-        plan.schemes.emplace(linear.module, plan.recipe.scheme);
-      }
+void choose_schemes(const Model& model, const Inventory& inventory, const WeightSource& source, Plan& plan) {
+  const std::vector<bool> quantized = select_sites(plan.recipe, model, inventory, source, plan.warnings);
+  for (size_t site = 0; site < quantized.size(); ++site) {
+    if (!quantized[site]) continue;
+    for (const MatrixSpec& linear : inventory.sites[site].linears) {
+      require_whole_blocks(linear, *plan.recipe.scheme, source);
+      plan.schemes.emplace(linear.module, plan.recipe.scheme);
     }
   }
-  if (plan.schemes.empty()) {
-    throw Error({.place = "--exclude", .cause = "it leaves nothing to quantize", .remedy = "use narrower patterns"});
-  }
-  if (!widened.empty()) {
-    plan.warnings.push_back(
-        fmt::format("also excluded, since engines fuse them with an excluded layer: {}", some_of(widened)));
-  }
-  // Engines build a head even where it is tied, and would expect it quantized.
-  if (std::ranges::count(plan.excluded, kHeadModule) == 0) plan.excluded.emplace_back(kHeadModule);
-  std::ranges::sort(plan.excluded);
+  plan.excluded = exclusion_list(model, inventory, quantized);
 }
 
 void decide_tensors(const Inventory& inventory, const WeightSource& source, Plan& plan) {
@@ -100,8 +50,8 @@ void decide_tensors(const Inventory& inventory, const WeightSource& source, Plan
   }
   const Leftovers leftovers = inventory.leftovers(source);
   plan.dropped = leftovers.buffers;
-  for (const std::string& name : leftovers.unknown) {
-    plan.decisions.push_back({.tensor = *source.find(name), .declared = false});
+  for (const auto* names : {&leftovers.carried, &leftovers.unknown}) {
+    for (const std::string& name : *names) plan.decisions.push_back({.tensor = *source.find(name), .declared = false});
   }
   if (!leftovers.unknown.empty()) {
     plan.warnings.push_back(fmt::format("copied unchanged, but no part of the model that config.json describes: {}",
@@ -116,17 +66,12 @@ const Scheme* Plan::scheme_of(const Site& site) const {
   return scheme != schemes.end() ? scheme->second : nullptr;
 }
 
-Plan make_plan(const Recipe& recipe, const Inventory& inventory, const WeightSource& source) {
-  Plan plan{.recipe = recipe};
-  choose_schemes(inventory, source, plan);
+Plan make_plan(const Recipe& recipe, const Model& model, const Inventory& inventory, const WeightSource& source) {
+  Plan plan{.recipe = recipe, .warnings = recipe.warnings};
+  choose_schemes(model, inventory, source, plan);
   decide_tensors(inventory, source, plan);
-  const auto rounded_before = [&](const Decision& decision) {
-    return decision.matrix && source.is_quantized(*decision.matrix);
-  };
-  if (std::ranges::any_of(plan.decisions, rounded_before)) {
-    plan.warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
-  }
-  if (recipe.cache != nullptr) plan.caches = inventory.caches;
+  if (recipe.cache != nullptr)
+    std::ranges::copy_if(inventory.caches, std::back_inserter(plan.caches), &CacheSpec::has_scales);
   return plan;
 }
 

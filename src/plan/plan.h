@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "formats/weight_source.h"
-#include "model/inventory.h"
+#include "model/model.h"
 #include "plan/recipe.h"
 
 namespace tare {
@@ -24,7 +24,7 @@ struct Plan {
   Recipe recipe;
   std::vector<Decision> decisions;    // In the model's order.
   std::vector<std::string> dropped;   // Source tensors that the output does not need.
-  std::vector<std::string> excluded;  // The linears that stay floats, sorted.
+  std::vector<std::string> excluded;  // What stays floats, as engines are to be told.
   std::vector<CacheSpec> caches;      // Those that get scales.
   std::vector<std::string> warnings;
   std::unordered_map<std::string, const Scheme*> schemes;  // By module, for those that are quantized.
@@ -34,6 +34,6 @@ struct Plan {
 };
 
 // The source must hold every parameter of the inventory.
-Plan make_plan(const Recipe& recipe, const Inventory& inventory, const WeightSource& source);
+Plan make_plan(const Recipe& recipe, const Model& model, const Inventory& inventory, const WeightSource& source);
 
 }  // namespace tare

@@ -21,14 +21,14 @@ std::string file_with(const std::string& entries, std::string_view data) {
   return std::string(reinterpret_cast<const char*>(&length), 8) + "{" + entries + "}" + std::string(data);
 }
 
-std::string contents(const ShardReader& reader, const std::string& name) {
+std::string contents(const TensorSet& reader, const std::string& name) {
   std::string bytes(reader.find(name)->bytes(), '\0');
   reader.read(name, 0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
 std::string refusal(const Scratch& scratch) {
-  return error_of([&] { const ShardReader reader(scratch.folder()); });
+  return error_of([&] { read_shards(scratch.folder()); });
 }
 
 const std::string kFirst = entry("a", "U8", "4", "0,4");
@@ -38,7 +38,7 @@ TEST(Safetensors, TakesAnyOrderEmptyTensorsScalarsAndMetadata) {
   scratch.write(kSingleWeightsFile, file_with(entry("b", "F32", "", "4,8") + "," + entry("none", "F16", "0,3", "4,4") +
                                                   R"(,"__metadata__":{"k":"v"},)" + kFirst + "  ",
                                               "abcdefgh"));
-  const ShardReader reader(scratch.folder());
+  const TensorSet reader = read_shards(scratch.folder());
   EXPECT_EQ(reader.tensors().size(), 3);
   EXPECT_EQ(contents(reader, "a"), "abcd");
   EXPECT_EQ(contents(reader, "b"), "efgh");
@@ -110,7 +110,7 @@ TEST(ShardReader, RefusesBrokenIndexes) {
   };
   for (const auto& [map, cause] : cases) {
     scratch.write(Path("model") / kWeightsIndexFile, R"({"weight_map":)" + map + "}");
-    EXPECT_THAT(error_of([&] { const ShardReader reader(scratch / "model"); }), HasSubstr(cause)) << map;
+    EXPECT_THAT(error_of([&] { read_shards(scratch / "model"); }), HasSubstr(cause)) << map;
   }
 }
 
@@ -164,7 +164,7 @@ TEST(ShardWriter, TakesPiecesInAnyOrderAndLoadsOnlyWhenFinished) {
   write("b", 0, "4567");
   writer.finish();
 
-  const ShardReader reader(scratch.folder());
+  const TensorSet reader = read_shards(scratch.folder());
   EXPECT_EQ(contents(reader, "a") + contents(reader, "b") + contents(reader, "c") + contents(reader, "d"),
             "1234567abcdefghijklmnopqrst!");
   const Field index = Field::read(scratch / kWeightsIndexFile);

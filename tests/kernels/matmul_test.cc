@@ -41,7 +41,8 @@ TEST(PackedMatrix, MultipliesAnyShapeIntoStridedRows) {
   for (const DType dtype : usable_types()) {
     for (const auto& [outputs, inputs] : {std::pair(1, 1), {1, 40}, {40, 1}, {7, 13}, {64, 64}, {131, 257}}) {
       const Operand weights(dtype, outputs, inputs, 1);
-      const PackedMatrix packed(weights.stored);
+      Arena arena;
+      const PackedMatrix packed(weights.stored, arena);
       for (const int64_t rows : {1, 2, 33, 515}) expect_product(packed, weights, rows);
     }
   }
@@ -52,7 +53,8 @@ TEST(PackedMatrix, ServesAnotherThreadWithAnotherThreadCount) {
     for (const int64_t outputs : {48, 96, 200, 768}) {
       const ThreadLimit many(64);
       const Operand weights(dtype, outputs, 96, 1);
-      const PackedMatrix packed(weights.stored);
+      Arena arena;
+      const PackedMatrix packed(weights.stored, arena);
       std::jthread([&] {
         const ThreadLimit one(1);
         expect_product(packed, weights, 5);
@@ -63,7 +65,8 @@ TEST(PackedMatrix, ServesAnotherThreadWithAnotherThreadCount) {
 
 TEST(PackedMatrix, OutlastsItsCacheOfProducts) {
   const Operand weights(DType::kF32, 3, 4, 1);
-  const PackedMatrix packed(weights.stored);
+  Arena arena;
+  const PackedMatrix packed(weights.stored, arena);
   for (int64_t rows = 1; rows < 270; ++rows) expect_product(packed, weights, rows);
 }
 

@@ -80,7 +80,7 @@ struct TinyCheckpoint {
 
   static TinyCheckpoint read(const Path& folder) {
     TinyCheckpoint checkpoint{Field::read(folder / "config.json").json()};
-    const ShardReader shards(folder);
+    const TensorSet shards = read_shards(folder);
     for (const TensorInfo& info : shards.tensors()) {
       TinyTensor& tensor = checkpoint.tensors[info.name];
       tensor = {info.dtype, info.shape, std::vector<std::byte>(info.bytes())};

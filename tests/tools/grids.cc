@@ -46,7 +46,7 @@ void write_results(std::string_view command, std::span<const std::byte> in, cons
 }
 
 void copy_tensors(const Path& from, const Path& to, int64_t shard_bytes) {
-  const ShardReader reader(from);
+  const TensorSet reader = read_shards(from);
   ShardWriter writer(to, plan_shards(reader.tensors(), shard_bytes));
   Buffer buffer;
   for (const TensorInfo& tensor : reader.tensors()) {

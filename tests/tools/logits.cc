@@ -5,6 +5,7 @@
 #include <string>
 
 #include "eval/metrics.h"
+#include "kernels/rows.h"
 #include "model/linear.h"
 #include "pipeline/layer_loop.h"
 
@@ -22,13 +23,13 @@ void write_logits(std::span<char*> arguments) {
   loop.finish();
 
   const MatrixSpec matrix = checkpoint.model.head();
-  Buffer staging;
-  Buffer converted;
+  LinearMemory memory;
   Buffer logits;
+  const Matrix rows = logits.matrix(std::ssize(tokens), matrix.rows);
   const Linear head(*checkpoint.weights, matrix, {0, matrix.rows}, head_compute(*checkpoint.weights, matrix, compute),
-                    staging);
-  head.multiply(head.prepare(loop.final_states(0), staging, converted), {},
-                logits.matrix(std::ssize(tokens), matrix.rows));
+                    memory);
+  head.multiply(head.prepare(loop.final_states(0), memory.staging, memory.converted), {}, rows);
+  if (checkpoint.model.logit_cap != 0) soft_cap(rows, static_cast<float>(checkpoint.model.logit_cap));
   File::create(arguments[3]).write(0, logits.bytes());
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "io/field.h"
-#include "io/shard_reader.h"
+#include "io/tensor_set.h"
 #include "layouts/layout.h"
 #include "model/inventory.h"
 
@@ -16,8 +16,8 @@ const Layout& layout();
 Json quantization(const Plan& plan);
 
 bool is_used_by(const Path& folder, const Field& config);
+std::vector<std::string> exclusions(const Path& folder, const Field& config);
 // Quantized weights are decoded to `float_type`.
-std::unique_ptr<WeightSource> open(ShardReader shards, const Field& config, const Inventory& inventory,
-                                   DType float_type);
+std::unique_ptr<WeightSource> open(TensorSet shards, const Field& config, const Inventory& inventory, DType float_type);
 
 }  // namespace tare::modelopt

@@ -12,6 +12,7 @@
 #include "layouts/modelopt/modelopt.h"
 #include "layouts/modelopt/tensors.h"
 #include "layouts/plain.h"
+#include "plan/quant_config.h"
 
 namespace tare::modelopt {
 namespace {
@@ -25,32 +26,16 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
-[[noreturn]] void refuse_name(const Field& field, const std::string& known) {
-  field.fail(fmt::format("tare cannot read {}", printable(field.json().dump(), 80)), "it reads " + known);
-}
+Settings read_settings(const Field& entry) { return {read_scheme(entry), read_cache_scheme(entry)}; }
 
-// From the `quantization` object of hf_quant_config.json, or from config.json's flat block.
-Settings read_settings(const Field& entry) {
-  Settings settings;
-  const Field algo = entry["quant_algo"];
-  if (algo.present() || !algo.exists()) {
-    settings.scheme = find_scheme(algo.string());
-    if (settings.scheme == nullptr) refuse_name(algo, scheme_names());
-  }
-  const Field cache = entry["kv_cache_quant_algo"].or_else(entry["kv_cache_scheme"]);
-  if (cache.present()) {
-    const bool described = cache.json().get<Json::Object>() != nullptr;
-    const bool fp8 = described && cache["type"].string() == "float" && cache["num_bits"].integer() == 8;
-    if (!described || fp8) settings.cache = find_cache_scheme(fp8 ? "FP8" : cache.string());
-    if (settings.cache == nullptr) refuse_name(cache, cache_scheme_names());
-  }
-  return settings;
+Field quantization_entry(const Path& folder, const Field& config) {
+  if (!path_exists(folder / kConfigFile)) return config["quantization_config"];
+  return Field::read(file_in_model(folder, kConfigFile))["quantization"];
 }
 
 Settings read_settings(const Path& folder, const Field& config) {
   const Field flat = config["quantization_config"];
-  if (!path_exists(folder / kConfigFile)) return read_settings(flat);
-  const Settings settings = read_settings(Field::read(file_in_model(folder, kConfigFile))["quantization"]);
+  const Settings settings = read_settings(quantization_entry(folder, config));
   if (flat.present() && read_settings(flat) != settings) {
     flat.fail(fmt::format("it names other formats than {} does, and engines differ in which they follow", kConfigFile),
               "correct whichever is wrong");
@@ -69,7 +54,7 @@ void require_usable_block_scales(const TensorInfo& tensor, std::span<const std::
 
 class ModelOptSource final : public PlainSource {
  public:
-  ModelOptSource(ShardReader stored, const Settings& settings, const Inventory& inventory, DType float_type)
+  ModelOptSource(TensorSet stored, const Settings& settings, const Inventory& inventory, DType float_type)
       : PlainSource(std::move(stored)), settings_(settings) {
     for (const Site& site : inventory.sites) {
       for (const MatrixSpec& matrix : site.linears) {
@@ -109,7 +94,7 @@ class ModelOptSource final : public PlainSource {
     const LinearTensors tensors = linear_tensors(matrix, codes.format);
     read_stored_rows(tensors.codes.name, matrix.transposed, rows, codes.codes);
     if (!tensors.block_scales) return;
-    read_stored_rows(tensors.block_scales->name, false, rows, codes.scales);
+    read_stored_rows(tensors.block_scales->name, matrix.stacked > 0, rows, codes.scales);
     require_usable_block_scales(*shards().find(tensors.block_scales->name), codes.scales.bytes());
   }
 
@@ -150,8 +135,8 @@ class ModelOptSource final : public PlainSource {
   float read_scale(const TensorInfo& wanted) {
     require(wanted);
     scale_names_.insert(wanted.name);
-    float scale = 0;
-    shards().read(wanted.name, 0, std::as_writable_bytes(std::span(&scale, 1)));
+    float scale = 1;
+    if (shards().has_data()) shards().read(wanted.name, 0, std::as_writable_bytes(std::span(&scale, 1)));
     if (std::isfinite(scale) && scale > 0) return scale;
     throw Error({.file = shards().find(wanted.name)->file,
                  .place = wanted.name,
@@ -202,7 +187,11 @@ bool is_used_by(const Path& folder, const Field& config) {
   return flat["quant_algo"].exists() || path_exists(folder / kConfigFile);
 }
 
-std::unique_ptr<WeightSource> open(ShardReader shards, const Field& config, const Inventory& inventory,
+std::vector<std::string> exclusions(const Path& folder, const Field& config) {
+  return read_exclusions(quantization_entry(folder, config));
+}
+
+std::unique_ptr<WeightSource> open(TensorSet shards, const Field& config, const Inventory& inventory,
                                    DType float_type) {
   const Settings settings = read_settings(shards.folder(), config);
   return std::make_unique<ModelOptSource>(std::move(shards), settings, inventory, float_type);

@@ -35,22 +35,24 @@ void write_scalar(const TensorInfo& tensor, float value, ShardWriter& writer) {
   writer.write(tensor.name, 0, std::as_bytes(std::span(&value, 1)));
 }
 
+// A band of one byte per entry. If it is to be turned, it is the whole matrix or a whole expert.
+void write_bytes(const TensorInfo& tensor, const LayerResult::Band& band, const Buffer& entries, bool turn,
+                 ShardWriter& writer) {
+  const int64_t rows = band.codes->rows;
+  const int64_t cols = std::ssize(entries.bytes()) / rows;
+  Buffer turned;
+  if (turn) {
+    expect(rows == tensor.shape.back());
+    transpose(entries.bytes().data(), rows, cols, 1, turned.resize(rows * cols).data());
+  }
+  writer.write(tensor.name, band.first_row * cols, (turn ? turned : entries).bytes());
+}
+
 void write_band(const LayerResult::Band& band, ShardWriter& writer) {
   const QuantizedTensor& codes = *band.codes;
   const LinearTensors tensors = linear_tensors(*band.matrix, codes.format);
-  const int64_t values_before = band.first_row * codes.cols;
-  if (band.matrix->transposed) {
-    expect(codes.rows == band.matrix->rows);
-    Buffer turned;
-    transpose(codes.codes.bytes().data(), codes.rows, codes.format.code_bytes(codes.cols), 1,
-              turned.resize(tensors.codes.bytes()).data());
-    writer.write(tensors.codes.name, 0, turned.bytes());
-  } else {
-    writer.write(tensors.codes.name, codes.format.code_bytes(values_before), codes.codes.bytes());
-  }
-  if (tensors.block_scales) {
-    writer.write(tensors.block_scales->name, codes.format.scale_bytes(values_before), codes.scales.bytes());
-  }
+  write_bytes(tensors.codes, band, codes.codes, band.matrix->transposed, writer);
+  if (tensors.block_scales) write_bytes(*tensors.block_scales, band, codes.scales, band.matrix->stacked > 0, writer);
   if (band.first_row == 0) write_scalar(tensors.tensor_scale, codes.tensor_scale, writer);
 }
 
@@ -104,6 +106,11 @@ class ModelOptLayout final : public Layout {
   }
 
   std::vector<ConfigFile> config_files(const Plan& plan, Json source_config) const override {
+    if (auto* members = source_config.get<Json::Object>()) {
+      for (auto& [key, value] : *members) {
+        if (key == "text_config" && value.get<Json::Object>() != nullptr) value.erase("quantization_config");
+      }
+    }
     source_config.set("quantization_config", flat_config(plan));
     const Json own = Json::Object{{"producer", producer()}, {"quantization", quantization(plan)}};
     return {{std::string(kConfigFile), own.dump(4)}, {"config.json", source_config.dump(2) + "\n"}};

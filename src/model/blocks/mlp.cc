@@ -5,8 +5,15 @@ namespace {
 
 int64_t inner_width(const Mlp& block) { return block.gated ? 2 * block.width : block.width; }
 
+Site empty_site(const Mlp& block, Split split) {
+  return {.role = block.experts_module.empty() ? Role::kMlp : Role::kExpert,
+          .bias = block.bias,
+          .split = split,
+          .experts_module = block.experts_module};
+}
+
 Site input_site(const Mlp& block, const Scope& scope) {
-  Site site{.role = Role::kMlp, .bias = block.bias};
+  Site site = empty_site(block, Split::kOutputs);
   const int64_t members = std::ssize(block.input_modules);
   for (const std::string& module : block.input_modules) {
     site.linears.push_back(scope.linear(module, inner_width(block) / members, scope.width, block.transposed));
@@ -16,11 +23,9 @@ Site input_site(const Mlp& block, const Scope& scope) {
 }
 
 Site output_site(const Mlp& block, const Scope& scope) {
-  return {Role::kMlp,
-          {scope.linear(block.output_module, scope.width, block.width, block.transposed)},
-          block.bias,
-          "",
-          Split::kInputs};
+  Site site = empty_site(block, Split::kInputs);
+  site.linears = {scope.linear(block.output_module, scope.width, block.width, block.transposed)};
+  return site;
 }
 
 }  // namespace

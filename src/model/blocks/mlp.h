@@ -20,8 +20,10 @@ struct Mlp {
   std::vector<std::string> input_modules{"gate_proj", "up_proj"};
   std::string output_module = "down_proj";
   bool transposed = false;
+  std::string experts_module;  // If it is a routed expert; see Site.
 
   void declare(const Scope& scope, Inventory& inventory) const;
+  // `out` may be `in`.
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;
 };
 

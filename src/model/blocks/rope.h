@@ -33,6 +33,9 @@ class Rope {
   bool adjacent_pairs_ = false;
 };
 
+// The entry that names the kind of scaling, in whichever spelling the config has.
+Field rope_parameters(const Field& config, std::string_view layer_type = "full_attention");
+
 // From a config as transformers 4 or 5 saves it. `layer_type` chooses among parameters that are given per layer type.
 Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type = "full_attention");
 

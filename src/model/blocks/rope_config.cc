@@ -141,7 +141,7 @@ constexpr auto kKinds = std::to_array<Kind>({
 
 }  // namespace
 
-Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type) {
+Field rope_parameters(const Field& config, std::string_view layer_type) {
   const Field old_spelling = config["rope_scaling"];
   Field parameters =
       old_spelling.present() && !old_spelling.members().empty() ? old_spelling : config["rope_parameters"];
@@ -149,6 +149,11 @@ Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_ty
     parameters = parameters[layer_type];
     if (!parameters.exists()) parameters.fail_type("an object");
   }
+  return parameters;
+}
+
+Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type) {
+  const Field parameters = rope_parameters(config, layer_type);
   const Field share = parameters["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
   if (!(share.number_or(1) > 0 && share.number_or(1) <= 1)) share.fail_type("above 0 and at most 1");
   const auto rotated = static_cast<int64_t>(static_cast<double>(head_size) * share.number_or(1));

@@ -1,0 +1,52 @@
+#include "io/pasted_json.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "io/text_file.h"
+
+namespace tare {
+namespace {
+
+// None of these has a meaning in a setting or a module's name.
+std::string to_ascii_punctuation(std::string_view text) {
+  constexpr auto kReplacements = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"\u201C", "\""},
+      {"\u201D", "\""},
+      {"\u201E", "\""},
+      {"\u00A0", " "},
+      {"\u202F", " "},
+      {"\u3000", " "},
+      {"\u200B", ""},
+      {"\uFEFF", ""},
+  });
+  std::string plain;
+  while (!text.empty()) {
+    const auto* found =
+        std::ranges::find_if(kReplacements, [&](const auto& pair) { return text.starts_with(pair.first); });
+    plain += found != kReplacements.end() ? found->second : text.substr(0, 1);
+    text.remove_prefix(found != kReplacements.end() ? found->first.size() : 1);
+  }
+  return plain;
+}
+
+}  // namespace
+
+Field read_pasted_json(const Path& path, int64_t max_bytes) {
+  const std::string whole = to_ascii_punctuation(read_text(path, max_bytes));
+  const std::string_view text = whole;
+  const size_t first = text.find('{');
+  if (first == std::string_view::npos) {
+    throw Error({.file = path, .cause = "it holds no JSON object", .remedy = "give the whole file, from { to }"});
+  }
+  // Quoted keys outside the braces mean that the paste lost its outermost ones. The parser then names the place.
+  const auto is_prose = [](std::string_view part) { return part.find("\":") == std::string_view::npos; };
+  const size_t end = text.rfind('}') + 1;
+  const size_t start = is_prose(text.substr(0, first)) ? first : 0;
+  const size_t length = end > first && is_prose(text.substr(end)) ? end - start : std::string_view::npos;
+  const int64_t line = 1 + std::ranges::count(text.substr(0, start), '\n');
+  return {parse_json(text.substr(start, length), JsonSyntax::kLenient, path, line), path};
+}
+
+}  // namespace tare

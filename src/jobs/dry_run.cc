@@ -1,0 +1,111 @@
+#include "jobs/dry_run.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "io/hub.h"
+#include "io/pasted_json.h"
+#include "io/shard_reader.h"
+#include "jobs/quantize_report.h"
+#include "jobs/summary.h"
+#include "pipeline/forecast.h"
+
+namespace tare {
+namespace {
+
+Checkpoint open_for_planning(const QuantizeOptions& options) {
+  if (path_exists(options.model) && !is_folder(options.model))
+    return imagine_checkpoint(read_pasted_json(options.model, 64 * kMiB));
+  const Path folder = locate_model({options.model, options.revision, options.common.progress});
+  return has_weights(folder) ? open_checkpoint(folder) : imagine_checkpoint(read_config(folder));
+}
+
+// The text is not read, so it is taken to have as many whole windows as are asked for.
+Workload expected_workload(const QuantizeRequest& request, const Model& model) {
+  if (!request.text) return {};
+  request.text->require_positions(model);
+  const int64_t length = request.text->window_length(model);
+  const int64_t tokens = request.text->window_count() * length;
+  return {tokens, std::min(tokens, std::max(length, kTokensAtOnce))};
+}
+
+std::string_view format_of(const Decision& decision) {
+  return decision.scheme != nullptr ? decision.scheme->name : dtype_name(decision.tensor.dtype);
+}
+
+Json tensors_json(const PlannedOutput& planned) {
+  std::unordered_map<std::string_view, std::string_view> formats;
+  for (const Decision& decision : planned.plan.decisions) formats.emplace(decision.tensor.name, format_of(decision));
+  Json::Object tensors;
+  for (const Shard& shard : planned.shards) {
+    for (const StoredTensor& tensor : shard.tensors) {
+      const TensorInfo& info = tensor.info;
+      const auto format = formats.find(info.name);
+      tensors.emplace_back(info.name, Json::Object{{"dtype", dtype_name(info.dtype)},
+                                                   {"shape", info.shape},
+                                                   {"shard", shard.file},
+                                                   {"format", format != formats.end() ? format->second : "scale"}});
+    }
+  }
+  return tensors;
+}
+
+std::string without_numbers(const std::string& name) {
+  std::string general;
+  for (const std::string_view part : split(name, '.')) {
+    if (!general.empty()) general += '.';
+    general += part.find_first_not_of("0123456789") == std::string_view::npos ? "*" : part;
+  }
+  return general;
+}
+
+// A line for each kind of tensor, over all layers and experts.
+std::string tensor_table(const Plan& plan) {
+  std::vector<std::pair<std::string, int64_t>> rows;
+  std::unordered_map<std::string, size_t> row_of;
+  for (const Decision& decision : plan.decisions) {
+    const std::string label =
+        fmt::format("{:<8}{}", format_of(decision), printable(without_numbers(decision.tensor.name)));
+    const auto [entry, added] = row_of.emplace(label, rows.size());
+    if (added) rows.emplace_back(label, 0);
+    ++rows[entry->second].second;
+  }
+  std::string table;
+  for (const auto& [label, count] : rows) table += fmt::format("{:>7}  {}\n", count, label);
+  return table;
+}
+
+}  // namespace
+
+Report dry_run(const QuantizeOptions& options, const QuantizeRequest& request, const Resources& resources) {
+  const Checkpoint source = open_for_planning(options);
+  const PlannedOutput planned(request, source);
+  const Workload workload = expected_workload(request, source.model);
+  const int64_t working = working_memory(source, workload, resources.compute);
+  const int64_t activations = activation_bytes(source.model, workload.tokens);
+  const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
+  const int64_t peak = fixed_memory(working, source.inventory) + resident;
+  const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute, planned.total_bytes(),
+                                          activations - resident);
+
+  Json json = plan_json(planned);
+  json.set("peak_memory", peak);
+  json.set("estimated_seconds", seconds);
+  json.set("warnings", planned.warnings);
+  json.set("tensors", tensors_json(planned));
+  std::string summary = tensor_table(planned.plan);
+  summary +=
+      fmt::format("\nWould write {} file{} of weights\n", planned.shards.size(), planned.shards.size() == 1 ? "" : "s");
+  summary += plan_summary(planned);
+  const std::string spill =
+      activations > resident ? fmt::format(", and {} on disk", format_size(activations - resident)) : "";
+  summary += summary_line("memory", "at most " + format_size(peak) + spill);
+  summary += summary_line("time", fmt::format("about {} on {} threads", format_duration(seconds), thread_count()));
+  return {json.dump(2), summary + engine_summary(planned), planned.warnings};
+}
+
+}  // namespace tare

@@ -1,0 +1,191 @@
+#include "layouts/expert_forms.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "kernels/convert.h"
+
+namespace tare {
+namespace {
+
+using Tensor = TensorSet::Tensor;
+
+constexpr const char* kSameModel = "check that config.json and the weights are from the same model";
+
+// One of an expert's two products: gate and up together, or down.
+struct Product {
+  std::string stack;               // The name of all the experts' together.
+  std::vector<std::string> parts;  // The modules that share its outputs, where each expert has its own.
+  int64_t outputs;
+  int64_t inputs;
+
+  Shape stack_shape(int64_t count, bool inputs_first) const {
+    return inputs_first ? Shape{count, inputs, outputs} : Shape{count, outputs, inputs};
+  }
+};
+
+std::array<Product, 2> products_of(const ExpertGroup& group) {
+  return {Product{group.module + ".gate_up_proj", {group.parts[0], group.parts[1]}, 2 * group.inner_width, group.width},
+          Product{group.module + ".down_proj", {group.parts[2]}, group.width, group.inner_width}};
+}
+
+std::string part_name(const ExpertGroup& group, int64_t expert, const std::string& part, std::string_view leaf) {
+  return fmt::format("{}.{}.{}.{}", group.module, expert, part, leaf);
+}
+
+// The bytes from `first` on.
+TensorSet::Reader slice(const std::shared_ptr<TensorSet::Reader>& whole, int64_t first) {
+  return [whole, first](int64_t offset, std::span<std::byte> bytes) { (*whole)(first + offset, bytes); };
+}
+
+class Reformer {
+ public:
+  explicit Reformer(TensorSet& tensors) : tensors_(tensors) {}
+
+  int64_t memory() const { return 3 * largest_expert_; }  // Two kinds of unit are held, and one is being turned.
+
+  void reform(const ExpertGroup& group) {
+    const std::array<Product, 2> products = products_of(group);
+    for (const Product& product : products) {
+      if (tensors_.find(product.stack + ".weight") == nullptr) continue;
+      Tensor stack = tensors_.take(product.stack + ".weight");
+      stack.info.name = product.stack;
+      tensors_.add(stack.info, stack.read);
+    }
+    const TensorInfo* first = tensors_.find(products[0].stack);
+    const TensorInfo* second = tensors_.find(products[1].stack);
+    if (first == nullptr && second == nullptr) {
+      const TensorInfo* part = tensors_.find(part_name(group, 0, group.parts[0], "weight"));
+      if (!group.stacked || part == nullptr || !is_plain_float(part->dtype)) return;
+      for (const Product& product : products) stack(group, product);
+      return;
+    }
+    // What is missing, and what is quantized in the declared form, is for others to judge.
+    if (first == nullptr || second == nullptr || !is_plain_float(first->dtype) || !is_plain_float(second->dtype))
+      return;
+    const bool inputs_first = has_inputs_first(group, products, *first, *second);
+    for (const Product& product : products) {
+      if (inputs_first != group.stacked) turn(product.stack);
+      if (!group.stacked) split(group, product);
+    }
+  }
+
+ private:
+  // At most one of the two products is square, so their shapes tell.
+  static bool has_inputs_first(const ExpertGroup& group, const std::array<Product, 2>& products,
+                               const TensorInfo& first, const TensorInfo& second) {
+    for (const bool inputs_first : {true, false}) {
+      if (first.shape == products[0].stack_shape(group.count, inputs_first) &&
+          second.shape == products[1].stack_shape(group.count, inputs_first)) {
+        return inputs_first;
+      }
+    }
+    throw Error({.file = first.file,
+                 .place = group.module,
+                 .cause = fmt::format("gate_up_proj is {} and down_proj {}, so their orientation cannot be told: "
+                                      "config.json implies {} and {}, or both with the last two axes swapped",
+                                      format_shape(first.shape), format_shape(second.shape),
+                                      format_shape(products[0].stack_shape(group.count, false)),
+                                      format_shape(products[1].stack_shape(group.count, false))),
+                 .remedy = kSameModel});
+  }
+
+  // Swaps a stack's last two axes.
+  void turn(const std::string& name) {
+    Tensor stack = tensors_.take(name);
+    Shape& shape = stack.info.shape;
+    const int64_t expert_bytes = stack.info.bytes() / shape[0];
+    largest_expert_ = std::max(largest_expert_, expert_bytes);
+    const auto produce = [read = stack.read, shape, element = dtype_bytes(stack.info.dtype), stored = unturned_](
+                             int64_t expert, std::span<std::byte> out) {
+      read(expert * std::ssize(out), stored->resize(std::ssize(out)));
+      transpose(stored->bytes().data(), shape[1], shape[2], element, out.data());
+    };
+    std::swap(shape[1], shape[2]);
+    tensors_.add(stack.info, turned_.make(stack.info.bytes(), expert_bytes, produce));
+  }
+
+  // From [experts, outputs, inputs].
+  void split(const ExpertGroup& group, const Product& product) {
+    const Tensor stack = tensors_.take(product.stack);
+    const auto whole = std::make_shared<TensorSet::Reader>(stack.read);
+    TensorInfo info = stack.info;
+    info.shape = {product.outputs / std::ssize(product.parts), product.inputs};
+    int64_t offset = 0;
+    for (int64_t expert = 0; expert < group.count; ++expert) {
+      for (const std::string& part : product.parts) {
+        info.name = part_name(group, expert, part, "weight");
+        tensors_.add(info, slice(whole, offset));
+        offset += info.bytes();
+      }
+    }
+  }
+
+  void stack(const ExpertGroup& group, const Product& product) {
+    join(group, product, "weight", {product.inputs}, product.stack);
+    turn(product.stack);
+    if (tensors_.find(part_name(group, 0, product.parts[0], "bias")) == nullptr) return;
+    join(group, product, "bias", {}, product.stack + "_bias");
+  }
+
+  // To [experts, outputs, ...row_shape].
+  void join(const ExpertGroup& group, const Product& product, std::string_view leaf, const Shape& row_shape,
+            const std::string& name) {
+    const int64_t members = std::ssize(product.parts);
+    TensorInfo joined = require(part_name(group, 0, product.parts[0], leaf));
+    Shape part_shape = row_shape;
+    part_shape.insert(part_shape.begin(), product.outputs / members);
+    std::vector<TensorSet::Reader> parts;
+    for (int64_t expert = 0; expert < group.count; ++expert) {
+      for (const std::string& part : product.parts) {
+        parts.push_back(take_part(part_name(group, expert, part, leaf), joined.dtype, part_shape));
+      }
+    }
+    joined.name = name;
+    joined.shape = row_shape;
+    joined.shape.insert(joined.shape.begin(), {group.count, product.outputs});
+    const int64_t expert_bytes = joined.bytes() / group.count;
+    // A run is what lies together both in a part and in the stack.
+    const int64_t run = expert_bytes / (group.alternating && members > 1 ? product.outputs : members);
+    const auto produce = [parts = std::move(parts), members, run](int64_t expert, std::span<std::byte> out) {
+      for (int64_t i = 0; i < std::ssize(out) / run; ++i) {
+        parts[(expert * members) + (i % members)](i / members * run, out.subspan(i * run, run));
+      }
+    };
+    tensors_.add(joined, joined_.make(joined.bytes(), expert_bytes, produce));
+  }
+
+  const TensorInfo& require(const std::string& name) const {
+    if (const TensorInfo* tensor = tensors_.find(name)) return *tensor;
+    throw Error({.file = tensors_.folder(), .place = name, .cause = "this tensor is missing", .remedy = kSameModel});
+  }
+
+  TensorSet::Reader take_part(const std::string& name, DType dtype, const Shape& shape) {
+    const TensorInfo& part = require(name);
+    if (part.dtype == dtype && is_plain_float(dtype) && part.shape == shape) return tensors_.take(name).read;
+    throw Error({.file = part.file,
+                 .place = name,
+                 .cause = fmt::format("it is {} {}, but every expert's should be floats of one type, {}",
+                                      dtype_name(part.dtype), format_shape(part.shape), format_shape(shape)),
+                 .remedy = kSameModel});
+  }
+
+  TensorSet& tensors_;
+  UnitReaders joined_;
+  UnitReaders turned_;
+  std::shared_ptr<Buffer> unturned_ = std::make_shared<Buffer>();
+  int64_t largest_expert_ = 0;
+};
+
+}  // namespace
+
+int64_t reform_experts(std::span<const ExpertGroup> groups, TensorSet& tensors) {
+  Reformer reformer(tensors);
+  for (const ExpertGroup& group : groups) reformer.reform(group);
+  return reformer.memory();
+}
+
+}  // namespace tare

@@ -1,0 +1,112 @@
+#include "model/blocks/latent_attention.h"
+
+#include <algorithm>
+
+#include "base/threads.h"
+#include "kernels/attention.h"
+
+namespace tare {
+namespace {
+
+// A block's parts, under one layer's names.
+struct Parts {
+  int64_t key_size;
+  Site compress;  // With the queries' first linear, if they are compressed too.
+  Site queries;
+  Site expand;
+  Site output;
+  Norm query_norm;
+  Norm latent_norm;
+  CacheSpec cache;
+
+  Parts(const LatentAttention& block, const Scope& scope) : key_size(block.plain_size + block.rotary_size) {
+    constexpr Role kRole = Role::kLatentAttention;
+    compress = {.role = kRole,
+                .linears = {scope.linear("kv_a_proj_with_mqa", block.latent_rank + block.rotary_size, scope.width)},
+                .bias = block.bias,
+                .split = Split::kNone};
+    queries = {kRole, {scope.linear("q_proj", block.heads * key_size, scope.width)}};
+    if (block.query_rank > 0) {
+      compress.linears.insert(compress.linears.begin(), scope.linear("q_a_proj", block.query_rank, scope.width));
+      compress.fused_module = scope.name("fused_qkv_a_proj");
+      queries = {kRole, {scope.linear("q_b_proj", block.heads * key_size, block.query_rank)}};
+      query_norm = block.norm.named("q_a_layernorm");
+    }
+    expand = {Role::kAbsorbed,
+              {scope.linear("kv_b_proj", block.heads * (block.plain_size + block.value_size), block.latent_rank)}};
+    output = {.role = kRole,
+              .linears = {scope.linear("o_proj", scope.width, block.heads * block.value_size)},
+              .bias = block.bias,
+              .split = Split::kInputs};
+    latent_norm = block.norm.named("kv_a_layernorm");
+    cache = {.keys = scope.prefix, .values = scope.prefix, .has_scales = false};
+  }
+};
+
+// `expanded` holds each head's plain key and then its value. Every head's key ends with the one rotary key.
+void assemble(const LatentAttention& block, ConstMatrix expanded, ConstMatrix rotary, Matrix keys, Matrix values) {
+  parallel_rows(expanded, [&](int64_t row) {
+    const float* from = expanded.row(row);
+    float* key = keys.row(row);
+    float* value = values.row(row);
+    for (int64_t head = 0; head < block.heads; ++head, from += block.plain_size + block.value_size) {
+      key = std::copy_n(rotary.row(row), rotary.cols, std::copy_n(from, block.plain_size, key));
+      value = std::copy_n(from + block.plain_size, block.value_size, value);
+    }
+  });
+}
+
+}  // namespace
+
+void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
+  const Parts parts(*this, scope);
+  inventory.add(parts.compress);
+  parts.query_norm.declare(scope, query_rank, inventory);
+  inventory.add(parts.queries);
+  parts.latent_norm.declare(scope, latent_rank, inventory);
+  inventory.add(parts.expand);
+  inventory.add(parts.output);
+  inventory.caches.push_back(parts.cache);
+  inventory.head_counts.push_back({heads, 1});
+  inventory.buffers.push_back(scope.name("rotary_emb.inv_freq"));
+}
+
+void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
+  const Parts parts(*this, scope);
+  Pass::Scratch scratch(pass);
+  const Matrix queries = scratch.matrix(in.rows, heads * parts.key_size);
+  const Matrix cached = scratch.matrix(in.rows, latent_rank + rotary_size);
+  if (query_rank > 0) {
+    const Matrix compressed = scratch.matrix(in.rows, query_rank);
+    pass.project(parts.compress, in, {compressed, cached});
+    parts.query_norm.apply(scope, query_rank, pass, compressed);
+    pass.project(parts.queries, compressed, {queries});
+  } else {
+    pass.project(parts.compress, in, {cached});
+    pass.project(parts.queries, in, {queries});
+  }
+  const Matrix latent = cached.with_cols({0, latent_rank});
+  const Matrix rotary = cached.with_cols({latent_rank, rotary_size});
+  parts.latent_norm.apply(scope, latent_rank, pass, latent);
+  for (const Range sequence : batch.sequences) {
+    rope.apply(queries.with_rows(sequence).with_cols({plain_size, queries.cols - plain_size}), parts.key_size);
+    rope.apply(rotary.with_rows(sequence), rotary_size);
+  }
+  pass.cache(parts.cache, rotary, latent);
+
+  const Matrix expanded = scratch.matrix(in.rows, heads * (plain_size + value_size));
+  pass.project(parts.expand, latent, {expanded});
+  const Matrix keys = scratch.matrix(in.rows, queries.cols);
+  const Matrix values = scratch.matrix(in.rows, heads * value_size);
+  assemble(*this, expanded, rotary, keys, values);
+  const Matrix mixed = expanded.with_cols({0, values.cols});
+  Buffer& gathered = scratch.buffer();
+  for (const Range sequence : batch.sequences) {
+    attend(queries.with_rows(sequence), keys.with_rows(sequence), values.with_rows(sequence),
+           {.heads = heads, .kv_heads = heads, .scale = static_cast<float>(scale)}, gathered,
+           mixed.with_rows(sequence));
+  }
+  pass.project(parts.output, mixed, {out});
+}
+
+}  // namespace tare

@@ -1,0 +1,83 @@
+#include "model/blocks/router.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/threads.h"
+
+namespace tare {
+namespace {
+
+constexpr double kClosed = -std::numeric_limits<double>::infinity();
+
+// The indices of the `count` largest values. The earlier of two equal ones comes first.
+std::vector<int64_t> largest(std::span<const double> values, int64_t count) {
+  std::vector<int64_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::partial_sort(order.begin(), order.begin() + count, order.end(),
+                    [&](int64_t a, int64_t b) { return values[a] > values[b] || (values[a] == values[b] && a < b); });
+  order.resize(count);
+  return order;
+}
+
+std::vector<double> scores_of(const Routing& routing, std::span<const float> logits) {
+  std::vector<double> scores(logits.size());
+  if (routing.sigmoid) {
+    std::ranges::transform(logits, scores.begin(), [](double logit) { return 1 / (1 + std::exp(-logit)); });
+    return scores;
+  }
+  const double top = std::ranges::max(logits);
+  std::ranges::transform(logits, scores.begin(), [&](double logit) { return std::exp(logit - top); });
+  const double total = std::reduce(scores.begin(), scores.end());
+  for (double& score : scores) score /= total;
+  return scores;
+}
+
+void close_groups(const Routing& routing, std::span<double> merits) {
+  const int64_t size = std::ssize(merits) / routing.groups;
+  std::vector<double> group_merits(routing.groups);
+  for (int64_t group = 0; group < routing.groups; ++group) {
+    const auto members = merits.subspan(group * size, size);
+    for (const int64_t best : largest(members, std::min<int64_t>(2, size))) group_merits[group] += members[best];
+  }
+  const std::vector<int64_t> open = largest(group_merits, routing.open_groups);
+  for (int64_t group = 0; group < routing.groups; ++group) {
+    if (std::ranges::count(open, group) == 0) std::ranges::fill(merits.subspan(group * size, size), kClosed);
+  }
+}
+
+using Picks = std::vector<std::pair<int64_t, float>>;  // Each an expert and its weight.
+
+Picks pick(const Routing& routing, std::span<const float> logits, std::span<const float> bias) {
+  const std::vector<double> scores = scores_of(routing, logits);
+  std::vector<double> merits(logits.begin(), logits.end());  // They order the experts even where scores saturate.
+  if (!bias.empty() || routing.groups > 1) merits = scores;
+  for (size_t expert = 0; expert < bias.size(); ++expert) merits[expert] += bias[expert];
+  if (routing.groups > 1) close_groups(routing, merits);
+  const std::vector<int64_t> chosen = largest(merits, routing.chosen);
+  double total = 1e-20;
+  for (const int64_t expert : chosen) total += scores[expert];
+  Picks picks;
+  for (const int64_t expert : chosen) {
+    picks.emplace_back(expert, static_cast<float>(routing.scale * scores[expert] / (routing.renormalize ? total : 1)));
+  }
+  return picks;
+}
+
+}  // namespace
+
+void Routing::assign(ConstMatrix logits, std::span<const float> bias, int64_t first_token,
+                     Assignments& assignments) const {
+  std::vector<Picks> picks(logits.rows);
+  parallel_rows(logits, [&](int64_t row) {
+    picks[row] = pick(*this, {logits.row(row), static_cast<size_t>(logits.cols)}, bias);
+  });
+  assignments.resize(logits.cols);
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    for (const auto& [expert, weight] : picks[row]) assignments[expert].push_back({first_token + row, weight});
+  }
+}
+
+}  // namespace tare

@@ -1,0 +1,34 @@
+// Qwen3 with experts in place of some or all of its MLPs.
+#include "model/family.h"
+#include "model/llama_parts.h"
+
+namespace tare::family {
+namespace {
+
+constexpr std::string_view kDefaults = R"({
+  "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
+  "num_attention_heads": 32, "num_key_value_heads": 4, "hidden_act": "silu", "max_position_embeddings": 32768,
+  "rms_norm_eps": 1e-6, "sliding_window": 4096, "moe_intermediate_size": 768, "num_experts_per_tok": 8,
+  "num_experts": 128})";
+
+Model declare(const Field& config) {
+  const Norm norm = rms_norm(config);
+  Attention attention = llama_attention(config);
+  attention.query_norm = norm.named("q_norm");
+  attention.key_norm = norm.named("k_norm");
+  if (config["use_sliding_window"].boolean_or(false)) attention.window = config["sliding_window"].count_or(0);
+  Experts experts =
+      read_experts(config, config["num_local_experts"].or_else(config["num_experts"]), config["moe_intermediate_size"]);
+  experts.routing.renormalize = config["norm_topk_prob"].boolean_or(false);
+  return llama_model(config, norm, [&](int64_t index) {
+    const bool dense =
+        lists_layer(config["mlp_only_layers"], index) || (index + 1) % config["decoder_sparse_step"].count_or(1) != 0;
+    return llama_layer(norm, {"self_attn", attention}, dense ? Block("mlp", llama_mlp(config)) : Block("mlp", experts));
+  });
+}
+
+}  // namespace
+
+Family qwen3_moe() { return {.name = "qwen3_moe", .defaults = kDefaults, .declare = declare}; }
+
+}  // namespace tare::family

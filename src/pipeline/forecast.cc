@@ -1,0 +1,79 @@
+#include "pipeline/forecast.h"
+
+#include <optional>
+
+#include "base/stopwatch.h"
+#include "kernels/convert.h"
+#include "kernels/matmul.h"
+#include "kernels/rounding.h"
+
+namespace tare {
+namespace {
+
+constexpr double kDiskBytesPerSecond = 1e9;
+constexpr double kCachedBytesPerSecond = 5e9;
+// Norms, activations and attention, beside the products, at the usual window of 512 tokens.
+constexpr double kForwardOverhead = 1.3;
+
+// Seconds per weight.
+struct Rates {
+  double product_per_token;
+  double loading;
+  double rounding;
+};
+
+Rates measure_rates(const Plan& plan, DType compute) {
+  constexpr int64_t kSide = 1024;
+  constexpr int kRuns = 3;
+  constexpr double kWeights = kSide * kSide;
+  Buffer floats;
+  Buffer narrow;
+  const Matrix values = floats.matrix(kSide, kSide);
+  for (int64_t i = 0; i < kSide * kSide; ++i) values.data[i] = static_cast<float>((i * 37 % 101) - 50);
+  const FloatRows weights = convert(values, compute, narrow);
+
+  Arena arena;
+  std::optional<PackedMatrix> packed;
+  Buffer out;
+  QuantizedTensor codes;
+  const auto load = [&] {
+    arena.reset();
+    packed.emplace(weights, arena);
+  };
+  const auto multiply = [&] {
+    if (packed) packed->multiply(weights.with_rows({0, kTokensAtOnce}), out.matrix(kTokensAtOnce, kSide));
+  };
+  const auto round = [&] {
+    const GroupMember member{compute, amax(weights), [&](const auto& visit) { visit(weights); }};
+    encode(weights, plan.recipe.method->choose({member}, plan.recipe.scheme->weights)[0], codes);
+  };
+  const double loading = best_seconds(kRuns, load);
+  return {best_seconds(kRuns, multiply) / kWeights / kTokensAtOnce, loading / kWeights,
+          best_seconds(kRuns, round) / kWeights};
+}
+
+}  // namespace
+
+double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
+                        int64_t output_bytes, int64_t spilled_bytes) {
+  const Rates rates = measure_rates(plan, compute);
+  double seconds = static_cast<double>(output_bytes) / kDiskBytesPerSecond;
+  for (const Decision& decision : plan.decisions) {
+    const auto bytes = static_cast<double>(decision.tensor.bytes());
+    seconds += bytes / kDiskBytesPerSecond;
+    if (decision.scheme == nullptr) continue;
+    seconds += (2 * bytes / kCachedBytesPerSecond) +
+               (static_cast<double>(element_count(decision.tensor.shape)) * rates.rounding);
+  }
+  if (workload.tokens == 0) return seconds;
+  for (const Step& step : steps_of(source.model)) {
+    seconds += static_cast<double>(step.stored) * rates.loading;
+    seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
+               kForwardOverhead;
+    const int64_t visits = 1 + (step.experts != nullptr ? step.experts->routing.chosen : 0);  // Each reads and writes.
+    seconds += 2 * static_cast<double>(visits * spilled_bytes) / kCachedBytesPerSecond;
+  }
+  return seconds;
+}
+
+}  // namespace tare

@@ -1,0 +1,80 @@
+#include "pipeline/steps.h"
+
+#include <algorithm>
+
+namespace tare {
+namespace {
+
+constexpr int64_t kFloat = sizeof(float);
+
+// An upper bound, in F32 values, for what a branch keeps beside its weights.
+int64_t scratch_values(const Step& step, int64_t longest_batch) {
+  int64_t values = 4 * longest_batch * step.scope.width;
+  for (const Site& site : step.parts.sites) {
+    if (site.role == Role::kExpert) continue;
+    const bool whole_sequences = site.role != Role::kMlp;
+    const int64_t tokens = whole_sequences ? longest_batch : std::min(longest_batch, kTokensAtOnce);
+    values += 2 * tokens * site.linears[0].cols;
+    for (const MatrixSpec& linear : site.linears) values += (whole_sequences ? 2 : 1) * tokens * linear.rows;
+  }
+  if (step.experts != nullptr) values += kTokensAtOnce * 5 * (step.scope.width + step.experts->expert.width);
+  return values;
+}
+
+int64_t running_memory(const Model& model, const Workload& workload, DType compute) {
+  int64_t weights = 0;
+  int64_t scratch = 0;
+  int64_t routing = 0;
+  for (const Step& step : steps_of(model)) {
+    weights = std::max({weights, step.common, step.per_expert});
+    scratch = std::max(scratch, scratch_values(step, workload.longest_batch));
+    if (step.experts != nullptr) routing = 2 * workload.tokens * step.experts->routing.chosen * int64_t{sizeof(Choice)};
+  }
+  // The arena leaves gaps, and scratch buffers serve branches of two shapes in turn.
+  return (weights * dtype_bytes(compute) * 33 / 32) + (scratch * kFloat * 3 / 2) + routing;
+}
+
+}  // namespace
+
+std::vector<Step> steps_of(const Model& model) {
+  std::vector<Step> steps;
+  for (size_t index = 0; index < model.layers.size(); ++index) {
+    for (const Branch& branch : model.layers[index]) {
+      Step& step = steps.emplace_back(model.layer_scope(index), &branch, branch.block.as<Experts>());
+      branch.declare(step.scope, step.parts);
+      for (const Parameter& parameter : step.parts.parameters) step.stored += element_count(parameter.shape);
+      if (step.experts != nullptr) step.per_expert = 3 * model.width * step.experts->expert.width;
+      step.common = step.stored - (step.experts != nullptr ? step.per_expert * step.experts->count : 0);
+    }
+  }
+  return steps;
+}
+
+Workload workload_of(std::span<const Batch> batches) {
+  Workload workload;
+  for (const Batch& batch : batches) {
+    workload.tokens += batch.size();
+    workload.longest_batch = std::max(workload.longest_batch, batch.size());
+  }
+  return workload;
+}
+
+int64_t activation_bytes(const Model& model, int64_t tokens) {
+  return tokens * kFloat * (model.stream_width() + (model.has_experts() ? model.width : 0));
+}
+
+int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
+  int64_t band = 0;
+  for (const Site& site : checkpoint.inventory.sites) {
+    for (const MatrixSpec& linear : site.linears) {
+      // A band is read, turned, converted and encoded; running and rounding each have their own copy of it.
+      const int64_t element = dtype_bytes(checkpoint.weights->find(linear.weight_name())->dtype);
+      const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(compute) + 2;
+      if (site.role != Role::kHead) band = std::max(band, linear.bands()[0].count * linear.cols * per_value);
+    }
+  }
+  return band + checkpoint.reading_memory +
+         (workload.tokens > 0 ? running_memory(checkpoint.model, workload, compute) : 0);
+}
+
+}  // namespace tare

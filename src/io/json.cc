@@ -153,6 +153,8 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
 };
 
 std::string quote(const std::string& text) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(text, is_plain)) return '"' + text + '"';  // Far faster, and most names are so.
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

@@ -19,7 +19,7 @@ Json index_of(const std::vector<Shard>& shards) {
   Json::Object files;
   for (const Shard& shard : shards) {
     total += shard.data_bytes();
-    for (const StoredTensor& tensor : shard.tensors) files.emplace_back(tensor.info.name, shard.file);
+    for (const TensorInfo& tensor : shard.tensors) files.emplace_back(tensor.name, shard.file);
   }
   std::ranges::sort(files, {}, &Json::Object::value_type::first);
   return Json::Object{{"metadata", Json::Object{{"total_size", total}}}, {"weight_map", std::move(files)}};
@@ -29,26 +29,25 @@ Json index_of(const std::vector<Shard>& shards) {
 
 int64_t Shard::data_bytes() const {
   int64_t bytes = 0;
-  for (const StoredTensor& tensor : tensors) bytes += tensor.info.bytes();
+  for (const TensorInfo& tensor : tensors) bytes += tensor.bytes();
   return bytes;
 }
 
-std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, int64_t shard_bytes) {
+std::vector<Shard> plan_shards(std::vector<TensorInfo> tensors, int64_t shard_bytes) {
   std::vector<Shard> shards(1);
   int64_t filled = 0;
-  for (const TensorInfo& tensor : tensors) {
+  for (TensorInfo& tensor : tensors) {
     const size_t held = shards.back().tensors.size();
     if (held > 0 && (filled + tensor.bytes() > shard_bytes || held == kMaxTensorsPerShard)) {
       shards.emplace_back();
       filled = 0;
     }
-    shards.back().tensors.push_back({tensor});
     filled += tensor.bytes();
+    shards.back().tensors.push_back(std::move(tensor));
   }
   for (size_t i = 0; i < shards.size(); ++i) {
     shards[i].file = shards.size() == 1 ? std::string(kSingleWeightsFile)
                                         : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    shards[i].header = lay_out_header(shards[i].tensors);
   }
   return shards;
 }
@@ -57,7 +56,10 @@ ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards)
     : folder_(std::move(folder)), shards_(std::move(shards)) {
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
     File::create(folder_ / shards_[shard].file);
-    for (const StoredTensor& tensor : shards_[shard].tensors) {
+    std::vector<StoredTensor> placed;
+    for (const TensorInfo& tensor : shards_[shard].tensors) placed.push_back({tensor});
+    headers_.push_back(lay_out_header(placed));
+    for (const StoredTensor& tensor : placed) {
       expect(slots_.emplace(tensor.info.name, Slot{shard, tensor.offset, tensor.info.bytes()}).second);
     }
   }
@@ -81,7 +83,7 @@ void ShardWriter::write(const std::string& name, int64_t offset, std::span<const
 void ShardWriter::finish() {
   for (const auto& [name, slot] : slots_) expect(slot.written == slot.bytes);
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
-    file(shard).write(0, shards_[shard].header);
+    file(shard).write(0, headers_[shard]);
     file(shard).sync();
   }
   open_file_.reset();

@@ -13,14 +13,13 @@ namespace tare {
 
 struct Shard {
   std::string file;  // Its name.
-  std::string header;
-  std::vector<StoredTensor> tensors;
+  std::vector<TensorInfo> tensors;
 
   int64_t data_bytes() const;
 };
 
 // Splits as huggingface_hub does: in the given order, with a new shard whenever the next tensor would not fit.
-std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, int64_t shard_bytes);
+std::vector<Shard> plan_shards(std::vector<TensorInfo> tensors, int64_t shard_bytes);
 
 // Fills the planned files in any order. They get their headers last, and cannot be loaded until then.
 class ShardWriter {
@@ -43,6 +42,7 @@ class ShardWriter {
 
   Path folder_;
   std::vector<Shard> shards_;
+  std::vector<std::string> headers_;
   std::unordered_map<std::string, Slot> slots_;
   // Only one is open at a time, since a small --shard-size makes more files than a process may hold.
   std::optional<File> open_file_;

@@ -12,6 +12,7 @@
 #include "io/shard_reader.h"
 #include "jobs/quantize_report.h"
 #include "jobs/summary.h"
+#include "model/conventions.h"
 #include "pipeline/forecast.h"
 
 namespace tare {
@@ -42,13 +43,15 @@ Json tensors_json(const PlannedOutput& planned) {
   for (const Decision& decision : planned.plan.decisions) formats.emplace(decision.tensor.name, format_of(decision));
   Json::Object tensors;
   for (const Shard& shard : planned.shards) {
-    for (const StoredTensor& tensor : shard.tensors) {
-      const TensorInfo& info = tensor.info;
-      const auto format = formats.find(info.name);
-      tensors.emplace_back(info.name, Json::Object{{"dtype", dtype_name(info.dtype)},
-                                                   {"shape", info.shape},
-                                                   {"shard", shard.file},
-                                                   {"format", format != formats.end() ? format->second : "scale"}});
+    for (const TensorInfo& tensor : shard.tensors) {
+      const auto format = formats.find(tensor.name);
+      Json::Object entry;
+      entry.reserve(4);
+      entry.emplace_back("dtype", dtype_name(tensor.dtype));
+      entry.emplace_back("shape", tensor.shape);
+      entry.emplace_back("shard", shard.file);
+      entry.emplace_back("format", format != formats.end() ? format->second : "scale");
+      tensors.emplace_back(tensor.name, std::move(entry));
     }
   }
   return tensors;
@@ -58,7 +61,7 @@ std::string without_numbers(const std::string& name) {
   std::string general;
   for (const std::string_view part : split(name, '.')) {
     if (!general.empty()) general += '.';
-    general += part.find_first_not_of("0123456789") == std::string_view::npos ? "*" : part;
+    general += is_number(part) ? "*" : part;
   }
   return general;
 }

@@ -33,8 +33,9 @@ void account_for_files(const Checkpoint& source, const std::vector<ConfigFile>& 
 }
 
 int64_t disk_needed(const std::vector<Shard>& shards, const Path& source, const std::vector<std::string>& side_files) {
-  int64_t bytes = kMiB;  // The config files, and the file system's own needs.
-  for (const Shard& shard : shards) bytes += (2 * std::ssize(shard.header)) + shard.data_bytes();  // With the index.
+  int64_t bytes = kMiB;                // The config files, and the file system's own needs.
+  constexpr int64_t kPerTensor = 400;  // Its entries in a header and in the index.
+  for (const Shard& shard : shards) bytes += (kPerTensor * std::ssize(shard.tensors)) + shard.data_bytes();
   for (const std::string& file : side_files) bytes += File::open(source / file).size();
   return bytes;
 }
@@ -57,7 +58,8 @@ Report quantize(const QuantizeOptions& options) {
 
   check_output(options, request);
   Staging staging(options.output, options.overwrite);
-  const Checkpoint source = open_checkpoint(locate_model({options.model, options.revision, progress}));
+  const Checkpoint source =
+      open_checkpoint(locate_model({options.model, options.revision, progress}), request.unknown());
   Staging::protect(source.folder, options.output);
 
   const PlannedOutput planned(request, source);

@@ -16,6 +16,9 @@ namespace tare {
 struct QuantizeRequest {
   explicit QuantizeRequest(const QuantizeOptions& options);
 
+  // A model that is not run need not be of a known family.
+  Unknown unknown() const { return text ? Unknown::kRefuse : Unknown::kInfer; }
+
   Recipe recipe;
   const Layout& layout;
   int64_t shard_bytes;

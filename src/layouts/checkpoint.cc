@@ -16,6 +16,7 @@
 #include "layouts/released.h"
 #include "layouts/stored_names.h"
 #include "model/family.h"
+#include "model/inference.h"
 
 namespace tare {
 namespace {
@@ -96,6 +97,24 @@ void forget_absent_modules(Checkpoint& checkpoint) {
   }
 }
 
+void declare_structure(Checkpoint& checkpoint, TensorSet& tensors) {
+  checkpoint.model = declare_model(checkpoint.config);
+  reconcile_names(checkpoint.model, tensors);
+  checkpoint.inventory = checkpoint.model.inventory();
+  std::vector<ExpertGroup> groups = checkpoint.model.draft_inventory().expert_groups;
+  groups.insert(groups.end(), checkpoint.inventory.expert_groups.begin(), checkpoint.inventory.expert_groups.end());
+  checkpoint.reading_memory = reform_experts(groups, tensors);
+}
+
+void infer_structure(Checkpoint& checkpoint, TensorSet& tensors) {
+  checkpoint.reading_memory = reform_experts(infer_expert_groups(tensors.tensors()), tensors);
+  checkpoint.inventory = infer_inventory(checkpoint.config, tensors.tensors());
+  checkpoint.model.engines.clear();
+  checkpoint.warnings.push_back(
+      fmt::format("tare does not know the architecture \"{}\", and inferred from its names: {}",
+                  checkpoint.config["model_type"].string(), describe_inference(checkpoint.inventory)));
+}
+
 DType declared_type(const Field& config) {
   const Field text = config["text_config"];
   const Field type = config["dtype"].or_else(config["torch_dtype"]).or_else(text["dtype"]).or_else(text["torch_dtype"]);
@@ -114,25 +133,25 @@ Field read_config(const Path& folder) {
                .remedy = "give the folder that holds config.json and the weights"});
 }
 
-Checkpoint open_checkpoint(const Path& folder) {
+Checkpoint open_checkpoint(const Path& folder, Unknown unknown) {
   Field config = read_config(folder);
-  require_known_family(config);  // Before any complaint about the weights, which would be mended in vain.
-  return open_checkpoint(std::move(config), read_shards(folder));
+  // Before any complaint about the weights, which would be mended in vain.
+  if (unknown == Unknown::kRefuse) require_known_family(config);
+  return open_checkpoint(std::move(config), read_shards(folder), unknown);
 }
 
-Checkpoint open_checkpoint(Field config, TensorSet tensors) {
+Checkpoint open_checkpoint(Field config, TensorSet tensors, Unknown unknown) {
   Checkpoint checkpoint{.folder = tensors.folder(), .config = std::move(config)};
   for (const TensorInfo& tensor : tensors.tensors()) {
     checkpoint.weight_files.insert(Path(tensor.file).filename());
     checkpoint.stored_bytes += tensor.bytes();
   }
   checkpoint.decoded = decode_released(quantization_of(checkpoint.config), tensors);
-  checkpoint.model = declare_model(checkpoint.config);
-  reconcile_names(checkpoint.model, tensors);
-  checkpoint.inventory = checkpoint.model.inventory();
-  checkpoint.reading_memory = reform_experts(checkpoint.inventory.expert_groups, tensors);
-  checkpoint.reading_memory =
-      std::max(checkpoint.reading_memory, reform_experts(checkpoint.model.draft_inventory().expert_groups, tensors));
+  if (unknown == Unknown::kInfer && !is_known_family(checkpoint.config)) {
+    infer_structure(checkpoint, tensors);
+  } else {
+    declare_structure(checkpoint, tensors);
+  }
   const bool has_data = tensors.has_data();
   checkpoint.weights = open_weights(checkpoint, std::move(tensors));
   checkpoint.inventory.require_in(*checkpoint.weights);

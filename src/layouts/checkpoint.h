@@ -30,8 +30,11 @@ struct Checkpoint {
 
 Field read_config(const Path& folder);
 
-Checkpoint open_checkpoint(const Path& folder);
-Checkpoint open_checkpoint(Field config, TensorSet tensors);
+// What to do with an architecture that tare does not know. An inferred one has a Model with no layers.
+enum class Unknown : uint8_t { kRefuse, kInfer };
+
+Checkpoint open_checkpoint(const Path& folder, Unknown unknown = Unknown::kRefuse);
+Checkpoint open_checkpoint(Field config, TensorSet tensors, Unknown unknown = Unknown::kRefuse);
 // With the tensors that the config implies, which cannot be read. It says nothing of a multimodal model's towers.
 Checkpoint imagine_checkpoint(Field config);
 

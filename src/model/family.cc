@@ -21,7 +21,11 @@ const std::vector<Family>& families() {
   return kAll;
 }
 
-const Family* find_family(const Field& config) { return find_named(families(), config["model_type"].string()); }
+bool is_known_family(const Field& config) {
+  const Field text_type = config["text_config"]["model_type"];
+  return find_named(families(), config["model_type"].string()) != nullptr &&
+         (!text_type.present() || find_named(families(), text_type.string()) != nullptr);
+}
 
 Model declare_text_model(const Field& config, std::string_view usual_type) {
   Json defaults = Json::Object{{"model_type", usual_type}};
@@ -32,10 +36,10 @@ Model declare_text_model(const Field& config, std::string_view usual_type) {
 
 const Family& require_known_family(const Field& config) {
   const Field type = config["model_type"];
-  const Family* family = find_family(config);
+  const Family* family = find_named(families(), type.string());
   if (family == nullptr) {
     type.fail(fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
-              "use a model of one of these types: " + names_of(families()));
+              "pass --calib none to quantize it without running it, or use one of these: " + names_of(families()));
   }
   return *family;
 }

@@ -17,8 +17,8 @@ struct Family {
 
 const std::vector<Family>& families();
 
-// Null for a model_type that tare does not know.
-const Family* find_family(const Field& config);
+// Whether tare has the model_type, and that of its text_config.
+bool is_known_family(const Field& config);
 
 const Family& require_known_family(const Field& config);
 

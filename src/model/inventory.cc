@@ -60,7 +60,8 @@ Leftovers Inventory::leftovers(const WeightSource& source) const {
     const auto marks = [&](const std::string& part) { return tensor.name.find("." + part + ".") != std::string::npos; };
     if (known.contains(tensor.name)) {
       leftovers.buffers.push_back(tensor.name);
-    } else if (std::ranges::any_of(carried_modules, holds) || std::ranges::any_of(adapters, marks)) {
+    } else if (carries_the_rest || std::ranges::any_of(carried_modules, holds) ||
+               std::ranges::any_of(adapters, marks)) {
       leftovers.carried.push_back(tensor.name);
     } else {
       leftovers.unknown.push_back(tensor.name);

@@ -23,6 +23,8 @@ enum class Role : uint8_t {
   kHead,
 };
 
+constexpr bool is_quantizable(Role role) { return role <= Role::kExpert; }
+
 // How tensor parallelism shares a linear out.
 enum class Split : uint8_t { kOutputs, kInputs, kNone };
 
@@ -36,6 +38,7 @@ struct Site {
   // For an expert: the module that engines make of all the layer's experts. They share a format, and the sites with
   // the same split share an input scale.
   std::string experts_module;
+  bool unclear = false;  // It is inferred, from a name that does not say what it is.
 };
 
 // A layer's routed experts, each a gated MLP, for a reader that has to find them in another form.
@@ -79,6 +82,7 @@ struct Inventory {
   // Stored beside the decoder and never run, such as a vision tower or an MTP layer: copied, and listed as excluded.
   std::vector<std::string> carried_modules;
   std::vector<std::string> adapters;  // Parts of a name that mark a tensor as one to copy, such as lora_A.
+  bool carries_the_rest = false;      // It is inferred, so other tensors are to be expected.
 
   void add(const Site& site);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }

@@ -21,15 +21,14 @@ bool divides(int ranks, const Site& site, const Scheme* scheme) {
 std::vector<int> tensor_parallel_sizes(const Plan& plan, const Inventory& inventory) {
   constexpr int kMostRanks = 64;
   std::vector<int> sizes;
-  for (int ranks = 1; ranks <= kMostRanks; ranks *= 2) {
-    const auto heads_divide = [&](const HeadCounts& heads) {
-      return heads.queries % ranks == 0 && (heads.keys % ranks == 0 || ranks % heads.keys == 0);
-    };
-    const auto site_divides = [&](const Site& site) { return divides(ranks, site, plan.scheme_of(site)); };
-    if (std::ranges::all_of(inventory.head_counts, heads_divide) &&
-        std::ranges::all_of(inventory.sites, site_divides)) {
-      sizes.push_back(ranks);
-    }
+  for (int ranks = 1; ranks <= kMostRanks; ranks *= 2) sizes.push_back(ranks);
+  for (const HeadCounts& heads : inventory.head_counts) {
+    std::erase_if(sizes, [&](int ranks) {
+      return heads.queries % ranks != 0 || (heads.keys % ranks != 0 && ranks % heads.keys != 0);
+    });
+  }
+  for (const Site& site : inventory.sites) {
+    std::erase_if(sizes, [&, scheme = plan.scheme_of(site)](int ranks) { return !divides(ranks, site, scheme); });
   }
   return sizes;
 }

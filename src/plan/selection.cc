@@ -63,6 +63,27 @@ class Exclusions {
   std::vector<bool> used_;
 };
 
+// In a mixture of experts they hold nearly all the weights, and what else such a model has varies the most.
+Extent default_extent(const Recipe& recipe, const Model& model, const Inventory& inventory,
+                      std::vector<std::string>& warnings) {
+  const bool inferred = model.layers.empty();
+  if (!inferred || !recipe.file.empty() || std::ranges::count(inventory.sites, Role::kExpert, &Site::role) == 0)
+    return Extent::kAll;
+  warnings.emplace_back("only the routed experts are quantized; --scope widens that");
+  return Extent::kExperts;
+}
+
+void require_clear(const Site& site, const WeightSource& source) {
+  if (!site.unclear) return;
+  const MatrixSpec& linear = site.linears[0];
+  throw Error(
+      {.file = source.find(linear.weight_name())->file,
+       .place = linear.weight_name(),
+       .cause = "tare does not know this architecture, and cannot tell from the name how engines load this matrix",
+       .remedy = fmt::format("pass --exclude {}, or a narrower --scope",
+                             linear.module.substr(linear.module.rfind('.') + 1))});
+}
+
 // A pattern may also name what is never quantized.
 void match_the_rest(Exclusions& exclusions, const Model& model, const Inventory& inventory,
                     const WeightSource& source) {
@@ -78,7 +99,7 @@ void match_the_rest(Exclusions& exclusions, const Model& model, const Inventory&
 
 std::vector<bool> select_sites(const Recipe& recipe, const Model& model, const Inventory& inventory,
                                const WeightSource& source, std::vector<std::string>& warnings) {
-  const Extent extent = recipe.extent.value_or(Extent::kAll);
+  const Extent extent = recipe.extent ? *recipe.extent : default_extent(recipe, model, inventory, warnings);
   const auto in_extent = [&](const Site& site) { return is_within(extent, site.role); };
   const auto example = std::ranges::find_if(inventory.sites, in_extent);
   if (example == inventory.sites.end()) {
@@ -107,6 +128,7 @@ std::vector<bool> select_sites(const Recipe& recipe, const Model& model, const I
   std::vector<std::string> widened;
   for (const Site& site : inventory.sites) {
     quantized.push_back(in_extent(site) && !excluded_units.contains(unit_of(site)));
+    if (quantized.back()) require_clear(site, source);
     for (const MatrixSpec& linear : site.linears) {
       if (in_extent(site) && !quantized.back() && !named.contains(linear.module)) widened.push_back(linear.module);
     }
@@ -128,10 +150,13 @@ std::vector<bool> select_sites(const Recipe& recipe, const Model& model, const I
 // reads the name of a latent attention's projection as that projection in every layer, unless a wildcard follows.
 std::vector<std::string> exclusion_list(const Model& model, const Inventory& inventory,
                                         const std::vector<bool>& quantized) {
-  std::unordered_set<std::string> partly_quantized;  // Latent attention blocks.
+  std::unordered_set<std::string> partly_quantized;
   for (size_t i = 0; i < quantized.size(); ++i) {
     const Site& site = inventory.sites[i];
-    if (quantized[i] && site.role == Role::kLatentAttention) partly_quantized.insert(parent_of(site.linears[0].module));
+    if (!quantized[i] || site.role == Role::kExpert) continue;
+    for (std::string module = site.linears[0].module; module.find('.') != std::string::npos;) {
+      partly_quantized.insert(module = parent_of(module));
+    }
   }
   // Engines build a head even where it is tied, and would expect it quantized.
   std::set<std::string> names{model.head_module};

@@ -142,10 +142,12 @@ TEST(PlanShards, SplitsWhereTheNextTensorWouldNotFit) {
   EXPECT_THAT(tensors_per_shard(1), ElementsAre(1, 1, 1, 1));
 }
 
-TEST(PlanShards, AlignsEveryTensor) {
-  const Shard shard = plan_shards(kTensors, 100).at(0);
-  EXPECT_EQ(shard.file, kSingleWeightsFile);
-  for (const StoredTensor& tensor : shard.tensors) EXPECT_EQ(tensor.offset % dtype_bytes(tensor.info.dtype), 0);
+TEST(Safetensors, AlignsEveryTensor) {
+  std::vector<StoredTensor> placed;
+  placed.reserve(kTensors.size());
+  for (const TensorInfo& tensor : kTensors) placed.push_back({tensor});
+  lay_out_header(placed);
+  for (const StoredTensor& tensor : placed) EXPECT_EQ(tensor.offset % dtype_bytes(tensor.info.dtype), 0);
 }
 
 TEST(ShardWriter, TakesPiecesInAnyOrderAndLoadsOnlyWhenFinished) {

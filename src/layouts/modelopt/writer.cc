@@ -1,4 +1,4 @@
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/version.h"
@@ -58,13 +58,13 @@ void write_band(const LayerResult::Band& band, ShardWriter& writer) {
 
 // The source may hold scales that its config does not explain, under the names that the new ones take.
 void require_distinct_names(const std::vector<TensorInfo>& tensors) {
-  std::unordered_set<std::string_view> made;
+  std::unordered_map<std::string_view, const TensorInfo*> copied;
   for (const TensorInfo& tensor : tensors) {
-    if (tensor.file.empty()) made.insert(tensor.name);
+    if (!tensor.file.empty()) copied.emplace(tensor.name, &tensor);
   }
   for (const TensorInfo& tensor : tensors) {
-    if (tensor.file.empty() || !made.contains(tensor.name)) continue;
-    throw Error({.file = tensor.file,
+    if (!tensor.file.empty() || !copied.contains(tensor.name)) continue;
+    throw Error({.file = copied.at(tensor.name)->file,
                  .place = tensor.name,
                  .cause = "it is a scale from an earlier quantization, which config.json does not describe",
                  .remedy = "use the unquantized model, or remove this tensor"});

@@ -5,10 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import scale
 import speed
 from harness import SHARED
 
-BENCHMARKS = {"encoding": speed.encoding, "prompt": speed.prompt, "job": speed.job}
+BENCHMARKS = {
+    "encoding": speed.encoding,
+    "prompt": speed.prompt,
+    "job": speed.job,
+    "experts": scale.experts,
+    "planning": scale.planning,
+}
 
 
 def main() -> int:

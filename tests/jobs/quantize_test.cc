@@ -268,10 +268,10 @@ TEST_F(Quantize, AQuantizedSourceLeavesNoStaleScales) {
 }
 
 TEST_F(Quantize, AnUnknownTensorIsCopiedUnlessANewScaleNeedsItsName) {
-  model_.tensors["mtp.weight"] = TinyTensor::of({1, 2}, {2});
+  model_.tensors["extra.weight"] = TinyTensor::of({1, 2}, {2});
   model_.write(source_);
-  EXPECT_TRUE(quantized().tensors.at("mtp.weight") == model_.tensors.at("mtp.weight"));
-  EXPECT_THAT(report_.warnings, Contains(HasSubstr("mtp.weight")));
+  EXPECT_TRUE(quantized().tensors.at("extra.weight") == model_.tensors.at("extra.weight"));
+  EXPECT_THAT(report_.warnings, Contains(HasSubstr("extra.weight")));
   remove_path(out_);
   model_.tensors[kAttention + "k_proj.k_scale"] = TinyTensor::of({1}, {});
   model_.write(source_);

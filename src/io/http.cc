@@ -196,21 +196,28 @@ class Retries {
   int used_ = 0;
 };
 
-[[noreturn]] void fail_size(const std::string& url, const File& file, const std::string& sent, int64_t size) {
-  file.resize(0);  // What came before may be from the same wrong file.
+[[noreturn]] void fail_size(const std::string& url, const std::string& sent, int64_t size) {
   fail(url, fmt::format("the server has {} bytes where {} were expected", sent, size),
        "try again; if it persists, a proxy or a mirror is serving another file");
 }
 
+[[noreturn]] void fail_size(const std::string& url, const File& file, const std::string& sent, int64_t size) {
+  file.resize(0);  // What came before may be from the same wrong file.
+  fail_size(url, sent, size);
+}
+
+// The size of the whole file by a successful answer, or -1.
+int64_t stated_size(const HttpReply& reply) {
+  return reply.status == 206 ? number_after(reply.header("content-range"), "/")
+                             : number_after(reply.header("content-length"), "");
+}
+
 // Where in the file a successful answer starts: at 0 from a server that ignores Range.
-int64_t start_of_answer(const HttpReply& reply, const std::string& url, const File& file, int64_t size) {
-  const bool partial = reply.status == 206;
+int64_t start_of_answer(const HttpReply& reply, const std::string& url, int64_t asked) {
   const std::string range = reply.header("content-range");
-  const int64_t total = partial ? number_after(range, "/") : number_after(reply.header("content-length"), "");
-  if (total >= 0 && total != size) fail_size(url, file, std::to_string(total), size);
-  const int64_t start = partial ? number_after(range, "bytes ") : 0;
-  if (start < 0 || start > file.size()) {
-    fail(url, fmt::format("the server sent the range \"{}\" when asked for byte {} on", range, file.size()));
+  const int64_t start = reply.status == 206 ? number_after(range, "bytes ") : 0;
+  if (start < 0 || start > asked) {
+    fail(url, fmt::format("the server sent the range \"{}\" when asked for byte {} on", range, asked));
   }
   return start;
 }
@@ -316,6 +323,39 @@ HttpReply HttpClient::get(const std::string& url, const Patience& patience, int6
   }
 }
 
+HttpReply HttpClient::get_range(const std::string& url, const Patience& patience, int64_t first, int64_t count,
+                                int64_t size) {
+  struct Surplus : std::exception {};
+  Retries retries = connection_->retries(url, patience);
+  std::string body;
+  int64_t unwanted = 0;  // Bytes that the answer has before the range.
+  const auto start = [&](const HttpReply& reply) {
+    const int64_t total = stated_size(reply);
+    if (total >= 0 && total != size) fail_size(url, std::to_string(total), size);
+    unwanted = first - start_of_answer(reply, url, first);
+  };
+  const auto store = [&](std::string_view data) {
+    const int64_t skipped = std::min(unwanted, std::ssize(data));
+    unwanted -= skipped;
+    body += data.substr(skipped);
+    if (std::ssize(body) > count) throw Surplus();
+  };
+  const Receiver receiver{.on_start = start, .on_data = store};
+  while (std::ssize(body) < count) {
+    body.clear();
+    try {
+      HttpReply reply = connection_->attempt(url, fmt::format("{}-{}", first, first + count - 1), patience, receiver);
+      if (!is_success(reply.status)) return reply;
+      if (std::ssize(body) < count) throw Setback(fmt::format("the answer has {} of {} bytes", body.size(), count));
+    } catch (const Surplus&) {
+      body.resize(count);
+    } catch (const Setback& setback) {
+      retries.wait_after(setback, receiver.on_tick);
+    }
+  }
+  return {.status = 206, .body = std::move(body)};
+}
+
 std::optional<HttpReply> HttpClient::download(const std::string& url, const Patience& patience, const File& file,
                                               int64_t size, const std::function<void(int64_t)>& on_growth) {
   if (file.size() > size) file.resize(0);
@@ -330,10 +370,12 @@ std::optional<HttpReply> HttpClient::download(const std::string& url, const Pati
     retries.reset();
     on_growth(position - std::exchange(held, position));
   };
-  const Receiver receiver{
-      .on_start = [&](const HttpReply& reply) { position = start_of_answer(reply, url, file, size); },
-      .on_data = store,
-      .on_tick = [&] { on_growth(0); }};
+  const auto start = [&](const HttpReply& reply) {
+    const int64_t total = stated_size(reply);
+    if (total >= 0 && total != size) fail_size(url, file, std::to_string(total), size);
+    position = start_of_answer(reply, url, file.size());
+  };
+  const Receiver receiver{.on_start = start, .on_data = store, .on_tick = [&] { on_growth(0); }};
   while (held < size) {
     try {
       HttpReply reply = connection_->attempt(url, held > 0 ? fmt::format("{}-", held) : "", patience, receiver);

@@ -50,6 +50,10 @@ class HttpClient {
   // A refusal that no retry would change, such as a 404, is returned.
   HttpReply get(const std::string& url, const Patience& patience, int64_t max_bytes);
 
+  // The `count` bytes from `first` on, of the `size` bytes at `url`; or a refusal. A server that ignores Range is cut
+  // off once it has sent them. A success has the status 206.
+  HttpReply get_range(const std::string& url, const Patience& patience, int64_t first, int64_t count, int64_t size);
+
   // Completes `file`, which holds the start of the `size` bytes at `url`, and returns nothing; or returns a refusal.
   // `on_growth` gets the number of bytes gained, and 0 now and then while waiting, so that it can throw to cancel.
   // An attempt that gains bytes starts the count of retries again.

@@ -14,8 +14,11 @@
 #include "base/strings.h"
 #include "io/hub_cache.h"
 #include "io/hub_client.h"
+#include "io/hub_headers.h"
 #include "io/hub_selection.h"
 #include "io/model_files.h"
+#include "io/safetensors.h"
+#include "io/shard_reader.h"
 
 namespace tare {
 namespace {
@@ -143,9 +146,19 @@ class Download {
   std::string commit_;
 };
 
-// Empty where the hub gives no answer and the cached snapshot has to do.
-std::optional<std::string> current_commit(HubClient& client, const std::string& revision,
+std::string revision_of(const ModelRequest& request) { return request.revision.empty() ? "main" : request.revision; }
+
+// Empty where the hub gives no answer, or may not be asked, and the cached snapshot has to do.
+std::optional<std::string> current_commit(HubClient& client, const ModelRequest& request, const HubSettings& settings,
                                           const CachedSnapshot& cached) {
+  if (settings.offline && cached.is_complete()) return std::nullopt;
+  if (settings.offline) {
+    throw Error({.file = request.name,
+                 .cause = fmt::format("there is no such folder, HF_HUB_OFFLINE is set, and {}", cached.flaw()),
+                 .remedy = fmt::format("check the name and the cache ({}), or unset HF_HUB_OFFLINE to download it",
+                                       settings.cache.string())});
+  }
+  const std::string revision = revision_of(request);
   try {
     return cached.is_complete() ? client.commit_of_at_once(revision) : client.commit_of(revision);
   } catch (const Error& error) {
@@ -154,6 +167,12 @@ std::optional<std::string> current_commit(HubClient& client, const std::string& 
     if (problem.fault == Fault::kMachine) problem.cause += "; there is no such folder, and " + cached.flaw();
     throw Error(problem);
   }
+}
+
+Field config_in(const Path& snapshot) { return Field::read(file_in_model(snapshot, "config.json")); }
+
+ModelOutline outline_of(const CachedSnapshot& cached) {
+  return {config_in(cached.folder()), read_shards(cached.folder())};
 }
 
 }  // namespace
@@ -172,18 +191,11 @@ Path locate_model(const ModelRequest& request) {
 Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
   require_repository(request);
   const std::string& repository = request.name;
-  const std::string revision = request.revision.empty() ? "main" : request.revision;
+  const std::string revision = revision_of(request);
   const HubCache cache(settings.cache, repository);
   const CachedSnapshot cached(cache, revision);
-  if (cached.is_complete() && settings.offline) return cached.folder();
-  if (settings.offline) {
-    throw Error({.file = repository,
-                 .cause = fmt::format("there is no such folder, HF_HUB_OFFLINE is set, and {}", cached.flaw()),
-                 .remedy = fmt::format("check the name and the cache ({}), or unset HF_HUB_OFFLINE to download it",
-                                       settings.cache.string())});
-  }
   HubClient client(settings, repository);
-  const std::optional<std::string> commit = current_commit(client, revision, cached);
+  const std::optional<std::string> commit = current_commit(client, request, settings, cached);
   if (!commit) return cached.folder();
 
   const std::optional<HubListing> known = cache.listing(*commit);
@@ -194,6 +206,34 @@ Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
   // Last, so that until the new snapshot is whole the revision still names the old one.
   cache.remember(revision, *commit, listing);
   return cache.snapshot(*commit);
+}
+
+ModelOutline fetch_outline(const ModelRequest& request) {
+  require_repository(request);
+  const HubSettings settings = HubSettings::from_environment();
+  const std::string& repository = request.name;
+  const HubCache cache(settings.cache, repository);
+  const CachedSnapshot cached(cache, revision_of(request));
+  HubClient client(settings, repository);
+  const std::optional<std::string> commit = current_commit(client, request, settings, cached);
+  if (!commit) return outline_of(cached);
+  if (const CachedSnapshot current(cache, *commit); current.is_complete()) return outline_of(current);
+
+  const std::optional<HubListing> known = cache.listing(*commit);
+  const HubListing listing = known ? *known : client.list(*commit);
+  const Path snapshot = cache.snapshot(*commit);
+  Download(client, cache, repository, *commit).fetch(select_planning_files(repository, listing), {});
+  Field config = config_in(snapshot);
+  const std::vector<HubFile> weights = select_weights(repository, listing, snapshot);
+  if (weights.empty()) return {std::move(config), std::nullopt};
+
+  TensorSet tensors(snapshot, /*has_data=*/false);
+  add_hub_headers(settings, repository, *commit, weights, request.progress, tensors);
+  if (listing.contains(kWeightsIndexFile)) {
+    require_true_index(read_weight_map(snapshot / kWeightsIndexFile), tensors, listing.contains(kSingleWeightsFile),
+                       [&](const std::string& name) { return (Path(repository) / name).lexically_normal(); });
+  }
+  return {std::move(config), std::move(tensors)};
 }
 
 }  // namespace tare

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/file.h"
 #include "base/progress.h"
+#include "io/field.h"
 #include "io/hub_settings.h"
+#include "io/tensor_set.h"
 
 namespace tare {
 
@@ -20,5 +23,14 @@ Path locate_model(const ModelRequest& request);
 
 // For a name that is no folder, with settings other than the environment's.
 Path fetch_model(const ModelRequest& request, const HubSettings& settings);
+
+struct ModelOutline {
+  Field config;
+  std::optional<TensorSet> tensors;  // None for a repository without safetensors weights.
+};
+
+// What planning needs of a repository: from its cached snapshot if that is complete, and otherwise from the config, the
+// index and the headers alone, so that the tensors have no data.
+ModelOutline fetch_outline(const ModelRequest& request);
 
 }  // namespace tare

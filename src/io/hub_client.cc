@@ -74,12 +74,19 @@ HubListing HubClient::list(const std::string& commit) {
 
 void HubClient::download(const std::string& commit, const HubFile& file, const File& partial,
                          const std::function<void(int64_t)>& on_growth) {
-  const std::string url =
-      fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, url_escape(file.name, "/"));
-  const Patience patience{.silence = settings_.download_timeout, .retries = kDownloadRetries};
-  if (const auto refusal = http_.download(url, patience, partial, file.size, on_growth)) {
+  if (const auto refusal = http_.download(url_of(commit, file), download_patience(), partial, file.size, on_growth)) {
     refuse(*refusal, commit, file.name);
   }
+}
+
+std::string HubClient::read(const std::string& commit, const HubFile& file, int64_t first, int64_t count) {
+  HttpReply reply = http_.get_range(url_of(commit, file), download_patience(), first, count, file.size);
+  if (reply.status != 206) refuse(reply, commit, file.name);
+  return std::move(reply.body);
+}
+
+std::string HubClient::url_of(const std::string& commit, const HubFile& file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, url_escape(file.name, "/"));
 }
 
 std::string HubClient::ask_commit(const std::string& revision, const Patience& patience) {
@@ -99,6 +106,10 @@ HttpReply HubClient::query(const std::string& url, const std::string& revision, 
 }
 
 Patience HubClient::query_patience() const { return {.silence = settings_.query_timeout, .retries = kQueryRetries}; }
+
+Patience HubClient::download_patience() const {
+  return {.silence = settings_.download_timeout, .retries = kDownloadRetries};
+}
 
 void HubClient::refuse(const HttpReply& reply, const std::string& revision, const std::string& file_name) const {
   const std::string code = reply.header("x-error-code");

@@ -22,11 +22,15 @@ class HubClient {
   // See HttpClient::download.
   void download(const std::string& commit, const HubFile& file, const File& partial,
                 const std::function<void(int64_t)>& on_growth);
+  // `count` bytes of the file, from `first` on.
+  std::string read(const std::string& commit, const HubFile& file, int64_t first, int64_t count);
 
  private:
+  std::string url_of(const std::string& commit, const HubFile& file) const;
   std::string ask_commit(const std::string& revision, const Patience& patience);
   HttpReply query(const std::string& url, const std::string& revision, const Patience& patience);
   Patience query_patience() const;
+  Patience download_patience() const;
   [[noreturn]] void refuse(const HttpReply& reply, const std::string& revision, const std::string& file_name) const;
 
   HubSettings settings_;

@@ -11,6 +11,7 @@
 #include "io/field.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
+#include "io/shard_reader.h"
 
 namespace tare {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 constexpr const char* kConfig = "config.json";
 
 std::set<std::string> shards_named_by(const Path& index) {
-  const Field weight_map = Field::read(index)["weight_map"];
+  const Field weight_map = read_weight_map(index);
   std::set<std::string> shards;
   for (const auto& [tensor, shard] : weight_map.members()) {
     std::string_view name = shard.string();
@@ -45,14 +46,17 @@ bool is_read_by_loaders(const std::string& name) {
                .remedy = "choose a repository with safetensors weights as transformers saves them"});
 }
 
+void require_config(const std::string& repository, const HubListing& listing) {
+  if (listing.contains(kConfig)) return;
+  throw Error({.file = repository,
+               .cause = "it has no config.json, so it is not a model as transformers saves one",
+               .remedy = "for an adapter, or a GGUF or ONNX export, give the model that it was made from"});
+}
+
 }  // namespace
 
 std::vector<HubFile> select_first_files(const std::string& repository, const HubListing& listing) {
-  if (!listing.contains(kConfig)) {
-    throw Error({.file = repository,
-                 .cause = "it has no config.json, so it is not a model as transformers saves one",
-                 .remedy = "for an adapter, or a GGUF or ONNX export, give the model that it was made from"});
-  }
+  require_config(repository, listing);
   if (listing.contains(kWeightsIndexFile)) return {listing.at(kConfig), listing.at(kWeightsIndexFile)};
   if (!listing.contains(kSingleWeightsFile)) refuse_weights(repository, listing);
   return {listing.at(kConfig)};
@@ -64,6 +68,22 @@ std::vector<HubFile> select_other_files(const std::string& repository, const Hub
   for (const auto& [name, file] : listing) {
     if (name != kConfig && is_side_file(name)) files.push_back(file);
   }
+  for (const HubFile& file : select_weights(repository, listing, snapshot)) files.push_back(file);
+  return files;
+}
+
+std::vector<HubFile> select_planning_files(const std::string& repository, const HubListing& listing) {
+  require_config(repository, listing);
+  std::vector<HubFile> files;
+  for (const char* name : {kConfig, kWeightsIndexFile, "hf_quant_config.json"}) {
+    if (listing.contains(name)) files.push_back(listing.at(name));
+  }
+  return files;
+}
+
+std::vector<HubFile> select_weights(const std::string& repository, const HubListing& listing, const Path& snapshot) {
+  if (!listing.contains(kWeightsIndexFile) && !listing.contains(kSingleWeightsFile)) return {};
+  std::vector<HubFile> files;
   const auto weights = listing.contains(kWeightsIndexFile) ? shards_named_by(snapshot / kWeightsIndexFile)
                                                            : std::set<std::string>{kSingleWeightsFile};
   for (const std::string& name : weights) {

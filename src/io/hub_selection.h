@@ -16,6 +16,13 @@ std::vector<HubFile> select_first_files(const std::string& repository, const Hub
 // The side files, then the weights. `snapshot` holds the first files.
 std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing, const Path& snapshot);
 
+// What a plan needs besides the weights' headers: config.json, and if they are there the index and
+// hf_quant_config.json.
+std::vector<HubFile> select_planning_files(const std::string& repository, const HubListing& listing);
+
+// The safetensors files that the index in `snapshot` names, or else the single one, or else none.
+std::vector<HubFile> select_weights(const std::string& repository, const HubListing& listing, const Path& snapshot);
+
 // What a cached snapshot lacks of the files that change how the model loads; a README is not among them. Without a
 // cached listing, only the config and the weights can be missed.
 std::vector<std::string> missing_essentials(const HubCache& cache, const std::string& commit);

@@ -41,11 +41,9 @@ void add_file(const Path& path, TensorSet& tensors) {
   }
 }
 
-// Returns whether model.safetensors is one of them.
-bool add_shards(const Path& index_path, TensorSet& tensors) {
-  const auto entries = Field::read(index_path, 256 * kMiB)["weight_map"].members();
+void add_shards(const Field& weight_map, bool has_single, TensorSet& tensors) {
   std::map<std::string, Path> shards;
-  for (const auto& [tensor, shard] : entries) shards.try_emplace(shard.string());
+  for (const auto& [tensor, shard] : weight_map.members()) shards.try_emplace(shard.string());
   for (auto& [name, path] : shards) {
     path = file_in_model(tensors.folder(), name);
     if (!path_exists(path)) {
@@ -55,16 +53,7 @@ bool add_shards(const Path& index_path, TensorSet& tensors) {
     }
     add_file(path, tensors);
   }
-  for (const auto& [name, shard] : entries) {
-    const TensorInfo* tensor = tensors.find(name);
-    if (tensor == nullptr || tensor->file != shards.at(shard.string()).native()) {
-      throw Error({.file = shards.at(shard.string()),
-                   .place = name,
-                   .cause = fmt::format("{} puts it in this shard, but it is not there", kWeightsIndexFile),
-                   .remedy = "take the index and all shards from one revision of the model"});
-    }
-  }
-  return shards.contains(kSingleWeightsFile);
+  require_true_index(weight_map, tensors, has_single, [&](const std::string& name) { return shards.at(name); });
 }
 
 }  // namespace
@@ -73,18 +62,36 @@ TensorSet read_shards(const Path& folder) {
   TensorSet tensors(folder);
   const bool single = path_exists(folder / kSingleWeightsFile);
   if (path_exists(folder / kWeightsIndexFile)) {
-    // Where both exist, vLLM follows the index and transformers the single file, so neither can be assumed.
-    if (!add_shards(file_in_model(folder, kWeightsIndexFile), tensors) && single) {
-      throw Error({.file = folder,
-                   .cause = fmt::format("it has both {} and an index of other shards", kSingleWeightsFile),
-                   .remedy = "remove whichever is left from an earlier save"});
-    }
+    add_shards(read_weight_map(file_in_model(folder, kWeightsIndexFile)), single, tensors);
   } else if (single) {
     add_file(file_in_model(folder, kSingleWeightsFile), tensors);
   } else {
     refuse_without_weights(folder);
   }
   return tensors;
+}
+
+Field read_weight_map(const Path& index) { return Field::read(index, 256 * kMiB)["weight_map"]; }
+
+void require_true_index(const Field& weight_map, const TensorSet& tensors, bool has_single,
+                        const std::function<Path(const std::string&)>& file_of) {
+  bool names_single = false;
+  for (const auto& [name, shard] : weight_map.members()) {
+    names_single = names_single || shard.string() == kSingleWeightsFile;
+    const TensorInfo* tensor = tensors.find(name);
+    const Path file = file_of(shard.string());
+    if (tensor != nullptr && tensor->file == file.native()) continue;
+    throw Error({.file = file,
+                 .place = name,
+                 .cause = fmt::format("{} puts it in this shard, but it is not there", kWeightsIndexFile),
+                 .remedy = "take the index and all shards from one revision of the model"});
+  }
+  // Where both exist, vLLM follows the index and transformers the single file, so neither can be assumed.
+  if (has_single && !names_single) {
+    throw Error({.file = tensors.folder(),
+                 .cause = fmt::format("it has both {} and an index of other shards", kSingleWeightsFile),
+                 .remedy = "remove whichever is left from an earlier save"});
+  }
 }
 
 bool has_weights(const Path& folder) {

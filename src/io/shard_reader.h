@@ -1,6 +1,10 @@
 #pragma once
 
+#include <functional>
+#include <string>
+
 #include "base/file.h"
+#include "io/field.h"
 #include "io/tensor_set.h"
 
 namespace tare {
@@ -8,6 +12,14 @@ namespace tare {
 // The tensors of a model's folder, in one file or in the shards that its index names. Every header is checked on
 // opening. Data is read, never mapped, so a file that shrinks is an error and not a crash.
 TensorSet read_shards(const Path& folder);
+
+// An index's shard for each tensor.
+Field read_weight_map(const Path& index);
+
+// Each tensor must be in the shard that the index gives it, and a model.safetensors that is there (`has_single`) must
+// be one of the shards. `file_of` turns a shard's name into its tensors' `file`.
+void require_true_index(const Field& weight_map, const TensorSet& tensors, bool has_single,
+                        const std::function<Path(const std::string&)>& file_of);
 
 // Whether the folder has weights of any kind, readable or not.
 bool has_weights(const Path& folder);

@@ -21,7 +21,12 @@ namespace {
 Checkpoint open_for_planning(const QuantizeOptions& options) {
   if (path_exists(options.model) && !is_folder(options.model))
     return imagine_checkpoint(read_pasted_json(options.model, 64 * kMiB));
-  const Path folder = locate_model({options.model, options.revision, options.common.progress});
+  const ModelRequest request{options.model, options.revision, options.common.progress};
+  if (!is_folder(options.model)) {
+    auto [config, tensors] = fetch_outline(request);
+    return tensors ? open_checkpoint(std::move(config), std::move(*tensors)) : imagine_checkpoint(std::move(config));
+  }
+  const Path folder = locate_model(request);
   return has_weights(folder) ? open_checkpoint(folder) : imagine_checkpoint(read_config(folder));
 }
 

@@ -25,6 +25,7 @@ class Fault:
     drop_after: int | None = None  # Bytes of the body.
     stall_after: int | None = None
     silent: bool = False  # Sends not even a status.
+    barrier: threading.Barrier | None = None  # Answers only once that many requests wait together.
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Request:
     path: str
     range: str | None
     authorization: str | None
+    served: int = 0  # Bytes in the body of a successful answer.
 
 
 @dataclass
@@ -63,10 +65,11 @@ def refusal(status: int, code: str) -> Answer:
 def contents(data: bytes, byte_range: str | None) -> Answer:
     if byte_range is None:
         return Answer(body=data)
-    first = int(byte_range.removeprefix("bytes=").removesuffix("-"))
+    start, _, end = byte_range.removeprefix("bytes=").partition("-")
+    first, last = int(start), min(int(end or len(data)), len(data) - 1)
     if first >= len(data):
         return Answer(416)
-    return Answer(206, {"Content-Range": f"bytes {first}-{len(data) - 1}/{len(data)}"}, data[first:])
+    return Answer(206, {"Content-Range": f"bytes {first}-{last}/{len(data)}"}, data[first : last + 1])
 
 
 class MockHub:
@@ -175,11 +178,14 @@ class Handler(BaseHTTPRequestHandler):
         request = Request(on_hub, self.command, self.path, self.headers["Range"], self.headers["Authorization"])
         hub.requests.append(request)
         fault = hub.take_fault(self.path)
+        if fault.barrier is not None:
+            fault.barrier.wait()
         if fault.silent:
             hub.closing.wait()
             return
         answer = hub.answer(request, None if fault.ignore_range else request.range)
         body = answer.body if fault.body is None else fault.body
+        request.served = len(body) if answer.status < 300 else 0
         self.send_response(fault.status or answer.status)
         length = {} if fault.omit_length else {"Content-Length": str(len(body))}
         for name, value in {**answer.headers, **length, **fault.headers}.items():

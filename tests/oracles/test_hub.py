@@ -6,13 +6,18 @@ import shlex
 import ssl
 import subprocess
 import sys
+import threading
 import time
+from collections import Counter
 from pathlib import Path
+from urllib.parse import unquote
 
 import huggingface_hub
+import numpy as np
 import pytest
 from huggingface_hub.utils import WeakFileLock
 from mock_hub import Fault, MockHub, Server, etag
+from safetensors.numpy import save
 
 NAME = "acme/tiny"
 INDEX = "model.safetensors.index.json"
@@ -429,3 +434,119 @@ def test_the_variables_mean_what_they_mean_to_huggingface_hub(hub, fetch, tmp_pa
     hub.requests.clear()
     assert fetch(**variables).parents[2] == Path(cache)
     assert hub.requests[0].authorization == authorization
+
+
+def header_size(data):
+    return 8 + int.from_bytes(data[:8], "little")
+
+
+@pytest.fixture(scope="module")
+def llama():
+    """The files of a model with one tensor in each shard."""
+    shapes = {"model.embed_tokens": [64, 128], "lm_head": [64, 128], "model.norm": [128]}
+    for layer in (f"model.layers.{i}" for i in range(2)):
+        shapes |= {f"{layer}.{name}_layernorm": [128] for name in ("input", "post_attention")}
+        shapes |= {f"{layer}.self_attn.{name}_proj": [128, 128] for name in "qkvo"}
+        shapes |= {f"{layer}.mlp.{name}_proj": [128, 128] for name in ("gate", "up", "down")}
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 64, "hidden_size": 128}
+    config |= {"intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    files = {"config.json": json.dumps(config).encode(), "tokenizer.json": b"[1]"}
+    tensors = {f"{name}.weight": np.ones(shape, np.float16) for name, shape in shapes.items()}
+    weight_map = {name: f"model-{i:02}.safetensors" for i, name in enumerate(tensors)}
+    shards = {weight_map[name]: save({name: tensor}) for name, tensor in tensors.items()}
+    return {
+        "sharded": files | shards | {INDEX: json.dumps({"weight_map": weight_map}).encode()},
+        "single": files | {"model.safetensors": save(tensors)},
+        "pickled": files | {"pytorch_model.bin": WEIGHTS},
+    }
+
+
+class TestDryRun:
+    SHARD = "model-00.safetensors"
+
+    @pytest.fixture
+    def plan(self, build, hub, tmp_path):
+        """Returns the tensors that would be written or, where a status is expected, the error."""
+
+        def plan(model=NAME, status=0, **variables):
+            options = ["--algo", "FP8", "--calib", "none", "--dry-run", "--json"]
+            command = [build / "tare", "quantize", model, "-o", "out", *options]
+            env = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url} | variables
+            done = subprocess.run(command, env=env, cwd=tmp_path, text=True, capture_output=True, timeout=60)
+            assert done.returncode == status, done.stderr
+            return json.loads(done.stdout)["tensors"] if status == 0 else done.stderr
+
+        return plan
+
+    @pytest.fixture
+    def plan_of_files(self, plan, tmp_path):
+        def plan_of_files(files):
+            (tmp_path / "local").mkdir()
+            for name, data in files.items():
+                (tmp_path / "local" / name).write_bytes(data)
+            return plan("local")
+
+        return plan_of_files
+
+    @pytest.mark.parametrize("form", ["sharded", "single", "pickled"])
+    def test_only_the_config_the_index_and_the_headers_are_served(self, hub, llama, plan, plan_of_files, form):
+        files = llama[form]
+        hub.publish(files)
+        assert plan() == plan_of_files({name: data for name, data in files.items() if not name.endswith(".bin")})
+        served = Counter()
+        for request in hub.requests:
+            if not request.path.startswith("/api/"):
+                served[unquote(request.path.rsplit("/", 1)[1])] += request.served
+        expected = {name: header_size(data) for name, data in files.items() if name.endswith(".safetensors")}
+        assert served == expected | {name: len(files[name]) for name in ("config.json", INDEX) if name in files}
+
+    def test_several_headers_are_asked_for_at_once(self, hub, llama, plan):
+        hub.publish(llama["sharded"])
+        barrier = threading.Barrier(4, timeout=5)
+        hub.faults.append(Fault("/model-", times=4, barrier=barrier))
+        plan()
+        assert not barrier.broken
+
+    def test_a_complete_snapshot_is_used_and_a_plan_does_not_make_one(self, hub, llama, plan, fetch):
+        hub.publish(llama["sharded"])
+        expected = plan()
+        assert "HF_HUB_OFFLINE" in plan(status=BAD_INPUT, HF_HUB_OFFLINE="1")
+        assert files_in(fetch()) == llama["sharded"]
+        hub.requests.clear()
+        assert plan() == plan(HF_HUB_OFFLINE="1") == expected
+        assert hub.downloads() == []
+        hub.publish(llama["single"])
+        plan()
+        assert set(hub.downloads()) == {"model.safetensors"}
+
+    @pytest.mark.parametrize(
+        "fault",
+        [{"times": 2, "status": 503}, {"times": 2, "drop_after": 5}, {"ignore_range": True, "stall_after": 8000}],
+    )
+    def test_a_poor_server_gives_the_same_plan(self, hub, llama, plan, plan_of_files, fault):
+        hub.publish(llama["single"])
+        hub.faults.append(Fault("/cdn/", **fault))
+        assert plan() == plan_of_files(llama["single"])
+
+    @pytest.mark.parametrize(
+        ("damage", "cause"),
+        [
+            (lambda data: data[:-1], "truncated"),
+            (lambda data: data[:20], "not a safetensors file"),
+            (lambda data: b"", "not a safetensors file"),
+            (lambda data: WEIGHTS, "not a safetensors file"),
+            (lambda data: data.replace(b"embed_tokens", b"other_tokens"), "it is not there"),
+        ],
+    )
+    def test_a_damaged_shard_is_named(self, hub, llama, plan, damage, cause):
+        hub.publish(llama["sharded"] | {self.SHARD: damage(llama["sharded"][self.SHARD])})
+        error = plan(status=BAD_INPUT)
+        assert f"{NAME}/{self.SHARD}" in error
+        assert cause in error
+
+    def test_a_refusal_or_another_size_ends_the_run(self, hub, llama, plan):
+        hub.publish(llama["sharded"])
+        hub.faults.append(Fault(self.SHARD, times=1, status=403))
+        assert "HF_TOKEN" in plan(status=BAD_INPUT)
+        hub.entry_overrides[self.SHARD] = {"lfs": {"oid": "0" * 64, "size": 99_999}}
+        assert "where 99999 were expected" in plan(status=MACHINE_FAILED)

@@ -18,7 +18,7 @@
 namespace tare {
 namespace {
 
-bool has_tokenizer(const Checkpoint& checkpoint) { return path_exists(checkpoint.folder / "tokenizer.json"); }
+bool has_tokenizer(const Checkpoint& checkpoint) { return Tokenizer::exists_in(checkpoint.folder); }
 
 void require_same_tokens(const Checkpoint& model, const Checkpoint& source) {
   std::string cause;

@@ -65,6 +65,22 @@ Bpe::Bpe(const Field& model)
   }
 }
 
+Bpe::Bpe(const Field& vocabulary, const Field& merges) {
+  for (const auto& [token, id] : vocabulary.members()) vocabulary_[token] = read_token_id(id);
+  read_merges(merges);
+}
+
+Bpe::Bpe(StringMap<int32_t> ranks) : vocabulary_(std::move(ranks)), ignore_merges_(true) {
+  for (const auto& [token, id] : vocabulary_) {
+    for (size_t cut = 1; cut < token.size(); ++cut) {
+      if (continues_character(token[cut])) continue;
+      const auto left = find(std::string_view(token).substr(0, cut));
+      const auto right = left ? find(std::string_view(token).substr(cut)) : std::nullopt;
+      if (left && right) merges_[pack(*left, *right)] = {.rank = id, .id = id};
+    }
+  }
+}
+
 void Bpe::read_merges(const Field& merges) {
   int32_t rank = 0;
   for (const Field& merge : merges.items()) {

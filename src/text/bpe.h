@@ -18,6 +18,9 @@ namespace tare {
 class Bpe {
  public:
   explicit Bpe(const Field& model);  // tokenizer.json's `model`.
+  Bpe(const Field& vocabulary, const Field& merges);
+  // As in tiktoken: any two tokens that spell a third merge, with its id as their rank.
+  explicit Bpe(StringMap<int32_t> ranks);
 
   int32_t size() const { return static_cast<int32_t>(vocabulary_.size()); }
   std::optional<int32_t> find(std::string_view token) const;
@@ -42,8 +45,8 @@ class Bpe {
   std::unordered_map<uint64_t, Merge> merges_;        // By the pair's ids.
   std::array<std::optional<int32_t>, 256> byte_ids_;  // <0x00> to <0xFF>; empty without byte_fallback.
   std::optional<std::string> unknown_token_;          // Without one, unknown characters are left out.
-  bool fuse_unknown_;
-  bool ignore_merges_;  // A word that is in the vocabulary is one token.
+  bool fuse_unknown_ = false;
+  bool ignore_merges_ = false;  // A word that is in the vocabulary is one token.
   std::string file_;
 };
 

@@ -12,6 +12,7 @@ namespace tare {
 // tokenizer.json's `normalizer`: rewrites text before it is cut into words.
 class Normalizer {
  public:
+  Normalizer() = default;
   explicit Normalizer(const Field& normalizer);
 
   std::string apply(std::string_view text) const;

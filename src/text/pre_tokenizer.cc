@@ -78,12 +78,7 @@ std::array<std::string, 256> byte_spellings() {
   return spellings;
 }
 
-void spell_bytes(Piece piece, const Sink& sink) {
-  static const std::array<std::string, 256> kSpellings = byte_spellings();
-  std::string spelled;
-  for (const char byte : piece.text) spelled += kSpellings[static_cast<unsigned char>(byte)];
-  sink({spelled, piece.starts_text});
-}
+void spell_bytes(Piece piece, const Sink& sink) { sink({byte_level_spelling(piece.text), piece.starts_text}); }
 
 std::vector<Step> byte_level(const Field& step) {
   constexpr std::string_view kGpt2Words =
@@ -145,6 +140,13 @@ std::vector<Step> read_steps(const Field& step) {
 }
 
 }  // namespace
+
+std::string byte_level_spelling(std::string_view bytes) {
+  static const std::array<std::string, 256> kSpellings = byte_spellings();
+  std::string spelled;
+  for (const char byte : bytes) spelled += kSpellings[static_cast<unsigned char>(byte)];
+  return spelled;
+}
 
 PreTokenizer::PreTokenizer(const Field& pre_tokenizer) {
   int byte_levels = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,7 @@ class PreTokenizer {
   using Sink = std::function<void(Piece)>;
   using Step = std::function<void(Piece, const Sink&)>;
 
+  PreTokenizer() = default;
   explicit PreTokenizer(const Field& pre_tokenizer);
 
   void split(Piece piece, const Sink& sink) const { split_from(0, piece, sink); }
@@ -29,5 +31,8 @@ class PreTokenizer {
 
   std::vector<Step> steps_;
 };
+
+// Any bytes as a byte-level vocabulary spells them, one character each.
+std::string byte_level_spelling(std::string_view bytes);
 
 }  // namespace tare

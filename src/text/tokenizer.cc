@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "io/text_file.h"
 #include "text/string_map.h"
 #include "text/tokenizer_parts.h"
 #include "text/unicode.h"
@@ -38,17 +39,19 @@ class Encoder {
         normal, [&](int32_t id) { ids_.push_back(id); },
         [&](std::string_view gap) {
           parts_.pre_tokenizer.split({gap, starts_text && gap.data() == normal.data()},
-                                     [&](Piece word) { add_word(word.text); });
+                                     [&](Piece word) { add_word(word); });
         });
   }
 
-  void add_word(std::string_view word) {
+  void add_word(Piece piece) {
+    if (piece.starts_text) return parts_.model(piece, ids_);  // The same word may have other tokens later.
+    const std::string_view word = piece.text;
     if (const auto cached = cache_.find(word); cached != cache_.end()) {
       for (size_t at = cached->second.first; at < cached->second.second; ++at) ids_.push_back(ids_[at]);
       return;
     }
     const size_t begin = ids_.size();
-    parts_.model.encode(word, ids_);
+    parts_.model(piece, ids_);
     if (word.size() <= kLongestCachedWord && cache_.size() < kMostCachedWords) {
       cache_.emplace(word, std::pair(begin, ids_.size()));
     }
@@ -59,8 +62,30 @@ class Encoder {
   StringMap<std::pair<size_t, size_t>> cache_;  // Where in ids_ a word's tokens begin and end.
 };
 
+std::optional<Path> find_vocabulary(const Path& folder) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "tiktoken.model", "qwen.tiktoken"}) {
+    if (path_exists(folder / name)) return folder / name;
+  }
+  if (path_exists(folder / "vocab.json") && path_exists(folder / "merges.txt")) return folder / "vocab.json";
+  return std::nullopt;
+}
+
+TokenizerParts read_parts(const Path& file) {
+  if (file.filename() == "tokenizer.json") return read_tokenizer_json(file.parent_path());
+  if (file.filename() == "vocab.json") return read_vocab_and_merges(file.parent_path());
+  if (file.filename() != "tokenizer.model") return read_ranks(file);
+  const std::string contents = read_file(file, kLargestVocabularyFile);
+  refuse_lfs_pointer(file, contents);
+  return starts_like_ranks(contents) ? read_ranks(file) : read_sentencepiece(file, contents);
+}
+
 [[noreturn]] void refuse_missing_tokenizer(const Path& folder) {
-  for (const char* other : {"tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json"}) {
+  if (is_file(folder / "vocab.json")) {
+    throw Error({.file = folder,
+                 .cause = "it has no tokenizer.json, and vocab.json is of no use without merges.txt",
+                 .remedy = "copy one of the two there"});
+  }
+  for (const char* other : {"tekken.json", "spiece.model", "vocab.txt"}) {
     if (!is_file(folder / other)) continue;
     throw Error(
         {.file = folder,
@@ -75,9 +100,12 @@ class Encoder {
 }  // namespace
 
 Tokenizer Tokenizer::load(const Path& model_folder) {
-  if (!path_exists(model_folder / "tokenizer.json")) refuse_missing_tokenizer(model_folder);
-  return Tokenizer(std::make_shared<TokenizerParts>(read_tokenizer_json(model_folder)));
+  const std::optional<Path> file = find_vocabulary(model_folder);
+  if (!file) refuse_missing_tokenizer(model_folder);
+  return {*file, std::make_shared<TokenizerParts>(read_parts(*file))};
 }
+
+bool Tokenizer::exists_in(const Path& model_folder) { return find_vocabulary(model_folder).has_value(); }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   if (!is_utf8(text)) throw Error({.cause = "the text to tokenize is not UTF-8", .remedy = "convert it to UTF-8"});

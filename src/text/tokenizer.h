@@ -16,7 +16,11 @@ struct TokenizerParts;
 // Cheap to copy, and safe from several threads at once.
 class Tokenizer {
  public:
+  // From tokenizer.json, or else a SentencePiece model, a tiktoken file, or vocab.json with merges.txt.
   static Tokenizer load(const Path& model_folder);
+  static bool exists_in(const Path& model_folder);  // One of those is there, whether or not it can be read.
+
+  const Path& file() const { return file_; }  // The one that holds the vocabulary.
 
   // No special tokens are added, though those spelled out in the text are found.
   std::vector<int32_t> encode(std::string_view text) const;
@@ -27,8 +31,10 @@ class Tokenizer {
   std::optional<int32_t> bos() const;
 
  private:
-  explicit Tokenizer(std::shared_ptr<const TokenizerParts> parts) : parts_(std::move(parts)) {}
+  Tokenizer(Path file, std::shared_ptr<const TokenizerParts> parts)
+      : file_(std::move(file)), parts_(std::move(parts)) {}
 
+  Path file_;
   std::shared_ptr<const TokenizerParts> parts_;
 };
 

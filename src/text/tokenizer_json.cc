@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "base/error.h"
+#include "text/bpe.h"
 #include "text/steps.h"
+#include "text/tokenizer_config.h"
 #include "text/tokenizer_parts.h"
 #include "text/unsupported.h"
 
@@ -14,7 +16,6 @@ namespace tare {
 namespace {
 
 constexpr int64_t kLargestFile = 128 * kMiB;
-constexpr size_t kLongestAddedToken = 1024;
 
 // In the order of their ids.
 std::vector<Field> tokens_in_config(const Path& path) {
@@ -31,17 +32,14 @@ std::vector<Field> tokens_in_config(const Path& path) {
 }
 
 // The tokenizers library ignores the ids written beside added tokens. It takes the vocabulary's, or the next free one.
-void add_tokens(const std::vector<Field>& tokens, TokenizerParts& parts) {
+void add_tokens(const std::vector<Field>& tokens, const Bpe& model, TokenizerParts& parts) {
   StringMap<std::pair<int32_t, Field>> latest;
-  int32_t next_id = parts.model.size();
+  int32_t next_id = model.size();
   for (const Field& token : tokens) {
-    const std::string content = token["content"].string();
-    if (content.size() > kLongestAddedToken) {
-      refuse_unsupported(token, fmt::format("an added token of more than {} bytes", kLongestAddedToken));
-    }
+    const std::string content = checked_spelling(token, token["content"].string());
     if (content.empty()) continue;
     const auto known = latest.find(content);
-    const int32_t id = known != latest.end() ? known->second.first : parts.model.find(content).value_or(next_id);
+    const int32_t id = known != latest.end() ? known->second.first : model.find(content).value_or(next_id);
     next_id = std::max(next_id, id + 1);
     latest.insert_or_assign(content, std::pair(id, token));
   }
@@ -49,10 +47,7 @@ void add_tokens(const std::vector<Field>& tokens, TokenizerParts& parts) {
     const auto found = latest.find(listed["content"].string());
     if (found == latest.end()) continue;
     const auto& [id, token] = found->second;
-    const AddedToken added{.id = id,
-                           .lstrip = token["lstrip"].boolean_or(false),
-                           .rstrip = token["rstrip"].boolean_or(false),
-                           .single_word = token["single_word"].boolean_or(false)};
+    const AddedToken added = read_added_token(token, id);
     if (token["normalized"].boolean_or(!token["special"].boolean_or(false))) {
       parts.normalized_tokens.add(parts.normalizer.apply(found->first), added);
     } else {
@@ -100,12 +95,12 @@ TokenizerParts read_tokenizer_json(const Path& model_folder) {
   Bpe model(root["model"]);
   TokenizerParts parts{.normalizer = Normalizer(root["normalizer"]),
                        .pre_tokenizer = PreTokenizer(root["pre_tokenizer"]),
-                       .model = std::move(model),
                        .bos = read_bos(root["post_processor"])};
   std::vector<Field> tokens;
   if (root["added_tokens"].present()) tokens = root["added_tokens"].items();
   for (const Field& token : tokens_in_config(model_folder / "tokenizer_config.json")) tokens.push_back(token);
-  add_tokens(tokens, parts);
+  add_tokens(tokens, model, parts);
+  parts.model = [model = std::move(model)](Piece word, std::vector<int32_t>& ids) { model.encode(word.text, ids); };
   return parts;
 }
 

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/file.h"
+#include "base/sizes.h"
 #include "text/added_tokens.h"
-#include "text/bpe.h"
 #include "text/normalizer.h"
 #include "text/pre_tokenizer.h"
 
@@ -17,11 +21,20 @@ struct TokenizerParts {
   Normalizer normalizer;
   AddedTokens normalized_tokens;
   PreTokenizer pre_tokenizer;
-  Bpe model;
+  std::function<void(Piece word, std::vector<int32_t>& ids)> model;  // Appends to `ids`.
   std::optional<int32_t> bos;
 };
 
 // Reads tokenizer.json, and the tokens that only tokenizer_config.json adds.
 TokenizerParts read_tokenizer_json(const Path& model_folder);
+
+inline constexpr int64_t kLargestVocabularyFile = 32 * kMiB;
+
+// The bare vocabularies. Each also reads the files of a TokenizerConfig.
+TokenizerParts read_sentencepiece(const Path& file, const std::string& contents);
+TokenizerParts read_ranks(const Path& file);  // tiktoken's lines of `BASE64 RANK`.
+TokenizerParts read_vocab_and_merges(const Path& model_folder);
+
+bool starts_like_ranks(std::string_view contents);
 
 }  // namespace tare

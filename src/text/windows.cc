@@ -75,7 +75,7 @@ class WindowCutter {
   void require_in_vocabulary(const std::vector<int32_t>& window) const {
     const int32_t largest = std::ranges::max(window);
     if (largest < request_.vocabulary) return;
-    throw Error({.file = model_folder_ / "tokenizer.json",
+    throw Error({.file = tokenizer_->file(),
                  .cause = fmt::format("it gives the token {} for {}, but the model's vocabulary has only {} tokens",
                                       largest, result_.source, request_.vocabulary),
                  .remedy = "use the tokenizer that belongs to this model"});

@@ -1,15 +1,30 @@
-"""tare's token ids are those of the tokenizers library, and its BOS and windows are those of transformers."""
+"""Token ids are those of tokenizers, sentencepiece and tiktoken; BOS and windows are those of transformers."""
 
+import base64
+import functools
+import io
 import json
+import re
+import shutil
+import unicodedata
 from pathlib import Path
 
 import pytest
+import sentencepiece
+import tiktoken
 import tokenizer_cases as cases
 from tokenizers import Tokenizer
 
 BUILTIN = Path(__file__).resolve().parents[2] / "src" / "text" / "builtin"
 STYLES = ["llama2-prepend", "llama2-metaspace", *cases.SPLIT_PATTERNS]
 HARD_TEXTS = [cases.MIXED, *cases.MIXED.split("\n"), "", " ", *cases.random_texts(600)]
+
+
+def assert_same_ids(texts, all_ours, all_theirs):
+    for text, ours, theirs in zip(texts, all_ours, all_theirs, strict=True):
+        if ours != theirs:
+            at = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
+            pytest.fail(f"{text[:200]!a}: from token {at}, {ours[at : at + 12]} but {theirs[at : at + 12]}")
 
 
 @pytest.fixture
@@ -33,10 +48,7 @@ def check(encode, tmp_path):
         library.no_truncation()
         library.no_padding()
         expected = library.encode_batch_fast(texts, add_special_tokens=False)
-        for text, ours, theirs in zip(texts, encode(source, texts)["ids"], (e.ids for e in expected), strict=True):
-            if ours != theirs:
-                at = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
-                pytest.fail(f"{text[:200]!a}: from token {at}, {ours[at : at + 12]} but {theirs[at : at + 12]}")
+        assert_same_ids(texts, encode(source, texts)["ids"], (e.ids for e in expected))
 
     return check
 
@@ -207,3 +219,152 @@ def test_bos_and_config_tokens_follow_transformers(encode, style, add_bos_token,
     ours = encode(tmp_path, [text])
     start = [] if ours["bos"] is None else [ours["bos"]]
     assert start + ours["ids"][0] == AutoTokenizer.from_pretrained(tmp_path)(text).input_ids
+
+
+@pytest.fixture(scope="module", params=["hard", "wikitext"])
+def texts(request):
+    if request.param == "hard":
+        return [*HARD_TEXTS, (BUILTIN / "calibration.txt").read_text(encoding="utf-8")]
+    files = sorted((request.getfixturevalue("shared") / "data" / "wikitext-2").glob("*test*.raw"))
+    assert files
+    return [file.read_text(encoding="utf-8") for file in files]
+
+
+def write_json(path, **contents):
+    path.write_text(json.dumps(contents))
+
+
+LIKE_LLAMA = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity"}
+LIKE_LLAMA |= {"remove_extra_whitespaces": False, "split_digits": True, "allow_whitespace_only_pieces": True}
+SENTENCEPIECE_STYLES = {
+    "llama": LIKE_LLAMA,
+    "gemma": LIKE_LLAMA | {"add_dummy_prefix": False, "user_defined_symbols": ["\n", "<left>"], "bos_id": 3},
+    "unigram": {},
+}
+
+
+@functools.cache
+def sentencepiece_model(name):
+    lines = [*(BUILTIN / "evaluation.txt").read_text(encoding="utf-8").split("\n"), *cases.MIXED.split("\n")[:5]]
+    model = io.BytesIO()
+    options = {"vocab_size": 2000, "num_threads": 1, "minloglevel": 2, **SENTENCEPIECE_STYLES[name]}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=model, **options)
+    return model.getvalue()
+
+
+def install_sentencepiece(folder, name="llama", **config):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model(name))
+    write_json(folder / "tokenizer_config.json", **config)
+    return sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model(name))
+
+
+@pytest.mark.parametrize("name", SENTENCEPIECE_STYLES)
+def test_sentencepiece(encode, tmp_path, texts, name):
+    library = install_sentencepiece(tmp_path, name, legacy=True)
+
+    def expected(text):
+        gaps_and_tokens = enumerate(re.split("(</?s>|<unk>)", text))
+        return [i for at, part in gaps_and_tokens for i in ([library[part]] if at % 2 else library.encode(part))]
+
+    ours = encode(tmp_path, texts)
+    assert ours["bos"] == library.bos_id()
+    assert_same_ids(texts, ours["ids"], map(expected, texts))
+
+
+@pytest.mark.parametrize("options", [{}, {"legacy": True}, {"add_prefix_space": False}, {"add_bos_token": False}])
+def test_sentencepiece_config_follows_transformers(encode, tmp_path, options):
+    from transformers import AutoTokenizer
+
+    listed = {"2000": {"content": "<|end|>", "special": True, "normalized": False, "rstrip": True}}
+    config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "added_tokens_decoder": listed}
+    install_sentencepiece(tmp_path, **config | options)
+    text = "the<|end|>  the</s>the<s>ferry is late"
+    ours = encode(tmp_path, [text])
+    start = [] if ours["bos"] is None else [ours["bos"]]
+    assert start + ours["ids"][0] == AutoTokenizer.from_pretrained(tmp_path)(text).input_ids
+
+
+@pytest.mark.parametrize(
+    ("name", "bos"), [("LlamaTokenizerFast", 1), ("GemmaTokenizer", 1), ("PreTrainedTokenizerFast", None)]
+)
+def test_sentencepiece_class_gives_the_default_bos(encode, tmp_path, name, bos):
+    library = install_sentencepiece(tmp_path, tokenizer_class=name)
+    write_json(tmp_path / "added_tokens.json", **{"<|user|>": 2010})
+    assert encode(tmp_path, ["a ferry<|user|>"]) == {"bos": bos, "ids": [[*library.encode("a ferry"), 2010]]}
+
+
+def test_sentencepiece_refusals(run, build, tmp_path):
+    def refusal():
+        return run(build / "tare_tokenize", tmp_path, BUILTIN / "evaluation.txt", 1, 8, status=2).stderr
+
+    install_sentencepiece(tmp_path, tokenizer_class="XGLMTokenizer")
+    assert "XGLMTokenizer" in refusal()
+    install_sentencepiece(tmp_path)
+    model = sentencepiece_model("llama")
+    for length in [*range(20_000, 20_030), len(model) - 1]:
+        (tmp_path / "tokenizer.model").write_bytes(model[:length])
+        assert "tokenizer.model: it is damaged" in refusal()
+
+
+@pytest.fixture(scope="module")
+def ranks(gpt2):
+    """GPT-2's tokens, then pieces of the mixed text and of runs, which show where a pattern cuts."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    vocabulary = json.loads((gpt2 / "vocab.json").read_text(encoding="utf-8"))
+    tokens = [bytes(map(byte_of.get, token)) for token in sorted(vocabulary, key=vocabulary.get)[:-1]]
+    mixed = cases.MIXED.encode()
+    tokens += [mixed[at : at + length] for length in (2, 3, 4, 7) for at in range(len(mixed) - length)]
+    return list(dict.fromkeys(tokens))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "file", "name", "size"),
+    [
+        ("kimi", "tiktoken.model", "TikTokenTokenizer", 0),
+        ("qwen", "qwen.tiktoken", "QWenTokenizer", 0),
+        ("llama3", "tokenizer.model", None, 128_000),
+        ("gpt4o", "tokenizer.model", "PreTrainedTokenizerFast", 200_000),  # Llama 4.
+    ],
+)
+def test_tiktoken(encode, tmp_path, ranks, texts, pattern, file, name, size):
+    tokens = ranks + [b"\xff%d" % rank for rank in range(len(ranks), size)]
+    (tmp_path / file).write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), i) for i, t in enumerate(tokens)))
+    built_in = {"kimi": [], "qwen": ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]}
+    special = {t: len(tokens) + i for i, t in enumerate(built_in.get(pattern, ["<|begin_of_text|>"]))}
+    special["<left>"] = len(tokens) + 250
+    listed = {special["<left>"]: {"content": "<left>"}}
+    write_json(tmp_path / "tokenizer_config.json", tokenizer_class=name, added_tokens_decoder=listed)
+    library = tiktoken.Encoding(
+        pattern,
+        pat_str=cases.SPLIT_PATTERNS[pattern][0],
+        mergeable_ranks={token: rank for rank, token in enumerate(tokens)},
+        special_tokens=special,
+    )
+    normal = [unicodedata.normalize("NFC", text) if pattern == "qwen" else text for text in texts]
+    ours = encode(tmp_path, texts)
+    assert ours["bos"] == special.get("<|begin_of_text|>")
+    assert_same_ids(texts, ours["ids"], (library.encode(text, allowed_special="all") for text in normal))
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config"),
+    [
+        ("gpt2", {}),
+        ("gpt2", {"add_prefix_space": True}),
+        ("opt", {"add_bos_token": True, "bos_token": {"__type": "AddedToken", "content": "<|endoftext|>"}}),
+        ("qwen2", {"added_tokens_decoder": {"50257": {"content": "<|im_end|>", "special": True}}}),
+    ],
+)
+def test_vocab_and_merges_follow_transformers(encode, gpt2, tmp_path, model_type, config):
+    from transformers import AutoTokenizer
+
+    for name in ("vocab.json", "merges.txt"):
+        shutil.copy(gpt2 / name, tmp_path)
+    write_json(tmp_path / "config.json", model_type=model_type)
+    write_json(tmp_path / "tokenizer_config.json", **config)
+    ours = encode(tmp_path, HARD_TEXTS)
+    start = [] if ours["bos"] is None else [ours["bos"]]
+    expected = AutoTokenizer.from_pretrained(tmp_path)(HARD_TEXTS).input_ids
+    assert_same_ids(HARD_TEXTS, (start + ids for ids in ours["ids"]), expected)

@@ -128,8 +128,65 @@ TEST(Tokenizer, SaysHowToGetAMissingFile) {
   const Scratch folder;
   const auto load_folder = [&] { Tokenizer::load(folder.folder()); };
   EXPECT_THAT(error_of(load_folder), AllOf(HasSubstr("no tokenizer.json"), HasSubstr("input_ids")));
-  folder.write("tokenizer.model", "");
-  EXPECT_THAT(error_of(load_folder), AllOf(HasSubstr("tokenizer.model"), HasSubstr("save_pretrained")));
+  EXPECT_FALSE(Tokenizer::exists_in(folder.folder()));
+  folder.write("tekken.json", "");
+  EXPECT_THAT(error_of(load_folder), AllOf(HasSubstr("tekken.json"), HasSubstr("save_pretrained")));
+  folder.write("vocab.json", "");
+  EXPECT_THAT(error_of(load_folder), HasSubstr("without merges.txt"));
+  EXPECT_FALSE(Tokenizer::exists_in(folder.folder()));
+  folder.write("merges.txt", "");
+  EXPECT_TRUE(Tokenizer::exists_in(folder.folder()));
+}
+
+std::string refusal_of(const std::vector<std::pair<std::string, std::string>>& files) {
+  const Scratch folder;
+  for (const auto& [name, contents] : files) folder.write(name, contents);
+  return error_of([&] { Tokenizer::load(folder.folder()); });
+}
+
+// Each byte has its own value as its rank.
+std::string byte_ranks() {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string lines;
+  for (int byte = 0; byte < 256; ++byte)
+    lines += fmt::format("{}{}== {}\n", kDigits[byte / 4], kDigits[byte % 4 * 16], byte);
+  return lines;
+}
+
+TEST(Tokenizer, RefusesDamagedRanks) {
+  for (const auto& [line, cause] : {std::pair<std::string, const char*>{"YWI=", "line 257: `YWI=` is not a token"},
+                                    {"YW*= 256", "not a token in base64"},
+                                    {"YWI= -1", "not a token in base64"},
+                                    {"YWI= 99999999999", "not a token in base64"},
+                                    {"YQ== 256", "has a rank already"},
+                                    {"YWI= 25", "rank 25 is taken"},
+                                    {"YWI= 300", "no token of rank 256"},
+                                    {repeat("YWFh", 400) + " 256", "more than 1024 bytes"}}) {
+    EXPECT_THAT(refusal_of({{"qwen.tiktoken", byte_ranks() + line}}),
+                AllOf(HasSubstr("qwen.tiktoken"), HasSubstr(cause)));
+  }
+  EXPECT_THAT(refusal_of({{"tiktoken.model", ""}}), HasSubstr("no token for the byte 0x00"));
+}
+
+TEST(Tokenizer, RefusesAVocabularyWhosePatternIsUnknown) {
+  const std::pair<std::string, std::string> config{"tokenizer_config.json", R"({"tokenizer_class": "OddTokenizer"})"};
+  EXPECT_THAT(refusal_of({{"tokenizer.model", byte_ranks()}}), HasSubstr("split pattern of these 256 tiktoken ranks"));
+  EXPECT_THAT(refusal_of({{"tiktoken.model", byte_ranks()}, config}), HasSubstr("OddTokenizer"));
+  EXPECT_THAT(refusal_of({{"vocab.json", "{}"}, {"merges.txt", "a b"}, config}), HasSubstr("OddTokenizer"));
+}
+
+TEST(Tokenizer, RefusesOtherDamagedVocabularies) {
+  for (const char* contents : {"", "<html>", "\n\x0E\n\x05<un"}) {
+    EXPECT_THAT(refusal_of({{"tokenizer.model", contents}}), HasSubstr("tokenizer.model: it is damaged"));
+  }
+  EXPECT_THAT(refusal_of({{"tokenizer.model", "version https://git-lfs.github.com/spec/v1\n"}}), HasSubstr("LFS"));
+  EXPECT_THAT(
+      refusal_of({{"vocab.json", R"({"a": 0})"}, {"merges.txt", "a b"}, {"config.json", R"({"model_type": "opt"})"}}),
+      AllOf(HasSubstr("merges.txt"), HasSubstr("`b` is not in the vocabulary")));
+  for (const auto& [config, cause] : {std::pair{R"({"added_tokens_decoder": {"x": {"content": "a"}}})", "no token id"},
+                                      {R"({"add_bos_token": true, "bos_token": "<b>"})", "`<b>` is to start"}}) {
+    EXPECT_THAT(refusal_of({{"qwen.tiktoken", byte_ranks()}, {"tokenizer_config.json", config}}), HasSubstr(cause));
+  }
 }
 
 }  // namespace

@@ -160,7 +160,6 @@ HWY_INLINE float sum_of_squares(const Values& values) {
 
 // Leaves the weights and their errors in units of the tensor scale. Meanwhile it fetches `next`, the following chunk,
 // whose loads would otherwise all stall together.
-template <class Quotient>
 void encode_elements(Values& values, const WeightRounding& rounding, const PerBlock& steps, FloatRows next,
                      Codes& codes, Values& errors) {
   const int64_t next_step = next.rows * dtype_bytes(next.dtype);
@@ -169,10 +168,7 @@ void encode_elements(Values& values, const WeightRounding& rounding, const PerBl
   const auto encode_vector = [&](int64_t i, Vec step) HWY_ATTR {
     hwy::Prefetch(next.data + (i * next_step));
     const Vec weight = load(&values[i]);
-    Vec quotient = hn::Div(weight, step);
-    if constexpr (!std::is_same_v<Quotient, float>) {
-      quotient = hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<Quotient, Floats>(), quotient));
-    }
+    const Vec quotient = hn::Div(weight, step);
     store_codes(grid.encode(quotient), &codes[i]);
     const Vec error = hn::Sub(hn::Mul(grid.round_magnitude(hn::Abs(quotient)), step), hn::Abs(weight));
     store(hn::Mul(error, inverse), &errors[i]);
@@ -218,9 +214,7 @@ SquaredSums encode_range(FloatRows weights, const WeightRounding& rounding, Rang
     block_steps(format, codes.data(), rounding.tensor_scale, steps);
     const FloatRows next{weights.dtype, weights.at(first + count), first + (2 * kChunk) <= weights.size() ? 1 : 0,
                          kChunk};
-    with_typed(rounding.quotient_type, static_cast<std::byte*>(nullptr), [&]<class Quotient>(Quotient*) HWY_ATTR {
-      encode_elements<Quotient>(values, rounding, steps, next, codes, errors);
-    });
+    encode_elements(values, rounding, steps, next, codes, errors);
     if (format.element.bits == 4) pack_nibbles(codes);
     std::memcpy(&out.codes.bytes()[format.code_bytes(first)], codes.data(), format.code_bytes(count));
     sums += {sum_of_squares(errors), sum_of_squares(values)};

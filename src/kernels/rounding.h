@@ -15,8 +15,6 @@ struct WeightRounding {
   // with the least squared error. The plain one maps the block's largest magnitude to the element's.
   int codes_below = 0;
   int codes_above = 0;
-  // weight / scale is rounded to this type before it is rounded to the grid.
-  DType quotient_type = DType::kF32;
 };
 
 struct SquaredSums {

@@ -12,7 +12,6 @@ namespace tare {
 
 // One of the matrices that engines fuse. It may be too large to hold, so it is seen a band of rows at a time.
 struct GroupMember {
-  DType dtype;
   float amax;
   std::function<void(const std::function<void(FloatRows)>&)> for_each_band;
 };

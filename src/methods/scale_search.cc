@@ -35,7 +35,6 @@ std::vector<WeightRounding> round_by_max(const std::vector<GroupMember>& group, 
   for (size_t i = 0; i < group.size(); ++i) {
     // Engines round a fused group again at its largest scale, so a member of zeros must not bring a scale of 1.
     if (group[i].amax > 0) roundings[i].tensor_scale = scale_for(group[i].amax, format.largest());
-    roundings[i].quotient_type = group[i].dtype;  // ModelOpt divides in the model's own type.
   }
   return roundings;
 }

@@ -37,7 +37,7 @@ void Quantizer::round_weights(const Site& site, const Format& format) {
   std::vector<GroupMember> group;
   for (const MatrixSpec& matrix : site.linears) {
     const TensorInfo& tensor = *source_.find(matrix.weight_name());
-    GroupMember& member = group.emplace_back(tensor.dtype, 0.0F, [&](const std::function<void(FloatRows)>& visit) {
+    GroupMember& member = group.emplace_back(0.0F, [&](const std::function<void(FloatRows)>& visit) {
       for (const Range rows : matrix.bands()) visit(source_.read_rows(matrix, rows, band_));
     });
     member.for_each_band([&](FloatRows band) {

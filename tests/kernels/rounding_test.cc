@@ -148,21 +148,16 @@ TEST(Encode, AZeroBlockHasAScaleOfOne) {
   });
 }
 
-TEST(Encode, CanRoundTheQuotientToTheModelsTypeFirst) {
+TEST(Encode, RoundsTheQuotientOnlyOnce) {
   // Each is just above the tie between 1 and 1.125, by less than a step of F16 or of BF16.
   const std::vector<float> weights{1.0625F + 0x1p-12F, 1.0625F + 0x1p-9F, 1e9F};
-  on_each_target([&] {
-    EXPECT_THAT(encoded(weights, {.format = kFp8}).codes, ElementsAre(0x39, 0x39, 0x7E));
-    EXPECT_THAT(encoded(weights, {.format = kFp8, .quotient_type = DType::kF16}).codes, ElementsAre(0x38, 0x39, 0x7E));
-    EXPECT_THAT(encoded(weights, {.format = kFp8, .quotient_type = DType::kBf16}).codes, ElementsAre(0x38, 0x38, 0x7E));
-  });
+  on_each_target([&] { EXPECT_THAT(encoded(weights, {.format = kFp8}).codes, ElementsAre(0x39, 0x39, 0x7E)); });
 }
 
 TEST(Encode, IsTheSameOnEveryTargetAndThreadCount) {
   const std::vector<float> weights = uneven_weights((3 * 65536) + 48, 2);
   for (const WeightRounding& rounding :
-       std::vector<WeightRounding>{{.format = kFp8, .tensor_scale = 0.005F, .quotient_type = DType::kBf16},
-                                   {.format = kFp8, .tensor_scale = 0.005F, .quotient_type = DType::kF16},
+       std::vector<WeightRounding>{{.format = kFp8, .tensor_scale = 0.005F},
                                    {.format = kNvfp4, .tensor_scale = 0.0013F, .codes_below = 2, .codes_above = 6}}) {
     const Encoded first = encoded(weights, rounding);
     on_each_target([&] {

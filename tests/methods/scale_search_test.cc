@@ -15,7 +15,7 @@ std::vector<WeightRounding> choose(std::string_view method, const Group& group, 
   std::vector<GroupMember> members;
   for (const std::vector<float>& weights : group) {
     const FloatRows rows = rows_of(weights);
-    members.push_back({DType::kBf16, amax(rows), [rows](const std::function<void(FloatRows)>& use) {
+    members.push_back({amax(rows), [rows](const std::function<void(FloatRows)>& use) {
                          for (const Range band : cut(rows.rows, 3)) use(rows.with_rows(band));
                        }});
   }
@@ -37,7 +37,6 @@ TEST(Max, Nvfp4SharesTheScaleOfTheLargestMember) {
   for (const WeightRounding& rounding : roundings) {
     EXPECT_EQ(rounding.tensor_scale, 7.0F / 2688);
     EXPECT_EQ(rounding.codes_below + rounding.codes_above, 0);
-    EXPECT_EQ(rounding.quotient_type, DType::kF32);
   }
 }
 
@@ -46,7 +45,6 @@ TEST(Max, Fp8ScalesEachMemberAndZerosTakeTheLargestScale) {
   EXPECT_EQ(roundings.at(0).tensor_scale, 3.0F / 448);
   EXPECT_EQ(roundings.at(1).tensor_scale, 7.0F / 448);
   EXPECT_EQ(roundings.at(2).tensor_scale, 7.0F / 448);
-  EXPECT_EQ(roundings.at(0).quotient_type, DType::kBf16);
 }
 
 TEST(Mse, SharesAScaleAndBeatsThePlainOne) {

@@ -25,6 +25,7 @@ Json flat_config(const Plan& plan) {
                                   {"targets", Json::Array{"Linear"}}};
   Json config = Json::Object{
       {"config_groups", Json::Object{{"group_0", group}}}, {"ignore", plan.excluded}, {"quant_algo", scheme.name}};
+  if (scheme.weights.block > 0) config.set("group_size", scheme.weights.block);
   if (plan.recipe.cache != nullptr) config.set("kv_cache_scheme", describe(plan.recipe.cache->format));
   config.set("producer", producer());
   config.set("quant_method", "modelopt");

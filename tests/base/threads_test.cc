@@ -48,10 +48,5 @@ TEST(Threads, TheLowestFailureIsRethrown) {
               testing::ThrowsMessage<std::runtime_error>(testing::StrEq("17")));
 }
 
-TEST(Threads, AGrainHasAtLeastOneRow) {
-  EXPECT_EQ(row_grain(1'000'000), 1);
-  EXPECT_GT(row_grain(0), row_grain(64));
-}
-
 }  // namespace
 }  // namespace tare

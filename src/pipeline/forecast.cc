@@ -44,7 +44,7 @@ Rates measure_rates(const Plan& plan, DType compute) {
     if (packed) packed->multiply(weights.with_rows({0, kTokensAtOnce}), out.matrix(kTokensAtOnce, kSide));
   };
   const auto round = [&] {
-    const GroupMember member{compute, amax(weights), [&](const auto& visit) { visit(weights); }};
+    const GroupMember member{amax(weights), [&](const auto& visit) { visit(weights); }};
     encode(weights, plan.recipe.method->choose({member}, plan.recipe.scheme->weights)[0], codes);
   };
   const double loading = best_seconds(kRuns, load);

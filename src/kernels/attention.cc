@@ -101,7 +101,7 @@ HWY_INLINE void change_scores(float* scores, Range keys, int64_t position, const
 void adjust_scores(float* scores, Range keys, int64_t position, const AttentionShape& shape, int64_t head) {
   if (shape.cap != 0) {
     change_scores(scores, keys, position, [&](Vec score, IntVec /*distance*/, int64_t /*query*/) HWY_ATTR {
-      return hn::Mul(hn::Tanh(kFloats, hn::Mul(score, splat(1 / shape.cap))), splat(shape.cap));
+      return keep_nan(score, hn::Mul(hn::Tanh(kFloats, hn::Mul(score, splat(1 / shape.cap))), splat(shape.cap)));
     });
   }
   if (!shape.slopes.empty()) {

@@ -42,6 +42,8 @@ HWY_INLINE Vec gelu_tanh(Vec x) {
   return times_sigmoid(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kSlope * 0.044715F), splat(kSlope))));
 }
 
+HWY_INLINE Vec clipped(Vec x, float limit) { return keep_nan(x, hn::Clamp(x, splat(-limit), splat(limit))); }
+
 template <class Function>
 HWY_INLINE void apply(const Function& function, float* values, const float* up, int64_t count) {
   for_each_slot(count, [&](auto slot) HWY_ATTR {
@@ -116,19 +118,20 @@ void activate_pairs_row(const float* pairs, int64_t count, float slope, float li
     const int64_t left = 2 * (count - slot.index);
     const Vec low = hn::LoadN(kFloats, first, left);
     const Vec high = left > lanes() ? hn::LoadN(kFloats, first + lanes(), left - lanes()) : splat(0);
-    const Vec gate = hn::Min(hn::ConcatEven(kFloats, high, low), splat(limit));
-    const Vec up = hn::Clamp(hn::ConcatOdd(kFloats, high, low), splat(-limit), splat(limit));
+    const Vec even = hn::ConcatEven(kFloats, high, low);
+    const Vec gate = keep_nan(even, hn::Min(even, splat(limit)));
+    const Vec up = clipped(hn::ConcatOdd(kFloats, high, low), limit);
     slot.store(hn::Mul(times_sigmoid(gate, hn::Mul(gate, splat(slope))), hn::Add(up, splat(1))), out);
   });
 }
 
 void soft_cap_row(float* values, int64_t count, float cap) {
-  apply([&](Vec x) HWY_ATTR { return hn::Mul(hn::Tanh(kFloats, hn::Div(x, splat(cap))), splat(cap)); }, values, nullptr,
-        count);
+  apply([&](Vec x) HWY_ATTR { return keep_nan(x, hn::Mul(hn::Tanh(kFloats, hn::Div(x, splat(cap))), splat(cap))); },
+        values, nullptr, count);
 }
 
 void clip_row(float* values, int64_t count, float limit) {
-  apply([&](Vec x) HWY_ATTR { return hn::Clamp(x, splat(-limit), splat(limit)); }, values, nullptr, count);
+  apply([&](Vec x) HWY_ATTR { return clipped(x, limit); }, values, nullptr, count);
 }
 
 // out = in x scale + addend, where the addend may be null.

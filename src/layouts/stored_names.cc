@@ -60,6 +60,7 @@ void reconcile_names(Model& model, TensorSet& tensors) {
   apply_renames(model, tensors);
   adopt_prefix(model, tensors);
   restore_prefix(model, tensors);
+  if (model.tied_if_headless && tensors.find(model.own_head().weight_name()) == nullptr) model.tied = true;
   restore_embedding(model, tensors);
 }
 

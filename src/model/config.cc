@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/error.h"
 #include "base/named.h"
 
 namespace tare {
@@ -18,6 +19,15 @@ int64_t dimension(const Field& field, int64_t limit) {
 double positive(const Field& field) {
   if (!std::isfinite(field.number()) || field.number() <= 0) field.fail_type("a positive number");
   return field.number();
+}
+
+double positive_or(const Field& field, double fallback) { return field.present() ? positive(field) : fallback; }
+
+void require_usual(const Field& field, const std::vector<Json>& usual) {
+  const std::string value = field.json().dump();
+  if (!field.present() || std::ranges::any_of(usual, [&](const Json& one) { return one.dump() == value; })) return;
+  field.fail(fmt::format("tare cannot run a model in which it is {}", printable(value, 80)),
+             "use one in which it is " + (usual.empty() ? "null" : usual[0].dump()));
 }
 
 Activation read_activation(const Field& field) {

@@ -21,6 +21,9 @@ inline constexpr int64_t kMaxLayers = 1024;
 
 int64_t dimension(const Field& field, int64_t limit = kMaxDimension);
 double positive(const Field& field);
+double positive_or(const Field& field, double fallback);
+// Refuses a setting that tare has no code for: one that is neither missing, null nor among `usual`.
+void require_usual(const Field& field, const std::vector<Json>& usual);
 Activation read_activation(const Field& field);
 
 // Heads that share `width` equally, with keys and values of their own.

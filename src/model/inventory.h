@@ -81,8 +81,9 @@ struct Inventory {
   std::vector<std::string> buffers;  // Tensors that some checkpoints store, although the model needs none.
   // Stored beside the decoder and never run, such as a vision tower or an MTP layer: copied, and listed as excluded.
   std::vector<std::string> carried_modules;
-  std::vector<std::string> adapters;  // Parts of a name that mark a tensor as one to copy, such as lora_A.
-  bool carries_the_rest = false;      // It is inferred, so other tensors are to be expected.
+  std::vector<std::string> adapters;      // Parts of a name that mark a tensor as one to copy, such as lora_A.
+  bool carries_the_rest = false;          // It is inferred, so other tensors are to be expected.
+  std::vector<std::string> convolutions;  // Kept, and listed as excluded, since engines build them as linears.
 
   void add(const Site& site);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }

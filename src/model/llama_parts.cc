@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "model/family.h"
+
 namespace tare {
 
 Norm rms_norm(const Field& config) { return {.epsilon = positive(config["rms_norm_eps"])}; }
@@ -30,6 +32,14 @@ Model llama_model(const Field& config, const Norm& norm, const std::function<Lay
           .layers = make_layers(config["num_hidden_layers"], layer),
           .final_norm = norm.named("norm"),
           .tied = config["tie_word_embeddings"].boolean_or(false)};
+}
+
+Model llava_model(const Field& config, std::string_view usual_type) {
+  Model model = declare_text_model(config, usual_type).wrapped({"vision_tower", "multi_modal_projector"});
+  // transformers goes by the wrapper's flag, which is true by default even for models that have a head of their own.
+  model.tied_if_headless = config["tie_word_embeddings"].boolean_or(true);
+  model.tied = model.tied_if_headless && config["text_config"]["tie_word_embeddings"].boolean_or(model.tied);
+  return model;
 }
 
 int64_t qwen_window(const Field& config, int64_t layer) {

@@ -15,6 +15,8 @@ Mlp llama_mlp(const Field& config);
 Layer llama_layer(const Norm& norm, Block attention, Block mlp);
 // The embedding, num_hidden_layers layers, the last norm and the head.
 Model llama_model(const Field& config, const Norm& norm, const std::function<Layer(int64_t index)>& layer);
+// A decoder beside a vision tower and its projector, as LLaVA has them. See declare_text_model.
+Model llava_model(const Field& config, std::string_view usual_type);
 
 // Qwen's rule: with use_sliding_window, the layers from max_window_layers on have one. 0 for none.
 int64_t qwen_window(const Field& config, int64_t layer);

@@ -26,6 +26,7 @@ struct Model {
   Norm final_norm;
   std::string head_module = "lm_head";  // In full.
   bool tied = false;                    // The head is the embedding.
+  bool tied_if_headless = false;        // So it is if the checkpoint stores none.
   double embedding_scale = 1;
   double logit_scale = 1;
   double logit_cap = 0;  // If not 0, logits go through cap x tanh(logit / cap).

@@ -161,6 +161,7 @@ std::vector<std::string> exclusion_list(const Model& model, const Inventory& inv
   // Engines build a head even where it is tied, and would expect it quantized.
   std::set<std::string> names{model.head_module};
   for (const std::string& module : inventory.carried_modules) names.insert(module + "*");
+  names.insert(inventory.convolutions.begin(), inventory.convolutions.end());
   for (size_t i = 0; i < quantized.size(); ++i) {
     if (quantized[i]) continue;
     const Site& site = inventory.sites[i];

@@ -16,13 +16,16 @@ struct Case {
   double tolerance = 1e-5;
 };
 
-void append_reference(const Case& c, const float* query, ConstMatrix keys, ConstMatrix values,
+void append_reference(const Case& c, int64_t head, const float* query, ConstMatrix keys, ConstMatrix values,
                       std::vector<double>& out) {
   std::vector<double> weights(keys.rows);
   for (int64_t key = 0; key < keys.rows; ++key) {
     for (int64_t i = 0; i < keys.cols; ++i)
       weights[key] += static_cast<double>(query[i]) * keys.row(key)[i] * c.shape.scale;
+    if (c.shape.cap != 0) weights[key] = c.shape.cap * std::tanh(weights[key] / c.shape.cap);
+    if (!c.shape.slopes.empty()) weights[key] -= c.shape.slopes[head] * static_cast<double>(keys.rows - 1 - key);
   }
+  if (!c.shape.sinks.empty()) weights.push_back(c.shape.sinks[head]);
   const double top = std::ranges::max(weights);
   for (double& weight : weights) weight = std::exp(weight - top);
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -41,12 +44,13 @@ void expect_reference(const Case& c) {
   std::vector<double> wanted;
   for (int64_t row = 0; row < c.queries; ++row) {
     const int64_t end = c.keys - c.queries + row + 1;
-    const int64_t count = shape.window > 0 ? std::min(end, shape.window) : end;
+    const int64_t in_chunk = shape.chunk > 0 ? ((end - 1) % shape.chunk) + 1 : end;
+    const int64_t count = shape.window > 0 ? std::min(in_chunk, shape.window) : in_chunk;
     for (int64_t head = 0; head < shape.heads; ++head) {
       const auto seen = [&](Strided& all, int64_t size) {
         return all.view().with_rows({end - count, count}).with_cols({head * shape.kv_heads / shape.heads * size, size});
       };
-      append_reference(c, queries.view().row(row) + (head * c.key_size), seen(keys, c.key_size),
+      append_reference(c, head, queries.view().row(row) + (head * c.key_size), seen(keys, c.key_size),
                        seen(values, c.value_size), wanted);
     }
   }
@@ -84,15 +88,40 @@ TEST(Attention, WindowsAndFewerQueriesThanKeys) {
   }
 }
 
+TEST(Attention, Chunks) {
+  for (const int64_t chunk : {1, 7, 64, 100, 201, INT32_MAX}) {
+    for (const int64_t queries : {37, 201}) {
+      expect_reference(
+          {.shape = {.heads = 2, .kv_heads = 1, .scale = 0.25F, .chunk = chunk}, .keys = 201, .queries = queries});
+    }
+  }
+}
+
+TEST(Attention, CapsSlopesAndSinksAloneAndTogether) {
+  const std::vector<float> slopes{0.5F, 0.1F, 0.01F, 0};
+  const std::vector<float> sinks{-200, 0.5F, 4, 200};
+  for (const int64_t window : {0, 9}) {
+    for (AttentionShape shape : std::vector<AttentionShape>{
+             {.cap = 1.5F}, {.slopes = slopes}, {.sinks = sinks}, {.cap = 3, .sinks = sinks, .slopes = slopes}}) {
+      shape.heads = 4;
+      shape.kv_heads = 2;
+      shape.window = window;
+      expect_reference({.shape = shape, .keys = 150, .queries = 141});
+    }
+  }
+}
+
 TEST(Attention, AKeyThatIsNanSpoilsOnlyTheQueriesThatSeeIt) {
   Strided queries(80, 4, 1);
   Strided keys(80, 4, 2);
   keys.view().row(5)[0] = NAN;
   on_each_target([&] {
     Buffer scratch;
-    Strided out(80, 4, 3);
-    attend(queries.view(), keys.view(), queries.view(), {.heads = 1, .kv_heads = 1}, scratch, out.view());
-    for (int64_t row = 0; row < 80; ++row) ASSERT_EQ(std::isnan(out(row, 0)), row >= 5) << row;
+    for (const float cap : {0.0F, 50.0F}) {
+      Strided out(80, 4, 3);
+      attend(queries.view(), keys.view(), queries.view(), {.heads = 1, .kv_heads = 1, .cap = cap}, scratch, out.view());
+      for (int64_t row = 0; row < 80; ++row) ASSERT_EQ(std::isnan(out(row, 0)), row >= 5) << row;
+    }
   });
 }
 

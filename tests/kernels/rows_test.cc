@@ -14,7 +14,7 @@ double normalized(const Strided& in, const Normalization& how, int64_t row, int6
   for (int64_t i = first; how.centred && i < first + how.group; ++i) mean += in(row, i) / how.group;
   for (int64_t i = first; i < first + how.group; ++i) variance += std::pow(in(row, i) - mean, 2) / how.group;
   const double value = (in(row, col) - mean) / std::sqrt(variance + how.epsilon);
-  return (value * (how.gain.empty() ? 1 : how.gain[col % how.gain.size()])) +
+  return (value * (how.gain.empty() ? 1 : how.gain[col % how.gain.size()] + how.gain_offset)) +
          (how.bias.empty() ? 0 : how.bias[col % how.bias.size()]);
 }
 
@@ -28,6 +28,7 @@ TEST(Normalize, MatchesTheReferenceForWholeRowsAndForHeads) {
            {.epsilon = 0.1F, .group = 111},
            {.centred = true, .epsilon = 1e-5F, .group = 111, .gain = per_column, .bias = per_column},
            {.epsilon = 1e-6F, .group = 37, .gain = per_head},
+           {.epsilon = 1e-6F, .group = 37, .gain = per_column, .gain_offset = 1},
            {.centred = true, .epsilon = 1e-6F, .group = 37, .gain = per_column, .bias = per_head}}) {
     on_each_target([&] {
       Strided out = in;
@@ -71,6 +72,53 @@ TEST(Activate, MatchesTheReferenceFromTinyToHugeAndKeepsNan) {
         EXPECT_TRUE(gated.matches([&](int64_t r, int64_t c) { return plain(r, c) * up(r, c); }, 1e-7));
       });
     }
+  }
+}
+
+TEST(ActivateClippedPairs, MatchesTheReferenceAndKeepsNan) {
+  for (const int64_t cols : {1, 3, 8, 9, 16, 25, 70}) {
+    Strided pairs(3, 2 * cols, 1, 6);
+    pairs.view().row(1)[0] = NAN;
+    pairs.view().row(2)[1] = NAN;
+    const auto wanted = [&](int64_t row, int64_t col) {
+      const double gate = std::min(pairs(row, 2 * col), 7.0);
+      return gate / (1 + std::exp(-1.75 * gate)) * (std::clamp(pairs(row, (2 * col) + 1), -7.0, 7.0) + 1);
+    };
+    on_each_target([&] {
+      Strided out(3, cols, 2);
+      activate_clipped_pairs(pairs.view(), 1.75F, 7, out.view());
+      EXPECT_TRUE(out.matches(wanted, 1e-6));
+    });
+  }
+}
+
+TEST(Rows, CapAndClipFromTinyToHugeAndKeepNan) {
+  for (const float deviation : {1e-3F, 30.0F, 1e4F, 1e30F}) {
+    Strided in(2, 101, 1, deviation);
+    in.view().data[0] = NAN;
+    on_each_target([&] {
+      Strided capped = in;
+      soft_cap(capped.view(), 30);
+      EXPECT_TRUE(capped.matches([&](int64_t r, int64_t c) { return 30 * std::tanh(in(r, c) / 30); }, 1e-6));
+      Strided clipped = in;
+      clip(clipped.view(), 8);
+      EXPECT_TRUE(clipped.matches([&](int64_t r, int64_t c) { return std::clamp(in(r, c), -8.0, 8.0); }, 0));
+    });
+  }
+}
+
+TEST(SeparatePairs, MovesPairsApartAndLeavesTheRestOfAHead) {
+  for (const auto& [size, pairs] : {std::pair(2, 1), {64, 32}, {38, 19}, {21, 5}}) {
+    const Strided in(4, 3 * size, 1);
+    const auto wanted = [&](int64_t row, int64_t col) {
+      const int64_t i = col % size;
+      return in(row, i >= 2 * pairs ? col : col - i + (2 * (i % pairs)) + (i / pairs));
+    };
+    on_each_target([&] {
+      Strided out = in;
+      separate_pairs(out.view(), size, 2 * pairs);
+      EXPECT_TRUE(out.matches(wanted, 0));
+    });
   }
 }
 

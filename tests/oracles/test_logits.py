@@ -11,9 +11,8 @@ TOLERANCE = {"f32": 1e-4, "bf16": 0.05}
 
 
 @torch.no_grad()
-def assert_same_logits(folder, ids, run, build, out):
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
-    expected = model(ids[None]).logits[0].numpy()
+def assert_same_logits(name, folder, ids, run, build, out):
+    expected = tiny_models.reference(name, folder)(ids[None], use_cache=False).logits[0].numpy()
     for compute, tolerance in TOLERANCE.items():
         run(build / "tare_logits", folder, compute, out, *ids.tolist())
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
@@ -22,14 +21,14 @@ def assert_same_logits(folder, ids, run, build, out):
 
 @pytest.mark.parametrize("name", [*tiny_models.MODELS, "trained-gpt2", "twin"])
 def test_logits(name, source, run, build, tmp_path):
-    assert_same_logits(source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin")
+    assert_same_logits(name, source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin")
 
 
 @pytest.mark.parametrize("length", [1, 2, 333])
-@pytest.mark.parametrize("name", ["mistral", "qwen3-layer-types"])
+@pytest.mark.parametrize("name", ["mistral", "qwen3-layer-types", "nemotron_h"])
 def test_logits_of_other_lengths(name, length, source, run, build, tmp_path):
     ids = tiny_models.token_ids(rows=5).flatten()[:length]
-    assert_same_logits(source(name), ids, run, build, tmp_path / "logits.bin")
+    assert_same_logits(name, source(name), ids, run, build, tmp_path / "logits.bin")
 
 
 @torch.no_grad()

@@ -4,14 +4,17 @@ A row's config is written to config.json exactly as given, so it also decides wh
 are spelt.
 """
 
+import copy
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import assembled_models
 import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.pytorch_utils import Conv1D
 
 VOCABULARY = 300
@@ -26,6 +29,8 @@ class Tiny:
     dtype_key: str = "dtype"  # "torch_dtype" in transformers 4.
     shard_size: str = "1GB"
     without_prefix: str = ""  # Taken off the tensors' names.
+    original_format: bool = True  # Else tensors are named as transformers 5 holds them.
+    assemble: Callable | None = None  # From assembled_models, where transformers cannot build it.
 
 
 def family(model_type, architecture, **shape):
@@ -117,6 +122,139 @@ for name, (kind, parameters, others) in ROPES.items():
         MODELS[f"rope-{name}-v4-{key}"] = Tiny(old, dtype_key="torch_dtype")
 
 
+# Many of these families have a default for the padding token that is outside the vocabulary.
+PADDED = GROUPED | {"pad_token_id": 0}
+GEMMA = PADDED | {"head_dim": 32, "sliding_window": 9, "query_pre_attn_scalar": 400}
+gemma2 = family("gemma2", "Gemma2ForCausalLM", **GEMMA)
+gemma3_text = family("gemma3_text", "Gemma3ForCausalLM", **GEMMA)
+ministral = family("ministral", "MinistralForCausalLM", **GROUPED, head_dim=32, sliding_window=9)
+starcoder2 = family("starcoder2", "Starcoder2ForCausalLM", **GATED)
+exaone4 = family("exaone4", "Exaone4ForCausalLM", **GROUPED, sliding_window=9)
+mpt = family("mpt", "MptForCausalLM", d_model=96, n_layers=3, n_heads=6, max_seq_len=128)
+
+LINEAR_ROPE = {"rope_type": "linear", "factor": 8.0}
+GEMMA3_V4 = gemma3_text(sliding_window_pattern=2, rope_theta=5e3, rope_local_base_freq=50.0, rope_scaling=LINEAR_ROPE)
+GEMMA3_ROPES = {FULL: LINEAR_ROPE | {"rope_theta": 5e3}, SLIDING: {"rope_type": "default", "rope_theta": 50.0}}
+MODELS |= {
+    "gemma2": Tiny(gemma2(attn_logit_softcapping=1.0, final_logit_softcapping=4.0)),
+    "gemma2-defaults": Tiny(family("gemma2", "Gemma2ForCausalLM", **GATED)()),
+    "gemma2-uncapped": Tiny(gemma2(attn_logit_softcapping=None, final_logit_softcapping=None, attention_bias=True)),
+    "gemma2-layer-types": Tiny(gemma2(layer_types=[FULL, SLIDING, SLIDING], tie_word_embeddings=False)),
+    "gemma3_text": Tiny(GEMMA3_V4),
+    "gemma3_text-v5": Tiny(gemma3_text(layer_types=[SLIDING, FULL, SLIDING], rope_parameters=GEMMA3_ROPES)),
+    "gemma3_text-defaults": Tiny(gemma3_text(num_hidden_layers=7, final_logit_softcapping=4.0)),
+    "ministral": Tiny(ministral(layer_types=[FULL, SLIDING, SLIDING])),
+    "ministral-defaults": Tiny(ministral()),
+    "ministral-as-mistral": Tiny(
+        mistral(num_key_value_heads=2, head_dim=32, sliding_window=9, layer_types=[FULL, SLIDING, FULL])
+    ),
+    "starcoder2": Tiny(starcoder2(sliding_window=9, norm_epsilon=1e-2, rope_theta=500.0)),
+    "starcoder2-defaults": Tiny(starcoder2()),
+    "starcoder2-no-biases": Tiny(starcoder2(use_bias=False, tie_word_embeddings=False)),
+    "exaone4": Tiny(exaone4(sliding_window_pattern="LG", layer_types=[SLIDING, FULL, SLIDING], head_dim=32)),
+    "exaone4-defaults": Tiny(exaone4(num_hidden_layers=5)),
+    "exaone4-period": Tiny(exaone4(sliding_window_pattern=2)),
+    "exaone4-letters": Tiny(exaone4(sliding_window_pattern="GL"), assemble=assembled_models.exaone4_with_letters),
+    "exaone4-no-window": Tiny(exaone4(sliding_window=None, sliding_window_pattern=None, layer_types=[FULL] * 3)),
+    "mpt": Tiny(mpt(attn_config={"clip_qkv": 1.5, "softmax_scale": 0.4})),
+    "mpt-defaults": Tiny(mpt(n_heads=4)),
+    "mpt-everything": Tiny(
+        mpt(
+            no_bias=False,
+            expansion_ratio=2,
+            logit_scale="inv_sqrt_d_model",
+            attn_config={"clip_qkv": 1.5, "qk_ln": True, "alibi_bias_max": 16},
+        ),
+        assemble=assembled_models.mpt_with_everything,
+    ),
+}
+
+TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+TOWER |= {"image_size": 28, "patch_size": 14}
+gemma3 = family(
+    "gemma3",
+    "Gemma3ForConditionalGeneration",
+    text_config=GEMMA3_V4,
+    mm_tokens_per_image=4,
+    vision_config=TOWER | {"model_type": "siglip_vision_model", "vision_use_head": False},
+)
+mistral3 = family(
+    "mistral3",
+    "Mistral3ForConditionalGeneration",
+    text_config=MODELS["mistral"].config,
+    vision_config=TOWER | {"model_type": "pixtral", "head_dim": 16},
+)
+MODELS |= {
+    "gemma3": Tiny(gemma3()),
+    "gemma3-v5-names": Tiny(gemma3(), original_format=False),
+    "gemma3-untied": Tiny(gemma3(tie_word_embeddings=False)),
+    "mistral3": Tiny(mistral3(tie_word_embeddings=False)),
+    "mistral3-v5-names": Tiny(mistral3(tie_word_embeddings=False), original_format=False),
+    "mistral3-defaults": Tiny(mistral3()),  # Tied, although its text_config is not.
+}
+
+PHI_FACTORS = {key: factors[:6] for key, factors in LONGROPE.items()}
+PHI = PADDED | ORIGINAL | {"partial_rotary_factor": 0.75, "rope_scaling": {"type": "longrope"} | PHI_FACTORS}
+PHI_V5 = {"rope_type": "longrope", "rope_theta": 300.0, "partial_rotary_factor": 0.75} | PHI_FACTORS
+AUDIO = {"hidden_size": 32, "intermediate_size": 48, "num_blocks": 1, "num_attention_heads": 2, "nemo_conv_channels": 8}
+AUDIO |= {"ext_pw_out_channel": 32, "depthwise_separable_out_channel": 32}
+phi3 = family("phi3", "Phi3ForCausalLM", **PADDED)
+phi4_multimodal = family(
+    "phi4_multimodal", "Phi4MultimodalForCausalLM", **PHI, vision_config=TOWER | {"crop_size": 28}, audio_config=AUDIO
+)
+MODELS |= {
+    "phi3": Tiny(phi3(**PHI, sliding_window=20, tie_word_embeddings=True)),
+    "phi3-defaults": Tiny(phi3(num_key_value_heads=None)),
+    "phi3-short": Tiny(phi3(**PHI | {"original_max_position_embeddings": 128})),
+    "phi3-v5": Tiny(phi3(**ORIGINAL, rope_parameters=PHI_V5)),
+    "phi3-yarn": Tiny(phi3(**ORIGINAL, rope_scaling={"type": "yarn"} | ORIGINAL | LONGROPE)),
+    "phi4": Tiny(phi3(**PHI, model_type="phi4"), assemble=lambda config: assembled_models.stock(config, "phi3")),
+    "phi4mm": Tiny(
+        family("phi4mm", "Phi4MMForCausalLM", **PHI)(tie_word_embeddings=True), assemble=assembled_models.phi4mm
+    ),
+    "phi4_multimodal": Tiny(phi4_multimodal()),
+    "phi4_multimodal-v5-names": Tiny(phi4_multimodal(), original_format=False),
+}
+
+NO_OP, LINEAR = {"no_op": True}, {"replace_with_linear": True}
+NAS_BLOCKS = [
+    {"attention": attention, "ffn": ffn}
+    for attention, ffn in [
+        ({"n_heads_in_group": 2}, {"ffn_mult": 1.3125}),
+        ({"n_heads_in_group": 4}, LINEAR),
+        (NO_OP, NO_OP),
+        (NO_OP, {"ffn_mult": 6.5}),
+        (LINEAR, {"ffn_mult": 6.01}),
+        ({"n_heads_in_group": 1}, NO_OP),
+    ]
+]
+nemotron_nas = family("nemotron-nas", "DeciLMForCausalLM", **SHAPE, intermediate_size=None, num_key_value_heads=None)
+MAMBA = {"mamba_num_heads": 8, "mamba_head_dim": 12, "ssm_state_size": 16, "n_groups": 2, "chunk_size": 16}
+nemotron_h = family("nemotron_h", "NemotronHForCausalLM", **GROUPED | MAMBA | {"num_hidden_layers": 5}, head_dim=32)
+MODELS |= {
+    "nemotron-nas": Tiny(
+        nemotron_nas(block_configs=NAS_BLOCKS, num_hidden_layers=6, rope_theta=500.0),
+        assemble=assembled_models.nemotron_nas,
+    ),
+    "nemotron_h": Tiny(nemotron_h(hybrid_override_pattern="M*-M-")),
+    "nemotron_h-v5": Tiny(
+        nemotron_h(layers_block_type=["linear_attention", FULL, "mlp", "linear_attention", "mlp"]),
+        original_format=False,
+    ),
+    "nemotron_h-biases": Tiny(
+        nemotron_h(
+            layers_block_type=["mamba", "attention", "mlp", "mamba", "mlp"],
+            use_bias=True,
+            mlp_bias=True,
+            use_conv_bias=False,
+        )
+    ),
+    "nemotron_h-other-keys": Tiny(
+        nemotron_h(hybrid_override_pattern="MM*-M", mamba_n_groups=1, mamba_d_conv=3, time_step_min=0.9)
+    ),
+}
+
+
 def token_ids(rows):
     """[rows, LENGTH], the same on every call."""
     return torch.randint(VOCABULARY, (rows, LENGTH), generator=torch.Generator().manual_seed(1))
@@ -128,6 +266,8 @@ def randomize(model):
         for name, parameter in module.named_parameters(recurse=False):
             if name == "bias":
                 parameter.normal_(0, 0.2)
+            elif name in ("A_log", "dt_bias"):
+                parameter.uniform_(-3, 0.5)  # So that some heads of Mamba2 remember the whole sequence.
             elif parameter.ndim == 1:
                 parameter.uniform_(0.5, 1.5)
             else:
@@ -144,14 +284,38 @@ def byte_tokenizer():
     return tokenizer
 
 
+def auto_class(config):
+    return AutoModelForImageTextToText if hasattr(config, "text_config") else AutoModelForCausalLM
+
+
+@torch.no_grad()
+def random_model(tiny: Tiny, folder: Path):
+    torch.manual_seed(0)
+    if tiny.assemble:
+        model = tiny.assemble(copy.deepcopy(tiny.config))
+    else:
+        config = AutoConfig.from_pretrained(folder)
+        model = auto_class(config).from_config(config, dtype=torch.float32)
+    randomize(model)
+    for parameter in model.parameters():  # Not the buffers, such as RoPE's frequencies.
+        parameter.data = parameter.data.to(getattr(torch, tiny.dtype))
+    return model
+
+
+def reference(name, folder: Path):
+    """The model in that folder, in F32."""
+    if name in MODELS and MODELS[name].assemble:
+        return random_model(MODELS[name], folder).float().eval()
+    auto = auto_class(AutoConfig.from_pretrained(folder))
+    return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
 @torch.no_grad()
 def save(tiny: Tiny, folder: Path):
     config = json.dumps(tiny.config | {tiny.dtype_key: tiny.dtype}, indent=2)
     (folder / "config.json").write_text(config)
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=torch.float32)
-    randomize(model)
-    model.to(getattr(torch, tiny.dtype)).save_pretrained(folder, max_shard_size=tiny.shard_size)
+    model = random_model(tiny, folder)
+    model.save_pretrained(folder, max_shard_size=tiny.shard_size, save_original_format=tiny.original_format)
     (folder / "config.json").write_text(config)  # transformers has filled in its defaults.
     byte_tokenizer().save(str(folder / "tokenizer.json"))
     if tiny.without_prefix:

@@ -38,5 +38,7 @@ Field rope_parameters(const Field& config, std::string_view layer_type = "full_a
 
 // From a config as transformers 4 or 5 saves it. `layer_type` chooses among parameters that are given per layer type.
 Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type = "full_attention");
+// From the given parameters, which may be missing. `usual_base` serves where they have no rope_theta.
+Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, const Field& usual_base);
 
 }  // namespace tare

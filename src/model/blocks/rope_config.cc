@@ -153,20 +153,25 @@ Field rope_parameters(const Field& config, std::string_view layer_type) {
 }
 
 Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type) {
-  const Field parameters = rope_parameters(config, layer_type);
+  return rope_from(config, head_size, rope_parameters(config, layer_type), config["rope_theta"]);
+}
+
+Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, const Field& usual_base) {
   const Field share = parameters["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
   if (!(share.number_or(1) > 0 && share.number_or(1) <= 1)) share.fail_type("above 0 and at most 1");
   const auto rotated = static_cast<int64_t>(static_cast<double>(head_size) * share.number_or(1));
   if (rotated == 0 || rotated % 2 != 0) {
     config.fail(fmt::format("RoPE cannot turn {} channels of a head in pairs", rotated), "correct the head size");
   }
-  const Field base = parameters["rope_theta"].or_else(config["rope_theta"]);
+  const Field base = parameters["rope_theta"].or_else(usual_base);
   const Field type = parameters["rope_type"].or_else(parameters["type"]);
-  const Kind* kind = find_named(kKinds, type.string_or("default"));
+  const std::string name = type.string_or("default");
+  // The first Phi-3 configs call LongRoPE yarn.
+  const Kind* kind = find_named(kKinds, name == "yarn" && parameters["long_factor"].present() ? "longrope" : name);
   if (kind == nullptr) {
     type.fail(fmt::format("\"{}\" is no RoPE type that tare knows", type.string()), "it knows " + names_of(kKinds));
   }
-  return kind->make({config, parameters, base.present() ? positive(base) : 10000, rotated / 2});
+  return kind->make({config, parameters, positive_or(base, 10000), rotated / 2});
 }
 
 }  // namespace tare

@@ -1,0 +1,109 @@
+#include "kernels/state_space.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "base/threads.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/state_space.cc"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which must come first.
+#include <hwy/aligned_allocator.h>
+
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+
+// `taps` has a row for each row of `in`, and the bias may be null.
+void convolve_row(ConstMatrix in, ConstMatrix taps, const float* bias, float* out) {
+  for_each_slot(in.cols, [&](auto slot) HWY_ATTR {
+    Vec sum = bias != nullptr ? slot.load(bias) : splat(0);
+    for (int64_t row = 0; row < in.rows; ++row) sum = hn::MulAdd(slot.load(in.row(row)), slot.load(taps.row(row)), sum);
+    slot.store(sum, out);
+  });
+}
+
+// A vector of channels goes through the whole sequence before the next, which keeps its states in the nearest cache.
+void scan_head(const float* steps, const float* decays, float skip, ConstMatrix writes, ConstMatrix reads,
+               Matrix values) {
+  const int64_t size = writes.cols;
+  const auto memory = hwy::MakeUniqueAlignedArray<float>(size * lanes());
+  float* states = memory.get();
+  for_each_slot(values.cols, [&](auto slot) HWY_ATTR {
+    std::fill_n(states, size * lanes(), 0.0F);
+    for (int64_t token = 0; token < values.rows; ++token) {
+      const Vec value = slot.load(values.row(token));
+      const Vec input = hn::Mul(value, splat(steps[token]));
+      const Vec decay = splat(decays[token]);
+      const float* write = writes.row(token);
+      const float* read = reads.row(token);
+      const auto advance = [&](int64_t i, Vec sum) HWY_ATTR {
+        float* place = states + (i * lanes());
+        const Vec state = hn::MulAdd(hn::Load(kFloats, place), decay, hn::Mul(input, splat(write[i])));
+        hn::Store(state, kFloats, place);
+        return hn::MulAdd(state, splat(read[i]), sum);
+      };
+      // Two sums, so that neither waits for its last addition.
+      Vec even = hn::Mul(value, splat(skip));
+      Vec odd = splat(0);
+      for (int64_t i = 0; i + 1 < size; i += 2) {
+        even = advance(i, even);
+        odd = advance(i + 1, odd);
+      }
+      if (size % 2 != 0) even = advance(size - 1, even);
+      slot.store(hn::Add(even, odd), values.row(token));
+    }
+  });
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+namespace {
+
+float softplus(float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }
+
+}  // namespace
+
+HWY_EXPORT(convolve_row);
+HWY_EXPORT(scan_head);
+
+void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> bias, Matrix out) {
+  std::vector<float> memory(taps.rows * taps.cols);
+  const Matrix by_tap{memory.data(), taps.cols, taps.rows};
+  for (int64_t col = 0; col < taps.rows; ++col) {
+    for (int64_t tap = 0; tap < taps.cols; ++tap) by_tap.row(tap)[col] = taps.row(col)[tap];
+  }
+  parallel_rows(in, [&](int64_t row) {
+    const int64_t seen = std::min(row + 1, by_tap.rows);
+    HWY_DYNAMIC_DISPATCH(convolve_row)(in.with_rows({row + 1 - seen, seen}),
+                                       by_tap.with_rows({by_tap.rows - seen, seen}),
+                                       bias.empty() ? nullptr : bias.data(), out.row(row));
+  });
+}
+
+void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values) {
+  const int64_t heads = steps.cols;
+  const int64_t head_size = values.cols / heads;
+  const int64_t state_size = writes.cols / system.groups;
+  parallel_for(heads, 1, [&](int64_t head, int64_t /*end*/) {
+    const float rate = std::exp(system.log_rates[head]);
+    std::vector<float> head_steps(steps.rows);
+    std::vector<float> decays(steps.rows);
+    for (int64_t token = 0; token < steps.rows; ++token) {
+      head_steps[token] = std::max(softplus(steps.row(token)[head] + system.step_biases[head]), system.least_step);
+      decays[token] = std::exp(-head_steps[token] * rate);
+    }
+    const Range group{head * system.groups / heads * state_size, state_size};
+    HWY_DYNAMIC_DISPATCH(scan_head)(head_steps.data(), decays.data(), system.skips[head], writes.with_cols(group),
+                                    reads.with_cols(group), values.with_cols({head * head_size, head_size}));
+  });
+}
+
+}  // namespace tare
+#endif

@@ -1,0 +1,16 @@
+// What Gemma 2 and Gemma 3 share.
+#pragma once
+
+#include <functional>
+
+#include "model/config.h"
+
+namespace tare {
+
+Norm gemma_norm(const Field& config);
+// Llama's, with the scale that query_pre_attn_scalar gives.
+Attention gemma_attention(const Field& config);
+// Llama's, with a scaled embedding and a norm on both sides of each block.
+Model gemma_model(const Field& config, const std::function<Attention(int64_t index)>& attention);
+
+}  // namespace tare

@@ -18,16 +18,17 @@
 namespace tare {
 namespace {
 
-Checkpoint open_for_planning(const QuantizeOptions& options) {
+Checkpoint open_for_planning(const QuantizeOptions& options, Unknown unknown) {
   if (path_exists(options.model) && !is_folder(options.model))
     return imagine_checkpoint(read_pasted_json(options.model, 64 * kMiB));
   const ModelRequest request{options.model, options.revision, options.common.progress};
   if (!is_folder(options.model)) {
     auto [config, tensors] = fetch_outline(request);
-    return tensors ? open_checkpoint(std::move(config), std::move(*tensors)) : imagine_checkpoint(std::move(config));
+    return tensors ? open_checkpoint(std::move(config), std::move(*tensors), unknown)
+                   : imagine_checkpoint(std::move(config));
   }
   const Path folder = locate_model(request);
-  return has_weights(folder) ? open_checkpoint(folder) : imagine_checkpoint(read_config(folder));
+  return has_weights(folder) ? open_checkpoint(folder, unknown) : imagine_checkpoint(read_config(folder));
 }
 
 // The text is not read, so it is taken to have as many whole windows as are asked for.
@@ -90,7 +91,7 @@ std::string tensor_table(const Plan& plan) {
 }  // namespace
 
 Report dry_run(const QuantizeOptions& options, const QuantizeRequest& request, const Resources& resources) {
-  const Checkpoint source = open_for_planning(options);
+  const Checkpoint source = open_for_planning(options, request.unknown());
   const PlannedOutput planned(request, source);
   const Workload workload = expected_workload(request, source.model);
   const int64_t working = working_memory(source, workload, resources.compute);

@@ -63,16 +63,17 @@ def twin(shared, gpt2, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def source(request, tmp_path_factory):
-    """source(name) is the folder of "trained-gpt2", of "twin", or of a row of tiny_models.MODELS."""
+    """source(name) is the folder of "trained-gpt2", of "twin", or of a row of either table of tiny MODELS."""
 
     @functools.cache
     def folder_of(name):
         if name in ("trained-gpt2", "twin"):
             return request.getfixturevalue(name.removeprefix("trained-"))
+        import expert_models
         import tiny_models
 
         folder = tmp_path_factory.mktemp(name)
-        tiny_models.save(tiny_models.MODELS[name], folder)
+        tiny_models.save((tiny_models.MODELS | expert_models.MODELS)[name], folder)
         return folder
 
     return folder_of

@@ -1,5 +1,6 @@
 """tare's forward pass computes what transformers' does."""
 
+import expert_models
 import numpy
 import pytest
 import tiny_models
@@ -16,10 +17,13 @@ def assert_same_logits(name, folder, ids, run, build, out):
     for compute, tolerance in TOLERANCE.items():
         run(build / "tare_logits", folder, compute, out, *ids.tolist())
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
-        assert abs(got - expected).max() / abs(expected).max() < tolerance, compute
+        errors = abs(got - expected).max(axis=1) / abs(expected).max()
+        # BF16 sends a token to another expert where two nearly tie, and that token's logits are then far off.
+        rerouted = compute == "bf16" and name in expert_models.MODELS
+        assert numpy.quantile(errors, 0.9 if rerouted else 1) < tolerance, compute
 
 
-@pytest.mark.parametrize("name", [*tiny_models.MODELS, "trained-gpt2", "twin"])
+@pytest.mark.parametrize("name", [*tiny_models.MODELS, *expert_models.MODELS, "trained-gpt2", "twin"])
 def test_logits(name, source, run, build, tmp_path):
     assert_same_logits(name, source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin")
 

@@ -11,7 +11,7 @@ from checkpoints import every_checkpoint, read_tensors
 from modelopt.torch.export import export_hf_checkpoint
 from transformers import AutoModelForCausalLM
 
-CALIBRATED = (".input_scale", ".k_scale", ".v_scale")
+CALIBRATED = ("input_scale", ".k_scale", ".v_scale")
 
 pytestmark = pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
 

@@ -263,6 +263,8 @@ def token_ids(rows):
 def randomize(model):
     """transformers' own start has biases of 0, norms of 1 and near-uniform attention, which hide most mistakes."""
     for module in model.modules():
+        if hasattr(module, "e_score_correction_bias"):  # A buffer.
+            module.e_score_correction_bias.normal_(0, 0.1)
         for name, parameter in module.named_parameters(recurse=False):
             if name == "bias":
                 parameter.normal_(0, 0.2)

@@ -124,7 +124,7 @@ for name, (kind, parameters, others) in ROPES.items():
 
 # Many of these families have a default for the padding token that is outside the vocabulary.
 PADDED = GROUPED | {"pad_token_id": 0}
-GEMMA = PADDED | {"head_dim": 32, "sliding_window": 9, "query_pre_attn_scalar": 400}
+GEMMA = PADDED | {"head_dim": 32, "sliding_window": 9, "query_pre_attn_scalar": 48}
 gemma2 = family("gemma2", "Gemma2ForCausalLM", **GEMMA)
 gemma3_text = family("gemma3_text", "Gemma3ForCausalLM", **GEMMA)
 ministral = family("ministral", "MinistralForCausalLM", **GROUPED, head_dim=32, sliding_window=9)
@@ -268,6 +268,8 @@ def randomize(model):
                 parameter.normal_(0, 0.2)
             elif name in ("A_log", "dt_bias"):
                 parameter.uniform_(-3, 0.5)  # So that some heads of Mamba2 remember the whole sequence.
+            elif type(module).__name__ in ("Gemma2RMSNorm", "Gemma3RMSNorm"):
+                parameter.uniform_(-0.5, 0.5)  # Their gains are stored less 1.
             elif parameter.ndim == 1:
                 parameter.uniform_(0.5, 1.5)
             else:

@@ -5,7 +5,14 @@
 namespace tare::family {
 namespace {
 
-Model declare(const Field& config) { return llava_model(config, "gemma3_text"); }
+Model declare(const Field& config) {
+  Model model = llava_model(config, "gemma3_text");
+  // transformers 5 leaves a level out of the tower's names that vLLM insists on.
+  for (const std::string part : {"embeddings.", "encoder.", "post_layernorm.", "head."}) {
+    model.renames.emplace_back("vision_tower." + part, "vision_tower.vision_model." + part);
+  }
+  return model;
+}
 
 }  // namespace
 

@@ -11,6 +11,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+# OpenMP's threads otherwise spin while they wait, which makes the tests many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 
 def run(*command, status=0):
     """Runs a program, which must exit with that status, and returns the finished process."""

@@ -2,14 +2,18 @@
 
 import functools
 import json
-import sys
+import runpy
 
 import pytest
 
-WINDOWS = ("--samples", 6, "--length", 256)
-ALGOS = ["NVFP4", "FP8"]
+WINDOWS = ("--samples", 8, "--length", 256)
+# The least difference in an activation can change its rounding and all that follows, so the two agree only on average.
+# A trained model owes much of its small FP8 loss to a few tokens: chance alone makes 6% on this many, 1% on 12,000.
+TRAINED = {"NVFP4": 0.05, "FP8": 0.15}
+RANDOM = {"NVFP4": 0.03, "FP8": 0.03}
+TOLERANCES = {"trained-gpt2": TRAINED, "twin": TRAINED, "gpt2": RANDOM, "opt": RANDOM, "qwen3": RANDOM}
 
-pytestmark = pytest.mark.parametrize("name", ["trained-gpt2", "twin"])
+pytestmark = pytest.mark.parametrize("name", TOLERANCES)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +29,7 @@ def checkpoint(tare, source, wikitext, tmp_path_factory):
     def folder_of(name, algo, method):
         out = tmp_path_factory.mktemp(name) / algo
         options = ("--algo", algo, "--kv-cache", "FP8", "--method", method)
-        calibration = ("--calib", wikitext / "wiki.valid.raw", "--calib-samples", 4, "--calib-length", 256)
+        calibration = ("--calib", wikitext / "wiki.valid.raw", "--calib-samples", 16, "--calib-length", 256)
         tare("quantize", source(name), "-o", out, *options, *calibration)
         return out
 
@@ -36,20 +40,22 @@ def checkpoint(tare, source, wikitext, tmp_path_factory):
 def measure(tare, source, wikitext):
     @functools.cache
     def result_of(name, folder):
-        data = wikitext / "wiki.test.raw"
-        return tare("eval", folder, "--task", "kl", "--against", source(name), "--data", data, *WINDOWS)
+        options = ("--data", wikitext / "wiki.test.raw", *WINDOWS)
+        return tare("eval", folder, "--task", "kl", "--against", source(name), *options)
 
     return result_of
 
 
-def test_kl_is_the_judges(name, source, checkpoint, measure, shared, wikitext, run):
-    folders = [checkpoint(name, algo, "max") for algo in ALGOS]
-    judge = (sys.executable, shared / "tools" / "judge.py")
-    lines = run(*judge, source(name), *folders, "--data", wikitext / "wiki.test.raw", *WINDOWS).stdout.splitlines()
+def test_kl_is_the_judges(name, source, checkpoint, measure, shared, wikitext, monkeypatch, capsys):
+    folders = [checkpoint(name, algo, "max") for algo in TOLERANCES[name]]
+    arguments = ("judge.py", source(name), *folders, "--data", wikitext / "wiki.test.raw", *WINDOWS)
+    monkeypatch.setattr("sys.argv", [str(argument) for argument in arguments])
+    runpy.run_path(str(shared / "tools" / "judge.py"), run_name="__main__")  # Saves importing PyTorch again.
+    lines = capsys.readouterr().out.splitlines()
 
-    for folder, line in zip(folders, lines, strict=True):
+    for folder, tolerance, line in zip(folders, TOLERANCES[name].values(), lines, strict=True):
         got, expected = measure(name, folder), json.loads(line)
-        assert got["score"] == pytest.approx(expected["kl"], rel=0.05), folder.name
+        assert got["score"] == pytest.approx(expected["kl"], rel=tolerance), folder.name
         assert got["perplexity"] == pytest.approx(expected["perplexity"], rel=0.05), folder.name
         assert got["source_perplexity"] == pytest.approx(expected["source_perplexity"], rel=0.005), folder.name
         assert got["top1_agreement"] == pytest.approx(expected["top1_agreement"], abs=0.03), folder.name

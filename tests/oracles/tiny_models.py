@@ -42,7 +42,7 @@ mistral = family("mistral", "MistralForCausalLM", **GATED)
 qwen2 = family("qwen2", "Qwen2ForCausalLM", **GROUPED)
 qwen3 = family("qwen3", "Qwen3ForCausalLM", **GROUPED)
 opt = family("opt", "OPTForCausalLM", **SHAPE, ffn_dim=176)
-gpt2 = family("gpt2", "GPT2LMHeadModel", n_embd=64, n_layer=3, n_head=4, n_positions=128)
+gpt2 = family("gpt2", "GPT2LMHeadModel", n_embd=64, n_layer=3, n_head=4, n_positions=512)
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 

@@ -18,9 +18,8 @@ int main(int count, char** arguments) try {
   file.read(tensor.offset, values.resize(tensor.info.bytes()));
   const FloatRows weights{tensor.info.dtype, values.bytes().data(), tensor.info.shape.at(0), tensor.info.shape.at(1)};
   QuantizedTensor codes;
-  fmt::println("{}", best_seconds(10, [&] {
-                 encode(weights, round_by_max({{amax(weights)}}, scheme->weights)[0], codes);
-               }));
+  fmt::println("{}",
+               best_seconds(10, [&] { encode(weights, round_by_max({{amax(weights)}}, scheme->weights)[0], codes); }));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 2;

@@ -18,6 +18,7 @@ dependencies:
   - fmt=12.1
   - pcre2=10.47
   - libutf8proc=2.11
+  - libsentencepiece=0.2.1
   - libcurl=8.23
   # Tests and linters
   - gtest=1.17

@@ -26,6 +26,7 @@ void choose_schemes(const Model& model, const Inventory& inventory, const Weight
   const std::vector<bool> quantized = select_sites(plan.recipe, model, inventory, source, plan.warnings);
   for (size_t site = 0; site < quantized.size(); ++site) {
     if (!quantized[site]) continue;
+    plan.quantizes_biased_experts |= inventory.sites[site].role == Role::kExpert && inventory.sites[site].bias;
     for (const MatrixSpec& linear : inventory.sites[site].linears) {
       require_whole_blocks(linear, *plan.recipe.scheme, source);
       plan.schemes.emplace(linear.module, plan.recipe.scheme);

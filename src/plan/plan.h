@@ -26,6 +26,7 @@ struct Plan {
   std::vector<std::string> dropped;   // Source tensors that the output does not need.
   std::vector<std::string> excluded;  // What stays floats, as engines are to be told.
   std::vector<CacheSpec> caches;      // Those that get scales.
+  bool quantizes_biased_experts = false;
   std::vector<std::string> warnings;
   std::unordered_map<std::string, const Scheme*> schemes;  // By module, for those that are quantized.
 

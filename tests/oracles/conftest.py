@@ -107,6 +107,21 @@ def quantized(tare, source, calibration_ids, tmp_path_factory):
     return folder_of
 
 
+@pytest.fixture(scope="session")
+def vllm_report(shared):
+    python = os.environ.get("TARE_VLLM_PYTHON")
+    if not python:
+        pytest.skip("needs TARE_VLLM_PYTHON, a Python with requirements-vllm.txt, which scripts/test sets")
+    command = [python, Path(__file__).with_name("vllm_server.py"), shared / "tools" / "vllm_load.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def report_on(folder):
+            print(folder, file=server.stdin, flush=True)
+            return json.loads(server.stdout.readline())
+
+        yield report_on
+
+
 def fail_if_skipped_in_ci(report):
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"

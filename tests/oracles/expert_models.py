@@ -24,6 +24,7 @@ deepseek = family(
     **{"num_key_value_heads": 4, "q_lora_rank": 48, "kv_lora_rank": 32, "v_head_dim": 20},
     **{"qk_nope_head_dim": 24, "qk_rope_head_dim": 16, "intermediate_size": 160, "moe_intermediate_size": 48},
     **{"n_routed_experts": 12, "n_group": 4, "topk_group": 2, "num_experts_per_tok": 3, "first_k_dense_replace": 1},
+    **{"topk_method": "noaux_tc", "scoring_func": "sigmoid"},
 )
 llama4_text = family(
     "llama4_text",

@@ -8,7 +8,7 @@ import pytest
 import tiny_models
 import torch
 from checkpoints import read_tensors
-from test_vllm import assert_loads, vllm_report  # noqa: F401
+from test_vllm import assert_loads
 
 IN_VLLM = ["gemma3", "mistral3", "nemotron_h", "phi3", "starcoder2", "exaone4", "ministral", "gemma2", "gemma3_text"]
 OTHER_NAMES = ["gemma3-v5-names", "mistral3-v5-names", "nemotron_h-v5"]
@@ -63,7 +63,7 @@ JOBS = [("NVFP4", "exclude"), ("FP8", "scope"), ("NVFP4", None), ("FP8", None)]
     ("name", "algo", "narrowing"),
     [(name, *JOBS[0]) for name in OTHER_NAMES] + [(name, *job) for job in JOBS for name in IN_VLLM],
 )
-def test_loads_in_vllm(name, algo, narrowing, quantized, vllm_report):  # noqa: F811
+def test_loads_in_vllm(name, algo, narrowing, quantized, vllm_report):
     block = "layers.1.mixer" if name.startswith("nemotron_h") else "layers.1.self_attn"
     options = {None: (), "exclude": ("--exclude", f"*{block}*"), "scope": ("--scope", "mlp")}[narrowing]
     folder = quantized(name, algo, "FP8", *options)

@@ -1,30 +1,11 @@
 """vLLM's own loader takes tare's checkpoints, and uses all that is in them."""
 
-import json
-import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 from checkpoints import every_checkpoint, read_tensors
 from safetensors.torch import save_file
-
-
-@pytest.fixture(scope="module")
-def vllm_report(shared):
-    python = os.environ.get("TARE_VLLM_PYTHON")
-    if not python:
-        pytest.skip("needs TARE_VLLM_PYTHON, a Python with requirements-vllm.txt, which scripts/test sets")
-    command = [python, Path(__file__).with_name("vllm_server.py"), shared / "tools" / "vllm_load.py"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
-
-        def report_on(folder):
-            print(folder, file=server.stdin, flush=True)
-            return json.loads(server.stdout.readline())
-
-        yield report_on
 
 
 def by_layer(values):

@@ -4,6 +4,7 @@ Importing vLLM is slow and loading a model changes its global state, so this imp
 """
 
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -22,8 +23,12 @@ def main():
     # Libraries write to standard output too, so the reports get a descriptor of their own.
     reports = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    # Shared experts would open a CUDA stream, and latent attention would need its own GPU backend.
+    os.environ.update(VLLM_DISABLE_SHARED_EXPERTS_STREAM="1", VLLM_MLA_DISABLE="1")
     vllm_load = runpy.run_path(sys.argv[1])
     vllm_load["quantization"].get_quantization_config("fp8")  # Imports every quantization method.
+    # vLLM inspects each new architecture in a new interpreter, which would import everything again.
+    importlib.import_module("vllm.model_executor.models.registry")._run_in_subprocess = lambda inspect: inspect()
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             print(json.dumps(report_on(vllm_load, line.rstrip("\n"))), file=reports, flush=True)

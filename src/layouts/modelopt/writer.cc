@@ -76,7 +76,11 @@ class ModelOptLayout final : public Layout {
  public:
   std::string_view name() const override { return "modelopt"; }
 
-  std::vector<std::string> engines(const Plan& /*plan*/) const override { return {"TensorRT-LLM", "vLLM", "SGLang"}; }
+  std::vector<std::string> engines(const Plan& plan) const override {
+    // vLLM's experts in this layout have no biases, and nothing shows that SGLang's do.
+    if (plan.quantizes_biased_experts) return {"TensorRT-LLM"};
+    return {"TensorRT-LLM", "vLLM", "SGLang"};
+  }
 
   std::vector<TensorInfo> tensors(const Plan& plan) const override {
     std::vector<TensorInfo> all;

@@ -5,7 +5,9 @@ namespace tare::family {
 namespace {
 
 Model declare(const Field& config) {
-  return declare_text_model(config, "llama4_text").wrapped({"vision_model", "multi_modal_projector"});
+  Model model = declare_text_model(config, "llama4_text").wrapped({"vision_model", "multi_modal_projector"});
+  model.engines = Model().engines;
+  return model;
 }
 
 }  // namespace

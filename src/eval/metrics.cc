@@ -82,8 +82,9 @@ Estimate mean_over(const std::vector<Range>& sequences, const std::function<doub
   const double mean = total / positions;
   if (sequences.size() == 1) return {mean, std::numeric_limits<double>::quiet_NaN()};
   double squares = 0;
-  for (size_t i = 0; i < sums.size(); ++i)
+  for (size_t i = 0; i < sums.size(); ++i) {
     squares += std::pow(sums[i] - (mean * static_cast<double>(sequences[i].count)), 2);
+  }
   const auto count = static_cast<double>(sequences.size());
   return {mean, std::sqrt(squares * count / (count - 1)) / positions};
 }

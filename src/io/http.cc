@@ -75,8 +75,9 @@ class Url {
 int64_t number_after(std::string_view text, std::string_view marker) {
   const size_t at = text.find(marker);
   int64_t number = -1;
-  if (at != std::string_view::npos)
+  if (at != std::string_view::npos) {
     std::from_chars(text.data() + at + marker.size(), text.data() + text.size(), number);
+  }
   return number;
 }
 
@@ -266,8 +267,9 @@ class HttpClient::Connection {
     transfer.rethrow();
     if (code != CURLE_OK) fail_transfer(url, code, message_[0] != 0 ? message_.data() : curl_easy_strerror(code));
     HttpReply reply = transfer.finish();
-    if (is_transient(reply.status))
+    if (is_transient(reply.status)) {
       throw Setback(fmt::format("the server answers {}", reply.status), asked_wait(reply));
+    }
     return reply;
   }
 

@@ -24,8 +24,9 @@ std::set<std::string> shards_named_by(const Path& index) {
   for (const auto& [tensor, shard] : weight_map.members()) {
     std::string_view name = shard.string();
     if (name.starts_with("./")) name.remove_prefix(2);
-    if (!is_inner_name(name) || !name.ends_with(".safetensors"))
+    if (!is_inner_name(name) || !name.ends_with(".safetensors")) {
       shard.fail_type("a safetensors file in the repository");
+    }
     shards.emplace(name);
   }
   if (shards.empty()) weight_map.fail("it names no weights", "choose another revision or repository");

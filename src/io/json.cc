@@ -229,8 +229,9 @@ Json parse_json(std::string_view text, JsonSyntax syntax, const std::string& fil
   if (syntax == JsonSyntax::kLenient) text = strict;
   Builder builder(text, file, first_line);
   // The parser would take a zero byte for the end, and pass over what follows.
-  if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
     builder.fail_at(zero, "it holds a zero byte");
+  }
   nlohmann::json::sax_parse(text, &builder);
   return builder.take();
 }

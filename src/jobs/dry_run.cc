@@ -19,8 +19,9 @@ namespace tare {
 namespace {
 
 Checkpoint open_for_planning(const QuantizeOptions& options, Unknown unknown) {
-  if (path_exists(options.model) && !is_folder(options.model))
+  if (path_exists(options.model) && !is_folder(options.model)) {
     return imagine_checkpoint(read_pasted_json(options.model, 64 * kMiB));
+  }
   const ModelRequest request{options.model, options.revision, options.common.progress};
   if (!is_folder(options.model)) {
     auto [config, tensors] = fetch_outline(request);

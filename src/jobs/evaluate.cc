@@ -40,10 +40,12 @@ Checkpoint open_model(const std::string& name, const std::string& revision, cons
                       std::vector<std::string>& warnings) {
   Checkpoint checkpoint = open_checkpoint(locate_model({name, revision, progress}));
   const std::vector<std::string> unknown = checkpoint.inventory.leftovers(*checkpoint.weights).unknown;
-  if (!unknown.empty())
+  if (!unknown.empty()) {
     warnings.push_back(fmt::format("{} has tensors that were not used: {}", name, some_of(unknown)));
-  if (checkpoint.decoded)
+  }
+  if (checkpoint.decoded) {
     warnings.push_back(name + " is run with its weights decoded, and its activations not rounded");
+  }
   return checkpoint;
 }
 

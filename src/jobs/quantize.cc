@@ -42,8 +42,9 @@ int64_t disk_needed(const std::vector<Shard>& shards, const Path& source, const 
 
 // The output is claimed before any download, so that a refusal comes at once.
 void check_output(const QuantizeOptions& options, const QuantizeRequest& request) {
-  if (options.output.empty())
+  if (options.output.empty()) {
     throw Error({.place = "--output", .cause = "it is required", .remedy = "name a new folder"});
+  }
   if (is_folder(options.model)) Staging::protect(options.model, options.output);
   if (request.text && is_file(request.text->file)) Staging::protect(request.text->file, options.output);
 }

@@ -136,8 +136,7 @@ std::string plan_summary(const PlannedOutput& planned) {
 
 std::string engine_summary(const PlannedOutput& planned) {
   const std::vector<std::string> engines = engines_of(planned);
-  return summary_line("loads in", engines.empty() ? "no engine that tare can vouch for"
-                                                  : comma_list(engines)) +
+  return summary_line("loads in", engines.empty() ? "no engine that tare can vouch for" : comma_list(engines)) +
          summary_line("GPUs",
                       fmt::format("{} with tensor parallelism",
                                   fmt::join(tensor_parallel_sizes(planned.plan, planned.source.inventory), ", ")));

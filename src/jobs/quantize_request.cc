@@ -12,8 +12,9 @@ namespace {
 // Flags override the file.
 Recipe recipe_of(const QuantizeOptions& options) {
   const Scheme* scheme = find_scheme(options.algo);
-  if (scheme == nullptr && (!options.algo.empty() || options.recipe.empty()))
+  if (scheme == nullptr && (!options.algo.empty() || options.recipe.empty())) {
     refuse_choice("--algo", options.algo, scheme_names());
+  }
   Recipe recipe = options.recipe.empty() ? Recipe{.scheme = scheme} : read_recipe(options.recipe, scheme);
   recipe.method = find_method(options.method.empty() ? "best" : options.method);
   if (recipe.method == nullptr) refuse_choice("--method", options.method, method_names());

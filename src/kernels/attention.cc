@@ -162,8 +162,9 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
   std::fill(queries, scores, 0.0F);
   for (int64_t query = 0; query < tile.queries.rows; ++query) {
     const float* row = tile.queries.row(query);
-    for (int64_t channel = 0; channel < key_size; ++channel)
+    for (int64_t channel = 0; channel < key_size; ++channel) {
       queries[(channel * width) + query] = row[channel] * shape.scale;
+    }
   }
 
   Running running{};
@@ -187,8 +188,9 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
   for (int64_t query = 0; query < tile.out.rows; ++query) {
     const float inverse = 1 / running.total[query];
     float* row = tile.out.row(query);
-    for (int64_t channel = 0; channel < tile.out.cols; ++channel)
+    for (int64_t channel = 0; channel < tile.out.cols; ++channel) {
       row[channel] = sums[(channel * width) + query] * inverse;
+    }
   }
 }
 

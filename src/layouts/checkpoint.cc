@@ -92,8 +92,9 @@ void forget_absent_modules(Checkpoint& checkpoint) {
   });
   for (size_t draft = 0; draft < model.draft_layers.size(); ++draft) {
     const std::string module = model.layer_scope(model.layers.size() + draft).prefix;
-    if (std::ranges::count(carried, module) + std::ranges::count(carried, "mtp") == 0)
+    if (std::ranges::count(carried, module) + std::ranges::count(carried, "mtp") == 0) {
       note_missing_draft(checkpoint, module);
+    }
   }
 }
 

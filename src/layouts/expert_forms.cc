@@ -64,8 +64,9 @@ class Reformer {
       return;
     }
     // What is missing, and what is quantized in the declared form, is for others to judge.
-    if (first == nullptr || second == nullptr || !is_plain_float(first->dtype) || !is_plain_float(second->dtype))
+    if (first == nullptr || second == nullptr || !is_plain_float(first->dtype) || !is_plain_float(second->dtype)) {
       return;
+    }
     const bool inputs_first = has_inputs_first(group, products, *first, *second);
     for (const Product& product : products) {
       if (inputs_first != group.stacked) turn(product.stack);

@@ -50,8 +50,9 @@ ConstMatrix read_scales(const Tensor& scales, Range rows, Workspace& memory) {
   const Matrix values = memory.scales.matrix(rows.count, cols);
   if (holds_exponents(scales.info.dtype)) {
     constexpr int kBias = 127;
-    for (size_t i = 0; i < stored.size(); ++i)
+    for (size_t i = 0; i < stored.size(); ++i) {
       values.data[i] = std::ldexp(1.0F, std::to_integer<int>(stored[i]) - kBias);
+    }
   } else {
     widen_into({scales.info.dtype, stored.data(), rows.count, cols}, values);
   }
@@ -85,8 +86,9 @@ void decode_fp8_tiles(const Field& quantization, TensorSet& tensors) {
     tiles[shape.size() - 2] = divide_up(rows, tile_rows);
     tiles.back() = divide_up(cols, tile_cols);
     const Tensor scales = take_scales(tensors, codes.info, name + "_scale_inv", tiles);  // A multiplier all the same.
-    if (!is_plain_float(scales.info.dtype) && !holds_exponents(scales.info.dtype))
+    if (!is_plain_float(scales.info.dtype) && !holds_exponents(scales.info.dtype)) {
       refuse(scales.info, "it is of no type for scales");
+    }
     if (name.ends_with(".weight")) {
       const std::string input_scale = name.substr(0, name.rfind('.')) + ".input_scale";
       if (tensors.find(input_scale) != nullptr) tensors.take(input_scale);

@@ -18,8 +18,9 @@ void adopt_prefix(Model& model, const TensorSet& tensors) {
        {declared, std::string("model.language_model"), std::string("language_model.model"), std::string("model")}) {
     model.prefix = prefix;
     if (tensors.find(model.embedding_matrix().weight_name()) == nullptr) continue;
-    if (prefix != declared)
+    if (prefix != declared) {
       model.head_module = prefix.starts_with("language_model.") ? "language_model.lm_head" : "lm_head";
+    }
     for (std::string& tower : model.towers) {
       if (has_module(tensors, "model." + tower)) tower.insert(0, "model.");
     }

@@ -78,8 +78,9 @@ Field layer_entry(const Field& list, int64_t layer) {
 bool is_sliding(const Field& config, int64_t layer, bool otherwise, std::string_view local) {
   if (!config["layer_types"].present()) return otherwise;
   const Field type = layer_entry(config["layer_types"], layer);
-  if (type.string() != "full_attention" && type.string() != local)
+  if (type.string() != "full_attention" && type.string() != local) {
     type.fail_type(fmt::format("full_attention or {}", local));
+  }
   return type.string() == local;
 }
 

@@ -36,8 +36,9 @@ std::vector<const TensorInfo*> in_natural_order(std::span<const TensorInfo> tens
   std::vector<std::pair<std::string, const TensorInfo*>> keyed;
   for (const TensorInfo& tensor : tensors) {
     std::string key;
-    for (const std::string_view part : split(tensor.name, '.'))
+    for (const std::string_view part : split(tensor.name, '.')) {
       key += fmt::format("{:0>{}}.", part, is_number(part) ? 12 : 1);
+    }
     keyed.emplace_back(std::move(key), &tensor);
   }
   std::ranges::sort(keyed);
@@ -138,8 +139,9 @@ class Inference {
       // Passing over them would leave most of a model as floats.
       const bool many_matrices =
           tensor.shape.size() > 2 && std::ranges::min(tensor.shape) > 1 && tensor.shape.back() >= 16;
-      if (site.role == Role::kExpert || many_matrices)
+      if (site.role == Role::kExpert || many_matrices) {
         refuse(tensor, "cannot tell which axis of this tensor is the input");
+      }
       return;
     }
     const LinearName* name = find_linear_name(leaf);
@@ -163,8 +165,9 @@ class Inference {
 std::vector<ExpertGroup> infer_expert_groups(std::span<const TensorInfo> tensors) {
   std::map<std::string, const TensorInfo*> stacks;
   for (const TensorInfo& tensor : tensors) {
-    if (tensor.shape.size() > 1 && tensor.name.find(".experts.") != std::string::npos)
+    if (tensor.shape.size() > 1 && tensor.name.find(".experts.") != std::string::npos) {
       stacks.emplace(module_of(tensor.name), &tensor);
+    }
   }
   std::vector<ExpertGroup> groups;
   for (const auto& [name, tensor] : stacks) {

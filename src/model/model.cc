@@ -68,8 +68,9 @@ Inventory Model::draft_inventory() const {
   for (size_t draft = 0; draft < draft_layers.size(); ++draft) {
     const Scope scope = layer_scope(layers.size() + draft);
     inventory.add(scope.linear("embed_tokens", vocabulary, width));
-    for (const char* norm : {"enorm", "hnorm", "shared_head.norm"})
+    for (const char* norm : {"enorm", "hnorm", "shared_head.norm"}) {
       final_norm.named(norm).declare(scope, width, inventory);
+    }
     inventory.add(scope.linear("eh_proj", width, 2 * width));
     for (const Branch& branch : draft_layers[draft]) branch.declare(scope, inventory);
     inventory.add(scope.linear("shared_head.head", vocabulary, width));

@@ -29,7 +29,9 @@ void copy_decoded(const TensorInfo& tensor, const MatrixSpec& matrix, const Weig
   for (const Range band : matrix.bands()) {
     const FloatRows rows = source.read_rows(matrix, band, buffer);
     if (!std::isfinite(amax(rows))) refuse_non_finite(tensor);
-    if (matrix.transposed) transpose(rows.data, rows.rows, rows.cols, element, turned.resize(rows.size() * element).data());
+    if (matrix.transposed) {
+      transpose(rows.data, rows.rows, rows.cols, element, turned.resize(rows.size() * element).data());
+    }
     sink({.kept = {{&tensor, band.first * matrix.cols * element, matrix.transposed ? turned.bytes() : rows.bytes()}}});
   }
 }

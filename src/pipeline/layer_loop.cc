@@ -70,8 +70,9 @@ void LayerLoop::run(Observer* observer, const std::function<void(const Inventory
   constexpr double kFixedCost = 512;
   const auto tokens = static_cast<double>(workload_of(batches).tokens);
   double work = 0;
-  for (const Step& step : steps)
+  for (const Step& step : steps) {
     work += (static_cast<double>(step.per_token()) * tokens) + (static_cast<double>(step.stored) * kFixedCost);
+  }
   Progress progress(sink, task, work);
 
   Weights weights(*checkpoint_.weights, compute_);

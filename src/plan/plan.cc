@@ -71,8 +71,9 @@ Plan make_plan(const Recipe& recipe, const Model& model, const Inventory& invent
   Plan plan{.recipe = recipe, .warnings = recipe.warnings};
   choose_schemes(model, inventory, source, plan);
   decide_tensors(inventory, source, plan);
-  if (recipe.cache != nullptr)
+  if (recipe.cache != nullptr) {
     std::ranges::copy_if(inventory.caches, std::back_inserter(plan.caches), &CacheSpec::has_scales);
+  }
   return plan;
 }
 

@@ -34,8 +34,9 @@ void check_details(const Field& entry, const Scheme& scheme, Recipe& recipe) {
     group.fail(fmt::format("{} has blocks of {}", scheme.name, scheme.weights.block), "correct it, or leave it out");
   }
   const Field zero_point = entry["has_zero_point"];
-  if (zero_point.boolean_or(false))
+  if (zero_point.boolean_or(false)) {
     zero_point.fail(fmt::format("{} has no zero point", scheme.name), "set it to false");
+  }
   if (entry["pre_quant_scale"].boolean_or(false)) {
     recipe.warnings.push_back(
         fmt::format("{}: pre_quant_scale is ignored, since it means nothing beside {}", recipe.file, scheme.name));

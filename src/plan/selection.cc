@@ -53,8 +53,9 @@ class Exclusions {
            .remedy = fmt::format("use whole parts of a name such as {}, or *, and give each pattern its own --exclude",
                                  example)});
     }
-    if (!unused.empty())
+    if (!unused.empty()) {
       warnings.push_back(fmt::format("{}: no module of this model matches {}", recipe_.file, some_of(unused)));
+    }
   }
 
  private:
@@ -67,8 +68,9 @@ class Exclusions {
 Extent default_extent(const Recipe& recipe, const Model& model, const Inventory& inventory,
                       std::vector<std::string>& warnings) {
   const bool inferred = model.layers.empty();
-  if (!inferred || !recipe.file.empty() || std::ranges::count(inventory.sites, Role::kExpert, &Site::role) == 0)
+  if (!inferred || !recipe.file.empty() || std::ranges::count(inventory.sites, Role::kExpert, &Site::role) == 0) {
     return Extent::kAll;
+  }
   warnings.emplace_back("only the routed experts are quantized; --scope widens that");
   return Extent::kExperts;
 }

@@ -107,8 +107,9 @@ class Translator {
       pcre_ += opening;
       return;
     }
-    if (rest_.starts_with("(?") || rest_.starts_with("(*"))
+    if (rest_.starts_with("(?") || rest_.starts_with("(*")) {
       refuse(rest_.substr(0, 2 + first_character(rest_.substr(2)).size()));
+    }
     pcre_ += take_character();
   }
 

@@ -93,8 +93,9 @@ void TokenizerConfig::complete(TokenizerParts& parts, const ClassDefaults& defau
 
 const std::string& checked_spelling(const Field& token, const std::string& spelling) {
   constexpr size_t kLongest = 1024;
-  if (spelling.size() > kLongest)
+  if (spelling.size() > kLongest) {
     refuse_unsupported(token, fmt::format("an added token of more than {} bytes", kLongest));
+  }
   return spelling;
 }
 

@@ -69,8 +69,9 @@ std::vector<Field> leading_ids(const Field& step) {
   std::vector<Field> ids;
   for (const Field& item : step["single"].items()) {
     if (item["Sequence"].present() || ids.size() > 1) break;
-    for (const Field& id : step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"].items())
+    for (const Field& id : step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"].items()) {
       ids.push_back(id);
+    }
   }
   return ids;
 }

@@ -22,8 +22,9 @@ template <class Unit>
 std::string bytes_of(std::basic_string_view<Unit> units, bool big_endian) {
   std::string bytes;
   for (const Unit unit : units) {
-    for (size_t i = 0; i < sizeof(Unit); ++i)
+    for (size_t i = 0; i < sizeof(Unit); ++i) {
       bytes += static_cast<char>(unit >> (8 * (big_endian ? sizeof(Unit) - 1 - i : i)));
+    }
   }
   return bytes;
 }

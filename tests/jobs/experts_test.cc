@@ -28,8 +28,9 @@ class Mixture : public JobTest {
 
   std::vector<std::string> excluded() const {
     std::vector<std::string> names;
-    for (const Field& name : json_of(report_)["quantization"]["exclude_modules"].items())
+    for (const Field& name : json_of(report_)["quantization"]["exclude_modules"].items()) {
       names.push_back(name.string());
+    }
     return names;
   }
 };
@@ -79,8 +80,9 @@ TEST_F(Mixture, AnExpertThatNoTokenReachedGetsEveryScale) {
   model_.write(source_);
   const TinyCheckpoint out = quantized();
   std::vector<int64_t> tokens;
-  for (const Field& count : json_of(report_)["expert_tokens"][kLayer + "mlp.experts"].items())
+  for (const Field& count : json_of(report_)["expert_tokens"][kLayer + "mlp.experts"].items()) {
     tokens.push_back(count.integer());
+  }
   ASSERT_EQ(tokens.size(), 4);
   EXPECT_EQ(tokens[3], 0);
   EXPECT_EQ(std::reduce(tokens.begin(), tokens.end()), 2 * (16 + 9 + 16));

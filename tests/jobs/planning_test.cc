@@ -16,8 +16,9 @@ constexpr std::string_view kRecipe = R"({
 
 std::string replaced(std::string_view original, std::string_view from, std::string_view to) {
   std::string text(original);
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
     text.replace(at, from.size(), to);
+  }
   return text;
 }
 

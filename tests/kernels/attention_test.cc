@@ -20,8 +20,9 @@ void append_reference(const Case& c, int64_t head, const float* query, ConstMatr
                       std::vector<double>& out) {
   std::vector<double> weights(keys.rows);
   for (int64_t key = 0; key < keys.rows; ++key) {
-    for (int64_t i = 0; i < keys.cols; ++i)
+    for (int64_t i = 0; i < keys.cols; ++i) {
       weights[key] += static_cast<double>(query[i]) * keys.row(key)[i] * c.shape.scale;
+    }
     if (c.shape.cap != 0) weights[key] = c.shape.cap * std::tanh(weights[key] / c.shape.cap);
     if (!c.shape.slopes.empty()) weights[key] -= c.shape.slopes[head] * static_cast<double>(keys.rows - 1 - key);
   }
@@ -69,8 +70,9 @@ TEST(Attention, AnyLength) {
 }
 
 TEST(Attention, HeadsShareKeysAndValues) {
-  for (const int64_t kv_heads : {1, 2, 3})
+  for (const int64_t kv_heads : {1, 2, 3}) {
     expect_reference({.shape = {.heads = 6, .kv_heads = kv_heads, .scale = 0.3F}});
+  }
 }
 
 TEST(Attention, AnyKeyAndValueSize) {

@@ -56,8 +56,9 @@ TEST(Transpose, MovesElementsOfEachSize) {
       for (std::byte& byte : in) byte = static_cast<std::byte>(random());
       std::vector<std::byte> wanted;
       for (int64_t col = 0; col < cols; ++col) {
-        for (int64_t row = 0; row < rows; ++row)
+        for (int64_t row = 0; row < rows; ++row) {
           std::copy_n(&in[((row * cols) + col) * size], size, std::back_inserter(wanted));
+        }
       }
       std::vector<std::byte> out(in.size());
       transpose(in.data(), rows, cols, size, out.data());

@@ -15,8 +15,9 @@ using testing::ElementsAre;
 // The magnitudes, by code.
 std::vector<double> e4m3_points() {
   std::vector<double> points(127);
-  for (int code = 0; code < 127; ++code)
+  for (int code = 0; code < 127; ++code) {
     points[code] = std::ldexp(code < 8 ? 2 * code : 8 + (code % 8), (code / 8) - 10);
+  }
   return points;
 }
 const std::vector<double> kE4M3Points = e4m3_points();
@@ -85,8 +86,9 @@ Encoded reference(const std::vector<float>& weights, const Format& format, float
 // Blocks of very different sizes, some of them zero.
 std::vector<float> uneven_weights(int64_t count, float peak) {
   std::vector<float> weights = normal_values(count, 1);
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     weights[i] *= i / 16 % 7 == 3 ? 0 : std::ldexp(1.0F, -static_cast<int>(i / 16 % 23));
+  }
   const float top = amax(as_rows(weights.data(), 1, count));
   for (float& weight : weights) weight = weight / top * peak;
   return weights;
@@ -171,8 +173,9 @@ TEST(Encode, IsTheSameOnEveryTargetAndThreadCount) {
 
 double block_error(const float* block, double step) {
   double error = 0;
-  for (int i = 0; i < 16; ++i)
+  for (int i = 0; i < 16; ++i) {
     error += square((kE2M1Points[nearest(kE2M1Points, block[i] / step)] * step) - std::abs(block[i]));
+  }
   return error;
 }
 

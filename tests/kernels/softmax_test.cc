@@ -36,8 +36,9 @@ TEST(LogitTally, MatchesTheReferenceForAnyTile) {
           const double log_p = log_partition(logits);
           const double log_q = log_partition(q.view().row(row));
           double kl = 0;
-          for (int64_t i = 0; i < kVocabulary; ++i)
+          for (int64_t i = 0; i < kVocabulary; ++i) {
             kl += std::exp(p(row, i) - log_p) * (p(row, i) - log_p - q(row, i) + log_q);
+          }
           EXPECT_NEAR(of_p[row].log_partition(), log_p, 1e-5);
           EXPECT_NEAR(kl_divergence(of_p[row], of_q[row]), kl, 1e-4 * (1 + kl));
           EXPECT_EQ(of_p[row].top_token, std::max_element(logits, logits + kVocabulary) - logits);

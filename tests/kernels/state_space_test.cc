@@ -14,8 +14,9 @@ TEST(ConvolveCausally, SeesOnlyEarlierTokensAlsoInAShortSequence) {
       Strided taps(kCols, count, 3);
       const auto wanted = [&](int64_t row, int64_t col) {
         double sum = bias.empty() ? 0 : bias[col];
-        for (int64_t back = 0; back < count && back <= row; ++back)
+        for (int64_t back = 0; back < count && back <= row; ++back) {
           sum += in(row - back, col) * taps(col, count - 1 - back);
+        }
         return sum;
       };
       on_each_target([&] {

@@ -148,8 +148,9 @@ std::string refusal_of(const std::vector<std::pair<std::string, std::string>>& f
 std::string byte_ranks() {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string lines;
-  for (int byte = 0; byte < 256; ++byte)
+  for (int byte = 0; byte < 256; ++byte) {
     lines += fmt::format("{}{}== {}\n", kDigits[byte / 4], kDigits[byte % 4 * 16], byte);
+  }
   return lines;
 }
 

@@ -64,8 +64,9 @@ void weigh(std::span<const Choice> choices, Matrix rows) {
 
 void Experts::declare(const Scope& scope, Inventory& inventory) const {
   inventory.add(router_site(*this, scope));
-  if (routing.selection_bias)
+  if (routing.selection_bias) {
     inventory.parameters.push_back({(scope / router_module).name(kSelectionBias), {count}, true});
+  }
   if (stacked) {
     inventory.add(stacked_site(*this, scope, Split::kOutputs));
     inventory.add(stacked_site(*this, scope, Split::kInputs));
@@ -123,11 +124,13 @@ void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, Co
     if (choices.empty()) continue;
     Pass::Scratch scratch(pass);
     const Matrix rows = scratch.matrix(std::ssize(choices), in.cols);
-    for (int64_t row = 0; row < rows.rows; ++row)
+    for (int64_t row = 0; row < rows.rows; ++row) {
       copy_into(in.with_rows({choices[row].token, 1}), rows.with_rows({row, 1}));
+    }
     run_expert(scope, pass, index, choices, rows);
-    for (int64_t row = 0; row < rows.rows; ++row)
+    for (int64_t row = 0; row < rows.rows; ++row) {
       add_into(rows.with_rows({row, 1}), out.with_rows({choices[row].token, 1}));
+    }
   }
 }
 

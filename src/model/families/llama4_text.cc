@@ -24,8 +24,9 @@ Attention attention_of_layer(const Field& config, Attention attention, int64_t i
   const bool rotary = list.present() && !list.items().empty()
                           ? is_on(layer_entry(list, index))
                           : (index + 1) % config["no_rope_layer_interval"].count_or(4) != 0;
-  if (is_sliding(config, index, rotary, "chunked_attention"))
+  if (is_sliding(config, index, rotary, "chunked_attention")) {
     attention.chunk = config["attention_chunk_size"].count_or(0);
+  }
   attention.rope = rotary ? attention.rope.with_adjacent_pairs() : Rope();
   if (rotary && config["use_qk_norm"].boolean_or(false)) {
     attention.query_norm =

@@ -45,8 +45,9 @@ Model declare(const Field& config) {
   const Field given = config["layers_block_type"].present() ? config["layers_block_type"] : kinds;
   const auto mixer = [&](const std::string& kind) -> Block {
     if (kind == "M" || kind == "mamba" || kind == "linear_attention") return {"mixer", read_mamba(config, norm)};
-    if (kind == "*" || kind == "attention" || kind == "full_attention")
+    if (kind == "*" || kind == "attention" || kind == "full_attention") {
       return {"mixer", Attention{.heads = read_heads(config)}};
+    }
     if (kind == "-" || kind == "mlp") return {"mixer", mlp};
     given.fail(kind == "E" || kind == "moe" ? "tare cannot run Nemotron-H's layers of experts"
                                             : fmt::format("\"{}\" is no kind of layer that tare knows", kind),

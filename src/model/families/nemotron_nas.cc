@@ -13,8 +13,9 @@ constexpr std::string_view kDefaults = R"({
   "max_position_embeddings": 2048, "rms_norm_eps": 1e-6})";
 
 Block attention_block(const Field& settings, Attention attention) {
-  if (settings["replace_with_linear"].boolean_or(false))
+  if (settings["replace_with_linear"].boolean_or(false)) {
     return {"self_attn", Projection{Role::kAttention, "linear_attn"}};
+  }
   for (const char* key : {"sparsify", "window_length", "num_sink_tokens"}) require_usual(settings[key], {});
   const Field group = settings["n_heads_in_group"];
   if (attention.heads.queries % dimension(group) != 0) group.fail_type("a divisor of num_attention_heads");

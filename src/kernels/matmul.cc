@@ -1,6 +1,7 @@
 #include "kernels/matmul.h"
 
 #include <map>
+#include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <tuple>
 #include <utility>
@@ -31,15 +32,18 @@ class Products {
     return products;
   }
 
-  // oneDNN's choice for a full batch. Products with any other number of rows are then told to use it.
-  const memory::desc& packed_layout(const Weights& weights) {
+  // oneDNN's choice for a full batch. Products with any other number of rows are then told to use it. The choice can
+  // depend on the thread count, so the first one holds for every thread.
+  const memory::desc& packed_layout(const Weights& weights) const {
     constexpr int64_t kUsualRows = 512;
-    auto [entry, added] = layouts_.try_emplace(weights);
-    if (added) {
-      entry->second =
-          describe(weights, weights.in_layout(memory::format_tag::any), kUsualRows, weights.outputs).weights_desc();
+    static std::mutex mutex;
+    static std::map<Weights, memory::desc> layouts;
+    const std::scoped_lock lock(mutex);
+    if (!layouts.contains(weights)) {
+      const memory::desc any = weights.in_layout(memory::format_tag::any);
+      layouts.emplace(weights, describe(weights, any, kUsualRows, weights.outputs).weights_desc());
     }
-    return entry->second;
+    return layouts.at(weights);
   }
 
   void pack(const Weights& weights, const std::byte* rows, std::byte* packed) {
@@ -86,7 +90,6 @@ class Products {
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
-  std::map<Weights, memory::desc> layouts_;
   std::map<Key, std::pair<dnnl::matmul::primitive_desc, dnnl::matmul>> products_;
   Buffer scratch_;
 };

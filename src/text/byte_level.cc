@@ -100,8 +100,9 @@ std::optional<RankLine> parse_rank_line(std::string_view line) {
     held -= 8;
     parsed.bytes += static_cast<char>(bits >> held);
   }
-  const char* end = words[1].data() + words[1].size();
-  const bool is_number = std::from_chars(words[1].data(), end, parsed.rank).ptr == end;
+  const std::string_view rank = words[1];
+  const char* end = rank.data() + rank.size();
+  const bool is_number = std::from_chars(rank.data(), end, parsed.rank).ptr == end;
   return is_number && parsed.rank >= 0 && !parsed.bytes.empty() ? std::optional(parsed) : std::nullopt;
 }
 

@@ -26,7 +26,7 @@ std::string class_of_model(const Field& model) {
 
 // A special token is a string, or an object with flags.
 bool has_flags(const Field& token) { return token.json().get<Json::Object>() != nullptr; }
-const std::string& spelling_of(const Field& token) {
+std::string spelling_of(const Field& token) {
   return checked_spelling(token, has_flags(token) ? token["content"].string() : token.string());
 }
 
@@ -91,7 +91,7 @@ void TokenizerConfig::complete(TokenizerParts& parts, const ClassDefaults& defau
   }
 }
 
-const std::string& checked_spelling(const Field& token, const std::string& spelling) {
+std::string checked_spelling(const Field& token, const std::string& spelling) {
   constexpr size_t kLongest = 1024;
   if (spelling.size() > kLongest) {
     refuse_unsupported(token, fmt::format("an added token of more than {} bytes", kLongest));

@@ -45,7 +45,7 @@ class TokenizerConfig {
 };
 
 // An added token's spelling, and its flags.
-const std::string& checked_spelling(const Field& token, const std::string& spelling);
+std::string checked_spelling(const Field& token, const std::string& spelling);
 AddedToken read_added_token(const Field& token, int32_t id);
 
 }  // namespace tare

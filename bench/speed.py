@@ -10,10 +10,13 @@ from pathlib import Path
 from harness import BUILD, SHARED, Row, Run, peer, printed_seconds, run
 
 ROUNDS = 3
+ENOUGH_SECONDS = 45  # No round starts after this: without BF16 instructions, a peer in BF16 takes minutes.
 
 
 def in_turn(ours: Callable[[], Run], theirs: Callable[[], Run]) -> tuple[list[Run], list[Run]]:
-    pairs = [(ours(), theirs()) for _ in range(ROUNDS)]
+    pairs: list[tuple[Run, Run]] = []
+    while len(pairs) < ROUNDS and sum(done.seconds for pair in pairs for done in pair) < ENOUGH_SECONDS:
+        pairs.append((ours(), theirs()))
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
 
@@ -40,11 +43,18 @@ def encoding(scratch: Path) -> Iterator[Row]:
 def prompt(scratch: Path) -> Iterator[Row]:
     tokens = 512
     peer("random_weights.py", "model", scratch, SHARED / "samples" / "model-configs" / "Qwen2.5-0.5B-Instruct.json")
-    runs = in_turn(
-        lambda: run(BUILD / "tare_time_prompt", scratch, tokens),
-        lambda: peer("transformers_prompt.py", scratch, tokens),
-    )
-    yield rates("Prompt at Qwen2.5-0.5B's shape, against transformers", tokens, "tokens/s", runs, 1.3)
+
+    def row(dtype: str, target: float) -> Row:
+        runs = in_turn(
+            lambda: run(BUILD / "tare_time_prompt", scratch, tokens),
+            lambda: peer("transformers_prompt.py", scratch, tokens, dtype),
+        )
+        name = f"Prompt at Qwen2.5-0.5B's shape, against transformers in {dtype}"
+        return rates(name, tokens, "tokens/s", runs, target)
+
+    yield row("bfloat16", 1.3)
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        yield row("float32", 1)  # Here tare multiplies in F32, and transformers is far faster in it too.
 
 
 def job(scratch: Path) -> Iterator[Row]:

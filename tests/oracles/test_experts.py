@@ -48,6 +48,11 @@ def test_every_stored_form_gives_the_same_bytes(name, options, source, output_of
         assert output_of(form, *options) == expected, form.name
 
 
+def test_kimi_is_deepseek(source, output_of, tmp_path):
+    kimi = rewrite(source("deepseek-plain"), tmp_path / "kimi", lambda tensors: tensors, model_type="kimi_k2")
+    assert output_of(kimi) == output_of(source("deepseek-plain"))
+
+
 @pytest.mark.parametrize(
     ("name", "tile"), [("deepseek", [128, 128]), ("deepseek", [32, 24]), ("mixtral-as-held", [64, 16])]
 )

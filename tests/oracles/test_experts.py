@@ -48,9 +48,11 @@ def test_every_stored_form_gives_the_same_bytes(name, options, source, output_of
         assert output_of(form, *options) == expected, form.name
 
 
-def test_kimi_is_deepseek(source, output_of, tmp_path):
-    kimi = rewrite(source("deepseek-plain"), tmp_path / "kimi", lambda tensors: tensors, model_type="kimi_k2")
-    assert output_of(kimi) == output_of(source("deepseek-plain"))
+def test_kimi_is_deepseek_and_loads_in_vllm(source, output_of, vllm_report, tmp_path):
+    kimi = rewrite(source("deepseek"), tmp_path / "kimi", lambda tensors: tensors, model_type="kimi_k2")
+    assert output_of(source("deepseek")) == output_of(kimi)
+    report = vllm_report(tmp_path / "out")
+    assert (report["error"], report["problems"]) == (None, [])
 
 
 @pytest.mark.parametrize(

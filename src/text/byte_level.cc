@@ -101,8 +101,8 @@ std::optional<RankLine> parse_rank_line(std::string_view line) {
     parsed.bytes += static_cast<char>(bits >> held);
   }
   const std::string_view rank = words[1];
-  const char* end = rank.data() + rank.size();
-  const bool is_number = std::from_chars(rank.data(), end, parsed.rank).ptr == end;
+  const auto [end, error] = std::from_chars(rank.data(), rank.data() + rank.size(), parsed.rank);
+  const bool is_number = error == std::errc() && end == rank.data() + rank.size();
   return is_number && parsed.rank >= 0 && !parsed.bytes.empty() ? std::optional(parsed) : std::nullopt;
 }
 

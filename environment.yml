@@ -20,6 +20,7 @@ dependencies:
   - libutf8proc=2.11
   - libsentencepiece=0.2.1
   - libcurl=8.23
+  - yaml-cpp=0.8
   # Tests and linters
   - gtest=1.17
   - gmock=1.17

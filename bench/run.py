@@ -7,6 +7,7 @@ from pathlib import Path
 
 import scale
 import speed
+import streaming
 from harness import SHARED
 
 BENCHMARKS = {
@@ -15,6 +16,7 @@ BENCHMARKS = {
     "job": speed.job,
     "experts": scale.experts,
     "planning": scale.planning,
+    "streaming": streaming.data_free,
 }
 
 

@@ -103,12 +103,13 @@ create_python() {
   # uv links files from its cache, so the environments share what they have in common.
   export UV_CACHE_DIR=$cache/uv
   uv venv --quiet --python "$tools/bin/python" "$1" &&
-    uv pip install --quiet --python "$1/bin/python" --requirements "$2.txt" --constraints "$2.lock"
+    uv pip install --quiet --python "$1/bin/python" --requirements "$2.txt" --constraints "$2.lock" || return
+  [[ ! -f $2.alone ]] || uv pip install --quiet --python "$1/bin/python" --no-deps --requirements "$2.alone"
 }
 
-# python_with NAME: prints the path of a Python that has tests/oracles/NAME.txt installed.
+# python_with NAME: prints the path of a Python that has tests/oracles/NAME.txt installed, and any NAME.alone.
 python_with() {
   local list=$root/tests/oracles/$1 folder
-  folder=$cache/$1-$(digest "$list.txt" "$list.lock" "$root/environment.yml")
+  folder=$cache/$1-$(digest "$list".* "$root/environment.yml")
   install_once "$folder" create_python "$folder" "$list" && echo "$folder/bin/python"
 }

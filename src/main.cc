@@ -21,11 +21,11 @@ void print_message(std::string_view kind, std::string_view text) {
   std::fputs(fmt::format("{}: {}\n", kind, text).c_str(), stderr);
 }
 
-void run(int count, char** arguments, ProgressLine& line) {
+int run(int count, char** arguments, ProgressLine& line) {
   const Invocation invocation = parse_arguments(count, arguments);
   if (!invocation.run) {
     print_result(invocation.text);
-    return;
+    return 0;
   }
   ProgressSink progress;
   if (!invocation.quiet) progress = [&](const ProgressUpdate& update) { line.show(update); };
@@ -33,6 +33,7 @@ void run(int count, char** arguments, ProgressLine& line) {
   line.clear();
   for (const std::string& warning : report.warnings) print_message("warning", printable(warning, 2000));
   print_result(invocation.json ? report.json + "\n" : report.summary);
+  return report.passed ? 0 : 1;
 }
 
 int exit_code(int count, char** arguments) {
@@ -43,8 +44,7 @@ int exit_code(int count, char** arguments) {
     return static_cast<int>(fault);
   };
   try {
-    run(count, arguments, line);
-    return 0;
+    return run(count, arguments, line);
   } catch (const Error& error) {
     return fail(error.what(), error.problem().fault);
   } catch (const std::bad_alloc&) {

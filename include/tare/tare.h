@@ -23,6 +23,7 @@ struct Report {
   std::string json;     // One object, as --json prints it.
   std::string summary;  // A few lines for people.
   std::vector<std::string> warnings;
+  bool passed = true;  // False if a check failed, which the program reports with exit code 1.
 };
 
 struct QuantizeOptions {
@@ -33,7 +34,9 @@ struct QuantizeOptions {
   std::string recipe;
   std::string kv_cache;
   std::string layout;
+  std::string target;
   std::string method;
+  int64_t group_size = 0;  // -1 for whole rows.
   std::string scope;
   std::vector<std::string> exclude;
   std::string calib;  // A file, or "none".
@@ -46,6 +49,36 @@ struct QuantizeOptions {
 };
 
 Report quantize(const QuantizeOptions& options);
+
+struct InspectOptions {
+  std::string path;  // A folder, a lone file or a hub name.
+  std::string revision;
+  CommonOptions common;
+};
+
+Report inspect(const InspectOptions& options);
+
+struct VerifyOptions {
+  std::string checkpoint;
+  std::string revision;  // Of `checkpoint`; of `against` if only that is a hub name.
+  std::string against;
+  std::string target;
+  CommonOptions common;
+};
+
+Report verify(const VerifyOptions& options);
+
+struct ConvertOptions {
+  std::string checkpoint;
+  std::string revision;
+  std::string output;
+  std::string layout;
+  std::string shard_size;
+  bool overwrite = false;
+  CommonOptions common;
+};
+
+Report convert(const ConvertOptions& options);
 
 struct EvaluateOptions {
   std::string model;

@@ -138,6 +138,15 @@ void File::sync() const {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("sync", path_, errno);
 }
 
+// Only a hint, whose failure the real sync would report.
+void File::start_sync(int64_t offset, int64_t bytes) const {
+  ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::evict(int64_t offset, int64_t bytes) const {
+  ::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
+}
+
 bool File::try_lock() const {
   // On a file system without locks, going on unguarded is more useful than refusing every job.
   return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;

@@ -38,6 +38,10 @@ class File {
 
   void resize(int64_t size) const;
   void sync() const;
+  // Has the disk start on these bytes now, so that a later sync has less to wait for.
+  void start_sync(int64_t offset, int64_t bytes) const;
+  // Frees the page cache of those among these bytes that have reached the disk.
+  void evict(int64_t offset, int64_t bytes) const;
   // An exclusive flock, held until the file is closed. False if someone else holds it.
   bool try_lock() const;
 

@@ -3,7 +3,39 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <map>
+#include <set>
+
 namespace tare {
+namespace {
+
+// The first that starts a dotted part and does not run on into letters. Empty, and at the end, if there is none.
+std::string_view first_number(std::string_view name) {
+  constexpr size_t kMostDigits = 9;
+  for (const std::string_view part : split(name, '.')) {
+    const std::string_view digits = part.substr(0, part.find_first_not_of("0123456789"));
+    const bool ends =
+        digits.size() == part.size() || std::string_view("*\\$(").find(part[digits.size()]) != std::string_view::npos;
+    if (!digits.empty() && ends && digits.size() <= kMostDigits && (digits[0] != '0' || digits.size() == 1)) {
+      return digits;
+    }
+  }
+  return name.substr(name.size());
+}
+
+std::string as_ranges(const std::set<int64_t>& numbers) {
+  std::vector<std::string> runs;
+  for (const int64_t first : numbers) {
+    if (numbers.contains(first - 1)) continue;
+    int64_t last = first;
+    while (numbers.contains(last + 1)) ++last;
+    runs.push_back(last == first ? std::to_string(first) : fmt::format("{}..{}", first, last));
+  }
+  const std::string text = fmt::format("{}", fmt::join(runs, ","));
+  return numbers.size() > 1 ? "{" + text + "}" : text;
+}
+
+}  // namespace
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -36,6 +68,25 @@ std::string some_of(const std::vector<std::string>& items) {
   constexpr size_t kShown = 3;
   if (items.size() <= kShown) return comma_list(items);
   return fmt::format("{} and {} more", comma_list({items.begin(), items.begin() + kShown}), items.size() - kShown);
+}
+
+std::vector<std::string> compact_names(const std::vector<std::string>& names) {
+  using Stem = std::pair<std::string_view, std::string_view>;  // What is before the number, and after it.
+  std::vector<Stem> stems;
+  std::map<Stem, std::set<int64_t>> numbers;
+  for (const std::string_view name : names) {
+    const std::string_view number = first_number(name);
+    const auto at = static_cast<size_t>(number.begin() - name.begin());
+    const auto [entry, added] = numbers.try_emplace({name.substr(0, at), name.substr(at + number.size())});
+    if (added) stems.push_back(entry->first);
+    if (!number.empty()) entry->second.insert(std::stoll(std::string(number)));
+  }
+  std::vector<std::string> compact;
+  compact.reserve(stems.size());
+  for (const Stem& stem : stems) {
+    compact.push_back(fmt::format("{}{}{}", stem.first, as_ranges(numbers[stem]), stem.second));
+  }
+  return compact;
 }
 
 }  // namespace tare

@@ -16,4 +16,8 @@ std::string comma_list(const std::vector<std::string>& items);
 // "a, b, c and 7 more".
 std::string some_of(const std::vector<std::string>& items);
 
+// Names that differ only in their first number become one, as in "layers.{0..3,7}.mlp". The order of first
+// appearance is kept.
+std::vector<std::string> compact_names(const std::vector<std::string>& names);
+
 }  // namespace tare

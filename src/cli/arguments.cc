@@ -4,8 +4,10 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <utility>
 
 #include "base/version.h"
+#include "formats/scheme.h"
 
 namespace tare {
 namespace {
@@ -22,17 +24,28 @@ template <class Number>
 void add_number(CLI::App& command, const std::string& name, Number& value, Number least, const std::string& help) {
   const auto read = [&value, name, least](const std::string& text) {
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error == std::errc() && *end == '\0' && value >= least) return;
+    if (error == std::errc() && *end == '\0' && value >= least && (value != 0 || least == 0)) return;
     throw Error({.place = name,
                  .cause = fmt::format("\"{}\" is not a number that it takes", text),
-                 .remedy = fmt::format("give a whole number of at least {}", least)});
+                 .remedy = std::cmp_less(least, 0) ? "give a positive whole number, or -1"
+                                                   : fmt::format("give a whole number of at least {}", least)});
   };
   command.add_option_function<std::string>(name, read, help)->type_name("N");
 }
 
-void add_model(CLI::App& command, std::string& model, std::string& revision) {
-  add_text(command, "MODEL", model, "", "A folder, or a name on the Hugging Face hub")->required();
+void add_model(CLI::App& command, const std::string& name, std::string& model, std::string& revision,
+               const std::string& help = "A folder, or a name on the Hugging Face hub") {
+  add_text(command, name, model, "", help)->required();
   add_text(command, "--revision", revision, "REV", "The hub's branch, tag or commit (default: main)");
+}
+
+template <class Options>
+void add_output(CLI::App& command, Options& options) {
+  add_text(command, "-o,--output", options.output, "OUT", "The folder to write");
+  add_text(command, "--layout", options.layout, "NAME",
+           "modelopt, compressed-tensors, awq, llm-awq, gptq, fp8, mxfp4 or plain");
+  add_text(command, "--shard-size", options.shard_size, "SIZE", "The most data in one file (default: 5GB)");
+  command.add_flag("--overwrite", options.overwrite, "Replace a finished checkpoint at OUT");
 }
 
 void add_common(CLI::App& command, CommonOptions& options, Invocation& invocation) {
@@ -46,13 +59,17 @@ void add_common(CLI::App& command, CommonOptions& options, Invocation& invocatio
 }
 
 void add_quantize(CLI::App& command, QuantizeOptions& options) {
-  add_model(command, options.model, options.revision);
-  add_text(command, "-o,--output", options.output, "OUT", "The folder to write");
-  add_text(command, "--algo", options.algo, "NVFP4|FP8", "The format of weights and activations");
-  add_text(command, "--recipe", options.recipe, "FILE", "An hf_quant_config.json to imitate; flags override it");
-  add_text(command, "--kv-cache", options.kv_cache, "FP8|none", "Quantize the KV cache too");
-  add_text(command, "--method", options.method, "best|mse|max", "How scales are chosen (default: best)");
-  add_text(command, "--layout", options.layout, "modelopt", "How the checkpoint is stored");
+  add_model(command, "MODEL", options.model, options.revision);
+  add_output(command, options);
+  add_text(command, "--algo", options.algo, "NAME", "The scheme: " + scheme_names());
+  add_text(command, "--recipe", options.recipe, "FILE",
+           "YAML, an hf_quant_config.json to imitate, or meta_recipe; flags override it");
+  add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none", "Quantize the KV cache too");
+  add_text(command, "--target", options.target, "ENGINE",
+           "trtllm, vllm, sglang or transformers: pick a layout that it loads");
+  add_text(command, "--method", options.method, "NAME", "best (the default), max, mse, awq or smoothquant");
+  add_number<int64_t>(command, "--group-size", options.group_size, -1,
+                      "Integer weights that share a scale; -1 for a whole row");
   add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");
   command.add_option("--exclude", options.exclude, "Keep these modules as floats; may be repeated")
       ->type_name("PATTERN")
@@ -60,14 +77,32 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_text(command, "--calib", options.calib, "FILE|none", "Text or JSON lines (default: a built-in text)");
   add_number<int64_t>(command, "--calib-samples", options.calib_samples, 1, "Windows to calibrate on (default: 128)");
   add_number<int64_t>(command, "--calib-length", options.calib_length, 1, "Tokens per window (default: 512)");
-  add_text(command, "--shard-size", options.shard_size, "SIZE", "The most data in one file (default: 5GB)");
   command.add_flag("--dry-run", options.dry_run, "Only show the plan; MODEL may be a lone config.json");
-  command.add_flag("--overwrite", options.overwrite, "Replace a finished checkpoint at OUT");
   command.footer("Example:\n  tare quantize openai-community/gpt2 --algo NVFP4 --kv-cache FP8 -o gpt2-nvfp4");
 }
 
+void add_inspect(CLI::App& command, InspectOptions& options) {
+  add_model(command, "PATH", options.path, options.revision,
+            "A folder, a name on the hub, or a lone config, index or safetensors file");
+  command.footer("Example:\n  tare inspect gpt2-nvfp4");
+}
+
+void add_verify(CLI::App& command, VerifyOptions& options) {
+  add_model(command, "CHECKPOINT", options.checkpoint, options.revision);
+  add_text(command, "--against", options.against, "SOURCE", "The model that it was made from, to compare with");
+  add_text(command, "--target", options.target, "ENGINE",
+           "trtllm, vllm, sglang or transformers: judge it for this engine alone");
+  command.footer("Example:\n  tare verify gpt2-nvfp4 --against openai-community/gpt2");
+}
+
+void add_convert(CLI::App& command, ConvertOptions& options) {
+  add_model(command, "CHECKPOINT", options.checkpoint, options.revision);
+  add_output(command, options);
+  command.footer("Example:\n  tare convert gpt2-nvfp4 --layout compressed-tensors -o gpt2-nvfp4-ct");
+}
+
 void add_eval(CLI::App& command, EvaluateOptions& options) {
-  add_model(command, options.model, options.revision);
+  add_model(command, "MODEL", options.model, options.revision);
   add_text(command, "--task", options.task, "perplexity|kl", "What to measure");
   add_text(command, "--against", options.against, "SOURCE", "The model to compare with; kl needs one");
   add_text(command, "--data", options.data, "FILE", "Text or JSON lines (default: a built-in text)");
@@ -100,6 +135,10 @@ Invocation parse_arguments(int count, char** arguments) {
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
   add_command(app, "quantize", "Write a quantized checkpoint", add_quantize, quantize, invocation);
+  add_command(app, "inspect", "Say what a checkpoint or a lone file is", add_inspect, inspect, invocation);
+  add_command(app, "verify", "Find faults in a checkpoint that would load all the same", add_verify, verify,
+              invocation);
+  add_command(app, "convert", "Store a checkpoint's codes in another layout", add_convert, convert, invocation);
   add_command(app, "eval", "Measure a model, alone or against its source", add_eval, evaluate, invocation);
   try {
     app.parse(count, arguments);

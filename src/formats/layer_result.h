@@ -18,9 +18,9 @@ struct LayerResult {
     int64_t first_row;
     const QuantizedTensor* codes;
   };
-  struct InputScale {
+  struct Scales {
     const MatrixSpec* matrix;
-    float scale;
+    LinearScales values;
   };
   struct CacheScales {
     const CacheSpec* cache;
@@ -35,7 +35,7 @@ struct LayerResult {
   };
 
   std::vector<Band> weights;
-  std::vector<InputScale> input_scales;
+  std::vector<Scales> linear_scales;
   std::vector<CacheScales> cache_scales;
   std::vector<Bytes> kept;
 };

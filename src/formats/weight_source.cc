@@ -10,14 +10,14 @@ std::string MatrixSpec::name(std::string_view companion) const {
 }
 
 Shape MatrixSpec::stored_shape() const {
-  if (stacked > 0) return {stacked, cols, rows / stacked};
+  if (stacked > 0) return transposed ? Shape{stacked, cols, expert_rows()} : Shape{stacked, expert_rows(), cols};
   return transposed ? Shape{cols, rows} : Shape{rows, cols};
 }
 
 std::vector<Range> MatrixSpec::bands() const {
   constexpr int64_t kBandValues = 4 * kMiB;
   constexpr int64_t kRowMultiple = 128;  // Products work on 64 outputs at a time, and threads take equal shares.
-  if (transposed) return cut(rows, stacked > 0 ? rows / stacked : rows);
+  if (transposed || stacked > 0) return cut(rows, expert_rows());
   const int64_t count = divide_up(rows * cols, kBandValues);
   return cut(rows, round_up(divide_up(rows, count), kRowMultiple));
 }

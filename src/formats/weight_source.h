@@ -12,6 +12,7 @@
 #include "base/matrix.h"
 #include "formats/format.h"
 #include "formats/quantized_tensor.h"
+#include "formats/scheme.h"
 
 namespace tare {
 
@@ -21,15 +22,16 @@ struct MatrixSpec {
   int64_t rows = 0;
   int64_t cols = 0;
   bool transposed = false;  // Stored as [cols, rows].
-  // If not 0, the rows are those of this many experts in turn, each stored transposed: [experts, cols, rows of one].
-  // Such a tensor has the module's own name, and its companions join it with an underscore.
+  // If not 0, the rows are those of this many experts in turn, on a first axis of their own. Such a tensor has the
+  // module's own name, and its companions join it with an underscore.
   int64_t stacked = 0;
 
   std::string name(std::string_view companion) const;
   std::string weight_name() const { return stacked > 0 ? module : name("weight"); }
   Shape stored_shape() const;
+  int64_t expert_rows() const { return stacked > 0 ? rows / stacked : rows; }
   // Bands of a few megabytes, in which to stream it. A transposed matrix has no rows to read apart, so it is one band,
-  // or one per expert.
+  // and a stack has one per expert.
   std::vector<Range> bands() const;
 };
 
@@ -37,12 +39,13 @@ struct MatrixSpec {
 struct CacheSpec {
   std::string keys;  // The modules that its two scales are stored under.
   std::string values;
+  int64_t head_size = 0;
   bool has_scales = true;  // A latent cache has none, and runs at 1.
 };
 
 struct CacheRounding {
-  StaticRounding keys;
-  StaticRounding values;
+  RuntimeRounding keys;
+  RuntimeRounding values;
 };
 
 // A checkpoint in any layout, seen as the float model that it stands for.
@@ -60,9 +63,12 @@ class WeightSource {
   // In the type that find() gives, decoded if need be. The result lies in `buffer`.
   virtual FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const = 0;
 
-  virtual bool is_quantized(const MatrixSpec& matrix) const = 0;
+  // Null for a matrix of floats, which has no codes or scales to read.
+  virtual const Scheme* scheme_of(const MatrixSpec& matrix) const = 0;
+  bool is_quantized(const MatrixSpec& matrix) const { return scheme_of(matrix) != nullptr; }
+  // The rows start at a multiple of 128 within one expert.
   virtual void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const = 0;
-  virtual std::optional<StaticRounding> input_rounding(const MatrixSpec& matrix) const = 0;
+  virtual LinearScales read_scales(const MatrixSpec& matrix) const = 0;
   virtual std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const = 0;
 };
 

@@ -33,9 +33,11 @@ std::string to_ascii_punctuation(std::string_view text) {
 
 }  // namespace
 
-Field read_pasted_json(const Path& path, int64_t max_bytes) {
-  const std::string whole = to_ascii_punctuation(read_text(path, max_bytes));
-  const std::string_view text = whole;
+std::string read_pasted_text(const Path& path, int64_t max_bytes) {
+  return to_ascii_punctuation(read_text(path, max_bytes));
+}
+
+Field parse_pasted_json(std::string_view text, const Path& path) {
   const size_t first = text.find('{');
   if (first == std::string_view::npos) {
     throw Error({.file = path, .cause = "it holds no JSON object", .remedy = "give the whole file, from { to }"});

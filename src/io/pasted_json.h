@@ -4,8 +4,14 @@
 
 namespace tare {
 
-// One JSON object as it comes out of a web page, a chat or an editor: with a title or a code fence around it, and with
-// typographic quotes or spaces.
-Field read_pasted_json(const Path& path, int64_t max_bytes);
+// Settings as they come out of a web page, a chat or an editor, with typographic quotes and spaces made plain.
+std::string read_pasted_text(const Path& path, int64_t max_bytes);
+
+// One JSON object, which may have a title or a code fence around it.
+Field parse_pasted_json(std::string_view text, const Path& path);
+
+inline Field read_pasted_json(const Path& path, int64_t max_bytes) {
+  return parse_pasted_json(read_pasted_text(path, max_bytes), path);
+}
 
 }  // namespace tare

@@ -31,14 +31,7 @@ namespace {
 }
 
 void add_file(const Path& path, TensorSet& tensors) {
-  const auto file = std::make_shared<const File>(File::open(path));
-  for (StoredTensor& tensor : read_header(*file)) {
-    tensors.add(std::move(tensor.info), [file, start = tensor.offset](int64_t offset, std::span<std::byte> bytes) {
-      parallel_for(std::ssize(bytes), kMiB / 4, [&](int64_t begin, int64_t end) {
-        file->read(start + offset + begin, bytes.subspan(begin, end - begin));
-      });
-    });
-  }
+  for (auto& [info, read] : read_shard(path)) tensors.add(std::move(info), std::move(read));
 }
 
 void add_shards(const Field& weight_map, bool has_single, TensorSet& tensors) {
@@ -57,6 +50,20 @@ void add_shards(const Field& weight_map, bool has_single, TensorSet& tensors) {
 }
 
 }  // namespace
+
+std::vector<TensorSet::Tensor> read_shard(const Path& path) {
+  const auto file = std::make_shared<const File>(File::open(path));
+  std::vector<TensorSet::Tensor> tensors;
+  for (StoredTensor& tensor : read_header(*file)) {
+    tensors.emplace_back(std::move(tensor.info),
+                         [file, start = tensor.offset](int64_t offset, std::span<std::byte> bytes) {
+                           parallel_for(std::ssize(bytes), kMiB / 4, [&](int64_t begin, int64_t end) {
+                             file->read(start + offset + begin, bytes.subspan(begin, end - begin));
+                           });
+                         });
+  }
+  return tensors;
+}
 
 TensorSet read_shards(const Path& folder) {
   TensorSet tensors(folder);

@@ -13,6 +13,9 @@ namespace tare {
 // opening. Data is read, never mapped, so a file that shrinks is an error and not a crash.
 TensorSet read_shards(const Path& folder);
 
+// One file's tensors, each with its reader.
+std::vector<TensorSet::Tensor> read_shard(const Path& path);
+
 // An index's shard for each tensor.
 Field read_weight_map(const Path& index);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/sizes.h"
 #include "io/json.h"
 
 namespace tare {
@@ -69,14 +70,29 @@ const File& ShardWriter::file(size_t shard) {
   if (!open_file_ || open_shard_ != shard) {
     open_file_ = File::open_or_create(folder_ / shards_[shard].file);
     open_shard_ = shard;
+    sent_.clear();
   }
   return *open_file_;
+}
+
+// The disk then works while the next band is made. A long job also hands its pages back, since the kernel reuses those
+// far faster than it finds fresh ones.
+void ShardWriter::send_to_disk(int64_t offset, int64_t bytes) {
+  constexpr size_t kInFlight = 32;
+  constexpr int64_t kLeftInCache = 256 * kMiB;
+  open_file_->start_sync(offset, bytes);
+  sent_bytes_ += bytes;
+  if (sent_bytes_ > kLeftInCache) sent_.push_back({offset, bytes});
+  if (sent_.size() <= kInFlight) return;
+  open_file_->evict(sent_.front().first, sent_.front().count);
+  sent_.pop_front();
 }
 
 void ShardWriter::write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) {
   Slot& slot = slots_.at(name);
   expect(offset >= 0 && offset + std::ssize(bytes) <= slot.bytes);
   file(slot.shard).write(slot.offset + offset, bytes);
+  if (std::ssize(bytes) >= kMiB) send_to_disk(slot.offset + offset, std::ssize(bytes));
   slot.written += std::ssize(bytes);
 }
 

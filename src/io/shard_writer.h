@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <span>
 #include <string>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/matrix.h"
 #include "io/safetensors.h"
 
 namespace tare {
@@ -39,6 +41,7 @@ class ShardWriter {
   };
 
   const File& file(size_t shard);
+  void send_to_disk(int64_t offset, int64_t bytes);
 
   Path folder_;
   std::vector<Shard> shards_;
@@ -47,6 +50,8 @@ class ShardWriter {
   // Only one is open at a time, since a small --shard-size makes more files than a process may hold.
   std::optional<File> open_file_;
   size_t open_shard_ = 0;
+  std::deque<Range> sent_;  // Of the open file, and still in the page cache.
+  int64_t sent_bytes_ = 0;
 };
 
 }  // namespace tare

@@ -9,8 +9,8 @@
 #include "base/strings.h"
 #include "io/hub.h"
 #include "io/pasted_json.h"
-#include "io/shard_reader.h"
-#include "jobs/quantize_report.h"
+#include "jobs/layout_choice.h"
+#include "jobs/output_report.h"
 #include "jobs/summary.h"
 #include "model/conventions.h"
 #include "pipeline/forecast.h"
@@ -18,18 +18,9 @@
 namespace tare {
 namespace {
 
-Checkpoint open_for_planning(const QuantizeOptions& options, Unknown unknown) {
-  if (path_exists(options.model) && !is_folder(options.model)) {
-    return imagine_checkpoint(read_pasted_json(options.model, 64 * kMiB));
-  }
-  const ModelRequest request{options.model, options.revision, options.common.progress};
-  if (!is_folder(options.model)) {
-    auto [config, tensors] = fetch_outline(request);
-    return tensors ? open_checkpoint(std::move(config), std::move(*tensors), unknown)
-                   : imagine_checkpoint(std::move(config));
-  }
-  const Path folder = locate_model(request);
-  return has_weights(folder) ? open_checkpoint(folder, unknown) : imagine_checkpoint(read_config(folder));
+ModelOutline outline_of(const QuantizeOptions& options) {
+  if (path_exists(options.model) && !is_folder(options.model)) return {read_pasted_json(options.model, 64 * kMiB)};
+  return outline_model({options.model, options.revision, options.common.progress});
 }
 
 // The text is not read, so it is taken to have as many whole windows as are asked for.
@@ -79,7 +70,7 @@ std::string tensor_table(const Plan& plan) {
   std::unordered_map<std::string, size_t> row_of;
   for (const Decision& decision : plan.decisions) {
     const std::string label =
-        fmt::format("{:<8}{}", format_of(decision), printable(without_numbers(decision.tensor.name)));
+        fmt::format("{:<7} {}", format_of(decision), printable(without_numbers(decision.tensor.name)));
     const auto [entry, added] = row_of.emplace(label, rows.size());
     if (added) rows.emplace_back(label, 0);
     ++rows[entry->second].second;
@@ -92,10 +83,14 @@ std::string tensor_table(const Plan& plan) {
 }  // namespace
 
 Report dry_run(const QuantizeOptions& options, const QuantizeRequest& request, const Resources& resources) {
-  const Checkpoint source = open_for_planning(options, request.unknown());
-  const PlannedOutput planned(request, source);
+  const ModelOutline outline = outline_of(options);
+  const PlannedOutput planned = plan_output(request, [&](const Opening& opening) {
+    return outline.tensors ? open_checkpoint(outline.config, *outline.tensors, opening)
+                           : imagine_checkpoint(outline.config, opening);
+  });
+  const Checkpoint& source = *planned.source;
   const Workload workload = expected_workload(request, source.model);
-  const int64_t working = working_memory(source, workload, resources.compute);
+  const int64_t working = quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
   const int64_t activations = activation_bytes(source.model, workload.tokens);
   const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
   const int64_t peak = fixed_memory(working, source.inventory) + resident;

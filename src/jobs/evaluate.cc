@@ -43,9 +43,6 @@ Checkpoint open_model(const std::string& name, const std::string& revision, cons
   if (!unknown.empty()) {
     warnings.push_back(fmt::format("{} has tensors that were not used: {}", name, some_of(unknown)));
   }
-  if (checkpoint.decoded) {
-    warnings.push_back(name + " is run with its weights decoded, and its activations not rounded");
-  }
   return checkpoint;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/named.h"
 #include "base/sizes.h"
 #include "base/strings.h"
 #include "kernels/matmul.h"
@@ -72,6 +73,12 @@ void refuse_choice(std::string_view option, std::string_view value, const std::s
   throw Error({.place = std::string(option),
                .cause = value.empty() ? "it is required" : fmt::format("\"{}\" is not one that tare has", value),
                .remedy = "choose one of " + choices});
+}
+
+const Engine* find_target(const std::string& name) {
+  const Engine* engine = find_named(kEngines, name);
+  if (engine == nullptr && !name.empty()) refuse_choice("--target", name, names_of(kEngines));
+  return engine;
 }
 
 void TextOptions::check() const {

@@ -32,6 +32,9 @@ int64_t fixed_memory(int64_t working_memory, const Inventory& inventory);
 
 [[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices);
 
+// By --target's names. Null where the option is not given.
+const Engine* find_target(const std::string& name);
+
 // A command's options for its text, with their names for messages.
 struct TextOptions {
   std::string file;

@@ -2,10 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/strings.h"
+#include "model/engine.h"
 
 namespace tare {
 
@@ -15,6 +20,24 @@ inline constexpr int kReportVersion = 1;
 // One line of a summary's two columns.
 inline std::string summary_line(std::string_view label, std::string_view value) {
   return fmt::format("  {:<14}{}\n", label, printable(value));
+}
+
+inline std::string engines_line(Engines engines, bool family_is_known = true) {
+  if (engines == 0) return summary_line("loads in", "no engine that tare can vouch for");
+  return summary_line("loads in",
+                      comma_list(titles_of(engines)) + (family_is_known ? "" : ", where they have the model's family"));
+}
+
+// From each layer's name and relative error.
+inline std::string worst_layers(std::vector<std::pair<std::string, double>> errors) {
+  constexpr size_t kShown = 3;
+  std::ranges::stable_sort(errors, std::greater(), &std::pair<std::string, double>::second);
+  std::string lines;
+  for (size_t i = 0; i < std::min(kShown, errors.size()); ++i) {
+    lines += summary_line(i == 0 ? "worst layers" : "",
+                          fmt::format("{:.1f}% weight error in {}", 100 * errors[i].second, errors[i].first));
+  }
+  return lines;
 }
 
 }  // namespace tare

@@ -115,6 +115,13 @@ FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer) { return convert_
 void widen_into(FloatRows in, Matrix out) { convert_into(in, out); }
 void copy_into(ConstMatrix in, Matrix out) { convert_into(in, out); }
 
+void round_to(DType dtype, std::span<float> values) {
+  if (dtype == DType::kF32) return;
+  const Matrix row{values.data(), 1, std::ssize(values)};
+  Buffer narrow;
+  widen_into(convert(row, dtype, narrow), row);
+}
+
 float amax(FloatRows values) { return amax_any(values); }
 float amax(ConstMatrix values) { return amax_any(values); }
 

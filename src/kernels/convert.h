@@ -10,6 +10,9 @@ namespace tare {
 // Narrowing rounds to nearest, ties to even. The result lies in `buffer`, unless `in` already is what is asked for.
 FloatRows convert(FloatRows in, DType dtype, Buffer& buffer);
 FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer);
+// To the nearest values that the type has.
+void round_to(DType dtype, std::span<float> values);
+
 void widen_into(FloatRows in, Matrix out);
 void copy_into(ConstMatrix in, Matrix out);
 

@@ -15,6 +15,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 
+inline constexpr hn::Rebind<uint8_t, Floats> kBytes;
+
+HWY_INLINE IntVec load_codes(const uint8_t* at) { return hn::PromoteTo(kInts, hn::LoadU(kBytes, at)); }
+HWY_INLINE void store_codes(IntVec codes, uint8_t* at) {
+  hn::StoreU(hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<Floats>(), codes)), kBytes, at);
+}
+
+// The two functions below work in runs of this many codes, so their arrays need room for whole runs.
+inline constexpr int64_t kNibbleRun = 128;
+
+HWY_INLINE void pack_nibbles(uint8_t* codes, int64_t count) {
+  const hn::CappedTag<uint16_t, kNibbleRun / 4> pairs;
+  const hn::Rebind<uint8_t, decltype(pairs)> packed;
+  for (int64_t i = 0; i < count / 2; i += static_cast<int64_t>(hn::Lanes(pairs))) {
+    const auto pair = hn::LoadU(pairs, reinterpret_cast<const uint16_t*>(codes) + i);
+    hn::StoreU(hn::TruncateTo(packed, hn::Or(pair, hn::ShiftRight<4>(pair))), packed, codes + i);
+  }
+}
+
+HWY_INLINE void unpack_nibbles(const uint8_t* from, int64_t count, uint8_t* to) {
+  const hn::CappedTag<uint8_t, kNibbleRun / 2> bytes;
+  for (int64_t i = 0; i < count / 2; i += static_cast<int64_t>(hn::Lanes(bytes))) {
+    const auto pair = hn::LoadU(bytes, from + i);
+    hn::StoreInterleaved2(hn::And(pair, hn::Set(bytes, 15)), hn::ShiftRight<4>(pair), bytes, to + (2 * i));
+  }
+}
+
 // Adding 2^23 grid steps to a magnitude makes the processor round it to a whole step, ties to even, and leaves the
 // number of steps in the low bits of the sum.
 class Grid {

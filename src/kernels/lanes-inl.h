@@ -43,6 +43,13 @@ HWY_INLINE auto narrow_to_bf16(Vec values) {
                      hn::TruncateTo(hn::Rebind<uint16_t, Floats>(), hn::ShiftRight<16>(rounded)));
 }
 
+// The nearest values that the type has.
+HWY_INLINE Vec in_type(DType dtype, Vec values) {
+  if (dtype == DType::kF32) return values;
+  if (dtype == DType::kBf16) return hn::PromoteTo(kFloats, narrow_to_bf16(values));
+  return hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), values));
+}
+
 // Before AVX2, Highway widens F16's infinities and NaNs to numbers from 65536 up.
 HWY_INLINE Vec restore_non_finite(Vec from_f16) {
   return hn::Or(from_f16, hn::IfThenElseZero(hn::Ge(hn::Abs(from_f16), splat(65536)), hn::Inf(kFloats)));

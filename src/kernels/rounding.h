@@ -1,21 +1,24 @@
-// Between floats and the codes of a Format. Results are the same on every SIMD target and for any number of threads.
+// Between floats and the codes of a Format. Plain rounding gives the same result on every SIMD target, and all results
+// are the same for any number of threads.
 #pragma once
 
-#include "base/buffer.h"
 #include "base/matrix.h"
-#include "formats/format.h"
 #include "formats/quantized_tensor.h"
 
 namespace tare {
 
 struct WeightRounding {
   Format format;
-  float tensor_scale = 1;
-  // Each block takes, of the scale codes from `codes_below` under the plain one to `codes_above` over it, the one
-  // with the least squared error. The plain one maps the block's largest magnitude to the element's.
-  int codes_below = 0;
-  int codes_above = 0;
+  double tensor_scale = 1;
+  // Each block takes, of these scales, the one with the least squared error. Candidate 0 is the plain one of the
+  // format's rule.
+  Range candidates{0, 1};
+  // compressed-tensors rounds each intermediate result to the model's type.
+  DType arithmetic = DType::kF32;
 };
+
+// Every scale that is worth trying for a block.
+Range all_candidates(const Format& format);
 
 struct SquaredSums {
   double error = 0;
@@ -28,24 +31,18 @@ struct SquaredSums {
   }
 };
 
-// The weights must be finite.
+// If a weight is not finite, neither is the sum of the weights' squares, and the codes mean nothing.
 SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedTensor& out);
 
-// element x (block scale x multiplier). With a multiplier of 1 the values are exact in BF16.
+// (element - zero point) x (block scale x multiplier). With a multiplier of 1, the values of a microscaled format and
+// of one without blocks are exact in BF16.
 FloatRows decode(const QuantizedTensor& tensor, float multiplier, DType dtype, Buffer& out);
 
-// Codes whose scales are floats, one per tile. Tiles at the edges may be partial.
-struct TiledCodes {
-  Element element;
-  const std::byte* codes;
-  int64_t rows;
-  int64_t cols;
-  int64_t tile_rows;
-  int64_t tile_cols;
-};
-void decode_tiles(const TiledCodes& tiled, ConstMatrix scales, DType dtype, std::byte* out);
+// Rounds as an engine does at run time, and gives element x (block scale x multiplier). A tensor scale that is made on
+// the fly counts as a block scale. `out` may be `in`.
+void round_values(ConstMatrix in, const RuntimeRounding& rounding, float multiplier, Matrix out);
 
-// Rounds as an engine does at run time, and gives element x (block scale x multiplier). `out` may be `in`.
-void round_values(ConstMatrix in, const StaticRounding& rounding, float multiplier, Matrix out);
+// The values of scales of any type.
+void widen_scales(DType dtype, std::span<const std::byte> scales, std::vector<float>& values);
 
 }  // namespace tare

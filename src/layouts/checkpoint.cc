@@ -11,34 +11,12 @@
 #include "io/shard_reader.h"
 #include "kernels/convert.h"
 #include "layouts/expert_forms.h"
-#include "layouts/modelopt/modelopt.h"
-#include "layouts/plain.h"
-#include "layouts/released.h"
 #include "layouts/stored_names.h"
 #include "model/family.h"
 #include "model/inference.h"
 
 namespace tare {
 namespace {
-
-// A multimodal model may have it in its text_config.
-Field quantization_of(const Field& config) {
-  return config["quantization_config"].or_else(config["text_config"]["quantization_config"]);
-}
-
-std::unique_ptr<WeightSource> open_weights(const Checkpoint& checkpoint, TensorSet tensors) {
-  if (!checkpoint.decoded && modelopt::is_used_by(checkpoint.folder, checkpoint.config)) {
-    const TensorInfo* embedding = tensors.find(checkpoint.model.embedding_matrix().weight_name());
-    const DType float_type = embedding != nullptr ? embedding->dtype : DType::kBf16;
-    return modelopt::open(std::move(tensors), checkpoint.config, checkpoint.inventory, float_type);
-  }
-  if (const Field method = quantization_of(checkpoint.config)["quant_method"];
-      method.present() && !checkpoint.decoded) {
-    method.fail(fmt::format("tare cannot read checkpoints quantized by \"{}\"", method.string()),
-                "use the unquantized model, or a checkpoint in the modelopt, fp8 or mxfp4 layout");
-  }
-  return std::make_unique<PlainSource>(std::move(tensors));
-}
 
 bool same_values(const WeightSource& source, const MatrixSpec& first, const MatrixSpec& second) {
   Buffer stored;
@@ -51,39 +29,26 @@ bool same_values(const WeightSource& source, const MatrixSpec& first, const Matr
   });
 }
 
-// Given two different tensors, vLLM would use the embedding and transformers the head.
-void require_true_tie(const Checkpoint& checkpoint, bool has_data) {
-  const Model& model = checkpoint.model;
-  const TensorInfo* head = checkpoint.weights->find(model.own_head().weight_name());
-  if (!model.tied || head == nullptr) return;
-  if (is_plain_float(head->dtype) && head->shape == model.own_head().stored_shape() &&
-      (!has_data || same_values(*checkpoint.weights, model.own_head(), model.embedding_matrix()))) {
-    return;
-  }
-  throw Error({.file = head->file,
-               .place = head->name,
-               .cause = "it differs from the embedding, but config.json ties the two",
-               .remedy = "set tie_word_embeddings to false to use it, or remove it"});
-}
-
 // Many fine-tunes lose their MTP layer and keep its entry in the config, and they run well without it. A checkpoint
 // that excludes the layer by name had it when it was quantized.
-void note_missing_draft(Checkpoint& checkpoint, const std::string& module) {
-  const bool is_modelopt = !checkpoint.decoded && modelopt::is_used_by(checkpoint.folder, checkpoint.config);
+void note_missing_draft(Checkpoint& checkpoint, const std::string& module, const Complain& complain) {
   const auto names_it = [&](const std::string& entry) {
-    return entry == module || entry == module + "*" || is_under(entry, module);
+    return entry == module || entry == module + "*" || is_under(entry, module) ||
+           entry.starts_with("re:" + escaped_for_regex(module) + "(");
   };
-  if (is_modelopt && std::ranges::any_of(modelopt::exclusions(checkpoint.folder, checkpoint.config), names_it)) {
-    throw Error({.file = checkpoint.folder,
-                 .place = module,
-                 .cause = "this MTP layer is in the list of exclusions, but its tensors are missing",
-                 .remedy = "restore them, or take it off that list"});
+  for (const Declaration& declaration : checkpoint.declarations) {
+    if (std::ranges::none_of(declaration.exclusions, names_it)) continue;
+    complain({.file = declaration.file,
+              .place = module,
+              .cause = "this MTP layer is in the list of exclusions, but its tensors are missing",
+              .remedy = "restore them, or take it off that list"});
+    return;
   }
   checkpoint.warnings.push_back(fmt::format(
       "config.json declares the MTP layer {}, which the source lacks, so MTP decoding will not work", module));
 }
 
-void forget_absent_modules(Checkpoint& checkpoint) {
+void forget_absent_modules(Checkpoint& checkpoint, const Complain& complain) {
   const Model& model = checkpoint.model;
   std::vector<std::string>& carried = checkpoint.inventory.carried_modules;
   std::erase_if(carried, [&](const std::string& module) {
@@ -93,27 +58,19 @@ void forget_absent_modules(Checkpoint& checkpoint) {
   for (size_t draft = 0; draft < model.draft_layers.size(); ++draft) {
     const std::string module = model.layer_scope(model.layers.size() + draft).prefix;
     if (std::ranges::count(carried, module) + std::ranges::count(carried, "mtp") == 0) {
-      note_missing_draft(checkpoint, module);
+      note_missing_draft(checkpoint, module, complain);
     }
   }
 }
 
-void declare_structure(Checkpoint& checkpoint, TensorSet& tensors) {
-  checkpoint.model = declare_model(checkpoint.config);
-  reconcile_names(checkpoint.model, tensors);
-  checkpoint.inventory = checkpoint.model.inventory();
-  std::vector<ExpertGroup> groups = checkpoint.model.draft_inventory().expert_groups;
-  groups.insert(groups.end(), checkpoint.inventory.expert_groups.begin(), checkpoint.inventory.expert_groups.end());
-  checkpoint.reading_memory = reform_experts(groups, tensors);
-}
-
-void infer_structure(Checkpoint& checkpoint, TensorSet& tensors) {
-  checkpoint.reading_memory = reform_experts(infer_expert_groups(tensors.tensors()), tensors);
-  checkpoint.inventory = infer_inventory(checkpoint.config, tensors.tensors());
-  checkpoint.model.engines.clear();
-  checkpoint.warnings.push_back(
-      fmt::format("tare does not know the architecture \"{}\", and inferred from its names: {}",
-                  checkpoint.config["model_type"].string(), describe_inference(checkpoint.inventory)));
+// An adapter reads a linear's input and adds to its output, so neither may be scaled.
+void protect_adapters(Checkpoint& checkpoint) {
+  Inventory& inventory = checkpoint.inventory;
+  if (std::ranges::none_of(checkpoint.weights->tensors(),
+                           [&](const TensorInfo& tensor) { return inventory.names_adapter(tensor.name); })) {
+    return;
+  }
+  for (Site& site : inventory.sites) site.absorber = nullptr;
 }
 
 DType declared_type(const Field& config) {
@@ -122,6 +79,128 @@ DType declared_type(const Field& config) {
   const std::string name = type.string_or("");
   if (name == "float32") return DType::kF32;
   return name == "float16" ? DType::kF16 : DType::kBf16;
+}
+
+bool has_codes_per_expert(const TensorSet& tensors) {
+  return std::ranges::any_of(tensors.tensors(), [](const TensorInfo& tensor) {
+    return tensor.name.find(".experts.0.") != std::string::npos && holder_of_codes(tensor);
+  });
+}
+
+bool can_declare(const Field& config, Unknown unknown) {
+  if (unknown != Unknown::kTolerate) return unknown == Unknown::kRefuse || is_known_family(config);
+  try {
+    declare_model(config);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void declare_structure(Checkpoint& checkpoint, TensorSet& tensors, const Opening& opening) {
+  Model& model = checkpoint.model;
+  model = declare_model(checkpoint.config);
+  reconcile_names(model, tensors);
+  if (!opening.as_floats && has_codes_per_expert(tensors)) model.separate_experts();
+  checkpoint.inventory = model.inventory();
+  const TensorInfo* embedding = tensors.find(model.embedding_matrix().weight_name());
+  if (embedding != nullptr && is_plain_float(embedding->dtype)) checkpoint.float_type = embedding->dtype;
+}
+
+bool has_packed_stack(const PackedSet& packed) {
+  return std::ranges::any_of(packed.linears, [](const auto& entry) { return entry.second->matrix.stacked > 0; });
+}
+
+void reform_structure(Checkpoint& checkpoint, TensorSet& tensors, const PackedSet& packed, const Opening& opening) {
+  const auto is_stack = [](const ExpertGroup& group) { return group.stacked; };
+  if (opening.separate_experts && !has_packed_stack(packed) &&
+      std::ranges::any_of(checkpoint.inventory.expert_groups, is_stack)) {
+    checkpoint.model.separate_experts();
+    checkpoint.inventory = checkpoint.model.inventory();
+  }
+  std::vector<ExpertGroup> groups = checkpoint.model.draft_inventory().expert_groups;
+  groups.insert(groups.end(), checkpoint.inventory.expert_groups.begin(), checkpoint.inventory.expert_groups.end());
+  checkpoint.reading_memory += reform_experts(groups, tensors);
+}
+
+void infer_structure(Checkpoint& checkpoint, TensorSet& tensors, Unknown unknown) {
+  checkpoint.model.engines = 0;
+  try {
+    checkpoint.reading_memory += reform_experts(infer_expert_groups(tensors.tensors()), tensors);
+    checkpoint.inventory = infer_inventory(checkpoint.config, tensors.tensors());
+  } catch (const Error& error) {
+    if (unknown != Unknown::kTolerate || error.problem().fault != Fault::kInput) throw;
+    checkpoint.inventory.carries_the_rest = true;
+    checkpoint.warnings.push_back(error.problem().cause);
+    return;
+  }
+  checkpoint.warnings.push_back(
+      fmt::format("tare does not know the architecture \"{}\", and inferred from its names: {}",
+                  checkpoint.config["model_type"].string_or(""), describe_inference(checkpoint.inventory)));
+}
+
+PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Opening& opening, const Complain& complain) {
+  if (checkpoint.declarations.empty()) return {};
+  check_agreement(checkpoint.declarations, complain);
+  Declaration& declaration = checkpoint.declarations[0];
+  if (!opening.complain && !declaration.unsupported.empty()) throw Error(declaration.unsupported[0]);
+  PackedSet packed = take_packed(declaration, checkpoint.inventory, checkpoint.float_type, tensors, complain);
+  checkpoint.reading_memory += packed.reading_memory;
+  if (!opening.as_floats) return packed;
+  // Some writers store these beside a scheme that has no use for them, and a new quantization has none either.
+  for (const auto& [module, linear] : packed.linears) {
+    for (const char* companion : {"input_scale", "input_zero_point", "weight_zero_point"}) {
+      if (tensors.find(linear->matrix.name(companion)) != nullptr) tensors.take(linear->matrix.name(companion));
+    }
+  }
+  return {};
+}
+
+// Those of an unknown architecture and of an MTP layer, which have to go with the codes.
+void add_stored_caches(Checkpoint& checkpoint) {
+  std::set<std::string> known;
+  for (const CacheSpec& cache : checkpoint.inventory.caches) {
+    known.insert(checkpoint.layout().cache_scales(cache, DType::kF32)[0].name);
+  }
+  for (const auto& [name, scale] : checkpoint.weights->packed().cache_scales) {
+    if (leaf_of(name) != "k_scale" || known.contains(name)) continue;
+    const std::string module = parent_of(name);
+    const std::string attention = leaf_of(module) == "k_proj" ? parent_of(module) : module;
+    if (std::ranges::none_of(checkpoint.inventory.caches,
+                             [&](const CacheSpec& cache) { return is_under(cache.keys, attention); })) {
+      checkpoint.inventory.caches.push_back({attention + ".k_proj", attention + ".v_proj"});
+    }
+  }
+}
+
+// A cache with neither scale runs at 1.
+void read_cache_scales(Checkpoint& checkpoint, const Complain& complain) {
+  StoredWeights& weights = *checkpoint.weights;
+  const auto read = [&](const StoredPart* scale, const TensorInfo& expected, const StoredPart& other) {
+    if (scale == nullptr) {
+      complain({.file = other.tensor.file,
+                .place = expected.name,
+                .cause = "this scale is missing",
+                .remedy = kExportAgain});
+    } else if (!is_plain_float(scale->tensor.dtype) || element_count(scale->tensor.shape) != 1) {
+      complain(scale->problem(fmt::format("it is {} {}, but engines expect one float", dtype_name(scale->tensor.dtype),
+                                          format_shape(scale->tensor.shape))));
+    } else if (weights.has_data()) {
+      return static_cast<float>(read_scalar(*scale, complain));
+    }
+    return 1.0F;
+  };
+  for (const CacheSpec& cache : checkpoint.inventory.caches) {
+    CacheRounding rounding{{checkpoint.cache()->format}, {checkpoint.cache()->format}};
+    const StoredPart* keys = weights.packed().cache_scale(cache.keys, "k_scale");
+    const StoredPart* values = weights.packed().cache_scale(cache.values, "v_scale");
+    if (const StoredPart* either = keys != nullptr ? keys : values) {
+      const auto expected = checkpoint.layout().cache_scales(cache, checkpoint.float_type);
+      rounding.keys.scale = read(keys, expected[0], *either);
+      rounding.values.scale = read(values, expected[1], *either);
+    }
+    weights.set_cache_rounding(cache, rounding);
+  }
 }
 
 }  // namespace
@@ -134,39 +213,99 @@ Field read_config(const Path& folder) {
                .remedy = "give the folder that holds config.json and the weights"});
 }
 
-Checkpoint open_checkpoint(const Path& folder, Unknown unknown) {
-  Field config = read_config(folder);
-  // Before any complaint about the weights, which would be mended in vain.
-  if (unknown == Unknown::kRefuse) require_known_family(config);
-  return open_checkpoint(std::move(config), read_shards(folder), unknown);
+ModelOutline outline_model(const ModelRequest& request) {
+  if (!is_folder(request.name)) return fetch_outline(request);
+  const Path folder = locate_model(request);
+  ModelOutline outline{read_config(folder)};
+  if (has_weights(folder)) outline.tensors = read_shards(folder);
+  return outline;
 }
 
-Checkpoint open_checkpoint(Field config, TensorSet tensors, Unknown unknown) {
+// Given two different tensors, vLLM would use the embedding and transformers the head.
+void check_tie(const StoredWeights& weights, const TensorInfo& head, const TensorInfo& embedding,
+               const Complain& complain) {
+  const auto is_table = [&](const TensorInfo& tensor) {
+    return is_plain_float(tensor.dtype) && tensor.shape.size() == 2 && !weights.packed().stands_for_codes(tensor.name);
+  };
+  const auto matrix = [](const TensorInfo& tensor) {
+    return MatrixSpec{parent_of(tensor.name), tensor.shape[0], tensor.shape[1]};
+  };
+  if (is_table(head) && is_table(embedding) && head.shape == embedding.shape && head.bytes() > 0 &&
+      (!weights.has_data() || same_values(weights, matrix(head), matrix(embedding)))) {
+    return;
+  }
+  complain({.file = head.file,
+            .place = head.name,
+            .cause = fmt::format("it differs from the embedding, {} in {}, but config.json ties the two",
+                                 embedding.name, Path(embedding.file).filename().native()),
+            .remedy = "set tie_word_embeddings to false to use it, or remove it"});
+}
+
+Usage Checkpoint::usage() const {
+  Usage usage = Usage::of_model(inventory, cache());
+  for (const Site& site : inventory.sites) {
+    for (const MatrixSpec& linear : site.linears) {
+      const PackedLinear* packed = weights->packed_linear(linear);
+      if (packed != nullptr) {
+        usage.add(site, linear, packed->scheme, packed->part(Content::kPreScale) != nullptr, packed->variant);
+      } else {
+        usage.add_floats(site, linear);
+      }
+    }
+  }
+  if (declarations.empty()) return usage;
+  usage.is_whole = declarations[0].unsupported.empty();
+  return usage.uses.empty() ? usage_of(declarations[0]) : usage;
+}
+
+Checkpoint open_checkpoint(const Path& folder, const Opening& opening) {
+  Field config = read_config(folder);
+  // Before any complaint about the weights, which would be mended in vain.
+  if (opening.unknown == Unknown::kRefuse) require_known_family(config);
+  return open_checkpoint(std::move(config), read_shards(folder), opening);
+}
+
+Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& opening) {
+  const Complain complain = opening.complain ? opening.complain : throw_error;
   Checkpoint checkpoint{.folder = tensors.folder(), .config = std::move(config)};
+  checkpoint.declarations = read_declarations(checkpoint.folder, checkpoint.config);
+  checkpoint.float_type = declared_type(checkpoint.config);
   for (const TensorInfo& tensor : tensors.tensors()) {
     checkpoint.weight_files.insert(Path(tensor.file).filename());
     checkpoint.stored_bytes += tensor.bytes();
   }
-  checkpoint.decoded = decode_released(quantization_of(checkpoint.config), tensors);
-  if (unknown == Unknown::kInfer && !is_known_family(checkpoint.config)) {
-    infer_structure(checkpoint, tensors);
+  if (!checkpoint.declarations.empty()) checkpoint.layout().adapt(checkpoint.declarations[0], tensors);
+  const bool known = can_declare(checkpoint.config, opening.unknown);
+  if (known) declare_structure(checkpoint, tensors, opening);
+  PackedSet packed = take_declared(checkpoint, tensors, opening, complain);
+  if (known) {
+    reform_structure(checkpoint, tensors, packed, opening);
   } else {
-    declare_structure(checkpoint, tensors);
+    infer_structure(checkpoint, tensors, opening.unknown);
   }
-  const bool has_data = tensors.has_data();
-  checkpoint.weights = open_weights(checkpoint, std::move(tensors));
-  checkpoint.inventory.require_in(*checkpoint.weights);
-  require_true_tie(checkpoint, has_data);
-  forget_absent_modules(checkpoint);
+  checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors), std::move(packed));
+  checkpoint.inventory.check_in(*checkpoint.weights, complain);
+  if (checkpoint.cache() != nullptr && !opening.as_floats) {
+    add_stored_caches(checkpoint);
+    read_cache_scales(checkpoint, complain);
+  }
+  const TensorInfo* head = checkpoint.weights->find(checkpoint.model.own_head().weight_name());
+  const TensorInfo* embedding = checkpoint.weights->find(checkpoint.model.embedding_matrix().weight_name());
+  if (checkpoint.model.tied && head != nullptr && embedding != nullptr) {
+    check_tie(*checkpoint.weights, *head, *embedding, complain);
+  }
+  forget_absent_modules(checkpoint, complain);
+  protect_adapters(checkpoint);
   return checkpoint;
 }
 
-Checkpoint imagine_checkpoint(Field config) {
+Checkpoint imagine_checkpoint(Field config, const Opening& opening) {
   Checkpoint checkpoint{.folder = Path(config.file()).parent_path(), .config = std::move(config)};
   checkpoint.model = declare_model(checkpoint.config);
+  if (opening.separate_experts) checkpoint.model.separate_experts();
   checkpoint.inventory = checkpoint.model.inventory();
   std::erase(checkpoint.inventory.carried_modules, "mtp");
-  const DType type = declared_type(checkpoint.config);
+  const DType type = checkpoint.float_type = declared_type(checkpoint.config);
   TensorSet tensors(checkpoint.folder, false);
   for (const auto& parameters : {checkpoint.inventory.parameters, checkpoint.model.draft_inventory().parameters}) {
     for (const Parameter& parameter : parameters) {
@@ -174,7 +313,7 @@ Checkpoint imagine_checkpoint(Field config) {
                   nullptr);
     }
   }
-  checkpoint.weights = std::make_unique<PlainSource>(std::move(tensors));
+  checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors));
   if (!checkpoint.model.towers.empty()) {
     checkpoint.warnings.push_back("a config alone does not give the tensors of " + comma_list(checkpoint.model.towers) +
                                   ", so they are not counted");

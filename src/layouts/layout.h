@@ -1,12 +1,17 @@
 #pragma once
 
+#include <array>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "formats/layer_result.h"
 #include "io/json.h"
-#include "io/shard_writer.h"
+#include "io/tensor_set.h"
+#include "layouts/declaration.h"
+#include "layouts/part.h"
+#include "layouts/usage.h"
+#include "model/engine.h"
 #include "plan/plan.h"
 
 namespace tare {
@@ -17,19 +22,60 @@ struct ConfigFile {
 };
 
 // A way to store a quantized model. It alone knows the names, the packing and the config files.
-class Layout {
+class Layout : public Storage {
  public:
-  virtual ~Layout() = default;
+  // In the order in which they are split into shards, the codes first.
+  virtual std::vector<Part> parts(const LinearForm& linear) const = 0;
+  // The keys' scale and the values'.
+  virtual std::array<TensorInfo, 2> cache_scales(const CacheSpec& cache, DType float_type) const;
+  // Whether experts stay stacked in the families that stack them.
+  virtual bool stacks_experts() const { return false; }
 
-  virtual std::string_view name() const = 0;
-  // Those that load this plan in this layout, given a family that they have.
-  virtual std::vector<std::string> engines(const Plan& plan) const = 0;
+  // `entry` is the object in a config file that holds the settings.
+  virtual bool recognizes(const Field& entry) const = 0;
+  virtual void read(const Field& entry, Declaration& declaration) const = 0;
+  // Settles what only the tensors tell.
+  virtual void adapt(Declaration& /*declaration*/, TensorSet& /*tensors*/) const {}
 
-  // In the order in which they are to be split into shards.
-  virtual std::vector<TensorInfo> tensors(const Plan& plan) const = 0;
-  virtual void write(const LayerResult& result, ShardWriter& writer) const = 0;
-  // config.json, made from the source's, and any file of the layout's own.
-  virtual std::vector<ConfigFile> config_files(const Plan& plan, Json source_config) const = 0;
+  // config.json's quantization_config, or null for none.
+  virtual Json config_entry(const Plan& plan) const = 0;
+  virtual std::vector<ConfigFile> own_files(const Plan& /*plan*/) const { return {}; }
+  // The `quant_algo` that it is reported under.
+  virtual std::string label(const Scheme& scheme) const { return scheme.name; }
+
+  // Those that load all of it, given a family that they have.
+  Engines engines(const Usage& usage) const;
+
+ private:
+  virtual Engines engines_for(const Use& use, const Usage& usage) const = 0;
+  virtual Engines engines_for(const CacheScheme& /*cache*/) const { return 0; }
 };
+
+const Layout& modelopt_layout();
+const Layout& compressed_tensors_layout();
+const Layout& awq_layout();
+const Layout& llm_awq_layout();
+const Layout& gptq_layout();
+const Layout& fp8_layout();
+const Layout& mxfp4_layout();
+const Layout& plain_layout();
+
+// In the order in which they are tried for a job that names none.
+std::span<const Layout* const> all_layouts();
+// In any letter case. Null for an unknown name.
+const Layout* find_layout(std::string_view name);
+std::string layout_names();
+
+// The `quantization` object of hf_quant_config.json, which also describes the other layouts in reports.
+Json describe_quantization(const Plan& plan, const Layout& layout);
+
+// For layouts to share.
+std::string quant_method(const Field& entry);  // In lower case; empty if it is not given.
+std::string escaped_for_regex(std::string_view name);
+// The excluded linears, and the modules that are excluded whole.
+std::vector<std::string> excluded_names(const Plan& plan);
+// Whether it has groups of a size that the integer kernels of vLLM and SGLang take.
+bool suits_marlin(const Format& weights);
+inline constexpr const char* kNoStacks = "it has no form for stacked experts";
 
 }  // namespace tare

@@ -1,33 +1,43 @@
-#include "layouts/plain.h"
-
-#include "base/error.h"
-#include "kernels/convert.h"
+// Floats. Quantized weights are stored as the values that their codes stand for.
+#include "layouts/layout.h"
 
 namespace tare {
+namespace {
 
-void PlainSource::read_stored_rows(const std::string& name, bool transposed, Range rows, Buffer& buffer) const {
-  const TensorInfo& tensor = *shards_.find(name);
-  const int64_t element = dtype_bytes(tensor.dtype);
-  const int64_t cols = transposed ? tensor.shape[tensor.shape.size() - 2] : tensor.shape.back();
-  const int64_t first = rows.first * cols * element;
-  const std::span<std::byte> out = buffer.resize(rows.count * cols * element);
-  if (!transposed) {
-    shards_.read(name, first, out);
-    return;
+class Plain final : public Layout {
+ public:
+  std::string_view name() const override { return "plain"; }
+
+  // Nothing would tell an engine to round the inputs.
+  std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
+    scheme.inputs.reset();
+    return scheme;
   }
-  expect(rows.count == tensor.shape.back() && rows.first % rows.count == 0);
-  shards_.read(name, first, unturned_.resize(std::ssize(out)));
-  transpose(unturned_.bytes().data(), cols, rows.count, element, out.data());
-}
 
-FloatRows PlainSource::read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const {
-  const std::string name = matrix.weight_name();
-  read_stored_rows(name, matrix.transposed, rows, buffer);
-  return {shards_.find(name)->dtype, buffer.bytes().data(), rows.count, matrix.cols};
-}
+  std::string objection(const Site& /*site*/, const MatrixSpec& /*linear*/, const Scheme& /*scheme*/) const override {
+    return "";
+  }
+  bool holds_several_schemes() const override { return true; }
+  bool stacks_experts() const override { return true; }
 
-void PlainSource::read_codes(const MatrixSpec& /*matrix*/, Range /*rows*/, QuantizedTensor& /*codes*/) const {
-  expect(false);
+  std::vector<Part> parts(const LinearForm& linear) const override {
+    return {linear.grid(Content::kCodes, linear.matrix.weight_name(), linear.float_type,
+                        {.turned = linear.matrix.transposed})};
+  }
+
+  bool recognizes(const Field& /*entry*/) const override { return false; }
+  void read(const Field& /*entry*/, Declaration& /*declaration*/) const override {}
+  Json config_entry(const Plan& /*plan*/) const override { return {}; }
+
+ private:
+  Engines engines_for(const Use& /*use*/, const Usage& /*usage*/) const override { return kAllEngines; }
+};
+
+}  // namespace
+
+const Layout& plain_layout() {
+  static const Plain kLayout;
+  return kLayout;
 }
 
 }  // namespace tare

@@ -1,29 +1,27 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "formats/format.h"
-#include "kernels/rounding.h"
+#include "formats/scheme.h"
 
 namespace tare {
 
-// One of the matrices that engines fuse. It may be too large to hold, so it is seen a band of rows at a time.
-struct GroupMember {
-  float amax;
-  std::function<void(const std::function<void(FloatRows)>&)> for_each_band;
-};
-
+// A fixed choice of steps.
 struct Method {
   std::string_view name;
-  // How to round each member.
-  std::vector<WeightRounding> (*choose)(const std::vector<GroupMember>& group, const Format& format);
+  bool searches = false;  // For the scales with the least error, in place of the plain ones.
+  Smoothing smoothing = Smoothing::kNone;
+
+  bool needs_data() const { return smoothing != Smoothing::kNone; }
+  // The block of the BlockGram that its search weighs errors by; 0 if it takes none.
+  int64_t gram_block(const Format& weights) const;
 };
 
-// In any letter case, with "best" resolved. Null for an unknown name.
+// In any letter case. Null for an unknown name, and for "best".
 const Method* find_method(std::string_view name);
 std::string method_names();
+
+const Method& best_method(const Scheme& scheme, bool has_data);
 
 }  // namespace tare

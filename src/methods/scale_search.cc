@@ -2,52 +2,137 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
-#include "methods/statistics.h"
+#include "base/threads.h"
+#include "kernels/columns.h"
+#include "kernels/convert.h"
+#include "kernels/matmul.h"
 
 namespace tare {
 namespace {
 
 float group_amax(const std::vector<GroupMember>& group) { return std::ranges::max(group, {}, &GroupMember::amax).amax; }
 
+float rounded(DType dtype, float value) {
+  round_to(dtype, {&value, 1});
+  return value;
+}
+
+// As it will be stored, for a format without blocks.
+float stored_scale(const Format& format, float scale) {
+  return rounded(format.scale, format.scale == DType::kF16 ? std::max(scale, 0x1p-24F) : scale);
+}
+
+// compressed-tensors stores the reciprocal, which it works out in `arithmetic`.
+double global_scale(const Format& format, float peak, float top, DType arithmetic) {
+  const float scale = scale_for(peak, top);
+  if (format.rule != ScaleRule::kCompressedTensors) return scale;
+  const float global = rounded(arithmetic, rounded(arithmetic, 1 / peak) * top);
+  return 1.0 / (global < 0x1p100F && global > 0 ? global : 1 / scale);
+}
+
 // A float grid looks the same every octave, so one octave holds every choice that clips nothing.
 float search_tensor_scale(const std::vector<GroupMember>& group, const Format& format) {
   constexpr std::array kStretches{1.0F, 1.0905F, 1.1892F, 1.2968F, 1.4142F, 1.5422F, 1.6818F, 1.8340F};
   const float plain = scale_for(group_amax(group), format.largest());
+  const auto scale = [&](size_t i) { return stored_scale(format, plain * kStretches.at(i)); };
   std::array<double, kStretches.size()> errors{};
   QuantizedTensor discarded;
   for (const GroupMember& member : group) {
     member.for_each_band([&](FloatRows band) {
       for (size_t i = 0; i < errors.size(); ++i) {
-        errors.at(i) += encode(band, {.format = format, .tensor_scale = plain * kStretches.at(i)}, discarded).error;
+        errors.at(i) += encode(band, {.format = format, .tensor_scale = scale(i)}, discarded).error;
       }
     });
   }
-  return plain * kStretches.at(std::ranges::min_element(errors) - errors.begin());
+  return scale(std::ranges::min_element(errors) - errors.begin());
+}
+
+void copy_block(const QuantizedTensor& from, int64_t block, QuantizedTensor& to) {
+  const auto copy = [&](const Buffer& source, int64_t bytes, Buffer& target) {
+    std::ranges::copy(source.bytes().subspan(block * bytes, bytes), &target.bytes()[block * bytes]);
+  };
+  copy(from.codes, from.format.code_bytes(from.format.block), to.codes);
+  copy(from.scales, dtype_bytes(from.format.scale), to.scales);
+  if (from.format.zero_point) copy(from.zeros, 1, to.zeros);
 }
 
 }  // namespace
 
 std::vector<WeightRounding> round_by_max(const std::vector<GroupMember>& group, const Format& format) {
-  const float shared = scale_for(group_amax(group), format.largest());
-  std::vector<WeightRounding> roundings(group.size(), {.format = format, .tensor_scale = shared});
-  if (format.block > 0) return roundings;
-  for (size_t i = 0; i < group.size(); ++i) {
-    // Engines round a fused group again at its largest scale, so a member of zeros must not bring a scale of 1.
-    if (group[i].amax > 0) roundings[i].tensor_scale = scale_for(group[i].amax, format.largest());
+  std::vector<WeightRounding> roundings;
+  for (const GroupMember& member : group) {
+    WeightRounding& rounding = roundings.emplace_back(format);
+    if (format.rule == ScaleRule::kCompressedTensors) rounding.arithmetic = member.dtype;
+    if (format.block == 0) {
+      // Engines round a fused group again at its largest scale, so a member of zeros must not bring a scale of 1.
+      const float peak = member.amax > 0 ? member.amax : group_amax(group);
+      rounding.tensor_scale = stored_scale(format, scale_for(peak, format.largest()));
+    } else if (format.tensor_scale) {
+      rounding.tensor_scale = global_scale(format, group_amax(group), format.largest(), rounding.arithmetic);
+    }
   }
   return roundings;
 }
 
 std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>& group, const Format& format) {
-  if (format.block == 0) return {group.size(), {.format = format, .tensor_scale = search_tensor_scale(group, format)}};
-  // The largest block's plain scale is put at 256, six codes under E4M3's top, so that it can be searched upwards too.
-  constexpr float kLargestPlainScale = 256;
-  return {group.size(),
-          {.format = format,
-           .tensor_scale = scale_for(group_amax(group), format.element.largest * kLargestPlainScale),
-           .codes_below = 2,
-           .codes_above = 6}};
+  WeightRounding rounding{.format = format, .candidates = all_candidates(format)};
+  if (format.block == 0) {
+    rounding.tensor_scale = search_tensor_scale(group, format);
+  } else if (format.tensor_scale) {
+    // The largest block's plain scale is put six codes under E4M3's top, so that it can be searched upwards too.
+    constexpr float kLargestPlainScale = 256;
+    rounding.tensor_scale =
+        global_scale(format, group_amax(group), format.element.largest * kLargestPlainScale, DType::kF32);
+  }
+  return {group.size(), rounding};
+}
+
+Matrix WeightedEncoder::errors_of(const QuantizedTensor& codes, ConstMatrix weights) {
+  decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, decoded_);
+  const Matrix errors = decoded_.matrix(weights.rows, weights.cols);
+  subtract_from(errors, weights);
+  return errors;
+}
+
+SquaredSums WeightedEncoder::encode(FloatRows weights, const WeightRounding& rounding, const BlockGram& gram,
+                                    QuantizedTensor& out) {
+  // Few tokens leave directions unseen, in which any error would look free.
+  constexpr double kDamping = 0.05;
+  const Matrix values = weights_.matrix(weights.rows, weights.cols);
+  widen_into(weights, values);
+  WeightRounding single = rounding;
+  single.candidates = {0, 1};
+  SquaredSums sums = tare::encode(weights, single, out);
+  const int64_t blocks = weights.cols / gram.block;
+  std::vector<double> least(out.block_count(), std::numeric_limits<double>::infinity());
+  for (; single.candidates.first < rounding.candidates.end(); ++single.candidates.first) {
+    tare::encode(weights, single, tried_);
+    const Matrix errors = errors_of(tried_, values);
+    parallel_for(blocks, 1, [&](int64_t block, int64_t /*end*/) {
+      thread_local Buffer memory;
+      const Matrix products = memory.matrix(weights.rows, gram.block);
+      const ConstMatrix part = errors.with_cols({block * gram.block, gram.block});
+      multiply(part, gram.of_block(block), products);
+      double ridge = std::numeric_limits<float>::min();
+      for (int64_t i = 0; i < gram.block; ++i) ridge += gram.of_block(block).row(i)[i];
+      ridge *= kDamping / static_cast<double>(gram.block);
+      for (int64_t row = 0; row < weights.rows; ++row) {
+        const RowProducts sum = row_products(part.row(row), products.row(row), gram.block);
+        const double error = sum.mixed + (ridge * sum.first);
+        if (!(error < least[(row * blocks) + block])) continue;
+        least[(row * blocks) + block] = error;
+        copy_block(tried_, (row * blocks) + block, out);
+      }
+    });
+  }
+  const Matrix errors = errors_of(out, values);
+  sums.error = 0;
+  for (int64_t row = 0; row < errors.rows; ++row) {
+    sums.error += row_products(errors.row(row), errors.row(row), errors.cols).first;
+  }
+  return sums;
 }
 
 }  // namespace tare

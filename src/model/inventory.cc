@@ -9,7 +9,8 @@
 
 namespace tare {
 
-void Inventory::add(const Site& site) {
+void Inventory::add(Site site, SharedAbsorber absorber) {
+  site.absorber = std::move(absorber);
   for (const MatrixSpec& linear : site.linears) {
     add(linear);
     if (site.bias) {
@@ -17,36 +18,39 @@ void Inventory::add(const Site& site) {
       parameters.push_back({linear.name("bias"), shape});
     }
   }
-  sites.push_back(site);
+  sites.push_back(std::move(site));
   if (parameters.size() <= kMaxTensors) return;
   throw Error({.file = "config.json",
                .cause = fmt::format("it describes more than the limit of {} tensors", kMaxTensors),
                .remedy = "check its numbers of layers and experts"});
 }
 
-void Inventory::require_in(const WeightSource& source) const {
+void Inventory::check_in(const WeightSource& source, const Complain& complain) const {
   constexpr const char* kSameModel = "check that config.json and the weights are from the same model";
   for (const Parameter& parameter : parameters) {
     const TensorInfo* tensor = source.find(parameter.name);
     if (tensor == nullptr) {
-      throw Error(
+      complain(
           {.file = source.folder(), .place = parameter.name, .cause = "this tensor is missing", .remedy = kSameModel});
-    }
-    if (!is_plain_float(tensor->dtype)) {
-      throw Error({.file = tensor->file,
-                   .place = tensor->name,
-                   .cause = fmt::format("it is stored as {}, with no quantization that tare knows to explain it",
-                                        dtype_name(tensor->dtype)),
-                   .remedy = "use a checkpoint in BF16, F16 or F32"});
-    }
-    if (tensor->shape != parameter.shape) {
-      throw Error({.file = tensor->file,
-                   .place = tensor->name,
-                   .cause = fmt::format("its shape is {}, but config.json implies {}", format_shape(tensor->shape),
-                                        format_shape(parameter.shape)),
-                   .remedy = kSameModel});
+    } else if (!is_plain_float(tensor->dtype)) {
+      complain({.file = tensor->file,
+                .place = tensor->name,
+                .cause = fmt::format("it is stored as {}, with no quantization that tare knows to explain it",
+                                     dtype_name(tensor->dtype)),
+                .remedy = "use a checkpoint in BF16, F16 or F32"});
+    } else if (tensor->shape != parameter.shape) {
+      complain({.file = tensor->file,
+                .place = tensor->name,
+                .cause = fmt::format("its shape is {}, but config.json implies {}", format_shape(tensor->shape),
+                                     format_shape(parameter.shape)),
+                .remedy = kSameModel});
     }
   }
+}
+
+bool Inventory::names_adapter(const std::string& tensor) const {
+  return std::ranges::any_of(
+      adapters, [&](const std::string& part) { return tensor.find("." + part + ".") != std::string::npos; });
 }
 
 Leftovers Inventory::leftovers(const WeightSource& source) const {
@@ -57,11 +61,9 @@ Leftovers Inventory::leftovers(const WeightSource& source) const {
   for (const TensorInfo& tensor : source.tensors()) {
     if (used.contains(tensor.name)) continue;
     const auto holds = [&](const std::string& module) { return is_under(tensor.name, module); };
-    const auto marks = [&](const std::string& part) { return tensor.name.find("." + part + ".") != std::string::npos; };
     if (known.contains(tensor.name)) {
       leftovers.buffers.push_back(tensor.name);
-    } else if (carries_the_rest || std::ranges::any_of(carried_modules, holds) ||
-               std::ranges::any_of(adapters, marks)) {
+    } else if (carries_the_rest || std::ranges::any_of(carried_modules, holds) || names_adapter(tensor.name)) {
       leftovers.carried.push_back(tensor.name);
     } else {
       leftovers.unknown.push_back(tensor.name);

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "formats/weight_source.h"
+#include "base/error.h"
+#include "model/absorber.h"
+#include "model/engine.h"
 
 namespace tare {
 
@@ -16,7 +18,7 @@ enum class Role : uint8_t {
   kLatentAttention,
   kMlp,
   kExpert,  // A routed one; a shared expert is an MLP.
-  // The rest are never quantized.
+  // The rest stay floats, except for a head that a recipe names.
   kRouter,
   kAbsorbed,  // Engines take it apart and fold it into other products while loading.
   kEmbedding,
@@ -38,8 +40,21 @@ struct Site {
   // For an expert: the module that engines make of all the layer's experts. They share a format, and the sites with
   // the same split share an input scale.
   std::string experts_module;
-  bool unclear = false;  // It is inferred, from a name that does not say what it is.
+  bool unclear = false;     // It is inferred, from a name that does not say what it is.
+  SharedAbsorber absorber;  // Null where nothing can absorb a divisor of the input.
+
+  // Names what engines hold as one layer: the fused group, or all of a layer's experts.
+  const std::string& unit() const { return experts_module.empty() ? linears[0].module : experts_module; }
 };
+
+// The outputs of one of the site's linears, from a row on.
+inline Absorber rows_of(const Site& site, size_t member, int64_t first_row) {
+  const MatrixSpec& linear = site.linears[member];
+  return {.tensor = linear.weight_name(),
+          .bias = site.bias ? linear.name("bias") : "",
+          .linear = linear,
+          .first_row = first_row};
+}
 
 // A layer's routed experts, each a gated MLP, for a reader that has to find them in another form.
 struct ExpertGroup {
@@ -84,14 +99,19 @@ struct Inventory {
   std::vector<std::string> adapters;      // Parts of a name that mark a tensor as one to copy, such as lora_A.
   bool carries_the_rest = false;          // It is inferred, so other tensors are to be expected.
   std::vector<std::string> convolutions;  // Kept, and listed as excluded, since engines build them as linears.
+  LoaderQuirks quirks;
 
-  void add(const Site& site);
+  void add(Site site, SharedAbsorber absorber = nullptr);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }
 
-  // An Error unless the source has every parameter, as floats of its shape.
-  void require_in(const WeightSource& source) const;
+  // Complains of each parameter that the source does not have as floats of its shape.
+  void check_in(const WeightSource& source, const Complain& complain) const;
+  bool names_adapter(const std::string& tensor) const;
   Leftovers leftovers(const WeightSource& source) const;
 };
+
+inline std::string parent_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+inline std::string leaf_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
 inline bool is_under(std::string_view name, std::string_view module) {
   return name.size() > module.size() && name.starts_with(module) && name[module.size()] == '.';
@@ -100,10 +120,11 @@ inline bool is_under(std::string_view name, std::string_view module) {
 // Where in the model a block stands.
 struct Scope {
   std::string prefix;
-  int64_t width = 0;  // Of the residual stream.
+  int64_t width = 0;     // Of the residual stream.
+  SharedAbsorber input;  // Of the block's input, while it is being declared.
 
   std::string name(std::string_view leaf) const;
-  Scope operator/(std::string_view module) const { return {name(module), width}; }
+  Scope operator/(std::string_view module) const { return {name(module), width, input}; }
   MatrixSpec linear(std::string_view module, int64_t outputs, int64_t inputs, bool transposed = false) const {
     return {name(module), outputs, inputs, transposed};
   }

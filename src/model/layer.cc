@@ -6,7 +6,7 @@ namespace tare {
 
 void Branch::declare(const Scope& layer, Inventory& inventory) const {
   norm.declare(layer, layer.width, inventory);
-  block.declare(layer, inventory);
+  block.declare({layer.prefix, layer.width, norm.absorber(layer)}, inventory);
   output_norm.declare(layer, layer.width, inventory);
   sum_norm.declare(layer, layer.width, inventory);
 }

@@ -17,6 +17,7 @@ class Block {
   Block(std::string module, Kind kind)
       : module_(std::move(module)), kind_(std::make_shared<Holder<Kind>>(std::move(kind))) {}
 
+  const std::string& module() const { return module_; }
   Scope scope_in(const Scope& layer) const { return layer / module_; }
   // Null if it is of another kind.
   template <class Kind>

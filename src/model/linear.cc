@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 #include "kernels/rows.h"
@@ -10,7 +11,12 @@
 namespace tare {
 
 Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, LinearMemory& memory)
-    : compute_(compute), input_(source.input_rounding(matrix)) {
+    : compute_(compute) {
+  if (const Scheme* scheme = source.scheme_of(matrix)) {
+    LinearScales scales = source.read_scales(matrix);
+    if (scheme->inputs) input_ = {*scheme->inputs, static_cast<float>(scales.input)};
+    before_ = std::move(scales.before);
+  }
   auto& [packed, codes, staging, converted] = memory;
   for (const Range whole : matrix.bands()) {
     const int64_t first = std::max(whole.first, rows.first);
@@ -19,7 +25,7 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
     FloatRows weights;
     if (source.is_quantized(matrix)) {
       source.read_codes(matrix, band, codes);
-      weight_scale_ = codes.tensor_scale;
+      weight_scale_ = static_cast<float>(codes.tensor_scale);
       weights = decode(codes, 1, compute, staging);
     } else {
       weights = convert(source.read_rows(matrix, band, staging), compute, converted);
@@ -30,9 +36,10 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
 }
 
 FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const {
-  if (!input_) return convert(in, compute_, converted);
+  if (!input_ && before_.empty()) return convert(in, compute_, converted);
   const Matrix values = rounded.matrix(in.rows, in.cols);
-  round_values(in, *input_, 1, values);
+  if (!before_.empty()) scale_columns(in, before_, values);
+  if (input_) round_values(before_.empty() ? in : ConstMatrix(values), *input_, 1, values);
   return convert(values, compute_, converted);
 }
 

@@ -21,7 +21,7 @@ struct LinearMemory {
 // A product with stored weights, or with some of their rows, as an engine would compute it.
 //
 // Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
-// left of either is exact in BF16, so the faster type costs a quantized linear no accuracy.
+// left is exact in BF16, unless it has block scales that are floats.
 class Linear {
  public:
   // `compute` is the type that products are taken in.
@@ -29,13 +29,14 @@ class Linear {
 
   // Rounds and converts an input. It serves every linear for which takes_same_input is true.
   FloatRows prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const;
-  bool takes_same_input(const Linear& other) const { return input_ == other.input_; }
+  bool takes_same_input(const Linear& other) const { return input_ == other.input_ && before_ == other.before_; }
 
   void multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const;
 
  private:
   DType compute_;
-  std::optional<StaticRounding> input_;
+  std::optional<RuntimeRounding> input_;
+  std::vector<float> before_;
   float weight_scale_ = 1;
   std::vector<PackedMatrix> bands_;
 };

@@ -59,6 +59,7 @@ Inventory Model::inventory() const {
   }
   inventory.carried_modules.emplace_back("mtp");
   inventory.adapters = adapters;
+  inventory.quirks = quirks;
   return inventory;
 }
 
@@ -83,6 +84,17 @@ Model Model::wrapped(std::vector<std::string> tower_modules) && {
   head_module = "language_model." + head_module;
   towers = std::move(tower_modules);
   return std::move(*this);
+}
+
+void Model::separate_experts() {
+  for (Branch& branch : layers | std::views::join) {
+    const auto* experts = branch.block.as<Experts>();
+    if (experts == nullptr || !experts->stacked || experts->clipped_gate) continue;
+    Experts separate = *experts;
+    separate.stacked = false;
+    quirks.split_stacks = true;
+    branch.block = {branch.block.module(), std::move(separate)};
+  }
 }
 
 void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "model/engine.h"
 #include "model/layer.h"
 
 namespace tare {
@@ -39,7 +40,8 @@ struct Model {
   std::vector<std::pair<std::string, std::string>> renames;
 
   // Those that have this family in their code; whether they take a given layout is the layout's matter.
-  std::vector<std::string> engines{"TensorRT-LLM", "vLLM", "SGLang"};
+  Engines engines = kAllEngines;
+  LoaderQuirks quirks;
 
   bool has_experts() const;
   // Room for a token at any point from the embedding to the head.
@@ -52,6 +54,9 @@ struct Model {
   Inventory draft_inventory() const;
   // Makes the decoder that of a multimodal model, with the names that such models are published under.
   Model wrapped(std::vector<std::string> tower_modules) &&;
+
+  // Gives each expert of a stack its own linears, where its activation allows that.
+  void separate_experts();
 
   void embed(Pass& pass, const Batch& batch, Matrix stream) const;
   // From the last layer's stream to what the head reads. The two may overlap.

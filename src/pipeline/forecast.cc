@@ -5,7 +5,7 @@
 #include "base/stopwatch.h"
 #include "kernels/convert.h"
 #include "kernels/matmul.h"
-#include "kernels/rounding.h"
+#include "methods/scale_search.h"
 
 namespace tare {
 namespace {
@@ -24,6 +24,7 @@ struct Rates {
 
 Rates measure_rates(const Plan& plan, DType compute) {
   constexpr int64_t kSide = 1024;
+  constexpr int64_t kRoundedRows = 256;
   constexpr int kRuns = 3;
   constexpr double kWeights = kSide * kSide;
   Buffer floats;
@@ -36,6 +37,7 @@ Rates measure_rates(const Plan& plan, DType compute) {
   std::optional<PackedMatrix> packed;
   Buffer out;
   QuantizedTensor codes;
+  WeightedEncoder weighted;
   const auto load = [&] {
     arena.reset();
     packed.emplace(weights, arena);
@@ -44,12 +46,23 @@ Rates measure_rates(const Plan& plan, DType compute) {
     if (packed) packed->multiply(weights.with_rows({0, kTokensAtOnce}), out.matrix(kTokensAtOnce, kSide));
   };
   const auto round = [&] {
-    const GroupMember member{amax(weights), [&](const auto& visit) { visit(weights); }};
-    encode(weights, plan.recipe.method->choose({member}, plan.recipe.scheme->weights)[0], codes);
+    const Treatment& treatment = plan.treatments.begin()->second;
+    const Format& format = treatment.scheme->weights;
+    const FloatRows part = weights.with_rows({0, kRoundedRows});
+    const GroupMember member{amax(part), [&](const auto& visit) { visit(part); }};
+    const WeightRounding rounding =
+        (treatment.method->searches ? round_by_least_error : round_by_max)({member}, format)[0];
+    BlockGram gram{treatment.method->gram_block(format)};
+    gram.sums.resize(kSide * gram.block, 1);
+    if (gram.block > 0 && kSide % gram.block == 0) {
+      weighted.encode(part, rounding, gram, codes);
+    } else if (kSide % format.block_cols(kSide) == 0) {
+      encode(part, rounding, codes);
+    }
   };
   const double loading = best_seconds(kRuns, load);
   return {best_seconds(kRuns, multiply) / kWeights / kTokensAtOnce, loading / kWeights,
-          best_seconds(kRuns, round) / kWeights};
+          best_seconds(kRuns, round) / (kRoundedRows * kSide)};
 }
 
 }  // namespace

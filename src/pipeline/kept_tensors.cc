@@ -1,5 +1,7 @@
 #include "pipeline/kept_tensors.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "base/sizes.h"
@@ -10,47 +12,58 @@ namespace {
 
 constexpr int64_t kBytesAtOnce = 4 * kMiB;
 
-void copy_stored(const Decision& decision, const WeightSource& source, Buffer& buffer, const ResultSink& sink) {
-  const TensorInfo& tensor = decision.tensor;
-  for (const Range part : cut(tensor.bytes(), kBytesAtOnce)) {
-    source.read_bytes(tensor.name, part.first, buffer.resize(part.count));
-    if (decision.declared) {
-      const FloatRows values{tensor.dtype, buffer.bytes().data(), 1, part.count / dtype_bytes(tensor.dtype)};
-      if (!std::isfinite(amax(values))) refuse_non_finite(tensor);
-    }
-    sink({.kept = {{&tensor, part.first, buffer.bytes()}}});
-  }
-}
-
-void copy_decoded(const TensorInfo& tensor, const MatrixSpec& matrix, const WeightSource& source, Buffer& buffer,
-                  const ResultSink& sink) {
-  const int64_t element = dtype_bytes(tensor.dtype);
-  Buffer turned;
-  for (const Range band : matrix.bands()) {
-    const FloatRows rows = source.read_rows(matrix, band, buffer);
-    if (!std::isfinite(amax(rows))) refuse_non_finite(tensor);
-    if (matrix.transposed) {
-      transpose(rows.data, rows.rows, rows.cols, element, turned.resize(rows.size() * element).data());
-    }
-    sink({.kept = {{&tensor, band.first * matrix.cols * element, matrix.transposed ? turned.bytes() : rows.bytes()}}});
-  }
+FloatRows in_kept_type(const TensorInfo& tensor, FloatRows values, Buffer& buffer) {
+  const FloatRows kept = convert(values, tensor.dtype, buffer);
+  if (kept.data == values.data || std::isfinite(amax(kept)) || !std::isfinite(amax(values))) return kept;
+  throw Error({.file = tensor.file,
+               .place = tensor.name,
+               .cause = fmt::format("it would hold values too large for {}", dtype_name(tensor.dtype)),
+               .remedy = "choose another layout or method"});
 }
 
 }  // namespace
 
-void copy_kept_tensors(const Plan& plan, const WeightSource& source, const ResultSink& sink,
-                       const ProgressSink& progress_sink) {
+void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buffer& buffer, const ResultSink& sink) {
+  const TensorInfo& stored = *source.find(decision.tensor.name);
+  Buffer converted;
+  for (const Range part : cut(stored.bytes(), kBytesAtOnce)) {
+    std::span<const std::byte> bytes = buffer.resize(part.count);
+    source.read_bytes(stored.name, part.first, buffer.bytes());
+    int64_t offset = part.first;
+    if (is_plain_float(stored.dtype)) {
+      const FloatRows values{stored.dtype, bytes.data(), 1, part.count / dtype_bytes(stored.dtype)};
+      if (decision.declared && !std::isfinite(amax(values))) refuse_non_finite(stored);
+      bytes = in_kept_type(decision.tensor, values, converted).bytes();
+      offset = offset / dtype_bytes(stored.dtype) * dtype_bytes(decision.tensor.dtype);
+    }
+    sink({.kept = {{&decision.tensor, offset, bytes}}});
+  }
+}
+
+void keep_values(const Decision& decision, int64_t first, FloatRows values, const ResultSink& sink) {
+  const int64_t element = dtype_bytes(decision.tensor.dtype);
+  Buffer converted;
+  Buffer turned;
+  std::span<const std::byte> bytes = in_kept_type(decision.tensor, values, converted).bytes();
+  if (decision.matrix && decision.matrix->transposed) {
+    transpose(bytes.data(), values.rows, values.cols, element, turned.resize(std::ssize(bytes)).data());
+    bytes = turned.bytes();
+  }
+  sink({.kept = {{&decision.tensor, first * element, bytes}}});
+}
+
+void copy_kept_tensors(const Plan& plan, const WeightSource& source, const std::unordered_set<std::string>& held_back,
+                       const ResultSink& sink, const ProgressSink& progress_sink) {
+  const auto is_copied = [&](const Decision& decision) {
+    return decision.scheme == nullptr && !held_back.contains(decision.tensor.name);
+  };
   int64_t total = 0;
-  for (const Decision& decision : plan.decisions) total += decision.scheme == nullptr ? decision.tensor.bytes() : 0;
+  for (const Decision& decision : plan.decisions) total += is_copied(decision) ? decision.tensor.bytes() : 0;
   Progress progress(progress_sink, "copying", static_cast<double>(total));
   Buffer buffer;
   for (const Decision& decision : plan.decisions) {
-    if (decision.scheme != nullptr) continue;
-    if (decision.matrix && source.is_quantized(*decision.matrix)) {
-      copy_decoded(decision.tensor, *decision.matrix, source, buffer, sink);
-    } else {
-      copy_stored(decision, source, buffer, sink);
-    }
+    if (!is_copied(decision)) continue;
+    copy_kept_tensor(decision, source, buffer, sink);
     progress.advance(static_cast<double>(decision.tensor.bytes()));
   }
   progress.finish();

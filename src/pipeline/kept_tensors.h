@@ -1,4 +1,9 @@
+// Hands on the tensors that stay floats, a few megabytes at a time and in the type that the plan gives them.
 #pragma once
+
+#include <functional>
+#include <string>
+#include <unordered_set>
 
 #include "base/progress.h"
 #include "formats/layer_result.h"
@@ -6,9 +11,13 @@
 
 namespace tare {
 
-// Hands on every tensor that the plan keeps as it is, a few megabytes at a time. One that the source holds
-// quantized is decoded.
-void copy_kept_tensors(const Plan& plan, const WeightSource& source, const ResultSink& sink,
-                       const ProgressSink& progress_sink);
+// All but those `held_back`.
+void copy_kept_tensors(const Plan& plan, const WeightSource& source, const std::unordered_set<std::string>& held_back,
+                       const ResultSink& sink, const ProgressSink& progress_sink);
+
+void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buffer& buffer, const ResultSink& sink);
+
+// New values for a tensor, from its element `first` on. Rows of a transposed matrix are turned back.
+void keep_values(const Decision& decision, int64_t first, FloatRows values, const ResultSink& sink);
 
 }  // namespace tare

@@ -1,27 +1,21 @@
 #include "pipeline/quantizer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "base/error.h"
 #include "kernels/convert.h"
-#include "kernels/rounding.h"
+#include "pipeline/kept_tensors.h"
 
 namespace tare {
 namespace {
 
-float static_scale(const Peak& peak, const Format& format, const std::string& module) {
-  if (std::isfinite(peak.value())) return scale_for(peak.value(), format.largest());
-  throw Error({.place = module,
-               .cause = "its activations are NaN or infinite on the calibration text",
-               .remedy = "check the weights before it and the values in config.json"});
-}
-
 // Engines give all of a layer's experts one input scale per product, so an expert that no token reached has one too.
-std::string input_name(const Site& site) {
-  if (site.experts_module.empty()) return site.linears[0].module;
-  return site.experts_module + (site.split == Split::kInputs ? ".*.down" : ".*.up");
+std::string input_scale_name(const Site& site) {
+  return site.unit() + (site.split == Split::kInputs ? ".down" : ".up");
 }
 
 double weight_count(const Site& site) {
@@ -30,90 +24,139 @@ double weight_count(const Site& site) {
   return count;
 }
 
+void require_representable(const SquaredSums& sums, FloatRows band, const TensorInfo& tensor, const Format& format) {
+  if (std::isfinite(sums.weight) && std::isfinite(sums.error)) return;
+  const float top = amax(band);
+  if (!std::isfinite(top)) refuse_non_finite(tensor);
+  if (format.scale != DType::kF16) return;  // Only the squares overflowed.
+  throw Error({.file = tensor.file,
+               .place = tensor.name,
+               .cause = fmt::format("its values reach {}, which is too much for scales in F16", top),
+               .remedy = "exclude it, or choose another layout"});
+}
+
 }  // namespace
 
-Quantizer::Quantizer(const Plan& plan, const WeightSource& source, ResultSink sink)
-    : plan_(plan), source_(source), sink_(std::move(sink)) {}
-
-void Quantizer::see_input(const Site& site, ConstMatrix rows) {
-  if (plan_.scheme_of(site) != nullptr) inputs_[input_name(site)].add(rows);
+Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink)
+    : plan_(plan),
+      source_(subject.source),
+      sink_(std::move(sink)),
+      observations_(plan),
+      own_tensors_(smoothed_tensors(plan, subject.inventory)) {
+  for (const Decision& decision : plan.decisions) {
+    if (decision.scheme == nullptr && own_tensors_.contains(decision.tensor.name)) {
+      own_floats_.emplace(decision.tensor.name, &decision);
+    }
+  }
 }
 
-void Quantizer::see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) {
-  if (plan_.recipe.cache == nullptr || !cache.has_scales) return;
-  caches_[cache.keys].keys.add(keys);
-  caches_[cache.keys].values.add(values);
-}
-
-void Quantizer::see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) {
-  std::vector<int64_t>& counts = routed_[experts_module];
-  counts.resize(std::max(std::ssize(counts), expert + 1));
-  counts[expert] += tokens;
-}
-
-void Quantizer::round_weights(const Site& site, const Format& format) {
+std::vector<GroupMember> Quantizer::members_of(const Site& site, SmoothedBranch& weights) {
+  const Scheme& scheme = *plan_.treatment_of(site)->scheme;
   std::vector<GroupMember> group;
   for (const MatrixSpec& matrix : site.linears) {
     const TensorInfo& tensor = *source_.find(matrix.weight_name());
-    GroupMember& member = group.emplace_back(0.0F, [&](const std::function<void(FloatRows)>& visit) {
-      for (const Range rows : matrix.bands()) visit(source_.read_rows(matrix, rows, band_));
-    });
+    const auto for_each_band = [this, &matrix, &weights](const std::function<void(FloatRows)>& visit) {
+      for (const Range rows : matrix.bands()) visit(weights.read_rows(matrix, rows, band_));
+    };
+    GroupMember& member = group.emplace_back(0.0F, for_each_band, tensor.dtype);
+    if (!scheme.weights.tensor_scale && !(scheme.weights.element == kInt4 && scheme.has_static_inputs())) continue;
     member.for_each_band([&](FloatRows band) {
       const float top = amax(band);
       if (!std::isfinite(top)) refuse_non_finite(tensor);
       member.amax = std::max(member.amax, top);
     });
   }
-
   if (site.role == Role::kExpert) {  // Engines and ModelOpt hold an expert's gate and up as one matrix.
     const float top = std::ranges::max(group, {}, &GroupMember::amax).amax;
     for (GroupMember& member : group) member.amax = top;
   }
+  return group;
+}
 
-  const std::vector<WeightRounding> roundings = plan_.recipe.method->choose(group, format);
+float Quantizer::round_weights(const Site& site, SmoothedBranch& weights) {
+  const Treatment& treatment = *plan_.treatment_of(site);
+  const Format& format = treatment.scheme->weights;
+  const std::vector<GroupMember> group = members_of(site, weights);
+  const std::vector<WeightRounding> roundings =
+      (treatment.method->searches ? round_by_least_error : round_by_max)(group, format);
+  BlockGram gram = observations_.input(site).gram;
+  gram.divide_columns(weights.input_divisors(site));
   for (size_t i = 0; i < group.size(); ++i) {
+    const MatrixSpec& matrix = site.linears[i];
     SquaredSums sums;
     int64_t first_row = 0;
     group[i].for_each_band([&](FloatRows band) {
-      sums += encode(band, roundings[i], codes_);
-      sink_({.weights = {{&site.linears[i], first_row, &codes_}}});
+      const SquaredSums own =
+          gram.sums.empty() ? encode(band, roundings[i], codes_) : weighted_.encode(band, roundings[i], gram, codes_);
+      require_representable(own, band, *source_.find(matrix.weight_name()), format);
+      sums += own;
+      sink_({.weights = {{&matrix, first_row, &codes_}}});
       first_row += band.rows;
     });
-    errors_.push_back({site.linears[i].module, sums.weight > 0 ? std::sqrt(sums.error / sums.weight) : 0});
+    errors_.emplace_back(matrix.module, sums.weight > 0 ? std::sqrt(sums.error / sums.weight) : 0);
+  }
+  return std::ranges::max(group, {}, &GroupMember::amax).amax;
+}
+
+void Quantizer::keep_smoothed(const Inventory& parts, SmoothedBranch& weights) {
+  for (const Parameter& parameter : parts.parameters) {
+    const auto own = own_floats_.find(parameter.name);
+    if (own == own_floats_.end()) continue;
+    const Decision& decision = *own->second;
+    if (decision.matrix) {
+      for (const Range rows : decision.matrix->bands()) {
+        keep_values(decision, rows.first * decision.matrix->cols, weights.read_rows(*decision.matrix, rows, band_),
+                    sink_);
+      }
+    } else if (const std::vector<float>* values = weights.changed_vector(parameter.name)) {
+      keep_values(decision, 0, as_rows(values->data(), 1, std::ssize(*values)), sink_);
+    } else {
+      copy_kept_tensor(decision, source_, band_, sink_);
+    }
+  }
+}
+
+void Quantizer::add_cache_scales(const Inventory& parts, const SmoothedBranch& weights, LayerResult& result) {
+  for (const CacheSpec& cache : parts.caches) {
+    if (plan_.cache == nullptr || !cache.has_scales) continue;
+    const float keys = observations_.keys(cache).top({}, cache.keys);
+    const float values = observations_.values(cache).top(weights.value_divisors(cache), cache.values);
+    result.cache_scales.push_back({&cache, scale_for(keys, plan_.cache->top), scale_for(values, plan_.cache->top)});
   }
 }
 
 void Quantizer::finish(const Inventory& parts, const ProgressSink& progress_sink) {
+  SmoothedBranch weights(plan_, parts, source_, observations_);
+  keep_smoothed(parts, weights);
+  std::vector<const Site*> sites;
+  std::unordered_map<std::string, float> input_peaks;
   double total = 0;
-  for (const Site& site : parts.sites) total += plan_.scheme_of(site) != nullptr ? weight_count(site) : 0;
-  Progress progress(progress_sink, "quantizing", total);
-  LayerResult scales;
   for (const Site& site : parts.sites) {
-    const Scheme* scheme = plan_.scheme_of(site);
-    if (scheme == nullptr) continue;
-    round_weights(site, scheme->weights);
-    progress.advance(weight_count(site));
-    const std::string module = input_name(site);
-    const float scale = static_scale(inputs_[module], scheme->inputs, module);
-    for (const MatrixSpec& matrix : site.linears) scales.input_scales.push_back({&matrix, scale});
+    if (!plan_.rounds || plan_.treatment_of(site) == nullptr) continue;
+    sites.push_back(&site);
+    total += weight_count(site);
+    float& peak = input_peaks[input_scale_name(site)];
+    peak = std::max(peak, observations_.input(site).top(weights.input_divisors(site), site.linears[0].module));
   }
-  if (const CacheScheme* scheme = plan_.recipe.cache) {
-    for (const CacheSpec& cache : parts.caches) {
-      if (!cache.has_scales) continue;
-      const CachePeaks& peaks = caches_[cache.keys];
-      scales.cache_scales.push_back({&cache, static_scale(peaks.keys, scheme->format, cache.keys),
-                                     static_scale(peaks.values, scheme->format, cache.values)});
+  Progress progress(progress_sink, "quantizing", total);
+  for (const Site* site : sites) {
+    const std::optional<Format>& inputs = plan_.treatment_of(*site)->scheme->inputs;
+    const LinearScales scales{.input = inputs ? scale_for(input_peaks[input_scale_name(*site)], inputs->largest()) : 1,
+                              .weight_peak = round_weights(*site, weights),
+                              .before = weights.pre_scale(*site)};
+    for (const MatrixSpec& matrix : site->linears) sink_({.linear_scales = {{&matrix, scales}}});
+    progress.advance(weight_count(*site));
+  }
+  LayerResult caches;
+  add_cache_scales(parts, weights, caches);
+  sink_(caches);
+  for (const ExpertGroup& group : parts.expert_groups) {
+    if (std::vector<int64_t> tokens = observations_.routed(group); !tokens.empty()) {
+      expert_tokens_.emplace_back(group.module, std::move(tokens));
     }
   }
-  sink_(scales);
-  for (const ExpertGroup& group : parts.expert_groups) {
-    auto counted = routed_.extract(group.module);
-    if (counted.empty()) continue;
-    expert_tokens_.emplace_back(group.module, std::move(counted.mapped())).tokens.resize(group.count);
-  }
   progress.finish();
-  inputs_.clear();
-  caches_.clear();
+  observations_.clear();
 }
 
 }  // namespace tare

@@ -2,34 +2,32 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "base/progress.h"
 #include "formats/layer_result.h"
-#include "methods/statistics.h"
-#include "model/pass.h"
-#include "plan/plan.h"
+#include "methods/scale_search.h"
+#include "pipeline/smoothed_branch.h"
 
 namespace tare {
 
-struct LayerError {
-  std::string module;
-  double relative = 0;  // |quantized - source| / |source|, over the weights.
-};
+// A module, and |quantized - source| / |source| over its weights, after any smoothing.
+using LayerError = std::pair<std::string, double>;
 
 struct ExpertTokens {
   std::string module;
   std::vector<int64_t> tokens;
 };
 
-// Carries a plan out: observes each branch as the layer loop runs it, then rounds it and hands the results on.
-class Quantizer final : public Observer {
+// Carries a plan out: once a branch has been observed, smooths it, rounds it and hands the results on.
+class Quantizer {
  public:
-  Quantizer(const Plan& plan, const WeightSource& source, ResultSink sink);
+  Quantizer(const Plan& plan, const Subject& subject, ResultSink sink);
 
-  void see_input(const Site& site, ConstMatrix rows) override;
-  void see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) override;
-  void see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) override;
+  Observer& observer() { return observations_; }
+  // The tensors that smoothing may change. It hands on those among them that stay floats too.
+  const std::unordered_set<std::string>& own_tensors() const { return own_tensors_; }
 
   // For a branch that has been observed, or for a whole model that has not. A scale for which nothing was seen is 1.
   void finish(const Inventory& parts, const ProgressSink& progress_sink = nullptr);
@@ -38,23 +36,23 @@ class Quantizer final : public Observer {
   const std::vector<ExpertTokens>& expert_tokens() const { return expert_tokens_; }
 
  private:
-  struct CachePeaks {
-    Peak keys;
-    Peak values;
-  };
-
-  void round_weights(const Site& site, const Format& format);
+  std::vector<GroupMember> members_of(const Site& site, SmoothedBranch& weights);
+  // Returns the group's largest magnitude, if its scheme has a use for it.
+  float round_weights(const Site& site, SmoothedBranch& weights);
+  void keep_smoothed(const Inventory& parts, SmoothedBranch& weights);
+  void add_cache_scales(const Inventory& parts, const SmoothedBranch& weights, LayerResult& result);
 
   const Plan& plan_;
   const WeightSource& source_;
   ResultSink sink_;
-  std::unordered_map<std::string, Peak> inputs_;
-  std::unordered_map<std::string, CachePeaks> caches_;
-  std::unordered_map<std::string, std::vector<int64_t>> routed_;
+  Observations observations_;
+  std::unordered_set<std::string> own_tensors_;
+  std::unordered_map<std::string_view, const Decision*> own_floats_;
   std::vector<LayerError> errors_;
   std::vector<ExpertTokens> expert_tokens_;
   Buffer band_;
   QuantizedTensor codes_;
+  WeightedEncoder weighted_;
 };
 
 }  // namespace tare

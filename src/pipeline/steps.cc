@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "layouts/writer.h"
+#include "pipeline/observations.h"
+
 namespace tare {
 namespace {
 
@@ -68,13 +71,34 @@ int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, D
   for (const Site& site : checkpoint.inventory.sites) {
     for (const MatrixSpec& linear : site.linears) {
       // A band is read, turned, converted and encoded; running and rounding each have their own copy of it.
-      const int64_t element = dtype_bytes(checkpoint.weights->find(linear.weight_name())->dtype);
+      const TensorInfo* tensor = checkpoint.weights->find(linear.weight_name());
+      if (tensor == nullptr || tensor->shape != linear.stored_shape()) continue;  // `verify` goes on past faults.
+      const int64_t element = dtype_bytes(tensor->dtype);
       const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(compute) + 2;
       if (site.role != Role::kHead) band = std::max(band, linear.bands()[0].count * linear.cols * per_value);
     }
   }
   return band + checkpoint.reading_memory +
          (workload.tokens > 0 ? running_memory(checkpoint.model, workload, compute) : 0);
+}
+
+int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
+                          const Workload& workload, DType compute) {
+  // A smoothed band is held as F32 too, and the search decodes each of its candidates.
+  const int64_t per_value = (plan.smooths() ? 5 * kFloat : 0) + (&layout == &plain_layout() ? kFloat : 1);
+  int64_t band = 0;
+  for (const Decision& decision : plan.decisions) {
+    if (decision.matrix && plan.treatment_of(*decision.matrix) != nullptr) {
+      band = std::max(band, decision.matrix->bands()[0].count * decision.matrix->cols);
+    }
+  }
+  int64_t statistics = 0;
+  if (plan.smooths()) {
+    for (const Step& step : steps_of(checkpoint.model)) {
+      statistics = std::max(statistics, 2 * Observations::memory(plan, step.parts));
+    }
+  }
+  return working_memory(checkpoint, workload, compute) + (band * per_value) + statistics + writing_memory(layout, plan);
 }
 
 }  // namespace tare

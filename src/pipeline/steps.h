@@ -35,7 +35,10 @@ Workload workload_of(std::span<const Batch> batches);
 
 // Bytes of activations, which can spill to disk.
 int64_t activation_bytes(const Model& model, int64_t tokens);
-// The most that running and quantizing the model hold beside those.
+// The most that reading and running the model hold beside those.
 int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute);
+// With what rounding and writing it hold.
+int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
+                          const Workload& workload, DType compute);
 
 }  // namespace tare

@@ -5,14 +5,15 @@
 namespace tare {
 namespace {
 
-bool divides(int ranks, const Site& site, const Scheme* scheme) {
+bool divides(int ranks, const Site& site, const Treatment* treatment) {
+  const Format weights = treatment != nullptr ? treatment->scheme->weights : Format();
   return std::ranges::all_of(site.linears, [&](const MatrixSpec& linear) {
     if (site.split == Split::kInputs) {
-      return linear.cols % (int64_t{ranks} * std::max(scheme != nullptr ? scheme->weights.block : 1, 1)) == 0;
+      return ranks == 1 || linear.cols % (int64_t{ranks} * std::max(weights.block, 1)) == 0;
     }
     // Attention's outputs go by heads, and engines pad the vocabulary.
-    return site.split == Split::kNone || (site.role != Role::kMlp && site.role != Role::kExpert) ||
-           linear.rows % ranks == 0;
+    return site.split == Split::kNone || (site.role != Role::kMlp && site.role != Role::kExpert) || ranks == 1 ||
+           linear.expert_rows() % (int64_t{ranks} * weights.block_rows) == 0;
   });
 }
 
@@ -28,7 +29,8 @@ std::vector<int> tensor_parallel_sizes(const Plan& plan, const Inventory& invent
     });
   }
   for (const Site& site : inventory.sites) {
-    std::erase_if(sizes, [&, scheme = plan.scheme_of(site)](int ranks) { return !divides(ranks, site, scheme); });
+    std::erase_if(sizes,
+                  [&, treatment = plan.treatment_of(site)](int ranks) { return !divides(ranks, site, treatment); });
   }
   return sizes;
 }

@@ -57,4 +57,30 @@ bool Pattern::matches_name(const std::string& module) const {
   return module.find(literal_) != std::string::npos && ::fnmatch(glob_.c_str(), ("." + module + ".").c_str(), 0) == 0;
 }
 
+void PatternIndex::add(const Pattern& pattern, size_t id) {
+  constexpr size_t kAroundName = std::string_view("*..*").size();
+  if (!pattern.regex_ && pattern.glob_.size() == pattern.literal_.size() + kAroundName) {
+    plain_.emplace(pattern.literal_, id);
+  } else {
+    others_.push_back(id);
+  }
+}
+
+std::vector<size_t> PatternIndex::candidates(const ModuleName& module) const {
+  std::vector<size_t> ids = others_;
+  const auto add_runs = [&](std::string_view name) {
+    const std::vector<std::string_view> parts = split(name, '.');
+    for (auto first = parts.begin(); first != parts.end(); ++first) {
+      for (auto last = first; last != parts.end(); ++last) {
+        const auto [begin, end] = plain_.equal_range({first->begin(), last->end()});
+        for (auto entry = begin; entry != end; ++entry) ids.push_back(entry->second);
+      }
+    }
+  };
+  if (plain_.empty()) return ids;
+  add_runs(module.full);
+  if (module.unwrapped != module.full) add_runs(module.unwrapped);
+  return ids;
+}
+
 }  // namespace tare

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <vector>
 
 #include "text/regex.h"
 
@@ -29,12 +31,25 @@ class Pattern {
   bool matches(const ModuleName& module) const;
 
  private:
+  friend class PatternIndex;
+
   bool matches_name(const std::string& module) const;
 
   std::string text_;
   std::optional<Regex> regex_;
   std::string glob_;     // For the name with a dot on each side.
   std::string literal_;  // A piece of the glob that every match holds, to rule most names out quickly.
+};
+
+// Finds the few of many patterns that may match a name, since a mixed checkpoint has one for each linear.
+class PatternIndex {
+ public:
+  void add(const Pattern& pattern, size_t id);
+  std::vector<size_t> candidates(const ModuleName& module) const;
+
+ private:
+  std::unordered_multimap<std::string_view, size_t> plain_;  // By the name, which the pattern holds.
+  std::vector<size_t> others_;
 };
 
 }  // namespace tare

@@ -1,58 +1,139 @@
 #include "plan/plan.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "plan/exclusions.h"
 #include "plan/selection.h"
 
 namespace tare {
 namespace {
 
-void require_whole_blocks(const MatrixSpec& linear, const Scheme& scheme, const WeightSource& source) {
-  const int block = scheme.weights.block;
-  if (block == 0 || linear.cols % block == 0) return;
-  throw Error(
-      {.file = source.find(linear.weight_name())->file,
-       .place = linear.weight_name(),
-       .cause = fmt::format("its {} inputs do not divide into {}'s blocks of {}", linear.cols, scheme.name, block),
-       .remedy =
-           fmt::format("pass --exclude {}, or choose --algo FP8", linear.module.substr(linear.module.rfind('.') + 1))});
+[[noreturn]] void refuse_layout(const Storage& storage, const std::string& what) {
+  throw Error({.place = kLayoutOption,
+               .cause = fmt::format("the {} layout cannot hold {}", storage.name(), what),
+               .remedy = kOtherLayout});
 }
 
-void choose_schemes(const Model& model, const Inventory& inventory, const WeightSource& source, Plan& plan) {
-  const std::vector<bool> quantized = select_sites(plan.recipe, model, inventory, source, plan.warnings);
-  for (size_t site = 0; site < quantized.size(); ++site) {
-    if (!quantized[site]) continue;
-    plan.quantizes_biased_experts |= inventory.sites[site].role == Role::kExpert && inventory.sites[site].bias;
-    for (const MatrixSpec& linear : inventory.sites[site].linears) {
-      require_whole_blocks(linear, *plan.recipe.scheme, source);
-      plan.schemes.emplace(linear.module, plan.recipe.scheme);
+// FP8's tiles may be partial; groups and blocks may not.
+bool divides(const Format& format, int64_t cols) {
+  return format.block <= 0 || format.block_rows > 1 || cols % format.block == 0;
+}
+
+void require_whole_blocks(const Plan& plan, const Subject& subject) {
+  std::vector<const MatrixSpec*> ragged;
+  std::vector<int64_t> sizes{128, 64, 32, 16};
+  for (const Site& site : subject.inventory.sites) {
+    const Treatment* treatment = plan.treatment_of(site);
+    if (treatment == nullptr) continue;
+    for (const MatrixSpec& linear : site.linears) {
+      std::erase_if(sizes, [&](int64_t size) { return linear.cols % size != 0; });
+      if (!divides(treatment->scheme->weights, linear.cols)) ragged.push_back(&linear);
     }
   }
-  plan.excluded = exclusion_list(model, inventory, quantized);
+  if (ragged.empty()) return;
+  const MatrixSpec& first = *ragged[0];
+  const Scheme& scheme = *plan.treatment_of(first)->scheme;
+  std::vector<std::string> leaves;
+  for (const MatrixSpec* linear : ragged) {
+    if (std::ranges::count(leaves, leaf_of(linear->module)) == 0) leaves.push_back(leaf_of(linear->module));
+  }
+  const bool regroup = scheme.weights.element.integer && !sizes.empty();
+  throw Error(
+      {.file = subject.source.find(first.weight_name())->file,
+       .place = first.weight_name(),
+       .cause = fmt::format("its {} inputs do not divide into {}'s blocks of {}{}", first.cols, scheme.name,
+                            scheme.weights.block,
+                            ragged.size() > 1 ? fmt::format(", like those of {} more linears", ragged.size() - 1) : ""),
+       .remedy =
+           fmt::format("pass --exclude {}, or {}", fmt::join(leaves, " --exclude "),
+                       regroup ? fmt::format("--group-size {}", fmt::join(sizes, " or ")) : "choose --algo FP8")});
 }
 
-void decide_tensors(const Inventory& inventory, const WeightSource& source, Plan& plan) {
-  std::unordered_map<std::string, const MatrixSpec*> linears;
+// A divisor is folded only if every quantized reader of the input wants that.
+void settle_smoothing(Plan& plan, const Inventory& inventory) {
+  std::unordered_set<const Absorber*> blocked;
   for (const Site& site : inventory.sites) {
+    const Treatment* treatment = plan.treatment_of(site);
+    if (treatment != nullptr && !treatment->smoothed) blocked.insert(site.absorber.get());
+  }
+  std::vector<std::string> skipped;
+  for (const Site& site : inventory.sites) {
+    const Treatment* treatment = plan.treatment_of(site);
+    if (treatment == nullptr || !treatment->smoothed || treatment->pre_scaled) continue;
+    if (site.absorber && !blocked.contains(site.absorber.get())) continue;
+    for (const MatrixSpec& linear : site.linears) {
+      plan.treatments.at(linear.module).smoothed = false;
+      skipped.push_back(linear.module);
+    }
+  }
+  if (skipped.empty()) return;
+  plan.warnings.push_back("not smoothed, since nothing before them can absorb the scales: " + some_of(skipped));
+}
+
+void require_storable(const Plan& plan, const Storage& storage, const Subject& subject, const Site& site) {
+  for (const MatrixSpec& linear : site.linears) {
+    const Treatment* treatment = plan.treatment_of(linear);
+    if (treatment == nullptr) continue;
+    std::string cause = storage.objection(site, linear, *treatment->scheme);
+    if (treatment->scheme->weights.code_bytes(2 * linear.cols) % 2 != 0) cause = "its number of inputs is odd";
+    if (treatment->pre_scaled && storage.pre_scale(site, *treatment->scheme) == Storage::PreScale::kNever) {
+      cause = "its inputs are scaled at run time";
+    }
+    if (cause.empty()) continue;
+    throw Error({.file = subject.source.find(linear.weight_name())->file,
+                 .place = linear.weight_name(),
+                 .cause = fmt::format("the {} layout cannot hold it, since {}", storage.name(), cause),
+                 .remedy = kOtherLayout});
+  }
+}
+
+void decide_caches(Plan& plan, const Inventory& inventory) {
+  if (plan.cache == nullptr) return;
+  for (const CacheSpec& cache : inventory.caches) {
+    if (!cache.has_scales && plan.cache->format != kFp8) {
+      throw Error({.place = "--kv-cache",
+                   .cause = "engines keep a latent cache only as floats or FP8",
+                   .remedy = "choose FP8"});
+    }
+    if (!divides(plan.cache->format, cache.head_size)) {
+      throw Error({.place = "--kv-cache",
+                   .cause = fmt::format("heads of {} do not divide into blocks of {}", cache.head_size,
+                                        plan.cache->format.block),
+                   .remedy = "choose FP8"});
+    }
+    if (cache.has_scales) plan.caches.push_back(cache);
+  }
+}
+
+void decide_tensors(Plan& plan, const Storage& storage, const Subject& subject,
+                    const std::vector<MatrixSpec>& extra_linears) {
+  std::unordered_map<std::string, const MatrixSpec*> linears;
+  for (const Site& site : subject.inventory.sites) {
     for (const MatrixSpec& linear : site.linears) linears.emplace(linear.weight_name(), &linear);
   }
-  for (const Parameter& parameter : inventory.parameters) {
-    Decision& decision = plan.decisions.emplace_back(*source.find(parameter.name));
-    if (const auto linear = linears.find(parameter.name); linear != linears.end()) {
-      decision.matrix = *linear->second;
-      if (const auto scheme = plan.schemes.find(linear->second->module); scheme != plan.schemes.end()) {
-        decision.scheme = scheme->second;
-      }
-    }
-  }
-  const Leftovers leftovers = inventory.leftovers(source);
+  for (const MatrixSpec& linear : extra_linears) linears.emplace(linear.weight_name(), &linear);
+  const auto decide = [&](const std::string& name, bool declared) {
+    Decision& decision = plan.decisions.emplace_back(*subject.source.find(name));
+    decision.declared = declared;
+    if (is_plain_float(decision.tensor.dtype)) decision.tensor.dtype = storage.kept_type(decision.tensor.dtype);
+    const auto linear = linears.find(name);
+    if (linear == linears.end()) return;
+    decision.matrix = *linear->second;
+    const Treatment* treatment = plan.treatment_of(*linear->second);
+    if (treatment != nullptr && plan.rounds) decision.scheme = treatment->scheme;
+  };
+  for (const Parameter& parameter : subject.inventory.parameters) decide(parameter.name, true);
+  const Leftovers leftovers = subject.inventory.leftovers(subject.source);
   plan.dropped = leftovers.buffers;
+  std::ranges::sort(plan.dropped);
   for (const auto* names : {&leftovers.carried, &leftovers.unknown}) {
-    for (const std::string& name : *names) plan.decisions.push_back({.tensor = *source.find(name), .declared = false});
+    for (const std::string& name : *names) decide(name, false);
   }
   if (!leftovers.unknown.empty()) {
     plan.warnings.push_back(fmt::format("copied unchanged, but no part of the model that config.json describes: {}",
@@ -62,19 +143,75 @@ void decide_tensors(const Inventory& inventory, const WeightSource& source, Plan
 
 }  // namespace
 
-const Scheme* Plan::scheme_of(const Site& site) const {
-  const auto scheme = schemes.find(site.linears[0].module);
-  return scheme != schemes.end() ? scheme->second : nullptr;
+const Treatment* Plan::treatment_of(const MatrixSpec& linear) const {
+  const auto treatment = treatments.find(linear.module);
+  return treatment != treatments.end() ? &treatment->second : nullptr;
 }
 
-Plan make_plan(const Recipe& recipe, const Model& model, const Inventory& inventory, const WeightSource& source) {
-  Plan plan{.recipe = recipe, .warnings = recipe.warnings};
-  choose_schemes(model, inventory, source, plan);
-  decide_tensors(inventory, source, plan);
-  if (recipe.cache != nullptr) {
-    std::ranges::copy_if(inventory.caches, std::back_inserter(plan.caches), &CacheSpec::has_scales);
+bool Plan::smooths() const {
+  return std::ranges::any_of(treatments, [](const auto& entry) { return entry.second.smoothed; });
+}
+
+const Scheme* Plan::add_scheme(const Scheme& scheme) {
+  const auto known = std::ranges::find(schemes, scheme);
+  return known != schemes.end() ? &*known : &schemes.emplace_back(scheme);
+}
+
+Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type) {
+  const std::optional<Scheme> fitted = storage.fit(scheme, float_type);
+  if (!fitted) refuse_layout(storage, describe(scheme));
+  return *fitted;
+}
+
+Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type) {
+  Scheme wanted = setting.scheme.value_or(Scheme());
+  wanted.weights.zero_point = setting.zero_point.value_or(storage.prefers_zero_points(wanted));
+  return fit_scheme(wanted, storage, float_type);
+}
+
+void require_holds(const Storage& storage, const CacheScheme* cache, bool several_schemes) {
+  if (several_schemes && !storage.holds_several_schemes()) refuse_layout(storage, "more than one scheme");
+  if (cache != nullptr && !storage.holds(*cache)) {
+    refuse_layout(storage, fmt::format("the scales of an {} KV cache", cache->name));
   }
+}
+
+Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subject) {
+  Plan plan;
+  plan.float_type = storage.kept_type(subject.float_type);
+  plan.cache = recipe.cache;
+  plan.rounds = recipe.rounds;
+  plan.warnings = recipe.warnings;
+  const std::vector<const Setting*> settings =
+      select_sites(recipe, storage.widest_extent(), subject.model, subject.inventory, subject.source, plan.warnings);
+  std::unordered_map<const Setting*, const Scheme*> resolved;
+  for (size_t i = 0; i < settings.size(); ++i) {
+    if (settings[i] == nullptr) continue;
+    const Site& site = subject.inventory.sites[i];
+    const Scheme*& scheme = resolved[settings[i]];
+    if (scheme == nullptr) scheme = plan.add_scheme(fit_setting(*settings[i], storage, plan.float_type));
+    const Method& method = recipe.method_of(*settings[i]);
+    const bool smoothed = method.smoothing != Smoothing::kNone && site.role != Role::kHead;
+    const Storage::PreScale when = storage.pre_scale(site, *scheme);
+    const bool pre_scaled = when == Storage::PreScale::kAlways || (when == Storage::PreScale::kIfSmoothed && smoothed);
+    for (const MatrixSpec& linear : site.linears) {
+      plan.treatments.emplace(linear.module, Treatment{scheme, &method, pre_scaled, smoothed});
+    }
+  }
+  require_whole_blocks(plan, subject);
+  settle_smoothing(plan, subject.inventory);
+  complete_plan(plan, storage, subject);
   return plan;
+}
+
+void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
+                   const std::vector<MatrixSpec>& extra_linears) {
+  require_holds(storage, plan.cache, plan.schemes.size() > 1);
+  for (const Site& site : subject.inventory.sites) require_storable(plan, storage, subject, site);
+  for (const MatrixSpec& linear : extra_linears) require_storable(plan, storage, subject, {Role::kMlp, {linear}});
+  decide_caches(plan, subject.inventory);
+  decide_tensors(plan, storage, subject, extra_linears);
+  plan.excluded = list_exclusions(plan, subject.model, subject.inventory);
 }
 
 }  // namespace tare

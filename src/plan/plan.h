@@ -1,40 +1,90 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "formats/weight_source.h"
 #include "model/model.h"
 #include "plan/recipe.h"
 
 namespace tare {
 
+// What becomes of a quantized linear.
+struct Treatment {
+  const Scheme* scheme = nullptr;
+  const Method* method = nullptr;  // Null where codes are carried over.
+  bool pre_scaled = false;         // It stores a factor for each input channel.
+  bool smoothed = false;           // In that factor, or else in its site's absorber.
+};
+
 // One tensor of the source, and what becomes of it.
 struct Decision {
-  TensorInfo tensor;
+  TensorInfo tensor;                 // With the type that it has as floats in the output.
   std::optional<MatrixSpec> matrix;  // If it is a linear's weight.
   const Scheme* scheme = nullptr;    // Null if it is kept as floats.
   bool declared = true;              // Whether the model uses it.
 };
 
-// Every decision of a job, made from headers alone.
-struct Plan {
-  Recipe recipe;
-  std::vector<Decision> decisions;    // In the model's order.
-  std::vector<std::string> dropped;   // Source tensors that the output does not need.
-  std::vector<std::string> excluded;  // What stays floats, as engines are to be told.
-  std::vector<CacheSpec> caches;      // Those that get scales.
-  bool quantizes_biased_experts = false;
-  std::vector<std::string> warnings;
-  std::unordered_map<std::string, const Scheme*> schemes;  // By module, for those that are quantized.
-
-  // Null if the site is kept as floats.
-  const Scheme* scheme_of(const Site& site) const;
+// What stays floats, for layouts to tell engines in their own ways. Each list is sorted.
+struct Exclusions {
+  std::vector<std::string> globs;    // All of it, in the forms that every reader of ModelOpt's list takes alike.
+  std::vector<std::string> linears;  // By their full names, except for routed experts.
+  std::vector<std::string> fused;    // What engines call the groups among those.
+  std::vector<std::string> modules;  // Layers' experts, towers and MTP layers, with all that is below them.
 };
 
-// The source must hold every parameter of the inventory.
-Plan make_plan(const Recipe& recipe, const Model& model, const Inventory& inventory, const WeightSource& source);
+// Every decision of a job, made from headers alone.
+struct Plan {
+  Plan() = default;
+  Plan(Plan&&) noexcept = default;  // A copy would point into the original.
+  Plan& operator=(Plan&&) = default;
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+  ~Plan() = default;
+
+  DType float_type = DType::kBf16;
+  std::deque<Scheme> schemes;                             // Each once.
+  std::unordered_map<std::string, Treatment> treatments;  // By module.
+  const CacheScheme* cache = nullptr;
+  bool rounds = true;
+
+  std::vector<Decision> decisions;   // In the model's order.
+  std::vector<std::string> dropped;  // Source tensors that the output does not need.
+  Exclusions excluded;
+  std::vector<CacheSpec> caches;  // Those that get scales.
+  std::vector<std::string> warnings;
+
+  // Null for floats.
+  const Treatment* treatment_of(const MatrixSpec& linear) const;
+  const Treatment* treatment_of(const Site& site) const { return treatment_of(site.linears[0]); }
+  bool smooths() const;
+  const Scheme* add_scheme(const Scheme& scheme);
+};
+
+// A model, and a source that holds every parameter of its inventory.
+struct Subject {
+  const Model& model;
+  const Inventory& inventory;
+  const WeightSource& source;
+  DType float_type;
+};
+
+inline constexpr const char* kLayoutOption = "--layout";
+// The remedy of each Error for what a layout cannot hold, for a caller to improve on.
+inline constexpr const char* kOtherLayout = "choose another layout";
+
+Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subject);
+
+// For a plan that has its schemes, treatments and cache: checks them against the layout, and decides the rest.
+// `extra_linears` are quantized ones outside the inventory.
+void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
+                   const std::vector<MatrixSpec>& extra_linears = {});
+
+// Each is an Error if the layout cannot hold it.
+Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type);
+Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type);
+void require_holds(const Storage& storage, const CacheScheme* cache, bool several_schemes);
 
 }  // namespace tare

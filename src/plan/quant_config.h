@@ -2,6 +2,7 @@
 // checkpoint and a recipe come in this form.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,20 @@
 
 namespace tare {
 
-// Null where the entry says null.
-const Scheme* read_scheme(const Field& entry);
+inline constexpr std::string_view kMixedPrecision = "MIXED_PRECISION";
+
+bool is_mixed(const Field& entry);
+
+// With the entry's group size and zero points. None where it says null or "none".
+std::optional<Scheme> read_scheme(const Field& entry);
 const CacheScheme* read_cache_scheme(const Field& entry);
-std::vector<std::string> read_exclusions(const Field& entry);
+
+// A positive number, or -1 for kWholeRow, which is also the default.
+int read_group_size(const Field& size);
+// [rows, columns]
+void read_tile_size(const Field& sizes, Format& format);
+
+// A list of strings, one string, or nothing.
+std::vector<std::string> read_names(const Field& list);
 
 }  // namespace tare

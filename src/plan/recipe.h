@@ -1,40 +1,53 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "base/file.h"
-#include "formats/scheme.h"
 #include "methods/method.h"
 #include "plan/pattern.h"
+#include "plan/storage.h"
 
 namespace tare {
-
-// The linears that a job quantizes. Each takes in those after it.
-enum class Extent : uint8_t { kAll, kMlp, kExperts };
 
 // By --scope's names, in any letter case.
 std::optional<Extent> find_extent(std::string_view name);
 std::string extent_names();
 
+// How some linears are to be quantized.
+struct Setting {
+  std::optional<Scheme> scheme;    // None keeps them as floats.
+  std::optional<bool> zero_point;  // None leaves it to the layout.
+  const Method* method = nullptr;  // Null for the best.
+};
+
+struct Rule {
+  std::vector<Pattern> patterns;
+  Setting setting;
+};
+
 // What the user asked for, before it meets a model.
 struct Recipe {
-  const Scheme* scheme = nullptr;
+  Setting usual;                       // For the linears that no rule names.
+  std::vector<Rule> rules;             // The last that matches counts.
   const CacheScheme* cache = nullptr;  // Null leaves the KV cache as it is.
-  const Method* method = nullptr;
   std::optional<Extent> extent;
   std::vector<Pattern> exclude;  // Each must match.
   // From a file, which may have been written for a sibling model, so one that matches nothing is only a warning.
   std::vector<Pattern> listed_exclude;
+  std::vector<int64_t> excluded_layers;  // Negative ones count from the end.
+  bool has_data = true;
+  bool rounds = true;  // Else only the smoothing is done.
+  std::string layout;  // The one that the file asks for.
   std::string file;
   std::vector<std::string> warnings;
+
+  const Method& method_of(const Setting& setting) const;
+  // Whether any scale or method needs the model to be run.
+  bool needs_model() const;
 };
 
-// From an hf_quant_config.json, or the config.json of a checkpoint that has one, also with other text around it.
-// `scheme` is one that replaces the file's, or null.
-Recipe read_recipe(const Path& file, const Scheme* scheme);
+// kWholeRow stands for one group per row. An Error at `where` if the scheme's blocks cannot have that size.
+void set_group_size(Scheme& scheme, int64_t size, const Problem& where);
 
 }  // namespace tare

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "plan/plan.h"
 
 namespace tare {
 namespace {
@@ -18,35 +18,60 @@ bool is_within(Extent extent, Role role) {
   return role == Role::kExpert;
 }
 
-std::string parent_of(const std::string& module) { return module.substr(0, module.rfind('.')); }
-
-// Remembers which of a recipe's patterns have matched.
-class Exclusions {
+// A recipe's patterns in rising order of precedence: the rules, then the exclusions. It remembers which have matched.
+class Matcher {
  public:
-  explicit Exclusions(const Recipe& recipe) : recipe_(recipe) {
-    for (const auto* list : {&recipe.exclude, &recipe.listed_exclude}) {
-      for (const Pattern& pattern : *list) patterns_.push_back(&pattern);
+  static constexpr int kNoMatch = -1;
+
+  Matcher(const Recipe& recipe, const Model& model) : recipe_(recipe) {
+    const int64_t layers = std::ssize(model.layers);
+    for (const int64_t layer : recipe.excluded_layers) {
+      if (layer < -layers || layer >= layers) {
+        throw Error({.file = recipe.file,
+                     .place = "exclude_layers",
+                     .cause = fmt::format("this model has no layer {} that tare knows of", layer),
+                     .remedy = "name its modules in exclude_modules"});
+      }
+      layers_.emplace_back(model.layer_scope((layer + layers) % layers).prefix);
     }
-    used_.resize(patterns_.size());
+    for (const Rule& rule : recipe.rules) add(rule.patterns, rule.setting.scheme ? &rule.setting : nullptr);
+    add(recipe.listed_exclude, nullptr);
+    add(layers_, nullptr);
+    first_required_ = entries_.size();
+    add(recipe.exclude, nullptr);
   }
 
-  bool match(const std::string& module) {
+  int match(const std::string& module) {
     const ModuleName name(module);
-    bool matched = false;
-    for (size_t i = 0; i < patterns_.size(); ++i) {
-      if ((!matched || !used_[i]) && patterns_[i]->matches(name)) matched = used_[i] = true;
+    int found = kNoMatch;
+    for (const size_t index : index_.candidates(name)) {
+      Entry& entry = entries_[index];
+      const bool wins = static_cast<int>(index) > found;
+      if ((!wins && entry.used) || !entry.pattern->matches(name)) continue;
+      unused_ -= entry.used ? 0 : 1;
+      entry.used = true;
+      if (wins) found = static_cast<int>(index);
     }
-    return matched;
+    return found;
   }
 
-  bool all_used() const { return std::ranges::count(used_, false) == 0; }
+  const Setting* setting(int match) const {
+    if (match != kNoMatch) return entries_[match].setting;
+    return recipe_.usual.scheme ? &recipe_.usual : nullptr;
+  }
+
+  bool spells_out(int match, const std::string& leaf) const {
+    return match != kNoMatch && entries_[match].pattern->text().find(leaf) != std::string::npos;
+  }
+
+  bool all_used() const { return unused_ == 0; }
 
   void report_unused(const std::string& example, std::vector<std::string>& warnings) const {
     std::vector<std::string> unused;
-    for (size_t i = 0; i < patterns_.size(); ++i) {
-      if (used_[i]) continue;
-      unused.push_back(patterns_[i]->text());
-      if (i >= recipe_.exclude.size()) continue;
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      if (entries_[i].used) continue;
+      unused.push_back(entries_[i].pattern->text());
+      if (i < first_required_) continue;
       throw Error(
           {.place = "--exclude",
            .cause = fmt::format("\"{}\" matches no module of this model", unused.back()),
@@ -59,9 +84,26 @@ class Exclusions {
   }
 
  private:
+  struct Entry {
+    const Pattern* pattern;
+    const Setting* setting;
+    bool used = false;
+  };
+
+  void add(const std::vector<Pattern>& patterns, const Setting* setting) {
+    for (const Pattern& pattern : patterns) {
+      index_.add(pattern, entries_.size());
+      entries_.push_back({&pattern, setting});
+      ++unused_;
+    }
+  }
+
   const Recipe& recipe_;
-  std::vector<const Pattern*> patterns_;
-  std::vector<bool> used_;
+  std::vector<Pattern> layers_;
+  std::vector<Entry> entries_;
+  PatternIndex index_;
+  size_t first_required_ = 0;
+  size_t unused_ = 0;
 };
 
 // In a mixture of experts they hold nearly all the weights, and what else such a model has varies the most.
@@ -82,106 +124,93 @@ void require_clear(const Site& site, const WeightSource& source) {
       {.file = source.find(linear.weight_name())->file,
        .place = linear.weight_name(),
        .cause = "tare does not know this architecture, and cannot tell from the name how engines load this matrix",
-       .remedy = fmt::format("pass --exclude {}, or a narrower --scope",
-                             linear.module.substr(linear.module.rfind('.') + 1))});
+       .remedy = fmt::format("pass --exclude {}, or a narrower --scope", leaf_of(linear.module))});
 }
 
 // A pattern may also name what is never quantized.
-void match_the_rest(Exclusions& exclusions, const Model& model, const Inventory& inventory,
-                    const WeightSource& source) {
-  exclusions.match(model.head_module);
-  for (const std::string& module : inventory.carried_modules) exclusions.match(module);
+void match_the_rest(Matcher& matcher, const Model& model, const Inventory& inventory, const WeightSource& source,
+                    std::vector<std::string>& warnings) {
+  const int head = matcher.match(model.head_module);
+  if (model.tied && matcher.spells_out(head, leaf_of(model.head_module)) && matcher.setting(head) != nullptr) {
+    warnings.push_back(model.head_module + " stays floats, since it is tied to the embedding");
+  }
+  for (const std::string& module : inventory.carried_modules) matcher.match(module);
   for (const TensorInfo& tensor : source.tensors()) {
-    if (exclusions.all_used()) return;
-    exclusions.match(tensor.name.ends_with(".weight") ? parent_of(tensor.name) : tensor.name);
+    if (matcher.all_used()) return;
+    matcher.match(tensor.name.ends_with(".weight") ? parent_of(tensor.name) : tensor.name);
   }
 }
+
+bool treats_alike(const Setting* first, const Setting* second) {
+  return first == nullptr || second == nullptr ? first == second : first->scheme == second->scheme;
+}
+
+// The match of each linear in turn, and the strongest within each unit.
+struct Matches {
+  std::vector<int> of_linears;
+  std::unordered_map<std::string_view, int> of_units;
+
+  Matches(Matcher& matcher, const Inventory& inventory) {
+    for (const Site& site : inventory.sites) {
+      const int whole = site.fused_module.empty() ? Matcher::kNoMatch : matcher.match(site.fused_module);
+      int& strongest = of_units.try_emplace(site.unit(), Matcher::kNoMatch).first->second;
+      for (const MatrixSpec& linear : site.linears) {
+        of_linears.push_back(std::max(whole, matcher.match(linear.module)));
+        strongest = std::max(strongest, of_linears.back());
+      }
+    }
+  }
+};
 
 }  // namespace
 
-std::vector<bool> select_sites(const Recipe& recipe, const Model& model, const Inventory& inventory,
-                               const WeightSource& source, std::vector<std::string>& warnings) {
-  const Extent extent = recipe.extent ? *recipe.extent : default_extent(recipe, model, inventory, warnings);
-  const auto in_extent = [&](const Site& site) { return is_within(extent, site.role); };
-  const auto example = std::ranges::find_if(inventory.sites, in_extent);
+std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Model& model,
+                                         const Inventory& inventory, const WeightSource& source,
+                                         std::vector<std::string>& warnings) {
+  const Extent extent =
+      recipe.extent ? *recipe.extent : std::max(widest, default_extent(recipe, model, inventory, warnings));
+  const auto example =
+      std::ranges::find_if(inventory.sites, [&](const Site& site) { return is_within(extent, site.role); });
   if (example == inventory.sites.end()) {
-    throw Error({.place = "--scope", .cause = "this model has no such layers", .remedy = "choose a wider scope"});
+    if (recipe.extent) {
+      throw Error({.place = "--scope", .cause = "this model has no such layers", .remedy = "choose a wider scope"});
+    }
+    throw Error(
+        {.place = "--layout", .cause = "it holds only experts, and this model has none", .remedy = kOtherLayout});
   }
+  Matcher matcher(recipe, model);
+  const Matches matches(matcher, inventory);
+  match_the_rest(matcher, model, inventory, source, warnings);
+  matcher.report_unused(example->linears[0].module, warnings);
 
-  // A unit is what engines hold as one layer: a fused group, or all of a layer's experts.
-  const auto unit_of = [](const Site& site) -> const std::string& {
-    return site.experts_module.empty() ? site.linears[0].module : site.experts_module;
-  };
-  Exclusions exclusions(recipe);
-  std::unordered_set<std::string_view> excluded_units;
-  std::unordered_set<std::string_view> named;
+  std::vector<const Setting*> settings;
+  std::vector<std::string> excluded_too;
+  std::vector<std::string> ruled_too;
+  auto own = matches.of_linears.begin();
   for (const Site& site : inventory.sites) {
-    const bool whole = !site.fused_module.empty() && exclusions.match(site.fused_module);
+    const int match = matches.of_units.at(site.unit());
+    const bool reached = is_within(extent, site.role) || (site.role == Role::kHead && extent == Extent::kAll &&
+                                                          matcher.spells_out(match, leaf_of(site.unit())));
+    const Setting* setting = settings.emplace_back(reached ? matcher.setting(match) : nullptr);
+    if (setting != nullptr) require_clear(site, source);
     for (const MatrixSpec& linear : site.linears) {
-      if (!exclusions.match(linear.module) && !whole) continue;
-      named.insert(linear.module);
-      excluded_units.insert(unit_of(site));
+      if (treats_alike(matcher.setting(*own++), setting) || !reached) continue;
+      (setting == nullptr ? excluded_too : ruled_too).push_back(linear.module);
     }
   }
-  match_the_rest(exclusions, model, inventory, source);
-  exclusions.report_unused(example->linears[0].module, warnings);
-
-  std::vector<bool> quantized;
-  std::vector<std::string> widened;
-  for (const Site& site : inventory.sites) {
-    quantized.push_back(in_extent(site) && !excluded_units.contains(unit_of(site)));
-    if (quantized.back()) require_clear(site, source);
-    for (const MatrixSpec& linear : site.linears) {
-      if (in_extent(site) && !quantized.back() && !named.contains(linear.module)) widened.push_back(linear.module);
-    }
-  }
-  if (std::ranges::count(quantized, true) == 0) {
+  if (std::ranges::count(settings, nullptr) == std::ssize(settings)) {
     throw Error({.file = recipe.exclude.empty() ? recipe.file : "",
-                 .place = recipe.exclude.empty() ? "exclude_modules" : "--exclude",
+                 .place = recipe.exclude.empty() ? "" : "--exclude",
                  .cause = "it leaves nothing to quantize",
-                 .remedy = "use narrower patterns"});
+                 .remedy = "check its patterns against the model's names"});
   }
-  if (!widened.empty()) {
-    warnings.push_back(
-        fmt::format("also excluded, since engines fuse them with an excluded layer: {}", some_of(widened)));
+  if (!excluded_too.empty()) {
+    warnings.push_back("also excluded, since engines fuse them with an excluded layer: " + some_of(excluded_too));
   }
-  return quantized;
-}
-
-// Full names mean the same everywhere, but for two cases. Engines make one module of a layer's experts. And SGLang
-// reads the name of a latent attention's projection as that projection in every layer, unless a wildcard follows.
-std::vector<std::string> exclusion_list(const Model& model, const Inventory& inventory,
-                                        const std::vector<bool>& quantized) {
-  std::unordered_set<std::string> partly_quantized;
-  for (size_t i = 0; i < quantized.size(); ++i) {
-    const Site& site = inventory.sites[i];
-    if (!quantized[i] || site.role == Role::kExpert) continue;
-    for (std::string module = site.linears[0].module; module.find('.') != std::string::npos;) {
-      partly_quantized.insert(module = parent_of(module));
-    }
+  if (!ruled_too.empty()) {
+    warnings.push_back("given the format of a layer that engines fuse them with: " + some_of(ruled_too));
   }
-  // Engines build a head even where it is tied, and would expect it quantized.
-  std::set<std::string> names{model.head_module};
-  for (const std::string& module : inventory.carried_modules) names.insert(module + "*");
-  names.insert(inventory.convolutions.begin(), inventory.convolutions.end());
-  for (size_t i = 0; i < quantized.size(); ++i) {
-    if (quantized[i]) continue;
-    const Site& site = inventory.sites[i];
-    const std::string block = parent_of(site.linears[0].module);
-    const bool latent = site.role == Role::kLatentAttention || site.role == Role::kAbsorbed;
-    if (site.role == Role::kExpert) {
-      names.insert(site.experts_module + "*");
-    } else if (latent && !partly_quantized.contains(block)) {
-      names.insert(block + "*");
-    } else {
-      const bool varies = site.role == Role::kLatentAttention;  // What is absorbed is excluded in every layer anyway.
-      for (const MatrixSpec& linear : site.linears) names.insert(linear.module + (varies ? "*" : ""));
-      if (varies && !site.fused_module.empty()) names.insert(site.fused_module + "*");
-    }
-  }
-  // TensorRT-LLM builds a multimodal model's decoder without the wrapper's prefix, and vLLM with it.
-  for (const std::string& name : std::vector(names.begin(), names.end())) names.insert(ModuleName(name).unwrapped);
-  return {names.begin(), names.end()};
+  return settings;
 }
 
 }  // namespace tare

@@ -1,4 +1,4 @@
-// Which linears a recipe quantizes, and how to name the rest so that every engine agrees.
+// Which of a recipe's settings each linear gets.
 #pragma once
 
 #include <string>
@@ -9,12 +9,10 @@
 
 namespace tare {
 
-// One flag per site of the inventory. What engines hold as one layer is quantized whole or not at all.
-std::vector<bool> select_sites(const Recipe& recipe, const Model& model, const Inventory& inventory,
-                               const WeightSource& source, std::vector<std::string>& warnings);
-
-// Sorted.
-std::vector<std::string> exclusion_list(const Model& model, const Inventory& inventory,
-                                        const std::vector<bool>& quantized);
+// One per site of the inventory, and null for a site that stays floats. What engines hold as one layer gets one
+// setting throughout.
+std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Model& model,
+                                         const Inventory& inventory, const WeightSource& source,
+                                         std::vector<std::string>& warnings);
 
 }  // namespace tare

@@ -24,5 +24,11 @@ TEST(Strings, CommaList) {
   EXPECT_EQ(comma_list({"a", "b", "c"}), "a, b, c");
 }
 
+TEST(Strings, NamesThatDifferInTheirFirstNumberBecomeOne) {
+  EXPECT_EQ(compact_names({"lm_head", "h.1.attn*", "h.10.attn*", "h.0.attn*", "h.2.attn*", "h.7*", "h.3.fc1",
+                           "h.03.fc1", "h.4.experts.2"}),
+            (std::vector<std::string>{"lm_head", "h.{0..2,10}.attn*", "h.7*", "h.3.fc1", "h.03.fc1", "h.4.experts.2"}));
+}
+
 }  // namespace
 }  // namespace tare

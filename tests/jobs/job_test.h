@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/strings.h"
 #include "support/scratch.h"
 #include "support/tiny_checkpoint.h"
 #include "tare/tare.h"
@@ -56,6 +57,17 @@ class JobTest : public testing::Test {
                            .calib_samples = 3,
                            .common = {.threads = 1, .compute = "f32"}};
   Report report_;
+};
+
+// Wide enough for groups and tiles of 128, and with no KV cache asked for.
+class WideJobTest : public JobTest {
+ protected:
+  WideJobTest() {
+    model_ =
+        TinyCheckpoint::random(tiny_config("llama", R"("hidden_size": 128, "intermediate_size": 256, "head_dim": 64)"));
+    model_.write(source_);
+    options_.kv_cache = "";
+  }
 };
 
 }  // namespace tare

@@ -139,13 +139,13 @@ TEST(Encode, SaturatesWithoutGivingNan) {
   expect_reference(weights, kFp8, 1);
   expect_reference(weights, kNvfp4, 1);
   on_each_target([&] {
-    EXPECT_THAT(encoded(weights, {.format = kNvfp4, .codes_below = 2, .codes_above = 6}).scales, testing::Each(0x7E));
+    EXPECT_THAT(encoded(weights, {.format = kNvfp4, .candidates = all_candidates(kNvfp4)}).scales, testing::Each(0x7E));
   });
 }
 
 TEST(Encode, AZeroBlockHasAScaleOfOne) {
   on_each_target([] {
-    EXPECT_EQ(encoded(std::vector<float>(16, -0.0F), {.format = kNvfp4, .codes_below = 2, .codes_above = 6}),
+    EXPECT_EQ(encoded(std::vector<float>(16, -0.0F), {.format = kNvfp4, .candidates = all_candidates(kNvfp4)}),
               (Encoded{.codes = Bytes(8), .scales = {0x38}}));
   });
 }
@@ -160,7 +160,7 @@ TEST(Encode, IsTheSameOnEveryTargetAndThreadCount) {
   const std::vector<float> weights = uneven_weights((3 * 65536) + 48, 2);
   for (const WeightRounding& rounding :
        std::vector<WeightRounding>{{.format = kFp8, .tensor_scale = 0.005F},
-                                   {.format = kNvfp4, .tensor_scale = 0.0013F, .codes_below = 2, .codes_above = 6}}) {
+                                   {.format = kNvfp4, .tensor_scale = 0.0013F, .candidates = all_candidates(kNvfp4)}}) {
     const Encoded first = encoded(weights, rounding);
     on_each_target([&] {
       for (const int threads : {1, 3}) {
@@ -185,7 +185,7 @@ TEST(Encode, TheSearchFindsTheBestScaleInItsWindow) {
   const Encoded plain = reference(weights, kNvfp4, kScale);
   on_each_target([&] {
     const Encoded found =
-        encoded(weights, {.format = kNvfp4, .tensor_scale = kScale, .codes_below = 2, .codes_above = 6});
+        encoded(weights, {.format = kNvfp4, .tensor_scale = kScale, .candidates = all_candidates(kNvfp4)});
     double total = 0;
     for (size_t block = 0; block < plain.scales.size(); ++block) {
       const auto error_at = [&](int code) { return block_error(&weights[16 * block], kE4M3Points[code] * kScale); };

@@ -1,7 +1,7 @@
 #include "methods/scale_search.h"
 
 #include "kernels/convert.h"
-#include "methods/statistics.h"
+#include "methods/method.h"
 #include "support/kernels.h"
 
 namespace tare {
@@ -19,7 +19,7 @@ std::vector<WeightRounding> choose(std::string_view method, const Group& group, 
                          for (const Range band : cut(rows.rows, 3)) use(rows.with_rows(band));
                        }});
   }
-  return find_method(method)->choose(members, format);
+  return (find_method(method)->searches ? round_by_least_error : round_by_max)(members, format);
 }
 
 double error_of(const Group& group, const WeightRounding& rounding) {
@@ -36,7 +36,7 @@ TEST(Max, Nvfp4SharesTheScaleOfTheLargestMember) {
   ASSERT_EQ(roundings.size(), 3);
   for (const WeightRounding& rounding : roundings) {
     EXPECT_EQ(rounding.tensor_scale, 7.0F / 2688);
-    EXPECT_EQ(rounding.codes_below + rounding.codes_above, 0);
+    EXPECT_EQ(rounding.candidates.count, 1);
   }
 }
 
@@ -74,7 +74,7 @@ TEST(Methods, ZerosAndExtremesGetUsableScales) {
 }
 
 TEST(Methods, AreFoundByName) {
-  EXPECT_EQ(find_method("Best")->name, "mse");
+  EXPECT_EQ(find_method("Best"), nullptr);
   EXPECT_EQ(find_method("MAX")->name, "max");
   EXPECT_EQ(find_method("maximum"), nullptr);
 }

@@ -66,7 +66,7 @@ def twin(shared, gpt2, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def source(request, tmp_path_factory):
-    """source(name) is the folder of "trained-gpt2", of "twin", or of a row of either table of tiny MODELS."""
+    """source(name) is the folder of "trained-gpt2", of "twin", or of a row of any table of tiny MODELS."""
 
     @functools.cache
     def folder_of(name):
@@ -74,9 +74,10 @@ def source(request, tmp_path_factory):
             return request.getfixturevalue(name.removeprefix("trained-"))
         import expert_models
         import tiny_models
+        import wide_models
 
         folder = tmp_path_factory.mktemp(name)
-        tiny_models.save((tiny_models.MODELS | expert_models.MODELS)[name], folder)
+        tiny_models.save((tiny_models.MODELS | expert_models.MODELS | wide_models.MODELS)[name], folder)
         return folder
 
     return folder_of
@@ -90,21 +91,42 @@ def calibration_ids():
 
 
 @pytest.fixture(scope="session")
-def quantized(tare, source, calibration_ids, tmp_path_factory):
-    """quantized(name, algo, cache, *options) is the folder of source(name), quantized once on calibration_ids."""
+def calibration_options(calibration_ids, tmp_path_factory):
     data = tmp_path_factory.mktemp("calibration") / "ids.jsonl"
     data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in calibration_ids.tolist()))
     samples, length = calibration_ids.shape
+    return ("--calib", data, "--calib-samples", samples, "--calib-length", length)
+
+
+@pytest.fixture(scope="session")
+def quantized(tare, source, calibration_options, tmp_path_factory):
+    """quantized(name, algo, cache, *options) is the folder of source(name), quantized once on calibration_ids."""
 
     @functools.cache
     def folder_of(name, algo, cache, *options):
         out = tmp_path_factory.mktemp(f"{name}-{algo}") / "out"
-        options += ("--calib", data, "--calib-samples", samples, "--calib-length", length)
+        options += calibration_options
         options += ("--kv-cache", cache) if cache else ()
         tare("quantize", source(name), "-o", out, "--algo", algo, *options)
         return out
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def written(tare, source, calibration_options, tmp_path_factory):
+    """written(name, layout, recipe) is the report on source(name), quantized once by a row of RECIPES."""
+    import wide_models
+    import yaml
+
+    @functools.cache
+    def report_on(name, layout, recipe, *options):
+        folder = tmp_path_factory.mktemp(f"{name}-{recipe}")
+        (folder / "recipe.yaml").write_text(yaml.safe_dump(wide_models.recipe(recipe)))
+        options += ("--layout", layout, "--recipe", folder / "recipe.yaml", *calibration_options)
+        return tare("quantize", source(name), "-o", folder / "out", *options) | {"folder": folder / "out"}
+
+    return report_on
 
 
 @pytest.fixture(scope="session")

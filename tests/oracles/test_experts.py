@@ -11,7 +11,8 @@ import tiny_models
 import torch
 from checkpoints import read_tensors
 from expert_models import in_fp8_tiles, is_stack, rewrite, turned, unstacked
-from test_modelopt import assert_same_tensors, export_with_modelopt
+from peer_exports import export_with_modelopt
+from test_modelopt import assert_same_tensors
 from transformers import AutoModelForCausalLM
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 

@@ -1,31 +1,15 @@
 """`--method max` writes what nvidia-modelopt writes."""
 
-import copy
 import json
 from fnmatch import fnmatchcase
 
-import modelopt.torch.quantization as mtq
 import pytest
-import torch
-from checkpoints import every_checkpoint, read_tensors
-from modelopt.torch.export import export_hf_checkpoint
-from transformers import AutoModelForCausalLM
+from checkpoints import differing_bytes, every_checkpoint, read_tensors
+from peer_exports import export_with_modelopt
 
 CALIBRATED = ("input_scale", ".k_scale", ".v_scale")
 
 pytestmark = pytest.mark.filterwarnings("ignore:To copy construct from a tensor")
-
-
-def export_with_modelopt(source, algo, cache, ids, out):
-    """Returns the names of the model's linears."""
-    model = AutoModelForCausalLM.from_pretrained(source)
-    linears = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
-    recipe = copy.deepcopy(getattr(mtq, f"{algo}_DEFAULT_CFG"))
-    if cache:
-        recipe = mtq.update_quant_cfg_with_kv_cache_quant(recipe, getattr(mtq, f"{cache}_KV_CFG")["quant_cfg"])
-    mtq.quantize(model, recipe, lambda model: model(ids))
-    export_hf_checkpoint(model, export_dir=out)
-    return linears
 
 
 def quantization_configs(folder, linears):
@@ -47,8 +31,7 @@ def assert_same_tensors(got, expected, calibration_tolerance):
         if name.endswith(CALIBRATED):
             assert got[name].item() == pytest.approx(value.item(), rel=calibration_tolerance), name
         else:
-            differing = int((got[name].flatten().view(torch.uint8) != value.flatten().view(torch.uint8)).sum())
-            assert differing == 0, name
+            assert differing_bytes(got[name], value) == 0, name
 
 
 @every_checkpoint
@@ -70,3 +53,39 @@ def test_calibration_in_f32_is_modelopts_closely(algo, source, quantized, calibr
     export_with_modelopt(source("llama-f32"), algo, "FP8", calibration_ids, tmp_path)
     ours = quantized("llama-f32", algo, "FP8", "--method", "max", "--compute", "f32")
     assert_same_tensors(read_tensors(ours), read_tensors(tmp_path), calibration_tolerance=1e-4)
+
+
+# ModelOpt's config, and tare's recipe for the same.
+UNSMOOTHED = {
+    "FP8_PER_CHANNEL_PER_TOKEN": "FP8_TOKEN",
+    "FP8_2D_BLOCKWISE_WEIGHT_ONLY": "FP8_BLOCK_SCALES",
+    "INT4_BLOCKWISE_WEIGHT_ONLY": "W4A16_AWQ",
+    "W4A8_AWQ_BETA": "W4A8_AWQ",
+    "INT8": "INT8_STATIC",
+    "INT8_WEIGHT_ONLY": "W8A16",
+    "MXFP4": "MXFP4",
+    "W4A8_MXFP4_FP8": "W4A8_MXFP4_FP8",
+    "MXFP8": "MXFP8",
+    "W4A16_NVFP4": "W4A16_NVFP4",
+    "NVFP4": "NVFP4+kv4",
+}
+
+
+@pytest.mark.parametrize("name", ["wide-llama", "wide-llama-f16"])
+@pytest.mark.parametrize("config", UNSMOOTHED)
+def test_every_scheme_is_modelopts(name, config, source, written, calibration_ids, tmp_path):
+    cache = "NVFP4" if config == "NVFP4" else None
+    export_with_modelopt(source(name), config, cache, calibration_ids, tmp_path, algorithm="max")
+    ours = written(name, "modelopt", UNSMOOTHED[config], "--method", "max")["folder"]
+    got, expected = read_tensors(ours), read_tensors(tmp_path)
+    if config == "W4A8_AWQ_BETA":  # TensorRT-LLM requires a pre-scale, which ModelOpt writes only after AWQ.
+        assert all((got.pop(key) == 1).all() for key in list(got) if key.endswith(".pre_quant_scale"))
+    if config == "W4A8_MXFP4_FP8":  # TensorRT-LLM's dense layers make this scale on the fly.
+        expected = {key: value for key, value in expected.items() if not key.endswith(".input_scale")}
+    assert_same_tensors(got, expected, calibration_tolerance=0.04)
+
+    got, expected = (json.loads((out / "hf_quant_config.json").read_text())["quantization"] for out in (ours, tmp_path))
+    del got["exclude_modules"], expected["exclude_modules"]
+    if config == "FP8_2D_BLOCKWISE_WEIGHT_ONLY":  # As earlier releases wrote it, which TensorRT-LLM is known to take.
+        expected = {"quant_algo": "fp8_pb_wo", "kv_cache_quant_algo": None}
+    assert got == expected | ({"pre_quant_scale": True} if config == "W4A8_AWQ_BETA" else {})

@@ -34,14 +34,25 @@ int64_t norm_size(const Attention& block, int64_t heads) {
 }
 
 CacheSpec cache_of(const Attention& block, const Scope& scope) {
-  return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values)};
+  return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values), block.heads.size};
+}
+
+SharedAbsorber value_rows(const Attention& block, const Scope& scope) {
+  if (block.clip != 0) return nullptr;
+  const Site site = input_site(block, scope);
+  Absorber rows =
+      rows_of(site, site.linears.size() - 1, site.linears.back().rows - (block.heads.keys * block.heads.size));
+  rows.head_size = rows.head_stride = block.heads.size;
+  rows.repeats = block.heads.queries / block.heads.keys;
+  rows.cache = cache_of(block, scope).values;
+  return std::make_shared<Absorber>(std::move(rows));
 }
 
 }  // namespace
 
 void Attention::declare(const Scope& scope, Inventory& inventory) const {
-  inventory.add(input_site(*this, scope));
-  inventory.add(output_site(*this, scope));
+  inventory.add(input_site(*this, scope), scope.input);
+  inventory.add(output_site(*this, scope), value_rows(*this, scope));
   query_norm.declare(scope, norm_size(*this, heads.queries), inventory);
   key_norm.declare(scope, norm_size(*this, heads.keys), inventory);
   if (sinks) inventory.parameters.push_back({scope.name("sinks"), {heads.queries}});

@@ -63,13 +63,15 @@ void weigh(std::span<const Choice> choices, Matrix rows) {
 }  // namespace
 
 void Experts::declare(const Scope& scope, Inventory& inventory) const {
-  inventory.add(router_site(*this, scope));
+  inventory.add(router_site(*this, scope), scope.input);
   if (routing.selection_bias) {
     inventory.parameters.push_back({(scope / router_module).name(kSelectionBias), {count}, true});
   }
   if (stacked) {
-    inventory.add(stacked_site(*this, scope, Split::kOutputs));
-    inventory.add(stacked_site(*this, scope, Split::kInputs));
+    inventory.add(stacked_site(*this, scope, Split::kOutputs), scope.input);
+    inventory.add(
+        stacked_site(*this, scope, Split::kInputs),
+        clipped_gate ? nullptr : std::make_shared<Absorber>(rows_of(inventory.sites.back(), 0, expert.width)));
   } else {
     const Mlp mlp = separate_expert(*this, scope);
     for (int64_t index = 0; index < count; ++index) mlp.declare(expert_scope(scope, index), inventory);

@@ -60,12 +60,15 @@ void assemble(const LatentAttention& block, ConstMatrix expanded, ConstMatrix ro
 
 void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
   const Parts parts(*this, scope);
-  inventory.add(parts.compress);
+  inventory.add(parts.compress, scope.input);
   parts.query_norm.declare(scope, query_rank, inventory);
-  inventory.add(parts.queries);
+  inventory.add(parts.queries, query_rank > 0 ? parts.query_norm.absorber(scope) : scope.input);
   parts.latent_norm.declare(scope, latent_rank, inventory);
   inventory.add(parts.expand);
-  inventory.add(parts.output);
+  Absorber value_rows = rows_of(parts.expand, 0, plain_size);
+  value_rows.head_size = value_size;
+  value_rows.head_stride = plain_size + value_size;
+  inventory.add(parts.output, std::make_shared<Absorber>(std::move(value_rows)));
   inventory.caches.push_back(parts.cache);
   inventory.head_counts.push_back({heads, 1});
   inventory.buffers.push_back(scope.name("rotary_emb.inv_freq"));

@@ -22,13 +22,13 @@ Site output_site(const Mamba& block, const Scope& scope) {
 }  // namespace
 
 void Mamba::declare(const Scope& scope, Inventory& inventory) const {
-  inventory.add(input_site(*this, scope));
+  inventory.add(input_site(*this, scope), scope.input);
   inventory.parameters.push_back({scope.name("conv1d.weight"), {convolved_width(*this), 1, taps}});
   if (convolution_bias) inventory.parameters.push_back({scope.name("conv1d.bias"), {convolved_width(*this)}});
   inventory.convolutions.push_back(scope.name("conv1d"));
   for (const char* name : {"dt_bias", "A_log", "D"}) inventory.parameters.push_back({scope.name(name), {heads}});
   norm.declare(scope, inner_width(*this), inventory);
-  inventory.add(output_site(*this, scope));
+  inventory.add(output_site(*this, scope), norm.absorber(scope));
   // Engines give each rank whole groups, unless there is only one.
   inventory.head_counts.push_back({groups > 1 ? groups : heads, 1});
 }

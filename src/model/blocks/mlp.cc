@@ -28,11 +28,20 @@ Site output_site(const Mlp& block, const Scope& scope) {
   return site;
 }
 
+// The up half of a gate is linear, and a ReLU passes positive factors on.
+SharedAbsorber up_rows(const Mlp& block, const Site& inputs) {
+  const bool squared = !block.gated && block.activation == Activation::kReluSquared;
+  if (!block.gated && !squared && block.activation != Activation::kRelu) return nullptr;
+  Absorber rows = rows_of(inputs, inputs.linears.size() - 1, inputs.linears.back().rows - block.width);
+  rows.power = squared ? 0.5F : 1;
+  return std::make_shared<Absorber>(std::move(rows));
+}
+
 }  // namespace
 
 void Mlp::declare(const Scope& scope, Inventory& inventory) const {
-  inventory.add(input_site(*this, scope));
-  inventory.add(output_site(*this, scope));
+  inventory.add(input_site(*this, scope), scope.input);
+  inventory.add(output_site(*this, scope), up_rows(*this, inventory.sites.back()));
 }
 
 void Mlp::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix in, Matrix out) const {

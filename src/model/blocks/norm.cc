@@ -12,6 +12,12 @@ Norm Norm::named(std::string name) const {
   return norm;
 }
 
+SharedAbsorber Norm::absorber(const Scope& scope) const {
+  if (!*this || !gain) return nullptr;
+  return std::make_shared<Absorber>(scope.name(module + ".weight"), bias ? scope.name(module + ".bias") : "",
+                                    gain_offset);
+}
+
 void Norm::declare(const Scope& scope, int64_t size, Inventory& inventory) const {
   if (!*this) return;
   if (gain) inventory.parameters.push_back({scope.name(module + ".weight"), {size}});

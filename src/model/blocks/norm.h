@@ -18,6 +18,8 @@ struct Norm {
   explicit operator bool() const { return !module.empty(); }
   Norm named(std::string name) const;
 
+  SharedAbsorber absorber(const Scope& scope) const;  // Null if it has no gain.
+
   // It acts on each run of `size` columns, such as a head.
   void declare(const Scope& scope, int64_t size, Inventory& inventory) const;
   void apply(const Scope& scope, int64_t size, Pass& pass, ConstMatrix in, Matrix out) const;

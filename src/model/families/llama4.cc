@@ -6,7 +6,8 @@ namespace {
 
 Model declare(const Field& config) {
   Model model = declare_text_model(config, "llama4_text").wrapped({"vision_model", "multi_modal_projector"});
-  model.engines = Model().engines;
+  model.engines = kAllEngines;
+  model.quirks.refuses_cache_scales = true;
   return model;
 }
 

@@ -58,7 +58,8 @@ Model declare(const Field& config) {
     return llama_layer(norm, {"self_attn", attention_of_layer(config, attention, index)},
                        sparse ? Block("feed_forward", experts) : Block("feed_forward", mlp));
   });
-  model.engines.clear();  // They map the scales of stacked experts only in the multimodal model's loader.
+  model.engines = kTransformers;  // The others map the scales of stacked experts only in the multimodal model's loader.
+  model.quirks.reorders_heads = true;
   return model;
 }
 

@@ -94,7 +94,8 @@ Model declare(const Field& config) {
           .final_norm = norm.named("norm_f"),
           .tied = config["tie_word_embeddings"].boolean_or(false),
           .logit_scale = logit_scale(config["logit_scale"], width),
-          .engines = {}};  // vLLM had it until 0.28.
+          .engines = kTransformers,  // vLLM had it until 0.28.
+          .quirks = {.refuses_cache_scales = true}};
 }
 
 }  // namespace

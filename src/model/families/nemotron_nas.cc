@@ -57,7 +57,7 @@ Model declare(const Field& config) {
     for (const Branch& branch : layer) has_projection |= branch.block.as<Projection>() != nullptr;
     return layer;
   });
-  if (has_projection) model.engines = {"TensorRT-LLM"};
+  model.engines = has_projection ? kTensorRtLlm : kTensorRtLlm | kVllm | kSglang;
   return model;
 }
 

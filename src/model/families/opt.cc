@@ -43,7 +43,8 @@ Model declare(const Field& config) {
           .layers = make_layers(config["num_hidden_layers"], layer),
           .final_norm = final_norm ? norm.named("final_layer_norm") : Norm{},
           .tied = config["tie_word_embeddings"].boolean_or(false),
-          .engines = {"vLLM"}};
+          .engines = kVllm | kTransformers,
+          .quirks = {.refuses_cache_scales = true}};
 }
 
 }  // namespace

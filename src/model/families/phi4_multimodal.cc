@@ -9,7 +9,7 @@ namespace {
 
 Model declare(const Field& config) {
   Model model = phi4mm().declare(config);
-  model.engines = {};
+  model.engines = kTransformers;
   return model;
 }
 

@@ -1,0 +1,328 @@
+#include "audit/comparison.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "audit/linear_match.h"
+#include "base/strings.h"
+#include "kernels/convert.h"
+
+namespace tare {
+namespace {
+
+// What rounding alone hardly ever passes.
+double usual_error(const PackedLinear& linear) { return linear.scheme.weights.element.bits == 4 ? 0.2 : 0.05; }
+
+// Smoothing is recognized from the stored weights: a norm's divisors from its gain, and a linear's from the factor
+// that best fits each of its rows. What reads those channels must then have been multiplied by the same.
+class Comparison {
+ public:
+  Comparison(const Checkpoint& checkpoint, const Checkpoint& source, Findings& findings)
+      : checkpoint_(checkpoint),
+        stored_(*checkpoint.weights),
+        source_(*source.weights),
+        findings_(findings),
+        matcher_(stored_, source_) {
+    for (const Site& site : checkpoint.inventory.sites) {
+      const Absorber* absorber = site.absorber.get();
+      if (absorber == nullptr || !absorber->linear) continue;
+      std::vector<bool>& rows = absorbing_[absorber->linear->module];
+      rows.resize(absorber->linear->expert_rows());
+      for (int64_t channel = 0; channel < site.linears[0].cols; ++channel) rows[absorber->row_of(channel)] = true;
+    }
+    may_hide_smoothing_ = checkpoint.model.layers.empty() && has_smoothable_scheme() && has_changed_vector();
+  }
+
+  void compare_site(const Site& site) {
+    std::vector<float> factors =
+        site.absorber ? divisors_of(*site.absorber, site.linears[0].cols) : std::vector<float>();
+    for (const MatrixSpec& linear : site.linears) compare_linear(linear, factors, site.absorber.get());
+  }
+
+  void compare_linear(const MatrixSpec& linear, std::span<const float> factors, const Absorber* absorber) {
+    const PackedLinear* packed = stored_.packed_linear(linear);
+    if (!is_comparable(linear.weight_name()) ||
+        (packed == nullptr && factors.empty() && is_same(linear.weight_name()))) {
+      return;
+    }
+    if (packed == nullptr && factors.empty() && !absorbing_.contains(linear.module) &&
+        &checkpoint_.layout() != &plain_layout()) {
+      return;
+    }
+    if (packed != nullptr && !packed->readable) return;
+    findings_.attempt([&] { judge(linear, factors, absorber); });
+  }
+
+  void compare_kept(const TensorInfo& tensor) {
+    const TensorInfo* own = stored_.find(tensor.name);
+    if (own != nullptr && own->shape != tensor.shape) {
+      findings_.error(*own, fmt::format("its shape is {}, but that of the source's in {} is {}",
+                                        format_shape(own->shape), file_name(tensor.file), format_shape(tensor.shape)));
+    }
+    if (!is_comparable(tensor.name) || judged_.contains(tensor.name) ||
+        stored_.packed().stands_for_codes(tensor.name) || is_same(tensor.name)) {
+      return;
+    }
+    findings_.add(
+        {!may_hide_smoothing_, own->file, own->name, "it differs from the source's, in " + file_name(tensor.file)});
+  }
+
+  std::vector<std::pair<std::string, double>> finish() && {
+    if (!smoothed_.empty()) {
+      findings_.warning(*stored_.find(smoothed_[0]), "changed by smoothing, in step with the weights that follow: " +
+                                                         some_of(compact_names(smoothed_)));
+    }
+    return std::move(errors_);
+  }
+
+ private:
+  bool is_comparable(const std::string& name) const {
+    const TensorInfo* own = stored_.find(name);
+    const TensorInfo* theirs = source_.find(name);
+    const auto& unexplained = stored_.packed().unexplained;
+    return own != nullptr && theirs != nullptr && own->shape == theirs->shape && !unexplained.contains(name) &&
+           !unexplained.contains(parent_of(name));
+  }
+
+  bool has_smoothable_scheme() const {
+    return !checkpoint_.declarations.empty() &&
+           std::ranges::any_of(checkpoint_.declarations[0].groups, [](const SchemeGroup& group) {
+             return group.scheme.weights.element.integer || group.scheme.smoothing != Smoothing::kNone;
+           });
+  }
+
+  bool has_changed_vector() {
+    return std::ranges::any_of(source_.tensors(), [&](const TensorInfo& tensor) {
+      return tensor.shape.size() == 1 && is_comparable(tensor.name) && !is_same(tensor.name);
+    });
+  }
+
+  // As the checkpoint's files have it.
+  const TensorInfo& stored_tensor(const std::string& name) const {
+    const auto& linears = stored_.packed().linears;
+    const auto linear = linears.find(leaf_of(name) == "weight" ? parent_of(name) : name);
+    return linear != linears.end() ? linear->second->codes_tensor() : *stored_.find(name);
+  }
+
+  // But for a cast to another type of float.
+  bool is_same(const std::string& name) {
+    const TensorInfo& own = *stored_.find(name);
+    const TensorInfo& theirs = *source_.find(name);
+    const bool cast = own.dtype != theirs.dtype;
+    if (cast && (!is_plain_float(own.dtype) || !is_plain_float(theirs.dtype))) return false;
+    const int64_t own_unit = cast ? dtype_bytes(own.dtype) : 1;
+    const int64_t their_unit = cast ? dtype_bytes(theirs.dtype) : 1;
+    return std::ranges::all_of(cut(own.bytes() / own_unit, 2 * kMiB), [&](Range part) {
+      stored_.read_bytes(name, part.first * own_unit, own_.resize(part.count * own_unit));
+      source_.read_bytes(name, part.first * their_unit, theirs_.resize(part.count * their_unit));
+      const std::span<const std::byte> expected =
+          cast ? convert({theirs.dtype, theirs_.bytes().data(), 1, part.count}, own.dtype, cast_).bytes()
+               : theirs_.bytes();
+      return std::memcmp(own_.bytes().data(), expected.data(), expected.size()) == 0;
+    });
+  }
+
+  std::vector<float> values_of(const WeightSource& weights, const std::string& name) {
+    const TensorInfo& tensor = *weights.find(name);
+    std::vector<float> values(element_count(tensor.shape));
+    weights.read_bytes(name, 0, own_.resize(tensor.bytes()));
+    if (is_plain_float(tensor.dtype)) {
+      widen_into({tensor.dtype, own_.bytes().data(), 1, std::ssize(values)}, {values.data(), 1, std::ssize(values)});
+    }
+    return values;
+  }
+
+  // Empty where nothing was folded.
+  std::vector<float> divisors_of(const Absorber& absorber, int64_t channels) {
+    std::vector<float> divisors;
+    if (absorber.linear) {
+      const auto rows = row_factors_.find(absorber.linear->module);
+      if (rows == row_factors_.end()) return divisors;
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        divisors.push_back(std::pow(std::max(rows->second[absorber.row_of(channel)], 1e-6F), -1 / absorber.power));
+      }
+    } else if (is_comparable(absorber.tensor) && !is_same(absorber.tensor)) {
+      divisors = values_of(source_, absorber.tensor);
+      const std::vector<float> gains = values_of(stored_, absorber.tensor);
+      for (size_t i = 0; i < gains.size(); ++i) {
+        const float divisor = (divisors[i] + absorber.gain_offset) / (gains[i] + absorber.gain_offset);
+        divisors[i] = std::isfinite(divisor) ? divisor : 1;
+      }
+    }
+    return divisors;
+  }
+
+  void accept_smoothed(const std::string& name) {
+    if (judged_.insert(name).second) smoothed_.push_back(name);
+  }
+
+  // A bias has to take the same factors as the outputs that it is added to. These may be only estimates.
+  void check_bias(const std::string& name, const std::vector<float>& factors, bool divided) {
+    if (name.empty() || !is_comparable(name)) return;
+    const std::vector<float> before = values_of(source_, name);
+    const std::vector<float> after = values_of(stored_, name);
+    Match match;
+    double change = 0;
+    for (size_t i = 0; i < before.size(); ++i) {
+      const double expected =
+          divided ? before[i] / factors[i % factors.size()] : before[i] * factors[i % factors.size()];
+      match.weight += expected * expected;
+      match.error += (after[i] - expected) * (after[i] - expected);
+      change += (after[i] - before[i]) * (after[i] - before[i]);
+    }
+    if (match.relative() < 0.1) {
+      if (match.error < change) accept_smoothed(name);
+    } else if (change == 0) {
+      findings_.error(*stored_.find(name),
+                      "it is the source's, but the outputs that it is added to are scaled otherwise");
+    }
+  }
+
+  // Takes the factors, unless the linear is nearer to its source without them.
+  Match match_inputs(const MatrixSpec& linear, std::span<const float>& factors, const Absorber* absorber) {
+    const auto absorbing = absorbing_.find(linear.module);
+    const std::vector<bool> free_rows = absorbing != absorbing_.end() ? absorbing->second : std::vector<bool>();
+    Match unscaled = matcher_.match(linear, {}, free_rows);
+    if (factors.empty()) return unscaled;
+    Match scaled = matcher_.match(linear, factors, free_rows);
+    if (scaled.error_by_rows < unscaled.error_by_rows) {
+      if (!absorber->linear && !judged_.contains(absorber->tensor)) {
+        accept_smoothed(absorber->tensor);
+        check_bias(absorber->bias, {factors.begin(), factors.end()}, true);
+      }
+      return scaled;
+    }
+    factors = {};
+    if (absorber->linear && within_rounding_.contains(absorber->linear->module)) return unscaled;
+    findings_.error(stored_tensor(absorber->tensor),
+                    fmt::format("its outputs are scaled otherwise than the source's, but {} does not make up for that",
+                                located(stored_tensor(linear.weight_name()))));
+    judged_.insert(absorber->tensor);
+    return unscaled;
+  }
+
+  void judge(const MatrixSpec& linear, std::span<const float> factors, const Absorber* absorber) {
+    constexpr double kLeastFold = 0.01;  // Well above what a cast or a narrower scale does to a row.
+    Match match = match_inputs(linear, factors, absorber);
+    const bool folded = match.error_by_rows < 0.8 * match.error &&
+                        match.error - match.error_by_rows > kLeastFold * kLeastFold * match.weight;
+    if (absorbing_.contains(linear.module) &&
+        (folded || (is_comparable(linear.name("bias")) && !is_same(linear.name("bias"))))) {
+      check_bias(linear.name("bias"), match.row_factors, false);
+    }
+    if (folded) {
+      const PackedLinear* packed = stored_.packed_linear(linear);
+      if (packed != nullptr && match.relative() < usual_error(*packed)) within_rounding_.insert(linear.module);
+      match.weight = match.weight_by_rows;
+      match.error = match.error_by_rows;
+      row_factors_[linear.module] = std::move(match.row_factors);
+    }
+    grade(linear, factors, match.relative());
+  }
+
+  // Scaling rows and columns keeps every sign, and so much of each row's direction.
+  bool resembles_source(const MatrixSpec& linear) {
+    const Match match = matcher_.match(linear, {}, std::vector<bool>(linear.expert_rows(), true));
+    return match.error_by_rows < 3 * match.weight_by_rows;
+  }
+
+  // A method such as GPTQ trades error in the weights for less in the outputs, but not by this much.
+  void grade(const MatrixSpec& linear, std::span<const float> factors, double error) {
+    constexpr double kTimesPlain = 2.5;
+    constexpr double kForFloats = 0.02;
+    constexpr double kForDecoded = 0.4;
+    const std::string name = linear.weight_name();
+    const std::string theirs = file_name(source_.find(name)->file);
+    const PackedLinear* packed = stored_.packed_linear(linear);
+    if (packed == nullptr) {
+      const bool smoothed = error < kForFloats && (!factors.empty() || row_factors_.contains(linear.module));
+      if (smoothed) {
+        accept_smoothed(name);
+      } else if (judged_.insert(name).second && !is_same(name)) {
+        errors_.emplace_back(linear.module, error);
+        const bool decoded = &checkpoint_.layout() == &plain_layout() && error < kForDecoded;
+        findings_.add({!decoded, stored_.find(name)->file, name,
+                       fmt::format("it differs by {:.3g}% from the source's, in {}", 100 * error, theirs)});
+      }
+      return;
+    }
+    errors_.emplace_back(linear.module, error);
+    if (error < usual_error(*packed)) return;
+    const double plain = matcher_.plain_error(linear, factors);
+    if (error < std::min(kTimesPlain * plain, 0.5 * (1 + plain))) return;
+    findings_.add({!may_hide_smoothing_ || !resembles_source(linear), packed->codes_tensor().file,
+                   packed->codes_tensor().name,
+                   fmt::format("it differs by {:.0f}% from the source's, in {}; plain rounding gives {:.1f}%",
+                               100 * error, theirs, 100 * plain)});
+  }
+
+  const Checkpoint& checkpoint_;
+  const StoredWeights& stored_;
+  const WeightSource& source_;
+  Findings& findings_;
+  LinearMatcher matcher_;
+  bool may_hide_smoothing_ = false;
+  std::unordered_map<std::string, std::vector<bool>> absorbing_;     // By module: the rows that can take divisors.
+  std::unordered_map<std::string, std::vector<float>> row_factors_;  // Of those that have taken some.
+  // Those whose factors may instead come from rounding a second time, which keeps many codes and moves their scales.
+  std::unordered_set<std::string> within_rounding_;
+  std::unordered_set<std::string> judged_;
+  std::vector<std::string> smoothed_;
+  std::vector<std::pair<std::string, double>> errors_;
+  Buffer own_;
+  Buffer theirs_;
+  Buffer cast_;
+};
+
+// A lost layer is one finding, not one for each of its thousand tensors.
+void note_lost(const Checkpoint& checkpoint, const Checkpoint& source, Findings& findings) {
+  const std::unordered_set<std::string> buffers(source.inventory.buffers.begin(), source.inventory.buffers.end());
+  std::map<std::string, std::vector<std::string>> by_module;
+  for (const TensorInfo& tensor : source.weights->tensors()) {
+    if (checkpoint.weights->find(tensor.name) != nullptr || buffers.contains(tensor.name) ||
+        checkpoint.weights->packed().unexplained.contains(parent_of(tensor.name))) {
+      continue;
+    }
+    const auto& carried = source.inventory.carried_modules;
+    const auto module =
+        std::ranges::find_if(carried, [&](const std::string& name) { return is_under(tensor.name, name); });
+    by_module[module != carried.end() ? *module : tensor.name].push_back(tensor.name);
+  }
+  for (const auto& [module, names] : by_module) {
+    const std::string others =
+        names.size() > 1 ? fmt::format(", like {} more tensors of {}", names.size() - 1, module) : "";
+    findings.error(
+        checkpoint.folder, names[0],
+        fmt::format("it is lost{}: the source has it in {}", others, file_name(source.weights->find(names[0])->file)));
+  }
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source,
+                                                            Findings& findings, const ProgressSink& progress_sink) {
+  note_lost(checkpoint, source, findings);
+  Comparison comparison(checkpoint, source, findings);
+  const std::vector<TensorInfo>& tensors = source.weights->tensors();
+  Progress progress(progress_sink, "comparing", static_cast<double>(checkpoint.inventory.sites.size() + 1));
+  std::unordered_set<std::string_view> in_sites;
+  for (const Site& site : checkpoint.inventory.sites) {
+    comparison.compare_site(site);
+    for (const MatrixSpec& linear : site.linears) in_sites.insert(linear.module);
+    progress.advance(1);
+  }
+  for (const auto& [module, linear] : checkpoint.weights->packed().linears) {
+    if (!in_sites.contains(module)) comparison.compare_linear(linear->matrix, {}, nullptr);
+  }
+  for (const TensorInfo& tensor : tensors) comparison.compare_kept(tensor);
+  progress.finish();
+  return std::move(comparison).finish();
+}
+
+}  // namespace tare

@@ -1,0 +1,47 @@
+// How each engine reads a layout's list of exclusions.
+#pragma once
+
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "layouts/declaration.h"
+#include "model/engine.h"
+#include "model/inventory.h"
+
+namespace tare {
+
+// What an engine builds as one module: a linear, a fused group, or all of a layer's experts.
+struct Unit {
+  std::string name;
+  std::vector<std::string> members;  // As the checkpoint names them.
+  Role role;
+};
+
+class ExclusionReader {
+ public:
+  // With no engine, it reads names as tare's own --exclude does.
+  ExclusionReader(const Declaration& declaration, Engines engine);
+
+  // The entry that excludes the unit; null if none does.
+  const std::string* excluder(const Unit& unit) const;
+  // Whether a unit that is not excluded has to be quantized. Some engines go by its tensors, and some never
+  // quantize its kind.
+  bool expects_codes(const Unit& unit) const;
+
+ private:
+  const std::string* exact(const std::string& name) const;
+  const std::string* by_pattern(const std::string& name, bool only_expressions) const;
+  const std::string* by_glob(const std::string& name) const;
+  const std::string* by_substring(const std::string& name) const;
+  const std::string* naming_experts(const Unit& unit) const;
+  const std::string* for_modelopt(const Unit& unit) const;
+
+  const Declaration& declaration_;
+  Engines engine_;
+  std::unordered_set<std::string> entries_;
+  std::vector<Pattern> patterns_;
+  PatternIndex index_;
+};
+
+}  // namespace tare

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace tare {
+
+struct Finding {
+  bool is_error = true;  // Else a warning.
+  std::string file;
+  std::string tensor;   // Or a module, or empty.
+  std::string message;  // It names any other file that is involved.
+};
+
+struct Unchecked {
+  std::string what;
+  std::string why;
+};
+
+class Findings {
+ public:
+  void error(const std::string& file, const std::string& tensor, const std::string& message) {
+    add({true, file, tensor, message});
+  }
+  void error(const TensorInfo& tensor, const std::string& message) { error(tensor.file, tensor.name, message); }
+  void warning(const std::string& file, const std::string& tensor, const std::string& message) {
+    add({false, file, tensor, message});
+  }
+  void warning(const TensorInfo& tensor, const std::string& message) { warning(tensor.file, tensor.name, message); }
+  // One that repeats an earlier finding is dropped.
+  void add(Finding finding);
+  void skip(std::string what, std::string why) { unchecked_.push_back({std::move(what), std::move(why)}); }
+
+  Complain complain() {
+    return [this](const Problem& problem) { error(problem.file, problem.place, problem.cause); };
+  }
+  // Files the input's fault as an error, and says whether there was none.
+  bool attempt(const std::function<void()>& check);
+
+  const std::vector<Finding>& all() const { return findings_; }
+  const std::vector<Unchecked>& unchecked() const { return unchecked_; }
+  int64_t error_count() const;
+
+ private:
+  std::vector<Finding> findings_;
+  std::set<std::tuple<std::string, std::string, std::string>> seen_;
+  std::vector<Unchecked> unchecked_;
+};
+
+// Without its folder.
+std::string file_name(const std::string& path);
+// "NAME in FILE"
+std::string located(const TensorInfo& tensor);
+
+}  // namespace tare

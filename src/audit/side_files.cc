@@ -1,0 +1,96 @@
+#include "audit/side_files.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/strings.h"
+#include "io/model_files.h"
+
+namespace tare {
+namespace {
+
+bool same_contents(const Path& first_path, const Path& second_path) {
+  const File first = File::open(first_path);
+  const File second = File::open(second_path);
+  Buffer left;
+  Buffer right;
+  return first.size() == second.size() && std::ranges::all_of(cut(first.size(), kMiB), [&](Range part) {
+           first.read(part.first, left.resize(part.count));
+           second.read(part.first, right.resize(part.count));
+           return std::ranges::equal(left.bytes(), right.bytes());
+         });
+}
+
+// transformers saves a tokenizer again as tokenizer.json alone, which does the work of its other files.
+bool is_needed(const Path& file, const Path& folder) {
+  const std::string name = file.filename();
+  const bool vocabulary = name == "vocab.json" || name == "merges.txt" || name.ends_with(".model");
+  if (vocabulary) return !path_exists(folder / "tokenizer.json");
+  return name.starts_with("tokenizer") || name.starts_with("chat_template") ||
+         name.ends_with("processor_config.json") || name.ends_with(".py");
+}
+
+// A calibration's settings leak into a tokenizer that is saved after it.
+bool has_gained_truncation(const Path& own, const Path& theirs) {
+  constexpr int64_t kLargest = 256 * kMiB;
+  return own.filename() == "tokenizer.json" && Field::read(own, kLargest)["truncation"].present() &&
+         !Field::read(theirs, kLargest)["truncation"].present();
+}
+
+void compare_configs(const Field& own, const Field& theirs, Findings& findings) {
+  constexpr auto kFree = std::to_array<std::string_view>(
+      {"quantization_config", "transformers_version", "_name_or_path", "dtype", "torch_dtype", "use_cache"});
+  std::vector<std::string> one_sided;
+  for (const auto& [key, value] : own.members()) {
+    if (value.present() && !theirs[key].present() && std::ranges::count(kFree, key) == 0) one_sided.push_back(key);
+  }
+  for (const auto& [key, value] : theirs.members()) {
+    const Field mine = own[key];
+    if (!value.present() || std::ranges::count(kFree, key) > 0) continue;
+    if (!mine.present()) {
+      one_sided.push_back(key);
+      continue;
+    }
+    if (mine.json().get<Json::Object>() != nullptr && value.json().get<Json::Object>() != nullptr) {
+      compare_configs(mine, value, findings);
+      continue;
+    }
+    const auto is_number = [](const Json& json) {
+      return json.get<int64_t>() != nullptr || json.get<Json::Real>() != nullptr;
+    };
+    if (is_number(mine.json()) && is_number(value.json()) ? mine.number() == value.number()
+                                                          : mine.json().dump() == value.json().dump()) {
+      continue;
+    }
+    findings.warning(own.file(), "",
+                     fmt::format("{} is {}, but {} in the source's", key, printable(mine.json().dump(), 80),
+                                 printable(value.json().dump(), 80)));
+  }
+  if (!one_sided.empty()) {
+    findings.warning(own.file(), "", "only it or only the source's sets " + comma_list(one_sided));
+  }
+}
+
+}  // namespace
+
+void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, Findings& findings) {
+  compare_configs(checkpoint.config, source.config, findings);
+  for (const Path& file : list_side_files(source.folder)) {
+    if (file == "config.json" || std::ranges::count(kQuantizationFiles, file.native()) > 0) continue;
+    const Path own = checkpoint.folder / file;
+    findings.attempt([&] {
+      if (!path_exists(own)) {
+        findings.add({is_needed(file, checkpoint.folder), own, "", "it is lost: the source has this file"});
+      } else if (!same_contents(file_in_model(checkpoint.folder, file.native()), source.folder / file)) {
+        const bool truncates = has_gained_truncation(own, source.folder / file);
+        findings.add(
+            {truncates, own, "",
+             truncates ? "it truncates every text, which the source's does not" : "it differs from the source's"});
+      }
+    });
+  }
+}
+
+}  // namespace tare

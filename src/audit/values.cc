@@ -1,0 +1,270 @@
+#include "audit/values.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <ranges>
+
+#include "kernels/convert.h"
+#include "kernels/rounding.h"
+
+namespace tare {
+namespace {
+
+constexpr float kSmallestNormal = std::numeric_limits<float>::min();
+constexpr double kImplausible = 1e5;  // As the largest weight or activation.
+
+// Of an integer format, without its zero point.
+int integer_at(const QuantizedTensor& codes, int64_t index) {
+  if (codes.format.element.bits == 8) return std::to_integer<int8_t>(codes.codes.bytes()[index]);
+  return ((std::to_integer<int>(codes.codes.bytes()[index / 2] >> (index % 2 * 4)) & 15) ^ 8) - 8;
+}
+
+int zero_at(const QuantizedTensor& codes, int64_t row, int64_t col) {
+  const Format& format = codes.format;
+  if (!format.zero_point) return 0;
+  const int64_t group = codes.groups.empty() ? col / format.block_cols(codes.cols) : codes.groups[col];
+  return std::to_integer<int8_t>(codes.zeros.bytes()[(row * format.blocks_across(codes.cols)) + group]);
+}
+
+bool is_zero_at(const QuantizedTensor& codes, int64_t row, int64_t col) {
+  const Element& element = codes.format.element;
+  const int code = integer_at(codes, (row * codes.cols) + col);
+  return element.integer ? code == zero_at(codes, row, col) : (code & ((1 << (element.bits - 1)) - 1)) == 0;
+}
+
+bool is_zero_block(const QuantizedTensor& codes, int64_t block) {
+  const Format& format = codes.format;
+  const int64_t across = format.blocks_across(codes.cols);
+  const int64_t width = format.block_cols(codes.cols);
+  const int64_t first_row = block / across * format.block_rows;
+  const Range cols = codes.groups.empty() ? Range{block % across * width, width} : Range{0, codes.cols};
+  for (int64_t row = first_row; row < std::min(codes.rows, first_row + format.block_rows); ++row) {
+    for (int64_t col = cols.first; col < std::min(codes.cols, cols.end()); ++col) {
+      if ((codes.groups.empty() || codes.groups[col] == block % across) && !is_zero_at(codes, row, col)) return false;
+    }
+  }
+  return true;
+}
+
+bool has_e4m3_nan(std::span<const std::byte> codes) {
+  uint8_t top = 0;
+  for (const std::byte code : codes) top = std::max<uint8_t>(top, std::to_integer<uint8_t>(code) & 0x7F);
+  return top == 0x7F;
+}
+
+void check_range(const TensorInfo& scale, double range, Findings& findings) {
+  const double excess = std::max(range, 1 / range) / kImplausible;
+  if (excess <= 1) return;
+  findings.add({excess > kImplausible, scale.file, scale.name,
+                fmt::format("it is made for activations of up to {:.3g}, which is far from what models have", range)});
+}
+
+class LinearAudit {
+ public:
+  LinearAudit(const Checkpoint& checkpoint, bool has_source, Findings& findings)
+      : checkpoint_(checkpoint), has_source_(has_source), findings_(findings) {}
+
+  void check(const PackedLinear& linear) {
+    int64_t scale_count = 0;
+    int64_t negative = 0;
+    float top = linear.scheme.weights.block == 0 ? 1 : 0;
+    for (const Range rows : linear.matrix.bands()) {
+      linear.read_codes(rows, codes_, findings_.complain());
+      if (codes_.format.element == kE4M3 && has_e4m3_nan(codes_.codes.bytes())) {
+        findings_.error(linear.codes_tensor(), "it holds NaN");
+      }
+      if (rows.first == 0 && codes_.format.element.integer) check_convention(linear);
+      if (codes_.format.block == 0) continue;
+      widen_scales(codes_.format.scale, codes_.scales.bytes(), scales_);
+      top = std::max(top, amax(as_rows(scales_.data(), 1, std::ssize(scales_))));
+      scale_count += std::ssize(scales_);
+      negative += std::ranges::count_if(scales_, [](float scale) { return scale < 0; });
+      check_zero_scales(linear);
+    }
+    if (linear.scheme.weights.element.integer && negative > 0) check_signs(linear, negative, scale_count);
+    check_magnitude(linear, top);
+    check_lists(linear);
+  }
+
+  // AutoRound gives a block's scale the sign of its largest value, so that about half are negative in every linear.
+  void finish() {
+    if (2 * of_mixed_signs_.size() > checkpoint_.weights->packed().linears.size() &&
+        &checkpoint_.layout() != &modelopt_layout()) {
+      return;
+    }
+    for (Finding& finding : of_mixed_signs_) findings_.add(std::move(finding));
+  }
+
+ private:
+  // A block of zeros may have any scale.
+  void check_zero_scales(const PackedLinear& linear) {
+    const auto is_zero = [](float scale) { return std::abs(scale) < kSmallestNormal; };
+    if (std::ranges::count_if(scales_, is_zero) == 0) return;
+    for (int64_t block = 0; block < std::ssize(scales_); ++block) {
+      if (!is_zero(scales_[block]) || is_zero_block(codes_, block)) continue;
+      findings_.error(
+          linear.part(Content::kScales)->tensor,
+          fmt::format("it holds a scale of zero, which wipes out codes of {}", located(linear.codes_tensor())));
+      return;
+    }
+  }
+
+  void check_signs(const PackedLinear& linear, int64_t negative, int64_t count) {
+    const TensorInfo& scales = linear.part(Content::kScales)->tensor;
+    Finding finding{true, scales.file, scales.name, fmt::format("{} of its {} scales are negative", negative, count)};
+    if (5 * negative > count && 5 * negative < 4 * count) {
+      of_mixed_signs_.push_back(std::move(finding));
+    } else {
+      findings_.add(std::move(finding));
+    }
+  }
+
+  // Trained weights are centred on zero and crowd around it, which shows when codes are read by the wrong rule.
+  void check_convention(const PackedLinear& linear) {
+    constexpr int64_t kFewest = 2048;
+    const int64_t rows = std::min(codes_.rows, 1 + (64 * kKiB / codes_.cols));
+    if (rows * codes_.cols < kFewest) return;
+    int64_t sum = 0;
+    int64_t distance = 0;
+    bool lowest_zero = false;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t col = 0; col < codes_.cols; ++col) {
+        const int zero = zero_at(codes_, row, col);
+        const int steps = integer_at(codes_, (row * codes_.cols) + col) - zero;
+        sum += steps;
+        distance += std::abs(steps);
+        lowest_zero = lowest_zero || zero < -codes_.format.element.largest;
+      }
+    }
+    const auto count = static_cast<double>(rows * codes_.cols);
+    const double mean = static_cast<double>(sum) / count;
+    const StoredPart* zeros = linear.part(Content::kZeros);
+    const std::string config = file_name(checkpoint_.declarations[0].file);
+    const TensorInfo& codes = linear.codes_tensor();
+    // INT8's steps are too fine for one of them to stand out.
+    const double off_centre = codes_.format.element == kInt4 ? 0.75 : 64;
+    if (codes_.format.zero_point && zeros != nullptr && std::abs(mean) > off_centre) {
+      findings_.add(
+          {!has_source_, zeros->tensor.file, zeros->tensor.name,
+           fmt::format(
+               "with these zero points, read as {} says, {} is off centre by {:.1f} steps, as under another convention",
+               config, located(codes), mean)});
+    } else if (!codes_.format.zero_point &&
+               static_cast<double>(distance) / count > 0.7 * codes_.format.element.largest) {
+      findings_.add(
+          {!has_source_, codes.file, codes.name,
+           fmt::format(
+               "read as {} says, its codes crowd at both ends of their range, as under another zero-point convention",
+               config)});
+    } else if (lowest_zero && zeros != nullptr && linear.variant == "gptq") {
+      findings_.warning(
+          zeros->tensor,
+          "it stores a zero point as all ones, which readers of GPTQ's first format take in different ways");
+    }
+  }
+
+  void check_magnitude(const PackedLinear& linear, float top_scale) {
+    const StoredPart* global = linear.part(Content::kTensorScale);
+    const double top = top_scale * linear.tensor_scale * linear.scheme.weights.element.largest;
+    if (std::isfinite(top) && top > kImplausible) {
+      findings_.error((global != nullptr ? global : linear.part(Content::kScales))->tensor,
+                      fmt::format("it gives weights of up to {:.3g}: it may be stored as its reciprocal", top));
+    }
+    // An expert that training never reached may have withered away.
+    if (top < 1e-15) {
+      const TensorInfo& scale = (global != nullptr ? global : linear.part(Content::kScales))->tensor;
+      const bool withered = top > 0 && linear.matrix.module.find(".experts.") != std::string::npos;
+      findings_.add(
+          {!has_source_ && !withered, scale.file, scale.name, fmt::format("it gives weights of at most {:.3g}", top)});
+    }
+    for (const auto& [content, scale] :
+         {std::pair(Content::kTensorScale, linear.tensor_scale), {Content::kInputScale, linear.input_scale}}) {
+      if (scale >= kSmallestNormal && scale <= 1 / kSmallestNormal) continue;
+      findings_.error(linear.part(content)->tensor,
+                      fmt::format("it is a factor of {:.3g}, which engines cannot take the reciprocal of", scale));
+    }
+    // TensorRT-LLM brings W4A8's weights into E4M3 by this scale.
+    if (const StoredPart* peak = linear.part(Content::kWeightPeak);
+        peak != nullptr && std::isfinite(top) && (top > 2 * linear.weight_peak || linear.weight_peak > kImplausible)) {
+      findings_.error(peak->tensor,
+                      fmt::format("it is made for weights of up to {:.3g}, but {} gives {:.3g}", linear.weight_peak,
+                                  located(linear.part(Content::kScales)->tensor), top));
+    }
+    const StoredPart* input = linear.part(Content::kInputScale);
+    if (input != nullptr && linear.scheme.inputs) {
+      check_range(input->tensor, linear.input_scale * linear.scheme.inputs->largest(), findings_);
+    }
+  }
+
+  void check_lists(const PackedLinear& linear) {
+    findings_.attempt([&] {
+      for (const float factor : linear.read_scales().before) {
+        if (std::max(factor, 1 / factor) < kImplausible * kImplausible) continue;
+        findings_.error(linear.part(Content::kPreScale)->tensor,
+                        fmt::format("it multiplies an input by {:.3g}", factor));
+        break;
+      }
+    });
+    if (!linear.scheme.weights.shuffled && linear.is_shuffled(findings_.complain())) {
+      findings_.error(linear.part(Content::kGroups)->tensor,
+                      fmt::format("it reorders the groups, but {} does not say so, and engines then ignore it",
+                                  file_name(checkpoint_.declarations[0].file)));
+    }
+    const StoredPart* shape = linear.part(Content::kShape);
+    if (shape == nullptr || shape->tensor.dtype != DType::kI64) return;
+    std::array<int64_t, 2> stored{};
+    shape->read(0, std::as_writable_bytes(std::span(stored)));
+    if (stored[0] == linear.matrix.rows && stored[1] == linear.matrix.cols) return;
+    findings_.error(shape->tensor, fmt::format("it says [{}, {}], but {} holds [{}, {}]", stored[0], stored[1],
+                                               located(linear.codes_tensor()), linear.matrix.rows, linear.matrix.cols));
+  }
+
+  const Checkpoint& checkpoint_;
+  bool has_source_;
+  Findings& findings_;
+  QuantizedTensor codes_;
+  std::vector<float> scales_;
+  std::vector<Finding> of_mixed_signs_;
+};
+
+void check_floats(const TensorInfo& tensor, const WeightSource& source, Buffer& buffer, Findings& findings) {
+  for (const Range part : cut(tensor.bytes(), 4 * kMiB)) {
+    source.read_bytes(tensor.name, part.first, buffer.resize(part.count));
+    if (std::isfinite(amax({tensor.dtype, buffer.bytes().data(), 1, part.count / dtype_bytes(tensor.dtype)}))) continue;
+    // A lone infinity is how some models say that a limit is not set.
+    findings.add({element_count(tensor.shape) > 1, tensor.file, tensor.name, "it holds NaN or infinite values"});
+    return;
+  }
+}
+
+}  // namespace
+
+void audit_values(const Checkpoint& checkpoint, bool has_source, Findings& findings,
+                  const ProgressSink& progress_sink) {
+  const StoredWeights& weights = *checkpoint.weights;
+  const PackedSet& packed = weights.packed();
+  Progress progress(progress_sink, "checking", static_cast<double>(checkpoint.stored_bytes));
+  LinearAudit audit(checkpoint, has_source, findings);
+  for (const auto& linear : packed.linears | std::views::values) {
+    if (linear->readable) audit.check(*linear);
+    progress.advance(static_cast<double>(linear->codes_tensor().bytes()));
+  }
+  audit.finish();
+  Buffer buffer;
+  for (const TensorInfo& tensor : weights.tensors()) {
+    if (!is_plain_float(tensor.dtype) || packed.stands_for_codes(tensor.name)) continue;
+    findings.attempt([&] { check_floats(tensor, weights, buffer, findings); });
+    progress.advance(static_cast<double>(tensor.bytes()));
+  }
+  for (const StoredPart& scale : packed.cache_scales | std::views::values) {
+    if (!is_plain_float(scale.tensor.dtype) || element_count(scale.tensor.shape) != 1) continue;
+    check_range(scale.tensor, read_scalar(scale, findings.complain()) * kE4M3.largest, findings);
+  }
+  progress.finish();
+}
+
+}  // namespace tare

@@ -1,0 +1,97 @@
+#include "io/yaml.h"
+
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+
+#include <charconv>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kMaxValues = 1'000'000;
+constexpr int64_t kMaxTextBytes = 64 * kMiB;
+
+[[noreturn]] void refuse(const std::string& file, const YAML::Mark& mark, const std::string& cause,
+                         const std::string& remedy) {
+  throw Error({.file = file,
+               .place = mark.is_null() ? "" : fmt::format("line {}, column {}", mark.line + 1, mark.column + 1),
+               .cause = cause,
+               .remedy = remedy});
+}
+
+template <class Number>
+bool reads_as(const std::string& text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && *end == '\0' && text.find_first_of("0123456789") != std::string::npos;
+}
+
+Json scalar_of(const YAML::Node& node) {
+  const std::string& text = node.Scalar();
+  if (node.Tag() != "?") return text;  // It is quoted.
+  if (lower_case(text) == "true" || lower_case(text) == "false") return lower_case(text) == "true";
+  if (int64_t whole = 0; reads_as(text, whole)) return whole;
+  if (double real = 0; reads_as(text, real)) return real;
+  return text;
+}
+
+class Converter {
+ public:
+  explicit Converter(const std::string& file) : file_(file) {}
+
+  Json convert(const YAML::Node& node, int depth) {
+    text_bytes_ += node.IsScalar() ? std::ssize(node.Scalar()) : 0;
+    if (depth > kMaxJsonDepth || ++values_ > kMaxValues || text_bytes_ > kMaxTextBytes) {
+      refuse(file_, node.Mark(),
+             fmt::format("it passes the limit of {} levels, {} values or {} of text", kMaxJsonDepth, kMaxValues,
+                         format_size(kMaxTextBytes)),
+             "check its aliases and its indentation");
+    }
+    if (node.IsScalar()) return scalar_of(node);
+    if (node.IsMap()) return object_of(node, depth);
+    if (!node.IsSequence()) return {};
+    Json::Array items;
+    for (const YAML::Node& item : node) items.push_back(convert(item, depth + 1));
+    return items;
+  }
+
+ private:
+  Json object_of(const YAML::Node& node, int depth) {
+    Json::Object members;
+    std::set<std::string> keys;
+    for (const auto& member : node) {
+      const YAML::Node key = member.first;
+      if (!key.IsScalar()) refuse(file_, key.Mark(), "a key is not a plain name", "put it in quotes");
+      if (!keys.insert(key.Scalar()).second) {
+        refuse(file_, key.Mark(), fmt::format("the key \"{}\" is given twice", key.Scalar()), "keep one of them");
+      }
+      text_bytes_ += std::ssize(key.Scalar());
+      members.emplace_back(key.Scalar(), convert(member.second, depth + 1));
+    }
+    return members;
+  }
+
+  const std::string& file_;
+  int64_t values_ = 0;
+  int64_t text_bytes_ = 0;
+};
+
+}  // namespace
+
+Field parse_yaml(const std::string& text, const std::string& file) {
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
+    if (documents.empty()) refuse(file, YAML::Mark::null_mark(), "it is empty", "give the whole file");
+    if (documents.size() > 1) refuse(file, documents[1].Mark(), "it holds a second document", "keep one of them");
+    return {Converter(file).convert(documents[0], 1), file};
+  } catch (const YAML::Exception& error) {
+    refuse(file, error.mark, "it is not valid YAML: " + error.msg,
+           "indent with spaces, and put quotes around a pattern that starts with * or holds a colon");
+  }
+}
+
+}  // namespace tare

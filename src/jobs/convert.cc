@@ -1,0 +1,102 @@
+#include <fmt/format.h>
+
+#include "base/strings.h"
+#include "io/hub.h"
+#include "jobs/output_report.h"
+#include "jobs/setup.h"
+#include "jobs/summary.h"
+#include "pipeline/conversion.h"
+#include "pipeline/kept_tensors.h"
+#include "pipeline/steps.h"
+#include "tare/tare.h"
+
+namespace tare {
+namespace {
+
+bool holds_it(const Checkpoint& source, const Layout& layout) {
+  try {
+    plan_conversion(source, layout);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Plan plan_or_advise(const Checkpoint& source, const Layout& layout) {
+  if (source.weights->packed().linears.empty() && &layout != &plain_layout()) {
+    throw Error({.file = source.folder,
+                 .cause = "its weights are floats, so it has no codes to convert",
+                 .remedy = "use `tare quantize`"});
+  }
+  try {
+    return plan_conversion(source, layout);
+  } catch (const Error& error) {
+    Problem problem = error.problem();
+    if (problem.remedy != kOtherLayout) throw;
+    std::vector<std::string> names;
+    for (const Layout* other : all_layouts()) {
+      if (other == &plain_layout() || (other != &source.layout() && holds_it(source, *other))) {
+        names.emplace_back(other->name());
+      }
+    }
+    problem.remedy = fmt::format("choose {}{}, or round it again with `tare quantize`",
+                                 names.size() > 1 ? "one of " : "", comma_list(names));
+    throw Error(problem);
+  }
+}
+
+bool rounds_at_run_time(const Checkpoint& source) {
+  return source.cache() != nullptr || (!source.declarations.empty() &&
+                                       std::ranges::any_of(source.declarations[0].groups, [](const SchemeGroup& group) {
+                                         return group.scheme.inputs.has_value();
+                                       }));
+}
+
+}  // namespace
+
+Report convert(const ConvertOptions& options) {
+  const Resources resources(options.common);
+  const ProgressSink& progress = options.common.progress;
+  const Layout& layout = require_layout(options.layout);
+  const bool decodes = &layout == &plain_layout();
+  const int64_t shard_bytes = parse_shard_size(options.shard_size);
+  check_output(options.output, options.checkpoint);
+  Staging staging(options.output, options.overwrite);
+  const auto source = std::make_shared<const Checkpoint>(open_checkpoint(
+      locate_model({options.checkpoint, options.revision, progress}),
+      {.unknown = Unknown::kInfer, .as_floats = decodes, .separate_experts = !layout.stacks_experts()}));
+  Staging::protect(source->folder, options.output);
+
+  const PlannedOutput planned(source, layout, plan_or_advise(*source, layout), shard_bytes);
+  resources.store_memory(working_memory(*source, {}, resources.compute) + writing_memory(layout, planned.plan),
+                         source->inventory);
+  OutputWriter writer(planned, staging, options.output, 0);
+  copy_kept_tensors(planned.plan, *source->weights, {}, writer.sink(), progress);
+  const ScaleChange change = carry_codes(planned.plan, *source, layout, writer.sink(), progress);
+  const SideFiles side_files = writer.commit();
+
+  std::vector<std::string> warnings = planned.warnings;
+  if (change.relative > 0) {
+    warnings.push_back(
+        fmt::format("the {} layout stores scales in a narrower type, which changes them by up to {:.2g}% (in {})",
+                    layout.name(), 100 * change.relative, change.module));
+  }
+  if (planned.plan.float_type != source->float_type) {
+    warnings.push_back(fmt::format("the tensors that are floats are cast from {} to {}", dtype_name(source->float_type),
+                                   dtype_name(planned.plan.float_type)));
+  }
+  if (decodes && rounds_at_run_time(*source)) {
+    warnings.emplace_back("the plain layout has the weights alone: activations and the KV cache are no longer rounded");
+  }
+  Json json = plan_json(planned);
+  json.set("source_layout", source->layout().name());
+  json.set("largest_scale_change", change.relative);
+  add_written(options.output, side_files, json);
+  json.set("warnings", warnings);
+  return {json.dump(2),
+          fmt::format("Wrote {}\n", printable(options.output)) + plan_summary(planned) + skipped_summary(side_files) +
+              engine_summary(planned),
+          warnings};
+}
+
+}  // namespace tare

@@ -1,0 +1,43 @@
+// What `inspect` says, gathered once for its JSON and for its summary.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "layouts/checkpoint.h"
+#include "plan/recipe.h"
+#include "tare/tare.h"
+
+namespace tare {
+
+class Description {
+ public:
+  Description(const std::string& path, std::string_view kind, std::string_view in_words);
+
+  void add_model(const Field& config);
+  void add_declaration(const Declaration& declaration);
+  void add_recipe(const Recipe& recipe);
+  // For tensors that no config describes.
+  void add_guessed_layout(std::span<const TensorInfo> tensors);
+  void add_floats() { add_layout(plain_layout()); }
+  // `bytes` is negative if it is not known.
+  void add_storage(int64_t tensors, int64_t shards, int64_t bytes);
+  void add_types(std::span<const TensorInfo> tensors);
+  void add_weights(const Checkpoint& checkpoint);
+  void add_engines(Engines engines, bool family_is_known);
+  void warn(std::string warning) { warnings_.push_back(std::move(warning)); }
+
+  Report report() const;
+
+ private:
+  void add_layout(const Layout& layout);
+  void add_cache(const CacheScheme* cache);
+  void add_names(std::string_view label, const std::vector<std::string>& names);
+
+  Json json_;
+  std::string summary_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace tare

@@ -1,0 +1,136 @@
+#include <fmt/format.h>
+
+#include <set>
+
+#include "io/hub.h"
+#include "io/pasted_json.h"
+#include "io/safetensors.h"
+#include "io/shard_reader.h"
+#include "jobs/description.h"
+#include "jobs/setup.h"
+#include "model/family.h"
+#include "plan/recipe_file.h"
+#include "tare/tare.h"
+
+namespace tare {
+namespace {
+
+void describe_tensors(std::span<const TensorInfo> tensors, Description& description) {
+  std::set<std::string_view> files;
+  int64_t bytes = 0;
+  for (const TensorInfo& tensor : tensors) {
+    files.insert(tensor.file);
+    bytes += tensor.bytes();
+  }
+  description.add_storage(std::ssize(tensors), std::ssize(files), bytes);
+  description.add_types(tensors);
+}
+
+Report inspect_checkpoint(const std::string& path, const Field& config, const TensorSet& tensors) {
+  int64_t faults = 0;
+  const Checkpoint checkpoint =
+      open_checkpoint(config, tensors, {.unknown = Unknown::kTolerate, .complain = [&](const Problem&) { ++faults; }});
+  Description description(path, "checkpoint", "a checkpoint");
+  description.add_model(config);
+  if (checkpoint.declarations.empty()) {
+    description.add_guessed_layout(tensors.tensors());
+  } else {
+    description.add_declaration(checkpoint.declarations[0]);
+  }
+  describe_tensors(tensors.tensors(), description);
+  if (faults > 0) {
+    description.warn(
+        fmt::format("its tensors and config files do not fit together in {} place{}, which `tare verify` lists", faults,
+                    faults == 1 ? "" : "s"));
+    return description.report();
+  }
+  description.add_weights(checkpoint);
+  const bool known = !checkpoint.model.layers.empty();
+  description.add_engines(
+      checkpoint.layout().engines(checkpoint.usage()) & (known ? checkpoint.model.engines : kAllEngines), known);
+  return description.report();
+}
+
+Report inspect_config(const std::string& path, const Field& config, const std::vector<Declaration>& declarations) {
+  Description description(path, "config", "a model's config");
+  description.add_model(config);
+  Usage usage;
+  if (declarations.empty()) {
+    description.add_floats();
+  } else {
+    description.add_declaration(declarations[0]);
+    usage = usage_of(declarations[0]);
+  }
+  std::optional<Engines> family;
+  try {
+    const Checkpoint checkpoint = imagine_checkpoint(config);
+    description.add_weights(checkpoint);
+    family = checkpoint.model.engines;
+  } catch (const Error& error) {
+    if (is_known_family(config)) description.warn(error.problem().place + ": " + error.problem().cause);
+  }
+  description.add_engines(
+      (declarations.empty() ? plain_layout() : *declarations[0].layout).engines(usage) & family.value_or(kAllEngines),
+      family.has_value());
+  return description.report();
+}
+
+Report inspect_index(const std::string& path, const Field& index) {
+  std::vector<TensorInfo> tensors;
+  std::set<std::string> shards;
+  for (const auto& [name, shard] : index["weight_map"].members()) {
+    tensors.push_back({name});
+    shards.insert(shard.string());
+  }
+  Description description(path, "index", "the index of a checkpoint's shards");
+  description.add_guessed_layout(tensors);
+  description.add_storage(std::ssize(tensors), std::ssize(shards), index["metadata"]["total_size"].integer_or(-1));
+  return description.report();
+}
+
+Report inspect_shard(const std::string& path) {
+  std::vector<TensorInfo> tensors;
+  for (StoredTensor& tensor : read_header(File::open(path))) tensors.push_back(std::move(tensor.info));
+  Description description(path, "safetensors", "a file of tensors");
+  description.add_guessed_layout(tensors);
+  describe_tensors(tensors, description);
+  return description.report();
+}
+
+Report inspect_file(const std::string& path) {
+  if (path.ends_with(".safetensors")) return inspect_shard(path);
+  const std::string text = read_pasted_text(path, 256 * kMiB);
+  if (is_yaml_recipe(text)) {
+    Description description(path, "recipe", "a recipe");
+    description.add_recipe(read_recipe(path, nullptr));
+    return description.report();
+  }
+  const Field root = parse_pasted_json(text, path);
+  if (root["weight_map"].present()) return inspect_index(path, root);
+  std::vector<Declaration> declarations;
+  if (std::optional<Declaration> declaration = read_declaration(root)) declarations.push_back(*std::move(declaration));
+  if (root["model_type"].present() || root["architectures"].present()) return inspect_config(path, root, declarations);
+  if (declarations.empty()) {
+    throw Error(
+        {.file = path,
+         .cause = "it is JSON, but of no kind that tare knows",
+         .remedy = "give a checkpoint's folder, or its config, quantization config, index or safetensors file"});
+  }
+  Description description(path, "quant_config", "a checkpoint's quantization config");
+  description.add_declaration(declarations[0]);
+  description.add_engines(declarations[0].layout->engines(usage_of(declarations[0])), false);
+  return description.report();
+}
+
+}  // namespace
+
+Report inspect(const InspectOptions& options) {
+  const Resources resources(options.common);
+  const std::string& path = options.path;
+  if (path_exists(path) && !is_folder(path)) return inspect_file(path);
+  const auto [config, tensors] = outline_model({path, options.revision, options.common.progress});
+  if (tensors) return inspect_checkpoint(path, config, *tensors);
+  return inspect_config(path, config, read_declarations(Path(config.file()).parent_path(), config));
+}
+
+}  // namespace tare

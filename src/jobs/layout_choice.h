@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "jobs/output.h"
+#include "jobs/quantize_request.h"
+
+namespace tare {
+
+// Refuses what no model could make possible, so that this comes before any download.
+void check_layout(const QuantizeRequest& request);
+
+// Plans the job in the layout that it names. Failing that it takes one that its target loads, or else modelopt for
+// FP8 and NVFP4, or else one that vLLM loads, or any engine.
+PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open);
+
+}  // namespace tare

@@ -1,0 +1,95 @@
+#include "jobs/output.h"
+
+#include <set>
+#include <utility>
+
+#include "base/sizes.h"
+#include "io/model_files.h"
+#include "jobs/setup.h"
+
+namespace tare {
+namespace {
+
+SideFiles account_for_files(const Checkpoint& source, const std::vector<ConfigFile>& configs, const Path& output) {
+  std::set<Path> handled(source.weight_files.begin(), source.weight_files.end());
+  handled.insert(kWeightsIndexFile);
+  for (const ConfigFile& config : configs) handled.insert(config.name);
+  std::set<Path> stale;
+  if (!source.declarations.empty()) stale.insert(kQuantizationFiles.begin(), kQuantizationFiles.end());
+  SideFiles files;
+  for (const Path& file : list_side_files(source.folder)) {
+    if (!handled.contains(file) && !stale.contains(file)) files.copied.push_back(file);
+  }
+  for (const std::string& file : files.copied) handled.insert(*Path(file).begin());
+  for (const Path& entry : list_folder(source.folder)) {
+    const std::string name = entry.filename();
+    const bool is_output = is_folder(entry) && is_within(output, entry);
+    if (!handled.contains(name) && !name.starts_with('.') && !is_output) files.skipped.push_back(name);
+  }
+  return files;
+}
+
+int64_t disk_needed(const std::vector<Shard>& shards, const Path& source, const std::vector<std::string>& side_files) {
+  int64_t bytes = kMiB;                // The config files, and the file system's own needs.
+  constexpr int64_t kPerTensor = 400;  // Its entries in a header and in the index.
+  for (const Shard& shard : shards) bytes += (kPerTensor * std::ssize(shard.tensors)) + shard.data_bytes();
+  for (const std::string& file : side_files) bytes += File::open(source / file).size();
+  return bytes;
+}
+
+}  // namespace
+
+int64_t parse_shard_size(const std::string& option) {
+  return parse_size(option.empty() ? "5GB" : option, "--shard-size");
+}
+
+const Layout& require_layout(const std::string& name) {
+  const Layout* layout = find_layout(name);
+  if (layout == nullptr) refuse_choice(kLayoutOption, name, layout_names());
+  return *layout;
+}
+
+PlannedOutput::PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const Layout& chosen, Plan decided,
+                             int64_t shard_bytes)
+    : source(std::move(checkpoint)),
+      layout(chosen),
+      plan(std::move(decided)),
+      layout_engines(layout.engines(usage_of(plan, source->inventory))),
+      shards(plan_shards(output_tensors(layout, plan), shard_bytes)),
+      warnings(source->warnings) {
+  warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
+}
+
+int64_t PlannedOutput::total_bytes() const {
+  int64_t bytes = 0;
+  for (const Shard& shard : shards) bytes += shard.data_bytes();
+  return bytes;
+}
+
+void check_output(const std::string& output, const std::string& model) {
+  if (output.empty()) throw Error({.place = "--output", .cause = "it is required", .remedy = "name a new folder"});
+  if (is_folder(model)) Staging::protect(model, output);
+}
+
+OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, const Path& output, int64_t spilled_bytes)
+    : planned_(planned),
+      staging_(staging),
+      configs_(config_files(planned.layout, planned.plan, planned.source->config.json())),
+      side_files_(account_for_files(*planned.source, configs_, output)),
+      shards_(staging.folder(), planned.shards),
+      tensors_(planned.layout, planned.plan, shards_) {
+  staging.require_space(disk_needed(planned.shards, planned.source->folder, side_files_.copied) + spilled_bytes);
+}
+
+SideFiles OutputWriter::commit() {
+  for (const std::string& file : side_files_.copied) {
+    make_folders((staging_.folder() / file).parent_path());
+    copy_contents(planned_.source->folder / file, staging_.folder() / file);
+  }
+  shards_.finish();
+  for (const ConfigFile& config : configs_) write_file(staging_.folder() / config.name, config.text);
+  staging_.commit();
+  return side_files_;
+}
+
+}  // namespace tare

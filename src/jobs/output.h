@@ -1,0 +1,61 @@
+// What the commands that write a checkpoint share.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "layouts/checkpoint.h"
+#include "layouts/writer.h"
+#include "pipeline/staging.h"
+
+namespace tare {
+
+int64_t parse_shard_size(const std::string& option);
+// An Error for an unknown name.
+const Layout& require_layout(const std::string& name);
+
+struct PlannedOutput {
+  PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const Layout& chosen, Plan decided, int64_t shard_bytes);
+
+  int64_t total_bytes() const;
+  Engines engines() const { return layout_engines & source->model.engines; }
+
+  std::shared_ptr<const Checkpoint> source;
+  const Layout& layout;
+  Plan plan;
+  Engines layout_engines;  // Given a family that they have.
+  std::vector<Shard> shards;
+  std::vector<std::string> warnings;
+};
+
+// Before any download, so that a refusal comes at once.
+void check_output(const std::string& output, const std::string& model);
+
+struct SideFiles {
+  std::vector<std::string> copied;
+  std::vector<std::string> skipped;  // The source's entries that are neither copied nor rewritten.
+};
+
+// Fills a staging folder.
+class OutputWriter {
+ public:
+  // `spilled_bytes` is what else the job will keep on that disk.
+  OutputWriter(const PlannedOutput& planned, Staging& staging, const Path& output, int64_t spilled_bytes);
+
+  ResultSink sink() {
+    return [this](const LayerResult& result) { tensors_.write(result); };
+  }
+  // Adds the side files and the configs, and makes the output whole.
+  SideFiles commit();
+
+ private:
+  const PlannedOutput& planned_;
+  Staging& staging_;
+  std::vector<ConfigFile> configs_;
+  SideFiles side_files_;
+  ShardWriter shards_;
+  LayoutWriter tensors_;
+};
+
+}  // namespace tare

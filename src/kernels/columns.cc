@@ -1,0 +1,91 @@
+#include "kernels/columns.h"
+
+#include <array>
+
+#include "base/threads.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/columns.cc"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which must come first.
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+
+inline constexpr int64_t kColumnsAtOnce = 512;
+
+void sum_columns(ConstMatrix rows, Range cols, const ColumnSums& sums) {
+  std::array<float, kColumnsAtOnce> magnitudes{};
+  std::array<float, kColumnsAtOnce> squares{};
+  float* peaks = &sums.peaks[cols.first];
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    for_each_slot(cols.count, [&](auto slot) HWY_ATTR {
+      const Vec value = hn::Abs(slot.load(rows.row(row) + cols.first));
+      // As integers, NaN is above every magnitude.
+      slot.store(hn::BitCast(kFloats, hn::Max(hn::BitCast(kInts, value), hn::BitCast(kInts, slot.load(peaks)))), peaks);
+      slot.store(hn::Add(value, slot.load(magnitudes.data())), magnitudes.data());
+      slot.store(hn::MulAdd(value, value, slot.load(squares.data())), squares.data());
+    });
+  }
+  for (int64_t i = 0; i < cols.count; ++i) {
+    sums.magnitudes[cols.first + i] += magnitudes[i];
+    sums.squares[cols.first + i] += squares[i];
+  }
+}
+
+void multiply_row(const float* in, const float* factors, int64_t size, float* out) {
+  for_each_slot(size, [&](auto slot) HWY_ATTR { slot.store(hn::Mul(slot.load(in), slot.load(factors)), out); });
+}
+
+void subtract_row(float* values, const float* subtrahend, int64_t size) {
+  for_each_slot(size,
+                [&](auto slot) HWY_ATTR { slot.store(hn::Sub(slot.load(values), slot.load(subtrahend)), values); });
+}
+
+RowProducts multiply_rows(const float* first, const float* second, int64_t size) {
+  Vec firsts = splat(0);
+  Vec seconds = splat(0);
+  Vec mixed = splat(0);
+  for_each_slot(size, [&](auto slot) HWY_ATTR {
+    firsts = hn::MulAdd(slot.load(first), slot.load(first), firsts);
+    seconds = hn::MulAdd(slot.load(second), slot.load(second), seconds);
+    mixed = hn::MulAdd(slot.load(first), slot.load(second), mixed);
+  });
+  return {hn::ReduceSum(kFloats, firsts), hn::ReduceSum(kFloats, seconds), hn::ReduceSum(kFloats, mixed)};
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+
+HWY_EXPORT(sum_columns);
+HWY_EXPORT(multiply_row);
+HWY_EXPORT(subtract_row);
+HWY_EXPORT(multiply_rows);
+
+void add_column_sums(ConstMatrix rows, const ColumnSums& sums) {
+  parallel_for(rows.cols, HWY_NAMESPACE::kColumnsAtOnce, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(sum_columns)(rows, {begin, end - begin}, sums);
+  });
+}
+
+void scale_columns(ConstMatrix in, std::span<const float> factors, Matrix out) {
+  parallel_rows(
+      in, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(multiply_row)(in.row(row), factors.data(), in.cols, out.row(row)); });
+}
+
+RowProducts row_products(const float* first, const float* second, int64_t size) {
+  return HWY_DYNAMIC_DISPATCH(multiply_rows)(first, second, size);
+}
+
+void subtract_from(Matrix values, ConstMatrix subtrahend) {
+  parallel_rows(values, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(subtract_row)(values.row(row), subtrahend.row(row), values.cols);
+  });
+}
+
+}  // namespace tare
+#endif

@@ -1,0 +1,178 @@
+// AutoAWQ's layout, and llm-awq's, which it came from. Both are written as GEMM, and also read in the later packings.
+#include <algorithm>
+
+#include "base/strings.h"
+#include "layouts/layout.h"
+#include "plan/quant_config.h"
+
+namespace tare {
+namespace {
+
+using Order = Packing::Order;
+
+constexpr std::string_view kGemv = "gemv";
+constexpr std::string_view kGemvFast = "gemv_fast";
+constexpr std::string_view kInterleaved = "interleaved";
+constexpr int kOffset = 8;
+
+// Where these kernels' loads would run past a row of zero points, it is padded.
+int zero_word_multiple(int group) { return group > 0 && group < 128 ? std::min(128 / group, 4) : 1; }
+
+// llm-awq divides what an activation gives by a stored vector, where that cannot be folded through it.
+bool follows_activation(const MatrixSpec& linear) {
+  const std::string leaf = leaf_of(linear.module);
+  return leaf == "down_proj" || leaf == "c_proj" || leaf == "dense_4h_to_h";
+}
+
+std::vector<Part> packed_parts(const LinearForm& linear) {
+  const MatrixSpec& matrix = linear.matrix;
+  const int multiple = zero_word_multiple(linear.scheme.weights.block);
+  const std::string codes = matrix.name("qweight");
+  const std::string zeros = matrix.name(linear.variant == kInterleaved ? "scaled_zeros" : "qzeros");
+  if (linear.variant == kGemv) {
+    return {linear.grid(Content::kCodes, codes, DType::kI32, {.bits = 4, .offset = kOffset}),
+            linear.grid(Content::kZeros, zeros, DType::kI32, {.bits = 4, .offset = kOffset, .pad = multiple}),
+            linear.scales("scales", {.pad = 8 * multiple})};
+  }
+  if (!linear.variant.empty()) {
+    const Packing padded{.turned = true, .pad = 8 * multiple};
+    return {linear.grid(Content::kCodes, codes, DType::kI16,
+                        {.bits = 4, .across_rows = true, .order = Order::kInterleaved, .offset = kOffset}),
+            linear.grid(Content::kScaledZeros, zeros, DType::kF16, padded), linear.scales("scales", padded)};
+  }
+  const Packing gemm{.bits = 4, .across_rows = true, .turned = true, .order = Order::kAwq, .offset = kOffset};
+  return {linear.grid(Content::kCodes, codes, DType::kI32, gemm),
+          linear.grid(Content::kZeros, zeros, DType::kI32, gemm), linear.scales("scales", {.turned = true})};
+}
+
+// Empty for GEMM.
+std::string_view packing_of(const TensorInfo& codes, const TensorSet& tensors) {
+  const std::string module = parent_of(codes.name);
+  if (codes.dtype == DType::kI16) return tensors.find(module + ".scaled_zeros") != nullptr ? kInterleaved : kGemvFast;
+  const TensorInfo* scales = tensors.find(module + ".scales");
+  if (scales == nullptr || scales->shape.size() != 2 || scales->shape[1] == 8 * codes.shape[1]) return "";
+  return scales->shape[0] == codes.shape[0] ? kGemv : "";
+}
+
+class Awq : public Layout {
+ public:
+  std::string_view name() const override { return "awq"; }
+
+  std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
+    Format& weights = scheme.weights;
+    if (weights.element != kInt4 || scheme.inputs || weights.block == 0 || weights.shuffled) return std::nullopt;
+    weights.scale = DType::kF16;
+    weights.zero_point = true;
+    weights.rule = ScaleRule::kAwq;
+    return scheme;
+  }
+
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
+    if (linear.stacked > 0) return kNoStacks;
+    return linear.rows % 8 != 0 ? "it packs outputs in eights" : "";
+  }
+
+  std::vector<Part> parts(const LinearForm& linear) const override {
+    std::vector<Part> parts = packed_parts(linear);
+    if (!follows_activation(linear.matrix)) return parts;
+    const TensorInfo divisors{parent_of(linear.matrix.module) + ".act.scales", DType::kF16, {linear.matrix.cols}};
+    parts.insert(parts.begin() + 1, {.content = Content::kPreScale,
+                                     .tensor = divisors,
+                                     .reciprocal = true,
+                                     .optional = !linear.pre_scaled,
+                                     .leads = true});
+    return parts;
+  }
+
+  bool recognizes(const Field& entry) const override {
+    const std::string method = quant_method(entry);
+    return method == "awq" || (method.empty() && entry["zero_point"].present() && entry["version"].present());
+  }
+
+  void read(const Field& entry, Declaration& declaration) const override {
+    declaration.exclusions = read_names(entry["modules_to_not_convert"]);
+    declaration.attempt([&] {
+      const Field bits = entry["bits"].or_else(entry["w_bit"]);
+      if (bits.integer_or(4) != 4) bits.fail("tare reads this layout with 4 bits", "use the unquantized model");
+      const std::string version = lower_case(entry["version"].string_or("gemm"));
+      if (!entry["zero_point"].boolean_or(true) || (version != "gemm" && !version.starts_with("gemv"))) {
+        entry.fail("tare reads this layout with zero points, as GEMM or GEMV", "use the unquantized model");
+      }
+      Scheme scheme = *find_scheme("W4A16_AWQ");
+      scheme.weights.block = read_group_size(entry["group_size"].or_else(entry["q_group_size"]));
+      declaration.add(
+          {.scheme = fit(scheme, DType::kF16).value_or(scheme), .variant = version == "gemm" ? "" : version});
+    });
+  }
+
+  // llm-awq changed its packing twice without a word in any config.
+  void adapt(Declaration& declaration, TensorSet& tensors) const override {
+    const auto codes = std::ranges::find_if(tensors.tensors(), [](const TensorInfo& tensor) {
+      return tensor.name.ends_with(".qweight") && tensor.shape.size() == 2;
+    });
+    if (codes == tensors.tensors().end() || declaration.groups.empty() || name() == "awq") return;
+    declaration.groups[0].variant = packing_of(*codes, tensors);
+  }
+
+  Json config_entry(const Plan& plan) const override {
+    const std::vector<std::string> excluded = excluded_names(plan);
+    return Json::Object{
+        {"quant_method", "awq"},
+        {"bits", 4},
+        {"group_size", plan.schemes[0].weights.block},
+        {"zero_point", true},
+        {"version", "gemm"},
+        {"modules_to_not_convert", excluded == std::vector<std::string>{"lm_head"} ? Json() : Json(excluded)}};
+  }
+
+  std::string label(const Scheme& /*scheme*/) const override { return "W4A16_AWQ"; }
+
+ private:
+  Engines engines_for(const Use& use, const Usage& /*usage*/) const override {
+    if (!use.variant.empty() || use.pre_scaled || use.reordered || use.role == Role::kHead) return 0;
+    if (suits_marlin(use.scheme.weights)) return kVllm | kSglang;
+    return use.role != Role::kExpert ? kVllm : 0;
+  }
+};
+
+class LlmAwq final : public Awq {
+ public:
+  std::string_view name() const override { return "llm-awq"; }
+
+  DType kept_type(DType /*source*/) const override { return DType::kF16; }
+
+  PreScale pre_scale(const Site& site, const Scheme& /*scheme*/) const override {
+    return site.role == Role::kMlp && !site.absorber && follows_activation(site.linears[0]) ? PreScale::kAlways
+                                                                                            : PreScale::kNever;
+  }
+
+  bool recognizes(const Field& entry) const override {
+    return quant_method(entry).empty() && (entry["zero_point"].present() || entry["w_bit"].present());
+  }
+
+  Json config_entry(const Plan& /*plan*/) const override { return {}; }
+
+  std::vector<ConfigFile> own_files(const Plan& plan) const override {
+    const Json settings =
+        Json::Object{{"bits", 4}, {"group_size", plan.schemes[0].weights.block}, {"zero_point", true}};
+    return {{"quantize_config.json", settings.dump(2) + "\n"}};
+  }
+
+ private:
+  // Its config.json does not say that it is quantized.
+  Engines engines_for(const Use& /*use*/, const Usage& /*usage*/) const override { return 0; }
+};
+
+}  // namespace
+
+const Layout& awq_layout() {
+  static const Awq kLayout;
+  return kLayout;
+}
+
+const Layout& llm_awq_layout() {
+  static const LlmAwq kLayout;
+  return kLayout;
+}
+
+}  // namespace tare

@@ -1,0 +1,326 @@
+// The layout of llm-compressor and the compressed-tensors package.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "layouts/layout.h"
+#include "plan/quant_config.h"
+
+namespace tare {
+namespace {
+
+constexpr std::string_view kUnpacked = "unpacked";  // Integers of a byte each, however few their bits.
+constexpr const char* kOwnTools = "use llm-compressor's tools on this checkpoint";
+
+std::string_view format_name(const Scheme& scheme) {
+  const Format& weights = scheme.weights;
+  if (weights.element == kE2M1) return weights.tensor_scale ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
+  if (weights.element.integer) return weights.element == kInt8 && scheme.inputs ? "int-quantized" : "pack-quantized";
+  if (weights.is_microscaled()) return "mxfp8-quantized";
+  return scheme.inputs ? "float-quantized" : "naive-quantized";
+}
+
+std::string_view strategy_of(const Format& format, bool is_weight) {
+  if (format.block == 0) return "tensor";
+  if (format.block == kWholeRow) return is_weight ? "channel" : "token";
+  if (format.block_rows > 1) return "block";
+  return format.tensor_scale ? "tensor_group" : "group";
+}
+
+Json arguments_of(const Format& format, bool is_weight) {
+  Json dynamic = !is_weight && !format.tensor_scale;
+  if (!is_weight && format.tensor_scale && format.block != 0) dynamic = "local";
+  Json entry = Json::Object{{"num_bits", format.element.bits},
+                            {"type", format.element.integer ? "int" : "float"},
+                            {"symmetric", !format.zero_point},
+                            {"strategy", strategy_of(format, is_weight)},
+                            {"dynamic", std::move(dynamic)}};
+  if (format.block_rows > 1) {
+    entry.set("block_structure", std::vector{format.block_rows, format.block});
+  } else if (format.block > 0) {
+    entry.set("group_size", format.block);
+  }
+  if (format.is_microscaled()) entry.set("scale_dtype", format.tensor_scale ? "torch.float8_e4m3fn" : "torch.uint8");
+  if (format.shuffled) entry.set("actorder", "group");
+  return entry;
+}
+
+Element read_element(const Field& arguments) {
+  const int64_t bits = arguments["num_bits"].integer_or(8);
+  if (bits != 4 && bits != 8) arguments["num_bits"].fail("tare reads 4 and 8 bits", kOwnTools);
+  if (arguments["type"].string_or("int") == "int") return bits == 4 ? kInt4 : kInt8;
+  return bits == 4 ? kE2M1 : kE4M3;
+}
+
+void read_blocks(const Field& arguments, Format& format) {
+  const int64_t size = arguments["group_size"].integer_or(0);
+  const std::string strategy = arguments["strategy"].string_or(size == 0 ? "tensor" : (size < 0 ? "channel" : "group"));
+  if (strategy == "channel" || strategy == "token") {
+    format.block = kWholeRow;
+  } else if (strategy == "group" || strategy == "tensor_group") {
+    format.block = static_cast<int>(arguments["group_size"].count());
+  } else if (strategy == "block") {
+    read_tile_size(arguments["block_structure"], format);
+  } else if (strategy != "tensor") {
+    arguments["strategy"].fail("tare does not implement this strategy", kOwnTools);
+  }
+  const auto* dynamic = arguments["dynamic"].json().get<bool>();
+  format.tensor_scale = strategy == "tensor_group" || (strategy == "tensor" && (dynamic == nullptr || !*dynamic));
+  if (strategy == "tensor_group") {
+    format.scale = DType::kF8E4M3;
+  } else if (format.element == kE2M1 || arguments["scale_dtype"].string_or("") == "torch.uint8") {
+    format.scale = DType::kF8E8M0;
+  }
+}
+
+Format read_format(const Field& arguments, bool is_weight) {
+  Format format{.element = read_element(arguments), .rule = ScaleRule::kCompressedTensors};
+  read_blocks(arguments, format);
+  if (!is_plain_float(format.scale) && !format.is_microscaled()) {
+    arguments.fail("tare does not implement such blocks", kOwnTools);
+  }
+  format.zero_point = !arguments["symmetric"].boolean_or(true);
+  if (format.zero_point && (!is_weight || !format.element.integer || format.block == 0)) {
+    arguments["symmetric"].fail("tare implements zero points only for integer weights in rows or groups", kOwnTools);
+  }
+  const std::string order = arguments["actorder"].json().dump();
+  format.shuffled = order == "true" || order == R"("group")" || order == R"("dynamic")";
+  return format;
+}
+
+SchemeGroup read_group(const Field& group, const Field& usual_format, Declaration& declaration) {
+  if (group["output_activations"].present()) group["output_activations"].fail("tare does not round outputs", kOwnTools);
+  std::optional<Format> inputs;
+  if (group["input_activations"].present()) inputs = read_format(group["input_activations"], false);
+  SchemeGroup read{scheme_with(read_format(group["weights"], true), inputs), read_names(group["targets"])};
+  if (std::ranges::count(read.targets, "Linear") > 0) read.targets.clear();
+  const Field format = group["format"].or_else(usual_format);
+  const std::string name = format.string_or("");
+  if (!name.empty() && !name.ends_with("-quantized") && name != "mixed-precision") {
+    format.fail("tare does not read this format", kOwnTools);
+  }
+  const Element& element = read.scheme.weights.element;
+  const bool for_integers = name == "pack-quantized" || name == "int-quantized";
+  if (name.ends_with("-quantized") && name != "naive-quantized" &&
+      (element.integer != for_integers ||
+       ((element == kE2M1 || name.find("fp4") != std::string::npos) && name != format_name(read.scheme)))) {
+    declaration.contradictions.push_back(
+        {.file = group.file(),
+         .cause = fmt::format("its format, {}, is not that of its weights, {}", name, describe(read.scheme.weights))});
+  }
+  const bool packed =
+      name == "pack-quantized" || (!name.ends_with("-quantized") && format_name(read.scheme) == "pack-quantized");
+  if (read.scheme.weights.element.integer && packed != (format_name(read.scheme) == "pack-quantized")) {
+    read.variant = packed ? "packed" : kUnpacked;
+  }
+  return read;
+}
+
+// Engines would look for such a module's linears under names of their own.
+std::string pattern_below(const std::string& module) {
+  return fmt::format("re:{}(\\..*)?$", escaped_for_regex(module));
+}
+
+// transformers matches its own names of a multimodal model's modules, which are not the published ones.
+std::vector<std::string> with_held_names(const Plan& plan, const std::vector<std::string>& names) {
+  const bool wrapped = !plan.treatments.empty() && is_under(plan.treatments.begin()->first, "language_model");
+  std::set<std::string> all(names.begin(), names.end());
+  if (!wrapped) return {all.begin(), all.end()};
+  for (const std::string& name : names) {
+    const std::string unwrapped = ModuleName(name).unwrapped;
+    if (unwrapped != name) {
+      all.insert(is_under(unwrapped, "model") ? "model.language_model" + unwrapped.substr(unwrapped.find('.'))
+                                              : unwrapped);
+    } else if (!is_under(name, "model") && name != "lm_head") {
+      all.insert("model." + name);
+    }
+  }
+  return {all.begin(), all.end()};
+}
+
+Json targets_of(const Plan& plan, const Scheme& scheme) {
+  std::vector<std::string> targets;
+  for (const auto& [module, treatment] : plan.treatments) {
+    if (treatment.scheme == &scheme && (plan.schemes.size() > 1 || leaf_of(module) == "lm_head")) {
+      targets.push_back(module);
+    }
+  }
+  targets = with_held_names(plan, targets);
+  if (plan.schemes.size() == 1) targets.insert(targets.begin(), "Linear");
+  return targets;
+}
+
+class CompressedTensors final : public Layout {
+ public:
+  std::string_view name() const override { return "compressed-tensors"; }
+
+  std::optional<Scheme> fit(Scheme scheme, DType float_type) const override {
+    const auto adopt = [&](Format& format) {
+      format.rule = ScaleRule::kCompressedTensors;
+      if (!format.is_microscaled()) format.scale = float_type;
+    };
+    adopt(scheme.weights);
+    if (scheme.inputs) scheme.inputs->rule = ScaleRule::kCompressedTensors;
+    return scheme;
+  }
+
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
+    return linear.stacked > 0 ? kNoStacks : "";
+  }
+
+  bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
+  bool holds_several_schemes() const override { return true; }
+  bool prefers_zero_points(const Scheme& scheme) const override { return scheme.name == "W4A16_AWQ"; }
+
+  std::vector<Part> parts(const LinearForm& linear) const override {
+    const Format& format = linear.scheme.weights;
+    const MatrixSpec& matrix = linear.matrix;
+    const int bits = format.element.bits;
+    const bool in_words =
+        format.element.integer &&
+        (linear.variant.empty() ? format_name(linear.scheme) == "pack-quantized" : linear.variant != kUnpacked);
+    const int offset = 1 << (bits - 1);
+    std::vector<Part> parts;
+    if (in_words || format.element == kE2M1) {
+      parts.push_back(linear.grid(Content::kCodes, matrix.name("weight_packed"), in_words ? DType::kI32 : DType::kU8,
+                                  {.bits = bits, .offset = in_words ? offset : 0}));
+    } else {
+      parts.push_back(linear.codes_as_weight({.bits = 8}));
+    }
+    parts.push_back(format.block != 0 ? linear.scales("weight_scale")
+                                      : linear.list(Content::kTensorScale, "weight_scale", format.scale, {1}));
+    if (format.zero_point) {
+      const Packing packing =
+          in_words ? Packing{.bits = bits, .across_rows = true, .offset = offset} : Packing{.bits = 8};
+      parts.push_back(
+          linear.grid(Content::kZeros, matrix.name("weight_zero_point"), in_words ? DType::kI32 : DType::kI8, packing));
+    }
+    if (in_words) parts.push_back(linear.list(Content::kShape, "weight_shape", DType::kI64, {2}));
+    if (format.element.integer && format.block > 0) {
+      parts.push_back(linear.list(Content::kGroups, "weight_g_idx", DType::kI32, {matrix.cols}));
+      parts.back().optional = !format.shuffled;
+    }
+    const auto add_global = [&](Content content, std::string_view companion) {
+      parts.emplace_back(linear.list(content, companion, DType::kF32, {1})).reciprocal = true;
+    };
+    if (format.tensor_scale && format.block != 0) add_global(Content::kTensorScale, "weight_global_scale");
+    if (!linear.scheme.inputs || !linear.scheme.has_static_inputs()) return parts;
+    if (linear.scheme.inputs->block != 0) {
+      add_global(Content::kInputScale, "input_global_scale");
+    } else {
+      parts.push_back(linear.list(Content::kInputScale, "input_scale", linear.float_type, {1}));
+    }
+    return parts;
+  }
+
+  std::array<TensorInfo, 2> cache_scales(const CacheSpec& cache, DType float_type) const override {
+    std::array<TensorInfo, 2> scales = Layout::cache_scales(cache, float_type);
+    for (TensorInfo& scale : scales) scale = {scale.name, float_type, {1}};
+    return scales;
+  }
+
+  bool recognizes(const Field& entry) const override {
+    const std::string method = quant_method(entry);
+    return method == "compressed-tensors" || method == "compressed_tensors" || method == "sparseml";
+  }
+
+  void read(const Field& entry, Declaration& declaration) const override {
+    declaration.exclusions = read_names(entry["ignore"]);
+    if (const Field groups = entry["config_groups"]; groups.present()) {
+      for (const auto& [name, group] : groups.members()) {
+        declaration.attempt([&] { declaration.add(read_group(group, entry["format"], declaration)); });
+      }
+    }
+    declaration.attempt([&] {
+      const Field strategy = entry["kv_cache_scheme"]["strategy"];
+      if (strategy.string_or("tensor") != "tensor") {
+        strategy.fail("tare implements one cache scale per layer", kOwnTools);
+      }
+      declaration.cache = read_cache_scheme(entry);
+    });
+    declaration.attempt([&] {
+      const Field transforms = entry["transform_config"]["config_groups"];
+      if (transforms.present() && !transforms.members().empty()) {
+        transforms.fail("tare does not implement transforms", kOwnTools);
+      }
+      const Field sparsity = entry["sparsity_config"]["format"];
+      if (sparsity.string_or("dense") != "dense") sparsity.fail("tare does not read sparse tensors", kOwnTools);
+    });
+  }
+
+  Json config_entry(const Plan& plan) const override {
+    Json::Object groups;
+    std::string_view format = plan.schemes.empty() ? "dense" : format_name(plan.schemes[0]);
+    for (const Scheme& scheme : plan.schemes) {
+      if (format_name(scheme) != format) format = "mixed-precision";
+      groups.emplace_back(
+          "group_" + std::to_string(groups.size()),
+          Json::Object{{"targets", targets_of(plan, scheme)},
+                       {"weights", arguments_of(scheme.weights, true)},
+                       {"input_activations", scheme.inputs ? arguments_of(*scheme.inputs, false) : Json()},
+                       {"output_activations", Json()},
+                       {"format", format_name(scheme)}});
+    }
+    std::vector<std::string> ignored = with_held_names(plan, plan.excluded.linears);
+    for (const std::string& module : with_held_names(plan, plan.excluded.modules)) {
+      ignored.push_back(pattern_below(module));
+    }
+    return Json::Object{{"quant_method", name()},
+                        {"format", format},
+                        {"quantization_status", "compressed"},
+                        {"config_groups", std::move(groups)},
+                        {"ignore", ignored},
+                        {"kv_cache_scheme", plan.cache != nullptr ? arguments_of(plan.cache->format, false) : Json()}};
+  }
+
+ private:
+  // It would run MXFP4 with FP8 inputs of one scale as if they were MXFP4 too.
+  static bool loads_in_vllm(const Use& use) {
+    const Format& weights = use.scheme.weights;
+    const std::optional<Format>& inputs = use.scheme.inputs;
+    const bool expert = use.role == Role::kExpert;
+    if (weights.shuffled || use.ragged || !use.variant.empty()) return false;
+    if (use.reordered && (weights.zero_point || weights.block_rows > 1)) return false;
+    if (weights.element.integer) {
+      if (!inputs) return !expert || weights.element == kInt4 || !weights.zero_point;
+      return weights.element == kInt8 && inputs->element == kInt8 && weights.block <= 0 && !weights.zero_point &&
+             (!expert || !inputs->tensor_scale);
+    }
+    if (inputs) return inputs->element == weights.element;
+    return !expert || (weights.element == kE2M1 && !weights.tensor_scale);
+  }
+
+  // It quantizes only its Linear modules. Experts it decodes while it stacks them, all by one scheme, and from nothing
+  // but codes and plain scales.
+  static bool loads_in_transformers(const Use& use, const Usage& usage) {
+    const Format& weights = use.scheme.weights;
+    if (use.transposed || use.ragged || (usage.cache != nullptr && usage.quirks.refuses_cache_scales)) return false;
+    if (usage.quirks.split_stacks) return true;
+    if (usage.float_experts) return false;
+    if (use.role != Role::kExpert) return true;
+    if (usage.mixed || use.scheme.has_static_inputs() || !use.variant.empty()) return false;
+    if (weights.element == kE4M3) return weights.block == kWholeRow;
+    if (weights.element == kE2M1) return !weights.tensor_scale;
+    return !use.scheme.inputs && !weights.zero_point && !weights.shuffled;
+  }
+
+  // SGLang has taken over vLLM's loader for the older schemes.
+  Engines engines_for(const Use& use, const Usage& usage) const override {
+    const bool vllm = loads_in_vllm(use);
+    const bool sglang =
+        vllm && use.role != Role::kExpert && use.scheme.weights.element == kE4M3 && use.scheme.weights.block <= 0;
+    return (vllm ? kVllm : 0) | (sglang ? kSglang : 0) | (loads_in_transformers(use, usage) ? kTransformers : 0);
+  }
+
+  Engines engines_for(const CacheScheme& /*cache*/) const override { return kVllm | kTransformers; }
+};
+
+}  // namespace
+
+const Layout& compressed_tensors_layout() {
+  static const CompressedTensors kLayout;
+  return kLayout;
+}
+
+}  // namespace tare

@@ -1,0 +1,121 @@
+// The layout that DeepSeek-V3 and Qwen3 are released in: FP8 in tiles. It also holds FP8 with one scale per tensor.
+#include <algorithm>
+
+#include "layouts/layout.h"
+#include "layouts/packed_linear.h"
+#include "plan/quant_config.h"
+
+namespace tare {
+namespace {
+
+// transformers 5 may save experts as [experts, outputs, inputs]. They are decoded, and then split as floats are.
+void decode_stack(const Layout& layout, const Scheme& scheme, const TensorInfo& codes, TensorSet& tensors,
+                  UnitReaders& readers) {
+  const Shape& shape = codes.shape;
+  const MatrixSpec matrix{.module = codes.name, .rows = shape[0] * shape[1], .cols = shape[2], .stacked = shape[0]};
+  const auto linear = std::make_shared<PackedLinear>(matrix, scheme);
+  std::vector<Part> parts = layout.parts({matrix, scheme});
+  parts.resize(2);
+  parts[1].tensor.name = codes.name + "_scale_inv";
+  linear->claim(parts, tensors, throw_error);
+  const TensorInfo floats{codes.name, DType::kBf16, shape, codes.file};
+  tensors.add(
+      floats,
+      readers.make(floats.bytes(), floats.bytes() / shape[0], [linear](int64_t expert, std::span<std::byte> out) {
+        Buffer decoded;
+        linear->memory = make_reading_memory();
+        const int64_t rows = linear->matrix.expert_rows();
+        std::ranges::copy(linear->read_floats({expert * rows, rows}, DType::kBf16, decoded).bytes(), out.begin());
+        linear->memory.reset();
+      }));
+}
+
+class Fp8 final : public Layout {
+ public:
+  std::string_view name() const override { return "fp8"; }
+
+  std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
+    for (const char* name : {"FP8_BLOCK_SCALES", "FP8"}) {
+      if (same_grid(*find_scheme(name), scheme)) return *find_scheme(name);
+    }
+    return std::nullopt;
+  }
+
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
+    return linear.stacked > 0 ? kNoStacks : "";
+  }
+
+  bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
+
+  std::vector<Part> parts(const LinearForm& linear) const override {
+    // A multiplier, despite its name.
+    if (linear.scheme.weights.block != 0) return {linear.codes_as_weight(), linear.scales("weight_scale_inv")};
+    std::vector<Part> parts{linear.codes_as_weight(), linear.list(Content::kTensorScale, "weight_scale", DType::kF32)};
+    if (linear.scheme.has_static_inputs()) {
+      parts.push_back(linear.list(Content::kInputScale, "input_scale", DType::kF32));
+    }
+    return parts;
+  }
+
+  bool recognizes(const Field& entry) const override { return quant_method(entry) == "fp8"; }
+
+  void read(const Field& entry, Declaration& declaration) const override {
+    declaration.exclusions = read_names(entry["ignored_layers"].or_else(entry["modules_to_not_convert"]));
+    if (entry["kv_cache_scheme"].present()) declaration.cache = find_cache_scheme("FP8");
+    declaration.attempt([&] {
+      if (entry["fmt"].string_or("e4m3") != "e4m3") {
+        entry["fmt"].fail("tare reads only e4m3", "use the unquantized model");
+      }
+      Format weights = kFp8;
+      Format inputs = kFp8;
+      inputs.tensor_scale = entry["activation_scheme"].string_or("dynamic") == "static";
+      if (const Field sizes = entry["weight_block_size"]; sizes.present()) {
+        read_tile_size(sizes, weights = kFp8Tiles);
+        inputs = {.element = kE4M3, .block = weights.block};
+      }
+      declaration.add({{weights.block != 0 ? "FP8_BLOCK_SCALES" : "FP8", weights, inputs}});
+    });
+  }
+
+  void adapt(Declaration& declaration, TensorSet& tensors) const override {
+    if (declaration.groups.empty() || declaration.groups[0].scheme.weights.block == 0) return;
+    UnitReaders readers;
+    for (const TensorInfo& tensor : std::vector(tensors.tensors())) {
+      if (tensor.dtype != DType::kF8E4M3 || tensor.shape.size() != 3 || tensor.bytes() == 0) continue;
+      decode_stack(*this, declaration.groups[0].scheme, tensor, tensors, readers);
+    }
+  }
+
+  Json config_entry(const Plan& plan) const override {
+    const Scheme& scheme = plan.schemes[0];
+    Json entry = Json::Object{{"quant_method", "fp8"},
+                              {"fmt", "e4m3"},
+                              {"activation_scheme", scheme.has_static_inputs() ? "static" : "dynamic"}};
+    if (scheme.weights.block != 0) {
+      entry.set("weight_block_size", std::vector{scheme.weights.block_rows, scheme.weights.block});
+    }
+    entry.set("modules_to_not_convert", excluded_names(plan));
+    if (plan.cache != nullptr) entry.set("kv_cache_scheme", "static");
+    return entry;
+  }
+
+ private:
+  Engines engines_for(const Use& use, const Usage& usage) const override {
+    if (use.ragged || use.role == Role::kHead) return 0;
+    if (use.scheme.weights.block == 0) return kVllm | kSglang;
+    // To decode, transformers works the tiles' size out from the scales' shape.
+    const bool transformers = !use.transposed && !use.partial_tiles && !usage.quirks.split_stacks;
+    return kTensorRtLlm | kSglang | (usage.quirks.renames_tile_scales ? 0 : kVllm) | (transformers ? kTransformers : 0);
+  }
+
+  Engines engines_for(const CacheScheme& /*cache*/) const override { return kVllm | kSglang; }
+};
+
+}  // namespace
+
+const Layout& fp8_layout() {
+  static const Fp8 kLayout;
+  return kLayout;
+}
+
+}  // namespace tare

@@ -1,0 +1,140 @@
+// The layout of AutoGPTQ and GPTQModel. Its first format stores each zero point less 1, and its second as it is.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "layouts/layout.h"
+#include "plan/quant_config.h"
+
+namespace tare {
+namespace {
+
+constexpr std::string_view kSecondFormat = "gptq_v2";
+constexpr std::string_view kFirstFormat = "gptq";
+constexpr const char* kOwnTools = "use GPTQModel on this checkpoint";
+
+// The first cannot hold a zero point of 0, but is the one that every reader takes.
+std::string_view usual_format(const Format& weights) { return weights.zero_point ? kSecondFormat : kFirstFormat; }
+
+SchemeGroup read_group(const Field& entry, const Field& overrides) {
+  const auto setting = [&](std::string_view key) { return overrides[key].or_else(entry[key]); };
+  const int64_t bits = setting("bits").integer();
+  if (bits != 4 && bits != 8) setting("bits").fail("tare reads this layout with 4 or 8 bits", kOwnTools);
+  if (setting("pack_dtype").string_or("int32") != "int32") {
+    setting("pack_dtype").fail("tare reads only int32", kOwnTools);
+  }
+  if (entry["rotation"].present()) entry["rotation"].fail("tare does not implement rotations", kOwnTools);
+  const Field stored = entry["checkpoint_format"].or_else(entry["format"]);
+  const std::string format = stored.string_or(kFirstFormat);
+  if ((format != kFirstFormat && format != kSecondFormat) || entry["is_marlin_format"].boolean_or(false)) {
+    stored.fail("tare reads the formats gptq and gptq_v2", kOwnTools);
+  }
+  const int group = read_group_size(setting("group_size"));
+  const Format weights{.element = bits == 4 ? kInt4 : kInt8,
+                       .block = group,
+                       .scale = DType::kF16,
+                       .zero_point = !setting("sym").boolean_or(true),
+                       .shuffled = setting("desc_act").boolean_or(false) && group != kWholeRow,
+                       .rule = ScaleRule::kGptq};
+  return {.scheme = scheme_with(weights, std::nullopt), .variant = format};
+}
+
+class Gptq final : public Layout {
+ public:
+  std::string_view name() const override { return "gptq"; }
+
+  std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
+    if (!scheme.weights.element.integer || scheme.inputs || scheme.weights.block == 0) return std::nullopt;
+    scheme.weights.scale = DType::kF16;
+    scheme.weights.rule = ScaleRule::kGptq;
+    return scheme;
+  }
+
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
+    if (linear.stacked > 0) return kNoStacks;
+    return linear.rows % 8 != 0 || linear.cols % 8 != 0 ? "it packs inputs and outputs in eights" : "";
+  }
+
+  std::vector<Part> parts(const LinearForm& linear) const override {
+    const Format& format = linear.scheme.weights;
+    const int bits = format.element.bits;
+    const int offset = 1 << (bits - 1);
+    const bool less_one = (linear.variant.empty() ? usual_format(format) : linear.variant) == kFirstFormat;
+    std::vector<Part> parts{
+        linear.grid(Content::kCodes, linear.matrix.name("qweight"), DType::kI32,
+                    {.bits = bits, .turned = true, .offset = offset}),
+        linear.grid(Content::kZeros, linear.matrix.name("qzeros"), DType::kI32,
+                    {.bits = bits, .across_rows = true, .turned = true, .offset = offset - (less_one ? 1 : 0)}),
+        linear.scales("scales", {.turned = true}),
+        linear.list(Content::kGroups, "g_idx", DType::kI32, {linear.matrix.cols})};
+    parts.back().optional = !linear.variant.empty() && !format.shuffled;
+    return parts;
+  }
+
+  bool recognizes(const Field& entry) const override {
+    const std::string method = quant_method(entry);
+    return method == "gptq" || (method.empty() && (entry["desc_act"].exists() || entry["sym"].exists()));
+  }
+
+  void read(const Field& entry, Declaration& declaration) const override {
+    if (const Field dynamic = entry["dynamic"]; dynamic.present()) {
+      for (const auto& [pattern, overrides] : dynamic.members()) {
+        const std::string regex =
+            "re:" + pattern.substr(pattern.starts_with("-:") || pattern.starts_with("+:") ? 2 : 0);
+        if (pattern.starts_with("-:")) {
+          declaration.exclusions.push_back(regex);
+          continue;
+        }
+        declaration.attempt([&] {
+          SchemeGroup group = read_group(entry, overrides);
+          group.targets = {regex};
+          declaration.groups.push_back(std::move(group));
+        });
+      }
+    }
+    declaration.attempt([&] { declaration.add(read_group(entry, entry)); });
+  }
+
+  Json config_entry(const Plan& plan) const override {
+    const Format& weights = plan.schemes[0].weights;
+    const bool has_head =
+        std::ranges::any_of(plan.treatments, [](const auto& entry) { return leaf_of(entry.first) == "lm_head"; });
+    Json entry = Json::Object{{"quant_method", "gptq"},
+                              {"bits", weights.element.bits},
+                              {"group_size", weights.block},
+                              {"desc_act", weights.shuffled},
+                              {"sym", !weights.zero_point},
+                              {"lm_head", has_head},
+                              {"checkpoint_format", usual_format(weights)}};
+    Json::Object skipped;
+    const auto skip = [&](const std::vector<std::string>& names, std::string_view ending) {
+      for (const std::string& name : names) {
+        if (leaf_of(name) != "lm_head") {
+          skipped.emplace_back(fmt::format("-:{}{}", escaped_for_regex(name), ending), Json::Object{});
+        }
+      }
+    };
+    skip(plan.excluded.linears, "$");
+    skip(plan.excluded.fused, "$");
+    skip(plan.excluded.modules, "(\\..*)?$");
+    if (!skipped.empty()) entry.set("dynamic", std::move(skipped));
+    return entry;
+  }
+
+ private:
+  // vLLM drops g_idx, and the zero points too.
+  Engines engines_for(const Use& use, const Usage& /*usage*/) const override {
+    const Format& weights = use.scheme.weights;
+    if (weights.zero_point || weights.shuffled || use.reordered) return 0;
+    return suits_marlin(weights) || weights.block == kWholeRow ? kVllm | kSglang : 0;
+  }
+};
+
+}  // namespace
+
+const Layout& gptq_layout() {
+  static const Gptq kLayout;
+  return kLayout;
+}
+
+}  // namespace tare

@@ -1,0 +1,267 @@
+// NVIDIA ModelOpt's "unified Hugging Face" checkpoint.
+#include <algorithm>
+#include <map>
+
+#include "base/version.h"
+#include "layouts/layout.h"
+#include "plan/quant_config.h"
+
+namespace tare {
+namespace {
+
+Json producer() { return Json::Object{{"name", "tare"}, {"version", version()}}; }
+
+bool is_one_of(const Scheme& scheme, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, scheme.name) != names.end();
+}
+
+Json format_entry(const Format& format, bool dynamic) {
+  Json entry = Json::Object{
+      {"dynamic", dynamic}, {"num_bits", format.element.bits}, {"type", format.element.integer ? "int" : "float"}};
+  if (format.block > 0) entry.set("group_size", format.block);
+  if (format.block == kWholeRow) entry.set("strategy", dynamic ? "token" : "channel");
+  return entry;
+}
+
+Json group_entry(const Scheme& scheme, Json targets) {
+  Json group = Json::Object{};
+  if (scheme.inputs) group.set("input_activations", format_entry(*scheme.inputs, !scheme.has_static_inputs()));
+  group.set("weights", format_entry(scheme.weights, false));
+  group.set("targets", std::move(targets));
+  return group;
+}
+
+bool is_smoothed(const Plan& plan, const Scheme& scheme) {
+  return std::ranges::any_of(plan.treatments, [&](const auto& entry) {
+    return entry.second.scheme == &scheme && (entry.second.smoothed || entry.second.pre_scaled);
+  });
+}
+
+void add_details(const Scheme& scheme, bool smoothed, Json& entry) {
+  if (scheme.weights.block > 0 && scheme.weights.block_rows == 1) entry.set("group_size", scheme.weights.block);
+  if (scheme.smoothing != Smoothing::kAwq && !scheme.weights.zero_point) return;
+  entry.set("has_zero_point", scheme.weights.zero_point);
+  entry.set("pre_quant_scale", smoothed);
+}
+
+// Each quantized linear, or the module of a layer's experts in place of them, which is what engines look up.
+std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
+  constexpr std::string_view kExperts = ".experts";
+  std::map<std::string, const Scheme*> layers;
+  for (const auto& [module, treatment] : plan.treatments) {
+    const size_t experts = module.find(std::string(kExperts) + '.');
+    layers.emplace(experts == std::string::npos ? module : module.substr(0, experts + kExperts.size()),
+                   treatment.scheme);
+  }
+  return layers;
+}
+
+Json config_groups(const Plan& plan) {
+  if (plan.schemes.size() == 1) return Json::Object{{"group_0", group_entry(plan.schemes[0], Json::Array{"Linear"})}};
+  const auto layers = quantized_layers(plan);
+  Json::Object groups;
+  for (const Scheme& scheme : plan.schemes) {
+    Json::Array targets;
+    for (const auto& [module, own] : layers) {
+      if (own == &scheme) targets.emplace_back(module);
+    }
+    groups.emplace_back("group_" + std::to_string(groups.size()), group_entry(scheme, std::move(targets)));
+  }
+  return groups;
+}
+
+// vLLM takes NVFP4 whose flat block has no activations for weights alone.
+bool has_null_activations(const Field& entry) {
+  const Field inputs = entry["config_groups"]["group_0"]["input_activations"];
+  return inputs.exists() && !inputs.present();
+}
+
+void check_group_entry(const Field& weights, Declaration& declaration) {
+  const Scheme& scheme = declaration.groups[0].scheme;
+  const Format& format = scheme.weights;
+  const bool sized = format.block > 0 && declaration.states_group_size;
+  if (weights["num_bits"].integer_or(format.element.bits) == format.element.bits &&
+      (!sized || weights["group_size"].integer_or(format.block) == format.block)) {
+    return;
+  }
+  declaration.contradictions.push_back(
+      {.file = weights.file(),
+       .cause = "its config_groups describe other weights than its quant_algo, " + describe(scheme)});
+}
+
+class ModelOpt final : public Layout {
+ public:
+  std::string_view name() const override { return "modelopt"; }
+
+  std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
+    Format& weights = scheme.weights;
+    if (weights.element == kInt4 && !scheme.inputs) scheme.name = weights.block > 0 ? "W4A16_AWQ" : "W4A16";
+    const Scheme* known = find_scheme(scheme.name);
+    if (known == nullptr) return std::nullopt;
+    Scheme fitted = *known;
+    if (weights.element == kInt4 && weights.block > 0) fitted.weights.block = weights.block;
+    return same_grid(fitted, scheme) ? std::optional(fitted) : std::nullopt;
+  }
+
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& scheme) const override {
+    if (scheme.weights.element == kInt4 && linear.expert_rows() % 2 != 0) return "it packs outputs in pairs";
+    return "";
+  }
+
+  bool holds(const CacheScheme& /*cache*/) const override { return true; }
+  bool holds_several_schemes() const override { return true; }
+  bool stacks_experts() const override { return true; }
+
+  // As ModelOpt's export leaves them. TensorRT-LLM requires one of each unfused W4A8 layer.
+  PreScale pre_scale(const Site& site, const Scheme& scheme) const override {
+    if (scheme.smoothing == Smoothing::kNone) return PreScale::kNever;
+    if (site.role == Role::kExpert) return PreScale::kPossible;
+    if (scheme.name == "W4A8_AWQ" && site.linears.size() == 1) return PreScale::kAlways;
+    if (scheme.name == "W8A8_SQ_PER_CHANNEL") return PreScale::kIfSmoothed;
+    return site.split == Split::kInputs || !site.absorber ? PreScale::kIfSmoothed : PreScale::kPossible;
+  }
+
+  std::vector<Part> parts(const LinearForm& linear) const override {
+    const Format& format = linear.scheme.weights;
+    const MatrixSpec& matrix = linear.matrix;
+    std::vector<Part> parts{linear.codes_as_weight({.across_rows = format.element == kInt4})};
+    if (format.block != 0) {
+      Shape& shape = parts.emplace_back(linear.scales("weight_scale", {.turned = matrix.stacked > 0})).tensor.shape;
+      if (matrix.stacked == 0 && format.block == kWholeRow) shape.pop_back();
+      if (matrix.stacked == 0 && format.block_rows > 1) shape = {shape[0], 1, shape[1], 1};
+    }
+    if (format.tensor_scale) {
+      parts.push_back(
+          linear.list(Content::kTensorScale, format.block == 0 ? "weight_scale" : "weight_scale_2", DType::kF32));
+    }
+    if (linear.scheme.name == "W4A8_AWQ") {
+      parts.push_back(linear.list(Content::kWeightPeak, "weight_scale_2", DType::kF32));
+    }
+    if (linear.scheme.has_static_inputs()) {
+      parts.push_back(linear.list(Content::kInputScale, "input_scale", DType::kF32));
+    }
+    parts.push_back(linear.list(Content::kPreScale, "pre_quant_scale", linear.float_type, {matrix.cols}));
+    parts.back().optional = !linear.pre_scaled;
+    return parts;
+  }
+
+  std::array<TensorInfo, 2> cache_scales(const CacheSpec& cache, DType /*float_type*/) const override {
+    return {TensorInfo{cache.keys + ".k_scale"}, TensorInfo{cache.values + ".v_scale"}};
+  }
+
+  bool recognizes(const Field& entry) const override {
+    const std::string method = quant_method(entry);
+    return method.empty() ? entry["quant_algo"].exists() : method.starts_with("modelopt");
+  }
+
+  void read(const Field& entry, Declaration& declaration) const override {
+    declaration.exclusions = read_names(entry["exclude_modules"].or_else(entry["ignore"]));
+    declaration.states_group_size = entry["group_size"].present() || is_mixed(entry);
+    declaration.attempt([&] { declaration.cache = read_cache_scheme(entry); });
+    const auto add = [&](const Field& settings, const std::vector<std::string>& targets) {
+      declaration.attempt([&] {
+        std::optional<Scheme> scheme = read_scheme(settings);
+        if (!scheme) return;
+        if (scheme->weights.zero_point) {
+          settings["has_zero_point"].fail("ModelOpt stores no zero points", "set it to false");
+        }
+        if (scheme->name == "NVFP4" && has_null_activations(settings)) scheme = *find_scheme("W4A16_NVFP4");
+        declaration.add({*scheme, targets});
+      });
+    };
+    if (!is_mixed(entry)) {
+      add(entry, {});
+      if (!declaration.groups.empty()) check_group_entry(entry["config_groups"]["group_0"]["weights"], declaration);
+      return;
+    }
+    for (const auto& [module, settings] : entry["quantized_layers"].members()) add(settings, {module});
+  }
+
+  // vLLM and SGLang read this, and TensorRT-LLM the other file.
+  Json config_entry(const Plan& plan) const override {
+    const Json own = describe_quantization(plan, *this);
+    Json entry = Json::Object{{"config_groups", config_groups(plan)}};
+    if (const Json* layers = own.find("quantized_layers")) entry.set("quantized_layers", *layers);
+    entry.set("ignore", plan.excluded.globs);
+    entry.set("quant_algo", *own.find("quant_algo"));
+    if (const Json* size = own.find("group_size")) entry.set("group_size", *size);
+    if (plan.cache != nullptr) {
+      entry.set("kv_cache_scheme", plan.cache->format == kFp8 ? format_entry(kFp8, false) : Json(plan.cache->name));
+    }
+    entry.set("producer", producer());
+    entry.set("quant_method", "modelopt");
+    return entry;
+  }
+
+  std::vector<ConfigFile> own_files(const Plan& plan) const override {
+    const Json own = Json::Object{{"producer", producer()}, {"quantization", describe_quantization(plan, *this)}};
+    return {{kModelOptFile, own.dump(4)}};
+  }
+
+  // TensorRT-LLM takes this spelling too, and vLLM no other.
+  std::string label(const Scheme& scheme) const override {
+    return scheme.name == "FP8_BLOCK_SCALES" ? "fp8_pb_wo" : scheme.name;
+  }
+
+ private:
+  // Only its dense layers are known to do without W4A8_MXFP4_FP8's input scale.
+  static bool loads_in_tensorrt_llm(const Use& use) {
+    if (use.role != Role::kExpert) {
+      return is_one_of(use.scheme, {"FP8", "NVFP4", "NVFP4_AWQ", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES",
+                                    "W4A16", "W4A16_AWQ", "W4A8_AWQ", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"});
+    }
+    return is_one_of(use.scheme, {"FP8", "NVFP4"}) ||
+           (!use.stacked && is_one_of(use.scheme, {"W4A8_AWQ", "W4A16_MXFP4", "W4A8_MXFP4_MXFP8"}));
+  }
+
+  // Its experts in this layout have no biases, and ask for input scales even where they round no inputs.
+  static bool loads_in_vllm(const Use& use) {
+    if (use.biased || use.pre_scaled || use.ragged) return false;
+    if (is_one_of(use.scheme, {"FP8", "NVFP4"})) return true;
+    if (use.scheme.name == "MXFP8") return !use.stacked;
+    if (use.role == Role::kExpert) return false;
+    return is_one_of(use.scheme, {"W4A16_NVFP4", "FP8_PER_CHANNEL_PER_TOKEN"}) ||
+           (use.scheme.name == "FP8_BLOCK_SCALES" && !use.reordered);
+  }
+
+  Engines engines_for(const Use& use, const Usage& /*usage*/) const override {
+    const bool sglang = !use.biased && is_one_of(use.scheme, {"FP8", "NVFP4"});
+    return (loads_in_tensorrt_llm(use) ? kTensorRtLlm : 0) | (loads_in_vllm(use) ? kVllm : 0) | (sglang ? kSglang : 0);
+  }
+
+  // Only TensorRT-LLM's legacy checkpoints, which are another layout, have an INT8 cache.
+  Engines engines_for(const CacheScheme& cache) const override {
+    if (cache.format == kFp8) return kTensorRtLlm | kVllm | kSglang;
+    return cache.format == kNvfp4 ? kTensorRtLlm | kVllm : 0;
+  }
+};
+
+}  // namespace
+
+const Layout& modelopt_layout() {
+  static const ModelOpt kLayout;
+  return kLayout;
+}
+
+Json describe_quantization(const Plan& plan, const Layout& layout) {
+  const bool mixed = plan.schemes.size() > 1;
+  Json entry = Json::Object{{"quant_algo", Json()}};
+  if (!plan.schemes.empty()) {
+    entry.set("quant_algo", mixed ? std::string(kMixedPrecision) : layout.label(plan.schemes[0]));
+  }
+  entry.set("kv_cache_quant_algo", plan.cache != nullptr ? Json(plan.cache->name) : Json());
+  if (plan.schemes.size() == 1) add_details(plan.schemes[0], is_smoothed(plan, plan.schemes[0]), entry);
+  entry.set("exclude_modules", plan.excluded.globs);
+  if (!mixed) return entry;
+  std::map<const Scheme*, bool> smoothed;
+  for (const Scheme& scheme : plan.schemes) smoothed[&scheme] = is_smoothed(plan, scheme);
+  Json::Object layers;
+  for (const auto& [module, scheme] : quantized_layers(plan)) {
+    add_details(*scheme, smoothed[scheme],
+                layers.emplace_back(module, Json::Object{{"quant_algo", layout.label(*scheme)}}).second);
+  }
+  entry.set("quantized_layers", std::move(layers));
+  return entry;
+}
+
+}  // namespace tare

@@ -1,0 +1,251 @@
+#include "layouts/packed_linear.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "kernels/columns.h"
+#include "kernels/convert.h"
+#include "kernels/rounding.h"
+#include "layouts/packing.h"
+
+namespace tare {
+
+struct ReadingMemory {
+  // A turned grid has no rows to read apart, so it is held whole while its bands are read.
+  struct Upright {
+    std::string tensor;
+    int64_t expert = 0;
+    Buffer words;
+  };
+
+  std::array<Upright, 4> upright;  // By Content.
+  Buffer stored;
+  Buffer spare;
+  Buffer floats;
+  std::vector<float> scales;
+  QuantizedTensor codes;
+};
+
+namespace {
+
+bool holds_exponents(DType dtype) { return dtype == DType::kU8 || dtype == DType::kF8E8M0; }
+
+DType scale_type(DType stored) { return holds_exponents(stored) ? DType::kF8E8M0 : stored; }
+
+bool takes_type(const Part& wanted, DType stored) {
+  const DType dtype = wanted.tensor.dtype;
+  if (wanted.content == Content::kShape) return stored == DType::kI64 || stored == DType::kI32;
+  if (wanted.content == Content::kScales && holds_exponents(stored)) {
+    return holds_exponents(dtype) || wanted.tensor.name.ends_with("_inv");  // DeepSeek's later releases.
+  }
+  return stored == dtype || (is_plain_float(stored) && is_plain_float(dtype));
+}
+
+// Writers differ in the number of axes of size 1 that they give scales.
+bool takes_shape(const Part& wanted, Shape stored) {
+  Shape shape = wanted.tensor.shape;
+  if (wanted.content != Content::kCodes && shape.size() != stored.size()) {
+    std::erase(shape, 1);
+    std::erase(stored, 1);
+  }
+  return shape == stored;
+}
+
+void read_grid(const PackedLinear& linear, const StoredPart& part, Range rows, int held_bits,
+               std::span<std::byte> held) {
+  const MatrixSpec& matrix = linear.matrix;
+  const Format& format = linear.scheme.weights;
+  const int64_t expert = rows.first / matrix.expert_rows();
+  const Grid whole = grid_of(part, format, matrix.expert_rows(), matrix.cols);
+  const Grid band = grid_of(part, format, rows.count, matrix.cols);
+  const int64_t first = grid_of(part, format, rows.first % matrix.expert_rows(), matrix.cols).bytes();
+  expect(first + band.bytes() <= whole.bytes());
+  ReadingMemory& memory = *linear.memory;
+  if (part.packing.turned) {
+    ReadingMemory::Upright& upright = memory.upright.at(static_cast<size_t>(part.content));
+    if (upright.tensor != part.tensor.name || upright.expert != expert) {
+      upright.tensor.clear();
+      part.read(expert * whole.bytes(), memory.stored.resize(whole.bytes()));
+      transpose(memory.stored.bytes().data(), whole.word_cols, whole.word_rows, whole.word_bytes,
+                upright.words.resize(whole.bytes()).data());
+      upright.tensor = part.tensor.name;
+      upright.expert = expert;
+    }
+    unpack(&upright.words.bytes()[first], part.packing, band, held_bits, held);
+  } else if (is_stored_as_held(part.packing, band, held_bits)) {
+    part.read((expert * whole.bytes()) + first, held);
+  } else {
+    part.read((expert * whole.bytes()) + first, memory.stored.resize(band.bytes()));
+    unpack(memory.stored.bytes().data(), part.packing, band, held_bits, held);
+  }
+}
+
+// A GPU's E4M3 block scales have no sign bit. AutoRound gives integers negative scales on purpose.
+void check_scales(const StoredPart& part, const QuantizedTensor& codes, std::vector<float>& values,
+                  const Complain& complain) {
+  widen_scales(codes.format.scale, codes.scales.bytes(), values);
+  const bool negative =
+      !codes.format.element.integer && std::ranges::any_of(values, [](float value) { return std::signbit(value); });
+  if (!negative && std::isfinite(amax(as_rows(values.data(), 1, std::ssize(values))))) return;
+  complain(part.problem("it holds a scale that is NaN, infinite or negative"));
+}
+
+void read_zeros(const PackedLinear& linear, const StoredPart& part, Range rows, QuantizedTensor& codes,
+                const Complain& complain) {
+  const std::span<std::byte> zeros =
+      (codes.format.zero_point ? codes.zeros : linear.memory->spare).resize(codes.block_count());
+  read_grid(linear, part, rows, 8, zeros);
+  if (codes.format.zero_point) return;
+  const auto odd = std::ranges::find_if(zeros, [](std::byte zero) { return zero != std::byte{0}; });
+  if (odd == zeros.end()) return;
+  const int stored = (std::to_integer<int>(*odd) + part.packing.offset) & ((1 << part.packing.bits) - 1);
+  complain(
+      part.problem(fmt::format("it stores a zero point as {}, but the config's symmetric scheme and format imply {}",
+                               stored, part.packing.offset)));
+}
+
+void read_scaled_zeros(const PackedLinear& linear, const StoredPart& part, Range rows, QuantizedTensor& codes) {
+  const std::span<std::byte> stored = linear.memory->spare.resize(codes.block_count() * dtype_bytes(part.tensor.dtype));
+  read_grid(linear, part, rows, dtype_bits(part.tensor.dtype), stored);
+  std::vector<float> products;
+  widen_scales(part.tensor.dtype, stored, products);
+  for (size_t i = 0; i < products.size(); ++i) {
+    const float zero = -products[i] / linear.memory->scales[i];
+    codes.zeros.bytes()[i] = static_cast<std::byte>((std::abs(zero) < 64 ? std::lround(zero) : 0) - 8);
+  }
+}
+
+void read_groups(const StoredPart& part, QuantizedTensor& codes, const Complain& complain) {
+  codes.groups.resize(codes.cols);
+  part.read(0, std::as_writable_bytes(std::span(codes.groups)));
+  bool consecutive = true;
+  for (int64_t col = 0; col < codes.cols; ++col) {
+    const int64_t group = codes.groups[col];
+    if (group < 0 || group >= codes.format.blocks_across(codes.cols)) {
+      complain(part.problem(fmt::format("it puts input {} in group {}, which has no scale", col, group)));
+      consecutive = true;
+      break;
+    }
+    consecutive = consecutive && group == col / codes.format.block_cols(codes.cols);
+  }
+  if (consecutive) codes.groups.clear();
+}
+
+}  // namespace
+
+std::shared_ptr<ReadingMemory> make_reading_memory() { return std::make_shared<ReadingMemory>(); }
+
+std::vector<float> StoredPart::values(Range elements) const {
+  std::vector<std::byte> bytes(elements.count * dtype_bytes(tensor.dtype));
+  read(elements.first * dtype_bytes(tensor.dtype), bytes);
+  std::vector<float> wide;
+  widen_scales(scale_type(tensor.dtype), bytes, wide);
+  return wide;
+}
+
+double read_scalar(const StoredPart& part, const Complain& complain) {
+  const float value = part.values()[0];
+  if (std::isfinite(value) && value > 0) return part.reciprocal ? 1.0 / value : value;
+  complain(part.problem(fmt::format("it is {}, but a scale must be finite and positive", value)));
+  return 1;
+}
+
+void PackedLinear::claim(const std::vector<Part>& wanted, TensorSet& tensors, const Complain& complain) {
+  for (const Part& part : wanted) {
+    const TensorInfo& expected = part.tensor;
+    if (tensors.find(expected.name) == nullptr) {
+      if (part.optional) continue;
+      readable = readable && part.content == Content::kInputScale;
+      complain({.file = parts.empty() ? tensors.folder().native() : codes_tensor().file,
+                .place = expected.name,
+                .cause = fmt::format("this {} is missing",
+                                     is_scalar(part.content) || part.content == Content::kScales ? "scale" : "tensor"),
+                .remedy = kExportAgain});
+      continue;
+    }
+    auto [tensor, read] = tensors.take(expected.name);
+    StoredPart& stored = parts.emplace_back(part, std::move(read));
+    stored.tensor = std::move(tensor);
+    const DType dtype = stored.tensor.dtype;
+    if (!takes_type(part, dtype) || !takes_shape(part, stored.tensor.shape)) {
+      readable = false;
+      complain(stored.problem(fmt::format("it is {} {}, but engines expect {} {}", dtype_name(dtype),
+                                          format_shape(stored.tensor.shape), dtype_name(expected.dtype),
+                                          format_shape(expected.shape))));
+      continue;
+    }
+    const bool has_blocks = scheme.weights.block != 0;
+    if (part.content == (has_blocks ? Content::kScales : Content::kTensorScale)) {
+      scheme.weights.scale = scale_type(dtype);
+    }
+    if (!is_scalar(part.content) || !tensors.has_data()) continue;
+    const double value = read_scalar(stored, complain);
+    if (part.content == Content::kTensorScale) tensor_scale = value;
+    if (part.content == Content::kInputScale) input_scale = value;
+    if (part.content == Content::kWeightPeak) weight_peak = static_cast<float>(value * kE4M3.largest);
+  }
+}
+
+const StoredPart* PackedLinear::part(Content content) const {
+  const auto found = std::ranges::find(parts, content, &Part::content);
+  return found != parts.end() ? &*found : nullptr;
+}
+
+void PackedLinear::read_codes(Range rows, QuantizedTensor& codes, const Complain& complain) const {
+  expect(readable);
+  const Format& format = scheme.weights;
+  codes.reshape(format, rows.count, matrix.cols);
+  codes.tensor_scale = tensor_scale;
+  read_grid(*this, parts[0], rows, format.element.bits, codes.codes.bytes());
+  if (const StoredPart* scales = part(Content::kScales)) {
+    read_grid(*this, *scales, rows, dtype_bits(format.scale), codes.scales.bytes());
+    check_scales(*scales, codes, memory->scales, complain);
+  }
+  if (const StoredPart* zeros = part(Content::kZeros)) read_zeros(*this, *zeros, rows, codes, complain);
+  if (const StoredPart* zeros = part(Content::kScaledZeros)) read_scaled_zeros(*this, *zeros, rows, codes);
+  if (const StoredPart* groups = part(Content::kGroups)) read_groups(*groups, codes, complain);
+}
+
+bool PackedLinear::is_shuffled(const Complain& complain) const {
+  QuantizedTensor codes{.format = scheme.weights, .cols = matrix.cols};
+  if (const StoredPart* groups = part(Content::kGroups)) read_groups(*groups, codes, complain);
+  return !codes.groups.empty();
+}
+
+LinearScales PackedLinear::read_scales() const {
+  LinearScales scales{.input = input_scale, .weight_peak = weight_peak};
+  const StoredPart* stored = part(Content::kPreScale);
+  if (stored == nullptr) return scales;
+  scales.before = stored->values();
+  for (float& factor : scales.before) {
+    if (!std::isfinite(factor) || factor <= 0) {
+      throw Error(stored->problem(fmt::format("it holds {}, but a scale must be finite and positive", factor)));
+    }
+    if (stored->reciprocal) factor = 1 / factor;
+  }
+  return scales;
+}
+
+FloatRows PackedLinear::read_floats(Range rows, DType dtype, Buffer& buffer) const {
+  read_codes(rows, memory->codes);
+  const auto multiplier = static_cast<float>(tensor_scale);
+  if (part(Content::kPreScale) == nullptr) return decode(memory->codes, multiplier, dtype, buffer);
+  Buffer& wide = dtype == DType::kF32 ? buffer : memory->floats;
+  decode(memory->codes, multiplier, DType::kF32, wide);
+  const Matrix values = wide.matrix(rows.count, matrix.cols);
+  scale_columns(values, read_scales().before, values);
+  return convert(values, dtype, buffer);
+}
+
+int64_t PackedLinear::reading_memory() const {
+  int64_t bytes = 0;
+  for (const StoredPart& stored : parts) {
+    if (stored.packing.turned) bytes += 2 * stored.tensor.bytes() / std::max<int64_t>(matrix.stacked, 1);
+  }
+  return bytes;
+}
+
+}  // namespace tare

@@ -1,0 +1,36 @@
+// The quantized part of a checkpoint.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "layouts/declaration.h"
+#include "layouts/packed_linear.h"
+#include "model/inventory.h"
+
+namespace tare {
+
+struct PackedSet {
+  std::map<std::string, std::shared_ptr<const PackedLinear>> linears;  // By module.
+  std::map<std::string, StoredPart> cache_scales;                      // By name: all that are named as one is.
+  // Modules with codes that cannot be read: the declaration has no scheme for them, or none that tare implements.
+  std::map<std::string, TensorInfo> unexplained;
+  int64_t reading_memory = 0;
+
+  // Whether a tensor of floats is not stored, but made from codes.
+  bool stands_for_codes(const std::string& tensor) const;
+  // Engines take k_scale or v_scale under the projection or under the attention. Null if it is not stored.
+  const StoredPart* cache_scale(const std::string& projection, const std::string& leaf) const;
+};
+
+// The module whose codes a tensor is, by its name and type in any layout. Only `module` and `stacked` are set.
+std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor);
+
+// Takes each quantized linear's parts and the cache's scales out of `tensors`, and puts in a tensor that reads as the
+// linear's weight in `float_type`. The tensors are trusted over the exclusions, which may leave out what no engine
+// quantizes. A linear that the inventory lacks gets its size from its codes.
+PackedSet take_packed(const Declaration& declaration, const Inventory& inventory, DType float_type, TensorSet& tensors,
+                      const Complain& complain);
+
+}  // namespace tare

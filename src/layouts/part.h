@@ -1,0 +1,90 @@
+// A quantized linear as the tensors that a layout stores. Layouts only list them; one reader and one writer do the
+// rest.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/weight_source.h"
+
+namespace tare {
+
+enum class Content : uint8_t {
+  // Grids, with a row for each row of the matrix or of its tiles.
+  kCodes,
+  kScales,
+  kZeros,
+  kScaledZeros,  // -scale x the unsigned zero point.
+  // Single numbers.
+  kTensorScale,
+  kInputScale,
+  kWeightPeak,  // Over E4M3's largest value.
+  // Lists.
+  kPreScale,
+  kGroups,
+  kShape,
+};
+
+constexpr bool is_grid(Content content) { return content <= Content::kScaledZeros; }
+constexpr bool is_scalar(Content content) {
+  return content >= Content::kTensorScale && content <= Content::kWeightPeak;
+}
+
+// How a grid's entries go into words, which are the stored tensor's elements.
+struct Packing {
+  enum class Order : uint8_t {
+    kPlain,        // The first entry has the lowest bits.
+    kAwq,          // 0, 2, 4, 6, 1, 3, 5, 7.
+    kInterleaved,  // llm-awq's later kernels, which take four rows in runs of 64.
+  };
+
+  int bits = 0;              // Of an entry; 0 where it fills a word.
+  bool across_rows = false;  // A word holds entries of consecutive rows, not of consecutive columns.
+  bool turned = false;       // The matrix of words is stored transposed.
+  Order order = Order::kPlain;
+  int offset = 0;  // Added to a signed entry.
+  int pad = 1;     // A row has a multiple of this many words.
+};
+
+struct Part {
+  Content content;
+  TensorInfo tensor;
+  Packing packing;
+  bool reciprocal = false;
+  bool optional = false;  // A reader does without it, and it is not written.
+  bool leads = false;     // It belongs to the module before, and so comes before the codes in a shard.
+};
+
+// What decides a linear's parts.
+struct LinearForm {
+  const MatrixSpec& matrix;
+  const Scheme& scheme;
+  DType float_type = DType::kBf16;
+  bool pre_scaled = false;
+  std::string_view variant;  // SchemeGroup's; empty for what tare writes.
+
+  Part grid(Content content, std::string name, DType dtype, const Packing& packing = {}) const;
+  // Under the matrix's own name, where a transposed one stays transposed: engines turn that tensor and no other.
+  Part codes_as_weight(Packing packing = {}) const;
+  // The block scales, in the format's type. Powers of two are stored as U8.
+  Part scales(std::string_view companion, const Packing& packing = {}) const;
+  Part list(Content content, std::string_view companion, DType dtype, Shape shape = {}) const;
+};
+
+// One matrix of a part's grid, upright. A stack has one for each expert.
+struct Grid {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t per_word = 1;
+  int64_t word_rows = 0;
+  int64_t word_cols = 0;
+  int64_t word_bytes = 1;
+
+  int64_t row_bytes() const { return word_cols * word_bytes; }
+  int64_t bytes() const { return word_rows * row_bytes(); }
+};
+
+// For `rows` rows of a matrix with `cols` columns.
+Grid grid_of(const Part& part, const Format& format, int64_t rows, int64_t cols);
+
+}  // namespace tare

@@ -1,0 +1,140 @@
+#include "methods/smoothing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "kernels/columns.h"
+#include "kernels/convert.h"
+#include "methods/scale_search.h"
+
+namespace tare {
+namespace {
+
+// divisor = input size ^ of_inputs / weight size ^ of_weights
+struct Exponents {
+  double of_inputs;
+  double of_weights;
+};
+
+// AWQ's first form, which starts from no change at all, and its later one, which SmoothQuant shares.
+std::vector<Exponents> candidates_of(Smoothing smoothing) {
+  std::vector<Exponents> candidates;
+  for (int tenths = 0; tenths < 10; ++tenths) {
+    const double alpha = tenths / 10.0;
+    if (smoothing == Smoothing::kAwq) candidates.push_back({alpha, 0});
+    if (tenths >= (smoothing == Smoothing::kAwq ? 1 : 4)) candidates.push_back({alpha, 1 - alpha});
+  }
+  return candidates;
+}
+
+// A channel that is dead in calibration need not be so later, so no size counts as under a thousandth of the mean.
+template <class Number>
+std::vector<double> log_sizes(const std::vector<Number>& sizes) {
+  const double mean = std::accumulate(sizes.begin(), sizes.end(), 0.0) / static_cast<double>(sizes.size());
+  std::vector<double> logs(sizes.size());
+  if (!(mean > 0) || !std::isfinite(mean)) return logs;
+  std::ranges::transform(sizes, logs.begin(), [&](double size) { return std::log(std::max(size / mean, 1e-3)); });
+  return logs;
+}
+
+std::vector<double> averaged_over_ties(const std::vector<double>& values, std::span<const int64_t> sources) {
+  std::vector<double> sums(values.size());
+  std::vector<double> counts(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    sums[sources[i]] += values[i];
+    ++counts[sources[i]];
+  }
+  std::vector<double> means(values.size());
+  for (size_t i = 0; i < values.size(); ++i) means[i] = sums[sources[i]] / counts[sources[i]];
+  return means;
+}
+
+std::vector<float> divisors_for(const std::vector<double>& inputs, const std::vector<double>& weights,
+                                Exponents power) {
+  const double limit = std::log(256.0);  // What absorbs them may be stored as F16.
+  std::vector<double> logs(inputs.size());
+  for (size_t i = 0; i < logs.size(); ++i) logs[i] = (power.of_inputs * inputs[i]) - (power.of_weights * weights[i]);
+  const double middle = std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size());
+  std::vector<float> divisors(logs.size());
+  std::ranges::transform(logs, divisors.begin(),
+                         [&](double log) { return std::exp(std::clamp(log - middle, -limit, limit)); });
+  return divisors;
+}
+
+// Rounding errors are close to independent from channel to channel, so each counts by its input's mean square alone.
+class ErrorModel {
+ public:
+  explicit ErrorModel(const SmoothingProblem& problem) : problem_(problem) { sample_.add(problem.sample); }
+
+  double of(const std::vector<float>& divisors) { return from_weights(divisors) + from_inputs(divisors); }
+
+ private:
+  double mean_square(size_t channel) const {
+    return problem_.inputs.squares[channel] / static_cast<double>(problem_.inputs.rows);
+  }
+
+  double from_weights(const std::vector<float>& divisors) {
+    const Matrix scaled = scaled_.matrix(problem_.sample.rows, problem_.sample.cols);
+    scale_columns(problem_.sample, divisors, scaled);
+    encode(as_rows(scaled.data, scaled.rows, scaled.cols), round_by_max({{amax(scaled)}}, problem_.scheme.weights)[0],
+           codes_);
+    decode(codes_, static_cast<float>(codes_.tensor_scale), DType::kF32, decoded_);
+    subtract_from(scaled, decoded_.matrix(scaled.rows, scaled.cols));
+    Channels errors;
+    errors.add(scaled);
+    double sum = 0;
+    for (size_t i = 0; i < divisors.size(); ++i) {
+      sum += errors.squares[i] * mean_square(i) / (divisors[i] * divisors[i]);
+    }
+    return sum;
+  }
+
+  // An integer's error is set by the step, and so by the largest input. A float's follows the value, and stays as it
+  // is.
+  double from_inputs(const std::vector<float>& divisors) const {
+    constexpr double kUsualPeak = 3;  // Of one token's channel, over its root mean square.
+    const std::optional<Format>& format = problem_.scheme.inputs;
+    if (!format || !format->element.integer) return 0;
+    double top = 0;
+    double gain = 0;
+    for (size_t i = 0; i < divisors.size(); ++i) {
+      const double peak = problem_.inputs.peaks[i];
+      top = std::max(
+          top, (format->tensor_scale ? peak : std::min(peak, kUsualPeak * std::sqrt(mean_square(i)))) / divisors[i]);
+      gain += sample_.squares[i] * divisors[i] * divisors[i];
+    }
+    return gain * std::pow(top / format->element.largest, 2) / 12;
+  }
+
+  const SmoothingProblem& problem_;
+  Channels sample_;
+  Buffer scaled_;
+  Buffer decoded_;
+  QuantizedTensor codes_;
+};
+
+}  // namespace
+
+std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& problem) {
+  const auto sizes = [&](const Channels& channels) {
+    return averaged_over_ties(smoothing == Smoothing::kAwq ? log_sizes(channels.magnitudes) : log_sizes(channels.peaks),
+                              problem.sources);
+  };
+  const std::vector<double> inputs = sizes(problem.inputs);
+  const std::vector<double> weights = sizes(problem.weights);
+  ErrorModel model(problem);
+  std::vector<float> best(inputs.size(), 1);
+  double least = std::numeric_limits<double>::infinity();
+  for (const Exponents power : candidates_of(smoothing)) {
+    std::vector<float> divisors = divisors_for(inputs, weights, power);
+    if (const double error = model.of(divisors); error < least) {
+      least = error;
+      best = std::move(divisors);
+    }
+  }
+  return best;
+}
+
+}  // namespace tare

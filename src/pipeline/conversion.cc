@@ -1,0 +1,182 @@
+#include "pipeline/conversion.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <unordered_map>
+
+#include "kernels/convert.h"
+#include "kernels/rounding.h"
+
+namespace tare {
+namespace {
+
+// A config may declare zero points or an order that the tensors make no use of, and then more layouts hold them.
+struct Needs {
+  bool zero_points = false;
+  bool shuffled = false;
+};
+
+Needs scan_needs(const PackedSet& packed) {
+  Needs needs;
+  QuantizedTensor codes;
+  for (const auto& linear : packed.linears | std::views::values) {
+    const Format& format = linear->scheme.weights;
+    if (!needs.shuffled && linear->part(Content::kGroups) != nullptr) needs.shuffled = linear->is_shuffled();
+    for (const Range rows : linear->matrix.bands()) {
+      if (needs.zero_points || !format.zero_point) break;
+      linear->read_codes(rows, codes);
+      needs.zero_points = std::ranges::any_of(codes.zeros.bytes(), [](std::byte zero) { return zero != std::byte{0}; });
+    }
+  }
+  return needs;
+}
+
+bool has_pre_scale(const PackedLinear& linear) {
+  return std::ranges::any_of(linear.read_scales().before, [](float factor) { return factor != 1; });
+}
+
+class Carrier {
+ public:
+  Carrier(const Plan& plan, const Layout& layout, const ResultSink& sink) : plan_(plan), layout_(layout), sink_(sink) {}
+
+  const ScaleChange& change() const { return change_; }
+
+  // Returns the largest magnitude that its scales allow.
+  float carry_weights(const PackedLinear& linear) {
+    const MatrixSpec& matrix = linear.matrix;
+    const Format& format = plan_.treatment_of(matrix)->scheme->weights;
+    float top = 0;
+    for (const Range rows : matrix.bands()) {
+      linear.read_codes(rows, codes_);
+      widen_scales(codes_.format.scale, codes_.scales.bytes(), scales_);
+      for (const float scale : scales_) top = std::max(top, std::abs(scale));
+      if (format.block == 0) note(format.scale, {static_cast<float>(codes_.tensor_scale)}, matrix.module);
+      if (format.block != 0 && format.scale != codes_.format.scale) {
+        note(format.scale, scales_, matrix.module);
+        const FloatRows stored = convert(as_rows(scales_.data(), 1, std::ssize(scales_)), format.scale, converted_);
+        std::ranges::copy(stored.bytes(), codes_.scales.resize(std::ssize(stored.bytes())).begin());
+      }
+      if (format.zero_point && !codes_.format.zero_point) {
+        std::ranges::fill(codes_.zeros.resize(codes_.block_count()), std::byte{0});
+      }
+      codes_.format = format;
+      sink_({.weights = {{&matrix, rows.first, &codes_}}});
+    }
+    return top * format.element.largest;
+  }
+
+  void carry_scales(const PackedLinear& linear, float group_peak) {
+    const MatrixSpec& matrix = linear.matrix;
+    LinearScales scales = linear.read_scales();
+    if (scales.weight_peak == 0) scales.weight_peak = group_peak;
+    for (const Part& part :
+         layout_.parts({matrix, *plan_.treatment_of(matrix)->scheme, plan_.float_type, !scales.before.empty()})) {
+      if (part.reciprocal || part.optional) continue;
+      if (part.content == Content::kInputScale) {
+        note(part.tensor.dtype, {static_cast<float>(scales.input)}, matrix.module);
+      }
+      if (part.content == Content::kPreScale) note(part.tensor.dtype, scales.before, matrix.module);
+    }
+    sink_({.linear_scales = {{&matrix, std::move(scales)}}});
+  }
+
+  void carry_cache(const CacheSpec& cache, const CacheRounding& rounding) {
+    note(layout_.cache_scales(cache, plan_.float_type)[0].dtype, {rounding.keys.scale, rounding.values.scale},
+         parent_of(cache.keys));
+    sink_({.cache_scales = {{&cache, rounding.keys.scale, rounding.values.scale}}});
+  }
+
+ private:
+  void note(DType dtype, const std::vector<float>& scales, const std::string& module) {
+    std::vector<float> rounded = scales;
+    round_to(dtype, rounded);
+    for (size_t i = 0; i < scales.size(); ++i) {
+      if (!std::isfinite(rounded[i]) || (rounded[i] == 0 && scales[i] != 0)) {
+        throw Error({.place = module,
+                     .cause = fmt::format("its scale {} is outside the range of {}", scales[i], dtype_name(dtype)),
+                     .remedy = "choose another layout"});
+      }
+      const double relative = scales[i] != 0 ? std::abs((rounded[i] / static_cast<double>(scales[i])) - 1) : 0;
+      if (relative > change_.relative) change_ = {relative, module};
+    }
+  }
+
+  const Plan& plan_;
+  const Layout& layout_;
+  const ResultSink& sink_;
+  QuantizedTensor codes_;
+  std::vector<float> scales_;
+  Buffer converted_;
+  ScaleChange change_;
+};
+
+std::unordered_map<std::string_view, const Site*> sites_by_module(const Inventory& inventory) {
+  std::unordered_map<std::string_view, const Site*> sites;
+  for (const Site& site : inventory.sites) {
+    for (const MatrixSpec& linear : site.linears) sites.emplace(linear.module, &site);
+  }
+  return sites;
+}
+
+}  // namespace
+
+Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
+  const PackedSet& packed = source.weights->packed();
+  const auto sites = sites_by_module(source.inventory);
+  Plan plan;
+  plan.float_type = layout.kept_type(source.float_type);
+  std::vector<MatrixSpec> extra_linears;
+  const Needs needs = scan_needs(packed);
+  for (const auto& [module, linear] : packed.linears) {
+    Scheme scheme = linear->scheme;
+    scheme.weights.zero_point = scheme.weights.zero_point && needs.zero_points;
+    scheme.weights.shuffled = needs.shuffled && linear->part(Content::kGroups) != nullptr;
+    Treatment treatment{.scheme = plan.add_scheme(fit_scheme(scheme, layout, plan.float_type)),
+                        .pre_scaled = has_pre_scale(*linear)};
+    if (const auto site = sites.find(module); site == sites.end()) {
+      extra_linears.push_back(linear->matrix);
+    } else if (layout.pre_scale(*site->second, *treatment.scheme) == Storage::PreScale::kAlways) {
+      treatment.pre_scaled = true;
+    }
+    plan.treatments.emplace(module, treatment);
+  }
+  if (&layout != &plain_layout()) plan.cache = source.cache();
+  complete_plan(plan, layout, source.subject(), extra_linears);
+  return plan;
+}
+
+ScaleChange carry_codes(const Plan& plan, const Checkpoint& source, const Layout& layout, const ResultSink& sink,
+                        const ProgressSink& progress_sink) {
+  const StoredWeights& weights = *source.weights;
+  const auto sites = sites_by_module(source.inventory);
+  const auto group_of = [&](const std::string& module) {
+    return sites.contains(module) ? sites.at(module)->linears[0].module : module;
+  };
+  double total = 0;
+  for (const auto& linear : weights.packed().linears | std::views::values) {
+    total += static_cast<double>(linear->codes_tensor().bytes());
+  }
+  Progress progress(progress_sink, "converting", total);
+  Carrier carrier(plan, layout, sink);
+  std::unordered_map<std::string, float> peaks;
+  for (const Decision& decision : plan.decisions) {
+    if (decision.scheme == nullptr || !decision.matrix) continue;
+    const PackedLinear& linear = *weights.packed_linear(*decision.matrix);
+    float& peak = peaks[group_of(linear.matrix.module)];
+    peak = std::max(peak, carrier.carry_weights(linear));
+    progress.advance(static_cast<double>(linear.codes_tensor().bytes()));
+  }
+  for (const auto& [module, linear] : weights.packed().linears) carrier.carry_scales(*linear, peaks[group_of(module)]);
+  for (const CacheSpec& cache : plan.caches) {
+    if (const std::optional<CacheRounding> rounding = weights.cache_rounding(cache)) {
+      carrier.carry_cache(cache, *rounding);
+    }
+  }
+  progress.finish();
+  return carrier.change();
+}
+
+}  // namespace tare

@@ -1,0 +1,101 @@
+#include "plan/exclusions.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "model/conventions.h"
+
+namespace tare {
+namespace {
+
+class Lister {
+ public:
+  Lister(const Plan& plan, const Inventory& inventory) {
+    for (const Site& site : inventory.sites) {
+      if (site.role == Role::kExpert || plan.treatment_of(site) == nullptr) continue;
+      for (std::string module = site.unit(); module.find('.') != std::string::npos;) {
+        partly_quantized_.insert(module = parent_of(module));
+      }
+    }
+  }
+
+  void add_linear(const std::string& module) {
+    globs_.insert(module);
+    linears_.insert(module);
+  }
+
+  // Full names mean the same everywhere, but for two cases. Engines make one module of a layer's experts. And SGLang
+  // reads the name of a latent attention's projection as that projection in every layer, unless a wildcard follows.
+  void add_site(const Site& site) {
+    if (site.role == Role::kExpert) {
+      add_module(site.experts_module);
+      return;
+    }
+    const std::string block = parent_of(site.unit());
+    const bool varies = site.role == Role::kLatentAttention;  // What is absorbed is excluded in every layer anyway.
+    const bool whole = (varies || site.role == Role::kAbsorbed) && !partly_quantized_.contains(block);
+    for (const MatrixSpec& linear : site.linears) {
+      linears_.insert(linear.module);
+      globs_.insert(whole ? block + "*" : linear.module + (varies ? "*" : ""));
+    }
+    if (site.fused_module.empty()) return;
+    fused_.insert(site.fused_module);
+    if (varies && !whole) globs_.insert(site.fused_module + "*");
+  }
+
+  void add_carried(const std::string& module, const Plan& plan) {
+    std::vector<std::string> floats;
+    bool has_codes = false;
+    for (const Decision& decision : plan.decisions) {
+      const TensorInfo& tensor = decision.tensor;
+      if (decision.declared || !is_under(tensor.name, module)) continue;
+      has_codes = has_codes || decision.scheme != nullptr;
+      if (decision.scheme != nullptr || tensor.shape.size() != 2 || !tensor.name.ends_with(".weight")) continue;
+      if (!names_table(leaf_of(parent_of(tensor.name)))) floats.push_back(parent_of(tensor.name));
+    }
+    linears_.insert(floats.begin(), floats.end());
+    if (has_codes) {
+      globs_.insert(floats.begin(), floats.end());
+    } else {
+      add_module(module);
+    }
+  }
+
+  Exclusions finish() const { return {listed(globs_), listed(linears_), listed(fused_), listed(modules_)}; }
+
+ private:
+  void add_module(const std::string& module) {
+    globs_.insert(module + "*");
+    modules_.insert(module);
+  }
+
+  // TensorRT-LLM builds a multimodal model's decoder without the wrapper's prefix, and vLLM with it.
+  static std::vector<std::string> listed(const std::set<std::string>& names) {
+    std::set<std::string> both = names;
+    for (const std::string& name : names) both.insert(ModuleName(name).unwrapped);
+    return {both.begin(), both.end()};
+  }
+
+  std::unordered_set<std::string> partly_quantized_;
+  std::set<std::string> globs_;
+  std::set<std::string> linears_;
+  std::set<std::string> fused_;
+  std::set<std::string> modules_;
+};
+
+}  // namespace
+
+Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory) {
+  Lister lister(plan, inventory);
+  // Engines build a head even where it is tied, and would expect it quantized.
+  if (!plan.treatments.contains(model.head_module)) lister.add_linear(model.head_module);
+  for (const std::string& module : inventory.carried_modules) lister.add_carried(module, plan);
+  for (const std::string& module : inventory.convolutions) lister.add_linear(module);
+  for (const Site& site : inventory.sites) {
+    if (plan.treatment_of(site) == nullptr) lister.add_site(site);
+  }
+  return lister.finish();
+}
+
+}  // namespace tare

@@ -1,0 +1,210 @@
+#include "plan/recipe_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "base/strings.h"
+#include "io/pasted_json.h"
+#include "io/yaml.h"
+#include "plan/quant_config.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kMaxRecipeBytes = 16 * kMiB;
+constexpr size_t kMaxPatterns = 100'000;
+constexpr int64_t kRecipeVersion = 1;
+
+// Meta's recipe for Llama 3: only the MLPs of the inner layers.
+constexpr const char* kMetaRecipe = R"(
+quant_algo: FP8_PER_CHANNEL_PER_TOKEN
+scope: mlp
+exclude_layers: [0, -1]
+)";
+
+constexpr auto kSettingKeys = std::to_array<std::string_view>({"quant_algo", "group_size", "has_zero_point", "method"});
+constexpr auto kRecipeKeys =
+    std::to_array<std::string_view>({"kv_cache_quant_algo", "exclude_modules", "exclude_layers", "rules",
+                                     "quantized_layers", "scope", "layout", "rounding", "recipe_version"});
+// ModelOpt writes these too.
+constexpr auto kForeignKeys = std::to_array<std::string_view>(
+    {"pre_quant_scale", "ignore", "kv_cache_scheme", "config_groups", "producer", "quant_method", "quant_library"});
+
+// A misspelt list of exclusions would otherwise quantize what it names.
+void require_known_keys(const Field& entry, std::span<const std::string_view> own_keys) {
+  std::vector<std::string> known(kSettingKeys.begin(), kSettingKeys.end());
+  known.insert(known.end(), own_keys.begin(), own_keys.end());
+  for (const auto& [key, value] : entry.members()) {
+    if (std::ranges::count(known, key) + std::ranges::count(kForeignKeys, key) > 0 || !value.present()) continue;
+    value.fail("tare does not know this setting", "remove it, or correct it to one of " + comma_list(known));
+  }
+}
+
+const Method* read_method(const Field& field, const Method* fallback) {
+  if (!field.present()) return fallback;
+  const Method* method = find_method(field.string());
+  if (method == nullptr && lower_case(field.string()) != "best") field.fail_type("one of " + method_names());
+  return method;
+}
+
+// An entry without a quant_algo changes the scheme that it inherits.
+Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recipe) {
+  const bool inherits = inherited.scheme && !entry["quant_algo"].exists();
+  Setting setting = inherits ? inherited : Setting{read_scheme(entry)};
+  setting.method = read_method(entry["method"], inherited.method);
+  if (!setting.scheme) return setting;
+  Scheme& scheme = *setting.scheme;
+  // A checkpoint's W8A16 has whole rows whatever its config says, but a recipe may ask for groups.
+  if (const Field size = entry["group_size"]; size.present() && (inherits || scheme.name == "W8A16")) {
+    set_group_size(scheme, size.integer(), {.file = entry.file(), .place = "group_size"});
+  }
+  if (const Field zero_point = entry["has_zero_point"]; zero_point.present()) {
+    setting.zero_point = zero_point.boolean();
+    if (zero_point.boolean() && !scheme.weights.element.integer) {
+      zero_point.fail(scheme.name + " has no zero point", "set it to false");
+    }
+  }
+  if (entry["pre_quant_scale"].boolean_or(false) && scheme.smoothing == Smoothing::kNone) {
+    recipe.warnings.push_back(
+        fmt::format("{}: pre_quant_scale is ignored, since it means nothing beside {}", recipe.file, scheme.name));
+  }
+  return setting;
+}
+
+// The file's groups and zero points hold for another scheme too, if that is of the kind that they were meant for.
+Setting override_scheme(const Field& entry, const Scheme& scheme, Recipe& recipe) {
+  Setting replacement{.scheme = scheme, .method = recipe.usual.method};
+  const Scheme* own = find_scheme(entry["quant_algo"].string_or(scheme.name));
+  if (own == nullptr || own->weights.element != scheme.weights.element || !scheme.weights.element.integer) {
+    return replacement;
+  }
+  Json rest = entry.json();
+  rest.erase("quant_algo");
+  rest.erase("pre_quant_scale");
+  return read_setting(Field(std::move(rest), entry.file()), replacement, recipe);
+}
+
+std::vector<Pattern> read_patterns(const Field& field) {
+  const std::vector<std::string> texts = read_names(field);
+  if (texts.size() > kMaxPatterns) {
+    field.fail(fmt::format("it has more than the limit of {} patterns", kMaxPatterns), "use wildcards");
+  }
+  try {
+    return {texts.begin(), texts.end()};
+  } catch (const Error& error) {
+    field.fail(fmt::format("{}: {}", error.problem().place, error.problem().cause), error.problem().remedy);
+  }
+}
+
+void read_rules(const Field& entry, Recipe& recipe) {
+  constexpr auto kRuleKeys = std::to_array<std::string_view>({"match"});
+  if (const Field layers = entry["quantized_layers"]; layers.present()) {
+    for (const auto& [name, layer] : layers.members()) {
+      require_known_keys(layer, {});
+      recipe.rules.push_back({{Pattern(name)}, read_setting(layer, recipe.usual, recipe)});
+    }
+  }
+  if (const Field rules = entry["rules"]; rules.present()) {
+    for (const Field& rule : rules.items()) {
+      require_known_keys(rule, kRuleKeys);
+      if (!rule["match"].present()) rule["match"].fail_type("a pattern, or a list of them");
+      if (rule["quant_algo"].exists() && !rule["quant_algo"].present()) {
+        rule["quant_algo"].fail_type("a scheme, or none");
+      }
+      recipe.rules.push_back({read_patterns(rule["match"]), read_setting(rule, recipe.usual, recipe)});
+    }
+  }
+  if (recipe.rules.size() > kMaxPatterns) {
+    entry.fail(fmt::format("it has more than the limit of {} rules", kMaxPatterns), "use wildcards");
+  }
+}
+
+void read_reach(const Field& entry, Recipe& recipe) {
+  for (const char* key : {"exclude_modules", "ignore"}) {
+    std::ranges::move(read_patterns(entry[key]), std::back_inserter(recipe.listed_exclude));
+  }
+  if (const Field layers = entry["exclude_layers"]; layers.present()) {
+    for (const Field& layer : layers.items()) recipe.excluded_layers.push_back(layer.integer());
+  }
+  if (const Field scope = entry["scope"]; scope.present()) {
+    recipe.extent = find_extent(scope.string());
+    if (!recipe.extent) scope.fail_type("one of " + extent_names());
+  }
+}
+
+Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& usual_layout) {
+  const Field entry = root["quantization"].or_else(root["quantization_config"]).or_else(root);
+  if (const Field version = entry["recipe_version"]; version.integer_or(kRecipeVersion) != kRecipeVersion) {
+    version.fail(fmt::format("this tare reads version {}", kRecipeVersion), "use a later release of tare");
+  }
+  if (const Field method = entry["quant_method"]; !lower_case(method.string_or("modelopt")).starts_with("modelopt")) {
+    method.fail("only ModelOpt's configs serve as recipes", "give its scheme with --algo; `tare inspect` names it");
+  }
+  require_known_keys(entry, kRecipeKeys);
+  if (root["quantization"].present()) {
+    for (const auto& [key, value] : root.members()) {
+      if (key != "quantization" && key != "producer") {
+        value.fail("tare would not read it here", "move it into \"quantization\", or remove it");
+      }
+    }
+  }
+  Recipe recipe{.cache = read_cache_scheme(entry),
+                .rounds = entry["rounding"].boolean_or(true),
+                .layout = entry["layout"].string_or(usual_layout),
+                .file = root.file()};
+  recipe.usual.method = read_method(entry["method"], nullptr);
+  const bool only_rules = is_mixed(entry) || (!entry["quant_algo"].exists() && entry["rules"].present());
+  if (scheme != nullptr) {
+    recipe.usual = override_scheme(entry, *scheme, recipe);
+  } else if (!only_rules) {
+    recipe.usual = read_setting(entry, {}, recipe);
+  }
+  read_rules(entry, recipe);
+  if (!recipe.usual.scheme && recipe.rules.empty()) {
+    entry["quant_algo"].fail("it names no format for weights", "name one, or pass --algo");
+  }
+  read_reach(entry, recipe);
+  return recipe;
+}
+
+// The lines between a pair of code fences, with blank ones in place of the rest so that errors keep their place.
+std::string without_fences(const std::string& text) {
+  if (!text.starts_with("```") && text.find("\n```") == std::string::npos) return text;
+  std::string inner;
+  bool inside = false;
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.starts_with("```")) {
+      inside = !inside;
+    } else if (inside) {
+      inner += line;
+    }
+    inner += '\n';
+  }
+  return inner;
+}
+
+}  // namespace
+
+bool is_yaml_recipe(std::string_view text) {
+  return std::ranges::any_of(split(text, '\n'), [](std::string_view line) {
+    const std::string_view key = trim(line.substr(0, line.find(':')));
+    return key.size() < trim(line).size() &&
+           std::ranges::count(kSettingKeys, key) + std::ranges::count(kRecipeKeys, key) > 0;
+  });
+}
+
+Recipe read_recipe(const std::string& name, const Scheme* scheme) {
+  if (lower_case(name) == "meta_recipe" && !path_exists(name)) {
+    return recipe_from(parse_yaml(kMetaRecipe, name), scheme, "");
+  }
+  const std::string text = read_pasted_text(name, kMaxRecipeBytes);
+  if (is_yaml_recipe(text) || name.ends_with(".yaml") || name.ends_with(".yml")) {
+    return recipe_from(parse_yaml(without_fences(text), name), scheme, "");
+  }
+  return recipe_from(parse_pasted_json(text, name), scheme, "modelopt");
+}
+
+}  // namespace tare

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/scheme.h"
+#include "model/inventory.h"
+
+namespace tare {
+
+// The linears that a job quantizes. Each takes in those after it.
+enum class Extent : uint8_t { kAll, kMlp, kExperts };
+
+// What a layout can hold, as far as the planner needs to know.
+class Storage {
+ public:
+  virtual ~Storage() = default;
+
+  virtual std::string_view name() const = 0;
+
+  // The scheme with this layout's scale types and rule, and with zero points if the layout always has them. None if
+  // it cannot hold the scheme.
+  virtual std::optional<Scheme> fit(Scheme scheme, DType float_type) const = 0;
+  // Why it cannot hold this linear in a scheme that fits; empty if it can.
+  virtual std::string objection(const Site& site, const MatrixSpec& linear, const Scheme& scheme) const = 0;
+
+  virtual bool holds(const CacheScheme& /*cache*/) const { return false; }
+  virtual bool holds_several_schemes() const { return false; }
+  virtual bool prefers_zero_points(const Scheme& /*scheme*/) const { return false; }
+  virtual Extent widest_extent() const { return Extent::kAll; }
+  // Of the tensors that stay floats.
+  virtual DType kept_type(DType source) const { return source; }
+
+  // Whether the site's inputs are multiplied by a stored vector at run time, which then takes any smoothing.
+  enum class PreScale : uint8_t { kNever, kPossible, kIfSmoothed, kAlways };
+  virtual PreScale pre_scale(const Site& /*site*/, const Scheme& /*scheme*/) const { return PreScale::kNever; }
+};
+
+}  // namespace tare

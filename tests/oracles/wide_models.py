@@ -1,0 +1,67 @@
+"""Tiny models whose widths are multiples of 128, so that every scheme fits them, and the recipes to try on them."""
+
+import expert_models
+import tiny_models
+from tiny_models import Tiny
+
+SHAPE = {"hidden_size": 256, "num_hidden_layers": 2, "vocab_size": 384}
+GROUPED = SHAPE | {"num_key_value_heads": 2, "head_dim": 64}
+LATENT = {"q_lora_rank": 128, "kv_lora_rank": 128, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": 64}
+ROUTED = {"n_routed_experts": 4, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2, "n_shared_experts": 1}
+
+LLAMA = tiny_models.llama(**GROUPED, intermediate_size=384)
+MISTRAL3 = tiny_models.mistral3(
+    text_config=tiny_models.mistral(**GROUPED, intermediate_size=384), tie_word_embeddings=False
+)
+MIXTRAL = expert_models.mixtral(**GROUPED, intermediate_size=128)
+LLAMA4 = expert_models.llama4_text(**GROUPED, intermediate_size=128, intermediate_size_mlp=256)
+
+MODELS = {
+    "wide-llama": Tiny(LLAMA),
+    "wide-llama-f16": Tiny(LLAMA, dtype="float16"),
+    "wide-llama-f32": Tiny(LLAMA, dtype="float32"),
+    "wide-gpt2": Tiny(tiny_models.gpt2(n_embd=128, n_layer=2, n_head=2, vocab_size=384)),
+    "wide-mistral3": Tiny(MISTRAL3),
+    "wide-mistral3-f32": Tiny(MISTRAL3, dtype="float32"),
+    "wide-mixtral": Tiny(MIXTRAL),
+    "wide-mixtral-f32": Tiny(MIXTRAL, dtype="float32"),
+    "wide-qwen3-moe": Tiny(expert_models.qwen3_moe(**GROUPED, moe_intermediate_size=128, num_experts=4)),
+    "wide-deepseek": Tiny(
+        expert_models.deepseek(
+            **SHAPE | LATENT | ROUTED | {"num_hidden_layers": 3}, intermediate_size=384, moe_intermediate_size=128
+        )
+    ),
+    "wide-llama4": Tiny(expert_models.LLAMA4 | {"text_config": LLAMA4}),
+    "wide-gpt-oss": Tiny(expert_models.gpt_oss(**GROUPED, intermediate_size=128)),
+}
+
+
+def rule(pattern, algo):
+    return {"match": pattern, "quant_algo": algo}
+
+
+SETTINGS = {
+    "INT4": {"quant_algo": "W4A16", "group_size": 128, "has_zero_point": False},
+    "INT8_STATIC": {"quant_algo": "W8A8_SQ_PER_CHANNEL"},
+    "INT8_TOKEN": {"quant_algo": "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN"},
+    "FP8_TOKEN": {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"},
+    "zeros": {"has_zero_point": True},
+    "rows": {"group_size": -1},
+    "g16": {"group_size": 16},
+    "g32": {"group_size": 32},
+    "g64": {"group_size": 64},
+    "g128": {"group_size": 128},
+    "mlp": {"scope": "mlp"},
+    "kv": {"kv_cache_quant_algo": "FP8"},
+    "kv4": {"kv_cache_quant_algo": "NVFP4"},
+    "no_attention": {"exclude_modules": ["*.1.self_attn*", "*.1.attn*"]},
+    "no_experts": {"exclude_modules": ["*.1.*.experts*"]},
+    "head": {"rules": [rule("lm_head", "FP8")]},
+    "fp8_attention": {"rules": [rule("*attn*", "FP8")]},
+    "fp8_experts": {"rules": [rule("*.1.*.experts*", "FP8")]},
+}
+
+
+def recipe(name):
+    """For a name such as INT4+zeros+kv, of which each word is a row of SETTINGS, or else a quant_algo."""
+    return {key: value for word in name.split("+") for key, value in SETTINGS.get(word, {"quant_algo": word}).items()}

@@ -67,7 +67,7 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none", "Quantize the KV cache too");
   add_text(command, "--target", options.target, "ENGINE",
            "trtllm, vllm, sglang or transformers: pick a layout that it loads");
-  add_text(command, "--method", options.method, "NAME", "best (the default), max, mse, awq or smoothquant");
+  add_text(command, "--method", options.method, "NAME", "best (the default), max, mse, awq, smoothquant or gptq");
   add_number<int64_t>(command, "--group-size", options.group_size, -1,
                       "Integer weights that share a scale; -1 for a whole row");
   add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");

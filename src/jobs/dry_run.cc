@@ -91,7 +91,7 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& request, c
   const Checkpoint& source = *planned.source;
   const Workload workload = expected_workload(request, source.model);
   const int64_t working = quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
-  const int64_t activations = activation_bytes(source.model, workload.tokens);
+  const int64_t activations = activation_bytes(source.model, planned.plan, workload.tokens);
   const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
   const int64_t peak = fixed_memory(working, source.inventory) + resident;
   const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute, planned.total_bytes(),

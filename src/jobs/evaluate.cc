@@ -53,7 +53,7 @@ Path spill_folder() {
 
 FinalStates run_to_head(const Checkpoint& checkpoint, LayerLoop& loop, DType compute, const ProgressSink& progress,
                         const std::string& task) {
-  loop.run(nullptr, nullptr, progress, task);
+  loop.run({}, progress, task);
   loop.finish();
   return {*checkpoint.weights, checkpoint.model.head(), checkpoint.model.logit_cap, compute,
           [&loop](size_t batch) { return loop.final_states(batch); }};

@@ -1,7 +1,9 @@
+#include "base/strings.h"
 #include "io/hub.h"
 #include "jobs/dry_run.h"
 #include "jobs/layout_choice.h"
 #include "jobs/quantize_report.h"
+#include "pipeline/follower.h"
 #include "pipeline/kept_tensors.h"
 #include "pipeline/layer_loop.h"
 #include "pipeline/quantizer.h"
@@ -10,13 +12,22 @@
 namespace tare {
 namespace {
 
-void calibrate(const PlannedOutput& planned, LayerLoop& loop, size_t batch_count, Quantizer& quantizer,
+void calibrate(const PlannedOutput& planned, LayerLoop& loop, std::optional<Follower>& follower, Quantizer& quantizer,
                const ProgressSink& progress) {
-  loop.run(&quantizer.observer(), [&](const Inventory& parts) { quantizer.finish(parts); }, progress, "quantizing");
+  const auto before = [&](const Step& step) {
+    if (follower) follower->start(step);
+  };
+  const auto after = [&](const Step& step) {
+    quantizer.finish(step.parts);
+    if (follower) follower->advance();
+  };
+  loop.run({&quantizer.observer(), before, after}, progress, "quantizing");
   const Site& head = planned.source->inventory.sites.back();
   if (head.role != Role::kHead || planned.plan.treatment_of(head) == nullptr) return;
   loop.finish();
-  for (size_t batch = 0; batch < batch_count; ++batch) quantizer.observer().see_input(head, loop.final_states(batch));
+  for (size_t batch = 0; batch < loop.batches().size(); ++batch) {
+    quantizer.observer().see_input(head, loop.final_states(batch));
+  }
   quantizer.finish({.sites = {head}});
 }
 
@@ -46,15 +57,30 @@ Report quantize(const QuantizeOptions& options) {
   }
   const int64_t working =
       quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute);
-  LayerLoop loop(source, batches, resources.compute,
-                 {resources.store_memory(working, source.inventory), staging.folder()});
-  OutputWriter writer(planned, staging, options.output, loop.spilled_bytes());
-  Quantizer quantizer(planned.plan, source.subject(), writer.sink());
+  const int64_t spare = resources.store_memory(working, source.inventory);
+  LayerLoop loop(source, batches, resources.compute, {spare, staging.folder()});
+  std::optional<Follower> follower;
+  if (planned.plan.solves()) {
+    follower.emplace(source, planned.plan, loop, resources.compute,
+                     StoreLimits{spare - loop.memory(), staging.folder()});
+  }
+  OutputWriter writer(planned, staging, options.output,
+                      loop.spilled_bytes() + (follower ? follower->spilled_bytes() : 0));
+  const auto hand_on = [&, write = writer.sink()](const LayerResult& result) {
+    write(result);
+    if (follower) follower->take(result);
+  };
+  Quantizer quantizer(planned.plan, source.subject(), hand_on,
+                      [&](const Site& site) { return follower->demand_of(site); });
   copy_kept_tensors(planned.plan, *source.weights, quantizer.own_tensors(), writer.sink(), progress);
   if (request.text) {
-    calibrate(planned, loop, batches.size(), quantizer, progress);
+    calibrate(planned, loop, follower, quantizer, progress);
   } else {
     quantizer.finish(source.inventory, progress);
+  }
+  if (!quantizer.unsolved().empty()) {
+    outcome.warnings.push_back("rounded by mse, since their inputs gave gptq a singular Hessian: " +
+                               some_of(quantizer.unsolved()));
   }
   outcome.errors = quantizer.errors();
   outcome.expert_tokens = quantizer.expert_tokens();

@@ -7,8 +7,11 @@
 namespace tare {
 namespace {
 
-constexpr auto kMethods = std::to_array<Method>(
-    {{"max"}, {"mse", true}, {"awq", true, Smoothing::kAwq}, {"smoothquant", true, Smoothing::kSmoothQuant}});
+constexpr auto kMethods = std::to_array<Method>({{"max"},
+                                                 {"mse", true},
+                                                 {"awq", true, Smoothing::kAwq},
+                                                 {"smoothquant", true, Smoothing::kSmoothQuant},
+                                                 {"gptq", true, Smoothing::kNone, true}});
 
 }  // namespace
 

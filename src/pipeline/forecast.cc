@@ -1,5 +1,6 @@
 #include "pipeline/forecast.h"
 
+#include <cmath>
 #include <optional>
 
 #include "base/stopwatch.h"
@@ -65,6 +66,17 @@ Rates measure_rates(const Plan& plan, DType compute) {
           best_seconds(kRuns, round) / (kRoundedRows * kSide)};
 }
 
+// Per token: the quantized model's own pass, a part of both passes for each site, and the sums, which are taken in F32.
+double solving_products(const Step& step, DType compute) {
+  constexpr double kPasses = 3.3;
+  auto sums = static_cast<double>(step.common);
+  for (const Site& site : step.parts.sites) {
+    if (site.role != Role::kExpert) sums += 0.6 * std::pow(static_cast<double>(site.linears[0].cols), 2);
+  }
+  return (kPasses * kForwardOverhead * static_cast<double>(step.per_token())) +
+         (sums * (compute == DType::kBf16 ? 2.5 : 1.25));
+}
+
 }  // namespace
 
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
@@ -83,6 +95,9 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
     seconds += static_cast<double>(step.stored) * rates.loading;
     seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
                kForwardOverhead;
+    if (plan.solves()) {
+      seconds += solving_products(step, compute) * static_cast<double>(workload.tokens) * rates.product_per_token;
+    }
     const int64_t visits = 1 + (step.experts != nullptr ? step.experts->routing.chosen : 0);  // Each reads and writes.
     seconds += 2 * static_cast<double>(visits * spilled_bytes) / kCachedBytesPerSecond;
   }

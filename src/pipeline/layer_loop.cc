@@ -61,14 +61,28 @@ void LayerLoop::run_experts(const Step& step, ActivationStore& inputs, Pass& pas
   }
 }
 
-void LayerLoop::run(Observer* observer, const std::function<void(const Inventory&)>& after_branch,
-                    const ProgressSink& sink, const std::string& task) {
+void LayerLoop::embed(Pass& pass) {
   const Model& model = checkpoint_.model;
-  const std::span<const Batch> batches = stream_.batches();
+  for (size_t index = 0; index < batches().size(); ++index) {
+    stream_.write(index, [&](Matrix rows) { model.embed(pass, batches()[index], rows.with_cols({0, model.width})); });
+  }
+}
+
+void LayerLoop::advance(const Step& step, Pass& pass, Progress& progress) {
+  if (step.experts != nullptr && expert_inputs_) {
+    run_experts(step, *expert_inputs_, pass, progress);
+  } else {
+    run_branch(step, pass, progress);
+  }
+  pass.weights().release();
+}
+
+void LayerLoop::run(const Hooks& hooks, const ProgressSink& sink, const std::string& task) {
+  const Model& model = checkpoint_.model;
   const std::vector<Step> steps = steps_of(model);
   // Loading and rounding a weight take about as long as this many tokens take through it.
   constexpr double kFixedCost = 512;
-  const auto tokens = static_cast<double>(workload_of(batches).tokens);
+  const auto tokens = static_cast<double>(workload_of(batches()).tokens);
   double work = 0;
   for (const Step& step : steps) {
     work += (static_cast<double>(step.per_token()) * tokens) + (static_cast<double>(step.stored) * kFixedCost);
@@ -76,18 +90,12 @@ void LayerLoop::run(Observer* observer, const std::function<void(const Inventory
   Progress progress(sink, task, work);
 
   Weights weights(*checkpoint_.weights, compute_);
-  Pass pass(weights, observer);
-  for (size_t index = 0; index < batches.size(); ++index) {
-    stream_.write(index, [&](Matrix rows) { model.embed(pass, batches[index], rows.with_cols({0, model.width})); });
-  }
+  Pass pass(weights, hooks.observer);
+  embed(pass);
   for (const Step& step : steps) {
-    if (step.experts != nullptr && expert_inputs_) {
-      run_experts(step, *expert_inputs_, pass, progress);
-    } else {
-      run_branch(step, pass, progress);
-    }
-    weights.release();
-    if (after_branch) after_branch(step.parts);
+    if (hooks.before_branch) hooks.before_branch(step);
+    advance(step, pass, progress);
+    if (hooks.after_branch) hooks.after_branch(step);
     progress.advance(static_cast<double>(step.stored) * kFixedCost);
   }
   expert_inputs_.reset();

@@ -18,9 +18,21 @@ class LayerLoop {
  public:
   LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batches, DType compute, const StoreLimits& limits);
 
-  // `after_branch` is told what each branch is made of, once the observer has seen all of it.
-  void run(Observer* observer, const std::function<void(const Inventory&)>& after_branch, const ProgressSink& sink,
-           const std::string& task);
+  struct Hooks {
+    Observer* observer = nullptr;
+    std::function<void(const Step&)> before_branch;
+    std::function<void(const Step&)> after_branch;  // The observer has then seen all of it.
+  };
+
+  void run(const Hooks& hooks, const ProgressSink& sink, const std::string& task);
+
+  // What run() is made of.
+  void embed(Pass& pass);
+  void advance(const Step& step, Pass& pass, Progress& progress);
+
+  std::span<const Batch> batches() const { return stream_.batches(); }
+  // Valid until the next call.
+  ConstMatrix stream(size_t batch) { return stream_.read(batch).with_cols({0, checkpoint_.model.width}); }
 
   // After run(): makes the rows what the head reads.
   void finish();

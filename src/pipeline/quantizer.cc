@@ -37,10 +37,11 @@ void require_representable(const SquaredSums& sums, FloatRows band, const Tensor
 
 }  // namespace
 
-Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink)
+Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink, Demands demands)
     : plan_(plan),
       source_(subject.source),
       sink_(std::move(sink)),
+      demands_(std::move(demands)),
       observations_(plan),
       own_tensors_(smoothed_tensors(plan, subject.inventory)) {
   for (const Decision& decision : plan.decisions) {
@@ -73,6 +74,15 @@ std::vector<GroupMember> Quantizer::members_of(const Site& site, SmoothedBranch&
   return group;
 }
 
+std::optional<Solver> Quantizer::solver_for(const Site& site) {
+  const Treatment& treatment = *plan_.treatment_of(site);
+  if (!treatment.method->solves) return std::nullopt;
+  Solver solver(demands_(site), treatment.scheme->weights);
+  if (solver.is_usable()) return solver;
+  for (const MatrixSpec& linear : site.linears) unsolved_.push_back(linear.module);
+  return std::nullopt;
+}
+
 float Quantizer::round_weights(const Site& site, SmoothedBranch& weights) {
   const Treatment& treatment = *plan_.treatment_of(site);
   const Format& format = treatment.scheme->weights;
@@ -81,17 +91,23 @@ float Quantizer::round_weights(const Site& site, SmoothedBranch& weights) {
       (treatment.method->searches ? round_by_least_error : round_by_max)(group, format);
   BlockGram gram = observations_.input(site).gram;
   gram.divide_columns(weights.input_divisors(site));
+  std::optional<Solver> solver = solver_for(site);
+  int64_t output = 0;  // Counted over the group.
+  const auto round = [&](FloatRows band, const WeightRounding& rounding) {
+    if (solver) return solver->encode(band, output, rounding, codes_);
+    return gram.sums.empty() ? encode(band, rounding, codes_) : weighted_.encode(band, rounding, gram, codes_);
+  };
   for (size_t i = 0; i < group.size(); ++i) {
     const MatrixSpec& matrix = site.linears[i];
     SquaredSums sums;
     int64_t first_row = 0;
     group[i].for_each_band([&](FloatRows band) {
-      const SquaredSums own =
-          gram.sums.empty() ? encode(band, roundings[i], codes_) : weighted_.encode(band, roundings[i], gram, codes_);
+      const SquaredSums own = round(band, roundings[i]);
       require_representable(own, band, *source_.find(matrix.weight_name()), format);
       sums += own;
       sink_({.weights = {{&matrix, first_row, &codes_}}});
       first_row += band.rows;
+      output += band.rows;
     });
     errors_.emplace_back(matrix.module, sums.weight > 0 ? std::sqrt(sums.error / sums.weight) : 0);
   }
@@ -128,6 +144,9 @@ void Quantizer::add_cache_scales(const Inventory& parts, const SmoothedBranch& w
 void Quantizer::finish(const Inventory& parts, const ProgressSink& progress_sink) {
   SmoothedBranch weights(plan_, parts, source_, observations_);
   keep_smoothed(parts, weights);
+  LayerResult caches;
+  add_cache_scales(parts, weights, caches);
+  sink_(caches);
   std::vector<const Site*> sites;
   std::unordered_map<std::string, float> input_peaks;
   double total = 0;
@@ -147,9 +166,6 @@ void Quantizer::finish(const Inventory& parts, const ProgressSink& progress_sink
     for (const MatrixSpec& matrix : site->linears) sink_({.linear_scales = {{&matrix, scales}}});
     progress.advance(weight_count(*site));
   }
-  LayerResult caches;
-  add_cache_scales(parts, weights, caches);
-  sink_(caches);
   for (const ExpertGroup& group : parts.expert_groups) {
     if (std::vector<int64_t> tokens = observations_.routed(group); !tokens.empty()) {
       expert_tokens_.emplace_back(group.module, std::move(tokens));

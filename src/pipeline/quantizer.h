@@ -8,6 +8,7 @@
 #include "base/progress.h"
 #include "formats/layer_result.h"
 #include "methods/scale_search.h"
+#include "methods/solver.h"
 #include "pipeline/smoothed_branch.h"
 
 namespace tare {
@@ -23,7 +24,10 @@ struct ExpertTokens {
 // Carries a plan out: once a branch has been observed, smooths it, rounds it and hands the results on.
 class Quantizer {
  public:
-  Quantizer(const Plan& plan, const Subject& subject, ResultSink sink);
+  using Demands = std::function<Demand(const Site&)>;
+
+  // `demands` is needed only for a plan that solves.
+  Quantizer(const Plan& plan, const Subject& subject, ResultSink sink, Demands demands);
 
   Observer& observer() { return observations_; }
   // The tensors that smoothing may change. It hands on those among them that stay floats too.
@@ -34,9 +38,12 @@ class Quantizer {
 
   const std::vector<LayerError>& errors() const { return errors_; }
   const std::vector<ExpertTokens>& expert_tokens() const { return expert_tokens_; }
+  // The linears whose Hessian was of no use, and which were rounded by mse.
+  const std::vector<std::string>& unsolved() const { return unsolved_; }
 
  private:
   std::vector<GroupMember> members_of(const Site& site, SmoothedBranch& weights);
+  std::optional<Solver> solver_for(const Site& site);
   // Returns the group's largest magnitude, if its scheme has a use for it.
   float round_weights(const Site& site, SmoothedBranch& weights);
   void keep_smoothed(const Inventory& parts, SmoothedBranch& weights);
@@ -45,11 +52,13 @@ class Quantizer {
   const Plan& plan_;
   const WeightSource& source_;
   ResultSink sink_;
+  Demands demands_;
   Observations observations_;
   std::unordered_set<std::string> own_tensors_;
   std::unordered_map<std::string_view, const Decision*> own_floats_;
   std::vector<LayerError> errors_;
   std::vector<ExpertTokens> expert_tokens_;
+  std::vector<std::string> unsolved_;
   Buffer band_;
   QuantizedTensor codes_;
   WeightedEncoder weighted_;

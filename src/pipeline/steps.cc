@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "base/threads.h"
+#include "kernels/feedback.h"
 #include "layouts/writer.h"
+#include "methods/solver.h"
 #include "pipeline/observations.h"
 
 namespace tare {
@@ -37,6 +40,24 @@ int64_t running_memory(const Model& model, const Workload& workload, DType compu
   return (weights * dtype_bytes(compute) * 33 / 32) + (scratch * kFloat * 3 / 2) + routing;
 }
 
+// Beside the leader: two probes of the branch, its codes, and one site's sums.
+int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Workload& workload, DType compute) {
+  int64_t most = 0;
+  for (const Step& step : steps_of(checkpoint.model)) {
+    for (const Site& site : step.parts.sites) {
+      const Treatment* treatment = plan.treatment_of(site);
+      if (treatment == nullptr || !treatment->method->solves) continue;
+      const int64_t inputs = site.linears[0].cols;
+      int64_t outputs = 0;
+      for (const MatrixSpec& linear : site.linears) outputs += linear.rows;
+      const int64_t rows =
+          (workload.longest_batch * ((3 * inputs) + outputs)) + (thread_count() * kFeedbackRows * inputs);
+      most = std::max(most, Demand::memory(outputs, inputs) + (kFloat * rows) + (step.common * 9 / 8));
+    }
+  }
+  return most + (2 * working_memory(checkpoint, workload, compute));
+}
+
 }  // namespace
 
 std::vector<Step> steps_of(const Model& model) {
@@ -62,8 +83,9 @@ Workload workload_of(std::span<const Batch> batches) {
   return workload;
 }
 
-int64_t activation_bytes(const Model& model, int64_t tokens) {
-  return tokens * kFloat * (model.stream_width() + (model.has_experts() ? model.width : 0));
+int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens) {
+  const int64_t per_loop = model.stream_width() + (model.has_experts() ? model.width : 0);
+  return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.width : per_loop);
 }
 
 int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
@@ -85,14 +107,15 @@ int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, D
 int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
                           const Workload& workload, DType compute) {
   // A smoothed band is held as F32 too, and the search decodes each of its candidates.
-  const int64_t per_value = (plan.smooths() ? 5 * kFloat : 0) + (&layout == &plain_layout() ? kFloat : 1);
+  const int64_t per_value =
+      (plan.smooths() || plan.solves() ? 5 * kFloat : 0) + (&layout == &plain_layout() ? kFloat : 1);
   int64_t band = 0;
   for (const Decision& decision : plan.decisions) {
     if (decision.matrix && plan.treatment_of(*decision.matrix) != nullptr) {
       band = std::max(band, decision.matrix->bands()[0].count * decision.matrix->cols);
     }
   }
-  int64_t statistics = 0;
+  int64_t statistics = plan.solves() ? solving_memory(checkpoint, plan, workload, compute) : 0;
   if (plan.smooths()) {
     for (const Step& step : steps_of(checkpoint.model)) {
       statistics = std::max(statistics, 2 * Observations::memory(plan, step.parts));

@@ -34,7 +34,7 @@ struct Workload {
 Workload workload_of(std::span<const Batch> batches);
 
 // Bytes of activations, which can spill to disk.
-int64_t activation_bytes(const Model& model, int64_t tokens);
+int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens);
 // The most that reading and running the model hold beside those.
 int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute);
 // With what rounding and writing it hold.

@@ -76,6 +76,28 @@ void settle_smoothing(Plan& plan, const Inventory& inventory) {
   plan.warnings.push_back("not smoothed, since nothing before them can absorb the scales: " + some_of(skipped));
 }
 
+void settle_solving(Plan& plan, const Inventory& inventory, const Recipe& recipe) {
+  std::vector<std::string> unsolved;
+  for (const Site& site : inventory.sites) {
+    const Treatment* treatment = plan.treatment_of(site);
+    if (treatment == nullptr || !treatment->method->solves ||
+        (site.role != Role::kExpert && site.role != Role::kHead)) {
+      continue;
+    }
+    for (const MatrixSpec& linear : site.linears) plan.treatments.at(linear.module).method = find_method("mse");
+    if (unsolved.empty() || unsolved.back() != site.unit()) unsolved.push_back(site.unit());
+  }
+  if (!unsolved.empty()) {
+    plan.warnings.push_back("rounded by mse, since gptq takes neither routed experts nor the head: " +
+                            some_of(compact_names(unsolved)));
+  }
+  if (!plan.solves() || !plan.smooths()) return;
+  throw Error({.file = recipe.file,
+               .place = "method",
+               .cause = "gptq cannot be combined with smoothing",
+               .remedy = "give the smoothed layers gptq or mse"});
+}
+
 void require_storable(const Plan& plan, const Storage& storage, const Subject& subject, const Site& site) {
   for (const MatrixSpec& linear : site.linears) {
     const Treatment* treatment = plan.treatment_of(linear);
@@ -152,6 +174,11 @@ bool Plan::smooths() const {
   return std::ranges::any_of(treatments, [](const auto& entry) { return entry.second.smoothed; });
 }
 
+bool Plan::solves() const {
+  return std::ranges::any_of(
+      treatments, [](const auto& entry) { return entry.second.method != nullptr && entry.second.method->solves; });
+}
+
 const Scheme* Plan::add_scheme(const Scheme& scheme) {
   const auto known = std::ranges::find(schemes, scheme);
   return known != schemes.end() ? &*known : &schemes.emplace_back(scheme);
@@ -200,6 +227,7 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
   }
   require_whole_blocks(plan, subject);
   settle_smoothing(plan, subject.inventory);
+  settle_solving(plan, subject.inventory, recipe);
   complete_plan(plan, storage, subject);
   return plan;
 }

@@ -60,6 +60,7 @@ struct Plan {
   const Treatment* treatment_of(const MatrixSpec& linear) const;
   const Treatment* treatment_of(const Site& site) const { return treatment_of(site.linears[0]); }
   bool smooths() const;
+  bool solves() const;
   const Scheme* add_scheme(const Scheme& scheme);
 };
 

@@ -14,7 +14,7 @@ std::vector<std::vector<double>> log_probabilities(const Path& folder, const std
   const Checkpoint checkpoint = open_checkpoint(folder);
   const std::vector<Batch> batches = make_batches({window});
   LayerLoop loop(checkpoint, batches, DType::kF32, {.memory = kGiB});
-  loop.run(nullptr, nullptr, nullptr, "");
+  loop.run({}, nullptr, "");
   loop.finish();
   const ConstMatrix states = loop.final_states(0);
   const std::vector<float> head = TinyCheckpoint::read(folder).tensors.at("lm_head.weight").values();

@@ -43,7 +43,7 @@ TEST_F(Mixture, StreamingExpertsEqualsRunningThemTogether) {
     const std::vector<Batch> batches = make_batches(random_windows({700, 30, 500}));
     LayerLoop loop(checkpoint, batches, DType::kF32, {.memory = 100'000, .spill_folder = scratch_.folder()});
     ASSERT_GT(loop.spilled_bytes(), 0);
-    loop.run(nullptr, nullptr, nullptr, "");
+    loop.run({}, nullptr, "");
 
     Weights weights(*checkpoint.weights, DType::kF32);
     Pass pass(weights);

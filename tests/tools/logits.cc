@@ -19,7 +19,7 @@ void write_logits(std::span<char*> arguments) {
   for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
   const std::vector<Batch> batches = make_batches({tokens});
   LayerLoop loop(checkpoint, batches, compute, {.memory = INT64_MAX});
-  loop.run(nullptr, nullptr, nullptr, "");
+  loop.run({}, nullptr, "");
   loop.finish();
 
   const MatrixSpec matrix = checkpoint.model.head();

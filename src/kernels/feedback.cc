@@ -1,0 +1,88 @@
+#include "kernels/feedback.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/feedback.cc"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which must come first.
+#include "kernels/levels-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+namespace {
+
+// Four vectors of rows at a time, since each column has to wait for the one before.
+template <bool kInteger>
+void pass_errors_on(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded, uint8_t* codes) {
+  constexpr int64_t kWidth = 4 * kMaxLanes;
+  const Levels<kInteger> levels(run.format, DType::kF32);
+  const int64_t count = run.values.rows;
+  alignas(64) std::array<float, kLongestRun * kWidth> left;  // What rounding took from each column so far.
+  const auto at = [](const float* place, int64_t vector)
+                      HWY_ATTR { return hn::LoadU(kFloats, place + (vector * lanes())); };
+  errors.fill(0);
+  for (int64_t first = 0; first < kFeedbackRows; first += 4 * lanes()) {
+    for (int64_t col = count - 1; col >= 0; --col) {
+      Vec sum0 = splat(0);
+      Vec sum1 = sum0;
+      Vec sum2 = sum0;
+      Vec sum3 = sum0;
+      for (int64_t done = count - 1; done > col; --done) {
+        const Vec share = splat(run.factor.row(done)[col]);
+        const float* taken = &left[done * kWidth];
+        sum0 = hn::MulAdd(at(taken, 0), share, sum0);
+        sum1 = hn::MulAdd(at(taken, 1), share, sum1);
+        sum2 = hn::MulAdd(at(taken, 2), share, sum2);
+        sum3 = hn::MulAdd(at(taken, 3), share, sum3);
+      }
+      const float pivot = run.factor.row(col)[col];
+      const auto round = [&](Vec sum, int64_t vector) HWY_ATTR {
+        const int64_t row = first + (vector * lanes());
+        const Vec value = at(run.values.row(col) + row, 0);
+        const Vec step = at(&grids.steps[row], 0);
+        const Vec zero = at(&grids.zeros[row], 0);
+        const Vec wanted = hn::MulAdd(sum, splat(1 / pivot), value);
+        const Vec quotient = hn::Div(wanted, step);
+        const Vec level = levels.nearest(quotient, zero);
+        const Vec got = hn::Mul(hn::Sub(level, zero), step);
+        const Vec error = hn::Mul(hn::Sub(wanted, got), splat(pivot));
+        hn::StoreU(hn::Sub(value, got), kFloats, &left[(col * kWidth) + (vector * lanes())]);
+        hn::StoreU(hn::MulAdd(error, error, at(&errors[row], 0)), kFloats, &errors[row]);
+        if (codes == nullptr) return;
+        hn::StoreU(got, kFloats, rounded.row(col) + row);
+        store_codes(levels.code(quotient, level), codes + (col * kFeedbackRows) + row);
+      };
+      round(sum0, 0);
+      round(sum1, 1);
+      round(sum2, 2);
+      round(sum3, 3);
+    }
+  }
+}
+
+}  // namespace
+
+void run_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded, uint8_t* codes) {
+  (run.format.element.integer ? pass_errors_on<true> : pass_errors_on<false>)(run, grids, errors, rounded, codes);
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+
+HWY_EXPORT(run_feedback);
+
+PerRow feedback_errors(const FeedbackRun& run, const RowGrids& grids) {
+  PerRow errors;
+  HWY_DYNAMIC_DISPATCH(run_feedback)(run, grids, errors, {}, nullptr);
+  return errors;
+}
+
+void feedback_round(const FeedbackRun& run, const RowGrids& grids, Matrix rounded, uint8_t* codes) {
+  PerRow errors;
+  HWY_DYNAMIC_DISPATCH(run_feedback)(run, grids, errors, rounded, codes);
+}
+
+}  // namespace tare
+#endif

@@ -1,0 +1,55 @@
+#include "pipeline/rounded_weights.h"
+
+#include <algorithm>
+
+namespace tare {
+namespace {
+
+void copy(const QuantizedTensor& from, QuantizedTensor& to) {
+  to.reshape(from.format, from.rows, from.cols);
+  to.tensor_scale = from.tensor_scale;
+  std::ranges::copy(from.codes.bytes(), to.codes.bytes().begin());
+  std::ranges::copy(from.scales.bytes(), to.scales.bytes().begin());
+  std::ranges::copy(from.zeros.bytes(), to.zeros.bytes().begin());
+}
+
+}  // namespace
+
+void RoundedWeights::start(const Inventory& branch) {
+  linears_.clear();
+  caches_.clear();
+  for (const Site& site : branch.sites) {
+    for (const MatrixSpec& linear : site.linears) {
+      if (site.role != Role::kExpert) linears_.try_emplace(linear.module);
+    }
+  }
+}
+
+void RoundedWeights::take(const LayerResult& result) {
+  for (const auto& [matrix, first_row, codes] : result.weights) {
+    if (linears_.contains(matrix->module)) copy(*codes, linears_.at(matrix->module).bands[first_row]);
+  }
+  for (const auto& [matrix, scales] : result.linear_scales) {
+    if (linears_.contains(matrix->module)) linears_.at(matrix->module).scales = scales;
+  }
+  for (const auto& [cache, keys, values] : result.cache_scales) {
+    caches_[cache->keys] = {{plan_.cache->format, keys}, {plan_.cache->format, values}};
+  }
+}
+
+const Scheme* RoundedWeights::scheme_of(const MatrixSpec& matrix) const {
+  const auto linear = linears_.find(matrix.module);
+  return linear != linears_.end() && !linear->second.bands.empty() ? plan_.treatment_of(matrix)->scheme : nullptr;
+}
+
+void RoundedWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
+  copy(linears_.at(matrix.module).bands.at(rows.first), codes);
+}
+
+std::optional<CacheRounding> RoundedWeights::cache_rounding(const CacheSpec& cache) const {
+  if (plan_.cache == nullptr) return std::nullopt;
+  const auto rounding = caches_.find(cache.keys);
+  return rounding != caches_.end() ? rounding->second : CacheRounding{{plan_.cache->format}, {plan_.cache->format}};
+}
+
+}  // namespace tare

@@ -47,15 +47,16 @@ class Comparison {
 
   void compare_linear(const MatrixSpec& linear, std::span<const float> factors, const Absorber* absorber) {
     const PackedLinear* packed = stored_.packed_linear(linear);
-    if (!is_comparable(linear.weight_name()) ||
-        (packed == nullptr && factors.empty() && is_same(linear.weight_name()))) {
-      return;
+    const std::string name = linear.weight_name();
+    if (!is_comparable(name) || (packed != nullptr && !packed->readable)) return;
+    if (packed == nullptr && factors.empty()) {
+      // Floats that nothing may have changed are left to compare_kept.
+      if (!absorbing_.contains(linear.module) && &checkpoint_.layout() != &plain_layout()) return;
+      if (is_same(name)) {
+        judged_.insert(name);
+        return;
+      }
     }
-    if (packed == nullptr && factors.empty() && !absorbing_.contains(linear.module) &&
-        &checkpoint_.layout() != &plain_layout()) {
-      return;
-    }
-    if (packed != nullptr && !packed->readable) return;
     findings_.attempt([&] { judge(linear, factors, absorber); });
   }
 

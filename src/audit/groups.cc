@@ -19,12 +19,14 @@ struct Member {
   std::string kind() const { return packed != nullptr ? format() : ""; }
 };
 
-void add_members(const Site& site, const StoredWeights& weights, std::vector<Member>& members) {
+std::vector<Member> members_of(const Site& site, const StoredWeights& weights) {
+  std::vector<Member> members;
   for (const MatrixSpec& linear : site.linears) {
     const PackedLinear* packed = weights.packed_linear(linear);
     const TensorInfo* tensor = packed != nullptr ? &packed->codes_tensor() : weights.find(linear.weight_name());
     if (tensor != nullptr && !weights.packed().unexplained.contains(linear.module)) members.push_back({tensor, packed});
   }
+  return members;
 }
 
 // Blames those that are in the minority.
@@ -138,10 +140,9 @@ void audit_groups(const Checkpoint& checkpoint, Findings& findings) {
   if (checkpoint.declarations.empty()) return;
   std::map<std::string, std::vector<Member>> experts;
   for (const Site& site : checkpoint.inventory.sites) {
-    std::vector<Member> members;
-    add_members(site, *checkpoint.weights, members);
+    const std::vector<Member> members = members_of(site, *checkpoint.weights);
     if (site.role == Role::kExpert) {
-      add_members(site, *checkpoint.weights, experts[site.experts_module]);
+      std::ranges::copy(members, std::back_inserter(experts[site.experts_module]));
     } else {
       check_formats(members, "fuse the two", findings);
     }

@@ -124,7 +124,7 @@ void LayoutWriter::write_floats(const Part& part, const std::vector<double>& val
   if (!std::isfinite(amax(stored))) {
     throw Error({.place = part.tensor.name,
                  .cause = fmt::format("this scale is too large for {}", dtype_name(dtype)),
-                 .remedy = "choose another layout"});
+                 .remedy = kOtherLayout});
   }
   shards_.write(part.tensor.name, 0, stored.bytes());
 }

@@ -97,7 +97,7 @@ class Carrier {
       if (!std::isfinite(rounded[i]) || (rounded[i] == 0 && scales[i] != 0)) {
         throw Error({.place = module,
                      .cause = fmt::format("its scale {} is outside the range of {}", scales[i], dtype_name(dtype)),
-                     .remedy = "choose another layout"});
+                     .remedy = kOtherLayout});
       }
       const double relative = scales[i] != 0 ? std::abs((rounded[i] / static_cast<double>(scales[i])) - 1) : 0;
       if (relative > change_.relative) change_ = {relative, module};

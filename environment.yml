@@ -12,6 +12,7 @@ dependencies:
   - ccache=4.14
   # Libraries
   - onednn=3.13.*=omp*
+  - openblas=0.3.34=openmp*
   - libhwy=1.4
   - nlohmann_json=3.12
   - cli11=2.7

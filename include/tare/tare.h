@@ -31,6 +31,8 @@ struct QuantizeOptions {
   std::string revision;
   std::string output;
   std::string algo;
+  std::vector<std::string> formats;  // For MIXED_PRECISION to choose among,
+  double bits = 0;                   // within this many nominal bits per weight.
   std::string recipe;
   std::string kv_cache;
   std::string layout;

@@ -10,14 +10,24 @@
 #include <unordered_set>
 
 #include "audit/linear_match.h"
+#include "audit/recovery.h"
 #include "base/strings.h"
+#include "kernels/columns.h"
 #include "kernels/convert.h"
 
 namespace tare {
 namespace {
 
+constexpr double kBiasTolerance = 0.1;  // The factors that a bias is checked with may be only estimates.
+constexpr double kLeastShift = 0.02;    // Of the bias; above what storing it does.
+
 // What rounding alone hardly ever passes.
 double usual_error(const PackedLinear& linear) { return linear.scheme.weights.element.bits == 4 ? 0.2 : 0.05; }
+
+bool are_near(const std::vector<float>& own, const std::vector<float>& expected) {
+  const RowProducts sums = row_products(expected.data(), own.data(), std::ssize(own));
+  return Match{sums.first, std::max(sums.first + sums.second - (2 * sums.mixed), 0.0)}.relative() < kBiasTolerance;
+}
 
 // Smoothing is recognized from the stored weights: a norm's divisors from its gain, and a linear's from the factor
 // that best fits each of its rows. What reads those channels must then have been multiplied by the same.
@@ -28,7 +38,8 @@ class Comparison {
         stored_(*checkpoint.weights),
         source_(*source.weights),
         findings_(findings),
-        matcher_(stored_, source_) {
+        matcher_(stored_, source_),
+        source_is_quantized_(!source.declarations.empty()) {
     for (const Site& site : checkpoint.inventory.sites) {
       const Absorber* absorber = site.absorber.get();
       if (absorber == nullptr || !absorber->linear) continue;
@@ -39,9 +50,25 @@ class Comparison {
     may_hide_smoothing_ = checkpoint.model.layers.empty() && has_smoothable_scheme() && has_changed_vector();
   }
 
+  // Before any is compared, since the site before it may have changed with it.
+  void rearrange_source(const Site* before, const Site& site) {
+    const auto note = [&](bool found) {
+      if (found) rearranged_.push_back(site.linears[0].weight_name());
+    };
+    findings_.attempt([&] {
+      if (rotation_size(site) > 0 && is_readable(site) && is_comparable(site.absorber->tensor) &&
+          (site.absorber->bias.empty() || is_comparable(site.absorber->bias))) {
+        note(recover_rotation(stored_, site, source_));
+      } else if (site.elementwise && before != nullptr && is_readable(*before) && is_readable(site)) {
+        note(recover_order(stored_, *before, site, source_));
+      }
+    });
+  }
+
   void compare_site(const Site& site) {
     std::vector<float> factors =
         site.absorber ? divisors_of(*site.absorber, site.linears[0].cols) : std::vector<float>();
+    if (can_shift(site) && is_readable(site)) findings_.attempt([&] { shift_source(site, factors); });
     for (const MatrixSpec& linear : site.linears) compare_linear(linear, factors, site.absorber.get());
   }
 
@@ -51,8 +78,9 @@ class Comparison {
     if (!is_comparable(name) || (packed != nullptr && !packed->readable)) return;
     if (packed == nullptr && factors.empty()) {
       // Floats that nothing may have changed are left to compare_kept.
-      if (!absorbing_.contains(linear.module) && &checkpoint_.layout() != &plain_layout()) return;
-      if (is_same(name)) {
+      if (!absorbing_.contains(linear.module) && !source_.changes(linear) && &checkpoint_.layout() != &plain_layout())
+        return;
+      if (!source_.changes(linear) && is_same(name)) {
         judged_.insert(name);
         return;
       }
@@ -70,6 +98,9 @@ class Comparison {
         stored_.packed().stands_for_codes(tensor.name) || is_same(tensor.name)) {
       return;
     }
+    if (source_.changes_vector(tensor.name) &&
+        are_near(values_of(stored_, tensor.name), values_of(source_, tensor.name)))
+      return;
     findings_.add(
         {!may_hide_smoothing_, own->file, own->name, "it differs from the source's, in " + file_name(tensor.file)});
   }
@@ -78,6 +109,11 @@ class Comparison {
     if (!smoothed_.empty()) {
       findings_.warning(*stored_.find(smoothed_[0]), "changed by smoothing, in step with the weights that follow: " +
                                                          some_of(compact_names(smoothed_)));
+    }
+    if (!rearranged_.empty()) {
+      findings_.warning(stored_tensor(rearranged_[0]),
+                        "their inputs are turned, reordered or shifted, in step with what makes them: " +
+                            some_of(compact_names(rearranged_)));
     }
     return std::move(errors_);
   }
@@ -89,6 +125,38 @@ class Comparison {
     const auto& unexplained = stored_.packed().unexplained;
     return own != nullptr && theirs != nullptr && own->shape == theirs->shape && !unexplained.contains(name) &&
            !unexplained.contains(parent_of(name));
+  }
+
+  bool is_readable(const Site& site) const {
+    return std::ranges::all_of(site.linears, [&](const MatrixSpec& linear) {
+      const PackedLinear* packed = stored_.packed_linear(linear);
+      return is_comparable(linear.weight_name()) &&
+             source_.find(linear.weight_name())->shape == linear.stored_shape() &&
+             (packed == nullptr || packed->readable) && (!site.bias || is_comparable(linear.name("bias")));
+    });
+  }
+
+  // What the absorber's bias has lost, the site's own must have gained.
+  void shift_source(const Site& site, std::span<const float> divisors) {
+    const Absorber& maker = *site.absorber;
+    if (!is_comparable(maker.bias) || is_same(maker.bias) || is_same(site.linears[0].name("bias"))) return;
+    const std::vector<float> before = values_of(source_, maker.bias);
+    const std::vector<float> after = values_of(stored_, maker.bias);
+    std::vector<float> shifts(site.linears[0].cols / maker.repeats);
+    std::vector<float> expected = before;
+    Match change;
+    for (int64_t channel = 0; channel < site.linears[0].cols; ++channel) {
+      const int64_t row = maker.row_of(channel);
+      const float shift = before[row] - (after[row] * (divisors.empty() ? 1 : divisors[channel]));
+      shifts[maker.source_of(channel)] = shift;
+      expected[row] = after[row];
+      change.weight += before[row] * before[row];
+      change.error += shift * shift;
+    }
+    if (!std::isfinite(change.error)) return;
+    source_.shift(site, shifts);
+    if (are_near(after, expected)) judged_.insert(maker.bias);  // A fused one has other rows too.
+    if (change.relative() > kLeastShift) rearranged_.push_back(site.linears[0].weight_name());
   }
 
   bool has_smoothable_scheme() const {
@@ -163,7 +231,7 @@ class Comparison {
     if (judged_.insert(name).second) smoothed_.push_back(name);
   }
 
-  // A bias has to take the same factors as the outputs that it is added to. These may be only estimates.
+  // A bias has to take the same factors as the outputs that it is added to.
   void check_bias(const std::string& name, const std::vector<float>& factors, bool divided) {
     if (name.empty() || !is_comparable(name)) return;
     const std::vector<float> before = values_of(source_, name);
@@ -177,7 +245,7 @@ class Comparison {
       match.error += (after[i] - expected) * (after[i] - expected);
       change += (after[i] - before[i]) * (after[i] - before[i]);
     }
-    if (match.relative() < 0.1) {
+    if (match.relative() < kBiasTolerance) {
       if (match.error < change) accept_smoothed(name);
     } else if (change == 0) {
       findings_.error(*stored_.find(name),
@@ -192,7 +260,11 @@ class Comparison {
     Match unscaled = matcher_.match(linear, {}, free_rows);
     if (factors.empty()) return unscaled;
     Match scaled = matcher_.match(linear, factors, free_rows);
-    if (scaled.error_by_rows < unscaled.error_by_rows) {
+    // Rounded a second time, weights that were scaled only a little fall back onto their codes.
+    const PackedLinear* packed = stored_.packed_linear(linear);
+    const bool fell_back = source_is_quantized_ && !absorber->linear && packed != nullptr &&
+                           std::sqrt(scaled.error_by_rows / scaled.weight_by_rows) < 0.75 * usual_error(*packed);
+    if (scaled.error_by_rows < unscaled.error_by_rows || fell_back) {
       if (!absorber->linear && !judged_.contains(absorber->tensor)) {
         accept_smoothed(absorber->tensor);
         check_bias(absorber->bias, {factors.begin(), factors.end()}, true);
@@ -245,7 +317,9 @@ class Comparison {
       const bool smoothed = error < kForFloats && (!factors.empty() || row_factors_.contains(linear.module));
       if (smoothed) {
         accept_smoothed(name);
-      } else if (judged_.insert(name).second && !is_same(name)) {
+      } else if (error < kForFloats && source_.changes(linear)) {
+        judged_.insert(name);
+      } else if (judged_.insert(name).second && (source_.changes(linear) || !is_same(name))) {
         errors_.emplace_back(linear.module, error);
         const bool decoded = &checkpoint_.layout() == &plain_layout() && error < kForDecoded;
         findings_.add({!decoded, stored_.find(name)->file, name,
@@ -265,9 +339,10 @@ class Comparison {
 
   const Checkpoint& checkpoint_;
   const StoredWeights& stored_;
-  const WeightSource& source_;
+  RearrangedWeights source_;
   Findings& findings_;
   LinearMatcher matcher_;
+  bool source_is_quantized_;
   bool may_hide_smoothing_ = false;
   std::unordered_map<std::string, std::vector<bool>> absorbing_;     // By module: the rows that can take divisors.
   std::unordered_map<std::string, std::vector<float>> row_factors_;  // Of those that have taken some.
@@ -275,6 +350,7 @@ class Comparison {
   std::unordered_set<std::string> within_rounding_;
   std::unordered_set<std::string> judged_;
   std::vector<std::string> smoothed_;
+  std::vector<std::string> rearranged_;
   std::vector<std::pair<std::string, double>> errors_;
   Buffer own_;
   Buffer theirs_;
@@ -312,6 +388,8 @@ std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& ch
   Comparison comparison(checkpoint, source, findings);
   const std::vector<TensorInfo>& tensors = source.weights->tensors();
   Progress progress(progress_sink, "comparing", static_cast<double>(checkpoint.inventory.sites.size() + 1));
+  const Site* before = nullptr;
+  for (const Site& site : checkpoint.inventory.sites) comparison.rearrange_source(std::exchange(before, &site), site);
   std::unordered_set<std::string_view> in_sites;
   for (const Site& site : checkpoint.inventory.sites) {
     comparison.compare_site(site);

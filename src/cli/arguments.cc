@@ -58,10 +58,27 @@ void add_common(CLI::App& command, CommonOptions& options, Invocation& invocatio
   add_number<uint64_t>(command, "--seed", options.seed, 0, "For anything random (default: 0)");
 }
 
+void add_budget(CLI::App& command, QuantizeOptions& options) {
+  command.add_option("--formats", options.formats, "The schemes that MIXED_PRECISION chooses among")
+      ->type_name("NAME,NAME...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  const auto read_bits = [&options](const std::string& text) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), options.bits);
+    if (error == std::errc() && *end == '\0' && options.bits > 0) return;
+    throw Error({.place = "--bits",
+                 .cause = fmt::format("\"{}\" is not a number that it takes", text),
+                 .remedy = "give one such as 5.8"});
+  };
+  command.add_option_function<std::string>("--bits", read_bits, "Its budget, in nominal bits per weight")
+      ->type_name("B");
+}
+
 void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_model(command, "MODEL", options.model, options.revision);
   add_output(command, options);
-  add_text(command, "--algo", options.algo, "NAME", "The scheme: " + scheme_names());
+  add_text(command, "--algo", options.algo, "NAME", "The scheme: " + scheme_names() + ", or MIXED_PRECISION");
+  add_budget(command, options);
   add_text(command, "--recipe", options.recipe, "FILE",
            "YAML, an hf_quant_config.json to imitate, or meta_recipe; flags override it");
   add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none", "Quantize the KV cache too");

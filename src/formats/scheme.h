@@ -9,7 +9,7 @@
 namespace tare {
 
 // How input channels are evened out, by moving a factor from each into the weights.
-enum class Smoothing : uint8_t { kNone, kAwq, kSmoothQuant };
+enum class Smoothing : uint8_t { kNone, kAwq, kSmoothQuant, kMild };
 
 // What a `quant_algo` name stands for.
 struct Scheme {

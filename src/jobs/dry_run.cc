@@ -10,6 +10,7 @@
 #include "io/hub.h"
 #include "io/pasted_json.h"
 #include "jobs/layout_choice.h"
+#include "jobs/mixed_precision.h"
 #include "jobs/output_report.h"
 #include "jobs/summary.h"
 #include "model/conventions.h"
@@ -25,7 +26,7 @@ ModelOutline outline_of(const QuantizeOptions& options) {
 
 // The text is not read, so it is taken to have as many whole windows as are asked for.
 Workload expected_workload(const QuantizeRequest& request, const Model& model) {
-  if (!request.text) return {};
+  if (!request.text || !request.runs(model)) return {};
   request.text->require_positions(model);
   const int64_t length = request.text->window_length(model);
   const int64_t tokens = request.text->window_count() * length;
@@ -82,32 +83,44 @@ std::string tensor_table(const Plan& plan) {
 
 }  // namespace
 
-Report dry_run(const QuantizeOptions& options, const QuantizeRequest& request, const Resources& resources) {
+Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, const Resources& resources) {
   const ModelOutline outline = outline_of(options);
-  const PlannedOutput planned = plan_output(request, [&](const Opening& opening) {
+  const auto open = [&](const Opening& opening) {
     return outline.tensors ? open_checkpoint(outline.config, *outline.tensors, opening)
                            : imagine_checkpoint(outline.config, opening);
-  });
+  };
+  std::optional<Mixer> mixer;
+  if (!asked.recipe.choices.empty()) mixer.emplace(asked, plan_output(asked, open), resources);
+  const std::optional<Mix> mix = mixer ? std::optional(mixer->guess()) : std::nullopt;
+  const QuantizeRequest& request = mix ? mix->request : asked;
+  const PlannedOutput planned = plan_output(request, open);
   const Checkpoint& source = *planned.source;
   const Workload workload = expected_workload(request, source.model);
-  const int64_t working = quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
-  const int64_t activations = activation_bytes(source.model, planned.plan, workload.tokens);
-  const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
-  const int64_t peak = fixed_memory(working, source.inventory) + resident;
-  const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute, planned.total_bytes(),
-                                          activations - resident);
+  const auto needs_of = [&](int64_t working, int64_t activations) {
+    const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
+    return std::pair(fixed_memory(working, source.inventory) + resident, activations - resident);
+  };
+  auto [peak, spilled] = needs_of(quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute),
+                                  activation_bytes(source.model, planned.plan, workload.tokens));
+  const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute,
+                                          {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
+  if (mixer) {
+    const auto [own_peak, own_spilled] = needs_of(mixer->meter().working_memory(), mixer->meter().activation_bytes());
+    peak = std::max(peak, own_peak);
+    spilled = std::max(spilled, own_spilled);
+  }
 
   Json json = plan_json(planned);
   json.set("peak_memory", peak);
   json.set("estimated_seconds", seconds);
+  if (mix) json.set("mixed_precision", mix->to_json(planned));
   json.set("warnings", planned.warnings);
   json.set("tensors", tensors_json(planned));
   std::string summary = tensor_table(planned.plan);
   summary +=
       fmt::format("\nWould write {} file{} of weights\n", planned.shards.size(), planned.shards.size() == 1 ? "" : "s");
-  summary += plan_summary(planned);
-  const std::string spill =
-      activations > resident ? fmt::format(", and {} on disk", format_size(activations - resident)) : "";
+  summary += plan_summary(planned) + (mix ? mix->summary(planned) : "");
+  const std::string spill = spilled > 0 ? fmt::format(", and {} on disk", format_size(spilled)) : "";
   summary += summary_line("memory", "at most " + format_size(peak) + spill);
   summary += summary_line("time", fmt::format("about {} on {} threads", format_duration(seconds), thread_count()));
   return {json.dump(2), summary + engine_summary(planned), planned.warnings};

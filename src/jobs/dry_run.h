@@ -5,6 +5,6 @@
 namespace tare {
 
 // What `quantize` would write, and what that would take. It reads headers at most, and writes nothing.
-Report dry_run(const QuantizeOptions& options, const QuantizeRequest& request, const Resources& resources);
+Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, const Resources& resources);
 
 }  // namespace tare

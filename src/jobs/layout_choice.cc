@@ -11,17 +11,11 @@
 namespace tare {
 namespace {
 
-std::vector<const Setting*> settings_of(const Recipe& recipe) {
-  std::vector<const Setting*> settings{&recipe.usual};
-  for (const Rule& rule : recipe.rules) settings.push_back(&rule.setting);
-  return settings;
-}
-
 // What the recipe would ask of an engine in a dense model. An Error if the layout cannot hold it.
 Usage prospect(const Recipe& recipe, const Layout& layout) {
   Usage usage{.cache = recipe.cache};
-  for (const Setting* setting : settings_of(recipe)) {
-    if (setting->scheme) usage.add({Role::kMlp}, {}, fit_setting(*setting, layout, DType::kBf16), false);
+  for (const Setting* setting : recipe.settings()) {
+    usage.add({Role::kMlp}, {}, fit_setting(*setting, layout, DType::kBf16), false);
   }
   require_holds(layout, recipe.cache, usage.mixed);
   return usage;
@@ -45,7 +39,7 @@ std::vector<const Layout*> candidates(const Recipe& recipe) {
   std::erase_if(layouts, [&](const Layout* layout) {
     return layout == &plain_layout() || !prospective_engines(recipe, *layout);
   });
-  if (std::ranges::all_of(settings_of(recipe), is_modelopts_own) || !recipe.rules.empty() ||
+  if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
       recipe.layout == "modelopt") {
     std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &modelopt_layout(); });
   }
@@ -68,6 +62,7 @@ std::string way_out(const Recipe& asked, Engines wanted, const Judge& judge) {
   other.cache = nullptr;
   if (const std::string layout = layout_for(other); !layout.empty()) return "pass --kv-cache none " + layout;
   other.rules.clear();
+  other.choices.clear();
   const int bits = asked.usual.scheme ? asked.usual.scheme->weights.element.bits : 8;
   for (const int wanted_bits : {bits, 12 - bits}) {
     for (const char* name : {"NVFP4", "W4A16_AWQ", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES"}) {
@@ -85,7 +80,8 @@ std::string way_out(const Recipe& asked, Engines wanted, const Judge& judge) {
   const std::string where =
       request.layout != nullptr ? fmt::format("the {} layout", request.layout->name()) : "any layout";
   const Recipe& recipe = request.recipe;
-  const std::string what = recipe.usual.scheme && recipe.rules.empty() ? recipe.usual.scheme->name : "this recipe";
+  std::string what = recipe.usual.scheme && recipe.rules.empty() ? recipe.usual.scheme->name : "this recipe";
+  if (!recipe.choices.empty()) what = "this mix of formats";
   throw Error({.place = "--target",
                .cause = fmt::format(
                    "{} does not load {}{} in {}", request.target->title, what,
@@ -144,7 +140,7 @@ void require_family(const Checkpoint& source, const Engine* target) {
 
 std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.layout != nullptr) return {request.layout};
-  if (request.target == nullptr && std::ranges::all_of(settings_of(request.recipe), is_modelopts_own)) {
+  if (request.target == nullptr && std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&modelopt_layout()};
   }
   return candidates(request.recipe);

@@ -11,6 +11,9 @@
 
 namespace tare {
 
+// Where MIXED_PRECISION saves its choice, within the output.
+inline constexpr const char* kMixRecipeFile = "tare_recipe.yaml";
+
 int64_t parse_shard_size(const std::string& option);
 // An Error for an unknown name.
 const Layout& require_layout(const std::string& name);
@@ -46,6 +49,7 @@ class OutputWriter {
   ResultSink sink() {
     return [this](const LayerResult& result) { tensors_.write(result); };
   }
+  void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   // Adds the side files and the configs, and makes the output whole.
   SideFiles commit();
 

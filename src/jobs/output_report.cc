@@ -39,7 +39,7 @@ BitsPerWeight bits_per_weight(const PlannedOutput& planned) {
 std::string methods_of(const Plan& plan) {
   std::set<std::string_view> names;
   for (const auto& [module, treatment] : plan.treatments) {
-    if (treatment.method != nullptr) names.insert(treatment.method->name);
+    if (!treatment.method.name.empty()) names.insert(treatment.method.name);
   }
   return fmt::format("{}", fmt::join(names, "+"));
 }
@@ -66,6 +66,7 @@ Json plan_json(const PlannedOutput& planned) {
                       {"layout", planned.layout.name()},
                       {"quantization", describe_quantization(planned.plan, planned.layout)},
                       {"method", methods.empty() ? Json() : Json(methods)},
+                      {"steps", step_names(planned.plan.steps())},
                       {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
                       {"total_size", planned.total_bytes()},
                       {"bits_per_weight", bits_per_weight(planned).overall},
@@ -78,6 +79,7 @@ std::string plan_summary(const PlannedOutput& planned) {
   const Plan& plan = planned.plan;
   const int64_t before = planned.source->stored_bytes;
   std::string text = format_summary(planned);
+  if (plan.steps() != 0) text += summary_line("steps", comma_list(step_names(plan.steps())));
   text += summary_line("size", (before > 0 ? format_size(before) + " -> " : "") + format_size(planned.total_bytes()));
   if (plan.rounds && !plan.treatments.empty()) {
     const BitsPerWeight bits = bits_per_weight(planned);

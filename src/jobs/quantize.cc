@@ -1,4 +1,3 @@
-#include "base/strings.h"
 #include "io/hub.h"
 #include "jobs/dry_run.h"
 #include "jobs/layout_choice.h"
@@ -8,27 +7,26 @@
 #include "pipeline/layer_loop.h"
 #include "pipeline/quantizer.h"
 #include "tare/tare.h"
+#include "text/tokenizer.h"
 
 namespace tare {
 namespace {
 
-void calibrate(const PlannedOutput& planned, LayerLoop& loop, std::optional<Follower>& follower, Quantizer& quantizer,
+void calibrate(const PlannedOutput& planned, LayerLoop& loop, Follower* follower, Quantizer& quantizer,
                const ProgressSink& progress) {
   const auto before = [&](const Step& step) {
-    if (follower) follower->start(step);
+    quantizer.start(step.parts);
+    if (follower != nullptr) follower->start(step);
   };
-  const auto after = [&](const Step& step) {
-    quantizer.finish(step.parts);
-    if (follower) follower->advance();
-  };
-  loop.run({&quantizer.observer(), before, after}, progress, "quantizing");
+  const auto after = [&](const Step& step) { quantizer.finish(step.parts, follower); };
+  loop.run({&quantizer.observer(), &quantizer.weights(), before, after}, progress, "quantizing");
   const Site& head = planned.source->inventory.sites.back();
   if (head.role != Role::kHead || planned.plan.treatment_of(head) == nullptr) return;
   loop.finish();
   for (size_t batch = 0; batch < loop.batches().size(); ++batch) {
     quantizer.observer().see_input(head, loop.final_states(batch));
   }
-  quantizer.finish({.sites = {head}});
+  quantizer.finish({.sites = {head}}, nullptr);
 }
 
 }  // namespace
@@ -36,7 +34,7 @@ void calibrate(const PlannedOutput& planned, LayerLoop& loop, std::optional<Foll
 Report quantize(const QuantizeOptions& options) {
   const Resources resources(options.common);
   const ProgressSink& progress = options.common.progress;
-  const QuantizeRequest request(options);
+  QuantizeRequest request(options);
   check_layout(request);
   if (options.dry_run) return dry_run(options, request, resources);
 
@@ -44,14 +42,21 @@ Report quantize(const QuantizeOptions& options) {
   if (request.text && is_file(request.text->file)) Staging::protect(request.text->file, options.output);
   Staging staging(options.output, options.overwrite);
   const Path folder = locate_model({options.model, options.revision, progress});
-  const PlannedOutput planned =
-      plan_output(request, [&](const Opening& opening) { return open_checkpoint(folder, opening); });
   Staging::protect(folder, options.output);
+  if (!Tokenizer::exists_in(folder)) request.do_without_tokenizer();
+  const auto open = [&](const Opening& opening) { return open_checkpoint(folder, opening); };
+  std::optional<Mix> mix;
+  if (!request.recipe.choices.empty()) {
+    mix = Mixer(request, plan_output(request, open), resources).measure(staging, progress);
+    request = mix->request;
+  }
+  const PlannedOutput planned = plan_output(request, open);
   const Checkpoint& source = *planned.source;
 
-  QuantizeOutcome outcome{.output = options.output, .planned = planned, .warnings = planned.warnings};
+  QuantizeOutcome outcome{
+      .output = options.output, .planned = planned, .warnings = planned.warnings, .mix = mix ? &*mix : nullptr};
   std::vector<Batch> batches;
-  if (request.text) {
+  if (request.text && request.runs(source.model)) {
     outcome.calibration = read_windows(*request.text, source.model, source.folder, outcome.warnings);
     batches = make_batches(outcome.calibration->windows);
   }
@@ -66,22 +71,16 @@ Report quantize(const QuantizeOptions& options) {
   }
   OutputWriter writer(planned, staging, options.output,
                       loop.spilled_bytes() + (follower ? follower->spilled_bytes() : 0));
-  const auto hand_on = [&, write = writer.sink()](const LayerResult& result) {
-    write(result);
-    if (follower) follower->take(result);
-  };
-  Quantizer quantizer(planned.plan, source.subject(), hand_on,
-                      [&](const Site& site) { return follower->demand_of(site); });
+  if (mix) writer.add_file(mix->recipe_file(planned));
+  Quantizer quantizer(planned.plan, source.subject(), writer.sink());
   copy_kept_tensors(planned.plan, *source.weights, quantizer.own_tensors(), writer.sink(), progress);
-  if (request.text) {
-    calibrate(planned, loop, follower, quantizer, progress);
+  if (outcome.calibration) {
+    calibrate(planned, loop, follower ? &*follower : nullptr, quantizer, progress);
   } else {
-    quantizer.finish(source.inventory, progress);
+    quantizer.start(source.inventory);
+    quantizer.finish(source.inventory, nullptr, progress);
   }
-  if (!quantizer.unsolved().empty()) {
-    outcome.warnings.push_back("rounded by mse, since their inputs gave gptq a singular Hessian: " +
-                               some_of(quantizer.unsolved()));
-  }
+  outcome.fallbacks = quantizer.fallbacks();
   outcome.errors = quantizer.errors();
   outcome.expert_tokens = quantizer.expert_tokens();
   outcome.side_files = writer.commit();

@@ -23,6 +23,9 @@ Json to_json(const QuantizeOutcome& outcome, const std::vector<std::string>& war
   json.set("calibration", calibration_json(outcome.calibration));
   json.set("weight_errors", Json::Object(outcome.errors.begin(), outcome.errors.end()));
   json.set("expert_tokens", std::move(expert_tokens));
+  json.set("unsolved",
+           Json::Object{{"few_tokens", outcome.fallbacks.few_tokens}, {"singular", outcome.fallbacks.singular}});
+  if (outcome.mix != nullptr) json.set("mixed_precision", outcome.mix->to_json(outcome.planned));
   add_written(outcome.output, outcome.side_files, json);
   json.set("warnings", warnings);
   return json;
@@ -49,6 +52,9 @@ std::vector<std::string> unreached_experts(const std::vector<ExpertTokens>& laye
 
 std::string to_summary(const QuantizeOutcome& outcome) {
   std::string text = fmt::format("Wrote {}\n", printable(outcome.output)) + plan_summary(outcome.planned);
+  if (outcome.mix != nullptr)
+    text += outcome.mix->summary(outcome.planned) +
+            summary_line("recipe", (Path(outcome.output) / kMixRecipeFile).string());
   text += worst_layers(outcome.errors);
   text += summary_line("calibration", outcome.calibration ? describe(*outcome.calibration) : "none");
   text += expert_coverage(outcome.expert_tokens);
@@ -62,6 +68,13 @@ Report report_on(const QuantizeOutcome& outcome) {
   if (const std::vector<std::string> unreached = unreached_experts(outcome.expert_tokens); !unreached.empty()) {
     warnings.push_back("no calibration token reached these experts, whose input scales are their layer's: " +
                        some_of(unreached));
+  }
+  if (const auto& names = outcome.fallbacks.few_tokens; !names.empty()) {
+    warnings.push_back(fmt::format("rounded without the solver, since fewer than {} tokens reached them: {}",
+                                   kFewestTokens, some_of(compact_names(names))));
+  }
+  if (const auto& names = outcome.fallbacks.singular; !names.empty()) {
+    warnings.push_back("rounded without the solver, since their inputs give a singular Hessian: " + some_of(names));
   }
   return {to_json(outcome, warnings).dump(2), to_summary(outcome), warnings};
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "jobs/mixed_precision.h"
 #include "jobs/output_report.h"
 #include "pipeline/quantizer.h"
 #include "tare/tare.h"
@@ -15,10 +16,12 @@ struct QuantizeOutcome {
   std::string output;
   const PlannedOutput& planned;
   std::vector<std::string> warnings;
+  const Mix* mix = nullptr;
   SideFiles side_files;
   std::optional<Windows> calibration;
   std::vector<LayerError> errors;
   std::vector<ExpertTokens> expert_tokens;
+  Fallbacks fallbacks;
 };
 
 Report report_on(const QuantizeOutcome& outcome);

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <tuple>
+
 #include "base/strings.h"
 #include "jobs/output.h"
 #include "plan/recipe_file.h"
@@ -9,17 +12,10 @@
 namespace tare {
 namespace {
 
-std::vector<Setting*> settings_of(Recipe& recipe) {
-  std::vector<Setting*> settings{&recipe.usual};
-  for (Rule& rule : recipe.rules) settings.push_back(&rule.setting);
-  std::erase_if(settings, [](const Setting* setting) { return !setting->scheme; });
-  return settings;
-}
-
 // Among several schemes it is meant for those that have groups to choose.
 void apply_group_size(Recipe& recipe, int64_t size) {
   std::vector<Scheme*> schemes;
-  for (Setting* setting : settings_of(recipe)) {
+  for (Setting* setting : recipe.settings()) {
     if (setting->scheme) schemes.push_back(&*setting->scheme);
   }
   const auto has_groups = [](const Scheme* scheme) { return scheme->weights.element == kInt4; };
@@ -30,22 +26,61 @@ void apply_group_size(Recipe& recipe, int64_t size) {
 void apply_method(Recipe& recipe, const std::string& name) {
   const Method* method = find_method(name);
   if (method == nullptr && !name.empty() && lower_case(name) != "best") refuse_choice("--method", name, method_names());
-  for (Setting* setting : settings_of(recipe)) {
-    if (!name.empty()) setting->method = method;
-    if (recipe.has_data || !recipe.method_of(*setting).needs_data()) continue;
+  for (Setting* setting : recipe.settings()) {
+    if (!name.empty()) *setting = {setting->scheme, setting->zero_point, method};
+    const Method resolved = setting->resolve(recipe.has_data);
+    if (recipe.has_data || !resolved.needs_data()) continue;
+    const bool by_steps = setting->method == nullptr || !setting->method->needs_data();
     throw Error({.place = "--calib",
-                 .cause = fmt::format("the method {} needs text to calibrate on", setting->method->name),
+                 .cause = by_steps ? "the recipe's steps need text to calibrate on"
+                                   : fmt::format("the method {} needs text to calibrate on", resolved.name),
                  .remedy = "leave --calib out for the built-in text, or choose --method mse"});
   }
 }
 
+Recipe recipe_with_budget(const QuantizeOptions& options) {
+  const auto require = [](bool holds, const char* option, const char* cause, const char* remedy) {
+    if (!holds) throw Error({.place = option, .cause = cause, .remedy = remedy});
+  };
+  require(lower_case(options.algo) == "mixed_precision", "--algo", "--formats and --bits are for MIXED_PRECISION",
+          "pass --algo MIXED_PRECISION, or leave them out");
+  require(options.recipe.empty(), "--recipe", "a recipe has already chosen its formats",
+          "leave it out, or --formats and --bits");
+  require(!options.formats.empty(), "--formats", "MIXED_PRECISION needs formats to choose among",
+          "give some, such as W4A16_AWQ,FP8, or pass --recipe");
+  require(options.bits > 0 && options.bits < 1000, "--bits", "MIXED_PRECISION needs a budget",
+          "give the nominal bits per weight, such as 5.8");
+  require(lower_case(options.calib) != "none", "--calib", "MIXED_PRECISION needs text to try its formats on",
+          "leave --calib out for the built-in text");
+  Recipe recipe{.bits = options.bits};
+  for (const std::string& name : options.formats) {
+    const Scheme* scheme = find_scheme(trim(name));
+    if (scheme == nullptr && (trim(name).empty() || lower_case(trim(name)) == "none")) continue;
+    if (scheme == nullptr) refuse_choice("--formats", name, scheme_names());
+    if (std::ranges::count(recipe.choices, *scheme, &Setting::scheme) == 0) recipe.choices.push_back({*scheme});
+  }
+  if (recipe.choices.empty()) refuse_choice("--formats", "", scheme_names());
+  std::ranges::sort(recipe.choices, std::greater(), [](const Setting& setting) {
+    const Scheme scheme = setting.scheme.value_or(Scheme());
+    return std::tuple(scheme.weights.element.bits, scheme.inputs ? scheme.inputs->element.bits : 16, scheme.name);
+  });
+  recipe.usual = recipe.choices.back();
+  return recipe;
+}
+
+Recipe named_recipe(const QuantizeOptions& options) {
+  const bool mixed = lower_case(options.algo) == "mixed_precision";
+  if (!options.formats.empty() || options.bits != 0 || (mixed && options.recipe.empty()))
+    return recipe_with_budget(options);
+  const Scheme* scheme = find_scheme(options.algo);
+  const bool by_rules = !options.recipe.empty() && (options.algo.empty() || mixed);
+  if (scheme == nullptr && !by_rules) refuse_choice("--algo", options.algo, scheme_names() + ", MIXED_PRECISION");
+  return options.recipe.empty() ? Recipe{.usual = {*scheme}} : read_recipe(options.recipe, scheme);
+}
+
 // Flags override the file.
 Recipe recipe_of(const QuantizeOptions& options) {
-  const Scheme* scheme = find_scheme(options.algo);
-  const bool by_rules =
-      !options.recipe.empty() && (options.algo.empty() || lower_case(options.algo) == "mixed_precision");
-  if (scheme == nullptr && !by_rules) refuse_choice("--algo", options.algo, scheme_names());
-  Recipe recipe = options.recipe.empty() ? Recipe{.usual = {*scheme}} : read_recipe(options.recipe, scheme);
+  Recipe recipe = named_recipe(options);
   recipe.has_data = lower_case(options.calib) != "none";
   apply_method(recipe, options.method);
   if (options.group_size != 0) apply_group_size(recipe, options.group_size);
@@ -92,7 +127,7 @@ QuantizeRequest::QuantizeRequest(const QuantizeOptions& options)
       target(find_target(options.target)),
       shard_bytes(parse_shard_size(options.shard_size)) {
   if (!recipe.has_data) {
-    if (recipe.needs_model()) {
+    if (recipe.needs_model(false)) {
       recipe.warnings.emplace_back("no model is run (--calib none), so every input and cache scale is 1");
     }
     return;
@@ -105,11 +140,19 @@ QuantizeRequest::QuantizeRequest(const QuantizeOptions& options)
           .length = options.calib_length,
           .length_option = "--calib-length"};
   text->check();
-  if (recipe.needs_model()) return;
+  if (recipe.needs_model(true)) return;
   text.reset();
   if (!options.calib.empty()) {
     recipe.warnings.emplace_back("--calib is not read, since no scale or method here needs data");
   }
+}
+
+void QuantizeRequest::do_without_tokenizer() {
+  if (!text || !text->file.empty() || recipe.needs_model(false)) return;
+  text.reset();
+  recipe.has_data = false;
+  recipe.warnings.emplace_back(
+      "rounded without calibration, since the model has no tokenizer; --calib takes token ids");
 }
 
 }  // namespace tare

@@ -14,9 +14,15 @@ struct QuantizeRequest {
 
   // A model that is not run need not be of a known family.
   Opening opening(bool separate_experts) const {
-    return {
-        .unknown = text ? Unknown::kRefuse : Unknown::kInfer, .as_floats = true, .separate_experts = separate_experts};
+    const bool must_run = text && recipe.needs_model(false);
+    return {.unknown = must_run ? Unknown::kRefuse : Unknown::kInfer,
+            .as_floats = true,
+            .separate_experts = separate_experts};
   }
+  bool runs(const Model& model) const { return text && !model.layers.empty(); }
+
+  // `best` gives the built-in text up, unless a scale needs it.
+  void do_without_tokenizer();
 
   Recipe recipe;
   const Layout* layout = nullptr;  // Null where tare chooses.

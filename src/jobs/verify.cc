@@ -9,6 +9,7 @@
 #include "audit/groups.h"
 #include "audit/inferred.h"
 #include "audit/leftovers.h"
+#include "audit/recovery.h"
 #include "audit/shards.h"
 #include "audit/side_files.h"
 #include "audit/values.h"
@@ -179,7 +180,8 @@ Report verify(const VerifyOptions& options) {
   Findings& findings = verdict.findings;
   verdict.checkpoint = open_leniently(folder, findings);
   if (const std::optional<Checkpoint>& checkpoint = verdict.checkpoint) {
-    resources.store_memory((source.empty() ? 1 : 3) * working_memory(*checkpoint, {}, DType::kF32),
+    const int64_t reading = working_memory(*checkpoint, {}, DType::kF32);
+    resources.store_memory(source.empty() ? reading : (3 * reading) + recovering_memory(checkpoint->inventory),
                            checkpoint->inventory);
     audit_config_files(*checkpoint, findings);
     audit_groups(*checkpoint, findings);

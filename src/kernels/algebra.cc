@@ -1,107 +1,96 @@
 #include "kernels/algebra.h"
 
-#include <oneapi/dnnl/dnnl.h>
+#include <cblas.h>
+#include <f77blas.h>
 
+#include <algorithm>
 #include <cmath>
-#include <ranges>
-#include <vector>
+#include <oneapi/dnnl/dnnl.hpp>
 
-#include "base/buffer.h"
 #include "base/error.h"
-#include "kernels/convert.h"
+#include "base/sizes.h"
 
 namespace tare {
 namespace {
 
-constexpr int64_t kPanel = 64;  // Its triangle is worked on in plain loops, and all else in products.
+blasint narrow(int64_t size) { return static_cast<blasint>(size); }
 
-struct Operand {
-  ConstMatrix matrix;
-  char form = 'N';  // Or 'T' for transposed.
-};
+ConstMatrix as_matrix(FloatRows rows) { return {reinterpret_cast<const float*>(rows.data), rows.rows, rows.cols}; }
 
-// out = kept x out + factor x first x second
-void product(float factor, Operand first, Operand second, float kept, Matrix out) {
-  const int64_t depth = first.form == 'N' ? first.matrix.cols : first.matrix.rows;
-  if (out.rows == 0 || out.cols == 0 || depth == 0) return;
-  expect(dnnl_sgemm(first.form, second.form, out.rows, out.cols, depth, factor, first.matrix.data, first.matrix.stride,
-                    second.matrix.data, second.matrix.stride, kept, out.data, out.stride) == dnnl_success);
+// out = kept x out + first x second, with the first transposed if its form is 'T'.
+void product(ConstMatrix first, char form, ConstMatrix second, float kept, Matrix out) {
+  if (out.rows == 0 || out.cols == 0 || second.rows == 0) return;
+  expect(dnnl::sgemm(form, 'N', out.rows, out.cols, second.rows, 1, first.data, first.stride, second.data,
+                     second.stride, kept, out.data, out.stride) == dnnl::status::success);
 }
 
-bool factor_panel(Matrix block) {
-  for (int64_t row = 0; row < block.rows; ++row) {
-    for (int64_t col = 0; col <= row; ++col) {
-      double rest = block.row(row)[col];
-      for (int64_t i = 0; i < col; ++i) rest -= double{block.row(row)[i]} * block.row(col)[i];
-      if (col == row && !(rest > 0 && std::isfinite(rest))) return false;
-      block.row(row)[col] = static_cast<float>(col == row ? std::sqrt(rest) : rest / block.row(col)[col]);
-    }
-  }
-  return true;
+// Takes as many columns of each, from the given one on, as the sum has room for.
+void add_bf16_product(FloatRows first, int64_t first_col, FloatRows second, int64_t second_col, Matrix sum) {
+  using dnnl::memory;
+  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
+  thread_local dnnl::stream stream(kEngine);
+  const memory::desc left({sum.rows, first.rows}, memory::data_type::bf16, memory::dims{1, first.cols});
+  const memory::desc right({second.rows, sum.cols}, memory::data_type::bf16, memory::dims{second.cols, 1});
+  const memory::desc out({sum.rows, sum.cols}, memory::data_type::f32, memory::dims{sum.stride, 1});
+  dnnl::post_ops adding;
+  adding.append_sum();
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(adding);
+  dnnl::matmul({kEngine, left, right, out, attributes})
+      .execute(stream, {{DNNL_ARG_SRC, {left, kEngine, const_cast<std::byte*>(first.at(first_col))}},
+                        {DNNL_ARG_WEIGHTS, {right, kEngine, const_cast<std::byte*>(second.at(second_col))}},
+                        {DNNL_ARG_DST, {out, kEngine, sum.data}}});
+  stream.wait();
 }
 
-// rows = rows x the inverse of a panel's triangle, or of its transpose.
-void divide_by_panel(ConstMatrix lower, char form, Matrix rows) {
-  std::vector<float> memory(lower.rows * lower.rows);
-  const Matrix inverse{memory.data(), lower.rows, lower.rows};
-  for (int64_t row = 0; row < lower.rows; ++row) {
-    for (int64_t col = 0; col <= row; ++col) {
-      double rest = col == row ? 1 : 0;
-      for (int64_t i = col; i < row; ++i) rest -= double{lower.row(row)[i]} * inverse.row(i)[col];
-      inverse.row(row)[col] = static_cast<float>(rest / lower.row(row)[row]);
-    }
-  }
-  Buffer before;
-  copy_into(rows, before.matrix(rows.rows, rows.cols));
-  product(1, {before.matrix(rows.rows, rows.cols)}, {inverse, form}, 0, rows);
+void divide(ConstMatrix lower, CBLAS_TRANSPOSE form, Matrix rows) {
+  cblas_strsm(CblasRowMajor, CblasRight, CblasLower, form, CblasNonUnit, narrow(rows.rows), narrow(rows.cols), 1,
+              lower.data, narrow(lower.stride), rows.data, narrow(rows.stride));
 }
-
-Range after(Range panel, int64_t size) { return {panel.end(), size - panel.end()}; }
 
 }  // namespace
 
-void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum) {
-  product(1, {first, 'T'}, {second}, 1, sum);
+void multiply(ConstMatrix first, ConstMatrix second, Matrix out) { product(first, 'N', second, 0, out); }
+
+void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum) { product(first, 'T', second, 1, sum); }
+
+void add_transposed_product(FloatRows first, FloatRows second, Matrix sum) {
+  if (first.dtype == DType::kBf16) {
+    add_bf16_product(first, 0, second, 0, sum);
+  } else {
+    add_transposed_product(as_matrix(first), as_matrix(second), sum);
+  }
 }
 
-void add_lower_gram(ConstMatrix rows, Matrix sum) {
-  constexpr int64_t kStrip = 384;
-  for (const Range strip : cut(rows.cols, kStrip)) {
-    add_transposed_product(rows.with_cols(strip), rows.with_cols({0, strip.end()}),
-                           sum.with_rows(strip).with_cols({0, strip.end()}));
+void add_upper_gram(FloatRows rows, Matrix sum) {
+  if (rows.dtype == DType::kF32) {
+    cblas_ssyrk(CblasRowMajor, CblasUpper, CblasTrans, narrow(rows.cols), narrow(rows.rows), 1, as_matrix(rows).data,
+                narrow(rows.cols), 1, sum.data, narrow(sum.stride));
+    return;
+  }
+  // Each strip has a shape of its own, for which oneDNN generates and keeps code.
+  constexpr int64_t kMostStrips = 12;
+  for (const Range strip : cut(rows.cols, round_up(divide_up(rows.cols, kMostStrips), 256))) {
+    add_bf16_product(rows, strip.first, rows, strip.first,
+                     sum.with_rows(strip).with_cols({strip.first, rows.cols - strip.first}));
   }
 }
 
 bool factor_cholesky(Matrix symmetric) {
-  for (const Range panel : cut(symmetric.rows, kPanel)) {
-    const Matrix lower = symmetric.with_rows({panel.first, symmetric.rows - panel.first});
-    const ConstMatrix done = lower.with_cols({0, panel.first});
-    product(-1, {done}, {done.with_rows({0, panel.count}), 'T'}, 1, lower.with_cols(panel));
-    const Matrix triangle = symmetric.with_rows(panel).with_cols(panel);
-    if (!factor_panel(triangle)) return false;
-    if (panel.end() < symmetric.rows) {
-      divide_by_panel(triangle, 'T', symmetric.with_rows(after(panel, symmetric.rows)).with_cols(panel));
-    }
-  }
-  return true;
+  char triangle = 'U';  // LAPACK's matrices are column-major.
+  blasint size = narrow(symmetric.rows);
+  blasint stride = narrow(symmetric.stride);
+  blasint failed_at = 0;
+  spotrf_(&triangle, &size, symmetric.data, &stride, &failed_at);
+  // OpenBLAS lets NaN through, and the last pivot depends on every entry.
+  return failed_at == 0 && std::isnormal(symmetric.row(size - 1)[size - 1]);
 }
 
-void divide_by_lower(ConstMatrix lower, Matrix rows) {
-  const std::vector<Range> panels = cut(lower.rows, kPanel);
-  for (const Range panel : panels | std::views::reverse) {
-    const Range later = after(panel, lower.rows);
-    product(-1, {rows.with_cols(later)}, {lower.with_rows(later).with_cols(panel)}, 1, rows.with_cols(panel));
-    divide_by_panel(lower.with_rows(panel).with_cols(panel), 'N', rows.with_cols(panel));
-  }
-}
+void divide_by_lower(ConstMatrix lower, Matrix rows) { divide(lower, CblasNoTrans, rows); }
 
 void divide_by_factored(ConstMatrix lower, Matrix rows) {
-  for (const Range panel : cut(lower.rows, kPanel)) {
-    const Range earlier{0, panel.first};
-    product(-1, {rows.with_cols(earlier)}, {lower.with_rows(panel).with_cols(earlier), 'T'}, 1, rows.with_cols(panel));
-    divide_by_panel(lower.with_rows(panel).with_cols(panel), 'T', rows.with_cols(panel));
-  }
-  divide_by_lower(lower, rows);
+  divide(lower, CblasTrans, rows);
+  divide(lower, CblasNoTrans, rows);
 }
 
 }  // namespace tare

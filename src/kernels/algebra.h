@@ -1,17 +1,21 @@
-// Dense linear algebra in F32, on oneDNN. Inside a parallel loop each function runs on its caller's thread.
+// Dense linear algebra with F32 results, on oneDNN and LAPACK. Inside a parallel loop each function runs on its
+// caller's thread.
 #pragma once
 
 #include "base/matrix.h"
 
 namespace tare {
 
-// sum += transposed first x second
+// out = first x second
+void multiply(ConstMatrix first, ConstMatrix second, Matrix out);
+// sum += transposed first x second. Rows are BF16 or F32, and both of one type.
 void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum);
-// The same with `rows` on both sides. Only the lower triangle of the sum is sure to be updated.
-void add_lower_gram(ConstMatrix rows, Matrix sum);
+void add_transposed_product(FloatRows first, FloatRows second, Matrix sum);
+// The same with `rows` on both sides. Only the upper triangle of the sum is sure to be updated.
+void add_upper_gram(FloatRows rows, Matrix sum);
 
-// Replaces the lower triangle by L, where the symmetric matrix is L x transposed L. False if it is not positive
-// definite.
+// Replaces the lower triangle by L, where the symmetric matrix is L x transposed L, and leaves the rest alone. False if
+// it is not positive definite.
 bool factor_cholesky(Matrix symmetric);
 // rows = rows x the inverse of L, or of the matrix that L is the factor of.
 void divide_by_lower(ConstMatrix lower, Matrix rows);

@@ -16,12 +16,19 @@ namespace tare::HWY_NAMESPACE {
 inline constexpr int64_t kColumnsAtOnce = 512;
 
 void sum_columns(ConstMatrix rows, Range cols, const ColumnSums& sums) {
+  std::array<float, kColumnsAtOnce> values{};
   std::array<float, kColumnsAtOnce> magnitudes{};
   std::array<float, kColumnsAtOnce> squares{};
   float* peaks = &sums.peaks[cols.first];
+  float* highs = &sums.highs[cols.first];
+  float* lows = &sums.lows[cols.first];
   for (int64_t row = 0; row < rows.rows; ++row) {
     for_each_slot(cols.count, [&](auto slot) HWY_ATTR {
-      const Vec value = hn::Abs(slot.load(rows.row(row) + cols.first));
+      const Vec own = slot.load(rows.row(row) + cols.first);
+      slot.store(hn::Max(own, slot.load(highs)), highs);
+      slot.store(hn::Min(own, slot.load(lows)), lows);
+      slot.store(hn::Add(own, slot.load(values.data())), values.data());
+      const Vec value = hn::Abs(own);
       // As integers, NaN is above every magnitude.
       slot.store(hn::BitCast(kFloats, hn::Max(hn::BitCast(kInts, value), hn::BitCast(kInts, slot.load(peaks)))), peaks);
       slot.store(hn::Add(value, slot.load(magnitudes.data())), magnitudes.data());
@@ -29,6 +36,7 @@ void sum_columns(ConstMatrix rows, Range cols, const ColumnSums& sums) {
     });
   }
   for (int64_t i = 0; i < cols.count; ++i) {
+    sums.values[cols.first + i] += values[i];
     sums.magnitudes[cols.first + i] += magnitudes[i];
     sums.squares[cols.first + i] += squares[i];
   }

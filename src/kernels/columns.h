@@ -9,6 +9,9 @@ namespace tare {
 
 struct ColumnSums {
   std::span<float> peaks;  // NaN once a value is.
+  std::span<float> highs;
+  std::span<float> lows;
+  std::span<double> values;
   std::span<double> magnitudes;
   std::span<double> squares;
 };

@@ -105,16 +105,6 @@ bool has_fast_bf16() {
 #endif
 }
 
-void multiply(ConstMatrix first, ConstMatrix second, Matrix out) {
-  expect(dnnl::sgemm('N', 'N', out.rows, out.cols, first.cols, 1, first.data, first.stride, second.data, second.stride,
-                     0, out.data, out.stride) == dnnl::status::success);
-}
-
-void add_gram(ConstMatrix rows, Matrix sum) {
-  expect(dnnl::sgemm('T', 'N', rows.cols, rows.cols, rows.rows, 1, rows.data, rows.stride, rows.data, rows.stride, 1,
-                     sum.data, sum.stride) == dnnl::status::success);
-}
-
 PackedMatrix::PackedMatrix(FloatRows weights, Arena& arena)
     : dtype_(weights.dtype), outputs_(weights.rows), inputs_(weights.cols) {
   expect(dtype_ == DType::kBf16 || dtype_ == DType::kF32);

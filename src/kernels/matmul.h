@@ -9,10 +9,6 @@ namespace tare {
 // Whether the processor multiplies BF16 itself. Elsewhere F32 is faster, and BF16 may not run at all.
 bool has_fast_bf16();
 
-// out = first x second, and sum += transposed rows x rows. Inside a parallel loop each runs on its caller's thread.
-void multiply(ConstMatrix first, ConstMatrix second, Matrix out);
-void add_gram(ConstMatrix rows, Matrix sum);
-
 // Weights [outputs, inputs], reordered once into the layout that products read fastest.
 class PackedMatrix {
  public:

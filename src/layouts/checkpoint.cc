@@ -63,14 +63,17 @@ void forget_absent_modules(Checkpoint& checkpoint, const Complain& complain) {
   }
 }
 
-// An adapter reads a linear's input and adds to its output, so neither may be scaled.
+// An adapter reads a linear's input and adds to its output, so neither may be changed.
 void protect_adapters(Checkpoint& checkpoint) {
   Inventory& inventory = checkpoint.inventory;
   if (std::ranges::none_of(checkpoint.weights->tensors(),
                            [&](const TensorInfo& tensor) { return inventory.names_adapter(tensor.name); })) {
     return;
   }
-  for (Site& site : inventory.sites) site.absorber = nullptr;
+  for (Site& site : inventory.sites) {
+    site.absorber = nullptr;
+    site.elementwise = false;
+  }
 }
 
 DType declared_type(const Field& config) {

@@ -33,7 +33,8 @@ Json group_entry(const Scheme& scheme, Json targets) {
 
 bool is_smoothed(const Plan& plan, const Scheme& scheme) {
   return std::ranges::any_of(plan.treatments, [&](const auto& entry) {
-    return entry.second.scheme == &scheme && (entry.second.smoothed || entry.second.pre_scaled);
+    const auto& [own, method, pre_scaled] = entry.second;
+    return own == &scheme && (pre_scaled || (method.has(kSmoothing) && method.smoothing == Smoothing::kAwq));
   });
 }
 

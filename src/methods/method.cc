@@ -7,29 +7,65 @@
 namespace tare {
 namespace {
 
+struct NamedStep {
+  std::string_view name;
+  MethodSteps step;
+};
+
+constexpr auto kSteps = std::to_array<NamedStep>({{"solver", kSolver},
+                                                  {"repair", kRepair},
+                                                  {"residual_repair", kResidualRepair},
+                                                  {"token_weights", kTokenWeights},
+                                                  {"smoothing", kSmoothing},
+                                                  {"channel_order", kChannelOrder},
+                                                  {"rotation", kRotation},
+                                                  {"centering", kCentering}});
+
 constexpr auto kMethods = std::to_array<Method>({{"max"},
                                                  {"mse", true},
-                                                 {"awq", true, Smoothing::kAwq},
-                                                 {"smoothquant", true, Smoothing::kSmoothQuant},
-                                                 {"gptq", true, Smoothing::kNone, true}});
+                                                 {"awq", true, kSmoothing, Smoothing::kAwq},
+                                                 {"smoothquant", true, kSmoothing, Smoothing::kSmoothQuant},
+                                                 {"gptq", true, kSolverSteps}});
 
 }  // namespace
+
+MethodSteps find_step(std::string_view name) {
+  const NamedStep* row = find_named(kSteps, name);
+  return row != nullptr ? row->step : 0;
+}
+
+std::vector<std::string> step_names(MethodSteps steps) {
+  std::vector<std::string> names;
+  for (const NamedStep& row : kSteps) {
+    if ((steps & row.step) != 0) names.emplace_back(row.name);
+  }
+  return names;
+}
 
 int64_t Method::gram_block(const Format& weights) const {
   constexpr int kLargest = 256;  // The search costs a block's size per weight and candidate.
   const bool fits = weights.block > 0 && weights.block <= kLargest && weights.block_rows == 1;
-  return smoothing == Smoothing::kAwq && fits ? weights.block : 0;
+  return smoothing == Smoothing::kAwq && fits && !has(kSolver | kChannelOrder | kCentering) ? weights.block : 0;
 }
 
 const Method* find_method(std::string_view name) { return find_named(kMethods, name); }
 std::string method_names() { return "best, " + names_of(kMethods); }
 
-const Method& best_method(const Scheme& scheme, bool has_data) {
-  if (has_data && scheme.smoothing != Smoothing::kNone) {
-    return *find_method(scheme.smoothing == Smoothing::kAwq ? "awq" : "smoothquant");
+Method best_method(const Scheme& scheme, bool has_data) {
+  if (!has_data) {
+    // E4M3's error hardly depends on the scale. Per tensor, the search is what makes a fused group share one.
+    return *find_method(scheme.weights.element == kE4M3 && scheme.weights.block != 0 ? "max" : "mse");
   }
-  // E4M3's error hardly depends on the scale. Per tensor, the search is what makes a fused group share one.
-  return *find_method(scheme.weights.element == kE4M3 && scheme.weights.block != 0 ? "max" : "mse");
+  Method method = *find_method("gptq");
+  method.name = "best";
+  if (scheme.weights.element.bits == 4) method.steps |= kSmoothing | kRotation;
+  if (scheme.weights.element.bits == 4 && !scheme.inputs) method.steps |= kChannelOrder;
+  if (scheme.inputs) method.steps |= kCentering;
+  if (scheme.inputs && scheme.inputs->element.integer) {
+    method.steps |= kSmoothing;
+    method.smoothing = Smoothing::kSmoothQuant;
+  }
+  return method;
 }
 
 }  // namespace tare

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "base/threads.h"
+#include "kernels/algebra.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
-#include "kernels/matmul.h"
 
 namespace tare {
 namespace {

@@ -39,6 +39,12 @@ std::vector<double> log_sizes(const std::vector<Number>& sizes) {
   return logs;
 }
 
+std::vector<double> log_roots(const Channels& channels) {
+  std::vector<double> roots(channels.squares.size());
+  std::ranges::transform(channels.squares, roots.begin(), [](double sum) { return std::sqrt(sum); });
+  return log_sizes(roots);
+}
+
 std::vector<double> averaged_over_ties(const std::vector<double>& values, std::span<const int64_t> sources) {
   std::vector<double> sums(values.size());
   std::vector<double> counts(values.size());
@@ -118,6 +124,11 @@ class ErrorModel {
 }  // namespace
 
 std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& problem) {
+  if (smoothing == Smoothing::kMild) {
+    constexpr double kPower = 0.25;
+    return divisors_for(averaged_over_ties(log_roots(problem.inputs), problem.sources),
+                        averaged_over_ties(log_roots(problem.weights), problem.sources), {kPower, kPower});
+  }
   const auto sizes = [&](const Channels& channels) {
     return averaged_over_ties(smoothing == Smoothing::kAwq ? log_sizes(channels.magnitudes) : log_sizes(channels.peaks),
                               problem.sources);
@@ -135,6 +146,15 @@ std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& 
     }
   }
   return best;
+}
+
+std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights) {
+  const std::vector<double> of_inputs = log_roots(inputs);
+  const std::vector<double> of_weights = log_roots(weights);
+  std::vector<int64_t> order(of_inputs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t channel) { return of_inputs[channel] - of_weights[channel]; });
+  return order;
 }
 
 }  // namespace tare

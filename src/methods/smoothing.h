@@ -1,4 +1,4 @@
-// AWQ and SmoothQuant: W x = (W s) (x / s), with a divisor s for each input channel.
+// Evening out input channels: W x = (W s) (x / s), with a divisor s for each input channel.
 #pragma once
 
 #include <vector>
@@ -18,5 +18,8 @@ struct SmoothingProblem {
 
 // Of the method's family of divisors, those with the least expected error in the product.
 std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& problem);
+
+// The channels by the size of their inputs over that of their weights, so that a block holds like with like.
+std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights);
 
 }  // namespace tare

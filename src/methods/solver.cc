@@ -15,11 +15,14 @@
 namespace tare {
 namespace {
 
-// As shares of the Hessian's mean diagonal.
-constexpr double kDamping = 0.01;
-constexpr double kRepairRidge = 0.1;
+// As a share of the Hessian's diagonal. It also holds the repair near the weights.
+constexpr double kDamping = 0.2;
+// The part of that which follows a column's own entry, and not the mean one.
+constexpr double kOwnDamping = 0.7;
+// Few tokens leave directions unseen, so the damping grows by as much as this many tokens for each input.
+constexpr double kPriorTokens = 0.25;
 // Of the least-squares repair. All of it would fit the calibration text at the cost of any other.
-constexpr float kRepairShare = 0.5;
+constexpr double kRepairShare = 0.5;
 
 double norm_of(ConstMatrix matrix) {
   double squares = 0;
@@ -29,11 +32,13 @@ double norm_of(ConstMatrix matrix) {
   return std::sqrt(squares);
 }
 
-// A repair that moves the weights much further than rounding does is a fit to noise, as from few tokens.
-float share_within_reach(ConstMatrix repair, ConstMatrix weights, const Format& format) {
+// A repair is a fit to noise if it comes from few tokens, or moves the weights much further than rounding does.
+float share_of(ConstMatrix repair, ConstMatrix weights, const Format& format, int64_t tokens) {
+  const double share =
+      kRepairShare * std::min(1.0, static_cast<double>(tokens) / static_cast<double>(2 * weights.cols));
   const double reach = (format.element.bits == 4 ? 0.12 : 0.03) * norm_of(weights);
   const double size = norm_of(repair);
-  return size > reach ? static_cast<float>(reach / size) : 1;
+  return static_cast<float>(size * share > reach ? reach / size : share);
 }
 
 bool has_own_scale_per_run(const Format& format) {
@@ -41,23 +46,6 @@ bool has_own_scale_per_run(const Format& format) {
 }
 
 }  // namespace
-
-Demand::Demand(int64_t outputs, int64_t inputs) {
-  const Matrix both = memory_.matrix(inputs + outputs, inputs);
-  std::fill_n(both.data, both.rows * both.cols, 0.0F);
-  hessian_ = both.with_rows({0, inputs});
-  pull_ = both.with_rows({inputs, outputs});
-}
-
-void Demand::add(ConstMatrix inputs, ConstMatrix lacking) {
-  add_lower_gram(inputs, hessian_);
-  add_transposed_product(lacking, inputs, pull_);
-}
-
-// With the solver's factor, and the copy of a panel that dividing takes.
-int64_t Demand::memory(int64_t outputs, int64_t inputs) {
-  return int64_t{sizeof(float)} * ((((2 * inputs) + outputs) * inputs) + (kLongestRun * std::max(inputs, outputs)));
-}
 
 // Up to kFeedbackRows rows of a band, on one thread.
 class Solver::Rows {
@@ -81,10 +69,13 @@ class Solver::Rows {
   void solve(const Run& run) {
     const Range places = run.places;
     const Range done{places.end(), left_.rows - places.end()};
-    const ConstMatrix factor = solver_.factor_.with_cols(places);
+    const ConstMatrix factor = solver_.demand_.hessian_.with_cols(places);
+    const Matrix pushes = pushes_.matrix(places.count, kFeedbackRows);
+    std::fill_n(pushes.data, pushes.rows * pushes.cols, 0.0F);
+    add_transposed_product(factor.with_rows(done), left_.with_rows(done), pushes);
     const Matrix values = values_.matrix(places.count, kFeedbackRows);
     copy_into(left_.with_rows(places), values);
-    add_transposed_product(factor.with_rows(done), left_.with_rows(done), values);
+    add_transposed_product(solver_.inverses_.with_rows(places).with_cols({0, places.count}), pushes, values);
     const FeedbackRun problem{rounding_.format, factor.with_rows(places), values};
     if (has_own_scale_per_run(rounding_.format)) search(problem, run.block);
     const Matrix rounded = rounded_.matrix(places.count, kFeedbackRows);
@@ -160,6 +151,7 @@ class Solver::Rows {
   QuantizedTensor& out_;
   Buffer memory_;
   Matrix left_;  // By place: the target, less what it has been rounded to once that is known.
+  Buffer pushes_;
   Buffer values_;
   Buffer rounded_;
   Buffer upright_;
@@ -191,45 +183,68 @@ void Solver::choose_order(const Format& format) {
   }
 }
 
-// In the solver's order, and in units of the mean diagonal.
-bool Solver::factor(double damping) {
-  const ConstMatrix hessian = demand_.hessian_;
-  parallel_rows(factor_, [&](int64_t row) {
-    for (int64_t col = 0; col <= row; ++col) {
+bool Solver::factor() {
+  const Matrix hessian = demand_.hessian_;
+  std::vector<float> diagonal;
+  diagonal.reserve(columns_.size());
+  for (const int64_t col : columns_) diagonal.push_back((hessian.row(col)[col] * unit_) + damping_[col]);
+  parallel_rows(hessian, [&](int64_t row) {
+    for (int64_t col = 0; col < row; ++col) {
       const auto [low, high] = std::minmax(columns_[row], columns_[col]);
-      factor_.row(row)[col] = hessian.row(high)[low];
+      hessian.row(row)[col] = hessian.row(low)[high] * unit_;
     }
-    factor_.row(row)[row] += static_cast<float>(damping);
+    hessian.row(row)[row] = diagonal[row];
   });
-  return factor_cholesky(factor_);
+  return factor_cholesky(hessian);
 }
 
 Solver::Solver(Demand demand, const Format& format) : demand_(std::move(demand)) {
-  const Matrix hessian = demand_.hessian_;
+  const ConstMatrix hessian = demand_.hessian_;
   const int64_t size = hessian.rows;
   double trace = 0;
   for (int64_t i = 0; i < size; ++i) trace += hessian.row(i)[i];
-  const auto unit = static_cast<float>(static_cast<double>(size) / trace);
-  if (!std::isnormal(unit) || !std::isfinite(amax(demand_.pull_))) return;
-  scale_and_shift(hessian, unit, {});
-  factor_ = factor_memory_.matrix(size, size);
-
-  columns_.resize(size);
-  std::iota(columns_.begin(), columns_.end(), 0);
-  if (!factor(kRepairRidge)) return;
-  scale_and_shift(demand_.pull_, kRepairShare * unit, {});
-  divide_by_factored(factor_, demand_.pull_);
-
-  columns_.clear();
-  choose_order(format);
-  if (!factor(kDamping) && !factor(kRepairRidge)) runs_.clear();
-  // Below each run's triangle, the factor then gives directly how later errors move the run's weights.
-  for (const auto& [places, block] : runs_) {
-    const Matrix columns = factor_.with_cols(places);
-    if (places.end() < size) {
-      divide_by_lower(columns.with_rows(places), columns.with_rows({places.end(), size - places.end()}));
-    }
+  unit_ = static_cast<float>(static_cast<double>(size) / trace);
+  if (!std::isnormal(unit_) || !std::isfinite(amax(demand_.pull_))) return;
+  const double damping = kDamping + (kPriorTokens * static_cast<double>(size) / static_cast<double>(demand_.tokens_));
+  for (int64_t i = 0; i < size; ++i) {
+    damping_.push_back(static_cast<float>(damping * (1 - kOwnDamping + (kOwnDamping * hessian.row(i)[i] * unit_))));
   }
+  choose_order(format);
+  if (!factor()) runs_.clear();
+  inverses_ = inverses_memory_.matrix(size, kLongestRun);
+  for (const auto& [places, block] : runs_) {
+    const Matrix inverse = inverses_.with_rows(places).with_cols({0, places.count});
+    for (int64_t row = 0; row < places.count; ++row) {
+      std::fill_n(inverse.row(row), places.count, 0.0F);
+      inverse.row(row)[row] = 1;
+    }
+    divide_by_lower(hessian.with_rows(places).with_cols(places), inverse);
+  }
+}
+
+int64_t Solver::memory(int64_t inputs) {
+  constexpr int64_t kForLapack = 8 * kMiB;
+  return (int64_t{sizeof(float)} * inputs * (kLongestRun + (thread_count() * kFeedbackRows))) +
+         (thread_count() * kForLapack);
+}
+
+// With H the damped Hessian, the weights that meet the demand best are (pull + damping x weights) / H if it is for
+// outputs, and weights + weights x pull / H if it is for inputs.
+void Solver::find_repair(ConstMatrix weights, int64_t first_output, Matrix repair) {
+  const bool of_outputs = demand_.wanted_ == Demand::Wanted::kOutputs;
+  if (!of_outputs) multiply(weights, demand_.pull_, repair);
+  const ConstMatrix pull = of_outputs ? demand_.pull_.with_rows({first_output, weights.rows}) : repair;
+  const Matrix ordered = ordered_.matrix(weights.rows, weights.cols);
+  parallel_rows(ordered, [&](int64_t row) {
+    std::ranges::transform(columns_, ordered.row(row), [&](int64_t col) {
+      return (pull.row(row)[col] * unit_) + (of_outputs ? damping_[col] * weights.row(row)[col] : 0);
+    });
+  });
+  divide_by_factored(demand_.hessian_, ordered);
+  parallel_rows(ordered, [&](int64_t row) {
+    for (int64_t place = 0; place < ordered.cols; ++place) repair.row(row)[columns_[place]] = ordered.row(row)[place];
+  });
+  if (of_outputs) subtract_from(repair, weights);
 }
 
 SquaredSums Solver::encode(FloatRows weights, int64_t first_output, const WeightRounding& rounding,
@@ -237,9 +252,13 @@ SquaredSums Solver::encode(FloatRows weights, int64_t first_output, const Weight
   const Matrix source = source_.matrix(weights.rows, weights.cols);
   const Matrix target = target_.matrix(weights.rows, weights.cols);
   widen_into(weights, source);
-  copy_into(demand_.pull_.with_rows({first_output, weights.rows}), target);
-  scale_and_shift(target, share_within_reach(target, source, rounding.format), {});
-  add_into(source, target);
+  if (demand_.wanted_ == Demand::Wanted::kNothing) {
+    copy_into(source, target);
+  } else {
+    find_repair(source, first_output, target);
+    scale_and_shift(target, share_of(target, source, rounding.format, demand_.tokens()), {});
+    add_into(source, target);
+  }
   WeightRounding start = rounding;
   if (has_own_scale_per_run(rounding.format)) start.candidates = {0, 1};
   tare::encode(as_rows(target.data, target.rows, target.cols), start, out);

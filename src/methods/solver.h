@@ -4,26 +4,9 @@
 #include <vector>
 
 #include "kernels/rounding.h"
+#include "methods/demand.h"
 
 namespace tare {
-
-// What a site's linears should compute, over the calibration tokens. X is their inputs in the quantized model, and E
-// what their outputs would lack with the source's weights.
-class Demand {
- public:
-  Demand(int64_t outputs, int64_t inputs);
-
-  void add(ConstMatrix inputs, ConstMatrix lacking);
-
-  static int64_t memory(int64_t outputs, int64_t inputs);
-
- private:
-  friend class Solver;
-
-  Buffer memory_;
-  Matrix hessian_;  // The lower triangle of transposed X x X.
-  Matrix pull_;     // Transposed E x X.
-};
 
 class Solver {
  public:
@@ -35,6 +18,9 @@ class Solver {
   // As encode(), for the outputs from `first_output` on.
   SquaredSums encode(FloatRows weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out);
 
+  // Beside the demand's, and a band's.
+  static int64_t memory(int64_t inputs);
+
  private:
   struct Run {
     Range places;   // In the solver's order, which it takes from the end.
@@ -43,15 +29,21 @@ class Solver {
   class Rows;
 
   void choose_order(const Format& format);
-  bool factor(double damping);
+  bool factor();
+  // How far the weights should move to meet the demand.
+  void find_repair(ConstMatrix weights, int64_t first_output, Matrix repair);
 
+  // The Hessian's lower triangle becomes the Cholesky factor of its damped form, in the solver's order.
   Demand demand_;
+  float unit_ = 0;                // What the sums are multiplied by, for a mean diagonal of 1.
+  std::vector<float> damping_;    // By column.
   std::vector<int64_t> columns_;  // By place.
   std::vector<Run> runs_;
-  Buffer factor_memory_;
-  Matrix factor_;
+  Buffer inverses_memory_;
+  Matrix inverses_;  // Of each run's triangle of the factor, in the rows of its places.
   Buffer source_;
   Buffer target_;
+  Buffer ordered_;
 };
 
 }  // namespace tare

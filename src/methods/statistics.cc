@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/threads.h"
+#include "kernels/algebra.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
-#include "kernels/matmul.h"
 
 namespace tare {
 
@@ -23,9 +24,12 @@ void Peak::merge(const Peak& other) {
 void Channels::add(ConstMatrix batch) {
   rows += batch.rows;
   peaks.resize(batch.cols);
+  highs.resize(batch.cols, std::numeric_limits<float>::lowest());
+  lows.resize(batch.cols, std::numeric_limits<float>::max());
+  values.resize(batch.cols);
   magnitudes.resize(batch.cols);
   squares.resize(batch.cols);
-  add_column_sums(batch, {peaks, magnitudes, squares});
+  add_column_sums(batch, {peaks, highs, lows, values, magnitudes, squares});
 }
 
 void Channels::merge(const Channels& other) {
@@ -36,8 +40,36 @@ void Channels::merge(const Channels& other) {
   rows += other.rows;
   for (size_t i = 0; i < other.peaks.size(); ++i) {
     if (std::isnan(other.peaks[i]) || other.peaks[i] > peaks[i]) peaks[i] = other.peaks[i];
+    highs[i] = std::max(highs[i], other.highs[i]);
+    lows[i] = std::min(lows[i], other.lows[i]);
+    values[i] += other.values[i];
     magnitudes[i] += other.magnitudes[i];
     squares[i] += other.squares[i];
+  }
+}
+
+void Channels::reorder(std::span<const int64_t> order) {
+  const Channels before = *this;
+  for (size_t i = 0; i < peaks.size(); ++i) {
+    peaks[i] = before.peaks[order[i]];
+    highs[i] = before.highs[order[i]];
+    lows[i] = before.lows[order[i]];
+    values[i] = before.values[order[i]];
+    magnitudes[i] = before.magnitudes[order[i]];
+    squares[i] = before.squares[order[i]];
+  }
+}
+
+void Channels::subtract(std::span<const float> shifts) {
+  for (size_t i = 0; i < peaks.size(); ++i) {
+    const double total = shifts[i] * static_cast<double>(rows);
+    const double left = std::max(squares[i] + (shifts[i] * (total - (2 * values[i]))), 0.0);
+    if (squares[i] > 0) magnitudes[i] *= std::sqrt(left / squares[i]);
+    squares[i] = left;
+    values[i] -= total;
+    highs[i] -= shifts[i];
+    lows[i] -= shifts[i];
+    peaks[i] = std::max(highs[i], -lows[i]);
   }
 }
 
@@ -53,7 +85,8 @@ float Channels::peak(std::span<const float> divisors) const {
 void BlockGram::add(ConstMatrix batch) {
   sums.resize(batch.cols * block);
   parallel_for(batch.cols, block, [&](int64_t first, int64_t /*end*/) {
-    add_gram(batch.with_cols({first, block}), {&sums[first * block], block, block});
+    const ConstMatrix part = batch.with_cols({first, block});
+    add_transposed_product(part, part, {&sums[first * block], block, block});
   });
 }
 

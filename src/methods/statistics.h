@@ -21,11 +21,18 @@ class Peak {
 struct Channels {
   int64_t rows = 0;
   std::vector<float> peaks;
-  std::vector<double> magnitudes;  // Sums.
+  std::vector<float> highs;
+  std::vector<float> lows;
+  std::vector<double> values;  // Sums, from here on.
+  std::vector<double> magnitudes;
   std::vector<double> squares;
 
   void add(ConstMatrix batch);
   void merge(const Channels& other);
+  // Column i becomes what column order[i] was.
+  void reorder(std::span<const int64_t> order);
+  // As if these had been taken from each row. The magnitudes become estimates.
+  void subtract(std::span<const float> shifts);
   // Of the columns, each divided by its divisor, if there are any. Not finite if a value was not.
   float peak(std::span<const float> divisors) const;
 };

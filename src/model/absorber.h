@@ -22,6 +22,7 @@ struct Absorber {
   int64_t repeats = 1;              // The input's heads that come from each of them.
   float power = 1;                  // Of the divisor, which the rows take: 0.5 before a square.
   std::string cache;                // The CacheSpec::values that the rows pass through, if any.
+  bool passes_shifts = false;       // What is added to its bias is added to every token's input, and nothing else.
 
   // Counted among the channels that are made, before any are repeated.
   int64_t source_of(int64_t channel) const {

@@ -42,9 +42,16 @@ struct Site {
   std::string experts_module;
   bool unclear = false;     // It is inferred, from a name that does not say what it is.
   SharedAbsorber absorber;  // Null where nothing can absorb a divisor of the input.
+  // Its input i is made only from row i of each run of as many rows in the site before it, as in an MLP.
+  bool elementwise = false;
 
   // Names what engines hold as one layer: the fused group, or all of a layer's experts.
   const std::string& unit() const { return experts_module.empty() ? linears[0].module : experts_module; }
+  int64_t weight_count() const {
+    int64_t count = 0;
+    for (const MatrixSpec& linear : linears) count += linear.rows * linear.cols;
+    return count;
+  }
 };
 
 // The outputs of one of the site's linears, from a row on.

@@ -6,20 +6,24 @@
 
 namespace tare {
 
+std::vector<float> read_vector(const WeightSource& source, const std::string& name) {
+  const TensorInfo& tensor = *source.find(name);
+  Buffer bytes;
+  source.read_bytes(name, 0, bytes.resize(tensor.bytes()));
+  const FloatRows stored{tensor.dtype, bytes.bytes().data(), 1, element_count(tensor.shape)};
+  if (!std::isfinite(amax(stored))) refuse_non_finite(tensor);
+  std::vector<float> values(stored.cols);
+  widen_into(stored, {values.data(), 1, stored.cols});
+  return values;
+}
+
 const Linear& Weights::linear(const MatrixSpec& matrix, Range rows, DType compute) {
   return linears_.try_emplace({matrix.module, rows.first}, source_, matrix, rows, compute, memory_).first->second;
 }
 
 std::span<const float> Weights::values(const std::string& name) {
   if (const auto loaded = values_.find(name); loaded != values_.end()) return loaded->second;
-  const TensorInfo& tensor = *source_.find(name);
-  source_.read_bytes(name, 0, memory_.staging.resize(tensor.bytes()));
-  const FloatRows stored{tensor.dtype, memory_.staging.bytes().data(), 1, element_count(tensor.shape)};
-  if (!std::isfinite(amax(stored))) refuse_non_finite(tensor);
-  std::vector<float>& values = values_[name];
-  values.resize(stored.cols);
-  widen_into(stored, {values.data(), 1, stored.cols});
-  return values;
+  return values_[name] = read_vector(source_, name);
 }
 
 void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {

@@ -11,6 +11,9 @@
 
 namespace tare {
 
+// A gain or a bias, of any type of float.
+std::vector<float> read_vector(const WeightSource& source, const std::string& name);
+
 // The part of a model that is in memory: each tensor is loaded when a block first asks for it, and stays until
 // release(). Whoever drives the blocks thus decides between streaming and keeping the whole model.
 class Weights {

@@ -29,6 +29,7 @@ class ActivationStore {
   std::span<const Batch> batches() const { return batches_; }
   int64_t memory() const { return std::ssize(resident_.bytes()); }
   int64_t spilled_bytes() const { return offsets_.back() - memory(); }
+  int64_t first_token(size_t batch) const { return offsets_[batch] / row_bytes(); }
 
   // Valid until the next call.
   ConstMatrix read(size_t batch);

@@ -6,75 +6,147 @@
 #include "base/threads.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/rounding.h"
 #include "kernels/rows.h"
+#include "pipeline/probe.h"
 
 namespace tare {
 namespace {
 
-// Runs a branch only as far as one site.
-class Probe final : Observer {
- public:
-  Probe(const WeightSource& source, DType compute, const Step& step, const Site& site)
-      : weights_(source, compute), pass_(weights_, this), step_(step), site_(site) {}
-
-  Weights& weights() { return weights_; }
-
-  Matrix inputs(const Batch& batch, ConstMatrix stream) {
-    inputs_ = inputs_memory_.matrix(stream.rows, site_.linears[0].cols);
-    seen_ = 0;
-    const Matrix copy = stream_.matrix(stream.rows, stream.cols);
-    copy_into(stream, copy);
-    try {
-      step_.branch->forward(step_.scope, pass_, batch, copy);
-    } catch (const Reached&) {  // The rest of the branch is of no use here.
-    }
-    expect(seen_ == stream.rows);
-    return inputs_;
-  }
-
- private:
-  struct Reached : std::exception {};
-
-  void see_input(const Site& site, ConstMatrix rows) override {
-    if (site.linears[0].module != site_.linears[0].module) return;
-    copy_into(rows, inputs_.with_rows({seen_, rows.rows}));
-    seen_ += rows.rows;
-    if (seen_ == inputs_.rows) throw Reached();
-  }
-  void see_cache(const CacheSpec& /*cache*/, ConstMatrix /*keys*/, ConstMatrix /*values*/) override {}
-  void see_routed(const std::string& /*experts_module*/, int64_t /*expert*/, int64_t /*tokens*/) override {}
-
-  Weights weights_;
-  Pass pass_;
-  const Step& step_;
-  const Site& site_;
-  Buffer stream_;
-  Buffer inputs_memory_;
-  Matrix inputs_;
-  int64_t seen_ = 0;
-};
+using Wanted = Demand::Wanted;
+using Run = std::function<void(Pass&, Matrix)>;
 
 // The next norm divides each token by its size, and its error with it.
-void weigh_tokens(ConstMatrix stream, std::initializer_list<Matrix> matrices) {
+std::vector<float> inverse_sizes(ConstMatrix stream) {
+  std::vector<float> weights(stream.rows);
   parallel_rows(stream, [&](int64_t row) {
     const double squares = row_products(stream.row(row), stream.row(row), stream.cols).first;
-    const auto weight = static_cast<float>(squares > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares) : 0);
-    for (const Matrix& matrix : matrices) {
-      for (float& value : std::span(matrix.row(row), matrix.cols)) value *= weight;
-    }
+    weights[row] = static_cast<float>(squares > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares) : 0);
   });
+  return weights;
+}
+
+void weigh_rows(std::span<const float> weights, Matrix rows) {
+  if (weights.empty()) return;
+  parallel_rows(rows, [&](int64_t row) { scale_and_shift(rows.with_rows({row, 1}), weights[row], {}); });
+}
+
+int64_t outputs_of(const Site& site) {
+  int64_t outputs = 0;
+  for (const MatrixSpec& linear : site.linears) outputs += linear.expert_rows();
+  return outputs;
 }
 
 }  // namespace
 
+// Sums up one site's demand, from its inputs in both models.
+class Follower::Gatherer {
+ public:
+  Gatherer(Follower& follower, const Site& site, int64_t expert)
+      : site_(site),
+        expert_(expert),
+        treatment_(*follower.plan_.treatment_of(site)),
+        scales_(follower.rounded().read_scales(site.linears[0])),
+        repairs_stream_(treatment_.method.has(kResidualRepair) && follower.step_->ends_with(site)),
+        source_(*follower.floats_, follower.compute_, site),
+        quantized_(follower.rounded(), follower.compute_, site),
+        demand_(wanted(), outputs_of(site), site.linears[0].cols, follower.compute_) {}
+
+  bool weighs_tokens() const { return treatment_.method.has(kTokenWeights) && site_.split == Split::kInputs; }
+
+  // The same tokens in one of the models, and what takes them to the site.
+  struct Side {
+    ConstMatrix rows;
+    Run run;
+  };
+
+  // In the quantized model. Valid until the next call.
+  Matrix inputs_from(const Side& quantized) { return quantized_.inputs(quantized.rows, quantized.run); }
+
+  // The stream before the branch in the quantized model, and after it in the source.
+  struct Streams {
+    ConstMatrix before;
+    ConstMatrix wanted;
+  };
+
+  // It changes `inputs`. `weights` may be empty.
+  void add(Matrix inputs, const Side& source, const Streams& streams, std::span<const float> weights) {
+    pre_scale(inputs);
+    if (const std::optional<Format>& format = treatment_.scheme->inputs) {
+      const auto scale = static_cast<float>(scales_.input);
+      round_values(inputs, {*format, scale}, scale, inputs);
+    }
+    Matrix target;
+    if (repairs_stream_) {
+      target = missing_from(streams.before, streams.wanted);
+    } else if (wanted() == Wanted::kOutputs) {
+      target = outputs_for(source_.inputs(source.rows, source.run));
+    } else if (wanted() == Wanted::kInputs) {
+      target = source_.inputs(source.rows, source.run);
+      pre_scale(target);
+      subtract_from(target, inputs);
+    }
+    weigh_rows(weights, inputs);
+    weigh_rows(weights, target);
+    demand_.add(inputs, target);
+  }
+
+  Demand finish() && { return std::move(demand_); }
+
+ private:
+  // Whichever is narrower.
+  Wanted wanted() const {
+    if (repairs_stream_) return Wanted::kOutputs;
+    if (!treatment_.method.has(kRepair)) return Wanted::kNothing;
+    return outputs_of(site_) < site_.linears[0].cols ? Wanted::kOutputs : Wanted::kInputs;
+  }
+
+  void pre_scale(Matrix inputs) const {
+    if (!scales_.before.empty()) scale_columns(inputs, scales_.before, inputs);
+  }
+
+  Matrix missing_from(ConstMatrix stream, ConstMatrix wanted_stream) {
+    const Matrix missing = memory_[0].matrix(stream.rows, stream.cols);
+    copy_into(stream, missing);
+    subtract_from(missing, wanted_stream);
+    if (site_.bias) scale_and_shift(missing, 1, source_.weights().values(site_.linears[0].name("bias")));
+    scale_and_shift(missing, -1, {});
+    return missing;
+  }
+
+  Matrix outputs_for(ConstMatrix inputs) {
+    const Matrix outputs = memory_[0].matrix(inputs.rows, outputs_of(site_));
+    int64_t first = 0;
+    for (const MatrixSpec& matrix : site_.linears) {
+      const Range rows{matrix.stacked > 0 ? expert_ * matrix.expert_rows() : 0, matrix.expert_rows()};
+      const Linear& linear = source_.weights().linear(matrix, rows, source_.weights().compute());
+      linear.multiply(linear.prepare(inputs, memory_[1], memory_[2]), {}, outputs.with_cols({first, rows.count}));
+      first += rows.count;
+    }
+    return outputs;
+  }
+
+  const Site& site_;
+  int64_t expert_;
+  const Treatment& treatment_;
+  LinearScales scales_;
+  bool repairs_stream_;
+  Probe source_;
+  Probe quantized_;
+  Demand demand_;
+  std::array<Buffer, 3> memory_;
+};
+
 Follower::Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& leader, DType compute,
                    const StoreLimits& limits)
     : checkpoint_(checkpoint),
+      plan_(plan),
       leader_(leader),
       compute_(compute),
-      rounded_(plan, *checkpoint.weights),
       loop_(checkpoint, leader.batches(), compute, limits),
-      source_before_(leader.batches(), checkpoint.model.width, {limits.memory - loop_.memory(), limits.spill_folder}) {}
+      source_before_(leader.batches(), checkpoint.model.width, {limits.memory - loop_.memory(), limits.spill_folder}),
+      last_inputs_(leader.batches(), widest_ending(checkpoint.model),
+                   {limits.memory - loop_.memory() - source_before_.memory(), limits.spill_folder}) {}
 
 void Follower::start(const Step& step) {
   if (step_ == nullptr) {
@@ -83,50 +155,94 @@ void Follower::start(const Step& step) {
     loop_.embed(pass);
   }
   step_ = &step;
-  rounded_.start(step.parts);
+  last_site_ = nullptr;
   for (size_t batch = 0; batch < leader_.batches().size(); ++batch) {
     source_before_.write(batch, [&](Matrix rows) { copy_into(leader_.stream(batch), rows); });
   }
 }
 
+void Follower::follow(const WeightSource& floats) {
+  floats_ = &floats;
+  rounded_ = std::make_unique<RoundedWeights>(plan_, floats);
+}
+
 Demand Follower::demand_of(const Site& site) {
-  const bool writes_stream =
-      site.split == Split::kInputs && !step_->branch->output_norm && site.linears[0].rows == step_->scope.width;
-  int64_t outputs = 0;
-  for (const MatrixSpec& linear : site.linears) outputs += linear.rows;
-  Demand demand(outputs, site.linears[0].cols);
-  Probe source(*checkpoint_.weights, compute_, *step_, site);
-  Probe quantized(rounded_, compute_, *step_, site);
-  std::array<Buffer, 3> memory;
+  Gatherer gatherer(*this, site, 0);
+  if (step_->ends_with(site)) last_site_ = &site;
   for (size_t index = 0; index < leader_.batches().size(); ++index) {
-    const Batch& batch = leader_.batches()[index];
-    const ConstMatrix source_stream = source_before_.read(index);
-    const ConstMatrix stream = loop_.stream(index);
-    const Matrix inputs = quantized.inputs(batch, stream);
-    const Matrix difference = source.inputs(batch, source_stream);
-    subtract_from(difference, inputs);
-    const Matrix lacking = memory[0].matrix(batch.size(), outputs);
-    int64_t first = 0;
-    for (const MatrixSpec& matrix : site.linears) {
-      const Linear& linear = source.weights().linear(matrix, {0, matrix.rows}, compute_);
-      linear.multiply(linear.prepare(difference, memory[1], memory[2]), {}, lacking.with_cols({first, matrix.rows}));
-      first += matrix.rows;
-    }
-    if (writes_stream) {
-      add_into(source_stream, lacking);
-      subtract_from(lacking, stream);
-      weigh_tokens(leader_.stream(index), {inputs, lacking});
-    }
-    demand.add(inputs, lacking);
+    const Run run = [&](Pass& pass, Matrix stream) {
+      step_->branch->forward(step_->scope, pass, leader_.batches()[index], stream);
+    };
+    const ConstMatrix after = leader_.stream(index);
+    const std::vector<float> weights = gatherer.weighs_tokens() ? inverse_sizes(after) : std::vector<float>();
+    const ConstMatrix before = loop_.stream(index);
+    const Matrix inputs = gatherer.inputs_from({before, run});
+    if (last_site_ == &site)
+      last_inputs_.write(index, [&](Matrix rows) { copy_into(inputs, rows.with_cols({0, inputs.cols})); });
+    gatherer.add(inputs, {source_before_.read(index), run}, {before, after}, weights);
   }
-  return demand;
+  return std::move(gatherer).finish();
+}
+
+// The source is asked what this expert makes of the same tokens, even of one that it sends elsewhere.
+Demand Follower::demand_of(const Site& site, int64_t expert) {
+  Gatherer gatherer(*this, site, expert);
+  const Scope scope = step_->branch->block.scope_in(step_->scope);
+  std::array<Buffer, 3> memory;
+  for (const Range part : cut(std::ssize(loop_.choices_of(expert)), kTokensAtOnce)) {
+    const std::span<const Choice> choices = loop_.choices_of(expert).subspan(part.first, part.count);
+    const auto token_of = [&](int64_t row) { return choices[row].token; };
+    const Matrix inputs = memory[0].matrix(part.count, scope.width);
+    const Matrix source_before = memory[1].matrix(part.count, scope.width);
+    loop_.gather_expert_inputs(choices, inputs);
+    source_before_.gather(token_of, source_before);
+    std::vector<float> weights(part.count, 1);
+    if (gatherer.weighs_tokens()) {
+      const Matrix after = memory[2].matrix(part.count, checkpoint_.model.stream_width());
+      leader_.store().gather(token_of, after);
+      weights = inverse_sizes(after.with_cols({0, scope.width}));
+    }
+    for (int64_t row = 0; row < part.count && !step_->experts->weighs_input; ++row) weights[row] *= choices[row].weight;
+    const Run run = [&](Pass& pass, Matrix rows) { step_->experts->run_expert(scope, pass, expert, choices, rows); };
+    const Run norm_and_run = [&](Pass& pass, Matrix rows) {
+      step_->branch->norm.apply(step_->scope, scope.width, pass, rows);
+      run(pass, rows);
+    };
+    gatherer.add(gatherer.inputs_from({inputs, run}), {source_before, norm_and_run}, {}, weights);
+  }
+  return std::move(gatherer).finish();
+}
+
+void Follower::add_last_outputs(const Site& site, Pass& pass) {
+  for (size_t index = 0; index < leader_.batches().size(); ++index) {
+    loop_.store().update(index, [&](Matrix rows) {
+      Pass::Scratch scratch(pass);
+      const Matrix outputs = scratch.matrix(rows.rows, step_->scope.width);
+      pass.project(site, last_inputs_.read(index).with_cols({0, site.linears[0].cols}), {outputs});
+      pass.require_finite(outputs, step_->scope.prefix);
+      add_into(outputs, rows.with_cols({0, outputs.cols}));
+    });
+  }
 }
 
 void Follower::advance() {
-  Weights weights(rounded_, compute_);
+  Weights weights(rounded(), compute_);
   Pass pass(weights);
-  Progress unseen(nullptr, "", 0);
-  loop_.advance(*step_, pass, unseen);
+  if (step_->experts != nullptr) {
+    loop_.route(*step_, pass, unseen_);
+  } else if (last_site_ != nullptr) {
+    add_last_outputs(*last_site_, pass);
+  } else {
+    loop_.advance(*step_, pass, unseen_);
+  }
+  rounded().drop_codes();
+}
+
+void Follower::advance(int64_t expert) {
+  Weights weights(rounded(), compute_);
+  Pass pass(weights);
+  loop_.run_expert(*step_, expert, pass, unseen_);
+  rounded().drop_codes();
 }
 
 }  // namespace tare

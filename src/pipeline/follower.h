@@ -1,6 +1,8 @@
 #pragma once
 
-#include "methods/solver.h"
+#include <memory>
+
+#include "methods/demand.h"
 #include "pipeline/layer_loop.h"
 #include "pipeline/rounded_weights.h"
 
@@ -15,22 +17,40 @@ class Follower {
 
   // Before the leader runs the branch.
   void start(const Step& step);
-  // Then for each site in turn, with the results of those before it taken.
+  // After that, with the branch's weights as they are to be rounded.
+  void follow(const WeightSource& floats);
+  // For each site in turn, with its own scales and the results of the sites before it taken.
   Demand demand_of(const Site& site);
-  void take(const LayerResult& result) { rounded_.take(result); }
-  // Once the whole branch is rounded.
+  void take(const LayerResult& result) { rounded().take(result); }
+  // Once all but the routed experts are rounded.
   void advance();
+  // Then the same for each of those.
+  Demand demand_of(const Site& site, int64_t expert);
+  void advance(int64_t expert);
 
-  int64_t spilled_bytes() const { return loop_.spilled_bytes() + source_before_.spilled_bytes(); }
+  int64_t spilled_bytes() const {
+    return loop_.spilled_bytes() + source_before_.spilled_bytes() + last_inputs_.spilled_bytes();
+  }
 
  private:
+  class Gatherer;
+
+  void add_last_outputs(const Site& site, Pass& pass);
+  RoundedWeights& rounded() { return *rounded_; }
+
   const Checkpoint& checkpoint_;
+  const Plan& plan_;
   LayerLoop& leader_;
   DType compute_;
-  RoundedWeights rounded_;
   LayerLoop loop_;
   ActivationStore source_before_;  // The leader's stream at the start of the branch.
+  // Those of the site that the branch ends with, if it has been solved, which saves running the rest again.
+  ActivationStore last_inputs_;
+  const Site* last_site_ = nullptr;
   const Step* step_ = nullptr;
+  const WeightSource* floats_ = nullptr;
+  std::unique_ptr<RoundedWeights> rounded_;
+  Progress unseen_{nullptr, "", 0};
 };
 
 }  // namespace tare

@@ -1,9 +1,11 @@
 #include "pipeline/forecast.h"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
 #include "base/stopwatch.h"
+#include "kernels/algebra.h"
 #include "kernels/convert.h"
 #include "kernels/matmul.h"
 #include "methods/scale_search.h"
@@ -21,6 +23,7 @@ struct Rates {
   double product_per_token;
   double loading;
   double rounding;
+  double wide_product;  // Per token too, in F32.
 };
 
 Rates measure_rates(const Plan& plan, DType compute) {
@@ -46,14 +49,17 @@ Rates measure_rates(const Plan& plan, DType compute) {
   const auto multiply = [&] {
     if (packed) packed->multiply(weights.with_rows({0, kTokensAtOnce}), out.matrix(kTokensAtOnce, kSide));
   };
+  const auto multiply_wide = [&] {
+    tare::multiply(values.with_rows({0, kRoundedRows}), values, out.matrix(kRoundedRows, kSide));
+  };
   const auto round = [&] {
     const Treatment& treatment = plan.treatments.begin()->second;
     const Format& format = treatment.scheme->weights;
     const FloatRows part = weights.with_rows({0, kRoundedRows});
     const GroupMember member{amax(part), [&](const auto& visit) { visit(part); }};
     const WeightRounding rounding =
-        (treatment.method->searches ? round_by_least_error : round_by_max)({member}, format)[0];
-    BlockGram gram{treatment.method->gram_block(format)};
+        (treatment.method.searches ? round_by_least_error : round_by_max)({member}, format)[0];
+    BlockGram gram{treatment.method.gram_block(format)};
     gram.sums.resize(kSide * gram.block, 1);
     if (gram.block > 0 && kSide % gram.block == 0) {
       weighted.encode(part, rounding, gram, codes);
@@ -63,26 +69,53 @@ Rates measure_rates(const Plan& plan, DType compute) {
   };
   const double loading = best_seconds(kRuns, load);
   return {best_seconds(kRuns, multiply) / kWeights / kTokensAtOnce, loading / kWeights,
-          best_seconds(kRuns, round) / (kRoundedRows * kSide)};
+          best_seconds(kRuns, round) / (kRoundedRows * kSide),
+          best_seconds(kRuns, multiply_wide) / kWeights / kRoundedRows};
 }
 
-// Per token: the quantized model's own pass, a part of both passes for each site, and the sums, which are taken in F32.
-double solving_products(const Step& step, DType compute) {
-  constexpr double kPasses = 3.3;
-  auto sums = static_cast<double>(step.common);
+// Per token: the quantized model's own pass and the sums. Only a mixture's branch is also run again for its sites.
+double solving_products(const Step& step, const Plan& plan) {
+  constexpr double kSumOverhead = 1.2;
+  constexpr double kHalfGram = 0.6;
+  const double passes = step.experts != nullptr ? 2.4 : 1.1;
+  double products = passes * kForwardOverhead * static_cast<double>(step.per_token());
   for (const Site& site : step.parts.sites) {
-    if (site.role != Role::kExpert) sums += 0.6 * std::pow(static_cast<double>(site.linears[0].cols), 2);
+    if (!plan.takes(site, kSolver)) continue;
+    const auto inputs = static_cast<double>(site.linears[0].cols);
+    const double outputs = static_cast<double>(site.weight_count()) / inputs /
+                           static_cast<double>(std::max<int64_t>(site.linears[0].stacked, 1));
+    double share = 1;  // Of the tokens.
+    if (site.role == Role::kExpert && step.experts != nullptr) {
+      share = static_cast<double>(step.experts->routing.chosen) /
+              static_cast<double>(site.linears[0].stacked > 0 ? 1 : step.experts->count);
+    }
+    products += share * kSumOverhead * inputs * ((kHalfGram * inputs) + std::min(inputs, outputs));
   }
-  return (kPasses * kForwardOverhead * static_cast<double>(step.per_token())) +
-         (sums * (compute == DType::kBf16 ? 2.5 : 1.25));
+  return products;
+}
+
+// Whatever the number of tokens: the factor, the repair and the feedback in F32, and the search for scales.
+double solving_seconds(const Step& step, const Plan& plan, const Rates& rates) {
+  constexpr double kPerWeight = 2000;  // As many F32 products as the search and the copies take.
+  double products = 0;
+  for (const Site& site : step.parts.sites) {
+    if (!plan.takes(site, kSolver)) continue;
+    const auto inputs = static_cast<double>(site.linears[0].cols);
+    const auto solvers = static_cast<double>(std::max<int64_t>(site.linears[0].stacked, 1));
+    const double per_weight = (site.split == Split::kInputs ? 1.5 : 2.5) * inputs;
+    products +=
+        (solvers * std::pow(inputs, 3) / 6) + (static_cast<double>(site.weight_count()) * (per_weight + kPerWeight));
+  }
+  return products * rates.wide_product;
 }
 
 }  // namespace
 
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
-                        int64_t output_bytes, int64_t spilled_bytes) {
+                        const OtherWork& other) {
   const Rates rates = measure_rates(plan, compute);
-  double seconds = static_cast<double>(output_bytes) / kDiskBytesPerSecond;
+  double seconds = (static_cast<double>(other.output_bytes) / kDiskBytesPerSecond) +
+                   (other.products * rates.product_per_token * kForwardOverhead);
   for (const Decision& decision : plan.decisions) {
     const auto bytes = static_cast<double>(decision.tensor.bytes());
     seconds += bytes / kDiskBytesPerSecond;
@@ -96,10 +129,11 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
     seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
                kForwardOverhead;
     if (plan.solves()) {
-      seconds += solving_products(step, compute) * static_cast<double>(workload.tokens) * rates.product_per_token;
+      seconds += solving_products(step, plan) * static_cast<double>(workload.tokens) * rates.product_per_token;
+      seconds += solving_seconds(step, plan, rates);
     }
     const int64_t visits = 1 + (step.experts != nullptr ? step.experts->routing.chosen : 0);  // Each reads and writes.
-    seconds += 2 * static_cast<double>(visits * spilled_bytes) / kCachedBytesPerSecond;
+    seconds += 2 * static_cast<double>(visits * other.spilled_bytes) / kCachedBytesPerSecond;
   }
   return seconds;
 }

@@ -1,5 +1,7 @@
 #include "pipeline/layer_loop.h"
 
+#include <numeric>
+
 #include "base/error.h"
 #include "kernels/rows.h"
 
@@ -7,15 +9,18 @@ namespace tare {
 
 LayerLoop::LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batches, DType compute,
                      const StoreLimits& limits)
-    : checkpoint_(checkpoint), compute_(compute), stream_(batches, checkpoint.model.stream_width(), limits) {
-  if (!checkpoint.model.has_experts()) return;
-  expert_inputs_.emplace(batches, checkpoint.model.width,
-                         StoreLimits{limits.memory - stream_.memory(), limits.spill_folder});
+    : checkpoint_(checkpoint),
+      compute_(compute),
+      stream_(batches, checkpoint.model.stream_width(), limits),
+      expert_inputs_(checkpoint.model.has_experts() ? batches : batches.first(0), checkpoint.model.width,
+                     {limits.memory - stream_.memory(), limits.spill_folder}),
+      selected_(batches.size()) {
+  std::iota(selected_.begin(), selected_.end(), 0);
 }
 
 void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
   const std::span<const Batch> batches = stream_.batches();
-  for (size_t index = 0; index < batches.size(); ++index) {
+  for (const size_t index : selected_) {
     stream_.update(index, [&](Matrix rows) {
       const Matrix stream = rows.with_cols({0, step.scope.width});
       step.branch->forward(step.scope, pass, batches[index], stream);
@@ -25,52 +30,55 @@ void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
   }
 }
 
-void LayerLoop::run_experts(const Step& step, ActivationStore& inputs, Pass& pass, Progress& progress) {
+void LayerLoop::route(const Step& step, Pass& pass, Progress& progress) {
   const Branch& branch = *step.branch;
   expect(branch.norm && !branch.output_norm && !branch.sum_norm);
   const Scope scope = branch.block.scope_in(step.scope);
-  Assignments assignments;
-  int64_t first_token = 0;
-  for (size_t index = 0; index < stream_.batches().size(); ++index) {
+  assignments_.assign(step.experts->count, {});
+  for (const size_t index : selected_) {
     stream_.update(index, [&](Matrix stream) {
-      inputs.write(index, [&](Matrix in) {
+      expert_inputs_.write(index, [&](Matrix in) {
         Pass::Scratch scratch(pass);
         const Matrix shared = scratch.matrix(in.rows, in.cols);
         branch.norm.apply(step.scope, scope.width, pass, stream, in);
-        step.experts->route(scope, pass, in, first_token, assignments, shared);
+        step.experts->route(scope, pass, in, stream_.first_token(index), assignments_, shared);
         add_into(shared, stream);
       });
-      first_token += stream.rows;
       progress.advance(static_cast<double>(step.common) * static_cast<double>(stream.rows));
     });
   }
+}
 
-  for (int64_t expert = 0; expert < std::ssize(assignments); ++expert) {
-    pass.weights().release();
-    for (const Range part : cut(std::ssize(assignments[expert]), kTokensAtOnce)) {
-      const auto choices = std::span(assignments[expert]).subspan(part.first, part.count);
-      const auto token_of = [&](int64_t row) { return choices[row].token; };
-      Pass::Scratch scratch(pass);
-      const Matrix rows = scratch.matrix(part.count, scope.width);
-      inputs.gather(token_of, rows);
-      step.experts->run_expert(scope, pass, expert, choices, rows);
-      pass.require_finite(rows, scope.name("experts." + std::to_string(expert)));
-      stream_.scatter_add(token_of, rows);
-      progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(part.count));
-    }
+void LayerLoop::gather_expert_inputs(std::span<const Choice> choices, Matrix rows) const {
+  expert_inputs_.gather([&](int64_t row) { return choices[row].token; }, rows);
+}
+
+void LayerLoop::run_expert(const Step& step, int64_t expert, Pass& pass, Progress& progress) {
+  const Scope scope = step.branch->block.scope_in(step.scope);
+  pass.weights().release();
+  for (const Range part : cut(std::ssize(choices_of(expert)), kTokensAtOnce)) {
+    const std::span<const Choice> choices = choices_of(expert).subspan(part.first, part.count);
+    Pass::Scratch scratch(pass);
+    const Matrix rows = scratch.matrix(part.count, scope.width);
+    gather_expert_inputs(choices, rows);
+    step.experts->run_expert(scope, pass, expert, choices, rows);
+    pass.require_finite(rows, scope.name("experts." + std::to_string(expert)));
+    stream_.scatter_add([&](int64_t row) { return choices[row].token; }, rows);
+    progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(part.count));
   }
 }
 
 void LayerLoop::embed(Pass& pass) {
   const Model& model = checkpoint_.model;
-  for (size_t index = 0; index < batches().size(); ++index) {
+  for (const size_t index : selected_) {
     stream_.write(index, [&](Matrix rows) { model.embed(pass, batches()[index], rows.with_cols({0, model.width})); });
   }
 }
 
 void LayerLoop::advance(const Step& step, Pass& pass, Progress& progress) {
-  if (step.experts != nullptr && expert_inputs_) {
-    run_experts(step, *expert_inputs_, pass, progress);
+  if (step.experts != nullptr) {
+    route(step, pass, progress);
+    for (int64_t expert = 0; expert < step.experts->count; ++expert) run_expert(step, expert, pass, progress);
   } else {
     run_branch(step, pass, progress);
   }
@@ -89,7 +97,7 @@ void LayerLoop::run(const Hooks& hooks, const ProgressSink& sink, const std::str
   }
   Progress progress(sink, task, work);
 
-  Weights weights(*checkpoint_.weights, compute_);
+  Weights weights(hooks.weights != nullptr ? *hooks.weights : *checkpoint_.weights, compute_);
   Pass pass(weights, hooks.observer);
   embed(pass);
   for (const Step& step : steps) {
@@ -98,7 +106,7 @@ void LayerLoop::run(const Hooks& hooks, const ProgressSink& sink, const std::str
     if (hooks.after_branch) hooks.after_branch(step);
     progress.advance(static_cast<double>(step.stored) * kFixedCost);
   }
-  expert_inputs_.reset();
+  expert_inputs_ = ActivationStore({}, model.width, {});
   progress.finish();
 }
 
@@ -106,7 +114,7 @@ void LayerLoop::finish() {
   const Model& model = checkpoint_.model;
   Weights weights(*checkpoint_.weights, compute_);
   Pass pass(weights);
-  for (size_t index = 0; index < stream_.batches().size(); ++index) {
+  for (const size_t index : selected_) {
     stream_.update(index, [&](Matrix rows) {
       const Matrix states = rows.with_cols({0, model.embedding_width});
       model.finish(pass, rows.with_cols({0, model.width}), states);

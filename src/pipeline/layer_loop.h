@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -20,6 +19,7 @@ class LayerLoop {
 
   struct Hooks {
     Observer* observer = nullptr;
+    const WeightSource* weights = nullptr;  // Null for the checkpoint's own.
     std::function<void(const Step&)> before_branch;
     std::function<void(const Step&)> after_branch;  // The observer has then seen all of it.
   };
@@ -29,6 +29,16 @@ class LayerLoop {
   // What run() is made of.
   void embed(Pass& pass);
   void advance(const Step& step, Pass& pass, Progress& progress);
+  // What advance() is made of for a mixture of experts. Routing adds the shared expert's part.
+  void route(const Step& step, Pass& pass, Progress& progress);
+  void run_expert(const Step& step, int64_t expert, Pass& pass, Progress& progress);
+  std::span<const Choice> choices_of(int64_t expert) const { return assignments_.at(expert); }
+  // Of the tokens that were routed.
+  void gather_expert_inputs(std::span<const Choice> choices, Matrix rows) const;
+
+  // From here on, only these batches are advanced and finished.
+  void select(std::vector<size_t> batches) { selected_ = std::move(batches); }
+  ActivationStore& store() { return stream_; }
 
   std::span<const Batch> batches() const { return stream_.batches(); }
   // Valid until the next call.
@@ -39,19 +49,18 @@ class LayerLoop {
   ConstMatrix final_states(size_t batch);
 
   // Of the activations.
-  int64_t memory() const { return stream_.memory() + (expert_inputs_ ? expert_inputs_->memory() : 0); }
-  int64_t spilled_bytes() const {
-    return stream_.spilled_bytes() + (expert_inputs_ ? expert_inputs_->spilled_bytes() : 0);
-  }
+  int64_t memory() const { return stream_.memory() + expert_inputs_.memory(); }
+  int64_t spilled_bytes() const { return stream_.spilled_bytes() + expert_inputs_.spilled_bytes(); }
 
  private:
   void run_branch(const Step& step, Pass& pass, Progress& progress);
-  void run_experts(const Step& step, ActivationStore& inputs, Pass& pass, Progress& progress);
 
   const Checkpoint& checkpoint_;
   DType compute_;
   ActivationStore stream_;
-  std::optional<ActivationStore> expert_inputs_;  // Kept apart, since each expert adds to the stream as it finishes.
+  ActivationStore expert_inputs_;  // Kept apart, since each expert adds to the stream as it finishes.
+  Assignments assignments_;
+  std::vector<size_t> selected_;
 };
 
 }  // namespace tare

@@ -29,7 +29,7 @@ void Observations::see_input(const Site& site, ConstMatrix rows) {
   } else {
     seen.peak.add(rows);
   }
-  seen.gram.block = treatment->method->gram_block(treatment->scheme->weights);
+  seen.gram.block = treatment->method.gram_block(treatment->scheme->weights);
   if (seen.gram.block > 0 && plan_.rounds) seen.gram.add(rows);
 }
 
@@ -62,13 +62,13 @@ void Observations::clear() {
 }
 
 int64_t Observations::memory(const Plan& plan, const Inventory& parts) {
-  constexpr int64_t kPerChannel = 40;  // Its sums, and the divisors made of them.
+  constexpr int64_t kPerChannel = 56;  // Its sums, and the divisors made of them.
   int64_t bytes = 0;
   std::unordered_set<std::string_view> counted;
   for (const Site& site : parts.sites) {
     const Treatment* treatment = plan.treatment_of(site);
-    if (treatment == nullptr || !treatment->method->needs_data() || !counted.insert(input_name(site)).second) continue;
-    bytes += site.linears[0].cols * (kPerChannel + (4 * treatment->method->gram_block(treatment->scheme->weights)));
+    if (treatment == nullptr || !treatment->method.needs_data() || !counted.insert(input_name(site)).second) continue;
+    bytes += site.linears[0].cols * (kPerChannel + (4 * treatment->method.gram_block(treatment->scheme->weights)));
   }
   return bytes;
 }

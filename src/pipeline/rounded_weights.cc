@@ -15,35 +15,20 @@ void copy(const QuantizedTensor& from, QuantizedTensor& to) {
 
 }  // namespace
 
-void RoundedWeights::start(const Inventory& branch) {
-  linears_.clear();
-  caches_.clear();
-  for (const Site& site : branch.sites) {
-    for (const MatrixSpec& linear : site.linears) {
-      if (site.role != Role::kExpert) linears_.try_emplace(linear.module);
-    }
-  }
-}
-
 void RoundedWeights::take(const LayerResult& result) {
-  for (const auto& [matrix, first_row, codes] : result.weights) {
-    if (linears_.contains(matrix->module)) copy(*codes, linears_.at(matrix->module).bands[first_row]);
-  }
-  for (const auto& [matrix, scales] : result.linear_scales) {
-    if (linears_.contains(matrix->module)) linears_.at(matrix->module).scales = scales;
-  }
+  for (const auto& [matrix, first_row, codes] : result.weights) copy(*codes, bands_[matrix->module][first_row]);
+  for (const auto& [matrix, scales] : result.linear_scales) scales_[matrix->module] = scales;
   for (const auto& [cache, keys, values] : result.cache_scales) {
     caches_[cache->keys] = {{plan_.cache->format, keys}, {plan_.cache->format, values}};
   }
 }
 
 const Scheme* RoundedWeights::scheme_of(const MatrixSpec& matrix) const {
-  const auto linear = linears_.find(matrix.module);
-  return linear != linears_.end() && !linear->second.bands.empty() ? plan_.treatment_of(matrix)->scheme : nullptr;
+  return bands_.contains(matrix.module) ? plan_.treatment_of(matrix)->scheme : nullptr;
 }
 
 void RoundedWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
-  copy(linears_.at(matrix.module).bands.at(rows.first), codes);
+  copy(bands_.at(matrix.module).at(rows.first), codes);
 }
 
 std::optional<CacheRounding> RoundedWeights::cache_rounding(const CacheSpec& cache) const {

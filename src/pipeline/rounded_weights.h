@@ -5,44 +5,30 @@
 #include <unordered_map>
 
 #include "formats/layer_result.h"
+#include "formats/weight_view.h"
 #include "plan/plan.h"
 
 namespace tare {
 
-// A source in which the linears and caches of one branch become quantized as their results arrive. Routed experts stay
-// floats, since a layer's would not fit in memory.
-class RoundedWeights final : public WeightSource {
+// Floats, in which the linears and caches of one branch become quantized as their results arrive.
+class RoundedWeights final : public WeightView {
  public:
-  RoundedWeights(const Plan& plan, const WeightSource& source) : plan_(plan), source_(source) {}
+  RoundedWeights(const Plan& plan, const WeightSource& floats) : WeightView(floats), plan_(plan) {}
 
-  void start(const Inventory& branch);
   void take(const LayerResult& result);
-
-  const std::vector<TensorInfo>& tensors() const override { return source_.tensors(); }
-  const TensorInfo* find(const std::string& name) const override { return source_.find(name); }
-  const Path& folder() const override { return source_.folder(); }
-  void read_bytes(const std::string& name, int64_t offset, std::span<std::byte> bytes) const override {
-    source_.read_bytes(name, offset, bytes);
-  }
-  FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const override {
-    return source_.read_rows(matrix, rows, buffer);
-  }
+  // Makes the linears floats again, since a layer's experts would not fit in memory. They keep their scales.
+  void drop_codes() { bands_.clear(); }
 
   const Scheme* scheme_of(const MatrixSpec& matrix) const override;
   // Of a whole band.
   void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override;
-  LinearScales read_scales(const MatrixSpec& matrix) const override { return linears_.at(matrix.module).scales; }
+  LinearScales read_scales(const MatrixSpec& matrix) const override { return scales_.at(matrix.module); }
   std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const override;
 
  private:
-  struct Rounded {
-    std::map<int64_t, QuantizedTensor> bands;  // By first row.
-    LinearScales scales;
-  };
-
   const Plan& plan_;
-  const WeightSource& source_;
-  std::unordered_map<std::string, Rounded> linears_;
+  std::unordered_map<std::string, std::map<int64_t, QuantizedTensor>> bands_;  // By module and first row.
+  std::unordered_map<std::string, LinearScales> scales_;
   std::unordered_map<std::string, CacheRounding> caches_;
 };
 

@@ -8,23 +8,19 @@
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "methods/smoothing.h"
+#include "methods/weight_survey.h"
 
 namespace tare {
 namespace {
 
 using Readers = std::vector<const Site*>;
 
-bool wants_smoothing(const Plan& plan, const Site& site) {
-  const Treatment* treatment = plan.treatment_of(site);
-  return treatment != nullptr && treatment->smoothed;
-}
-
 // For each absorber that is to take divisors, every site that reads what it makes, quantized or not.
 std::vector<Readers> folds_of(const Plan& plan, const Inventory& inventory) {
   std::vector<Readers> folds;
   std::unordered_map<const Absorber*, size_t> index;
   for (const Site& site : inventory.sites) {
-    if (!wants_smoothing(plan, site) || plan.treatment_of(site)->pre_scaled) continue;
+    if (!plan.takes(site, kSmoothing) || plan.treatment_of(site)->pre_scaled) continue;
     if (index.emplace(site.absorber.get(), folds.size()).second) folds.emplace_back();
   }
   for (const Site& site : inventory.sites) {
@@ -32,36 +28,6 @@ std::vector<Readers> folds_of(const Plan& plan, const Inventory& inventory) {
   }
   return folds;
 }
-
-// The columns' statistics, and rows taken evenly from all the matrices.
-class WeightSurvey {
- public:
-  WeightSurvey(const std::vector<const MatrixSpec*>& matrices, const WeightSource& source) {
-    constexpr int64_t kSampleRows = 192;
-    int64_t total = 0;
-    for (const MatrixSpec* matrix : matrices) total += matrix->rows;
-    sample = memory_.matrix(std::min(total, kSampleRows), matrices[0]->cols);
-    Buffer stored;
-    Buffer wide;
-    int64_t taken = 0;
-    for (const MatrixSpec* matrix : matrices) {
-      for (const Range rows : matrix->bands()) {
-        const Matrix band = wide.matrix(rows.count, matrix->cols);
-        widen_into(source.read_rows(*matrix, rows, stored), band);
-        for (; taken < sample.rows && taken * total / sample.rows < columns.rows + band.rows; ++taken) {
-          copy_into(band.with_rows({(taken * total / sample.rows) - columns.rows, 1}), sample.with_rows({taken, 1}));
-        }
-        columns.add(band);
-      }
-    }
-  }
-
-  Channels columns;
-  Matrix sample;
-
- private:
-  Buffer memory_;
-};
 
 template <class Value>
 const Value* find_in(const std::unordered_map<std::string, Value>& map, const std::string& key) {
@@ -71,7 +37,7 @@ const Value* find_in(const std::unordered_map<std::string, Value>& map, const st
 
 }  // namespace
 
-std::unordered_set<std::string> smoothed_tensors(const Plan& plan, const Inventory& inventory) {
+std::unordered_set<std::string> transformed_tensors(const Plan& plan, const Inventory& inventory) {
   std::unordered_set<std::string> names;
   for (const Readers& readers : folds_of(plan, inventory)) {
     names.insert({readers[0]->absorber->tensor, readers[0]->absorber->bias});
@@ -79,12 +45,25 @@ std::unordered_set<std::string> smoothed_tensors(const Plan& plan, const Invento
       for (const MatrixSpec& linear : site->linears) names.insert(linear.weight_name());
     }
   }
+  const Site* before = nullptr;
+  for (const Site& site : inventory.sites) {
+    if (plan.takes(site, kRotation)) names.insert({site.absorber->tensor, site.absorber->bias});
+    if (plan.takes(site, kCentering)) {
+      names.insert(site.absorber->bias);
+      for (const MatrixSpec& linear : site.linears) names.insert(linear.name("bias"));
+    }
+    if (before != nullptr && plan.takes(site, kChannelOrder)) {
+      for (const MatrixSpec& linear : before->linears) names.insert({linear.weight_name(), linear.name("bias")});
+    }
+    if (plan.takes(site, kRotation | kChannelOrder)) names.insert(site.linears[0].weight_name());
+    before = &site;
+  }
   return names;
 }
 
 SmoothedBranch::SmoothedBranch(const Plan& plan, const Inventory& parts, const WeightSource& source,
                                Observations& observations)
-    : plan_(plan), source_(source) {
+    : WeightView(source), plan_(plan) {
   for (const Readers& readers : folds_of(plan, parts)) {
     const Absorber& absorber = *readers[0]->absorber;
     std::vector<float> divisors = choose(readers, &absorber, observations);
@@ -97,7 +76,8 @@ SmoothedBranch::SmoothedBranch(const Plan& plan, const Inventory& parts, const W
     scale_inputs(readers, std::move(divisors));
   }
   for (const Site& site : parts.sites) {
-    if (!wants_smoothing(plan, site) || !plan.treatment_of(site)->pre_scaled || !input_divisors(site).empty()) continue;
+    if (!plan.takes(site, kSmoothing) || !plan.treatment_of(site)->pre_scaled || !input_divisors(site).empty())
+      continue;
     std::vector<float> divisors = choose({&site}, nullptr, observations);
     if (divisors.empty()) continue;
     // The weights answer the factors as they will be stored.
@@ -105,7 +85,7 @@ SmoothedBranch::SmoothedBranch(const Plan& plan, const Inventory& parts, const W
     round_to(plan.float_type, divisors);
     for (float& value : divisors) value = 1 / value;
     scale_inputs({&site}, std::move(divisors));
-    unabsorbed_.insert(site.linears[0].module);
+    for (const MatrixSpec& linear : site.linears) unabsorbed_.insert(linear.module);
   }
 }
 
@@ -117,7 +97,7 @@ std::vector<float> SmoothedBranch::choose(const Readers& readers, const Absorber
   const Treatment* treatment = nullptr;
   std::unordered_set<const Seen*> merged;
   for (const Site* site : readers) {
-    if (!wants_smoothing(plan_, *site)) continue;
+    if (!plan_.takes(*site, kSmoothing)) continue;
     if (treatment == nullptr) treatment = plan_.treatment_of(*site);
     const Seen& seen = observations.input(*site);
     seen.top({}, site->linears[0].module);
@@ -127,30 +107,19 @@ std::vector<float> SmoothedBranch::choose(const Readers& readers, const Absorber
   if (treatment == nullptr || inputs.rows == 0) return {};
   std::vector<int64_t> sources(matrices[0]->cols);
   for (int64_t i = 0; i < std::ssize(sources); ++i) sources[i] = absorber != nullptr ? absorber->source_of(i) : i;
-  const WeightSurvey weights(matrices, source_);
-  return choose_divisors(treatment->method->smoothing,
+  const WeightSurvey weights(matrices, source());
+  return choose_divisors(treatment->method.smoothing,
                          {*treatment->scheme, inputs, weights.columns, weights.sample, sources});
-}
-
-std::vector<float>& SmoothedBranch::load_vector(const std::string& tensor) {
-  const auto [entry, added] = vectors_.try_emplace(tensor);
-  if (!added) return entry->second;
-  const TensorInfo& info = *source_.find(tensor);
-  std::vector<float>& values = entry->second;
-  values.resize(element_count(info.shape));
-  source_.read_bytes(tensor, 0, stored_.resize(info.bytes()));
-  widen_into({info.dtype, stored_.bytes().data(), 1, std::ssize(values)}, {values.data(), 1, std::ssize(values)});
-  return values;
 }
 
 // The gain is rounded first, and the divisors become those that it really has.
 void SmoothedBranch::fold_into_norm(const Absorber& norm, std::vector<float>& divisors) {
-  std::vector<float>& gains = load_vector(norm.tensor);
+  std::vector<float> gains = read_vector(*this, norm.tensor);
   std::vector<float> divided(gains.size());
   for (size_t i = 0; i < gains.size(); ++i) {
     divided[i] = ((gains[i] + norm.gain_offset) / divisors[i]) - norm.gain_offset;
   }
-  const DType stored = source_.find(norm.tensor)->dtype;
+  const DType stored = source().find(norm.tensor)->dtype;
   round_to(plan_.float_type == DType::kF16 ? DType::kF16 : stored, divided);
   for (size_t i = 0; i < gains.size(); ++i) {
     const float actual = (gains[i] + norm.gain_offset) / (divided[i] + norm.gain_offset);
@@ -158,9 +127,11 @@ void SmoothedBranch::fold_into_norm(const Absorber& norm, std::vector<float>& di
     divisors[i] = usable ? actual : 1;
     if (usable) gains[i] = divided[i];
   }
+  change_vector(norm.tensor, std::move(gains));
   if (norm.bias.empty()) return;
-  std::vector<float>& biases = load_vector(norm.bias);
+  std::vector<float> biases = read_vector(*this, norm.bias);
   for (size_t i = 0; i < biases.size(); ++i) biases[i] /= divisors[i];
+  change_vector(norm.bias, std::move(biases));
 }
 
 void SmoothedBranch::fold_into_rows(const Absorber& rows, const std::vector<float>& divisors) {
@@ -173,8 +144,9 @@ void SmoothedBranch::fold_into_rows(const Absorber& rows, const std::vector<floa
   }
   if (!rows.cache.empty()) cached_values_[rows.cache] = std::move(made);
   if (rows.bias.empty()) return;
-  std::vector<float>& biases = load_vector(rows.bias);
+  std::vector<float> biases = read_vector(*this, rows.bias);
   for (size_t i = 0; i < biases.size(); ++i) biases[i] *= factors[i % factors.size()];
+  change_vector(rows.bias, std::move(biases));
 }
 
 void SmoothedBranch::scale_inputs(const Readers& readers, std::vector<float> divisors) {
@@ -184,12 +156,19 @@ void SmoothedBranch::scale_inputs(const Readers& readers, std::vector<float> div
   }
 }
 
-FloatRows SmoothedBranch::read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) {
-  const Factors* columns = find_in(columns_, matrix.module);
+FloatRows SmoothedBranch::read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const {
+  return read(matrix, rows, unabsorbed_.contains(matrix.module) ? nullptr : find_in(columns_, matrix.module), buffer);
+}
+
+FloatRows SmoothedBranch::read_scaled_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const {
+  return read(matrix, rows, find_in(columns_, matrix.module), buffer);
+}
+
+FloatRows SmoothedBranch::read(const MatrixSpec& matrix, Range rows, const Factors* columns, Buffer& buffer) const {
   const std::vector<float>* factors = find_in(rows_, matrix.module);
-  if (columns == nullptr && factors == nullptr) return source_.read_rows(matrix, rows, buffer);
+  if (columns == nullptr && factors == nullptr) return source().read_rows(matrix, rows, buffer);
   const Matrix values = buffer.matrix(rows.count, matrix.cols);
-  widen_into(source_.read_rows(matrix, rows, stored_), values);
+  widen_into(source().read_rows(matrix, rows, stored_), values);
   if (columns != nullptr) scale_columns(values, **columns, values);
   if (factors != nullptr) {
     parallel_rows(values, [&](int64_t row) {
@@ -198,10 +177,6 @@ FloatRows SmoothedBranch::read_rows(const MatrixSpec& matrix, Range rows, Buffer
     });
   }
   return as_rows(values.data, values.rows, values.cols);
-}
-
-const std::vector<float>* SmoothedBranch::changed_vector(const std::string& tensor) const {
-  return find_in(vectors_, tensor);
 }
 
 std::span<const float> SmoothedBranch::input_divisors(const Site& site) const {

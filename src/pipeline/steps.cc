@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/threads.h"
-#include "kernels/feedback.h"
 #include "layouts/writer.h"
 #include "methods/solver.h"
 #include "pipeline/observations.h"
@@ -45,17 +43,32 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
   int64_t most = 0;
   for (const Step& step : steps_of(checkpoint.model)) {
     for (const Site& site : step.parts.sites) {
-      const Treatment* treatment = plan.treatment_of(site);
-      if (treatment == nullptr || !treatment->method->solves) continue;
+      if (!plan.takes(site, kSolver)) continue;
       const int64_t inputs = site.linears[0].cols;
       int64_t outputs = 0;
-      for (const MatrixSpec& linear : site.linears) outputs += linear.rows;
-      const int64_t rows =
-          (workload.longest_batch * ((3 * inputs) + outputs)) + (thread_count() * kFeedbackRows * inputs);
-      most = std::max(most, Demand::memory(outputs, inputs) + (kFloat * rows) + (step.common * 9 / 8));
+      for (const MatrixSpec& linear : site.linears) outputs += linear.expert_rows();
+      const int64_t wanted = site.split == Split::kInputs ? outputs : std::min(outputs, inputs);
+      const int64_t rows = kFloat * workload.longest_batch * ((3 * inputs) + wanted);
+      const int64_t codes = (step.common + step.per_expert) * 9 / 8;
+      most = std::max(most,
+                      Demand::memory(wanted, inputs, workload.longest_batch) + Solver::memory(inputs) + rows + codes);
     }
   }
   return most + (2 * working_memory(checkpoint, workload, compute));
+}
+
+// A matrix whose rows are turned or reordered is held whole.
+int64_t rearranging_memory(const Checkpoint& checkpoint, const Plan& plan) {
+  int64_t most = 0;
+  const Site* before = nullptr;
+  for (const Site& site : checkpoint.inventory.sites) {
+    const MatrixSpec* maker = nullptr;
+    if (plan.takes(site, kRotation) && site.absorber->linear) maker = &*site.absorber->linear;
+    if (plan.takes(site, kChannelOrder) && before != nullptr) maker = before->linears.data();
+    if (maker != nullptr) most = std::max(most, maker->rows * maker->cols);
+    before = &site;
+  }
+  return most * kFloat;
 }
 
 }  // namespace
@@ -74,6 +87,15 @@ std::vector<Step> steps_of(const Model& model) {
   return steps;
 }
 
+int64_t widest_ending(const Model& model) {
+  int64_t widest = 0;
+  for (const Step& step : steps_of(model)) {
+    for (const Site& site : step.parts.sites)
+      widest = std::max(widest, step.ends_with(site) ? site.linears[0].cols : 0);
+  }
+  return widest;
+}
+
 Workload workload_of(std::span<const Batch> batches) {
   Workload workload;
   for (const Batch& batch : batches) {
@@ -85,7 +107,7 @@ Workload workload_of(std::span<const Batch> batches) {
 
 int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens) {
   const int64_t per_loop = model.stream_width() + (model.has_experts() ? model.width : 0);
-  return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.width : per_loop);
+  return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.width + widest_ending(model) : per_loop);
 }
 
 int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
@@ -108,20 +130,22 @@ int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, co
                           const Workload& workload, DType compute) {
   // A smoothed band is held as F32 too, and the search decodes each of its candidates.
   const int64_t per_value =
-      (plan.smooths() || plan.solves() ? 5 * kFloat : 0) + (&layout == &plain_layout() ? kFloat : 1);
+      (plan.surveys() || plan.solves() ? 7 * kFloat : 0) + (&layout == &plain_layout() ? kFloat : 1);
   int64_t band = 0;
   for (const Decision& decision : plan.decisions) {
     if (decision.matrix && plan.treatment_of(*decision.matrix) != nullptr) {
       band = std::max(band, decision.matrix->bands()[0].count * decision.matrix->cols);
     }
   }
-  int64_t statistics = plan.solves() ? solving_memory(checkpoint, plan, workload, compute) : 0;
-  if (plan.smooths()) {
+  int64_t surveyed = 0;
+  if (plan.surveys()) {
     for (const Step& step : steps_of(checkpoint.model)) {
-      statistics = std::max(statistics, 2 * Observations::memory(plan, step.parts));
+      surveyed = std::max(surveyed, 2 * Observations::memory(plan, step.parts));
     }
   }
-  return working_memory(checkpoint, workload, compute) + (band * per_value) + statistics + writing_memory(layout, plan);
+  const int64_t solving = plan.solves() ? solving_memory(checkpoint, plan, workload, compute) : 0;
+  return working_memory(checkpoint, workload, compute) + (band * per_value) + surveyed + solving +
+         rearranging_memory(checkpoint, plan) + writing_memory(layout, plan);
 }
 
 }  // namespace tare

@@ -22,9 +22,15 @@ struct Step {
   int64_t common = 0;  // Those outside the routed experts.
 
   int64_t per_token() const { return common + (experts != nullptr ? per_expert * experts->routing.chosen : 0); }
+  // Whether the site's outputs are all that the branch adds to the stream.
+  bool ends_with(const Site& site) const {
+    return site.split == Split::kInputs && experts == nullptr && !branch->output_norm && !branch->sum_norm;
+  }
 };
 
 std::vector<Step> steps_of(const Model& model);
+// The most inputs that a site has which a step ends with.
+int64_t widest_ending(const Model& model);
 
 struct Workload {
   int64_t tokens = 0;

@@ -4,12 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "plan/exclusions.h"
 #include "plan/selection.h"
+#include "plan/step_choice.h"
 
 namespace tare {
 namespace {
@@ -53,49 +53,6 @@ void require_whole_blocks(const Plan& plan, const Subject& subject) {
        .remedy =
            fmt::format("pass --exclude {}, or {}", fmt::join(leaves, " --exclude "),
                        regroup ? fmt::format("--group-size {}", fmt::join(sizes, " or ")) : "choose --algo FP8")});
-}
-
-// A divisor is folded only if every quantized reader of the input wants that.
-void settle_smoothing(Plan& plan, const Inventory& inventory) {
-  std::unordered_set<const Absorber*> blocked;
-  for (const Site& site : inventory.sites) {
-    const Treatment* treatment = plan.treatment_of(site);
-    if (treatment != nullptr && !treatment->smoothed) blocked.insert(site.absorber.get());
-  }
-  std::vector<std::string> skipped;
-  for (const Site& site : inventory.sites) {
-    const Treatment* treatment = plan.treatment_of(site);
-    if (treatment == nullptr || !treatment->smoothed || treatment->pre_scaled) continue;
-    if (site.absorber && !blocked.contains(site.absorber.get())) continue;
-    for (const MatrixSpec& linear : site.linears) {
-      plan.treatments.at(linear.module).smoothed = false;
-      skipped.push_back(linear.module);
-    }
-  }
-  if (skipped.empty()) return;
-  plan.warnings.push_back("not smoothed, since nothing before them can absorb the scales: " + some_of(skipped));
-}
-
-void settle_solving(Plan& plan, const Inventory& inventory, const Recipe& recipe) {
-  std::vector<std::string> unsolved;
-  for (const Site& site : inventory.sites) {
-    const Treatment* treatment = plan.treatment_of(site);
-    if (treatment == nullptr || !treatment->method->solves ||
-        (site.role != Role::kExpert && site.role != Role::kHead)) {
-      continue;
-    }
-    for (const MatrixSpec& linear : site.linears) plan.treatments.at(linear.module).method = find_method("mse");
-    if (unsolved.empty() || unsolved.back() != site.unit()) unsolved.push_back(site.unit());
-  }
-  if (!unsolved.empty()) {
-    plan.warnings.push_back("rounded by mse, since gptq takes neither routed experts nor the head: " +
-                            some_of(compact_names(unsolved)));
-  }
-  if (!plan.solves() || !plan.smooths()) return;
-  throw Error({.file = recipe.file,
-               .place = "method",
-               .cause = "gptq cannot be combined with smoothing",
-               .remedy = "give the smoothed layers gptq or mse"});
 }
 
 void require_storable(const Plan& plan, const Storage& storage, const Subject& subject, const Site& site) {
@@ -170,13 +127,15 @@ const Treatment* Plan::treatment_of(const MatrixSpec& linear) const {
   return treatment != treatments.end() ? &treatment->second : nullptr;
 }
 
-bool Plan::smooths() const {
-  return std::ranges::any_of(treatments, [](const auto& entry) { return entry.second.smoothed; });
+MethodSteps Plan::steps() const {
+  MethodSteps steps = 0;
+  for (const auto& [module, treatment] : treatments) steps |= treatment.method.steps;
+  return steps;
 }
 
-bool Plan::solves() const {
-  return std::ranges::any_of(
-      treatments, [](const auto& entry) { return entry.second.method != nullptr && entry.second.method->solves; });
+bool Plan::takes(const Site& site, MethodSteps step) const {
+  const Treatment* treatment = treatment_of(site);
+  return treatment != nullptr && treatment->method.has(step);
 }
 
 const Scheme* Plan::add_scheme(const Scheme& scheme) {
@@ -209,6 +168,10 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
   plan.cache = recipe.cache;
   plan.rounds = recipe.rounds;
   plan.warnings = recipe.warnings;
+  const bool has_data = recipe.has_data && !subject.model.layers.empty();
+  if (!has_data && recipe.has_data && recipe.needs_model(true)) {
+    plan.warnings.emplace_back("rounded without calibration, since tare cannot run this model's family");
+  }
   const std::vector<const Setting*> settings =
       select_sites(recipe, storage.widest_extent(), subject.model, subject.inventory, subject.source, plan.warnings);
   std::unordered_map<const Setting*, const Scheme*> resolved;
@@ -217,17 +180,17 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
     const Site& site = subject.inventory.sites[i];
     const Scheme*& scheme = resolved[settings[i]];
     if (scheme == nullptr) scheme = plan.add_scheme(fit_setting(*settings[i], storage, plan.float_type));
-    const Method& method = recipe.method_of(*settings[i]);
-    const bool smoothed = method.smoothing != Smoothing::kNone && site.role != Role::kHead;
+    const Method method = settings[i]->resolve(has_data);
     const Storage::PreScale when = storage.pre_scale(site, *scheme);
-    const bool pre_scaled = when == Storage::PreScale::kAlways || (when == Storage::PreScale::kIfSmoothed && smoothed);
+    // Only the two classic methods may add a tensor.
+    const bool adds = is_classic(method) && method.has(kSmoothing) && site.role != Role::kHead;
+    const bool pre_scaled = when == Storage::PreScale::kAlways || (when == Storage::PreScale::kIfSmoothed && adds);
     for (const MatrixSpec& linear : site.linears) {
-      plan.treatments.emplace(linear.module, Treatment{scheme, &method, pre_scaled, smoothed});
+      plan.treatments.emplace(linear.module, Treatment{scheme, method, pre_scaled});
     }
   }
   require_whole_blocks(plan, subject);
-  settle_smoothing(plan, subject.inventory);
-  settle_solving(plan, subject.inventory, recipe);
+  settle_steps(plan, subject.inventory);
   complete_plan(plan, storage, subject);
   return plan;
 }

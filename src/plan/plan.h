@@ -14,9 +14,8 @@ namespace tare {
 // What becomes of a quantized linear.
 struct Treatment {
   const Scheme* scheme = nullptr;
-  const Method* method = nullptr;  // Null where codes are carried over.
-  bool pre_scaled = false;         // It stores a factor for each input channel.
-  bool smoothed = false;           // In that factor, or else in its site's absorber.
+  Method method;            // With only the steps that are taken here.
+  bool pre_scaled = false;  // It stores a factor for each input channel, which takes any smoothing.
 };
 
 // One tensor of the source, and what becomes of it.
@@ -59,8 +58,12 @@ struct Plan {
   // Null for floats.
   const Treatment* treatment_of(const MatrixSpec& linear) const;
   const Treatment* treatment_of(const Site& site) const { return treatment_of(site.linears[0]); }
-  bool smooths() const;
-  bool solves() const;
+  // Those that any linear gets.
+  MethodSteps steps() const;
+  bool takes(const Site& site, MethodSteps step) const;
+  bool solves() const { return (steps() & kSolver) != 0; }
+  // Whether statistics are needed channel by channel.
+  bool surveys() const { return (steps() & kSurveyingSteps) != 0; }
   const Scheme* add_scheme(const Scheme& scheme);
 };
 

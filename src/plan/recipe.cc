@@ -18,6 +18,15 @@ struct NamedExtent {
 constexpr auto kExtents =
     std::to_array<NamedExtent>({{"all", Extent::kAll}, {"mlp", Extent::kMlp}, {"experts", Extent::kExperts}});
 
+template <class AnySetting, class AnyRecipe>
+std::vector<AnySetting*> settings_in(AnyRecipe& recipe) {
+  std::vector<AnySetting*> settings{&recipe.usual};
+  for (auto& rule : recipe.rules) settings.push_back(&rule.setting);
+  for (auto& choice : recipe.choices) settings.push_back(&choice);
+  std::erase_if(settings, [](const Setting* setting) { return !setting->scheme; });
+  return settings;
+}
+
 }  // namespace
 
 std::optional<Extent> find_extent(std::string_view name) {
@@ -27,15 +36,21 @@ std::optional<Extent> find_extent(std::string_view name) {
 
 std::string extent_names() { return names_of(kExtents); }
 
-const Method& Recipe::method_of(const Setting& setting) const {
-  return setting.method != nullptr ? *setting.method : best_method(*setting.scheme, has_data);
+Method Setting::resolve(bool has_data) const {
+  Method resolved = method != nullptr ? *method : best_method(scheme.value_or(Scheme()), has_data);
+  resolved.steps = (resolved.steps | added) & ~removed;
+  if (!resolved.has(kSolver)) resolved.steps &= ~kSolverSteps;
+  return resolved;
 }
 
-bool Recipe::needs_model() const {
-  const auto needs = [&](const Setting& setting) {
-    return setting.scheme && (setting.scheme->has_static_inputs() || method_of(setting).needs_data());
-  };
-  return cache != nullptr || needs(usual) || std::ranges::any_of(rules, needs, &Rule::setting);
+std::vector<Setting*> Recipe::settings() { return settings_in<Setting>(*this); }
+std::vector<const Setting*> Recipe::settings() const { return settings_in<const Setting>(*this); }
+
+bool Recipe::needs_model(bool best_has_data) const {
+  return cache != nullptr || !choices.empty() || std::ranges::any_of(settings(), [&](const Setting* setting) {
+           return (setting->scheme && setting->scheme->has_static_inputs()) ||
+                  setting->resolve(best_has_data).needs_data();
+         });
 }
 
 void set_group_size(Scheme& scheme, int64_t size, const Problem& where) {

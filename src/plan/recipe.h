@@ -19,6 +19,10 @@ struct Setting {
   std::optional<Scheme> scheme;    // None keeps them as floats.
   std::optional<bool> zero_point;  // None leaves it to the layout.
   const Method* method = nullptr;  // Null for the best.
+  MethodSteps added = 0;           // To the method's.
+  MethodSteps removed = 0;
+
+  Method resolve(bool has_data) const;
 };
 
 struct Rule {
@@ -28,8 +32,12 @@ struct Rule {
 
 // What the user asked for, before it meets a model.
 struct Recipe {
-  Setting usual;                       // For the linears that no rule names.
-  std::vector<Rule> rules;             // The last that matches counts.
+  Setting usual;            // For the linears that no rule names.
+  std::vector<Rule> rules;  // The last that matches counts.
+  // If there are any, each unit is to get one of these or stay floats, within `bits` nominal bits per weight. The
+  // coarsest is the last.
+  std::vector<Setting> choices;
+  double bits = 0;
   const CacheScheme* cache = nullptr;  // Null leaves the KV cache as it is.
   std::optional<Extent> extent;
   std::vector<Pattern> exclude;  // Each must match.
@@ -37,14 +45,16 @@ struct Recipe {
   std::vector<Pattern> listed_exclude;
   std::vector<int64_t> excluded_layers;  // Negative ones count from the end.
   bool has_data = true;
-  bool rounds = true;  // Else only the smoothing is done.
+  bool rounds = true;  // Else only the steps that keep the function are done.
   std::string layout;  // The one that the file asks for.
   std::string file;
   std::vector<std::string> warnings;
 
-  const Method& method_of(const Setting& setting) const;
-  // Whether any scale or method needs the model to be run.
-  bool needs_model() const;
+  // The usual one, each rule's and the choices, if they quantize.
+  std::vector<Setting*> settings();
+  std::vector<const Setting*> settings() const;
+  // Whether any scale or method needs the model to be run. `best` makes do without, if it has to.
+  bool needs_model(bool best_has_data) const;
 };
 
 // kWholeRow stands for one group per row. An Error at `where` if the scheme's blocks cannot have that size.

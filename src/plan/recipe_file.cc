@@ -25,7 +25,8 @@ scope: mlp
 exclude_layers: [0, -1]
 )";
 
-constexpr auto kSettingKeys = std::to_array<std::string_view>({"quant_algo", "group_size", "has_zero_point", "method"});
+constexpr auto kSettingKeys =
+    std::to_array<std::string_view>({"quant_algo", "group_size", "has_zero_point", "method", "steps"});
 constexpr auto kRecipeKeys =
     std::to_array<std::string_view>({"kv_cache_quant_algo", "exclude_modules", "exclude_layers", "rules",
                                      "quantized_layers", "scope", "layout", "rounding", "recipe_version"});
@@ -43,18 +44,29 @@ void require_known_keys(const Field& entry, std::span<const std::string_view> ow
   }
 }
 
-const Method* read_method(const Field& field, const Method* fallback) {
-  if (!field.present()) return fallback;
-  const Method* method = find_method(field.string());
-  if (method == nullptr && lower_case(field.string()) != "best") field.fail_type("one of " + method_names());
-  return method;
+// With its steps, in a setting that has no scheme yet.
+Setting read_method(const Field& entry, const Setting& inherited) {
+  Setting setting{.method = inherited.method, .added = inherited.added, .removed = inherited.removed};
+  if (const Field name = entry["method"]; name.present()) {
+    setting = {.method = find_method(name.string())};
+    if (setting.method == nullptr && lower_case(name.string()) != "best") name.fail_type("one of " + method_names());
+  }
+  if (!entry["steps"].present()) return setting;
+  for (const auto& [name, wanted] : entry["steps"].members()) {
+    const MethodSteps step = find_step(name);
+    if (step == 0) wanted.fail("tare does not know this step", "correct it to one of " + comma_list(step_names()));
+    (wanted.boolean() ? setting.added : setting.removed) |= step;
+    (wanted.boolean() ? setting.removed : setting.added) &= ~step;
+  }
+  return setting;
 }
 
 // An entry without a quant_algo changes the scheme that it inherits.
 Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recipe) {
   const bool inherits = inherited.scheme && !entry["quant_algo"].exists();
-  Setting setting = inherits ? inherited : Setting{read_scheme(entry)};
-  setting.method = read_method(entry["method"], inherited.method);
+  Setting setting = read_method(entry, inherited);
+  setting.scheme = inherits ? inherited.scheme : read_scheme(entry);
+  if (inherits) setting.zero_point = inherited.zero_point;
   if (!setting.scheme) return setting;
   Scheme& scheme = *setting.scheme;
   // A checkpoint's W8A16 has whole rows whatever its config says, but a recipe may ask for groups.
@@ -76,7 +88,8 @@ Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recip
 
 // The file's groups and zero points hold for another scheme too, if that is of the kind that they were meant for.
 Setting override_scheme(const Field& entry, const Scheme& scheme, Recipe& recipe) {
-  Setting replacement{.scheme = scheme, .method = recipe.usual.method};
+  Setting replacement = recipe.usual;
+  replacement.scheme = scheme;
   const Scheme* own = find_scheme(entry["quant_algo"].string_or(scheme.name));
   if (own == nullptr || own->weights.element != scheme.weights.element || !scheme.weights.element.integer) {
     return replacement;
@@ -155,7 +168,7 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
                 .rounds = entry["rounding"].boolean_or(true),
                 .layout = entry["layout"].string_or(usual_layout),
                 .file = root.file()};
-  recipe.usual.method = read_method(entry["method"], nullptr);
+  recipe.usual = read_method(entry, {});
   const bool only_rules = is_mixed(entry) || (!entry["quant_algo"].exists() && entry["rules"].present());
   if (scheme != nullptr) {
     recipe.usual = override_scheme(entry, *scheme, recipe);
@@ -194,6 +207,10 @@ bool is_yaml_recipe(std::string_view text) {
     return key.size() < trim(line).size() &&
            std::ranges::count(kSettingKeys, key) + std::ranges::count(kRecipeKeys, key) > 0;
   });
+}
+
+Recipe parse_recipe(const std::string& text, const std::string& name) {
+  return recipe_from(parse_yaml(text, name), nullptr, "");
 }
 
 Recipe read_recipe(const std::string& name, const Scheme* scheme) {

@@ -100,6 +100,7 @@ TEST_F(Convert, RefusesWhatTheLayoutCannotHoldAndNamesThoseThatCan) {
   EXPECT_THAT(refused("modelopt"), AllOf(HasSubstr("zero points"), HasSubstr("compressed-tensors, gptq")));
   make("NVFP4", "modelopt");
   EXPECT_THAT(refused("awq"), HasSubstr("cannot hold NVFP4"));
+  options_.method = "awq";
   make("W4A16_AWQ", "modelopt");
   EXPECT_THAT(refused("gptq"), AllOf(HasSubstr("o_proj"), HasSubstr("scaled at run time"), HasSubstr("plain")));
   EXPECT_LT(score(converted(out_, "plain"), out_), 1e-3);

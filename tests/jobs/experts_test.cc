@@ -148,6 +148,7 @@ TEST_F(Mixture, AnMtpLayerIsCopiedOrItsAbsenceIsTold) {
   const std::string draft = "model.layers.2.eh_proj.weight";
   model_.tensors[draft] = model_.tensors.at("lm_head.weight");
   model_.write(source_);
+  options_.method = "mse";
   TinyCheckpoint out = quantized();
   EXPECT_THAT(report_.warnings, testing::IsEmpty());
   EXPECT_TRUE(out.tensors.at(draft) == model_.tensors.at(draft));

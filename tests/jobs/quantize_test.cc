@@ -247,6 +247,7 @@ TEST_F(Quantize, ATiedPairMayBeStoredUnderEitherNameOrBoth) {
 }
 
 TEST_F(Quantize, AQuantizedSourceLeavesNoStaleScales) {
+  options_.method = "mse";
   for (const std::string family : {"llama", "gpt2"}) {
     TinyCheckpoint::random(tiny_config(family)).write(source_);
     quantized();

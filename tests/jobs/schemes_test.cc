@@ -34,6 +34,7 @@ class EveryScheme : public WideJobTest, public testing::WithParamInterface<Case>
 TEST_P(EveryScheme, IsWrittenVerifiedEvaluatedAndReadAsASource) {
   options_.algo = GetParam().algo;
   options_.layout = GetParam().layout;
+  options_.calib = write_windows(scratch_ / "other.jsonl", random_windows({64, 64, 64}, 96, 2));
   options_.dry_run = true;
   const Field planned = json_of(quantize(options_));
   options_.dry_run = false;
@@ -48,6 +49,13 @@ TEST_P(EveryScheme, IsWrittenVerifiedEvaluatedAndReadAsASource) {
   const Scheme& scheme = *find_scheme(options_.algo);
   const bool four_bits = scheme.weights.element.bits == 4;
   EXPECT_THAT(score(out_, source_), AllOf(testing::Gt(four_bits ? 2e-3 : 1e-5), testing::Lt(four_bits ? 0.15 : 0.015)));
+
+  QuantizeOptions plainly = options_;
+  plainly.method = "max";
+  plainly.output = scratch_ / "max";
+  quantize(plainly);
+  // Smoothing brings every channel's peak near a static INT8 scale, and so little text finds few of the true peaks.
+  EXPECT_LT(score(out_, source_), (scheme.name == "W8A8_SQ_PER_CHANNEL" ? 8 : 1.25) * score(plainly.output, source_));
 
   const Path again = scratch_ / "again";
   quantize({.model = out_, .output = again, .algo = "W8A16", .common = options_.common});

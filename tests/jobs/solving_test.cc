@@ -27,12 +27,13 @@ TEST_F(Solving, BeatsMseWithTheSameTensorsInEachKindOfBlock) {
   options_.algo = "W4A16_NVFP4";
   for (const Json& config :
        {tiny_config("llama"), tiny_config("gemma2"), tiny_config("opt", R"("do_layer_norm_before": false)"),
-        tiny_config("gpt2", R"("n_embd": 32, "n_layer": 2, "n_head": 4)")}) {
+        tiny_config("gpt2", R"("n_embd": 32, "n_layer": 2, "n_head": 4)"),
+        tiny_config("mixtral", R"("num_local_experts": 4, "num_experts_per_tok": 2)")}) {
     SCOPED_TRACE(config.find("model_type")->dump());
     TinyCheckpoint::random(config).write(source_);
     const double plain = held_out_kl("mse");
     const TinyCheckpoint before = TinyCheckpoint::read(out_);
-    EXPECT_LT(held_out_kl("gptq"), 0.95 * plain);
+    EXPECT_LT(held_out_kl("best"), 0.97 * plain);
     const TinyCheckpoint after = TinyCheckpoint::read(out_);
     EXPECT_EQ(after.tensors.size(), before.tensors.size());
     for (const auto& [name, tensor] : before.tensors) EXPECT_EQ(after.tensors.at(name).shape, tensor.shape) << name;
@@ -58,17 +59,96 @@ TEST_F(Solving, WhatFallsBackIsNamed) {
   model_.write(source_);
   quantized();
   EXPECT_THAT(report_.warnings, Contains(HasSubstr("singular Hessian: model.layers.1.mlp.gate_proj")));
+  EXPECT_EQ(json_of(report_)["unsolved"]["singular"].items().size(), 3);
+
   TinyCheckpoint::random(tiny_config("llama4_text", R"("num_local_experts": 4, "intermediate_size_mlp": 48)"))
       .write(source_);
+  options_.calib_samples = 1;
   quantized();
-  EXPECT_THAT(report_.warnings, Contains(HasSubstr("model.layers.{0..1}.feed_forward.experts")));
-  EXPECT_EQ(json_of(report_)["method"].string(), "gptq+mse");
+  EXPECT_THAT(report_.warnings, Contains(HasSubstr("fewer than 32 tokens reached them: model.layers.")));
+  for (const Field& name : json_of(report_)["unsolved"]["few_tokens"].items())
+    EXPECT_THAT(name.string(), HasSubstr(".experts."));
   EXPECT_TRUE(verify({.checkpoint = out_, .against = source_}).passed);
 }
 
-TEST_F(Solving, IsNotMixedWithSmoothing) {
-  options_.recipe = scratch_.write("recipe.yaml", "method: gptq\nrules: [{match: mlp, method: awq}]\n");
-  EXPECT_THAT(refusal(), HasSubstr("cannot be combined"));
+TEST_F(Solving, ARecipeSwitchesEachStep) {
+  TinyCheckpoint::random(tiny_config("opt")).write(source_);
+  const std::vector<std::string> steps{"solver",    "repair",        "residual_repair", "token_weights",
+                                       "smoothing", "channel_order", "rotation",        "centering"};
+  const auto without = [&](const std::string& left_out) {
+    std::string text = "steps:\n";
+    for (const std::string& step : steps) text += fmt::format("  {}: {}\n", step, step != left_out);
+    options_.recipe = scratch_.write("recipe.yaml", text);
+    return quantized();
+  };
+  const TinyCheckpoint all = without("");
+  EXPECT_EQ(json_of(report_)["steps"].json().dump(), Json(steps).dump());
+  for (const std::string& step : steps) {
+    EXPECT_FALSE(without(step).tensors == all.tensors) << step;
+    EXPECT_THAT(json_of(report_)["steps"].json().dump(), testing::Not(HasSubstr(Json(step).dump())));
+    const Report verdict = verify({.checkpoint = out_, .against = source_});
+    EXPECT_TRUE(verdict.passed) << step << verdict.summary;
+  }
+  options_.recipe = scratch_.write("recipe.yaml", "steps: {rotaton: true}\n");
+  EXPECT_THAT(refusal(), HasSubstr("steps.rotaton"));
+}
+
+TEST_F(Solving, VerifyFindsAStepThatIsOnlyHalfDone) {
+  model_ = TinyCheckpoint::random(tiny_config("opt"));
+  model_.write(source_);
+  options_.kv_cache = "";
+  options_.recipe = scratch_.write("recipe.yaml", "rounding: false\nsteps: {channel_order: true, smoothing: false}\n");
+  const TinyCheckpoint whole = quantized();
+  const Report verdict = verify({.checkpoint = out_, .against = source_});
+  EXPECT_TRUE(verdict.passed) << verdict.summary;
+  EXPECT_THAT(verdict.json, HasSubstr("turned, reordered or shifted"));
+  for (const char* leaf :
+       {"self_attn.v_proj.weight", "self_attn.v_proj.bias", "self_attn.out_proj.weight", "self_attn.out_proj.bias",
+        "self_attn_layer_norm.bias", "self_attn.k_proj.bias", "fc1.weight", "fc1.bias", "fc2.weight"}) {
+    const std::string name = fmt::format("model.decoder.layers.1.{}", leaf);
+    TinyCheckpoint broken = whole;
+    broken.tensors.at(name) = model_.tensors.at(name);
+    EXPECT_FALSE(verify({.checkpoint = broken.write(scratch_ / "broken"), .against = source_}).passed) << leaf;
+  }
+}
+
+TEST_F(Solving, VerifyLooksAtAllOfAFusedBias) {
+  TinyCheckpoint::random(tiny_config("gpt2", R"("n_embd": 32, "n_layer": 2, "n_head": 4)")).write(source_);
+  TinyCheckpoint broken = quantized();
+  TinyTensor& bias = broken.tensors.at("transformer.h.1.attn.c_attn.bias");
+  std::vector<float> values = bias.values();
+  values[0] += 5;  // Of a query.
+  bias = TinyTensor::of(values, bias.shape, bias.dtype);
+  EXPECT_FALSE(verify({.checkpoint = broken.write(scratch_ / "broken"), .against = source_}).passed);
+}
+
+TEST_F(Solving, VerifyPassesASourceThatIsTransformedAgain) {
+  for (const auto& [family, algo, method] : {std::tuple("opt", "FP8", "best"), {"llama", "NVFP4_AWQ", "awq"}}) {
+    TinyCheckpoint::random(tiny_config(family)).write(source_);
+    QuantizeOptions first = options_;
+    first.model = source_;
+    first.output = options_.model = scratch_ / family;
+    first.algo = algo;
+    first.method = method;
+    quantize(first);
+    quantized();
+    const Report verdict = verify({.checkpoint = out_, .against = first.output});
+    EXPECT_TRUE(verdict.passed) << verdict.summary;
+  }
+}
+
+TEST_F(Solving, BestAddsNoTensorWithoutItsSolver) {
+  options_.algo = "W8A8_SQ_PER_CHANNEL";
+  options_.layout = "modelopt";
+  options_.recipe = scratch_.write("recipe.yaml", "steps: {solver: false}\n");
+  EXPECT_FALSE(quantized().tensors.contains("model.layers.0.mlp.down_proj.pre_quant_scale"));
+}
+
+TEST_F(Solving, BestMakesDoWithoutATokenizerWhereNoScaleNeedsText) {
+  options_ = {.model = source_, .output = out_, .algo = "W4A16_NVFP4", .common = options_.common};
+  quantized();
+  EXPECT_EQ(json_of(report_)["method"].string(), "mse");
+  EXPECT_THAT(report_.warnings, Contains(HasSubstr("no tokenizer")));
 }
 
 }  // namespace

@@ -34,6 +34,8 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
   void make(const std::string& algo, const std::string& layout) {
     options_.algo = algo;
     options_.layout = layout;
+    options_.method = algo.ends_with("AWQ") ? "awq" : "mse";
+    if (algo.starts_with("W8A8")) options_.method = "smoothquant";
     sound_ = quantized();
     if (GetParam()) sound_.config.set("model_type", "newer");
     plant([](TinyCheckpoint&) {});

@@ -78,7 +78,7 @@ def gptq_linear(gptq, config, outputs, inputs):
 
 @pytest.mark.parametrize("recipe", ["INT4", "INT4+zeros+g32", "INT4+rows", "W8A16", "W8A16+g64", "W8A16+g64+zeros"])
 def test_gptqmodel_decodes_ours(recipe, gptq, written, source, decoded):
-    folder = written(MODEL, "gptq", recipe)["folder"]
+    folder = written(MODEL, "gptq", recipe, "--method", "mse")["folder"]
     config = json.loads((folder / "config.json").read_text())["quantization_config"]
     plain, original = decoded(folder), read_tensors(source(MODEL))
     for module, parts in packed_linears(folder).items():

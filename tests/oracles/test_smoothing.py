@@ -1,4 +1,4 @@
-"""Smoothing without rounding leaves the function that a model computes as it was."""
+"""Without rounding, every transform leaves the function that a model computes as it was."""
 
 import dataclasses
 import json
@@ -15,6 +15,18 @@ MODELS = tiny_models.MODELS | expert_models.MODELS
 SMOOTHED = """llama llama-biases mistral ministral qwen2 qwen3-biases-tied opt opt-norm-after opt-plain-norms gpt2-inner
 gemma2-uncapped gemma3_text gemma3 mistral3 starcoder2 mpt-defaults mpt-everything exaone4 phi3 phi4 phi4_multimodal
 nemotron-nas nemotron_h-biases mixtral qwen3-moe-mixed deepseek deepseek-plain llama4 gpt-oss""".split()  # noqa: SIM905
+CENTERED = {
+    "llama-biases",
+    "qwen3-biases-tied",
+    "opt",
+    "opt-norm-after",
+    "opt-plain-norms",
+    "gpt2-inner",
+    "starcoder2",
+    "gemma2-uncapped",
+    "mpt-everything",
+    "qwen3-moe-mixed",
+}
 
 
 def smooth(name, method, tare, calibration_ids, folder):
@@ -23,7 +35,8 @@ def smooth(name, method, tare, calibration_ids, folder):
     tiny_models.save(dataclasses.replace(MODELS[name], dtype="float32"), source)
     data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in calibration_ids.tolist()))
     # Inputs in INT8 make every method find something to gain.
-    recipe.write_text(f"quant_algo: W8A8_SQ_PER_CHANNEL\nmethod: {method}\nrounding: false\n")
+    steps = "steps: {smoothing: true, channel_order: true, rotation: true, centering: true}\n" * (method == "gptq")
+    recipe.write_text(f"quant_algo: W8A8_SQ_PER_CHANNEL\nmethod: {method}\n{steps}rounding: false\n")
     return source, out, tare("quantize", source, "-o", out, "--recipe", recipe, "--calib", data, "--compute", "f32")
 
 
@@ -37,9 +50,13 @@ def logits_of(name, folder, run, build):
 
 
 @pytest.mark.parametrize("name", SMOOTHED)
-@pytest.mark.parametrize("method", ["awq", "smoothquant"])
+@pytest.mark.parametrize("method", ["awq", "smoothquant", "gptq"])
 def test_logits_are_unchanged(name, method, tare, calibration_ids, run, build, tmp_path):
-    source, out, _ = smooth(name, method, tare, calibration_ids, tmp_path)
+    source, out, report = smooth(name, method, tare, calibration_ids, tmp_path)
+    if method == "gptq":
+        assert ("centering" in report["steps"]) == (name in CENTERED)
+        assert ("rotation" in report["steps"]) == (name != "mpt-everything")  # It clips its values.
+        assert ("channel_order" in report["steps"]) == (name != "gpt-oss")  # Its only MLPs are stacked.
     before, after = read_tensors(source), read_tensors(out)
     changed = [key for key in after if key in before and not torch.allclose(before[key], after[key], rtol=0.01)]
     assert len(changed) >= 4

@@ -1,5 +1,6 @@
 """vLLM's own loader takes tare's checkpoints, and uses all that is in them."""
 
+import json
 import re
 import shutil
 
@@ -46,6 +47,15 @@ def test_leaves_exactly_the_excluded_linears_unquantized(algo, quantized, vllm_r
     excluded = {f"model.layers.{layer}.mlp.down_proj" for layer in range(3)}
     excluded |= {"model.layers.1.self_attn.qkv_proj", "model.layers.1.self_attn.o_proj"}
     assert assert_loads(vllm_report(folder), folder, algo, "FP8") == excluded
+
+
+def test_loads_mixed_precision(quantized, vllm_report):
+    folder = quantized("llama", "MIXED_PRECISION", None, "--formats", "NVFP4,FP8", "--bits", 8)
+    layers = json.loads((folder / "hf_quant_config.json").read_text())["quantization"]["quantized_layers"]
+    assert {layer["quant_algo"] for layer in layers.values()} == {"NVFP4", "FP8"}
+    report = vllm_report(folder)
+    assert not report["error"]
+    assert not report["problems"]
 
 
 def test_loads_shards(quantized, vllm_report):

@@ -45,6 +45,7 @@ SharedAbsorber value_rows(const Attention& block, const Scope& scope) {
   rows.head_size = rows.head_stride = block.heads.size;
   rows.repeats = block.heads.queries / block.heads.keys;
   rows.cache = cache_of(block, scope).values;
+  rows.passes_shifts = !block.sinks;  // With sinks, the values' weights sum to less than 1.
   return std::make_shared<Absorber>(std::move(rows));
 }
 

@@ -25,6 +25,7 @@ Site input_site(const Mlp& block, const Scope& scope) {
 Site output_site(const Mlp& block, const Scope& scope) {
   Site site = empty_site(block, Split::kInputs);
   site.linears = {scope.linear(block.output_module, scope.width, block.width, block.transposed)};
+  site.elementwise = true;
   return site;
 }
 

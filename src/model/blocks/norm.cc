@@ -14,8 +14,10 @@ Norm Norm::named(std::string name) const {
 
 SharedAbsorber Norm::absorber(const Scope& scope) const {
   if (!*this || !gain) return nullptr;
-  return std::make_shared<Absorber>(scope.name(module + ".weight"), bias ? scope.name(module + ".bias") : "",
-                                    gain_offset);
+  return std::make_shared<Absorber>(Absorber{.tensor = scope.name(module + ".weight"),
+                                             .bias = bias ? scope.name(module + ".bias") : "",
+                                             .gain_offset = gain_offset,
+                                             .passes_shifts = true});
 }
 
 void Norm::declare(const Scope& scope, int64_t size, Inventory& inventory) const {

@@ -1,0 +1,173 @@
+#include "jobs/mixed_precision.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "base/strings.h"
+#include "jobs/summary.h"
+#include "methods/budget.h"
+#include "plan/recipe_file.h"
+
+namespace tare {
+namespace {
+
+// Costs are in half bits, to be whole numbers.
+constexpr int64_t kFloatCost = 32;
+
+// ModelOpt counts no scales but NVFP4's.
+int64_t cost_of(const Plan& format) {
+  const Format& weights = format.schemes[0].weights;
+  return (2 * weights.element.bits) + (weights.scale == DType::kF8E4M3 ? 1 : 0);
+}
+
+bool is_counted(const Site& site) { return site.role != Role::kEmbedding; }
+
+// Of the linears that nominal bits count, with every scale.
+double stored_bits(const PlannedOutput& planned) {
+  std::unordered_set<std::string_view> counted;
+  int64_t weights = 0;
+  for (const Site& site : planned.source->inventory.sites) {
+    if (!is_counted(site)) continue;
+    weights += site.weight_count();
+    for (const MatrixSpec& linear : site.linears) counted.insert(linear.module);
+  }
+  int64_t bytes = planned.total_bytes();
+  for (const Decision& decision : planned.plan.decisions) {
+    if (!decision.matrix || !counted.contains(decision.matrix->module)) bytes -= decision.tensor.bytes();
+  }
+  return 8 * static_cast<double>(bytes) / static_cast<double>(weights);
+}
+
+std::string rule_for(const Setting& setting, const std::vector<const Unit*>& units) {
+  const Scheme scheme = setting.scheme.value_or(Scheme());
+  std::string rule = fmt::format("  - quant_algo: {}\n", scheme.name);
+  if (scheme.weights.block != find_scheme(scheme.name)->weights.block) {
+    rule += fmt::format("    group_size: {}\n", scheme.weights.block);
+  }
+  if (setting.method != nullptr) rule += fmt::format("    method: {}\n", setting.method->name);
+  rule += "    match:\n";
+  const auto add = [&](const std::string& module) { rule += fmt::format("      - {}\n", Json(module).dump()); };
+  for (const Unit* unit : units) {
+    if (unit->sites[0]->role == Role::kExpert) {
+      add(unit->name);
+    } else {
+      for (const MatrixSpec& linear : unit->sites[0]->linears) add(linear.module);
+    }
+  }
+  return rule;
+}
+
+}  // namespace
+
+ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
+  return {kMixRecipeFile, fmt::format("{}layout: {}\n", rules, planned.layout.name())};
+}
+
+Json Mix::to_json(const PlannedOutput& planned) const {
+  return Json::Object{
+      {"budget", budget}, {"nominal_bits", nominal_bits}, {"stored_bits", stored_bits(planned)}, {"groups", units}};
+}
+
+std::string Mix::summary(const PlannedOutput& planned) const {
+  return summary_line("groups", counts) +
+         summary_line("linears", fmt::format("{:.2f} nominal bits per weight, {:.2f} on disk", nominal_bits,
+                                             stored_bits(planned)));
+}
+
+Mixer::Mixer(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
+    : request_(request), planned_(std::move(planned)), resources_(resources) {
+  const Checkpoint& source = *planned_.source;
+  Recipe uniform = request.recipe;
+  for (const Setting& setting : request.recipe.choices) {
+    uniform.usual = {.scheme = setting.scheme, .method = find_method("max")};
+    formats_.push_back(make_plan(uniform, planned_.layout, source.subject()));
+  }
+  units_ = units_of(formats_[0], source.inventory);
+  for (const Site& site : source.inventory.sites) {
+    if (!is_counted(site)) continue;
+    weights_ += site.weight_count();
+    if (formats_[0].treatment_of(site) == nullptr) kept_weights_ += site.weight_count();
+  }
+  const int64_t least = (weights_ - kept_weights_) * cost_of(*std::ranges::min_element(formats_, {}, cost_of));
+  if (request.recipe.bits < 16 && budget() >= least) return;
+  const double lowest = static_cast<double>(least + (kept_weights_ * kFloatCost)) / 2 / static_cast<double>(weights_);
+  throw Error({.place = "--bits",
+               .cause = fmt::format("{} is out of reach with these formats{}", request.recipe.bits,
+                                    kept_weights_ > 0 ? ", since the linears that stay floats count at 16" : ""),
+               .remedy = fmt::format("give at least {:.2f} and less than 16", std::ceil(lowest * 100) / 100)});
+}
+
+// For the units.
+int64_t Mixer::budget() const {
+  constexpr double kForDecimals = 1 + 1e-12;
+  return static_cast<int64_t>(2 * request_.recipe.bits * static_cast<double>(weights_) * kForDecimals) -
+         (kept_weights_ * kFloatCost);
+}
+
+Mix Mixer::choose(const Losses& losses) const {
+  std::vector<std::vector<Offer>> offers(units_.size());
+  for (size_t unit = 0; unit < units_.size(); ++unit) {
+    for (size_t format = 0; format < formats_.size(); ++format) {
+      offers[unit].push_back({units_[unit].weights * cost_of(formats_[format]), losses[unit][format]});
+    }
+    offers[unit].push_back({units_[unit].weights * kFloatCost, 0});
+  }
+  const std::vector<size_t> chosen = spend_budget(offers, budget());
+
+  const Recipe& asked = request_.recipe;
+  const auto name_of = [&](size_t format) {
+    return format < formats_.size() ? asked.choices[format].scheme.value_or(Scheme()).name : "none";
+  };
+  Mix mix{.request = request_, .budget = asked.bits};
+  int64_t cost = kept_weights_ * kFloatCost;
+  std::vector<std::vector<const Unit*>> by_format(formats_.size() + 1);
+  for (size_t unit = 0; unit < units_.size(); ++unit) {
+    cost += offers[unit][chosen[unit]].cost;
+    by_format[chosen[unit]].push_back(&units_[unit]);
+    Json::Object divergences;
+    for (size_t format = 0; format < formats_.size(); ++format)
+      divergences.emplace_back(name_of(format), losses[unit][format]);
+    mix.units.emplace_back(units_[unit].name, Json::Object{{"format", name_of(chosen[unit])}, {"kl", divergences}});
+  }
+  mix.nominal_bits = static_cast<double>(cost) / 2 / static_cast<double>(weights_);
+  mix.rules = "recipe_version: 1\nquant_algo: MIXED_PRECISION\nrules:\n";
+  std::vector<std::string> counts;
+  for (size_t format = 0; format < by_format.size(); ++format) {
+    if (by_format[format].empty()) continue;
+    const bool floats = format == formats_.size();
+    counts.push_back(fmt::format("{} in {}", by_format[format].size(), floats ? "floats" : name_of(format)));
+    if (!floats) mix.rules += rule_for(asked.choices[format], by_format[format]);
+  }
+  mix.counts = comma_list(counts);
+  if (asked.cache != nullptr) mix.rules += fmt::format("kv_cache_quant_algo: {}\n", asked.cache->name);
+  mix.request.recipe = parse_recipe(mix.rules, kMixRecipeFile);
+  if (!mix.request.recipe.needs_model(true)) mix.request.text.reset();
+  return mix;
+}
+
+Mix Mixer::measure(const Staging& staging, const ProgressSink& progress) const {
+  const Checkpoint& source = *planned_.source;
+  std::vector<std::string> said_later;
+  const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, said_later);
+  const int64_t spare = resources_.store_memory(meter().working_memory(), source.inventory);
+  staging.require_space(std::max<int64_t>(meter().activation_bytes() - spare, 0));
+  return choose(meter().measure(text.windows, {spare, staging.folder()}, progress));
+}
+
+Mix Mixer::guess() const {
+  Losses losses(units_.size());
+  for (size_t unit = 0; unit < units_.size(); ++unit) {
+    for (const Plan& format : formats_)
+      losses[unit].push_back(std::exp2(-cost_of(format)) / static_cast<double>(unit + 1));
+  }
+  Mix mix = choose(losses);
+  mix.units.clear();
+  mix.request.recipe.warnings.emplace_back(
+      "no format is tried in a dry run, so the real run will put them in other layers");
+  return mix;
+}
+
+}  // namespace tare

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "model/pass.h"
+
+namespace tare {
+
+// Runs a block only as far as one site, for that site's inputs.
+class Probe final : Observer {
+ public:
+  Probe(const WeightSource& source, DType compute, const Site& site)
+      : weights_(source, compute), pass_(weights_, this), site_(site) {}
+
+  Weights& weights() { return weights_; }
+
+  // `run` is given a copy of `rows`. The result is valid until the next call.
+  Matrix inputs(ConstMatrix rows, const std::function<void(Pass&, Matrix)>& run);
+
+ private:
+  void see_input(const Site& site, ConstMatrix rows) override;
+  void see_cache(const CacheSpec& /*cache*/, ConstMatrix /*keys*/, ConstMatrix /*values*/) override {}
+  void see_routed(const std::string& /*experts_module*/, int64_t /*expert*/, int64_t /*tokens*/) override {}
+
+  Weights weights_;
+  Pass pass_;
+  const Site& site_;
+  Buffer copy_;
+  Buffer inputs_memory_;
+  Matrix inputs_;
+  int64_t seen_ = 0;
+};
+
+}  // namespace tare

@@ -18,6 +18,7 @@ class Run:
     output: str
     seconds: float
     peak_megabytes: float
+    cpu_seconds: float
 
 
 @dataclass
@@ -44,7 +45,7 @@ def run(*command: object) -> Run:
         errors.seek(0)
         if child.returncode != 0:
             sys.exit(f"{' '.join(words)} exited with {child.returncode}:\n{errors.read()}")
-        return Run(output.read(), seconds, usage.ru_maxrss * 1024 / 1e6)
+        return Run(output.read(), seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def peer(script: str, *arguments: object) -> Run:

@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import accuracy
+import mixed
 import scale
 import speed
 import streaming
@@ -17,6 +19,11 @@ BENCHMARKS = {
     "experts": scale.experts,
     "planning": scale.planning,
     "streaming": streaming.data_free,
+    "layer": scale.solved_layer,
+    "accuracy": accuracy.four_bits,
+    "formats": accuracy.other_formats,
+    "data-free": accuracy.without_data,
+    "mixed": mixed.budgets,
 }
 
 

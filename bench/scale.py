@@ -1,10 +1,12 @@
-"""The largest jobs: a full-size layer of DeepSeek-R1 under a memory cap, and the plan for the whole model."""
+"""The largest jobs: full-size layers of DeepSeek-R1 and Llama-3.1-8B, and the plan for a whole model."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from cases import CALIBRATION, SAMPLES, fetch
 from harness import BUILD, SHARED, Row, peer, run
 
 CONFIG = SHARED / "samples" / "model-configs" / "DeepSeek-R1.json"
@@ -16,6 +18,7 @@ def experts(scratch: Path) -> Iterator[Row]:
     cap, tokens, source = 2000, 128 * 512, scratch / "source"
     peer("deepseek_layer.py", source, CONFIG)
     command = [BUILD / "tare", "quantize", source, "-o", scratch / "out", "--algo", "NVFP4", "--kv-cache", "FP8"]
+    command += ["--method", "mse"]
     command += ["--calib", SHARED / "data" / "wikitext-2" / "wiki.valid.raw", "--max-memory", f"{cap}M", "--json"]
     estimate = json.loads(run(*command, "--dry-run").output)["estimated_seconds"]
     done = run(*command)
@@ -25,6 +28,32 @@ def experts(scratch: Path) -> Iterator[Row]:
         sys.exit(f"the experts saw {routed} tokens, of {report['calibration']}")
     ours = f"{done.peak_megabytes:,.0f} MB, in {done.seconds:.0f} s (estimated: {estimate:.0f} s)"
     yield Row("Peak memory for a DeepSeek-R1 layer, against its cap", ours, f"{cap:,} MB", cap / done.peak_megabytes, 1)
+
+
+def solved_layer(scratch: Path) -> Iterator[Row]:
+    """`best` on one layer of Llama-3.1-8B's shape, with GPT-2's tokenizer."""
+    whole, source = SHARED / "samples" / "model-configs" / "Llama-3.1-8B.json", scratch / "source"
+    (scratch / "config.json").write_text(
+        json.dumps(
+            json.loads(whole.read_text())
+            | {"num_hidden_layers": 1, "vocab_size": 50304, "bos_token_id": 0, "eos_token_id": 0}
+        )
+    )
+    peer("random_weights.py", "model", source, scratch / "config.json")
+    shutil.copy(fetch("twin", scratch) / "tokenizer.json", source)
+    options = ["--algo", "NVFP4", "--calib", CALIBRATION, "--calib-samples", SAMPLES, "-o", scratch / "out", "--json"]
+    layer, model = (
+        json.loads(run(BUILD / "tare", "quantize", path, *options, "--dry-run").output)["estimated_seconds"]
+        for path in (source, whole)
+    )
+    done = run(BUILD / "tare", "quantize", source, *options)
+    ours, estimate = (
+        f"{done.seconds:.0f} s, in {done.peak_megabytes:,.0f} MB",
+        f"{layer:.0f} s (all 32 layers: {model / 3600:.1f} h)",
+    )
+    yield Row(
+        "A Llama-3.1-8B layer's time, against its dry run's", ours, estimate, 1 - abs(layer / done.seconds - 1), 0.7
+    )
 
 
 def planning(_scratch: Path) -> Iterator[Row]:

@@ -65,7 +65,7 @@ def job(scratch: Path) -> Iterator[Row]:
     options += ["--calib", str(text), "--calib-samples", str(samples), "--calib-length", str(length)]
     runs = in_turn(
         lambda: run(BUILD / "tare", "quantize", twin, "-o", scratch / "tare", *options),
-        lambda: peer("modelopt_job.py", twin, scratch / "modelopt", text, samples, length),
+        lambda: peer("modelopt_job.py", twin, scratch / "modelopt", text, samples, length, "NVFP4_DEFAULT_CFG"),
     )
     ours, theirs = (min(done.seconds for done in side) for side in runs)
     yield Row("NVFP4 job's time, against ModelOpt", f"{ours:.1f} s", f"{theirs:.1f} s", theirs / ours, 2)

@@ -1,20 +1,28 @@
-"""SOURCE OUT TEXT SAMPLES LENGTH: ModelOpt's NVFP4 job, on the text's first windows."""
+"""SOURCE OUT TEXT SAMPLES LENGTH CONFIG [GROUP]: ModelOpt's job with one of its configs, on the first windows."""
 
+import copy
 import sys
-from pathlib import Path
 
 import modelopt.torch.quantization as mtq
-import torch
+from calibration import first_windows
 from modelopt.torch.export import export_hf_checkpoint
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
-source, out, text = sys.argv[1:4]
-samples, length = map(int, sys.argv[4:])
-tokenizer = AutoTokenizer.from_pretrained(source)
-ids = tokenizer(Path(text).read_text(encoding="utf-8"), add_special_tokens=False, verbose=False).input_ids
-windows = torch.tensor(ids[: samples * length]).view(samples, 1, length)
+
+def set_group(node: object, size: int) -> None:
+    if isinstance(node, dict) and -1 in node:
+        node[-1] = size
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else []:
+        set_group(child, size)
+
+
+source, out, text, samples, length, name, *group = sys.argv[1:]
+tokenizer, windows = first_windows(source, text, int(samples), int(length))
+config = copy.deepcopy(getattr(mtq, name))
+if group:
+    set_group(config, int(group[0]))
 model = AutoModelForCausalLM.from_pretrained(source)
 # One window at a time and without the logits, which is ModelOpt at its smallest and does no work that tare skips.
-mtq.quantize(model, mtq.NVFP4_DEFAULT_CFG, lambda m: [m(w, use_cache=False, logits_to_keep=1) for w in windows])
+mtq.quantize(model, config, lambda m: [m(w[None], use_cache=False, logits_to_keep=1) for w in windows])
 export_hf_checkpoint(model, export_dir=out)
 tokenizer.save_pretrained(out)

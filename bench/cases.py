@@ -1,0 +1,93 @@
+"""The models, texts and formats on which tare's accuracy is set beside its peers', and how each is judged."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import BUILD, ROOT, SHARED, Run, run
+
+WIKITEXT = SHARED / "data" / "wikitext-2"
+CALIBRATION = WIKITEXT / "wiki.valid.raw"
+SAMPLES, LENGTH = 64, 512
+FIGURES = ROOT / "bench" / "peer_figures.json"
+TEXTS = {"wiki": WIKITEXT / "wiki.test.raw", "built-in": ROOT / "src" / "text" / "builtin" / "evaluation.txt"}
+# SmolLM2's 576 columns do not divide into groups of 128.
+GROUP_SIZES = {"twin": "128", "SmolLM2": "64"}
+
+
+@dataclass
+class Case:
+    """In the words of `tare` and `peers`, GROUP stands for the model's group size."""
+
+    tare: str
+    peers: dict[str, str]
+
+
+CASES = {
+    "NVFP4": Case(
+        "--algo NVFP4",
+        {
+            "modelopt": "modelopt_job.py NVFP4_DEFAULT_CFG",
+            "llm-compressor": "llm_compressor_job.py NVFP4 nvfp4_expanded_imatrix",
+            "auto-round": "auto_round_job.py NVFP4 2",
+        },
+    ),
+    "INT4": Case(
+        "--algo W4A16_AWQ --layout awq --group-size GROUP",
+        {
+            "modelopt": "modelopt_job.py INT4_AWQ_CFG GROUP",
+            "llm-compressor": "llm_compressor_job.py W4A16_ASYM imatrix_mse GROUP",
+            "auto-round": "auto_round_job.py W4A16 2 GROUP",
+            "auto-round-8": "auto_round_job.py W4A16 8 GROUP",
+        },
+    ),
+    "FP8": Case(
+        "--algo FP8",
+        {
+            "modelopt": "modelopt_job.py FP8_DEFAULT_CFG",
+            "llm-compressor": "llm_compressor_job.py FP8 memoryless_minmax",
+        },
+    ),
+    "INT8": Case(
+        "--algo W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN",
+        {"llm-compressor": "llm_compressor_job.py W8A8 memoryless_minmax"},
+    ),
+    "MXFP4": Case("--algo W4A16_MXFP4", {"llm-compressor": "llm_compressor_job.py MXFP4A16 memoryless_minmax"}),
+    "W4A8": Case("--algo W4A8_AWQ --group-size GROUP", {"modelopt": "modelopt_job.py W4A8_AWQ_BETA_CFG GROUP"}),
+}
+
+
+def words(command: str, model: str) -> list[str]:
+    return command.replace("GROUP", GROUP_SIZES[model]).split()
+
+
+def processor() -> str:
+    """Times can be compared only where this is the same."""
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    return f"{facts['model name']}, family {facts['cpu family']}, model {facts['model']}"
+
+
+def quantize(source: Path, out: Path, *options: object, samples: int = SAMPLES) -> Run:
+    """On one thread, as the peers' figures are."""
+    text = ["--calib", CALIBRATION, "--calib-samples", samples, "--calib-length", LENGTH]
+    return run(BUILD / "tare", "quantize", source, "-o", out, *text, *options, "--threads", 1, "--overwrite", "--json")
+
+
+def fetch(model: str, scratch: Path) -> Path:
+    """The model's folder. The twin is GPT-2's weights as a BF16 OPT checkpoint, which every peer can quantize."""
+    if model == "twin":
+        if not (scratch / model).exists():
+            run(sys.executable, SHARED / "tools" / "gpt2_as_opt.py", "openai-community/gpt2", scratch / model)
+        return scratch / model
+    files = "['*.json', 'merges.txt', 'model.safetensors']"
+    download = f"snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns={files})"
+    return Path(run(sys.executable, "-c", f"from huggingface_hub import *; print({download})").output.strip())
+
+
+def judge(source: Path, *checkpoints: Path) -> list[dict[str, float]]:
+    """Each checkpoint's KL from the source on each of TEXTS, by the independent judge."""
+    texts = [word for text in TEXTS.values() for word in ("--data", text)]
+    lines = iter(run(sys.executable, SHARED / "tools" / "judge.py", source, *checkpoints, *texts).output.splitlines())
+    return [{name: json.loads(next(lines))["kl"] for name in TEXTS} for _ in checkpoints]

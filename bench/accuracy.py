@@ -84,6 +84,5 @@ def without_data(scratch: Path) -> Iterator[Row]:
     for options in ("W4A16_NVFP4", "W4A16_MXFP4", "W4A16 --group-size 128", "W4A16_AWQ --layout awq"):
         for method in ("mse", "max"):
             quantize(source, scratch / method, "--algo", *options.split(), "--method", method)
-        searched, plain = judge(source, scratch / "mse", scratch / "max")
-        for text in TEXTS:
-            yield kl_row(f"twin, {options}: KL of mse on {text}, against max", searched[text], plain[text])
+        searched, plain = judge(source, scratch / "mse", scratch / "max", names=["wiki"])
+        yield kl_row(f"twin, {options}: KL of mse on wiki, against max", searched["wiki"], plain["wiki"])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,8 +87,8 @@ def fetch(model: str, scratch: Path) -> Path:
     return Path(run(sys.executable, "-c", f"from huggingface_hub import *; print({download})").output.strip())
 
 
-def judge(source: Path, *checkpoints: Path) -> list[dict[str, float]]:
-    """Each checkpoint's KL from the source on each of TEXTS, by the independent judge."""
-    texts = [word for text in TEXTS.values() for word in ("--data", text)]
+def judge(source: Path, *checkpoints: Path, names: Collection[str] = tuple(TEXTS)) -> list[dict[str, float]]:
+    """Each checkpoint's KL from the source on those of TEXTS, by the independent judge."""
+    texts = [word for name in names for word in ("--data", TEXTS[name])]
     lines = iter(run(sys.executable, SHARED / "tools" / "judge.py", source, *checkpoints, *texts).output.splitlines())
-    return [{name: json.loads(next(lines))["kl"] for name in TEXTS} for _ in checkpoints]
+    return [{name: json.loads(next(lines))["kl"] for name in names} for _ in checkpoints]

@@ -42,7 +42,7 @@ def budgets(scratch: Path) -> Iterator[Row]:
         folders[name] = scratch / name
         (scratch / "recipe.json").write_text(json.dumps(fill(order, 5.8) | {"layout": report["layout"]}))
         quantize(source, folders[name], "--recipe", scratch / "recipe.json", *METHOD, samples=SAMPLES)
-    kl = dict(zip(folders, judge(source, *folders.values()), strict=True))
+    kl = dict(zip(folders, judge(source, *folders.values(), names=["wiki"]), strict=True))
     pairs = [("5.8 bits", name) for name in orders] + [
         (f"{more} bits", f"{less} bits") for less, more in pairwise(BUDGETS)
     ]

@@ -22,6 +22,8 @@ dependencies:
   - libsentencepiece=0.2.1
   - libcurl=8.23
   - yaml-cpp=0.8
+  - libarchive=3.8
+  - xxhash=0.8
   # Tests and linters
   - gtest=1.17
   - gmock=1.17

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import accuracy
+import generation
 import mixed
 import scale
 import speed
@@ -20,6 +21,9 @@ BENCHMARKS = {
     "planning": scale.planning,
     "streaming": streaming.data_free,
     "layer": scale.solved_layer,
+    "generation": generation.tokens,
+    "mmlu": generation.mmlu,
+    "gsm8k": generation.gsm8k,
     "accuracy": accuracy.four_bits,
     "formats": accuracy.other_formats,
     "data-free": accuracy.without_data,

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
@@ -13,8 +14,21 @@ namespace tare {
 namespace {
 
 void print_result(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) != EOF && std::fflush(stdout) == 0) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   throw Error({.fault = Fault::kMachine, .file = "standard output", .cause = "cannot write to it"});
+}
+
+// A model's control characters must not drive a terminal.
+void print_generated(std::string_view text) {
+  if (::isatty(STDOUT_FILENO) == 0) return print_result(std::string(text));
+  std::string shown;
+  while (!text.empty()) {
+    const std::string_view plain = text.substr(0, text.find_first_of("\n\t"));
+    shown += printable(plain, text.size());
+    shown += text.substr(plain.size(), 1);
+    text.remove_prefix(std::min(plain.size() + 1, text.size()));
+  }
+  print_result(shown);
 }
 
 void print_message(std::string_view kind, std::string_view text) {
@@ -29,10 +43,13 @@ int run(int count, char** arguments, ProgressLine& line) {
   }
   ProgressSink progress;
   if (!invocation.quiet) progress = [&](const ProgressUpdate& update) { line.show(update); };
-  const Report report = invocation.run(progress);
+  const bool streams = invocation.streams && !invocation.json;
+  const Report report = invocation.run(progress, streams ? print_generated : TextSink());
   line.clear();
+  if (streams) print_result("\n");
   for (const std::string& warning : report.warnings) print_message("warning", printable(warning, 2000));
-  print_result(invocation.json ? report.json + "\n" : report.summary);
+  if (!streams) print_result(invocation.json ? report.json + "\n" : report.summary);
+  if (streams && !invocation.quiet) std::fputs(report.summary.c_str(), stderr);
   return report.passed ? 0 : 1;
 }
 

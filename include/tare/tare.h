@@ -3,7 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tare/error.h"     // IWYU pragma: export
@@ -82,6 +85,18 @@ struct ConvertOptions {
 
 Report convert(const ConvertOptions& options);
 
+// How a model is run.
+struct DecodingOptions {
+  std::optional<double> temperature;
+  double top_p = 0;
+  int64_t attention_window = 0;
+  std::string kv_cache;
+  std::string speculate;
+  std::string draft;
+};
+
+inline constexpr int64_t kAllSamples = -1;
+
 struct EvaluateOptions {
   std::string model;
   std::string revision;  // Of `model`; of `against` if only that is a hub name.
@@ -91,8 +106,32 @@ struct EvaluateOptions {
   int64_t samples = 0;
   int64_t length = 0;
   CommonOptions common;
+  std::optional<double> max_loss;
+  DecodingOptions decoding;
+
+  // For mmlu and gsm8k.
+  std::string protocol;
+  std::optional<int64_t> shots;
+  int64_t batch_size = 0;
+  std::string answers;
+  std::string references;
+  std::string reference_model;
+  std::vector<std::string> reference_spec;  // Each is FIELD=VALUE.
+  bool record = false;
 };
 
 Report evaluate(const EvaluateOptions& options);
+
+struct GenerateOptions {
+  std::string model;
+  std::string revision;
+  std::string prompt;
+  int64_t max_tokens = 0;
+  DecodingOptions decoding;
+  std::function<void(std::string_view)> on_text;  // Is given the text as it comes, in whole characters.
+  CommonOptions common;
+};
+
+Report generate(const GenerateOptions& options);
 
 }  // namespace tare

@@ -102,6 +102,11 @@ File::~File() {
 
 int64_t File::size() const { return status_of(descriptor_, path_).st_size; }
 
+int64_t File::change_time() const {
+  const timespec time = status_of(descriptor_, path_).st_ctim;
+  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
+}
+
 void File::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
@@ -179,6 +184,19 @@ void write_file(const Path& path, std::string_view contents) {
   const File file = File::create(path);
   file.write(0, contents);
   file.sync();
+}
+
+void replace_file(const Path& path, std::string_view contents) {
+  make_folders(path.parent_path());
+  const Path aside = path.parent_path() / fmt::format(".{}.{}", path.filename().string(), ::gettid());
+  try {
+    write_file(aside, contents);
+    if (struct stat old{}; ::stat(path.c_str(), &old) == 0) ::chmod(aside.c_str(), old.st_mode);
+    rename_path(aside, path);
+  } catch (const Error&) {
+    remove_path(aside);
+    throw;
+  }
 }
 
 void copy_contents(const Path& from, const Path& to) {

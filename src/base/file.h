@@ -30,6 +30,7 @@ class File {
 
   const Path& path() const { return path_; }
   int64_t size() const;
+  int64_t change_time() const;  // In nanoseconds.
 
   // Whole or an error. Safe from several threads at once.
   void read(int64_t offset, std::span<std::byte> bytes) const;
@@ -57,7 +58,9 @@ class File {
 // Also reads a pipe. More than max_bytes is refused.
 std::string read_file(const Path& path, int64_t max_bytes);
 void write_file(const Path& path, std::string_view contents);  // Synced.
-void copy_contents(const Path& from, const Path& to);          // Synced.
+// Written aside and renamed, so that a reader finds the old contents or the new. It keeps the old permissions.
+void replace_file(const Path& path, std::string_view contents);
+void copy_contents(const Path& from, const Path& to);  // Synced.
 
 // These follow links, and are false for what cannot be reached.
 bool is_file(const Path& path);

@@ -44,14 +44,19 @@ int64_t machine_limit() {
 
 MemoryBudget::MemoryBudget(int64_t bytes) : chosen_(bytes > 0), limit_(chosen_ ? bytes : machine_limit()) {}
 
-int64_t MemoryBudget::spare_after(int64_t needed) const {
+int64_t MemoryBudget::spare_after(int64_t needed, std::string_view or_else) const {
   // Unasked, tare leaves half of the rest to the page cache and to other programs.
   if (needed <= limit_) return (limit_ - needed) / (chosen_ ? 1 : 2);
   throw Error({.fault = chosen_ ? Fault::kInput : Fault::kMachine,
                .place = chosen_ ? "--max-memory" : "",
                .cause = fmt::format("this job needs {} of memory, but may use only {}", format_size(needed),
                                     format_size(limit_)),
-               .remedy = fmt::format("allow {}M or more, or use shorter windows", divide_up(needed, 1000000))});
+               .remedy = fmt::format("allow {}M or more, or {}", divide_up(needed, 1000000), or_else)});
+}
+
+int64_t MemoryBudget::room_for_weights(int64_t needed) const {
+  const int64_t spare = spare_after(needed, "work on fewer or shorter sequences at once");
+  return chosen_ ? spare : spare / 5 * 8;
 }
 
 }  // namespace tare

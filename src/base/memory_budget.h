@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace tare {
 
@@ -12,7 +13,9 @@ class MemoryBudget {
 
   // What is left for data that could also spill to disk, beside the `needed` bytes that cannot. An Error if those
   // alone are too many.
-  int64_t spare_after(int64_t needed) const;
+  int64_t spare_after(int64_t needed, std::string_view or_else = "use shorter windows") const;
+  // The same for weights, which would be read again for every token, and so get more of what is left.
+  int64_t room_for_weights(int64_t needed) const;
 
  private:
   bool chosen_;

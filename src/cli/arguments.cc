@@ -21,16 +21,37 @@ CLI::Option* add_text(CLI::App& command, const std::string& names, std::string& 
 
 // Decimal only: the parser's own reading would take 010 for 8.
 template <class Number>
-void add_number(CLI::App& command, const std::string& name, Number& value, Number least, const std::string& help) {
-  const auto read = [&value, name, least](const std::string& text) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error == std::errc() && *end == '\0' && value >= least && (value != 0 || least == 0)) return;
+Number read_number(const std::string& name, const std::string& text, Number least) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && *end == '\0' && value >= least && (value != 0 || least == 0)) return value;
+  throw Error({.place = name,
+               .cause = fmt::format("\"{}\" is not a number that it takes", text),
+               .remedy = std::cmp_less(least, 0) ? "give a positive whole number, or -1"
+                                                 : fmt::format("give a whole number of at least {}", least)});
+}
+
+// `value` is a Number, or an optional one.
+template <class Number, class Value>
+void add_number(CLI::App& command, const std::string& name, Value& value, Number least, const std::string& help) {
+  const auto read = [&value, name, least](const std::string& text) { value = read_number(name, text, least); };
+  command.add_option_function<std::string>(name, read, help)->type_name("N");
+}
+
+// `value` is a double, or an optional one.
+template <class Real>
+void add_real(CLI::App& command, const std::string& name, Real& value, bool takes_zero, const std::string& example,
+              const std::string& help) {
+  const auto read = [&value, name, takes_zero, example](const std::string& text) {
+    double number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    value = number;
+    if (error == std::errc() && *end == '\0' && (number > 0 || (number == 0 && takes_zero))) return;
     throw Error({.place = name,
                  .cause = fmt::format("\"{}\" is not a number that it takes", text),
-                 .remedy = std::cmp_less(least, 0) ? "give a positive whole number, or -1"
-                                                   : fmt::format("give a whole number of at least {}", least)});
+                 .remedy = "give one such as " + example});
   };
-  command.add_option_function<std::string>(name, read, help)->type_name("N");
+  command.add_option_function<std::string>(name, read, help)->type_name("X");
 }
 
 void add_model(CLI::App& command, const std::string& name, std::string& model, std::string& revision,
@@ -63,15 +84,7 @@ void add_budget(CLI::App& command, QuantizeOptions& options) {
       ->type_name("NAME,NAME...")
       ->delimiter(',')
       ->allow_extra_args(false);
-  const auto read_bits = [&options](const std::string& text) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), options.bits);
-    if (error == std::errc() && *end == '\0' && options.bits > 0) return;
-    throw Error({.place = "--bits",
-                 .cause = fmt::format("\"{}\" is not a number that it takes", text),
-                 .remedy = "give one such as 5.8"});
-  };
-  command.add_option_function<std::string>("--bits", read_bits, "Its budget, in nominal bits per weight")
-      ->type_name("B");
+  add_real(command, "--bits", options.bits, false, "5.8", "Its budget, in nominal bits per weight");
 }
 
 void add_quantize(CLI::App& command, QuantizeOptions& options) {
@@ -100,7 +113,7 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
 
 void add_inspect(CLI::App& command, InspectOptions& options) {
   add_model(command, "PATH", options.path, options.revision,
-            "A folder, a name on the hub, or a lone config, index or safetensors file");
+            "A folder, a name on the hub, or a lone config, index, reference table or safetensors file");
   command.footer("Example:\n  tare inspect gpt2-nvfp4");
 }
 
@@ -118,14 +131,66 @@ void add_convert(CLI::App& command, ConvertOptions& options) {
   command.footer("Example:\n  tare convert gpt2-nvfp4 --layout compressed-tensors -o gpt2-nvfp4-ct");
 }
 
+void add_decoding(CLI::App& command, DecodingOptions& options) {
+  command.option_defaults()->group("HOW THE MODEL IS RUN");
+  add_real(command, "--temperature", options.temperature, true, "0.8",
+           "Draw tokens (default: 0, which takes the likeliest)");
+  add_real(command, "--top-p", options.top_p, false, "0.95",
+           "Draw only among the likeliest that have this much probability");
+  add_number<int64_t>(command, "--attention-window", options.attention_window, 1, "Attend to only the last N tokens");
+  add_text(command, "--kv-cache", options.kv_cache, "FP8|NVFP4|none",
+           "Run with this KV cache (default: the checkpoint's)");
+  add_text(command, "--speculate", options.speculate, "ngram|mtp|eagle", "Draft tokens, and check them in one pass");
+  add_text(command, "--draft", options.draft, "MODEL", "The EAGLE-3 head");
+}
+
+void add_gates(CLI::App& command, EvaluateOptions& options) {
+  command.option_defaults()->group("GATES, WHICH EXIT WITH 1");
+  add_real(command, "--max-loss", options.max_loss, true, "0.5",
+           "The most that the score may be worse than the source's");
+  add_text(command, "--references", options.references, "FILE",
+           "A table of reference accuracies, in TensorRT-LLM's form");
+  add_text(command, "--reference-model", options.reference_model, "KEY",
+           "The model's key there (default: by its name)");
+  command.add_option("--reference-spec", options.reference_spec, "Set a field of the row by hand; may be repeated")
+      ->type_name("FIELD=VALUE")
+      ->allow_extra_args(false);
+  command.add_flag("--record", options.record, "Add the result to the table");
+}
+
 void add_eval(CLI::App& command, EvaluateOptions& options) {
   add_model(command, "MODEL", options.model, options.revision);
-  add_text(command, "--task", options.task, "perplexity|kl", "What to measure");
+  add_text(command, "--task", options.task, "perplexity|kl|mmlu|gsm8k", "What to measure");
   add_text(command, "--against", options.against, "SOURCE", "The model to compare with; kl needs one");
-  add_text(command, "--data", options.data, "FILE", "Text or JSON lines (default: a built-in text)");
-  add_number<int64_t>(command, "--samples", options.samples, 1, "Windows to measure on (default: 32)");
-  add_number<int64_t>(command, "--length", options.length, 1, "Tokens per window (default: 512)");
-  command.footer("Example:\n  tare eval gpt2-nvfp4 --task kl --against openai-community/gpt2");
+  add_text(command, "--data", options.data, "PATH",
+           "Text or JSON lines (default: built in); the questions' folder or archive (mmlu's default: the hub's)");
+  const auto read_samples = [&options](const std::string& text) {
+    options.samples = text == "all" ? kAllSamples : read_number<int64_t>("--samples", text, 1);
+  };
+  command
+      .add_option_function<std::string>("--samples", read_samples,
+                                        "Windows (default: 32) or questions (mmlu: 4096; gsm8k: all)")
+      ->type_name("N|all");
+  add_number<int64_t>(command, "--length", options.length, 1,
+                      "Tokens per window (default: 512), or the most of a prompt with its answer");
+  add_text(command, "--protocol", options.protocol, "trtllm|lm-eval", "Whose way of asking MMLU (default: trtllm)");
+  add_number<int64_t>(command, "--shots", options.shots, 0,
+                      "Worked examples before each question (default: 5; lm-eval: 0)");
+  add_number<int64_t>(command, "--batch-size", options.batch_size, 1, "Questions in work at once (default: 8 to 32)");
+  add_text(command, "--answers", options.answers, "FILE", "Write each question and its answer, as JSON lines");
+  add_gates(command, options);
+  add_decoding(command, options.decoding);
+  command.footer(
+      "Examples:\n  tare eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --max-loss 0.1\n"
+      "  tare eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml");
+}
+
+void add_generate(CLI::App& command, GenerateOptions& options) {
+  add_model(command, "MODEL", options.model, options.revision);
+  add_text(command, "--prompt", options.prompt, "TEXT", "The text to continue");
+  add_number<int64_t>(command, "--max-tokens", options.max_tokens, 1, "The most to add (default: 128)");
+  add_decoding(command, options.decoding);
+  command.footer("Example:\n  tare generate gpt2-nvfp4 --prompt 'The capital of France' --temperature 0.8");
 }
 
 template <class Options>
@@ -136,8 +201,10 @@ void add_command(CLI::App& app, const std::string& name, const std::string& help
   add(command, *options);
   add_common(command, options->common, invocation);
   command.callback([options, job, &invocation] {
-    invocation.run = [options, job](const ProgressSink& progress) {
+    invocation.streams = std::is_same_v<Options, GenerateOptions>;
+    invocation.run = [options, job](const ProgressSink& progress, [[maybe_unused]] const TextSink& text) {
       options->common.progress = progress;
+      if constexpr (std::is_same_v<Options, GenerateOptions>) options->on_text = text;
       return job(*options);
     };
   });
@@ -157,6 +224,7 @@ Invocation parse_arguments(int count, char** arguments) {
               invocation);
   add_command(app, "convert", "Store a checkpoint's codes in another layout", add_convert, convert, invocation);
   add_command(app, "eval", "Measure a model, alone or against its source", add_eval, evaluate, invocation);
+  add_command(app, "generate", "Continue a text", add_generate, generate, invocation);
   try {
     app.parse(count, arguments);
   } catch (const CLI::CallForHelp&) {

@@ -7,9 +7,13 @@
 
 namespace tare {
 
+using TextSink = std::function<void(std::string_view)>;
+
 struct Invocation {
-  std::function<Report(const ProgressSink&)> run;  // Empty if only `text` is to be printed, as for --help.
+  // Empty if only `text` is to be printed, as for --help.
+  std::function<Report(const ProgressSink&, const TextSink&)> run;
   std::string text;
+  bool streams = false;  // Its result is the text that it sends to the sink.
   bool json = false;
   bool quiet = false;
 };

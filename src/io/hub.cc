@@ -208,6 +208,25 @@ Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
   return cache.snapshot(*commit);
 }
 
+Path fetch_data_file(const std::string& name, const std::string& file, const ProgressSink& progress) {
+  const HubSettings settings = HubSettings::from_environment();
+  const HubCache cache(settings.cache, name);
+  if (const auto commit = cache.commit_of("main"); commit && is_file(cache.snapshot(*commit) / file)) {
+    return cache.snapshot(*commit) / file;
+  }
+  if (settings.offline)
+    throw Error({.file = name, .cause = "it is not in the cache, and HF_HUB_OFFLINE is set", .remedy = "unset that"});
+  HubClient client(settings, name);
+  const std::string commit = client.commit_of("main");
+  const HubListing listing = client.list(commit);
+  if (!listing.contains(file)) {
+    throw Error({.fault = Fault::kMachine, .file = name, .cause = "it has no " + file, .remedy = "check HF_ENDPOINT"});
+  }
+  Download(client, cache, name, commit).fetch({listing.at(file)}, progress);
+  cache.remember("main", commit, listing);
+  return cache.snapshot(commit) / file;
+}
+
 ModelOutline fetch_outline(const ModelRequest& request) {
   require_repository(request);
   const HubSettings settings = HubSettings::from_environment();

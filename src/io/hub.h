@@ -24,6 +24,9 @@ Path locate_model(const ModelRequest& request);
 // For a name that is no folder, with settings other than the environment's.
 Path fetch_model(const ModelRequest& request, const HubSettings& settings);
 
+// One file of a data set's main branch, in the same cache. `name` is as in "datasets/cais/mmlu".
+Path fetch_data_file(const std::string& name, const std::string& file, const ProgressSink& progress);
+
 struct ModelOutline {
   Field config;
   std::optional<TensorSet> tensors;  // None for a repository without safetensors weights.

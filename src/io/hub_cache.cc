@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <thread>
@@ -20,19 +19,6 @@ constexpr int kListingVersion = 1;
 constexpr std::chrono::milliseconds kLockPoll{100};
 
 int64_t size_or_none(const Path& path) { return is_file(path) ? File::open(path).size() : -1; }
-
-// Written aside and renamed, for others may be reading it.
-void replace_file(const Path& path, std::string_view contents) {
-  make_folders(path.parent_path());
-  const Path aside = path.parent_path() / fmt::format(".{}.{}", path.filename().string(), ::gettid());
-  try {
-    write_file(aside, contents);
-    rename_path(aside, path);
-  } catch (const Error&) {
-    remove_path(aside);
-    throw;
-  }
-}
 
 std::optional<HubListing> read_listing(const Path& path) try {
   const Field root = Field::read(path);
@@ -60,8 +46,12 @@ std::string listing_text(const HubListing& listing) {
 
 }  // namespace
 
+std::string with_repository_kind(const std::string& repository) {
+  return split(repository, '/').size() == 3 ? repository : "models/" + repository;
+}
+
 HubCache::HubCache(const Path& root, const std::string& repository)
-    : folder_(root / fmt::format("models--{}", fmt::join(split(repository, '/'), "--"))),
+    : folder_(root / fmt::format("{}", fmt::join(split(with_repository_kind(repository), '/'), "--"))),
       locks_(root / ".locks" / folder_.filename()) {}
 
 Path HubCache::snapshot(const std::string& commit) const {

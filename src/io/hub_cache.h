@@ -19,6 +19,9 @@ struct HubFile {
 // The files of one commit, by name. Names and hashes are the server's: HubCache checks those that it uses.
 using HubListing = std::map<std::string, HubFile>;
 
+// "models/ORG/NAME". A data set's name has its kind already: "datasets/ORG/NAME".
+std::string with_repository_kind(const std::string& repository);
+
 // One repository in huggingface_hub's cache:
 //   models--ORG--NAME/blobs/HASH             contents; HASH.incomplete while they arrive
 //                     snapshots/COMMIT/FILE  a relative link to a blob

@@ -60,7 +60,8 @@ std::string HubClient::commit_of_at_once(const std::string& revision) {
 HubListing HubClient::list(const std::string& commit) {
   HubListing listing;
   std::set<std::string> pages;
-  std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repository_, commit);
+  std::string url =
+      fmt::format("{}/api/{}/tree/{}?recursive=true", settings_.endpoint, with_repository_kind(repository_), commit);
   while (!url.empty()) {
     if (!pages.insert(url).second || pages.size() > kMaxPages) {
       fail_answer(repository_, fmt::format("its list of files runs in a circle, or past {} pages", kMaxPages));
@@ -92,7 +93,7 @@ std::string HubClient::url_of(const std::string& commit, const HubFile& file) co
 std::string HubClient::ask_commit(const std::string& revision, const Patience& patience) {
   if (is_hash(revision)) return revision;
   const std::string url =
-      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, url_escape(revision));
+      fmt::format("{}/api/{}/revision/{}", settings_.endpoint, with_repository_kind(repository_), url_escape(revision));
   return read_answer(repository_, query(url, revision, patience), [](const Field& model) {
     if (!is_hash(model["sha"].string())) model["sha"].fail_type("a commit's hash");
     return model["sha"].string();

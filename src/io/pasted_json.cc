@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "io/text_file.h"
 
 namespace tare {
@@ -35,6 +36,21 @@ std::string to_ascii_punctuation(std::string_view text) {
 
 std::string read_pasted_text(const Path& path, int64_t max_bytes) {
   return to_ascii_punctuation(read_text(path, max_bytes));
+}
+
+std::string without_fences(const std::string& text) {
+  if (!text.starts_with("```") && text.find("\n```") == std::string::npos) return text;
+  std::string inner;
+  bool inside = false;
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.starts_with("```")) {
+      inside = !inside;
+    } else if (inside) {
+      inner += line;
+    }
+    inner += '\n';
+  }
+  return inner;
 }
 
 Field parse_pasted_json(std::string_view text, const Path& path) {

@@ -76,6 +76,18 @@ void require_utf8(const Path& path, std::string_view text) {
   }
 }
 
+std::string without_marks(const Path& path, std::string text) {
+  if (const auto encoding = wide_encoding(text)) text = to_utf8(path, text, *encoding);
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  size_t start = 0;
+  while (std::string_view(text).substr(start).starts_with(kByteOrderMark)) start += kByteOrderMark.size();
+  text.erase(0, start);
+  refuse_lfs_pointer(path, text);
+  return text;
+}
+
+}  // namespace
+
 void unify_line_ends(std::string& text) {
   size_t kept = 0;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -85,8 +97,6 @@ void unify_line_ends(std::string& text) {
   text.resize(kept);
 }
 
-}  // namespace
-
 void refuse_lfs_pointer(const Path& path, std::string_view start) {
   if (!start.starts_with("version https://git-lfs")) return;
   throw Error({.file = path,
@@ -94,14 +104,14 @@ void refuse_lfs_pointer(const Path& path, std::string_view start) {
                .remedy = "run `git lfs install && git lfs pull` in its folder, or give the model's hub name"});
 }
 
+std::string decode_text(const Path& path, std::string bytes) {
+  std::string text = without_marks(path, std::move(bytes));
+  require_utf8(path, text);
+  return text;
+}
+
 std::string read_text(const Path& path, int64_t max_bytes) {
-  std::string text = read_file(path, max_bytes);
-  if (const auto encoding = wide_encoding(text)) text = to_utf8(path, text, *encoding);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  size_t start = 0;
-  while (std::string_view(text).substr(start).starts_with(kByteOrderMark)) start += kByteOrderMark.size();
-  text.erase(0, start);
-  refuse_lfs_pointer(path, text);
+  std::string text = without_marks(path, read_file(path, max_bytes));
   unify_line_ends(text);
   require_utf8(path, text);
   return text;

@@ -29,6 +29,13 @@ std::string count_in_words(int64_t count) {
 
 }  // namespace
 
+std::string quant_algo_of(const Declaration& declaration) {
+  const std::vector<SchemeGroup>& groups = declaration.groups;
+  if (groups.empty()) return "";
+  const bool mixed = groups.size() > 1 || (declaration.layout == &modelopt_layout() && !groups[0].targets.empty());
+  return mixed ? std::string(kMixedPrecision) : groups[0].scheme.name;
+}
+
 Description::Description(const std::string& path, std::string_view kind, std::string_view in_words)
     : json_(Json::Object{{"report_version", kReportVersion}, {"kind", kind}}),
       summary_(fmt::format("{} is {}\n", printable(path), in_words)) {}
@@ -71,10 +78,7 @@ void Description::add_declaration(const Declaration& declaration) {
     json_.set("producer", declaration.producer);
     summary_ += summary_line("producer", declaration.producer);
   }
-  const bool mixed =
-      groups.size() > 1 || (groups.size() == 1 && &layout == &modelopt_layout() && !groups[0].targets.empty());
-  json_.set("quant_algo", Json());
-  if (!groups.empty()) json_.set("quant_algo", mixed ? std::string(kMixedPrecision) : groups[0].scheme.name);
+  json_.set("quant_algo", groups.empty() ? Json() : Json(quant_algo_of(declaration)));
   if (groups.size() == 1 && groups[0].scheme.weights.block > 0) json_.set("group_size", groups[0].scheme.weights.block);
   Json::Array schemes;
   for (const SchemeGroup& group : groups) {
@@ -110,6 +114,13 @@ void Description::add_recipe(const Recipe& recipe) {
   add_cache(recipe.cache);
   json_.set("exclude_modules", texts(recipe.listed_exclude));
   add_names("excluded", texts(recipe.listed_exclude));
+}
+
+void Description::add_references(const ReferenceTable& table) {
+  json_.set("model_count", table.models.size());
+  json_.set("row_count", table.row_count());
+  summary_ += summary_line("models", std::to_string(table.models.size())) +
+              summary_line("rows", std::to_string(table.row_count()));
 }
 
 void Description::add_guessed_layout(std::span<const TensorInfo> tensors) {

@@ -5,11 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "eval/references.h"
 #include "layouts/checkpoint.h"
 #include "plan/recipe.h"
 #include "tare/tare.h"
 
 namespace tare {
+
+// Empty if it quantizes no weights.
+std::string quant_algo_of(const Declaration& declaration);
 
 class Description {
  public:
@@ -18,6 +22,7 @@ class Description {
   void add_model(const Field& config);
   void add_declaration(const Declaration& declaration);
   void add_recipe(const Recipe& recipe);
+  void add_references(const ReferenceTable& table);
   // For tensors that no config describes.
   void add_guessed_layout(std::span<const TensorInfo> tensors);
   void add_floats() { add_layout(plain_layout()); }

@@ -100,6 +100,11 @@ Report inspect_shard(const std::string& path) {
 Report inspect_file(const std::string& path) {
   if (path.ends_with(".safetensors")) return inspect_shard(path);
   const std::string text = read_pasted_text(path, 256 * kMiB);
+  if (std::ssize(text) <= kMaxReferenceBytes && looks_like_references(text)) {
+    Description description(path, "references", "a table of reference accuracies");
+    description.add_references(parse_references(text, path));
+    return description.report();
+  }
   if (is_yaml_recipe(text)) {
     Description description(path, "recipe", "a recipe");
     description.add_recipe(read_recipe(path, nullptr));

@@ -18,14 +18,6 @@ constexpr int64_t kMaxLength = 1 << 20;
 constexpr int64_t kMaxSamples = 1 << 24;
 constexpr int64_t kMaxThreads = 1024;
 
-// Zero is the default, and always passes.
-void require_within(std::string_view option, int64_t value, int64_t least, int64_t most) {
-  if (value == 0 || (value >= least && value <= most)) return;
-  throw Error({.place = std::string(option),
-               .cause = fmt::format("{} is out of range", value),
-               .remedy = fmt::format("give a number from {} to {}", least, most)});
-}
-
 DType choose_compute(const std::string& option) {
   const std::string name = lower_case(option);
   if (name == "f32" || (name.empty() && !has_fast_bf16())) return DType::kF32;
@@ -52,6 +44,13 @@ void require_context(const TextOptions& options, int64_t length, const Model& mo
 }
 
 }  // namespace
+
+void require_within(std::string_view option, int64_t value, int64_t least, int64_t most) {
+  if (value == 0 || (value >= least && value <= most)) return;
+  throw Error({.place = std::string(option),
+               .cause = fmt::format("{} is out of range", value),
+               .remedy = fmt::format("give a number from {} to {}", least, most)});
+}
 
 Resources::Resources(const CommonOptions& options)
     : compute(choose_compute(options.compute)),

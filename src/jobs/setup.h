@@ -30,6 +30,8 @@ struct Resources {
 // A job's working memory and the program's own.
 int64_t fixed_memory(int64_t working_memory, const Inventory& inventory);
 
+// Zero is the default, and always passes.
+void require_within(std::string_view option, int64_t value, int64_t least, int64_t most);
 [[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices);
 
 // By --target's names. Null where the option is not given.

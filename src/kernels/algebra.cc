@@ -52,6 +52,11 @@ void divide(ConstMatrix lower, CBLAS_TRANSPOSE form, Matrix rows) {
 
 void multiply(ConstMatrix first, ConstMatrix second, Matrix out) { product(first, 'N', second, 0, out); }
 
+void multiply_by_transposed(ConstMatrix first, ConstMatrix second, Matrix out) {
+  expect(dnnl::sgemm('N', 'T', out.rows, out.cols, first.cols, 1, first.data, first.stride, second.data, second.stride,
+                     0, out.data, out.stride) == dnnl::status::success);
+}
+
 void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum) { product(first, 'T', second, 1, sum); }
 
 void add_transposed_product(FloatRows first, FloatRows second, Matrix sum) {

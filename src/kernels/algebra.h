@@ -8,6 +8,8 @@ namespace tare {
 
 // out = first x second
 void multiply(ConstMatrix first, ConstMatrix second, Matrix out);
+// out = first x transposed second
+void multiply_by_transposed(ConstMatrix first, ConstMatrix second, Matrix out);
 // sum += transposed first x second. Rows are BF16 or F32, and both of one type.
 void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum);
 void add_transposed_product(FloatRows first, FloatRows second, Matrix sum);

@@ -1,11 +1,13 @@
 // Each lane holds one query. Scores and outputs are then [key or channel][query], the softmax runs down the lanes with
-// no reduction across them, and both products are one small kernel that broadcasts keys or values.
+// no reduction across them, and both products are one small kernel that broadcasts keys or values. A few queries would
+// leave most lanes idle, so they go one by one, with channels in the lanes.
 #include "kernels/attention.h"
 
 #include <algorithm>
 #include <array>
 #include <limits>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/threads.h"
@@ -23,17 +25,20 @@ namespace tare::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kRowsAtOnce = 4;  // With two vectors of queries, eight sums: enough to hide the latency.
-constexpr int64_t kKeysPerTile = 64;
+constexpr int64_t kKeysPerTile = CachePages::kTokens;
+constexpr int64_t kFewQueries = 8;
 constexpr int64_t kMaxQueries = 2 * kMaxLanes;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 HWY_INLINE int64_t tile_queries() { return 2 * lanes(); }
 
-// One head's keys and values, each [token][channel], and padded with zeros to whole steps of the kernel.
 struct Head {
-  ConstMatrix keys;
-  ConstMatrix values;
-  int64_t index;  // Among the heads of queries.
+  const CachePages& cache;
+  int64_t index;   // Among the heads of queries.
+  int64_t shared;  // Among those of keys and values.
+
+  ConstMatrix keys(int64_t position) const { return cache.keys(position / kKeysPerTile, shared); }
+  ConstMatrix values(int64_t position) const { return cache.values(position / kKeysPerTile, shared); }
 };
 
 struct QueryTile {
@@ -81,11 +86,6 @@ HWY_INLINE void multiply_tile(const float* a, int64_t a_row, int64_t a_step, con
   finish(3, s6, s7);
 }
 
-int64_t first_seen(int64_t position, const AttentionShape& shape) {
-  return std::max({int64_t{0}, shape.window > 0 ? position - shape.window + 1 : 0,
-                   shape.chunk > 0 ? position / shape.chunk * shape.chunk : 0});
-}
-
 // Calls change(score, the query's position - the key's, the lanes' first query) on each vector of scores.
 template <class Change>
 HWY_INLINE void change_scores(float* scores, Range keys, int64_t position, const Change& change) {
@@ -98,21 +98,31 @@ HWY_INLINE void change_scores(float* scores, Range keys, int64_t position, const
   }
 }
 
+HWY_INLINE Vec capped(Vec score, float cap) {
+  return keep_nan(score, hn::Mul(hn::Tanh(kFloats, hn::Mul(score, splat(1 / cap))), splat(cap)));
+}
+
+// Weights below e^-60 change no F32 sum, and would reach the products as slow subnormals.
+HWY_INLINE Vec weight_of(Vec score, Vec top) {
+  const Vec exponent = hn::Sub(score, top);
+  const Vec weight = keep_nan(exponent, hn::Exp(kFloats, hn::Max(exponent, splat(-60))));
+  return hn::IfThenZeroElse(hn::Lt(exponent, splat(-60)), weight);
+}
+
 void adjust_scores(float* scores, Range keys, int64_t position, const AttentionShape& shape, int64_t head) {
   if (shape.cap != 0) {
-    change_scores(scores, keys, position, [&](Vec score, IntVec /*distance*/, int64_t /*query*/) HWY_ATTR {
-      return keep_nan(score, hn::Mul(hn::Tanh(kFloats, hn::Mul(score, splat(1 / shape.cap))), splat(shape.cap)));
-    });
+    change_scores(scores, keys, position,
+                  [&](Vec score, IntVec /*distance*/, int64_t /*query*/) HWY_ATTR { return capped(score, shape.cap); });
   }
   if (!shape.slopes.empty()) {
     change_scores(scores, keys, position, [&](Vec score, IntVec distance, int64_t /*query*/) HWY_ATTR {
       return hn::NegMulAdd(hn::ConvertTo(kFloats, distance), splat(shape.slopes[head]), score);
     });
   }
-  if (keys.end() - 1 <= position && keys.first >= first_seen(position + tile_queries() - 1, shape)) return;
+  if (keys.end() - 1 <= position && keys.first >= shape.first_seen(position + tile_queries() - 1)) return;
   alignas(64) std::array<int32_t, kMaxQueries> farthest{};
   for (int64_t query = 0; query < tile_queries(); ++query) {
-    farthest[query] = static_cast<int32_t>(position + query - first_seen(position + query, shape));
+    farthest[query] = static_cast<int32_t>(position + query - shape.first_seen(position + query));
   }
   change_scores(scores, keys, position, [&](Vec score, IntVec distance, int64_t query) HWY_ATTR {
     const auto hidden = hn::Or(hn::IsNegative(distance), hn::Gt(distance, hn::Load(kInts, &farthest[query])));
@@ -133,16 +143,10 @@ void exponentiate(float* scores, int64_t keys, Running& running) {
     const Vec old_top = hn::Load(kFloats, &running.top[query]);
     Vec top = old_top;
     for (int64_t key = 0; key < keys; ++key) top = hn::Max(top, hn::Load(kFloats, column + (key * tile_queries())));
-    // Weights below e^-60 change no F32 sum, and would reach the products as slow subnormals.
-    const auto weigh = [&](Vec score) HWY_ATTR {
-      const Vec exponent = hn::Sub(score, top);
-      const Vec weight = keep_nan(exponent, hn::Exp(kFloats, hn::Max(exponent, splat(-60))));
-      return hn::IfThenZeroElse(hn::Lt(exponent, splat(-60)), weight);
-    };
-    const Vec keep = weigh(old_top);
+    const Vec keep = weight_of(old_top, top);
     Vec total = hn::Mul(hn::Load(kFloats, &running.total[query]), keep);
     for (int64_t key = 0; key < keys; ++key) {
-      const Vec weight = weigh(hn::Load(kFloats, column + (key * tile_queries())));
+      const Vec weight = weight_of(hn::Load(kFloats, column + (key * tile_queries())), top);
       hn::Store(weight, kFloats, column + (key * tile_queries()));
       total = hn::Add(total, weight);
     }
@@ -154,8 +158,8 @@ void exponentiate(float* scores, int64_t keys, Running& running) {
 
 void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& shape, Buffer& scratch) {
   const int64_t width = tile_queries();
-  const int64_t key_size = head.keys.cols;
-  const int64_t value_size = head.values.cols;
+  const int64_t key_size = head.cache.shape().key_size;
+  const int64_t value_size = round_up(head.cache.shape().value_size, kRowsAtOnce);
   float* queries = scratch.array<float>((key_size + value_size + kKeysPerTile) * width);
   float* sums = queries + (key_size * width);
   float* scores = sums + (value_size * width);
@@ -170,17 +174,19 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
   Running running{};
   running.top.fill(shape.sinks.empty() ? std::numeric_limits<float>::lowest() : shape.sinks[head.index]);
   running.total.fill(shape.sinks.empty() ? 0 : 1);
-  const int64_t start = first_seen(tile.position, shape) / kRowsAtOnce * kRowsAtOnce;
+  const int64_t start = shape.first_seen(tile.position) / kRowsAtOnce * kRowsAtOnce;
   const int64_t end = round_up(tile.position + tile.queries.rows, kRowsAtOnce);
-  for (int64_t first = start; first < end; first += kKeysPerTile) {
-    const Range keys{first, std::min(kKeysPerTile, end - first)};
+  for (int64_t first = start; first < end; first = round_up(first + 1, kKeysPerTile)) {
+    const Range keys{first, std::min(round_up(first + 1, kKeysPerTile), end) - first};
+    const ConstMatrix key_rows = head.keys(first).with_rows({first % kKeysPerTile, keys.count});
+    const ConstMatrix value_rows = head.values(first).with_rows({first % kKeysPerTile, keys.count});
     for (int64_t key = 0; key < keys.count; key += kRowsAtOnce) {
-      multiply_tile(head.keys.row(first + key), key_size, 1, queries, key_size, nullptr, scores + (key * width));
+      multiply_tile(key_rows.row(key), key_rows.stride, 1, queries, key_size, nullptr, scores + (key * width));
     }
     adjust_scores(scores, keys, tile.position, shape, head.index);
     exponentiate(scores, keys.count, running);
     for (int64_t channel = 0; channel < value_size; channel += kRowsAtOnce) {
-      multiply_tile(head.values.row(first) + channel, 1, value_size, scores, keys.count, running.keep.data(),
+      multiply_tile(value_rows.data + channel, 1, value_rows.stride, scores, keys.count, running.keep.data(),
                     sums + (channel * width));
     }
   }
@@ -194,40 +200,93 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
   }
 }
 
-// In place, a head's rows lie a power of two apart, and evict each other from the cache.
-void gather_head(ConstMatrix from, Matrix to) {
-  for (int64_t row = 0; row < from.rows; ++row) {
-    std::fill(std::copy_n(from.row(row), from.cols, to.row(row)), to.row(row + 1), 0.0F);
+// Returns the sum of the weights that the scores become, with any sink's.
+float soften(float* scores, int64_t count, const AttentionShape& shape, int64_t head) {
+  const float sink = shape.sinks.empty() ? std::numeric_limits<float>::lowest() : shape.sinks[head];
+  Vec tops = splat(sink);
+  for (int64_t key = 0; key < count; key += lanes()) {
+    Vec score = hn::Load(kFloats, scores + key);
+    if (shape.cap != 0) score = capped(score, shape.cap);
+    if (!shape.slopes.empty()) {
+      score = hn::MulAdd(hn::ConvertTo(kFloats, hn::Iota(kInts, key + 1 - count)), splat(shape.slopes[head]), score);
+    }
+    score = hn::IfThenElse(hn::FirstN(kFloats, std::min(count - key, lanes())), score, splat(kHidden));
+    hn::Store(score, kFloats, scores + key);
+    tops = hn::Max(tops, score);
   }
-  std::fill(to.row(from.rows), to.row(to.rows), 0.0F);
+  const Vec top = hn::MaxOfLanes(kFloats, tops);
+  Vec total = splat(0);
+  for (int64_t key = 0; key < count; key += lanes()) {
+    const Vec weight = weight_of(hn::Load(kFloats, scores + key), top);
+    hn::Store(weight, kFloats, scores + key);
+    total = hn::Add(total, weight);
+  }
+  return hn::ReduceSum(kFloats, total) + (shape.sinks.empty() ? 0 : hn::GetLane(weight_of(splat(sink), top)));
+}
+
+// sum += weights x rows
+void add_weighted(const float* weights, ConstMatrix rows, float* sum) {
+  for_each_slot(rows.cols, [&](auto slot) HWY_ATTR {
+    // Four sums, so that none waits for its last addition.
+    Vec s0 = slot.load(sum);
+    Vec s1 = splat(0);
+    Vec s2 = splat(0);
+    Vec s3 = splat(0);
+    const auto add = [&](int64_t row, Vec& into)
+                         HWY_ATTR { into = hn::MulAdd(splat(weights[row]), slot.load(rows.row(row)), into); };
+    int64_t row = 0;
+    for (; row + 4 <= rows.rows; row += 4) {
+      add(row, s0);
+      add(row + 1, s1);
+      add(row + 2, s2);
+      add(row + 3, s3);
+    }
+    for (; row < rows.rows; ++row) add(row, s0);
+    slot.store(hn::Add(hn::Add(s0, s1), hn::Add(s2, s3)), sum);
+  });
+}
+
+void attend_alone(const QueryTile& tile, const Head& head, const AttentionShape& shape, Buffer& scratch) {
+  const int64_t start = shape.first_seen(tile.position);
+  const int64_t end = tile.position + 1;
+  auto* scores = scratch.array<float>(round_up(end - start, kKeysPerTile * kKeysPerTile));
+  const auto for_each_page = [&](const auto& visit) HWY_ATTR {
+    for (int64_t first = start; first < end; first = round_up(first + 1, kKeysPerTile)) {
+      visit(first, Range{first % kKeysPerTile, std::min(round_up(first + 1, kKeysPerTile), end) - first});
+    }
+  };
+  for_each_page([&](int64_t first, Range rows) HWY_ATTR {
+    const ConstMatrix keys = head.keys(first).with_rows(rows);
+    for (int64_t key = 0; key < keys.rows; ++key) {
+      Vec sum = splat(0);
+      for_each_slot(keys.cols, [&](auto slot) HWY_ATTR {
+        sum = hn::MulAdd(slot.load(tile.queries.data), slot.load(keys.row(key)), sum);
+      });
+      scores[first - start + key] = hn::ReduceSum(kFloats, sum) * shape.scale;
+    }
+  });
+  const float inverse = 1 / soften(scores, end - start, shape, head.index);
+  std::fill_n(tile.out.data, tile.out.cols, 0.0F);
+  for_each_page([&](int64_t first, Range rows) HWY_ATTR {
+    add_weighted(scores + (first - start), head.values(first).with_rows(rows), tile.out.data);
+  });
+  for (int64_t channel = 0; channel < tile.out.cols; ++channel) tile.out.data[channel] *= inverse;
 }
 
 }  // namespace
 
-void attend_sequence(ConstMatrix queries, ConstMatrix keys, ConstMatrix values, const AttentionShape& shape,
-                     Buffer& scratch, Matrix out) {
-  const int64_t key_size = keys.cols / shape.kv_heads;
-  const int64_t value_size = values.cols / shape.kv_heads;
-  const int64_t tokens = round_up(keys.rows, kRowsAtOnce);
-  const int64_t padded_value_size = round_up(value_size, kRowsAtOnce);
-  const Matrix gathered = scratch.matrix(shape.kv_heads, tokens * (key_size + padded_value_size));
-  const auto keys_of = [&](int64_t head) { return Matrix{gathered.row(head), tokens, key_size}; };
-  const auto values_of = [&](int64_t head) { return Matrix{keys_of(head).row(tokens), tokens, padded_value_size}; };
-  parallel_for(shape.kv_heads, 1, [&](int64_t head, int64_t /*end*/) HWY_ATTR {
-    gather_head(keys.with_cols({head * key_size, key_size}), keys_of(head));
-    gather_head(values.with_cols({head * value_size, value_size}), values_of(head));
-  });
-
-  const std::vector<Range> tiles = cut(queries.rows, tile_queries());
+void attend_sequence(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out) {
+  const CacheShape& sizes = cache.shape();
+  const bool few = queries.rows <= kFewQueries;
+  const std::vector<Range> tiles = cut(queries.rows, few ? 1 : tile_queries());
   parallel_for(shape.heads * std::ssize(tiles), 1, [&](int64_t task, int64_t /*end*/) HWY_ATTR {
-    thread_local Buffer tile_scratch;
+    thread_local Buffer scratch;
     const int64_t head = task / std::ssize(tiles);
-    const int64_t kv_head = head / (shape.heads / shape.kv_heads);
     const Range rows = tiles[task % tiles.size()];
-    const QueryTile tile{.queries = queries.with_rows(rows).with_cols({head * key_size, key_size}),
-                         .position = keys.rows - queries.rows + rows.first,
-                         .out = out.with_rows(rows).with_cols({head * value_size, value_size})};
-    attend_tile(tile, {keys_of(kv_head), values_of(kv_head), head}, shape, tile_scratch);
+    const QueryTile tile{.queries = queries.with_rows(rows).with_cols({head * sizes.key_size, sizes.key_size}),
+                         .position = cache.length() - queries.rows + rows.first,
+                         .out = out.with_rows(rows).with_cols({head * sizes.value_size, sizes.value_size})};
+    (few ? attend_alone : attend_tile)(tile, {cache, head, head / (shape.heads / sizes.heads)}, shape, scratch);
   });
 }
 
@@ -239,10 +298,9 @@ namespace tare {
 
 HWY_EXPORT(attend_sequence);
 
-void attend(ConstMatrix queries, ConstMatrix keys, ConstMatrix values, const AttentionShape& shape, Buffer& scratch,
-            Matrix out) {
-  expect(queries.rows <= keys.rows && shape.heads % shape.kv_heads == 0);
-  HWY_DYNAMIC_DISPATCH(attend_sequence)(queries, keys, values, shape, scratch, out);
+void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out) {
+  expect(queries.rows <= cache.length() && shape.heads % cache.shape().heads == 0);
+  HWY_DYNAMIC_DISPATCH(attend_sequence)(queries, cache, shape, out);
 }
 
 }  // namespace tare

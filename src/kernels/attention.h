@@ -1,27 +1,31 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
-#include "base/buffer.h"
 #include "base/matrix.h"
+#include "kernels/cache_pages.h"
 
 namespace tare {
 
 struct AttentionShape {
   int64_t heads = 0;
-  int64_t kv_heads = 0;
   float scale = 1;                // Multiplies each score.
   int64_t window = 0;             // The keys that a query sees, its own included; 0 for all before it.
   int64_t chunk = 0;              // If not 0, a query sees only the keys in its own run of this many positions.
   float cap = 0;                  // If not 0, a score becomes cap x tanh(score / cap).
   std::span<const float> sinks;   // Per head, a score that joins the softmax and brings no value.
   std::span<const float> slopes;  // Per head, what a score loses per position of distance (ALiBi).
+
+  // The first key that the query at this position sees.
+  int64_t first_seen(int64_t position) const {
+    return std::max({int64_t{0}, window > 0 ? position - window + 1 : 0, chunk > 0 ? position / chunk * chunk : 0});
+  }
 };
 
-// Causal attention over one sequence, in F32, with memory linear in its length. Each matrix has a row per token and
-// its heads side by side. With fewer queries than keys, the queries are those of the last tokens.
-void attend(ConstMatrix queries, ConstMatrix keys, ConstMatrix values, const AttentionShape& shape, Buffer& scratch,
-            Matrix out);
+// Causal attention over one sequence, in F32. The queries are those of its last tokens, a row for each with the heads
+// side by side.
+void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out);
 
 }  // namespace tare

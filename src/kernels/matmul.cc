@@ -18,6 +18,7 @@ struct Weights {
   DType dtype;
   int64_t outputs;
   int64_t inputs;
+  bool packed = true;
 
   auto operator<=>(const Weights&) const = default;
   memory::data_type type() const { return dtype == DType::kBf16 ? memory::data_type::bf16 : memory::data_type::f32; }
@@ -58,7 +59,8 @@ class Products {
     const Key key{weights, in.rows, out.stride, thread_count()};
     if (!products_.contains(key)) {
       if (products_.size() == kMostKept) products_.clear();
-      const auto description = describe(weights, packed_layout(weights), in.rows, out.stride);
+      const memory::desc layout = weights.packed ? packed_layout(weights) : weights.in_layout(memory::format_tag::ab);
+      const auto description = describe(weights, layout, in.rows, out.stride);
       products_.emplace(key, std::pair(description, dnnl::matmul(description)));
     }
     const auto& [description, product] = products_.at(key);
@@ -118,6 +120,11 @@ PackedMatrix::PackedMatrix(FloatRows weights, Arena& arena)
 void PackedMatrix::multiply(FloatRows in, Matrix out) const {
   expect(in.dtype == dtype_ && in.cols == inputs_ && out.cols == outputs_ && in.rows == out.rows);
   Products::instance().multiply({dtype_, outputs_, inputs_}, packed_, in, out);
+}
+
+void multiply_unpacked(FloatRows in, FloatRows weights, Matrix out) {
+  expect(in.dtype == weights.dtype && in.cols == weights.rows && out.cols == weights.cols && in.rows == out.rows);
+  Products::instance().multiply({weights.dtype, weights.cols, weights.rows, false}, weights.data, in, out);
 }
 
 }  // namespace tare

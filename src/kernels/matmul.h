@@ -27,4 +27,7 @@ class PackedMatrix {
   std::byte* packed_;
 };
 
+// out = in x weights, which are [inputs, outputs] and of the type of `in`.
+void multiply_unpacked(FloatRows in, FloatRows weights, Matrix out);
+
 }  // namespace tare

@@ -28,12 +28,13 @@ void convolve_row(ConstMatrix in, ConstMatrix taps, const float* bias, float* ou
 
 // A vector of channels goes through the whole sequence before the next, which keeps its states in the nearest cache.
 void scan_head(const float* steps, const float* decays, float skip, ConstMatrix writes, ConstMatrix reads,
-               Matrix values) {
+               Matrix values, Matrix carried) {
   const int64_t size = writes.cols;
   const auto memory = hwy::MakeUniqueAlignedArray<float>(size * lanes());
   float* states = memory.get();
   for_each_slot(values.cols, [&](auto slot) HWY_ATTR {
     std::fill_n(states, size * lanes(), 0.0F);
+    for (int64_t i = 0; i < carried.rows; ++i) hn::Store(slot.load(carried.row(i)), kFloats, states + (i * lanes()));
     for (int64_t token = 0; token < values.rows; ++token) {
       const Vec value = slot.load(values.row(token));
       const Vec input = hn::Mul(value, splat(steps[token]));
@@ -56,6 +57,7 @@ void scan_head(const float* steps, const float* decays, float skip, ConstMatrix 
       if (size % 2 != 0) even = advance(size - 1, even);
       slot.store(hn::Add(even, odd), values.row(token));
     }
+    for (int64_t i = 0; i < carried.rows; ++i) slot.store(hn::Load(kFloats, states + (i * lanes())), carried.row(i));
   });
 }
 
@@ -87,7 +89,8 @@ void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> 
   });
 }
 
-void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values) {
+void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values,
+          Matrix states) {
   const int64_t heads = steps.cols;
   const int64_t head_size = values.cols / heads;
   const int64_t state_size = writes.cols / system.groups;
@@ -100,8 +103,10 @@ void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, Const
       decays[token] = std::exp(-head_steps[token] * rate);
     }
     const Range group{head * system.groups / heads * state_size, state_size};
+    const Range channels{head * head_size, head_size};
     HWY_DYNAMIC_DISPATCH(scan_head)(head_steps.data(), decays.data(), system.skips[head], writes.with_cols(group),
-                                    reads.with_cols(group), values.with_cols({head * head_size, head_size}));
+                                    reads.with_cols(group), values.with_cols(channels),
+                                    states.rows > 0 ? states.with_cols(channels) : states);
   });
 }
 

@@ -21,10 +21,12 @@ struct StateSpace {
   float least_step = 0;
 };
 
-// The selective scan, in place. Each channel u of a head has a state, a vector that starts at 0. For each token:
+// The selective scan, in place. Each channel u of a head has a state, a vector. For each token:
 //   step = max(softplus(steps[head] + step_bias), least_step)
 //   state = state x exp(-step x exp(log_rate)) + step x u x writes[group]
 //   u = state . reads[group] + skip x u
-void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values);
+// `states` is [place in the vector][channel]. It is where they start and end; if it is empty they start at 0.
+void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values,
+          Matrix states = {});
 
 }  // namespace tare

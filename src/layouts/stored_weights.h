@@ -22,6 +22,7 @@ class StoredWeights final : public WeightSource {
   void set_cache_rounding(const CacheSpec& cache, const CacheRounding& rounding) {
     caches_.emplace(cache.keys, rounding);
   }
+  void clear_cache_rounding() { caches_.clear(); }
 
   const std::vector<TensorInfo>& tensors() const override { return floats_.tensors(); }
   const TensorInfo* find(const std::string& name) const override { return floats_.find(name); }

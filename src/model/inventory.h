@@ -107,6 +107,9 @@ struct Inventory {
   bool carries_the_rest = false;          // It is inferred, so other tensors are to be expected.
   std::vector<std::string> convolutions;  // Kept, and listed as excluded, since engines build them as linears.
   LoaderQuirks quirks;
+  // The F32 values that a sequence's state holds.
+  int64_t state_per_token = 0;
+  int64_t state_per_sequence = 0;
 
   void add(Site site, SharedAbsorber absorber = nullptr);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }

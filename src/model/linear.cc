@@ -10,6 +10,23 @@
 
 namespace tare {
 
+namespace {
+
+bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
+  if (const Scheme* scheme = source.scheme_of(matrix)) return CompactMatrix::takes(scheme->weights, matrix.cols);
+  const DType stored = source.find(matrix.weight_name())->dtype;
+  return stored != compute && CompactMatrix::takes(stored, matrix.cols);
+}
+
+}  // namespace
+
+int64_t Linear::compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
+  const int64_t rows = matrix.rows / matrix.expert_rows() * round_up(matrix.expert_rows(), 64);
+  if (!can_stay_as_stored(source, matrix, compute)) return rows * round_up(matrix.cols, 32) * dtype_bytes(compute);
+  const Scheme* scheme = source.scheme_of(matrix);
+  return scheme != nullptr ? CompactMatrix::memory(scheme->weights, rows, matrix.cols) : 2 * rows * matrix.cols;
+}
+
 Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, LinearMemory& memory)
     : compute_(compute) {
   if (const Scheme* scheme = source.scheme_of(matrix)) {
@@ -17,7 +34,8 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
     if (scheme->inputs) input_ = {*scheme->inputs, static_cast<float>(scales.input)};
     before_ = std::move(scales.before);
   }
-  auto& [packed, codes, staging, converted] = memory;
+  auto& [compact, packed, codes, staging, converted] = memory;
+  const bool as_stored = compact && can_stay_as_stored(source, matrix, compute);
   for (const Range whole : matrix.bands()) {
     const int64_t first = std::max(whole.first, rows.first);
     const Range band{first, std::min(whole.end(), rows.end()) - first};
@@ -28,10 +46,15 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
       weight_scale_ = static_cast<float>(codes.tensor_scale);
       weights = decode(codes, 1, compute, staging);
     } else {
-      weights = convert(source.read_rows(matrix, band, staging), compute, converted);
+      weights = source.read_rows(matrix, band, staging);
+      if (!as_stored) weights = convert(weights, compute, converted);
     }
     if (!std::isfinite(amax(weights))) refuse_non_finite(*source.find(matrix.weight_name()));
-    bands_.emplace_back(weights, packed);
+    if (!as_stored || (source.is_quantized(matrix) && !codes.groups.empty())) {
+      bands_.emplace_back(PackedMatrix(weights, packed));
+    } else {
+      bands_.emplace_back(source.is_quantized(matrix) ? CompactMatrix(codes, packed) : CompactMatrix(weights, packed));
+    }
   }
 }
 
@@ -45,10 +68,11 @@ FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) co
 
 void Linear::multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const {
   int64_t first = 0;
-  for (const PackedMatrix& band : bands_) {
+  const auto multiply_band = [&](const auto& band) {
     band.multiply(prepared, out.with_cols({first, band.outputs()}));
     first += band.outputs();
-  }
+  };
+  for (const auto& band : bands_) std::visit(multiply_band, band);
   scale_and_shift(out, weight_scale_ * (input_ ? input_->scale : 1), bias);
 }
 

@@ -2,16 +2,19 @@
 
 #include <optional>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "base/buffer.h"
 #include "formats/weight_source.h"
+#include "kernels/compact_matrix.h"
 #include "kernels/matmul.h"
 
 namespace tare {
 
 struct LinearMemory {
-  Arena packed;  // Resetting it ends the linears that were made with it.
+  bool compact = false;  // Weights stay as small as they are stored. Otherwise they are decoded once, as they load.
+  Arena packed;          // Resetting it ends the linears that were made with it.
   // Only for the loading.
   QuantizedTensor codes;
   Buffer staging;
@@ -27,6 +30,9 @@ class Linear {
   // `compute` is the type that products are taken in.
   Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, LinearMemory& memory);
 
+  // What a compact one takes of its arena.
+  static int64_t compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute);
+
   // Rounds and converts an input. It serves every linear for which takes_same_input is true.
   FloatRows prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const;
   bool takes_same_input(const Linear& other) const { return input_ == other.input_ && before_ == other.before_; }
@@ -38,7 +44,7 @@ class Linear {
   std::optional<RuntimeRounding> input_;
   std::vector<float> before_;
   float weight_scale_ = 1;
-  std::vector<PackedMatrix> bands_;
+  std::vector<std::variant<PackedMatrix, CompactMatrix>> bands_;
 };
 
 }  // namespace tare

@@ -6,7 +6,9 @@
 
 #include "kernels/convert.h"
 #include "kernels/rows.h"
+#include "model/blocks/attention.h"
 #include "model/blocks/experts.h"
+#include "model/blocks/latent_attention.h"
 
 namespace tare {
 namespace {
@@ -25,6 +27,14 @@ Site project_out(const Model& model) {
 
 MatrixSpec position_table(const Model& model) {
   return {root(model).name(model.position_embedding), model.context + model.position_offset, model.width};
+}
+
+template <class Kind>
+void limit_window(Block& block, int64_t window) {
+  if (block.as<Kind>() == nullptr) return;
+  Kind limited = *block.as<Kind>();
+  limited.window = limited.window > 0 ? std::min(limited.window, window) : window;
+  block = {block.module(), std::move(limited)};
 }
 
 }  // namespace
@@ -97,6 +107,15 @@ void Model::separate_experts() {
   }
 }
 
+void Model::limit_attention(int64_t window) {
+  for (std::vector<Layer>* stack : {&layers, &draft_layers}) {
+    for (Branch& branch : *stack | std::views::join) {
+      limit_window<Attention>(branch.block, window);
+      limit_window<LatentAttention>(branch.block, window);
+    }
+  }
+}
+
 void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {
   Pass::Scratch scratch(pass);
   const Matrix embedded = projects(*this) ? scratch.matrix(stream.rows, embedding_width) : stream;
@@ -108,9 +127,10 @@ void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {
   if (projects(*this)) pass.project(project_in(*this), embedded, {stream});
   if (position_embedding.empty()) return;
   Buffer& buffer = scratch.buffer();
-  for (const Range sequence : batch.sequences) {
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    const Range sequence = batch.sequences[index];
     const Matrix positions = buffer.matrix(sequence.count, width);
-    pass.weights().read_rows(position_table(*this), position_offset, positions);
+    pass.weights().read_rows(position_table(*this), position_offset + batch.first_position(index), positions);
     add_into(positions, stream.with_rows(sequence));
   }
 }

@@ -32,7 +32,7 @@ struct Model {
   double logit_scale = 1;
   double logit_cap = 0;  // If not 0, logits go through cap x tanh(logit / cap).
 
-  // For multi-token prediction. They are numbered on from `layers`, and are copied but never run.
+  // For multi-token prediction. They are numbered on from `layers`, and run only to speculate.
   std::vector<Layer> draft_layers;
   std::vector<std::string> towers;    // In full: the modules beside the decoder in a multimodal model.
   std::vector<std::string> adapters;  // See Inventory.
@@ -57,6 +57,8 @@ struct Model {
 
   // Gives each expert of a stack its own linears, where its activation allows that.
   void separate_experts();
+  // No query then sees more than this many keys.
+  void limit_attention(int64_t window);
 
   void embed(Pass& pass, const Batch& batch, Matrix stream) const;
   // From the last layer's stream to what the head reads. The two may overlap.

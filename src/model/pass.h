@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "model/inventory.h"
+#include "model/sequence_state.h"
 #include "model/weights.h"
 
 namespace tare {
@@ -20,12 +21,17 @@ class Observer {
   virtual void see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) = 0;
 };
 
-// Whole sequences, which go through a block together as the rows of one matrix.
+// Sequences that go through a block together, as the rows of one matrix.
 struct Batch {
   std::vector<int32_t> tokens;
   std::vector<Range> sequences;
+  std::vector<SequenceState*> states;  // What each sequence continues. Empty if they are whole.
 
   int64_t size() const { return std::ssize(tokens); }
+  int64_t first_position(size_t sequence) const { return states.empty() ? 0 : states[sequence]->length(); }
+  int64_t reach(size_t sequence) const {
+    return states.empty() ? sequences[sequence].count : states[sequence]->reach();
+  }
 };
 
 // Blocks that treat tokens one by one take at most this many at a time, which keeps their work in the cache.

@@ -1,8 +1,11 @@
 #include "model/weights.h"
 
 #include <cmath>
+#include <utility>
 
+#include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/rounding.h"
 
 namespace tare {
 
@@ -18,12 +21,34 @@ std::vector<float> read_vector(const WeightSource& source, const std::string& na
 }
 
 const Linear& Weights::linear(const MatrixSpec& matrix, Range rows, DType compute) {
-  return linears_.try_emplace({matrix.module, rows.first}, source_, matrix, rows, compute, memory_).first->second;
+  return loaded_.linears.try_emplace({matrix.module, rows.first}, source_, matrix, rows, compute, memory_)
+      .first->second;
 }
 
 std::span<const float> Weights::values(const std::string& name) {
-  if (const auto loaded = values_.find(name); loaded != values_.end()) return loaded->second;
-  return values_[name] = read_vector(source_, name);
+  if (const auto loaded = loaded_.values.find(name); loaded != loaded_.values.end()) return loaded->second;
+  return loaded_.values[name] = read_vector(source_, name);
+}
+
+ConstMatrix Weights::floats(const MatrixSpec& matrix) {
+  const auto [entry, added] = loaded_.values.try_emplace(matrix.weight_name());
+  if (added) entry->second.resize(matrix.rows * matrix.cols);
+  const Matrix all{entry->second.data(), matrix.rows, matrix.cols};
+  if (!added) return all;
+  for (const Range band : matrix.bands()) {
+    if (source_.is_quantized(matrix)) {
+      source_.read_codes(matrix, band, memory_.codes);
+      const auto scale = static_cast<float>(memory_.codes.tensor_scale);
+      widen_into(decode(memory_.codes, scale, DType::kF32, memory_.staging), all.with_rows(band));
+    } else {
+      read_rows(matrix, band.first, all.with_rows(band));
+    }
+  }
+  if (source_.is_quantized(matrix)) {
+    if (const std::vector<float> before = source_.read_scales(matrix).before; !before.empty())
+      scale_columns(all, before, all);
+  }
+  return all;
 }
 
 void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {
@@ -33,9 +58,15 @@ void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {
 }
 
 void Weights::release() {
-  linears_.clear();
-  values_.clear();
+  if (keeping_) return;
+  loaded_ = {};
   memory_.packed.reset();
+}
+
+void Weights::keep_loads(bool keep) {
+  if (std::exchange(keeping_, keep) == keep) return;
+  std::swap(loaded_, other_loaded_);
+  std::swap(memory_.packed, other_arena_);
 }
 
 }  // namespace tare

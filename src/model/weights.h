@@ -18,24 +18,43 @@ std::vector<float> read_vector(const WeightSource& source, const std::string& na
 // release(). Whoever drives the blocks thus decides between streaming and keeping the whole model.
 class Weights {
  public:
-  Weights(const WeightSource& source, DType compute) : source_(source), compute_(compute) {}
+  // See LinearMemory::compact.
+  Weights(const WeightSource& source, DType compute, bool compact = false) : source_(source), compute_(compute) {
+    memory_.compact = compact;
+  }
 
   const WeightSource& source() const { return source_; }
   DType compute() const { return compute_; }
 
   const Linear& linear(const MatrixSpec& matrix, Range rows, DType compute);
   std::span<const float> values(const std::string& name);
+  // A matrix as F32, for a block that takes it apart.
+  ConstMatrix floats(const MatrixSpec& matrix);
   // Rows of an embedding, which is never loaded whole.
   void read_rows(const MatrixSpec& table, int64_t first, Matrix out);
 
   void release();
+  // While this is set, what is loaded outlasts release(). A tensor is always asked for under the same setting.
+  void keep_loads(bool keep);
+  // Between a mixture's experts. Compact weights are a decoder's, which holds one expert unless it keeps them all.
+  void release_expert() {
+    if (memory_.compact) release();
+  }
 
  private:
+  struct Loaded {
+    std::map<std::pair<std::string, int64_t>, Linear> linears;  // By module and first row.
+    std::unordered_map<std::string, std::vector<float>> values;
+  };
+
   const WeightSource& source_;
   DType compute_;
-  std::map<std::pair<std::string, int64_t>, Linear> linears_;  // By module and first row.
-  std::unordered_map<std::string, std::vector<float>> values_;
+  bool keeping_ = false;
+  Loaded loaded_;
   LinearMemory memory_;
+  // Those of the other setting of keep_loads().
+  Loaded other_loaded_;
+  Arena other_arena_;
 };
 
 }  // namespace tare

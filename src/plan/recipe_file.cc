@@ -183,22 +183,6 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
   return recipe;
 }
 
-// The lines between a pair of code fences, with blank ones in place of the rest so that errors keep their place.
-std::string without_fences(const std::string& text) {
-  if (!text.starts_with("```") && text.find("\n```") == std::string::npos) return text;
-  std::string inner;
-  bool inside = false;
-  for (const std::string_view line : split(text, '\n')) {
-    if (line.starts_with("```")) {
-      inside = !inside;
-    } else if (inside) {
-      inner += line;
-    }
-    inner += '\n';
-  }
-  return inner;
-}
-
 }  // namespace
 
 bool is_yaml_recipe(std::string_view text) {

@@ -15,6 +15,7 @@ struct AddedToken {
   bool lstrip;       // Also takes the white space before it.
   bool rstrip;       // Also takes the white space after it.
   bool single_word;  // Counts only where no letter or digit touches it.
+  bool special;      // It is left out of decoded text.
 };
 
 // Tokens that are found by their spelling, before the text is cut into words. The leftmost wins, then the longest.

@@ -96,6 +96,12 @@ void Bpe::read_merges(const Field& merges) {
   }
 }
 
+TokenBytes Bpe::bytes(const Unspell& unspell) const {
+  TokenBytes all;
+  for (const auto& [spelling, id] : vocabulary_) all.emplace(id, unspell(spelling));
+  return all;
+}
+
 std::optional<int32_t> Bpe::find(std::string_view token) const {
   const auto found = vocabulary_.find(token);
   return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);

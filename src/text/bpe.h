@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "io/field.h"
+#include "text/detokenizer.h"
 #include "text/string_map.h"
 
 namespace tare {
@@ -24,6 +25,7 @@ class Bpe {
 
   int32_t size() const { return static_cast<int32_t>(vocabulary_.size()); }
   std::optional<int32_t> find(std::string_view token) const;
+  TokenBytes bytes(const Unspell& unspell) const;
 
   // Appends to `ids`, in n log n time.
   void encode(std::string_view word, std::vector<int32_t>& ids) const;

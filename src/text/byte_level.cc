@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 #include <unordered_set>
 #include <utility>
 
@@ -69,6 +70,7 @@ Style style_of_ranks(const Path& file, const TokenizerConfig& config, int32_t ra
 }
 
 TokenizerParts assemble(Bpe model, const Style& style, bool add_prefix_space, const Path& file) {
+  const auto shared = std::make_shared<const Bpe>(std::move(model));
   Json::Array steps;
   if (!style.pattern.empty()) {
     steps.emplace_back(Json::Object{{"type", "Split"}, {"pattern", Json::Object{{"Regex", style.pattern}}}});
@@ -77,7 +79,8 @@ TokenizerParts assemble(Bpe model, const Style& style, bool add_prefix_space, co
       {"type", "ByteLevel"}, {"add_prefix_space", add_prefix_space}, {"use_regex", style.pattern.empty()}});
   return {.normalizer = style.nfc ? Normalizer(Field(Json::Object{{"type", "NFC"}}, file)) : Normalizer(),
           .pre_tokenizer = PreTokenizer(Field(Json::Object{{"type", "Sequence"}, {"pretokenizers", steps}}, file)),
-          .model = [model = std::move(model)](Piece word, std::vector<int32_t>& ids) { model.encode(word.text, ids); }};
+          .model = [shared](Piece word, std::vector<int32_t>& ids) { shared->encode(word.text, ids); },
+          .vocabulary_bytes = [shared] { return shared->bytes(unspell_byte_level); }};
 }
 
 struct RankLine {

@@ -57,6 +57,13 @@ TokenizerParts read_sentencepiece(const Path& file, const std::string& contents)
     require_ok((piece.starts_text ? first : later)->Encode(piece.text, &found), file);
     ids.insert(ids.end(), found.begin(), found.end());
   };
+  parts.vocabulary_bytes = [model] {
+    TokenBytes bytes;
+    for (int id = 0; id < model->GetPieceSize(); ++id) {
+      if (!model->IsControl(id)) bytes.emplace(id, unspell_sentencepiece(model->IdToPiece(id)));
+    }
+    return bytes;
+  };
 
   ClassDefaults defaults{.add_bos_token = with_bos};
   for (const int id : {model->unk_id(), model->bos_id(), model->eos_id()}) {

@@ -129,4 +129,10 @@ std::vector<int32_t> Tokenizer::encode_first(std::string_view text, int64_t coun
 
 std::optional<int32_t> Tokenizer::bos() const { return parts_->bos; }
 
+Detokenizer Tokenizer::detokenizer() const {
+  TokenBytes bytes = parts_->vocabulary_bytes();
+  for (const auto& [id, text] : parts_->added_text) bytes[id] = text;
+  return Detokenizer(std::move(bytes));
+}
+
 }  // namespace tare

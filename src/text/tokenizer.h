@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "text/detokenizer.h"
 
 namespace tare {
 
@@ -29,6 +30,8 @@ class Tokenizer {
 
   // The token that the model expects at the start of a sequence, if any.
   std::optional<int32_t> bos() const;
+
+  Detokenizer detokenizer() const;
 
  private:
   Tokenizer(Path file, std::shared_ptr<const TokenizerParts> parts)

@@ -66,21 +66,26 @@ void TokenizerConfig::complete(TokenizerParts& parts, const ClassDefaults& defau
     return tokens.contains(spelling) ? tokens[spelling].id : find(spelling);
   };
   for (const std::string& spelling : defaults.special_tokens) {
-    if (const auto id = id_of(spelling)) tokens[spelling] = {.id = *id};
+    if (const auto id = id_of(spelling)) tokens[spelling] = {.id = *id, .special = true};
   }
   std::vector<Field> named;
   if (const Field more = special("additional_special_tokens"); more.present()) named = more.items();
   for (const char* key : {"unk_token", "pad_token", "eos_token", "bos_token"}) named.push_back(special(key));
   for (const Field& token : named) {
     const auto id = token.present() ? id_of(spelling_of(token)) : std::nullopt;
-    if (id) tokens[spelling_of(token)] = has_flags(token) ? read_added_token(token, *id) : AddedToken{.id = *id};
+    if (!id) continue;
+    (tokens[spelling_of(token)] = has_flags(token) ? read_added_token(token, *id) : AddedToken{.id = *id}).special =
+        true;
   }
   if (const Field listed = config_["added_tokens_decoder"]; listed.present()) {
     for (const auto& [key, token] : listed.members()) {
       tokens[spelling_of(token)] = read_added_token(token, id_in_key(key, token));
     }
   }
-  for (const auto& [spelling, token] : tokens) parts.raw_tokens.add(spelling, token);
+  for (const auto& [spelling, token] : tokens) {
+    parts.raw_tokens.add(spelling, token);
+    parts.added_text[token.id] = token.special ? "" : spelling;
+  }
 
   if (!config_["add_bos_token"].boolean_or(defaults.add_bos_token)) return;
   const Field bos = special("bos_token");
@@ -103,7 +108,8 @@ AddedToken read_added_token(const Field& token, int32_t id) {
   return {.id = id,
           .lstrip = token["lstrip"].boolean_or(false),
           .rstrip = token["rstrip"].boolean_or(false),
-          .single_word = token["single_word"].boolean_or(false)};
+          .single_word = token["single_word"].boolean_or(false),
+          .special = token["special"].boolean_or(false)};
 }
 
 }  // namespace tare

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -48,11 +49,10 @@ void add_tokens(const std::vector<Field>& tokens, const Bpe& model, TokenizerPar
     if (found == latest.end()) continue;
     const auto& [id, token] = found->second;
     const AddedToken added = read_added_token(token, id);
-    if (token["normalized"].boolean_or(!token["special"].boolean_or(false))) {
-      parts.normalized_tokens.add(parts.normalizer.apply(found->first), added);
-    } else {
-      parts.raw_tokens.add(found->first, added);
-    }
+    const bool normalized = token["normalized"].boolean_or(!added.special);
+    const std::string spelling = normalized ? parts.normalizer.apply(found->first) : found->first;
+    (normalized ? parts.normalized_tokens : parts.raw_tokens).add(spelling, added);
+    parts.added_text[id] = added.special ? "" : spelling;
   }
 }
 
@@ -93,15 +93,25 @@ std::optional<int32_t> read_bos(const Field& post_processor) {
 TokenizerParts read_tokenizer_json(const Path& model_folder) {
   const Field root = Field::read(model_folder / "tokenizer.json", kLargestFile);
   // First, since an unsupported model explains more than the unsupported normalizer that comes with it.
-  Bpe model(root["model"]);
+  const auto model = std::make_shared<const Bpe>(root["model"]);
   TokenizerParts parts{.normalizer = Normalizer(root["normalizer"]),
                        .pre_tokenizer = PreTokenizer(root["pre_tokenizer"]),
                        .bos = read_bos(root["post_processor"])};
   std::vector<Field> tokens;
   if (root["added_tokens"].present()) tokens = root["added_tokens"].items();
   for (const Field& token : tokens_in_config(model_folder / "tokenizer_config.json")) tokens.push_back(token);
-  add_tokens(tokens, model, parts);
-  parts.model = [model = std::move(model)](Piece word, std::vector<int32_t>& ids) { model.encode(word.text, ids); };
+  add_tokens(tokens, *model, parts);
+  parts.model = [model](Piece word, std::vector<int32_t>& ids) { model->encode(word.text, ids); };
+  const bool byte_level = std::ranges::any_of(flatten_steps(root["pre_tokenizer"], "pretokenizers"),
+                                              [](const Field& step) { return step["type"].string() == "ByteLevel"; });
+  // The decoder is copied, so that the rest of the file can go. Added tokens go through it too.
+  parts.vocabulary_bytes = [model, byte_level, added = std::exchange(parts.added_text, {}),
+                            decoder = Field(root["decoder"].json(), root.file(), "decoder")] {
+    const Unspell unspell = read_decoder(decoder, byte_level);
+    TokenBytes bytes = model->bytes(unspell);
+    for (const auto& [id, spelling] : added) bytes[id] = unspell(spelling);
+    return bytes;
+  };
   return parts;
 }
 

@@ -5,11 +5,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "base/file.h"
 #include "base/sizes.h"
 #include "text/added_tokens.h"
+#include "text/detokenizer.h"
 #include "text/normalizer.h"
 #include "text/pre_tokenizer.h"
 
@@ -23,6 +25,9 @@ struct TokenizerParts {
   PreTokenizer pre_tokenizer;
   std::function<void(Piece word, std::vector<int32_t>& ids)> model;  // Appends to `ids`.
   std::optional<int32_t> bos;
+
+  std::unordered_map<int32_t, std::string> added_text;  // What each added token decodes to.
+  std::function<TokenBytes()> vocabulary_bytes;         // It is made only for decoding.
 };
 
 // Reads tokenizer.json, and the tokens that only tokenizer_config.json adds.

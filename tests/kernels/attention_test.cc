@@ -8,7 +8,8 @@ namespace tare {
 namespace {
 
 struct Case {
-  AttentionShape shape{.heads = 2, .kv_heads = 2, .scale = 0.25F};
+  AttentionShape shape{.heads = 2, .scale = 0.25F};
+  int64_t kv_heads = 2;
   int64_t keys = 70;
   int64_t queries = keys;
   int64_t key_size = 16;
@@ -40,8 +41,8 @@ void expect_reference(const Case& c) {
   const AttentionShape& shape = c.shape;
   SCOPED_TRACE(testing::Message() << c.queries << " queries, " << c.keys << " keys, window " << shape.window);
   Strided queries(c.queries, shape.heads * c.key_size, 1);
-  Strided keys(c.keys, shape.kv_heads * c.key_size, 2);
-  Strided values(c.keys, shape.kv_heads * c.value_size, 3);
+  Strided keys(c.keys, c.kv_heads * c.key_size, 2);
+  Strided values(c.keys, c.kv_heads * c.value_size, 3);
   std::vector<double> wanted;
   for (int64_t row = 0; row < c.queries; ++row) {
     const int64_t end = c.keys - c.queries + row + 1;
@@ -49,7 +50,7 @@ void expect_reference(const Case& c) {
     const int64_t count = shape.window > 0 ? std::min(in_chunk, shape.window) : in_chunk;
     for (int64_t head = 0; head < shape.heads; ++head) {
       const auto seen = [&](Strided& all, int64_t size) {
-        return all.view().with_rows({end - count, count}).with_cols({head * shape.kv_heads / shape.heads * size, size});
+        return all.view().with_rows({end - count, count}).with_cols({head * c.kv_heads / shape.heads * size, size});
       };
       append_reference(c, head, queries.view().row(row) + (head * c.key_size), seen(keys, c.key_size),
                        seen(values, c.value_size), wanted);
@@ -57,10 +58,10 @@ void expect_reference(const Case& c) {
   }
   const int64_t cols = shape.heads * c.value_size;
   on_each_target([&] {
-    Buffer scratch;
-    std::ranges::fill(scratch.resize(200'000), std::byte{0xFF});  // NaN, should any of it be read.
+    CachePages cache({c.kv_heads, c.key_size, c.value_size});
+    for (const Range rows : cut(c.keys, 45)) cache.append(keys.view().with_rows(rows), values.view().with_rows(rows));
     Strided out(c.queries, cols, 4);
-    attend(queries.view(), keys.view(), values.view(), shape, scratch, out.view());
+    attend(queries.view(), cache, shape, out.view());
     EXPECT_TRUE(out.matches([&](int64_t row, int64_t col) { return wanted[(row * cols) + col]; }, c.tolerance));
   });
 }
@@ -71,30 +72,31 @@ TEST(Attention, AnyLength) {
 
 TEST(Attention, HeadsShareKeysAndValues) {
   for (const int64_t kv_heads : {1, 2, 3}) {
-    expect_reference({.shape = {.heads = 6, .kv_heads = kv_heads, .scale = 0.3F}});
+    expect_reference({.shape = {.heads = 6, .scale = 0.3F}, .kv_heads = kv_heads});
   }
 }
 
 TEST(Attention, AnyKeyAndValueSize) {
   for (const auto& [key_size, value_size] : {std::pair(1, 1), {7, 7}, {24, 10}, {5, 33}, {128, 128}}) {
-    expect_reference({.key_size = key_size, .value_size = value_size});
+    for (const int64_t queries : {1, 70})
+      expect_reference({.queries = queries, .key_size = key_size, .value_size = value_size});
   }
 }
 
 TEST(Attention, WindowsAndFewerQueriesThanKeys) {
   for (const int64_t window : {0, 1, 2, 31, 64, 65, 100, 200, 201, INT32_MAX}) {
-    for (const int64_t queries : {1, 37, 201}) {
+    for (const int64_t queries : {1, 8, 37, 201}) {
       expect_reference(
-          {.shape = {.heads = 2, .kv_heads = 1, .scale = 0.25F, .window = window}, .keys = 201, .queries = queries});
+          {.shape = {.heads = 2, .scale = 0.25F, .window = window}, .kv_heads = 1, .keys = 201, .queries = queries});
     }
   }
 }
 
 TEST(Attention, Chunks) {
   for (const int64_t chunk : {1, 7, 64, 100, 201, INT32_MAX}) {
-    for (const int64_t queries : {37, 201}) {
+    for (const int64_t queries : {3, 37, 201}) {
       expect_reference(
-          {.shape = {.heads = 2, .kv_heads = 1, .scale = 0.25F, .chunk = chunk}, .keys = 201, .queries = queries});
+          {.shape = {.heads = 2, .scale = 0.25F, .chunk = chunk}, .kv_heads = 1, .keys = 201, .queries = queries});
     }
   }
 }
@@ -106,9 +108,8 @@ TEST(Attention, CapsSlopesAndSinksAloneAndTogether) {
     for (AttentionShape shape : std::vector<AttentionShape>{
              {.cap = 1.5F}, {.slopes = slopes}, {.sinks = sinks}, {.cap = 3, .sinks = sinks, .slopes = slopes}}) {
       shape.heads = 4;
-      shape.kv_heads = 2;
       shape.window = window;
-      expect_reference({.shape = shape, .keys = 150, .queries = 141});
+      for (const int64_t queries : {2, 141}) expect_reference({.shape = shape, .keys = 150, .queries = queries});
     }
   }
 }
@@ -118,20 +119,36 @@ TEST(Attention, AKeyThatIsNanSpoilsOnlyTheQueriesThatSeeIt) {
   Strided keys(80, 4, 2);
   keys.view().row(5)[0] = NAN;
   on_each_target([&] {
-    Buffer scratch;
+    CachePages cache({1, 4, 4});
+    cache.append(keys.view(), queries.view());
     for (const float cap : {0.0F, 50.0F}) {
       Strided out(80, 4, 3);
-      attend(queries.view(), keys.view(), queries.view(), {.heads = 1, .kv_heads = 1, .cap = cap}, scratch, out.view());
+      attend(queries.view(), cache, {.heads = 1, .cap = cap}, out.view());
       for (int64_t row = 0; row < 80; ++row) ASSERT_EQ(std::isnan(out(row, 0)), row >= 5) << row;
     }
   });
 }
 
+TEST(CachePages, AForkAndItsParentDoNotSeeEachOthersTokens) {
+  Strided rows(200, 4, 1);
+  const auto some = [&](int64_t first, int64_t count) { return rows.view().with_rows({first, count}); };
+  CachePages parent({1, 4, 4});
+  parent.append(some(0, 70), some(0, 70));
+  CachePages child = parent;
+  child.truncate(66);
+  child.append(some(100, 2), some(100, 2));
+  parent.append(some(150, 1), some(150, 1));
+  EXPECT_EQ(child.keys(0, 0).data, parent.keys(0, 0).data);
+  EXPECT_EQ(child.values(1, 0).row(2)[3], rows(100, 3));
+  EXPECT_EQ(parent.values(1, 0).row(2)[3], rows(66, 3));
+  EXPECT_EQ(parent.keys(1, 0).row(6)[0], rows(150, 0));
+}
+
 TEST(Attention, LargeScores) {
   for (const int64_t window : {0, 3}) {
     expect_reference(
-        {.shape = {.heads = 1, .kv_heads = 1, .scale = 64, .window = window}, .keys = 150, .tolerance = 1e-3});
-    expect_reference({.shape = {.heads = 1, .kv_heads = 1, .scale = 1e30F, .window = window}, .keys = 150});
+        {.shape = {.heads = 1, .scale = 64, .window = window}, .kv_heads = 1, .keys = 150, .tolerance = 1e-3});
+    expect_reference({.shape = {.heads = 1, .scale = 1e30F, .window = window}, .kv_heads = 1, .keys = 150});
   }
 }
 

@@ -73,7 +73,7 @@ def contents(data: bytes, byte_range: str | None) -> Answer:
 
 
 class MockHub:
-    """Serves one repository."""
+    """Serves one repository: a model, or datasets/OWNER/NAME."""
 
     def __init__(self, repository: str) -> None:
         self.repository = repository
@@ -117,7 +117,7 @@ class MockHub:
         if url.path.startswith("/cdn/"):
             commit, name = url.path.removeprefix("/cdn/").split("/", 1)
             return contents(self.commits[commit][unquote(name)], byte_range)
-        path = url.path.removeprefix("/api/models")
+        path = url.path.removeprefix("/api" if self.repository.count("/") == 2 else "/api/models")
         if not path.startswith(f"/{self.repository}/"):
             return refusal(401, "RepoNotFound")
         action, revision, *rest = path.removeprefix(f"/{self.repository}/").split("/", 2)

@@ -1,4 +1,6 @@
-"""tare's forward pass computes what transformers' does."""
+"""tare's forward pass computes what transformers' does, for a whole prompt and token by token."""
+
+import itertools
 
 import expert_models
 import numpy
@@ -14,13 +16,13 @@ TOLERANCE = {"f32": 1e-4, "bf16": 0.05}
 @torch.no_grad()
 def assert_same_logits(name, folder, ids, run, build, out):
     expected = tiny_models.reference(name, folder)(ids[None], use_cache=False).logits[0].numpy()
-    for compute, tolerance in TOLERANCE.items():
-        run(build / "tare_logits", folder, compute, out, *ids.tolist())
+    for program, (compute, tolerance) in itertools.product(["tare_logits", "tare_steps"], TOLERANCE.items()):
+        run(build / program, folder, compute, out, *ids.tolist())
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
         errors = abs(got - expected).max(axis=1) / abs(expected).max()
         # BF16 sends a token to another expert where two nearly tie, and that token's logits are then far off.
         rerouted = compute == "bf16" and name in expert_models.MODELS
-        assert numpy.quantile(errors, 0.9 if rerouted else 1) < tolerance, compute
+        assert numpy.quantile(errors, 0.9 if rerouted else 1) < tolerance, (program, compute)
 
 
 @pytest.mark.parametrize("name", [*tiny_models.MODELS, *expert_models.MODELS, "trained-gpt2", "twin"])
@@ -33,6 +35,29 @@ def test_logits(name, source, run, build, tmp_path):
 def test_logits_of_other_lengths(name, length, source, run, build, tmp_path):
     ids = tiny_models.token_ids(rows=5).flatten()[:length]
     assert_same_logits(name, source(name), ids, run, build, tmp_path / "logits.bin")
+
+
+@pytest.mark.parametrize(
+    ("name", "algo", "cache", "options"),
+    [
+        ("llama", "W4A16_NVFP4", None, ()),
+        ("llama", "W4A16_AWQ", None, ("--group-size", 16)),
+        ("gpt2", "W8A16", None, ()),
+        ("gpt-oss", "W4A16_MXFP4", None, ()),
+        ("llama", "NVFP4", "FP8", ()),
+        ("qwen3", "FP8", "NVFP4", ()),
+        ("deepseek", "FP8", "FP8", ()),
+    ],
+)
+def test_codes_multiply_as_their_decoded_weights_do(name, algo, cache, options, quantized, run, build, tmp_path):
+    folder, ids = quantized(name, algo, cache, *options), tiny_models.token_ids(rows=1)[0].tolist()
+    logits = []
+    for program in ("tare_logits", "tare_steps"):
+        run(build / program, folder, "f32", tmp_path / "logits.bin", *ids)
+        logits.append(numpy.fromfile(tmp_path / "logits.bin", numpy.float32).reshape(len(ids), -1))
+    errors = abs(logits[0] - logits[1]).max(axis=1) / abs(logits[0]).max()
+    # Where inputs are rounded, a last bit now and then moves one to the next level, and later tokens see that.
+    assert numpy.quantile(errors, 0.1 if cache else 1) < 1e-4
 
 
 @torch.no_grad()

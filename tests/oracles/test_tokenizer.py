@@ -4,6 +4,7 @@ import base64
 import functools
 import io
 import json
+import random
 import re
 import shutil
 import unicodedata
@@ -13,7 +14,7 @@ import pytest
 import sentencepiece
 import tiktoken
 import tokenizer_cases as cases
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 
 BUILTIN = Path(__file__).resolve().parents[2] / "src" / "text" / "builtin"
 STYLES = ["llama2-prepend", "llama2-metaspace", *cases.SPLIT_PATTERNS]
@@ -82,6 +83,39 @@ def test_wikitext(check, style, shared):
 def test_hard_texts(check, style):
     builtin = (BUILTIN / "calibration.txt").read_text(encoding="utf-8")
     check(style, [*HARD_TEXTS, builtin])
+
+
+@pytest.fixture
+def decode(run, build, tmp_path):
+    def decode(folder, lists):
+        (tmp_path / "ids.json").write_text(json.dumps(lists))
+        return json.loads(run(build / "tare_tokenize", folder, "decode", tmp_path / "ids.json").stdout)["texts"]
+
+    return decode
+
+
+@each_style
+def test_decoded_text_continues_what_came_before(decode, style, tmp_path):
+    library = Tokenizer.from_file(str(style / "tokenizer.json"))
+    library.no_truncation()
+    library.no_padding()
+    if library.model.byte_fallback:
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+        library.decoder = decoders.Sequence(steps)
+    else:
+        library.decoder = decoders.ByteLevel()
+    library.save(str(tmp_path / "tokenizer.json"))
+    start = library.encode("x", add_special_tokens=False).ids
+    lists = [encoding.ids for encoding in library.encode_batch_fast(HARD_TEXTS)]
+    expected = [library.decode(start + ids).removeprefix(library.decode(start)) for ids in lists]
+    assert decode(tmp_path, lists) == expected
+    assert decode(style, lists) == expected  # Most of these have no decoder.
+
+
+def test_decodes_bytes_that_are_no_characters(decode, gpt2):
+    library, draws = Tokenizer.from_file(str(gpt2 / "tokenizer.json")), random.Random(1)
+    lists = [draws.choices([*range(90, 256), 50256, 60000], k=8) for _ in range(3000)]
+    assert decode(gpt2, lists) == library.decode_batch(lists)
 
 
 @each_style
@@ -269,6 +303,12 @@ def test_sentencepiece(encode, tmp_path, texts, name):
     ours = encode(tmp_path, texts)
     assert ours["bos"] == library.bos_id()
     assert_same_ids(texts, ours["ids"], map(expected, texts))
+
+
+def test_sentencepiece_decodes(decode, tmp_path):
+    library = install_sentencepiece(tmp_path)
+    ids = [library.bos_id(), *library.encode("the ferry\nis 中 late"), library.eos_id()]
+    assert decode(tmp_path, [ids]) == [" " + library.decode(ids)]
 
 
 @pytest.mark.parametrize("options", [{}, {"legacy": True}, {"add_prefix_space": False}, {"add_bos_token": False}])

@@ -1,6 +1,7 @@
-// Shows the oracle tests what tare's tokenizer does. Both forms print one JSON object.
+// Shows the oracle tests what tare's tokenizer does. Each form prints one JSON object.
 //
 //   tare_tokenize MODEL_FOLDER TEXTS.json                 a list of strings -> `bos`, and `ids` for each
+//   tare_tokenize MODEL_FOLDER decode IDS.json            lists of ids -> `texts`
 //   tare_tokenize MODEL_FOLDER DATA SAMPLES LENGTH        a data file -> `windows`
 #include <fmt/format.h>
 
@@ -23,6 +24,21 @@ Json encode_texts(const Path& folder, const Path& texts) {
   return Json::Object{{"bos", bos ? Json(*bos) : Json()}, {"ids", ids}};
 }
 
+Json decode_ids(const Path& folder, const Path& lists) {
+  const Detokenizer detokenizer = Tokenizer::load(folder).detokenizer();
+  Json::Array texts;
+  for (const Field& list : Field::read(lists).items()) {
+    std::string bytes;
+    std::string text;
+    for (const Field& id : list.items()) {
+      bytes += detokenizer.bytes(std::vector{static_cast<int32_t>(id.integer())});
+      text += take_characters(bytes, false);
+    }
+    texts.emplace_back(text + take_characters(bytes, true));
+  }
+  return Json::Object{{"texts", texts}};
+}
+
 Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t length) {
   const WindowRequest request{.file = data, .samples = samples, .length = length, .vocabulary = INT32_MAX};
   return Json::Object{{"windows", load_windows(request, folder).windows}};
@@ -33,8 +49,12 @@ Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t 
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
+  if (args.size() == 3 && args[1] == "decode") {
+    fmt::println("{}", tare::decode_ids(args[0], args[2]).dump());
+    return 0;
+  }
   if (args.size() != 2 && args.size() != 4) {
-    fmt::println(stderr, "usage: tare_tokenize MODEL_FOLDER (TEXTS.json | DATA SAMPLES LENGTH)");
+    fmt::println(stderr, "usage: tare_tokenize MODEL_FOLDER (TEXTS.json | decode IDS.json | DATA SAMPLES LENGTH)");
     return 2;
   }
   const tare::Json result = args.size() == 2

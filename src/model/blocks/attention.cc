@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "kernels/attention.h"
 #include "kernels/rows.h"
+#include "model/blocks/cached_attention.h"
 
 namespace tare {
 namespace {
@@ -12,7 +12,8 @@ Site input_site(const Attention& block, const Scope& scope) {
   const int64_t queries = block.heads.queries * block.heads.size;
   const int64_t keys = block.heads.keys * block.heads.size;
   const auto linear = [&](size_t member, int64_t outputs) {
-    return scope.linear(block.input_modules[member], outputs, scope.width, block.transposed);
+    const int64_t inputs = block.input_width > 0 ? block.input_width : scope.width;
+    return scope.linear(block.input_modules[member], outputs, inputs, block.transposed);
   };
   if (block.input_modules.size() == 1) return {Role::kAttention, {linear(0, queries + (2 * keys))}, block.input_bias};
   return {Role::kAttention,
@@ -37,6 +38,8 @@ CacheSpec cache_of(const Attention& block, const Scope& scope) {
   return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values), block.heads.size};
 }
 
+CacheShape cache_shape(const Heads& heads) { return {heads.keys, heads.size, heads.size}; }
+
 SharedAbsorber value_rows(const Attention& block, const Scope& scope) {
   if (block.clip != 0) return nullptr;
   const Site site = input_site(block, scope);
@@ -59,6 +62,7 @@ void Attention::declare(const Scope& scope, Inventory& inventory) const {
   if (sinks) inventory.parameters.push_back({scope.name("sinks"), {heads.queries}});
   inventory.head_counts.push_back({heads.queries, heads.keys});
   inventory.caches.push_back(cache_of(*this, scope));
+  inventory.state_per_token += cache_shape(heads).floats_per_token();
   for (const std::string& buffer : buffers) inventory.buffers.push_back(scope.name(buffer));
 }
 
@@ -81,17 +85,18 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
     key_norm.apply(scope, norm_size(*this, heads.keys), pass, keys);
   };
   if (!norm_after_rope) normalize();
-  for (const Range sequence : batch.sequences) {
-    rope.apply(all.with_rows(sequence).with_cols({0, query_width + key_width}), heads.size);
-    for (int64_t position = 0; query_gain && position < sequence.count; ++position) {
-      scale_and_shift(queries.with_rows({sequence.first + position, 1}), query_gain(position), {});
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    const Range sequence = batch.sequences[index];
+    const int64_t first = batch.first_position(index);
+    rope.apply(all.with_rows(sequence).with_cols({0, query_width + key_width}), heads.size, first, batch.reach(index));
+    for (int64_t row = 0; query_gain && row < sequence.count; ++row) {
+      scale_and_shift(queries.with_rows({sequence.first + row, 1}), query_gain(first + row), {});
     }
   }
   if (norm_after_rope) normalize();
   pass.cache(cache_of(*this, scope), keys, values);
 
   const AttentionShape shape{.heads = heads.queries,
-                             .kv_heads = heads.keys,
                              .scale = static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(heads.size)),
                              .window = window,
                              .chunk = chunk,
@@ -99,11 +104,7 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
                              .sinks = sinks ? pass.weights().values(scope.name("sinks")) : std::span<const float>(),
                              .slopes = slopes};
   const Matrix mixed = scratch.matrix(in.rows, query_width);
-  Buffer& gathered = scratch.buffer();
-  for (const Range sequence : batch.sequences) {
-    attend(queries.with_rows(sequence), keys.with_rows(sequence), values.with_rows(sequence), shape, gathered,
-           mixed.with_rows(sequence));
-  }
+  attend_batch(scope.prefix, batch, {queries, keys, values}, cache_shape(heads), shape, mixed);
   pass.project(output_site(*this, scope), mixed, {out});
 }
 

@@ -28,6 +28,7 @@ struct Attention {
   std::vector<float> slopes;  // ALiBi's, per head.
   double clip = 0;            // If not 0, the limit of queries, keys and values as they are projected.
   std::function<float(int64_t position)> query_gain;
+  int64_t input_width = 0;  // 0 for the stream's.
   bool input_bias = false;
   bool output_bias = false;
   Norm query_norm;  // Per head and before RoPE, unless the flags below say otherwise.

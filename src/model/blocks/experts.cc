@@ -133,6 +133,7 @@ void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, Co
     for (int64_t row = 0; row < rows.rows; ++row) {
       add_into(rows.with_rows({row, 1}), out.with_rows({choices[row].token, 1}));
     }
+    pass.weights().release_expert();
   }
 }
 

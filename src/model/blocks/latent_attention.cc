@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/threads.h"
-#include "kernels/attention.h"
+#include "kernels/algebra.h"
+#include "kernels/convert.h"
+#include "model/blocks/cached_attention.h"
 
 namespace tare {
 namespace {
@@ -56,6 +58,48 @@ void assemble(const LatentAttention& block, ConstMatrix expanded, ConstMatrix ro
   });
 }
 
+CacheShape latent_cache(const LatentAttention& block) {
+  return {1, block.latent_rank + block.rotary_size, block.latent_rank, true};
+}
+
+AttentionShape shape_of(const LatentAttention& block) {
+  return {.heads = block.heads, .scale = static_cast<float>(block.scale), .window = block.window};
+}
+
+void attend_expanded(const LatentAttention& block, const Parts& parts, Pass& pass, const Batch& batch,
+                     ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
+  Pass::Scratch scratch(pass);
+  const Matrix expanded = scratch.matrix(queries.rows, parts.expand.linears[0].rows);
+  pass.project(parts.expand, cached.with_cols({0, block.latent_rank}), {expanded});
+  const Matrix keys = scratch.matrix(queries.rows, queries.cols);
+  assemble(block, expanded, cached.with_cols({block.latent_rank, block.rotary_size}), keys, mixed);
+  attend_batch("", batch, {queries, keys, mixed}, {block.heads, parts.key_size, block.value_size}, shape_of(block),
+               mixed);
+}
+
+// The same result from the compressed vectors alone: each head's expansion moves into its query and its output.
+void attend_compressed(const LatentAttention& block, const Parts& parts, Pass& pass, const Batch& batch,
+                       ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
+  Pass::Scratch scratch(pass);
+  const ConstMatrix expansion = pass.weights().floats(parts.expand.linears[0]);
+  const int64_t head_rows = block.plain_size + block.value_size;
+  const Matrix wide = scratch.matrix(queries.rows, block.heads * cached.cols);
+  parallel_for(block.heads, 1, [&](int64_t head, int64_t /*end*/) {
+    const ConstMatrix query = queries.with_cols({head * parts.key_size, parts.key_size});
+    multiply(query.with_cols({0, block.plain_size}), expansion.with_rows({head * head_rows, block.plain_size}),
+             wide.with_cols({head * cached.cols, block.latent_rank}));
+    copy_into(query.with_cols({block.plain_size, block.rotary_size}),
+              wide.with_cols({(head * cached.cols) + block.latent_rank, block.rotary_size}));
+  });
+  const Matrix latents = scratch.matrix(queries.rows, block.heads * block.latent_rank);
+  attend_batch(parts.cache.keys, batch, {wide, cached, cached}, latent_cache(block), shape_of(block), latents);
+  parallel_for(block.heads, 1, [&](int64_t head, int64_t /*end*/) {
+    multiply_by_transposed(latents.with_cols({head * block.latent_rank, block.latent_rank}),
+                           expansion.with_rows({(head * head_rows) + block.plain_size, block.value_size}),
+                           mixed.with_cols({head * block.value_size, block.value_size}));
+  });
+}
+
 }  // namespace
 
 void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
@@ -70,6 +114,7 @@ void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
   value_rows.head_stride = plain_size + value_size;
   inventory.add(parts.output, std::make_shared<Absorber>(std::move(value_rows)));
   inventory.caches.push_back(parts.cache);
+  inventory.state_per_token += latent_cache(*this).floats_per_token();
   inventory.head_counts.push_back({heads, 1});
   inventory.buffers.push_back(scope.name("rotary_emb.inv_freq"));
 }
@@ -91,24 +136,17 @@ void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch
   const Matrix latent = cached.with_cols({0, latent_rank});
   const Matrix rotary = cached.with_cols({latent_rank, rotary_size});
   parts.latent_norm.apply(scope, latent_rank, pass, latent);
-  for (const Range sequence : batch.sequences) {
-    rope.apply(queries.with_rows(sequence).with_cols({plain_size, queries.cols - plain_size}), parts.key_size);
-    rope.apply(rotary.with_rows(sequence), rotary_size);
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    const auto turn = [&](Matrix rows, int64_t head_size) {
+      rope.apply(rows.with_rows(batch.sequences[index]), head_size, batch.first_position(index), batch.reach(index));
+    };
+    turn(queries.with_cols({plain_size, queries.cols - plain_size}), parts.key_size);
+    turn(rotary, rotary_size);
   }
   pass.cache(parts.cache, rotary, latent);
 
-  const Matrix expanded = scratch.matrix(in.rows, heads * (plain_size + value_size));
-  pass.project(parts.expand, latent, {expanded});
-  const Matrix keys = scratch.matrix(in.rows, queries.cols);
-  const Matrix values = scratch.matrix(in.rows, heads * value_size);
-  assemble(*this, expanded, rotary, keys, values);
-  const Matrix mixed = expanded.with_cols({0, values.cols});
-  Buffer& gathered = scratch.buffer();
-  for (const Range sequence : batch.sequences) {
-    attend(queries.with_rows(sequence), keys.with_rows(sequence), values.with_rows(sequence),
-           {.heads = heads, .kv_heads = heads, .scale = static_cast<float>(scale)}, gathered,
-           mixed.with_rows(sequence));
-  }
+  const Matrix mixed = scratch.matrix(in.rows, heads * value_size);
+  (batch.states.empty() ? attend_expanded : attend_compressed)(*this, parts, pass, batch, queries, cached, mixed);
   pass.project(parts.output, mixed, {out});
 }
 

@@ -18,8 +18,9 @@ struct LatentAttention {
   int64_t rotary_size = 0;  // The part after it.
   int64_t value_size = 0;
   Rope rope;
-  double scale = 0;  // Of the scores.
-  Norm norm;         // Of both compressed vectors.
+  int64_t window = 0;  // The keys that a query sees; 0 for all.
+  double scale = 0;    // Of the scores.
+  Norm norm;           // Of both compressed vectors.
   bool bias = false;
 
   void declare(const Scope& scope, Inventory& inventory) const;

@@ -1,5 +1,6 @@
 #include "model/blocks/rope.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -15,11 +16,12 @@ struct Rope::Table {
   std::vector<float> cosines;  // [position][pair]
   std::vector<float> sines;
 
-  void cover(int64_t length) {
-    std::vector<float> wanted = frequencies_for(length);
+  void cover(int64_t length, int64_t reach) {
+    std::vector<float> wanted = frequencies_for(reach);
     const int64_t pairs = std::ssize(wanted);
     if (wanted == frequencies && std::ssize(cosines) >= length * pairs) return;
     frequencies = std::move(wanted);
+    length = std::max(length, std::min(2 * length, reach));
     cosines.resize(length * pairs);
     sines.resize(length * pairs);
     parallel_for(length, 64, [&](int64_t begin, int64_t end) {
@@ -42,13 +44,13 @@ Rope Rope::with_adjacent_pairs() const {
   return rope;
 }
 
-void Rope::apply(Matrix heads, int64_t head_size) const {
+void Rope::apply(Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const {
   if (!table_) return;
-  table_->cover(heads.rows);
+  table_->cover(first_position + heads.rows, reach);
   const int64_t pairs = std::ssize(table_->frequencies);
   if (adjacent_pairs_) separate_pairs(heads, head_size, 2 * pairs);
-  rotate_heads(heads, head_size, {table_->cosines.data(), heads.rows, pairs},
-               {table_->sines.data(), heads.rows, pairs});
+  rotate_heads(heads, head_size, {&table_->cosines[first_position * pairs], heads.rows, pairs},
+               {&table_->sines[first_position * pairs], heads.rows, pairs});
 }
 
 }  // namespace tare

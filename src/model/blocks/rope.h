@@ -24,8 +24,8 @@ class Rope {
   // changes no score.
   Rope with_adjacent_pairs() const;
 
-  // `heads` holds one whole sequence.
-  void apply(Matrix heads, int64_t head_size) const;
+  // `heads` holds tokens of one sequence, from `first_position` on. `reach` is its whole length.
+  void apply(Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const;
 
  private:
   struct Table;

@@ -1,0 +1,56 @@
+#include "eval/decoder.h"
+
+#include <algorithm>
+
+#include "kernels/convert.h"
+#include "kernels/rows.h"
+
+namespace tare {
+
+void run_layer(const Layer& layer, const Scope& scope, Residence& residence, const Batch& batch, Matrix stream) {
+  for (const Branch& branch : layer) {
+    residence.use(
+        scope.name(branch.block.module()), [&](Inventory& parts) { branch.declare(scope, parts); },
+        [&](Pass& pass) {
+          branch.forward(scope, pass, batch, stream);
+          pass.require_finite(stream, scope.prefix);
+        });
+  }
+}
+
+void advance_states(const Batch& batch) {
+  for (size_t index = 0; index < batch.states.size(); ++index)
+    batch.states[index]->advance(batch.sequences[index].count);
+}
+
+ConstMatrix Decoder::run(const Batch& batch, std::span<const int64_t> taps, Matrix tapped) {
+  const auto declare_ends = [&](Inventory& parts) {
+    parts = model_.inventory();
+    std::erase_if(parts.sites, [](const Site& site) { return site.role != Role::kEmbedding; });
+    parts.parameters.clear();
+  };
+  const Matrix rows = stream_.matrix(batch.size(), model_.stream_width());
+  const Matrix stream = rows.with_cols({0, model_.width});
+  residence_.use("", declare_ends, [&](Pass& pass) { model_.embed(pass, batch, stream); });
+  for (int64_t index = 0; index < std::ssize(model_.layers); ++index) {
+    if (const auto tap = std::ranges::find(taps, index); tap != taps.end()) {
+      copy_into(stream, tapped.with_cols({(tap - taps.begin()) * model_.width, model_.width}));
+    }
+    run_layer(model_.layers[index], model_.layer_scope(index), residence_, batch, stream);
+  }
+  const Matrix states = rows.with_cols({0, model_.embedding_width});
+  residence_.use("", declare_ends, [&](Pass& pass) { model_.finish(pass, stream, states); });
+  advance_states(batch);
+  return states;
+}
+
+void Decoder::logits(ConstMatrix states, Matrix out) {
+  multiply_head(states, out);
+  if (model_.logit_cap != 0) soft_cap(out, static_cast<float>(model_.logit_cap));
+}
+
+void Decoder::look_up(std::span<const int32_t> tokens, Matrix out) {
+  residence_.look_up(model_.embedding_matrix(), tokens, out);
+}
+
+}  // namespace tare

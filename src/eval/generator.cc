@@ -1,0 +1,219 @@
+#include "eval/generator.h"
+
+#include <algorithm>
+#include <list>
+#include <map>
+
+namespace tare {
+namespace {
+
+constexpr int64_t kHeadDrafts = 3;
+
+// A prompt with its output so far, or the start that a group shares.
+struct Sequence {
+  size_t prompt;
+  bool is_start;
+  std::vector<int32_t> tokens;
+  SequenceState state;
+  DraftState draft;
+  const Sequence* awaited = nullptr;  // The start that it is yet to fork from.
+  std::vector<int32_t> drafts;
+  Completion completion;
+  bool ended = false;
+
+  int64_t unseen() const { return awaited != nullptr ? 0 : std::ssize(tokens) - state.length(); }
+};
+
+struct Group {
+  int64_t unfinished = 0;
+  const Sequence* start = nullptr;
+};
+
+class Generator {
+ public:
+  Generator(Decoder& decoder, const Schedule& schedule, std::span<const Prompt> prompts, std::span<const size_t> wanted,
+            const Generation& generation)
+      : decoder_(decoder), schedule_(schedule), prompts_(prompts), waiting_(wanted), generation_(generation) {
+    for (const size_t prompt : wanted) ++groups_[prompts[prompt].group].unfinished;
+  }
+
+  void run() {
+    while (!waiting_.empty() || !sequences_.empty()) {
+      admit();
+      pass();
+      retire();
+    }
+  }
+
+ private:
+  Sequence& start(size_t prompt, bool is_start, int64_t length) {
+    const std::vector<int32_t>& tokens = prompts_[prompt].tokens;
+    const SequenceState empty(generation_.reach);
+    return sequences_.emplace_back(
+        Sequence{prompt, is_start, {tokens.begin(), tokens.begin() + length}, empty, {empty}});
+  }
+
+  void admit() {
+    for (; !waiting_.empty() && active_ < schedule_.sequences(); waiting_ = waiting_.subspan(1)) {
+      const Prompt& prompt = prompts_[waiting_[0]];
+      Group& group = groups_[prompt.group];
+      const int64_t bytes =
+          schedule_.own_memory(prompt) + (group.start == nullptr ? schedule_.shared_memory(prompt) : 0);
+      if (active_ > 0 && memory_ + bytes > schedule_.state_budget()) break;
+      memory_ += bytes;
+      ++active_;
+      const int64_t shared = schedule_.shared_tokens(prompt);
+      if (group.start == nullptr && shared > 0) group.start = &start(waiting_[0], true, shared);
+      start(waiting_[0], false, std::ssize(prompt.tokens)).awaited = group.start;
+    }
+    for (Sequence& sequence : sequences_) {
+      if (sequence.awaited == nullptr || sequence.awaited->unseen() > 0) continue;
+      sequence.state = SequenceState(sequence.awaited->state);
+      sequence.draft = DraftState(sequence.awaited->draft);
+      sequence.awaited = nullptr;
+    }
+  }
+
+  Batch next_batch(std::vector<Sequence*>& members) {
+    Batch batch;
+    int64_t room = schedule_.pass_tokens();
+    for (Sequence& sequence : sequences_) {
+      const bool is_prompt = sequence.completion.tokens.empty();
+      const int64_t count = is_prompt ? std::min(sequence.unseen(), room) : 1;
+      if (count == 0) continue;
+      if (is_prompt) room -= count;
+      const auto first = sequence.tokens.begin() + sequence.state.length();
+      batch.sequences.push_back({batch.size(), count + std::ssize(sequence.drafts)});
+      batch.tokens.insert(batch.tokens.end(), first, first + count);
+      batch.tokens.insert(batch.tokens.end(), sequence.drafts.begin(), sequence.drafts.end());
+      batch.states.push_back(&sequence.state);
+      sequence.state.settle(sequence.state.length() + count);
+      members.push_back(&sequence);
+    }
+    return batch;
+  }
+
+  void pass() {
+    std::vector<Sequence*> members;
+    const Batch batch = next_batch(members);
+    const std::vector<int64_t> taps = generation_.head != nullptr ? generation_.head->taps() : std::vector<int64_t>();
+    const Matrix tapped = tapped_.matrix(batch.size(), std::ssize(taps) * decoder_.model().width);
+    const ConstMatrix states = decoder_.run(batch, taps, tapped);
+    std::vector<int64_t> starts;
+    for (size_t index = 0; index < members.size(); ++index)
+      starts.push_back(members[index]->state.length() - batch.sequences[index].count);
+    choose_tokens(batch, members, states);
+    if (generation_.head != nullptr)
+      follow_with_head(batch, members, starts, taps.empty() ? states : ConstMatrix(tapped));
+    for (Sequence* sequence : members) {
+      if (generation_.looks_up_drafts)
+        sequence->drafts = look_up_drafts(sequence->tokens, drafts_wanted(*sequence, Schedule::kMostDrafts));
+    }
+  }
+
+  void choose_tokens(const Batch& batch, const std::vector<Sequence*>& members, ConstMatrix states) {
+    std::vector<std::pair<Sequence*, int64_t>> choosing;  // With its first row of logits.
+    std::vector<float> last_states;
+    int64_t rows = 0;
+    for (size_t index = 0; index < members.size(); ++index) {
+      Sequence& sequence = *members[index];
+      if (sequence.is_start || sequence.unseen() > 0) continue;
+      choosing.emplace_back(&sequence, rows);
+      const int64_t end = batch.sequences[index].end();
+      for (int64_t row = end - 1 - std::ssize(sequence.drafts); row < end; ++row, ++rows) {
+        last_states.insert(last_states.end(), states.row(row), states.row(row) + states.cols);
+      }
+    }
+    if (rows == 0) return;
+    const Matrix logits = logits_.matrix(rows, decoder_.model().vocabulary);
+    decoder_.logits({last_states.data(), rows, states.cols}, logits);
+    for (const auto& [sequence, first] : choosing)
+      extend(*sequence, logits.with_rows({first, std::ssize(sequence->drafts) + 1}));
+  }
+
+  int32_t choose(const Sequence& sequence, std::span<const float> logits) const {
+    const std::vector<int32_t>& choices = generation_.choices;
+    std::vector<float> chosen(choices.size());
+    std::ranges::transform(choices, chosen.begin(), [&](int32_t token) { return logits[token]; });
+    const int32_t index = choose_token(choices.empty() ? logits : chosen, generation_.sampling, sequence.prompt,
+                                       sequence.completion.tokens.size());
+    return choices.empty() ? index : choices[index];
+  }
+
+  // `logits` has a row for the last known token, and one for each draft.
+  void extend(Sequence& sequence, ConstMatrix logits) const {
+    Completion& completion = sequence.completion;
+    completion.drafted += std::ssize(sequence.drafts);
+    for (int64_t row = 0; row < logits.rows && !sequence.ended; ++row) {
+      const int32_t token = choose(sequence, std::span(logits.row(row), logits.cols));
+      sequence.tokens.push_back(token);
+      completion.tokens.push_back(token);
+      sequence.ended = (generation_.ends && generation_.ends(completion.tokens)) ||
+                       std::ssize(completion.tokens) == generation_.max_tokens;
+      if (row == std::ssize(sequence.drafts) || sequence.drafts[row] != token) break;
+      ++completion.accepted;
+    }
+    sequence.drafts.clear();
+    sequence.state.roll_back(std::ssize(sequence.tokens) - 1);
+  }
+
+  int64_t drafts_wanted(const Sequence& sequence, int64_t most) const {
+    const int64_t made = std::ssize(sequence.completion.tokens);
+    return made == 0 || sequence.ended ? 0 : std::min(most, generation_.max_tokens - made);
+  }
+
+  // `starts` has each member's length before the pass.
+  void follow_with_head(const Batch& batch, const std::vector<Sequence*>& members, const std::vector<int64_t>& starts,
+                        ConstMatrix features) {
+    DraftHead& head = *generation_.head;
+    const Matrix states = head_states_.matrix(features.rows, head.width());
+    head.read(features, states);
+    std::vector<Drafting> drafting;
+    for (size_t index = 0; index < members.size(); ++index) {
+      Sequence& sequence = *members[index];
+      if (sequence.ended) continue;
+      const ConstMatrix accepted =
+          states.with_rows({batch.sequences[index].first, sequence.state.length() - starts[index]});
+      sequence.draft.unread.insert(sequence.draft.unread.end(), accepted.data, accepted.row(accepted.rows));
+      drafting.push_back({sequence.tokens, &sequence.draft, drafts_wanted(sequence, kHeadDrafts), &sequence.drafts});
+    }
+    draft(head, drafting, generation_.watcher);
+  }
+
+  void retire() {
+    for (Sequence& sequence : sequences_) {
+      if (!sequence.ended) continue;
+      --active_;
+      --groups_[prompts_[sequence.prompt].group].unfinished;
+      generation_.on_completion(sequence.prompt, std::move(sequence.completion));
+    }
+    sequences_.remove_if([&](const Sequence& sequence) {
+      const Prompt& prompt = prompts_[sequence.prompt];
+      if (sequence.is_start ? groups_[prompt.group].unfinished > 0 : !sequence.ended) return false;
+      memory_ -= sequence.is_start ? schedule_.shared_memory(prompt) : schedule_.own_memory(prompt);
+      return true;
+    });
+  }
+
+  Decoder& decoder_;
+  const Schedule& schedule_;
+  std::span<const Prompt> prompts_;
+  std::span<const size_t> waiting_;
+  const Generation& generation_;
+  std::list<Sequence> sequences_;
+  std::map<int64_t, Group> groups_;
+  int64_t active_ = 0;  // Sequences, without the starts.
+  int64_t memory_ = 0;
+  Buffer tapped_;
+  Buffer logits_;
+  Buffer head_states_;
+};
+
+}  // namespace
+
+void generate_all(Decoder& decoder, const Schedule& schedule, std::span<const Prompt> prompts,
+                  std::span<const size_t> wanted, const Generation& generation) {
+  Generator(decoder, schedule, prompts, wanted, generation).run();
+}
+
+}  // namespace tare

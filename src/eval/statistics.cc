@@ -1,0 +1,58 @@
+#include "eval/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace tare {
+namespace {
+
+double normal_quantile(double probability) {
+  double low = -40;
+  double high = 40;
+  for (int halving = 0; halving < 100; ++halving) {
+    const double middle = (low + high) / 2;
+    (std::erfc(-middle / std::numbers::sqrt2) / 2 < probability ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace
+
+HypothesisTest hypothesis_test(const ReferenceRow& row, int64_t samples) {
+  const double scale = row.sigma * std::sqrt(2 / static_cast<double>(samples));
+  const double margin = -normal_quantile(row.alpha) * scale;
+  return {row.threshold.value_or(row.accuracy + (row.higher_is_better ? -margin : margin)),
+          margin - (normal_quantile(row.beta) * scale)};
+}
+
+Estimate score_of(std::span<const double> marks) {
+  const auto count = static_cast<double>(marks.size());
+  const double sum = std::reduce(marks.begin(), marks.end());
+  double squares = 0;
+  for (const double mark : marks) squares += std::pow(mark - (sum / count), 2);
+  return {100 * sum / count, 100 * std::sqrt(squares / (count - 1) / count)};
+}
+
+// Agresti and Min's interval: half a question is added to each of the four outcomes, so no flips do not mean no doubt.
+PairedDifference compare_marks(std::span<const double> model, std::span<const double> source) {
+  PairedDifference paired;
+  double sum = 0;
+  double squares = 1;
+  for (size_t index = 0; index < model.size(); ++index) {
+    const double change = model[index] - source[index];
+    paired.lost += change < 0 ? 1 : 0;
+    paired.gained += change > 0 ? 1 : 0;
+    sum += change;
+    squares += change * change;
+  }
+  const auto count = static_cast<double>(model.size() + 2);
+  const double reach = normal_quantile(0.975) * std::sqrt(squares - (sum * sum / count)) / count;
+  paired.difference = 100 * sum / static_cast<double>(model.size());
+  paired.low = 100 * std::max((sum / count) - reach, -1.0);
+  paired.high = 100 * std::min((sum / count) + reach, 1.0);
+  return paired;
+}
+
+}  // namespace tare

@@ -1,0 +1,153 @@
+#include "io/archive.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "io/text_file.h"
+
+namespace tare {
+namespace {
+
+constexpr int kFolderLevels = 3;
+constexpr int64_t kMaxUnpackedBytes = 4 * kGiB;
+constexpr int64_t kMaxMembers = 1'000'000;
+
+using Wanted = std::function<bool(std::string_view name)>;
+using Visit = std::function<void(Member)>;
+
+bool is_hidden(std::string_view part) {
+  return (part.starts_with('.') && part != "." && part != "..") || part == "__MACOSX";
+}
+
+void walk(const Path& folder, int levels, const Wanted& wanted, int64_t max_bytes, const Visit& visit) {
+  for (const Path& path : list_folder(folder)) {
+    const std::string name = path.filename();
+    if (is_hidden(name)) continue;
+    if (is_folder(path)) {
+      if (levels > 0) walk(path, levels - 1, wanted, max_bytes, visit);
+    } else if (wanted(name)) {
+      File::open(path);  // Refuses a pipe, which would wait for ever.
+      visit({name, path, read_file(path, max_bytes)});
+    }
+  }
+}
+
+// Reads through the file seam.
+class Archive {
+ public:
+  explicit Archive(const Path& path) : file_(File::open(path)), size_(file_.size()) {
+    for (const auto support :
+         {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+          archive_read_support_filter_zstd, archive_read_support_format_tar, archive_read_support_format_zip}) {
+      support(handle_.get());
+    }
+    archive_read_set_seek_callback(handle_.get(), seek);
+    if (archive_read_open(handle_.get(), this, nullptr, read, nullptr) == ARCHIVE_OK) return;
+    std::string start(std::min<int64_t>(size_, 64), '\0');
+    file_.read(0, std::as_writable_bytes(std::span(start)));
+    refuse_lfs_pointer(path, start);
+    fail("", "it is neither a folder nor a whole tar or zip archive");
+  }
+
+  // Null after the last.
+  archive_entry* next() {
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(handle_.get(), &entry);
+    if (status == ARCHIVE_EOF) return nullptr;
+    if (status < ARCHIVE_WARN) fail("", "the archive is damaged or cut short");
+    unpacked_ += std::clamp<int64_t>(archive_entry_size(entry), 0, 2 * kMaxUnpackedBytes);
+    if (unpacked_ <= kMaxUnpackedBytes && ++members_ <= kMaxMembers) return entry;
+    throw Error({.file = file_.path(),
+                 .cause = fmt::format("it holds more than the limit of {} or {} files", format_size(kMaxUnpackedBytes),
+                                      kMaxMembers),
+                 .remedy = "unpack the files that are needed, and give their folder"});
+  }
+
+  std::string contents(const std::string& name, int64_t max_bytes) {
+    std::string bytes;
+    std::string block(64 * kKiB, '\0');
+    while (const la_ssize_t count = archive_read_data(handle_.get(), block.data(), block.size())) {
+      if (count < 0) fail(name, "it cannot be unpacked");
+      bytes.append(block, 0, count);
+      if (std::ssize(bytes) <= max_bytes) continue;
+      throw Error({.file = file_.path(),
+                   .place = name,
+                   .cause = fmt::format("it is larger than the limit of {}", format_size(max_bytes)),
+                   .remedy = "check that it is the right file"});
+    }
+    return bytes;
+  }
+
+ private:
+  [[noreturn]] void fail(const std::string& place, const std::string& cause) const {
+    if (failure_) std::rethrow_exception(failure_);
+    const char* detail = archive_error_string(handle_.get());
+    throw Error({.file = file_.path(),
+                 .place = place,
+                 .cause = detail != nullptr ? fmt::format("{} ({})", cause, detail) : cause,
+                 .remedy = "get the archive again, or unpack it and give the folder"});
+  }
+
+  static la_ssize_t read(archive* /*handle*/, void* self, const void** data) {
+    Archive& reader = *static_cast<Archive*>(self);
+    const int64_t count = std::clamp<int64_t>(reader.size_ - reader.offset_, 0, std::ssize(reader.block_));
+    try {
+      reader.file_.read(reader.offset_, std::span(reader.block_).first(count));
+    } catch (const Error&) {
+      reader.failure_ = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+    reader.offset_ += count;
+    *data = reader.block_.data();
+    return count;
+  }
+
+  static la_int64_t seek(archive* /*handle*/, void* self, la_int64_t offset, int from) {
+    Archive& reader = *static_cast<Archive*>(self);
+    if (from == SEEK_END) reader.offset_ = reader.size_;
+    if (from == SEEK_SET) reader.offset_ = 0;
+    return reader.offset_ += std::clamp<int64_t>(offset, -reader.offset_, reader.size_ - reader.offset_);
+  }
+
+  File file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  std::vector<std::byte> block_ = std::vector<std::byte>(256 * kKiB);
+  std::exception_ptr failure_;
+  int64_t unpacked_ = 0;
+  int64_t members_ = 0;
+  std::unique_ptr<archive, int (*)(archive*)> handle_{archive_read_new(), archive_read_free};
+};
+
+}  // namespace
+
+void for_each_member(const Path& path, const Wanted& wanted, int64_t max_bytes, const Visit& visit) {
+  if (is_folder(path)) return walk(path, kFolderLevels, wanted, max_bytes, visit);
+  Archive archive(path);
+  while (archive_entry* entry = archive.next()) {
+    const char* stored_name = archive_entry_pathname(entry);
+    if (stored_name == nullptr || archive_entry_filetype(entry) == AE_IFDIR) continue;
+    std::string inner = stored_name;
+    std::ranges::replace(inner, '\\', '/');
+    const std::vector<std::string_view> parts = split(inner, '/');
+    if (std::ranges::any_of(parts, is_hidden) || !wanted(parts.back())) continue;
+    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr) {
+      throw Error({.file = path,
+                   .place = inner,
+                   .cause = "it is a link, not a file",
+                   .remedy = "pack it with tar's --dereference --hard-dereference"});
+    }
+    visit({std::string(parts.back()), fmt::format("{}/{}", path.native(), inner), archive.contents(inner, max_bytes)});
+  }
+}
+
+}  // namespace tare

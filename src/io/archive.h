@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+
+namespace tare {
+
+struct Member {
+  std::string name;   // Without its folders.
+  std::string place;  // For messages: its path, through the archive's.
+  std::string bytes;
+};
+
+// Visits the files whose name is `wanted`, in a folder and three levels below it, or anywhere in a tar or zip archive,
+// which may be compressed. Hidden files and folders are passed over, and nothing is written.
+void for_each_member(const Path& path, const std::function<bool(std::string_view name)>& wanted, int64_t max_bytes,
+                     const std::function<void(Member)>& visit);
+
+}  // namespace tare

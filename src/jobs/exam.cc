@@ -1,0 +1,201 @@
+#include "jobs/exam.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/strings.h"
+#include "base/version.h"
+#include "io/fingerprint.h"
+
+namespace tare {
+namespace {
+
+constexpr auto kTasks = std::to_array<Task>({
+    {"mmlu", "trtllm", 4096, 5, 4094, 2},
+    {"mmlu", "lm-eval", kAllSamples, 0, INT32_MAX, 1},
+    {"gsm8k", "trtllm", kAllSamples, 5, 4096, 256},
+});
+
+constexpr auto kGsm8kStops = std::to_array<std::string_view>({"Question:", "</s>", "<|im_end|>"});
+
+size_t first_stop(std::string_view text) {
+  size_t first = std::string_view::npos;
+  for (const std::string_view stop : kGsm8kStops) first = std::min(first, text.find(stop));
+  return first;
+}
+
+// The four continuations must differ in their last token alone, which then decides among them.
+std::vector<int32_t> letter_tokens(const Tokenizer& tokenizer) {
+  std::vector<int32_t> letters;
+  const std::vector<int32_t> first = tokenizer.encode("\nAnswer: A");
+  for (const char letter : {'A', 'B', 'C', 'D'}) {
+    const std::vector<int32_t> tokens = tokenizer.encode(fmt::format("\nAnswer: {}", letter));
+    if (tokens.empty() || tokens.size() != first.size() ||
+        !std::equal(tokens.begin(), tokens.end() - 1, first.begin()) ||
+        std::ranges::count(letters, tokens.back()) > 0) {
+      throw Error({.file = tokenizer.file(),
+                   .cause = "it does not end the four answers with a token each",
+                   .remedy = "use --protocol trtllm"});
+    }
+    letters.push_back(tokens.back());
+  }
+  return letters;
+}
+
+void add_files(Fingerprint& fingerprint, const Path& folder) {
+  for (const Path& path : list_folder(folder)) {
+    if (is_file(path) && (path.extension() == ".safetensors" || path.filename().native().ends_with("config.json")))
+      fingerprint.add_file(path);
+  }
+}
+
+}  // namespace
+
+const Task* find_task(const EvaluateOptions& options) {
+  std::vector<std::string> protocols;
+  for (const Task& task : kTasks) {
+    if (task.name != lower_case(options.task)) continue;
+    if (options.protocol.empty() || task.protocol == lower_case(options.protocol)) return &task;
+    protocols.emplace_back(task.protocol);
+  }
+  if (!protocols.empty()) refuse_choice("--protocol", options.protocol, comma_list(protocols));
+  return nullptr;
+}
+
+Paper make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, int64_t length,
+                 const Checkpoint& checkpoint) {
+  Paper paper{task, std::move(set), tokenizer};
+  if (length < task.max_output + 2) {
+    throw Error({.place = "--length",
+                 .cause = fmt::format(
+                     "{} tokens, by it or by the model's context, leave no room for a prompt before {} of output",
+                     length, task.max_output),
+                 .remedy = "allow more"});
+  }
+  if (task.chooses_letter()) {
+    paper.letters = letter_tokens(tokenizer);
+    std::vector<int32_t> checked = paper.letters;
+    finish_prompt(checked, tokenizer, INT64_MAX, checkpoint);
+  }
+  const std::vector<Question>& questions = paper.set.questions;
+  paper.prompts.resize(questions.size());
+  std::vector<uint8_t> truncated(questions.size());
+  parallel_for(std::ssize(questions), 1, [&](int64_t index, int64_t /*end*/) {
+    std::vector<int32_t>& tokens = paper.prompts[index].tokens;
+    tokens = tokenizer.encode(questions[index].prompt + (task.chooses_letter() ? " A" : ""));
+    if (std::ssize(tokens) < 2)
+      throw Error({.file = tokenizer.file(),
+                   .cause = "it gives a prompt no tokens",
+                   .remedy = "use the model's own tokenizer"});
+    if (task.chooses_letter()) tokens.pop_back();
+    truncated[index] = finish_prompt(tokens, tokenizer, length - task.max_output, checkpoint) ? 1 : 0;
+  });
+  int64_t group = 0;
+  for (size_t index = 0; index < questions.size(); ++index) {
+    if (index > 0 && questions[index].subject != questions[index - 1].subject) ++group;
+    if (task.is_mmlu() && truncated[index] == 0) paper.prompts[index].group = group;
+    paper.truncated += truncated[index];
+  }
+  return paper;
+}
+
+Exam::Exam(const Paper& paper, const RunnableModel& model, const DecodingOptions& decoding,
+           const EvaluateOptions& options, const Resources& resources)
+    : paper_(paper),
+      model_(model),
+      decoding_(decoding),
+      options_(options),
+      compute_(resources.compute),
+      schedule_(model.checkpoint.inventory, paper.prompts, paper.task.max_output, options.batch_size),
+      runner_(std::make_unique<Runner>(model.checkpoint, decoding, schedule_, resources, options.common.progress)),
+      detokenizer_(paper.tokenizer.detokenizer()),
+      ends_(end_tokens(model.checkpoint)),
+      answers_(paper.prompts.size()) {
+  // As special tokens they leave no text.
+  for (const std::string_view stop : kGsm8kStops) {
+    const std::vector<int32_t> tokens = paper.tokenizer.encode(stop);
+    if (!paper.task.is_mmlu() && tokens.size() == 1) ends_.push_back(tokens[0]);
+  }
+}
+
+std::string Exam::fingerprint() const {
+  Fingerprint fingerprint;
+  const Sampling sampling = sampling_of(decoding_, options_.common.seed);
+  fingerprint.add(fmt::format("{} {} {} {} {} {} {} {} {} {} {}", version(), paper_.task.name, paper_.task.protocol,
+                              dtype_name(compute_), sampling.temperature, sampling.top_p, sampling.seed,
+                              decoding_.attention_window, options_.length,
+                              model_.cache != nullptr ? model_.cache->name : "", lower_case(decoding_.speculate)));
+  add_files(fingerprint, model_.checkpoint.folder);
+  fingerprint.add(decoding_.draft);
+  if (is_folder(decoding_.draft)) add_files(fingerprint, decoding_.draft);
+  for (const Prompt& prompt : paper_.prompts) fingerprint.add(std::as_bytes(std::span(prompt.tokens)));
+  return fingerprint.hex();
+}
+
+bool Exam::is_end(int32_t token) const { return std::ranges::count(ends_, token) > 0; }
+
+void Exam::note(size_t prompt, const Completion& completion) {
+  drafted_ += completion.drafted;
+  accepted_ += completion.accepted;
+  Answer& answer = answers_[prompt];
+  answer.text = detokenizer_.text(
+      std::span(completion.tokens).first(completion.tokens.size() - (is_end(completion.tokens.back()) ? 1 : 0)));
+  const std::string& key = paper_.set.questions[prompt].key;
+  if (paper_.task.is_mmlu()) {
+    answer.mark = is_right_letter(answer.text, key) ? 1 : 0;
+    return;
+  }
+  answer.text = answer.text.substr(0, first_stop(answer.text));
+  answer.number = mark_number(answer.text, key);
+  answer.mark = (answer.number.strict ? 0.5 : 0) + (answer.number.flexible ? 0.5 : 0);
+}
+
+void Exam::take(const std::string& title, std::vector<std::string>& warnings) {
+  journal_ = std::make_unique<Journal>(fingerprint(), answers_.size(), warnings);
+  const auto work = [&](size_t index) {
+    const Prompt& prompt = paper_.prompts[index];
+    return static_cast<double>(std::ssize(prompt.tokens) - schedule_.shared_tokens(prompt) + paper_.task.max_output);
+  };
+  std::vector<size_t> wanted;
+  double total = 0;
+  double done = 0;
+  for (size_t index = 0; index < answers_.size(); ++index) {
+    total += work(index);
+    if (const auto earlier = journal_->earlier().find(index); earlier != journal_->earlier().end()) {
+      note(index, earlier->second);
+      done += work(index);
+    } else {
+      wanted.push_back(index);
+    }
+  }
+  Progress progress(options_.common.progress, title, total, done);
+  runner_->generate(
+      paper_.prompts, wanted,
+      {.max_tokens = paper_.task.max_output,
+       .reach = std::max(options_.length, schedule_.longest()),
+       .sampling = sampling_of(decoding_, options_.common.seed),
+       .choices = paper_.letters,
+       .ends =
+           [&](std::span<const int32_t> tokens) {
+             return is_end(tokens.back()) ||
+                    (!paper_.task.is_mmlu() && first_stop(detokenizer_.bytes(tokens)) != std::string_view::npos);
+           },
+       .on_completion =
+           [&](size_t prompt, const Completion& completion) {
+             journal_->add(prompt, completion);
+             note(prompt, completion);
+             progress.advance(work(prompt));
+           }});
+  progress.finish();
+  runner_.reset();
+}
+
+std::vector<double> Exam::marks() const {
+  std::vector<double> marks(answers_.size());
+  std::ranges::transform(answers_, marks.begin(), &Answer::mark);
+  return marks;
+}
+
+}  // namespace tare

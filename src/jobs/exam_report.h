@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "jobs/exam.h"
+
+namespace tare {
+
+// Adds the scores to the JSON, in all and by subject, and gives the summary's lines. `source` may be null.
+std::string report_scores(const Paper& paper, const Exam& exam, const Exam* source, Json& json);
+
+// A line of JSON for each question.
+std::string list_answers(const Paper& paper, const Exam& exam, const Exam* source);
+
+}  // namespace tare

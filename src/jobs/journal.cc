@@ -1,0 +1,93 @@
+#include "jobs/journal.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "io/field.h"
+
+namespace tare {
+namespace {
+
+constexpr std::string_view kFirstLine = "{\"journal_version\": 1}\n";
+
+Path journals_folder() {
+  for (const auto& [variable, below] :
+       {std::pair("TARE_CACHE", ""), {"XDG_CACHE_HOME", "tare"}, {"HOME", ".cache/tare"}}) {
+    const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets variables.
+    if (value != nullptr && *value != '\0') return Path(value) / below / "evaluations";
+  }
+  throw Error({.file = "TARE_CACHE", .cause = "neither it nor HOME is set"});
+}
+
+}  // namespace
+
+Journal::Journal(const std::string& fingerprint, size_t prompts, std::vector<std::string>& warnings)
+    : warnings_(warnings) {
+  try {
+    const Path folder = journals_folder();
+    make_folders(folder);
+    File file = File::open_or_create(folder / (fingerprint + ".jsonl"));
+    if (!file.try_lock()) return;  // The same evaluation is running, and keeps it.
+    read(file, prompts);
+    file.resize(size_);
+    file_ = std::move(file);
+    if (size_ == 0) append(std::string(kFirstLine));
+  } catch (const Error& error) {
+    give_up(error);
+  }
+}
+
+// As far as its lines are whole.
+void Journal::read(const File& file, size_t prompts) {
+  const std::string text = read_file(file.path(), kGiB);
+  if (!text.starts_with(kFirstLine)) return;
+  size_ = kFirstLine.size();
+  for (size_t end = 0; (end = text.find('\n', size_)) != std::string::npos; size_ = static_cast<int64_t>(end) + 1) {
+    try {
+      const Field line(parse_json(text.substr(size_, end - size_), JsonSyntax::kStrict, ""), "");
+      Completion completion{.drafted = line["drafted"].integer(), .accepted = line["accepted"].integer()};
+      for (const Field& token : line["tokens"].items())
+        completion.tokens.push_back(static_cast<int32_t>(token.integer()));
+      const auto prompt = static_cast<size_t>(line["prompt"].integer());
+      if (prompt >= prompts || completion.tokens.empty()) return;
+      earlier_[prompt] = std::move(completion);
+    } catch (const Error&) {
+      return;
+    }
+  }
+}
+
+void Journal::append(const std::string& line) {
+  if (!file_) return;
+  try {
+    file_->write(size_, line);
+    size_ += std::ssize(line);
+  } catch (const Error& error) {
+    give_up(error);
+  }
+}
+
+void Journal::add(size_t prompt, const Completion& completion) {
+  const Json line = Json::Object{{"prompt", prompt},
+                                 {"tokens", completion.tokens},
+                                 {"drafted", completion.drafted},
+                                 {"accepted", completion.accepted}};
+  append(line.dump() + "\n");
+}
+
+void Journal::remove() {
+  try {
+    if (file_) remove_path(file_->path());
+  } catch (const Error& error) {
+    warnings_.push_back(fmt::format("{}: {}", error.problem().file, error.problem().cause));
+  }
+}
+
+void Journal::give_up(const Error& error) {
+  warnings_.push_back(
+      fmt::format("this evaluation could not have been resumed: {}: {}", error.problem().file, error.problem().cause));
+  file_.reset();
+}
+
+}  // namespace tare

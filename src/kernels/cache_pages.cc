@@ -1,0 +1,45 @@
+#include "kernels/cache_pages.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/threads.h"
+
+namespace tare {
+
+void CachePages::append(ConstMatrix keys, ConstMatrix values) {
+  const int64_t start = length_;
+  length_ += keys.rows;
+  pages_.resize(divide_up(length_, kTokens));
+  const int64_t first_page = start / kTokens;
+  parallel_for(std::ssize(pages_) - first_page, keys.rows > kTokens ? 1 : 2, [&](int64_t begin, int64_t end) {
+    for (int64_t page = first_page + begin; page < first_page + end; ++page) {
+      std::shared_ptr<Page>& held = pages_[page];
+      if (!held) held = std::make_shared<Page>(kTokens * shape_.floats_per_token());
+      if (held.use_count() > 1) held = std::make_shared<Page>(*held);
+      const int64_t last = std::min(length_, (page + 1) * kTokens);
+      for (int64_t token = std::max(start, page * kTokens); token < last; ++token) {
+        for (int64_t head = 0; head < shape_.heads; ++head) {
+          std::copy_n(keys.row(token - start) + (head * shape_.key_size), shape_.key_size,
+                      key_rows(page, head).row(token % kTokens));
+          if (shape_.values_in_keys) continue;
+          std::copy_n(values.row(token - start) + (head * shape_.value_size), shape_.value_size,
+                      value_rows(page, head).row(token % kTokens));
+        }
+      }
+    }
+  });
+}
+
+void CachePages::truncate(int64_t length) {
+  expect(length <= length_);
+  length_ = length;
+  pages_.resize(divide_up(length, kTokens));
+}
+
+void CachePages::forget_before(int64_t position) {
+  for (int64_t page = (position / kTokens) - 1; page >= 0 && pages_[page]; --page) pages_[page].reset();
+}
+
+}  // namespace tare

@@ -1,0 +1,88 @@
+#include "kernels/compact_matrix.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "kernels/rounding.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kPanel = CompactMatrix::kPanelOutputs;
+constexpr int64_t kWordBits = 32;
+
+DType scale_type_of(const Format& format) { return dtype_bits(format.scale) == 8 ? format.scale : DType::kF32; }
+
+// From rows of `cols` items, each of which serves `repeats` outputs, to panels of [col][output].
+template <class Item>
+Item* turn_into_panels(const void* rows, int64_t outputs, int64_t cols, int64_t repeats, Arena& arena) {
+  constexpr int64_t kSize = sizeof(Item);
+  auto* panels = reinterpret_cast<Item*>(arena.take(round_up(outputs, kPanel) * cols * kSize).data());
+  parallel_for(outputs, kPanel, [&](int64_t first, int64_t end) {
+    Item* panel = panels + (first * cols);
+    if (end - first < kPanel) std::fill_n(panel, cols * kPanel, Item{});
+    constexpr int64_t kColsAtOnce = 64;
+    for (const Range part : cut(cols, kColsAtOnce)) {
+      for (int64_t output = first; output < end; ++output) {
+        const std::byte* row = static_cast<const std::byte*>(rows) + (output / repeats * cols * kSize);
+        for (int64_t col = part.first; col < part.end(); ++col) {
+          std::memcpy(&panel[(col * kPanel) + output - first], row + (col * kSize), kSize);
+        }
+      }
+    }
+  });
+  return panels;
+}
+
+}  // namespace
+
+bool CompactMatrix::takes(const Format& format, int64_t inputs) {
+  const int64_t per_word = kWordBits / format.element.bits;
+  return !format.shuffled && inputs % per_word == 0 && format.block_cols(inputs) % per_word == 0;
+}
+
+int64_t CompactMatrix::memory(const Format& format, int64_t outputs, int64_t inputs) {
+  const int64_t per_block = dtype_bytes(scale_type_of(format)) + (format.zero_point ? 1 : 0);
+  return round_up(outputs, kPanel) * (format.code_bytes(inputs) + (format.blocks_across(inputs) * per_block));
+}
+
+CompactMatrix::CompactMatrix(const QuantizedTensor& weights, Arena& arena) {
+  const Format& format = weights.format;
+  expect(takes(format, weights.cols) && weights.groups.empty());
+  const Code byte = format.element.integer ? Code::kInt8 : Code::kE4M3;
+  const int64_t steps = weights.cols * format.element.bits / kWordBits;
+  panels_ = {.code = format.element.bits == 4 ? Code::kNibble : byte,
+             .element = format.element,
+             .outputs = weights.rows,
+             .inputs = weights.cols,
+             .block = format.block_cols(weights.cols),
+             .words = turn_into_panels<int32_t>(weights.codes.bytes().data(), weights.rows, steps, 1, arena),
+             .scale_type = scale_type_of(format)};
+  const int64_t blocks = format.blocks_across(weights.cols);
+  if (blocks == 0) return;
+  const auto turn = [&]<class Item>(const Item* per_block) {
+    return turn_into_panels<Item>(per_block, weights.rows, blocks, format.block_rows, arena);
+  };
+  if (panels_.scale_type == DType::kF32) {
+    std::vector<float> scales;
+    widen_scales(format.scale, weights.scales.bytes(), scales);
+    panels_.scales = reinterpret_cast<std::byte*>(turn(scales.data()));
+  } else {
+    panels_.scales = turn(weights.scales.bytes().data());
+  }
+  if (format.zero_point) panels_.zeros = reinterpret_cast<int8_t*>(turn(weights.zeros.bytes().data()));
+}
+
+CompactMatrix::CompactMatrix(FloatRows weights, Arena& arena)
+    : panels_{.code = weights.dtype == DType::kBf16 ? Code::kBf16 : Code::kF16,
+              .outputs = weights.rows,
+              .inputs = weights.cols,
+              .block = weights.cols,
+              .words = turn_into_panels<int32_t>(weights.data, weights.rows, weights.cols / 2, 1, arena)} {
+  expect(takes(weights.dtype, weights.cols));
+}
+
+}  // namespace tare

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/arena.h"
+#include "base/matrix.h"
+#include "formats/quantized_tensor.h"
+
+namespace tare {
+
+// Weights [outputs, inputs] that stay as small as they are stored, and are decoded inside each product.
+//
+// They lie in panels of kPanelOutputs outputs. A panel is [step][output] words of 32 bits, each with the codes of
+// consecutive inputs, the first in its low bits; its scales and zero points are [block][output].
+class CompactMatrix {
+ public:
+  static constexpr int64_t kPanelOutputs = 32;
+
+  enum class Code : uint8_t { kNibble, kInt8, kE4M3, kBf16, kF16 };
+
+  struct Panels {
+    Code code;
+    Element element;  // Of nibbles.
+    int64_t outputs;
+    int64_t inputs;
+    int64_t block;  // Inputs that share a scale; all of them if there are no scales.
+    int32_t* words;
+    DType scale_type = DType::kF32;
+    std::byte* scales = nullptr;
+    int8_t* zeros = nullptr;
+  };
+
+  static bool takes(const Format& format, int64_t inputs);
+  static bool takes(DType dtype, int64_t inputs) { return dtype_bits(dtype) == 16 && inputs % 2 == 0; }
+  static int64_t memory(const Format& format, int64_t outputs, int64_t inputs);
+
+  // They lie in the arena, until it is reset. A tensor scale is left to the caller.
+  CompactMatrix(const QuantizedTensor& weights, Arena& arena);
+  CompactMatrix(FloatRows weights, Arena& arena);
+
+  int64_t outputs() const { return panels_.outputs; }
+
+  // out = in x transposed weights. `in` is BF16 or F32; many rows are multiplied in that type, and a few in F32.
+  void multiply(FloatRows in, Matrix out) const;
+
+ private:
+  Panels panels_;
+};
+
+}  // namespace tare

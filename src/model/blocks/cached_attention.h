@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/attention.h"
+#include "model/pass.h"
+
+namespace tare {
+
+// A row per token of the batch, with the heads side by side.
+struct AttentionRows {
+  ConstMatrix queries;
+  ConstMatrix keys;
+  ConstMatrix values;
+};
+
+// Adds each sequence's keys and values to its cache for `module`, if it has a state, and attends over all that it
+// holds.
+void attend_batch(const std::string& module, const Batch& batch, const AttentionRows& rows, const CacheShape& cache,
+                  const AttentionShape& shape, Matrix out);
+
+}  // namespace tare

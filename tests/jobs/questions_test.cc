@@ -1,0 +1,252 @@
+#include <cstdlib>
+
+#include "../text/byte_tokenizer.h"
+#include "job_test.h"
+#include "jobs/running.h"
+
+namespace tare {
+namespace {
+
+using testing::HasSubstr;
+
+// A model that only ever says A, B, C or D, and two subjects of 12 questions.
+class Questions : public JobTest {
+ protected:
+  Questions() {
+    ::setenv("TARE_CACHE", (scratch_ / "cache").c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+    write_byte_tokenizer(scratch_, kAddsBos);
+    write_model(source_, 1);
+    for (const char* subject : {"art", "law"}) {
+      std::string rows;
+      for (int row = 0; row < 12; ++row)
+        rows += fmt::format("Is {} {}?,1,2,3,{},{}\n", subject, row, row * 7919, "ABCD"[row % 4]);
+      scratch_.write(fmt::format("data/{}_test.csv", subject), rows);
+      scratch_.write(fmt::format("data/{}_dev.csv", subject), rows);
+    }
+  }
+
+  void write_model(const Path& folder, unsigned seed, std::string_view family = "llama",
+                   const std::string& more = "") const {
+    const std::string shape =
+        R"("vocab_size": 259, "max_position_embeddings": 512, "tie_word_embeddings": false)" + more;
+    TinyCheckpoint model = TinyCheckpoint::random(tiny_config(family, shape), DType::kBf16, seed);
+    std::vector<float> head(size_t{259} * 32);
+    for (const int letter : {0, 1, 2, 3}) head[(('A' + letter) * 32) + (letter / 2)] = letter % 2 == 0 ? 2 : -2;
+    model.tensors["lm_head.weight"] = TinyTensor::of(head, {259, 32}, DType::kBf16);
+    std::vector<float> table = model.tensors["model.embed_tokens.weight"].values();
+    std::fill_n(table.begin() + (ptrdiff_t{':'} * 32), 32, 0);  // So that the answer follows from the question.
+    model.tensors["model.embed_tokens.weight"] = TinyTensor::of(table, {259, 32}, DType::kBf16);
+    model.write(folder);
+    copy_contents(scratch_ / "tokenizer.json", folder / "tokenizer.json");
+  }
+
+  Field run() { return json_of(report_ = evaluate(exam_)); }
+  std::string answers() {
+    run();
+    return read_file(exam_.answers, kGiB);
+  }
+  std::string refused() {
+    return error_of([&] { run(); });
+  }
+
+  EvaluateOptions exam_{.model = source_,
+                        .task = "mmlu",
+                        .data = scratch_ / "data",
+                        .common = options_.common,
+                        .shots = 1,
+                        .answers = scratch_ / "answers"};
+};
+
+TEST_F(Questions, SharingBatchingAndSpeculationChangeNoAnswer) {
+  exam_.decoding.temperature = 2;
+  const std::string usual = answers();
+  exam_.batch_size = 1;
+  EXPECT_EQ(answers(), usual);
+  exam_.decoding.speculate = "ngram";
+  EXPECT_EQ(answers(), usual);
+  exam_.common.seed = 1;
+  EXPECT_NE(answers(), usual);
+}
+
+TEST_F(Questions, APromptThatIsTooLongKeepsBosAndItsEnd) {
+  exam_.length = 12;
+  EXPECT_THAT(answers(), HasSubstr(fmt::format("[256,{}]", fmt::join(ids_of("0\nAnswer:"), ","))));
+  EXPECT_EQ(json_of(report_)["truncated"].integer(), 24);
+}
+
+TEST_F(Questions, WeightsThatAreReadForEachPassGiveTheSameTokens) {
+  write_model(source_, 1, "mixtral", R"(, "num_local_experts": 4, "num_experts_per_tok": 2)");
+  const Checkpoint checkpoint = open_checkpoint(source_);
+  const std::vector<Prompt> prompts{{{1, 2, 3, 4}, 0}, {{1, 2, 9}, 0}, {{5}}};
+  const auto tokens_with = [&](int64_t room, bool keeps_all) {
+    Decoder decoder(checkpoint.model, *checkpoint.weights, DType::kF32, room);
+    std::map<size_t, std::vector<int32_t>> tokens;
+    generate_all(decoder, Schedule(checkpoint.inventory, prompts, 20, 0), prompts, std::vector<size_t>{0, 1, 2},
+                 {.max_tokens = 20,
+                  .reach = 24,
+                  .sampling = {.temperature = 0.2},
+                  .on_completion = [&](size_t prompt, const Completion& done) { tokens[prompt] = done.tokens; }});
+    EXPECT_EQ(decoder.keeps_all_weights(), keeps_all);
+    return tokens;
+  };
+  for (const int64_t room : {0, 30'000, 100'000}) EXPECT_EQ(tokens_with(room, false), tokens_with(kGiB, true));
+}
+
+TEST_F(Questions, AnInterruptedRunGoesOnUnlessItsModelHasChanged) {
+  exam_.decoding.temperature = 2;
+  const std::string whole = answers();
+  const auto interrupt = [&] {
+    exam_.common.progress = [](const ProgressUpdate& update) {
+      if (update.fraction > 0.5) throw Error({.cause = "interrupted"});
+    };
+    refused();
+    exam_.common.progress = {};
+  };
+  interrupt();
+  const File journal = File::open_or_create(list_folder(scratch_ / "cache/evaluations").at(0));
+  journal.write(journal.size(), "{\"prompt\": 23, \"tok");
+  EXPECT_EQ(answers(), whole);
+  EXPECT_THAT(json_of(report_)["resumed"].integer(), testing::AllOf(testing::Gt(9), testing::Lt(16)));
+  EXPECT_TRUE(list_folder(scratch_ / "cache/evaluations").empty());
+  interrupt();
+  write_model(source_, 2);
+  EXPECT_EQ(run()["resumed"].integer(), 0);
+}
+
+TEST_F(Questions, ItRunsWithoutAPlaceForItsJournal) {
+  scratch_.write("cache", "");
+  EXPECT_EQ(run()["samples"].integer(), 24);
+  EXPECT_THAT(report_.warnings, testing::ElementsAre(HasSubstr("resumed")));
+}
+
+TEST_F(Questions, ComparesQuestionByQuestionAndGatesTheLoss) {
+  write_model(out_, 2);
+  exam_.decoding.temperature = 0.7;
+  const double first = run()["score"].number();
+  exam_.model = out_;
+  const double second = run()["score"].number();
+  ASSERT_NE(first, second);
+  exam_.model = first < second ? source_ : out_;
+  exam_.against = first < second ? out_ : source_;
+  exam_.max_loss = std::abs(first - second);
+  const Field json = run();
+  EXPECT_TRUE(report_.passed);
+  EXPECT_EQ(json["reference"].number(), std::max(first, second));
+  EXPECT_EQ(json["lost"].integer() - json["gained"].integer(), std::lround(std::abs(first - second) * 0.24));
+  EXPECT_EQ(json["lost"].integer(),
+            json["subjects"]["art"]["lost"].integer() + json["subjects"]["law"]["lost"].integer());
+  *exam_.max_loss -= 0.01;
+  EXPECT_FALSE(run()["passed"].boolean() || report_.passed);
+}
+
+TEST_F(Questions, TheRowFollowsTheCheckpointAndTheRun) {
+  options_.algo = "FP8";
+  quantized();
+  exam_.model = out_;
+  exam_.references = scratch_.write("table.yaml", R"(org/out:
+  - accuracy: 1
+  - {quant_algo: FP8, accuracy: 2}
+  - {quant_algo: FP8, kv_cache_quant_algo: FP8, accuracy: 99, num_samples: 7}
+  - {quant_algo: FP8, kv_cache_quant_algo: FP8, accuracy: 3}
+  - {quant_algo: FP8, spec_dec_algo: NGram, extra_acc_spec: "temperature=0.8,top_p=0.95", accuracy: 4}
+  - {quant_algo: FP8, dtype: bfloat16, accuracy: 5}
+)");
+  exam_.shots.reset();
+  const Field json = run();
+  EXPECT_FALSE(report_.passed);
+  EXPECT_EQ(json["samples"].integer(), 8);
+  EXPECT_NEAR(json["threshold"].number(), 99 - (1.6448536 * 50 * std::sqrt(2.0 / 7)), 1e-5);
+  exam_.decoding.kv_cache = "none";
+  EXPECT_EQ(run()["reference"].number(), 2);
+  exam_.reference_spec = {"dtype=bfloat16"};
+  EXPECT_EQ(run()["reference"].number(), 5);
+  exam_.reference_spec = {"quant_algo=null"};
+  EXPECT_EQ(run()["reference"].number(), 1);
+  exam_.reference_spec = {};
+  exam_.decoding = {.temperature = 0.8, .top_p = 0.95, .kv_cache = "none", .speculate = "ngram"};
+  EXPECT_EQ(run()["reference"].number(), 4);
+  exam_.decoding.top_p = 0.9;
+  EXPECT_THAT(
+      refused(),
+      HasSubstr("the nearest: [quant_algo=FP8 spec_dec_algo=NGram extra_acc_spec=temperature=0.8,top_p=0.95] 4"));
+  exam_.reference_model = "org/oot";
+  EXPECT_THAT(refused(), HasSubstr("the nearest: org/out"));
+}
+
+TEST_F(Questions, ARecordedRowIsTheNextRunsReference) {
+  exam_.references = scratch_ / "new.yaml";
+  exam_.record = true;
+  exam_.samples = 6;
+  const Field first = run();
+  EXPECT_FALSE(first["passed"].exists());
+  exam_.record = false;
+  exam_.samples = 0;
+  const Field second = run();
+  EXPECT_NEAR(second["reference"].number(), first["score"].number(), 1e-3);
+  EXPECT_EQ(second["samples"].integer(), 6);
+}
+
+TEST_F(Questions, MaxLossGatesKlAndPerplexity) {
+  quantized();
+  for (const char* task : {"kl", "perplexity"}) {
+    EvaluateOptions options = evaluation(out_, source_);
+    options.task = task;
+    options.max_loss = 1000;
+    const Field json = json_of(evaluate(options));
+    const double loss = json["score"].number() - json["reference"].number();
+    EXPECT_EQ(json["reference"].number(), options.task == "kl" ? 0 : json["source_perplexity"].number());
+    EXPECT_TRUE(json["passed"].boolean());
+    if (loss < 0) std::swap(options.model, options.against);
+    options.max_loss = 0.99 * std::abs(loss);
+    EXPECT_FALSE(evaluate(options).passed) << task;
+  }
+}
+
+TEST_F(Questions, ACacheCanBeQuantizedForOneRun) {
+  EvaluateOptions options = evaluation(source_, source_);
+  EXPECT_NEAR(json_of(evaluate(options))["score"].number(), 0, 1e-7);
+  options.decoding.kv_cache = "fp8";
+  EXPECT_GT(json_of(evaluate(options))["score"].number(), 1e-6);
+}
+
+TEST_F(Questions, WrongOptionsAreRefusedByName) {
+  const EvaluateOptions usual = exam_;
+  const std::vector<std::pair<std::function<void()>, std::string>> cases{
+      {[&] { exam_.max_loss = 1; }, "--against"},
+      {[&] { exam_.record = true; }, "--references"},
+      {[&] { exam_.reference_spec = {"algo=FP8"}; }, "quant_algo"},
+      {[&] { exam_.decoding.speculate = "mtp"; }, "no layer for multi-token prediction"},
+      {[&] { exam_.decoding.speculate = "eagle"; }, "--draft"},
+      {[&] { exam_.decoding.top_p = 95; }, "--top-p"},
+      {[&] { exam_.decoding.kv_cache = "INT8"; }, "calibrated scales"},
+      {[&] { exam_.common.max_memory = "10M"; }, "--max-memory"},
+      {[&] { exam_.task = "perplexity"; }, "--shots"},
+      {[&] { exam_ = {.model = source_, .task = "gsm8k"}; }, "--data"},
+  };
+  for (const auto& [change, words] : cases) {
+    exam_ = usual;
+    change();
+    EXPECT_THAT(refused(), HasSubstr(words));
+  }
+}
+
+TEST_F(Questions, GenerationStreamsItsTextAndStopsAtAnEndToken) {
+  std::string streamed;
+  GenerateOptions options{.model = source_,
+                          .prompt = "Go",
+                          .max_tokens = 600,
+                          .decoding = {.temperature = 0.3},
+                          .on_text = [&](std::string_view piece) { streamed += piece; },
+                          .common = options_.common};
+  const Field whole = json_of(generate(options));
+  EXPECT_EQ(whole["tokens"].integer(), 512 - 3);
+  EXPECT_EQ(whole["text"].string(), streamed);
+  write_file(source_ / "generation_config.json",
+             fmt::format(R"({{"eos_token_id": [258, {}]}})", whole["token_ids"].items()[0].integer()));
+  const Field ended = json_of(generate(options));
+  EXPECT_EQ(ended["text"].string(), "");
+  EXPECT_EQ(ended["finish_reason"].string(), "stop");
+}
+
+}  // namespace
+}  // namespace tare

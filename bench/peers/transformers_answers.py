@@ -1,8 +1,9 @@
-"""FOLDER ANSWERS MAX_TOKENS: answers the ids in tare's --answers file in F32. Prints the texts, and then the seconds."""
+"""FOLDER ANSWERS MAX_TOKENS: answers the ids in tare's --answers file in F32. Prints the texts, then the seconds."""
 
 import json
 import sys
 import time
+from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -12,7 +13,7 @@ model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 tokenizer = AutoTokenizer.from_pretrained(folder)
 stops = {"stop_strings": ["Question:"], "tokenizer": tokenizer} if int(max_tokens) > 2 else {}
 texts, start = [], time.perf_counter()
-with open(answers, encoding="utf-8") as lines:
+with Path(answers).open(encoding="utf-8") as lines:
     for line in lines:
         ids = torch.tensor([json.loads(line)["input_ids"]])
         tokens = model.generate(

@@ -1,4 +1,4 @@
-"""FOLDER PROMPT_TOKENS NEW_TOKENS: prints the seconds per token that transformers generates in BF16, after the first."""
+"""FOLDER PROMPT_TOKENS NEW_TOKENS: prints the seconds per token of transformers in BF16, after the first."""
 
 import sys
 import time

@@ -20,10 +20,11 @@ ThreadLimit::~ThreadLimit() { omp_set_num_threads(previous_); }
 
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
   const int64_t ranges = divide_up(count, grain);
+  if (ranges == 1) return body(0, count);
   std::mutex mutex;
   std::exception_ptr failure;
   int64_t failed_range = ranges;
-#pragma omp parallel for schedule(guided) if (ranges > 1)
+#pragma omp parallel for schedule(guided)
   for (int64_t range = 0; range < ranges; ++range) {
     try {
       body(range * grain, std::min(count, (range + 1) * grain));

@@ -44,13 +44,12 @@ int64_t generating_memory(const Checkpoint& checkpoint, const Schedule& schedule
   const Model& model = checkpoint.model;
   const int64_t logit_rows = schedule.sequences() * (speculates ? Schedule::kMostDrafts + 2 : 1);
   const int64_t tokens = schedule.pass_tokens() + logit_rows;
-  constexpr int64_t kBandValues =
-      5 * kMiB;  // Of the head, as it is read and packed, and of a product's decoded weights.
+  constexpr int64_t kBandValues = 5 * kMiB;  // Of the head, as it is read and packed.
   const int64_t rows =
       kFloat * ((tokens * model.stream_width() * (speculates ? 10 : 1)) + ((logit_rows + 6) * model.vocabulary));
   const int64_t states =
       schedule.state_budget() + (speculates ? 2 * schedule.state_budget() / std::ssize(model.layers) : 0);
-  return working_memory(checkpoint, {tokens, tokens}, compute) + rows + states + (3 * kFloat * kBandValues);
+  return working_memory(checkpoint, {tokens, tokens}, compute) + rows + states + (5 * kFloat * kBandValues / 2);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // same whichever few rows come with it.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -28,15 +29,21 @@ using Panels = CompactMatrix::Panels;
 
 constexpr int64_t kPanel = CompactMatrix::kPanelOutputs;
 constexpr int64_t kRowsAtOnce = 4;
-constexpr int64_t kStepsAhead = 16;  // The processor's own prefetch stops at each page.
+constexpr int64_t kStepsAhead = 32;  // The processor's own prefetch stops at each page.
 
-template <Code kCode>
+// Whether BF16 inputs can be multiplied two at a time. That needs a look-up of 16-bit lanes too.
+constexpr bool kHasPairs = HWY_NATIVE_DOT_BF16 != 0 && HWY_TARGET <= HWY_AVX3;
+
+// An item is what a lane multiplies at once: an F32, or with kPairs two BF16, from the same place in each half of a
+// word.
+template <Code kCode, bool kPairs>
 class Decoder {
  public:
   static constexpr int kBits = kCode == Code::kNibble ? 4 : (kCode >= Code::kBf16 ? 16 : 8);
   static constexpr int kPerWord = 32 / kBits;
+  static constexpr int kPerItem = kPairs ? 2 : 1;
 
-  explicit Decoder(const Panels& panels) : panels_(panels), e4m3_(kE4M3) {
+  explicit Decoder(const Panels& panels) : panels_(panels) {
     if constexpr (kCode == Code::kNibble) {
       const Format format{.element = panels.element};
       for (int64_t code = 0; code < 16; code += lanes()) {
@@ -45,15 +52,28 @@ class Decoder {
                                          : Levels<false>(format, DType::kF32).level(codes),
                   kFloats, &table_[code]);
       }
+      for (size_t code = 0; code < halves_.size(); ++code) {
+        halves_[code] = std::bit_cast<uint32_t>(table_[code % 16]) >> 16;
+      }
     }
   }
 
-  // Calls visit(i, the values of code i in `low`, and in `high`) for each code of a word.
+  // Calls visit(i, item i of `low`, and of `high`) for each item of a word.
   template <class Visit>
-  HWY_INLINE void for_each_code(IntVec low, IntVec high, const Visit& visit) const {
+  HWY_INLINE void for_each_item(IntVec low, IntVec high, const Visit& visit) const {
     [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) HWY_ATTR {
       (visit(kIndex, value<kIndex>(low), value<kIndex>(high)), ...);
-    }(std::make_integer_sequence<int, kPerWord>());
+    }(std::make_integer_sequence<int, kPerWord / kPerItem>());
+  }
+
+  static HWY_INLINE Vec add_product(Vec first, Vec second, Vec sum) {
+    if constexpr (kPairs) {
+      const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
+      Vec unused = splat(0);
+      return hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(pairs, first), hn::BitCast(pairs, second), sum, unused);
+    } else {
+      return hn::MulAdd(first, second, sum);
+    }
   }
 
   // `at` counts over [panel][block][output].
@@ -61,8 +81,12 @@ class Decoder {
     if (panels_.scales == nullptr) return splat(1);
     if (panels_.scale_type == DType::kF32)
       return hn::Load(kFloats, reinterpret_cast<const float*>(panels_.scales) + at);
+    if (panels_.scale_type == DType::kF8E4M3) {
+      const hn::Rebind<int16_t, Floats> halves;
+      const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(panels_.scales) + at);
+      return from_e4m3(hn::ShiftLeft<7>(hn::PromoteTo(halves, bytes)));
+    }
     const IntVec codes = load_codes(reinterpret_cast<const uint8_t*>(panels_.scales) + at);
-    if (panels_.scale_type == DType::kF8E4M3) return e4m3_.decode(codes);
     return hn::BitCast(kFloats, hn::Max(hn::ShiftLeft<23>(codes), hn::Set(kInts, 1 << 22)));
   }
   HWY_INLINE Vec zero(int64_t at) const {
@@ -71,28 +95,41 @@ class Decoder {
   }
 
  private:
-  template <int kIndex>
-  HWY_INLINE Vec value(IntVec word) const {
+  template <int kIndex, class Word>
+  HWY_INLINE Vec value(Word word) const {
     constexpr int kFirstBit = kIndex * kBits;
-    if constexpr (kCode == Code::kNibble) {
+    if constexpr (kPairs && kCode == Code::kBf16) {
+      return hn::BitCast(kFloats, word);
+    } else if constexpr (kPairs) {
+      const hn::Repartition<uint16_t, hn::DFromV<Word>> halves;
+      // The instruction reads five bits of each index, and the table is there twice, so none needs to be cleared.
+      const decltype(hn::IndicesFromVec(halves, hn::Zero(halves))) places{hn::ShiftRight<kFirstBit>(word).raw};
+      return hn::BitCast(kFloats, hn::TableLookupLanes(hn::Load(halves, halves_.data()), places));
+    } else if constexpr (kCode == Code::kNibble) {
       return look_up(hn::And(hn::ShiftRight<kFirstBit>(word), hn::Set(kInts, 15)));
     } else if constexpr (kCode == Code::kInt8) {
       return hn::ConvertTo(kFloats, hn::ShiftRight<24>(hn::ShiftLeft<24 - kFirstBit>(word)));
     } else if constexpr (kCode == Code::kBf16) {
       return hn::BitCast(kFloats, kIndex == 0 ? hn::ShiftLeft<16>(word) : hn::And(word, hn::Set(kInts, -65536)));
     } else if constexpr (kCode == Code::kF16) {
-      return from_f16(hn::ShiftRight<kFirstBit>(word));
+      return from_f16(low_halves(hn::ShiftRight<kFirstBit>(word)));
     } else {
-      // With its sign moved up, an E4M3 is the F16 of a 256th of its value, subnormals included.
-      const IntVec spread = hn::ShiftRight<17>(hn::ShiftLeft<24 - kFirstBit>(word));
-      return hn::Mul(from_f16(hn::And(spread, hn::Set(kInts, 0xBF80))), splat(256));
+      return from_e4m3(low_halves(hn::ShiftRight<17>(hn::ShiftLeft<24 - kFirstBit>(word))));
     }
   }
 
-  static HWY_INLINE Vec from_f16(IntVec bits) {
-    const auto halves =
-        hn::TruncateTo(hn::Rebind<uint16_t, Floats>(), hn::BitCast(hn::RebindToUnsigned<Floats>(), bits));
-    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), halves));
+  using Halves = hn::Rebind<int16_t, Floats>;
+
+  static HWY_INLINE hn::Vec<Halves> low_halves(IntVec words) {
+    const hn::RebindToUnsigned<Floats> whole;
+    return hn::BitCast(Halves(), hn::TruncateTo(hn::RebindToUnsigned<Halves>(), hn::BitCast(whole, words)));
+  }
+  static HWY_INLINE Vec from_f16(hn::Vec<Halves> bits) {
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
+  }
+  // From bits 7 to 14, with the sign repeated in bit 15. That is nearly the F16 of a 256th of it, subnormals included.
+  static HWY_INLINE Vec from_e4m3(hn::Vec<Halves> bits) {
+    return hn::Mul(from_f16(hn::And(bits, hn::Set(Halves(), static_cast<int16_t>(0xBF80)))), splat(256));
   }
 
   HWY_INLINE Vec look_up(IntVec codes) const {
@@ -106,8 +143,8 @@ class Decoder {
   }
 
   Panels panels_;
-  Grid e4m3_;
   alignas(64) std::array<float, 16> table_{};
+  alignas(64) std::array<uint16_t, 32> halves_{};
 };
 
 // Two vectors of a panel's outputs.
@@ -120,9 +157,9 @@ struct Strip {
         first_scale((output / kPanel * kPanel * divide_up(panels.inputs, panels.block)) + (output % kPanel)) {}
 };
 
-// `block_sums` has the sum of each block of each row of `in`. `out` is one strip's.
-template <int kRows, Code kCode>
-void multiply_strip(const Panels& panels, const Decoder<kCode>& decoder, Strip strip, ConstMatrix in,
+// `in` holds items, and `block_sums` the sum of each block of each of its rows. `out` is one strip's.
+template <int kRows, Code kCode, bool kPairs>
+void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder, Strip strip, ConstMatrix in,
                     ConstMatrix block_sums, Matrix out) {
   alignas(64) std::array<float, kRows * kPanel> totals{};
   for (int64_t input = 0, block = 0; input < panels.inputs; ++block) {
@@ -144,12 +181,12 @@ void multiply_strip(const Panels& panels, const Decoder<kCode>& decoder, Strip s
     for (; input < end; input += decoder.kPerWord, strip.words += kPanel) {
       hwy::Prefetch(strip.words + (kStepsAhead * kPanel));
       hwy::Prefetch(strip.words + (kStepsAhead * kPanel) + (kPanel / 2));
-      decoder.for_each_code(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
+      decoder.for_each_item(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
                             [&](int i, Vec low, Vec high) HWY_ATTR {
                               for_each_row([&](int64_t row, Vec& low_sum, Vec& high_sum) HWY_ATTR {
-                                const Vec factor = splat(in.row(row)[input + i]);
-                                low_sum = hn::MulAdd(factor, low, low_sum);
-                                high_sum = hn::MulAdd(factor, high, high_sum);
+                                const Vec factor = splat(in.row(row)[(input >> (decoder.kPerItem - 1)) + i]);
+                                low_sum = decoder.add_product(factor, low, low_sum);
+                                high_sum = decoder.add_product(factor, high, high_sum);
                               });
                             });
     }
@@ -171,14 +208,9 @@ void multiply_strip(const Panels& panels, const Decoder<kCode>& decoder, Strip s
 }
 
 // Into [input][output], `stride` apart.
-template <Code kCode, class Float>
-void expand_strip(const Panels& panels, const Decoder<kCode>& decoder, Strip strip, int64_t outputs, int64_t stride,
-                  Float* out) {
-  const auto count_from = [&](int64_t first) {
-    return static_cast<size_t>(std::clamp<int64_t>(outputs - first, 0, lanes()));
-  };
-  const Slot<false> low_slot{0, count_from(0)};
-  const Slot<false> high_slot{lanes(), count_from(lanes())};
+template <Code kCode, class Place, class Float>
+void expand_strip(const Panels& panels, const Decoder<kCode, false>& decoder, Strip strip, Place low_slot,
+                  Place high_slot, int64_t stride, Float* out) {
   for (int64_t input = 0, at = strip.first_scale; input < panels.inputs; at += kPanel) {
     const Vec low_scale = decoder.scale(at);
     const Vec high_scale = decoder.scale(at + lanes());
@@ -186,7 +218,7 @@ void expand_strip(const Panels& panels, const Decoder<kCode>& decoder, Strip str
     const Vec high_zero = decoder.zero(at + lanes());
     const int64_t end = std::min(input + panels.block, panels.inputs);
     for (; input < end; input += decoder.kPerWord, strip.words += kPanel) {
-      decoder.for_each_code(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
+      decoder.for_each_item(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
                             [&](int i, Vec low, Vec high) HWY_ATTR {
                               Float* row = out + ((input + i) * stride);
                               low_slot.store(hn::Mul(hn::Sub(low, low_zero), low_scale), row);
@@ -197,10 +229,10 @@ void expand_strip(const Panels& panels, const Decoder<kCode>& decoder, Strip str
 }
 
 // Calls body(decoder, strip, its outputs) for each strip of those outputs, on all threads.
-template <class Body>
+template <bool kPairs, class Body>
 void for_each_strip(const Panels& panels, Range outputs, const Body& body) {
   const auto with = [&]<Code kCode>() HWY_ATTR {
-    const Decoder<kCode> decoder(panels);
+    const Decoder<kCode, kPairs && (kCode == Code::kNibble || kCode == Code::kBf16)> decoder(panels);
     parallel_for(outputs.count, kPanel, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t first = begin; first < end; first += 2 * lanes()) {
         body(decoder, Strip(panels, outputs.first + first, decoder.kPerWord),
@@ -222,10 +254,9 @@ void for_each_strip(const Panels& panels, Range outputs, const Body& body) {
   }
 }
 
-}  // namespace
-
-void multiply_few(const Panels& panels, ConstMatrix in, ConstMatrix block_sums, Matrix out) {
-  for_each_strip(panels, {0, panels.outputs}, [&](const auto& decoder, Strip strip, Range outputs) HWY_ATTR {
+template <bool kPairs>
+void multiply_items(const Panels& panels, ConstMatrix in, ConstMatrix block_sums, Matrix out) {
+  for_each_strip<kPairs>(panels, {0, panels.outputs}, [&](const auto& decoder, Strip strip, Range outputs) HWY_ATTR {
     int64_t row = 0;
     const auto take = [&]<int kRows>() HWY_ATTR {
       for (; row + kRows <= in.rows; row += kRows) {
@@ -239,14 +270,48 @@ void multiply_few(const Panels& panels, ConstMatrix in, ConstMatrix block_sums, 
   });
 }
 
-void expand(const Panels& panels, Range outputs, DType dtype, std::byte* out) {
-  for_each_strip(panels, outputs, [&](const auto& decoder, Strip strip, Range part) HWY_ATTR {
-    if (dtype == DType::kBf16) {
-      expand_strip(panels, decoder, strip, part.count, outputs.count,
-                   reinterpret_cast<hwy::bfloat16_t*>(out) + part.first);
-    } else {
-      expand_strip(panels, decoder, strip, part.count, outputs.count, reinterpret_cast<float*>(out) + part.first);
+// In place, from values that are exact in BF16.
+void pair_up(Matrix in, int64_t per_word) {
+  const int64_t half = per_word / 2;
+  for (int64_t row = 0; row < in.rows; ++row) {
+    float* values = in.row(row);
+    for (int64_t first = 0; first < in.cols; first += per_word) {
+      for (int64_t i = 0; i < half; ++i) {
+        const uint32_t pair =
+            (std::bit_cast<uint32_t>(values[first + i]) >> 16) | std::bit_cast<uint32_t>(values[first + half + i]);
+        values[(first / 2) + i] = std::bit_cast<float>(pair);
+      }
     }
+  }
+}
+
+}  // namespace
+
+// `in` is overwritten.
+void multiply_few(const Panels& panels, Matrix in, DType in_type, ConstMatrix block_sums, Matrix out) {
+  if (kHasPairs && in_type == DType::kBf16 && (panels.code == Code::kNibble || panels.code == Code::kBf16)) {
+    pair_up(in, panels.code == Code::kNibble ? 8 : 2);
+    multiply_items<kHasPairs>(panels, in, block_sums, out);
+  } else {
+    multiply_items<false>(panels, in, block_sums, out);
+  }
+}
+
+void expand(const Panels& panels, Range outputs, DType dtype, std::byte* out) {
+  for_each_strip<false>(panels, outputs, [&](const auto& decoder, Strip strip, Range part) HWY_ATTR {
+    const auto write = [&](auto* typed) HWY_ATTR {
+      const auto partial = [&](int64_t first) {
+        return Slot<false>{first, static_cast<size_t>(std::clamp<int64_t>(part.count - first, 0, lanes()))};
+      };
+      if (part.count == 2 * lanes()) {
+        expand_strip(panels, decoder, strip, Slot<true>{0, 0}, Slot<true>{lanes(), 0}, outputs.count,
+                     typed + part.first);
+      } else {
+        expand_strip(panels, decoder, strip, partial(0), partial(lanes()), outputs.count, typed + part.first);
+      }
+    };
+    if (dtype == DType::kBf16) return write(reinterpret_cast<hwy::bfloat16_t*>(out));
+    write(reinterpret_cast<float*>(out));
   });
 }
 
@@ -265,7 +330,7 @@ void CompactMatrix::multiply(FloatRows in, Matrix out) const {
   const int64_t many_rows = in.dtype == DType::kBf16 ? 40 : 96;
   thread_local Buffer scratch;
   if (in.rows >= many_rows) {
-    constexpr int64_t kBandValues = 2 * kMiB;
+    constexpr int64_t kBandValues = 512 * kKiB;
     const int64_t bands = divide_up(panels_.outputs * panels_.inputs, kBandValues);
     for (const Range band : cut(panels_.outputs, round_up(divide_up(panels_.outputs, bands), 4 * kPanelOutputs))) {
       std::byte* weights = scratch.resize(panels_.inputs * band.count * dtype_bytes(in.dtype)).data();
@@ -286,7 +351,7 @@ void CompactMatrix::multiply(FloatRows in, Matrix out) const {
           std::reduce(values + (block * panels_.block), values + std::min(in.cols, (block + 1) * panels_.block));
     }
   }
-  HWY_DYNAMIC_DISPATCH(multiply_few)(panels_, wide, sums, out);
+  HWY_DYNAMIC_DISPATCH(multiply_few)(panels_, wide, in.dtype, sums, out);
 }
 
 }  // namespace tare

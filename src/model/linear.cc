@@ -12,17 +12,16 @@ namespace tare {
 
 namespace {
 
-bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
+bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix) {
   if (const Scheme* scheme = source.scheme_of(matrix)) return CompactMatrix::takes(scheme->weights, matrix.cols);
-  const DType stored = source.find(matrix.weight_name())->dtype;
-  return stored != compute && CompactMatrix::takes(stored, matrix.cols);
+  return CompactMatrix::takes(source.find(matrix.weight_name())->dtype, matrix.cols);
 }
 
 }  // namespace
 
 int64_t Linear::compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
   const int64_t rows = matrix.rows / matrix.expert_rows() * round_up(matrix.expert_rows(), 64);
-  if (!can_stay_as_stored(source, matrix, compute)) return rows * round_up(matrix.cols, 32) * dtype_bytes(compute);
+  if (!can_stay_as_stored(source, matrix)) return rows * round_up(matrix.cols, 32) * dtype_bytes(compute);
   const Scheme* scheme = source.scheme_of(matrix);
   return scheme != nullptr ? CompactMatrix::memory(scheme->weights, rows, matrix.cols) : 2 * rows * matrix.cols;
 }
@@ -35,7 +34,7 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
     before_ = std::move(scales.before);
   }
   auto& [compact, packed, codes, staging, converted] = memory;
-  const bool as_stored = compact && can_stay_as_stored(source, matrix, compute);
+  const bool as_stored = compact && can_stay_as_stored(source, matrix);
   for (const Range whole : matrix.bands()) {
     const int64_t first = std::max(whole.first, rows.first);
     const Range band{first, std::min(whole.end(), rows.end()) - first};

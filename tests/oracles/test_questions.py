@@ -3,6 +3,7 @@
 import collections
 import hashlib
 import json
+import os
 import re
 import shutil
 import tarfile
@@ -128,8 +129,7 @@ def test_an_archive_is_its_folder(form, ask, speck, subjects, tmp_path, run, bui
     (data / "test" / "._anatomy_test.csv").write_bytes(b"\0\5\26\7")
     archive = shutil.make_archive(tmp_path / "mmlu", form, tmp_path, "data")
     assert ask(speck, "mmlu", "--data", archive)[1] == ask(speck, "mmlu", "--data", data)[1]
-    with open(archive, "r+b") as file:
-        file.truncate(7000)
+    os.truncate(archive, 7000)
     assert archive in run(build / "tare", "eval", speck, "--task", "mmlu", "--data", archive, status=2).stderr
 
 

@@ -39,17 +39,15 @@ def against_llm_compressor(title: str, case: str, done: Run, kl: float, peer: di
     yield Row(name, f"{ours:.0f} s", f"{theirs} s", theirs / ours, TIMES_AS_FAST[case])
 
 
-def four_bits(scratch: Path) -> Iterator[Row]:
-    figures = json.loads(FIGURES.read_text())
-    sources = {model: fetch(model, scratch) for model in figures}
+def four_bits(model: str, scratch: Path) -> Iterator[Row]:
+    figures, source = json.loads(FIGURES.read_text())[model], fetch(model, scratch)
 
-    def rows(job: tuple[str, str]) -> list[Row]:
-        model, case = job
-        title, out, peers = f"{model}, {case}", scratch / "-".join(job), figures[model][case]
+    def rows(case: str) -> list[Row]:
+        title, out, peers = f"{model}, {case}", scratch / case, figures[case]
         options = words(CASES[case].tare, model)
-        estimate = json.loads(quantize(sources[model], out, *options, "--dry-run").output)["estimated_seconds"]
-        done = quantize(sources[model], out, *options)
-        (kl,) = judge(sources[model], out)
+        estimate = json.loads(quantize(source, out, *options, "--dry-run").output)["estimated_seconds"]
+        done = quantize(source, out, *options)
+        (kl,) = judge(source, out)
         nearness = min(estimate / done.cpu_seconds, 2 - estimate / done.cpu_seconds)
         return [
             *against_best_peer(title, kl, peers, 0.9),
@@ -60,7 +58,7 @@ def four_bits(scratch: Path) -> Iterator[Row]:
         ]
 
     with ThreadPoolExecutor(min(2, len(os.sched_getaffinity(0)))) as pool:
-        for done in pool.map(rows, [(model, case) for model in figures for case in TIMES_AS_FAST]):
+        for done in pool.map(rows, TIMES_AS_FAST):
             yield from done
 
 

@@ -82,9 +82,9 @@ def fetch(model: str, scratch: Path) -> Path:
         if not (scratch / model).exists():
             run(sys.executable, SHARED / "tools" / "gpt2_as_opt.py", "openai-community/gpt2", scratch / model)
         return scratch / model
-    files = "['*.json', 'merges.txt', 'model.safetensors']"
-    download = f"snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns={files})"
-    return Path(run(sys.executable, "-c", f"from huggingface_hub import *; print({download})").output.strip())
+    files = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    download = f"[hf_hub_download('HuggingFaceTB/SmolLM2-135M-Instruct', name) for name in {files}][0]"
+    return Path(run(sys.executable, "-c", f"from huggingface_hub import *; print({download})").output.strip()).parent
 
 
 def judge(source: Path, *checkpoints: Path, names: Collection[str] = tuple(TEXTS)) -> list[dict[str, float]]:

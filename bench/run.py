@@ -3,6 +3,8 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import accuracy
@@ -11,9 +13,9 @@ import mixed
 import scale
 import speed
 import streaming
-from harness import SHARED
+from harness import SHARED, Row
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "encoding": speed.encoding,
     "prompt": speed.prompt,
     "job": speed.job,
@@ -24,7 +26,8 @@ BENCHMARKS = {
     "generation": generation.tokens,
     "mmlu": generation.mmlu,
     "gsm8k": generation.gsm8k,
-    "accuracy": accuracy.four_bits,
+    "twin": partial(accuracy.four_bits, "twin"),
+    "smollm2": partial(accuracy.four_bits, "SmolLM2"),
     "formats": accuracy.other_formats,
     "data-free": accuracy.without_data,
     "mixed": mixed.budgets,

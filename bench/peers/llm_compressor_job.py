@@ -3,14 +3,13 @@
 import sys
 
 import torch
-from calibration import first_windows
+from calibration import first_windows, load_model
 from compressed_tensors.quantization import preset_name_to_scheme
 from datasets import Dataset
 from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.transform import SmoothQuantModifier
 from llmcompressor.modifiers.transform.smoothquant.utils import LayerMap
-from transformers import AutoModelForCausalLM
 
 # Its own table does not have OPT's names.
 OPT_PAIRS = [
@@ -21,7 +20,7 @@ OPT_PAIRS = [
 source, out, text, samples, length, preset, observer, *group = sys.argv[1:]
 tokenizer, windows = first_windows(source, text, int(samples), int(length))
 tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-model = AutoModelForCausalLM.from_pretrained(source)
+model = load_model(source)
 scheme = preset_name_to_scheme(preset, ["Linear"])
 scheme.weights.observer = observer
 if group:

@@ -4,9 +4,8 @@ import copy
 import sys
 
 import modelopt.torch.quantization as mtq
-from calibration import first_windows
+from calibration import first_windows, load_model
 from modelopt.torch.export import export_hf_checkpoint
-from transformers import AutoModelForCausalLM
 
 
 def set_group(node: object, size: int) -> None:
@@ -21,7 +20,7 @@ tokenizer, windows = first_windows(source, text, int(samples), int(length))
 config = copy.deepcopy(getattr(mtq, name))
 if group:
     set_group(config, int(group[0]))
-model = AutoModelForCausalLM.from_pretrained(source)
+model = load_model(source)
 # One window at a time and without the logits, which is ModelOpt at its smallest and does no work that tare skips.
 mtq.quantize(model, config, lambda m: [m(w[None], use_cache=False, logits_to_keep=1) for w in windows])
 export_hf_checkpoint(model, export_dir=out)

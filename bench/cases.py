@@ -15,6 +15,8 @@ FIGURES = ROOT / "bench" / "peer_figures.json"
 TEXTS = {"wiki": WIKITEXT / "wiki.test.raw", "built-in": ROOT / "src" / "text" / "builtin" / "evaluation.txt"}
 # SmolLM2's 576 columns do not divide into groups of 128.
 GROUP_SIZES = {"twin": "128", "SmolLM2": "64"}
+# The judge frees and takes again 100 MB of logits at a time, and each fresh page is a fault.
+KEEP_FREED_MEMORY = f"GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 34}"
 
 
 @dataclass
@@ -90,5 +92,6 @@ def fetch(model: str, scratch: Path) -> Path:
 def judge(source: Path, *checkpoints: Path, names: Collection[str] = tuple(TEXTS)) -> list[dict[str, float]]:
     """Each checkpoint's KL from the source on those of TEXTS, by the independent judge."""
     texts = [word for name in names for word in ("--data", TEXTS[name])]
-    lines = iter(run(sys.executable, SHARED / "tools" / "judge.py", source, *checkpoints, *texts).output.splitlines())
+    command = ["env", KEEP_FREED_MEMORY, sys.executable, SHARED / "tools" / "judge.py", source, *checkpoints, *texts]
+    lines = iter(run(*command).output.splitlines())
     return [{name: json.loads(next(lines))["kl"] for name in names} for _ in checkpoints]

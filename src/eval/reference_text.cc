@@ -143,7 +143,8 @@ std::string unflatten_references(const std::string& text, const std::string& fil
 }
 
 std::string with_reference_row(const Path& path, const std::string& key, const Json::Object& row) {
-  const std::string old_text = path_exists(path) ? decode_text(path, read_file(path, kMaxReferenceBytes)) : "";
+  std::string old_text = path_exists(path) ? decode_text(path, read_file(path, kMaxReferenceBytes)) : "";
+  if (old_text.find('\n') == std::string::npos) unify_line_ends(old_text);
   const ReferenceTable before = path_exists(path) ? read_references(path) : ReferenceTable();
   const auto rows_of_model = [&](const ReferenceTable& table) {
     return table.find(key) != nullptr ? table.find(key)->rows.size() : 0;

@@ -83,7 +83,8 @@ const ReferenceModel* ReferenceTable::find(std::string_view key) const {
 }
 
 const ReferenceModel* ReferenceTable::guess(std::string_view name) const {
-  static const Regex kFormat(R"(^(nvfp4|mxfp[48]|fp[48]|int[48]|w[48]a(4|8|16)|awq|gptq|kv|kvfp8|dynamic|quantized)$)");
+  static const Regex kFormat(
+      R"(^(nvfp4|mxfp[48]|fp[48]|int[48]|w[48]a(4|8|16)|awq|gptq|kv|kvfp8|dynamic|quantized|block|scales|per|channel|token|sq|plugin|mixed|precision)$)");
   if (const ReferenceModel* exact = find(name)) return exact;
   for (std::string leaf = leaf_name(name);;) {
     auto alike = models | std::views::filter([&](const ReferenceModel& model) { return leaf_name(model.key) == leaf; });
@@ -108,7 +109,7 @@ std::vector<std::string> ReferenceTable::keys_like(std::string_view name) const 
 }
 
 bool looks_like_references(std::string_view text) {
-  static const Regex kRow(R"(^[^#{\n]*[\s-]accuracy:\s)");
+  static const Regex kRow(R"(^[^#"\n]*[\s{,-]accuracy:\s)");
   return kRow.matches(text) || (text.starts_with('#') && text.find(" - accuracy: ") != std::string_view::npos);
 }
 

@@ -29,7 +29,7 @@ std::map<int64_t, int64_t> common_starts(std::span<const Prompt> prompts) {
 }  // namespace
 
 Schedule::Schedule(const Inventory& inventory, std::span<const Prompt> prompts, int64_t max_tokens, int64_t sequences)
-    : page_bytes_(kFloat * inventory.state_per_token * CachePages::kTokens),
+    : state_per_token_(inventory.state_per_token),
       sequence_bytes_(kFloat * inventory.state_per_sequence),
       max_tokens_(max_tokens),
       shared_(common_starts(prompts)) {
@@ -38,19 +38,19 @@ Schedule::Schedule(const Inventory& inventory, std::span<const Prompt> prompts, 
   int64_t weights = 0;
   for (const Parameter& parameter : inventory.parameters) weights += element_count(parameter.shape);
   int64_t tokens = 0;
+  for (const Prompt& prompt : prompts) tokens += std::ssize(prompt.tokens);
+  // A large model may be read from disk for each pass, and then gains more from a large one.
+  pass_tokens_ = std::min<int64_t>(tokens, weights < kGiB ? 1024 : 4096);
   int64_t own = 0;
   int64_t shared = 0;
   int64_t largest = 0;
   for (const Prompt& prompt : prompts) {
-    tokens += std::ssize(prompt.tokens);
     longest_ = std::max(longest_, std::ssize(prompt.tokens) + max_tokens);
     own += own_memory(prompt);
     shared = std::max(shared, shared_memory(prompt));
     largest = std::max(largest, shared_memory(prompt) + own_memory(prompt));
   }
   const int64_t mean = divide_up(own, std::ssize(prompts));
-  // A large model may be read from disk for each pass, and then gains more from a large one.
-  pass_tokens_ = std::min<int64_t>(tokens, weights < kGiB ? 1024 : 4096);
   if (sequences == 0)
     sequences = std::clamp(std::min(weights / 2, 4 * kGiB) / std::max<int64_t>(mean, 1), kFewest, kMost);
   sequences_ = std::min(sequences, std::ssize(prompts));
@@ -62,14 +62,23 @@ int64_t Schedule::shared_tokens(const Prompt& prompt) const {
   return found != shared_.end() ? found->second : 0;
 }
 
+int64_t Schedule::memory_of(int64_t pages, int64_t prompt_tokens) const {
+  int64_t bytes = sequence_bytes_;
+  for (const auto& [window, values] : state_per_token_) {
+    const int64_t within = 2 + divide_up(window + std::min(prompt_tokens, pass_tokens_), CachePages::kTokens);
+    bytes += kFloat * values * CachePages::kTokens * (window > 0 ? std::min(pages, within) : pages);
+  }
+  return bytes;
+}
+
 int64_t Schedule::shared_memory(const Prompt& prompt) const {
   const int64_t tokens = shared_tokens(prompt);
-  return tokens > 0 ? sequence_bytes_ + (divide_up(tokens, CachePages::kTokens) * page_bytes_) : 0;
+  return tokens > 0 ? memory_of(divide_up(tokens, CachePages::kTokens), tokens) : 0;
 }
 
 int64_t Schedule::own_memory(const Prompt& prompt) const {
   const int64_t pages = divide_up(std::ssize(prompt.tokens) + max_tokens_, CachePages::kTokens);
-  return sequence_bytes_ + ((pages - (shared_tokens(prompt) / CachePages::kTokens)) * page_bytes_);
+  return memory_of(pages - (shared_tokens(prompt) / CachePages::kTokens), std::ssize(prompt.tokens));
 }
 
 }  // namespace tare

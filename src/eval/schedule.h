@@ -34,7 +34,10 @@ class Schedule {
   int64_t own_memory(const Prompt& prompt) const;
 
  private:
-  int64_t page_bytes_;
+  // Of a state with this many pages of its own, of a prompt of that length.
+  int64_t memory_of(int64_t pages, int64_t prompt_tokens) const;
+
+  std::map<int64_t, int64_t> state_per_token_;
   int64_t sequence_bytes_;
   int64_t max_tokens_;
   std::map<int64_t, int64_t> shared_;  // By group.

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <clocale>
 #include <exception>
 #include <memory>
 #include <vector>
@@ -41,6 +42,22 @@ void walk(const Path& folder, int levels, const Wanted& wanted, int64_t max_byte
   }
 }
 
+// libarchive gives names in the thread's character set, and none that this cannot spell.
+class Utf8Names {
+ public:
+  Utf8Names() = default;
+  Utf8Names(const Utf8Names&) = delete;
+  Utf8Names& operator=(const Utf8Names&) = delete;
+  ~Utf8Names() {
+    ::uselocale(previous_);
+    if (locale_ != nullptr) ::freelocale(locale_);
+  }
+
+ private:
+  locale_t locale_ = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  locale_t previous_ = ::uselocale(locale_);
+};
+
 // Reads through the file seam.
 class Archive {
  public:
@@ -64,6 +81,7 @@ class Archive {
     const int status = archive_read_next_header(handle_.get(), &entry);
     if (status == ARCHIVE_EOF) return nullptr;
     if (status < ARCHIVE_WARN) fail("", "the archive is damaged or cut short");
+    if (archive_entry_pathname(entry) == nullptr) fail("", "the name of a file in it cannot be read");
     unpacked_ += std::clamp<int64_t>(archive_entry_size(entry), 0, 2 * kMaxUnpackedBytes);
     if (unpacked_ <= kMaxUnpackedBytes && ++members_ <= kMaxMembers) return entry;
     throw Error({.file = file_.path(),
@@ -132,11 +150,11 @@ class Archive {
 
 void for_each_member(const Path& path, const Wanted& wanted, int64_t max_bytes, const Visit& visit) {
   if (is_folder(path)) return walk(path, kFolderLevels, wanted, max_bytes, visit);
+  const Utf8Names names;
   Archive archive(path);
   while (archive_entry* entry = archive.next()) {
-    const char* stored_name = archive_entry_pathname(entry);
-    if (stored_name == nullptr || archive_entry_filetype(entry) == AE_IFDIR) continue;
-    std::string inner = stored_name;
+    if (archive_entry_filetype(entry) == AE_IFDIR) continue;
+    std::string inner = archive_entry_pathname(entry);
     std::ranges::replace(inner, '\\', '/');
     const std::vector<std::string_view> parts = split(inner, '/');
     if (std::ranges::any_of(parts, is_hidden) || !wanted(parts.back())) continue;

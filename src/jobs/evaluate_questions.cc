@@ -37,15 +37,7 @@ void check_options(const EvaluateOptions& options, const Task& task) {
   if (!options.data.empty() && !path_exists(options.data)) {
     throw Error({.file = options.data, .cause = "there is no such folder or archive", .remedy = "check the path"});
   }
-  if (!options.answers.empty()) {
-    const Path answers = real_path(options.answers);
-    const bool is_input = answers == real_path(options.data.empty() ? "." : options.data) ||
-                          (!options.references.empty() && answers == real_path(options.references));
-    if (is_input || (path_exists(answers) && !is_file(answers))) {
-      throw Error({.file = options.answers, .cause = "--answers cannot replace this", .remedy = "name a new file"});
-    }
-    File::temporary(answers.parent_path());
-  }
+  if (!options.answers.empty()) check_answers_file(options.answers);
   ReferenceCheck::check_options(options);
 }
 
@@ -62,7 +54,11 @@ Path locate_data(const EvaluateOptions& options) {
 
 struct Sample {
   QuestionSet set;
-  int64_t nominal;  // What the hypothesis test counts. Subjects' equal shares can add up to a few more.
+  int64_t samples;  // As a row's num_samples, it gives these questions again.
+
+  // What the hypothesis test counts. Subjects' equal shares can add up to a few more.
+  int64_t nominal() const { return std::min(samples, asked); }
+  int64_t asked = std::ssize(set.questions);
 };
 
 Sample read_sample(const EvaluateOptions& options, const Task& task, int64_t row_samples) {
@@ -76,8 +72,8 @@ Sample read_sample(const EvaluateOptions& options, const Task& task, int64_t row
     request.samples = INT32_MAX;
     set = read(request);
   }
-  const int64_t nominal = std::min(request.samples, std::ssize(set.questions));
-  return {std::move(set), nominal};
+  if (request.samples >= set.available && std::ssize(set.questions) == set.available) request.samples = set.available;
+  return {std::move(set), request.samples};
 }
 
 std::vector<std::string> unusual_protocol(const EvaluateOptions& options, const Task& task) {
@@ -121,6 +117,31 @@ std::string describe(const Paper& paper, const EvaluateOptions& options, int64_t
                                                paper.truncated, length));
 }
 
+void warn_of_weak_gate(const Paper& paper, const std::optional<ReferenceRow>& row, int64_t samples,
+                       std::vector<std::string>& warnings) {
+  const Task& task = paper.task;
+  if (100 * paper.truncated > std::ssize(paper.prompts)) {
+    warnings.push_back(fmt::format("{} of the {} prompts lost their start, which no field of a row tells",
+                                   paper.truncated, paper.prompts.size()));
+  }
+  if (!row) return;
+  const int64_t published = task.is_mmlu() ? 14'042 : 1319;
+  if (row->task.empty() && paper.set.available != published) {
+    warnings.push_back(fmt::format("the data has {} questions, but a published row is for a sample of {}",
+                                   paper.set.available, published));
+  }
+  const int64_t usual =
+      row->samples > 0 ? row->samples : std::min(task.samples > 0 ? task.samples : published, paper.set.available);
+  const HypothesisTest test = hypothesis_test(*row, samples);
+  if (row->higher_is_better && test.threshold <= (task.is_mmlu() ? 25 : 0)) {
+    warnings.push_back(fmt::format(
+        "a threshold of {:.1f} lets a model pass by guessing; raise --samples, or use --against", test.threshold));
+  } else if (2 * samples < usual) {
+    warnings.push_back(
+        fmt::format("{} questions, for the row's {}, can hide a loss of {:.1f} points", samples, usual, test.theta));
+  }
+}
+
 std::vector<Gate> gates_of(const EvaluateOptions& options, const std::optional<ReferenceCheck>& check, int64_t samples,
                            const Exam* source, Json& json) {
   std::vector<Gate> gates;
@@ -153,10 +174,13 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
                  .remedy = "name the source with --against"});
   }
   Sample sample = read_sample(options, task, row ? row->samples : 0);
+  warnings.insert(warnings.end(), sample.set.warnings.begin(), sample.set.warnings.end());
   const int64_t length =
       std::min(both.shorter().context, options.length > 0 ? options.length : task.max_input + task.max_output);
   const Paper paper =
       make_paper(task, std::move(sample.set), Tokenizer::load(both.tokenizer_folder()), length, both.model.checkpoint);
+
+  if (check) warn_of_weak_gate(paper, row, sample.nominal(), warnings);
 
   Exam exam(paper, both.model, options.decoding, options, resources);
   const auto source =
@@ -176,11 +200,16 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   if (resumed > 0)
     report.summary += summary_line("resumed", fmt::format("{} answers are from an earlier run", resumed));
   const double score = score_of(exam.marks()).mean;
-  apply_gates(gates_of(options, check, sample.nominal, source.get(), json), score, json, report);
+  apply_gates(gates_of(options, check, sample.nominal(), source.get(), json), score, json, report);
+  if (row && !row->threshold) {
+    report.summary +=
+        summary_line("", fmt::format("that row's test catches a loss of {:.1f} points {:.0f}% of the time",
+                                     hypothesis_test(*row, sample.nominal()).theta, 100 * (1 - row->beta)));
+  }
 
   if (!options.answers.empty()) replace_file(real_path(options.answers), list_answers(paper, exam, source.get()));
   if (check && options.record) {
-    check->record(score, sample.nominal, provenance(options, paper, resources.compute));
+    check->record(score, sample.samples, provenance(options, paper, resources.compute));
     report.summary += summary_line("recorded", fmt::format("{} in {}", check->origin(), options.references));
   }
   exam.forget();

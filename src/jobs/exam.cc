@@ -51,6 +51,18 @@ void add_files(Fingerprint& fingerprint, const Path& folder) {
   }
 }
 
+// A listed answer repeats its prompt as text and as ids, in a string that doubles as it grows.
+int64_t memory_of(const Paper& paper, bool is_listed) {
+  constexpr int64_t kPerQuestion = 400;
+  int64_t bytes = 0;
+  for (size_t index = 0; index < paper.prompts.size(); ++index) {
+    const int64_t text = kPerQuestion + std::ssize(paper.set.questions[index].prompt) + (16 * paper.task.max_output);
+    const int64_t tokens = std::ssize(paper.prompts[index].tokens);
+    bytes += text + (4 * tokens) + (is_listed ? 2 * (text + (6 * tokens)) : 0);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 const Task* find_task(const EvaluateOptions& options) {
@@ -68,11 +80,10 @@ Paper make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, 
                  const Checkpoint& checkpoint) {
   Paper paper{task, std::move(set), tokenizer};
   if (length < task.max_output + 2) {
-    throw Error({.place = "--length",
-                 .cause = fmt::format(
-                     "{} tokens, by it or by the model's context, leave no room for a prompt before {} of output",
-                     length, task.max_output),
-                 .remedy = "allow more"});
+    throw Error({.file = checkpoint.folder,
+                 .cause = fmt::format("a context of {} tokens leaves no room for a prompt before {}'s {} of output",
+                                      length, task.name, task.max_output),
+                 .remedy = "use a model with a longer context"});
   }
   if (task.chooses_letter()) {
     paper.letters = letter_tokens(tokenizer);
@@ -109,7 +120,8 @@ Exam::Exam(const Paper& paper, const RunnableModel& model, const DecodingOptions
       options_(options),
       compute_(resources.compute),
       schedule_(model.checkpoint.inventory, paper.prompts, paper.task.max_output, options.batch_size),
-      runner_(std::make_unique<Runner>(model.checkpoint, decoding, schedule_, resources, options.common.progress)),
+      runner_(std::make_unique<Runner>(model.checkpoint, decoding, schedule_, resources, options.common.progress,
+                                       memory_of(paper, !options.answers.empty()))),
       detokenizer_(paper.tokenizer.detokenizer()),
       ends_(end_tokens(model.checkpoint)),
       answers_(paper.prompts.size()) {

@@ -89,6 +89,21 @@ std::string report_scores(const Paper& paper, const Exam& exam, const Exam* sour
   return summary;
 }
 
+void check_answers_file(const Path& path) {
+  if (path_exists(path)) {
+    const File file = File::open(path);
+    std::string start(std::min<int64_t>(file.size(), 32), '\0');
+    file.read(0, std::as_writable_bytes(std::span(start)));
+    if (!start.empty() &&
+        !(start.starts_with(R"({"report_version":)") && start.find(R"("subject":)") != std::string::npos)) {
+      throw Error({.file = path,
+                   .cause = "--answers would replace it, and it is no file of answers",
+                   .remedy = "name a new file"});
+    }
+  }
+  File::temporary(real_path(path).parent_path());
+}
+
 std::string list_answers(const Paper& paper, const Exam& exam, const Exam* source) {
   std::string lines;
   for (size_t index = 0; index < paper.prompts.size(); ++index) {

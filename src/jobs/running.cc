@@ -49,7 +49,9 @@ int64_t generating_memory(const Checkpoint& checkpoint, const Schedule& schedule
       kFloat * ((tokens * model.stream_width() * (speculates ? 10 : 1)) + ((logit_rows + 6) * model.vocabulary));
   const int64_t states =
       schedule.state_budget() + (speculates ? 2 * schedule.state_budget() / std::ssize(model.layers) : 0);
-  return working_memory(checkpoint, {tokens, tokens}, compute) + rows + states + (5 * kFloat * kBandValues / 2);
+  constexpr int64_t kPerTokenOfVocabulary = 300;  // In the tokenizer's tables, both ways.
+  return working_memory(checkpoint, {tokens, tokens}, compute) + (kPerTokenOfVocabulary * model.vocabulary) + rows +
+         states + (5 * kFloat * kBandValues / 2);
 }
 
 }  // namespace
@@ -78,7 +80,7 @@ void check_decoding(const DecodingOptions& options) {
 
 Sampling sampling_of(const DecodingOptions& options, uint64_t seed) {
   const double top_p = options.top_p > 0 ? options.top_p : 1;
-  return {options.temperature.value_or(top_p < 1 ? 1 : 0), top_p, seed};
+  return {options.temperature.value_or(options.top_p > 0 ? 1 : 0), top_p, seed};
 }
 
 RunnableModel open_runnable(const ModelRequest& request, const DecodingOptions& options,
@@ -87,7 +89,10 @@ RunnableModel open_runnable(const ModelRequest& request, const DecodingOptions& 
   const std::vector<std::string> unknown = checkpoint.inventory.leftovers(*checkpoint.weights).unknown;
   if (!unknown.empty())
     warnings.push_back(fmt::format("{} has tensors that were not used: {}", request.name, some_of(unknown)));
-  if (options.attention_window > 0) checkpoint.model.limit_attention(options.attention_window);
+  if (options.attention_window > 0) {
+    checkpoint.model.limit_attention(options.attention_window);
+    checkpoint.inventory.state_per_token = checkpoint.model.inventory().state_per_token;
+  }
   const CacheScheme* cache = choose_cache(checkpoint, options.kv_cache);
   return {std::move(checkpoint), cache};
 }
@@ -126,7 +131,7 @@ bool finish_prompt(std::vector<int32_t>& tokens, const Tokenizer& tokenizer, int
 }
 
 Runner::Runner(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
-               const Resources& resources, const ProgressSink& progress)
+               const Resources& resources, const ProgressSink& progress, int64_t held)
     : schedule_(schedule),
       decoder_(checkpoint.model, *checkpoint.weights, resources.compute, room_),
       looks_up_drafts_(lower_case(options.speculate) == "ngram") {
@@ -139,7 +144,7 @@ Runner::Runner(const Checkpoint& checkpoint, const DecodingOptions& options, con
                             resources.compute, room_);
   }
   const int64_t working = generating_memory(checkpoint, schedule, !options.speculate.empty(), resources.compute);
-  room_ = resources.budget.room_for_weights(fixed_memory(working, checkpoint.inventory));
+  room_ = resources.budget.room_for_weights(fixed_memory(working + held, checkpoint.inventory));
 }
 
 void Runner::generate(std::span<const Prompt> prompts, std::span<const size_t> wanted, Generation generation) {

@@ -35,8 +35,9 @@ bool finish_prompt(std::vector<int32_t>& tokens, const Tokenizer& tokenizer, int
 // A model in as much memory as it may have, with what drafts for it.
 class Runner {
  public:
+  // `held` is the memory of the caller's prompts and results.
   Runner(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
-         const Resources& resources, const ProgressSink& progress);
+         const Resources& resources, const ProgressSink& progress, int64_t held = 0);
 
   // Adds the speculation.
   void generate(std::span<const Prompt> prompts, std::span<const size_t> wanted, Generation generation);

@@ -55,7 +55,7 @@ class Products {
   }
 
   void multiply(const Weights& weights, const std::byte* packed, FloatRows in, Matrix out) {
-    constexpr size_t kMostKept = 256;
+    constexpr size_t kMostKept = 48;  // The code of each takes nearly a megabyte.
     const Key key{weights, in.rows, out.stride, thread_count()};
     if (!products_.contains(key)) {
       if (products_.size() == kMostKept) products_.clear();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -107,8 +108,8 @@ struct Inventory {
   bool carries_the_rest = false;          // It is inferred, so other tensors are to be expected.
   std::vector<std::string> convolutions;  // Kept, and listed as excluded, since engines build them as linears.
   LoaderQuirks quirks;
-  // The F32 values that a sequence's state holds.
-  int64_t state_per_token = 0;
+  // The F32 values that a sequence's state holds. Those per token are by how far back they are kept; 0 for ever.
+  std::map<int64_t, int64_t> state_per_token;
   int64_t state_per_sequence = 0;
 
   void add(Site site, SharedAbsorber absorber = nullptr);

@@ -37,6 +37,7 @@ Problems read_problems(const Member& member) {
     if (line.size() > kMaxProblemBytes)
       record.fail("it is longer than the limit of 64 KiB", "give one problem on each line");
     problems.rows.emplace_back(record["question"].string(), record["answer"].string());
+    if (trim(problems.rows.back().first).empty()) record["question"].fail("it is empty", "give the problem's text");
     if (problems.rows.back().second.find(kBeforeResult) == std::string::npos) {
       record["answer"].fail("it has no result", "end it with a line such as \"#### 18\"");
     }
@@ -95,6 +96,7 @@ QuestionSet read_gsm8k(const QuestionRequest& request) {
   }
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): every run asks the same.
   QuestionSet set{.available = std::ssize(test.rows)};
+  int64_t bytes = 0;
   for (const int64_t index : sample_indices(set.available, request.samples, random)) {
     random.seed(index);  // So that a problem has the same shots in any sample.
     std::vector<size_t> shots;
@@ -106,6 +108,7 @@ QuestionSet read_gsm8k(const QuestionRequest& request) {
       prompt += fmt::format("Question: {}\nAnswer: {}\n\n", train.rows[shot].first, train.rows[shot].second);
     }
     prompt += fmt::format("Question: {}\nAnswer:", test.rows[index].first);
+    if ((bytes += std::ssize(prompt)) > kMaxPromptBytes) refuse_long_prompts(request.data);
     set.questions.push_back({"", index, std::move(prompt), bare(trim(test.rows[index].second))});
   }
   return set;

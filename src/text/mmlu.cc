@@ -21,7 +21,6 @@ namespace {
 
 constexpr size_t kCells = 6;
 constexpr int64_t kMaxFileBytes = 32 * kMiB;
-constexpr int64_t kMaxTotalBytes = 512 * kMiB;
 constexpr const char* kColumns = "give each row six cells: the question, four choices and the right letter";
 
 using Row = std::array<std::string, kCells>;  // The last is a capital letter.
@@ -37,7 +36,7 @@ bool is_letter(std::string_view cell) {
 }
 
 // Where each of the six is, if the row is a header. Other columns, such as an index, are passed over.
-std::optional<std::array<size_t, kCells>> header_columns(const CsvRow& row) {
+std::optional<std::array<size_t, kCells>> header_columns(const CsvRow& row, const std::string& file) {
   const std::array<std::vector<std::string_view>, kCells> names{
       {{"question", "input", "prompt", "0"},
        {"a", "choicea", "optiona", "choice1", "option1", "1"},
@@ -53,15 +52,29 @@ std::optional<std::array<size_t, kCells>> header_columns(const CsvRow& row) {
   for (size_t column = 0; column < kCells; ++column) {
     columns[column] = std::ranges::find_first_of(cells, names[column]) - cells.begin();
   }
-  if (std::ranges::max(columns) < cells.size()) return columns;
-  if (cells.size() != kCells || columns.back() != kCells - 1 || cells.back() == "5") return std::nullopt;
+  const auto refuse = [&](const std::string& cause) {
+    throw Error({.file = file,
+                 .place = row.place(),
+                 .cause = cause,
+                 .remedy = "name the columns question, A, B, C, D and answer"});
+  };
+  const bool is_whole = std::ranges::max(columns) < cells.size();
+  if (is_whole && std::ranges::count(cells, "e") > 0) refuse("the header has a fifth choice, and MMLU has four");
+  if (is_whole) return columns;
+  if (is_letter(cells.back()) || columns.back() == cells.size() || cells[columns.back()] == "5") return std::nullopt;
+  // Names that tare does not know go by their place, if those that it knows are in theirs.
+  for (size_t column = 0; column < kCells; ++column) {
+    if (cells.size() == kCells && (columns[column] == column || columns[column] == kCells)) continue;
+    const size_t missing = std::ranges::find(columns, cells.size()) - columns.begin();
+    refuse(fmt::format("the header has no column \"{}\"", names[missing][0]));
+  }
   std::iota(columns.begin(), columns.end(), 0);
   return columns;
 }
 
 Table read_table(const Member& member) {
   std::vector<CsvRow> rows = parse_csv(decode_text(member.place, member.bytes), member.place, kCells);
-  const auto header = rows.empty() ? std::nullopt : header_columns(rows[0]);
+  const auto header = rows.empty() ? std::nullopt : header_columns(rows[0], member.place);
   const size_t width = header ? rows[0].cells.size() : kCells;
   Table table{member.place};
   for (CsvRow& row : std::span(rows).subspan(header ? 1 : 0)) {
@@ -91,16 +104,16 @@ struct Subject {
   std::optional<Table> test;
 };
 
-std::map<std::string, Subject> read_subjects(const Path& data) {
+std::map<std::string, Subject> read_subjects(const Path& data, std::vector<std::string>& warnings) {
   const auto is_test = [](std::string_view name) { return lower_case(name).ends_with("_test.csv"); };
   const auto wanted = [&](std::string_view name) { return is_test(name) || lower_case(name).ends_with("_dev.csv"); };
   std::map<std::string, Subject> subjects;
   int64_t bytes = 0;
   for_each_member(data, wanted, kMaxFileBytes, [&](const Member& member) {
-    if ((bytes += std::ssize(member.bytes)) > kMaxTotalBytes || !is_utf8(member.name)) {
+    if ((bytes += std::ssize(member.bytes)) > kMaxPromptBytes || !is_utf8(member.name)) {
       throw Error({.file = member.place,
-                   .cause = bytes > kMaxTotalBytes ? "the questions pass the limit of " + format_size(kMaxTotalBytes)
-                                                   : "its name is not UTF-8",
+                   .cause = bytes > kMaxPromptBytes ? "the questions pass the limit of " + format_size(kMaxPromptBytes)
+                                                    : "its name is not UTF-8",
                    .remedy = "check that this is MMLU's data"});
     }
     Subject& subject = subjects[member.name.substr(0, member.name.rfind('_'))];
@@ -111,7 +124,13 @@ std::map<std::string, Subject> read_subjects(const Path& data) {
                    .remedy = "give a folder with only one of them"});
     table = read_table(member);
   });
-  std::erase_if(subjects, [](const auto& entry) { return !entry.second.test; });
+  std::vector<std::string> untested;
+  std::erase_if(subjects, [&](const auto& entry) {
+    if (!entry.second.test) untested.push_back(entry.first);
+    return !entry.second.test;
+  });
+  if (!untested.empty())
+    warnings.push_back(fmt::format("{} has worked examples but no questions for {}", data.native(), some_of(untested)));
   if (!subjects.empty()) return subjects;
   throw Error({.file = data,
                .cause = "it has no file named SUBJECT_test.csv",
@@ -171,10 +190,21 @@ std::vector<int64_t> sample_indices(int64_t total, int64_t count, std::mt19937& 
   return indices;
 }
 
+void refuse_long_prompts(const Path& data) {
+  throw Error({.file = data,
+               .cause = "its prompts pass the limit of " + format_size(kMaxPromptBytes),
+               .remedy = "lower --samples"});
+}
+
 QuestionSet read_mmlu(const QuestionRequest& request) {
-  const std::map<std::string, Subject> subjects = read_subjects(request.data);
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): the protocol's.
+  if (is_file(request.data) && request.data.extension() == ".csv") {
+    throw Error({.file = request.data,
+                 .cause = "it is one subject's file",
+                 .remedy = "give the folder that holds it and its _dev.csv"});
+  }
   QuestionSet set;
+  const std::map<std::string, Subject> subjects = read_subjects(request.data, set.warnings);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): the protocol's.
   int64_t bytes = 0;
   for (const auto& [name, subject] : subjects) {
     if (!subject.test) continue;
@@ -184,10 +214,7 @@ QuestionSet read_mmlu(const QuestionRequest& request) {
     for (const int64_t index :
          sample_indices(std::ssize(rows), divide_up(request.samples, std::ssize(subjects)), random)) {
       set.questions.push_back({name, index, start + asked(rows[index], request.harness_style), rows[index].back()});
-      if ((bytes += std::ssize(set.questions.back().prompt)) <= kMaxTotalBytes) continue;
-      throw Error({.file = request.data,
-                   .cause = "its prompts pass the limit of " + format_size(kMaxTotalBytes),
-                   .remedy = "lower --samples"});
+      if ((bytes += std::ssize(set.questions.back().prompt)) > kMaxPromptBytes) refuse_long_prompts(request.data);
     }
   }
   return set;

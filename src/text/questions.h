@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/sizes.h"
 
 namespace tare {
 
@@ -21,7 +22,11 @@ struct Question {
 struct QuestionSet {
   std::vector<Question> questions;  // By subject.
   int64_t available = 0;
+  std::vector<std::string> warnings;
 };
+
+inline constexpr int64_t kMaxPromptBytes = 512 * kMiB;  // Of them all.
+[[noreturn]] void refuse_long_prompts(const Path& data);
 
 struct QuestionRequest {
   Path data;  // A folder or an archive.

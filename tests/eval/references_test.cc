@@ -48,6 +48,7 @@ TEST(References, GuessAKeyOnlyWhereItIsClear) {
   const ReferenceTable table = parse_references(kTable, "table");
   EXPECT_EQ(table.guess("other/small-1b-instruct-NVFP4")->key, "org/Small-1B-Instruct");
   EXPECT_EQ(table.guess("Small-1B_fp8-dynamic")->key, "org/Small-1B");
+  EXPECT_EQ(table.guess("Small-1B-FP8_BLOCK_SCALES")->key, "org/Small-1B");
   EXPECT_EQ(table.guess("Small-1B-Chat"), nullptr);
   EXPECT_EQ(table.keys_like("Smal-1B-Instruct")[0], "org/Small-1B-Instruct");
 }

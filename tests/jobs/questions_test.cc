@@ -92,6 +92,17 @@ TEST_F(Questions, WeightsThatAreReadForEachPassGiveTheSameTokens) {
   for (const int64_t room : {0, 30'000, 100'000}) EXPECT_EQ(tokens_with(room, false), tokens_with(kGiB, true));
 }
 
+TEST_F(Questions, AWindowBoundsTheMemoryOfALongText) {
+  std::vector<std::string> warnings;
+  const auto budget = [&](int64_t window) {
+    const RunnableModel model = open_runnable({source_}, {.attention_window = window}, warnings);
+    return Schedule(model.checkpoint.inventory, std::vector<Prompt>{{{1}}}, 6399, 1).state_budget();
+  };
+  constexpr int64_t kPerToken = int64_t{2} * 2 * 16 * 4;
+  EXPECT_EQ(budget(0), 6400 * kPerToken);
+  EXPECT_EQ(budget(60), 192 * kPerToken);
+}
+
 TEST_F(Questions, AnInterruptedRunGoesOnUnlessItsModelHasChanged) {
   exam_.decoding.temperature = 2;
   const std::string whole = answers();
@@ -176,14 +187,16 @@ TEST_F(Questions, TheRowFollowsTheCheckpointAndTheRun) {
 TEST_F(Questions, ARecordedRowIsTheNextRunsReference) {
   exam_.references = scratch_ / "new.yaml";
   exam_.record = true;
-  exam_.samples = 6;
+  exam_.samples = 10;
+  scratch_.write("data/art_test.csv", "Art?,1,2,3,4,A");
   const Field first = run();
   EXPECT_FALSE(first["passed"].exists());
   exam_.record = false;
   exam_.samples = 0;
   const Field second = run();
   EXPECT_NEAR(second["reference"].number(), first["score"].number(), 1e-3);
-  EXPECT_EQ(second["samples"].integer(), 6);
+  EXPECT_EQ(second["samples"].integer(), 1 + 5);
+  EXPECT_THAT(report_.warnings, testing::Contains(HasSubstr("by guessing")));
 }
 
 TEST_F(Questions, MaxLossGatesKlAndPerplexity) {
@@ -213,6 +226,7 @@ TEST_F(Questions, WrongOptionsAreRefusedByName) {
   const EvaluateOptions usual = exam_;
   const std::vector<std::pair<std::function<void()>, std::string>> cases{
       {[&] { exam_.max_loss = 1; }, "--against"},
+      {[&] { exam_.answers = source_ / "model.safetensors"; }, "no file of answers"},
       {[&] { exam_.record = true; }, "--references"},
       {[&] { exam_.reference_spec = {"algo=FP8"}; }, "quant_algo"},
       {[&] { exam_.decoding.speculate = "mtp"; }, "no layer for multi-token prediction"},

@@ -127,7 +127,8 @@ def test_gsm8k_answers_of_gpt2(ask, gpt2, shared):
 def test_an_archive_is_its_folder(form, ask, speck, subjects, tmp_path, run, build):
     data = subjects("anatomy", "college_mathematics")
     (data / "test" / "._anatomy_test.csv").write_bytes(b"\0\5\26\7")
-    archive = shutil.make_archive(tmp_path / "mmlu", form, tmp_path, "data")
+    data = data.rename(tmp_path / "données")
+    archive = shutil.make_archive(tmp_path / "mmlu", form, tmp_path, data.name)
     assert ask(speck, "mmlu", "--data", archive)[1] == ask(speck, "mmlu", "--data", data)[1]
     os.truncate(archive, 7000)
     assert archive in run(build / "tare", "eval", speck, "--task", "mmlu", "--data", archive, status=2).stderr

@@ -53,6 +53,12 @@ TEST(Mmlu, AFaultIsNamedByFileAndRow) {
                 HasSubstr(std::string("odd_jobs_test.csv: row 3 (line 4): ") + words));
   }
   EXPECT_THAT(error_of([] { prompts_and_keys("One?,a,b,c,d,E\n"); }), HasSubstr("row 1: its answer"));
+  for (const auto& [header, words] : {std::pair(",question,A,B,C,answer", "no column \"d\""),
+                                      {"question,A,B,C,answer", "no column \"d\""},
+                                      {"A,B,C,D,Text,answer", "no column \"question\""},
+                                      {"question,A,B,C,D,E,answer", "a fifth choice"}}) {
+    EXPECT_THAT(error_of([&] { prompts_and_keys(std::string(header) + "\n0,One?,a,b,c,A\n"); }), HasSubstr(words));
+  }
   EXPECT_THAT(error_of([] { prompts_and_keys(""); }), HasSubstr("no questions"));
   EXPECT_THAT(error_of([] { prompts_and_keys(kClean, 5); }), HasSubstr("odd_jobs_dev.csv: it has 1 of the 5"));
 }

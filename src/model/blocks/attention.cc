@@ -62,7 +62,7 @@ void Attention::declare(const Scope& scope, Inventory& inventory) const {
   if (sinks) inventory.parameters.push_back({scope.name("sinks"), {heads.queries}});
   inventory.head_counts.push_back({heads.queries, heads.keys});
   inventory.caches.push_back(cache_of(*this, scope));
-  inventory.state_per_token += cache_shape(heads).floats_per_token();
+  inventory.state_per_token[window > 0 ? window : chunk] += cache_shape(heads).floats_per_token();
   for (const std::string& buffer : buffers) inventory.buffers.push_back(scope.name(buffer));
 }
 

@@ -114,7 +114,7 @@ void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
   value_rows.head_stride = plain_size + value_size;
   inventory.add(parts.output, std::make_shared<Absorber>(std::move(value_rows)));
   inventory.caches.push_back(parts.cache);
-  inventory.state_per_token += latent_cache(*this).floats_per_token();
+  inventory.state_per_token[window] += latent_cache(*this).floats_per_token();
   inventory.head_counts.push_back({heads, 1});
   inventory.buffers.push_back(scope.name("rotary_emb.inv_freq"));
 }

@@ -115,7 +115,7 @@ void block_steps(const Format& format, const uint8_t* scale_codes, double multip
   }
 }
 
-// In units of the tensor scale, where the squares can neither overflow nor vanish.
+// In units of the tensor scale. Where the powers overflow or vanish, the first candidate stays.
 void block_errors(const Values& magnitudes, const Format& format, const uint8_t* scale_codes, PerBlock& errors) {
   const Grid grid(format.element);
   PerBlock steps;
@@ -123,10 +123,12 @@ void block_errors(const Values& magnitudes, const Format& format, const uint8_t*
   block_steps(format, scale_codes, 1, steps);
   for (int64_t b = 0; b < kChunk / format.block; b += lanes()) store(hn::Div(splat(1), load(&steps[b])), &inverses[b]);
   Values squares;
+  const bool fourth = searches_by_fourth_powers(format);
   const auto square_error = [&](int64_t i, Vec step, Vec inverse) HWY_ATTR {
     const Vec magnitude = load(&magnitudes[i]);
     const Vec error = hn::Sub(hn::Mul(grid.round_magnitude(hn::Mul(magnitude, inverse)), step), magnitude);
-    store(hn::Mul(error, error), &squares[i]);
+    const Vec square = hn::Mul(error, error);
+    store(fourth ? hn::Mul(square, square) : square, &squares[i]);
   };
   for_each_in_blocks(format.block, square_error, steps, inverses);
   fold_blocks(squares, format.block, [](Vec a, Vec b) HWY_ATTR { return hn::Add(a, b); }, errors);

@@ -10,8 +10,8 @@ namespace tare {
 struct WeightRounding {
   Format format;
   double tensor_scale = 1;
-  // Each block takes, of these scales, the one with the least squared error. Candidate 0 is the plain one of the
-  // format's rule.
+  // Each block takes, of these scales, the one whose errors have the least sum of squares or, for INT4 and MXFP4, of
+  // fourth powers. Candidate 0 is the plain one of the format's rule.
   Range candidates{0, 1};
   // compressed-tensors rounds each intermediate result to the model's type.
   DType arithmetic = DType::kF32;

@@ -5,6 +5,9 @@
 
 namespace tare {
 
+// Least squares would clip a long 4-bit block's largest weights, which costs a model more than the finer steps gain.
+inline bool searches_by_fourth_powers(const Format& format) { return format.element.bits == 4 && !format.tensor_scale; }
+
 // Microscaled formats, and floats with a tensor scale alone. A range counts values, and holds whole blocks.
 namespace micro_blocks {
 

@@ -108,8 +108,10 @@ HWY_INLINE Mapping search(const AnyLevels& levels, const WeightRounding& roundin
   const Extremes range = extremes(values, count);
   Mapping best = candidate_mapping(rounding.format, range, rounding.candidates.first, rounding.arithmetic);
   if (rounding.candidates.count == 1) return best;
-  // In units of the first step, where the squares can neither overflow nor vanish.
+  // In units of the first step, where the powers can neither overflow nor vanish.
   const Vec unit = hn::Div(splat(1), best.step);
+  const bool fourth = searches_by_fourth_powers(rounding.format);
+  const auto half_power = [fourth](Vec value) HWY_ATTR { return fourth ? hn::Mul(value, value) : value; };
   float least = std::numeric_limits<float>::infinity();
   for (int64_t candidate = rounding.candidates.first; candidate < rounding.candidates.end(); ++candidate) {
     const Mapping tried = candidate_mapping(rounding.format, range, candidate, rounding.arithmetic);
@@ -117,10 +119,10 @@ HWY_INLINE Mapping search(const AnyLevels& levels, const WeightRounding& roundin
     Vec squares = splat(0);
     for (int64_t i = 0; i < count; i += lanes()) {
       const Vec quotient = hn::Mul(load(values + i), inverse);
-      const Vec error = hn::Sub(hn::Sub(levels.nearest(quotient, tried.zero), tried.zero), quotient);
+      const Vec error = half_power(hn::Sub(hn::Sub(levels.nearest(quotient, tried.zero), tried.zero), quotient));
       squares = hn::MulAdd(error, error, squares);
     }
-    const Vec ratio = hn::Mul(tried.step, unit);
+    const Vec ratio = half_power(hn::Mul(tried.step, unit));
     const float error = hn::ReduceSum(kFloats, hn::Mul(squares, hn::Mul(ratio, ratio)));
     if (error < least) {
       least = error;

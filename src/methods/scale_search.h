@@ -19,7 +19,7 @@ struct GroupMember {
 // The plain scales of the format's rule, for each member.
 std::vector<WeightRounding> round_by_max(const std::vector<GroupMember>& group, const Format& format);
 
-// The scales with the least squared error in the weights. The group shares its tensor scale.
+// The scales with the least error in the weights. The group shares its tensor scale.
 std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>& group, const Format& format);
 
 // AWQ's clip search: as encode(), but each block takes the candidate with the least error in its part of the product.

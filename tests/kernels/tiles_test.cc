@@ -81,7 +81,34 @@ TEST(Tiles, TheReportedErrorIsTheRealOneAndTheSearchLowersIt) {
         EXPECT_NEAR(sums.error / error, 1, 1e-3) << describe(format);
         EXPECT_LT(std::sqrt(error / sums.weight), format.element.bits == 4 ? 0.15 : 0.03) << describe(format);
       }
-      EXPECT_LE(errors[1], errors[0] * (format.element == kInt4 ? 0.95 : 1.000001)) << describe(format);
+      EXPECT_LE(errors[1], errors[0] * (format.element == kInt4 ? 0.97 : 1.000001)) << describe(format);
+    }
+  });
+}
+
+TEST(Tiles, Int4AndMxfp4AreSearchedByFourthPowersAndEightBitsBySquares) {
+  constexpr int64_t kBlock = 32;
+  const std::vector<float> weights = normal_values(200 * kBlock, 3);
+  const auto losses = [&](const Format& format, Range candidates) {
+    QuantizedTensor codes;
+    encode(as_rows(weights.data(), 200, kBlock), {.format = format, .candidates = candidates}, codes);
+    const std::vector<float> values = decoded(codes);
+    std::vector<double> sums(200);
+    for (size_t i = 0; i < values.size(); ++i) {
+      sums[i / kBlock] += std::pow(values[i] - weights[i], format.element.bits == 4 ? 4 : 2);
+    }
+    return sums;
+  };
+  on_each_target([&] {
+    for (const Format& format : std::vector<Format>{kMxfp4,
+                                                    {.element = kInt4, .block = kBlock},
+                                                    {.element = kInt4, .block = kBlock, .zero_point = true},
+                                                    {.element = kInt8, .block = kBlock}}) {
+      const std::vector<double> found = losses(format, all_candidates(format));
+      for (int64_t candidate = 0; candidate < all_candidates(format).end(); ++candidate) {
+        const std::vector<double> tried = losses(format, {candidate, 1});
+        for (size_t i = 0; i < found.size(); ++i) ASSERT_LE(found[i], tried[i] * 1.001) << describe(format) << i;
+      }
     }
   });
 }

@@ -15,8 +15,18 @@ namespace {
 
 constexpr double kDiskBytesPerSecond = 1e9;
 constexpr double kCachedBytesPerSecond = 5e9;
-// Norms, activations and attention, beside the products, at the usual window of 512 tokens.
-constexpr double kForwardOverhead = 1.3;
+
+// The time of some products with the work around them, over their own.
+struct Overheads {
+  double forward;  // Norms, activations and attention, at the usual window of 512 tokens.
+  double sums;
+  double gram;  // Of the whole square's products.
+};
+
+// F32 products take twice as long, so the same work around them counts half. Their Gram matrix is an exact triangle.
+Overheads overheads_of(DType compute) {
+  return compute == DType::kBf16 ? Overheads{1.3, 1.2, 0.6} : Overheads{1.15, 1.1, 0.5};
+}
 
 // Seconds per weight.
 struct Rates {
@@ -74,11 +84,9 @@ Rates measure_rates(const Plan& plan, DType compute) {
 }
 
 // Per token: the quantized model's own pass and the sums. Only a mixture's branch is also run again for its sites.
-double solving_products(const Step& step, const Plan& plan) {
-  constexpr double kSumOverhead = 1.2;
-  constexpr double kHalfGram = 0.6;
+double solving_products(const Step& step, const Plan& plan, const Overheads& overheads) {
   const double passes = step.experts != nullptr ? 2.4 : 1.1;
-  double products = passes * kForwardOverhead * static_cast<double>(step.per_token());
+  double products = passes * overheads.forward * static_cast<double>(step.per_token());
   for (const Site& site : step.parts.sites) {
     if (!plan.takes(site, kSolver)) continue;
     const auto inputs = static_cast<double>(site.linears[0].cols);
@@ -89,7 +97,7 @@ double solving_products(const Step& step, const Plan& plan) {
       share = static_cast<double>(step.experts->routing.chosen) /
               static_cast<double>(site.linears[0].stacked > 0 ? 1 : step.experts->count);
     }
-    products += share * kSumOverhead * inputs * ((kHalfGram * inputs) + std::min(inputs, outputs));
+    products += share * overheads.sums * inputs * ((overheads.gram * inputs) + std::min(inputs, outputs));
   }
   return products;
 }
@@ -114,8 +122,9 @@ double solving_seconds(const Step& step, const Plan& plan, const Rates& rates) {
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
                         const OtherWork& other) {
   const Rates rates = measure_rates(plan, compute);
+  const Overheads overheads = overheads_of(compute);
   double seconds = (static_cast<double>(other.output_bytes) / kDiskBytesPerSecond) +
-                   (other.products * rates.product_per_token * kForwardOverhead);
+                   (other.products * rates.product_per_token * overheads.forward);
   for (const Decision& decision : plan.decisions) {
     const auto bytes = static_cast<double>(decision.tensor.bytes());
     seconds += bytes / kDiskBytesPerSecond;
@@ -127,9 +136,10 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
   for (const Step& step : steps_of(source.model)) {
     seconds += static_cast<double>(step.stored) * rates.loading;
     seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
-               kForwardOverhead;
+               overheads.forward;
     if (plan.solves()) {
-      seconds += solving_products(step, plan) * static_cast<double>(workload.tokens) * rates.product_per_token;
+      seconds +=
+          solving_products(step, plan, overheads) * static_cast<double>(workload.tokens) * rates.product_per_token;
       seconds += solving_seconds(step, plan, rates);
     }
     const int64_t visits = 1 + (step.experts != nullptr ? step.experts->routing.chosen : 0);  // Each reads and writes.

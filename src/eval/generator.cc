@@ -100,8 +100,10 @@ class Generator {
     const Matrix tapped = tapped_.matrix(batch.size(), std::ssize(taps) * decoder_.model().width);
     const ConstMatrix states = decoder_.run(batch, taps, tapped);
     std::vector<int64_t> starts;
-    for (size_t index = 0; index < members.size(); ++index)
+    starts.reserve(members.size());
+    for (size_t index = 0; index < members.size(); ++index) {
       starts.push_back(members[index]->state.length() - batch.sequences[index].count);
+    }
     choose_tokens(batch, members, states);
     if (generation_.head != nullptr)
       follow_with_head(batch, members, starts, taps.empty() ? states : ConstMatrix(tapped));

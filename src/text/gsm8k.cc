@@ -108,7 +108,8 @@ QuestionSet read_gsm8k(const QuestionRequest& request) {
       prompt += fmt::format("Question: {}\nAnswer: {}\n\n", train.rows[shot].first, train.rows[shot].second);
     }
     prompt += fmt::format("Question: {}\nAnswer:", test.rows[index].first);
-    if ((bytes += std::ssize(prompt)) > kMaxPromptBytes) refuse_long_prompts(request.data);
+    bytes += std::ssize(prompt);
+    if (bytes > kMaxPromptBytes) refuse_long_prompts(request.data);
     set.questions.push_back({"", index, std::move(prompt), bare(trim(test.rows[index].second))});
   }
   return set;

@@ -110,7 +110,8 @@ std::map<std::string, Subject> read_subjects(const Path& data, std::vector<std::
   std::map<std::string, Subject> subjects;
   int64_t bytes = 0;
   for_each_member(data, wanted, kMaxFileBytes, [&](const Member& member) {
-    if ((bytes += std::ssize(member.bytes)) > kMaxPromptBytes || !is_utf8(member.name)) {
+    bytes += std::ssize(member.bytes);
+    if (bytes > kMaxPromptBytes || !is_utf8(member.name)) {
       throw Error({.file = member.place,
                    .cause = bytes > kMaxPromptBytes ? "the questions pass the limit of " + format_size(kMaxPromptBytes)
                                                     : "its name is not UTF-8",
@@ -214,7 +215,8 @@ QuestionSet read_mmlu(const QuestionRequest& request) {
     for (const int64_t index :
          sample_indices(std::ssize(rows), divide_up(request.samples, std::ssize(subjects)), random)) {
       set.questions.push_back({name, index, start + asked(rows[index], request.harness_style), rows[index].back()});
-      if ((bytes += std::ssize(set.questions.back().prompt)) > kMaxPromptBytes) refuse_long_prompts(request.data);
+      bytes += std::ssize(set.questions.back().prompt);
+      if (bytes > kMaxPromptBytes) refuse_long_prompts(request.data);
     }
   }
   return set;

@@ -11,7 +11,6 @@ from cases import CASES, GROUP_SIZES, TEXTS, fetch, quantize, words
 from harness import BUILD, run
 
 STEPS = ("solver", "repair", "residual_repair", "token_weights", "smoothing", "channel_order", "rotation", "centering")
-SAMPLES = 16
 
 
 def main() -> None:
@@ -19,6 +18,7 @@ def main() -> None:
     parser.add_argument("model", choices=GROUP_SIZES)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("steps", nargs="*", choices=STEPS, help="the steps to switch (default: all)")
+    parser.add_argument("--samples", type=int, default=16, help="calibration windows (default: 16)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         scratch, options = Path(name), words(CASES[args.case].tare, args.model)
@@ -30,7 +30,7 @@ def main() -> None:
         def row(step: str) -> str:
             out, recipe = scratch / f"out-{step}", scratch / f"recipe-{step}.json"
             recipe.write_text(json.dumps({"steps": {step: step not in usual} if step else {}}))
-            quantize(source, out, *options, "--recipe", recipe, samples=SAMPLES)
+            quantize(source, out, *options, "--recipe", recipe, samples=args.samples)
             command = [BUILD / "tare", "eval", out, "--task", "kl", "--against", source, "--threads", 1, "--json"]
             reports = [run(*command, "--data", text, "--samples", count).output for text, count in texts.items()]
             title = f"{'without' if step in usual else 'with'} `{step}`" if step else "`best`"

@@ -11,7 +11,7 @@ from cases import fetch, judge, quantize
 from harness import Row
 
 BUDGETS = (4.8, 5.8, 7.0)
-# Every mix is rounded alike, and `best` would take four times as long.
+# Every mix is rounded alike, and `best` would take several times as long.
 METHOD = ("--method", "mse")
 SAMPLES = 8
 # Of the twin's groups, in units of its width squared.

@@ -59,7 +59,6 @@ Method best_method(const Scheme& scheme, bool has_data) {
   Method method = *find_method("gptq");
   method.name = "best";
   if (scheme.weights.element.bits == 4) method.steps |= kSmoothing | kRotation;
-  if (scheme.weights.element.bits == 4 && !scheme.inputs) method.steps |= kChannelOrder;
   if (scheme.inputs) method.steps |= kCentering;
   if (scheme.inputs && scheme.inputs->element.integer) {
     method.steps |= kSmoothing;

@@ -28,7 +28,6 @@ using Code = CompactMatrix::Code;
 using Panels = CompactMatrix::Panels;
 
 constexpr int64_t kPanel = CompactMatrix::kPanelOutputs;
-constexpr int64_t kRowsAtOnce = 4;
 constexpr int64_t kStepsAhead = 32;  // The processor's own prefetch stops at each page.
 
 // Whether BF16 inputs can be multiplied two at a time. That needs a look-up of 16-bit lanes too.
@@ -42,6 +41,12 @@ class Decoder {
   static constexpr int kBits = kCode == Code::kNibble ? 4 : (kCode >= Code::kBf16 ? 16 : 8);
   static constexpr int kPerWord = 32 / kBits;
   static constexpr int kPerItem = kPairs ? 2 : 1;
+  // Where a vector cannot hold a table of 16 floats, twice each level is looked up as a byte, and moved to the top of
+  // its lane. Items are then kGain times too large.
+  static constexpr bool kViaBytes = kCode == Code::kNibble && hn::MaxLanes(kFloats) < 16;
+  // That is so fast that a row needs a second pair of sums, for its odd items, or each product would wait for the last.
+  static constexpr int kRowsAtOnce = kViaBytes ? 2 : 4;
+  static constexpr float kGain = kViaBytes ? 0x1p25F : 1;
 
   explicit Decoder(const Panels& panels) : panels_(panels) {
     if constexpr (kCode == Code::kNibble) {
@@ -54,6 +59,7 @@ class Decoder {
       }
       for (size_t code = 0; code < halves_.size(); ++code) {
         halves_[code] = std::bit_cast<uint32_t>(table_[code % 16]) >> 16;
+        doubled_[code % 16] = static_cast<int8_t>(2 * table_[code % 16]);
       }
     }
   }
@@ -89,9 +95,13 @@ class Decoder {
     const IntVec codes = load_codes(reinterpret_cast<const uint8_t*>(panels_.scales) + at);
     return hn::BitCast(kFloats, hn::Max(hn::ShiftLeft<23>(codes), hn::Set(kInts, 1 << 22)));
   }
+  HWY_INLINE void prefetch_scales(int64_t at) const {
+    if (panels_.scales != nullptr) hwy::Prefetch(panels_.scales + (panels_.scale_type == DType::kF32 ? 4 * at : at));
+  }
   HWY_INLINE Vec zero(int64_t at) const {
     if (panels_.zeros == nullptr) return splat(0);
-    return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, Floats>(), panels_.zeros + at)));
+    const IntVec zeros = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, Floats>(), panels_.zeros + at));
+    return hn::Mul(hn::ConvertTo(kFloats, zeros), splat(kGain));
   }
 
  private:
@@ -105,8 +115,14 @@ class Decoder {
       // The instruction reads five bits of each index, and the table is there twice, so none needs to be cleared.
       const decltype(hn::IndicesFromVec(halves, hn::Zero(halves))) places{hn::ShiftRight<kFirstBit>(word).raw};
       return hn::BitCast(kFloats, hn::TableLookupLanes(hn::Load(halves, halves_.data()), places));
+    } else if constexpr (kViaBytes) {
+      const hn::Repartition<int8_t, Floats> bytes;
+      const IntVec codes = hn::And(hn::ShiftRight<kFirstBit % 8>(word), hn::Set(kInts, 0x0F0F0F0F));
+      const IntVec four = hn::TableLookupBytes(hn::LoadDup128(bytes, doubled_.data()), codes);
+      return hn::ConvertTo(kFloats, byte_on_top<kIndex / 2>(four));
     } else if constexpr (kCode == Code::kNibble) {
-      return look_up(hn::And(hn::ShiftRight<kFirstBit>(word), hn::Set(kInts, 15)));
+      const IntVec codes = hn::And(hn::ShiftRight<kFirstBit>(word), hn::Set(kInts, 15));
+      return hn::TableLookupLanes(hn::Load(kFloats, table_.data()), hn::IndicesFromVec(kFloats, codes));
     } else if constexpr (kCode == Code::kInt8) {
       return hn::ConvertTo(kFloats, hn::ShiftRight<24>(hn::ShiftLeft<24 - kFirstBit>(word)));
     } else if constexpr (kCode == Code::kBf16) {
@@ -132,19 +148,18 @@ class Decoder {
     return hn::Mul(from_f16(hn::And(bits, hn::Set(Halves(), static_cast<int16_t>(0xBF80)))), splat(256));
   }
 
-  HWY_INLINE Vec look_up(IntVec codes) const {
-    if (lanes() == 16)
-      return hn::TableLookupLanes(hn::Load(kFloats, table_.data()), hn::IndicesFromVec(kFloats, codes));
-    if (lanes() != 8) return hn::GatherIndex(kFloats, table_.data(), codes);
-    const auto places = hn::IndicesFromVec(kFloats, hn::And(codes, hn::Set(kInts, 7)));
-    return hn::IfNegativeThenElse(hn::BitCast(kFloats, hn::ShiftLeft<28>(codes)),
-                                  hn::TableLookupLanes(hn::Load(kFloats, &table_[8]), places),
-                                  hn::TableLookupLanes(hn::Load(kFloats, table_.data()), places));
+  template <int kByte>
+  static HWY_INLINE IntVec byte_on_top(IntVec words) {
+    if constexpr (kByte == 0) return hn::ShiftLeft<24>(words);
+    if constexpr (kByte == 3) return hn::And(words, hn::Set(kInts, -(1 << 24)));
+    constexpr auto kFrom = [](int lane) { return (((4 * lane) + kByte) << 24) | 0x808080; };  // 0x80 gives a zero.
+    return hn::TableLookupBytesOr0(words, hn::Dup128VecFromValues(kInts, kFrom(0), kFrom(1), kFrom(2), kFrom(3)));
   }
 
   Panels panels_;
   alignas(64) std::array<float, 16> table_{};
   alignas(64) std::array<uint16_t, 32> halves_{};
+  alignas(16) std::array<int8_t, 16> doubled_{};
 };
 
 // Two vectors of a panel's outputs.
@@ -171,7 +186,12 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
     Vec s5 = s0;
     Vec s6 = s0;
     Vec s7 = s0;
-    const auto for_each_row = [&](const auto& visit) HWY_ATTR {
+    const auto for_each_row = [&](bool odd, const auto& visit) HWY_ATTR {
+      if (decoder.kViaBytes && odd) {
+        visit(0, s4, s5);
+        if constexpr (kRows > 1) visit(1, s6, s7);
+        return;
+      }
       visit(0, s0, s1);
       if constexpr (kRows > 1) visit(1, s2, s3);
       if constexpr (kRows > 2) visit(2, s4, s5);
@@ -183,17 +203,24 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
       hwy::Prefetch(strip.words + (kStepsAhead * kPanel) + (kPanel / 2));
       decoder.for_each_item(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
                             [&](int i, Vec low, Vec high) HWY_ATTR {
-                              for_each_row([&](int64_t row, Vec& low_sum, Vec& high_sum) HWY_ATTR {
+                              for_each_row(i % 2 == 1, [&](int64_t row, Vec& low_sum, Vec& high_sum) HWY_ATTR {
                                 const Vec factor = splat(in.row(row)[(input >> (decoder.kPerItem - 1)) + i]);
                                 low_sum = decoder.add_product(factor, low, low_sum);
                                 high_sum = decoder.add_product(factor, high, high_sum);
                               });
                             });
     }
+    if constexpr (Decoder<kCode, kPairs>::kViaBytes) {
+      s0 = hn::Add(s0, s4);
+      s1 = hn::Add(s1, s5);
+      s2 = hn::Add(s2, s6);
+      s3 = hn::Add(s3, s7);
+    }
     const int64_t at = strip.first_scale + (block * kPanel);
+    decoder.prefetch_scales(at + (kStepsAhead * kPanel));
     const Vec low_scale = decoder.scale(at);
     const Vec high_scale = decoder.scale(at + lanes());
-    for_each_row([&](int64_t row, Vec low_sum, Vec high_sum) HWY_ATTR {
+    for_each_row(false, [&](int64_t row, Vec low_sum, Vec high_sum) HWY_ATTR {
       const auto add = [&](int64_t first, Vec sum, Vec scale) HWY_ATTR {
         if (panels.zeros != nullptr)
           sum = hn::NegMulAdd(decoder.zero(at + first), splat(block_sums.row(row)[block]), sum);
@@ -204,13 +231,17 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
       add(lanes(), high_sum, high_scale);
     });
   }
-  for (int64_t row = 0; row < kRows; ++row) std::copy_n(&totals[row * kPanel], out.cols, out.row(row));
+  for (int64_t row = 0; row < kRows; ++row) {
+    for (int64_t col = 0; col < out.cols; ++col) out.row(row)[col] = totals[(row * kPanel) + col] / decoder.kGain;
+  }
 }
 
 // Into [input][output], `stride` apart.
 template <Code kCode, class Place, class Float>
 void expand_strip(const Panels& panels, const Decoder<kCode, false>& decoder, Strip strip, Place low_slot,
                   Place high_slot, int64_t stride, Float* out) {
+  const auto level = [&](Vec item, Vec zero)
+                         HWY_ATTR { return hn::Mul(hn::Sub(item, zero), splat(1 / decoder.kGain)); };
   for (int64_t input = 0, at = strip.first_scale; input < panels.inputs; at += kPanel) {
     const Vec low_scale = decoder.scale(at);
     const Vec high_scale = decoder.scale(at + lanes());
@@ -221,8 +252,8 @@ void expand_strip(const Panels& panels, const Decoder<kCode, false>& decoder, St
       decoder.for_each_item(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
                             [&](int i, Vec low, Vec high) HWY_ATTR {
                               Float* row = out + ((input + i) * stride);
-                              low_slot.store(hn::Mul(hn::Sub(low, low_zero), low_scale), row);
-                              high_slot.store(hn::Mul(hn::Sub(high, high_zero), high_scale), row);
+                              low_slot.store(hn::Mul(level(low, low_zero), low_scale), row);
+                              high_slot.store(hn::Mul(level(high, high_zero), high_scale), row);
                             });
     }
   }
@@ -264,7 +295,7 @@ void multiply_items(const Panels& panels, ConstMatrix in, ConstMatrix block_sums
                               out.with_rows({row, kRows}).with_cols(outputs));
       }
     };
-    take.template operator()<kRowsAtOnce>();
+    take.template operator()<std::decay_t<decltype(decoder)>::kRowsAtOnce>();
     take.template operator()<2>();
     take.template operator()<1>();
   });

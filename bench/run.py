@@ -9,6 +9,7 @@ from pathlib import Path
 
 import accuracy
 import generation
+import graphs
 import mixed
 import scale
 import speed
@@ -31,6 +32,10 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "formats": accuracy.other_formats,
     "data-free": accuracy.without_data,
     "mixed": mixed.budgets,
+    "whisper": graphs.whisper,
+    "resnet": graphs.resnet,
+    "minilm": graphs.minilm,
+    "samples": graphs.samples,
 }
 
 
@@ -48,7 +53,10 @@ def main() -> int:
             for row in BENCHMARKS[name](Path(scratch)):
                 missed |= row.ratio < row.target
                 verdict = " (missed)" if row.ratio < row.target else ""
-                print(f"| {row.name} | {row.tare} | {row.peer} | {row.ratio:.2f} | {row.target}{verdict} |", flush=True)
+                print(
+                    f"| {row.name} | {row.tare} | {row.peer} | {row.ratio:.2f} | {row.target:.3g}{verdict} |",
+                    flush=True,
+                )
     return int(missed)
 
 

@@ -24,6 +24,12 @@ dependencies:
   - yaml-cpp=0.8
   - libarchive=3.8
   - xxhash=0.8
+  - onnxruntime-cpp=1.24.2=*cpu
+  - libonnx=1.22
+  - libprotobuf=7.35
+  - libjpeg-turbo=3
+  - libpng=1.6
+  - zlib=1.3
   # Tests and linters
   - gtest=1.17
   - gmock=1.17

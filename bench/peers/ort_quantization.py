@@ -5,6 +5,7 @@ Writes OUT/<method>.onnx. Prints, as JSON, how many tensors each side rounds, an
 
 import json
 import math
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -140,5 +141,6 @@ def main(folder: Path, source: Path, tare: Path, out: Path, methods: list[str]) 
 
 
 if __name__ == "__main__":
-    folder, source, tare, out = map(Path, sys.argv[1:5])
+    folder, source, tare, out = (Path(word).resolve() for word in sys.argv[1:5])
+    os.chdir(folder)  # Preprocessing leaves files in the working folder when its shape inference fails.
     main(folder, source, tare, out, sys.argv[5:] or list(METHODS))

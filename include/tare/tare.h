@@ -134,4 +134,16 @@ struct GenerateOptions {
 
 Report generate(const GenerateOptions& options);
 
+struct BuildOptions {
+  std::string config;                 // In Pulsar2's form.
+  std::vector<std::string> settings;  // Each is FIELD=VALUE, as in "quant.calibration_method=MSE", and overrides it.
+  std::string method;
+  std::vector<std::string> steps;
+  double target_cosine = 0;
+  bool overwrite = false;
+  CommonOptions common;
+};
+
+Report build(const BuildOptions& options);
+
 }  // namespace tare

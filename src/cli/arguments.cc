@@ -113,7 +113,7 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
 
 void add_inspect(CLI::App& command, InspectOptions& options) {
   add_model(command, "PATH", options.path, options.revision,
-            "A folder, a name on the hub, or a lone config, index, reference table or safetensors file");
+            "A folder, a name on the hub, or a lone config, index, reference table, safetensors or ONNX file");
   command.footer("Example:\n  tare inspect gpt2-nvfp4");
 }
 
@@ -193,6 +193,43 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
   command.footer("Example:\n  tare generate gpt2-nvfp4 --prompt 'The capital of France' --temperature 0.8");
 }
 
+void add_build(CLI::App& command, BuildOptions& options) {
+  add_text(command, "--config", options.config, "FILE", "A Pulsar2 build config, in JSON or YAML");
+  const auto add_field = [&](const std::string& field, const std::string& kind, const std::string& help) {
+    const auto set = [&options, field](const std::string& value) { options.settings.push_back(field + "=" + value); };
+    command.add_option_function<std::string>("--" + field, set, help)->type_name(kind);
+  };
+  add_field("input", "MODEL.onnx", "The float model");
+  add_field("output_dir", "DIR", "The folder to write into");
+  add_field("output_name", "NAME", "The model's name there (default: model.quant.onnx)");
+  add_text(command, "--method", options.method, "NAME",
+           "best, mse, smoothquant or gptq, beside what the config asks for");
+  command.add_option("--steps", options.steps, "weight_scales, smoothing, equalization, solver or bias_correction")
+      ->type_name("NAME,NAME...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_real(command, "--target-cosine", options.target_cosine, false, "0.999",
+           "Raise the fewest layers that bring each output to this cosine");
+  command.add_flag("--overwrite", options.overwrite, "Replace a finished model");
+  command.allow_extras();
+  command.footer(
+      "Any other field of the config has a flag too, as in --input_shapes x:1x3x224x224 or --compiler.check 2.\n\n"
+      "Example:\n  tare build --config config.json --input resnet18.onnx --output_dir out --method best");
+}
+
+// The flags that the parser does not know are a config's fields, each with the words up to the next.
+void add_settings(const std::vector<std::string>& words, std::vector<std::string>& settings) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i].starts_with("--")) {
+      settings.push_back(words[i].substr(2));
+    } else if (i > 0) {
+      settings.back() += (settings.back().find('=') == std::string::npos ? "=" : " ") + words[i];
+    } else {
+      throw Error({.cause = fmt::format("\"{}\" follows no flag", words[i]), .remedy = "see `tare build --help`"});
+    }
+  }
+}
+
 template <class Options>
 void add_command(CLI::App& app, const std::string& name, const std::string& help, void (*add)(CLI::App&, Options&),
                  Report (*job)(const Options&), Invocation& invocation) {
@@ -200,7 +237,8 @@ void add_command(CLI::App& app, const std::string& name, const std::string& help
   const auto options = std::make_shared<Options>();
   add(command, *options);
   add_common(command, options->common, invocation);
-  command.callback([options, job, &invocation] {
+  command.callback([&, options, job] {
+    if constexpr (std::is_same_v<Options, BuildOptions>) add_settings(command.remaining(), options->settings);
     invocation.streams = std::is_same_v<Options, GenerateOptions>;
     invocation.run = [options, job](const ProgressSink& progress, [[maybe_unused]] const TextSink& text) {
       options->common.progress = progress;
@@ -225,6 +263,7 @@ Invocation parse_arguments(int count, char** arguments) {
   add_command(app, "convert", "Store a checkpoint's codes in another layout", add_convert, convert, invocation);
   add_command(app, "eval", "Measure a model, alone or against its source", add_eval, evaluate, invocation);
   add_command(app, "generate", "Continue a text", add_generate, generate, invocation);
+  add_command(app, "build", "Quantize an ONNX model as a Pulsar2 config says", add_build, build, invocation);
   try {
     app.parse(count, arguments);
   } catch (const CLI::CallForHelp&) {

@@ -19,7 +19,6 @@ namespace tare {
 namespace {
 
 constexpr int kFolderLevels = 3;
-constexpr int64_t kMaxUnpackedBytes = 4 * kGiB;
 constexpr int64_t kMaxMembers = 1'000'000;
 
 using Wanted = std::function<bool(std::string_view name)>;
@@ -61,7 +60,7 @@ class Utf8Names {
 // Reads through the file seam.
 class Archive {
  public:
-  explicit Archive(const Path& path) : file_(File::open(path)), size_(file_.size()) {
+  Archive(const Path& path, int64_t max_total) : file_(File::open(path)), size_(file_.size()), max_total_(max_total) {
     for (const auto support :
          {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
           archive_read_support_filter_zstd, archive_read_support_format_tar, archive_read_support_format_zip}) {
@@ -82,12 +81,12 @@ class Archive {
     if (status == ARCHIVE_EOF) return nullptr;
     if (status < ARCHIVE_WARN) fail("", "the archive is damaged or cut short");
     if (archive_entry_pathname(entry) == nullptr) fail("", "the name of a file in it cannot be read");
-    unpacked_ += std::clamp<int64_t>(archive_entry_size(entry), 0, 2 * kMaxUnpackedBytes);
-    if (unpacked_ <= kMaxUnpackedBytes && ++members_ <= kMaxMembers) return entry;
-    throw Error({.file = file_.path(),
-                 .cause = fmt::format("it holds more than the limit of {} or {} files", format_size(kMaxUnpackedBytes),
-                                      kMaxMembers),
-                 .remedy = "unpack the files that are needed, and give their folder"});
+    unpacked_ += std::clamp<int64_t>(archive_entry_size(entry), 0, 2 * max_total_);
+    if (unpacked_ <= max_total_ && ++members_ <= kMaxMembers) return entry;
+    throw Error(
+        {.file = file_.path(),
+         .cause = fmt::format("it holds more than the limit of {} or {} files", format_size(max_total_), kMaxMembers),
+         .remedy = "unpack the files that are needed, and give their folder"});
   }
 
   std::string contents(const std::string& name, int64_t max_bytes) {
@@ -138,6 +137,7 @@ class Archive {
 
   File file_;
   int64_t size_;
+  int64_t max_total_;
   int64_t offset_ = 0;
   std::vector<std::byte> block_ = std::vector<std::byte>(256 * kKiB);
   std::exception_ptr failure_;
@@ -148,15 +148,21 @@ class Archive {
 
 }  // namespace
 
-void for_each_member(const Path& path, const Wanted& wanted, int64_t max_bytes, const Visit& visit) {
+void for_each_member(const Path& path, const Wanted& wanted, int64_t max_bytes, const Visit& visit, int64_t max_total) {
   if (is_folder(path)) return walk(path, kFolderLevels, wanted, max_bytes, visit);
   const Utf8Names names;
-  Archive archive(path);
+  Archive archive(path, max_total);
   while (archive_entry* entry = archive.next()) {
     if (archive_entry_filetype(entry) == AE_IFDIR) continue;
     std::string inner = archive_entry_pathname(entry);
     std::ranges::replace(inner, '\\', '/');
     const std::vector<std::string_view> parts = split(inner, '/');
+    if (std::ranges::count(parts, "..") > 0) {
+      throw Error({.file = path,
+                   .place = inner,
+                   .cause = "its path has \"..\", and so leads out of the archive",
+                   .remedy = "pack the files again from within their folder"});
+    }
     if (std::ranges::any_of(parts, is_hidden) || !wanted(parts.back())) continue;
     if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr) {
       throw Error({.file = path,

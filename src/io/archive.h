@@ -16,8 +16,9 @@ struct Member {
 };
 
 // Visits the files whose name is `wanted`, in a folder and three levels below it, or anywhere in a tar or zip archive,
-// which may be compressed. Hidden files and folders are passed over, and nothing is written.
+// which may be compressed. Hidden files and folders are passed over, and nothing is written. A path with ".." is an
+// Error, and so is an archive that unpacks to more than `max_total`.
 void for_each_member(const Path& path, const std::function<bool(std::string_view name)>& wanted, int64_t max_bytes,
-                     const std::function<void(Member)>& visit);
+                     const std::function<void(Member)>& visit, int64_t max_total = int64_t{4} << 30);
 
 }  // namespace tare

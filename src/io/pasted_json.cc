@@ -53,6 +53,20 @@ std::string without_fences(const std::string& text) {
   return inner;
 }
 
+std::string without_table_pipes(const std::string& text) {
+  if (!trim(text).starts_with('|') && text.find("\n| {") == std::string::npos) return text;
+  std::string cells;
+  for (std::string_view line : split(text, '\n')) {
+    if (trim(line).starts_with('|')) {
+      line.remove_prefix(line.find('|') + 1);
+      const bool is_rule = line.find_first_not_of("|-: \t") == std::string_view::npos;
+      line = is_rule ? "" : line.substr(0, line.find_last_not_of("| \t") + 1);
+    }
+    cells.append(line).append(1, '\n');
+  }
+  return cells;
+}
+
 Field parse_pasted_json(std::string_view text, const Path& path) {
   const size_t first = text.find('{');
   if (first == std::string_view::npos) {

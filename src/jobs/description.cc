@@ -199,6 +199,11 @@ void Description::add_engines(Engines engines, bool family_is_known) {
   summary_ += engines_line(engines, family_is_known);
 }
 
+void Description::add(std::string_view key, Json value, std::string_view label, std::string_view text) {
+  json_.set(key, std::move(value));
+  if (!text.empty()) summary_ += summary_line(label, text);
+}
+
 Report Description::report() const {
   Json json = json_;
   json.set("warnings", warnings_);

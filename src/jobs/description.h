@@ -31,6 +31,8 @@ class Description {
   void add_types(std::span<const TensorInfo> tensors);
   void add_weights(const Checkpoint& checkpoint);
   void add_engines(Engines engines, bool family_is_known);
+  // A key of the JSON, and its line of the summary unless `text` is empty.
+  void add(std::string_view key, Json value, std::string_view label = "", std::string_view text = "");
   void warn(std::string warning) { warnings_.push_back(std::move(warning)); }
 
   Report report() const;

@@ -2,11 +2,14 @@
 
 #include <set>
 
+#include "base/strings.h"
+#include "graph/config.h"
 #include "io/hub.h"
 #include "io/pasted_json.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
 #include "jobs/description.h"
+#include "jobs/inspect_graph.h"
 #include "jobs/setup.h"
 #include "model/family.h"
 #include "plan/recipe_file.h"
@@ -99,7 +102,9 @@ Report inspect_shard(const std::string& path) {
 
 Report inspect_file(const std::string& path) {
   if (path.ends_with(".safetensors")) return inspect_shard(path);
+  if (lower_case(path).ends_with(".onnx")) return inspect_onnx(path);
   const std::string text = read_pasted_text(path, 256 * kMiB);
+  if (looks_like_build_config(text)) return inspect_build_config(path);
   if (std::ssize(text) <= kMaxReferenceBytes && looks_like_references(text)) {
     Description description(path, "references", "a table of reference accuracies");
     description.add_references(parse_references(text, path));

@@ -148,6 +148,10 @@ std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& 
   return best;
 }
 
+std::vector<float> smooth_quant_divisors(const Channels& inputs, const Channels& weights, double alpha) {
+  return divisors_for(log_sizes(inputs.peaks), log_sizes(weights.peaks), {alpha, 1 - alpha});
+}
+
 std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights) {
   const std::vector<double> of_inputs = log_roots(inputs);
   const std::vector<double> of_weights = log_roots(weights);

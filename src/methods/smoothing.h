@@ -19,6 +19,9 @@ struct SmoothingProblem {
 // Of the method's family of divisors, those with the least expected error in the product.
 std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& problem);
 
+// SmoothQuant's own, with a given alpha.
+std::vector<float> smooth_quant_divisors(const Channels& inputs, const Channels& weights, double alpha);
+
 // The channels by the size of their inputs over that of their weights, so that a block holds like with like.
 std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights);
 

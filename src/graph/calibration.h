@@ -1,0 +1,50 @@
+// What the samples show of each float tensor.
+#pragma once
+
+#include "graph/workbench.h"
+#include "methods/ranges.h"
+
+namespace tare {
+
+class Calibration {
+ public:
+  // One pass, for the extents. NaN is an Error.
+  explicit Calibration(const Workbench& bench);
+
+  // A second pass, for those of the tensors that have no histogram yet.
+  void add_histograms(const std::vector<std::string>& tensors);
+
+  bool was_seen(const std::string& tensor) const { return seen_.contains(tensor); }  // As F32.
+  // A mask, or what carries one, or a tensor that was never anything but 0: it gets no scale.
+  bool has_no_range(const std::string& tensor) const { return unranged_.contains(tensor); }
+  // Made from integers and constants alone, as positions and sizes are. It is rounded only for a product.
+  bool is_exact(const std::string& tensor) const { return exact_.contains(tensor); }
+  const Extent& extent(const std::string& tensor) const { return seen_.at(tensor); }
+  const std::vector<std::string>& masks() const { return masks_; }
+
+  // Its extent, if it has no histogram.
+  Extent range(const std::string& tensor, RangeRule rule, ElementType type);
+
+ private:
+  void find_masks();
+  void find_exact();
+
+  const Workbench& bench_;
+  std::unordered_map<std::string, Extent> seen_;
+  std::unordered_map<std::string, Histogram> histograms_;
+  std::unordered_set<std::string> unranged_;
+  std::unordered_set<std::string> exact_;
+  std::vector<std::string> masks_;
+  std::map<std::tuple<std::string, RangeRule, ElementType>, Extent> ranges_;
+};
+
+inline bool is_signed(ElementType type) { return type == ElementType::kS8 || type == ElementType::kS16; }
+
+inline Extent hull(const Extent& first, const Extent& second) {
+  return {std::min(first.low, second.low), std::max(first.high, second.high), first.has_nan || second.has_nan};
+}
+
+// Whether it holds infinity, or a value that stands for it.
+inline bool is_unbounded(const Extent& extent) { return extent.has_nan || extent.low < -1e30F || extent.high > 1e30F; }
+
+}  // namespace tare

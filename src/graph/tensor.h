@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/array.h"
+
+namespace tare {
+
+// ONNX's numbers. A tensor may have one that is not named here.
+enum class ElementType : int32_t {
+  kNone = 0,
+  kF32 = 1,
+  kU8 = 2,
+  kS8 = 3,
+  kU16 = 4,
+  kS16 = 5,
+  kS32 = 6,
+  kS64 = 7,
+  kString = 8,
+  kBool = 9,
+  kF16 = 10,
+  kF64 = 11,
+  kU32 = 12,
+  kU64 = 13,
+  kBf16 = 16,
+};
+
+int element_bits(ElementType type);          // 0 for strings and unknown types.
+std::string element_name(ElementType type);  // As Pulsar2 spells it: FP32, U8, S16.
+
+// A value of a graph. Copies share their data, which is not written once it is shared.
+struct Tensor {
+  ElementType type = ElementType::kNone;  // kNone for an optional input that is left out.
+  Shape shape;
+  std::shared_ptr<std::byte> data;
+  std::shared_ptr<void> foreign;  // In place of data: what only ONNX Runtime can read, such as strings.
+  bool sequence = false;          // Of tensors of that type. It is foreign.
+
+  static Tensor allocate(ElementType type, Shape shape);
+  static Tensor from(Array array);  // kNone if ONNX lacks its type.
+  template <class T>
+  static Tensor of(ElementType type, Shape shape, const std::vector<T>& values) {
+    Tensor tensor = allocate(type, std::move(shape));
+    if (!values.empty()) std::memcpy(tensor.data.get(), values.data(), tensor.bytes().size());
+    return tensor;
+  }
+  static Tensor floats(Shape shape, const std::vector<float>& values) {
+    return of(ElementType::kF32, std::move(shape), values);
+  }
+  static Tensor list(const std::vector<int64_t>& values) { return of(ElementType::kS64, {std::ssize(values)}, values); }
+
+  int64_t size() const { return element_count(shape); }
+  int64_t rank() const { return std::ssize(shape); }
+  bool is_f32() const { return type == ElementType::kF32 && !foreign; }
+  std::span<std::byte> bytes() const;
+  template <class T = float>
+  std::span<T> values() const {
+    return {reinterpret_cast<T*>(data.get()), bytes().size() / sizeof(T)};
+  }
+  Tensor clone() const;
+};
+
+// Sums that compare a tensor with a reference, over the places where the reference is finite.
+struct Similarity {
+  double reference = 0;  // Sums of squares.
+  double own = 0;
+  double error = 0;
+  int64_t count = 0;
+
+  Similarity() = default;
+  // Tensors of different shapes have nothing in common.
+  Similarity(const Tensor& reference_values, const Tensor& own_values);
+
+  Similarity& operator+=(const Similarity& other);
+  double cosine() const;
+  double mean_squared_error() const { return count > 0 ? error / static_cast<double>(count) : 0; }
+};
+
+}  // namespace tare

@@ -1,0 +1,87 @@
+#include "jobs/build_recipe.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/named.h"
+#include "jobs/setup.h"
+
+namespace tare {
+namespace {
+
+struct NamedRule {
+  std::string_view name;
+  RangeRule rule;
+};
+struct NamedStep {
+  std::string_view name;
+  bool GraphRecipe::* taken;
+};
+struct NamedMethod {
+  std::string_view name;
+  std::string_view steps;
+};
+
+constexpr auto kRules = std::to_array<NamedRule>({{"MinMax", RangeRule::kMinMax},
+                                                  {"Percentile", RangeRule::kPercentile},
+                                                  {"MSE", RangeRule::kMse},
+                                                  {"KL", RangeRule::kKl}});
+constexpr auto kSteps = std::to_array<NamedStep>({{"weight_scales", &GraphRecipe::weight_scales},
+                                                  {"smoothing", &GraphRecipe::smoothing},
+                                                  {"equalization", &GraphRecipe::equalization},
+                                                  {"solver", &GraphRecipe::solver},
+                                                  {"bias_correction", &GraphRecipe::bias_correction}});
+constexpr auto kMethods =
+    std::to_array<NamedMethod>({{"max", ""},
+                                {"mse", "weight_scales"},
+                                {"smoothquant", "smoothing"},
+                                {"gptq", "weight_scales solver bias_correction"},
+                                {"best", "weight_scales smoothing equalization solver bias_correction"}});
+
+void take(GraphRecipe& recipe, std::string_view name) {
+  const NamedStep* step = find_named(kSteps, name);
+  if (step == nullptr) refuse_choice("--steps", name, names_of(kSteps));
+  recipe.*step->taken = true;
+}
+
+}  // namespace
+
+GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config) {
+  const auto is_on = [&](std::string_view key) { return config.quant(key).boolean_or(false); };
+  const NamedMethod* method = find_named(kMethods, options.method.empty() ? "max" : options.method);
+  if (method == nullptr) refuse_choice("--method", options.method, names_of(kMethods));
+  if (!(options.target_cosine >= 0 && options.target_cosine < 1)) {
+    throw Error({.place = "--target-cosine", .cause = "it is not between 0 and 1", .remedy = "give one such as 0.999"});
+  }
+  GraphRecipe recipe{.ranges = find_named(kRules, config.quant("calibration_method").string_or("MinMax"))->rule,
+                     .weight_scales = is_on("enable_easy_quant"),
+                     .smoothing = is_on("enable_smooth_quant"),
+                     .solver = is_on("enable_adaround") || is_on("enable_brecq") || is_on("enable_lsq"),
+                     .target_cosine = options.target_cosine};
+  recipe.bias_correction = recipe.solver;
+  const Field strength = config.quant("smooth_quant_strength");
+  if (strength.present() || recipe.smoothing) recipe.smoothing_strength = strength.number_or(0.6);
+  if (strength.number_or(0) < 0 || strength.number_or(0) > 1) strength.fail_type("from 0 to 1");
+  const auto sets_rule = [](const std::string& setting) { return setting.starts_with("quant.calibration_method="); };
+  if (std::ranges::none_of(options.settings, sets_rule)) {
+    if (recipe.weight_scales || method->name == "mse") recipe.ranges = RangeRule::kMse;
+    if (method->name == "best") recipe.ranges.reset();
+  }
+  for (const std::string_view step : split(method->steps, ' ')) {
+    if (!step.empty()) take(recipe, step);
+  }
+  for (const std::string& step : options.steps) take(recipe, step);
+  return recipe;
+}
+
+std::vector<std::string> step_names(const GraphRecipe& recipe) {
+  std::vector<std::string> names;
+  for (const NamedStep& step : kSteps) {
+    if (recipe.*step.taken) names.emplace_back(step.name);
+  }
+  return names;
+}
+
+std::string_view rule_name(RangeRule rule) { return std::ranges::find(kRules, rule, &NamedRule::rule)->name; }
+
+}  // namespace tare

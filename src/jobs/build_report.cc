@@ -1,0 +1,194 @@
+#include "jobs/build_report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "graph/operators.h"
+#include "jobs/build_recipe.h"
+#include "jobs/summary.h"
+
+namespace tare {
+namespace {
+
+using Cells = std::array<std::string, 7>;
+
+std::string table_of(const std::vector<Cells>& rows) {
+  std::array<size_t, std::tuple_size_v<Cells>> widths{};
+  for (const Cells& row : rows) {
+    std::ranges::transform(row, widths, widths.begin(),
+                           [](const std::string& cell, size_t width) { return std::max(cell.size(), width); });
+  }
+  std::string text;
+  for (const Cells& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}  ", row.at(i), widths.at(i));
+    text += row.back() + "\n";
+  }
+  return text;
+}
+
+Json json_of(const Similarity& similarity) {
+  return Json::Object{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
+}
+
+}  // namespace
+
+void BuildReport::add(std::string_view key, Json value, std::string_view label, std::string_view text) {
+  json_.set(key, std::move(value));
+  if (!text.empty()) summary_ += summary_line(label, text);
+}
+
+void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config) {
+  const Workbench& bench = *graph.bench;
+  const auto has_floats = [&](const std::string& name) { return graph.calibration->was_seen(name); };
+  std::map<std::string, int64_t> counts;
+  std::vector<std::string> floats;
+  std::vector<std::string> unsupported;
+  std::vector<std::string> unreached;
+  for (const Node* node : bench.structure.links.nodes()) {
+    const bool gives_floats = std::ranges::any_of(node->outputs, has_floats);
+    if (!gives_floats && as_weighted(graph.model, *node)) unreached.push_back(node->name);
+    if (!gives_floats || graph.calibration->is_exact(node->outputs[0]) || is_entered(*node)) continue;
+    const ElementType type = graph.placement->node_type(*node);
+    ++counts[element_name(type)];
+    if (type == ElementType::kF32) floats.push_back(node->name);
+    if (kind_of(*node) == OpKind::kOther && !only_inspects(*node))
+      unsupported.push_back(fmt::format("{} ({})", node->name, node->op));
+  }
+  if (counts.empty()) {
+    throw Error(
+        {.file = graph.model.file, .cause = "it computes nothing in FP32", .remedy = "export the model in FP32"});
+  }
+  const std::string_view rule = rule_name(graph.ranges);
+  add("calibration", Json::Object{{"samples", bench.samples.count()}, {"method", rule}}, "calibration",
+      fmt::format("{} on {} samples", rule, bench.samples.count()));
+  if (const Field asked = config.quant("calibration_method"); asked.string_or(rule) != rule) {
+    warnings.push_back(
+        fmt::format("ranges are by {}, in place of calibration_method's {}; --quant.calibration_method keeps it", rule,
+                    asked.string()));
+  }
+  std::vector<std::string> words;
+  words.reserve(counts.size());
+  for (const auto& [type, count] : counts) words.push_back(fmt::format("{} {}", count, type));
+  add("node_types", Json::Object(counts.begin(), counts.end()), "nodes", comma_list(words));
+  add("fp32_nodes", floats);
+  add("masks", graph.calibration->masks(), "masks", some_of(graph.calibration->masks()));
+  Json::Array loops;
+  words.clear();
+  for (const auto& [input, output] : graph.placement->loops()) {
+    loops.emplace_back(Json::Object{{"input", input}, {"output", output}});
+    words.push_back(fmt::format("{} with {}", input, output));
+  }
+  add("cache_loops", loops, "one scale", some_of(words));
+  add("steps", step_names(recipe), "steps", comma_list(step_names(recipe)));
+  add("step_counts", Json::Object{{"smoothing", graph.smoothed},
+                                  {"equalization", graph.equalized},
+                                  {"solver", graph.solved.compensated},
+                                  {"bias_correction", graph.solved.corrected}});
+  add("unsolved", graph.solved.unsolved);
+  words.clear();
+  for (const auto& [name, cosine] : graph.cosines) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
+  add("output_cosines", Json::Object(graph.cosines.begin(), graph.cosines.end()), "cosine",
+      fmt::format("{}, on {} of those samples", some_of(words), graph.judged_samples));
+  const auto warn = [&](std::string_view text, const std::vector<std::string>& names) {
+    if (!names.empty()) warnings.push_back(fmt::format("{}: {}", text, some_of(names)));
+  };
+  warn("left in FP32, since tare does not round their operators", unsupported);
+  warn("left in FP32, since no sample reached them, or they lie in a Scan", unreached);
+  warn("rounded to nearest, since they are shared, transposed, in a body, or saw too few rows", graph.solved.unsolved);
+  if (least_of(graph.cosines) < 0.98) {
+    warnings.emplace_back(
+        "an output's cosine is below 0.98; try --method best, --target-cosine, or U16 in layer_configs");
+  }
+}
+
+Json BuildReport::add_raise(const QuantizedGraph& graph, double target) {
+  std::vector<std::string> names;
+  names.reserve(graph.raise.layers.size());
+  for (const size_t layer : graph.raise.layers) names.push_back(graph.bench->structure.layers()[layer].nodes[0]->name);
+  const std::string type = element_name(graph.raise.type);
+  const bool reached = least_of(graph.cosines) >= target;
+  passed_ &= reached;
+  const Json entry = names.empty() ? Json() : Json::Object{{"layer_names", names}, {"data_type", type}};
+  add("search",
+      Json::Object{{"target_cosine", target},
+                   {"reached", reached},
+                   {"layer_configs", names.empty() ? Json::Array() : Json::Array(1, entry)}},
+      "search",
+      fmt::format("{} layers raised to {}; a cosine of {} is {}", names.size(), type, target,
+                  reached ? "reached" : "NOT reached"));
+  return entry;
+}
+
+std::pair<std::string, Json> BuildReport::add_analysis(const QuantizedGraph& graph,
+                                                       const std::vector<NodePrecision>& rows,
+                                                       const std::string& method) {
+  std::vector<Cells> cells{{"Operator", "Type", "Output Tensor", "Shape", "QDType", "Cosine (" + method + ")", "MSE"}};
+  Json::Array items;
+  for (const NodePrecision& row : rows) {
+    const Node& node = *row.node;
+    const std::string type = element_name(graph.placement->written_type(node.outputs[0]));
+    const Similarity& own = method == "PerLayer" ? row.per_layer : row.end_to_end;
+    cells.push_back({printable(node.name, 80), printable(node.op, 40), printable(node.outputs[0], 80),
+                     format_shape(row.shape), type, fmt::format("{:.5f}", own.cosine()),
+                     fmt::format("{:.3g}", own.mean_squared_error())});
+    items.emplace_back(Json::Object{{"node", node.name},
+                                    {"op_type", node.op},
+                                    {"tensor", node.outputs[0]},
+                                    {"shape", row.shape},
+                                    {"data_type", type},
+                                    {"per_layer", json_of(row.per_layer)},
+                                    {"end_to_end", json_of(row.end_to_end)}});
+  }
+  table_ = table_of(cells);
+  add("precision_analysis", items);
+  return {table_, Json::Object{{"report_version", kReportVersion}, {"method", method}, {"precision_analysis", items}}};
+}
+
+void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t level) {
+  Json::Array items;
+  std::string lines;
+  bool passed = true;
+  for (const OutputCheck& own : checks) {
+    items.emplace_back(Json::Object{{"output", own.output},
+                                    {"optimized", own.optimized},
+                                    {"cosine", own.cosine},
+                                    {"distance", own.distance},
+                                    {"tolerance", own.tolerance},
+                                    {"passed", own.passed}});
+    passed &= own.passed;
+    if (own.passed && checks.size() > 8) continue;
+    const std::string figures = level == 3
+                                    ? fmt::format("cosine {:.6f}, of at least {}", own.cosine, own.tolerance)
+                                    : fmt::format("distance {:.2g}, of at most {:.2g}", own.distance, own.tolerance);
+    lines +=
+        summary_line("", fmt::format("{}, optimizations {}: {}", own.output, own.optimized ? "on" : "off", figures));
+  }
+  passed_ &= passed;
+  add("check", Json::Object{{"level", level}, {"passed", passed}, {"outputs", items}}, "check",
+      passed ? "passed: ONNX Runtime agrees with the simulation" : "FAILED: ONNX Runtime differs from the simulation");
+  summary_ += lines;
+}
+
+Report BuildReport::finish(const Path& model, int64_t bytes, const Path& pulsar2_config, const FieldNotes& notes) {
+  add("hardware_fields", notes.hardware, "NPU only", comma_list(notes.hardware));
+  Json::Array replaced;
+  for (const auto& [field, instead] : notes.replaced) {
+    summary_ += summary_line(replaced.empty() ? "in place of" : "", fmt::format("{}: {}", field, instead));
+    replaced.emplace_back(Json::Object{{"field", field}, {"instead", instead}});
+  }
+  add("replaced_fields", replaced);
+  add("pulsar2_config", pulsar2_config.string(), "Pulsar2",
+      fmt::format("tare writes no .axmodel; {} is to compile one, and has not been tried on hardware",
+                  pulsar2_config.string()));
+  Json::Object all{
+      {"report_version", kReportVersion}, {"output", model.string()}, {"total_size", bytes}, {"passed", passed_}};
+  std::ranges::copy(*json_.get<Json::Object>(), std::back_inserter(all));
+  all.emplace_back("warnings", warnings);
+  const std::string title =
+      fmt::format("Wrote {} ({}), a QDQ model for ONNX Runtime\n", printable(model.string()), format_size(bytes));
+  return {Json(all).dump(2), table_ + title + summary_, warnings, passed_};
+}
+
+}  // namespace tare

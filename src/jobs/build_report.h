@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graph/file_check.h"
+#include "graph/quantized_graph.h"
+#include "tare/tare.h"
+
+namespace tare {
+
+// What `build` says, gathered once for its JSON and for its summary.
+class BuildReport {
+ public:
+  void add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config);
+  // Gives the entry of layer_configs that raises those layers; null if there are none.
+  Json add_raise(const QuantizedGraph& graph, double target);
+  // Gives the table, and its rows as JSON.
+  std::pair<std::string, Json> add_analysis(const QuantizedGraph& graph, const std::vector<NodePrecision>& rows,
+                                            const std::string& method);
+  void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
+  void add(std::string_view key, Json value, std::string_view label = "", std::string_view text = "");
+
+  Report finish(const Path& model, int64_t bytes, const Path& pulsar2_config, const FieldNotes& notes);
+
+  std::vector<std::string> warnings;
+
+ private:
+  Json json_ = Json::Object();
+  std::string table_;
+  std::string summary_;
+  bool passed_ = true;
+};
+
+}  // namespace tare

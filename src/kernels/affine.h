@@ -1,0 +1,34 @@
+// Whole tensors on one grid of integers, rounded as ONNX's QuantizeLinear does. These run on their caller's thread.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace tare {
+
+// value = (code - zero) x scale
+struct AffineGrid {
+  float scale = 1;
+  int32_t zero = 0;
+  int32_t lowest = 0;  // Codes.
+  int32_t highest = 0;
+
+  bool operator==(const AffineGrid&) const = default;
+};
+
+// To the nearest points, ties to the even multiple of the scale. `out` may be `in`.
+void round_affine(std::span<const float> in, const AffineGrid& grid, float* out);
+
+struct Extent {
+  float low = 0;  // 0 is always within it.
+  float high = 0;
+  bool has_nan = false;
+};
+
+Extent extent_of(std::span<const float> values);
+
+// Adds each value to its bin, of those that divide [low, high] evenly. The last of `counts` is not a bin, and counts
+// the zeros.
+void count_in_bins(std::span<const float> values, float low, float high, std::span<int64_t> counts);
+
+}  // namespace tare

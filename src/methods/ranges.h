@@ -1,0 +1,26 @@
+// The range of values that an activation's grid should span.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/affine.h"
+
+namespace tare {
+
+enum class RangeRule : uint8_t { kMinMax, kPercentile, kMse, kKl };
+
+// Of a tensor whose extent is known.
+struct Histogram {
+  static constexpr int64_t kBins = 4096;
+
+  Extent extent;
+  std::vector<int64_t> counts = std::vector<int64_t>(kBins + 1);  // The last is of the zeros.
+};
+
+// Unsigned codes span the range; signed ones are symmetric about a zero point of 0.
+AffineGrid grid_for(const Extent& range, int bits, bool is_signed);
+
+Extent choose_range(RangeRule rule, const Histogram& histogram, int bits, bool is_signed);
+
+}  // namespace tare

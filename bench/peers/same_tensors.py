@@ -36,6 +36,7 @@ def rounded_by_tare(source: onnx.GraphProto, quantized: onnx.GraphProto) -> Roun
     constants = {tensor.name for tensor in source.initializer}
     constants |= {node.output[0] for node in source.node if node.op_type == "Constant"}
     dequantized = {node.output[0] for node in quantized.node if node.op_type == "DequantizeLinear"}
+    dequantized |= {f"{name}_apart" for name in dequantized}  # A left-hand weight passes a Reshape.
     by_name = {node.name: node for node in quantized.node if node.name}
     by_output = {outputs.get(name, name): node for name, node in producers(quantized).items()}
     for node in source.node:

@@ -204,7 +204,9 @@ void add_build(CLI::App& command, BuildOptions& options) {
   add_field("output_name", "NAME", "The model's name there (default: model.quant.onnx)");
   add_text(command, "--method", options.method, "NAME",
            "best, mse, smoothquant or gptq, beside what the config asks for");
-  command.add_option("--steps", options.steps, "weight_scales, smoothing, equalization, solver or bias_correction")
+  command
+      .add_option("--steps", options.steps,
+                  "weight_scales, smoothing, residual_smoothing, equalization, solver or bias_correction")
       ->type_name("NAME,NAME...")
       ->delimiter(',')
       ->allow_extra_args(false);

@@ -30,7 +30,8 @@ class Interpreter {
   const Tensor& find(const std::string& name, const Frame& frame) const;
   std::vector<Tensor> run_graph(const Graph& graph, const std::vector<Tensor>& inputs, Frame& frame,
                                 const GraphPass& pass) const;
-  std::vector<Tensor> run_if(const Node& node, const std::vector<Tensor>& inputs, Frame& frame, const GraphPass& pass) const;
+  std::vector<Tensor> run_if(const Node& node, const std::vector<Tensor>& inputs, Frame& frame,
+                             const GraphPass& pass) const;
   std::vector<Tensor> run_loop(const Node& node, std::vector<Tensor> inputs, Frame& frame, const GraphPass& pass) const;
   [[noreturn]] void refuse(const Node& node, const std::string& cause) const;
 

@@ -230,7 +230,10 @@ void write_attribute(const std::string& name, const Attribute& value, AttributeP
   if (const auto* own = std::get_if<std::vector<float>>(&value)) proto.mutable_floats()->Add(own->begin(), own->end());
 }
 
-void write_graph(const Graph& graph, onnx::GraphProto& proto) {
+// The one graph that reads each tensor, or null if several do.
+using Readers = std::unordered_map<std::string, onnx::GraphProto*>;
+
+void write_graph(const Graph& graph, onnx::GraphProto& proto, Readers& readers) {
   proto.set_name(graph.name.empty() ? "graph" : graph.name);
   for (const Port& port : graph.inputs) write_port(port, *proto.add_input());
   for (const Port& port : graph.outputs) write_port(port, *proto.add_output());
@@ -239,14 +242,17 @@ void write_graph(const Graph& graph, onnx::GraphProto& proto) {
     own.set_op_type(node.op);
     own.set_name(node.name);
     if (!node.domain.empty()) own.set_domain(node.domain);
-    for (const std::string& input : node.inputs) own.add_input(input);
+    for (const std::string& input : node.inputs) {
+      own.add_input(input);
+      if (const auto known = readers.try_emplace(input, &proto).first; known->second != &proto) known->second = nullptr;
+    }
     for (const std::string& output : node.outputs) own.add_output(output);
     for (const auto& [name, value] : node.attributes) write_attribute(name, value, *own.add_attribute());
     for (const Graph& body : node.bodies) {
       AttributeProto& attribute = *own.add_attribute();
       attribute.set_name(body.attribute);
       attribute.set_type(AttributeProto::GRAPH);
-      write_graph(body, *attribute.mutable_g());
+      write_graph(body, *attribute.mutable_g(), readers);
     }
   }
 }
@@ -270,9 +276,12 @@ onnx::ModelProto to_proto(const OnnxModel& model, const Placer& place_large = nu
     import.set_domain(domain);
     import.set_version(opset);
   }
-  write_graph(model.graph, *proto.mutable_graph());
+  Readers readers;
+  write_graph(model.graph, *proto.mutable_graph(), readers);
+  for (const Port& port : model.graph.outputs) readers.erase(port.name);
   for (const auto& [name, tensor] : model.constants) {
-    TensorProto& own = *proto.mutable_graph()->add_initializer();
+    // ONNX Runtime's fusions look for a body's weights in that body.
+    TensorProto& own = *(readers[name] != nullptr ? readers[name] : proto.mutable_graph())->add_initializer();
     own.set_name(name);
     own.set_data_type(static_cast<int32_t>(tensor.type));
     own.mutable_dims()->Add(tensor.shape.begin(), tensor.shape.end());

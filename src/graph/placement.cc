@@ -66,7 +66,8 @@ ElementType Placement::widest_need(const std::string& tensor, ElementType least)
 
 ElementType Placement::own_type(const Node& node) const {
   const std::string& output = node.outputs[0];
-  if (kind_of(node) == OpKind::kOther || node.helper == Helper::kRestores) return kF32;
+  if (kind_of(node) == OpKind::kOther) return kF32;
+  if (node.helper == Helper::kRestores) return widest_need(output, kF32);
   if (!calibration_.was_seen(output) || calibration_.is_exact(output)) return kF32;
   const Precision& asked = precision_of(node);
   if (kind_of(node) != OpKind::kMoves) return asked.data;

@@ -19,7 +19,8 @@ class Writer {
       Node copy = node;
       for (size_t i = 0; i < copy.inputs.size(); ++i)
         copy.inputs[i] = read(scope, node.inputs[i], own.reads[i], own.constants[i]);
-      if (node.is("MatMul") && own.constants[0] && own.constants[0]->scales.size() > 1) keep_unfused(graph, *own.constants[0], own, copy.inputs[0]);
+      if (node.is("MatMul") && own.constants[0] && own.constants[0]->scales.size() > 1)
+        keep_unfused(graph, *own.constants[0], own, copy.inputs[0]);
       for (size_t i = 0; i < copy.bodies.size(); ++i) rewrite(node.bodies[i], copy.bodies[i]);
       const size_t index = graph.nodes.size();
       graph.nodes.push_back(std::move(copy));
@@ -56,12 +57,10 @@ class Writer {
   std::string add_constant(Graph& graph, const std::string& name, const StoredConstant& stored) {
     if (stored.codes.is_f32()) return namer_.add(out_, name + "_corrected", stored.codes);
     const Shape shape = stored.scales.size() > 1 ? Shape{std::ssize(stored.scales)} : Shape{};
-    std::vector<std::string>& parts = stored_[&stored];
-    if (parts.empty()) {
-      parts = {namer_.add(out_, name + "_quantized", stored.codes),
-               namer_.add(out_, name + "_scale", Tensor::floats(shape, stored.scales)),
-               namer_.add(out_, name + "_zero_point", integers(stored.codes.type, shape, stored.zero))};
-    }
+    const std::vector<std::string> parts{
+        namer_.add(out_, name + "_quantized", stored.codes),
+        namer_.add(out_, name + "_scale", Tensor::floats(shape, stored.scales)),
+        namer_.add(out_, name + "_zero_point", integers(stored.codes.type, shape, stored.zero))};
     Node& node = graph.nodes.emplace_back("DequantizeLinear", parts, std::vector{namer_.fresh(name + "_dequantized")});
     node.name = namer_.fresh(name + "_DequantizeLinear");
     if (!shape.empty()) node.attributes["axis"] = stored.axis;
@@ -72,7 +71,8 @@ class Writer {
   void keep_unfused(Graph& graph, const StoredConstant& weights, const NodeRounding& own, std::string& input) {
     if (!own.data_grid || element_bits(own.data_grid->type) > 8) return;
     const std::string shape = namer_.add(out_, input + "_shape", Tensor::list(weights.codes.shape));
-    graph.nodes.push_back({"Reshape", {input, shape}, {namer_.fresh(input + "_apart")}, {}, namer_.fresh(input + "_Reshape")});
+    graph.nodes.push_back(
+        {"Reshape", {input, shape}, {namer_.fresh(input + "_apart")}, {}, namer_.fresh(input + "_Reshape")});
     input = graph.nodes.back().outputs[0];
   }
 
@@ -90,7 +90,6 @@ class Writer {
   const GraphRounding& rounding_;
   Namer namer_;
   std::unordered_map<std::string, std::string> rounded_;
-  std::unordered_map<const StoredConstant*, std::vector<std::string>> stored_;  // Codes, scales and zero points.
 };
 
 }  // namespace

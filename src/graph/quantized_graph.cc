@@ -1,7 +1,5 @@
 #include "graph/quantized_graph.h"
 
-#include "graph/balancing.h"
-
 namespace tare {
 namespace {
 
@@ -23,12 +21,13 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& source, const Buil
     placement.emplace(*bench, *calibration, precisions);
   };
   calibrate();
-  if (recipe.smoothing || recipe.equalization) {
-    Balanced balanced = balance(*bench, *placement, {recipe.smoothing, recipe.equalization, recipe.smoothing_strength});
-    smoothed = balanced.smoothed;
-    equalized = balanced.equalized;
-    if (smoothed + equalized > 0) {
-      model = std::move(balanced.model);
+  if (recipe.smoothing || recipe.equalization || recipe.residual_smoothing) {
+    Balanced result =
+        balance(*bench, *placement,
+                {recipe.smoothing, recipe.equalization, recipe.residual_smoothing, recipe.smoothing_strength});
+    balanced = result.counts;
+    if (balanced.smoothed + balanced.equalized + balanced.streams > 0) {
+      model = std::move(result.model);
       calibrate();
     }
   }

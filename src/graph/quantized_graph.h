@@ -1,6 +1,7 @@
 // From a float graph and its samples to every grid and code.
 #pragma once
 
+#include "graph/balancing.h"
 #include "graph/raising.h"
 #include "graph/solving.h"
 
@@ -10,6 +11,7 @@ struct GraphRecipe {
   std::optional<RangeRule> ranges;  // Without one, the rule that gives the best outputs is taken.
   bool weight_scales = false;       // Searched for the least squared error.
   bool smoothing = false;
+  bool residual_smoothing = false;
   bool equalization = false;
   bool solver = false;
   bool bias_correction = false;
@@ -40,8 +42,7 @@ class QuantizedGraph {
   std::optional<Placement> placement;
   GraphRounding rounding;
   RangeRule ranges = RangeRule::kMinMax;
-  int64_t smoothed = 0;
-  int64_t equalized = 0;
+  BalanceCounts balanced;
   Solved solved;
   Raise raise;
   OutputCosines cosines;

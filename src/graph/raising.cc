@@ -15,8 +15,8 @@ Precisions Raise::applied_to(Precisions precisions) const {
 }
 
 Raise find_raise(const Workbench& bench, const Placement& placement, const Precisions& precisions,
-                 const std::function<GraphRounding(const Precisions&)>& round, const OutputJudge& ranker, const OutputJudge& judge,
-                 double target) {
+                 const std::function<GraphRounding(const Precisions&)>& round, const OutputJudge& ranker,
+                 const OutputJudge& judge, double target) {
   const auto cosine = [&](const OutputJudge& by, const Raise& raise) {
     return least_of(by.measure(round(raise.applied_to(precisions))));
   };
@@ -28,7 +28,8 @@ Raise find_raise(const Workbench& bench, const Placement& placement, const Preci
       const Node& node = *bench.structure.layers()[i].nodes[0];
       const bool follows = kind_of(node) == OpKind::kMoves && !precisions[i].named && !node.op.starts_with("Gather") &&
                            !bench.structure.links.is_output(node.outputs[0]);
-      if (!follows && element_bits(placement.node_type(node)) < element_bits(type)) all.layers.push_back(i);
+      if (!follows && node.helper == Helper::kNo && element_bits(placement.node_type(node)) < element_bits(type))
+        all.layers.push_back(i);
     }
     if (cosine(judge, all) >= target) break;
   }

@@ -15,7 +15,7 @@ struct Raise {
 // `ranker` ranks the layers, each by the error that it alone makes, and `judge` decides what reaches the target. The
 // shortest run of the worst is taken, less each that it can do without. If nothing reaches it, all are raised.
 Raise find_raise(const Workbench& bench, const Placement& placement, const Precisions& precisions,
-                 const std::function<GraphRounding(const Precisions&)>& round, const OutputJudge& ranker, const OutputJudge& judge,
-                 double target);
+                 const std::function<GraphRounding(const Precisions&)>& round, const OutputJudge& ranker,
+                 const OutputJudge& judge, double target);
 
 }  // namespace tare

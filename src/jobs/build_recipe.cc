@@ -28,15 +28,16 @@ constexpr auto kRules = std::to_array<NamedRule>({{"MinMax", RangeRule::kMinMax}
                                                   {"KL", RangeRule::kKl}});
 constexpr auto kSteps = std::to_array<NamedStep>({{"weight_scales", &GraphRecipe::weight_scales},
                                                   {"smoothing", &GraphRecipe::smoothing},
+                                                  {"residual_smoothing", &GraphRecipe::residual_smoothing},
                                                   {"equalization", &GraphRecipe::equalization},
                                                   {"solver", &GraphRecipe::solver},
                                                   {"bias_correction", &GraphRecipe::bias_correction}});
-constexpr auto kMethods =
-    std::to_array<NamedMethod>({{"max", ""},
-                                {"mse", "weight_scales"},
-                                {"smoothquant", "smoothing"},
-                                {"gptq", "weight_scales solver bias_correction"},
-                                {"best", "weight_scales smoothing equalization solver bias_correction"}});
+constexpr auto kMethods = std::to_array<NamedMethod>(
+    {{"max", ""},
+     {"mse", "weight_scales"},
+     {"smoothquant", "smoothing"},
+     {"gptq", "weight_scales solver bias_correction"},
+     {"best", "weight_scales smoothing residual_smoothing equalization solver bias_correction"}});
 
 void take(GraphRecipe& recipe, std::string_view name) {
   const NamedStep* step = find_named(kSteps, name);

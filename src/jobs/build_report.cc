@@ -82,8 +82,9 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   }
   add("cache_loops", loops, "one scale", some_of(words));
   add("steps", step_names(recipe), "steps", comma_list(step_names(recipe)));
-  add("step_counts", Json::Object{{"smoothing", graph.smoothed},
-                                  {"equalization", graph.equalized},
+  add("step_counts", Json::Object{{"smoothing", graph.balanced.smoothed},
+                                  {"residual_smoothing", graph.balanced.streams},
+                                  {"equalization", graph.balanced.equalized},
                                   {"solver", graph.solved.compensated},
                                   {"bias_correction", graph.solved.corrected}});
   add("unsolved", graph.solved.unsolved);

@@ -134,11 +134,16 @@ def all_nodes(graph):
             yield from all_nodes(attribute.g)
 
 
+def all_constants(graph):
+    bodies = [attribute.g for own in all_nodes(graph) for attribute in own.attribute]
+    return [constant for own in (graph, *bodies) for constant in own.initializer]
+
+
 class Quantized:
     def __init__(self, path):
         onnx.checker.check_model(str(path), full_check=True)
         self.model = onnx.load(path)
-        self.constants = {own.name: numpy_helper.to_array(own) for own in self.model.graph.initializer}
+        self.constants = {own.name: numpy_helper.to_array(own) for own in all_constants(self.model.graph)}
         self.nodes = {own.name: own for own in all_nodes(self.model.graph)}
         self.makers = {output: own for own in self.nodes.values() for output in own.output}
         self.rounded = {own.input[0]: own for own in self.nodes.values() if own.op_type == "QuantizeLinear"}

@@ -90,7 +90,7 @@ def test_convolutions(built, error):
     assert out.grid("r")[1] == 0
     codes, scales, _ = out.stored("/d", 2)
     assert scales == pytest.approx(out.grid("r")[0] * out.stored("/d", 1)[1])
-    assert codes * scales == pytest.approx(normal(6), abs=scales.max())
+    assert codes * scales == pytest.approx(normal(6), abs=float(scales.max()))
     assert out.stored("/y", 1)[1].shape == (5,)
     assert error() < 0.05
     assert built(graphs.convnet(), conv_bias_data_type="FP32")[1].type_into("/d", 2) == "float"

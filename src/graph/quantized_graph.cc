@@ -1,5 +1,7 @@
 #include "graph/quantized_graph.h"
 
+#include <cmath>
+
 namespace tare {
 namespace {
 
@@ -39,10 +41,13 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& source, const Buil
   if (recipe.ranges) {
     ranges = *recipe.ranges;
   } else {
-    double best = -2;
-    for (const RangeRule rule : {RangeRule::kMinMax, RangeRule::kMse, RangeRule::kPercentile, RangeRule::kKl}) {
-      const double cosine = least_of(judge.measure(rounder.round(*placement, rule)));
-      if (cosine > best) std::tie(best, ranges) = std::pair(cosine, rule);
+    // Harder clipping looks better on the samples than it is on other data, so a later rule must win clearly.
+    constexpr double kClearWin = 0.8;
+    double least = HUGE_VAL;
+    for (const RangeRule rule : {RangeRule::kMse, RangeRule::kMinMax, RangeRule::kPercentile, RangeRule::kKl}) {
+      const double error = 1 - least_of(judge.measure(rounder.round(*placement, rule)));
+      if (error < least * (rule == RangeRule::kMinMax ? 1 : kClearWin))
+        std::tie(least, ranges) = std::pair(error, rule);
     }
   }
   if (recipe.target_cosine > 0) {

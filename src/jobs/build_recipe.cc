@@ -32,12 +32,12 @@ constexpr auto kSteps = std::to_array<NamedStep>({{"weight_scales", &GraphRecipe
                                                   {"equalization", &GraphRecipe::equalization},
                                                   {"solver", &GraphRecipe::solver},
                                                   {"bias_correction", &GraphRecipe::bias_correction}});
-constexpr auto kMethods = std::to_array<NamedMethod>(
-    {{"max", ""},
-     {"mse", "weight_scales"},
-     {"smoothquant", "smoothing"},
-     {"gptq", "weight_scales solver bias_correction"},
-     {"best", "weight_scales smoothing residual_smoothing equalization solver bias_correction"}});
+constexpr auto kMethods =
+    std::to_array<NamedMethod>({{"max", ""},
+                                {"mse", "weight_scales"},
+                                {"smoothquant", "smoothing"},
+                                {"gptq", "weight_scales solver bias_correction"},
+                                {"best", "weight_scales smoothing residual_smoothing solver bias_correction"}});
 
 void take(GraphRecipe& recipe, std::string_view name) {
   const NamedStep* step = find_named(kSteps, name);

@@ -74,6 +74,19 @@ def block():
     return model_of(nodes, [port("x", [8, 32])], [port("y", [8, 32])], constants)
 
 
+def residual_stream():
+    """Two pre-norm layers that write one large channel, which the norms' gains then take down."""
+    nodes, loud = [], np.array([1] * 31 + [60], np.float32)
+    constants = {"gain": 1 / np.sqrt(loud)}
+    for i, stream in enumerate(["x", "s0"]):
+        nodes += [node("LayerNormalization", f"{stream} gain", f"n{i}"), node("MatMul", f"n{i} w{i}", f"p{i}")]
+        nodes += [node("Add", f"p{i} b{i}", f"h{i}"), node("Add", f"{stream} h{i}", f"s{i}")]
+        constants |= {f"w{i}": normal(32, 32, seed=i, scale=0.2), f"b{i}": loud}
+    nodes.append(node("LayerNormalization", "s1 last", "y"))
+    constants["last"] = np.array([1] * 31 + [0.001], np.float32)
+    return model_of(nodes, [port("x", [8, 32])], [port("y", [8, 32])], constants)
+
+
 def samples_for(model, count=24, seed=0):
     shapes = {own.name: [dim.dim_value for dim in own.type.tensor_type.shape.dim] for own in model.graph.input}
     return [{name: normal(*shape, seed=seed + i) for name, shape in shapes.items()} for i in range(count)]

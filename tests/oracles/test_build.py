@@ -98,13 +98,22 @@ def test_convolutions(built, error):
 
 @pytest.mark.parametrize(
     ("make", "step", "share"),
-    [(graphs.convnet, "equalization", 0.2), (graphs.block, "smoothing", 0.5), (graphs.convnet, "solver", 0.95)],
+    [(graphs.convnet, "equalization", 0.2), (graphs.block, "smoothing", 0.5), (graphs.residual_stream, "residual_smoothing", 0.2), (graphs.convnet, "solver", 0.95)],
 )
 def test_each_step_lowers_the_error(make, step, share, built, error):
     built(make())
     plain = error()
     assert built(make(), "--steps", step)[0]["step_counts"][step] > 0
     assert error() < share * plain
+
+
+@pytest.mark.parametrize("make", [graphs.convnet, graphs.block, graphs.residual_stream])
+def test_balancing_keeps_the_function(make, built, error):
+    rules = [everything("U16", weight_data_type="S16")]
+    samples = samples_for(make())
+    report, _ = built(make(), "--steps", "smoothing,residual_smoothing,equalization", layer_configs=rules)
+    assert sum(report["step_counts"].values()) > 0
+    assert error(samples) < 1e-5
 
 
 def test_bias_correction_restores_the_mean(built, tmp_path):

@@ -203,7 +203,7 @@ void add_build(CLI::App& command, BuildOptions& options) {
   add_field("output_dir", "DIR", "The folder to write into");
   add_field("output_name", "NAME", "The model's name there (default: model.quant.onnx)");
   add_text(command, "--method", options.method, "NAME",
-           "best, mse, smoothquant or gptq, beside what the config asks for");
+           "best, max, mse, smoothquant or gptq, beside what the config asks for");
   command
       .add_option("--steps", options.steps,
                   "weight_scales, smoothing, residual_smoothing, equalization, solver or bias_correction")

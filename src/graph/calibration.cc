@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "graph/operators.h"
@@ -15,6 +16,13 @@ constexpr float kMaskFill = -9000;  // BERT masks with -10000, and others with l
 bool can_carry_mask(const Node& node) {
   return kind_of(node) == OpKind::kMoves || node.is("Cast") || node.is("Trilu") || node.is("Clip") ||
          (kind_of(node) == OpKind::kComputes && is_data_input(node, 1));
+}
+
+// Whether a very low input comes to nothing in it.
+bool drops_masked(const Node& node) {
+  constexpr std::array kOps{"Softmax",         "LogSoftmax", "Sigmoid",       "Exp",  "ReduceMax",
+                            "ReduceLogSumExp", "MaxPool",    "GlobalMaxPool", "TopK", "ArgMax"};
+  return std::ranges::any_of(kOps, [&](const char* op) { return node.is(op); });
 }
 
 }  // namespace
@@ -49,20 +57,19 @@ Calibration::Calibration(const Workbench& bench) : bench_(bench) {
   find_exact();
 }
 
-// The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax.
+// The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.
 void Calibration::find_masks() {
   const Links& links = bench_.structure.links;
-  std::unordered_set<std::string> before_softmax;
+  std::unordered_set<std::string> before_drop;
   for (const Node* node : links.nodes() | std::views::reverse) {
-    const bool leads_there = can_carry_mask(*node) && before_softmax.contains(node->outputs[0]);
-    if (leads_there || node->is("Softmax") || node->is("LogSoftmax"))
-      before_softmax.insert(node->inputs.begin(), node->inputs.end());
+    const bool leads_there = can_carry_mask(*node) && before_drop.contains(node->outputs[0]);
+    if (leads_there || drops_masked(*node)) before_drop.insert(node->inputs.begin(), node->inputs.end());
   }
   std::unordered_set<std::string> masked;
   const auto judge = [&](const std::string& name, const Extent& extent, bool is_constant) {
     const bool is_zero = extent.low == extent.high;
     const bool is_fill = extent.low < kMaskFill || (is_zero && !is_constant);
-    if (is_unbounded(extent) || (before_softmax.contains(name) && is_fill)) masked.insert(name);
+    if (is_unbounded(extent) || (before_drop.contains(name) && is_fill)) masked.insert(name);
     if (is_zero && !is_constant) unranged_.insert(name);
   };
   for (const auto& [name, extent] : seen_) judge(name, extent, false);
@@ -76,7 +83,7 @@ void Calibration::find_masks() {
     const bool reads_mask =
         std::ranges::any_of(node->inputs, [&](const std::string& own) { return masked.contains(own); });
     for (const std::string& output : node->outputs) {
-      if (reads_mask && can_carry_mask(*node) && before_softmax.contains(output)) masked.insert(output);
+      if (reads_mask && can_carry_mask(*node) && before_drop.contains(output)) masked.insert(output);
       if (masked.contains(output)) masks_.push_back(output);
     }
   }

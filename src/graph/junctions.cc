@@ -22,7 +22,7 @@ std::vector<Links::Use> find_absorbers(const Workbench& bench, std::string tenso
     if (by_vector && (node->is("Add") || node->is("Mul"))) {
       found.push_back({node, *side});
       if (node->is("Mul")) return found;
-    } else if (linear ? linear->output_axis() == axis && linear->has_plain_outputs()
+    } else if (linear ? linear->output_axis() == axis && linear->outputs == channels && linear->has_plain_outputs()
                       : node->is("LayerNormalization") && axis == 1 && is_vector(node->input(1))) {
       found.push_back({node, linear ? linear->weight_input : 1});
       if (node->input(2).empty()) return found;
@@ -95,7 +95,7 @@ std::vector<ResidualStream> find_streams(const Workbench& bench, const Placement
       if (&structure.links.home(*use.node) != &structure.links.home(*node)) return false;
       const auto later = stream_of.find(use.node);
       if (later == stream_of.end())
-        return use.node->is("Shape") || (use.input == 0 && normalizes(structure, *use.node));
+        return use.node->is("Shape") || ((use.input == 0 || use.node->is("Mul")) && normalizes(structure, *use.node));
       return std::exchange(index, later->second) == streams.size();
     };
     if (!std::ranges::all_of(structure.links.uses(sum), fits)) continue;

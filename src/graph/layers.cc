@@ -39,7 +39,7 @@ const Node* Structure::bias_adder(const Node& node) const {
   return bias.size() == linear->outputs && bias.rank() > 0 && bias.shape.back() == bias.size() ? add : nullptr;
 }
 
-// (x - mean) / sqrt(mean of its squares + epsilon), and then any scale and shift.
+// (x - mean) / sqrt(mean of its squares + epsilon).
 GraphLayer Structure::match_norm(const Node& mean) const {
   const Node* centre = next(&mean, "Sub");
   if (centre == nullptr || centre->input(0) != mean.input(0) || links.uses(centre->outputs[0]).size() != 2) return {};
@@ -49,7 +49,24 @@ GraphLayer Structure::match_norm(const Node& mean) const {
   const Node* root = next(padded, "Sqrt");
   const Node* divide = next(root, "Div");
   if (divide == nullptr || divide->input(0) != centre->outputs[0]) return {};
-  GraphLayer layer{{&mean, centre, square, variance, padded, root, divide}, {"LayerNormalization"}};
+  return with_gains({{&mean, centre, square, variance, padded, root, divide}, {"LayerNormalization"}});
+}
+
+// x / sqrt(mean of its squares + epsilon), or x times the reciprocal.
+GraphLayer Structure::match_rms_norm(const Node& square) const {
+  const Node* mean = next(&square, "ReduceMean");
+  const Node* padded = next_with_constant(mean, "Add");
+  const Node* root = next(padded, "Sqrt");
+  const Node* divide = next(root, "Div");
+  GraphLayer layer{{&square, mean, padded, root, divide != nullptr ? divide : next(root, "Reciprocal")},
+                   {"RMSNormalization"}};
+  if (divide == nullptr || model.constant(divide->input(0)) != nullptr)
+    layer.nodes.push_back(next(layer.nodes.back(), "Mul"));
+  const Node* last = layer.nodes.back();
+  return last != nullptr && std::ranges::count(last->inputs, square.input(0)) > 0 ? with_gains(layer) : GraphLayer();
+}
+
+GraphLayer Structure::with_gains(GraphLayer layer) const {
   for (const char* op : {"Mul", "Add"}) {
     if (const Node* more = next_with_constant(layer.nodes.back(), op)) layer.nodes.push_back(more);
   }
@@ -82,6 +99,7 @@ GraphLayer Structure::match_gelu(const Node& first) const {
 GraphLayer Structure::match(const Node& node) const {
   if (const Node* add = bias_adder(node)) return {{&node, add}, {"FullyConnected", "MatMul"}};
   if (node.is("Gemm") && as_weighted(model, node)) return {{&node}, {"FullyConnected"}};
+  if (node.is("Pow")) return match_rms_norm(node);
   if (node.is("ReduceMean")) return match_norm(node);
   if (node.is("Div") || node.is("Mul")) return match_gelu(node);
   const Node* gate = node.is("Sigmoid") ? next(&node, "Mul") : nullptr;

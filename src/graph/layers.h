@@ -7,7 +7,7 @@ namespace tare {
 // Nodes that engines run as one operator, so that nothing between them is rounded. Most layers are one node.
 struct GraphLayer {
   std::vector<const Node*> nodes;  // In order.
-  std::vector<std::string> names;  // Its op types: FullyConnected, Gelu, LayerNormalization or Silu, and its nodes'.
+  std::vector<std::string> names;  // Its op types: FullyConnected, Gelu, Silu or a norm's, and its nodes'.
 };
 
 // A model's links and layers. It holds while no node is added or removed.
@@ -30,6 +30,8 @@ class Structure {
  private:
   GraphLayer match(const Node& node) const;
   GraphLayer match_norm(const Node& mean) const;
+  GraphLayer match_rms_norm(const Node& square) const;
+  GraphLayer with_gains(GraphLayer layer) const;
   GraphLayer match_gelu(const Node& first) const;
   const Node* next(const Node* node, std::string_view op) const;
   const Node* next_with_constant(const Node* node, std::string_view op) const;

@@ -29,7 +29,7 @@ const std::map<std::string, Traits>& table() {
         "GroupNormalization HardSigmoid HardSwish InstanceNormalization LRN LayerNormalization LeakyRelu Log "
         "LogSoftmax "
         "LpNormalization Mish Neg PRelu Pad Pow RMSNormalization ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin "
-        "ReduceSum Relu Resize Selu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh");
+        "Reciprocal ReduceSum Relu Resize Selu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh");
     return rows;
   }();
   return kTable;

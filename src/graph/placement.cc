@@ -24,7 +24,15 @@ std::string state_name(const std::string& name) {
   for (const std::string_view word : split(spaced, '_')) {
     if (std::ranges::count(ends, word) == 0) rest += word;
   }
-  return rest;
+  return rest.find_first_not_of("0123456789") == std::string::npos ? "" : rest;  // input_1 is not output_1's state.
+}
+
+// A state keeps its shape, but for an axis that it grows along.
+bool may_be_one_state(const Shape& before, const Shape& after) {
+  int64_t changed = 0;
+  for (size_t i = 0; i < before.size(); ++i)
+    changed += before[i] == after[i] ? 0 : (before[i] < after[i] && i + 1 < before.size() ? 1 : 2);
+  return changed <= 1;
 }
 
 // What the tensor's values are moved to, forwards; or where they are moved from.
@@ -157,7 +165,9 @@ void Placement::join_loops(const Workbench& bench) {
       if (!is_roundable(output.name) || bench.shapes.at(input.name).size() != bench.shapes.at(output.name).size())
         continue;
       const std::unordered_set<std::string>& before = origins[output.name];
-      if (!before.contains(input.name) && (state.empty() || state != state_name(output.name))) continue;
+      const bool is_named_so = !state.empty() && state == state_name(output.name) &&
+                               may_be_one_state(bench.shapes.at(input.name), bench.shapes.at(output.name));
+      if (!before.contains(input.name) && !is_named_so) continue;
       loops_.push_back({input.name, output.name});
       join(input.name, output.name);
       for (const std::string& name : moved(structure_.links, input.name, true)) {

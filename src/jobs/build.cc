@@ -123,7 +123,19 @@ class Build {
       write_onnx(model_, output_->stage("frontend/optimized.onnx"));
   }
 
+  void note_idle_fields() {
+    if (config_.quant("smooth_quant_strength").present() && !recipe_.smoothing)
+      config_.note("quant.smooth_quant_strength", "smoothing is off");
+    for (const Field& entry : items_of(config_.quant("input_configs"))) {
+      for (const std::string key : {"calibration_mean", "calibration_std"}) {
+        if (items_of(entry[key]).empty() || entry["calibration_format"].string_or("Image") == "Image") continue;
+        config_.note("quant.input_configs." + key, "only pictures are normalized, but an input processor inherits it");
+      }
+    }
+  }
+
   void quantize() {
+    note_idle_fields();
     const Samples samples(config_, model_.graph.inputs, output_->work_folder(), options_.common.progress,
                           report_.warnings);
     const Graph source = model_.graph;

@@ -45,6 +45,13 @@ void take(GraphRecipe& recipe, std::string_view name) {
   recipe.*step->taken = true;
 }
 
+bool widens_all(const Field& rule) {
+  const std::vector<Field> starts = items_of(rule["start_tensor_names"]);
+  const ElementType type = type_named(rule["data_type"]);
+  return starts.size() == 1 && starts[0].string() == kEveryTensor &&
+         (type == ElementType::kU16 || type == ElementType::kS16);
+}
+
 }  // namespace
 
 GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config) {
@@ -59,6 +66,8 @@ GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config)
                      .smoothing = is_on("enable_smooth_quant"),
                      .solver = is_on("enable_adaround") || is_on("enable_brecq") || is_on("enable_lsq"),
                      .target_cosine = options.target_cosine};
+  // Beside activations of 16 bits, the rounding of the weights is nearly all of the error.
+  recipe.solver |= options.method.empty() && std::ranges::any_of(items_of(config.quant("layer_configs")), widens_all);
   recipe.bias_correction = recipe.solver;
   const Field strength = config.quant("smooth_quant_strength");
   if (strength.present() || recipe.smoothing) recipe.smoothing_strength = strength.number_or(0.6);

@@ -57,8 +57,9 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
       unsupported.push_back(fmt::format("{} ({})", node->name, node->op));
   }
   if (counts.empty()) {
-    throw Error(
-        {.file = graph.model.file, .cause = "it computes nothing in FP32", .remedy = "export the model in FP32"});
+    throw Error({.file = graph.model.file,
+                 .cause = "on these samples it computes nothing in FP32",
+                 .remedy = "export the model in FP32, and give samples that reach its layers"});
   }
   const std::string_view rule = rule_name(graph.ranges);
   add("calibration", Json::Object{{"samples", bench.samples.count()}, {"method", rule}}, "calibration",
@@ -129,7 +130,8 @@ std::pair<std::string, Json> BuildReport::add_analysis(const QuantizedGraph& gra
   Json::Array items;
   for (const NodePrecision& row : rows) {
     const Node& node = *row.node;
-    const std::string type = element_name(graph.placement->written_type(node.outputs[0]));
+    const ElementType written = graph.placement->written_type(node.outputs[0]);
+    const std::string type = element_name(written != ElementType::kF32 ? written : graph.placement->node_type(node));
     const Similarity& own = method == "PerLayer" ? row.per_layer : row.end_to_end;
     cells.push_back({printable(node.name, 80), printable(node.op, 40), printable(node.outputs[0], 80),
                      format_shape(row.shape), type, fmt::format("{:.5f}", own.cosine()),

@@ -17,7 +17,8 @@ void round_to_grid(std::span<const float> in, const AffineGrid& grid, float* out
   const Vec low = splat(static_cast<float>(grid.lowest - grid.zero));
   const Vec high = splat(static_cast<float>(grid.highest - grid.zero));
   for_each_slot(std::ssize(in), [&](auto slot) HWY_ATTR {
-    slot.store(hn::Mul(hn::Round(hn::Clamp(hn::Div(slot.load(in.data()), scale), low, high)), scale), out);
+    const Vec steps = hn::Div(slot.load(in.data()), scale);
+    slot.store(hn::Mul(hn::Round(hn::IfThenElse(hn::Gt(steps, low), hn::Min(steps, high), low)), scale), out);
   });
 }
 

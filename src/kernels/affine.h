@@ -16,7 +16,7 @@ struct AffineGrid {
   bool operator==(const AffineGrid&) const = default;
 };
 
-// To the nearest points, ties to the even multiple of the scale. `out` may be `in`.
+// To the nearest points, ties to the even multiple of the scale. NaN becomes the lowest. `out` may be `in`.
 void round_affine(std::span<const float> in, const AffineGrid& grid, float* out);
 
 struct Extent {

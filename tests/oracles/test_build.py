@@ -35,7 +35,7 @@ def error(tmp_path):
 @pytest.mark.parametrize(("kind", "top"), [("U8", 255), ("S8", 127), ("U16", 65535), ("S16", 32767)])
 def test_min_max_grids(kind, top, built, error):
     model = graphs.mlp(opset=11)
-    report, out = built(model, layer_configs=[everything(kind)])
+    report, out = built(model, "--method", "max", layer_configs=[everything(kind)])
     weights = onnx.numpy_helper.to_array(model.graph.initializer[0])
     values = np.array([own["x"] @ weights for own in samples_for(model)])
     scale, zero = out.grid("h")
@@ -98,7 +98,12 @@ def test_convolutions(built, error):
 
 @pytest.mark.parametrize(
     ("make", "step", "share"),
-    [(graphs.convnet, "equalization", 0.2), (graphs.block, "smoothing", 0.5), (graphs.residual_stream, "residual_smoothing", 0.2), (graphs.convnet, "solver", 0.95)],
+    [
+        (graphs.convnet, "equalization", 0.2),
+        (graphs.block, "smoothing", 0.5),
+        (graphs.residual_stream, "residual_smoothing", 0.2),
+        (graphs.convnet, "solver", 0.95),
+    ],
 )
 def test_each_step_lowers_the_error(make, step, share, built, error):
     built(make())
@@ -142,7 +147,9 @@ def test_a_tied_table_and_a_mask_that_no_sample_uses(kind, built, error):
         node("Softmax", "masked", "y"),
     ]
     inputs = [port(name, [6], TensorProto.INT64) for name in ("ids", "hidden")]
-    model = model_of(nodes, inputs, [port("y", [20, 6])], {"table": normal(20, 20, scale=0.3), "fill": np.float32(-1e4)})
+    model = model_of(
+        nodes, inputs, [port("y", [20, 6])], {"table": normal(20, 20, scale=0.3), "fill": np.float32(-1e4)}
+    )
     samples = [{"ids": (np.arange(6) * 3 + i) % 20, "hidden": np.zeros(6, np.int64)} for i in range(20)]
     _, out = built(model, samples=samples, layer_configs=[everything(kind)])
     assert not {"ids", "flags", "mask", "masked"} & set(out.rounded)
@@ -235,7 +242,10 @@ def test_the_search_raises_no_layer_in_vain(built, tmp_path):
     assert built(graphs.block(), layer_configs=[rule])[1].model.graph == searched.model.graph
     for name in rule["layer_names"]:
         fewer = rule | {"layer_names": [own for own in rule["layer_names"] if own != name]}
-        assert built(graphs.block(), layer_configs=[fewer] if fewer["layer_names"] else [])[0]["output_cosines"]["y"] < target
+        assert (
+            built(graphs.block(), layer_configs=[fewer] if fewer["layer_names"] else [])[0]["output_cosines"]["y"]
+            < target
+        )
 
 
 def test_the_check_can_fail(run, build, tmp_path):
@@ -255,7 +265,7 @@ def test_whisper_from_the_config_as_it_was_pasted(shared, tare, tmp_path, monkey
 
     source = tmp_path / "decoder_loop.onnx"
     export.export(source)
-    make_archives.make_archives(source, tmp_path, speech.synthesize(speech.CALIBRATION[:3]))
+    make_archives.make_archives(source, tmp_path, speech.synthesize(speech.CALIBRATION))
     config = shared / "samples" / "as-pasted" / "whisper-tiny-decoder-loop.pulsar2.txt"
     report = tare("build", "--config", config, "--input", source, "--output_dir", "out")
     out = Quantized(report["output"])
@@ -268,3 +278,28 @@ def test_whisper_from_the_config_as_it_was_pasted(shared, tare, tmp_path, monkey
     for floats, own in transcribe.transcribe([source, report["output"]], speech.synthesize(speech.HELD_OUT[:2])):
         assert own.tokens == floats.tokens
         assert np.mean(own.cosines) >= 0.999
+
+
+def patterns():
+    """Graphs from input_1 [4, 8] to output_1, each with a trap for a quantizer: nodes, constants and the last size."""
+    weights = {"w": normal(8, 8), "two": np.float32(2), "small": np.float32(1e-6), "fill": np.float32(-1e9)}
+    broadcast = [node("MatMul", "input_1 one", "h"), node("Add", "h b", "s"), node("MatMul", "s w", "output_1")]
+    yield broadcast, {"one": normal(8, 1), "b": normal(8) * 9, "w": weights["w"]}, 8
+    yield [node("MatMul", "input_1 faint", "output_1")], {"faint": weights["w"] * 1e-3}, 8
+    kept = [node("Where", "keep input_1 fill", "h"), node("ReduceMax", "h", "output_1", axes=[1])]
+    yield kept, {"keep": np.arange(8) < 6, "fill": weights["fill"]}, 1
+    rms = [node("Mul", "input_1 rows", "x"), node("Pow", "x two", "p"), node("ReduceMean", "p", "m", axes=[1])]
+    rms += [node("Add", "m small", "a"), node("Sqrt", "a", "r"), node("Div", "x r", "output_1")]
+    yield (
+        rms,
+        {"rows": np.array([[12], [1], [1], [1]], np.float32), "two": weights["two"], "small": weights["small"]},
+        8,
+    )
+
+
+@pytest.mark.parametrize("pattern", patterns(), ids=["broadcast", "keras-names", "masked-maximum", "rms-norm"])
+def test_patterns_that_rounding_could_ruin(pattern, built, error):
+    nodes, constants, width = pattern
+    model = model_of(nodes, [port("input_1", [4, 8])], [port("output_1", [4, width])], constants)
+    assert built(model, "--method", "best")[0]["cache_loops"] == []
+    assert error() < 0.02

@@ -63,7 +63,9 @@ def test_a_misspelling_suggests_the_near_name(quant, flags, said, refusal, tmp_p
 
 
 def test_flags_notes_and_the_config_for_pulsar2(tare, refusal, tmp_path):
-    job = graphs.write_job(tmp_path, graphs.mlp(), samples_for(graphs.mlp()), output_name="net.axmodel", npu_mode="NPU3")
+    job = graphs.write_job(
+        tmp_path, graphs.mlp(), samples_for(graphs.mlp()), output_name="net.axmodel", npu_mode="NPU3"
+    )
     flags = "--quant.enable_brecq --compiler.static_batch_sizes 1 2 --quant.calibration_method=MSE".split()  # noqa: SIM905
     report = tare(*job, *flags)
     assert (report["calibration"]["method"], report["steps"]) == ("MSE", ["solver", "bias_correction"])
@@ -86,7 +88,9 @@ def test_every_format_and_container_gives_one_model(pair, tare, tmp_path):
     (tmp_path / "a").mkdir()
     for i, sample in enumerate(samples):
         (tmp_path / "a" / f"{i}.bin").write_bytes(sample["a"].tobytes())
-    turned = write_tar(tmp_path / "b.tgz", {f"{i}.npy": npy(np.asfortranarray(own["b"])) for i, own in enumerate(samples)})
+    turned = write_tar(
+        tmp_path / "b.tgz", {f"{i}.npy": npy(np.asfortranarray(own["b"])) for i, own in enumerate(samples)}
+    )
     for entries in ([entry("DEFAULT", "dicts.zip", "NumpyObject")], [entry("a", "a", "Binary"), entry("b", turned)]):
         report = tare(*graphs.write_job(tmp_path, model, [], {"input_configs": entries}))
         assert Quantized(report["output"]).model == expected.model
@@ -130,7 +134,10 @@ def picture_job(folder, processor, **config):
         Image.fromarray(picture).save(folder / "pictures" / f"{i}.png")
     calibration = entry("x", "pictures", "Image", calibration_mean=[100, 120, 140], calibration_std=[50, 60, 70])
     quant = {"input_configs": [calibration], "layer_configs": [everything("U16", weight_data_type="S16")]}
-    config |= {"input_processors": [{"tensor_name": "DEFAULT", "src_dtype": "U8"} | processor], "compiler": {"check": 2}}
+    config |= {
+        "input_processors": [{"tensor_name": "DEFAULT", "src_dtype": "U8"} | processor],
+        "compiler": {"check": 2},
+    }
     return graphs.write_job(folder, graphs.convnet(), [], quant, **config), pictures
 
 
@@ -148,7 +155,9 @@ def test_pictures_and_processors(order, tare, tmp_path):
     planes, wanted = float_outputs(tmp_path, pictures)
     assert Quantized(report["output"]).grid("x_processed")[0] == pytest.approx(np.ptp(planes) / 65535)
     got = graphs.outputs_of(report["output"], [{"x": own[None]} for own in pictures])
-    assert got == pytest.approx(wanted.reshape(4, 5, 8, 12).transpose(0, 2, 3, 1).reshape(4, -1), abs=1e-2 * wanted.std())
+    assert got == pytest.approx(
+        wanted.reshape(4, 5, 8, 12).transpose(0, 2, 3, 1).reshape(4, -1), abs=1e-2 * wanted.std()
+    )
 
 
 @pytest.mark.parametrize("source", ["YUV420SP", "YVU420SP", "YUYV422", "UYVY422"])

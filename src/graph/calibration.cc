@@ -25,6 +25,15 @@ bool drops_masked(const Node& node) {
   return std::ranges::any_of(kOps, [&](const char* op) { return node.is(op); });
 }
 
+std::unordered_set<std::string> tensors_before_drop(const Links& links) {
+  std::unordered_set<std::string> before_drop;
+  for (const Node* node : links.nodes() | std::views::reverse) {
+    const bool leads_there = can_carry_mask(*node) && before_drop.contains(node->outputs[0]);
+    if (leads_there || drops_masked(*node)) before_drop.insert(node->inputs.begin(), node->inputs.end());
+  }
+  return before_drop;
+}
+
 }  // namespace
 
 Calibration::Calibration(const Workbench& bench) : bench_(bench) {
@@ -60,11 +69,7 @@ Calibration::Calibration(const Workbench& bench) : bench_(bench) {
 // The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.
 void Calibration::find_masks() {
   const Links& links = bench_.structure.links;
-  std::unordered_set<std::string> before_drop;
-  for (const Node* node : links.nodes() | std::views::reverse) {
-    const bool leads_there = can_carry_mask(*node) && before_drop.contains(node->outputs[0]);
-    if (leads_there || drops_masked(*node)) before_drop.insert(node->inputs.begin(), node->inputs.end());
-  }
+  const std::unordered_set<std::string> before_drop = tensors_before_drop(links);
   std::unordered_set<std::string> masked;
   const auto judge = [&](const std::string& name, const Extent& extent, bool is_constant) {
     const bool is_zero = extent.low == extent.high;

@@ -40,7 +40,7 @@ Field parse_config(const Path& path) {
 }  // namespace
 
 Path BuildConfig::locate(const Field& path) const {
-  const Path given = path.string();
+  Path given = path.string();
   Path beside = Path(root.file()).parent_path() / given;
   if (path_exists(given)) return given;
   if (!given.empty() && path_exists(beside)) return beside;

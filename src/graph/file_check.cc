@@ -54,6 +54,7 @@ std::vector<OutputCheck> check_file(const Path& file, const OnnxModel& model, co
   const std::vector<Tensor> floats = outputs_of({});
   const std::vector<Tensor> expected = outputs_of(simulated);
   std::vector<std::string> names;
+  names.reserve(model.graph.outputs.size());
   for (const Port& port : model.graph.outputs) names.push_back(port.name);
   const std::vector<Field> spared = items_of(config.compiler("check_tensor_black_list"));
   std::vector<OutputCheck> checks;

@@ -55,7 +55,7 @@ struct Node {
   bool is(std::string_view standard_op) const { return domain.empty() && op == standard_op; }
   const std::string& input(size_t index) const;  // Empty past the last.
   template <class T>
-  T get(const std::string& attribute, T fallback) const {
+  T get(const std::string& attribute, const T& fallback) const {
     const auto found = attributes.find(attribute);
     const T* value = found != attributes.end() ? std::get_if<T>(&found->second) : nullptr;
     return value != nullptr ? *value : fallback;

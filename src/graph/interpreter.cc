@@ -26,7 +26,7 @@ std::optional<Tensor> stacked(const std::vector<Tensor>& turns, const Port& port
     return Tensor::allocate(port.type, shape);
   }
   shape.insert(shape.end(), turns[0].shape.begin(), turns[0].shape.end());
-  const Tensor all = Tensor::allocate(turns[0].type, shape);
+  Tensor all = Tensor::allocate(turns[0].type, shape);
   std::byte* next = all.data.get();
   for (const Tensor& turn : turns) {
     if (turn.foreign || turn.type != all.type || turn.shape != turns[0].shape) return std::nullopt;

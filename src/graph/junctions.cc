@@ -64,6 +64,23 @@ std::optional<Junction> site_at(const Workbench& bench, const Placement& placeme
   return site;
 }
 
+void add_operands(const Workbench& bench, ResidualStream& stream) {
+  const Structure& structure = bench.structure;
+  const std::unordered_set<std::string> sums(stream.sums.begin(), stream.sums.end());
+  const int64_t channels = bench.shapes.at(stream.sums[0]).back();
+  for (const std::string& sum : stream.sums) {
+    const Node* add = structure.links.producer(sum);
+    for (size_t i = 0; i < add->inputs.size(); ++i) {
+      const std::string& name = add->inputs[i];
+      if (sums.contains(name)) continue;
+      const bool is_own = structure.links.only_reader(name) == add && bench.shapes.contains(name) &&
+                          !bench.shapes.at(name).empty() && bench.shapes.at(name).back() == channels;
+      stream.operands.push_back(
+          {{add, i}, is_own ? find_absorbers(bench, name, 1, channels) : std::vector<Links::Use>()});
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Junction> find_junctions(const Workbench& bench, const Placement& placement, bool of_matrices,
@@ -102,20 +119,7 @@ std::vector<ResidualStream> find_streams(const Workbench& bench, const Placement
     if (index == streams.size()) streams.emplace_back();
     streams[stream_of[node] = index].sums.push_back(sum);
   }
-  for (ResidualStream& stream : streams) {
-    const int64_t channels = bench.shapes.at(stream.sums[0]).back();
-    for (const std::string& sum : stream.sums) {
-      const Node* add = structure.links.producer(sum);
-      for (size_t i = 0; i < add->inputs.size(); ++i) {
-        const std::string& name = add->inputs[i];
-        if (stream_of.contains(structure.links.producer(name))) continue;
-        const bool is_own = structure.links.only_reader(name) == add && bench.shapes.contains(name) &&
-                            !bench.shapes.at(name).empty() && bench.shapes.at(name).back() == channels;
-        stream.operands.push_back(
-            {{add, i}, is_own ? find_absorbers(bench, name, 1, channels) : std::vector<Links::Use>()});
-      }
-    }
-  }
+  for (ResidualStream& stream : streams) add_operands(bench, stream);
   return streams;
 }
 

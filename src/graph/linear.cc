@@ -149,7 +149,7 @@ Tensor WeightedNode::by_input_channel() const {
 
 Tensor WeightedNode::rows_of(const Tensor& data, int64_t most, uint64_t seed) const {
   if (weights.rank() == 2) {
-    const Tensor all = channels_last(data, std::min(input_axis(), data.rank()));
+    Tensor all = channels_last(data, std::min(input_axis(), data.rank()));
     if (all.shape[0] <= most) return all;
     const Tensor rows = Tensor::allocate(ElementType::kF32, {most, columns()});
     float* next = rows.values().data();

@@ -29,6 +29,7 @@ void fix_shape(Graph& graph, const Field& field, std::string_view part) {
   const auto port = std::ranges::find(graph.inputs, name, &Port::name);
   if (port == graph.inputs.end()) {
     std::vector<std::string> names;
+    names.reserve(graph.inputs.size());
     for (const Port& own : graph.inputs) names.push_back(own.name);
     refuse_name(field, name, "input", names);
   }
@@ -78,6 +79,7 @@ void replace_constant(OnnxModel& model, const Field& entry, const BuildConfig& c
   const std::string name = entry["name"].string();
   if (model.constant(name) == nullptr) {
     std::vector<std::string> names;
+    names.reserve(model.constants.size());
     for (const auto& [own, value] : model.constants) names.push_back(own);
     refuse_name(entry["name"], name, "constant", names);
   }

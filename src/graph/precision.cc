@@ -97,6 +97,18 @@ void check_op_types(const Field& entry, const Names& present, std::vector<std::s
   }
 }
 
+// The types are in the order of kTypeKeys.
+void override_with(const std::array<ElementType, 3>& types, Level level, Precision& own) {
+  const auto [data, weights, output] = types;
+  if (data != ElementType::kNone) {
+    const bool floats = data == ElementType::kF32;
+    own = {data, floats ? data : (own.data == ElementType::kF32 ? ElementType::kS8 : own.weights), ElementType::kNone,
+           level >= kOpType};
+  }
+  if (weights != ElementType::kNone) own.weights = weights;
+  if (output != ElementType::kNone) own.output = output;
+}
+
 }  // namespace
 
 void check_layer_configs(BuildConfig& config, const OnnxModel& model, std::vector<std::string>& warnings) {
@@ -160,7 +172,6 @@ Precisions resolve_precisions(const BuildConfig& config, const Structure& struct
     std::ranges::transform(kTypeKeys, types.begin(), [&](const char* key) {
       return is_supported(type_named(entry[key])) ? type_named(entry[key]) : ElementType::kF32;
     });
-    const auto [data, weights, output] = types;
     for (size_t i = 0; i < precisions.size(); ++i) {
       const GraphLayer& layer = structure.layers()[i];
       const bool matches =
@@ -168,14 +179,7 @@ Precisions resolve_precisions(const BuildConfig& config, const Structure& struct
               ? std::ranges::any_of(layer.names, [&](const std::string& op) { return chosen.contains(op); })
               : std::ranges::any_of(layer.nodes, [&](const Node* own) { return chosen.contains(own->name); });
       if (level != kWhole && !matches) continue;
-      Precision& own = precisions[i];
-      if (data != ElementType::kNone) {
-        const bool floats = data == ElementType::kF32;
-        own = {data, floats ? data : (own.data == ElementType::kF32 ? ElementType::kS8 : own.weights),
-               ElementType::kNone, level >= kOpType};
-      }
-      if (weights != ElementType::kNone) own.weights = weights;
-      if (output != ElementType::kNone) own.output = output;
+      override_with(types, level, precisions[i]);
     }
   }
   if (config.quant("highest_mix_precision").boolean_or(false)) {

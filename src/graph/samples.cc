@@ -105,6 +105,7 @@ class Samples::Source {
     }
     if (dict.contains(port.name)) return checked_value(Tensor::from(std::move(dict[port.name])), port, member.place);
     std::vector<std::string> keys;
+    keys.reserve(dict.size());
     for (const auto& [key, array] : dict) keys.push_back(key);
     throw Error({.file = member.place,
                  .cause = fmt::format("it has no array for the input \"{}\", only {}", port.name, some_of(keys)),

@@ -1,5 +1,7 @@
 #include "graph/solving.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "kernels/algebra.h"
@@ -12,6 +14,7 @@ namespace tare {
 namespace {
 
 constexpr int64_t kFewestRows = 32;
+constexpr int64_t kSamplesPerTrim = 8;
 constexpr int64_t kRowsAtOnce = 256;
 constexpr int64_t kMostRowsOfASample = 1024;
 
@@ -195,7 +198,11 @@ class Walk {
       if (const auto& on = rounding_.at(&node).reads[linear.data_input()]) own = rounded(own, on->grid);
       return Rows{linear.rows_of(source, most, sample), linear.rows_of(own, most, sample)};
     };
-    bench_.map(bench_.all(), rows_of, [&](const Rows& rows) { fit.add(rows); });
+    bench_.map(bench_.all(), rows_of, [&](const Rows& rows) {
+      fit.add(rows);
+      // Each sample's tickets lie between the tensors that were freed, so the heap would grow with their number.
+      if (++samples_seen_ % kSamplesPerTrim == 0) ::malloc_trim(0);
+    });
   }
 
   // Whether the weights were solved.
@@ -230,6 +237,7 @@ class Walk {
   GraphRounding& rounding_;
   Stream source_;
   Stream own_;
+  int64_t samples_seen_ = 0;
   const Node* next_ = bench_.model.graph.nodes.data();  // The first that the streams have not run.
 };
 

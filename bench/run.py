@@ -19,6 +19,7 @@ from harness import SHARED, Row
 BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "encoding": speed.encoding,
     "prompt": speed.prompt,
+    "hybrid": speed.hybrid_prompt,
     "job": speed.job,
     "experts": scale.experts,
     "planning": scale.planning,

@@ -3,6 +3,7 @@
 Each side runs in turn, several times, and its best time counts: on a shared machine the rest is other people's load.
 """
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -41,15 +42,26 @@ def encoding(scratch: Path) -> Iterator[Row]:
 
 
 def prompt(scratch: Path) -> Iterator[Row]:
+    yield from prompt_rows(scratch, "Qwen2.5-0.5B", SHARED / "samples" / "model-configs" / "Qwen2.5-0.5B-Instruct.json")
+
+
+def hybrid_prompt(scratch: Path) -> Iterator[Row]:
+    # The other sizes are transformers' defaults. Four layers are one period: three of DeltaNet, and one of attention.
+    config = scratch / "config.json"
+    config.write_text(json.dumps({"model_type": "qwen3_5_text", "num_hidden_layers": 4, "vocab_size": 4096}))
+    yield from prompt_rows(scratch, "Qwen3.5", config)
+
+
+def prompt_rows(scratch: Path, shape: str, config: Path) -> Iterator[Row]:
     tokens = 512
-    peer("random_weights.py", "model", scratch, SHARED / "samples" / "model-configs" / "Qwen2.5-0.5B-Instruct.json")
+    peer("random_weights.py", "model", scratch, config)
 
     def row(dtype: str, target: float) -> Row:
         runs = in_turn(
             lambda: run(BUILD / "tare_time_prompt", scratch, tokens),
             lambda: peer("transformers_prompt.py", scratch, tokens, dtype),
         )
-        name = f"Prompt at Qwen2.5-0.5B's shape, against transformers in {dtype}"
+        name = f"Prompt at {shape}'s shape, against transformers in {dtype}"
         return rates(name, tokens, "tokens/s", runs, target)
 
     yield row("bfloat16", 1.3)

@@ -20,13 +20,13 @@ int main(int count, char** arguments) try {
   Pass pass(weights);
   const auto run_prompt = [&] {
     Pass::Scratch scratch(pass);
-    const Matrix stream = scratch.matrix(batch.size(), model.width);
+    const Matrix stream = scratch.matrix(batch.size(), model.stream_width());
     model.embed(pass, batch, stream);
     for (size_t index = 0; index < model.layers.size(); ++index) {
       for (const Branch& branch : model.layers[index]) branch.forward(model.layer_scope(index), pass, batch, stream);
     }
     const Matrix last = scratch.matrix(1, model.embedding_width);
-    model.finish(pass, stream.with_rows({batch.size() - 1, 1}), last);
+    model.finish(pass, stream.with_rows({batch.size() - 1, 1}).with_cols({0, model.width}), last);
     pass.project({Role::kHead, {model.head()}}, last, {scratch.matrix(1, model.vocabulary)});
   };
   fmt::println("{}", best_seconds(5, run_prompt));

@@ -223,6 +223,9 @@ class Comparison {
         const float divisor = (divisors[i] + absorber.gain_offset) / (gains[i] + absorber.gain_offset);
         divisors[i] = std::isfinite(divisor) ? divisor : 1;
       }
+      divisors.resize(channels);
+      for (int64_t channel = 0; channel < channels; ++channel)
+        divisors[channel] = divisors[absorber.source_of(channel)];
     }
     return divisors;
   }

@@ -7,13 +7,14 @@
 
 namespace tare {
 
-void run_layer(const Layer& layer, const Scope& scope, Residence& residence, const Batch& batch, Matrix stream) {
-  for (const Branch& branch : layer) {
+void run_layer(const Layer& layer, const Scope& scope, Residence& residence, const Batch& batch, Matrix rows) {
+  for (size_t index = 0; index < layer.size(); ++index) {
+    const Branch& branch = layer[index];
     residence.use(
-        scope.name(branch.block.module()), [&](Inventory& parts) { branch.declare(scope, parts); },
+        scope.name(std::to_string(index)), [&](Inventory& parts) { branch.declare(scope, parts); },
         [&](Pass& pass) {
-          branch.forward(scope, pass, batch, stream);
-          pass.require_finite(stream, scope.prefix);
+          branch.forward(scope, pass, batch, rows);
+          pass.require_finite(rows.with_cols({0, scope.width}), scope.prefix);
         });
   }
 }
@@ -31,12 +32,12 @@ ConstMatrix Decoder::run(const Batch& batch, std::span<const int64_t> taps, Matr
   };
   const Matrix rows = stream_.matrix(batch.size(), model_.stream_width());
   const Matrix stream = rows.with_cols({0, model_.width});
-  residence_.use("", declare_ends, [&](Pass& pass) { model_.embed(pass, batch, stream); });
+  residence_.use("", declare_ends, [&](Pass& pass) { model_.embed(pass, batch, rows); });
   for (int64_t index = 0; index < std::ssize(model_.layers); ++index) {
     if (const auto tap = std::ranges::find(taps, index); tap != taps.end()) {
       copy_into(stream, tapped.with_cols({(tap - taps.begin()) * model_.width, model_.width}));
     }
-    run_layer(model_.layers[index], model_.layer_scope(index), residence_, batch, stream);
+    run_layer(model_.layers[index], model_.layer_scope(index), residence_, batch, rows);
   }
   const Matrix states = rows.with_cols({0, model_.embedding_width});
   residence_.use("", declare_ends, [&](Pass& pass) { model_.finish(pass, stream, states); });

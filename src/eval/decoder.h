@@ -33,7 +33,7 @@ class Decoder {
 };
 
 // Takes the stream through a layer, with each branch as a part of the residence.
-void run_layer(const Layer& layer, const Scope& scope, Residence& residence, const Batch& batch, Matrix stream);
+void run_layer(const Layer& layer, const Scope& scope, Residence& residence, const Batch& batch, Matrix rows);
 void advance_states(const Batch& batch);
 
 }  // namespace tare

@@ -71,7 +71,7 @@ std::unique_ptr<DraftHead> open_mtp_head(Decoder& main, const WeightSource& sour
   if (!main.model().draft_layers.empty()) return std::make_unique<MtpHead>(main, source, compute, room);
   throw Error({.file = source.folder(),
                .place = "--speculate mtp",
-               .cause = "this model has no layer for multi-token prediction",
+               .cause = "this model has no layer for multi-token prediction in DeepSeek's form, the one that tare runs",
                .remedy = "use ngram, or eagle with a --draft head"});
 }
 

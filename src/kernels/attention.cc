@@ -45,7 +45,24 @@ struct QueryTile {
   ConstMatrix queries;  // At most tile_queries() rows, of one head.
   int64_t position;     // Of the first.
   Matrix out;
+  ConstMatrix chosen;
 };
+
+// `scores` has a row per key, `stride` apart, and a column per query.
+void hide_unchosen(float* scores, int64_t stride, Range keys, const QueryTile& tile, const AttentionShape& shape) {
+  for (int64_t query = 0; query < tile.queries.rows; ++query) {
+    if (!shape.chooses(tile.position + query)) continue;
+    const float* end = tile.chosen.row(query) + tile.chosen.cols;
+    const float* next = std::lower_bound(tile.chosen.row(query), end, static_cast<float>(keys.first));
+    for (int64_t key = 0; key < keys.count; ++key) {
+      if (next != end && *next == static_cast<float>(keys.first + key)) {
+        ++next;
+      } else {
+        scores[(key * stride) + query] = kHidden;
+      }
+    }
+  }
+}
 
 // sums[i][query] = sums[i][query] x keep[query] + sum over k of a[i x a_row + k x a_step] x b[k][query], for four i.
 // A null `keep` starts from zero.
@@ -184,6 +201,7 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
       multiply_tile(key_rows.row(key), key_rows.stride, 1, queries, key_size, nullptr, scores + (key * width));
     }
     adjust_scores(scores, keys, tile.position, shape, head.index);
+    hide_unchosen(scores, width, keys, tile, shape);
     exponentiate(scores, keys.count, running);
     for (int64_t channel = 0; channel < value_size; channel += kRowsAtOnce) {
       multiply_tile(value_rows.data + channel, 1, value_rows.stride, scores, keys.count, running.keep.data(),
@@ -265,6 +283,7 @@ void attend_alone(const QueryTile& tile, const Head& head, const AttentionShape&
       scores[first - start + key] = hn::ReduceSum(kFloats, sum) * shape.scale;
     }
   });
+  hide_unchosen(scores, 1, {start, end - start}, tile, shape);
   const float inverse = 1 / soften(scores, end - start, shape, head.index);
   std::fill_n(tile.out.data, tile.out.cols, 0.0F);
   for_each_page([&](int64_t first, Range rows) HWY_ATTR {
@@ -285,7 +304,8 @@ void attend_sequence(ConstMatrix queries, const CachePages& cache, const Attenti
     const Range rows = tiles[task % tiles.size()];
     const QueryTile tile{.queries = queries.with_rows(rows).with_cols({head * sizes.key_size, sizes.key_size}),
                          .position = cache.length() - queries.rows + rows.first,
-                         .out = out.with_rows(rows).with_cols({head * sizes.value_size, sizes.value_size})};
+                         .out = out.with_rows(rows).with_cols({head * sizes.value_size, sizes.value_size}),
+                         .chosen = shape.chosen.with_rows(rows)};
     (few ? attend_alone : attend_tile)(tile, {cache, head, head / (shape.heads / sizes.heads)}, shape, scratch);
   });
 }
@@ -300,6 +320,7 @@ HWY_EXPORT(attend_sequence);
 
 void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out) {
   expect(queries.rows <= cache.length() && shape.heads % cache.shape().heads == 0);
+  expect(shape.chosen.cols == 0 || (shape.chosen.rows == queries.rows && shape.cap == 0));
   HWY_DYNAMIC_DISPATCH(attend_sequence)(queries, cache, shape, out);
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/rows.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <vector>
@@ -101,6 +102,13 @@ void activate_row(Activation activation, float* values, const float* up, int64_t
   }
 }
 
+void gate_row(const float* gates, float* values, int64_t count) {
+  for_each_slot(count, [&](auto slot) HWY_ATTR {
+    const Vec gate = slot.load(gates);
+    slot.store(keep_nan(gate, times_sigmoid(slot.load(values), gate)), values);
+  });
+}
+
 void separate_row(float* row, int64_t cols, int64_t head_size, int64_t count) {
   thread_local std::vector<float> pairs;
   for (float* head = row; head < row + cols; head += head_size) {
@@ -162,6 +170,7 @@ namespace tare {
 
 HWY_EXPORT(normalize_row);
 HWY_EXPORT(activate_row);
+HWY_EXPORT(gate_row);
 HWY_EXPORT(multiply_add_row);
 HWY_EXPORT(rotate_row);
 HWY_EXPORT(separate_row);
@@ -202,6 +211,15 @@ void clip(Matrix values, float limit) {
 void separate_pairs(Matrix heads, int64_t head_size, int64_t count) {
   parallel_rows(heads,
                 [&](int64_t row) { HWY_DYNAMIC_DISPATCH(separate_row)(heads.row(row), heads.cols, head_size, count); });
+}
+
+void apply_sigmoid_gates(ConstMatrix gates, Matrix values) {
+  parallel_rows(values,
+                [&](int64_t row) { HWY_DYNAMIC_DISPATCH(gate_row)(gates.row(row), values.row(row), values.cols); });
+}
+
+void set_to_zero(Matrix values) {
+  for (int64_t row = 0; row < values.rows; ++row) std::fill_n(values.row(row), values.cols, 0.0F);
 }
 
 void add_into(ConstMatrix in, Matrix sum) {

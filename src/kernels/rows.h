@@ -32,6 +32,10 @@ void clip(Matrix values, float limit);
 // Puts the even columns first and the odd ones after them, in the first `count` of each head.
 void separate_pairs(Matrix heads, int64_t head_size, int64_t count);
 
+// values = values x sigmoid(gates), with a gate for each value.
+void apply_sigmoid_gates(ConstMatrix gates, Matrix values);
+
+void set_to_zero(Matrix values);
 void add_into(ConstMatrix in, Matrix sum);
 // values = values x scale + bias, where the bias may be empty.
 void scale_and_shift(Matrix values, float scale, std::span<const float> bias);

@@ -66,11 +66,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tare {
-namespace {
 
 float softplus(float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }
-
-}  // namespace
 
 HWY_EXPORT(convolve_row);
 HWY_EXPORT(scan_head);

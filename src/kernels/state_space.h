@@ -12,6 +12,8 @@ namespace tare {
 // weigh those before it. The bias may be empty, and `out` may not be `in`.
 void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> bias, Matrix out);
 
+float softplus(float x);
+
 // The spans have a value per head.
 struct StateSpace {
   int64_t groups = 1;

@@ -15,7 +15,7 @@ using Tensor = TensorSet::Tensor;
 
 constexpr const char* kSameModel = "check that config.json and the weights are from the same model";
 
-// One of an expert's two products: gate and up together, or down.
+// One of an expert's two products: up with any gate, or down.
 struct Product {
   std::string stack;               // The name of all the experts' together.
   std::vector<std::string> parts;  // The modules that share its outputs, where each expert has its own.
@@ -28,8 +28,10 @@ struct Product {
 };
 
 std::array<Product, 2> products_of(const ExpertGroup& group) {
-  return {Product{group.module + ".gate_up_proj", {group.parts[0], group.parts[1]}, 2 * group.inner_width, group.width},
-          Product{group.module + ".down_proj", {group.parts[2]}, group.width, group.inner_width}};
+  const std::vector<std::string> first(group.parts.begin(), group.parts.end() - 1);
+  return {Product{group.module + (first.size() > 1 ? ".gate_up_proj" : ".up_proj"), first,
+                  std::ssize(first) * group.inner_width, group.width},
+          Product{group.module + ".down_proj", {group.parts.back()}, group.width, group.inner_width}};
 }
 
 std::string part_name(const ExpertGroup& group, int64_t expert, const std::string& part, std::string_view leaf) {
@@ -75,10 +77,10 @@ class Reformer {
   }
 
  private:
-  // At most one of the two products is square, so their shapes tell.
+  // With a gate at most one product is square, so the shapes tell. Without one, only transformers' order is in use.
   static bool has_inputs_first(const ExpertGroup& group, const std::array<Product, 2>& products,
                                const TensorInfo& first, const TensorInfo& second) {
-    for (const bool inputs_first : {true, false}) {
+    for (const bool inputs_first : {false, true}) {
       if (first.shape == products[0].stack_shape(group.count, inputs_first) &&
           second.shape == products[1].stack_shape(group.count, inputs_first)) {
         return inputs_first;
@@ -86,9 +88,9 @@ class Reformer {
     }
     throw Error({.file = first.file,
                  .place = group.module,
-                 .cause = fmt::format("gate_up_proj is {} and down_proj {}, so their orientation cannot be told: "
+                 .cause = fmt::format("{} is {} and down_proj {}, so their orientation cannot be told: "
                                       "config.json implies {} and {}, or both with the last two axes swapped",
-                                      format_shape(first.shape), format_shape(second.shape),
+                                      leaf_of(products[0].stack), format_shape(first.shape), format_shape(second.shape),
                                       format_shape(products[0].stack_shape(group.count, false)),
                                       format_shape(products[1].stack_shape(group.count, false))),
                  .remedy = kSameModel});

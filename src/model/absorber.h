@@ -23,6 +23,7 @@ struct Absorber {
   float power = 1;                  // Of the divisor, which the rows take: 0.5 before a square.
   std::string cache;                // The CacheSpec::values that the rows pass through, if any.
   bool passes_shifts = false;       // What is added to its bias is added to every token's input, and nothing else.
+  bool gated = false;               // Each channel meets a gate of its own on the way, so they cannot be mixed.
 
   // Counted among the channels that are made, before any are repeated.
   int64_t source_of(int64_t channel) const {

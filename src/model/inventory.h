@@ -20,7 +20,8 @@ enum class Role : uint8_t {
   kMlp,
   kExpert,  // A routed one; a shared expert is an MLP.
   // The rest stay floats, except for a head that a recipe names.
-  kRouter,
+  kRouter,    // Or another linear that engines always build unquantized, and whose outputs are compared.
+  kSteering,  // A small one that gates or selects. Engines would take it quantized, so it is listed as excluded.
   kAbsorbed,  // Engines take it apart and fold it into other products while loading.
   kEmbedding,
   kHead,
@@ -64,14 +65,14 @@ inline Absorber rows_of(const Site& site, size_t member, int64_t first_row) {
           .first_row = first_row};
 }
 
-// A layer's routed experts, each a gated MLP, for a reader that has to find them in another form.
+// A layer's routed experts, each an MLP, for a reader that has to find them in another form.
 struct ExpertGroup {
   std::string module;
   int64_t count = 0;
-  int64_t width = 0;  // Of the residual stream.
+  int64_t width = 0;  // Of an expert's input and output.
   int64_t inner_width = 0;
   bool stacked = false;            // Else each has its own modules, with these names:
-  std::vector<std::string> parts;  // gate, up and down.
+  std::vector<std::string> parts;  // any gate, up and down.
   bool alternating = false;        // In a stack, the gate's rows alternate with up's.
 };
 

@@ -9,17 +9,20 @@ void Branch::declare(const Scope& layer, Inventory& inventory) const {
   block.declare({layer.prefix, layer.width, norm.absorber(layer)}, inventory);
   output_norm.declare(layer, layer.width, inventory);
   sum_norm.declare(layer, layer.width, inventory);
+  if (!sum_gain.empty()) inventory.parameters.push_back({layer.name(sum_gain), {1}});
 }
 
-void Branch::forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix stream) const {
+void Branch::forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix rows) const {
+  const Matrix stream = rows.with_cols({0, layer.width});
   Pass::Scratch scratch(pass);
   const Matrix in = norm ? scratch.matrix(stream.rows, stream.cols) : stream;
   const Matrix out = scratch.matrix(stream.rows, stream.cols);
   if (norm) norm.apply(layer, layer.width, pass, stream, in);
-  block.forward(layer, pass, batch, in, out);
+  block.forward(layer, pass, batch, in, out, rows.with_cols({layer.width, rows.cols - layer.width}));
   output_norm.apply(layer, layer.width, pass, out);
   add_into(out, stream);
   sum_norm.apply(layer, layer.width, pass, stream);
+  if (!sum_gain.empty()) scale_and_shift(stream, pass.weights().values(layer.name(sum_gain))[0], {});
 }
 
 }  // namespace tare

@@ -10,7 +10,8 @@
 
 namespace tare {
 
-// Any value with declare() and forward(), such as Attention, under its module's name.
+// Any value with declare() and forward(), such as Attention, under its module's name. Its forward() may also take the
+// notes; see Model::notes_width.
 class Block {
  public:
   template <class Kind>
@@ -27,15 +28,16 @@ class Block {
   }
 
   void declare(const Scope& layer, Inventory& inventory) const { kind_->declare(scope_in(layer), inventory); }
-  void forward(const Scope& layer, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
-    kind_->forward(scope_in(layer), pass, batch, in, out);
+  void forward(const Scope& layer, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix notes) const {
+    kind_->forward(scope_in(layer), pass, batch, in, out, notes);
   }
 
  private:
   struct AnyKind {
     virtual ~AnyKind() = default;
     virtual void declare(const Scope& scope, Inventory& inventory) const = 0;
-    virtual void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const = 0;
+    virtual void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
+                         Matrix notes) const = 0;
   };
 
   template <class Kind>
@@ -44,8 +46,13 @@ class Block {
 
     explicit Holder(Kind value) : kind(std::move(value)) {}
     void declare(const Scope& scope, Inventory& inventory) const override { kind.declare(scope, inventory); }
-    void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const override {
-      kind.forward(scope, pass, batch, in, out);
+    void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
+                 Matrix notes) const override {
+      if constexpr (requires { kind.forward(scope, pass, batch, in, out, notes); }) {
+        kind.forward(scope, pass, batch, in, out, notes);
+      } else {
+        kind.forward(scope, pass, batch, in, out);
+      }
     }
   };
 
@@ -53,15 +60,18 @@ class Block {
   std::shared_ptr<const AnyKind> kind_;
 };
 
-// stream = sum_norm(stream + output_norm(block(norm(stream))))
+// stream = sum_gain x sum_norm(stream + output_norm(block(norm(stream))))
 struct Branch {
   Norm norm;
   Block block;
   Norm output_norm;
   Norm sum_norm;
+  std::string sum_gain;  // A tensor of one value; empty for none.
 
   void declare(const Scope& layer, Inventory& inventory) const;
-  void forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix stream) const;
+  // Each row is a token's stream and then its notes.
+  void forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix rows) const;
+  bool only_adds() const { return !output_norm && !sum_norm && sum_gain.empty(); }
 };
 
 using Layer = std::vector<Branch>;

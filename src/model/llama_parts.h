@@ -16,9 +16,15 @@ Layer llama_layer(const Norm& norm, Block attention, Block mlp);
 // The embedding, num_hidden_layers layers, the last norm and the head.
 Model llama_model(const Field& config, const Norm& norm, const std::function<Layer(int64_t index)>& layer);
 // A decoder beside a vision tower and its projector, as LLaVA has them. See declare_text_model.
-Model llava_model(const Field& config, std::string_view usual_type);
+Model llava_model(const Field& config, std::string_view usual_type,
+                  std::vector<std::string> towers = {"vision_tower", "multi_modal_projector"});
+
+Experts mixtral_experts(const Field& config);
+Model mixtral_model(const Field& config, const Attention& attention, const Experts& experts);
 
 // Qwen's rule: with use_sliding_window, the layers from max_window_layers on have one. 0 for none.
 int64_t qwen_window(const Field& config, int64_t layer);
+// Whether mlp_only_layers or decoder_sparse_step gives the layer an MLP in place of experts.
+bool qwen_layer_is_dense(const Field& config, int64_t layer);
 
 }  // namespace tare

@@ -53,6 +53,7 @@ Inventory Model::inventory() const {
   inventory.add(embedding_matrix());
   if (!position_embedding.empty()) inventory.add(position_table(*this));
   if (projects(*this)) inventory.add(project_in(*this));
+  if (declare_shared) declare_shared(root(*this), inventory);
   for (size_t index = 0; index < layers.size(); ++index) {
     for (const Branch& branch : layers[index]) branch.declare(layer_scope(index), inventory);
   }
@@ -116,7 +117,9 @@ void Model::limit_attention(int64_t window) {
   }
 }
 
-void Model::embed(Pass& pass, const Batch& batch, Matrix stream) const {
+void Model::embed(Pass& pass, const Batch& batch, Matrix rows) const {
+  const Matrix stream = rows.with_cols({0, width});
+  set_to_zero(rows.with_cols({width, rows.cols - width}));
   Pass::Scratch scratch(pass);
   const Matrix embedded = projects(*this) ? scratch.matrix(stream.rows, embedding_width) : stream;
   const MatrixSpec table = embedding_matrix();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,6 +33,12 @@ struct Model {
   double logit_scale = 1;
   double logit_cap = 0;  // If not 0, logits go through cap x tanh(logit / cap).
 
+  // A token's row holds this many values after its stream, which one branch leaves for a later one: keys that layers
+  // share, for example. They are stored and spilled with the stream, so branches can still run one at a time.
+  int64_t notes_width = 0;
+  // Tensors outside the layers, of which each layer reads a part.
+  std::function<void(const Scope& root, Inventory&)> declare_shared;
+
   // For multi-token prediction. They are numbered on from `layers`, and run only to speculate.
   std::vector<Layer> draft_layers;
   std::vector<std::string> towers;    // In full: the modules beside the decoder in a multimodal model.
@@ -45,7 +52,7 @@ struct Model {
 
   bool has_experts() const;
   // Room for a token at any point from the embedding to the head.
-  int64_t stream_width() const { return std::max(width, embedding_width); }
+  int64_t stream_width() const { return std::max(width + notes_width, embedding_width); }
   Scope layer_scope(size_t index) const;
   MatrixSpec embedding_matrix() const;
   MatrixSpec own_head() const { return {head_module, vocabulary, embedding_width}; }
@@ -60,7 +67,8 @@ struct Model {
   // No query then sees more than this many keys.
   void limit_attention(int64_t window);
 
-  void embed(Pass& pass, const Batch& batch, Matrix stream) const;
+  // The rows are at least as wide as the stream; any further columns become 0.
+  void embed(Pass& pass, const Batch& batch, Matrix rows) const;
   // From the last layer's stream to what the head reads. The two may overlap.
   void finish(Pass& pass, ConstMatrix stream, Matrix states) const;
 };

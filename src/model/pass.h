@@ -46,7 +46,7 @@ class Pass {
 
   // One output per linear of the site.
   void project(const Site& site, ConstMatrix in, std::initializer_list<Matrix> outs);
-  // With one expert's rows of a stacked linear.
+  // With one of a linear's equal runs of rows, such as an expert's in a stack.
   void project_expert(const Site& site, int64_t expert, ConstMatrix in, Matrix out);
   // Where keys and values enter the KV cache: rounds them if the checkpoint's cache is quantized.
   void cache(const CacheSpec& cache, Matrix keys, Matrix values);

@@ -42,7 +42,7 @@ void turn_heads(const Absorber& values, Matrix rows) {
 
 int64_t rotation_size(const Site& site) {
   const bool attends = site.role == Role::kAttention || site.role == Role::kLatentAttention;
-  if (!attends || !site.absorber || !site.absorber->linear) return 0;
+  if (!attends || !site.absorber || !site.absorber->linear || site.absorber->gated) return 0;
   const int64_t size = power_of_two_in(site.absorber->head_size);
   return size > 1 ? size : 0;
 }

@@ -52,21 +52,21 @@ void ActivationStore::read_row(int64_t token, std::span<float> row) const {
   if (spill_ && offset >= memory()) {
     spill_->read(offset - memory(), std::as_writable_bytes(row));
   } else {
-    std::ranges::copy(resident_.bytes().subspan(offset, row_bytes()), std::as_writable_bytes(row).begin());
+    std::ranges::copy(resident_.bytes().subspan(offset, row.size_bytes()), std::as_writable_bytes(row).begin());
   }
 }
 
 void ActivationStore::gather(const TokenOf& token_of, Matrix rows) const {
-  parallel_rows(rows, [&](int64_t row) { read_row(token_of(row), std::span(rows.row(row), width_)); });
+  parallel_rows(rows, [&](int64_t row) { read_row(token_of(row), std::span(rows.row(row), rows.cols)); });
 }
 
-void ActivationStore::scatter_add(const TokenOf& token_of, ConstMatrix rows) {
-  const Matrix sums = visiting_.matrix(rows.rows, width_);
+void ActivationStore::scatter_add(const TokenOf& token_of, ConstMatrix rows, int64_t first_column) {
+  const Matrix sums = visiting_.matrix(rows.rows, first_column + rows.cols);
   gather(token_of, sums);
-  add_into(rows, sums);
+  add_into(rows, sums.with_cols({first_column, rows.cols}));
   parallel_rows(sums, [&](int64_t row) {
     const int64_t offset = token_of(row) * row_bytes();
-    const auto bytes = std::as_bytes(std::span(sums.row(row), width_));
+    const auto bytes = std::as_bytes(std::span(sums.row(row), sums.cols));
     if (spill_ && offset >= memory()) {
       spill_->write(offset - memory(), bytes);
     } else {

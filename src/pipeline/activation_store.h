@@ -37,10 +37,10 @@ class ActivationStore {
   void write(size_t batch, const std::function<void(Matrix)>& fill);
   void update(size_t batch, const std::function<void(Matrix)>& change);
 
-  // By each row's token, counted over all batches. No token may come twice.
+  // By each row's token, counted over all batches. No token may come twice. The rows may be narrower than the store.
   using TokenOf = std::function<int64_t(int64_t row)>;
   void gather(const TokenOf& token_of, Matrix rows) const;
-  void scatter_add(const TokenOf& token_of, ConstMatrix rows);
+  void scatter_add(const TokenOf& token_of, ConstMatrix rows, int64_t first_column = 0);
 
  private:
   int64_t row_bytes() const { return width_ * dtype_bytes(DType::kF32); }

@@ -144,7 +144,8 @@ Follower::Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& le
       leader_(leader),
       compute_(compute),
       loop_(checkpoint, leader.batches(), compute, limits),
-      source_before_(leader.batches(), checkpoint.model.width, {limits.memory - loop_.memory(), limits.spill_folder}),
+      source_before_(leader.batches(), checkpoint.model.stream_width(),
+                     {limits.memory - loop_.memory(), limits.spill_folder}),
       last_inputs_(leader.batches(), widest_ending(checkpoint.model),
                    {limits.memory - loop_.memory() - source_before_.memory(), limits.spill_folder}) {}
 
@@ -157,7 +158,7 @@ void Follower::start(const Step& step) {
   step_ = &step;
   last_site_ = nullptr;
   for (size_t batch = 0; batch < leader_.batches().size(); ++batch) {
-    source_before_.write(batch, [&](Matrix rows) { copy_into(leader_.stream(batch), rows); });
+    source_before_.write(batch, [&](Matrix rows) { copy_into(leader_.store().read(batch), rows); });
   }
 }
 
@@ -168,18 +169,19 @@ void Follower::follow(const WeightSource& floats) {
 
 Demand Follower::demand_of(const Site& site) {
   Gatherer gatherer(*this, site, 0);
-  if (step_->ends_with(site)) last_site_ = &site;
+  // The shortcut would leave out what the branch writes to the notes.
+  if (step_->ends_with(site) && checkpoint_.model.notes_width == 0) last_site_ = &site;
   for (size_t index = 0; index < leader_.batches().size(); ++index) {
-    const Run run = [&](Pass& pass, Matrix stream) {
-      step_->branch->forward(step_->scope, pass, leader_.batches()[index], stream);
+    const Run run = [&](Pass& pass, Matrix rows) {
+      step_->branch->forward(step_->scope, pass, leader_.batches()[index], rows);
     };
     const ConstMatrix after = leader_.stream(index);
     const std::vector<float> weights = gatherer.weighs_tokens() ? inverse_sizes(after) : std::vector<float>();
-    const ConstMatrix before = loop_.stream(index);
+    const ConstMatrix before = loop_.store().read(index);
     const Matrix inputs = gatherer.inputs_from({before, run});
     if (last_site_ == &site)
       last_inputs_.write(index, [&](Matrix rows) { copy_into(inputs, rows.with_cols({0, inputs.cols})); });
-    gatherer.add(inputs, {source_before_.read(index), run}, {before, after}, weights);
+    gatherer.add(inputs, {source_before_.read(index), run}, {before.with_cols({0, after.cols}), after}, weights);
   }
   return std::move(gatherer).finish();
 }
@@ -192,21 +194,21 @@ Demand Follower::demand_of(const Site& site, int64_t expert) {
   for (const Range part : cut(std::ssize(loop_.choices_of(expert)), kTokensAtOnce)) {
     const std::span<const Choice> choices = loop_.choices_of(expert).subspan(part.first, part.count);
     const auto token_of = [&](int64_t row) { return choices[row].token; };
-    const Matrix inputs = memory[0].matrix(part.count, scope.width);
+    const Matrix inputs = memory[0].matrix(part.count, step_->experts->expert_width(scope.width));
     const Matrix source_before = memory[1].matrix(part.count, scope.width);
     loop_.gather_expert_inputs(choices, inputs);
     source_before_.gather(token_of, source_before);
     std::vector<float> weights(part.count, 1);
     if (gatherer.weighs_tokens()) {
-      const Matrix after = memory[2].matrix(part.count, checkpoint_.model.stream_width());
+      const Matrix after = memory[2].matrix(part.count, scope.width);
       leader_.store().gather(token_of, after);
-      weights = inverse_sizes(after.with_cols({0, scope.width}));
+      weights = inverse_sizes(after);
     }
     for (int64_t row = 0; row < part.count && !step_->experts->weighs_input; ++row) weights[row] *= choices[row].weight;
     const Run run = [&](Pass& pass, Matrix rows) { step_->experts->run_expert(scope, pass, expert, choices, rows); };
     const Run norm_and_run = [&](Pass& pass, Matrix rows) {
       step_->branch->norm.apply(step_->scope, scope.width, pass, rows);
-      run(pass, rows);
+      run(pass, step_->experts->prepare(scope, pass, rows));
     };
     gatherer.add(gatherer.inputs_from({inputs, run}), {source_before, norm_and_run}, {}, weights);
   }

@@ -43,7 +43,7 @@ class Follower {
   LayerLoop& leader_;
   DType compute_;
   LayerLoop loop_;
-  ActivationStore source_before_;  // The leader's stream at the start of the branch.
+  ActivationStore source_before_;  // The leader's rows at the start of the branch.
   // Those of the site that the branch ends with, if it has been solved, which saves running the rest again.
   ActivationStore last_inputs_;
   const Site* last_site_ = nullptr;

@@ -22,9 +22,8 @@ void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
   const std::span<const Batch> batches = stream_.batches();
   for (const size_t index : selected_) {
     stream_.update(index, [&](Matrix rows) {
-      const Matrix stream = rows.with_cols({0, step.scope.width});
-      step.branch->forward(step.scope, pass, batches[index], stream);
-      pass.require_finite(stream, step.scope.prefix);
+      step.branch->forward(step.scope, pass, batches[index], rows);
+      pass.require_finite(rows.with_cols({0, step.scope.width}), step.scope.prefix);
     });
     progress.advance(static_cast<double>(step.common) * static_cast<double>(batches[index].size()));
   }
@@ -32,17 +31,20 @@ void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
 
 void LayerLoop::route(const Step& step, Pass& pass, Progress& progress) {
   const Branch& branch = *step.branch;
-  expect(branch.norm && !branch.output_norm && !branch.sum_norm);
+  expect(branch.norm && branch.only_adds());
   const Scope scope = branch.block.scope_in(step.scope);
   assignments_.assign(step.experts->count, {});
   for (const size_t index : selected_) {
-    stream_.update(index, [&](Matrix stream) {
+    stream_.update(index, [&](Matrix rows) {
+      const Matrix stream = rows.with_cols({0, scope.width});
+      if (step.experts->sums_into_notes) set_to_zero(rows.with_cols(step.experts->sum_columns(scope.width)));
       expert_inputs_.write(index, [&](Matrix in) {
         Pass::Scratch scratch(pass);
         const Matrix shared = scratch.matrix(in.rows, in.cols);
         branch.norm.apply(step.scope, scope.width, pass, stream, in);
         step.experts->route(scope, pass, in, stream_.first_token(index), assignments_, shared);
         add_into(shared, stream);
+        step.experts->prepare(scope, pass, in);
       });
       progress.advance(static_cast<double>(step.common) * static_cast<double>(stream.rows));
     });
@@ -55,15 +57,16 @@ void LayerLoop::gather_expert_inputs(std::span<const Choice> choices, Matrix row
 
 void LayerLoop::run_expert(const Step& step, int64_t expert, Pass& pass, Progress& progress) {
   const Scope scope = step.branch->block.scope_in(step.scope);
+  const Range sums = step.experts->sum_columns(scope.width);
   pass.weights().release();
   for (const Range part : cut(std::ssize(choices_of(expert)), kTokensAtOnce)) {
     const std::span<const Choice> choices = choices_of(expert).subspan(part.first, part.count);
     Pass::Scratch scratch(pass);
-    const Matrix rows = scratch.matrix(part.count, scope.width);
+    const Matrix rows = scratch.matrix(part.count, sums.count);
     gather_expert_inputs(choices, rows);
     step.experts->run_expert(scope, pass, expert, choices, rows);
     pass.require_finite(rows, scope.name("experts." + std::to_string(expert)));
-    stream_.scatter_add([&](int64_t row) { return choices[row].token; }, rows);
+    stream_.scatter_add([&](int64_t row) { return choices[row].token; }, rows, sums.first);
     progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(part.count));
   }
 }
@@ -71,7 +74,7 @@ void LayerLoop::run_expert(const Step& step, int64_t expert, Pass& pass, Progres
 void LayerLoop::embed(Pass& pass) {
   const Model& model = checkpoint_.model;
   for (const size_t index : selected_) {
-    stream_.write(index, [&](Matrix rows) { model.embed(pass, batches()[index], rows.with_cols({0, model.width})); });
+    stream_.write(index, [&](Matrix rows) { model.embed(pass, batches()[index], rows); });
   }
 }
 

@@ -107,11 +107,11 @@ class SensitivityMeter::Round {
   }
 
   // Each token's counts by the token's size, as it will after the next norm.
-  double error_in(size_t stream) {
+  double error_in(size_t stream, Range columns) {
     double sum = 0;
     for (size_t index = 0; index < sample_.size(); ++index) {
-      const Matrix error = held(loop_.stream(batch_of(stream, index)), held_);
-      const ConstMatrix source = loop_.stream(batch_of(kSource, index));
+      const Matrix error = held(loop_.store().read(batch_of(stream, index)).with_cols(columns), held_);
+      const ConstMatrix source = loop_.store().read(batch_of(kSource, index)).with_cols(columns);
       subtract_from(error, source);
       for (int64_t row = 0; row < error.rows; ++row) {
         const RowProducts squares = row_products(error.row(row), source.row(row), error.cols);
@@ -133,7 +133,10 @@ class SensitivityMeter::Round {
       Pass pass(weights);
       copy(kBefore, stream);
       loop_.advance(step, pass, unseen_);
-      errors.push_back(error_in(stream));
+      errors.push_back(error_in(stream, {0, step.scope.width}));
+      if (step.experts != nullptr && step.experts->sums_into_notes) {
+        errors.back() += error_in(stream, step.experts->sum_columns(step.scope.width));
+      }
     }
   }
 

@@ -127,6 +127,7 @@ void SmoothedBranch::fold_into_norm(const Absorber& norm, std::vector<float>& di
     divisors[i] = usable ? actual : 1;
     if (usable) gains[i] = divided[i];
   }
+  for (int64_t i = 0; i < std::ssize(divisors); ++i) divisors[i] = divisors[norm.source_of(i)];
   change_vector(norm.tensor, std::move(gains));
   if (norm.bias.empty()) return;
   std::vector<float> biases = read_vector(*this, norm.bias);

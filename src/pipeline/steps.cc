@@ -80,7 +80,7 @@ std::vector<Step> steps_of(const Model& model) {
       Step& step = steps.emplace_back(model.layer_scope(index), &branch, branch.block.as<Experts>());
       branch.declare(step.scope, step.parts);
       for (const Parameter& parameter : step.parts.parameters) step.stored += element_count(parameter.shape);
-      if (step.experts != nullptr) step.per_expert = 3 * model.width * step.experts->expert.width;
+      if (step.experts != nullptr) step.per_expert = step.experts->weights_per_expert(model.width);
       step.common = step.stored - (step.experts != nullptr ? step.per_expert * step.experts->count : 0);
     }
   }
@@ -107,7 +107,7 @@ Workload workload_of(std::span<const Batch> batches) {
 
 int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens) {
   const int64_t per_loop = model.stream_width() + (model.has_experts() ? model.width : 0);
-  return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.width + widest_ending(model) : per_loop);
+  return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.stream_width() + widest_ending(model) : per_loop);
 }
 
 int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {

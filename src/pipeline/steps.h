@@ -24,7 +24,7 @@ struct Step {
   int64_t per_token() const { return common + (experts != nullptr ? per_expert * experts->routing.chosen : 0); }
   // Whether the site's outputs are all that the branch adds to the stream.
   bool ends_with(const Site& site) const {
-    return site.split == Split::kInputs && experts == nullptr && !branch->output_norm && !branch->sum_norm;
+    return site.split == Split::kInputs && experts == nullptr && branch->only_adds();
   }
 };
 

@@ -73,11 +73,13 @@ def source(request, tmp_path_factory):
         if name in ("trained-gpt2", "twin"):
             return request.getfixturevalue(name.removeprefix("trained-"))
         import expert_models
+        import recent_models
         import tiny_models
         import wide_models
 
         folder = tmp_path_factory.mktemp(name)
-        tiny_models.save((tiny_models.MODELS | expert_models.MODELS | wide_models.MODELS)[name], folder)
+        tables = tiny_models.MODELS | expert_models.MODELS | recent_models.MODELS | wide_models.MODELS
+        tiny_models.save(tables[name], folder)
         return folder
 
     return folder_of

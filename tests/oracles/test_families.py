@@ -5,6 +5,7 @@ import math
 from fnmatch import fnmatch
 
 import pytest
+import recent_models
 import tiny_models
 import torch
 from checkpoints import read_tensors
@@ -104,14 +105,25 @@ def test_plans_a_published_config(name, parameters, shared, tare):
         ("mpt", {"norm_type": "rmsnorm"}, "norm_type"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("exaone4-period", {"sliding_window_pattern": "LLX"}, "sliding_window_pattern"),
-        ("nemotron_h", {"hybrid_override_pattern": "ME*"}, "layers of experts"),
+        ("nemotron_h", {"hybrid_override_pattern": "MX*"}, "no kind of layer"),
         ("nemotron_h", {"hybrid_override_pattern": ""}, "hybrid_override_pattern"),
         ("nemotron_h", {"n_groups": 3}, "n_groups"),
         ("nemotron-nas", {"num_hidden_layers": 7}, "block_configs"),
         ("nemotron-nas", {"block_configs": [{"attention": {"window_length": 8}}]}, "attention.window_length"),
+        ("nemotron3", {"moe_latent_size": 128}, "moe_latent_size"),
+        ("qwen3_next", {"linear_num_key_heads": 3}, "linear_num_key_heads"),
+        ("qwen3_next", {"layer_types": ["sliding_attention"] * 4}, "layer_types"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4_text", {"num_kv_shared_layers": 4}, "num_kv_shared_layers"),
+        ("gemma4_text", {"num_kv_shared_layers": 9}, "num_kv_shared_layers"),
+        ("gemma4_text", {"per_layer_config": {"1": {"intermediate_size": 8}}}, "per_layer_config.1.intermediate_size"),
+        ("glm_moe_dsa", {"indexer_types": ["shared"] * 4}, "the first layer has no indexer"),
+        ("glm_moe_dsa-letters", {"index_topk_pattern": "FS"}, "index_topk_pattern"),
+        ("deepseek_v32", {"q_lora_rank": None}, "q_lora_rank"),
+        ("deepseek_v32", {"index_head_dim": 8}, "qk_rope_head_dim"),
     ],
 )
 def test_refuses_by_name(name, changes, words, run, build, tmp_path):
     config = tmp_path / "config.json"
-    config.write_text(json.dumps(tiny_models.MODELS[name].config | changes))
+    config.write_text(json.dumps((tiny_models.MODELS | recent_models.MODELS)[name].config | changes))
     assert words in run(build / "tare", "quantize", config, "--algo", "FP8", "--dry-run", status=2).stderr

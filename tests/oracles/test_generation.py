@@ -4,6 +4,7 @@ import json
 
 import draft_models
 import pytest
+import recent_models
 import tiny_models
 import torch
 from expert_models import rewrite
@@ -78,9 +79,10 @@ def test_a_draft_head_changes_no_token(kind, sampling, tare, tmp_path):
 
 
 @SAMPLINGS
-@pytest.mark.parametrize("name", ["mistral", "nemotron_h"])
+@pytest.mark.parametrize("name", ["mistral", "nemotron_h", "qwen3_next", "gemma4_text", "glm_moe_dsa"])
 def test_look_up_changes_no_token(name, sampling, tare, tmp_path):
-    config = tiny_models.MODELS[name].config | {"vocab_size": draft_models.VOCABULARY, "pad_token_id": 0}
+    config = (tiny_models.MODELS | recent_models.MODELS)[name].config
+    config = config | {"vocab_size": draft_models.VOCABULARY, "pad_token_id": 0}
     folder = draft_models.save_main(config, tmp_path / "model")
     assert_same_tokens(tare, folder, '!#"$%%#!"$!!%$#""%!$$##', ("--speculate", "ngram"), sampling)
 

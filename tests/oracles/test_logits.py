@@ -5,6 +5,7 @@ import itertools
 import expert_models
 import numpy
 import pytest
+import recent_models
 import tiny_models
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -21,17 +22,21 @@ def assert_same_logits(name, folder, ids, run, build, out):
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
         errors = abs(got - expected).max(axis=1) / abs(expected).max()
         # BF16 sends a token to another expert where two nearly tie, and that token's logits are then far off.
-        rerouted = compute == "bf16" and name in expert_models.MODELS
+        rerouted = compute == "bf16" and name in expert_models.MODELS | recent_models.MODELS
         assert numpy.quantile(errors, 0.9 if rerouted else 1) < tolerance, (program, compute)
 
 
-@pytest.mark.parametrize("name", [*tiny_models.MODELS, *expert_models.MODELS, "trained-gpt2", "twin"])
+@pytest.mark.parametrize(
+    "name", [*tiny_models.MODELS, *expert_models.MODELS, *recent_models.MODELS, "trained-gpt2", "twin"]
+)
 def test_logits(name, source, run, build, tmp_path):
     assert_same_logits(name, source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin")
 
 
 @pytest.mark.parametrize("length", [1, 2, 333])
-@pytest.mark.parametrize("name", ["mistral", "qwen3-layer-types", "nemotron_h"])
+@pytest.mark.parametrize(
+    "name", ["mistral", "qwen3-layer-types", "nemotron_h", "qwen3_5_text", "gemma4_text", "glm_moe_dsa"]
+)
 def test_logits_of_other_lengths(name, length, source, run, build, tmp_path):
     ids = tiny_models.token_ids(rows=5).flatten()[:length]
     assert_same_logits(name, source(name), ids, run, build, tmp_path / "logits.bin")

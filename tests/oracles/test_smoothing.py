@@ -6,15 +6,18 @@ import json
 import expert_models
 import numpy
 import pytest
+import recent_models
 import tiny_models
 import torch
 from checkpoints import read_tensors
 
-MODELS = tiny_models.MODELS | expert_models.MODELS
+MODELS = tiny_models.MODELS | expert_models.MODELS | recent_models.MODELS
 # Every family, and every form of one that changes what can absorb a scale.
 SMOOTHED = """llama llama-biases mistral ministral qwen2 qwen3-biases-tied opt opt-norm-after opt-plain-norms gpt2-inner
 gemma2-uncapped gemma3_text gemma3 mistral3 starcoder2 mpt-defaults mpt-everything exaone4 phi3 phi4 phi4_multimodal
-nemotron-nas nemotron_h-biases mixtral qwen3-moe-mixed deepseek deepseek-plain llama4 gpt-oss""".split()  # noqa: SIM905
+nemotron-nas nemotron_h-biases mixtral qwen3-moe-mixed deepseek deepseek-plain llama4 gpt-oss
+qwen3_next qwen3_5 qwen3_5_moe gemma4_text gemma4 gemma4_unified deepseek_v32 glm_moe_dsa glm4_moe glm4_moe_lite
+nemotron3 nemotron3-latent minimax_m2 kimi_k25""".split()  # noqa: SIM905
 CENTERED = {
     "llama-biases",
     "qwen3-biases-tied",
@@ -55,7 +58,8 @@ def test_logits_are_unchanged(name, method, tare, calibration_ids, run, build, t
     source, out, report = smooth(name, method, tare, calibration_ids, tmp_path)
     if method == "gptq":
         assert ("centering" in report["steps"]) == (name in CENTERED)
-        assert ("rotation" in report["steps"]) == (name != "mpt-everything")  # It clips its values.
+        # These clip, gate or normalise their values.
+        assert ("rotation" in report["steps"]) != name.startswith(("mpt-everything", "qwen3_next", "qwen3_5", "gemma4"))
         assert ("channel_order" in report["steps"]) == (name != "gpt-oss")  # Its only MLPs are stacked.
     before, after = read_tensors(source), read_tensors(out)
     changed = [key for key in after if key in before and not torch.allclose(before[key], after[key], rtol=0.01)]

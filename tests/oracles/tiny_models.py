@@ -260,23 +260,31 @@ def token_ids(rows):
     return torch.randint(VOCABULARY, (rows, LENGTH), generator=torch.Generator().manual_seed(1))
 
 
+GAINS_LESS_ONE = [f"{name}RMSNorm" for name in ("Gemma2", "Gemma3", "Qwen3Next", "Qwen3_5", "Qwen3_5Moe")]
+
+
 def randomize(model):
     """transformers' own start has biases of 0, norms of 1 and near-uniform attention, which hide most mistakes."""
     for module in model.modules():
         if hasattr(module, "e_score_correction_bias"):  # A buffer.
             module.e_score_correction_bias.normal_(0, 0.1)
+        if hasattr(module, "layer_scalar"):  # Another.
+            module.layer_scalar.uniform_(0.6, 1.2)
         for name, parameter in module.named_parameters(recurse=False):
             if name == "bias":
                 parameter.normal_(0, 0.2)
             elif name in ("A_log", "dt_bias"):
                 parameter.uniform_(-3, 0.5)  # So that some heads of Mamba2 remember the whole sequence.
-            elif type(module).__name__ in ("Gemma2RMSNorm", "Gemma3RMSNorm"):
-                parameter.uniform_(-0.5, 0.5)  # Their gains are stored less 1.
+            elif type(module).__name__ in GAINS_LESS_ONE:
+                parameter.uniform_(-0.5, 0.5)
             elif parameter.ndim == 1:
                 parameter.uniform_(0.5, 1.5)
             else:
                 inputs = parameter.shape[0 if isinstance(module, Conv1D) else -1]
                 parameter.normal_(0, float(torch.empty(()).uniform_(0.9, 1.4)) * inputs**-0.5)
+    for module in model.modules():
+        if hasattr(module, "is_kv_shared_layer"):  # Gemma 4 has no scale for its scores but this gain.
+            module.q_norm.weight *= module.head_dim**-0.5
 
 
 def byte_tokenizer():

@@ -1,6 +1,7 @@
 """Tiny models whose widths are multiples of 128, so that every scheme fits them, and the recipes to try on them."""
 
 import expert_models
+import recent_models
 import tiny_models
 from tiny_models import Tiny
 
@@ -34,6 +35,37 @@ MODELS = {
     "wide-llama4": Tiny(expert_models.LLAMA4 | {"text_config": LLAMA4}),
     "wide-gpt-oss": Tiny(expert_models.gpt_oss(**GROUPED, intermediate_size=128)),
 }
+
+DELTA = GROUPED | {"num_hidden_layers": 4, "linear_key_head_dim": 64, "linear_value_head_dim": 64}
+DELTA |= {"rope_parameters": recent_models.MROPE | {"mrope_section": [6, 5, 5]}, "intermediate_size": 256}
+DELTA |= {"moe_intermediate_size": 128, "shared_expert_intermediate_size": 128, "num_experts": 4}
+GEMMA4 = GROUPED | {"num_hidden_layers": 5, "global_head_dim": 128, "intermediate_size": 256}
+EDGE = GEMMA4 | recent_models.EDGE | {"vocab_size_per_layer_input": 384}
+GEMMA4 |= recent_models.KEYS_AS_VALUES
+MIXTURE = SHAPE | ROUTED | {"intermediate_size": 256, "moe_intermediate_size": 128}
+SPARSE = MIXTURE | LATENT | {"index_head_dim": 128, "index_n_heads": 32}
+NEMOTRON = GROUPED | MIXTURE | {"mamba_num_heads": 64, "mamba_head_dim": 4, "ssm_state_size": 16}
+NEMOTRON |= {"moe_shared_expert_intermediate_size": 256, "num_hidden_layers": 3, "hybrid_override_pattern": "ME*"}
+RECENT = {
+    "qwen3_next": recent_models.qwen3_next(**DELTA | {"rope_parameters": None}),
+    "qwen3_5": recent_models.qwen3_5(recent_models.qwen3_5_text(**DELTA)),
+    "qwen3_5_text": recent_models.qwen3_5_text(**DELTA),
+    "qwen3_5_moe": recent_models.qwen3_5(recent_models.qwen3_5_moe_text(**DELTA)),
+    "qwen3_5_moe_text": recent_models.qwen3_5_moe_text(**DELTA),
+    "gemma4": recent_models.gemma4(recent_models.gemma4_text(**EDGE)),
+    "gemma4_text": recent_models.gemma4_text(**GEMMA4 | recent_models.GEMMA_EXPERTS | {"moe_intermediate_size": 128}),
+    "gemma4_unified": recent_models.gemma4_unified(recent_models.gemma4_unified_text(**GEMMA4)),
+    "gemma4_unified_text": recent_models.gemma4_unified_text(**GEMMA4),
+    "deepseek_v32": recent_models.deepseek_v32(**SPARSE),
+    "glm_moe_dsa": recent_models.glm5(**SPARSE | {"num_hidden_layers": 3}, index_topk_pattern="FSF"),
+    "glm4_moe": recent_models.glm4_moe(**GROUPED | MIXTURE, use_qk_norm=True, attention_bias=True),
+    "glm4_moe_lite": recent_models.glm4_moe_lite(**MIXTURE | LATENT),
+    "nemotron3": recent_models.nemotron3(**NEMOTRON),
+    "nemotron3-latent": recent_models.nemotron3(**NEMOTRON, moe_latent_size=128),
+    "minimax_m2": recent_models.minimax(**GROUPED, intermediate_size=128, rotary_dim=32),
+    "kimi_k25": recent_models.kimi(expert_models.deepseek(**MIXTURE | LATENT)),
+}
+MODELS |= {f"wide-{name}": Tiny(config) for name, config in RECENT.items()}
 
 
 def rule(pattern, algo):

@@ -2,24 +2,26 @@
 
 #include <cmath>
 
+#include "kernels/convert.h"
 #include "kernels/rows.h"
-#include "model/blocks/cached_attention.h"
 
 namespace tare {
 namespace {
 
+bool borrows(const Attention& block) { return block.cache_use == CacheUse::kBorrowed; }
+
 Site input_site(const Attention& block, const Scope& scope) {
-  const int64_t queries = block.heads.queries * block.heads.size;
+  const int64_t queries = block.heads.queries * block.heads.size * (block.gated ? 2 : 1);
   const int64_t keys = block.heads.keys * block.heads.size;
   const auto linear = [&](size_t member, int64_t outputs) {
     const int64_t inputs = block.input_width > 0 ? block.input_width : scope.width;
     return scope.linear(block.input_modules[member], outputs, inputs, block.transposed);
   };
   if (block.input_modules.size() == 1) return {Role::kAttention, {linear(0, queries + (2 * keys))}, block.input_bias};
-  return {Role::kAttention,
-          {linear(0, queries), linear(1, keys), linear(2, keys)},
-          block.input_bias,
-          scope.name("qkv_proj")};
+  if (borrows(block)) return {Role::kAttention, {linear(0, queries)}, block.input_bias};
+  Site site{Role::kAttention, {linear(0, queries), linear(1, keys)}, block.input_bias, scope.name("qkv_proj")};
+  if (!block.keys_as_values) site.linears.push_back(linear(2, keys));
+  return site;
 }
 
 Site output_site(const Attention& block, const Scope& scope) {
@@ -34,22 +36,85 @@ int64_t norm_size(const Attention& block, int64_t heads) {
   return block.heads.size * (block.norm_across_heads ? heads : 1);
 }
 
+// Engines load scales by the names of k_proj and v_proj, and a cache needs the same ones in every layer that reads it.
 CacheSpec cache_of(const Attention& block, const Scope& scope) {
-  return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values), block.heads.size};
+  return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values), block.heads.size,
+          block.cache_use == CacheUse::kOwn && !block.keys_as_values};
 }
 
 CacheShape cache_shape(const Heads& heads) { return {heads.keys, heads.size, heads.size}; }
 
 SharedAbsorber value_rows(const Attention& block, const Scope& scope) {
-  if (block.clip != 0) return nullptr;
+  if (block.clip != 0 || block.value_norm || block.keys_as_values || block.cache_use != CacheUse::kOwn) return nullptr;
   const Site site = input_site(block, scope);
   Absorber rows =
       rows_of(site, site.linears.size() - 1, site.linears.back().rows - (block.heads.keys * block.heads.size));
   rows.head_size = rows.head_stride = block.heads.size;
   rows.repeats = block.heads.queries / block.heads.keys;
   rows.cache = cache_of(block, scope).values;
-  rows.passes_shifts = !block.sinks;  // With sinks, the values' weights sum to less than 1.
+  rows.passes_shifts = !block.sinks && !block.gated;  // With either, the values' weights sum to less than 1.
+  rows.gated = block.gated;
   return std::make_shared<Absorber>(std::move(rows));
+}
+
+// A row per token: queries, keys, values and any gates.
+struct Projected {
+  Matrix all;
+  Matrix queries;
+  Matrix keys;
+  Matrix values;
+  Matrix gates;
+
+  Projected(const Attention& block, Pass::Scratch& scratch, int64_t tokens) {
+    const int64_t query_width = block.heads.queries * block.heads.size;
+    const int64_t key_width = block.heads.keys * block.heads.size;
+    all = scratch.matrix(tokens, query_width + (2 * key_width));
+    queries = all.with_cols({0, query_width});
+    keys = all.with_cols({query_width, key_width});
+    values = all.with_cols({query_width + key_width, key_width});
+    if (block.gated) gates = scratch.matrix(tokens, query_width);
+  }
+};
+
+void project_inputs(const Attention& block, const Scope& scope, Pass& pass, ConstMatrix in, const Projected& out) {
+  const Site site = input_site(block, scope);
+  Pass::Scratch scratch(pass);
+  const Matrix queries = block.gated ? scratch.matrix(in.rows, 2 * out.queries.cols) : out.queries;
+  if (site.linears.size() == 3) {
+    pass.project(site, in, {queries, out.keys, out.values});
+  } else if (site.linears.size() == 2) {
+    pass.project(site, in, {queries, out.keys});
+    copy_into(out.keys, out.values);
+  } else {
+    pass.project(site, in, {borrows(block) ? queries : out.all});
+  }
+  const int64_t size = block.heads.size;
+  for (int64_t head = 0; block.gated && head < block.heads.queries; ++head) {
+    copy_into(queries.with_cols({2 * head * size, size}), out.queries.with_cols({head * size, size}));
+    copy_into(queries.with_cols({((2 * head) + 1) * size, size}), out.gates.with_cols({head * size, size}));
+  }
+  if (block.clip != 0) clip(out.all, static_cast<float>(block.clip));
+}
+
+// The norms and RoPE.
+void place(const Attention& block, const Scope& scope, Pass& pass, const Batch& batch, const Projected& rows) {
+  const Matrix turned = rows.all.with_cols({0, rows.queries.cols + (borrows(block) ? 0 : rows.keys.cols)});
+  const auto normalize = [&] {
+    block.query_norm.apply(scope, norm_size(block, block.heads.queries), pass, rows.queries);
+    if (borrows(block)) return;
+    block.key_norm.apply(scope, norm_size(block, block.heads.keys), pass, rows.keys);
+    block.value_norm.apply(scope, block.heads.size, pass, rows.values);
+  };
+  if (!block.norm_after_rope) normalize();
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    const Range sequence = batch.sequences[index];
+    const int64_t first = batch.first_position(index);
+    block.rope.apply(turned.with_rows(sequence), block.heads.size, first, batch.reach(index));
+    for (int64_t row = 0; block.query_gain && row < sequence.count; ++row) {
+      scale_and_shift(rows.queries.with_rows({sequence.first + row, 1}), block.query_gain(first + row), {});
+    }
+  }
+  if (block.norm_after_rope) normalize();
 }
 
 }  // namespace
@@ -58,43 +123,29 @@ void Attention::declare(const Scope& scope, Inventory& inventory) const {
   inventory.add(input_site(*this, scope), scope.input);
   inventory.add(output_site(*this, scope), value_rows(*this, scope));
   query_norm.declare(scope, norm_size(*this, heads.queries), inventory);
-  key_norm.declare(scope, norm_size(*this, heads.keys), inventory);
   if (sinks) inventory.parameters.push_back({scope.name("sinks"), {heads.queries}});
   inventory.head_counts.push_back({heads.queries, heads.keys});
+  for (const std::string& buffer : buffers) inventory.buffers.push_back(scope.name(buffer));
+  if (borrows(*this)) return;
+  key_norm.declare(scope, norm_size(*this, heads.keys), inventory);
+  value_norm.declare(scope, heads.size, inventory);
   inventory.caches.push_back(cache_of(*this, scope));
   inventory.state_per_token[window > 0 ? window : chunk] += cache_shape(heads).floats_per_token();
-  for (const std::string& buffer : buffers) inventory.buffers.push_back(scope.name(buffer));
 }
 
-void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
+void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
+                        Matrix notes) const {
   Pass::Scratch scratch(pass);
-  const int64_t query_width = heads.queries * heads.size;
-  const int64_t key_width = heads.keys * heads.size;
-  const Matrix all = scratch.matrix(in.rows, query_width + (2 * key_width));
-  const Matrix queries = all.with_cols({0, query_width});
-  const Matrix keys = all.with_cols({query_width, key_width});
-  const Matrix values = all.with_cols({query_width + key_width, key_width});
-  if (input_modules.size() == 1) {
-    pass.project(input_site(*this, scope), in, {all});
+  const Projected rows(*this, scratch, in.rows);
+  project_inputs(*this, scope, pass, in, rows);
+  place(*this, scope, pass, batch, rows);
+  const Matrix cached = rows.all.with_cols({rows.queries.cols, 2 * rows.keys.cols});
+  if (borrows(*this)) {
+    copy_into(notes.with_cols({first_note, cached.cols}), cached);
   } else {
-    pass.project(input_site(*this, scope), in, {queries, keys, values});
+    pass.cache(cache_of(*this, scope), rows.keys, rows.values);
   }
-  if (clip != 0) tare::clip(all, static_cast<float>(clip));
-  const auto normalize = [&] {
-    query_norm.apply(scope, norm_size(*this, heads.queries), pass, queries);
-    key_norm.apply(scope, norm_size(*this, heads.keys), pass, keys);
-  };
-  if (!norm_after_rope) normalize();
-  for (size_t index = 0; index < batch.sequences.size(); ++index) {
-    const Range sequence = batch.sequences[index];
-    const int64_t first = batch.first_position(index);
-    rope.apply(all.with_rows(sequence).with_cols({0, query_width + key_width}), heads.size, first, batch.reach(index));
-    for (int64_t row = 0; query_gain && row < sequence.count; ++row) {
-      scale_and_shift(queries.with_rows({sequence.first + row, 1}), query_gain(first + row), {});
-    }
-  }
-  if (norm_after_rope) normalize();
-  pass.cache(cache_of(*this, scope), keys, values);
+  if (cache_use == CacheUse::kLent) copy_into(cached, notes.with_cols({first_note, cached.cols}));
 
   const AttentionShape shape{.heads = heads.queries,
                              .scale = static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(heads.size)),
@@ -103,8 +154,10 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
                              .cap = static_cast<float>(cap),
                              .sinks = sinks ? pass.weights().values(scope.name("sinks")) : std::span<const float>(),
                              .slopes = slopes};
-  const Matrix mixed = scratch.matrix(in.rows, query_width);
-  attend_batch(scope.prefix, batch, {queries, keys, values}, cache_shape(heads), shape, mixed);
+  const Matrix mixed = scratch.matrix(in.rows, rows.queries.cols);
+  const std::string cache_name = cache_use == CacheUse::kOwn ? scope.prefix : "shared " + std::to_string(first_note);
+  attend_batch(cache_name, batch, {rows.queries, rows.keys, rows.values}, cache_shape(heads), shape, mixed, cache_use);
+  if (gated) apply_sigmoid_gates(rows.gates, mixed);
   pass.project(output_site(*this, scope), mixed, {out});
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "model/blocks/cached_attention.h"
 #include "model/blocks/norm.h"
 #include "model/blocks/rope.h"
 #include "model/pass.h"
@@ -35,6 +36,12 @@ struct Attention {
   Norm key_norm;
   bool norm_across_heads = false;
   bool norm_after_rope = false;
+  Norm value_norm;              // Per head.
+  bool keys_as_values = false;  // The values are the keys as they are projected, and have no module.
+  bool gated = false;           // After each head's query comes a gate for that head's outputs.
+  // A cache that is lent also goes to the notes, keys and then values, and a borrower has no modules for it.
+  CacheUse cache_use = CacheUse::kOwn;
+  int64_t first_note = 0;
 
   // Three modules, or one that holds queries, keys and values in that order.
   std::vector<std::string> input_modules{"q_proj", "k_proj", "v_proj"};
@@ -44,7 +51,7 @@ struct Attention {
   std::vector<std::string> buffers{"rotary_emb.inv_freq"};
 
   void declare(const Scope& scope, Inventory& inventory) const;
-  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;
+  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix notes = {}) const;
 };
 
 }  // namespace tare

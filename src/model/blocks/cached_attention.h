@@ -14,9 +14,12 @@ struct AttentionRows {
   ConstMatrix values;
 };
 
+// Whether later layers attend over the same cache, or an earlier one fills it.
+enum class CacheUse : uint8_t { kOwn, kLent, kBorrowed };
+
 // Adds each sequence's keys and values to its cache for `module`, if it has a state, and attends over all that it
 // holds.
 void attend_batch(const std::string& module, const Batch& batch, const AttentionRows& rows, const CacheShape& cache,
-                  const AttentionShape& shape, Matrix out);
+                  const AttentionShape& shape, Matrix out, CacheUse use = CacheUse::kOwn);
 
 }  // namespace tare

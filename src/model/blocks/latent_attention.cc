@@ -62,24 +62,19 @@ CacheShape latent_cache(const LatentAttention& block) {
   return {1, block.latent_rank + block.rotary_size, block.latent_rank, true};
 }
 
-AttentionShape shape_of(const LatentAttention& block) {
-  return {.heads = block.heads, .scale = static_cast<float>(block.scale), .window = block.window};
-}
-
 void attend_expanded(const LatentAttention& block, const Parts& parts, Pass& pass, const Batch& batch,
-                     ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
+                     const AttentionShape& shape, ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
   Pass::Scratch scratch(pass);
   const Matrix expanded = scratch.matrix(queries.rows, parts.expand.linears[0].rows);
   pass.project(parts.expand, cached.with_cols({0, block.latent_rank}), {expanded});
   const Matrix keys = scratch.matrix(queries.rows, queries.cols);
   assemble(block, expanded, cached.with_cols({block.latent_rank, block.rotary_size}), keys, mixed);
-  attend_batch("", batch, {queries, keys, mixed}, {block.heads, parts.key_size, block.value_size}, shape_of(block),
-               mixed);
+  attend_batch("", batch, {queries, keys, mixed}, {block.heads, parts.key_size, block.value_size}, shape, mixed);
 }
 
 // The same result from the compressed vectors alone: each head's expansion moves into its query and its output.
 void attend_compressed(const LatentAttention& block, const Parts& parts, Pass& pass, const Batch& batch,
-                       ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
+                       const AttentionShape& shape, ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
   Pass::Scratch scratch(pass);
   const ConstMatrix expansion = pass.weights().floats(parts.expand.linears[0]);
   const int64_t head_rows = block.plain_size + block.value_size;
@@ -92,7 +87,7 @@ void attend_compressed(const LatentAttention& block, const Parts& parts, Pass& p
               wide.with_cols({(head * cached.cols) + block.latent_rank, block.rotary_size}));
   });
   const Matrix latents = scratch.matrix(queries.rows, block.heads * block.latent_rank);
-  attend_batch(parts.cache.keys, batch, {wide, cached, cached}, latent_cache(block), shape_of(block), latents);
+  attend_batch(parts.cache.keys, batch, {wide, cached, cached}, latent_cache(block), shape, latents);
   parallel_for(block.heads, 1, [&](int64_t head, int64_t /*end*/) {
     multiply_by_transposed(latents.with_cols({head * block.latent_rank, block.latent_rank}),
                            expansion.with_rows({(head * head_rows) + block.plain_size, block.value_size}),
@@ -106,7 +101,9 @@ void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
   const Parts parts(*this, scope);
   inventory.add(parts.compress, scope.input);
   parts.query_norm.declare(scope, query_rank, inventory);
-  inventory.add(parts.queries, query_rank > 0 ? parts.query_norm.absorber(scope) : scope.input);
+  const SharedAbsorber query_input = query_rank > 0 ? parts.query_norm.absorber(scope) : scope.input;
+  inventory.add(parts.queries, query_input);
+  if (indexer) indexer->declare(scope / "indexer", query_input, inventory);
   parts.latent_norm.declare(scope, latent_rank, inventory);
   inventory.add(parts.expand);
   Absorber value_rows = rows_of(parts.expand, 0, plain_size);
@@ -119,13 +116,14 @@ void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
   inventory.buffers.push_back(scope.name("rotary_emb.inv_freq"));
 }
 
-void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
+void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
+                              Matrix notes) const {
   const Parts parts(*this, scope);
   Pass::Scratch scratch(pass);
   const Matrix queries = scratch.matrix(in.rows, heads * parts.key_size);
   const Matrix cached = scratch.matrix(in.rows, latent_rank + rotary_size);
+  const Matrix compressed = scratch.matrix(in.rows, query_rank);
   if (query_rank > 0) {
-    const Matrix compressed = scratch.matrix(in.rows, query_rank);
     pass.project(parts.compress, in, {compressed, cached});
     parts.query_norm.apply(scope, query_rank, pass, compressed);
     pass.project(parts.queries, compressed, {queries});
@@ -145,8 +143,16 @@ void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch
   }
   pass.cache(parts.cache, rotary, latent);
 
+  AttentionShape shape{.heads = heads, .scale = static_cast<float>(scale), .window = window};
+  Matrix chosen = notes.with_cols({0, noted_keys});
+  if (indexer) {
+    if (noted_keys == 0) chosen = scratch.matrix(in.rows, indexer->kept);
+    indexer->choose(scope / "indexer", pass, batch, {in, compressed}, shape, chosen);
+  }
+  shape.chosen = chosen;
   const Matrix mixed = scratch.matrix(in.rows, heads * value_size);
-  (batch.states.empty() ? attend_expanded : attend_compressed)(*this, parts, pass, batch, queries, cached, mixed);
+  (batch.states.empty() ? attend_expanded : attend_compressed)(*this, parts, pass, batch, shape, queries, cached,
+                                                               mixed);
   pass.project(parts.output, mixed, {out});
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
+#include "model/blocks/indexer.h"
 #include "model/blocks/norm.h"
 #include "model/blocks/rope.h"
 #include "model/pass.h"
@@ -22,9 +24,12 @@ struct LatentAttention {
   double scale = 0;    // Of the scores.
   Norm norm;           // Of both compressed vectors.
   bool bias = false;
+  std::optional<Indexer> indexer;
+  // If not 0, the notes hold this many chosen keys: its indexer's or, if it has none, an earlier layer's.
+  int64_t noted_keys = 0;
 
   void declare(const Scope& scope, Inventory& inventory) const;
-  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;
+  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix notes) const;
 };
 
 }  // namespace tare

@@ -20,6 +20,7 @@ struct Settings {
   Field parameters;
   double base;
   int64_t pairs;
+  int64_t head_size;
 
   double context() const { return positive(config["max_position_embeddings"]); }
   // Phi-3 keeps it beside the parameters, and that place wins.
@@ -124,6 +125,14 @@ Rope longrope(const Settings& settings) {
   return {by_length, settings.parameters["attention_factor"].number_or(amplitude)};
 }
 
+// The frequencies and the pairs are the whole head's, but only the first pairs turn.
+Rope proportional(const Settings& settings) {
+  Settings whole = settings;
+  whole.pairs = settings.head_size / 2;
+  const double factor = positive_or(settings.parameters["factor"], 1);
+  return fixed(whole, [&](int64_t pair, double frequency) { return pair < settings.pairs ? frequency / factor : 0; });
+}
+
 struct Kind {
   std::string_view name;
   Rope (*make)(const Settings&);
@@ -137,6 +146,7 @@ constexpr auto kKinds = std::to_array<Kind>({
     {"yarn", yarn},
     {"longrope", longrope},
     {"su", longrope},
+    {"proportional", proportional},
 });
 
 }  // namespace
@@ -171,7 +181,7 @@ Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, 
   if (kind == nullptr) {
     type.fail(fmt::format("\"{}\" is no RoPE type that tare knows", type.string()), "it knows " + names_of(kKinds));
   }
-  return kind->make({config, parameters, positive_or(base, 10000), rotated / 2});
+  return kind->make({config, parameters, positive_or(base, 10000), rotated / 2, head_size});
 }
 
 }  // namespace tare

@@ -68,15 +68,17 @@ Picks pick(const Routing& routing, std::span<const float> logits, std::span<cons
 
 }  // namespace
 
-void Routing::assign(ConstMatrix logits, std::span<const float> bias, int64_t first_token,
-                     Assignments& assignments) const {
+void Routing::assign(ConstMatrix logits, const Learned& learned, int64_t first_token, Assignments& assignments) const {
   std::vector<Picks> picks(logits.rows);
   parallel_rows(logits, [&](int64_t row) {
-    picks[row] = pick(*this, {logits.row(row), static_cast<size_t>(logits.cols)}, bias);
+    picks[row] = pick(*this, {logits.row(row), static_cast<size_t>(logits.cols)}, learned.bias);
   });
   assignments.resize(logits.cols);
   for (int64_t row = 0; row < logits.rows; ++row) {
-    for (const auto& [expert, weight] : picks[row]) assignments[expert].push_back({first_token + row, weight});
+    for (const auto& [expert, weight] : picks[row]) {
+      assignments[expert].push_back(
+          {first_token + row, learned.gains.empty() ? weight : weight * learned.gains[expert]});
+    }
   }
 }
 

@@ -22,13 +22,18 @@ struct Routing {
   bool sigmoid = false;      // Else a softmax over all experts gives their scores.
   bool renormalize = false;  // The chosen scores are divided by their sum.
   double scale = 1;
-  bool selection_bias = false;  // A stored value is added to each score for the choice, and not for the weight.
   // Only experts in the best `open_groups` of the equal `groups` can be chosen. A group counts its best two.
   int64_t groups = 1;
   int64_t open_groups = 1;
 
+  // A value per expert, or none.
+  struct Learned {
+    std::span<const float> bias;   // Added to the score for the choice, and not for the weight.
+    std::span<const float> gains;  // Of the weight.
+  };
+
   // Row i of the logits is token first_token + i.
-  void assign(ConstMatrix logits, std::span<const float> bias, int64_t first_token, Assignments& assignments) const;
+  void assign(ConstMatrix logits, const Learned& learned, int64_t first_token, Assignments& assignments) const;
 };
 
 }  // namespace tare

@@ -1,8 +1,11 @@
-// Nemotron-H: one block per layer, which is Mamba2, attention without positions, or an MLP without a gate.
+// Nemotron-H: one block per layer, which is Mamba2, attention without positions, an MLP without a gate, or a mixture
+// of such MLPs.
 #include <fmt/format.h>
 
+#include "model/blocks/after_experts.h"
 #include "model/blocks/mamba.h"
-#include "model/config.h"
+#include "model/blocks/recurrence.h"
+#include "model/deepseek_parts.h"
 #include "model/family.h"
 
 namespace tare::family {
@@ -12,9 +15,9 @@ constexpr std::string_view kDefaults = R"({
   "vocab_size": 131072, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128,
   "max_position_embeddings": 4096, "intermediate_size": 21504, "mlp_hidden_act": "relu2", "ssm_state_size": 128,
   "mamba_num_heads": 128, "mamba_head_dim": 64, "mamba_hidden_act": "silu", "n_groups": 8, "conv_kernel": 4,
-  "time_step_min": 0.001, "use_conv_bias": true, "layer_norm_epsilon": 1e-5})";
-
-constexpr int64_t kMaxTaps = 64;
+  "time_step_min": 0.001, "use_conv_bias": true, "layer_norm_epsilon": 1e-5, "n_routed_experts": 8,
+  "moe_intermediate_size": 7688, "moe_shared_expert_intermediate_size": 7688, "num_experts_per_tok": 2,
+  "routed_scaling_factor": 1.0, "norm_topk_prob": true})";
 
 Mamba read_mamba(const Field& config, const Norm& norm) {
   const int64_t head_size = dimension(config["mamba_head_dim"], kMaxHeadSize);
@@ -33,6 +36,21 @@ Mamba read_mamba(const Field& config, const Norm& norm) {
           .norm = norm.named("norm")};
 }
 
+// The experts may work in a narrower space than the stream's, from which a second branch brings their sum back.
+Layer experts_layer(const Field& config, const Norm& norm, Mlp mlp) {
+  require_usual(config["mlp_bias"], {false});
+  Experts experts = grouped_experts(config, config["mlp_hidden_act"]);
+  mlp.width = experts.expert.width;
+  experts.expert = mlp;
+  mlp.width = dimension(config["moe_shared_expert_intermediate_size"]);
+  experts.shared = mlp;
+  if (!config["moe_latent_size"].present()) return {Branch{.norm = norm, .block = {"mixer", experts}}};
+  experts.latent_width = dimension(config["moe_latent_size"], dimension(config["hidden_size"]));
+  experts.sums_into_notes = true;
+  return {Branch{.norm = norm, .block = {"mixer", experts}},
+          Branch{.block = {"mixer", Widening{experts.latent_width}}}};
+}
+
 Model declare(const Field& config) {
   const Norm norm{.epsilon = positive(config["layer_norm_epsilon"])};
   const Mlp mlp{.width = dimension(config["intermediate_size"]),
@@ -49,17 +67,22 @@ Model declare(const Field& config) {
       return {"mixer", Attention{.heads = read_heads(config)}};
     }
     if (kind == "-" || kind == "mlp") return {"mixer", mlp};
-    given.fail(kind == "E" || kind == "moe" ? "tare cannot run Nemotron-H's layers of experts"
-                                            : fmt::format("\"{}\" is no kind of layer that tare knows", kind),
-               "use a model with only Mamba2, attention and MLP layers");
+    given.fail(fmt::format("\"{}\" is no kind of layer that tare knows", kind),
+               "use a model with only Mamba2, attention, MLP and expert layers");
   };
   const auto* letters = given.json().get<std::string>();
   const int64_t count = letters != nullptr ? std::ssize(*letters) : std::ssize(given.items());
   if (count < 1 || count > kMaxLayers) given.fail_type(fmt::format("the kinds of 1 to {} layers", kMaxLayers));
   std::vector<Layer> layers(count);
+  int64_t notes = 0;
   for (int64_t index = 0; index < count; ++index) {
     const std::string kind = letters != nullptr ? letters->substr(index, 1) : layer_entry(given, index).string();
-    layers[index] = {Branch{.norm = norm.named("norm"), .block = mixer(kind)}};
+    if (kind == "E" || kind == "moe") {
+      layers[index] = experts_layer(config, norm.named("norm"), mlp);
+      notes = config["moe_latent_size"].integer_or(0);
+    } else {
+      layers[index] = {Branch{.norm = norm.named("norm"), .block = mixer(kind)}};
+    }
   }
   return {.width = dimension(config["hidden_size"]),
           .vocabulary = dimension(config["vocab_size"]),
@@ -68,7 +91,8 @@ Model declare(const Field& config) {
           .embedding = "embeddings",
           .layers = std::move(layers),
           .final_norm = norm.named("norm_f"),
-          .tied = config["tie_word_embeddings"].boolean_or(false)};
+          .tied = config["tie_word_embeddings"].boolean_or(false),
+          .notes_width = notes};
 }
 
 }  // namespace

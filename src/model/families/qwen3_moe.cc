@@ -21,8 +21,7 @@ Model declare(const Field& config) {
       read_experts(config, config["num_local_experts"].or_else(config["num_experts"]), config["moe_intermediate_size"]);
   experts.routing.renormalize = config["norm_topk_prob"].boolean_or(false);
   return llama_model(config, norm, [&](int64_t index) {
-    const bool dense =
-        lists_layer(config["mlp_only_layers"], index) || (index + 1) % config["decoder_sparse_step"].count_or(1) != 0;
+    const bool dense = qwen_layer_is_dense(config, index);
     return llama_layer(norm, {"self_attn", attention}, dense ? Block("mlp", llama_mlp(config)) : Block("mlp", experts));
   });
 }

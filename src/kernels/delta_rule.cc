@@ -1,0 +1,156 @@
+// Tokens go in chunks. A chunk reads the state and updates it once, by matrix products; what its tokens write for each
+// other is a small triangular system.
+#include "kernels/delta_rule.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+
+#include "base/buffer.h"
+#include "base/threads.h"
+#include "kernels/algebra.h"
+#include "kernels/rows.h"
+#include "kernels/state_space.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/delta_rule.cc"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which must come first.
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+
+// out = scale x the unit vector along `in`
+void scale_to_length(const float* in, int64_t size, float scale, float* out) {
+  Vec squares = splat(0);
+  for_each_slot(size, [&](auto slot) HWY_ATTR { squares = hn::MulAdd(slot.load(in), slot.load(in), squares); });
+  const Vec factor = splat(scale / std::sqrt(hn::ReduceSum(kFloats, squares) + 1e-6F));
+  for_each_slot(size, [&](auto slot) HWY_ATTR { slot.store(hn::Mul(slot.load(in), factor), out); });
+}
+
+// Turns each row of `recalled` and `read`, what the token's key and query find in the chunk's first state, into what
+// it writes and its output. `for_keys` and `for_queries` weigh the writes of the chunk, and `kept` that state.
+void solve_chunk(ConstMatrix for_keys, ConstMatrix for_queries, const float* kept, const float* strengths,
+                 Matrix recalled, ConstMatrix read, Matrix values) {
+  for (int64_t token = 0; token < values.rows; ++token) {
+    const float* key_weights = for_keys.row(token);
+    const float* query_weights = for_queries.row(token);
+    for_each_slot(values.cols, [&](auto slot) HWY_ATTR {
+      Vec found = hn::Mul(slot.load(recalled.row(token)), splat(kept[token]));
+      Vec output = hn::Mul(slot.load(read.row(token)), splat(kept[token]));
+      for (int64_t earlier = 0; earlier < token; ++earlier) {
+        const Vec written = slot.load(recalled.row(earlier));
+        found = hn::MulAdd(written, splat(key_weights[earlier]), found);
+        output = hn::MulAdd(written, splat(query_weights[earlier]), output);
+      }
+      const Vec written = hn::Mul(hn::Sub(slot.load(values.row(token)), found), splat(strengths[token]));
+      slot.store(written, recalled.row(token));
+      slot.store(hn::MulAdd(written, splat(query_weights[token]), output), values.row(token));
+    });
+  }
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+
+HWY_EXPORT(scale_to_length);
+HWY_EXPORT(solve_chunk);
+
+namespace {
+
+constexpr int64_t kChunk = 32;
+
+// Smaller shares change no F32 sum, and would become slow subnormals.
+float unless_negligible(float share) { return share < 1e-12F ? 0 : share; }
+
+// One key head's part of a chunk.
+class Chunk {
+ public:
+  void load(ConstMatrix queries, ConstMatrix keys) {
+    tokens_ = keys.rows;
+    vectors_ = memory_[0].matrix(2 * tokens_, keys.cols);
+    const float query_length = 1 / std::sqrt(static_cast<float>(keys.cols));
+    for (int64_t token = 0; token < tokens_; ++token) {
+      HWY_DYNAMIC_DISPATCH(scale_to_length)(keys.row(token), keys.cols, 1, vectors_.row(token));
+      HWY_DYNAMIC_DISPATCH(scale_to_length)(queries.row(token), keys.cols, query_length, vectors_.row(tokens_ + token));
+    }
+    overlaps_ = memory_[1].matrix(2 * tokens_, tokens_);
+    multiply_by_transposed(vectors_, first_half(vectors_), overlaps_);
+  }
+
+  // For one of its value heads, with a decay and a strength for each token.
+  void apply(const float* decays, const float* strengths, Matrix values, Matrix state) {
+    const Matrix weights = memory_[2].matrix(2 * tokens_, tokens_);
+    std::array<float, kChunk> kept{};  // Of the first state, at each token.
+    std::array<float, kChunk> left{};  // Of each token's write, at the latest token.
+    for (int64_t token = 0; token < tokens_; ++token) {
+      kept[token] = unless_negligible(decays[token] * (token > 0 ? kept[token - 1] : 1));
+      for (int64_t earlier = 0; earlier < token; ++earlier)
+        left[earlier] = unless_negligible(left[earlier] * decays[token]);
+      left[token] = 1;
+      for (const int64_t row : {token, tokens_ + token}) {
+        std::transform(left.begin(), left.begin() + token + 1, overlaps_.row(row), weights.row(row), std::multiplies());
+      }
+    }
+    const Matrix found = memory_[3].matrix(2 * tokens_, values.cols);
+    multiply(vectors_, state, found);
+    const Matrix written = first_half(found);
+    HWY_DYNAMIC_DISPATCH(solve_chunk)(first_half(weights), second_half(weights), kept.data(), strengths, written,
+                                      second_half(found), values);
+    for (int64_t token = 0; token < tokens_; ++token) {
+      for (float& value : std::span(written.row(token), written.cols)) value *= left[token];
+    }
+    scale_and_shift({state.data, 1, state.rows * state.cols}, kept[tokens_ - 1], {});
+    add_transposed_product(first_half(vectors_), written, state);
+  }
+
+ private:
+  Matrix first_half(Matrix both) const { return both.with_rows({0, tokens_}); }
+  Matrix second_half(Matrix both) const { return both.with_rows({tokens_, tokens_}); }
+
+  int64_t tokens_ = 0;
+  Matrix vectors_;   // The keys, and then the queries.
+  Matrix overlaps_;  // Of each with each key.
+  std::array<Buffer, 4> memory_;
+};
+
+}  // namespace
+
+void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix values, Matrix states) {
+  const int64_t group = rows.steps.cols / rule.key_heads;
+  const int64_t key_size = rows.keys.cols / rule.key_heads;
+  const int64_t value_size = values.cols / rows.steps.cols;
+  parallel_for(rule.key_heads, 1, [&](int64_t key_head, int64_t /*end*/) {
+    thread_local Chunk chunk;
+    thread_local Buffer fresh;
+    const Range own{key_head * group * key_size, group * key_size};
+    const Matrix state = states.rows > 0 ? states.with_rows(own) : fresh.matrix(own.count, value_size);
+    if (states.rows == 0) set_to_zero(state);
+    const Range channels{key_head * key_size, key_size};
+    for (const Range tokens : cut(values.rows, kChunk)) {
+      chunk.load(rows.queries.with_rows(tokens).with_cols(channels), rows.keys.with_rows(tokens).with_cols(channels));
+      for (int64_t member = 0; member < group; ++member) {
+        const int64_t head = (key_head * group) + member;
+        const float rate = std::exp(rule.log_rates[head]);
+        std::array<float, kChunk> decays{};
+        std::array<float, kChunk> strengths{};
+        for (int64_t i = 0; i < tokens.count; ++i) {
+          decays[i] = unless_negligible(
+              std::exp(-rate * softplus(rows.steps.row(tokens.first + i)[head] + rule.step_biases[head])));
+          strengths[i] = 1 / (1 + std::exp(-rows.strengths.row(tokens.first + i)[head]));
+        }
+        chunk.apply(decays.data(), strengths.data(),
+                    values.with_rows(tokens).with_cols({head * value_size, value_size}),
+                    state.with_rows({member * key_size, key_size}));
+      }
+    }
+  });
+}
+
+}  // namespace tare
+#endif

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/rows.h"
+#include "model/blocks/norm.h"
+
+namespace tare {
+
+// Gemma's per-layer input: projection(activation(gate(in)) x input). A token's input is its row of a second embedding
+// plus a projection of the first. Both hold every layer's part, and each layer reads only its own, so that the inputs
+// are never stored.
+struct LayerInput {
+  int64_t layer = 0;
+  int64_t layers = 0;
+  int64_t size = 0;
+  int64_t vocabulary = 0;      // The model's.
+  int64_t own_vocabulary = 0;  // Of the second embedding. Later tokens take its first row.
+  Activation activation = Activation::kGeluTanh;
+  Norm norm;  // Of the projection.
+
+  void declare_shared(const Scope& root, Inventory& inventory) const;
+  void declare(const Scope& scope, Inventory& inventory) const;
+  // `scope` is the layer's.
+  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;
+};
+
+}  // namespace tare

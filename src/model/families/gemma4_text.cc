@@ -1,0 +1,21 @@
+// Gemma 4's decoder: wider heads in the global layers, shared caches, per-layer inputs, and experts beside the MLP.
+#include "model/family.h"
+#include "model/gemma4_parts.h"
+
+namespace tare::family {
+namespace {
+
+constexpr std::string_view kDefaults = R"({
+  "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30, "head_dim": 256,
+  "global_head_dim": 512, "num_attention_heads": 8, "num_key_value_heads": 4, "rms_norm_eps": 1e-6,
+  "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": true, "rope_parameters": {
+    "sliding_attention": {"rope_theta": 1e4},
+    "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}},
+  "max_position_embeddings": 131072, "sliding_window": 512, "vocab_size_per_layer_input": 262144,
+  "hidden_size_per_layer_input": 256})";
+
+}  // namespace
+
+Family gemma4_text() { return {.name = "gemma4_text", .defaults = kDefaults, .declare = gemma4_model}; }
+
+}  // namespace tare::family

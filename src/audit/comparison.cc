@@ -24,9 +24,19 @@ constexpr double kLeastShift = 0.02;    // Of the bias; above what storing it do
 // What rounding alone hardly ever passes.
 double usual_error(const PackedLinear& linear) { return linear.scheme.weights.element.bits == 4 ? 0.2 : 0.05; }
 
-bool are_near(const std::vector<float>& own, const std::vector<float>& expected) {
+// Relative to what is expected.
+double distance(const std::vector<float>& own, const std::vector<float>& expected) {
   const RowProducts sums = row_products(expected.data(), own.data(), std::ssize(own));
-  return Match{sums.first, std::max(sums.first + sums.second - (2 * sums.mixed), 0.0)}.relative() < kBiasTolerance;
+  return Match{sums.first, std::max(sums.first + sums.second - (2 * sums.mixed), 0.0)}.relative();
+}
+
+bool are_near(const std::vector<float>& own, const std::vector<float>& expected) {
+  return distance(own, expected) < kBiasTolerance;
+}
+
+double cosine(const std::vector<float>& first, const std::vector<float>& second) {
+  const RowProducts sums = row_products(first.data(), second.data(), std::ssize(first));
+  return sums.mixed / std::sqrt(sums.first * sums.second);
 }
 
 // Smoothing is recognized from the stored weights: a norm's divisors from its gain, and a linear's from the factor
@@ -239,18 +249,16 @@ class Comparison {
     if (name.empty() || !is_comparable(name)) return;
     const std::vector<float> before = values_of(source_, name);
     const std::vector<float> after = values_of(stored_, name);
-    Match match;
-    double change = 0;
+    std::vector<float> expected = before;
     for (size_t i = 0; i < before.size(); ++i) {
-      const double expected =
-          divided ? before[i] / factors[i % factors.size()] : before[i] * factors[i % factors.size()];
-      match.weight += expected * expected;
-      match.error += (after[i] - expected) * (after[i] - expected);
-      change += (after[i] - before[i]) * (after[i] - before[i]);
+      expected[i] = divided ? before[i] / factors[i % factors.size()] : before[i] * factors[i % factors.size()];
     }
-    if (match.relative() < kBiasTolerance) {
-      if (match.error < change) accept_smoothed(name);
-    } else if (change == 0) {
+    if (are_near(after, expected)) {
+      // A solver may shrink all the rows a little, and the estimated factors with them, so directions count too.
+      const bool nearer =
+          distance(after, expected) < distance(after, before) || cosine(after, expected) > cosine(after, before);
+      if (nearer && after != before) accept_smoothed(name);
+    } else if (after == before) {
       findings_.error(*stored_.find(name),
                       "it is the source's, but the outputs that it is added to are scaled otherwise");
     }

@@ -62,6 +62,7 @@ def test_logits_are_unchanged(name, method, tare, calibration_ids, run, build, t
         assert ("rotation" in report["steps"]) != name.startswith(("mpt-everything", "qwen3_next", "qwen3_5", "gemma4"))
         assert ("channel_order" in report["steps"]) == (name != "gpt-oss")  # Its only MLPs are stacked.
     before, after = read_tensors(source), read_tensors(out)
+    before = {key.replace(".model.blocks.", ".model.layers."): value for key, value in before.items()}  # Kimi's.
     changed = [key for key in after if key in before and not torch.allclose(before[key], after[key], rtol=0.01)]
     assert len(changed) >= 4
     assert tare("verify", out, "--against", source)["ok"]

@@ -6,12 +6,14 @@ are spelt.
 
 import copy
 import json
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import assembled_models
 import torch
+from checkpoints import read_tensors
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -314,11 +316,28 @@ def random_model(tiny: Tiny, folder: Path):
     return model
 
 
+def with_stacked_experts(folder: Path):
+    """A copy in the only form in which transformers loads Gemma 4's experts."""
+    tensors, out = read_tensors(folder), folder.with_name(f"{folder.name}-stacked")
+    for module in [name.removesuffix(".0.down_proj.weight") for name in tensors if ".0.down_proj." in name]:
+        count = sum(name.startswith(module) for name in tensors) // 3
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{module}.{expert}.{part}_proj.weight") for expert in range(count)])
+            for part in ("gate", "up", "down")
+        )
+        tensors |= {f"{module}.gate_up_proj": torch.cat([gate, up], 1), f"{module}.down_proj": down}
+    shutil.copytree(folder, out, ignore=shutil.ignore_patterns("*.safetensors*"), dirs_exist_ok=True)
+    save_file(tensors, out / "model.safetensors", metadata={"format": "pt"})
+    return out
+
+
 def reference(name, folder: Path):
     """The model in that folder, in F32."""
     if name in MODELS and MODELS[name].assemble:
         return random_model(MODELS[name], folder).float().eval()
     auto = auto_class(AutoConfig.from_pretrained(folder))
+    if name.startswith("gemma4"):
+        folder = with_stacked_experts(folder)
     return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 
 

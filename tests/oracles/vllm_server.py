@@ -27,6 +27,9 @@ def main():
     os.environ.update(VLLM_DISABLE_SHARED_EXPERTS_STREAM="1", VLLM_MLA_DISABLE="1")
     vllm_load = runpy.run_path(sys.argv[1])
     vllm_load["quantization"].get_quantization_config("fp8")  # Imports every quantization method.
+    # Once a GPU is claimed, Gemma 4 would import passes that need compiled ops, and Qwen3.5 would open a stream.
+    importlib.import_module("vllm.compilation.backends")
+    importlib.import_module("vllm.utils.torch_utils")._aux_stream = "no stream"
     # vLLM inspects each new architecture in a new interpreter, which would import everything again.
     importlib.import_module("vllm.model_executor.models.registry")._run_in_subprocess = lambda inspect: inspect()
     for line in sys.stdin:

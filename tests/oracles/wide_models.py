@@ -62,7 +62,9 @@ RECENT = {
     "glm4_moe_lite": recent_models.glm4_moe_lite(**MIXTURE | LATENT),
     "nemotron3": recent_models.nemotron3(**NEMOTRON),
     "nemotron3-latent": recent_models.nemotron3(**NEMOTRON, moe_latent_size=128),
-    "minimax_m2": recent_models.minimax(**GROUPED, intermediate_size=128, rotary_dim=32),
+    "minimax_m2": recent_models.minimax(
+        **GROUPED, intermediate_size=128, rotary_dim=32, scoring_func="sigmoid", use_routing_bias=True
+    ),
     "kimi_k25": recent_models.kimi(expert_models.deepseek(**MIXTURE | LATENT)),
 }
 MODELS |= {f"wide-{name}": Tiny(config) for name, config in RECENT.items()}

@@ -5,7 +5,14 @@
 namespace tare::family {
 namespace {
 
-Model declare(const Field& config) { return llava_model(config, "deepseek_v3", {"vision_tower", "mm_projector"}); }
+Model declare(const Field& config) {
+  Model model = llava_model(config, "deepseek_v3", {"vision_tower", "mm_projector"});
+  // transformers 5 saves these under names that the published checkpoints do not have.
+  model.renames = {{"language_model.model.blocks.", "language_model.model.layers."},
+                   {"model.mm_projector.", "mm_projector."},
+                   {"vision_tower.encoder.patch_embed.", "vision_tower.patch_embed."}};
+  return model;
+}
 
 }  // namespace
 

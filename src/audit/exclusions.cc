@@ -19,6 +19,7 @@ struct StoredUnit : Unit {
   int64_t quantized = 0;
   int64_t floats = 0;
   bool unclear = false;
+  std::string unstored_member;
 };
 
 std::vector<StoredUnit> units_of(const Checkpoint& checkpoint) {
@@ -37,6 +38,7 @@ std::vector<StoredUnit> units_of(const Checkpoint& checkpoint) {
       unit.members.push_back(linear.stacked > 0 ? fmt::format("{}.0.{}", name, leaf_of(linear.module)) : linear.module);
       ++(packed != nullptr ? unit.quantized : unit.floats);
       unit.unclear = unit.unclear || site.unclear;
+      unit.unstored_member = site.unstored_member;
     }
   }
   const Model& model = checkpoint.model;
@@ -60,7 +62,11 @@ const Declaration& followed_by(const Checkpoint& checkpoint, Engines engine) {
 
 struct Reading {
   Reading(const Checkpoint& checkpoint, Engines bit, std::string_view name)
-      : title(name), declaration(followed_by(checkpoint, bit)), exclusions(declaration, bit), groups(declaration) {}
+      : engine(bit),
+        title(name),
+        declaration(followed_by(checkpoint, bit)),
+        exclusions(declaration, bit),
+        groups(declaration) {}
 
   // Empty if the engine would build the unit as it is stored.
   std::string fault(const StoredUnit& unit) const {
@@ -69,6 +75,10 @@ struct Reading {
     if (unit.floats == 0 && entry != nullptr) {
       return fmt::format("it is quantized, but \"{}\" in {} excludes it", *entry, file);
     }
+    if (engine == kVllm && entry != nullptr && !unit.unstored_member.empty() &&
+        exclusions.excluder({unit.name, {unit.unstored_member}, unit.role}) == nullptr) {
+      return fmt::format("{} excludes it but not {}, which vLLM counts as a part of it", file, unit.unstored_member);
+    }
     if (unit.quantized > 0 || entry != nullptr || !exclusions.expects_codes(unit) ||
         groups.find(unit.members[0]) == nullptr) {
       return "";
@@ -76,6 +86,7 @@ struct Reading {
     return fmt::format("it is not quantized, but nothing in {} excludes it", file);
   }
 
+  Engines engine;
   std::string title;
   const Declaration& declaration;
   ExclusionReader exclusions;

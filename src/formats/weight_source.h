@@ -40,7 +40,7 @@ struct CacheSpec {
   std::string keys;  // The modules that its two scales are stored under.
   std::string values;
   int64_t head_size = 0;
-  bool has_scales = true;  // A latent cache has none, and runs at 1.
+  bool has_scales = true;  // A latent or shared cache has none, and runs at 1.
 };
 
 struct CacheRounding {

@@ -141,8 +141,8 @@ std::vector<std::string> with_held_names(const Plan& plan, const std::vector<std
 
 Json targets_of(const Plan& plan, const Scheme& scheme) {
   std::vector<std::string> targets;
-  for (const auto& [module, treatment] : plan.treatments) {
-    if (treatment.scheme == &scheme && (plan.schemes.size() > 1 || leaf_of(module) == "lm_head")) {
+  for (const auto& [module, own] : plan.listed) {
+    if (own == &scheme && (plan.schemes.size() > 1 || leaf_of(module) == "lm_head")) {
       targets.push_back(module);
     }
   }

@@ -49,10 +49,9 @@ void add_details(const Scheme& scheme, bool smoothed, Json& entry) {
 std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
   constexpr std::string_view kExperts = ".experts";
   std::map<std::string, const Scheme*> layers;
-  for (const auto& [module, treatment] : plan.treatments) {
+  for (const auto& [module, scheme] : plan.listed) {
     const size_t experts = module.find(std::string(kExperts) + '.');
-    layers.emplace(experts == std::string::npos ? module : module.substr(0, experts + kExperts.size()),
-                   treatment.scheme);
+    layers.emplace(experts == std::string::npos ? module : module.substr(0, experts + kExperts.size()), scheme);
   }
   return layers;
 }

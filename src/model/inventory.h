@@ -46,6 +46,8 @@ struct Site {
   SharedAbsorber absorber;  // Null where nothing can absorb a divisor of the input.
   // Its input i is made only from row i of each run of as many rows in the site before it, as in an MLP.
   bool elementwise = false;
+  // A member that engines build from another's tensors. It has none of its own, but their lists have to name it.
+  std::string unstored_member;
 
   // Names what engines hold as one layer: the fused group, or all of a layer's experts.
   const std::string& unit() const { return experts_module.empty() ? linears[0].module : experts_module; }

@@ -145,6 +145,12 @@ Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
   }
   if (&layout != &plain_layout()) plan.cache = source.cache();
   complete_plan(plan, layout, source.subject(), extra_linears);
+  // Another tool may have stored scales where tare would not.
+  for (const CacheSpec& cache : source.inventory.caches) {
+    const bool stored =
+        !cache.has_scales && cache.keys != cache.values && packed.cache_scale(cache.keys, "k_scale") != nullptr;
+    if (stored && plan.cache != nullptr) plan.caches.push_back(cache);
+  }
   return plan;
 }
 
@@ -169,7 +175,11 @@ ScaleChange carry_codes(const Plan& plan, const Checkpoint& source, const Layout
     peak = std::max(peak, carrier.carry_weights(linear));
     progress.advance(static_cast<double>(linear.codes_tensor().bytes()));
   }
-  for (const auto& [module, linear] : weights.packed().linears) carrier.carry_scales(*linear, peaks[group_of(module)]);
+  for (const auto& [module, linear] : weights.packed().linears) {
+    // One that the model does not use has been dropped.
+    if (const auto peak = peaks.find(group_of(module)); peak != peaks.end())
+      carrier.carry_scales(*linear, peak->second);
+  }
   for (const CacheSpec& cache : plan.caches) {
     if (const std::optional<CacheRounding> rounding = weights.cache_rounding(cache)) {
       carrier.carry_cache(cache, *rounding);

@@ -39,6 +39,7 @@ class Lister {
       linears_.insert(linear.module);
       globs_.insert(whole ? block + "*" : linear.module + (varies ? "*" : ""));
     }
+    if (!site.unstored_member.empty()) add_linear(site.unstored_member);
     if (site.fused_module.empty()) return;
     fused_.insert(site.fused_module);
     if (varies && !whole) globs_.insert(site.fused_module + "*");

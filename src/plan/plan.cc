@@ -77,7 +77,7 @@ void decide_caches(Plan& plan, const Inventory& inventory) {
   for (const CacheSpec& cache : inventory.caches) {
     if (!cache.has_scales && plan.cache->format != kFp8) {
       throw Error({.place = "--kv-cache",
-                   .cause = "engines keep a latent cache only as floats or FP8",
+                   .cause = "engines keep a latent or shared cache only as floats or FP8",
                    .remedy = "choose FP8"});
     }
     if (!divides(plan.cache->format, cache.head_size)) {
@@ -202,6 +202,11 @@ void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
   for (const MatrixSpec& linear : extra_linears) require_storable(plan, storage, subject, {Role::kMlp, {linear}});
   decide_caches(plan, subject.inventory);
   decide_tensors(plan, storage, subject, extra_linears);
+  for (const auto& [module, treatment] : plan.treatments) plan.listed.emplace_back(module, treatment.scheme);
+  for (const Site& site : subject.inventory.sites) {
+    const Treatment* treatment = site.unstored_member.empty() ? nullptr : plan.treatment_of(site);
+    if (treatment != nullptr) plan.listed.emplace_back(site.unstored_member, treatment->scheme);
+  }
   plan.excluded = list_exclusions(plan, subject.model, subject.inventory);
 }
 

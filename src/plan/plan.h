@@ -52,7 +52,8 @@ struct Plan {
   std::vector<Decision> decisions;   // In the model's order.
   std::vector<std::string> dropped;  // Source tensors that the output does not need.
   Exclusions excluded;
-  std::vector<CacheSpec> caches;  // Those that get scales.
+  std::vector<std::pair<std::string, const Scheme*>> listed;  // Each quantized module that engines look up.
+  std::vector<CacheSpec> caches;                              // Those that get scales.
   std::vector<std::string> warnings;
 
   // Null for floats.

@@ -153,6 +153,7 @@ struct Matches {
   Matches(Matcher& matcher, const Inventory& inventory) {
     for (const Site& site : inventory.sites) {
       const int whole = site.fused_module.empty() ? Matcher::kNoMatch : matcher.match(site.fused_module);
+      if (!site.unstored_member.empty()) matcher.match(site.unstored_member);
       int& strongest = of_units.try_emplace(site.unit(), Matcher::kNoMatch).first->second;
       for (const MatrixSpec& linear : site.linears) {
         of_linears.push_back(std::max(whole, matcher.match(linear.module)));

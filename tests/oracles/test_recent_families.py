@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from fnmatch import fnmatchcase
 
 import pytest
@@ -13,6 +14,7 @@ from expert_models import in_fp8_tiles, rewrite
 from test_engines import fault_in_transformers
 from test_experts import as_bytes
 from test_families import exclusions
+from test_vllm import by_layer
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -30,8 +32,7 @@ def test_verifies_and_loads(name, layout, recipe, source, written, tare, vllm_re
     assert "vLLM" in ours["engines"]
     if name not in SPARSE:
         theirs = vllm_report(ours["folder"])
-        assert theirs["error"] is None
-        assert [problem for problem in theirs["problems"] if not re.match(EXCUSED, problem)] == []
+        assert_in_vllm(theirs)
         assert any("Unquantized" not in method for method in theirs["modules"].values())
     if recipe == "INT4":
         fault = fault_in_transformers(ours["folder"])
@@ -156,6 +157,47 @@ def test_mixed_precision_sees_experts_whose_sum_a_later_branch_takes_up(
 def test_a_shared_cache_has_no_scales(quantized):
     scaled = {key for key in read_tensors(quantized("gemma4_text", "FP8", "FP8")) if key.endswith("k_scale")}
     assert scaled == {"model.layers.0.self_attn.k_proj.k_scale"}  # Layers 1 and 2 lend their caches to 4 and 3.
+
+
+def assert_in_vllm(report):
+    assert report["error"] is None
+    assert [problem for problem in report["problems"] if not re.match(EXCUSED, problem)] == []
+
+
+@pytest.mark.parametrize("layout", ["modelopt", "compressed-tensors"])
+@pytest.mark.parametrize("recipe", ["NVFP4+kv+mlp", "NVFP4+kv+fp8_attention"])
+def test_lists_name_the_v_proj_that_gemma_4_does_not_store(layout, recipe, written, tare, vllm_report):
+    folder = written("wide-gemma4_unified", layout, recipe)["folder"]
+    assert tare("verify", folder)["findings"] == []
+    report, tensors = vllm_report(folder), read_tensors(folder)
+    assert_in_vllm(report)
+    for kind in "kv":
+        stored = by_layer({key: value.item() for key, value in tensors.items() if key.endswith(f".{kind}_scale")})
+        loaded = {index: torch.tensor(layer[kind]).item() for index, layer in by_layer(report["kv_cache"]).items()}
+        assert loaded == pytest.approx(stored, rel=2**-8)
+
+
+def test_verify_misses_that_v_proj_as_vllm_does(written, run, build, vllm_report, tmp_path):
+    folder = shutil.copytree(written("wide-gemma4_unified", "modelopt", "NVFP4+kv+mlp")["folder"], tmp_path / "out")
+    for file in (folder / "config.json", folder / "hf_quant_config.json"):
+        file.write_text(re.sub(r'"[^"]*\.1\.self_attn\.v_proj",', "", file.read_text()))
+    assert "some but not all shards" in vllm_report(folder)["error"]
+    done = run(build / "tare", "verify", folder, "--target", "vllm", status=1)
+    assert "v_proj, which vLLM counts" in done.stdout + done.stderr
+
+
+def test_converts_a_gemma_4_with_scales_and_codes_that_tare_would_not_write(written, tare, tmp_path):
+    def with_more(tensors):
+        first = {key: t for key, t in tensors.items() if re.search(r"\.0\.self_attn\.[kv]_proj", key)}
+        scales = {key.replace(".0.", ".2."): t for key, t in first.items() if key.endswith(("k_scale", "v_scale"))}
+        unused = {key.replace(".0.", ".3."): t for key, t in first.items() if re.search("weight|input_scale", key)}
+        return tensors | scales | unused
+
+    folder = rewrite(written("wide-gemma4", *JOBS[1])["folder"], tmp_path / "theirs", with_more)
+    tare("convert", folder, "-o", tmp_path / "out", "--layout", "compressed-tensors")
+    after = read_tensors(tmp_path / "out")
+    assert "model.language_model.layers.2.self_attn.k_scale" in after
+    assert not [key for key in after if ".3.self_attn.k_proj" in key]
 
 
 def test_the_readme_lists_the_programs_families(run, build, request, tmp_path):

@@ -20,7 +20,11 @@ Site input_site(const Attention& block, const Scope& scope) {
   if (block.input_modules.size() == 1) return {Role::kAttention, {linear(0, queries + (2 * keys))}, block.input_bias};
   if (borrows(block)) return {Role::kAttention, {linear(0, queries)}, block.input_bias};
   Site site{Role::kAttention, {linear(0, queries), linear(1, keys)}, block.input_bias, scope.name("qkv_proj")};
-  if (!block.keys_as_values) site.linears.push_back(linear(2, keys));
+  if (block.keys_as_values) {
+    site.unstored_member = linear(2, keys).module;
+  } else {
+    site.linears.push_back(linear(2, keys));
+  }
   return site;
 }
 
@@ -36,10 +40,10 @@ int64_t norm_size(const Attention& block, int64_t heads) {
   return block.heads.size * (block.norm_across_heads ? heads : 1);
 }
 
-// Engines load scales by the names of k_proj and v_proj, and a cache needs the same ones in every layer that reads it.
+// A shared cache needs the same scales in every layer that reads it, and vLLM loads none for a borrower.
 CacheSpec cache_of(const Attention& block, const Scope& scope) {
   return {scope.name(block.cache_modules.keys), scope.name(block.cache_modules.values), block.heads.size,
-          block.cache_use == CacheUse::kOwn && !block.keys_as_values};
+          block.cache_use == CacheUse::kOwn};
 }
 
 CacheShape cache_shape(const Heads& heads) { return {heads.keys, heads.size, heads.size}; }

@@ -30,11 +30,18 @@ dependencies:
   - libjpeg-turbo=3
   - libpng=1.6
   - zlib=1.3
+  - inja=3.5
+  - openmpi=5.0
+  # The Python package
+  - nanobind=2.12
+  - scikit-build-core=1.1
+  - patchelf=0.19
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22.1
   - clang-22=22.1
+  - compiler-rt=22.1
   - python=3.12
   - uv=0.12
   - ruff=0.16

@@ -14,7 +14,7 @@ SideFiles account_for_files(const Checkpoint& source, const std::vector<ConfigFi
   std::set<Path> handled(source.weight_files.begin(), source.weight_files.end());
   handled.insert(kWeightsIndexFile);
   for (const ConfigFile& config : configs) handled.insert(config.name);
-  std::set<Path> stale{kMixRecipeFile};
+  std::set<Path> stale{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection};
   if (!source.declarations.empty()) stale.insert(kQuantizationFiles.begin(), kQuantizationFiles.end());
   SideFiles files;
   for (const Path& file : list_side_files(source.folder)) {

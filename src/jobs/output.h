@@ -13,6 +13,10 @@ namespace tare {
 
 // Where MIXED_PRECISION saves its choice, within the output.
 inline constexpr const char* kMixRecipeFile = "tare_recipe.yaml";
+// These tell of one run, and are never copied from a source.
+inline constexpr const char* kReportFile = "tare_report.json";
+inline constexpr const char* kReportPage = "tare_report.html";
+inline constexpr const char* kModelCardSection = "QUANTIZATION.md";
 
 int64_t parse_shard_size(const std::string& option);
 // An Error for an unknown name.
@@ -50,6 +54,7 @@ class OutputWriter {
     return [this](const LayerResult& result) { tensors_.write(result); };
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
+  const SideFiles& side_files() const { return side_files_; }
   // Adds the side files and the configs, and makes the output whole.
   SideFiles commit();
 

@@ -83,8 +83,11 @@ Report quantize(const QuantizeOptions& options) {
   outcome.fallbacks = quantizer.fallbacks();
   outcome.errors = quantizer.errors();
   outcome.expert_tokens = quantizer.expert_tokens();
-  outcome.side_files = writer.commit();
-  return report_on(outcome);
+  outcome.side_files = writer.side_files();
+  Report report = report_on(outcome);
+  for (ConfigFile& file : report_files(options, outcome, report)) writer.add_file(std::move(file));
+  writer.commit();
+  return report;
 }
 
 }  // namespace tare

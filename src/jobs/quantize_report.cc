@@ -79,4 +79,9 @@ Report report_on(const QuantizeOutcome& outcome) {
   return {to_json(outcome, warnings).dump(2), to_summary(outcome), warnings};
 }
 
+std::vector<ConfigFile> report_files(const QuantizeOptions& /*options*/, const QuantizeOutcome& /*outcome*/,
+                                     const Report& report) {
+  return {{kReportFile, report.json + "\n"}};
+}
+
 }  // namespace tare

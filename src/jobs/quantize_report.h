@@ -25,5 +25,8 @@ struct QuantizeOutcome {
 };
 
 Report report_on(const QuantizeOutcome& outcome);
+// What goes into the output beside the checkpoint.
+std::vector<ConfigFile> report_files(const QuantizeOptions& options, const QuantizeOutcome& outcome,
+                                     const Report& report);
 
 }  // namespace tare

@@ -38,7 +38,7 @@ if(TARE_TESTS)
 endif()
 
 include(cmake/folders.cmake)
-tare_folder(base LINKS OpenMP::OpenMP_CXX)
+tare_folder(base LINKS OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 tare_folder(formats USES base)
 tare_folder(io USES base LINKS nlohmann_json::nlohmann_json CURL::libcurl utf8proc::utf8proc yaml-cpp::yaml-cpp
             LibArchive::LibArchive PkgConfig::xxhash JPEG::JPEG PNG::PNG)

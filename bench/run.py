@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "planning": scale.planning,
     "streaming": streaming.data_free,
     "layer": scale.solved_layer,
+    "ranks": scale.ranks,
     "generation": generation.tokens,
     "mmlu": generation.mmlu,
     "gsm8k": generation.gsm8k,

@@ -56,6 +56,22 @@ def solved_layer(scratch: Path) -> Iterator[Row]:
     )
 
 
+def ranks(scratch: Path) -> Iterator[Row]:
+    """NVFP4 by `best`, on the twin."""
+    source, launcher = fetch("twin", scratch), ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    options = ["--algo", "NVFP4", "--calib", CALIBRATION, "--calib-samples", SAMPLES, "--threads", 1]
+    seconds, divergences = [], []
+    for count in (1, 2):
+        out = scratch / str(count)
+        seconds.append(run(*launcher, "-n", count, BUILD / "tare", "quantize", source, "-o", out, *options).seconds)
+        measured = run(BUILD / "tare", "eval", out, "--task", "kl", "--against", source, "--json")
+        divergences.append(json.loads(measured.output)["score"])
+    one, two = seconds
+    yield Row("Two one-thread ranks' time, against one's", f"{two:.0f} s", f"{one:.0f} s", one / two, 1.7)
+    one, two = divergences
+    yield Row("Their KL, against one's", f"{two:.4f}", f"{one:.4f}", 1 - abs(two / one - 1), 0.97)
+
+
 def planning(_scratch: Path) -> Iterator[Row]:
     limit, command = 2, [BUILD / "tare", "quantize", CONFIG, "--recipe", RECIPE, "--dry-run", "--json"]
     seconds = min(run(*command).seconds for _ in range(3))

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/ranks.h"
 #include "cli/arguments.h"
 #include "cli/progress_line.h"
 
@@ -41,11 +42,14 @@ int run(int count, char** arguments, ProgressLine& line) {
     print_result(invocation.text);
     return 0;
   }
+  if (const std::string_view command = arguments[1]; command == "quantize" || command == "eval") join_ranks();
   ProgressSink progress;
-  if (!invocation.quiet) progress = [&](const ProgressUpdate& update) { line.show(update); };
+  if (!invocation.quiet && world().leads()) progress = [&](const ProgressUpdate& update) { line.show(update); };
   const bool streams = invocation.streams && !invocation.json;
   const Report report = invocation.run(progress, streams ? print_generated : TextSink());
   line.clear();
+  leave_ranks();
+  if (!world().leads()) return 0;
   if (streams) print_result("\n");
   for (const std::string& warning : report.warnings) print_message("warning", printable(warning, 2000));
   if (!streams) print_result(invocation.json ? report.json + "\n" : report.summary);
@@ -58,6 +62,7 @@ int exit_code(int count, char** arguments) {
   const auto fail = [&](std::string_view message, Fault fault) {
     line.clear();
     print_message("error", message);
+    abort_ranks(static_cast<int>(fault));
     return static_cast<int>(fault);
   };
   try {

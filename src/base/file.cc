@@ -78,6 +78,8 @@ File File::create(const Path& path) { return {path, O_RDWR | O_CREAT | O_TRUNC};
 
 File File::open_or_create(const Path& path) { return {path, O_RDWR | O_CREAT}; }
 
+File File::open_to_write(const Path& path) { return {path, O_WRONLY}; }
+
 File File::temporary(const Path& folder) {
   std::string name = folder / "tare-spill-XXXXXX";
   const int reserved = ::mkstemp(name.data());
@@ -154,7 +156,8 @@ void File::evict(int64_t offset, int64_t bytes) const {
 
 bool File::try_lock() const {
   // On a file system without locks, going on unguarded is more useful than refusing every job.
-  return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK;
+  return status_of(descriptor_, path_).st_nlink > 0;
 }
 
 std::string read_file(const Path& path, int64_t max_bytes) {

@@ -20,7 +20,9 @@ class File {
   static File open(const Path& path);            // A regular file, to read.
   static File create(const Path& path);          // Emptied if it exists.
   static File open_or_create(const Path& path);  // Kept if it exists.
-  static File temporary(const Path& folder);     // Has no name, so nothing is left behind.
+  // One that exists. An NFS client would read pages that it is free to, and write them back over other machines' bytes.
+  static File open_to_write(const Path& path);
+  static File temporary(const Path& folder);  // Has no name, so nothing is left behind.
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -43,7 +45,7 @@ class File {
   void start_sync(int64_t offset, int64_t bytes) const;
   // Frees the page cache of those among these bytes that have reached the disk.
   void evict(int64_t offset, int64_t bytes) const;
-  // An exclusive flock, held until the file is closed. False if someone else holds it.
+  // An exclusive flock, held until the file is closed. False if someone else holds it, or held it and has removed it.
   bool try_lock() const;
 
  private:

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/ranks.h"
 #include "base/sizes.h"
 #include "base/strings.h"
 
@@ -42,7 +43,8 @@ int64_t machine_limit() {
 
 }  // namespace
 
-MemoryBudget::MemoryBudget(int64_t bytes) : chosen_(bytes > 0), limit_(chosen_ ? bytes : machine_limit()) {}
+MemoryBudget::MemoryBudget(int64_t bytes)
+    : chosen_(bytes > 0), limit_(chosen_ ? bytes : machine_limit() / world().on_this_machine()) {}
 
 int64_t MemoryBudget::spare_after(int64_t needed, std::string_view or_else) const {
   // Unasked, tare leaves half of the rest to the page cache and to other programs.

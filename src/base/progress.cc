@@ -25,4 +25,17 @@ void Progress::finish() {
   if (sink_) sink_({.task = task_, .fraction = 1, .seconds_left = 0});
 }
 
+ProgressSink Pulse::sink() {
+  if (!sink_) return nullptr;
+  return [this](const ProgressUpdate& update) {
+    task_ = update.task;
+    latest_ = {task_, update.fraction, update.seconds_left};
+    sink_(update);
+  };
+}
+
+void Pulse::beat() const {
+  if (latest_.fraction < 1) sink_(latest_);
+}
+
 }  // namespace tare

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <string>
+#include <utility>
 
 #include "tare/progress.h"  // IWYU pragma: export
 
@@ -23,6 +24,20 @@ class Progress {
   double done_before_;
   double done_now_ = 0;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+// Repeats the latest update on request, so that a sink can end a job during work that reports no progress.
+class Pulse {
+ public:
+  explicit Pulse(ProgressSink sink) : sink_(std::move(sink)) {}
+
+  ProgressSink sink();  // Valid while this is.
+  void beat() const;
+
+ private:
+  ProgressSink sink_;
+  std::string task_;
+  ProgressUpdate latest_{.fraction = 1};
 };
 
 }  // namespace tare

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "base/error.h"
@@ -68,28 +69,35 @@ void score_batch(const Batch& batch, int64_t first_position, Scorer& model, Scor
   }
 }
 
+// Those that this rank scores, as runs of its positions.
+struct Sequences {
+  const Ranks& ranks;
+  std::vector<Range> own;
+};
+
 // Positions within a sequence are not independent, so the error is that of a ratio of sums over sequences.
-Estimate mean_over(const std::vector<Range>& sequences, const std::function<double(int64_t position)>& value) {
+Estimate mean_over(const Sequences& sequences, const std::function<double(int64_t position)>& value) {
   std::vector<double> sums;
-  double total = 0;
-  double positions = 0;
-  for (const Range sequence : sequences) {
+  std::vector<double> counts;
+  for (const Range sequence : sequences.own) {
     double& sum = sums.emplace_back();
     for (int64_t position = sequence.first; position < sequence.end(); ++position) sum += value(position);
-    total += sum;
-    positions += static_cast<double>(sequence.count);
+    counts.push_back(static_cast<double>(sequence.count));
   }
-  const double mean = total / positions;
-  if (sequences.size() == 1) return {mean, std::numeric_limits<double>::quiet_NaN()};
+  sums = sequences.ranks.concatenate(sums);
+  counts = sequences.ranks.concatenate(counts);
+  const double positions = std::accumulate(counts.begin(), counts.end(), 0.0);
+  const double mean = std::accumulate(sums.begin(), sums.end(), 0.0) / positions;
+  if (sums.size() == 1) return {mean, std::numeric_limits<double>::quiet_NaN()};
   double squares = 0;
   for (size_t i = 0; i < sums.size(); ++i) {
-    squares += std::pow(sums[i] - (mean * static_cast<double>(sequences[i].count)), 2);
+    squares += std::pow(sums[i] - (mean * counts[i]), 2);
   }
-  const auto count = static_cast<double>(sequences.size());
+  const auto count = static_cast<double>(sums.size());
   return {mean, std::sqrt(squares * count / (count - 1)) / positions};
 }
 
-Estimate perplexity(const std::vector<Range>& sequences, const Scorer& scorer) {
+Estimate perplexity(const Sequences& sequences, const Scorer& scorer) {
   const Estimate loss = mean_over(sequences, [&](int64_t position) { return scorer.loss(position); });
   if (!std::isfinite(loss.mean)) {
     throw Error({.file = scorer.folder(),
@@ -99,7 +107,7 @@ Estimate perplexity(const std::vector<Range>& sequences, const Scorer& scorer) {
   return {std::exp(loss.mean), std::exp(loss.mean) * loss.standard_error};
 }
 
-Comparison compare(const std::vector<Range>& sequences, const Scorer& model, const Scorer& source) {
+Comparison compare(const Sequences& sequences, const Scorer& model, const Scorer& source) {
   const auto kl = [&](int64_t position) { return kl_divergence(source.at(position), model.at(position)); };
   const auto agrees = [&](int64_t position) { return source.at(position).top_token == model.at(position).top_token; };
   return {mean_over(sequences, kl), mean_over(sequences, agrees).mean, perplexity(sequences, source)};
@@ -117,14 +125,14 @@ int64_t measuring_memory(const MatrixSpec& head, int64_t tokens) {
   return 2 * (tile + (tokens * static_cast<int64_t>(sizeof(LogitTally) + kFloat)));
 }
 
-Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source,
+Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source, const Ranks& ranks,
                 const ProgressSink& sink) {
   Metrics metrics;
-  std::vector<Range> scored;
+  Sequences scored{ranks};
   int64_t rows = 0;
   for (const Batch& batch : batches) {
     for (const Range sequence : batch.sequences) {
-      scored.push_back({rows + sequence.first, sequence.count - 1});
+      scored.own.push_back({rows + sequence.first, sequence.count - 1});
       metrics.positions += sequence.count - 1;
     }
     rows += batch.size();
@@ -148,6 +156,7 @@ Metrics measure(std::span<const Batch> batches, const FinalStates& model, const 
   }
   progress.finish();
 
+  metrics.positions = ranks.sum(metrics.positions);
   metrics.perplexity = perplexity(scored, model_scorer);
   if (source_scorer) metrics.comparison = compare(scored, model_scorer, *source_scorer);
   return metrics;

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/progress.h"
+#include "base/ranks.h"
 #include "formats/weight_source.h"
 #include "model/pass.h"
 
@@ -39,8 +40,8 @@ struct Metrics {
   std::optional<Comparison> comparison;
 };
 
-// `source` may be null.
-Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source,
+// `source` may be null. The ranks have a part of the batches each, and all get the result for the whole.
+Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source, const Ranks& ranks,
                 const ProgressSink& sink);
 
 // The most that measure() holds.

@@ -19,4 +19,11 @@ void Fingerprint::add_file(const Path& path) {
   add(fmt::format("{} {} {}", real_path(path).native(), file.size(), file.change_time()));
 }
 
+void Fingerprint::add_model(const Path& folder) {
+  for (const Path& path : list_folder(folder)) {
+    if (is_file(path) && (path.extension() == ".safetensors" || path.filename().native().ends_with("config.json")))
+      add_file(path);
+  }
+}
+
 }  // namespace tare

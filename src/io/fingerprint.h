@@ -16,6 +16,8 @@ class Fingerprint {
   void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
   // By its real path, its size and the time of its last change.
   void add_file(const Path& path);
+  // Its weights and configs.
+  void add_model(const Path& folder);
 
   const std::string& hex() const { return hex_; }
 

@@ -53,22 +53,58 @@ std::vector<Shard> plan_shards(std::vector<TensorInfo> tensors, int64_t shard_by
   return shards;
 }
 
-ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards)
+ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards, bool creates)
     : folder_(std::move(folder)), shards_(std::move(shards)) {
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
-    File::create(folder_ / shards_[shard].file);
     std::vector<StoredTensor> placed;
     for (const TensorInfo& tensor : shards_[shard].tensors) placed.push_back({tensor});
     headers_.push_back(lay_out_header(placed));
     for (const StoredTensor& tensor : placed) {
       expect(slots_.emplace(tensor.info.name, Slot{shard, tensor.offset, tensor.info.bytes()}).second);
     }
+    const Path path = folder_ / shards_[shard].file;
+    const int64_t size = std::ssize(headers_.back()) + shards_[shard].data_bytes();
+    if (creates) File::create(path).resize(size);
+    if (is_file(path) && File::open(path).size() == size) continue;
+    throw Error({.fault = Fault::kMachine,
+                 .file = path,
+                 .cause = "this unfinished file is missing, or has the wrong size",
+                 .remedy = "remove the output folder to start again; ranks need a folder that all of them share"});
   }
+}
+
+std::string ShardWriter::sync() {
+  for (const size_t shard : std::exchange(unsynced_, {})) file(shard).sync();
+  std::string marks;
+  for (const Shard& shard : shards_) {
+    for (const TensorInfo& tensor : shard.tensors)
+      marks += slots_.at(tensor.name).written == tensor.bytes() ? '1' : '0';
+  }
+  return marks;
+}
+
+void ShardWriter::adopt(std::string_view marks) {
+  expect(marks.size() == slots_.size());
+  size_t index = 0;
+  for (const Shard& shard : shards_) {
+    for (const TensorInfo& tensor : shard.tensors) {
+      if (marks[index++] != '1') continue;
+      Slot& slot = slots_.at(tensor.name);
+      slot.written = slot.bytes;
+      slot.adopted = true;
+    }
+  }
+}
+
+int64_t ShardWriter::adopted_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& [name, slot] : slots_) bytes += slot.adopted ? slot.bytes : 0;
+  return bytes;
 }
 
 const File& ShardWriter::file(size_t shard) {
   if (!open_file_ || open_shard_ != shard) {
-    open_file_ = File::open_or_create(folder_ / shards_[shard].file);
+    open_file_ = File::open_to_write(folder_ / shards_[shard].file);
     open_shard_ = shard;
     sent_.clear();
   }
@@ -91,6 +127,8 @@ void ShardWriter::send_to_disk(int64_t offset, int64_t bytes) {
 void ShardWriter::write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) {
   Slot& slot = slots_.at(name);
   expect(offset >= 0 && offset + std::ssize(bytes) <= slot.bytes);
+  if (slot.adopted) return;
+  unsynced_.insert(slot.shard);
   file(slot.shard).write(slot.offset + offset, bytes);
   if (std::ssize(bytes) >= kMiB) send_to_disk(slot.offset + offset, std::ssize(bytes));
   slot.written += std::ssize(bytes);

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -26,7 +27,15 @@ std::vector<Shard> plan_shards(std::vector<TensorInfo> tensors, int64_t shard_by
 // Fills the planned files in any order. They get their headers last, and cannot be loaded until then.
 class ShardWriter {
  public:
-  ShardWriter(Path folder, std::vector<Shard> shards);
+  // Unless it `creates` them, the files are those of another writer with the same shards.
+  ShardWriter(Path folder, std::vector<Shard> shards, bool creates = true);
+
+  // Has what was written reach the disk. Returns a character per tensor, in order: 1 if it is whole, else 0.
+  std::string sync();
+  // Takes the tensors that another writer's sync() marked as whole. What is written to them is then ignored.
+  void adopt(std::string_view marks);
+  bool is_adopted(const std::string& name) const { return slots_.at(name).adopted; }
+  int64_t adopted_bytes() const;
 
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
   // Checks that every tensor is whole, then writes the headers and the index, and syncs.
@@ -38,6 +47,7 @@ class ShardWriter {
     int64_t offset;
     int64_t bytes;
     int64_t written = 0;
+    bool adopted = false;
   };
 
   const File& file(size_t shard);
@@ -47,6 +57,7 @@ class ShardWriter {
   std::vector<Shard> shards_;
   std::vector<std::string> headers_;
   std::unordered_map<std::string, Slot> slots_;
+  std::set<size_t> unsynced_;
   // Only one is open at a time, since a small --shard-size makes more files than a process may hold.
   std::optional<File> open_file_;
   size_t open_shard_ = 0;

@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "io/hub.h"
 #include "jobs/output_report.h"
+#include "jobs/run_identity.h"
 #include "jobs/setup.h"
 #include "jobs/summary.h"
 #include "pipeline/conversion.h"
@@ -70,8 +71,10 @@ Report convert(const ConvertOptions& options) {
   const PlannedOutput planned(source, layout, plan_or_advise(*source, layout), shard_bytes);
   resources.store_memory(working_memory(*source, {}, resources.compute) + writing_memory(layout, planned.plan),
                          source->inventory);
-  OutputWriter writer(planned, staging, options.output, 0);
-  copy_kept_tensors(planned.plan, *source->weights, {}, writer.sink(), progress);
+  Resume resume(staging, options.overwrite);
+  require_same_job(options, source->folder, resume);
+  OutputWriter writer(planned, staging, resume, 0);
+  copy_kept_tensors(planned.plan, *source->weights, {}, writer.sink(), resume, progress);
   const ScaleChange change = carry_codes(planned.plan, *source, layout, writer.sink(), progress);
   const SideFiles side_files = writer.commit();
 

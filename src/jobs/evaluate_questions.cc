@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "base/ranks.h"
 #include "base/strings.h"
 #include "base/version.h"
 #include "eval/statistics.h"
@@ -207,11 +208,13 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
                                      hypothesis_test(*row, sample.nominal()).theta, 100 * (1 - row->beta)));
   }
 
-  if (!options.answers.empty()) replace_file(real_path(options.answers), list_answers(paper, exam, source.get()));
-  if (check && options.record) {
+  if (!options.answers.empty() && world().leads())
+    replace_file(real_path(options.answers), list_answers(paper, exam, source.get()));
+  if (check && options.record && world().leads()) {
     check->record(score, sample.samples, provenance(options, paper, resources.compute));
     report.summary += summary_line("recorded", fmt::format("{} in {}", check->origin(), options.references));
   }
+  world().wait();
   exam.forget();
   if (source) source->forget();
   json.set("warnings", warnings);

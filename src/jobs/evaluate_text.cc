@@ -48,7 +48,7 @@ FinalStates run_to_head(const Checkpoint& checkpoint, LayerLoop& loop, DType com
 
 Metrics run_and_measure(const Checkpoint& model, const Checkpoint* source, const Windows& windows,
                         const Resources& resources, const ProgressSink& progress) {
-  const std::vector<Batch> batches = make_batches(windows.windows);
+  const std::vector<Batch> batches = world().share_of(make_batches(windows.windows));
   const auto needs = [&](const Checkpoint& checkpoint) {
     return working_memory(checkpoint, workload_of(batches), resources.compute) +
            measuring_memory(checkpoint.model.head(), windows.tokens());
@@ -58,11 +58,11 @@ Metrics run_and_measure(const Checkpoint& model, const Checkpoint* source, const
 
   LayerLoop model_loop(model, batches, resources.compute, {spare, spill_folder()});
   const FinalStates model_states = run_to_head(model, model_loop, resources.compute, progress, "running the model");
-  if (source == nullptr) return measure(batches, model_states, nullptr, progress);
+  if (source == nullptr) return measure(batches, model_states, nullptr, world(), progress);
   LayerLoop source_loop(*source, batches, resources.compute, {spare - model_loop.memory(), spill_folder()});
   const FinalStates source_states =
       run_to_head(*source, source_loop, resources.compute, progress, "running the source");
-  return measure(batches, model_states, &source_states, progress);
+  return measure(batches, model_states, &source_states, world(), progress);
 }
 
 Report report_on(const EvaluateOptions& options, const Windows& windows, const Metrics& metrics, DType compute,

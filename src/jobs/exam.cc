@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/parcel.h"
+#include "base/ranks.h"
 #include "base/strings.h"
 #include "base/version.h"
 #include "io/fingerprint.h"
@@ -44,11 +46,20 @@ std::vector<int32_t> letter_tokens(const Tokenizer& tokenizer) {
   return letters;
 }
 
-void add_files(Fingerprint& fingerprint, const Path& folder) {
-  for (const Path& path : list_folder(folder)) {
-    if (is_file(path) && (path.extension() == ".safetensors" || path.filename().native().ends_with("config.json")))
-      fingerprint.add_file(path);
+std::map<size_t, Completion> with_other_ranks(const std::map<size_t, Completion>& own) {
+  Parcel sent;
+  for (const auto& [prompt, completion] : own)
+    sent.put(prompt, completion.tokens, completion.drafted, completion.accepted);
+  std::map<size_t, Completion> all;
+  for (std::string& bytes : world().gather(sent.bytes())) {
+    for (Parcel parcel(std::move(bytes)); !parcel.is_empty();) {
+      size_t prompt = 0;
+      parcel.take(prompt);
+      Completion& completion = all[prompt];
+      parcel.take(completion.tokens, completion.drafted, completion.accepted);
+    }
   }
+  return all;
 }
 
 // A listed answer repeats its prompt as text and as ids, in a string that doubles as it grows.
@@ -139,10 +150,11 @@ std::string Exam::fingerprint() const {
                               dtype_name(compute_), sampling.temperature, sampling.top_p, sampling.seed,
                               decoding_.attention_window, options_.length,
                               model_.cache != nullptr ? model_.cache->name : "", lower_case(decoding_.speculate)));
-  add_files(fingerprint, model_.checkpoint.folder);
+  fingerprint.add_model(model_.checkpoint.folder);
   fingerprint.add(decoding_.draft);
-  if (is_folder(decoding_.draft)) add_files(fingerprint, decoding_.draft);
+  if (is_folder(decoding_.draft)) fingerprint.add_model(decoding_.draft);
   for (const Prompt& prompt : paper_.prompts) fingerprint.add(std::as_bytes(std::span(prompt.tokens)));
+  if (world().count() > 1) fingerprint.add(fmt::format("rank {} of {}", world().index(), world().count()));
   return fingerprint.hex();
 }
 
@@ -173,10 +185,11 @@ void Exam::take(const std::string& title, std::vector<std::string>& warnings) {
   std::vector<size_t> wanted;
   double total = 0;
   double done = 0;
-  for (size_t index = 0; index < answers_.size(); ++index) {
+  std::map<size_t, Completion> completions = journal_->earlier();
+  const Range own = world().share(std::ssize(answers_));
+  for (auto index = static_cast<size_t>(own.first); std::cmp_less(index, own.end()); ++index) {
     total += work(index);
-    if (const auto earlier = journal_->earlier().find(index); earlier != journal_->earlier().end()) {
-      note(index, earlier->second);
+    if (completions.contains(index)) {
       done += work(index);
     } else {
       wanted.push_back(index);
@@ -197,11 +210,13 @@ void Exam::take(const std::string& title, std::vector<std::string>& warnings) {
        .on_completion =
            [&](size_t prompt, const Completion& completion) {
              journal_->add(prompt, completion);
-             note(prompt, completion);
+             completions[prompt] = completion;
              progress.advance(work(prompt));
            }});
   progress.finish();
   runner_.reset();
+  for (const auto& [prompt, completion] : with_other_ranks(completions)) note(prompt, completion);
+  resumed_ = world().sum(std::ssize(journal_->earlier()));
 }
 
 std::vector<double> Exam::marks() const {

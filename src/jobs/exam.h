@@ -59,7 +59,7 @@ class Exam {
 
   const std::vector<Answer>& answers() const { return answers_; }
   std::vector<double> marks() const;
-  int64_t resumed() const { return std::ssize(journal_->earlier()); }
+  int64_t resumed() const { return resumed_; }
   int64_t drafted() const { return drafted_; }
   int64_t accepted() const { return accepted_; }
 
@@ -79,6 +79,7 @@ class Exam {
   std::vector<int32_t> ends_;
   std::unique_ptr<Journal> journal_;
   std::vector<Answer> answers_;
+  int64_t resumed_ = 0;
   int64_t drafted_ = 0;
   int64_t accepted_ = 0;
 };

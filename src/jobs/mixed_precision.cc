@@ -1,6 +1,7 @@
 #include "jobs/mixed_precision.h"
 
 #include <fmt/format.h>
+#include "jobs/run_identity.h"
 
 #include <algorithm>
 #include <cmath>
@@ -148,13 +149,14 @@ Mix Mixer::choose(const Losses& losses) const {
   return mix;
 }
 
-Mix Mixer::measure(const Staging& staging, const ProgressSink& progress) const {
+Mix Mixer::measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const {
   const Checkpoint& source = *planned_.source;
   std::vector<std::string> said_later;
   const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, said_later);
+  require_same_text(text, resume);
   const int64_t spare = resources_.store_memory(meter().working_memory(), source.inventory);
   staging.require_space(std::max<int64_t>(meter().activation_bytes() - spare, 0));
-  return choose(meter().measure(text.windows, {spare, staging.folder()}, progress));
+  return choose(meter().measure(text.windows, {spare, staging.scratch()}, resume, progress));
 }
 
 Mix Mixer::guess() const {

@@ -29,7 +29,7 @@ class Mixer {
   Mixer(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources);
 
   SensitivityMeter meter() const { return {*planned_.source, formats_, units_, resources_.compute}; }
-  Mix measure(const Staging& staging, const ProgressSink& progress) const;
+  Mix measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const;
   // One of about the right size, for a dry run.
   Mix guess() const;
 

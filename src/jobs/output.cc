@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "base/ranks.h"
 #include "base/sizes.h"
 #include "io/model_files.h"
 #include "jobs/setup.h"
@@ -71,17 +72,20 @@ void check_output(const std::string& output, const std::string& model) {
   if (is_folder(model)) Staging::protect(model, output);
 }
 
-OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, const Path& output, int64_t spilled_bytes)
+OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes)
     : planned_(planned),
       staging_(staging),
       configs_(config_files(planned.layout, planned.plan, planned.source->config.json())),
-      side_files_(account_for_files(*planned.source, configs_, output)),
-      shards_(staging.folder(), planned.shards),
+      side_files_(account_for_files(*planned.source, configs_, staging.output())),
+      shards_(resume.open_shards(planned.shards)),
       tensors_(planned.layout, planned.plan, shards_) {
-  staging.require_space(disk_needed(planned.shards, planned.source->folder, side_files_.copied) + spilled_bytes);
+  staging.require_space(disk_needed(planned.shards, planned.source->folder, side_files_.copied) -
+                        shards_.adopted_bytes() + world().sum(spilled_bytes));
+  world().wait();  // Until every rank has looked at the disk.
 }
 
 SideFiles OutputWriter::commit() {
+  if (!world().leads()) return side_files_;
   for (const std::string& file : side_files_.copied) {
     make_folders((staging_.folder() / file).parent_path());
     copy_contents(planned_.source->folder / file, staging_.folder() / file);

@@ -7,7 +7,7 @@
 
 #include "layouts/checkpoint.h"
 #include "layouts/writer.h"
-#include "pipeline/staging.h"
+#include "pipeline/resume.h"
 
 namespace tare {
 
@@ -48,14 +48,14 @@ struct SideFiles {
 class OutputWriter {
  public:
   // `spilled_bytes` is what else the job will keep on that disk.
-  OutputWriter(const PlannedOutput& planned, Staging& staging, const Path& output, int64_t spilled_bytes);
+  OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes);
 
   ResultSink sink() {
     return [this](const LayerResult& result) { tensors_.write(result); };
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   const SideFiles& side_files() const { return side_files_; }
-  // Adds the side files and the configs, and makes the output whole.
+  // Adds the side files and the configs, and makes the output whole. With several ranks, Resume has settled.
   SideFiles commit();
 
  private:
@@ -63,7 +63,7 @@ class OutputWriter {
   Staging& staging_;
   std::vector<ConfigFile> configs_;
   SideFiles side_files_;
-  ShardWriter shards_;
+  ShardWriter& shards_;
   LayoutWriter tensors_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/ranks.h"
 #include "base/strings.h"
 #include "jobs/setup.h"
 #include "jobs/summary.h"
@@ -25,6 +26,8 @@ Json to_json(const QuantizeOutcome& outcome, const std::vector<std::string>& war
   json.set("expert_tokens", std::move(expert_tokens));
   json.set("unsolved",
            Json::Object{{"few_tokens", outcome.fallbacks.few_tokens}, {"singular", outcome.fallbacks.singular}});
+  json.set("resumed_layers", outcome.resumed_layers);
+  json.set("ranks", world().count());
   if (outcome.mix != nullptr) json.set("mixed_precision", outcome.mix->to_json(outcome.planned));
   add_written(outcome.output, outcome.side_files, json);
   json.set("warnings", warnings);
@@ -57,6 +60,8 @@ std::string to_summary(const QuantizeOutcome& outcome) {
             summary_line("recipe", (Path(outcome.output) / kMixRecipeFile).string());
   text += worst_layers(outcome.errors);
   text += summary_line("calibration", outcome.calibration ? describe(*outcome.calibration) : "none");
+  if (outcome.resumed_layers > 0)
+    text += summary_line("resumed", fmt::format("after layer {} of an earlier run", outcome.resumed_layers - 1));
   text += expert_coverage(outcome.expert_tokens);
   return text + skipped_summary(outcome.side_files) + engine_summary(outcome.planned);
 }

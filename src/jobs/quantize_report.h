@@ -22,6 +22,7 @@ struct QuantizeOutcome {
   std::vector<LayerError> errors;
   std::vector<ExpertTokens> expert_tokens;
   Fallbacks fallbacks;
+  int64_t resumed_layers = 0;
 };
 
 Report report_on(const QuantizeOutcome& outcome);

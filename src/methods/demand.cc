@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranks.h"
 #include "kernels/algebra.h"
 #include "kernels/convert.h"
 
@@ -21,6 +22,11 @@ void Demand::add(ConstMatrix inputs, ConstMatrix wanted) {
   const FloatRows narrow = convert(inputs, compute_, narrow_inputs_);
   add_upper_gram(narrow, hessian_);
   if (wanted_ != Wanted::kNothing) add_transposed_product(convert(wanted, compute_, narrow_wanted_), narrow, pull_);
+}
+
+void Demand::sum_over_ranks(int64_t receiver) {
+  tokens_ = world().sum(tokens_);
+  world().sum(std::span(hessian_.data, (hessian_.rows + pull_.rows) * hessian_.cols), receiver);
 }
 
 // With more outputs than inputs, only a site that writes to the stream wants outputs.

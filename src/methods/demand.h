@@ -18,6 +18,8 @@ class Demand {
   Demand(Wanted wanted, int64_t outputs, int64_t inputs, DType compute);
 
   void add(ConstMatrix inputs, ConstMatrix wanted);
+  // Adds the other ranks', on one of them or on all; see Ranks::sum.
+  void sum_over_ranks(int64_t receiver);
   int64_t tokens() const { return tokens_; }
 
   // With a batch of `tokens`.

@@ -47,6 +47,23 @@ void ActivationStore::update(size_t batch, const std::function<void(Matrix)>& ch
   write(batch, change);
 }
 
+void ActivationStore::save(const File& file, int64_t offset) {
+  for (size_t batch = 0; batch < batches_.size(); ++batch) {
+    const ConstMatrix rows = read(batch);
+    const auto bytes = std::as_bytes(std::span(rows.data, rows.rows * rows.cols));
+    file.write(offset + offsets_[batch], bytes);
+    file.start_sync(offset + offsets_[batch], std::ssize(bytes));
+  }
+}
+
+void ActivationStore::load(const File& file, int64_t offset) {
+  for (size_t batch = 0; batch < batches_.size(); ++batch) {
+    write(batch, [&](Matrix rows) {
+      file.read(offset + offsets_[batch], std::as_writable_bytes(std::span(rows.data, rows.rows * rows.cols)));
+    });
+  }
+}
+
 void ActivationStore::read_row(int64_t token, std::span<float> row) const {
   const int64_t offset = token * row_bytes();
   if (spill_ && offset >= memory()) {

@@ -28,7 +28,8 @@ class ActivationStore {
 
   std::span<const Batch> batches() const { return batches_; }
   int64_t memory() const { return std::ssize(resident_.bytes()); }
-  int64_t spilled_bytes() const { return offsets_.back() - memory(); }
+  int64_t bytes() const { return offsets_.back(); }
+  int64_t spilled_bytes() const { return bytes() - memory(); }
   int64_t first_token(size_t batch) const { return offsets_[batch] / row_bytes(); }
 
   // Valid until the next call.
@@ -36,6 +37,10 @@ class ActivationStore {
   // `fill` is given rows that hold nothing yet, and `change` those last stored.
   void write(size_t batch, const std::function<void(Matrix)>& fill);
   void update(size_t batch, const std::function<void(Matrix)>& change);
+
+  // All the rows, in order, from an offset on.
+  void save(const File& file, int64_t offset);
+  void load(const File& file, int64_t offset);
 
   // By each row's token, counted over all batches. No token may come twice. The rows may be narrower than the store.
   using TokenOf = std::function<int64_t(int64_t row)>;

@@ -138,7 +138,7 @@ class Follower::Gatherer {
 };
 
 Follower::Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& leader, DType compute,
-                   const StoreLimits& limits)
+                   const StoreLimits& limits, std::function<void()> pulse)
     : checkpoint_(checkpoint),
       plan_(plan),
       leader_(leader),
@@ -147,14 +147,16 @@ Follower::Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& le
       source_before_(leader.batches(), checkpoint.model.stream_width(),
                      {limits.memory - loop_.memory(), limits.spill_folder}),
       last_inputs_(leader.batches(), widest_ending(checkpoint.model),
-                   {limits.memory - loop_.memory() - source_before_.memory(), limits.spill_folder}) {}
+                   {limits.memory - loop_.memory() - source_before_.memory(), limits.spill_folder}),
+      unseen_([pulse = std::move(pulse)](const ProgressUpdate& /*update*/) { pulse(); }, "", 0) {}
+
+void Follower::embed() {
+  Weights weights(*checkpoint_.weights, compute_);
+  Pass pass(weights);
+  loop_.embed(pass);
+}
 
 void Follower::start(const Step& step) {
-  if (step_ == nullptr) {
-    Weights weights(*checkpoint_.weights, compute_);
-    Pass pass(weights);
-    loop_.embed(pass);
-  }
   step_ = &step;
   last_site_ = nullptr;
   for (size_t batch = 0; batch < leader_.batches().size(); ++batch) {
@@ -182,6 +184,7 @@ Demand Follower::demand_of(const Site& site) {
     if (last_site_ == &site)
       last_inputs_.write(index, [&](Matrix rows) { copy_into(inputs, rows.with_cols({0, inputs.cols})); });
     gatherer.add(inputs, {source_before_.read(index), run}, {before.with_cols({0, after.cols}), after}, weights);
+    unseen_.advance(0);
   }
   return std::move(gatherer).finish();
 }
@@ -211,6 +214,7 @@ Demand Follower::demand_of(const Site& site, int64_t expert) {
       run(pass, step_->experts->prepare(scope, pass, rows));
     };
     gatherer.add(gatherer.inputs_from({inputs, run}), {source_before, norm_and_run}, {}, weights);
+    unseen_.advance(0);
   }
   return std::move(gatherer).finish();
 }
@@ -240,10 +244,11 @@ void Follower::advance() {
   rounded().drop_codes();
 }
 
-void Follower::advance(int64_t expert) {
+void Follower::advance(Range experts) {
   Weights weights(rounded(), compute_);
   Pass pass(weights);
-  loop_.run_expert(*step_, expert, pass, unseen_);
+  for (int64_t expert = experts.first; expert < experts.end(); ++expert)
+    loop_.run_expert(*step_, expert, pass, unseen_);
   rounded().drop_codes();
 }
 

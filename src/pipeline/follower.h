@@ -12,8 +12,13 @@ namespace tare {
 // make up for the errors before it.
 class Follower {
  public:
-  // `leader` runs the source.
-  Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& leader, DType compute, const StoreLimits& limits);
+  // `leader` runs the source. `pulse` is called often, and may end the job with an exception.
+  Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& leader, DType compute, const StoreLimits& limits,
+           std::function<void()> pulse);
+
+  // Unless the store is filled otherwise.
+  void embed();
+  ActivationStore& store() { return loop_.store(); }
 
   // Before the leader runs the branch.
   void start(const Step& step);
@@ -26,7 +31,7 @@ class Follower {
   void advance();
   // Then the same for each of those.
   Demand demand_of(const Site& site, int64_t expert);
-  void advance(int64_t expert);
+  void advance(Range experts);
 
   int64_t spilled_bytes() const {
     return loop_.spilled_bytes() + source_before_.spilled_bytes() + last_inputs_.spilled_bytes();
@@ -50,7 +55,7 @@ class Follower {
   const Step* step_ = nullptr;
   const WeightSource* floats_ = nullptr;
   std::unique_ptr<RoundedWeights> rounded_;
-  Progress unseen_{nullptr, "", 0};
+  Progress unseen_;
 };
 
 }  // namespace tare

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
 
+#include "base/ranks.h"
 #include "base/sizes.h"
 #include "kernels/convert.h"
 
@@ -53,18 +55,27 @@ void keep_values(const Decision& decision, int64_t first, FloatRows values, cons
 }
 
 void copy_kept_tensors(const Plan& plan, const WeightSource& source, const std::unordered_set<std::string>& held_back,
-                       const ResultSink& sink, const ProgressSink& progress_sink) {
-  const auto is_copied = [&](const Decision& decision) {
-    return decision.scheme == nullptr && !held_back.contains(decision.tensor.name);
-  };
-  int64_t total = 0;
-  for (const Decision& decision : plan.decisions) total += is_copied(decision) ? decision.tensor.bytes() : 0;
-  Progress progress(progress_sink, "copying", static_cast<double>(total));
-  Buffer buffer;
+                       const ResultSink& sink, Resume& resume, const ProgressSink& progress_sink) {
+  constexpr int64_t kBetweenSaves = kGiB;  // For each rank.
+  std::vector<const Decision*> copied;
+  std::vector<int64_t> sizes;
   for (const Decision& decision : plan.decisions) {
-    if (!is_copied(decision)) continue;
-    copy_kept_tensor(decision, source, buffer, sink);
-    progress.advance(static_cast<double>(decision.tensor.bytes()));
+    const std::string& name = decision.tensor.name;
+    if (decision.scheme != nullptr || held_back.contains(name) || resume.is_written(name)) continue;
+    copied.push_back(&decision);
+    sizes.push_back(decision.tensor.bytes());
+  }
+  Progress progress(progress_sink, "copying", std::accumulate(sizes.begin(), sizes.end(), 0.0));
+  Buffer buffer;
+  for (size_t first = 0, end = 0; first < copied.size(); first = end) {
+    int64_t bytes = 0;
+    while (end < copied.size() && bytes < kBetweenSaves * world().count()) bytes += sizes[end++];
+    const std::vector<bool> own = world().deal(std::span(sizes).subspan(first, end - first));
+    for (size_t index = first; index < end; ++index) {
+      if (own[index - first]) copy_kept_tensor(*copied[index], source, buffer, sink);
+      progress.advance(static_cast<double>(sizes[index]));
+    }
+    if (bytes >= kBetweenSaves) resume.save({}, resume.layers());
   }
   progress.finish();
 }

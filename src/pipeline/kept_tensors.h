@@ -7,13 +7,14 @@
 
 #include "base/progress.h"
 #include "formats/layer_result.h"
+#include "pipeline/resume.h"
 #include "plan/plan.h"
 
 namespace tare {
 
-// All but those `held_back`.
+// All but those `held_back`, and those that are written already.
 void copy_kept_tensors(const Plan& plan, const WeightSource& source, const std::unordered_set<std::string>& held_back,
-                       const ResultSink& sink, const ProgressSink& progress_sink);
+                       const ResultSink& sink, Resume& resume, const ProgressSink& progress_sink);
 
 void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buffer& buffer, const ResultSink& sink);
 

@@ -95,15 +95,18 @@ void LayerLoop::run(const Hooks& hooks, const ProgressSink& sink, const std::str
   constexpr double kFixedCost = 512;
   const auto tokens = static_cast<double>(workload_of(batches()).tokens);
   double work = 0;
+  double done = 0;
   for (const Step& step : steps) {
     work += (static_cast<double>(step.per_token()) * tokens) + (static_cast<double>(step.stored) * kFixedCost);
+    if (step.layer < hooks.first_layer) done = work;
   }
-  Progress progress(sink, task, work);
+  Progress progress(sink, task, work, done);
 
   Weights weights(hooks.weights != nullptr ? *hooks.weights : *checkpoint_.weights, compute_);
   Pass pass(weights, hooks.observer);
-  embed(pass);
+  if (hooks.first_layer == 0) embed(pass);
   for (const Step& step : steps) {
+    if (step.layer < hooks.first_layer) continue;
     if (hooks.before_branch) hooks.before_branch(step);
     advance(step, pass, progress);
     if (hooks.after_branch) hooks.after_branch(step);

@@ -22,6 +22,7 @@ class LayerLoop {
     const WeightSource* weights = nullptr;  // Null for the checkpoint's own.
     std::function<void(const Step&)> before_branch;
     std::function<void(const Step&)> after_branch;  // The observer has then seen all of it.
+    int64_t first_layer = 0;                        // If not 0, the store already holds what enters this one.
   };
 
   void run(const Hooks& hooks, const ProgressSink& sink, const std::string& task);

@@ -5,8 +5,21 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/parcel.h"
+#include "base/ranks.h"
 
 namespace tare {
+namespace {
+
+// Calls `visit` once, with every member.
+template <class AnySeen, class Visit>
+void with_members(AnySeen& seen, const Visit& visit) {
+  auto& channels = seen.channels;
+  visit(seen.peak, channels.rows, channels.peaks, channels.highs, channels.lows, channels.values, channels.magnitudes,
+        channels.squares, seen.gram.block, seen.gram.sums);
+}
+
+}  // namespace
 
 float Seen::top(std::span<const float> divisors, const std::string& module) const {
   const float top = channels.rows > 0 ? channels.peak(divisors) : peak.value();
@@ -54,6 +67,37 @@ std::vector<int64_t> Observations::routed(const ExpertGroup& group) {
   std::vector<int64_t> counts = routed_[group.module];
   if (!counts.empty()) counts.resize(group.count);
   return counts;
+}
+
+void Observations::merge_ranks() {
+  if (world().count() == 1) return;
+  Parcel own;
+  own.put(seen_.size());
+  for (const auto& [name, seen] : seen_) {
+    own.put(name);
+    with_members(seen, [&](const auto&... members) { own.put(members...); });
+  }
+  for (const auto& [module, counts] : routed_) own.put(module, counts);
+  clear();
+  for (std::string& bytes : world().gather(own.bytes())) {
+    Parcel parcel(std::move(bytes));
+    size_t count = 0;
+    std::string name;
+    for (parcel.take(count); count > 0; --count) {
+      Seen theirs;
+      parcel.take(name);
+      with_members(theirs, [&](auto&... members) { parcel.take(members...); });
+      Seen& seen = seen_[name];
+      seen.peak.merge(theirs.peak);
+      seen.channels.merge(theirs.channels);
+      seen.gram.block = theirs.gram.block;
+      seen.gram.merge(theirs.gram);
+    }
+    for (std::vector<int64_t> counts; !parcel.is_empty();) {
+      parcel.take(name, counts);
+      for (int64_t expert = 0; expert < std::ssize(counts); ++expert) see_routed(name, expert, counts[expert]);
+    }
+  }
 }
 
 void Observations::clear() {

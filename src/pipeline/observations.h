@@ -36,6 +36,8 @@ class Observations final : public Observer {
   // Tokens per expert; empty if the layer was not run.
   std::vector<int64_t> routed(const ExpertGroup& group);
 
+  // Each rank then has what all of them have seen.
+  void merge_ranks();
   void clear();
 
   // An upper bound for one branch, in bytes.

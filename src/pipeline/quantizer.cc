@@ -1,129 +1,15 @@
 #include "pipeline/quantizer.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <optional>
 #include <utility>
 
+#include "base/ranks.h"
 #include "methods/smoothing.h"
 #include "methods/weight_survey.h"
 #include "pipeline/kept_tensors.h"
+#include "pipeline/quantizer_job.h"
 
 namespace tare {
-namespace {
-
-// Engines give all of a layer's experts one input scale per product, so an expert that no token reached has one too.
-std::string input_scale_name(const Site& site) {
-  return site.unit() + (site.split == Split::kInputs ? ".down" : ".up");
-}
-
-}  // namespace
-
-// The rounding of one branch, or of a model that is not run.
-class Quantizer::Job {
- public:
-  Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights, Follower* follower)
-      : own_(quantizer), plan_(quantizer.plan_), weights_(weights), follower_(follower) {
-    for (const Site& site : parts.sites) {
-      if (!plan_.rounds || plan_.treatment_of(site) == nullptr) continue;
-      sites_.push_back(&site);
-      float& peak = input_peaks_[input_scale_name(site)];
-      peak = std::max(peak, own_.observations_.input(site).top(weights.input_divisors(site), site.linears[0].module));
-    }
-  }
-
-  void hand_on(const LayerResult& result) const {
-    own_.sink_(result);
-    if (follower_ != nullptr) follower_->take(result);
-  }
-
-  void round_plainly(const ProgressSink& sink) {
-    double total = 0;
-    for (const Site* site : sites_) total += static_cast<double>(site->weight_count());
-    Progress progress(sink, "quantizing", total);
-    for (const Site* site : sites_) {
-      SiteRounder rounder = begin(*site);
-      for (int64_t expert = 0; expert < std::max<int64_t>(site->linears[0].stacked, 1); ++expert) {
-        rounder.round(expert, nullptr, own_.sink_);
-      }
-      rounder.add_errors(own_.errors_);
-      progress.advance(static_cast<double>(site->weight_count()));
-    }
-    progress.finish();
-  }
-
-  // In the order in which the follower runs them.
-  void round_in_step(const Inventory& parts) {
-    for (const Site* site : sites_) {
-      if (site->role == Role::kExpert) continue;
-      SiteRounder rounder = begin(*site);
-      round(*site, 0, rounder);
-      rounder.add_errors(own_.errors_);
-    }
-    follower_->advance();
-    std::erase_if(sites_, [](const Site* site) { return site->role != Role::kExpert; });
-    for (const ExpertGroup& group : parts.expert_groups) round_experts(group);
-  }
-
- private:
-  // Hands on its scales.
-  SiteRounder begin(const Site& site) {
-    const Treatment& treatment = *plan_.treatment_of(site);
-    SiteRounder rounder(site, treatment, weights_, own_.observations_.input(site).gram, own_.memory_);
-    const std::optional<Format>& inputs = treatment.scheme->inputs;
-    const LinearScales scales{.input = inputs && inputs->tensor_scale
-                                           ? scale_for(input_peaks_[input_scale_name(site)], inputs->largest())
-                                           : 1,
-                              .weight_peak = rounder.peak(),
-                              .before = weights_.pre_scale(site)};
-    for (const MatrixSpec& matrix : site.linears) hand_on({.linear_scales = {{&matrix, scales}}});
-    return rounder;
-  }
-
-  std::optional<Solver> solver_for(const Site& site, int64_t expert) {
-    if (!plan_.takes(site, kSolver)) return std::nullopt;
-    Demand demand = site.role == Role::kExpert ? follower_->demand_of(site, expert) : follower_->demand_of(site);
-    const bool few = demand.tokens() < kFewestTokens;
-    if (!few) {
-      Solver solver(std::move(demand), plan_.treatment_of(site)->scheme->weights);
-      if (solver.is_usable()) return solver;
-    }
-    for (const MatrixSpec& linear : site.linears) {
-      (few ? own_.fallbacks_.few_tokens : own_.fallbacks_.singular)
-          .push_back(linear.stacked > 0 ? fmt::format("{}.{}", linear.module, expert) : linear.module);
-    }
-    return std::nullopt;
-  }
-
-  void round(const Site& site, int64_t expert, SiteRounder& rounder) {
-    std::optional<Solver> solver = solver_for(site, expert);
-    rounder.round(expert, solver ? &*solver : nullptr, [this](const LayerResult& result) { hand_on(result); });
-  }
-
-  // An expert has two sites, which in a stack are also every other's.
-  void round_experts(const ExpertGroup& group) {
-    std::vector<SiteRounder> rounders;
-    for (int64_t expert = 0; expert < group.count; ++expert) {
-      for (size_t part = 0; part < 2 && !sites_.empty(); ++part) {
-        const Site& site = *sites_.at((group.stacked ? 0 : 2 * expert) + part);
-        if (rounders.size() == part) rounders.push_back(begin(site));
-        round(site, expert, rounders[part]);
-      }
-      follower_->advance(expert);
-      if (group.stacked && expert + 1 < group.count) continue;
-      for (const SiteRounder& rounder : rounders) rounder.add_errors(own_.errors_);
-      rounders.clear();
-    }
-  }
-
-  Quantizer& own_;
-  const Plan& plan_;
-  const SmoothedBranch& weights_;
-  Follower* follower_;
-  std::vector<const Site*> sites_;
-  std::unordered_map<std::string, float> input_peaks_;
-};
 
 Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink)
     : plan_(plan),
@@ -206,26 +92,37 @@ LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedBranch
   return result;
 }
 
-void Quantizer::finish(const Inventory& parts, Follower* follower, const ProgressSink& progress) {
+void Quantizer::transform(const Inventory& parts, Follower* follower, const std::function<void(Job&)>& round) {
   center_inputs(parts);
   order_channels(parts);
   const SmoothedBranch weights(plan_, parts, rearranged_, observations_);
-  keep_transformed(parts, weights);
-  if (follower != nullptr) follower->follow(weights);
   const LayerResult caches = cache_scales(parts, weights);
-  Job job(*this, parts, weights, follower);
-  job.hand_on(caches);
-  if (follower != nullptr) {
-    job.round_in_step(parts);
-  } else {
-    job.round_plainly(progress);
+  if (world().leads()) {
+    keep_transformed(parts, weights);
+    sink_(caches);
   }
+  if (follower != nullptr) {
+    follower->follow(weights);
+    follower->take(caches);
+  }
+  Job job(*this, parts, weights, follower);
+  round(job);
+}
+
+void Quantizer::finish(const Inventory& parts, Follower* follower) {
+  observations_.merge_ranks();
+  transform(parts, follower, [&](Job& job) { follower != nullptr ? job.round_in_step(parts) : job.round_plainly(); });
   for (const ExpertGroup& group : parts.expert_groups) {
-    if (std::vector<int64_t> tokens = observations_.routed(group); !tokens.empty()) {
-      expert_tokens_.emplace_back(group.module, std::move(tokens));
+    if (std::vector<int64_t> tokens = observations_.routed(group); !tokens.empty() && world().leads()) {
+      record_.expert_tokens.emplace_back(group.module, std::move(tokens));
     }
   }
   observations_.clear();
+}
+
+void Quantizer::round_without_data(const Inventory& model, Resume& resume, const ProgressSink& progress) {
+  start(model);
+  transform(model, nullptr, [&](Job& job) { job.round_by_layers(resume, progress); });
 }
 
 }  // namespace tare

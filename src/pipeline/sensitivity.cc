@@ -5,6 +5,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "base/ranks.h"
 #include "eval/metrics.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
@@ -150,7 +151,8 @@ class SensitivityMeter::Round {
     };
     const FinalStates source = states_of(kSource, held_);
     const FinalStates trial = states_of(stream, trial_states_);
-    return std::max(tare::measure(sample_, trial, &source, nullptr).comparison.value_or(Comparison()).kl.mean, 0.0);
+    return std::max(tare::measure(sample_, trial, &source, Ranks(), nullptr).comparison.value_or(Comparison()).kl.mean,
+                    0.0);
   }
 
   const SensitivityMeter& meter_;
@@ -199,7 +201,8 @@ double SensitivityMeter::products() const {
 }
 
 std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std::vector<int32_t>>& windows,
-                                                           const StoreLimits& limits, const ProgressSink& sink) const {
+                                                           const StoreLimits& limits, Resume& resume,
+                                                           const ProgressSink& sink) const {
   const std::vector<Batch> sample = sample_of(windows);
   std::vector<Batch> streams;
   for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) {
@@ -207,11 +210,23 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std
   }
   LayerLoop loop(source_, streams, compute_, limits);
   const std::vector<Step> steps = steps_of(source_.model);
-  Progress progress(sink, "trying formats", products() / kTokens);
-  std::vector<std::vector<double>> losses;
-  for (const Range part : cut(std::ssize(units_), kTrialsAtOnce)) {
-    std::ranges::move(Round(*this, sample, loop, units_.subspan(part.first, part.count)).run(steps, progress),
-                      std::back_inserter(losses));
+  std::vector<std::vector<double>> losses = resume.losses();
+  const auto left = [&] { return std::ssize(units_) - std::ssize(losses); };
+  const double work = products() / kTokens / static_cast<double>(world().count());
+  Progress progress(sink, "trying formats", work,
+                    work * static_cast<double>(losses.size()) / static_cast<double>(units_.size()));
+  while (left() > 0) {
+    const Range own = world().share(std::min(left(), kTrialsAtOnce * world().count()));
+    std::vector<double> found;
+    if (own.count > 0) {
+      Round round(*this, sample, loop, units_.subspan(losses.size() + own.first, own.count));
+      for (const std::vector<double>& unit : std::move(round).run(steps, progress))
+        found.insert(found.end(), unit.begin(), unit.end());
+    }
+    found = world().concatenate(found);
+    for (const Range unit : cut(std::ssize(found), std::ssize(formats_)))
+      losses.emplace_back(found.begin() + unit.first, found.begin() + unit.end());
+    resume.save_losses(losses);
   }
   progress.finish();
   return losses;

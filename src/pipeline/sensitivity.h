@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "pipeline/layer_loop.h"
+#include "pipeline/resume.h"
 
 namespace tare {
 
@@ -34,9 +35,10 @@ class SensitivityMeter {
   // Weights times the tokens that go through them.
   double products() const;
 
-  // KL from the source, by unit and format, on pieces of some of the windows.
+  // KL from the source, by unit and format, on pieces of some of the windows. It goes on from the units that `resume`
+  // has.
   std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, const StoreLimits& limits,
-                                           const ProgressSink& sink) const;
+                                           Resume& resume, const ProgressSink& sink) const;
 
  private:
   class Round;

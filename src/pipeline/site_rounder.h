@@ -7,12 +7,10 @@
 #include "formats/layer_result.h"
 #include "methods/scale_search.h"
 #include "methods/solver.h"
+#include "pipeline/rounding_record.h"
 #include "pipeline/smoothed_branch.h"
 
 namespace tare {
-
-// A module, and |quantized - source| / |source| over its weights, after any step that keeps the function.
-using LayerError = std::pair<std::string, double>;
 
 // For one site after another.
 struct RoundingMemory {

@@ -7,14 +7,17 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/ranks.h"
 #include "base/sizes.h"
+#include "base/strings.h"
 #include "io/model_files.h"
 
 namespace tare {
 namespace {
 
 constexpr std::string_view kConfig = "config.json";
-// In the work folder while files are being moved: whatever the output holds then is tare's to replace.
+// In the work folder while files are being moved: whatever the output holds then is tare's to replace. It lists the
+// new files, until a later run has taken them back.
 constexpr std::string_view kMovingMark = "moving";
 
 // Hidden entries, such as .git, are the user's and stay.
@@ -41,6 +44,11 @@ void Staging::protect(const Path& input, const Path& output) {
 }
 
 Staging::Staging(Path output, bool overwrite) : output_(std::move(output)), work_(output_ / ".tare-staging") {
+  if (world().leads()) begin(overwrite);
+  world().wait();
+}
+
+void Staging::begin(bool overwrite) {
   if (path_exists(output_) && !is_folder(output_)) {
     throw Error(
         {.file = output_, .cause = "it is a file, but the output is a folder", .remedy = "choose another name"});
@@ -59,19 +67,43 @@ Staging::Staging(Path output, bool overwrite) : output_(std::move(output)), work
   }
   try {
     unfinished_ = path_exists(work_ / kMovingMark) && !path_exists(output_ / kConfig);
+    undo_moves();
     require_replaceable(overwrite);
     replaced_ = visible_entries(output_);
-    remove_path(folder());
-    make_folders(folder());
+    if (!is_file(state_file())) clear();
   } catch (...) {
     clean_up();
     throw;
   }
 }
 
+// Of a commit that was cut off.
+void Staging::undo_moves() const {
+  const std::string names = is_file(work_ / kMovingMark) ? read_file(work_ / kMovingMark, 64 * kMiB) : "";
+  if (names.empty()) return;
+  if (!path_exists(folder() / kConfig)) {
+    clear();  // It had made its last move.
+  } else if (unfinished_) {
+    for (const std::string_view name : split(names, '/')) {
+      if (!path_exists(folder() / name) && path_exists(output_ / name)) rename_path(output_ / name, folder() / name);
+    }
+  }
+  write_file(work_ / kMovingMark, "");
+}
+
+void Staging::clear() const {
+  if (!world().leads()) return;
+  remove_path(state_file());
+  for (const Path& part : {scratch(), folder()}) {
+    remove_path(part);
+    make_folders(part);
+  }
+}
+
 Staging::~Staging() { clean_up(); }
 
 void Staging::clean_up() noexcept {
+  if (!world().leads() || (!committed_ && is_file(state_file()))) return;
   std::error_code ignored;
   std::filesystem::remove_all(unfinished_ ? folder() : work_, ignored);
   for (const Path& made : created_) std::filesystem::remove(made, ignored);  // Only if it is empty.
@@ -112,7 +144,9 @@ void Staging::commit() {
   const Path aside = work_ / "old";
   remove_path(aside);
   make_folders(aside);
-  write_file(work_ / kMovingMark, "");
+  std::string names;
+  for (const Path& entry : list_folder(folder())) names += (names.empty() ? "" : "/") + entry.filename().native();
+  replace_file(work_ / kMovingMark, names);
   sync_folder(work_);
   const bool was_unfinished = std::exchange(unfinished_, true);
   std::vector<Path> moved_out;
@@ -136,12 +170,13 @@ void Staging::commit() {
     sync_folder(output_);
   } catch (const Error&) {
     // Backwards, so that the new config.json goes first and the old one returns last.
-    for (const Path& entry : std::views::reverse(moved_in)) remove_path(entry);
+    for (const Path& entry : std::views::reverse(moved_in)) rename_path(entry, folder() / entry.filename());
     for (const Path& old : std::views::reverse(moved_out)) rename_path(old, output_ / old.filename());
     unfinished_ = was_unfinished;
     throw;
   }
   unfinished_ = false;
+  committed_ = true;
 }
 
 }  // namespace tare

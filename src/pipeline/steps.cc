@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranks.h"
 #include "layouts/writer.h"
 #include "methods/solver.h"
 #include "pipeline/observations.h"
@@ -49,9 +50,11 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
       for (const MatrixSpec& linear : site.linears) outputs += linear.expert_rows();
       const int64_t wanted = site.split == Split::kInputs ? outputs : std::min(outputs, inputs);
       const int64_t rows = kFloat * workload.longest_batch * ((3 * inputs) + wanted);
-      const int64_t codes = (step.common + step.per_expert) * 9 / 8;
-      most = std::max(most,
-                      Demand::memory(wanted, inputs, workload.longest_batch) + Solver::memory(inputs) + rows + codes);
+      // Ranks hold an expert each, also as they exchange them, and their own one's sums while they add up another's.
+      const bool shared = world().count() > 1 && site.role == Role::kExpert;
+      const int64_t codes = (step.common + (step.per_expert * (shared ? 2 * world().count() : 1))) * 9 / 8;
+      most = std::max(most, ((shared ? 2 : 1) * Demand::memory(wanted, inputs, workload.longest_batch)) +
+                                Solver::memory(inputs) + rows + codes);
     }
   }
   return most + (2 * working_memory(checkpoint, workload, compute));
@@ -78,6 +81,8 @@ std::vector<Step> steps_of(const Model& model) {
   for (size_t index = 0; index < model.layers.size(); ++index) {
     for (const Branch& branch : model.layers[index]) {
       Step& step = steps.emplace_back(model.layer_scope(index), &branch, branch.block.as<Experts>());
+      step.layer = static_cast<int64_t>(index);
+      step.ends_layer = &branch == &model.layers[index].back();
       branch.declare(step.scope, step.parts);
       for (const Parameter& parameter : step.parts.parameters) step.stored += element_count(parameter.shape);
       if (step.experts != nullptr) step.per_expert = step.experts->weights_per_expert(model.width);

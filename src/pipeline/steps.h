@@ -15,6 +15,8 @@ struct Step {
   const Branch* branch;
   const Experts* experts;  // Null unless the block is a mixture of experts.
   Inventory parts;
+  int64_t layer = 0;
+  bool ends_layer = false;
 
   // Counts of weights.
   int64_t stored = 0;

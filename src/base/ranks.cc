@@ -1,0 +1,182 @@
+#include "base/ranks.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "base/parcel.h"
+
+namespace tare {
+namespace {
+
+constexpr const char* kLibrary = "libmpi.so.40";  // Open MPI 3 to 5.
+constexpr int64_t kMostAtOnce = 1 << 26;          // MPI counts in int.
+
+[[noreturn]] void refuse_library(const std::string& cause) {
+  throw Error({.fault = Fault::kMachine,
+               .file = kLibrary,
+               .cause = cause,
+               .remedy = "put Open MPI's lib folder in LD_LIBRARY_PATH, or run tare as one process"});
+}
+
+// mpi.h's constants are the addresses of symbols, so they too are looked up.
+struct Mpi {
+  void* handle = ::dlopen(kLibrary, RTLD_NOW | RTLD_GLOBAL);
+  decltype(&MPI_Init_thread) init = find<decltype(init)>("MPI_Init_thread");
+  decltype(&MPI_Finalize) finalize = find<decltype(finalize)>("MPI_Finalize");
+  decltype(&MPI_Abort) abort = find<decltype(abort)>("MPI_Abort");
+  decltype(&MPI_Comm_rank) rank = find<decltype(rank)>("MPI_Comm_rank");
+  decltype(&MPI_Comm_size) size = find<decltype(size)>("MPI_Comm_size");
+  decltype(&MPI_Bcast) broadcast = find<decltype(broadcast)>("MPI_Bcast");
+  decltype(&MPI_Allgather) all_gather = find<decltype(all_gather)>("MPI_Allgather");
+  decltype(&MPI_Allreduce) all_reduce = find<decltype(all_reduce)>("MPI_Allreduce");
+  decltype(&MPI_Reduce) reduce = find<decltype(reduce)>("MPI_Reduce");
+  MPI_Comm all = find<MPI_Comm>("ompi_mpi_comm_world");
+  MPI_Datatype bytes = find<MPI_Datatype>("ompi_mpi_byte");
+  MPI_Datatype floats = find<MPI_Datatype>("ompi_mpi_float");
+  MPI_Op add = find<MPI_Op>("ompi_mpi_op_sum");
+
+  template <class Pointer>
+  Pointer find(const char* name) const {
+    void* symbol = handle != nullptr ? ::dlsym(handle, name) : nullptr;
+    if (symbol == nullptr) refuse_library("this job has several ranks, but Open MPI cannot be loaded");
+    return reinterpret_cast<Pointer>(symbol);
+  }
+};
+
+// A failed call ends the whole job, which is MPI's default.
+const Mpi& mpi() {
+  static const Mpi kMpi;
+  return kMpi;
+}
+
+Ranks& joined() {
+  static Ranks ranks;
+  return ranks;
+}
+
+bool& is_running() {
+  static bool running = false;
+  return running;
+}
+
+int64_t number_in(const char* variable) {
+  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets variables.
+  return value != nullptr ? std::strtoll(value, nullptr, 10) : 0;
+}
+
+}  // namespace
+
+Range Ranks::share(int64_t total) const {
+  const int64_t first = total * index_ / count_;
+  return {first, (total * (index_ + 1) / count_) - first};
+}
+
+// The largest first, each to the rank that has the least so far.
+std::vector<bool> Ranks::deal(std::span<const int64_t> costs) const {
+  std::vector<size_t> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t task) { return costs[task]; });
+  std::vector<int64_t> loads(count_);
+  std::vector<bool> own(costs.size());
+  for (const size_t task : order) {
+    const auto least = std::ranges::min_element(loads);
+    *least += costs[task];
+    own[task] = least - loads.begin() == index_;
+  }
+  return own;
+}
+
+std::vector<std::string> Ranks::gather(const std::string& own) const {
+  if (count_ == 1) return {own};
+  const int64_t size = std::ssize(own);
+  std::vector<int64_t> sizes(count_);
+  mpi().all_gather(&size, sizeof size, mpi().bytes, sizes.data(), sizeof size, mpi().bytes, mpi().all);
+  std::vector<std::string> all(count_);
+  all[index_] = own;
+  for (int rank = 0; rank < count_; ++rank) {
+    all[rank].resize(sizes[rank]);
+    for (const Range part : cut(sizes[rank], kMostAtOnce)) {
+      mpi().broadcast(&all[rank][part.first], static_cast<int>(part.count), mpi().bytes, rank, mpi().all);
+    }
+  }
+  return all;
+}
+
+std::vector<double> Ranks::concatenate(const std::vector<double>& own) const {
+  Parcel parcel;
+  parcel.put(own);
+  std::vector<double> all;
+  for (std::string& bytes : gather(parcel.bytes())) {
+    std::vector<double> part;
+    Parcel(std::move(bytes)).take(part);
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+int64_t Ranks::sum(int64_t own) const {
+  int64_t total = 0;
+  for (const std::string& number : gather(std::to_string(own))) total += std::stoll(number);
+  return total;
+}
+
+void Ranks::sum(std::span<float> values, int64_t receiver) const {
+  if (count_ == 1) return;
+  // MPI takes a second copy of what it adds, so the parts are small.
+  for (const Range part : cut(std::ssize(values), kMostAtOnce / 64)) {
+    float* data = &values[part.first];
+    const auto count = static_cast<int>(part.count);
+    if (receiver == kEveryRank) {
+      mpi().all_reduce(MPI_IN_PLACE, data, count, mpi().floats, mpi().add, mpi().all);
+    } else {
+      mpi().reduce(receiver == index_ ? MPI_IN_PLACE : data, receiver == index_ ? data : nullptr, count, mpi().floats,
+                   mpi().add, static_cast<int>(receiver), mpi().all);
+    }
+  }
+}
+
+const Ranks& world() { return joined(); }
+
+void join_ranks() {
+  // A batch script has SLURM_NTASKS too, but only srun's tasks have this.
+  const int64_t started =
+      number_in("OMPI_COMM_WORLD_SIZE") > 0 ? number_in("OMPI_COMM_WORLD_SIZE") : number_in("SLURM_STEP_NUM_TASKS");
+  if (started <= 1) return;
+  int provided = 0;
+  int index = 0;
+  int count = 0;
+  mpi().init(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  mpi().rank(mpi().all, &index);
+  mpi().size(mpi().all, &count);
+  if (count != started) {
+    throw Error({.cause = fmt::format("{} tasks were started, but Open MPI finds {}", started, count),
+                 .remedy = "give srun --mpi=pmix, or use mpirun"});
+  }
+  Ranks& ranks = joined();
+  is_running() = true;
+  ranks.index_ = index;
+  ranks.count_ = count;
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  ranks.on_this_machine_ = std::ranges::count(ranks.gather(host.data()), host.data());
+}
+
+void leave_ranks() {
+  if (std::exchange(is_running(), false)) mpi().finalize();
+}
+
+void abort_ranks(int exit_code) {
+  if (is_running()) mpi().abort(mpi().all, exit_code);
+}
+
+}  // namespace tare

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/shard_writer.h"
+#include "pipeline/activation_store.h"
+#include "pipeline/rounding_record.h"
+#include "pipeline/staging.h"
+
+namespace tare {
+
+// How far a job has come, saved in its staging folder so that the same command goes on from there. Every rank holds
+// the same, and calls each function that is not const. docs/resuming.md gives the files.
+class Resume {
+ public:
+  // With `overwrite`, a state that is damaged or for other inputs is dropped. Otherwise it is an Error.
+  Resume(Staging& staging, bool overwrite);
+
+  // Before anything is used that depends on the input. `name` is a key in the state, and words for the user.
+  void require_same(const std::string& name, const std::string& fingerprint);
+  // Whether the earlier run, if any, had this too.
+  bool note(const std::string& name, const std::string& fingerprint);
+  bool is_resumed() const { return resumed_; }
+
+  // By unit and format, for mixed precision.
+  const std::vector<std::vector<double>>& losses() const { return state_.losses; }
+  void save_losses(std::vector<std::vector<double>> losses);
+
+  // Makes the files, or opens those of the earlier run.
+  ShardWriter& open_shards(const std::vector<Shard>& shards);
+  bool is_written(const std::string& tensor) const { return shards_->is_adopted(tensor); }
+  int64_t layers() const { return state_.layers; }
+  const RoundingRecord& record() const { return state_.record; }
+  // As they were after layers().
+  void load_streams(std::span<ActivationStore* const> streams) const;
+
+  // Merges what each rank has written and found since the last call.
+  void settle(const RoundingRecord& news);
+  // The same, and saves it as the state after so many layers.
+  void save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams = {});
+
+ private:
+  struct State {
+    std::map<std::string, std::string> inputs;
+    std::vector<std::vector<double>> losses;
+    std::string written;  // See ShardWriter::sync.
+    int64_t layers = 0;
+    RoundingRecord record;
+  };
+
+  void read_state(const std::string& text);
+  void write_state() const;
+  void start_again(const std::string& cause);
+  Path streams_file(int64_t layers) const;
+
+  Staging& staging_;
+  bool overwrite_;
+  bool resumed_ = false;
+  std::map<std::string, std::string> inputs_;  // This run's, so far.
+  State state_;
+  std::unique_ptr<ShardWriter> shards_;
+};
+
+}  // namespace tare

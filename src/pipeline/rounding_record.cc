@@ -1,0 +1,28 @@
+#include "pipeline/rounding_record.h"
+
+#include <limits>
+
+namespace tare {
+
+Json RoundingRecord::to_json() const {
+  Json::Object routed;
+  for (const ExpertTokens& layer : expert_tokens) routed.emplace_back(layer.module, layer.tokens);
+  return Json::Object{{"weight_errors", Json::Object(errors.begin(), errors.end())},
+                      {"expert_tokens", std::move(routed)},
+                      {"few_tokens", fallbacks.few_tokens},
+                      {"singular", fallbacks.singular}};
+}
+
+void RoundingRecord::append(const Field& json) {
+  for (const auto& [module, error] : json["weight_errors"].members()) {
+    errors.emplace_back(module, error.number_or(std::numeric_limits<double>::quiet_NaN()));
+  }
+  for (const auto& [module, counts] : json["expert_tokens"].members()) {
+    ExpertTokens& layer = expert_tokens.emplace_back(module);
+    for (const Field& count : counts.items()) layer.tokens.push_back(count.integer());
+  }
+  for (const Field& name : json["few_tokens"].items()) fallbacks.few_tokens.push_back(name.string());
+  for (const Field& name : json["singular"].items()) fallbacks.singular.push_back(name.string());
+}
+
+}  // namespace tare

@@ -1,0 +1,172 @@
+"""Real signals, and ranks under Open MPI's own launcher."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import tiny_models
+
+ENVIRONMENT = os.environ | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+REPORTS = ("tare_report.json", "tare_report.html", "QUANTIZATION.md")
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file() and file.name not in REPORTS}
+
+
+def saved_layers(out):
+    try:
+        return json.loads((out / ".tare-staging" / "scratch" / "resume.json").read_text())["layers"]
+    except FileNotFoundError:
+        return 0
+
+
+def wait_for_a_layer(process, out):
+    while saved_layers(out) == 0:
+        assert process.poll() is None
+        time.sleep(0.002)
+
+
+@pytest.fixture(scope="module")
+def deep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("deep")
+    tiny_models.save(tiny_models.Tiny(tiny_models.llama(num_hidden_layers=40)), folder)
+    return folder
+
+
+@pytest.fixture
+def command(build):
+    def words(*arguments, ranks=1):
+        launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", ranks] * (ranks > 1)
+        return [str(word) for word in (*launcher, build / "tare", *arguments, "--threads", 1, "--json", "--quiet")]
+
+    return words
+
+
+def report_of(words, status=0):
+    done = subprocess.run(words, env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout) if status < 2 else done.stderr
+
+
+def test_fifty_kills_at_random_times_change_no_byte(deep, command, calibration_options, tmp_path):
+    out, chance, kills = tmp_path / "out", random.Random(0), 0
+    words = command("quantize", deep, "-o", out, "--algo", "NVFP4", "--shard-size", "200kB", *calibration_options)
+    start = time.monotonic()
+    report_of(words)
+    seconds, expected = time.monotonic() - start, contents(out)
+    while kills < 50:
+        shutil.rmtree(out)
+        while not (out / "config.json").exists():
+            before = saved_layers(out)
+            with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+                try:
+                    report = json.loads(process.communicate(timeout=chance.uniform(0, seconds / 3))[0])
+                    assert report["resumed_layers"] == before
+                except subprocess.TimeoutExpired:
+                    process.kill()
+                    kills += 1
+            assert saved_layers(out) >= before or (out / "config.json").exists()
+        assert contents(out) == expected
+
+
+def test_ctrl_c_ends_the_run_and_keeps_its_work(deep, command, calibration_options, tmp_path):
+    words = command("quantize", deep, "-o", tmp_path / "out", "--algo", "FP8", *calibration_options)
+    with subprocess.Popen(words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        wait_for_a_layer(process, tmp_path / "out")
+        process.send_signal(signal.SIGSTOP)
+        assert "another run" in report_of(words, status=2)
+        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGCONT)
+    assert process.returncode == -signal.SIGINT
+    assert report_of(words)["resumed_layers"] > 0
+
+
+@pytest.mark.parametrize(("name", "algo"), [("wide-deepseek", "NVFP4"), ("wide-llama", "W4A16_AWQ")])
+def test_ranks_write_the_same_bytes_without_data(name, algo, source, command, tmp_path):
+    options = ("--algo", algo, "--calib", "none", "--shard-size", "300kB")
+    reports = [
+        report_of(command("quantize", source(name), "-o", tmp_path / str(ranks), *options, ranks=ranks))
+        for ranks in (1, 2, 3)
+    ]
+    assert [report["ranks"] for report in reports] == [1, 2, 3]
+    assert contents(tmp_path / "1") == contents(tmp_path / "2") == contents(tmp_path / "3")
+    assert list(reports[0]["weight_errors"].items()) == list(reports[2]["weight_errors"].items())
+
+
+@pytest.fixture(scope="module")
+def long_text(tmp_path_factory):
+    """Five batches."""
+    data = tmp_path_factory.mktemp("text") / "ids.jsonl"
+    data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in tiny_models.token_ids(rows=35).tolist()))
+    return data
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("llama", ("--algo", "MIXED_PRECISION", "--formats", "NVFP4,FP8", "--bits", 7)),
+        ("qwen3-moe", ("--algo", "NVFP4", "--kv-cache", "FP8")),
+        ("gpt-oss", ("--algo", "W4A16_NVFP4")),
+        ("mixtral", ("--algo", "FP8", "--kv-cache", "FP8", "--method", "max")),
+    ],
+)
+def test_ranks_calibrate_as_one_does(name, options, source, command, long_text, tare, tmp_path):
+    options += ("--calib", long_text, "--calib-samples", 35, "--compute", "f32")
+    measure = ("--task", "kl", "--against", source(name), "--data", long_text, "--samples", 35, "--compute", "f32")
+    outs = [tmp_path / "one", tmp_path / "three"]
+    one, three = (
+        report_of(command("quantize", source(name), "-o", out, *options, ranks=ranks))
+        for out, ranks in zip(outs, (1, 3), strict=True)
+    )
+    for key in ("quantization", "calibration", "expert_tokens", "mixed_precision"):
+        assert one.get(key) == three.get(key)
+    assert tare("verify", outs[1], "--against", source(name))["ok"]
+    assert tare("eval", outs[1], *measure)["score"] == pytest.approx(tare("eval", outs[0], *measure)["score"], rel=0.03)
+    if "max" in options:
+        assert contents(outs[0]) == contents(outs[1])
+
+
+def test_ranks_evaluate_as_one_does(source, quantized, command, long_text, shared, tmp_path):
+    model = ("eval", quantized("llama", "NVFP4", None), "--against", source("llama"))
+    for samples in (35, 2):  # With two, some ranks have none.
+        text = (*model, "--task", "kl", "--data", long_text, "--samples", samples)
+        assert report_of(command(*text, ranks=3)) == report_of(command(*text))
+    questions = (*model, "--task", "mmlu", "--data", shared / "data" / "mmlu", "--samples", 57, "--shots", 0)
+    questions += ("--compute", "f32", "--answers")
+    assert report_of(command(*questions, tmp_path / "2", ranks=2)) == report_of(command(*questions, tmp_path / "1"))
+    assert (tmp_path / "2").read_text() == (tmp_path / "1").read_text()
+
+
+def parent_of(stat):
+    try:
+        return int(stat.read_text().rpartition(")")[2].split()[1])
+    except OSError:  # It has ended.
+        return None
+
+
+def test_a_lost_rank_ends_the_job_which_resumes(deep, command, long_text, tmp_path):
+    def words(out, ranks=2):
+        return command("quantize", deep, "-o", tmp_path / out, "--algo", "FP8", "--calib", long_text, ranks=ranks)
+
+    report_of(words("whole"))
+    with subprocess.Popen(words("out"), env=ENVIRONMENT, stdin=subprocess.DEVNULL) as launcher:
+        wait_for_a_layer(launcher, tmp_path / "out")
+        ranks = [stat.parent.name for stat in Path("/proc").glob("[0-9]*/stat") if parent_of(stat) == launcher.pid]
+        os.kill(int(ranks[-1]), signal.SIGKILL)
+        assert launcher.wait(timeout=60) != 0
+    assert "a different number of ranks" in report_of(words("out", ranks=1), status=2)
+    assert report_of(words("out"))["resumed_layers"] > 0
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
+def test_one_ranks_error_is_the_jobs(source, command, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    words = command("quantize", source("llama"), "-o", tmp_path, "--algo", "FP8", ranks=2)
+    assert "is not a checkpoint" in report_of(words, status=2)

@@ -22,7 +22,9 @@ struct Library {
 
 Library load_library() {
   Library library;
-  void* handle = ::dlopen("libonnxruntime.so.1", RTLD_NOW | RTLD_LOCAL);
+  // The wheel's copy has a name of its own, so that it never stands in for another package's.
+  void* handle = ::dlopen("libtare-onnxruntime.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) handle = ::dlopen("libonnxruntime.so.1", RTLD_NOW | RTLD_LOCAL);
   void* entry = handle != nullptr ? ::dlsym(handle, "OrtGetApiBase") : nullptr;
   if (entry != nullptr) library.api = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)()->GetApi(ORT_API_VERSION);
   if (library.api == nullptr ||
@@ -31,7 +33,7 @@ Library load_library() {
     throw Error({.fault = Fault::kMachine,
                  .file = "libonnxruntime.so.1",
                  .cause = fmt::format("ONNX Runtime 1.{} or later cannot be loaded", ORT_API_VERSION),
-                 .remedy = "run tare through ./tare, which installs it"});
+                 .remedy = "install the Python package again, or run tare through ./tare"});
   }
   return library;
 }

@@ -223,6 +223,18 @@ int64_t start_of_answer(const HttpReply& reply, const std::string& url, int64_t 
   return start;
 }
 
+// libcurl's own bundle lies where it was installed, so the wheel's copy has to take the system's. Null if there is
+// none.
+const char* default_certificates(CURL* curl) {
+  const char* own = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_CAINFO, &own);
+  for (const char* file : {own, "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (file != nullptr && is_file(file)) return file;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 class HttpClient::Connection {
@@ -240,7 +252,8 @@ class HttpClient::Connection {
     set(CURLOPT_HEADERFUNCTION, &Transfer::header_callback);
     set(CURLOPT_WRITEFUNCTION, &Transfer::data_callback);
     set(CURLOPT_XFERINFOFUNCTION, &Transfer::tick_callback);
-    if (!options_.certificate_file.empty()) set(CURLOPT_CAINFO, options_.certificate_file.c_str());
+    set(CURLOPT_CAINFO,
+        options_.certificate_file.empty() ? default_certificates(curl_.get()) : options_.certificate_file.c_str());
     if (!options_.certificate_folder.empty()) set(CURLOPT_CAPATH, options_.certificate_folder.c_str());
     if (!options_.token.empty()) {
       authorization_.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + options_.token).c_str()));

@@ -1,0 +1,109 @@
+"""Turns an iterable of samples into the file that --calib takes."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from tare import _chat, _native
+from tare._errors import InputError, MachineError
+
+_DEFAULT_SAMPLES = 128
+_FORMS = "give a text, a list of token ids or of chat messages, or a dict with `text`, `input_ids` or `messages`"
+
+
+class _Array(Protocol):
+    def tolist(self) -> Any: ...
+
+
+Sample = str | Sequence[int] | _Array | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+
+
+def _plain(value: Any) -> Any:
+    """Without NumPy's and torch's types, and without the batch of one that a tokenizer puts around its ids."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if not isinstance(value, list | tuple | range):
+        return value
+    items = [_plain(item) for item in value]
+    return items[0] if len(items) == 1 and isinstance(items[0], list) else items
+
+
+def _is_list_of(kind: type, value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+class _Records:
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._arguments = arguments
+
+    @cached_property
+    def _template(self) -> _chat.ChatTemplate:
+        files = _native.read_model_files(self._arguments | {"calib": None}, _chat.FILES)
+        return _chat.ChatTemplate(os.fspath(self._arguments["model"]), files)
+
+    def _record(self, sample: Any, place: str) -> dict[str, Any]:
+        if not isinstance(sample, Mapping):
+            value = _plain(sample)
+            is_chat = value and _is_list_of(Mapping, value)
+            sample = {"text" if isinstance(value, str) else "messages" if is_chat else "input_ids": value}
+        if _is_list_of(int, ids := _plain(sample.get("input_ids"))):
+            mask = _plain(sample.get("attention_mask"))
+            if mask is None:
+                return {"input_ids": ids}
+            if _is_list_of(int, mask) and len(mask) == len(ids):
+                return {"input_ids": [token for token, attended in zip(ids, mask, strict=True) if attended]}
+            raise InputError("its attention_mask does not match its input_ids", "give one entry per id", place=place)
+        if isinstance(sample.get("text"), str):
+            return {"text": sample["text"]}
+        messages = _plain(sample.get("messages"))
+        if _is_list_of(Mapping, messages) and all("role" in message for message in messages):
+            # Where the template spells out a BOS, the window cutter adds no second one.
+            return {"text": self._template.render(messages, sample.get("tools"), place)}
+        raise InputError(f"{sample!r:.200} is not a sample", _FORMS, place=place)
+
+    def lines(self, samples: Iterable[Sample]) -> Iterator[bytes]:
+        """Leaves out what is too short for a window, as the blank lines of a data set are."""
+        for index, sample in enumerate(samples):
+            record = self._record(sample, f"calib[{index}]")
+            if record.get("text", "").strip() or len(record.get("input_ids", ())) > 1:
+                yield json.dumps(record).encode() + b"\n"
+
+
+def _cache() -> Path:
+    if own := os.environ.get("TARE_CACHE"):
+        return Path(own)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tare"
+
+
+def _store(contents: bytes) -> Path:
+    """Under its hash, so that the same samples make the same command: one that resumes, and that a report can give."""
+    file = _cache().absolute() / "calibration" / f"{hashlib.sha256(contents).hexdigest()[:32]}.jsonl"
+    try:
+        if not (file.is_file() and file.read_bytes() == contents):
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+                draft = Path(scratch) / file.name
+                draft.write_bytes(contents)
+                draft.replace(file)
+    except OSError as error:
+        remedy = "set TARE_CACHE to a folder that can be written"
+        raise MachineError(f"cannot write the samples: {error.strerror}", remedy, str(file)) from error
+    return file
+
+
+def file_of(samples: Iterable[Sample], arguments: dict[str, Any]) -> Path:
+    """`arguments` are quantize's. Each sample gives at least one window, so one is taken for each window wanted."""
+    if isinstance(samples, Mapping | bytes) or not (isinstance(samples, Iterable) or hasattr(samples, "__getitem__")):
+        raise TypeError(f'calib must be a path, "none" or an iterable of samples, not {type(samples).__name__}')
+    if arguments["dry_run"]:
+        return Path(os.devnull)  # A dry run needs to know only that there is a file.
+    wanted = max(1, arguments["calib_samples"] or _DEFAULT_SAMPLES)
+    lines = [line for _, line in zip(range(wanted), _Records(arguments).lines(samples), strict=False)]
+    if not lines:
+        raise InputError("it gave no sample of at least 2 tokens", "check that it is not used up", place="calib")
+    return _store(b"".join(lines))

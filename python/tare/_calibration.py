@@ -47,6 +47,7 @@ class _Records:
         return _chat.ChatTemplate(os.fspath(self._arguments["model"]), files)
 
     def _record(self, sample: Any, place: str) -> dict[str, Any]:
+        given = sample
         if not isinstance(sample, Mapping):
             value = _plain(sample)
             is_chat = value and _is_list_of(Mapping, value)
@@ -64,7 +65,7 @@ class _Records:
         if _is_list_of(Mapping, messages) and all("role" in message for message in messages):
             # Where the template spells out a BOS, the window cutter adds no second one.
             return {"text": self._template.render(messages, sample.get("tools"), place)}
-        raise InputError(f"{sample!r:.200} is not a sample", _FORMS, place=place)
+        raise InputError(f"{given!r:.200} is not a sample", _FORMS, place=place)
 
     def lines(self, samples: Iterable[Sample]) -> Iterator[bytes]:
         """Leaves out what is too short for a window, as the blank lines of a data set are."""

@@ -3,8 +3,9 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTI
 file(GLOB nanobind_ROOT $ENV{CONDA_PREFIX}/lib/python3.*/site-packages/nanobind/cmake)
 find_package(nanobind CONFIG REQUIRED)
 
+set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)  # So that clang-tidy is not run on nanobind itself.
 nanobind_add_module(tare_python STABLE_ABI NB_DOMAIN tare NB_SUPPRESS_WARNINGS native.cc options.cc)
-set_target_properties(tare_python PROPERTIES OUTPUT_NAME _native)
+set_target_properties(tare_python PROPERTIES OUTPUT_NAME _native EXPORT_COMPILE_COMMANDS ON)
 target_link_libraries(tare_python PRIVATE tare_jobs)
 target_link_options(tare_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -1,6 +1,7 @@
 // The extension module tare._native. The package's own functions give it their arguments as one dict.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -23,8 +24,17 @@ auto without_gil(const Work& work) {
   return work();
 }
 
+// OpenBLAS keeps locks of OpenMP's, which a fork destroys, and would crash.
+void refuse_forked_child() {
+  static const pid_t kFirstUser = ::getpid();
+  if (::getpid() == kFirstUser) return;
+  throw Error({.cause = "this process was forked from one that had run a job",
+               .remedy = "start processes with multiprocessing's \"spawn\" method, or use threads"});
+}
+
 template <class Options, Report (*job)(const Options&)>
 nb::tuple run(const nb::dict& arguments) {
+  refuse_forked_child();
   const auto options = options_from<Options>(arguments);
   const Report report = without_gil([&] { return job(options); });
   nb::list warnings;

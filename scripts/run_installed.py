@@ -6,9 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mock_hub import MockHub, Server
-
 import tare
+from mock_hub import MockHub, Server
 
 out = Path(sys.prefix) / "out"
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -268,6 +268,11 @@ def test_ctrl_c_stops_a_job_that_has_no_callback(package, llama, tmp_path):
     assert not (tmp_path / "out" / "config.json").exists()
 
 
+def test_a_forked_child_is_refused(llama):
+    script = "import os, sys, tare; tare.inspect(sys.argv[1]); os.wait() if os.fork() else tare.inspect(sys.argv[1])"
+    assert "InputError: this process was forked" in run(sys.executable, "-c", script, llama).stderr
+
+
 GRIDS = {"E4M3": ml_dtypes.float8_e4m3fn, "E2M1": ml_dtypes.float4_e2m1fn, "INT8": np.int8, "INT4": ml_dtypes.int4}
 
 

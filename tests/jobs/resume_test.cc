@@ -149,7 +149,7 @@ TEST_F(Resuming, FormatsAreNotTriedAgain) {
 
 TEST_F(Resuming, ChangedInputsAreRefusedAndTheWorkIsKept) {
   run_unbroken();
-  interrupt_at(0.5);
+  interrupt_at(0.3);
   const QuantizeOptions same = options_;
   const auto refusal_of = [&](const auto& change) {
     change();
@@ -171,7 +171,7 @@ TEST_F(Resuming, ChangedInputsAreRefusedAndTheWorkIsKept) {
 
 TEST_F(Resuming, AChangedSourceTakesOverwrite) {
   run_unbroken();
-  interrupt_at(0.5);
+  interrupt_at(0.3);
   use("llama");
   EXPECT_THAT(refusal(), HasSubstr("a different source"));
   options_.overwrite = true;
@@ -179,7 +179,7 @@ TEST_F(Resuming, AChangedSourceTakesOverwrite) {
 }
 
 TEST_F(Resuming, AnotherMachineGoesOnWithAWarning) {
-  interrupt_at(0.5);
+  interrupt_at(0.3);
   options_.common.threads = 2;
   EXPECT_THAT(quantize(options_).warnings, testing::Contains(HasSubstr("its bytes may differ")));
 }
@@ -188,12 +188,12 @@ TEST_F(Resuming, DamageIsNamed) {
   run_unbroken();
   const Path work = out_ / ".tare-staging";
   for (const char* name : {"scratch/streams-1-0", "files/model.safetensors"}) {
-    interrupt_at(0.5);
+    interrupt_at(0.3);
     File::open_or_create(work / name).resize(100);
     EXPECT_THAT(refusal(Fault::kMachine), HasSubstr("wrong size"));
     remove_path(out_);
   }
-  interrupt_at(0.5);
+  interrupt_at(0.3);
   write_file(work / "scratch/resume.json", R"({"resume_version": 2})");
   EXPECT_THAT(refusal(), HasSubstr("resume_version"));
   options_.overwrite = true;

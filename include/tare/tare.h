@@ -118,6 +118,8 @@ struct EvaluateOptions {
   std::string reference_model;
   std::vector<std::string> reference_spec;  // Each is FIELD=VALUE.
   bool record = false;
+
+  std::string html;  // Where to write the report as a page too.
 };
 
 Report evaluate(const EvaluateOptions& options);

@@ -1,0 +1,146 @@
+#include "jobs/command_line.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/threads.h"
+#include "text/unicode.h"
+
+namespace tare {
+namespace {
+
+bool is_control(unsigned char byte) { return byte < 0x20 || byte == 0x7F; }
+
+bool is_plain(char c) {
+  const bool is_alphanumeric = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+  return is_alphanumeric || std::string_view("_-./:,+@%").find(c) != std::string_view::npos;
+}
+
+// An option at its default, which is empty or zero, is left out.
+class Words {
+ public:
+  explicit Words(std::string start) : line_(std::move(start)) {}
+
+  void flag(std::string_view name, bool given) {
+    if (given) line_ += " " + shell_word(name);
+  }
+  void text(std::string_view name, std::string_view value) {
+    if (value.empty()) return;
+    line_ += fmt::format(" {}{}{}", shell_word(name), value.starts_with('-') ? '=' : ' ', shell_word(value));
+  }
+  void each(std::string_view name, const std::vector<std::string>& values) {
+    for (const std::string& value : values) text(name, value);
+  }
+  void list(std::string_view name, const std::vector<std::string>& values) {
+    text(name, fmt::to_string(fmt::join(values, ",")));
+  }
+  template <class Number>
+  void number(std::string_view name, Number value) {
+    if (value != 0) text(name, fmt::to_string(value));
+  }
+  template <class Number>
+  void number(std::string_view name, std::optional<Number> value) {
+    if (value) text(name, fmt::to_string(*value));
+  }
+
+  std::string finish(const CommonOptions& common) {
+    number("--threads", thread_count());
+    text("--max-memory", common.max_memory);
+    text("--compute", common.compute);
+    number("--seed", common.seed);
+    return line_;
+  }
+
+ private:
+  std::string line_;
+};
+
+}  // namespace
+
+std::string shell_word(std::string_view text) {
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string quoted;
+  if (is_utf8(text) && std::ranges::none_of(text, is_control)) {
+    for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+    return "'" + quoted + "'";
+  }
+  for (const char c : text) {
+    quoted += is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+  }
+  return "$'" + quoted + "'";
+}
+
+std::string shell_path(const std::string& path) { return shell_word(path.starts_with('-') ? "./" + path : path); }
+
+std::string command_line(const QuantizeOptions& options) {
+  Words words("tare quantize " + shell_path(options.model));
+  words.text("--revision", options.revision);
+  words.text("--output", options.output);
+  words.text("--algo", options.algo);
+  words.list("--formats", options.formats);
+  words.number("--bits", options.bits);
+  words.text("--recipe", options.recipe);
+  words.text("--kv-cache", options.kv_cache);
+  words.text("--layout", options.layout);
+  words.text("--target", options.target);
+  words.text("--method", options.method);
+  words.number("--group-size", options.group_size);
+  words.text("--scope", options.scope);
+  words.each("--exclude", options.exclude);
+  words.text("--calib", options.calib);
+  words.number("--calib-samples", options.calib_samples);
+  words.number("--calib-length", options.calib_length);
+  words.text("--shard-size", options.shard_size);
+  words.flag("--dry-run", options.dry_run);
+  words.flag("--overwrite", options.overwrite);
+  return words.finish(options.common);
+}
+
+std::string command_line(const EvaluateOptions& options) {
+  Words words("tare eval " + shell_path(options.model));
+  words.text("--revision", options.revision);
+  words.text("--task", options.task);
+  words.text("--against", options.against);
+  words.text("--data", options.data);
+  options.samples == kAllSamples ? words.text("--samples", "all") : words.number("--samples", options.samples);
+  words.number("--length", options.length);
+  words.text("--protocol", options.protocol);
+  words.number("--shots", options.shots);
+  words.number("--batch-size", options.batch_size);
+  words.text("--answers", options.answers);
+  words.text("--html", options.html);
+  words.number("--max-loss", options.max_loss);
+  words.text("--references", options.references);
+  words.text("--reference-model", options.reference_model);
+  words.each("--reference-spec", options.reference_spec);
+  words.flag("--record", options.record);
+  words.number("--temperature", options.decoding.temperature);
+  words.number("--top-p", options.decoding.top_p);
+  words.number("--attention-window", options.decoding.attention_window);
+  words.text("--kv-cache", options.decoding.kv_cache);
+  words.text("--speculate", options.decoding.speculate);
+  words.text("--draft", options.decoding.draft);
+  return words.finish(options.common);
+}
+
+std::string command_line(const BuildOptions& options) {
+  Words words("tare build");
+  words.text("--config", options.config);
+  for (auto setting = options.settings.begin(); setting != options.settings.end(); ++setting) {
+    const std::string field = setting->substr(0, setting->find('='));
+    // The last one counts, and the parser would refuse a second --input.
+    const auto sets_it = [&](const std::string& later) { return later.starts_with(field + "="); };
+    if (std::any_of(setting + 1, options.settings.end(), sets_it)) continue;
+    const bool has_value = setting->size() > field.size() + 1;
+    has_value ? words.text("--" + field, setting->substr(field.size() + 1)) : words.flag("--" + *setting, true);
+  }
+  words.text("--method", options.method);
+  words.list("--steps", options.steps);
+  words.number("--target-cosine", options.target_cosine);
+  words.flag("--overwrite", options.overwrite);
+  return words.finish(options.common);
+}
+
+}  // namespace tare

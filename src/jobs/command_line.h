@@ -1,0 +1,21 @@
+// The command that repeats a run. It is made from the options, since a caller of the API has no arguments.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tare/tare.h"
+
+namespace tare {
+
+// One word for a shell, on one line. Control characters and bytes that are no UTF-8 take bash's $'...'.
+std::string shell_word(std::string_view text);
+// The same for a path, which must not pass for a flag.
+std::string shell_path(const std::string& path);
+
+// Call these while the job's Resources live: they give the thread count in force, on which the bytes depend.
+std::string command_line(const QuantizeOptions& options);
+std::string command_line(const EvaluateOptions& options);
+std::string command_line(const BuildOptions& options);
+
+}  // namespace tare

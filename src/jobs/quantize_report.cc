@@ -3,8 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/strings.h"
+#include "jobs/command_line.h"
+#include "jobs/model_card.h"
+#include "jobs/pages.h"
+#include "jobs/report_json.h"
 #include "jobs/setup.h"
 #include "jobs/summary.h"
 
@@ -16,10 +21,34 @@ Json calibration_json(const std::optional<Windows>& windows) {
   return Json::Object{{"source", windows->source}, {"samples", windows->windows.size()}, {"tokens", windows->tokens()}};
 }
 
+// A scheme's share includes its scales.
+Json size_by_format(const PlannedOutput& planned) {
+  const Plan& plan = planned.plan;
+  std::map<std::string, int64_t> sizes;
+  for (const Decision& decision : plan.decisions) {
+    if (decision.scheme == nullptr || !decision.matrix) {
+      sizes[std::string(dtype_name(decision.tensor.dtype))] += decision.tensor.bytes();
+      continue;
+    }
+    const Treatment& treatment = *plan.treatment_of(*decision.matrix);
+    int64_t& size = sizes[describe(*treatment.scheme)];
+    for (const Part& part :
+         planned.layout.parts({*decision.matrix, *treatment.scheme, plan.float_type, treatment.pre_scaled})) {
+      if (!part.optional) size += part.tensor.bytes();
+    }
+  }
+  for (const CacheSpec& cache : plan.caches) {
+    for (const TensorInfo& scale : planned.layout.cache_scales(cache, plan.float_type))
+      sizes["KV cache scales"] += scale.bytes();
+  }
+  return Json::Object(sizes.begin(), sizes.end());
+}
+
 Json to_json(const QuantizeOutcome& outcome, const std::vector<std::string>& warnings) {
   Json::Object expert_tokens;
   for (const ExpertTokens& layer : outcome.expert_tokens) expert_tokens.emplace_back(layer.module, layer.tokens);
   Json json = plan_json(outcome.planned);
+  json.set("size_by_format", size_by_format(outcome.planned));
   json.set("calibration", calibration_json(outcome.calibration));
   json.set("weight_errors", Json::Object(outcome.errors.begin(), outcome.errors.end()));
   json.set("expert_tokens", std::move(expert_tokens));
@@ -58,6 +87,7 @@ std::string to_summary(const QuantizeOutcome& outcome) {
   text += worst_layers(outcome.errors);
   text += summary_line("calibration", outcome.calibration ? describe(*outcome.calibration) : "none");
   text += expert_coverage(outcome.expert_tokens);
+  text += summary_line("report", (Path(outcome.output) / kReportPage).string());
   return text + skipped_summary(outcome.side_files) + engine_summary(outcome.planned);
 }
 
@@ -79,9 +109,15 @@ Report report_on(const QuantizeOutcome& outcome) {
   return {to_json(outcome, warnings).dump(2), to_summary(outcome), warnings};
 }
 
-std::vector<ConfigFile> report_files(const QuantizeOptions& /*options*/, const QuantizeOutcome& /*outcome*/,
-                                     const Report& report) {
-  return {{kReportFile, report.json + "\n"}};
+std::vector<ConfigFile> report_files(const QuantizeOptions& options, const QuantizeOutcome& outcome, Report& report) {
+  QuantizeOptions pinned = options;
+  // A branch moves on. The snapshot is named after its commit.
+  if (!is_folder(options.model)) pinned.revision = outcome.planned.source->folder.filename();
+  add_keys({{"model", options.model}, {"command", command_line(pinned)}}, report);
+  const Field root = read_back(report);
+  return {{kReportFile, report.json + "\n"},
+          {kReportPage, quantize_page(root)},
+          {kModelCardSection, model_card_section(root)}};
 }
 
 }  // namespace tare

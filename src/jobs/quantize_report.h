@@ -25,8 +25,7 @@ struct QuantizeOutcome {
 };
 
 Report report_on(const QuantizeOutcome& outcome);
-// What goes into the output beside the checkpoint.
-std::vector<ConfigFile> report_files(const QuantizeOptions& options, const QuantizeOutcome& outcome,
-                                     const Report& report);
+// Adds the source's name and the command to the report, and gives what goes into the output beside the checkpoint.
+std::vector<ConfigFile> report_files(const QuantizeOptions& options, const QuantizeOutcome& outcome, Report& report);
 
 }  // namespace tare

@@ -87,7 +87,7 @@ TEST_F(MixedPrecision, TheSavedRecipeGivesTheSameCheckpoint) {
   options_.exclude = {"layers.0.self_attn.o_proj"};
   options_.bits = 7;
   quantized();
-  auto expected = files_in(out_);
+  auto expected = repeatable_files_in(out_);
   const Path recipe = scratch_.write("saved.yaml", expected.at("tare_recipe.yaml"));
   expected.erase("tare_recipe.yaml");
   options_ = {.model = source_,
@@ -97,7 +97,7 @@ TEST_F(MixedPrecision, TheSavedRecipeGivesTheSameCheckpoint) {
               .calib_samples = 3,
               .common = options_.common};
   EXPECT_EQ(quantized().tensors.at("model.layers.0.self_attn.o_proj.weight").dtype, DType::kBf16);
-  EXPECT_TRUE(files_in(out_) == expected);
+  EXPECT_TRUE(repeatable_files_in(out_) == expected);
 }
 
 TEST_F(MixedPrecision, ErrorFallsAsTheBudgetGrows) {

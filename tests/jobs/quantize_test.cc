@@ -305,13 +305,13 @@ TEST_F(Quantize, SpillingChangesNoResult) {
     spills = 0;
   };
   quantized();
-  const auto roomy = files_in(out_);
+  const auto roomy = repeatable_files_in(out_);
   const double roomy_score = score(out_, source_);
   EXPECT_EQ(spills, 0);
   use_least_cap([&] { quantized(); });
   quantized();
   EXPECT_GT(spills, 0);
-  EXPECT_TRUE(files_in(out_) == roomy);
+  EXPECT_TRUE(repeatable_files_in(out_) == roomy);
   use_least_cap([&] { score(out_, source_); });
   EXPECT_EQ(score(out_, source_), roomy_score);
   EXPECT_GT(spills, 0);
@@ -324,9 +324,9 @@ TEST_F(Quantize, AFinishedOutputTakesOverwrite) {
   options_.overwrite = true;
   options_.shard_size = "";
   quantize(options_);
-  const auto replaced = files_in(out_);
+  const auto replaced = repeatable_files_in(out_);
   quantized();
-  EXPECT_TRUE(files_in(out_) == replaced);
+  EXPECT_TRUE(repeatable_files_in(out_) == replaced);
 }
 
 TEST_F(Quantize, NeverReplacesWhatItReads) {

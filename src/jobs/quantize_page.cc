@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <array>
+#include <map>
+#include <ranges>
+
+#include "base/strings.h"
+#include "jobs/error_map.h"
+#include "jobs/page_parts.h"
+#include "jobs/pages.h"
+#include "pipeline/quantizer.h"
+
+namespace tare {
+namespace {
+
+struct Band {
+  int64_t least;  // Tokens.
+  int shade;
+};
+
+constexpr auto kBands = std::to_array<Band>({{0, 7}, {1, 5}, {kFewestTokens, 3}, {256, 1}, {2048, 0}});
+
+Html coverage_key() {
+  Html key;
+  for (const Band& band : kBands) {
+    key += Html::of(R"( <span class="key s{}"></span> {})", band.shade,
+                    band.least == 0 ? "none" : fmt::format("from {}", band.least));
+  }
+  return key;
+}
+
+HtmlRow coverage_row(const std::string& module, const std::vector<Field>& experts) {
+  std::vector<int64_t> tokens;
+  std::vector<std::string> unreached;
+  for (const Field& expert : experts) {
+    if (expert.integer() == 0) unreached.push_back(std::to_string(tokens.size()));
+    tokens.push_back(expert.integer());
+  }
+  std::ranges::sort(tokens);
+  Html bars;
+  auto end = tokens.end();
+  for (const Band& band : std::views::reverse(kBands)) {
+    const auto begin = std::ranges::lower_bound(tokens, band.least);
+    const double share = static_cast<double>(end - begin) / static_cast<double>(tokens.size());
+    if (begin != end) bars = html_bar(share, band.shade) + bars;
+    end = begin;
+  }
+  return {module,         Html::of("<div class=\"track\">{}</div>", bars),
+          tokens.front(), tokens[tokens.size() / 2],
+          tokens.back(),  some_of(unreached)};
+}
+
+Html coverage_section(const Field& report) {
+  std::vector<HtmlRow> rows;
+  for (const auto& [module, experts] : report["expert_tokens"].members()) {
+    rows.push_back(coverage_row(module, experts.items()));
+  }
+  return html_section("Expert coverage",
+                      "Each layer's experts, by the calibration tokens that they saw:" + coverage_key(),
+                      html_table({"Layer", "Experts", "Fewest", "Median", "Most", "Never reached"}, rows));
+}
+
+Html mix_section(const Field& mix) {
+  if (!mix.present()) return {};
+  std::map<std::string, std::vector<std::string>> groups;
+  for (const auto& [name, group] : mix["groups"].members()) groups[group["format"].string()].push_back(name);
+  Facts facts{
+      {"Bits per weight", fmt::format("{:.2f} nominal, of a budget of {}; {:.2f} stored", mix["nominal_bits"].number(),
+                                      mix["budget"].number(), mix["stored_bits"].number())}};
+  for (const auto& [format, names] : groups) facts.emplace_back(format, comma_list(compact_names(names)));
+  return html_section("Mixed precision", {}, fact_list(facts));
+}
+
+Html overview(const Field& report) {
+  const Field quantization = report["quantization"];
+  const Field calibration = report["calibration"];
+  const int64_t before = report["source_size"].integer_or(0);
+  const std::string engines = text_of(report["engines"]);
+  const auto compact = [](const Field& list) { return text_of(Field(compact_names(strings_of(list)), "")); };
+  return headline(
+             {{"format", quantization["quant_algo"].string_or("floats")},
+              {"KV cache", text_of(quantization["kv_cache_quant_algo"])},
+              {"size", (before > 0 ? format_size(before) + " → " : "") + format_size(report["total_size"].integer())},
+              {"bits per weight, overall", fmt::format("{:.2f}", report["bits_per_weight"].number())},
+              {"layout", text_of(report["layout"])}}) +
+         fact_list({{"Source", text_of(report["model"])},
+                    {"Method", text_of(report["method"])},
+                    {"Steps", text_of(report["steps"])},
+                    {"Calibration", calibration["source"].present()
+                                        ? fmt::format("{} tokens from {}", calibration["tokens"].integer(),
+                                                      calibration["source"].string())
+                                        : "none"},
+                    {"Kept as floats", compact(quantization["exclude_modules"])},
+                    {"Not needed", compact(report["dropped_tensors"])},
+                    {"Not copied", text_of(report["skipped_files"])},
+                    {"Loads in", engines.empty() ? "no engine that tare can vouch for" : engines},
+                    {"Tensor parallelism", text_of(report["tensor_parallel_sizes"])}});
+}
+
+}  // namespace
+
+std::string quantize_page(const Field& report) {
+  const Html fallbacks = fallback_section(
+      {{fmt::format("Rounded without the solver, since fewer than {} tokens reached them", kFewestTokens),
+        report["unsolved"]["few_tokens"]},
+       {"Rounded without the solver, since their inputs give a singular Hessian", report["unsolved"]["singular"]}});
+  return html_page("quantize", report["output"].string(),
+                   overview(report) + warning_section(report) + size_section(report) + error_sections(report) +
+                       mix_section(report["mixed_precision"]) + coverage_section(report) + fallbacks +
+                       command_section(report));
+}
+
+}  // namespace tare

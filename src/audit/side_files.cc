@@ -75,10 +75,12 @@ void compare_configs(const Field& own, const Field& theirs, Findings& findings) 
 
 }  // namespace
 
-void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, Findings& findings) {
+void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, const std::set<Path>& reports,
+                        Findings& findings) {
   compare_configs(checkpoint.config, source.config, findings);
   for (const Path& file : list_side_files(source.folder)) {
-    if (file == "config.json" || std::ranges::count(kQuantizationFiles, file.native()) > 0) continue;
+    if (file == "config.json" || reports.contains(file) || std::ranges::count(kQuantizationFiles, file.native()) > 0)
+      continue;
     const Path own = checkpoint.folder / file;
     findings.attempt([&] {
       if (!path_exists(own)) {

@@ -14,6 +14,7 @@
 #include "audit/side_files.h"
 #include "audit/values.h"
 #include "io/hub.h"
+#include "jobs/output.h"
 #include "jobs/setup.h"
 #include "jobs/summary.h"
 #include "model/family.h"
@@ -110,7 +111,8 @@ void compare(const Path& source_folder, Verdict& verdict, const Checkpoint& chec
   const Checkpoint source =
       open_checkpoint(source_folder, {.unknown = Unknown::kTolerate, .as_floats = true, .separate_experts = separate});
   verdict.errors = compare_tensors(checkpoint, source, verdict.findings, progress);
-  compare_side_files(checkpoint, source, verdict.findings);
+  compare_side_files(checkpoint, source, {kMixRecipeFile, kReportFile, kReportPage, kModelCardSection},
+                     verdict.findings);
   if (checkpoint.model.layers.empty()) {
     verdict.findings.skip("whether changed tensors are what smoothing would make them",
                           "tare does not know the architecture");

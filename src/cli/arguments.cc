@@ -12,6 +12,17 @@
 namespace tare {
 namespace {
 
+struct Example {
+  std::string_view purpose;
+  std::string_view arguments;
+};
+
+std::string examples(std::initializer_list<Example> items) {
+  std::string text = "EXAMPLES:";
+  for (const Example& item : items) text += fmt::format("\n  # {}\n  tare {}", item.purpose, item.arguments);
+  return text;
+}
+
 // In the API an empty value means the default. Here it is more likely an unset shell variable.
 CLI::Option* add_text(CLI::App& command, const std::string& names, std::string& value, const std::string& kind,
                       const std::string& help) {
@@ -108,13 +119,22 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_number<int64_t>(command, "--calib-samples", options.calib_samples, 1, "Windows to calibrate on (default: 128)");
   add_number<int64_t>(command, "--calib-length", options.calib_length, 1, "Tokens per window (default: 512)");
   command.add_flag("--dry-run", options.dry_run, "Only show the plan; MODEL may be a lone config.json");
-  command.footer("Example:\n  tare quantize openai-community/gpt2 --algo NVFP4 --kv-cache FP8 -o gpt2-nvfp4");
+  command.footer(
+      examples({{"NVFP4 with an FP8 cache; the report is gpt2-nvfp4/tare_report.html",
+                 "quantize openai-community/gpt2 --algo NVFP4 --kv-cache FP8 -o gpt2-nvfp4"},
+                {"INT4 in a layout that vLLM loads, calibrated on your own text",
+                 "quantize Qwen/Qwen3-8B --algo W4A16_AWQ --target vllm --calib prompts.jsonl -o qwen3-awq"},
+                {"The best mix of two formats in 6 bits per weight",
+                 "quantize Qwen/Qwen3-8B --algo MIXED_PRECISION --formats NVFP4,FP8 --bits 6 -o qwen3-mixed"},
+                {"Size, memory and time, from the headers alone",
+                 "quantize deepseek-ai/DeepSeek-R1 --recipe hf_quant_config.json --dry-run"}}));
 }
 
 void add_inspect(CLI::App& command, InspectOptions& options) {
   add_model(command, "PATH", options.path, options.revision,
             "A folder, a name on the hub, or a lone config, index, reference table, safetensors or ONNX file");
-  command.footer("Example:\n  tare inspect gpt2-nvfp4");
+  command.footer(examples({{"Its format, its size and the engines that load it", "inspect gpt2-nvfp4"},
+                           {"A lone file, for a script", "inspect gpt2-nvfp4/hf_quant_config.json --json"}}));
 }
 
 void add_verify(CLI::App& command, VerifyOptions& options) {
@@ -122,13 +142,17 @@ void add_verify(CLI::App& command, VerifyOptions& options) {
   add_text(command, "--against", options.against, "SOURCE", "The model that it was made from, to compare with");
   add_text(command, "--target", options.target, "ENGINE",
            "trtllm, vllm, sglang or transformers: judge it for this engine alone");
-  command.footer("Example:\n  tare verify gpt2-nvfp4 --against openai-community/gpt2");
+  command.footer(
+      examples({{"On its own, as one engine would read it", "verify gpt2-nvfp4 --target vllm"},
+                {"Tensor by tensor against its source", "verify gpt2-nvfp4 --against openai-community/gpt2"}}));
 }
 
 void add_convert(CLI::App& command, ConvertOptions& options) {
   add_model(command, "CHECKPOINT", options.checkpoint, options.revision);
   add_output(command, options);
-  command.footer("Example:\n  tare convert gpt2-nvfp4 --layout compressed-tensors -o gpt2-nvfp4-ct");
+  command.footer(examples(
+      {{"The same codes, with no second rounding", "convert gpt2-nvfp4 --layout compressed-tensors -o gpt2-nvfp4-ct"},
+       {"The floats that the codes stand for", "convert gpt2-nvfp4 --layout plain -o gpt2-decoded"}}));
 }
 
 void add_decoding(CLI::App& command, DecodingOptions& options) {
@@ -178,11 +202,15 @@ void add_eval(CLI::App& command, EvaluateOptions& options) {
                       "Worked examples before each question (default: 5; lm-eval: 0)");
   add_number<int64_t>(command, "--batch-size", options.batch_size, 1, "Questions in work at once (default: 8 to 32)");
   add_text(command, "--answers", options.answers, "FILE", "Write each question and its answer, as JSON lines");
+  add_text(command, "--html", options.html, "FILE", "Write the report as one HTML page too");
   add_gates(command, options);
   add_decoding(command, options.decoding);
-  command.footer(
-      "Examples:\n  tare eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --max-loss 0.1\n"
-      "  tare eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml");
+  command.footer(examples(
+      {{"What quantizing cost, also as a page",
+        "eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --html kl.html"},
+       {"Exit with 1 if it lost more than one point",
+        "eval gpt2-nvfp4 --task mmlu --against openai-community/gpt2 --max-loss 1"},
+       {"Against a table of reference accuracies", "eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml"}}));
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {
@@ -190,7 +218,10 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
   add_text(command, "--prompt", options.prompt, "TEXT", "The text to continue");
   add_number<int64_t>(command, "--max-tokens", options.max_tokens, 1, "The most to add (default: 128)");
   add_decoding(command, options.decoding);
-  command.footer("Example:\n  tare generate gpt2-nvfp4 --prompt 'The capital of France' --temperature 0.8");
+  command.footer(
+      examples({{"The likeliest tokens", "generate gpt2-nvfp4 --prompt 'The capital of France' --max-tokens 20"},
+                {"Drawn at random, and repeatably",
+                 "generate gpt2-nvfp4 --prompt 'Once upon a time' --temperature 0.8 --seed 1"}}));
 }
 
 void add_build(CLI::App& command, BuildOptions& options) {
@@ -215,8 +246,12 @@ void add_build(CLI::App& command, BuildOptions& options) {
   command.add_flag("--overwrite", options.overwrite, "Replace a finished model");
   command.allow_extras();
   command.footer(
-      "Any other field of the config has a flag too, as in --input_shapes x:1x3x224x224 or --compiler.check 2.\n\n"
-      "Example:\n  tare build --config config.json --input resnet18.onnx --output_dir out --method best");
+      "Any other field of the config has a flag too, as in --input_shapes x:1x3x224x224 or --compiler.check 2.\n\n" +
+      examples(
+          {{"As the config says; the report is out/model.quant.report.html",
+            "build --config config.json --input resnet18.onnx --output_dir out"},
+           {"Every step, and 16 bits where the outputs need them",
+            "build --config config.json --input resnet18.onnx --output_dir out --method best --target-cosine 0.999"}}));
 }
 
 // The flags that the parser does not know are a config's fields, each with the words up to the next.
@@ -266,6 +301,10 @@ Invocation parse_arguments(int count, char** arguments) {
   add_command(app, "eval", "Measure a model, alone or against its source", add_eval, evaluate, invocation);
   add_command(app, "generate", "Continue a text", add_generate, generate, invocation);
   add_command(app, "build", "Quantize an ONNX model as a Pulsar2 config says", add_build, build, invocation);
+  app.footer(examples({{"Quantize a model", "quantize openai-community/gpt2 --algo NVFP4 -o gpt2-nvfp4"},
+                       {"See what that cost", "eval gpt2-nvfp4 --task kl --against openai-community/gpt2"},
+                       {"A command's options, and more examples", "quantize --help"}}) +
+             "\n\nEXIT CODES:\n  0 done, 1 a check failed, 2 bad input or usage, 3 the machine or the network failed");
   try {
     app.parse(count, arguments);
   } catch (const CLI::CallForHelp&) {

@@ -11,6 +11,9 @@
 #include "jobs/build_output.h"
 #include "jobs/build_recipe.h"
 #include "jobs/build_report.h"
+#include "jobs/command_line.h"
+#include "jobs/pages.h"
+#include "jobs/report_json.h"
 #include "jobs/setup.h"
 #include "jobs/summary.h"
 
@@ -62,8 +65,11 @@ class Build {
     const Path model = output_->final_path(output_->model_name());
     const Path for_pulsar2 = output_->beside_model(".pulsar2.json");
     write_file(output_->stage(for_pulsar2), pulsar2_config(config_, model));
+    const Path page = output_->beside_model(".report.html");
+    report_.add("command", command_line(options_), "report", output_->final_path(page).string());
     const Report report = report_.finish(model, bytes_, output_->final_path(for_pulsar2), config_.notes);
     write_file(output_->stage(output_->beside_model(".report.json")), report.json + "\n");
+    write_file(output_->stage(page), build_page(read_back(report)));
     output_->commit();
     return report;
   }
@@ -84,6 +90,7 @@ class Build {
     Path file = output_->stage(output_->model_name());
     write_onnx(model, file);
     bytes_ = File::open(file).size() + (needs_data_file(model) ? File::open(file.string() + kDataSuffix).size() : 0);
+    report_.add_sizes(model, bytes_);
     return file;
   }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "graph/operators.h"
 #include "jobs/build_recipe.h"
@@ -30,6 +31,18 @@ std::string table_of(const std::vector<Cells>& rows) {
 
 Json json_of(const Similarity& similarity) {
   return Json::Object{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
+}
+
+Json weight_errors(const QuantizedGraph& graph) {
+  Json::Object errors;
+  for (const Node* node : graph.bench->structure.links.nodes()) {
+    const std::optional<WeightedNode> linear = as_weighted(graph.model, *node);
+    const SharedConstant stored = linear ? graph.rounding.at(node).constants[linear->weight_input] : nullptr;
+    if (!stored) continue;
+    const Similarity own(linear->weights, stored->values);
+    errors.emplace_back(node->name, own.reference > 0 ? std::sqrt(own.error / own.reference) : 0.0);
+  }
+  return errors;
 }
 
 }  // namespace
@@ -74,6 +87,8 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   for (const auto& [type, count] : counts) words.push_back(fmt::format("{} {}", count, type));
   add("node_types", Json::Object(counts.begin(), counts.end()), "nodes", comma_list(words));
   add("fp32_nodes", floats);
+  add("unreached_nodes", unreached);
+  add("weight_errors", weight_errors(graph));
   add("masks", graph.calibration->masks(), "masks", some_of(graph.calibration->masks()));
   Json::Array loops;
   words.clear();
@@ -147,6 +162,17 @@ std::pair<std::string, Json> BuildReport::add_analysis(const QuantizedGraph& gra
   table_ = table_of(cells);
   add("precision_analysis", items);
   return {table_, Json::Object{{"report_version", kReportVersion}, {"method", method}, {"precision_analysis", items}}};
+}
+
+void BuildReport::add_sizes(const OnnxModel& model, int64_t bytes) {
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [name, constant] : model.constants) {
+    if (constant.foreign) continue;
+    sizes[element_name(constant.type)] += std::ssize(constant.bytes());
+    bytes -= std::ssize(constant.bytes());
+  }
+  sizes["graph"] = bytes;
+  add("size_by_format", Json::Object(sizes.begin(), sizes.end()));
 }
 
 void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t level) {

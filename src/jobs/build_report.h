@@ -15,6 +15,8 @@ class BuildReport {
   // Gives the table, and its rows as JSON.
   std::pair<std::string, Json> add_analysis(const QuantizedGraph& graph, const std::vector<NodePrecision>& rows,
                                             const std::string& method);
+  // Of the model as it is written, in a file of that many bytes.
+  void add_sizes(const OnnxModel& model, int64_t bytes);
   void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
   void add(std::string_view key, Json value, std::string_view label = "", std::string_view text = "");
 

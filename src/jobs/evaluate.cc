@@ -3,7 +3,12 @@
 #include <cmath>
 
 #include "base/strings.h"
+#include "jobs/command_line.h"
 #include "jobs/evaluation.h"
+#include "jobs/html.h"
+#include "jobs/pages.h"
+#include "jobs/report_json.h"
+#include "jobs/summary.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -25,6 +30,30 @@ void require_same_tokens(const Checkpoint& model, const Checkpoint& source) {
   if (cause.empty()) return;
   throw Error(
       {.file = source.folder, .cause = cause, .remedy = "pass --against the model that this one was made from"});
+}
+
+bool is_empty_or_page(const Path& path) {
+  const std::string expected = page_start("eval");
+  const File file = File::open(path);
+  std::string start(std::min(file.size(), std::ssize(expected)), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start.empty() || start == expected;
+}
+
+// Hours of work must not end at a path that cannot be written, nor a slip of the hand cost a file.
+void check_page_path(const EvaluateOptions& options) {
+  const Path path = real_path(options.html);
+  const auto refuse = [&](const char* cause, const char* remedy) {
+    throw Error({.file = options.html, .place = "--html", .cause = cause, .remedy = remedy});
+  };
+  if (is_folder(path) || options.html.ends_with('/')) refuse("it is a folder", "name a file, such as eval.html");
+  if (!is_folder(path.parent_path())) refuse("its folder does not exist", "make the folder, or name another file");
+  for (const std::string& other : {options.answers, options.references}) {
+    if (!other.empty() && real_path(other) == path) refuse("another option names it too", "name a new file");
+  }
+  if (path_exists(path) && !is_empty_or_page(path))
+    refuse("it exists, and is no page that eval wrote", "name a new file");
+  File::temporary(path.parent_path());
 }
 
 }  // namespace
@@ -82,7 +111,16 @@ Report evaluate(const EvaluateOptions& options) {
                  .cause = "there is nothing to measure a loss from",
                  .remedy = "name the source with --against"});
   }
-  return task != nullptr ? evaluate_questions(options, *task, resources) : evaluate_text(options, resources);
+  if (!options.html.empty()) check_page_path(options);
+  Report report = task != nullptr ? evaluate_questions(options, *task, resources) : evaluate_text(options, resources);
+  add_keys({{"model", options.model},
+            {"against", options.against.empty() ? Json() : options.against},
+            {"command", command_line(options)}},
+           report);
+  if (options.html.empty()) return report;
+  replace_file(real_path(options.html), evaluate_page(read_back(report)));
+  report.summary += summary_line("report", options.html);
+  return report;
 }
 
 }  // namespace tare

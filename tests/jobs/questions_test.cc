@@ -57,6 +57,25 @@ class Questions : public JobTest {
                         .answers = scratch_ / "answers"};
 };
 
+TEST_F(Questions, ThePageHasTheSubjectsAndAFailedGate) {
+  exam_.against = out_;
+  double difference = 0;
+  for (unsigned seed = 2; difference == 0 && seed < 10; ++seed) {
+    write_model(out_, seed);
+    difference = run()["difference"].number();
+  }
+  if (difference > 0) std::swap(exam_.model, exam_.against);
+  exam_.max_loss = 0;
+  exam_.html = scratch_ / "eval.html";
+  const Field law = run()["subjects"]["law"];
+  ASSERT_FALSE(report_.passed);
+  const std::string page = read_file(exam_.html, kGiB);
+  EXPECT_THAT(page, HasSubstr(fmt::format("<td>law<td>12<td>{:.1f}<", law["score"].number())));
+  EXPECT_THAT(page, HasSubstr(fmt::format("<td>{:.1f}<td>{:+.2f} (", law["source_score"].number(),
+                                          law["difference"].number())));
+  EXPECT_THAT(page, HasSubstr("FAILED"));
+}
+
 TEST_F(Questions, SharingBatchingAndSpeculationChangeNoAnswer) {
   exam_.decoding.temperature = 2;
   const std::string usual = answers();

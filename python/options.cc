@@ -182,6 +182,7 @@ void fill(Arguments& from, EvaluateOptions& options) {
   from.read("shots", options.shots);
   from.read("batch_size", options.batch_size);
   from.read("answers", options.answers);
+  from.read("html", options.html);
   from.read("references", options.references);
   from.read("reference_model", options.reference_model);
   from.read_any("reference_spec", options.reference_spec);

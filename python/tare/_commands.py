@@ -153,6 +153,7 @@ def evaluate(
     shots: int | None = None,
     batch_size: int | None = None,
     answers: _Path | None = None,
+    html: _Path | None = None,
     max_loss: float | None = None,
     references: _Path | None = None,
     reference_model: str | None = None,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/ranks.h"
 #include "base/strings.h"
 #include "jobs/command_line.h"
 #include "jobs/evaluation.h"
@@ -117,7 +118,7 @@ Report evaluate(const EvaluateOptions& options) {
             {"against", options.against.empty() ? Json() : options.against},
             {"command", command_line(options)}},
            report);
-  if (options.html.empty()) return report;
+  if (options.html.empty() || !world().leads()) return report;
   replace_file(real_path(options.html), evaluate_page(read_back(report)));
   report.summary += summary_line("report", options.html);
   return report;

@@ -89,6 +89,7 @@ Html overview(const Field& report) {
                                         ? fmt::format("{} tokens from {}", calibration["tokens"].integer(),
                                                       calibration["source"].string())
                                         : "none"},
+                    {"Ranks", report["ranks"].integer_or(1) > 1 ? text_of(report["ranks"]) : ""},
                     {"Kept as floats", compact(quantization["exclude_modules"])},
                     {"Not needed", compact(report["dropped_tensors"])},
                     {"Not copied", text_of(report["skipped_files"])},

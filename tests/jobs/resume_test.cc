@@ -20,29 +20,22 @@ class Resuming : public JobTest {
     TinyCheckpoint::random(tiny_config(family, R"("num_hidden_layers": 3)")).write(source_);
   }
 
-  static Files without_reports(Files files) {
-    std::erase_if(files, [](const auto& file) {
-      return file.first.starts_with("tare_report") || file.first == "QUANTIZATION.md";
-    });
-    return files;
-  }
-
   static std::string findings_of(const Report& report) {
     Json json = json_of(report).json();
-    json.erase("resumed_layers");
+    for (const char* key : {"resumed_layers", "command"}) json.erase(key);
     return json.dump();
   }
 
   void run_unbroken() {
     quantized();
-    expected_ = without_reports(files_in(out_));
+    expected_ = repeatable_files_in(out_);
     remove_path(out_);
   }
 
   // Returns the layers that it did not repeat.
   int64_t finish() {
     const Report report = quantize(options_);
-    EXPECT_TRUE(without_reports(files_in(out_)) == expected_);
+    EXPECT_TRUE(repeatable_files_in(out_) == expected_);
     EXPECT_EQ(findings_of(report), findings_of(report_));
     remove_path(out_);
     return json_of(report)["resumed_layers"].integer();

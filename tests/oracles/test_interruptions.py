@@ -139,9 +139,9 @@ def test_ranks_evaluate_as_one_does(source, quantized, command, long_text, share
         text = (*model, "--task", "kl", "--data", long_text, "--samples", samples)
         assert report_of(command(*text, ranks=3)) == report_of(command(*text))
     questions = (*model, "--task", "mmlu", "--data", shared / "data" / "mmlu", "--samples", 57, "--shots", 0)
-    questions += ("--compute", "f32", "--answers")
-    assert report_of(command(*questions, tmp_path / "2", ranks=2)) == report_of(command(*questions, tmp_path / "1"))
-    assert (tmp_path / "2").read_text() == (tmp_path / "1").read_text()
+    questions += ("--compute", "f32", "--answers", tmp_path / "answers")
+    one, two = ((report_of(command(*questions, ranks=ranks)), (tmp_path / "answers").read_text()) for ranks in (1, 2))
+    assert one == two
 
 
 def parent_of(stat):

@@ -188,9 +188,7 @@ def test_verify_misses_that_v_proj_as_vllm_does(written, run, build, vllm_report
 
 def test_converts_a_gemma_4_with_scales_and_codes_that_tare_would_not_write(written, tare, tmp_path):
     def with_more(tensors):
-        first = {
-            key: t for key, t in tensors.items() if re.search(r"model\.layers\.0\.self_attn\.[kv]_proj", key)
-        }
+        first = {key: t for key, t in tensors.items() if re.search(r"model\.layers\.0\.self_attn\.[kv]_proj", key)}
         scales = {key.replace(".0.", ".2."): t for key, t in first.items() if key.endswith(("k_scale", "v_scale"))}
         unused = {key.replace(".0.", ".3."): t for key, t in first.items() if re.search("weight|input_scale", key)}
         return tensors | scales | unused

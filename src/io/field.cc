@@ -9,6 +9,15 @@
 #include "io/text_file.h"
 
 namespace tare {
+namespace {
+
+// Every field below repeats the result, so a long key is shortened.
+std::string with_key(const std::string& keys, std::string_view key) {
+  constexpr size_t kLongestKey = 200;
+  return (keys.empty() ? "" : keys + '.') + (key.size() > kLongestKey ? printable(key, kLongestKey) : std::string(key));
+}
+
+}  // namespace
 
 struct Field::Document {
   Json root;
@@ -42,7 +51,7 @@ Field Field::child(const Json* value, std::string keys) const {
 
 Field Field::operator[](std::string_view key) const {
   if (present() && json().get<Json::Object>() == nullptr) fail_type("an object");
-  return child(json().find(key), fmt::format("{}{}{}", keys_, keys_.empty() ? "" : ".", key));
+  return child(json().find(key), with_key(keys_, key));
 }
 
 Field Field::with_defaults(const Json& defaults) const {
@@ -106,9 +115,7 @@ std::vector<std::pair<std::string, Field>> Field::members() const {
   if (object == nullptr) fail_type("an object");
   std::vector<std::pair<std::string, Field>> fields;
   fields.reserve(object->size());
-  for (const auto& [key, value] : *object) {
-    fields.emplace_back(key, child(&value, keys_.empty() ? key : fmt::format("{}.{}", keys_, key)));
-  }
+  for (const auto& [key, value] : *object) fields.emplace_back(key, child(&value, with_key(keys_, key)));
   return fields;
 }
 

@@ -16,6 +16,9 @@ namespace {
 // Stands in for a bare Infinity or NaN, which the parser does not take: {kBareNumber: "Infinity"}.
 constexpr std::string_view kBareNumber = "tare bare number";
 
+// Two bytes of text can make a value of 48, so a limit on the file's size alone would allow many gigabytes.
+constexpr int64_t kMaxValues = 10'000'000;
+
 size_t string_length(std::string_view text) {
   size_t end = 1;
   while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
@@ -43,7 +46,8 @@ std::string to_strict(std::string_view text) {
   strict.reserve(text.size());
   size_t comma = std::string::npos;  // Where the last token is, if it is a comma after an item.
   char previous = 0;
-  while (!text.empty()) {
+  int64_t bare_numbers = 0;  // Each makes two values, and the parser reads no further than its limit.
+  while (!text.empty() && 2 * bare_numbers <= kMaxValues) {
     const char c = text[0];
     size_t length = 1;
     if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
@@ -58,6 +62,7 @@ std::string to_strict(std::string_view text) {
       previous = c;
       if (const size_t bare = bare_number_length(text); bare > 0) {
         length = bare;
+        ++bare_numbers;
         strict += fmt::format(R"({{"{}":"{}"}})", kBareNumber, text.substr(0, length));
       } else {
         if (c == '"') length = string_length(text);
@@ -119,6 +124,11 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
 
  private:
   bool add(Json value) {
+    if (++values_ > kMaxValues) {
+      throw Error({.file = file_,
+                   .cause = fmt::format("its JSON has more than the limit of {} values", kMaxValues),
+                   .remedy = "check that it is the right file"});
+    }
     if (open_.empty()) {
       root_ = std::move(value);
     } else if (auto* array = open_.back().get<Json::Array>()) {
@@ -148,6 +158,7 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   std::string_view text_;
   const std::string& file_;
   int64_t first_line_;
+  int64_t values_ = 0;
   std::vector<Json> open_;
   Json root_;
 };

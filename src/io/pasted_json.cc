@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "io/lines.h"
 #include "io/text_file.h"
 
 namespace tare {
@@ -42,7 +43,7 @@ std::string without_fences(const std::string& text) {
   if (!text.starts_with("```") && text.find("\n```") == std::string::npos) return text;
   std::string inner;
   bool inside = false;
-  for (const std::string_view line : split(text, '\n')) {
+  for (const std::string_view line : lines_of(text)) {
     if (line.starts_with("```")) {
       inside = !inside;
     } else if (inside) {
@@ -56,7 +57,7 @@ std::string without_fences(const std::string& text) {
 std::string without_table_pipes(const std::string& text) {
   if (!trim(text).starts_with('|') && text.find("\n| {") == std::string::npos) return text;
   std::string cells;
-  for (std::string_view line : split(text, '\n')) {
+  for (std::string_view line : lines_of(text)) {
     if (trim(line).starts_with('|')) {
       line.remove_prefix(line.find('|') + 1);
       const bool is_rule = line.find_first_not_of("|-: \t") == std::string_view::npos;

@@ -1,10 +1,13 @@
 #include "io/yaml.h"
 
 #include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
 #include <charconv>
 #include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -14,6 +17,7 @@ namespace {
 
 constexpr int64_t kMaxValues = 1'000'000;
 constexpr int64_t kMaxTextBytes = 64 * kMiB;
+constexpr int64_t kMaxPunctuation = 2 * kMaxValues;
 
 [[noreturn]] void refuse(const std::string& file, const YAML::Mark& mark, const std::string& cause,
                          const std::string& remedy) {
@@ -21,6 +25,71 @@ constexpr int64_t kMaxTextBytes = 64 * kMiB;
                .place = mark.is_null() ? "" : fmt::format("line {}, column {}", mark.line + 1, mark.column + 1),
                .cause = cause,
                .remedy = remedy});
+}
+
+[[noreturn]] void refuse_size(const std::string& file, const YAML::Mark& mark) {
+  refuse(file, mark,
+         fmt::format("it passes the limit of {} levels, {} values or {} of text", kMaxJsonDepth, kMaxValues,
+                     format_size(kMaxTextBytes)),
+         "check its aliases and its indentation");
+}
+
+// Counts the values of a text without making them.
+class Census final : public YAML::EventHandler {
+ public:
+  explicit Census(const std::string& file) : file_(file) {}
+
+  // At a stray comma the parser starts one empty document after another, for ever.
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (mark.pos == document_start_) throw YAML::ParserException(mark, "no value starts with this character");
+    document_start_ = mark.pos;
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override { count(mark); }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override { count(mark); }
+  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                const std::string& /*value*/) override {
+    count(mark);
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                       YAML::EmitterStyle::value /*style*/) override {
+    open(mark);
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open(mark);
+  }
+  void OnSequenceEnd() override { --depth_; }
+  void OnMapEnd() override { --depth_; }
+
+ private:
+  void count(const YAML::Mark& mark) {
+    if (++values_ > kMaxValues || depth_ > kMaxJsonDepth) refuse_size(file_, mark);
+  }
+  void open(const YAML::Mark& mark) {
+    ++depth_;
+    count(mark);
+  }
+
+  const std::string& file_;
+  int document_start_ = -1;
+  int depth_ = 0;
+  int64_t values_ = 0;
+};
+
+// yaml-cpp takes hundreds of bytes for each value, and for each token of a bracket that is still open.
+void require_affordable(const std::string& text, const std::string& file) {
+  const auto is_punctuation = [](char c) { return c == ',' || c == '[' || c == ']' || c == '{' || c == '}'; };
+  if (std::ranges::count_if(text, is_punctuation) > kMaxPunctuation) {
+    refuse(file, YAML::Mark::null_mark(),
+           fmt::format("it has more than the limit of {} commas and brackets", kMaxPunctuation),
+           "check that it is the right file");
+  }
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  Census census(file);
+  while (parser.HandleNextDocument(census)) {
+  }
 }
 
 template <class Number>
@@ -44,12 +113,7 @@ class Converter {
 
   Json convert(const YAML::Node& node, int depth) {
     text_bytes_ += node.IsScalar() ? std::ssize(node.Scalar()) : 0;
-    if (depth > kMaxJsonDepth || ++values_ > kMaxValues || text_bytes_ > kMaxTextBytes) {
-      refuse(file_, node.Mark(),
-             fmt::format("it passes the limit of {} levels, {} values or {} of text", kMaxJsonDepth, kMaxValues,
-                         format_size(kMaxTextBytes)),
-             "check its aliases and its indentation");
-    }
+    if (depth > kMaxJsonDepth || ++values_ > kMaxValues || text_bytes_ > kMaxTextBytes) refuse_size(file_, node.Mark());
     if (node.IsScalar()) return scalar_of(node);
     if (node.IsMap()) return object_of(node, depth);
     if (!node.IsSequence()) return {};
@@ -83,6 +147,7 @@ class Converter {
 
 Field parse_yaml(const std::string& text, const std::string& file) {
   try {
+    require_affordable(text, file);
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
     if (documents.empty()) refuse(file, YAML::Mark::null_mark(), "it is empty", "give the whole file");

@@ -10,6 +10,18 @@
 #include "base/named.h"
 
 namespace tare {
+namespace {
+
+// Such a list is gone through for every layer. It may also have entries for draft layers.
+std::vector<Field> layer_list(const Field& list) {
+  constexpr int64_t kMaxEntries = 2 * kMaxLayers;
+  if (const auto* entries = list.json().get<Json::Array>(); entries != nullptr && std::ssize(*entries) > kMaxEntries) {
+    list.fail(fmt::format("it has more than the limit of {} entries", kMaxEntries), "give at most one per layer");
+  }
+  return list.items();
+}
+
+}  // namespace
 
 int64_t dimension(const Field& field, int64_t limit) {
   if (field.integer() < 1 || field.integer() > limit) field.fail_type(fmt::format("from 1 to {}", limit));
@@ -70,7 +82,7 @@ Heads read_heads(const Field& config) {
 }
 
 Field layer_entry(const Field& list, int64_t layer) {
-  const std::vector<Field> items = list.items();
+  const std::vector<Field> items = layer_list(list);
   if (std::ssize(items) <= layer) list.fail("it has fewer entries than the model has layers", "give one per layer");
   return items[layer];
 }
@@ -93,7 +105,7 @@ Experts read_experts(const Field& config, const Field& count, const Field& width
 
 bool lists_layer(const Field& list, int64_t layer) {
   return list.present() &&
-         std::ranges::any_of(list.items(), [&](const Field& item) { return item.integer() == layer; });
+         std::ranges::any_of(layer_list(list), [&](const Field& item) { return item.integer() == layer; });
 }
 
 std::vector<Layer> make_layers(const Field& count, const std::function<Layer(int64_t index)>& layer) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/strings.h"
+#include "io/lines.h"
 #include "io/pasted_json.h"
 #include "io/yaml.h"
 #include "plan/quant_config.h"
@@ -186,7 +187,7 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
 }  // namespace
 
 bool is_yaml_recipe(std::string_view text) {
-  return std::ranges::any_of(split(text, '\n'), [](std::string_view line) {
+  return std::ranges::any_of(lines_of(text), [](std::string_view line) {
     const std::string_view key = trim(line.substr(0, line.find(':')));
     return key.size() < trim(line).size() &&
            std::ranges::count(kSettingKeys, key) + std::ranges::count(kRecipeKeys, key) > 0;

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "io/lines.h"
 #include "io/text_file.h"
 #include "text/bpe.h"
 #include "text/tokenizer_config.h"
@@ -119,7 +120,7 @@ StringMap<int32_t> parse_ranks(const Path& file) {
   std::unordered_set<int32_t> taken;
   int64_t number = 0;
   const auto refuse = [&](const std::string& cause) { refuse_damage(file, fmt::format("line {}", number), cause); };
-  for (const std::string_view line : split(text, '\n')) {
+  for (const std::string_view line : lines_of(text)) {
     ++number;
     if (trim(line).empty()) continue;
     const std::optional<RankLine> parsed = parse_rank_line(line);
@@ -141,7 +142,7 @@ StringMap<int32_t> parse_ranks(const Path& file) {
 Field read_merge_lines(const Path& file) {
   const std::string text = read_text(file, kLargestVocabularyFile);
   Json::Array lines;
-  for (const std::string_view line : split(text, '\n')) {
+  for (const std::string_view line : lines_of(text)) {
     if (!line.empty()) lines.emplace_back(line);
   }
   if (lines.empty()) refuse_damage(file, "", "it is empty");

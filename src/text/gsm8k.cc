@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "io/archive.h"
 #include "io/field.h"
+#include "io/lines.h"
 #include "io/text_file.h"
 #include "text/questions.h"
 #include "text/regex.h"
@@ -29,7 +30,7 @@ Problems read_problems(const Member& member) {
   unify_line_ends(text);
   Problems problems{member.place};
   int64_t number = 0;
-  for (const std::string_view line : split(text, '\n')) {
+  for (const std::string_view line : lines_of(text)) {
     ++number;
     if (trim(line).empty()) continue;
     const Field record(parse_json(line, JsonSyntax::kStrict, member.place, number), member.place,

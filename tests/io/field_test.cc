@@ -22,6 +22,19 @@ TEST(Field, ReadsALenientFileAndOutlivesItsParent) {
   EXPECT_THAT(error_of([&] { Field::read(scratch.write("b.json", " \n")); }), HasSubstr("b.json: it is empty"));
 }
 
+TEST(Field, ShortensALongKeyInThePlacesBelowIt) {
+  const std::string key = "first" + std::string(5000, '-') + "last";
+  const Field root(Json::Object{{key, Json::Array{1}}}, "a.json");
+  for (const Field& list : {root[key], root.members()[0].second}) {
+    try {
+      list.items()[0].string();
+      ADD_FAILURE();
+    } catch (const Error& error) {
+      EXPECT_THAT(error.problem().place, testing::MatchesRegex(R"(first-{1,99}\.\.\.-{1,99}last\[0\])"));
+    }
+  }
+}
+
 TEST(Field, NullExistsButIsNotPresent) {
   const Field root = field(R"({"null": null, "zero": 0})");
   EXPECT_TRUE(root["null"].exists());

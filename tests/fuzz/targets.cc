@@ -1,0 +1,194 @@
+#include "targets.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "eval/references.h"
+#include "folder.h"
+#include "graph/config.h"
+#include "io/csv.h"
+#include "io/image.h"
+#include "io/npy.h"
+#include "io/pasted_json.h"
+#include "io/pickled_arrays.h"
+#include "io/safetensors.h"
+#include "io/text_file.h"
+#include "io/yaml.h"
+#include "layouts/declaration.h"
+#include "model/family.h"
+#include "plan/recipe_file.h"
+#include "text/data_file.h"
+#include "text/pattern.h"
+#include "text/questions.h"
+#include "text/tokenizer.h"
+#include "text/unicode.h"
+
+namespace tare {
+namespace {
+
+constexpr const char* kFile = "input";
+constexpr const char* kText = " It's the  cafe\u0301 of 2024!\n\n<s>\u00C9t\u00E9 \u4E2D\u6587\t\U0001F600 aab ";
+constexpr const char* kModule = "model.layers.0.self_attn.q_proj";
+
+// What tare writes of a value, it must read back as the same.
+void require_round_trip(const Json& value) {
+  const std::string text = value.dump();
+  try {
+    expect(parse_json(value.dump(2), JsonSyntax::kLenient, kFile).dump() == text);
+  } catch (const Error& error) {
+    throw std::logic_error(error.what());
+  }
+}
+
+void require_whole(const Array& array) {
+  expect(std::ssize(array.bytes) * 8 == element_count(array.shape) * dtype_bits(array.dtype));
+}
+
+void use_tokenizer(const Path& folder) {
+  const Tokenizer tokenizer = Tokenizer::load(folder);
+  expect(is_utf8(tokenizer.detokenizer().text(tokenizer.encode(kText))));
+}
+
+void json(const std::string& input) { require_round_trip(parse_json(input, JsonSyntax::kLenient, kFile)); }
+
+void pasted_json(const std::string& input) {
+  parse_pasted_json(without_fences(without_table_pipes(read_pasted_text(as_file(input, kFile), kMiB))), kFile);
+}
+
+void yaml(const std::string& input) { parse_yaml(decode_text(kFile, input), kFile).json().dump(); }
+
+void text(const std::string& input) {
+  std::string decoded = decode_text(kFile, input);
+  unify_line_ends(decoded);
+  expect(is_utf8(decoded) && decoded.find('\r') == std::string::npos);
+}
+
+void csv(const std::string& input) {
+  for (const CsvRow& row : parse_csv(input, kFile, 6)) expect(!row.cells.empty() && row.line >= row.number);
+}
+
+void safetensors(const std::string& input) {
+  for (const StoredTensor& tensor : read_header(File::open(as_file(input, kFile)))) {
+    expect(tensor.offset > 0 && tensor.offset + tensor.info.bytes() <= std::ssize(input));
+  }
+}
+
+void npy(const std::string& input) {
+  if (input.find("|O") == std::string::npos) return require_whole(parse_npy(input, kFile));
+  for (const auto& [name, array] : parse_npy_dict(input, kFile)) require_whole(array);
+}
+
+void pickle(const std::string& input) {
+  for (const auto& [name, array] : unpickle_arrays(input, kFile)) require_whole(array);
+}
+
+void image(const std::string& input) {
+  const Image picture = decode_image(input, kFile);
+  expect(std::ssize(picture.rgb) == picture.height * picture.width * 3);
+  resize_image(picture, 3, 5);
+}
+
+void tokenizer(const std::string& input) {
+  use_tokenizer(as_files(input, {"tokenizer.json", "tokenizer_config.json"}));
+}
+
+void vocabulary(const std::string& input) {
+  use_tokenizer(as_files(input, {"tokenizer_config.json", "tiktoken.model", "vocab.json", "merges.txt",
+                                 "added_tokens.json", "special_tokens_map.json"}));
+}
+
+void regex(const std::string& input) {
+  std::string joined;
+  read_pattern(Field(Json::Object{{"Regex", decode_text(kFile, input)}}, kFile))
+      .partition(kText, [&](std::string_view part, bool /*is_match*/) {
+        expect(is_utf8(part));
+        joined += part;
+      });
+  expect(joined == kText);
+}
+
+// The extension counts as much as the content.
+void data_file(const std::string& input) {
+  constexpr auto kNames = std::to_array<std::string_view>({"data", "data.json", "data.jsonl", "data.txt"});
+  DataFile data(as_file(input, kNames[input.size() % kNames.size()]));
+  size_t records = 0;
+  while (data.has_records() && data.next_record()) expect(++records <= input.size());
+}
+
+void mmlu(const std::string& input) {
+  const Path folder = as_files(input, {"anatomy_test.csv", "anatomy_dev.csv", "virology_test.csv", "virology_dev.csv"});
+  read_mmlu({.data = folder, .samples = 2, .shots = 1, .harness_style = input.size() % 2 == 0});
+}
+
+void gsm8k(const std::string& input) {
+  const QuestionSet set = read_gsm8k({as_files(input, {"test.jsonl", "train.jsonl"}), 2, 1});
+  for (const Question& question : set.questions) mark_number(question.prompt, question.key);
+}
+
+void references(const std::string& input) {
+  const Path path = as_file(input, kFile);
+  const ReferenceTable table = read_references(path);
+  table.guess("acme/Tiny-FP8");
+  table.keys_like("tiny");
+  with_reference_row(path, table.models.empty() ? "acme/tiny" : table.models[0].key, {{"accuracy", 50.0}});
+}
+
+void recipe(const std::string& input) {
+  const Path path = as_file(input, kFile);
+  for (const Pattern& pattern : read_recipe(path, nullptr).listed_exclude) pattern.matches(kModule);
+  read_recipe(path, find_scheme("W4A16_AWQ"));
+}
+
+void model_config(const std::string& input) {
+  const Model model = declare_model(Field(parse_json(input, JsonSyntax::kLenient, kFile), kFile));
+  model.draft_inventory();
+  for (const Parameter& parameter : model.inventory().parameters) {
+    expect(std::ranges::all_of(parameter.shape, [](int64_t axis) { return axis > 0; }));
+    element_count(parameter.shape);
+  }
+}
+
+void quant_config(const std::string& input) {
+  if (const auto declaration = read_declaration(Field(parse_json(input, JsonSyntax::kLenient, kFile), kFile))) {
+    for (const SchemeGroup& group : declaration->groups) describe(group.scheme);
+    GroupFinder(*declaration).find(kModule);
+  }
+}
+
+// The config, then perhaps a form feed and a setting from the command line.
+void build_config(const std::string& input) {
+  const size_t end = input.find('\f');
+  std::vector<std::string> settings;
+  if (end != std::string::npos) settings.push_back(input.substr(end + 1));
+  read_build_config(as_file(input.substr(0, end), kFile), settings);
+}
+
+constexpr auto kTargets = std::to_array<FuzzTarget>({
+    {"build_config", build_config},
+    {"csv", csv},
+    {"data_file", data_file},
+    {"gsm8k", gsm8k},
+    {"image", image},
+    {"json", json},
+    {"mmlu", mmlu},
+    {"model_config", model_config},
+    {"npy", npy},
+    {"pasted_json", pasted_json},
+    {"pickle", pickle},
+    {"quant_config", quant_config},
+    {"recipe", recipe},
+    {"references", references},
+    {"regex", regex},
+    {"safetensors", safetensors},
+    {"text", text},
+    {"tokenizer", tokenizer},
+    {"vocabulary", vocabulary},
+    {"yaml", yaml},
+});
+
+}  // namespace
+
+std::span<const FuzzTarget> fuzz_targets() { return kTargets; }
+
+}  // namespace tare

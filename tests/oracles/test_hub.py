@@ -288,9 +288,11 @@ class TestPoorNetwork:
             [Fault("/cdn/", times=1, drop_after=1000), Fault("/cdn/", ignore_range=True)],
             [Fault("/cdn/", times=2, drop_after=1000, omit_length=True)],
             [Fault(where, times=3, status=503, body=b"Busy") for where in ("/revision/", "/tree/", "/cdn/")],
+            [Fault(where, times=2, status=429) for where in ("/revision/", "/tree/", "/resolve/", "/cdn/")],
             [Fault("/tree/", times=2, drop_after=10)],
+            [Fault("/tree/", times=1, stall_after=10)],
         ],
-        ids=["stall", "silence", "range ignored", "drop without a length", "503", "drop in the listing"],
+        ids=["stall", "silence", "range ignored", "drop without a length", "503", "429", "listing drops", "it stalls"],
     )
     def test_a_passing_fault_is_outlasted(self, hub, fetch, faults):
         hub.faults = faults
@@ -303,6 +305,8 @@ class TestPoorNetwork:
             (Fault("/cdn/", status=500), "answers 500 (tried 7 times)"),
             (Fault("/cdn/", drop_after=1000, ignore_range=True), "(tried 7 times)"),
             (Fault("/cdn/", status=429, headers={"Retry-After": "3600"}), "a wait of 3600 s"),
+            (Fault("/cdn/", status=429), "answers 429 (tried 7 times)"),
+            (Fault("/tree/", status=429), "answers 429 (tried 5 times)"),
             (Fault("/cdn/", status=404), "model.safetensors: the hub answers 404"),
             (Fault("/cdn/", body=WEIGHTS[:-1]), "299999 bytes where 300000"),
             (Fault("/cdn/", body=WEIGHTS + b"!"), "300001 bytes where 300000"),
@@ -340,6 +344,16 @@ class TestPoorNetwork:
         assert files_in(fetch()) == MODEL
         assert weight_ranges(hub) == ranges
 
+    def test_an_answer_past_the_limit(self, hub, fetch):
+        hub.faults = [Fault("/tree/", body=b"[]".ljust(32 * 2**20 + 1))]
+        assert "exceeds 33.6 MB" in fetch(status=MACHINE_FAILED)
+
+    def test_a_listing_past_the_limit(self, hub, fetch):
+        page = f"{hub.url}/api/models/{NAME}/tree/main?page="
+        links = [{"Link": f'<{page}{i}>; rel="next"'} for i in range(1000)]
+        hub.faults = [Fault("/tree/", times=1, headers=link) for link in links]
+        assert "past 1000 pages" in fetch(status=MACHINE_FAILED)
+
     def test_a_small_disk_is_noticed_first(self, hub, fetch):
         hub.entry_overrides["model.safetensors"] = {"lfs": {"oid": "a" * 64, "size": 2**63 - 1}}
         assert "but the disk has" in fetch(status=MACHINE_FAILED)
@@ -371,6 +385,15 @@ class TestAccess:
         assert "HF_TOKEN" in error
         assert len(hub.requests) == 1
 
+    @pytest.mark.parametrize("status", [401, 403])
+    def test_a_refused_download_is_named_and_not_tried_again(self, hub, fetch, blob, status):
+        hub.faults = [Fault("/cdn/", status=status)]
+        error = fetch(status=BAD_INPUT)
+        assert "model.safetensors" in error
+        assert f"answers {status}" in error
+        assert len(weight_ranges(hub)) == 1
+        assert not blob.exists()
+
     def test_an_unknown_revision(self, fetch):
         assert 'no revision "v9"' in fetch(NAME, "v9", status=BAD_INPUT)
 
@@ -393,6 +416,25 @@ class TestAccess:
         moved = {"Location": f"/{NAME}/resolve/main/config.json"}
         hub.faults = [Fault(f"{commit}/config.json", status=307, headers=moved)]
         assert files_in(fetch(HF_TOKEN="hf_right")) == MODEL
+
+    @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+    def test_a_query_loses_the_token_on_its_way_to_another_port(self, hub, fetch, status):
+        moved = {"Location": f"{hub.cdn_url}/api/models/{NAME}/revision/main"}
+        hub.faults = [Fault("/revision/", times=1, status=status, headers=moved)]
+        assert files_in(fetch(HF_TOKEN="hf_right")) == MODEL
+        assert [(r.on_hub, r.authorization) for r in hub.requests[:2]] == [(True, "Bearer hf_right"), (False, None)]
+
+    def test_another_host_name_on_the_same_port_gets_no_token_even_to_resume(self, hub, fetch):
+        hub.cdn_url = hub.url.replace("127.0.0.1", "localhost")
+        hub.faults = [Fault("/cdn/", times=1, drop_after=1000)]
+        assert files_in(fetch(HF_TOKEN="hf_right")) == MODEL
+        assert [r.authorization for r in hub.requests if "/cdn/" in r.path] == [None, None]
+
+    def test_a_redirect_to_a_local_file_is_not_followed(self, hub, fetch, blob, tmp_path):
+        (tmp_path / "private").write_bytes(WEIGHTS)
+        hub.faults = [Fault("/cdn/", status=302, headers={"Location": (tmp_path / "private").as_uri()})]
+        assert '"file"' in fetch(status=MACHINE_FAILED)
+        assert not blob.exists()
 
     @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
     def test_a_bundle_of_certificates_is_honoured(self, hub, fetch, run, tmp_path, variable):
@@ -499,6 +541,12 @@ class TestDryRun:
                 served[unquote(request.path.rsplit("/", 1)[1])] += request.served
         expected = {name: header_size(data) for name, data in files.items() if name.endswith(".safetensors")}
         assert served == expected | {name: len(files[name]) for name in ("config.json", INDEX) if name in files}
+
+    def test_only_the_hub_sees_the_token_when_headers_are_read(self, hub, llama, plan):
+        hub.publish(llama["sharded"])
+        hub.gate_token = "hf_right"
+        plan(HF_TOKEN="hf_right")
+        assert {(r.on_hub, r.authorization) for r in hub.requests} == {(True, "Bearer hf_right"), (False, None)}
 
     def test_several_headers_are_asked_for_at_once(self, hub, llama, plan):
         hub.publish(llama["sharded"])

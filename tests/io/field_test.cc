@@ -24,7 +24,7 @@ TEST(Field, ReadsALenientFileAndOutlivesItsParent) {
 
 TEST(Field, ShortensALongKeyInThePlacesBelowIt) {
   const std::string key = "first" + std::string(5000, '-') + "last";
-  const Field root(Json::Object{{key, Json::Array{1}}}, "a.json");
+  const Field root = field("{\"" + key + "\": [1]}");
   for (const Field& list : {root[key], root.members()[0].second}) {
     try {
       list.items()[0].string();

@@ -29,6 +29,7 @@ BuildOutput::BuildOutput(BuildConfig& config, const Path& source, bool overwrite
     throw Error({.file = model, .cause = "it is there already", .remedy = "give --overwrite to replace it"});
   }
   const Path staging = folder_ / fmt::format(".{}.partial", model_name_.string());
+  made_folder_ = !path_exists(folder_);
   make_folders(staging);
   lock_ = File::open_or_create(staging / "lock");
   if (!lock_->try_lock())
@@ -41,6 +42,8 @@ BuildOutput::BuildOutput(BuildConfig& config, const Path& source, bool overwrite
 BuildOutput::~BuildOutput() {
   try {
     remove_path(staging_);
+    std::error_code unless_empty;
+    if (made_folder_) std::filesystem::remove(folder_, unless_empty);
   } catch (const Error&) {
     // The next build uses the folder again.
   }

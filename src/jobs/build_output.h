@@ -28,6 +28,7 @@ class BuildOutput {
   Path model_name_ = "model.quant.onnx";
   Path staging_;
   Path work_folder_;
+  bool made_folder_ = false;
   std::optional<File> lock_;
   std::vector<Path> staged_;
 };

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/sizes.h"
 #include "base/strings.h"
 #include "jobs/evaluation.h"
 #include "jobs/gate.h"
@@ -38,6 +39,15 @@ Path spill_folder() {
   return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";  // /tmp is often memory.
 }
 
+void require_spill_space(int64_t bytes) {
+  if (bytes <= 0 || bytes <= free_space(spill_folder())) return;
+  throw Error({.fault = Fault::kMachine,
+               .file = spill_folder(),
+               .cause = fmt::format("the activations need {} on this disk, which has only {} free", format_size(bytes),
+                                    format_size(free_space(spill_folder()))),
+               .remedy = "set TMPDIR to another disk, raise --max-memory, or use fewer samples"});
+}
+
 FinalStates run_to_head(const Checkpoint& checkpoint, LayerLoop& loop, DType compute, const ProgressSink& progress,
                         const std::string& task) {
   loop.run({}, progress, task);
@@ -55,6 +65,10 @@ Metrics run_and_measure(const Checkpoint& model, const Checkpoint* source, const
   };
   const int64_t working = std::max(needs(model), source != nullptr ? needs(*source) : 0);
   const int64_t spare = resources.store_memory(working, model.inventory);
+  const auto activations = [&](const Checkpoint* checkpoint) {
+    return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;
+  };
+  require_spill_space(activations(&model) + activations(source) - spare);
 
   LayerLoop model_loop(model, batches, resources.compute, {spare, spill_folder()});
   const FinalStates model_states = run_to_head(model, model_loop, resources.compute, progress, "running the model");

@@ -136,6 +136,7 @@ Report inspect_file(const std::string& path) {
 
 Report inspect(const InspectOptions& options) {
   const Resources resources(options.common);
+  resources.budget.spare_after(fixed_memory(0, {}), "leave the option out");
   const std::string& path = options.path;
   if (path_exists(path) && !is_folder(path)) return inspect_file(path);
   const auto [config, tensors] = outline_model({path, options.revision, options.common.progress});

@@ -36,11 +36,11 @@ def inputs(tare, tmp_path_factory):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_least_cap_that_is_accepted_holds(build, inputs, tmp_path, name):
     command = [word.format(**inputs, out=tmp_path / "out") for word in COMMANDS[name].split()]
-    cap = 50  # Little more than the program takes to start.
+    cap = 1
     while (outcome := run_capped(build / "tare", *command, "--max-memory", f"{cap}M", seconds=60)).status != 0:
         asked = re.search(r"allow (\d+)M", outcome.errors)
         assert outcome.status == 2, outcome.errors
         assert int(asked[1]) > cap
-        assert list(tmp_path.glob("out/*")) == []
+        assert not (tmp_path / "out").exists()
         cap = int(asked[1])
     assert outcome.peak <= cap * MB < 235 * MB

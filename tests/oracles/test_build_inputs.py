@@ -116,7 +116,7 @@ def test_a_bad_member_is_named(name, data, said, pair, refusal, tmp_path):
     write_tar(tmp_path / "b.tar.gz", members)
     message = refusal(*job)
     assert all(part in message for part in ("b.tar.gz", name.removeprefix("again/"), said)), message
-    assert not list((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_corrupt_archive_names_its_member(refusal, tmp_path):

@@ -146,7 +146,7 @@ TEST_F(Resuming, ChangedInputsAreRefusedAndTheWorkIsKept) {
   const QuantizeOptions same = options_;
   const auto refusal_of = [&](const auto& change) {
     change();
-    const std::string message = refusal();
+    std::string message = refusal();
     options_ = same;
     return message;
   };

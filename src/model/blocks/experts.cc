@@ -185,9 +185,12 @@ void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, Co
   Assignments assignments;
   route(scope, pass, in, 0, assignments, out);
   Pass::Scratch whole(pass);
-  const Matrix copy = whole.matrix(in.rows, in.cols);
-  copy_into(in, copy);
-  const ConstMatrix inputs = prepare(scope, pass, copy);
+  ConstMatrix inputs = in;
+  if (latent_width > 0 || !input_gain.empty()) {
+    const Matrix copy = whole.matrix(in.rows, in.cols);
+    copy_into(in, copy);
+    inputs = prepare(scope, pass, copy);
+  }
   const Matrix sums = sums_into_notes ? notes.with_cols({0, inputs.cols}) : out;
   if (sums_into_notes) set_to_zero(sums);
   for (int64_t index = 0; index < count; ++index) {

@@ -1,5 +1,4 @@
 // GLM-4.7-Flash: DeepSeek-V3's structure.
-#include "model/deepseek_parts.h"
 #include "model/family.h"
 
 namespace tare::family {
@@ -12,13 +11,10 @@ constexpr std::string_view kDefaults = R"({
   "qk_nope_head_dim": 192, "num_experts_per_tok": 4, "first_k_dense_replace": 1, "norm_topk_prob": true,
   "hidden_act": "silu", "max_position_embeddings": 202752, "rms_norm_eps": 1e-5, "rope_interleave": true})";
 
-Model declare(const Field& config) {
-  const Block attention("self_attn", deepseek_attention(config));
-  return deepseek_model(config, [&](int64_t /*index*/) -> const Block& { return attention; });
-}
-
 }  // namespace
 
-Family glm4_moe_lite() { return {.name = "glm4_moe_lite", .defaults = kDefaults, .declare = declare}; }
+Family deepseek_v3();
+
+Family glm4_moe_lite() { return {.name = "glm4_moe_lite", .defaults = kDefaults, .declare = deepseek_v3().declare}; }
 
 }  // namespace tare::family

@@ -22,7 +22,7 @@ dependencies:
   - libsentencepiece=0.2.1
   - libcurl=8.23
   - yaml-cpp=0.8
-  - libarchive=3.8
+  - libarchive=3.8=lgpl*
   - xxhash=0.8
   - onnxruntime-cpp=1.24.2=*cpu
   - libonnx=1.22
@@ -30,7 +30,6 @@ dependencies:
   - libjpeg-turbo=3
   - libpng=1.6
   - zlib=1.3
-  - inja=3.5
   - openmpi=5.0
   # The Python package
   - nanobind=2.12

@@ -17,8 +17,8 @@ endif()
 # Instrumenting the kernels would take longer than all of these together, and no parser runs them.
 set(parsers
     base/dtype base/error base/nearest base/sizes base/strings
-    io/archive io/csv io/field io/image* io/json io/npy io/numpy_layout io/pasted_json io/pickle* io/safetensors
-    io/shard_reader io/text_file io/yaml
+    io/archive io/csv io/field io/http io/hub_answers io/hub_selection io/image* io/json io/model_files io/npy
+    io/numpy_layout io/pasted_json io/pickle* io/safetensors io/shard_reader io/text_file io/yaml
     text/*
     plan/pattern plan/quant_config plan/recipe*
     eval/reference*

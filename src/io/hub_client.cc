@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "io/field.h"
+#include "base/sizes.h"
+#include "io/hub_answers.h"
 #include "io/model_files.h"
 
 namespace tare {
@@ -17,34 +18,6 @@ constexpr int kDownloadRetries = 6;
 constexpr Seconds kBriefly{3};
 constexpr int64_t kMaxAnswerBytes = 32 * kMiB;
 constexpr size_t kMaxPages = 1000;
-
-[[noreturn]] void fail_answer(const std::string& repository, const std::string& cause) {
-  throw Error({.fault = Fault::kMachine,
-               .file = repository,
-               .cause = fmt::format("the hub's answer makes no sense: {}", cause),
-               .remedy = "check HF_ENDPOINT, and that no proxy or sign-in page answers in the hub's place"});
-}
-
-template <class Read>
-auto read_answer(const std::string& repository, const HttpReply& reply, const Read& read) {
-  try {
-    return read(Field(parse_json(reply.body, JsonSyntax::kStrict, ""), ""));
-  } catch (const Error& error) {
-    const Problem& problem = error.problem();
-    fail_answer(repository, problem.place + (problem.place.empty() ? "" : ": ") + problem.cause);
-  }
-}
-
-void add_files(const Field& page, HubListing& listing) {
-  for (const Field& entry : page.items()) {
-    if (entry["type"].string() != "file") continue;
-    const Field contents = entry["lfs"].or_else(entry);
-    const HubFile file{
-        .name = entry["path"].string(), .hash = contents["oid"].string(), .size = contents["size"].integer()};
-    if (file.size < 0) contents["size"].fail_type("a number of bytes");
-    listing[file.name] = file;
-  }
-}
 
 }  // namespace
 
@@ -67,7 +40,7 @@ HubListing HubClient::list(const std::string& commit) {
       fail_answer(repository_, fmt::format("its list of files runs in a circle, or past {} pages", kMaxPages));
     }
     const HttpReply reply = query(url, commit, query_patience());
-    read_answer(repository_, reply, [&](const Field& page) { add_files(page, listing); });
+    add_listed_files(repository_, reply.body, listing);
     url = next_page(url, reply.header("link"));
   }
   return listing;
@@ -94,10 +67,7 @@ std::string HubClient::ask_commit(const std::string& revision, const Patience& p
   if (is_hash(revision)) return revision;
   const std::string url =
       fmt::format("{}/api/{}/revision/{}", settings_.endpoint, with_repository_kind(repository_), url_escape(revision));
-  return read_answer(repository_, query(url, revision, patience), [](const Field& model) {
-    if (!is_hash(model["sha"].string())) model["sha"].fail_type("a commit's hash");
-    return model["sha"].string();
-  });
+  return read_commit(repository_, query(url, revision, patience).body);
 }
 
 HttpReply HubClient::query(const std::string& url, const std::string& revision, const Patience& patience) {

@@ -8,7 +8,11 @@
 #include "folder.h"
 #include "graph/config.h"
 #include "io/csv.h"
+#include "io/http.h"
+#include "io/hub_answers.h"
+#include "io/hub_selection.h"
 #include "io/image.h"
+#include "io/model_files.h"
 #include "io/npy.h"
 #include "io/pasted_json.h"
 #include "io/pickled_arrays.h"
@@ -87,6 +91,19 @@ void image(const std::string& input) {
   const Image picture = decode_image(input, kFile);
   expect(std::ssize(picture.rgb) == picture.height * picture.width * 3);
   resize_image(picture, 3, 5);
+}
+
+// A page of the list of files, its Link header, the index of weights and the answer about a revision. Nothing is sent.
+void hub(const std::string& input) {
+  const Path folder = as_files(input, {"page", "link", kWeightsIndexFile, "revision"});
+  const auto part = [&](const char* name) { return is_file(folder / name) ? read_file(folder / name, kMiB) : ""; };
+  next_page("https://hub.invalid/api/models/acme/tiny/tree/main", part("link"));
+  HubListing listing;
+  add_listed_files(kFile, part("page"), listing);
+  for (const HubFile& file : select_other_files(kFile, listing, folder))
+    expect(is_inner_name(file.name) && file.size >= 0);
+  select_first_files(kFile, listing);
+  expect(is_hash(read_commit(kFile, part("revision"))));
 }
 
 void tokenizer(const std::string& input) {
@@ -169,6 +186,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"csv", csv},
     {"data_file", data_file},
     {"gsm8k", gsm8k},
+    {"hub", hub},
     {"image", image},
     {"json", json},
     {"mmlu", mmlu},

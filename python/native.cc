@@ -7,13 +7,13 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "base/version.h"
 #include "io/hub.h"
 #include "io/model_files.h"
 #include "io/text_file.h"
 #include "options.h"
 #include "tare/tare.h"
 #include "tare/tensor.h"
+#include "tare/version.h"
 
 namespace tare::python {
 namespace {

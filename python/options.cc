@@ -207,6 +207,9 @@ void fill(Arguments& from, GenerateOptions& options) {
 
 void fill(Arguments& from, BuildOptions& options) {
   from.read("config", options.config);
+  from.read("input", options.input);
+  from.read("output_dir", options.output_dir);
+  from.read("output_name", options.output_name);
   from.read_any("settings", options.settings);
   from.read("method", options.method);
   from.read_any("steps", options.steps);

@@ -42,7 +42,7 @@ int run(int count, char** arguments, ProgressLine& line) {
     print_result(invocation.text);
     return 0;
   }
-  if (const std::string_view command = arguments[1]; command == "quantize" || command == "eval") join_ranks();
+  if (invocation.shares_work) join_ranks();
   ProgressSink progress;
   if (!invocation.quiet && world().leads()) progress = [&](const ProgressUpdate& update) { line.show(update); };
   const bool streams = invocation.streams && !invocation.json;

@@ -11,6 +11,7 @@
 
 #include "tare/error.h"     // IWYU pragma: export
 #include "tare/progress.h"  // IWYU pragma: export
+#include "tare/version.h"   // IWYU pragma: export
 
 namespace tare {
 
@@ -105,7 +106,7 @@ struct EvaluateOptions {
   std::string against;
   int64_t samples = 0;
   int64_t length = 0;
-  CommonOptions common;
+  std::string html;  // Where to write the report as a page too.
   std::optional<double> max_loss;
   DecodingOptions decoding;
 
@@ -119,7 +120,7 @@ struct EvaluateOptions {
   std::vector<std::string> reference_spec;  // Each is FIELD=VALUE.
   bool record = false;
 
-  std::string html;  // Where to write the report as a page too.
+  CommonOptions common;
 };
 
 Report evaluate(const EvaluateOptions& options);
@@ -137,8 +138,11 @@ struct GenerateOptions {
 Report generate(const GenerateOptions& options);
 
 struct BuildOptions {
-  std::string config;                 // In Pulsar2's form.
-  std::vector<std::string> settings;  // Each is FIELD=VALUE, as in "quant.calibration_method=MSE", and overrides it.
+  std::string config;  // In Pulsar2's form. The next four override it.
+  std::string input;
+  std::string output_dir;
+  std::string output_name;
+  std::vector<std::string> settings;  // Each is FIELD=VALUE, as in "quant.calibration_method=MSE".
   std::string method;
   std::vector<std::string> steps;
   double target_cosine = 0;

@@ -220,7 +220,5 @@ def build(
 ) -> Report:
     """Quantizes an ONNX model as a Pulsar2 config says. `settings` are other flags, as in {"compiler.check": 2}."""
     arguments = _for_native(locals())
-    named = {name: arguments.pop(name) for name in ("input", "output_dir", "output_name")}
-    given = {name: value for name, value in named.items() if value is not None}
-    arguments["settings"] = _assignments("settings", settings) + _assignments("settings", given)
+    arguments["settings"] = _assignments("settings", settings)
     return _report(_native.build(arguments))

@@ -88,8 +88,7 @@ class Comparison {
     if (!is_comparable(name) || (packed != nullptr && !packed->readable)) return;
     if (packed == nullptr && factors.empty()) {
       // Floats that nothing may have changed are left to compare_kept.
-      if (!absorbing_.contains(linear.module) && !source_.changes(linear) && &checkpoint_.layout() != &plain_layout())
-        return;
+      if (!absorbing_.contains(linear.module) && !source_.changes(linear) && checkpoint_.layout().holds_codes()) return;
       if (!source_.changes(linear) && is_same(name)) {
         judged_.insert(name);
         return;
@@ -332,7 +331,7 @@ class Comparison {
         judged_.insert(name);
       } else if (judged_.insert(name).second && (source_.changes(linear) || !is_same(name))) {
         errors_.emplace_back(linear.module, error);
-        const bool decoded = &checkpoint_.layout() == &plain_layout() && error < kForDecoded;
+        const bool decoded = !checkpoint_.layout().holds_codes() && error < kForDecoded;
         findings_.add({!decoded, stored_.find(name)->file, name,
                        fmt::format("it differs by {:.3g}% from the source's, in {}", 100 * error, theirs)});
       }

@@ -17,7 +17,7 @@ const std::string* first_where(const std::vector<std::string>& entries, const Ma
 
 // vLLM refuses a group of which only some are excluded, so one member is enough to make it no quantized layer.
 template <class Find>
-const std::string* of_any_member(const Unit& unit, const Find& find) {
+const std::string* of_any_member(const EngineModule& unit, const Find& find) {
   for (const std::string& member : unit.members) {
     if (const std::string* entry = find(member)) return entry;
   }
@@ -70,12 +70,12 @@ const std::string* ExclusionReader::by_substring(const std::string& name) const 
 }
 
 // Any entry at or below the experts' module excludes them all.
-const std::string* ExclusionReader::naming_experts(const Unit& unit) const {
+const std::string* ExclusionReader::naming_experts(const EngineModule& unit) const {
   return first_where(declaration_.exclusions,
                      [&](const std::string& entry) { return entry.find(unit.name) != std::string::npos; });
 }
 
-const std::string* ExclusionReader::for_modelopt(const Unit& unit) const {
+const std::string* ExclusionReader::for_modelopt(const EngineModule& unit) const {
   const bool experts = unit.role == Role::kExpert;
   if (engine_ == kTensorRtLlm) {
     const auto matches = [&](const std::string& name) {
@@ -101,7 +101,7 @@ const std::string* ExclusionReader::for_modelopt(const Unit& unit) const {
   });
 }
 
-const std::string* ExclusionReader::excluder(const Unit& unit) const {
+const std::string* ExclusionReader::excluder(const EngineModule& unit) const {
   const Layout* layout = declaration_.layout;
   const auto by_name = [&](const std::string& name) { return exact(name); };
   if (engine_ != 0 && layout == &modelopt_layout()) return for_modelopt(unit);
@@ -122,7 +122,7 @@ const std::string* ExclusionReader::excluder(const Unit& unit) const {
                 of_any_member(unit, [&](const std::string& name) { return by_pattern(name, false); }));
 }
 
-bool ExclusionReader::expects_codes(const Unit& unit) const {
+bool ExclusionReader::expects_codes(const EngineModule& unit) const {
   const Layout* layout = declaration_.layout;
   if (unit.role == Role::kRouter) return false;
   if (layout->widest_extent() == Extent::kExperts) return unit.role == Role::kExpert;

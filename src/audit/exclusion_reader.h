@@ -12,7 +12,7 @@
 namespace tare {
 
 // What an engine builds as one module: a linear, a fused group, or all of a layer's experts.
-struct Unit {
+struct EngineModule {
   std::string name;
   std::vector<std::string> members;  // As the checkpoint names them.
   Role role;
@@ -24,18 +24,18 @@ class ExclusionReader {
   ExclusionReader(const Declaration& declaration, Engines engine);
 
   // The entry that excludes the unit; null if none does.
-  const std::string* excluder(const Unit& unit) const;
+  const std::string* excluder(const EngineModule& unit) const;
   // Whether a unit that is not excluded has to be quantized. Some engines go by its tensors, and some never
   // quantize its kind.
-  bool expects_codes(const Unit& unit) const;
+  bool expects_codes(const EngineModule& unit) const;
 
  private:
   const std::string* exact(const std::string& name) const;
   const std::string* by_pattern(const std::string& name, bool only_expressions) const;
   const std::string* by_glob(const std::string& name) const;
   const std::string* by_substring(const std::string& name) const;
-  const std::string* naming_experts(const Unit& unit) const;
-  const std::string* for_modelopt(const Unit& unit) const;
+  const std::string* naming_experts(const EngineModule& unit) const;
+  const std::string* for_modelopt(const EngineModule& unit) const;
 
   const Declaration& declaration_;
   Engines engine_;

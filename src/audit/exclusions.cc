@@ -14,7 +14,7 @@
 namespace tare {
 namespace {
 
-struct StoredUnit : Unit {
+struct StoredUnit : EngineModule {
   TensorInfo tensor;  // Of its first member.
   int64_t quantized = 0;
   int64_t floats = 0;

@@ -59,6 +59,8 @@ struct stat status_of(int descriptor, const Path& path) {
   return status;
 }
 
+int64_t nanoseconds(const timespec& time) { return (time.tv_sec * 1'000'000'000) + time.tv_nsec; }
+
 }  // namespace
 
 File::File(Path path, int flags) : path_(std::move(path)) {
@@ -104,10 +106,8 @@ File::~File() {
 
 int64_t File::size() const { return status_of(descriptor_, path_).st_size; }
 
-int64_t File::change_time() const {
-  const timespec time = status_of(descriptor_, path_).st_ctim;
-  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
-}
+int64_t File::change_time() const { return nanoseconds(status_of(descriptor_, path_).st_ctim); }
+int64_t File::write_time() const { return nanoseconds(status_of(descriptor_, path_).st_mtim); }
 
 void File::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
@@ -160,6 +160,8 @@ bool File::try_lock() const {
   return status_of(descriptor_, path_).st_nlink > 0;
 }
 
+void File::lock_shared() const { ::flock(descriptor_, LOCK_SH); }
+
 std::string read_file(const Path& path, int64_t max_bytes) {
   if (is_folder(path)) fail("read", path, EISDIR);
   const File file(path, O_RDONLY);
@@ -181,6 +183,13 @@ std::string read_file(const Path& path, int64_t max_bytes) {
     require_within_limit(std::ssize(contents) + count);
     contents.append(chunk, 0, count);
   }
+}
+
+std::string read_start(const Path& path, int64_t max_bytes) {
+  const File file = File::open(path);
+  std::string start(std::min(file.size(), max_bytes), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start;
 }
 
 void write_file(const Path& path, std::string_view contents) {
@@ -299,6 +308,13 @@ void remove_path(const Path& path) {
   fs::remove_all(path, error);
   check("remove", path, error);
 }
+
+void try_remove(const Path& path) noexcept {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
+
+void remove_if_empty(const Path& folder) noexcept { ::rmdir(folder.c_str()); }
 
 void sync_folder(const Path& folder) { File(folder, O_RDONLY | O_DIRECTORY).sync(); }
 

@@ -32,7 +32,9 @@ class File {
 
   const Path& path() const { return path_; }
   int64_t size() const;
-  int64_t change_time() const;  // In nanoseconds.
+  // In nanoseconds: of the last change to anything about it, and to its contents.
+  int64_t change_time() const;
+  int64_t write_time() const;
 
   // Whole or an error. Safe from several threads at once.
   void read(int64_t offset, std::span<std::byte> bytes) const;
@@ -47,6 +49,8 @@ class File {
   void evict(int64_t offset, int64_t bytes) const;
   // An exclusive flock, held until the file is closed. False if someone else holds it, or held it and has removed it.
   bool try_lock() const;
+  // Waits for a flock that others may hold too, but that keeps try_lock() from succeeding.
+  void lock_shared() const;
 
  private:
   friend std::string read_file(const Path& path, int64_t max_bytes);
@@ -59,6 +63,8 @@ class File {
 
 // Also reads a pipe. More than max_bytes is refused.
 std::string read_file(const Path& path, int64_t max_bytes);
+// As much of a regular file as there is, up to so many bytes.
+std::string read_start(const Path& path, int64_t max_bytes);
 void write_file(const Path& path, std::string_view contents);  // Synced.
 // Written aside and renamed, so that a reader finds the old contents or the new. It keeps the old permissions.
 void replace_file(const Path& path, std::string_view contents);
@@ -79,6 +85,9 @@ void make_link(const Path& target, const Path& link);  // Symbolic; replaces wha
 void rename_path(const Path& from, const Path& to);
 void remove_path(const Path& path);  // With all below it; a missing path is fine.
 void sync_folder(const Path& folder);
+// For cleaning up: these never fail.
+void try_remove(const Path& path) noexcept;
+void remove_if_empty(const Path& folder) noexcept;
 
 // For tests: asked before each write, sync and rename, it returns the errno to fail with, or 0. Empty removes it.
 using FileFault = std::function<int(std::string_view operation, const Path& path)>;

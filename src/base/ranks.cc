@@ -13,6 +13,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/parcel.h"
 
 namespace tare {
@@ -69,10 +70,7 @@ bool& is_running() {
   return running;
 }
 
-int64_t number_in(const char* variable) {
-  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets variables.
-  return value != nullptr ? std::strtoll(value, nullptr, 10) : 0;
-}
+int64_t number_in(const char* variable) { return std::strtoll(environment_variable({variable}).c_str(), nullptr, 10); }
 
 }  // namespace
 
@@ -96,20 +94,32 @@ std::vector<bool> Ranks::deal(std::span<const int64_t> costs) const {
   return own;
 }
 
-std::vector<std::string> Ranks::gather(const std::string& own) const {
-  if (count_ == 1) return {own};
+void Ranks::visit_each(const std::string& own, const std::function<void(std::string)>& visit) const {
+  if (count_ == 1) return visit(own);
   const int64_t size = std::ssize(own);
   std::vector<int64_t> sizes(count_);
   mpi().all_gather(&size, sizeof size, mpi().bytes, sizes.data(), sizeof size, mpi().bytes, mpi().all);
-  std::vector<std::string> all(count_);
-  all[index_] = own;
   for (int rank = 0; rank < count_; ++rank) {
-    all[rank].resize(sizes[rank]);
+    std::string bytes = rank == index_ ? own : std::string(sizes[rank], '\0');
     for (const Range part : cut(sizes[rank], kMostAtOnce)) {
-      mpi().broadcast(&all[rank][part.first], static_cast<int>(part.count), mpi().bytes, rank, mpi().all);
+      mpi().broadcast(&bytes[part.first], static_cast<int>(part.count), mpi().bytes, rank, mpi().all);
     }
+    visit(std::move(bytes));
   }
+}
+
+std::vector<std::string> Ranks::gather(const std::string& own) const {
+  std::vector<std::string> all;
+  visit_each(own, [&](std::string bytes) { all.push_back(std::move(bytes)); });
   return all;
+}
+
+void Ranks::require_alike(const std::string& what, const std::string& own) const {
+  const std::vector<std::string> all = gather(own);
+  const auto other = std::ranges::find_if(all, [&](const std::string& theirs) { return theirs != all[0]; });
+  if (other == all.end()) return;
+  throw Error({.cause = fmt::format("ranks 0 and {} differ in their {}", other - all.begin(), what),
+               .remedy = "give every rank the same command, and files and a hub cache that all of them share"});
 }
 
 std::vector<double> Ranks::concatenate(const std::vector<double>& own) const {
@@ -148,9 +158,9 @@ void Ranks::sum(std::span<float> values, int64_t receiver) const {
 const Ranks& world() { return joined(); }
 
 void join_ranks() {
-  // A batch script has SLURM_NTASKS too, but only srun's tasks have this.
-  const int64_t started =
-      number_in("OMPI_COMM_WORLD_SIZE") > 0 ? number_in("OMPI_COMM_WORLD_SIZE") : number_in("SLURM_STEP_NUM_TASKS");
+  // A batch script has SLURM_NTASKS too, but only srun's tasks have this. Those of `srun --pty` are a user's shells.
+  const int64_t tasks = number_in("SLURM_PTY_PORT") > 0 ? 0 : number_in("SLURM_STEP_NUM_TASKS");
+  const int64_t started = number_in("OMPI_COMM_WORLD_SIZE") > 0 ? number_in("OMPI_COMM_WORLD_SIZE") : tasks;
   if (started <= 1) return;
   int provided = 0;
   int index = 0;
@@ -160,7 +170,7 @@ void join_ranks() {
   mpi().size(mpi().all, &count);
   if (count != started) {
     throw Error({.cause = fmt::format("{} tasks were started, but Open MPI finds {}", started, count),
-                 .remedy = "give srun --mpi=pmix, or use mpirun"});
+                 .remedy = "give srun --mpi=pmix, or use mpirun; to run alone, unset SLURM_STEP_NUM_TASKS"});
   }
   Ranks& ranks = joined();
   is_running() = true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,6 +31,10 @@ class Ranks {
 
   // Every rank's, in their order.
   std::vector<std::string> gather(const std::string& own) const;
+  // The same, holding only one at a time.
+  void visit_each(const std::string& own, const std::function<void(std::string)>& visit) const;
+  // An Error unless all have the same. `what` is a noun, such as "source".
+  void require_alike(const std::string& what, const std::string& own) const;
   std::vector<double> concatenate(const std::vector<double>& own) const;
   void wait() const { gather(""); }
   int64_t sum(int64_t own) const;

@@ -1,4 +1,4 @@
-#include "base/version.h"
+#include "tare/version.h"
 
 namespace tare {
 

@@ -6,8 +6,12 @@
 #include <charconv>
 #include <utility>
 
-#include "base/version.h"
+#include "base/named.h"
 #include "formats/scheme.h"
+#include "jobs/build_recipe.h"
+#include "layouts/layout.h"
+#include "methods/method.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {
@@ -74,10 +78,10 @@ void add_model(CLI::App& command, const std::string& name, std::string& model, s
 template <class Options>
 void add_output(CLI::App& command, Options& options) {
   add_text(command, "-o,--output", options.output, "OUT", "The folder to write");
-  add_text(command, "--layout", options.layout, "NAME",
-           "modelopt, compressed-tensors, awq, llm-awq, gptq, fp8, mxfp4 or plain");
+  add_text(command, "--layout", options.layout, "NAME", layout_names());
   add_text(command, "--shard-size", options.shard_size, "SIZE", "The most data in one file (default: 5GB)");
-  command.add_flag("--overwrite", options.overwrite, "Replace a finished checkpoint at OUT");
+  command.add_flag("--overwrite", options.overwrite,
+                   "Replace a finished checkpoint at OUT, or an unfinished run with other inputs");
 }
 
 void add_common(CLI::App& command, CommonOptions& options, Invocation& invocation) {
@@ -106,9 +110,8 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_text(command, "--recipe", options.recipe, "FILE",
            "YAML, an hf_quant_config.json to imitate, or meta_recipe; flags override it");
   add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none", "Quantize the KV cache too");
-  add_text(command, "--target", options.target, "ENGINE",
-           "trtllm, vllm, sglang or transformers: pick a layout that it loads");
-  add_text(command, "--method", options.method, "NAME", "best (the default), max, mse, awq, smoothquant or gptq");
+  add_text(command, "--target", options.target, "ENGINE", names_of(kEngines) + ": pick a layout that it loads");
+  add_text(command, "--method", options.method, "NAME", method_names() + " (default: best)");
   add_number<int64_t>(command, "--group-size", options.group_size, -1,
                       "Integer weights that share a scale; -1 for a whole row");
   add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");
@@ -140,8 +143,7 @@ void add_inspect(CLI::App& command, InspectOptions& options) {
 void add_verify(CLI::App& command, VerifyOptions& options) {
   add_model(command, "CHECKPOINT", options.checkpoint, options.revision);
   add_text(command, "--against", options.against, "SOURCE", "The model that it was made from, to compare with");
-  add_text(command, "--target", options.target, "ENGINE",
-           "trtllm, vllm, sglang or transformers: judge it for this engine alone");
+  add_text(command, "--target", options.target, "ENGINE", names_of(kEngines) + ": judge it for this engine alone");
   command.footer(
       examples({{"On its own, as one engine would read it", "verify gpt2-nvfp4 --target vllm"},
                 {"Tensor by tensor against its source", "verify gpt2-nvfp4 --against openai-community/gpt2"}}));
@@ -162,7 +164,7 @@ void add_decoding(CLI::App& command, DecodingOptions& options) {
   add_real(command, "--top-p", options.top_p, false, "0.95",
            "Draw only among the likeliest that have this much probability");
   add_number<int64_t>(command, "--attention-window", options.attention_window, 1, "Attend to only the last N tokens");
-  add_text(command, "--kv-cache", options.kv_cache, "FP8|NVFP4|none",
+  add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none",
            "Run with this KV cache (default: the checkpoint's)");
   add_text(command, "--speculate", options.speculate, "ngram|mtp|eagle", "Draft tokens, and check them in one pass");
   add_text(command, "--draft", options.draft, "MODEL", "The EAGLE-3 head");
@@ -226,23 +228,17 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
 
 void add_build(CLI::App& command, BuildOptions& options) {
   add_text(command, "--config", options.config, "FILE", "A Pulsar2 build config, in JSON or YAML");
-  const auto add_field = [&](const std::string& field, const std::string& kind, const std::string& help) {
-    const auto set = [&options, field](const std::string& value) { options.settings.push_back(field + "=" + value); };
-    command.add_option_function<std::string>("--" + field, set, help)->type_name(kind);
-  };
-  add_field("input", "MODEL.onnx", "The float model");
-  add_field("output_dir", "DIR", "The folder to write into");
-  add_field("output_name", "NAME", "The model's name there (default: model.quant.onnx)");
+  add_text(command, "--input", options.input, "MODEL.onnx", "The float model");
+  add_text(command, "--output_dir", options.output_dir, "DIR", "The folder to write into");
+  add_text(command, "--output_name", options.output_name, "NAME", "The model's name there (default: model.quant.onnx)");
   add_text(command, "--method", options.method, "NAME",
-           "best, max, mse, smoothquant or gptq, beside what the config asks for");
-  command
-      .add_option("--steps", options.steps,
-                  "weight_scales, smoothing, residual_smoothing, equalization, solver or bias_correction")
+           build_method_names() + " (default: only what the config asks for)");
+  command.add_option("--steps", options.steps, "More steps: " + build_step_names())
       ->type_name("NAME,NAME...")
       ->delimiter(',')
       ->allow_extra_args(false);
   add_real(command, "--target-cosine", options.target_cosine, false, "0.999",
-           "Raise the fewest layers that bring each output to this cosine");
+           "Raise layers until each output reaches this cosine");
   command.add_flag("--overwrite", options.overwrite, "Replace a finished model");
   command.allow_extras();
   command.footer(
@@ -250,7 +246,7 @@ void add_build(CLI::App& command, BuildOptions& options) {
       examples(
           {{"As the config says; the report is out/model.quant.report.html",
             "build --config config.json --input resnet18.onnx --output_dir out"},
-           {"Every step, and 16 bits where the outputs need them",
+           {"The best method, and 16 bits where the outputs need them",
             "build --config config.json --input resnet18.onnx --output_dir out --method best --target-cosine 0.999"}}));
 }
 
@@ -277,6 +273,7 @@ void add_command(CLI::App& app, const std::string& name, const std::string& help
   command.callback([&, options, job] {
     if constexpr (std::is_same_v<Options, BuildOptions>) add_settings(command.remaining(), options->settings);
     invocation.streams = std::is_same_v<Options, GenerateOptions>;
+    invocation.shares_work = std::is_same_v<Options, QuantizeOptions> || std::is_same_v<Options, EvaluateOptions>;
     invocation.run = [options, job](const ProgressSink& progress, [[maybe_unused]] const TextSink& text) {
       options->common.progress = progress;
       if constexpr (std::is_same_v<Options, GenerateOptions>) options->on_text = text;

@@ -13,7 +13,8 @@ struct Invocation {
   // Empty if only `text` is to be printed, as for --help.
   std::function<Report(const ProgressSink&, const TextSink&)> run;
   std::string text;
-  bool streams = false;  // Its result is the text that it sends to the sink.
+  bool streams = false;      // Its result is the text that it sends to the sink.
+  bool shares_work = false;  // Among the ranks of MPI, if it was started as one.
   bool json = false;
   bool quiet = false;
 };

@@ -15,6 +15,7 @@ namespace tare {
 struct ReferenceSpec {
   static constexpr std::array<std::string_view, 5> kFields{"dtype", "quant_algo", "kv_cache_quant_algo",
                                                            "spec_dec_algo", "extra_acc_spec"};
+  static constexpr size_t kSpeculation = 3;
   std::array<std::string, 5> values;
 
   // False if there is no such field. "auto" for dtype, and "null" or "none", make it absent.

@@ -38,7 +38,7 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
 
 Calibration::Calibration(const Workbench& bench) : bench_(bench) {
   Progress progress(bench.progress, "calibrating", static_cast<double>(bench.samples.count()));
-  using Extents = std::vector<std::pair<std::string, Extent>>;
+  using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
     Extents extents;
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
@@ -71,7 +71,7 @@ void Calibration::find_masks() {
   const Links& links = bench_.structure.links;
   const std::unordered_set<std::string> before_drop = tensors_before_drop(links);
   std::unordered_set<std::string> masked;
-  const auto judge = [&](const std::string& name, const Extent& extent, bool is_constant) {
+  const auto judge = [&](const std::string& name, const ValueRange& extent, bool is_constant) {
     const bool is_zero = extent.low == extent.high;
     const bool is_fill = extent.low < kMaskFill || (is_zero && !is_constant);
     if (is_unbounded(extent) || (before_drop.contains(name) && is_fill)) masked.insert(name);
@@ -128,7 +128,7 @@ void Calibration::add_histograms(const std::vector<std::string>& tensors) {
   progress.finish();
 }
 
-Extent Calibration::range(const std::string& tensor, RangeRule rule, ElementType type) {
+ValueRange Calibration::range(const std::string& tensor, RangeRule rule, ElementType type) {
   const auto histogram = histograms_.find(tensor);
   if (histogram == histograms_.end()) return extent(tensor);
   const auto [known, is_new] = ranges_.try_emplace({tensor, rule, type});

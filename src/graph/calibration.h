@@ -19,32 +19,34 @@ class Calibration {
   bool has_no_range(const std::string& tensor) const { return unranged_.contains(tensor); }
   // Made from integers and constants alone, as positions and sizes are. It is rounded only for a product.
   bool is_exact(const std::string& tensor) const { return exact_.contains(tensor); }
-  const Extent& extent(const std::string& tensor) const { return seen_.at(tensor); }
+  const ValueRange& extent(const std::string& tensor) const { return seen_.at(tensor); }
   const std::vector<std::string>& masks() const { return masks_; }
 
   // Its extent, if it has no histogram.
-  Extent range(const std::string& tensor, RangeRule rule, ElementType type);
+  ValueRange range(const std::string& tensor, RangeRule rule, ElementType type);
 
  private:
   void find_masks();
   void find_exact();
 
   const Workbench& bench_;
-  std::unordered_map<std::string, Extent> seen_;
+  std::unordered_map<std::string, ValueRange> seen_;
   std::unordered_map<std::string, Histogram> histograms_;
   std::unordered_set<std::string> unranged_;
   std::unordered_set<std::string> exact_;
   std::vector<std::string> masks_;
-  std::map<std::tuple<std::string, RangeRule, ElementType>, Extent> ranges_;
+  std::map<std::tuple<std::string, RangeRule, ElementType>, ValueRange> ranges_;
 };
 
 inline bool is_signed(ElementType type) { return type == ElementType::kS8 || type == ElementType::kS16; }
 
-inline Extent hull(const Extent& first, const Extent& second) {
+inline ValueRange hull(const ValueRange& first, const ValueRange& second) {
   return {std::min(first.low, second.low), std::max(first.high, second.high), first.has_nan || second.has_nan};
 }
 
 // Whether it holds infinity, or a value that stands for it.
-inline bool is_unbounded(const Extent& extent) { return extent.has_nan || extent.low < -1e30F || extent.high > 1e30F; }
+inline bool is_unbounded(const ValueRange& extent) {
+  return extent.has_nan || extent.low < -1e30F || extent.high > 1e30F;
+}
 
 }  // namespace tare

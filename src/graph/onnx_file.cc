@@ -9,10 +9,10 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "base/version.h"
 #include "graph/naming.h"
 #include "io/model_files.h"
 #include "io/text_file.h"
+#include "tare/version.h"
 
 // libonnx's headers for these two define the whole converter inline, and take minutes to compile.
 namespace onnx::version_conversion {

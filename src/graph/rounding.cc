@@ -170,7 +170,7 @@ GraphRounding Rounder::round(const Placement& placement, RangeRule rule) {
   const OnnxModel& model = bench_.model;
   const auto grid_of = [&](const std::string& name, ElementType type) -> std::optional<TensorGrid> {
     if (type == kF32) return std::nullopt;
-    Extent range;
+    ValueRange range;
     for (const std::string& source : placement.sources_of(name)) {
       const Tensor* constant = model.constant(source);
       if (constant != nullptr && !constant_extents_.contains(source))

@@ -68,7 +68,7 @@ class Rounder {
   Options options_;
   std::map<std::tuple<std::string, int64_t, ElementType>, SharedConstant> weights_;           // By name and axis.
   std::map<std::tuple<std::string, ElementType, float, int32_t>, SharedConstant> constants_;  // By name and grid.
-  std::unordered_map<std::string, Extent> constant_extents_;
+  std::unordered_map<std::string, ValueRange> constant_extents_;
 };
 
 inline constexpr Format kInt8Rows{.element = kInt8, .block = kWholeRow};

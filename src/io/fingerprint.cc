@@ -3,7 +3,33 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "base/sizes.h"
+#include "io/model_files.h"
+#include "io/safetensors.h"
+#include "io/shard_reader.h"
+
 namespace tare {
+namespace {
+
+std::set<std::string> model_files(const Path& folder) {
+  std::set<std::string> names{kWeightsIndexFile};
+  for (const Path& path : list_folder(folder)) {
+    if (path.extension() == ".safetensors" || path.filename().native().ends_with("config.json"))
+      names.insert(path.filename());
+  }
+  if (is_file(folder / kWeightsIndexFile)) {
+    for (const auto& [tensor, shard] : read_weight_map(folder / kWeightsIndexFile).members())
+      names.insert(Path(shard.string()).lexically_normal());
+  }
+  std::erase_if(names, [&](const std::string& name) { return !is_inner_name(name) || !is_file(folder / name); });
+  return names;
+}
+
+}  // namespace
 
 void Fingerprint::add(std::span<const std::byte> bytes) {
   const auto digest = [](const void* data, size_t size) {
@@ -14,15 +40,28 @@ void Fingerprint::add(std::span<const std::byte> bytes) {
   hex_ = digest(both.data(), both.size());
 }
 
-void Fingerprint::add_file(const Path& path) {
-  const File file = File::open(path);
-  add(fmt::format("{} {} {}", real_path(path).native(), file.size(), file.change_time()));
+void Fingerprint::add_contents(const Path& folder) {
+  constexpr int64_t kSamples = 16;
+  constexpr int64_t kSampleBytes = 4 * kKiB;
+  std::vector<std::byte> sample;
+  for (const std::string& name : model_files(folder)) {
+    const File file = File::open(folder / name);
+    const int64_t size = file.size();
+    add(fmt::format("{} {}", name, size));
+    sample.resize(std::min(size, kSampleBytes));
+    for (int64_t index = 0; index < kSamples; ++index) {
+      file.read((size - std::ssize(sample)) * index / (kSamples - 1), sample);
+      add(sample);
+    }
+  }
 }
 
 void Fingerprint::add_model(const Path& folder) {
-  for (const Path& path : list_folder(folder)) {
-    if (is_file(path) && (path.extension() == ".safetensors" || path.filename().native().ends_with("config.json")))
-      add_file(path);
+  add_contents(folder);
+  for (const std::string& name : model_files(folder)) {
+    // In the hub's cache a file is named after its contents, whenever it was downloaded.
+    const std::string blob = real_path(folder / name).filename();
+    add(is_hash(blob) ? blob : std::to_string(File::open(folder / name).write_time()));
   }
 }
 

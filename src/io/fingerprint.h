@@ -14,9 +14,9 @@ class Fingerprint {
  public:
   void add(std::span<const std::byte> bytes);
   void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
-  // By its real path, its size and the time of its last change.
-  void add_file(const Path& path);
-  // Its weights and configs.
+  // Its weights, index and configs, by their names, their sizes and samples of their bytes. A copy gives the same.
+  void add_contents(const Path& folder);
+  // The same with the times when they were written, which tell of a change between the samples.
   void add_model(const Path& folder);
 
   const std::string& hex() const { return hex_; }

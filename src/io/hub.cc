@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/disk_space.h"
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
@@ -131,13 +132,8 @@ class Download {
   void require_space(double bytes) const {
     const Path blobs = cache_.folder() / "blobs";
     make_folders(blobs);
-    const int64_t free = free_space(blobs);
-    if (bytes <= static_cast<double>(free)) return;
-    throw Error({.fault = Fault::kMachine,
-                 .file = cache_.folder(),
-                 .cause = fmt::format("the download needs {}, but the disk has {} free",
-                                      format_size(static_cast<int64_t>(std::min(bytes, 9e18))), format_size(free)),
-                 .remedy = "free some space, or set HF_HUB_CACHE to a folder on another disk"});
+    require_disk_space(blobs, static_cast<int64_t>(std::min(bytes, 9e18)), "the download",
+                       "free some space, or set HF_HUB_CACHE to a folder on another disk");
   }
 
   HubClient& client_;

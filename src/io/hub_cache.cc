@@ -50,6 +50,15 @@ std::string with_repository_kind(const std::string& repository) {
   return split(repository, '/').size() == 3 ? repository : "models/" + repository;
 }
 
+std::optional<std::string> repository_of(const Path& snapshot) {
+  constexpr std::string_view kPrefix = "models--";
+  std::string name = snapshot.parent_path().parent_path().filename();
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  name.erase(0, kPrefix.size());
+  const size_t dashes = name.find("--");
+  return dashes != std::string::npos ? name.replace(dashes, 2, "/") : name;
+}
+
 HubCache::HubCache(const Path& root, const std::string& repository)
     : folder_(root / fmt::format("{}", fmt::join(split(with_repository_kind(repository), '/'), "--"))),
       locks_(root / ".locks" / folder_.filename()) {}

@@ -22,6 +22,9 @@ using HubListing = std::map<std::string, HubFile>;
 // "models/ORG/NAME". A data set's name has its kind already: "datasets/ORG/NAME".
 std::string with_repository_kind(const std::string& repository);
 
+// The name of the model whose snapshot this real path is, if it lies in a cache.
+std::optional<std::string> repository_of(const Path& snapshot);
+
 // One repository in huggingface_hub's cache:
 //   models--ORG--NAME/blobs/HASH             contents; HASH.incomplete while they arrive
 //                     snapshots/COMMIT/FILE  a relative link to a blob

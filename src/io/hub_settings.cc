@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
@@ -17,22 +18,13 @@
 namespace tare {
 namespace {
 
-// The first of these that is set.
-std::string variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != 0) return value;
-  }
-  return "";
-}
-
 bool is_on(std::initializer_list<const char*> names) {
-  const std::string value = lower_case(variable(names));
+  const std::string value = lower_case(environment_variable(names));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 std::string home_folder() {
-  if (std::string home = variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = environment_variable({"HOME"}); !home.empty()) return home;
   const passwd* user = ::getpwuid(::getuid());
   return user != nullptr ? user->pw_dir : "~";
 }
@@ -57,12 +49,12 @@ std::string expand(std::string_view text) {
 }
 
 Path path_or(std::initializer_list<const char*> names, const Path& fallback) {
-  const std::string value = variable(names);
+  const std::string value = environment_variable(names);
   return value.empty() ? fallback : Path(expand(value));
 }
 
 Seconds timeout_or(const char* name, Seconds fallback) {
-  const std::string text(trim(variable({name})));
+  const std::string text(trim(environment_variable({name})));
   if (text.empty()) return fallback;
   double seconds = -1;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), seconds);
@@ -74,7 +66,7 @@ Seconds timeout_or(const char* name, Seconds fallback) {
 
 std::string find_token(const Path& home) {
   if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
-  std::string token(trim(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
+  std::string token(trim(environment_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   const Path file = path_or({"HF_TOKEN_PATH"}, home / "token");
   if (token.empty() && is_file(file)) token = trim(read_text(file, 64 * kKiB));
   std::erase_if(token, [](char c) { return c == '\r' || c == '\n'; });
@@ -82,7 +74,7 @@ std::string find_token(const Path& home) {
 }
 
 std::string endpoint_or(const std::string& fallback) {
-  std::string endpoint(trim(variable({"HF_ENDPOINT"})));
+  std::string endpoint(trim(environment_variable({"HF_ENDPOINT"})));
   if (endpoint.empty()) return fallback;
   endpoint.erase(endpoint.find_last_not_of('/') + 1);
   if (!url_origin(endpoint).empty()) return endpoint;
@@ -104,8 +96,8 @@ HubSettings HubSettings::from_environment() {
   settings.download_timeout = timeout_or("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);
   settings.http = {.token = find_token(home),
                    .token_url = settings.endpoint,
-                   .certificate_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
-                   .certificate_folder = variable({"SSL_CERT_DIR"})};
+                   .certificate_file = environment_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
+                   .certificate_folder = environment_variable({"SSL_CERT_DIR"})};
   return settings;
 }
 

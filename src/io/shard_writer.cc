@@ -66,10 +66,11 @@ ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards, bool creates)
     const int64_t size = std::ssize(headers_.back()) + shards_[shard].data_bytes();
     if (creates) File::create(path).resize(size);
     if (is_file(path) && File::open(path).size() == size) continue;
-    throw Error({.fault = Fault::kMachine,
-                 .file = path,
-                 .cause = "this unfinished file is missing, or has the wrong size",
-                 .remedy = "remove the output folder to start again; ranks need a folder that all of them share"});
+    throw Error(
+        {.fault = Fault::kMachine,
+         .file = path,
+         .cause = "this unfinished file is missing, or has the wrong size",
+         .remedy = "remove the .tare-staging folder to start again; ranks need an output that all of them share"});
   }
 }
 

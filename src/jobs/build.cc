@@ -14,7 +14,7 @@
 #include "jobs/command_line.h"
 #include "jobs/pages.h"
 #include "jobs/report_json.h"
-#include "jobs/setup.h"
+#include "jobs/resources.h"
 #include "jobs/summary.h"
 
 namespace tare {
@@ -27,7 +27,7 @@ constexpr int64_t kAnalysedSamples = 8;
 BuildConfig read_config(const BuildOptions& options) {
   if (options.config.empty())
     throw Error({.place = "--config", .cause = "it is required", .remedy = "name a Pulsar2 config"});
-  BuildConfig config = read_build_config(options.config, options.settings);
+  BuildConfig config = read_build_config(options.config, all_settings(options));
   for (const std::string key : {"input", "output_dir"}) {
     if (config.root[key].string_or("").empty()) config.root[key].fail("it is missing", fmt::format("give --{}", key));
   }

@@ -40,13 +40,8 @@ BuildOutput::BuildOutput(BuildConfig& config, const Path& source, bool overwrite
 }
 
 BuildOutput::~BuildOutput() {
-  try {
-    remove_path(staging_);
-    std::error_code unless_empty;
-    if (made_folder_) std::filesystem::remove(folder_, unless_empty);
-  } catch (const Error&) {
-    // The next build uses the folder again.
-  }
+  try_remove(staging_);
+  if (made_folder_) remove_if_empty(folder_);
 }
 
 Path BuildOutput::stage(const Path& name) {

@@ -55,10 +55,11 @@ Html check_section(const Field& report) {
 }  // namespace
 
 std::string build_page(const Field& report) {
-  const Html fallbacks = fallback_section(
-      {{"In FP32, by a rule or since tare does not round their operators", report["fp32_nodes"]},
-       {"In FP32, since no sample reached them, or they lie in a Scan", report["unreached_nodes"]},
-       {"Rounded to nearest, since they are shared, transposed, in a body, or saw too few rows", report["unsolved"]}});
+  const Html fallbacks =
+      fallback_section({{"In FP32, by a rule or since tare does not round their operators", report["fp32_nodes"]},
+                        {"In FP32, since no sample reached them, or they lie in a Scan", report["unreached_nodes"]},
+                        {"Rounded to nearest, since they are shared, transposed, in a body, or saw too few rows",
+                         report["unsolved_nodes"]}});
   const Html replaced =
       html_section("Fields for which tare does something else", {},
                    object_table(report["replaced_fields"].items(), {{"Field", "field"}, {"Instead", "instead"}}));

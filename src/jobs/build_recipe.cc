@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/named.h"
-#include "jobs/setup.h"
+#include "jobs/option_checks.h"
 
 namespace tare {
 namespace {
@@ -20,6 +20,7 @@ struct NamedStep {
 struct NamedMethod {
   std::string_view name;
   std::string_view steps;
+  enum class Ranges : uint8_t { kAsConfigured, kByMse, kByTrial } ranges = Ranges::kAsConfigured;
 };
 
 constexpr auto kRules = std::to_array<NamedRule>({{"MinMax", RangeRule::kMinMax},
@@ -32,12 +33,12 @@ constexpr auto kSteps = std::to_array<NamedStep>({{"weight_scales", &GraphRecipe
                                                   {"equalization", &GraphRecipe::equalization},
                                                   {"solver", &GraphRecipe::solver},
                                                   {"bias_correction", &GraphRecipe::bias_correction}});
-constexpr auto kMethods =
-    std::to_array<NamedMethod>({{"max", ""},
-                                {"mse", "weight_scales"},
-                                {"smoothquant", "smoothing"},
-                                {"gptq", "weight_scales solver bias_correction"},
-                                {"best", "weight_scales smoothing residual_smoothing solver bias_correction"}});
+constexpr auto kMethods = std::to_array<NamedMethod>(
+    {{"max", ""},
+     {"mse", "weight_scales", NamedMethod::Ranges::kByMse},
+     {"smoothquant", "smoothing"},
+     {"gptq", "weight_scales solver bias_correction"},
+     {"best", "weight_scales smoothing residual_smoothing solver bias_correction", NamedMethod::Ranges::kByTrial}});
 
 void take(GraphRecipe& recipe, std::string_view name) {
   const NamedStep* step = find_named(kSteps, name);
@@ -74,8 +75,8 @@ GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config)
   if (strength.number_or(0) < 0 || strength.number_or(0) > 1) strength.fail_type("from 0 to 1");
   const auto sets_rule = [](const std::string& setting) { return setting.starts_with("quant.calibration_method="); };
   if (std::ranges::none_of(options.settings, sets_rule)) {
-    if (recipe.weight_scales || method->name == "mse") recipe.ranges = RangeRule::kMse;
-    if (method->name == "best") recipe.ranges.reset();
+    if (recipe.weight_scales || method->ranges == NamedMethod::Ranges::kByMse) recipe.ranges = RangeRule::kMse;
+    if (method->ranges == NamedMethod::Ranges::kByTrial) recipe.ranges.reset();
   }
   for (const std::string_view step : split(method->steps, ' ')) {
     if (!step.empty()) take(recipe, step);
@@ -93,5 +94,18 @@ std::vector<std::string> step_names(const GraphRecipe& recipe) {
 }
 
 std::string_view rule_name(RangeRule rule) { return std::ranges::find(kRules, rule, &NamedRule::rule)->name; }
+
+std::vector<std::string> all_settings(const BuildOptions& options) {
+  std::vector<std::string> settings = options.settings;
+  for (const auto& [field, value] : {std::pair("input=", options.input),
+                                     {"output_dir=", options.output_dir},
+                                     {"output_name=", options.output_name}}) {
+    if (!value.empty()) settings.push_back(field + value);
+  }
+  return settings;
+}
+
+std::string build_method_names() { return names_of(kMethods); }
+std::string build_step_names() { return names_of(kSteps); }
 
 }  // namespace tare

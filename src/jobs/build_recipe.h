@@ -11,4 +11,10 @@ GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config)
 std::vector<std::string> step_names(const GraphRecipe& recipe);
 std::string_view rule_name(RangeRule rule);
 
+// With those that have a field of their own, which come last and so count.
+std::vector<std::string> all_settings(const BuildOptions& options);
+
+std::string build_method_names();
+std::string build_step_names();
+
 }  // namespace tare

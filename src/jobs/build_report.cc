@@ -47,11 +47,6 @@ Json weight_errors(const QuantizedGraph& graph) {
 
 }  // namespace
 
-void BuildReport::add(std::string_view key, Json value, std::string_view label, std::string_view text) {
-  json_.set(key, std::move(value));
-  if (!text.empty()) summary_ += summary_line(label, text);
-}
-
 void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config) {
   const Workbench& bench = *graph.bench;
   const auto has_floats = [&](const std::string& name) { return graph.calibration->was_seen(name); };
@@ -82,16 +77,13 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
         fmt::format("ranges are by {}, in place of calibration_method's {}; --quant.calibration_method keeps it", rule,
                     asked.string()));
   }
-  std::vector<std::string> words;
-  words.reserve(counts.size());
-  for (const auto& [type, count] : counts) words.push_back(fmt::format("{} {}", count, type));
-  add("node_types", Json::Object(counts.begin(), counts.end()), "nodes", comma_list(words));
+  add_counts("node_types", "nodes", counts);
   add("fp32_nodes", floats);
   add("unreached_nodes", unreached);
   add("weight_errors", weight_errors(graph));
   add("masks", graph.calibration->masks(), "masks", some_of(graph.calibration->masks()));
   Json::Array loops;
-  words.clear();
+  std::vector<std::string> words;
   for (const auto& [input, output] : graph.placement->loops()) {
     loops.emplace_back(Json::Object{{"input", input}, {"output", output}});
     words.push_back(fmt::format("{} with {}", input, output));
@@ -103,7 +95,7 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
                                   {"equalization", graph.balanced.equalized},
                                   {"solver", graph.solved.compensated},
                                   {"bias_correction", graph.solved.corrected}});
-  add("unsolved", graph.solved.unsolved);
+  add("unsolved_nodes", graph.solved.unsolved);
   words.clear();
   for (const auto& [name, cosine] : graph.cosines) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
   add("output_cosines", Json::Object(graph.cosines.begin(), graph.cosines.end()), "cosine",
@@ -201,13 +193,7 @@ void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t lev
 }
 
 Report BuildReport::finish(const Path& model, int64_t bytes, const Path& pulsar2_config, const FieldNotes& notes) {
-  add("hardware_fields", notes.hardware, "NPU only", comma_list(notes.hardware));
-  Json::Array replaced;
-  for (const auto& [field, instead] : notes.replaced) {
-    summary_ += summary_line(replaced.empty() ? "in place of" : "", fmt::format("{}: {}", field, instead));
-    replaced.emplace_back(Json::Object{{"field", field}, {"instead", instead}});
-  }
-  add("replaced_fields", replaced);
+  add_field_notes(notes);
   add("pulsar2_config", pulsar2_config.string(), "Pulsar2",
       fmt::format("tare writes no .axmodel; {} is to compile one, and has not been tried on hardware",
                   pulsar2_config.string()));

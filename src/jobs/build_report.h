@@ -2,12 +2,13 @@
 
 #include "graph/file_check.h"
 #include "graph/quantized_graph.h"
+#include "jobs/report_parts.h"
 #include "tare/tare.h"
 
 namespace tare {
 
-// What `build` says, gathered once for its JSON and for its summary.
-class BuildReport {
+// What `build` says.
+class BuildReport : public ReportParts {
  public:
   void add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config);
   // Gives the entry of layer_configs that raises those layers; null if there are none.
@@ -18,16 +19,13 @@ class BuildReport {
   // Of the model as it is written, in a file of that many bytes.
   void add_sizes(const OnnxModel& model, int64_t bytes);
   void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
-  void add(std::string_view key, Json value, std::string_view label = "", std::string_view text = "");
 
   Report finish(const Path& model, int64_t bytes, const Path& pulsar2_config, const FieldNotes& notes);
 
   std::vector<std::string> warnings;
 
  private:
-  Json json_ = Json::Object();
   std::string table_;
-  std::string summary_;
   bool passed_ = true;
 };
 

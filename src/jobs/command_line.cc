@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "base/ranks.h"
 #include "base/threads.h"
+#include "jobs/build_recipe.h"
 #include "text/unicode.h"
 
 namespace tare {
@@ -18,10 +20,29 @@ bool is_plain(char c) {
   return is_alphanumeric || std::string_view("_-./:,+@%").find(c) != std::string_view::npos;
 }
 
+// Control characters and bytes that are no UTF-8 take bash's $'...'.
+std::string shell_word(std::string_view text) {
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string quoted;
+  if (is_utf8(text) && std::ranges::none_of(text, is_control)) {
+    for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+    return "'" + quoted + "'";
+  }
+  for (const char c : text) {
+    quoted += is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+  }
+  return "$'" + quoted + "'";
+}
+
+// The number of ranks shapes a calibration's bytes. Where they run is the user's to add.
+std::string launcher() {
+  return world().count() > 1 ? fmt::format("mpirun -n {} --bind-to none ", world().count()) : "";
+}
+
 // An option at its default, which is empty or zero, is left out.
 class Words {
  public:
-  explicit Words(std::string start) : line_(std::move(start)) {}
+  explicit Words(const std::string& start) : line_(launcher() + start) {}
 
   void flag(std::string_view name, bool given) {
     if (given) line_ += " " + shell_word(name);
@@ -58,19 +79,6 @@ class Words {
 };
 
 }  // namespace
-
-std::string shell_word(std::string_view text) {
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string quoted;
-  if (is_utf8(text) && std::ranges::none_of(text, is_control)) {
-    for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-    return "'" + quoted + "'";
-  }
-  for (const char c : text) {
-    quoted += is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
-  }
-  return "$'" + quoted + "'";
-}
 
 std::string shell_path(const std::string& path) { return shell_word(path.starts_with('-') ? "./" + path : path); }
 
@@ -128,11 +136,12 @@ std::string command_line(const EvaluateOptions& options) {
 std::string command_line(const BuildOptions& options) {
   Words words("tare build");
   words.text("--config", options.config);
-  for (auto setting = options.settings.begin(); setting != options.settings.end(); ++setting) {
+  const std::vector<std::string> settings = all_settings(options);
+  for (auto setting = settings.begin(); setting != settings.end(); ++setting) {
     const std::string field = setting->substr(0, setting->find('='));
     // The last one counts, and the parser would refuse a second --input.
     const auto sets_it = [&](const std::string& later) { return later.starts_with(field + "="); };
-    if (std::any_of(setting + 1, options.settings.end(), sets_it)) continue;
+    if (std::any_of(setting + 1, settings.end(), sets_it)) continue;
     const bool has_value = setting->size() > field.size() + 1;
     has_value ? words.text("--" + field, setting->substr(field.size() + 1)) : words.flag("--" + *setting, true);
   }

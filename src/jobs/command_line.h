@@ -2,15 +2,12 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "tare/tare.h"
 
 namespace tare {
 
-// One word for a shell, on one line. Control characters and bytes that are no UTF-8 take bash's $'...'.
-std::string shell_word(std::string_view text);
-// The same for a path, which must not pass for a flag.
+// One word for a shell, on one line, which does not pass for a flag.
 std::string shell_path(const std::string& path);
 
 // Call these while the job's Resources live: they give the thread count in force, on which the bytes depend.

@@ -3,12 +3,12 @@
 #include "base/strings.h"
 #include "io/hub.h"
 #include "jobs/output_report.h"
+#include "jobs/resources.h"
 #include "jobs/run_identity.h"
-#include "jobs/setup.h"
 #include "jobs/summary.h"
 #include "pipeline/conversion.h"
 #include "pipeline/kept_tensors.h"
-#include "pipeline/steps.h"
+#include "pipeline/memory.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -24,7 +24,7 @@ bool holds_it(const Checkpoint& source, const Layout& layout) {
 }
 
 Plan plan_or_advise(const Checkpoint& source, const Layout& layout) {
-  if (source.weights->packed().linears.empty() && &layout != &plain_layout()) {
+  if (source.weights->packed().linears.empty() && layout.holds_codes()) {
     throw Error({.file = source.folder,
                  .cause = "its weights are floats, so it has no codes to convert",
                  .remedy = "use `tare quantize`"});
@@ -36,7 +36,7 @@ Plan plan_or_advise(const Checkpoint& source, const Layout& layout) {
     if (problem.remedy != kOtherLayout) throw;
     std::vector<std::string> names;
     for (const Layout* other : all_layouts()) {
-      if (other == &plain_layout() || (other != &source.layout() && holds_it(source, *other))) {
+      if (!other->holds_codes() || (other != &source.layout() && holds_it(source, *other))) {
         names.emplace_back(other->name());
       }
     }
@@ -59,9 +59,9 @@ Report convert(const ConvertOptions& options) {
   const Resources resources(options.common);
   const ProgressSink& progress = options.common.progress;
   const Layout& layout = require_layout(options.layout);
-  const bool decodes = &layout == &plain_layout();
+  const bool decodes = !layout.holds_codes();
   const int64_t shard_bytes = parse_shard_size(options.shard_size);
-  check_output(options.output, options.checkpoint);
+  check_output(options.output, {options.checkpoint});
   Staging staging(options.output, options.overwrite);
   const auto source = std::make_shared<const Checkpoint>(open_checkpoint(
       locate_model({options.checkpoint, options.revision, progress}),
@@ -75,10 +75,11 @@ Report convert(const ConvertOptions& options) {
   require_same_job(options, source->folder, resume);
   OutputWriter writer(planned, staging, resume, 0);
   copy_kept_tensors(planned.plan, *source->weights, {}, writer.sink(), resume, progress);
-  const ScaleChange change = carry_codes(planned.plan, *source, layout, writer.sink(), progress);
+  const ScaleChange change = carry_codes(planned.plan, *source, layout, writer.sink(), resume, progress);
   const SideFiles side_files = writer.commit();
 
   std::vector<std::string> warnings = planned.warnings;
+  warnings.insert(warnings.end(), resume.warnings().begin(), resume.warnings().end());
   if (change.relative > 0) {
     warnings.push_back(
         fmt::format("the {} layout stores scales in a narrower type, which changes them by up to {:.2g}% (in {})",

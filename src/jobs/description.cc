@@ -36,9 +36,11 @@ std::string quant_algo_of(const Declaration& declaration) {
   return mixed ? std::string(kMixedPrecision) : groups[0].scheme.name;
 }
 
-Description::Description(const std::string& path, std::string_view kind, std::string_view in_words)
-    : json_(Json::Object{{"report_version", kReportVersion}, {"kind", kind}}),
-      summary_(fmt::format("{} is {}\n", printable(path), in_words)) {}
+Description::Description(const std::string& path, std::string_view kind, std::string_view in_words) {
+  add("report_version", kReportVersion);
+  add("kind", kind);
+  summary_ = fmt::format("{} is {}\n", printable(path), in_words);
+}
 
 void Description::add_model(const Field& config) {
   const std::string type = config["model_type"].string_or("");
@@ -175,33 +177,21 @@ void Description::add_weights(const Checkpoint& checkpoint) {
   json_.set("parameter_count", weights);
   summary_ += summary_line("parameters", count_in_words(weights));
   if (checkpoint.stored_bytes == 0 || weights == 0) return;
-  int64_t quantized = 0;
-  int64_t quantized_bytes = 0;
+  const StoredSize all{weights, checkpoint.stored_bytes};
+  StoredSize quantized;
   const auto& linears = checkpoint.weights->packed().linears;
   for (const auto& linear : linears | std::views::values) {
-    quantized += linear->matrix.rows * linear->matrix.cols;
-    for (const StoredPart& part : linear->parts) quantized_bytes += part.tensor.bytes();
+    quantized.weights += linear->matrix.rows * linear->matrix.cols;
+    for (const StoredPart& part : linear->parts) quantized.bytes += part.tensor.bytes();
   }
-  const auto bits = [](int64_t bytes, int64_t count) {
-    return 8 * static_cast<double>(bytes) / static_cast<double>(count);
-  };
-  json_.set("bits_per_weight", bits(checkpoint.stored_bytes, weights));
+  json_.set("bits_per_weight", all.bits_per_weight());
   json_.set("quantized_layer_count", linears.size());
-  const std::string inside = quantized > 0 ? fmt::format("{:.2f} in the {} quantized layers, ",
-                                                         bits(quantized_bytes, quantized), linears.size())
-                                           : "";
-  summary_ +=
-      summary_line("bits/weight", fmt::format("{}{:.2f} overall", inside, bits(checkpoint.stored_bytes, weights)));
+  summary_ += bits_line(all, quantized, linears.size());
 }
 
 void Description::add_engines(Engines engines, bool family_is_known) {
-  json_.set("engines", titles_of(engines));
+  json_.set("engines", targets_of(engines));
   summary_ += engines_line(engines, family_is_known);
-}
-
-void Description::add(std::string_view key, Json value, std::string_view label, std::string_view text) {
-  json_.set(key, std::move(value));
-  if (!text.empty()) summary_ += summary_line(label, text);
 }
 
 Report Description::report() const {

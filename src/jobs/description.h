@@ -1,4 +1,4 @@
-// What `inspect` says, gathered once for its JSON and for its summary.
+// What `inspect` says.
 #pragma once
 
 #include <span>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "eval/references.h"
+#include "jobs/report_parts.h"
 #include "layouts/checkpoint.h"
 #include "plan/recipe.h"
 #include "tare/tare.h"
@@ -15,7 +16,7 @@ namespace tare {
 // Empty if it quantizes no weights.
 std::string quant_algo_of(const Declaration& declaration);
 
-class Description {
+class Description : public ReportParts {
  public:
   Description(const std::string& path, std::string_view kind, std::string_view in_words);
 
@@ -31,8 +32,6 @@ class Description {
   void add_types(std::span<const TensorInfo> tensors);
   void add_weights(const Checkpoint& checkpoint);
   void add_engines(Engines engines, bool family_is_known);
-  // A key of the JSON, and its line of the summary unless `text` is empty.
-  void add(std::string_view key, Json value, std::string_view label = "", std::string_view text = "");
   void warn(std::string warning) { warnings_.push_back(std::move(warning)); }
 
   Report report() const;
@@ -42,8 +41,6 @@ class Description {
   void add_cache(const CacheScheme* cache);
   void add_names(std::string_view label, const std::vector<std::string>& names);
 
-  Json json_;
-  std::string summary_;
   std::vector<std::string> warnings_;
 };
 

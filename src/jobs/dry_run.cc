@@ -5,16 +5,16 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/name_pattern.h"
 #include "base/sizes.h"
-#include "base/strings.h"
 #include "io/hub.h"
 #include "io/pasted_json.h"
 #include "jobs/layout_choice.h"
 #include "jobs/mixed_precision.h"
 #include "jobs/output_report.h"
 #include "jobs/summary.h"
-#include "model/conventions.h"
 #include "pipeline/forecast.h"
+#include "pipeline/memory.h"
 
 namespace tare {
 namespace {
@@ -37,9 +37,17 @@ std::string_view format_of(const Decision& decision) {
   return decision.scheme != nullptr ? decision.scheme->name : dtype_name(decision.tensor.dtype);
 }
 
+// Of the output's tensor that holds the codes or the floats.
+std::string values_name(const PlannedOutput& planned, const Decision& decision) {
+  if (decision.scheme == nullptr || !decision.matrix) return decision.tensor.name;
+  const std::vector<Part> parts = written_parts(planned.layout, planned.plan, *decision.matrix);
+  return std::ranges::find(parts, Content::kCodes, &Part::content)->tensor.name;
+}
+
 Json tensors_json(const PlannedOutput& planned) {
-  std::unordered_map<std::string_view, std::string_view> formats;
-  for (const Decision& decision : planned.plan.decisions) formats.emplace(decision.tensor.name, format_of(decision));
+  std::unordered_map<std::string, std::string_view> formats;
+  for (const Decision& decision : planned.plan.decisions)
+    formats.emplace(values_name(planned, decision), format_of(decision));
   Json::Object tensors;
   for (const Shard& shard : planned.shards) {
     for (const TensorInfo& tensor : shard.tensors) {
@@ -56,22 +64,13 @@ Json tensors_json(const PlannedOutput& planned) {
   return tensors;
 }
 
-std::string without_numbers(const std::string& name) {
-  std::string general;
-  for (const std::string_view part : split(name, '.')) {
-    if (!general.empty()) general += '.';
-    general += is_number(part) ? "*" : part;
-  }
-  return general;
-}
-
 // A line for each kind of tensor, over all layers and experts.
 std::string tensor_table(const Plan& plan) {
   std::vector<std::pair<std::string, int64_t>> rows;
   std::unordered_map<std::string, size_t> row_of;
   for (const Decision& decision : plan.decisions) {
     const std::string label =
-        fmt::format("{:<7} {}", format_of(decision), printable(without_numbers(decision.tensor.name)));
+        fmt::format("{:<7} {}", format_of(decision), printable(NamePattern(decision.tensor.name).text));
     const auto [entry, added] = row_of.emplace(label, rows.size());
     if (added) rows.emplace_back(label, 0);
     ++rows[entry->second].second;
@@ -104,14 +103,18 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
                                   activation_bytes(source.model, planned.plan, workload.tokens));
   const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute,
                                           {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
+  const int64_t saved_sets = std::min<int64_t>(std::ssize(source.model.layers) - 1, 2);
+  int64_t disk =
+      planned.total_bytes() + spilled + (saved_sets * saved_stream_bytes(source.model, planned.plan, workload.tokens));
   if (mixer) {
     const auto [own_peak, own_spilled] = needs_of(mixer->meter().working_memory(), mixer->meter().activation_bytes());
     peak = std::max(peak, own_peak);
-    spilled = std::max(spilled, own_spilled);
+    disk = std::max(disk, mixer->meter().disk_bytes(own_spilled));
   }
 
   Json json = plan_json(planned);
   json.set("peak_memory", peak);
+  json.set("peak_disk", disk);
   json.set("estimated_seconds", seconds);
   if (mix) json.set("mixed_precision", mix->to_json(planned));
   json.set("warnings", planned.warnings);
@@ -120,8 +123,8 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   summary +=
       fmt::format("\nWould write {} file{} of weights\n", planned.shards.size(), planned.shards.size() == 1 ? "" : "s");
   summary += plan_summary(planned) + (mix ? mix->summary(planned) : "");
-  const std::string spill = spilled > 0 ? fmt::format(", and {} on disk", format_size(spilled)) : "";
-  summary += summary_line("memory", "at most " + format_size(peak) + spill);
+  summary += summary_line("memory", "at most " + format_size(peak));
+  summary += summary_line("disk", "about " + format_size(disk) + " while it runs");
   summary += summary_line("time", fmt::format("about {} on {} threads", format_duration(seconds), thread_count()));
   return {json.dump(2), summary + engine_summary(planned), planned.warnings};
 }

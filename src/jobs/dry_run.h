@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jobs/quantize_request.h"
+#include "jobs/resources.h"
 
 namespace tare {
 

@@ -1,12 +1,12 @@
 #include "jobs/error_map.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <ranges>
 #include <set>
 
 #include "base/error.h"
+#include "base/name_pattern.h"
 
 namespace tare {
 namespace {
@@ -120,19 +120,6 @@ Html worst_linears(std::vector<Linear> linears) {
 }
 
 }  // namespace
-
-NamePattern::NamePattern(std::string_view name) {
-  while (!name.empty()) {
-    const std::string_view part = name.substr(0, name.find_first_of("./"));
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), number);
-    const bool is_number = error == std::errc() && end == part.data() + part.size();
-    if (is_number && layer < 0) layer = number;
-    text += is_number ? "*" : part;
-    text += name.substr(part.size(), 1);
-    name.remove_prefix(std::min(part.size() + 1, name.size()));
-  }
-}
 
 Html error_sections(const Field& report) {
   const auto* errors = report["weight_errors"].json().get<Json::Object>();

@@ -1,14 +1,18 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <set>
 
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "jobs/command_line.h"
 #include "jobs/evaluation.h"
 #include "jobs/html.h"
+#include "jobs/option_checks.h"
 #include "jobs/pages.h"
 #include "jobs/report_json.h"
+#include "jobs/resources.h"
+#include "jobs/run_identity.h"
 #include "jobs/summary.h"
 #include "tare/tare.h"
 
@@ -33,28 +37,18 @@ void require_same_tokens(const Checkpoint& model, const Checkpoint& source) {
       {.file = source.folder, .cause = cause, .remedy = "pass --against the model that this one was made from"});
 }
 
-bool is_empty_or_page(const Path& path) {
-  const std::string expected = page_start("eval");
-  const File file = File::open(path);
-  std::string start(std::min(file.size(), std::ssize(expected)), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start.empty() || start == expected;
+void check_page_path(const EvaluateOptions& options) {
+  require_replaceable("--html", options.html, "page that eval wrote",
+                      [](std::string_view start) { return start.starts_with(page_start("eval")); });
 }
 
-// Hours of work must not end at a path that cannot be written, nor a slip of the hand cost a file.
-void check_page_path(const EvaluateOptions& options) {
-  const Path path = real_path(options.html);
-  const auto refuse = [&](const char* cause, const char* remedy) {
-    throw Error({.file = options.html, .place = "--html", .cause = cause, .remedy = remedy});
-  };
-  if (is_folder(path) || options.html.ends_with('/')) refuse("it is a folder", "name a file, such as eval.html");
-  if (!is_folder(path.parent_path())) refuse("its folder does not exist", "make the folder, or name another file");
-  for (const std::string& other : {options.answers, options.references}) {
-    if (!other.empty() && real_path(other) == path) refuse("another option names it too", "name a new file");
+void require_distinct_files(const EvaluateOptions& options) {
+  std::set<Path> named;
+  for (const auto& [option, file] :
+       {std::pair("--references", options.references), {"--answers", options.answers}, {"--html", options.html}}) {
+    if (file.empty() || named.insert(real_path(file)).second) continue;
+    throw Error({.file = file, .place = option, .cause = "another option names it too", .remedy = "name a new file"});
   }
-  if (path_exists(path) && !is_empty_or_page(path))
-    refuse("it exists, and is no page that eval wrote", "name a new file");
-  File::temporary(path.parent_path());
 }
 
 }  // namespace
@@ -74,13 +68,12 @@ DecodingOptions source_decoding(DecodingOptions options) {
 }
 
 Contestants open_contestants(const EvaluateOptions& options, std::vector<std::string>& warnings) {
-  const ProgressSink& progress = options.common.progress;
-  const bool revision_is_of_source = is_folder(options.model) && !options.against.empty();
-  Contestants both{open_runnable({options.model, revision_is_of_source ? "" : options.revision, progress},
-                                 options.decoding, warnings)};
+  const auto [model, source] = requests_for(options.model, options.against, options.revision, options.common.progress);
+  Contestants both{open_runnable(model, options.decoding, warnings)};
+  require_alike_models("model", both.model.checkpoint.folder);
   if (options.against.empty()) return both;
-  both.source = open_runnable({options.against, revision_is_of_source ? options.revision : "", progress},
-                              source_decoding(options.decoding), warnings);
+  both.source = open_runnable(source, source_decoding(options.decoding), warnings);
+  require_alike_models("source", both.source->checkpoint.folder);
   require_same_tokens(both.model.checkpoint, both.source->checkpoint);
   return both;
 }
@@ -112,6 +105,8 @@ Report evaluate(const EvaluateOptions& options) {
                  .cause = "there is nothing to measure a loss from",
                  .remedy = "name the source with --against"});
   }
+  world().require_alike("default for --compute", std::string(dtype_name(resources.compute)));
+  require_distinct_files(options);
   if (!options.html.empty()) check_page_path(options);
   Report report = task != nullptr ? evaluate_questions(options, *task, resources) : evaluate_text(options, resources);
   add_keys({{"model", options.model},

@@ -6,12 +6,15 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "base/version.h"
 #include "eval/statistics.h"
 #include "jobs/evaluation.h"
 #include "jobs/exam_report.h"
 #include "jobs/gate.h"
+#include "jobs/option_checks.h"
+#include "jobs/resources.h"
+#include "jobs/runner.h"
 #include "jobs/summary.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {
@@ -67,11 +70,10 @@ Sample read_sample(const EvaluateOptions& options, const Task& task, int64_t row
   if (samples == 0) samples = task.samples;
   QuestionRequest request{locate_data(options), samples == kAllSamples ? INT32_MAX : samples,
                           options.shots.value_or(task.shots), task.chooses_letter()};
-  const auto read = task.is_mmlu() ? read_mmlu : read_gsm8k;
-  QuestionSet set = read(request);
+  QuestionSet set = task.syllabus.read(request);
   if (options.samples == 0 && row_samples == set.available) {
     request.samples = INT32_MAX;
-    set = read(request);
+    set = task.syllabus.read(request);
   }
   if (request.samples >= set.available && std::ssize(set.questions) == set.available) request.samples = set.available;
   return {std::move(set), request.samples};
@@ -126,7 +128,7 @@ void warn_of_weak_gate(const Paper& paper, const std::optional<ReferenceRow>& ro
                                    paper.truncated, paper.prompts.size()));
   }
   if (!row) return;
-  const int64_t published = task.is_mmlu() ? 14'042 : 1319;
+  const int64_t published = task.syllabus.questions;
   if (row->task.empty() && paper.set.available != published) {
     warnings.push_back(fmt::format("the data has {} questions, but a published row is for a sample of {}",
                                    paper.set.available, published));
@@ -134,7 +136,7 @@ void warn_of_weak_gate(const Paper& paper, const std::optional<ReferenceRow>& ro
   const int64_t usual =
       row->samples > 0 ? row->samples : std::min(task.samples > 0 ? task.samples : published, paper.set.available);
   const HypothesisTest test = hypothesis_test(*row, samples);
-  if (row->higher_is_better && test.threshold <= (task.is_mmlu() ? 25 : 0)) {
+  if (row->higher_is_better && test.threshold <= task.syllabus.chance_score) {
     warnings.push_back(fmt::format(
         "a threshold of {:.1f} lets a model pass by guessing; raise --samples, or use --against", test.threshold));
   } else if (2 * samples < usual) {
@@ -180,6 +182,7 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
       std::min(both.shorter().context, options.length > 0 ? options.length : task.max_input + task.max_output);
   const Paper paper =
       make_paper(task, std::move(sample.set), Tokenizer::load(both.tokenizer_folder()), length, both.model.checkpoint);
+  world().require_alike("questions", paper.fingerprint());
 
   if (check) warn_of_weak_gate(paper, row, sample.nominal(), warnings);
 

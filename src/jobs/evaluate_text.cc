@@ -3,12 +3,16 @@
 
 #include <algorithm>
 
-#include "base/sizes.h"
+#include "base/disk_space.h"
 #include "base/strings.h"
 #include "jobs/evaluation.h"
 #include "jobs/gate.h"
+#include "jobs/resources.h"
+#include "jobs/run_identity.h"
 #include "jobs/summary.h"
-#include "pipeline/layer_loop.h"
+#include "jobs/text_options.h"
+#include "jobs/text_pass.h"
+#include "pipeline/memory.h"
 
 namespace tare {
 namespace {
@@ -34,30 +38,11 @@ void refuse_question_options(const EvaluateOptions& options) {
   }
 }
 
-Path spill_folder() {
-  const char* chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): nothing here sets variables.
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";  // /tmp is often memory.
-}
-
-void require_spill_space(int64_t bytes) {
-  if (bytes <= 0 || bytes <= free_space(spill_folder())) return;
-  throw Error({.fault = Fault::kMachine,
-               .file = spill_folder(),
-               .cause = fmt::format("the activations need {} on this disk, which has only {} free", format_size(bytes),
-                                    format_size(free_space(spill_folder()))),
-               .remedy = "set TMPDIR to another disk, raise --max-memory, or use fewer samples"});
-}
-
-FinalStates run_to_head(const Checkpoint& checkpoint, LayerLoop& loop, DType compute, const ProgressSink& progress,
-                        const std::string& task) {
-  loop.run({}, progress, task);
-  loop.finish();
-  return {*checkpoint.weights, checkpoint.model.head(), checkpoint.model.logit_cap, compute,
-          [&loop](size_t batch) { return loop.final_states(batch); }};
-}
-
-Metrics run_and_measure(const Checkpoint& model, const Checkpoint* source, const Windows& windows,
-                        const Resources& resources, const ProgressSink& progress) {
+Metrics run_and_measure(const EvaluateOptions& options, const Contestants& both, const Windows& windows,
+                        const Resources& resources, std::vector<std::string>& warnings) {
+  const ProgressSink& progress = options.common.progress;
+  const Checkpoint& model = both.model.checkpoint;
+  const Checkpoint* source = both.source ? &both.source->checkpoint : nullptr;
   const std::vector<Batch> batches = world().share_of(make_batches(windows.windows));
   const auto needs = [&](const Checkpoint& checkpoint) {
     return working_memory(checkpoint, workload_of(batches), resources.compute) +
@@ -68,15 +53,22 @@ Metrics run_and_measure(const Checkpoint& model, const Checkpoint* source, const
   const auto activations = [&](const Checkpoint* checkpoint) {
     return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;
   };
-  require_spill_space(activations(&model) + activations(source) - spare);
+  require_disk_space(spill_folder(), activations(&model) + activations(source) - spare, "the evaluation",
+                     "set TMPDIR to another disk, raise --max-memory, or use fewer samples");
 
-  LayerLoop model_loop(model, batches, resources.compute, {spare, spill_folder()});
-  const FinalStates model_states = run_to_head(model, model_loop, resources.compute, progress, "running the model");
-  if (source == nullptr) return measure(batches, model_states, nullptr, world(), progress);
-  LayerLoop source_loop(*source, batches, resources.compute, {spare - model_loop.memory(), spill_folder()});
-  const FinalStates source_states =
-      run_to_head(*source, source_loop, resources.compute, progress, "running the source");
-  return measure(batches, model_states, &source_states, world(), progress);
+  TextPass model_pass(both.model, options.decoding, batches, resources.compute, spare, warnings);
+  const FinalStates model_states = model_pass.run(progress, "running the model");
+  std::optional<TextPass> source_pass;
+  std::optional<FinalStates> source_states;
+  if (both.source) {
+    source_pass.emplace(*both.source, options.decoding, batches, resources.compute, spare - model_pass.memory(),
+                        warnings);
+    source_states.emplace(source_pass->run(progress, "running the source"));
+  }
+  const Metrics metrics = measure(batches, model_states, source_states ? &*source_states : nullptr, world(), progress);
+  model_pass.forget();
+  if (source_pass) source_pass->forget();
+  return metrics;
 }
 
 Report report_on(const EvaluateOptions& options, const Windows& windows, const Metrics& metrics, DType compute,
@@ -132,11 +124,11 @@ Report evaluate_text(const EvaluateOptions& options, const Resources& resources)
 
   std::vector<std::string> warnings;
   const Contestants both = open_contestants(options, warnings);
-  const Checkpoint* source = both.source ? &both.source->checkpoint : nullptr;
   text.require_positions(both.model.checkpoint.model);
-  if (source != nullptr) text.require_positions(source->model);
+  if (both.source) text.require_positions(both.source->checkpoint.model);
   const Windows windows = read_windows(text, both.shorter(), both.tokenizer_folder(), warnings);
-  const Metrics metrics = run_and_measure(both.model.checkpoint, source, windows, resources, options.common.progress);
+  world().require_alike("text", fingerprint_of(windows));
+  const Metrics metrics = run_and_measure(options, both, windows, resources, warnings);
   return report_on(options, windows, metrics, resources.compute, warnings);
 }
 

@@ -7,6 +7,7 @@
 
 #include "eval/metrics.h"
 #include "jobs/exam.h"
+#include "jobs/resources.h"
 
 namespace tare {
 

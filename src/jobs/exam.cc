@@ -8,16 +8,20 @@
 #include "base/parcel.h"
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "base/version.h"
 #include "io/fingerprint.h"
+#include "jobs/option_checks.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {
 
+constexpr Syllabus kMmlu{"MMLU", read_mmlu, 14'042, 25};
+constexpr Syllabus kGsm8k{"GSM8K", read_gsm8k, 1319, 0};
+
 constexpr auto kTasks = std::to_array<Task>({
-    {"mmlu", "trtllm", 4096, 5, 4094, 2},
-    {"mmlu", "lm-eval", kAllSamples, 0, INT32_MAX, 1},
-    {"gsm8k", "trtllm", kAllSamples, 5, 4096, 256},
+    {"mmlu", kMmlu, "trtllm", 4096, 5, 4094, 2},
+    {"mmlu", kMmlu, "lm-eval", kAllSamples, 0, INT32_MAX, 1},
+    {"gsm8k", kGsm8k, "trtllm", kAllSamples, 5, 4096, 256},
 });
 
 constexpr auto kGsm8kStops = std::to_array<std::string_view>({"Question:", "</s>", "<|im_end|>"});
@@ -143,6 +147,12 @@ Exam::Exam(const Paper& paper, const RunnableModel& model, const DecodingOptions
   }
 }
 
+std::string Paper::fingerprint() const {
+  Fingerprint tokens;
+  for (const Prompt& prompt : prompts) tokens.add(std::as_bytes(std::span(prompt.tokens)));
+  return tokens.hex();
+}
+
 std::string Exam::fingerprint() const {
   Fingerprint fingerprint;
   const Sampling sampling = sampling_of(decoding_, options_.common.seed);
@@ -153,7 +163,7 @@ std::string Exam::fingerprint() const {
   fingerprint.add_model(model_.checkpoint.folder);
   fingerprint.add(decoding_.draft);
   if (is_folder(decoding_.draft)) fingerprint.add_model(decoding_.draft);
-  for (const Prompt& prompt : paper_.prompts) fingerprint.add(std::as_bytes(std::span(prompt.tokens)));
+  fingerprint.add(paper_.fingerprint());
   if (world().count() > 1) fingerprint.add(fmt::format("rank {} of {}", world().index(), world().count()));
   return fingerprint.hex();
 }

@@ -6,13 +6,24 @@
 #include <vector>
 
 #include "jobs/journal.h"
+#include "jobs/resources.h"
+#include "jobs/runner.h"
 #include "jobs/running.h"
 #include "text/questions.h"
 
 namespace tare {
 
+// A published set of questions.
+struct Syllabus {
+  std::string_view title;
+  QuestionSet (*read)(const QuestionRequest&);
+  int64_t questions;
+  double chance_score;
+};
+
 struct Task {
   std::string_view name;
+  const Syllabus& syllabus;
   std::string_view protocol;
   int64_t samples;  // By default.
   int64_t shots;
@@ -35,6 +46,8 @@ struct Paper {
   std::vector<Prompt> prompts;
   std::vector<int32_t> letters;  // If one is chosen.
   int64_t truncated = 0;
+
+  std::string fingerprint() const;
 };
 
 // `length` is the most tokens of a prompt with its output.

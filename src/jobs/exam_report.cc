@@ -7,6 +7,7 @@
 
 #include "eval/statistics.h"
 #include "jobs/evaluation.h"
+#include "jobs/option_checks.h"
 #include "jobs/summary.h"
 
 namespace tare {
@@ -76,7 +77,7 @@ std::string report_scores(const Paper& paper, const Exam& exam, const Exam* sour
   const Estimate score = score_of(marks);
   json.set("score", score.mean);
   json.set("stderr", score.standard_error);
-  std::string summary = summary_line(paper.task.is_mmlu() ? "MMLU" : "GSM8K", with_error(score, 2));
+  std::string summary = summary_line(paper.task.syllabus.title, with_error(score, 2));
   if (!paper.task.is_mmlu()) summary += report_extractions(exam.answers(), json);
   if (source != nullptr) {
     const PairedDifference paired = add_comparison(marks, source_marks, json);
@@ -90,18 +91,10 @@ std::string report_scores(const Paper& paper, const Exam& exam, const Exam* sour
 }
 
 void check_answers_file(const Path& path) {
-  if (path_exists(path)) {
-    const File file = File::open(path);
-    std::string start(std::min<int64_t>(file.size(), 32), '\0');
-    file.read(0, std::as_writable_bytes(std::span(start)));
-    if (!start.empty() &&
-        !(start.starts_with(R"({"report_version":)") && start.find(R"("subject":)") != std::string::npos)) {
-      throw Error({.file = path,
-                   .cause = "--answers would replace it, and it is no file of answers",
-                   .remedy = "name a new file"});
-    }
-  }
-  File::temporary(real_path(path).parent_path());
+  require_replaceable("--answers", path, "file of answers", [](std::string_view start) {
+    return start.starts_with(R"({"report_version":)") &&
+           start.substr(0, 32).find(R"("subject":)") != std::string_view::npos;
+  });
 }
 
 std::string list_answers(const Paper& paper, const Exam& exam, const Exam* source) {

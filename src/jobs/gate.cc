@@ -9,7 +9,9 @@
 #include <ranges>
 #include <thread>
 
+#include "base/named.h"
 #include "base/strings.h"
+#include "io/hub_cache.h"
 #include "jobs/description.h"
 #include "jobs/summary.h"
 
@@ -36,9 +38,8 @@ ReferenceSpec spec_of(const EvaluateOptions& options, const RunnableModel& model
   ReferenceSpec spec;
   if (!model.checkpoint.declarations.empty()) spec.set("quant_algo", quant_algo_of(model.checkpoint.declarations[0]));
   if (model.cache != nullptr) spec.set("kv_cache_quant_algo", model.cache->name);
-  for (const char* name : {"NGram", "MTP", "Eagle"}) {
-    if (lower_case(name) == lower_case(options.decoding.speculate)) spec.set("spec_dec_algo", name);
-  }
+  if (const NamedDrafter* drafter = find_named(kDrafters, options.decoding.speculate))
+    spec.set("spec_dec_algo", drafter->name);
   const Sampling sampling = sampling_of(options.decoding, 0);
   if (sampling.temperature > 0) extras.push_back(fmt::format("temperature={}", sampling.temperature));
   if (sampling.temperature > 0 && sampling.top_p < 1) extras.push_back(fmt::format("top_p={}", sampling.top_p));
@@ -53,12 +54,7 @@ ReferenceSpec spec_of(const EvaluateOptions& options, const RunnableModel& model
 std::string name_of(const std::string& model) {
   if (!is_folder(model)) return model;
   const Path folder = real_path(model);
-  const std::string cached = folder.parent_path().parent_path().filename();
-  constexpr std::string_view kCached = "models--";
-  if (!cached.starts_with(kCached)) return folder.filename();
-  std::string name = cached.substr(kCached.size());
-  const size_t dashes = name.find("--");
-  return dashes != std::string::npos ? name.replace(dashes, 2, "/") : name;
+  return repository_of(folder).value_or(folder.filename());
 }
 
 [[noreturn]] void refuse_missing_row(const ReferenceTable& table, const ReferenceModel& model,
@@ -158,7 +154,8 @@ ReferenceCheck::ReferenceCheck(const EvaluateOptions& options, const RunnableMod
   choose_key(options, table, model.checkpoint);
   if (const ReferenceModel* listed = table.find(key_)) {
     ReferenceSpec respelled = spec_;  // Later tables have this name too.
-    if (!options.decoding.draft.empty() && spec_.values[3] == "Eagle") respelled.set("spec_dec_algo", "Eagle3");
+    if (!options.decoding.draft.empty() && spec_.values[ReferenceSpec::kSpeculation] == "Eagle")
+      respelled.set("spec_dec_algo", "Eagle3");
     for (const ReferenceSpec& spec : {spec_, respelled}) {
       const auto found =
           std::ranges::find(listed->rows, 0, [&](const ReferenceRow& row) { return row.spec.differences(spec); });

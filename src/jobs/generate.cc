@@ -4,6 +4,9 @@
 #include <chrono>
 
 #include "base/strings.h"
+#include "jobs/option_checks.h"
+#include "jobs/resources.h"
+#include "jobs/runner.h"
 #include "jobs/running.h"
 #include "jobs/summary.h"
 #include "tare/tare.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/version.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {

@@ -10,7 +10,7 @@
 #include "io/shard_reader.h"
 #include "jobs/description.h"
 #include "jobs/inspect_graph.h"
-#include "jobs/setup.h"
+#include "jobs/resources.h"
 #include "model/family.h"
 #include "plan/recipe_file.h"
 #include "tare/tare.h"

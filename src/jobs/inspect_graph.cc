@@ -10,14 +10,6 @@
 namespace tare {
 namespace {
 
-void add_counts(Description& description, std::string_view key, std::string_view label,
-                const std::map<std::string, int64_t>& counts) {
-  std::vector<std::string> words;
-  words.reserve(counts.size());
-  for (const auto& [name, count] : counts) words.push_back(fmt::format("{} {}", count, name));
-  description.add(key, Json::Object(counts.begin(), counts.end()), label, comma_list(words));
-}
-
 void add_ports(Description& description, std::string_view key, const std::vector<Port>& ports) {
   Json::Object types;
   std::vector<std::string> words;
@@ -46,9 +38,9 @@ Report inspect_onnx(const std::string& path) {
     if (node.op == "QuantizeLinear") ++activations[element_name(zero != nullptr ? zero->type : ElementType::kU8)];
     if (node.op == "DequantizeLinear" && codes != nullptr) ++constants[element_name(codes->type)];
   });
-  add_counts(description, "operators", "operators", operators);
-  add_counts(description, "quantized_activations", "activations", activations);
-  add_counts(description, "quantized_constants", "quantized", constants);
+  description.add_counts("operators", "operators", operators);
+  description.add_counts("quantized_activations", "activations", activations);
+  description.add_counts("quantized_constants", "quantized", constants);
   description.add("tensor_count", model.constants.size());
   description.add("total_size", model.constant_bytes(), "constants",
                   fmt::format("{}, of {}", model.constants.size(), format_size(model.constant_bytes())));
@@ -64,18 +56,11 @@ Report inspect_build_config(const std::string& path) {
   description.add("calibration_method", method, "calibration", method);
   std::vector<std::string> inputs;
   for (const Field& entry : items_of(config.quant("input_configs"))) inputs.push_back(entry["tensor_name"].string());
-  description.add("inputs", inputs, "inputs", some_of(inputs));
+  description.add("input_names", inputs, "inputs", some_of(inputs));
   std::map<std::string, int64_t> rules;
   for (const Field& entry : items_of(config.quant("layer_configs"))) ++rules[entry["data_type"].string_or("other")];
-  add_counts(description, "layer_configs", "layer rules", rules);
-  description.add("hardware_fields", config.notes.hardware, "NPU only", comma_list(config.notes.hardware));
-  Json::Array replaced;
-  std::vector<std::string> names;
-  for (const auto& [field, instead] : config.notes.replaced) {
-    replaced.emplace_back(Json::Object{{"field", field}, {"instead", instead}});
-    names.push_back(field);
-  }
-  description.add("replaced_fields", replaced, "replaced", comma_list(names));
+  description.add_counts("layer_configs", "layer rules", rules);
+  description.add_field_notes(config.notes);
   description.add("config", config.root.json());
   return description.report();
 }

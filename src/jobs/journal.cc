@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-
+#include "base/environment.h"
 #include "io/field.h"
 
 namespace tare {
@@ -11,21 +10,26 @@ namespace {
 
 constexpr std::string_view kFirstLine = "{\"journal_version\": 1}\n";
 
-Path journals_folder() {
+}  // namespace
+
+Path unfinished_evaluations() {
   for (const auto& [variable, below] :
        {std::pair("TARE_CACHE", ""), {"XDG_CACHE_HOME", "tare"}, {"HOME", ".cache/tare"}}) {
-    const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets variables.
-    if (value != nullptr && *value != '\0') return Path(value) / below / "evaluations";
+    const Path cache = environment_variable({variable});
+    if (!cache.empty()) return cache / below / "evaluations";
   }
   throw Error({.file = "TARE_CACHE", .cause = "neither it nor HOME is set"});
 }
 
-}  // namespace
+std::string unresumable_warning(const Error& error) {
+  return fmt::format("this evaluation could not have been resumed: {}: {}", error.problem().file,
+                     error.problem().cause);
+}
 
 Journal::Journal(const std::string& fingerprint, size_t prompts, std::vector<std::string>& warnings)
     : warnings_(warnings) {
   try {
-    const Path folder = journals_folder();
+    const Path folder = unfinished_evaluations();
     make_folders(folder);
     File file = File::open_or_create(folder / (fingerprint + ".jsonl"));
     if (!file.try_lock()) return;  // The same evaluation is running, and keeps it.
@@ -85,8 +89,7 @@ void Journal::remove() {
 }
 
 void Journal::give_up(const Error& error) {
-  warnings_.push_back(
-      fmt::format("this evaluation could not have been resumed: {}: {}", error.problem().file, error.problem().cause));
+  warnings_.push_back(unresumable_warning(error));
   file_.reset();
 }
 

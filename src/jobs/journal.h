@@ -11,6 +11,10 @@
 
 namespace tare {
 
+// The folder in the user's cache.
+Path unfinished_evaluations();
+std::string unresumable_warning(const Error& error);
+
 // The completions of an evaluation so far, in the user's cache, so that the same command goes on from them. It is JSON
 // lines: {"journal_version": 1}, and then one for each. An evaluation that cannot keep one runs without it.
 class Journal {

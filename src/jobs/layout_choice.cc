@@ -36,9 +36,8 @@ bool is_modelopts_own(const Setting* setting) {
 // Those that can hold the recipe, the preferred first.
 std::vector<const Layout*> candidates(const Recipe& recipe) {
   std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
-  std::erase_if(layouts, [&](const Layout* layout) {
-    return layout == &plain_layout() || !prospective_engines(recipe, *layout);
-  });
+  std::erase_if(layouts,
+                [&](const Layout* layout) { return !layout->holds_codes() || !prospective_engines(recipe, *layout); });
   if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
       recipe.layout == "modelopt") {
     std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &modelopt_layout(); });
@@ -134,7 +133,7 @@ void require_family(const Checkpoint& source, const Engine* target) {
   if (target == nullptr || source.model.layers.empty() || (source.model.engines & target->bit) != 0) return;
   throw Error({.place = "--target",
                .cause = fmt::format("{} has no code for this model's family", target->title),
-               .remedy = source.model.engines != 0 ? "choose one of " + comma_list(titles_of(source.model.engines))
+               .remedy = source.model.engines != 0 ? "choose one of " + comma_list(targets_of(source.model.engines))
                                                    : "leave it out"});
 }
 

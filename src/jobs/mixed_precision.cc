@@ -1,14 +1,17 @@
 #include "jobs/mixed_precision.h"
 
 #include <fmt/format.h>
-#include "jobs/run_identity.h"
 
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
+#include "base/ranks.h"
 #include "base/strings.h"
+#include "jobs/report_parts.h"
+#include "jobs/run_identity.h"
 #include "jobs/summary.h"
+#include "jobs/text_options.h"
 #include "methods/budget.h"
 #include "plan/recipe_file.h"
 
@@ -39,7 +42,7 @@ double stored_bits(const PlannedOutput& planned) {
   for (const Decision& decision : planned.plan.decisions) {
     if (!decision.matrix || !counted.contains(decision.matrix->module)) bytes -= decision.tensor.bytes();
   }
-  return 8 * static_cast<double>(bytes) / static_cast<double>(weights);
+  return StoredSize{weights, bytes}.bits_per_weight();
 }
 
 std::string rule_for(const Setting& setting, const std::vector<const Unit*>& units) {
@@ -153,9 +156,10 @@ Mix Mixer::measure(const Staging& staging, Resume& resume, const ProgressSink& p
   const Checkpoint& source = *planned_.source;
   std::vector<std::string> said_later;
   const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, said_later);
-  require_same_text(text, resume);
   const int64_t spare = resources_.store_memory(meter().working_memory(), source.inventory);
-  staging.require_space(std::max<int64_t>(meter().activation_bytes() - spare, 0));
+  require_same_trials(text, resources_.compute, resume);
+  staging.require_space(world().sum(meter().disk_bytes(std::max<int64_t>(meter().activation_bytes() - spare, 0))));
+  world().wait();  // Until every rank has looked at the disk.
   return choose(meter().measure(text.windows, {spare, staging.scratch()}, resume, progress));
 }
 

@@ -6,6 +6,7 @@
 
 #include "jobs/output.h"
 #include "jobs/quantize_request.h"
+#include "jobs/resources.h"
 #include "pipeline/sensitivity.h"
 
 namespace tare {

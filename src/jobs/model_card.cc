@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "base/version.h"
 #include "jobs/command_line.h"
 #include "jobs/page_parts.h"
 #include "model/engine.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {
@@ -59,14 +59,12 @@ std::string facts(const Field& report) {
 }
 
 std::string serving(const Field& report) {
-  const std::vector<std::string> engines = strings_of(report["engines"]);
   const bool has_fp8_cache = report["quantization"]["kv_cache_quant_algo"].string_or("") == "FP8";
   std::string lines;
   for (const Server& server : kServers) {
-    const std::string title = titles_of(server.engine)[0];
-    if (std::ranges::count(engines, title) == 0) continue;
-    lines += fmt::format("# {}\n{} {}{}\n", title, server.command, shell_path(report["output"].string()),
-                         has_fp8_cache ? server.fp8_cache : "");
+    if ((engines_in(report) & server.engine) == 0) continue;
+    lines += fmt::format("# {}\n{} {}{}\n", titles_of(server.engine)[0], server.command,
+                         shell_path(report["output"].string()), has_fp8_cache ? server.fp8_cache : "");
   }
   if (lines.empty()) return "tare can vouch for no engine that loads this checkpoint. `tare generate` runs it.\n";
   return "To serve it:\n\n" + shell_block(lines);

@@ -1,12 +1,13 @@
 #include "jobs/output.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
 #include "base/ranks.h"
 #include "base/sizes.h"
 #include "io/model_files.h"
-#include "jobs/setup.h"
+#include "jobs/option_checks.h"
 
 namespace tare {
 namespace {
@@ -15,7 +16,7 @@ SideFiles account_for_files(const Checkpoint& source, const std::vector<ConfigFi
   std::set<Path> handled(source.weight_files.begin(), source.weight_files.end());
   handled.insert(kWeightsIndexFile);
   for (const ConfigFile& config : configs) handled.insert(config.name);
-  std::set<Path> stale{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection};
+  std::set<Path> stale(kRunFiles.begin(), kRunFiles.end());
   if (!source.declarations.empty()) stale.insert(kQuantizationFiles.begin(), kQuantizationFiles.end());
   SideFiles files;
   for (const Path& file : list_side_files(source.folder)) {
@@ -67,9 +68,13 @@ int64_t PlannedOutput::total_bytes() const {
   return bytes;
 }
 
-void check_output(const std::string& output, const std::string& model) {
+void check_output(const std::string& output, std::initializer_list<std::string> inputs) {
   if (output.empty()) throw Error({.place = "--output", .cause = "it is required", .remedy = "name a new folder"});
-  if (is_folder(model)) Staging::protect(model, output);
+  // On NFS, a rank that looked for the output now would remember for a minute that it is missing.
+  if (!world().leads()) return;
+  for (const std::string& input : inputs) {
+    if (is_folder(input) || is_file(input)) Staging::protect(input, output);
+  }
 }
 
 OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes)
@@ -82,16 +87,25 @@ OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resum
   staging.require_space(disk_needed(planned.shards, planned.source->folder, side_files_.copied) -
                         shards_.adopted_bytes() + world().sum(spilled_bytes));
   world().wait();  // Until every rank has looked at the disk.
+  if (world().leads()) stage_side_files();
 }
 
-SideFiles OutputWriter::commit() {
-  if (!world().leads()) return side_files_;
+// Before the long work, so that a fault in one cannot cost it. An earlier run may have had others.
+void OutputWriter::stage_side_files() const {
+  for (const Path& entry : list_folder(staging_.folder())) {
+    if (std::ranges::count(planned_.shards, entry.filename().native(), &Shard::file) == 0) remove_path(entry);
+  }
   for (const std::string& file : side_files_.copied) {
     make_folders((staging_.folder() / file).parent_path());
     copy_contents(planned_.source->folder / file, staging_.folder() / file);
   }
-  shards_.finish();
-  for (const ConfigFile& config : configs_) write_file(staging_.folder() / config.name, config.text);
+}
+
+SideFiles OutputWriter::commit() {
+  if (world().leads()) {
+    shards_.finish();
+    for (const ConfigFile& config : configs_) write_file(staging_.folder() / config.name, config.text);
+  }
   staging_.commit();
   return side_files_;
 }

@@ -1,6 +1,7 @@
 // What the commands that write a checkpoint share.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,10 +14,11 @@ namespace tare {
 
 // Where MIXED_PRECISION saves its choice, within the output.
 inline constexpr const char* kMixRecipeFile = "tare_recipe.yaml";
-// These tell of one run, and are never copied from a source.
 inline constexpr const char* kReportFile = "tare_report.json";
 inline constexpr const char* kReportPage = "tare_report.html";
 inline constexpr const char* kModelCardSection = "QUANTIZATION.md";
+// These tell of one run, and are never copied from a source.
+inline constexpr std::array kRunFiles{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection};
 
 int64_t parse_shard_size(const std::string& option);
 // An Error for an unknown name.
@@ -37,7 +39,7 @@ struct PlannedOutput {
 };
 
 // Before any download, so that a refusal comes at once.
-void check_output(const std::string& output, const std::string& model);
+void check_output(const std::string& output, std::initializer_list<std::string> inputs);
 
 struct SideFiles {
   std::vector<std::string> copied;
@@ -55,10 +57,12 @@ class OutputWriter {
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   const SideFiles& side_files() const { return side_files_; }
-  // Adds the side files and the configs, and makes the output whole. With several ranks, Resume has settled.
+  // Adds the configs, and makes the output whole. With several ranks, Resume has settled.
   SideFiles commit();
 
  private:
+  void stage_side_files() const;
+
   const PlannedOutput& planned_;
   Staging& staging_;
   std::vector<ConfigFile> configs_;

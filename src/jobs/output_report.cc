@@ -7,32 +7,29 @@
 
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "jobs/report_parts.h"
 #include "jobs/summary.h"
 #include "plan/parallelism.h"
 
 namespace tare {
 namespace {
 
-struct BitsPerWeight {
-  double overall = 0;
-  double quantized = 0;  // With every scale.
+struct Sizes {
+  StoredSize all;
+  StoredSize quantized;
 };
 
-BitsPerWeight bits_per_weight(const PlannedOutput& planned) {
-  const auto bytes = static_cast<double>(planned.total_bytes());
-  double weights = 0;
-  double quantized_weights = 0;
-  double kept_bytes = 0;
+Sizes sizes_of(const PlannedOutput& planned) {
+  Sizes sizes{.all = {.bytes = planned.total_bytes()}, .quantized = {.bytes = planned.total_bytes()}};
   for (const Decision& decision : planned.plan.decisions) {
-    const auto count = static_cast<double>(element_count(decision.tensor.shape));
-    weights += count;
+    sizes.all.weights += element_count(decision.tensor.shape);
     if (decision.scheme != nullptr) {
-      quantized_weights += count;
+      sizes.quantized.weights += element_count(decision.tensor.shape);
     } else {
-      kept_bytes += static_cast<double>(decision.tensor.bytes());
+      sizes.quantized.bytes -= decision.tensor.bytes();
     }
   }
-  return {8 * bytes / weights, 8 * (bytes - kept_bytes) / quantized_weights};
+  return sizes;
 }
 
 // Empty where codes are carried over.
@@ -69,8 +66,8 @@ Json plan_json(const PlannedOutput& planned) {
                       {"steps", step_names(planned.plan.steps())},
                       {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
                       {"total_size", planned.total_bytes()},
-                      {"bits_per_weight", bits_per_weight(planned).overall},
-                      {"engines", titles_of(planned.engines())},
+                      {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
+                      {"engines", targets_of(planned.engines())},
                       {"tensor_parallel_sizes", tensor_parallel_sizes(planned.plan, source.inventory)},
                       {"dropped_tensors", planned.plan.dropped}};
 }
@@ -82,9 +79,8 @@ std::string plan_summary(const PlannedOutput& planned) {
   if (plan.steps() != 0) text += summary_line("steps", comma_list(step_names(plan.steps())));
   text += summary_line("size", (before > 0 ? format_size(before) + " -> " : "") + format_size(planned.total_bytes()));
   if (plan.rounds && !plan.treatments.empty()) {
-    const BitsPerWeight bits = bits_per_weight(planned);
-    text += summary_line("bits/weight", fmt::format("{:.2f} in the {} quantized layers, {:.2f} overall", bits.quantized,
-                                                    plan.treatments.size(), bits.overall));
+    const Sizes sizes = sizes_of(planned);
+    text += bits_line(sizes.all, sizes.quantized, plan.treatments.size());
     text += summary_line("excluded", some_of(compact_names(plan.excluded.globs)));
   }
   return plan.dropped.empty() ? text : text + summary_line("not needed", some_of(compact_names(plan.dropped)));

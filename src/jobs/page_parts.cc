@@ -5,8 +5,9 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/name_pattern.h"
+#include "base/named.h"
 #include "base/strings.h"
-#include "jobs/error_map.h"
 
 namespace tare {
 namespace {
@@ -43,6 +44,12 @@ std::vector<std::string> strings_of(const Field& list) {
   std::vector<std::string> strings;
   if (list.present()) std::ranges::transform(list.items(), std::back_inserter(strings), text_of);
   return strings;
+}
+
+Engines engines_in(const Field& report) {
+  Engines engines = 0;
+  for (const std::string& name : strings_of(report["engines"])) engines |= find_named(kEngines, name)->bit;
+  return engines;
 }
 
 Html headline(const Facts& figures) {

@@ -8,6 +8,7 @@
 
 #include "io/field.h"
 #include "jobs/html.h"
+#include "model/engine.h"
 
 namespace tare {
 
@@ -17,6 +18,8 @@ std::vector<std::string> strings_of(const Field& list);
 
 // Labels and values. One whose value is empty is left out.
 using Facts = std::vector<std::pair<std::string_view, Html>>;
+Engines engines_in(const Field& report);
+
 Html headline(const Facts& figures);
 Html fact_list(const Facts& facts);
 Html verdict(const Field& passed);

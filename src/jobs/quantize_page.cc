@@ -74,7 +74,7 @@ Html overview(const Field& report) {
   const Field quantization = report["quantization"];
   const Field calibration = report["calibration"];
   const int64_t before = report["source_size"].integer_or(0);
-  const std::string engines = text_of(report["engines"]);
+  const std::string engines = comma_list(titles_of(engines_in(report)));
   const auto compact = [](const Field& list) { return text_of(Field(compact_names(strings_of(list)), "")); };
   return headline(
              {{"format", quantization["quant_algo"].string_or("floats")},

@@ -11,8 +11,8 @@
 #include "jobs/model_card.h"
 #include "jobs/pages.h"
 #include "jobs/report_json.h"
-#include "jobs/setup.h"
 #include "jobs/summary.h"
+#include "jobs/text_options.h"
 
 namespace tare {
 namespace {
@@ -31,16 +31,12 @@ Json size_by_format(const PlannedOutput& planned) {
       sizes[std::string(dtype_name(decision.tensor.dtype))] += decision.tensor.bytes();
       continue;
     }
-    const Treatment& treatment = *plan.treatment_of(*decision.matrix);
-    int64_t& size = sizes[describe(*treatment.scheme)];
-    for (const Part& part :
-         planned.layout.parts({*decision.matrix, *treatment.scheme, plan.float_type, treatment.pre_scaled})) {
-      if (!part.optional) size += part.tensor.bytes();
-    }
+    for (const Part& part : written_parts(planned.layout, plan, *decision.matrix))
+      sizes[decision.scheme->name] += part.tensor.bytes();
   }
   for (const CacheSpec& cache : plan.caches) {
     for (const TensorInfo& scale : planned.layout.cache_scales(cache, plan.float_type))
-      sizes["KV cache scales"] += scale.bytes();
+      sizes["kv_cache_scales"] += scale.bytes();
   }
   return Json::Object(sizes.begin(), sizes.end());
 }

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/strings.h"
+#include "jobs/option_checks.h"
 #include "jobs/output.h"
 #include "plan/recipe_file.h"
 
@@ -25,7 +26,7 @@ void apply_group_size(Recipe& recipe, int64_t size) {
 
 void apply_method(Recipe& recipe, const std::string& name) {
   const Method* method = find_method(name);
-  if (method == nullptr && !name.empty() && lower_case(name) != "best") refuse_choice("--method", name, method_names());
+  if (method == nullptr && !name.empty() && !names_best(name)) refuse_choice("--method", name, method_names());
   for (Setting* setting : recipe.settings()) {
     if (!name.empty()) *setting = {setting->scheme, setting->zero_point, method};
     const Method resolved = setting->resolve(recipe.has_data);
@@ -84,12 +85,7 @@ Recipe recipe_of(const QuantizeOptions& options) {
   recipe.has_data = lower_case(options.calib) != "none";
   apply_method(recipe, options.method);
   if (options.group_size != 0) apply_group_size(recipe, options.group_size);
-  if (!options.kv_cache.empty()) {
-    recipe.cache = find_cache_scheme(options.kv_cache);
-    if (recipe.cache == nullptr && lower_case(options.kv_cache) != "none") {
-      refuse_choice("--kv-cache", options.kv_cache, cache_scheme_names() + ", none");
-    }
-  }
+  if (!options.kv_cache.empty()) recipe.cache = find_cache_option(options.kv_cache);
   if (!options.scope.empty()) {
     recipe.extent = find_extent(options.scope);
     if (!recipe.extent) refuse_choice("--scope", options.scope, extent_names());
@@ -112,7 +108,7 @@ const Layout* named_layout(const QuantizeOptions& options, const Recipe& recipe)
                    .remedy = "choose one of " + layout_names()});
     }
   }
-  if (recipe.rounds || layout == &plain_layout()) return layout;
+  if (recipe.rounds || !layout->holds_codes()) return layout;
   throw Error({.file = recipe.file,
                .place = "rounding",
                .cause = "without rounding, the weights stay floats",

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "jobs/setup.h"
+#include "jobs/text_options.h"
 #include "layouts/checkpoint.h"
 #include "tare/tare.h"
 

@@ -3,7 +3,8 @@
 #include <cmath>
 
 #include "base/strings.h"
-#include "jobs/setup.h"
+#include "jobs/option_checks.h"
+#include "jobs/resources.h"
 #include "kernels/convert.h"
 #include "methods/method.h"
 #include "methods/scale_search.h"
@@ -27,7 +28,7 @@ Scheme choose_scheme(const TensorOptions& options) {
 }
 
 Method choose_method(const std::string& name, const Scheme& scheme) {
-  if (name.empty() || lower_case(name) == "best") return best_method(scheme, false);
+  if (name.empty() || names_best(name)) return best_method(scheme, false);
   const Method* method = find_method(name);
   if (method != nullptr && !method->needs_data()) return *method;
   throw Error({.place = "--method",

@@ -8,18 +8,25 @@
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "base/threads.h"
-#include "base/version.h"
 #include "io/fingerprint.h"
 #include "jobs/output.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {
 
+void warn_of_other_bytes(std::string_view cause, Resume& resume) {
+  resume.warn(fmt::format("the run began with another {}, so its bytes may differ from an unbroken run's", cause));
+}
+
 void require_same(const std::string& options, const Path& source, Resume& resume) {
+  require_alike_models("source", source);
   Fingerprint files;
-  files.add_model(source);
-  resume.require_same("source", files.hex());
+  if (world().leads()) files.add_model(source);  // The others' may be copies, written at other times.
+  resume.require_same("source", world().gather(files.hex())[0]);
   resume.require_same("set of options", options);
+  world().require_alike("release of tare", std::string(version()));
+  if (!resume.note("release", std::string(version()))) warn_of_other_bytes("release of tare", resume);
 }
 
 std::string processor_name() {
@@ -31,19 +38,27 @@ std::string processor_name() {
   return "";
 }
 
+void check_machines(DType compute, Resume& resume) {
+  const std::string own = fmt::format("{} on {} threads of{}", dtype_name(compute), thread_count(), processor_name());
+  const std::vector<std::string> all = world().gather(own);
+  if (const auto other = std::ranges::adjacent_find(all, std::not_equal_to()); other != all.end()) {
+    throw Error({.cause = fmt::format("one rank runs {}, and another {}", other[0], other[1]),
+                 .remedy = "calibrate on machines of one kind, with the same --threads"});
+  }
+  if (!resume.note("machine", own)) warn_of_other_bytes("processor, --threads or --compute", resume);
+}
+
 }  // namespace
 
-void require_same_job(const QuantizeOptions& options, const Path& source, Resume& resume) {
+void require_same_job(const QuantizeOptions& options, const Recipe& recipe, const Path& source, Resume& resume) {
   const std::string names =
       fmt::format("{}|{}|{}|{}|{}|{}|{}", options.algo, fmt::join(options.formats, ","), options.kv_cache,
                   options.layout, options.target, options.method, options.scope);
   require_same(fmt::format("quantize|{}|{}|{}|{}|{}|{}|{}", lower_case(names), options.bits, options.group_size,
-                           fmt::join(options.exclude, ","), options.calib == "none",
-                           parse_shard_size(options.shard_size), options.common.seed),
+                           fmt::join(options.exclude, ","), recipe.has_data, parse_shard_size(options.shard_size),
+                           options.common.seed),
                source, resume);
-  Fingerprint recipe;
-  if (is_file(options.recipe)) recipe.add(read_file(options.recipe, kGiB));
-  resume.require_same("recipe", recipe.hex());
+  resume.require_same("recipe", recipe.fingerprint);
 }
 
 void require_same_job(const ConvertOptions& options, const Path& source, Resume& resume) {
@@ -51,25 +66,29 @@ void require_same_job(const ConvertOptions& options, const Path& source, Resume&
                resume);
 }
 
-void require_same_text(const Windows& text, Resume& resume) {
-  Fingerprint tokens;
-  for (const std::vector<int32_t>& window : text.windows) tokens.add(std::as_bytes(std::span(window)));
-  resume.require_same("calibration text", tokens.hex());
+void require_same_trials(const Windows& text, DType compute, Resume& resume) {
+  resume.require_same("text to try formats on", fingerprint_of(text));
+  check_machines(compute, resume);
 }
 
-void check_machines(DType compute, Resume& resume, std::vector<std::string>& warnings) {
-  const std::string own =
-      fmt::format("tare {} in {} on {} threads of{}", version(), dtype_name(compute), thread_count(), processor_name());
-  const std::vector<std::string> all = world().gather(own);
-  if (const auto other = std::ranges::adjacent_find(all, std::not_equal_to()); other != all.end()) {
-    throw Error({.cause = fmt::format("one rank runs {}, and another {}", other[0], other[1]),
-                 .remedy = "calibrate on machines of one kind, with the same --threads"});
-  }
+void require_same_calibration(const Windows* text, DType compute, Resume& resume) {
+  resume.require_same("calibration text", text != nullptr ? fingerprint_of(*text) : "none");
+  if (text == nullptr) return;
   resume.require_same("number of ranks", std::to_string(world().count()));
-  if (resume.note("machine", own)) return;
-  warnings.emplace_back(
-      "the run began with another release, processor, --threads or --compute, so its bytes may differ from an unbroken "
-      "run's");
+  check_machines(compute, resume);
+}
+
+void require_alike_models(const std::string& what, const Path& folder) {
+  if (world().count() == 1) return;
+  Fingerprint files;
+  files.add_contents(folder);
+  world().require_alike(what, files.hex());
+}
+
+std::string fingerprint_of(const Windows& text) {
+  Fingerprint tokens;
+  for (const std::vector<int32_t>& window : text.windows) tokens.add(std::as_bytes(std::span(window)));
+  return tokens.hex();
 }
 
 }  // namespace tare

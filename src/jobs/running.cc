@@ -4,20 +4,12 @@
 
 #include <algorithm>
 
-#include "base/strings.h"
+#include "base/named.h"
 #include "io/model_files.h"
-#include "io/shard_reader.h"
-#include "jobs/summary.h"
-#include "pipeline/steps.h"
+#include "jobs/option_checks.h"
 
 namespace tare {
 namespace {
-
-constexpr int64_t kFloat = sizeof(float);
-
-[[noreturn]] void refuse_option(std::string_view option, const std::string& cause, const std::string& remedy) {
-  throw Error({.place = std::string(option), .cause = cause, .remedy = remedy});
-}
 
 // A cache that the checkpoint has no scales for runs at 1, as in the engines.
 const CacheScheme* choose_cache(Checkpoint& checkpoint, const std::string& option) {
@@ -39,21 +31,6 @@ const CacheScheme* choose_cache(Checkpoint& checkpoint, const std::string& optio
   return cache;
 }
 
-// All but the weights that could stay between passes.
-int64_t generating_memory(const Checkpoint& checkpoint, const Schedule& schedule, bool speculates, DType compute) {
-  const Model& model = checkpoint.model;
-  const int64_t logit_rows = schedule.sequences() * (speculates ? Schedule::kMostDrafts + 2 : 1);
-  const int64_t tokens = schedule.pass_tokens() + logit_rows;
-  constexpr int64_t kBandValues = 5 * kMiB;  // Of the head, as it is read and packed.
-  const int64_t rows =
-      kFloat * ((tokens * model.stream_width() * (speculates ? 10 : 1)) + ((logit_rows + 6) * model.vocabulary));
-  const int64_t states =
-      schedule.state_budget() + (speculates ? 2 * schedule.state_budget() / std::ssize(model.layers) : 0);
-  constexpr int64_t kPerTokenOfVocabulary = 300;  // In the tokenizer's tables, both ways.
-  return working_memory(checkpoint, {tokens, tokens}, compute) + (kPerTokenOfVocabulary * model.vocabulary) + rows +
-         states + (5 * kFloat * kBandValues / 2);
-}
-
 }  // namespace
 
 void check_decoding(const DecodingOptions& options) {
@@ -65,17 +42,19 @@ void check_decoding(const DecodingOptions& options) {
     refuse_option("--top-p", fmt::format("{} is out of range", options.top_p), "give a number above 0 and at most 1");
   }
   require_within("--attention-window", options.attention_window, 1, INT32_MAX);
-  if (!options.kv_cache.empty() && lower_case(options.kv_cache) != "none" &&
-      find_cache_scheme(options.kv_cache) == nullptr) {
-    refuse_choice("--kv-cache", options.kv_cache, cache_scheme_names() + ", none");
-  }
-  const std::string kind = lower_case(options.speculate);
-  if (!kind.empty() && kind != "ngram" && kind != "mtp" && kind != "eagle")
-    refuse_choice("--speculate", options.speculate, "ngram, mtp, eagle");
-  if (kind == "eagle" && options.draft.empty())
+  find_cache_option(options.kv_cache);
+  const bool is_eagle = drafter_of(options) == Drafter::kEagle;
+  if (is_eagle && options.draft.empty())
     refuse_option("--speculate eagle", "it needs an EAGLE-3 head", "name one with --draft");
-  if (kind != "eagle" && !options.draft.empty())
+  if (!is_eagle && !options.draft.empty())
     refuse_option("--draft", "only --speculate eagle uses it", "add that, or leave this out");
+}
+
+Drafter drafter_of(const DecodingOptions& options) {
+  if (options.speculate.empty()) return Drafter::kNone;
+  const NamedDrafter* row = find_named(kDrafters, options.speculate);
+  if (row == nullptr) refuse_choice("--speculate", options.speculate, lower_case(names_of(kDrafters)));
+  return row->drafter;
 }
 
 Sampling sampling_of(const DecodingOptions& options, uint64_t seed) {
@@ -128,39 +107,6 @@ bool finish_prompt(std::vector<int32_t>& tokens, const Tokenizer& tokenizer, int
          .remedy = "use the model's own tokenizer"});
   }
   return excess > 0;
-}
-
-Runner::Runner(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
-               const Resources& resources, const ProgressSink& progress, int64_t held)
-    : schedule_(schedule),
-      decoder_(checkpoint.model, *checkpoint.weights, resources.compute, room_),
-      looks_up_drafts_(lower_case(options.speculate) == "ngram") {
-  if (lower_case(options.speculate) == "mtp")
-    head_ = open_mtp_head(decoder_, *checkpoint.weights, resources.compute, room_);
-  if (!options.draft.empty()) {
-    const Path folder = locate_model({options.draft, "", progress});
-    const Field config = read_config(folder);
-    head_ = open_eagle_head(decoder_, config, draft_weights_.emplace(read_shards(folder)), options.attention_window,
-                            resources.compute, room_);
-  }
-  const int64_t working = generating_memory(checkpoint, schedule, !options.speculate.empty(), resources.compute);
-  room_ = resources.budget.room_for_weights(fixed_memory(working + held, checkpoint.inventory));
-}
-
-void Runner::generate(std::span<const Prompt> prompts, std::span<const size_t> wanted, Generation generation) {
-  generation.looks_up_drafts = looks_up_drafts_;
-  generation.head = head_.get();
-  generate_all(decoder_, schedule_, prompts, wanted, generation);
-}
-
-std::string report_speculation(const DecodingOptions& options, int64_t drafted, int64_t accepted, Json& json) {
-  if (options.speculate.empty()) return "";
-  const double rate = drafted > 0 ? static_cast<double>(accepted) / static_cast<double>(drafted) : 0;
-  json.set("speculation",
-           Json::Object{{"kind", lower_case(options.speculate)}, {"drafted", drafted}, {"accepted", accepted}});
-  json.set("acceptance_rate", rate);
-  return summary_line("speculation", fmt::format("{}: {} of {} drafts accepted ({:.1f}%)",
-                                                 lower_case(options.speculate), accepted, drafted, 100 * rate));
 }
 
 }  // namespace tare

@@ -1,17 +1,30 @@
 // A checkpoint as `eval` and `generate` run it.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "eval/generator.h"
-#include "jobs/setup.h"
+#include "io/hub.h"
 #include "layouts/checkpoint.h"
+#include "tare/tare.h"
 #include "text/tokenizer.h"
 
 namespace tare {
 
+enum class Drafter : uint8_t { kNone, kNgram, kMtp, kEagle };
+
+struct NamedDrafter {
+  std::string_view name;  // As reference tables spell it. --speculate takes any letter case.
+  Drafter drafter;
+};
+
+inline constexpr auto kDrafters =
+    std::to_array<NamedDrafter>({{"NGram", Drafter::kNgram}, {"MTP", Drafter::kMtp}, {"Eagle", Drafter::kEagle}});
+
+Drafter drafter_of(const DecodingOptions& options);
 // The checks that need no model.
 void check_decoding(const DecodingOptions& options);
 Sampling sampling_of(const DecodingOptions& options, uint64_t seed);
@@ -31,28 +44,5 @@ std::vector<int32_t> end_tokens(const Checkpoint& checkpoint);
 // Puts any BOS first. Past `most` tokens, those after it are dropped from the left, and the result is true.
 bool finish_prompt(std::vector<int32_t>& tokens, const Tokenizer& tokenizer, int64_t most,
                    const Checkpoint& checkpoint);
-
-// A model in as much memory as it may have, with what drafts for it.
-class Runner {
- public:
-  // `held` is the memory of the caller's prompts and results.
-  Runner(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
-         const Resources& resources, const ProgressSink& progress, int64_t held = 0);
-
-  // Adds the speculation.
-  void generate(std::span<const Prompt> prompts, std::span<const size_t> wanted, Generation generation);
-  bool keeps_all_weights() const { return decoder_.keeps_all_weights(); }
-
- private:
-  const Schedule& schedule_;
-  int64_t room_ = 0;
-  Decoder decoder_;
-  bool looks_up_drafts_;
-  std::optional<StoredWeights> draft_weights_;
-  std::unique_ptr<DraftHead> head_;
-};
-
-// Adds the counts and their ratio to the JSON, and gives a line of the summary. Nothing without speculation.
-std::string report_speculation(const DecodingOptions& options, int64_t drafted, int64_t accepted, Json& json);
 
 }  // namespace tare

@@ -14,11 +14,12 @@
 #include "audit/side_files.h"
 #include "audit/values.h"
 #include "io/hub.h"
+#include "jobs/option_checks.h"
 #include "jobs/output.h"
-#include "jobs/setup.h"
+#include "jobs/resources.h"
 #include "jobs/summary.h"
 #include "model/family.h"
-#include "pipeline/steps.h"
+#include "pipeline/memory.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -111,8 +112,7 @@ void compare(const Path& source_folder, Verdict& verdict, const Checkpoint& chec
   const Checkpoint source =
       open_checkpoint(source_folder, {.unknown = Unknown::kTolerate, .as_floats = true, .separate_experts = separate});
   verdict.errors = compare_tensors(checkpoint, source, verdict.findings, progress);
-  compare_side_files(checkpoint, source, {kMixRecipeFile, kReportFile, kReportPage, kModelCardSection},
-                     verdict.findings);
+  compare_side_files(checkpoint, source, {kRunFiles.begin(), kRunFiles.end()}, verdict.findings);
   if (checkpoint.model.layers.empty()) {
     verdict.findings.skip("whether changed tensors are what smoothing would make them",
                           "tare does not know the architecture");
@@ -134,7 +134,7 @@ Json to_json(const Verdict& verdict) {
   return Json::Object{{"report_version", kReportVersion},
                       {"ok", verdict.findings.error_count() == 0},
                       {"layout", verdict.checkpoint ? Json(verdict.checkpoint->layout().name()) : Json()},
-                      {"engines", titles_of(verdict.engines)},
+                      {"engines", targets_of(verdict.engines)},
                       {"findings", std::move(findings)},
                       {"unchecked", std::move(unchecked)},
                       {"weight_errors", Json::Object(verdict.errors.begin(), verdict.errors.end())}};
@@ -172,11 +172,9 @@ Report verify(const VerifyOptions& options) {
   const Resources resources(options.common);
   const ProgressSink& progress = options.common.progress;
   const Engine* target = find_target(options.target);
-  const bool revises_source = is_folder(options.checkpoint) && !options.against.empty();
-  const Path folder = locate_model({options.checkpoint, revises_source ? "" : options.revision, progress});
-  const Path source = options.against.empty()
-                          ? Path()
-                          : locate_model({options.against, revises_source ? options.revision : "", progress});
+  const auto [own, other] = requests_for(options.checkpoint, options.against, options.revision, progress);
+  const Path folder = locate_model(own);
+  const Path source = options.against.empty() ? Path() : locate_model(other);
 
   Verdict verdict;
   Findings& findings = verdict.findings;

@@ -22,7 +22,7 @@ void round_to_grid(std::span<const float> in, const AffineGrid& grid, float* out
   });
 }
 
-Extent find_extent(std::span<const float> values) {
+ValueRange find_extent(std::span<const float> values) {
   Vec low = splat(0);
   Vec high = low;
   auto nans = hn::MaskFalse(kFloats);
@@ -68,7 +68,7 @@ void round_affine(std::span<const float> in, const AffineGrid& grid, float* out)
   HWY_DYNAMIC_DISPATCH(round_to_grid)(in, grid, out);
 }
 
-Extent extent_of(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(find_extent)(values); }
+ValueRange extent_of(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(find_extent)(values); }
 
 void count_in_bins(std::span<const float> values, float low, float high, std::span<int64_t> counts) {
   HWY_DYNAMIC_DISPATCH(add_to_bins)(values, low, high, counts);

@@ -19,13 +19,13 @@ struct AffineGrid {
 // To the nearest points, ties to the even multiple of the scale. NaN becomes the lowest. `out` may be `in`.
 void round_affine(std::span<const float> in, const AffineGrid& grid, float* out);
 
-struct Extent {
+struct ValueRange {
   float low = 0;  // 0 is always within it.
   float high = 0;
   bool has_nan = false;
 };
 
-Extent extent_of(std::span<const float> values);
+ValueRange extent_of(std::span<const float> values);
 
 // Adds each value to its bin, of those that divide [low, high] evenly. The last of `counts` is not a bin, and counts
 // the zeros.

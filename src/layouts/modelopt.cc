@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/version.h"
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
+#include "tare/version.h"
 
 namespace tare {
 namespace {

@@ -25,7 +25,6 @@ enum class Content : uint8_t {
   kShape,
 };
 
-constexpr bool is_grid(Content content) { return content <= Content::kScaledZeros; }
 constexpr bool is_scalar(Content content) {
   return content >= Content::kTensorScale && content <= Content::kWeightPeak;
 }

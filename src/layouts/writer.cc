@@ -13,14 +13,6 @@
 namespace tare {
 namespace {
 
-std::vector<Part> written_parts(const Layout& layout, const Plan& plan, const MatrixSpec& matrix) {
-  const Treatment& treatment = *plan.treatment_of(matrix);
-  std::vector<Part> parts = layout.parts({matrix, *treatment.scheme, plan.float_type, treatment.pre_scaled});
-  std::erase_if(parts, [](const Part& part) { return part.optional; });
-  std::ranges::stable_partition(parts, &Part::leads);
-  return parts;
-}
-
 // The source may hold scales that its config does not explain, under the names that the new ones take.
 void require_distinct_names(const std::vector<TensorInfo>& tensors) {
   std::unordered_map<std::string_view, const TensorInfo*> copied;
@@ -48,6 +40,14 @@ void clear_quantization(Json& config, bool as_f16) {
 }
 
 }  // namespace
+
+std::vector<Part> written_parts(const Layout& layout, const Plan& plan, const MatrixSpec& matrix) {
+  const Treatment& treatment = *plan.treatment_of(matrix);
+  std::vector<Part> parts = layout.parts({matrix, *treatment.scheme, plan.float_type, treatment.pre_scaled});
+  std::erase_if(parts, [](const Part& part) { return part.optional; });
+  std::ranges::stable_partition(parts, &Part::leads);
+  return parts;
+}
 
 std::vector<TensorInfo> output_tensors(const Layout& layout, const Plan& plan) {
   std::vector<TensorInfo> all;

@@ -9,6 +9,8 @@
 
 namespace tare {
 
+// Of a linear that the plan quantizes.
+std::vector<Part> written_parts(const Layout& layout, const Plan& plan, const MatrixSpec& matrix);
 // Every tensor of the output, in the order in which they are split into shards.
 std::vector<TensorInfo> output_tensors(const Layout& layout, const Plan& plan);
 

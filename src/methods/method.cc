@@ -23,8 +23,8 @@ constexpr auto kSteps = std::to_array<NamedStep>({{"solver", kSolver},
 
 constexpr auto kMethods = std::to_array<Method>({{"max"},
                                                  {"mse", true},
-                                                 {"awq", true, kSmoothing, Smoothing::kAwq},
-                                                 {"smoothquant", true, kSmoothing, Smoothing::kSmoothQuant},
+                                                 {"awq", true, kSmoothing, Smoothing::kAwq, true},
+                                                 {"smoothquant", true, kSmoothing, Smoothing::kSmoothQuant, true},
                                                  {"gptq", true, kSolverSteps}});
 
 }  // namespace
@@ -49,6 +49,7 @@ int64_t Method::gram_block(const Format& weights) const {
 }
 
 const Method* find_method(std::string_view name) { return find_named(kMethods, name); }
+bool names_best(std::string_view name) { return lower_case(name) == "best"; }
 std::string method_names() { return "best, " + names_of(kMethods); }
 
 Method best_method(const Scheme& scheme, bool has_data) {

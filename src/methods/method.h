@@ -34,6 +34,7 @@ struct Method {
   bool searches = false;  // For the scales with the least error, in place of the plain ones.
   MethodSteps steps = 0;
   Smoothing smoothing = Smoothing::kMild;  // If that is among its steps.
+  bool is_for_smoothing = false;           // So it smooths where `best` would not, and a site that cannot is named.
 
   bool has(MethodSteps any) const { return (steps & any) != 0; }
   bool needs_data() const { return has(kSolver | kSurveyingSteps); }
@@ -43,6 +44,7 @@ struct Method {
 
 // In any letter case. Null for an unknown name, and for "best".
 const Method* find_method(std::string_view name);
+bool names_best(std::string_view name);
 std::string method_names();
 
 Method best_method(const Scheme& scheme, bool has_data);

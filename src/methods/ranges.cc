@@ -19,7 +19,7 @@ double centre_of(const Histogram& histogram, int64_t bin) {
   return histogram.extent.low + ((static_cast<double>(bin) + 0.5) * bin_width(histogram));
 }
 
-Extent by_percentile(const Histogram& histogram) {
+ValueRange by_percentile(const Histogram& histogram) {
   const std::vector<int64_t>& counts = histogram.counts;
   const double allowed = kOutsidePercentile * std::accumulate(counts.begin(), counts.end(), 0.0);
   const auto cut_bins = [&](int64_t first, int64_t step) {
@@ -29,8 +29,8 @@ Extent by_percentile(const Histogram& histogram) {
     }
     return static_cast<float>(static_cast<double>(bins) * bin_width(histogram));
   };
-  const Extent range{std::min(histogram.extent.low + cut_bins(0, 1), 0.0F),
-                     std::max(histogram.extent.high - cut_bins(kBins - 1, -1), 0.0F)};
+  const ValueRange range{std::min(histogram.extent.low + cut_bins(0, 1), 0.0F),
+                         std::max(histogram.extent.high - cut_bins(kBins - 1, -1), 0.0F)};
   // A tensor that is nearly all zeros would lose its few values.
   return range.high - range.low > 2 * bin_width(histogram) ? range : histogram.extent;
 }
@@ -85,12 +85,13 @@ double divergence(const Histogram& histogram, const AffineGrid& grid) {
 }
 
 // Each end in turn is drawn towards 0. Both move at once for a symmetric grid.
-Extent search(const Extent& whole, bool symmetric, int steps, const std::function<double(const Extent&)>& cost) {
+ValueRange search(const ValueRange& whole, bool symmetric, int steps,
+                  const std::function<double(const ValueRange&)>& cost) {
   constexpr float kShrink = 0.96F;
-  Extent best = whole;
+  ValueRange best = whole;
   double least = cost(best);
   for (int turn = 0; turn < (symmetric ? 1 : 4); ++turn) {
-    Extent tried = best;
+    ValueRange tried = best;
     float share = 1;
     for (int step = 0; step <= steps; ++step, share *= kShrink) {
       if (symmetric || turn % 2 == 0) tried.high = whole.high * share;
@@ -106,7 +107,7 @@ Extent search(const Extent& whole, bool symmetric, int steps, const std::functio
 
 }  // namespace
 
-AffineGrid grid_for(const Extent& range, int bits, bool is_signed) {
+AffineGrid grid_for(const ValueRange& range, int bits, bool is_signed) {
   constexpr double kSmallestScale = 1e-12;  // The product of two must stay a normal F32.
   const int32_t top = (1 << (is_signed ? bits - 1 : bits)) - 1;
   const double span = is_signed ? std::max(range.high, -range.low) : static_cast<double>(range.high) - range.low;
@@ -115,14 +116,14 @@ AffineGrid grid_for(const Extent& range, int bits, bool is_signed) {
   return {scale, std::clamp(static_cast<int32_t>(std::nearbyint(-range.low / scale)), 0, top), 0, top};
 }
 
-Extent choose_range(RangeRule rule, const Histogram& histogram, int bits, bool is_signed) {
+ValueRange choose_range(RangeRule rule, const Histogram& histogram, int bits, bool is_signed) {
   if (rule == RangeRule::kPercentile) return by_percentile(histogram);
   // A step of 16 bits is finer than a bin, and too fine to be worth any clipping.
   if (rule == RangeRule::kMinMax || bits > 8) return histogram.extent;
   const auto cost = rule == RangeRule::kMse ? squared_error : divergence;
   // KL stops at an eighth of the extent, where a code has two bins.
   return search(histogram.extent, is_signed, rule == RangeRule::kMse ? 80 : 50,
-                [&](const Extent& range) { return cost(histogram, grid_for(range, bits, is_signed)); });
+                [&](const ValueRange& range) { return cost(histogram, grid_for(range, bits, is_signed)); });
 }
 
 }  // namespace tare

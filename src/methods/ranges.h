@@ -14,13 +14,13 @@ enum class RangeRule : uint8_t { kMinMax, kPercentile, kMse, kKl };
 struct Histogram {
   static constexpr int64_t kBins = 4096;
 
-  Extent extent;
+  ValueRange extent;
   std::vector<int64_t> counts = std::vector<int64_t>(kBins + 1);  // The last is of the zeros.
 };
 
 // Unsigned codes span the range; signed ones are symmetric about a zero point of 0.
-AffineGrid grid_for(const Extent& range, int bits, bool is_signed);
+AffineGrid grid_for(const ValueRange& range, int bits, bool is_signed);
 
-Extent choose_range(RangeRule rule, const Histogram& histogram, int bits, bool is_signed);
+ValueRange choose_range(RangeRule rule, const Histogram& histogram, int bits, bool is_signed);
 
 }  // namespace tare

@@ -36,12 +36,15 @@ struct LoaderQuirks {
   bool refuses_cache_scales = false;  // transformers cannot place them, or wants them for a tower too.
 };
 
-inline std::vector<std::string> titles_of(Engines engines) {
-  std::vector<std::string> titles;
+inline std::vector<std::string> words_for(Engines engines, std::string_view Engine::* word) {
+  std::vector<std::string> words;
   for (const Engine& engine : kEngines) {
-    if ((engines & engine.bit) != 0) titles.emplace_back(engine.title);
+    if ((engines & engine.bit) != 0) words.emplace_back(engine.*word);
   }
-  return titles;
+  return words;
 }
+
+inline std::vector<std::string> titles_of(Engines engines) { return words_for(engines, &Engine::title); }
+inline std::vector<std::string> targets_of(Engines engines) { return words_for(engines, &Engine::name); }
 
 }  // namespace tare

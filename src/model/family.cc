@@ -12,6 +12,8 @@ namespace family {
 #undef TARE_FAMILY
 }  // namespace family
 
+namespace {
+
 const std::vector<Family>& families() {
   static const std::vector<Family> kAll{
 #define TARE_FAMILY(name) family::name(),
@@ -20,6 +22,8 @@ const std::vector<Family>& families() {
   };
   return kAll;
 }
+
+}  // namespace
 
 bool is_known_family(const Field& config) {
   const Field text_type = config["text_config"]["model_type"];

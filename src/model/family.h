@@ -15,8 +15,6 @@ struct Family {
   Model (*declare)(const Field& config);
 };
 
-const std::vector<Family>& families();
-
 // Whether tare has the model_type, and that of its text_config.
 bool is_known_family(const Field& config);
 

@@ -47,8 +47,8 @@ void ActivationStore::update(size_t batch, const std::function<void(Matrix)>& ch
   write(batch, change);
 }
 
-void ActivationStore::save(const File& file, int64_t offset) {
-  for (size_t batch = 0; batch < batches_.size(); ++batch) {
+void ActivationStore::save(size_t batches, const File& file, int64_t offset) {
+  for (size_t batch = 0; batch < batches; ++batch) {
     const ConstMatrix rows = read(batch);
     const auto bytes = std::as_bytes(std::span(rows.data, rows.rows * rows.cols));
     file.write(offset + offsets_[batch], bytes);
@@ -56,8 +56,8 @@ void ActivationStore::save(const File& file, int64_t offset) {
   }
 }
 
-void ActivationStore::load(const File& file, int64_t offset) {
-  for (size_t batch = 0; batch < batches_.size(); ++batch) {
+void ActivationStore::load(size_t batches, const File& file, int64_t offset) {
+  for (size_t batch = 0; batch < batches; ++batch) {
     write(batch, [&](Matrix rows) {
       file.read(offset + offsets_[batch], std::as_writable_bytes(std::span(rows.data, rows.rows * rows.cols)));
     });

@@ -38,9 +38,10 @@ class ActivationStore {
   void write(size_t batch, const std::function<void(Matrix)>& fill);
   void update(size_t batch, const std::function<void(Matrix)>& change);
 
-  // All the rows, in order, from an offset on.
-  void save(const File& file, int64_t offset);
-  void load(const File& file, int64_t offset);
+  // The rows of the first so many batches, in order, from an offset in the file on.
+  int64_t bytes_of(size_t batches) const { return offsets_.at(batches); }
+  void save(size_t batches, const File& file, int64_t offset);
+  void load(size_t batches, const File& file, int64_t offset);
 
   // By each row's token, counted over all batches. No token may come twice. The rows may be narrower than the store.
   using TokenOf = std::function<int64_t(int64_t row)>;

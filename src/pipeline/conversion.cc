@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <ranges>
 #include <unordered_map>
+#include <utility>
 
+#include "base/name_pattern.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 
@@ -42,7 +45,11 @@ class Carrier {
  public:
   Carrier(const Plan& plan, const Layout& layout, const ResultSink& sink) : plan_(plan), layout_(layout), sink_(sink) {}
 
-  const ScaleChange& change() const { return change_; }
+  // Of the largest change since the last call.
+  RoundingRecord take_record() {
+    const ScaleChange change = std::exchange(change_, {});
+    return change.relative > 0 ? RoundingRecord{.errors = {{change.module, change.relative}}} : RoundingRecord();
+  }
 
   // Returns the largest magnitude that its scales allow.
   float carry_weights(const PackedLinear& linear) {
@@ -121,6 +128,17 @@ std::unordered_map<std::string_view, const Site*> sites_by_module(const Inventor
   return sites;
 }
 
+// Those that the plan keeps: one that the model does not use has been dropped.
+std::vector<std::vector<const PackedLinear*>> linears_by_layer(const Plan& plan, const StoredWeights& weights) {
+  std::map<int64_t, std::vector<const PackedLinear*>> numbered;
+  for (const Decision& decision : plan.decisions) {
+    if (decision.scheme == nullptr || !decision.matrix) continue;
+    numbered[NamePattern(decision.matrix->module).layer].push_back(weights.packed_linear(*decision.matrix));
+  }
+  const auto layers = numbered | std::views::values;
+  return {layers.begin(), layers.end()};
+}
+
 }  // namespace
 
 Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
@@ -143,7 +161,7 @@ Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
     }
     plan.treatments.emplace(module, treatment);
   }
-  if (&layout != &plain_layout()) plan.cache = source.cache();
+  if (layout.holds_codes()) plan.cache = source.cache();
   complete_plan(plan, layout, source.subject(), extra_linears);
   // Another tool may have stored scales where tare would not.
   for (const CacheSpec& cache : source.inventory.caches) {
@@ -155,38 +173,43 @@ Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
 }
 
 ScaleChange carry_codes(const Plan& plan, const Checkpoint& source, const Layout& layout, const ResultSink& sink,
-                        const ProgressSink& progress_sink) {
+                        Resume& resume, const ProgressSink& progress_sink) {
   const StoredWeights& weights = *source.weights;
   const auto sites = sites_by_module(source.inventory);
-  const auto group_of = [&](const std::string& module) {
+  const auto group_of = [&](const PackedLinear& linear) {
+    const std::string& module = linear.matrix.module;
     return sites.contains(module) ? sites.at(module)->linears[0].module : module;
   };
+  const auto bytes_of = [](const PackedLinear* linear) { return static_cast<double>(linear->codes_tensor().bytes()); };
+  const std::vector<std::vector<const PackedLinear*>> layers = linears_by_layer(plan, weights);
   double total = 0;
-  for (const auto& linear : weights.packed().linears | std::views::values) {
-    total += static_cast<double>(linear->codes_tensor().bytes());
+  double done = 0;
+  for (int64_t layer = 0; layer < std::ssize(layers); ++layer) {
+    for (const PackedLinear* linear : layers[layer]) total += bytes_of(linear);
+    if (layer < resume.layers()) done = total;
   }
-  Progress progress(progress_sink, "converting", total);
+  Progress progress(progress_sink, "converting", total, done);
   Carrier carrier(plan, layout, sink);
-  std::unordered_map<std::string, float> peaks;
-  for (const Decision& decision : plan.decisions) {
-    if (decision.scheme == nullptr || !decision.matrix) continue;
-    const PackedLinear& linear = *weights.packed_linear(*decision.matrix);
-    float& peak = peaks[group_of(linear.matrix.module)];
-    peak = std::max(peak, carrier.carry_weights(linear));
-    progress.advance(static_cast<double>(linear.codes_tensor().bytes()));
-  }
-  for (const auto& [module, linear] : weights.packed().linears) {
-    // One that the model does not use has been dropped.
-    if (const auto peak = peaks.find(group_of(module)); peak != peaks.end())
-      carrier.carry_scales(*linear, peak->second);
+  for (int64_t layer = resume.layers(); layer < std::ssize(layers); ++layer) {
+    std::unordered_map<std::string, float> peaks;
+    for (const PackedLinear* linear : layers[layer]) {
+      float& peak = peaks[group_of(*linear)];
+      peak = std::max(peak, carrier.carry_weights(*linear));
+      progress.advance(bytes_of(linear));
+    }
+    for (const PackedLinear* linear : layers[layer]) carrier.carry_scales(*linear, peaks[group_of(*linear)]);
+    if (layer + 1 < std::ssize(layers)) resume.save(carrier.take_record(), layer + 1);
   }
   for (const CacheSpec& cache : plan.caches) {
     if (const std::optional<CacheRounding> rounding = weights.cache_rounding(cache)) {
       carrier.carry_cache(cache, *rounding);
     }
   }
+  resume.settle(carrier.take_record());
   progress.finish();
-  return carrier.change();
+  const std::vector<LayerError>& changes = resume.record().errors;
+  const auto largest = std::ranges::max_element(changes, {}, &LayerError::second);
+  return largest != changes.end() ? ScaleChange{largest->second, largest->first} : ScaleChange();
 }
 
 }  // namespace tare

@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "formats/layer_result.h"
 #include "layouts/checkpoint.h"
+#include "pipeline/resume.h"
 
 namespace tare {
 
@@ -18,8 +19,8 @@ struct ScaleChange {
   std::string module;
 };
 
-// Hands on every quantized linear, and the cache's scales.
+// Hands on every quantized linear of the layers that `resume` lacks, and the cache's scales.
 ScaleChange carry_codes(const Plan& plan, const Checkpoint& source, const Layout& layout, const ResultSink& sink,
-                        const ProgressSink& progress_sink);
+                        Resume& resume, const ProgressSink& progress_sink);
 
 }  // namespace tare

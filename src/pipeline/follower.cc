@@ -31,12 +31,6 @@ void weigh_rows(std::span<const float> weights, Matrix rows) {
   parallel_rows(rows, [&](int64_t row) { scale_and_shift(rows.with_rows({row, 1}), weights[row], {}); });
 }
 
-int64_t outputs_of(const Site& site) {
-  int64_t outputs = 0;
-  for (const MatrixSpec& linear : site.linears) outputs += linear.expert_rows();
-  return outputs;
-}
-
 }  // namespace
 
 // Sums up one site's demand, from its inputs in both models.

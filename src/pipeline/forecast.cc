@@ -90,8 +90,7 @@ double solving_products(const Step& step, const Plan& plan, const Overheads& ove
   for (const Site& site : step.parts.sites) {
     if (!plan.takes(site, kSolver)) continue;
     const auto inputs = static_cast<double>(site.linears[0].cols);
-    const double outputs = static_cast<double>(site.weight_count()) / inputs /
-                           static_cast<double>(std::max<int64_t>(site.linears[0].stacked, 1));
+    const auto outputs = static_cast<double>(outputs_of(site));
     double share = 1;  // Of the tokens.
     if (site.role == Role::kExpert && step.experts != nullptr) {
       share = static_cast<double>(step.experts->routing.chosen) /

@@ -23,8 +23,6 @@ FloatRows in_kept_type(const TensorInfo& tensor, FloatRows values, Buffer& buffe
                .remedy = "choose another layout or method"});
 }
 
-}  // namespace
-
 void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buffer& buffer, const ResultSink& sink) {
   const TensorInfo& stored = *source.find(decision.tensor.name);
   Buffer converted;
@@ -41,6 +39,8 @@ void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buff
     sink({.kept = {{&decision.tensor, offset, bytes}}});
   }
 }
+
+}  // namespace
 
 void keep_values(const Decision& decision, int64_t first, FloatRows values, const ResultSink& sink) {
   const int64_t element = dtype_bytes(decision.tensor.dtype);

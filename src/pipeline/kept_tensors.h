@@ -16,8 +16,6 @@ namespace tare {
 void copy_kept_tensors(const Plan& plan, const WeightSource& source, const std::unordered_set<std::string>& held_back,
                        const ResultSink& sink, Resume& resume, const ProgressSink& progress_sink);
 
-void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buffer& buffer, const ResultSink& sink);
-
 // New values for a tensor, from its element `first` on. Rows of a transposed matrix are turned back.
 void keep_values(const Decision& decision, int64_t first, FloatRows values, const ResultSink& sink);
 

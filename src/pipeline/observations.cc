@@ -79,7 +79,7 @@ void Observations::merge_ranks() {
   }
   for (const auto& [module, counts] : routed_) own.put(module, counts);
   clear();
-  for (std::string& bytes : world().gather(own.bytes())) {
+  world().visit_each(own.bytes(), [&](std::string bytes) {
     Parcel parcel(std::move(bytes));
     size_t count = 0;
     std::string name;
@@ -97,7 +97,7 @@ void Observations::merge_ranks() {
       parcel.take(name, counts);
       for (int64_t expert = 0; expert < std::ssize(counts); ++expert) see_routed(name, expert, counts[expert]);
     }
-  }
+  });
 }
 
 void Observations::clear() {

@@ -6,9 +6,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/name_pattern.h"
 #include "base/ranks.h"
-#include "base/strings.h"
-#include "model/conventions.h"
 #include "pipeline/site_parcel.h"
 
 namespace tare {
@@ -19,12 +18,8 @@ std::string input_scale_name(const Site& site) {
   return site.unit() + (site.split == Split::kInputs ? ".down" : ".up");
 }
 
-// The first number in its name, which an inferred site has too.
-std::string_view layer_of(const Site& site) {
-  const std::vector<std::string_view> parts = split(site.unit(), '.');
-  const auto number = std::ranges::find_if(parts, is_number);
-  return number != parts.end() ? *number : "";
-}
+// By its name, since an inferred site has nothing else.
+int64_t layer_of(const Site& site) { return NamePattern(site.unit()).layer; }
 
 }  // namespace
 

@@ -46,10 +46,7 @@ void Resume::read_state(const std::string& text) {
   const Field json = parsed(text, staging_.state_file());
   if (json["resume_version"].integer() != kResumeVersion) json["resume_version"].fail_type("1 in this release");
   for (const auto& [name, value] : json["inputs"].members()) state_.inputs[name] = value.string();
-  for (const Field& unit : json["losses"].items()) {
-    std::vector<double>& losses = state_.losses.emplace_back();
-    for (const Field& loss : unit.items()) losses.push_back(loss.number());
-  }
+  state_.losses = number_rows(json["losses"]);
   state_.written = json["written"].string();
   state_.layers = json["layers"].integer();
   if (state_.layers < 0) json["layers"].fail_type("0 or more");
@@ -75,6 +72,7 @@ void Resume::start_again(const std::string& cause) {
                  .cause = "it holds an unfinished run " + cause,
                  .remedy = "repeat that run's command to go on, or pass --overwrite to start again"});
   }
+  warn("--overwrite has dropped an unfinished run " + cause);
   staging_.clear();
   world().wait();
   state_ = {.inputs = inputs_};
@@ -87,6 +85,7 @@ bool Resume::note(const std::string& name, const std::string& fingerprint) {
 }
 
 void Resume::require_same(const std::string& name, const std::string& fingerprint) {
+  world().require_alike(name, fingerprint);
   if (!note(name, fingerprint)) start_again("with a different " + name);
 }
 
@@ -119,12 +118,12 @@ void Resume::load_streams(std::span<ActivationStore* const> streams) const {
     throw Error({.fault = Fault::kMachine,
                  .file = path,
                  .cause = "these saved activations are missing, or have the wrong size",
-                 .remedy = "remove the output folder to start again"});
+                 .remedy = fmt::format("remove {} to start again", staging_.scratch().parent_path().string())});
   }
   const File file = File::open(path);
   int64_t offset = 0;
   for (ActivationStore* stream : streams) {
-    stream->load(file, offset);
+    stream->load(stream->batches().size(), file, offset);
     offset += stream->bytes();
   }
 }
@@ -140,7 +139,7 @@ void Resume::save(const RoundingRecord& news, int64_t layers, std::span<Activati
     const File file = File::create(streams_file(layers));
     int64_t offset = 0;
     for (ActivationStore* stream : streams) {
-      stream->save(file, offset);
+      stream->save(stream->batches().size(), file, offset);
       offset += stream->bytes();
     }
     file.sync();

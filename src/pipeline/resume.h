@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,7 +15,7 @@
 namespace tare {
 
 // How far a job has come, saved in its staging folder so that the same command goes on from there. Every rank holds
-// the same, and calls each function that is not const. docs/resuming.md gives the files.
+// the same, and calls each function that is not const. docs/long-runs.md gives the files.
 class Resume {
  public:
   // With `overwrite`, a state that is damaged or for other inputs is dropped. Otherwise it is an Error.
@@ -22,9 +23,13 @@ class Resume {
 
   // Before anything is used that depends on the input. `name` is a key in the state, and words for the user.
   void require_same(const std::string& name, const std::string& fingerprint);
-  // Whether the earlier run, if any, had this too.
+  // Whether the earlier run, if any, had this too. The first rank's counts.
   bool note(const std::string& name, const std::string& fingerprint);
-  bool is_resumed() const { return resumed_; }
+  // Whether it holds work that a refusal of this run must not take with it.
+  bool is_worth_keeping() const { return resumed_ || !state_.losses.empty(); }
+  // Each is kept once.
+  void warn(const std::string& warning) { warnings_.insert(warning); }
+  const std::set<std::string>& warnings() const { return warnings_; }
 
   // By unit and format, for mixed precision.
   const std::vector<std::vector<double>>& losses() const { return state_.losses; }
@@ -61,6 +66,7 @@ class Resume {
   bool overwrite_;
   bool resumed_ = false;
   std::map<std::string, std::string> inputs_;  // This run's, so far.
+  std::set<std::string> warnings_;
   State state_;
   std::unique_ptr<ShardWriter> shards_;
 };

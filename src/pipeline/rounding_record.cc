@@ -25,4 +25,13 @@ void RoundingRecord::append(const Field& json) {
   for (const Field& name : json["singular"].items()) fallbacks.singular.push_back(name.string());
 }
 
+std::vector<std::vector<double>> number_rows(const Field& json) {
+  std::vector<std::vector<double>> rows;
+  for (const Field& numbers : json.items()) {
+    std::vector<double>& row = rows.emplace_back();
+    for (const Field& number : numbers.items()) row.push_back(number.number());
+  }
+  return rows;
+}
+
 }  // namespace tare

@@ -33,4 +33,7 @@ struct RoundingRecord {
   void append(const Field& json);
 };
 
+// From a list of lists.
+std::vector<std::vector<double>> number_rows(const Field& json);
+
 }  // namespace tare

@@ -1,5 +1,7 @@
 #include "pipeline/sensitivity.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,8 +11,10 @@
 #include "eval/metrics.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "pipeline/memory.h"
 #include "pipeline/observations.h"
 #include "pipeline/trial_weights.h"
+#include "pipeline/waypoint.h"
 
 namespace tare {
 namespace {
@@ -62,13 +66,19 @@ class SensitivityMeter::Round {
   Round(const SensitivityMeter& meter, std::span<const Batch> sample, LayerLoop& loop, std::span<const Unit> units)
       : meter_(meter), sample_(sample), loop_(loop), units_(units), observations_(meter.formats_[0]) {}
 
-  std::vector<std::vector<double>> run(const std::vector<Step>& steps, Progress& progress) && {
+  std::vector<std::vector<double>> run(const std::vector<Step>& steps, Waypoint& waypoint, Progress& progress) && {
     Weights weights(*meter_.source_.weights, meter_.compute_);
     Pass pass(weights);
     Pass observed(weights, &observations_);
-    select(kSource, 1);
-    loop_.embed(pass);
+    const Waypoint::Place start = waypoint.load();
+    losses_ = start.figures;
+    if (start.layers == 0) {
+      select(kSource, 1);
+      loop_.embed(pass);
+      copy(kSource, kBefore);  // So that every stream that is saved has been written.
+    }
     for (const Step& step : steps) {
+      if (step.layer < start.layers) continue;
       const bool starts_trials = losses_.size() < units_.size() && holds(step, units_[losses_.size()]);
       if (starts_trials) copy(kSource, kBefore);
       select(kSource, kFirstTrial + losses_.size());
@@ -76,6 +86,7 @@ class SensitivityMeter::Round {
       progress.advance(static_cast<double>(step.per_token()) * static_cast<double>(1 + losses_.size()));
       while (losses_.size() < units_.size() && holds(step, units_[losses_.size()])) start_trial(step);
       observations_.clear();
+      if (step.ends_layer) waypoint.pass({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
     }
     expect(losses_.size() == units_.size());
     select(kSource, kFirstTrial + losses_.size());
@@ -215,18 +226,23 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std
   const double work = products() / kTokens / static_cast<double>(world().count());
   Progress progress(sink, "trying formats", work,
                     work * static_cast<double>(losses.size()) / static_cast<double>(units_.size()));
+  resume.save_losses(losses);  // Without a state, the waypoints would not be kept.
   while (left() > 0) {
     const Range own = world().share(std::min(left(), kTrialsAtOnce * world().count()));
     std::vector<double> found;
+    const size_t first = losses.size() + own.first;
+    Waypoint waypoint(limits.spill_folder / fmt::format("trials-{}-{}", first, own.count), loop.store());
     if (own.count > 0) {
-      Round round(*this, sample, loop, units_.subspan(losses.size() + own.first, own.count));
-      for (const std::vector<double>& unit : std::move(round).run(steps, progress))
+      Round round(*this, sample, loop, units_.subspan(first, own.count));
+      for (const std::vector<double>& unit : std::move(round).run(steps, waypoint, progress))
         found.insert(found.end(), unit.begin(), unit.end());
     }
     found = world().concatenate(found);
     for (const Range unit : cut(std::ssize(found), std::ssize(formats_)))
       losses.emplace_back(found.begin() + unit.first, found.begin() + unit.end());
     resume.save_losses(losses);
+    world().wait();
+    waypoint.remove();
   }
   progress.finish();
   return losses;

@@ -32,11 +32,13 @@ class SensitivityMeter {
 
   int64_t working_memory() const;
   int64_t activation_bytes() const;
+  // Of each rank, with what spills: a waypoint, and the next one while it is written.
+  int64_t disk_bytes(int64_t spilled) const { return spilled + (2 * activation_bytes()); }
   // Weights times the tokens that go through them.
   double products() const;
 
   // KL from the source, by unit and format, on pieces of some of the windows. It goes on from the units that `resume`
-  // has.
+  // has, and from the waypoints that it keeps beside what spills.
   std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, const StoreLimits& limits,
                                            Resume& resume, const ProgressSink& sink) const;
 

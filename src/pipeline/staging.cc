@@ -6,6 +6,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/disk_space.h"
 #include "base/error.h"
 #include "base/ranks.h"
 #include "base/sizes.h"
@@ -19,6 +20,7 @@ constexpr std::string_view kConfig = "config.json";
 // In the work folder while files are being moved: whatever the output holds then is tare's to replace. It lists the
 // new files, until a later run has taken them back.
 constexpr std::string_view kMovingMark = "moving";
+constexpr std::string_view kRanksLock = "ranks";
 
 // Hidden entries, such as .git, are the user's and stay.
 std::vector<Path> visible_entries(const Path& folder) {
@@ -46,6 +48,9 @@ void Staging::protect(const Path& input, const Path& output) {
 Staging::Staging(Path output, bool overwrite) : output_(std::move(output)), work_(output_ / ".tare-staging") {
   if (world().leads()) begin(overwrite);
   world().wait();
+  if (world().leads() || !is_file(work_ / kRanksLock)) return;
+  lock_ = File::open(work_ / kRanksLock);
+  lock_->lock_shared();
 }
 
 void Staging::begin(bool overwrite) {
@@ -60,7 +65,7 @@ void Staging::begin(bool overwrite) {
 
   make_folders(work_);
   lock_ = File::open_or_create(work_ / "lock");
-  if (!lock_->try_lock()) {
+  if (!lock_->try_lock() || !File::open_or_create(work_ / kRanksLock).try_lock()) {
     throw Error({.file = output_,
                  .cause = "another run of tare is writing to it",
                  .remedy = "wait for that run, or choose another output folder"});
@@ -104,9 +109,9 @@ Staging::~Staging() { clean_up(); }
 
 void Staging::clean_up() noexcept {
   if (!world().leads() || (!committed_ && is_file(state_file()))) return;
-  std::error_code ignored;
-  std::filesystem::remove_all(unfinished_ ? folder() : work_, ignored);
-  for (const Path& made : created_) std::filesystem::remove(made, ignored);  // Only if it is empty.
+  try_remove(state_file());  // First, since it must never outlast what it speaks of.
+  try_remove(unfinished_ ? folder() : work_);
+  for (const Path& made : created_) remove_if_empty(made);
 }
 
 void Staging::require_replaceable(bool overwrite) const {
@@ -131,16 +136,13 @@ void Staging::require_replaceable(bool overwrite) const {
 }
 
 void Staging::require_space(int64_t bytes) const {
-  const int64_t available = free_space(work_);
-  if (bytes <= available) return;
-  throw Error({.fault = Fault::kMachine,
-               .file = output_,
-               .cause = fmt::format("the job needs {} on this disk, which has only {} free", format_size(bytes),
-                                    format_size(available)),
-               .remedy = "free some space, or write to another disk"});
+  require_disk_space(output_, bytes, "the job", "free some space, or write to another disk");
 }
 
 void Staging::commit() {
+  if (!world().leads()) lock_.reset();  // NFS would keep an open file, and so its folder.
+  world().wait();
+  if (!world().leads()) return;
   const Path aside = work_ / "old";
   remove_path(aside);
   make_folders(aside);

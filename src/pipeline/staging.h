@@ -31,6 +31,7 @@ class Staging {
   // An Error if the output would replace `input`.
   static void protect(const Path& input, const Path& output);
   void require_space(int64_t bytes) const;
+  // Every rank calls it, and the first does the work.
   void commit();
 
  private:
@@ -41,8 +42,8 @@ class Staging {
 
   Path output_;
   Path work_;
-  std::vector<Path> created_;  // The output and its parents, if this run made them, innermost first.
-  std::optional<File> lock_;
+  std::vector<Path> created_;   // The output and its parents, if this run made them, innermost first.
+  std::optional<File> lock_;    // The first rank's keeps other runs out, and the others' do if they outlive it.
   std::vector<Path> replaced_;  // What the output held at the start. What others put there later stays.
   bool unfinished_ = false;     // The output holds a part of a checkpoint.
   bool committed_ = false;

@@ -1,4 +1,4 @@
-// A model as the sequence of branches that the layer loop takes, and what they cost.
+// A model as the sequence of branches that the layer loop takes.
 #pragma once
 
 #include <cstdint>
@@ -31,6 +31,8 @@ struct Step {
 };
 
 std::vector<Step> steps_of(const Model& model);
+// Of one expert, if it has several.
+int64_t outputs_of(const Site& site);
 // The most inputs that a site has which a step ends with.
 int64_t widest_ending(const Model& model);
 
@@ -40,13 +42,5 @@ struct Workload {
 };
 
 Workload workload_of(std::span<const Batch> batches);
-
-// Bytes of activations, which can spill to disk.
-int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens);
-// The most that reading and running the model hold beside those.
-int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute);
-// With what rounding and writing it hold.
-int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
-                          const Workload& workload, DType compute);
 
 }  // namespace tare

@@ -183,7 +183,7 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
     const Method method = settings[i]->resolve(has_data);
     const Storage::PreScale when = storage.pre_scale(site, *scheme);
     // Only the two classic methods may add a tensor.
-    const bool adds = is_classic(method) && method.has(kSmoothing) && site.role != Role::kHead;
+    const bool adds = method.is_for_smoothing && method.has(kSmoothing) && site.role != Role::kHead;
     const bool pre_scaled = when == Storage::PreScale::kAlways || (when == Storage::PreScale::kIfSmoothed && adds);
     for (const MatrixSpec& linear : site.linears) {
       plan.treatments.emplace(linear.module, Treatment{scheme, method, pre_scaled});

@@ -48,6 +48,7 @@ struct Recipe {
   bool rounds = true;  // Else only the steps that keep the function are done.
   std::string layout;  // The one that the file asks for.
   std::string file;
+  std::string fingerprint;  // Of the text that was read, since a pipe gives it only once.
   std::vector<std::string> warnings;
 
   // The usual one, each rule's and the choices, if they quantize.

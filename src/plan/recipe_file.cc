@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/strings.h"
+#include "io/fingerprint.h"
 #include "io/lines.h"
 #include "io/pasted_json.h"
 #include "io/yaml.h"
@@ -50,7 +51,7 @@ Setting read_method(const Field& entry, const Setting& inherited) {
   Setting setting{.method = inherited.method, .added = inherited.added, .removed = inherited.removed};
   if (const Field name = entry["method"]; name.present()) {
     setting = {.method = find_method(name.string())};
-    if (setting.method == nullptr && lower_case(name.string()) != "best") name.fail_type("one of " + method_names());
+    if (setting.method == nullptr && !names_best(name.string())) name.fail_type("one of " + method_names());
   }
   if (!entry["steps"].present()) return setting;
   for (const auto& [name, wanted] : entry["steps"].members()) {
@@ -200,13 +201,18 @@ Recipe parse_recipe(const std::string& text, const std::string& name) {
 
 Recipe read_recipe(const std::string& name, const Scheme* scheme) {
   if (lower_case(name) == "meta_recipe" && !path_exists(name)) {
-    return recipe_from(parse_yaml(kMetaRecipe, name), scheme, "");
+    Recipe recipe = recipe_from(parse_yaml(kMetaRecipe, name), scheme, "");
+    recipe.fingerprint = "meta_recipe";
+    return recipe;
   }
   const std::string text = read_pasted_text(name, kMaxRecipeBytes);
-  if (is_yaml_recipe(text) || name.ends_with(".yaml") || name.ends_with(".yml")) {
-    return recipe_from(parse_yaml(without_fences(text), name), scheme, "");
-  }
-  return recipe_from(parse_pasted_json(text, name), scheme, "modelopt");
+  const bool is_yaml = is_yaml_recipe(text) || name.ends_with(".yaml") || name.ends_with(".yml");
+  Recipe recipe = is_yaml ? recipe_from(parse_yaml(without_fences(text), name), scheme, "")
+                          : recipe_from(parse_pasted_json(text, name), scheme, "modelopt");
+  Fingerprint fingerprint;
+  fingerprint.add(text);
+  recipe.fingerprint = fingerprint.hex();
+  return recipe;
 }
 
 }  // namespace tare

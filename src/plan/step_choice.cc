@@ -48,7 +48,7 @@ void settle_smoothing(Plan& plan, const Inventory& inventory) {
     if (!plan.takes(site, kSmoothing) || plan.treatment_of(site)->pre_scaled) continue;
     if (site.absorber && !blocked.contains(site.absorber.get())) continue;
     drop(plan, site, kSmoothing);
-    if (!is_classic(plan.treatment_of(site)->method)) continue;
+    if (!plan.treatment_of(site)->method.is_for_smoothing) continue;
     for (const MatrixSpec& linear : site.linears) skipped.push_back(linear.module);
   }
   if (skipped.empty()) return;

@@ -25,6 +25,8 @@ class Storage {
   // Why it cannot hold this linear in a scheme that fits; empty if it can.
   virtual std::string objection(const Site& site, const MatrixSpec& linear, const Scheme& scheme) const = 0;
 
+  // If not, it stores the values that they stand for.
+  virtual bool holds_codes() const { return true; }
   virtual bool holds(const CacheScheme& /*cache*/) const { return false; }
   virtual bool holds_several_schemes() const { return false; }
   virtual bool prefers_zero_points(const Scheme& /*scheme*/) const { return false; }

@@ -67,9 +67,9 @@ TEST_F(Mixture, SpillingChangesNoByte) {
   const TinyCheckpoint in_memory = quantized();
   options_.dry_run = true;
   const int64_t activations = int64_t{2} * 24 * 512 * 32 * 4;
-  options_.common.max_memory =
-      std::to_string(json_of(quantize(options_))["peak_memory"].integer() - (activations * 3 / 4));
-  EXPECT_THAT(quantize(options_).summary, HasSubstr("on disk"));
+  const Field roomy = json_of(quantize(options_));
+  options_.common.max_memory = std::to_string(roomy["peak_memory"].integer() - (activations * 3 / 4));
+  EXPECT_EQ(json_of(quantize(options_))["peak_disk"].integer() - roomy["peak_disk"].integer(), activations * 3 / 4);
   options_.dry_run = false;
   EXPECT_TRUE(quantized().tensors == in_memory.tensors);
 }

@@ -10,7 +10,10 @@ namespace tare {
 // A tiny Llama in source_, and the options that quantize it into out_.
 class JobTest : public testing::Test {
  protected:
-  JobTest() { model_.write(source_); }
+  JobTest() {
+    ::setenv("TARE_CACHE", (scratch_ / "cache").c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
+    model_.write(source_);
+  }
   void TearDown() override { inject_file_fault({}); }
 
   static Field json_of(const Report& report) {

@@ -113,5 +113,37 @@ TEST_F(Planning, TensorParallelSizesKeepHeadsAndBlocksWhole) {
   EXPECT_EQ(sizes("FP8", 8, 2, 96), "[1,2,4,8]");
 }
 
+using DryRun = WideJobTest;
+
+TEST_F(DryRun, NamesTheFormatOfCodesUnderAnyName) {
+  options_.algo = "W4A16_AWQ";
+  options_.dry_run = true;
+  for (const auto& [layout, codes, other] :
+       {std::array{"awq", "qweight", "qzeros"}, {"compressed-tensors", "weight_packed", "weight_scale"}}) {
+    options_.layout = layout;
+    const Field tensors = json_of(quantize(options_))["tensors"];
+    const std::string module = "model.layers.0.mlp.up_proj.";
+    EXPECT_EQ(tensors[module + codes]["format"].string(), "W4A16_AWQ");
+    EXPECT_EQ(tensors[module + other]["format"].string(), "scale");
+  }
+}
+
+TEST_F(DryRun, KnowsWhatTheDiskHoldsAtTheMost) {
+  TinyCheckpoint::random(tiny_config("llama", R"("num_hidden_layers": 3)")).write(source_);
+  options_.calib = write_windows(data_, random_windows(std::vector<int64_t>(20, 16)));
+  options_.calib_samples = 20;
+  options_.calib_length = 16;
+  int64_t most = 0;
+  inject_file_fault([&](std::string_view /*operation*/, const Path& /*path*/) {
+    int64_t bytes = 0;
+    for (const auto& [name, contents] : files_in(out_)) bytes += std::ssize(contents);
+    most = std::max(most, bytes);
+    return 0;
+  });
+  quantize(options_);
+  options_.dry_run = true;
+  EXPECT_NEAR(json_of(quantize(options_))["peak_disk"].number() / static_cast<double>(most), 1, 0.1);
+}
+
 }  // namespace
 }  // namespace tare

@@ -13,7 +13,6 @@ using testing::HasSubstr;
 class Questions : public JobTest {
  protected:
   Questions() {
-    ::setenv("TARE_CACHE", (scratch_ / "cache").c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
     write_byte_tokenizer(scratch_, kAddsBos);
     write_model(source_, 1);
     for (const char* subject : {"art", "law"}) {
@@ -52,9 +51,9 @@ class Questions : public JobTest {
   EvaluateOptions exam_{.model = source_,
                         .task = "mmlu",
                         .data = scratch_ / "data",
-                        .common = options_.common,
                         .shots = 1,
-                        .answers = scratch_ / "answers"};
+                        .answers = scratch_ / "answers",
+                        .common = options_.common};
 };
 
 TEST_F(Questions, ThePageHasTheSubjectsAndAFailedGate) {

@@ -3,7 +3,7 @@
 #include "jobs/model_card.h"
 #include "jobs/output.h"
 #include "jobs/pages.h"
-#include "jobs/setup.h"
+#include "jobs/resources.h"
 
 namespace tare {
 namespace {
@@ -36,8 +36,8 @@ TEST_F(Reports, TheFormatsSizesAreThoseOfTheTensors) {
     if (name.ends_with(".k_scale") || name.ends_with(".v_scale")) cache += std::ssize(tensor.bytes);
   }
   const Field sizes = json_of(report_)["size_by_format"];
-  EXPECT_EQ(sizes["KV cache scales"].integer(), cache);
-  EXPECT_EQ(sizes[describe(*find_scheme("FP8"))].integer(), mlp);
+  EXPECT_EQ(sizes["kv_cache_scales"].integer(), cache);
+  EXPECT_EQ(sizes["FP8"].integer(), mlp);
   for (const auto& [format, size] : sizes.members()) all -= size.integer();
   EXPECT_EQ(all, 0);
   EXPECT_EQ(written(kReportFile), report_.json + "\n");
@@ -88,9 +88,9 @@ TEST_F(Reports, TheCardServesOnlyWithTheReportsEngines) {
   const auto card = [&](const std::vector<std::string>& engines) {
     return model_card_section(report_with({{"engines", engines}, {"output", "-my model"}}));
   };
-  EXPECT_THAT(card({"vLLM"}), AllOf(HasSubstr("\nvllm serve './-my model' --kv-cache-dtype fp8\n"),
+  EXPECT_THAT(card({"vllm"}), AllOf(HasSubstr("\nvllm serve './-my model' --kv-cache-dtype fp8\n"),
                                     Not(HasSubstr("sglang")), Not(HasSubstr("trtllm"))));
-  EXPECT_THAT(card({"TensorRT-LLM"}), AllOf(HasSubstr("\ntrtllm-serve "), Not(HasSubstr("vllm"))));
+  EXPECT_THAT(card({"trtllm"}), AllOf(HasSubstr("\ntrtllm-serve "), Not(HasSubstr("vllm"))));
   EXPECT_THAT(card({}), AllOf(HasSubstr("no engine"), Not(HasSubstr("serve"))));
 }
 

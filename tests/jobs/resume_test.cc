@@ -1,7 +1,10 @@
 #include <cerrno>
+#include <chrono>
 #include <set>
+#include <thread>
 
 #include "job_test.h"
+#include "text/byte_tokenizer.h"
 
 namespace tare {
 namespace {
@@ -73,6 +76,23 @@ class Resuming : public JobTest {
     EXPECT_THAT(std::set(resumed.begin(), resumed.end()), testing::ElementsAre(0, 1, 2));
   }
 
+  // Dawdles in the second layer of the task, so that its end is saved, and stops in the third.
+  static ProgressSink stop_in_third_layer(const std::string& task, double second = 0.4, double third = 0.7) {
+    return [task, second, third, waited = false](const ProgressUpdate& update) mutable {
+      if (update.task != task) return;
+      if (update.fraction > third) throw Interrupted();
+      if (update.fraction > second && !std::exchange(waited, true))
+        std::this_thread::sleep_for(std::chrono::seconds(1));
+    };
+  }
+
+  // Of the updates that each task gives.
+  ProgressSink note_first_fractions() {
+    first_fractions_.clear();
+    return [this](const ProgressUpdate& update) { first_fractions_.emplace(update.task, update.fraction); };
+  }
+
+  std::map<std::string, double> first_fractions_;
   Files expected_;
 };
 
@@ -168,7 +188,220 @@ TEST_F(Resuming, AChangedSourceTakesOverwrite) {
   use("llama");
   EXPECT_THAT(refusal(), HasSubstr("a different source"));
   options_.overwrite = true;
-  EXPECT_EQ(finish(), 0);
+  const Report report = quantize(options_);
+  EXPECT_THAT(report.warnings, testing::Contains(HasSubstr("dropped an unfinished run with a different source")));
+  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
+}
+
+TEST_F(Resuming, ASourceMayBeLinkedAndMoved) {
+  run_unbroken();
+  interrupt_at(0.3);
+  std::filesystem::create_hard_link(source_ / "config.json", scratch_ / "link");
+  options_.model = scratch_ / "moved";
+  rename_path(source_, options_.model);
+  EXPECT_EQ(json_of(quantize(options_))["resumed_layers"].integer(), 1);
+  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
+}
+
+TEST_F(Resuming, AChangeIsNoticedInASubfolderAndWithItsTimeKept) {
+  Json::Object shards;
+  for (const auto& [name, tensor] : TinyCheckpoint::read(source_).tensors)
+    shards.emplace_back(name, "w/all.safetensors");
+  write_file(source_ / "model.safetensors.index.json", Json(Json::Object{{"weight_map", shards}}).dump());
+  const Path shard = source_ / "w/all.safetensors";
+  make_folders(shard.parent_path());
+  rename_path(source_ / "model.safetensors", shard);
+  interrupt_at(0.3);
+  const auto time = std::filesystem::last_write_time(shard);
+  File::open_or_create(shard).write(File::open(shard).size() - 4, "abcd");
+  std::filesystem::last_write_time(shard, time);
+  EXPECT_THAT(refusal(), HasSubstr("a different source"));
+}
+
+TEST_F(Resuming, NoRunMixesLayersWithAndWithoutData) {
+  interrupt_at(0.3);
+  options_.calib = "None";
+  EXPECT_THAT(refusal(), HasSubstr("unfinished run"));
+  remove_path(out_);
+
+  // Without a tokenizer, `best` gives up the built-in text.
+  options_ = {.model = source_, .output = out_, .algo = "W4A16_NVFP4", .calib_samples = 1};
+  TinyCheckpoint::random(tiny_config("llama", R"("num_hidden_layers": 3, "vocab_size": 259)")).write(source_);
+  interrupt_at(0.5);
+  write_byte_tokenizer(scratch_);
+  copy_contents(scratch_ / "tokenizer.json", source_ / "tokenizer.json");
+  EXPECT_THAT(refusal(), HasSubstr("unfinished run"));
+}
+
+TEST_F(Resuming, ASideFileThatGoesDuringTheRunCostsNothing) {
+  write_file(source_ / "notes.txt", "mine");
+  options_.common.progress = [&](const ProgressUpdate& update) {
+    if (update.task == "quantizing") remove_path(source_ / "notes.txt");
+  };
+  quantize(options_);
+  EXPECT_EQ(read_file(out_ / "notes.txt", kKiB), "mine");
+}
+
+TEST_F(Resuming, ASideFileThatGoesBetweenRunsIsNotInTheOutput) {
+  run_unbroken();
+  write_file(source_ / "notes.txt", "mine");
+  interrupt_at(0.3);
+  remove_path(source_ / "notes.txt");
+  EXPECT_EQ(finish(), 1);
+}
+
+TEST_F(Resuming, ARankThatOutlivesItsRunKeepsOthersOut) {
+  interrupt_at(0.3);
+  const File held = File::open(out_ / ".tare-staging/ranks");
+  held.lock_shared();
+  EXPECT_THAT(refusal(), HasSubstr("another run"));
+}
+
+TEST_F(Resuming, AnOverwriteSparesItsRecipe) {
+  quantized();
+  options_.overwrite = true;
+  options_.recipe = scratch_.write("out/mine.yaml", "method: max");
+  EXPECT_THAT(refusal(), HasSubstr("which this job reads"));
+}
+
+TEST_F(Resuming, TheTrialsOfFormatsGoOnFromALayer) {
+  options_.algo = "MIXED_PRECISION";
+  options_.formats = {"NVFP4", "FP8"};
+  options_.bits = 9;
+  int updates = 0;
+  const ProgressSink count = [&](const ProgressUpdate& update) { updates += update.task == "trying formats" ? 1 : 0; };
+  options_.common.progress = count;
+  run_unbroken();
+  const int unbroken = std::exchange(updates, 0);
+  // One update starts the task, and one follows each of a layer's two branches.
+  options_.common.progress = [&](const ProgressUpdate& update) {
+    count(update);
+    if (updates == 4) std::this_thread::sleep_for(std::chrono::seconds(1));
+    if (updates == 6) throw Interrupted();
+  };
+  EXPECT_THROW(quantize(options_), Interrupted);
+  updates = 0;
+  options_.common.progress = count;
+  finish();
+  EXPECT_EQ(updates, unbroken - 4);
+}
+
+TEST_F(Resuming, ConvertGoesOnFromALayer) {
+  options_.algo = "FP8";  // Whose scales the other layout narrows.
+  options_.output = scratch_ / "first";
+  quantize(options_);
+  ConvertOptions options{.checkpoint = options_.output, .output = out_, .layout = "compressed-tensors"};
+  const Report unbroken = convert(options);
+  ASSERT_GT(json_of(unbroken)["largest_scale_change"].number(), 0);
+  expected_ = files_in(out_);
+  remove_path(out_);
+  options.common.progress = stop_in_third_layer("converting", 1);
+  EXPECT_THROW(convert(options), Interrupted);
+  options.common.progress = note_first_fractions();
+  EXPECT_EQ(convert(options).json, unbroken.json);
+  EXPECT_NEAR(first_fractions_["converting"], 2.0 / 3, 1e-6);
+  EXPECT_TRUE(files_in(out_) == expected_);
+}
+
+class ResumingKl : public Resuming {
+ protected:
+  ResumingKl() {
+    quantized();
+    unbroken_ = evaluate(kl_).json;
+    kl_.common.progress = stop_in_third_layer("running the source");
+    EXPECT_THROW(evaluate(kl_), Interrupted);
+    kl_.common.progress = note_first_fractions();
+  }
+
+  EvaluateOptions kl_ = evaluation(out_, source_);
+  Path saved_ = scratch_ / "cache/evaluations";
+  std::string unbroken_;
+};
+
+TEST_F(ResumingKl, GoesOnFromALayerAndLeavesNothing) {
+  EXPECT_EQ(evaluate(kl_).json, unbroken_);
+  EXPECT_NEAR(first_fractions_["running the source"], 2.0 / 3, 1e-6);
+  EXPECT_THAT(list_folder(saved_), testing::IsEmpty());
+}
+
+TEST_F(ResumingKl, StartsAgainAfterAnyChange) {
+  const EvaluateOptions same = kl_;
+  kl_.samples = 2;
+  evaluate(kl_);
+  EXPECT_EQ(first_fractions_["running the source"], 0);
+  kl_ = same;
+  kl_.decoding.attention_window = 4;
+  first_fractions_.clear();
+  evaluate(kl_);
+  EXPECT_EQ(first_fractions_["running the source"], 0);
+  use("llama");
+  first_fractions_.clear();
+  evaluate(same);
+  EXPECT_EQ(first_fractions_["running the source"], 0);
+}
+
+TEST_F(ResumingKl, StartsAgainFromAFileThatIsCutShort) {
+  for (const Path& path : list_folder(saved_)) File::open_or_create(path).resize(File::open(path).size() - 4);
+  EXPECT_EQ(evaluate(kl_).json, unbroken_);
+  EXPECT_EQ(first_fractions_["running the source"], 0);
+}
+
+TEST_F(Resuming, AnEvaluationThatCannotSaveWarns) {
+  const double expected = score(source_);
+  EvaluateOptions options = evaluation(source_);
+  options.common.progress = stop_in_third_layer("running the model", 0.4, 2);
+  inject_file_fault([](std::string_view /*operation*/, const Path& /*path*/) { return ENOSPC; });
+  const Report report = evaluate(options);
+  EXPECT_EQ(json_of(report)["score"].number(), expected);
+  EXPECT_THAT(report.warnings, testing::Contains(HasSubstr("could not have been resumed")));
+  EXPECT_THAT(list_folder(scratch_ / "cache/evaluations"), testing::IsEmpty());
+}
+
+// As release 0.1 wrote it for this fixture's model and text. Every later one must go on from it.
+constexpr std::string_view kFirstVersion = R"json({
+ "resume_version": 1,
+ "inputs": {
+  "calibration text": "a1e418381ecd0bfdd2e3e314fe7345c5",
+  "machine": "F32 on 1 threads of AMD EPYC",
+  "number of ranks": "1",
+  "plan": "d97167a3284d638434c766384c6c1390",
+  "recipe": "",
+  "release": "0.1.0",
+  "set of options": "quantize|nvfp4||fp8|||max||0|0||true|5000000000|0",
+  "source": "a949077d6213c6a2ccd9ec19b532cba1"
+ },
+ "losses": [],
+ "written": "111111111111111111111111111111110000000000000000100000000000010000000000000000100000000000011110000",
+ "layers": 1,
+ "record": {
+  "weight_errors": {
+   "model.layers.0.self_attn.q_proj": 0.0968,
+   "model.layers.0.self_attn.k_proj": 0.1002,
+   "model.layers.0.self_attn.v_proj": 0.0944,
+   "model.layers.0.self_attn.o_proj": 0.0947,
+   "model.layers.0.mlp.gate_proj": 0.0965,
+   "model.layers.0.mlp.up_proj": 0.096,
+   "model.layers.0.mlp.down_proj": 0.0928
+  },
+  "expert_tokens": {},
+  "few_tokens": [],
+  "singular": []
+ }
+})json";
+
+TEST_F(Resuming, TheFirstVersionOfTheStateOpens) {
+  options_.method = "max";
+  const auto time = std::chrono::file_clock::from_sys(std::chrono::sys_days(std::chrono::year(2026) / 1 / 1));
+  for (const Path& file : list_folder(source_)) std::filesystem::last_write_time(file, time);
+  run_unbroken();
+  interrupt_at(0.3);
+  const Path saved = out_ / ".tare-staging/scratch";
+  EXPECT_EQ(File::open(saved / "streams-1-0").size(), (16 + 9 + 16) * 32 * 4);
+  write_file(saved / "resume.json", kFirstVersion);
+  const Field report = json_of(quantize(options_));
+  EXPECT_EQ(report["resumed_layers"].integer(), 1);
+  EXPECT_EQ(report["weight_errors"].members().size(), 3 * 7);
+  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
 }
 
 TEST_F(Resuming, AnotherMachineGoesOnWithAWarning) {
@@ -190,7 +423,8 @@ TEST_F(Resuming, DamageIsNamed) {
   write_file(work / "scratch/resume.json", R"({"resume_version": 2})");
   EXPECT_THAT(refusal(), HasSubstr("resume_version"));
   options_.overwrite = true;
-  EXPECT_EQ(finish(), 0);
+  quantize(options_);
+  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
 }
 
 }  // namespace

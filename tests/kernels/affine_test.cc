@@ -21,7 +21,7 @@ TEST(Affine, RoundsCountsAndSpansAsScalarCodeDoes) {
     for (size_t i = 0; i < values.size(); ++i) {
       ASSERT_EQ(rounded[i], std::clamp(std::nearbyint(values[i] * 2), -101.0F, 154.0F) / 2) << values[i];
     }
-    const Extent extent = extent_of(values);
+    const ValueRange extent = extent_of(values);
     EXPECT_EQ(std::tuple(extent.low, extent.high, extent.has_nan), std::tuple(-87.5F, 137.5F, false));
     EXPECT_TRUE(extent_of(std::vector{1.0F, NAN, 2.0F}).has_nan);
     std::vector<int64_t> counts(5);

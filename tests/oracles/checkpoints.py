@@ -23,3 +23,7 @@ def differing_bytes(got, expected):
 
 def relative_error(got, expected):
     return float((got.float() - expected.float()).norm() / expected.float().norm())
+
+
+def as_bytes(tensors):
+    return {name: (t.dtype, t.shape, t.flatten().view(torch.uint8).numpy().tobytes()) for name, t in tensors.items()}

@@ -161,3 +161,16 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
+
+
+@pytest.fixture
+def output_of(tare, calibration_options, tmp_path):
+    """output_of(folder, ...) gives the bytes of each tensor of that model in NVFP4."""
+    from checkpoints import as_bytes, read_tensors
+
+    def tensors(folder, *options):
+        out = tmp_path / "out"
+        tare("quantize", folder, "-o", out, "--overwrite", "--algo", "NVFP4", *calibration_options, *options)
+        return as_bytes(read_tensors(out))
+
+    return tensors

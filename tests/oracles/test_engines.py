@@ -52,15 +52,15 @@ def test_vllm(name, layout, recipe, loads, written, tare, vllm_report):
     ours = written(name, layout, recipe)
     theirs = vllm_report(ours["folder"])
     fault = theirs["error"] or [problem for problem in theirs["problems"] if not re.match(EXCUSED, problem)]
-    assert ("vLLM" in ours["engines"], not fault) == (loads, loads), fault
+    assert ("vllm" in ours["engines"], not fault) == (loads, loads), fault
     assert tare("verify", ours["folder"])["engines"] == ours["engines"]
 
 
 @pytest.mark.parametrize(("layout", "recipe"), [("awq", "INT4"), ("gptq", "INT4"), (CT, "INT4+zeros")])
 def test_vllm_is_not_named_where_it_would_misread_llama_4(layout, recipe, written):
     """It loads these, but reorders queries and keys only in `weight`, `weight_packed` and `weight_scale`."""
-    assert "vLLM" not in written("wide-llama4", layout, recipe)["engines"]
-    assert "vLLM" in written("wide-llama4", layout, f"{recipe}+mlp")["engines"]
+    assert "vllm" not in written("wide-llama4", layout, recipe)["engines"]
+    assert "vllm" in written("wide-llama4", layout, f"{recipe}+mlp")["engines"]
 
 
 # test_transformers.py has more that load, with their logits.

@@ -9,7 +9,7 @@ import numpy
 import pytest
 import tiny_models
 import torch
-from checkpoints import read_tensors
+from checkpoints import as_bytes, read_tensors
 from expert_models import in_fp8_tiles, is_stack, rewrite, turned, unstacked
 from peer_exports import export_with_modelopt
 from test_modelopt import assert_same_tensors
@@ -17,21 +17,6 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 FAMILIES = ["mixtral", "qwen3-moe", "deepseek", "llama4", "gpt-oss"]
-
-
-def as_bytes(tensors):
-    return {name: (t.dtype, t.shape, t.flatten().view(torch.uint8).numpy().tobytes()) for name, t in tensors.items()}
-
-
-@pytest.fixture
-def output_of(tare, tmp_path):
-    def tensors(folder, *options):
-        out = tmp_path / "out"
-        calibration = ("--calib-samples", 2, "--calib-length", 64)
-        tare("quantize", folder, "-o", out, "--overwrite", "--algo", "NVFP4", *calibration, *options)
-        return as_bytes(read_tensors(out))
-
-    return tensors
 
 
 @pytest.mark.parametrize("options", [(), ("--exclude", "layers.1.*.experts")])
@@ -233,4 +218,4 @@ def test_vllm_loads(name, algo, options, quantized, vllm_report):
 @pytest.mark.parametrize("options", [(), ("--exclude", "experts")])
 def test_vllm_is_named_for_gpt_oss_only_if_it_loads(options, source, tare, vllm_report, tmp_path):
     report = tare("quantize", source("gpt-oss"), "-o", tmp_path / "out", "--algo", "FP8", "--calib", "none", *options)
-    assert ("vLLM" in report["engines"]) == vllm_report(tmp_path / "out")["ok"] == bool(options)
+    assert ("vllm" in report["engines"]) == vllm_report(tmp_path / "out")["ok"] == bool(options)

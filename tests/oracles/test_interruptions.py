@@ -55,6 +55,10 @@ def report_of(words, status=0):
     return json.loads(done.stdout) if status < 2 else done.stderr
 
 
+def findings_of(words):
+    return report_of(words) | {"command": None}
+
+
 def test_fifty_kills_at_random_times_change_no_byte(deep, command, calibration_options, tmp_path):
     out, chance, kills = tmp_path / "out", random.Random(0), 0
     words = command("quantize", deep, "-o", out, "--algo", "NVFP4", "--shard-size", "200kB", *calibration_options)
@@ -96,6 +100,7 @@ def test_ranks_write_the_same_bytes_without_data(name, algo, source, command, tm
         for ranks in (1, 2, 3)
     ]
     assert [report["ranks"] for report in reports] == [1, 2, 3]
+    assert reports[2]["command"].startswith("mpirun -n 3 --bind-to none tare quantize ")
     assert contents(tmp_path / "1") == contents(tmp_path / "2") == contents(tmp_path / "3")
     assert list(reports[0]["weight_errors"].items()) == list(reports[2]["weight_errors"].items())
 
@@ -139,10 +144,10 @@ def test_ranks_evaluate_as_one_does(source, quantized, command, long_text, share
     model = ("eval", quantized("llama", "NVFP4", None), "--against", source("llama"))
     for samples in (35, 2):  # With two, some ranks have none.
         text = (*model, "--task", "kl", "--data", long_text, "--samples", samples)
-        assert report_of(command(*text, ranks=3)) == report_of(command(*text))
+        assert findings_of(command(*text, ranks=3)) == findings_of(command(*text))
     questions = (*model, "--task", "mmlu", "--data", shared / "data" / "mmlu", "--samples", 57, "--shots", 0)
     questions += ("--compute", "f32", "--answers", tmp_path / "answers")
-    one, two = ((report_of(command(*questions, ranks=ranks)), (tmp_path / "answers").read_text()) for ranks in (1, 2))
+    one, two = ((findings_of(command(*questions, ranks=ranks)), (tmp_path / "answers").read_text()) for ranks in (1, 2))
     assert one == two
 
 
@@ -172,3 +177,41 @@ def test_one_ranks_error_is_the_jobs(source, command, tmp_path):
     (tmp_path / "notes.txt").touch()
     words = command("quantize", source("llama"), "-o", tmp_path, "--algo", "FP8", ranks=2)
     assert "is not a checkpoint" in report_of(words, status=2)
+
+
+@pytest.mark.parametrize("differing", ["source", "calibration text", "model", "text"])
+def test_ranks_must_see_the_same_files(differing, source, command, long_text, tmp_path):
+    for folder in (tmp_path / "0", tmp_path / "1"):
+        shutil.copytree(source("llama"), folder / "model", copy_function=shutil.copy)
+        shutil.copy(long_text, folder / "text.jsonl")
+    if differing in ("source", "calibration text"):
+        job = command(
+            "quantize", "model", "-o", tmp_path / "out", "--algo", "FP8", "--calib", "text.jsonl", "--overwrite"
+        )
+    else:
+        job = command("eval", "model", "--task", "perplexity", "--data", "text.jsonl")
+    first, second = (["-n", "1", "-wdir", str(tmp_path / rank), *job] for rank in "01")
+    words = ["mpirun", "--oversubscribe", *first, ":", *second]
+    report_of(words)
+    if "text" in differing:
+        (tmp_path / "1" / "text.jsonl").write_text(long_text.read_text().partition("\n")[2])
+    else:
+        weights = next((tmp_path / "1" / "model").glob("*.safetensors"))
+        weights.write_bytes(weights.read_bytes()[:-4] + b"abcd")
+    assert f"ranks 0 and 1 differ in their {differing}\n" in report_of(words, status=2)
+
+
+def test_a_piped_recipe_must_stay_the_same(deep, command, calibration_options, tmp_path):
+    words = command("quantize", deep, "-o", tmp_path / "out", "--recipe", "/dev/stdin", *calibration_options)
+    with subprocess.Popen(words, stdin=subprocess.PIPE) as process:
+        process.stdin.write(b"quant_algo: NVFP4\nmethod: gptq\n")
+        process.stdin.close()
+        wait_for_a_layer(process, tmp_path / "out")
+        process.kill()
+    done = subprocess.run(words, input="quant_algo: NVFP4\nmethod: max\n", capture_output=True, text=True)
+    assert "a different recipe" in done.stderr
+
+
+def test_a_shell_that_srun_started_runs_alone(source, command, tmp_path):
+    words = command("quantize", source("llama"), "-o", tmp_path / "out", "--algo", "FP8", "--calib", "none")
+    assert report_of(["env", "SLURM_STEP_NUM_TASKS=8", "SLURM_PTY_PORT=40000", *words])["ranks"] == 1

@@ -212,6 +212,11 @@ BEYOND = {
     "record": (PERPLEXITY, lambda: {"data.jsonl": {"text": "a" * 16 * MIB}}, "limit of 16 MiB"),
     "CSV cells": (MMLU, lambda: {"a_test.csv": QUESTION + "a," * 1001}, "1000 cells"),
     "CSV rows": (MMLU, lambda: {"a_test.csv": QUESTION * 1_000_001}, "1000000 rows"),
+    "all of MMLU": (
+        MMLU,
+        lambda: dict.fromkeys(map("{}_test.csv".format, range(17)), "a" * 31 * MIB + QUESTION),
+        "537 MB",
+    ),
     "problem": (GSM8K, lambda: {"test.jsonl": {"question": "a" * 64 * KIB}}, "limit of 64 KiB"),
     "prompts": (GSM8K.replace("shots 0", "shots 32"), long_prompts, "limit of 537 MB"),
     "questions' archive": (f"{MMLU}/a.tar", lambda: {"a.tar": tar_header(4 * GIB + 1)}, "limit of 4.3 GB"),
@@ -241,6 +246,7 @@ WITHIN = {
     "blank ranks": (GENERATE, lambda: {TOKENS: None, "model/tiktoken.model": "\n" * 17 * MIB}, "no token"),
     "blank build config": (BUILD, lambda: job() | {"build.json": "\n" * 4 * MIB}, "no JSON object"),
     "long name of many axes": (INSPECT, lambda: {WEIGHTS: tensor([1] * 100_000, "a" * MIB)}, "it has 0 bytes"),
+    "a million keys": (INSPECT, lambda: config(**dict.fromkeys(map(str, range(10**6)), 0), model_type=1), "a string"),
     "YAML's stray comma": (RECIPE, lambda: {"recipe.yaml": ","}, "not valid YAML"),
 }
 

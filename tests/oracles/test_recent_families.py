@@ -9,10 +9,9 @@ import pytest
 import tiny_models
 import torch
 import wide_models
-from checkpoints import read_tensors
+from checkpoints import as_bytes, read_tensors
 from expert_models import in_fp8_tiles, rewrite
 from test_engines import fault_in_transformers
-from test_experts import as_bytes
 from test_families import exclusions
 from test_vllm import by_layer
 
@@ -29,7 +28,7 @@ EXCUSED = r".*(vision_tower|mm_projector|layer_scalar).* only 0 of"
 def test_verifies_and_loads(name, layout, recipe, source, written, tare, vllm_report):
     ours = written(f"wide-{name}", layout, recipe)
     assert tare("verify", ours["folder"], "--against", source(f"wide-{name}"))["ok"]
-    assert "vLLM" in ours["engines"]
+    assert "vllm" in ours["engines"]
     if name not in SPARSE:
         theirs = vllm_report(ours["folder"])
         assert_in_vllm(theirs)
@@ -82,15 +81,6 @@ def test_copies_and_excludes_mtp(source, tare, vllm_report, tmp_path):
     assert before == after != {}
     assert "mtp*" in exclusions(out)
     assert all(problem.startswith("mtp.") for problem in vllm_report(out)["problems"])
-
-
-@pytest.fixture
-def output_of(tare, calibration_options, tmp_path):
-    def tensors(folder):
-        tare("quantize", folder, "-o", tmp_path / "out", "--overwrite", "--algo", "NVFP4", *calibration_options)
-        return as_bytes(read_tensors(tmp_path / "out"))
-
-    return tensors
 
 
 @pytest.mark.parametrize("name", ["qwen3_5_moe", "nemotron3-latent", "nemotron3-square", "minimax_m2"])

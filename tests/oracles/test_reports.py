@@ -88,7 +88,7 @@ def test_quantize_repeats_and_names_stay_text(name, bash, tmp_path):
     spans = [span for block in blocks for span in block.children or ()]
     assert {span.type for span in spans} == {"text", "code_inline"}
     serving, command = (block.content for block in blocks if block.type == "fence")
-    assert [line[2:] for line in serving.splitlines()[::2]] == report["engines"]
+    assert [line[2:].lower().replace("tensorrt-", "trt") for line in serving.splitlines()[::2]] == report["engines"]
     assert command == report["command"] + "\n"
     if name == ODD:
         assert f"./{ODD}" in page.texts

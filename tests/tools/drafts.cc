@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "jobs/resources.h"
+#include "jobs/runner.h"
 #include "jobs/running.h"
 
 namespace tare {

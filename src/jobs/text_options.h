@@ -1,4 +1,3 @@
-// What every command does with its options before the work starts.
 #pragma once
 
 #include <cstdint>
@@ -6,36 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/dtype.h"
-#include "base/memory_budget.h"
-#include "base/threads.h"
 #include "model/model.h"
-#include "tare/tare.h"
 #include "text/windows.h"
 
 namespace tare {
-
-// The common options, in force while it lives.
-struct Resources {
-  explicit Resources(const CommonOptions& options);
-
-  // What the activation store may keep in memory, beside the fixed memory.
-  int64_t store_memory(int64_t working_memory, const Inventory& inventory) const;
-
-  DType compute;
-  MemoryBudget budget;
-  ThreadLimit threads;
-};
-
-// A job's working memory and the program's own.
-int64_t fixed_memory(int64_t working_memory, const Inventory& inventory);
-
-// Zero is the default, and always passes.
-void require_within(std::string_view option, int64_t value, int64_t least, int64_t most);
-[[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices);
-
-// By --target's names. Null where the option is not given.
-const Engine* find_target(const std::string& name);
 
 // A command's options for its text, with their names for messages.
 struct TextOptions {

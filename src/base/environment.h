@@ -1,0 +1,11 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+
+namespace tare {
+
+// The first of these that is set and not empty, or else "".
+std::string environment_variable(std::initializer_list<const char*> names);
+
+}  // namespace tare

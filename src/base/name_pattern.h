@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tare {
+
+// A name with * for each part that is a number. The first of those is taken for its layer.
+struct NamePattern {
+  explicit NamePattern(std::string_view name);
+
+  std::string text;
+  int64_t layer = -1;
+};
+
+}  // namespace tare

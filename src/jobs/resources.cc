@@ -1,0 +1,45 @@
+#include "jobs/resources.h"
+
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "jobs/option_checks.h"
+#include "kernels/matmul.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+
+DType choose_compute(const std::string& option) {
+  const std::string name = lower_case(option);
+  if (name == "f32" || (name.empty() && !has_fast_bf16())) return DType::kF32;
+  if (!name.empty() && name != "bf16") refuse_choice("--compute", option, "bf16, f32");
+  if (has_fast_bf16()) return DType::kBf16;
+  throw Error(
+      {.place = "--compute", .cause = "this processor has no BF16 products", .remedy = "use f32, or leave it out"});
+}
+
+int checked_threads(int threads) {
+  require_within("--threads", threads, 1, kMaxThreads);
+  return threads;
+}
+
+}  // namespace
+
+Resources::Resources(const CommonOptions& options)
+    : compute(choose_compute(options.compute)),
+      budget(options.max_memory.empty() ? 0 : parse_size(options.max_memory, "--max-memory")),
+      threads(checked_threads(options.threads)) {}
+
+int64_t Resources::store_memory(int64_t working_memory, const Inventory& inventory) const {
+  return budget.spare_after(fixed_memory(working_memory, inventory));
+}
+
+int64_t fixed_memory(int64_t working_memory, const Inventory& inventory) {
+  constexpr int64_t kProgram = 80 * kMiB;  // The libraries, their generated code, and what the heap keeps.
+  constexpr int64_t kPerThread = 2 * kMiB;
+  constexpr int64_t kPerTensor = 4 * kKiB;  // Its entries in headers, plans and reports.
+  return working_memory + kProgram + (kPerThread * thread_count()) + (kPerTensor * std::ssize(inventory.parameters));
+}
+
+}  // namespace tare

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "eval/metrics.h"
+#include "jobs/running.h"
+#include "pipeline/layer_loop.h"
+#include "pipeline/waypoint.h"
+
+namespace tare {
+
+// For an evaluation's activations that do not fit in memory.
+Path spill_folder();
+
+// Takes this rank's evaluation text through one model, up to its head. It goes on from where the same pass was cut off.
+// One that cannot keep a waypoint runs without, and adds a warning.
+class TextPass {
+ public:
+  TextPass(const RunnableModel& model, const DecodingOptions& decoding, std::span<const Batch> batches, DType compute,
+           int64_t memory, std::vector<std::string>& warnings);
+
+  int64_t memory() const { return loop_.memory(); }
+  // Valid while this is.
+  FinalStates run(const ProgressSink& progress, const std::string& task);
+  // Once the evaluation is done.
+  void forget();
+
+ private:
+  void give_up(const Error& error);
+  void with_waypoint(const std::function<void(Waypoint&)>& use);
+
+  const Checkpoint& checkpoint_;
+  DType compute_;
+  std::vector<std::string>& warnings_;
+  LayerLoop loop_;
+  std::optional<Waypoint> waypoint_;
+};
+
+}  // namespace tare

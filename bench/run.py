@@ -11,6 +11,7 @@ import accuracy
 import generation
 import graphs
 import mixed
+import projection
 import scale
 import speed
 import streaming
@@ -26,6 +27,7 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "streaming": streaming.data_free,
     "layer": scale.solved_layer,
     "ranks": scale.ranks,
+    "projection": projection.deepseek,
     "generation": generation.tokens,
     "mmlu": generation.mmlu,
     "gsm8k": generation.gsm8k,

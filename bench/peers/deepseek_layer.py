@@ -1,6 +1,6 @@
 """FOLDER CONFIG: writes a random block-FP8 model with one full-size MoE layer of a DeepSeek config.
 
-Its tokenizer is GPT-2's, with a vocabulary to match.
+The layer is dense if the config has no routed experts. Its tokenizer is GPT-2's, with a vocabulary to match.
 """
 
 import json
@@ -18,8 +18,9 @@ EXPERTS_PER_SHARD = 16
 
 folder, source = map(Path, sys.argv[1:])
 c = json.loads(source.read_text())
-c |= {"num_hidden_layers": 1, "first_k_dense_replace": 0, "num_nextn_predict_layers": 0, "vocab_size": 50304}
+c |= {"num_hidden_layers": 1, "num_nextn_predict_layers": 0, "vocab_size": 50304}
 width, heads, experts = c["hidden_size"], c["num_attention_heads"], c["n_routed_experts"]
+c |= {"first_k_dense_replace": int(experts == 0), "n_routed_experts": experts or c["num_experts_per_tok"]}
 torch.manual_seed(0)
 # Drawing 11 billion numbers would take longer than the job, so each matrix is a random stretch of one pool.
 pool = (SPREAD * torch.randn(1 << 27)).clamp(-448, 448).to(torch.float8_e4m3fn)
@@ -32,10 +33,18 @@ def linear(name: str, rows: int, columns: int) -> dict[str, torch.Tensor]:
     return {f"model.layers.0.{name}.weight": codes, f"model.layers.0.{name}.weight_scale_inv": scales}
 
 
-def expert(name: str) -> dict[str, torch.Tensor]:
-    inner = c["moe_intermediate_size"]
-    inputs = linear(f"mlp.{name}.gate_proj", inner, width) | linear(f"mlp.{name}.up_proj", inner, width)
-    return inputs | linear(f"mlp.{name}.down_proj", width, inner)
+def mlp(name: str, inner: int = c["moe_intermediate_size"]) -> dict[str, torch.Tensor]:
+    inputs = linear(f"{name}.gate_proj", inner, width) | linear(f"{name}.up_proj", inner, width)
+    return inputs | linear(f"{name}.down_proj", width, inner)
+
+
+def beside_the_routed_experts() -> dict[str, torch.Tensor]:
+    if experts == 0:
+        return mlp("mlp", c["intermediate_size"])
+    return mlp("mlp.shared_experts") | {
+        "model.layers.0.mlp.gate.weight": (torch.randn(experts, width) / width**0.5).bfloat16(),
+        "model.layers.0.mlp.gate.e_score_correction_bias": torch.zeros(experts),
+    }
 
 
 def all_but_the_routed_experts() -> dict[str, torch.Tensor]:
@@ -45,27 +54,25 @@ def all_but_the_routed_experts() -> dict[str, torch.Tensor]:
     floats["model.norm.weight"] = torch.ones(width)
     floats["model.embed_tokens.weight"] = torch.randn(c["vocab_size"], width)
     floats["lm_head.weight"] = floats["model.embed_tokens.weight"] / width**0.5
-    floats["model.layers.0.mlp.gate.weight"] = torch.randn(experts, width) / width**0.5
     tensors = {name: value.bfloat16() for name, value in floats.items()}
-    tensors["model.layers.0.mlp.gate.e_score_correction_bias"] = torch.zeros(experts)
     plain, rotary, value = c["qk_nope_head_dim"], c["qk_rope_head_dim"], c["v_head_dim"]
     tensors |= linear("self_attn.q_a_proj", c["q_lora_rank"], width)
     tensors |= linear("self_attn.q_b_proj", heads * (plain + rotary), c["q_lora_rank"])
     tensors |= linear("self_attn.kv_a_proj_with_mqa", c["kv_lora_rank"] + rotary, width)
     tensors |= linear("self_attn.kv_b_proj", heads * (plain + value), c["kv_lora_rank"])
-    return tensors | linear("self_attn.o_proj", width, heads * value) | expert("shared_experts")
+    return tensors | linear("self_attn.o_proj", width, heads * value) | beside_the_routed_experts()
 
 
 def shard(index: int) -> dict[str, torch.Tensor]:
     if index == 0:
         return all_but_the_routed_experts()
-    numbers = range((index - 1) * EXPERTS_PER_SHARD, index * EXPERTS_PER_SHARD)
-    return {name: value for number in numbers for name, value in expert(f"experts.{number}").items()}
+    numbers = range((index - 1) * EXPERTS_PER_SHARD, min(index * EXPERTS_PER_SHARD, experts))
+    return {name: value for number in numbers for name, value in mlp(f"mlp.experts.{number}").items()}
 
 
 folder.mkdir()
 files: dict[str, str] = {}
-count = 1 + experts // EXPERTS_PER_SHARD
+count = 1 + -(-experts // EXPERTS_PER_SHARD)
 for index in range(count):
     file, contents = f"model-{index + 1:05}-of-{count:05}.safetensors", shard(index)
     save_file(contents, folder / file)

@@ -58,11 +58,7 @@ void Fingerprint::add_contents(const Path& folder) {
 
 void Fingerprint::add_model(const Path& folder) {
   add_contents(folder);
-  for (const std::string& name : model_files(folder)) {
-    // In the hub's cache a file is named after its contents, whenever it was downloaded.
-    const std::string blob = real_path(folder / name).filename();
-    add(is_hash(blob) ? blob : std::to_string(File::open(folder / name).write_time()));
-  }
+  for (const std::string& name : model_files(folder)) add(std::to_string(File::open(folder / name).write_time()));
 }
 
 }  // namespace tare

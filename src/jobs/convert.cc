@@ -53,16 +53,10 @@ bool rounds_at_run_time(const Checkpoint& source) {
                                        }));
 }
 
-}  // namespace
-
-Report convert(const ConvertOptions& options) {
-  const Resources resources(options.common);
+Report write_output(const ConvertOptions& options, const Layout& layout, int64_t shard_bytes,
+                    const Resources& resources, Staging& staging, Resume& resume) {
   const ProgressSink& progress = options.common.progress;
-  const Layout& layout = require_layout(options.layout);
   const bool decodes = !layout.holds_codes();
-  const int64_t shard_bytes = parse_shard_size(options.shard_size);
-  check_output(options.output, {options.checkpoint});
-  Staging staging(options.output, options.overwrite);
   const auto source = std::make_shared<const Checkpoint>(open_checkpoint(
       locate_model({options.checkpoint, options.revision, progress}),
       {.unknown = Unknown::kInfer, .as_floats = decodes, .separate_experts = !layout.stacks_experts()}));
@@ -71,7 +65,6 @@ Report convert(const ConvertOptions& options) {
   const PlannedOutput planned(source, layout, plan_or_advise(*source, layout), shard_bytes);
   resources.store_memory(working_memory(*source, {}, resources.compute) + writing_memory(layout, planned.plan),
                          source->inventory);
-  Resume resume(staging, options.overwrite);
   require_same_job(options, source->folder, resume);
   OutputWriter writer(planned, staging, resume, 0);
   copy_kept_tensors(planned.plan, *source->weights, {}, writer.sink(), resume, progress);
@@ -101,6 +94,18 @@ Report convert(const ConvertOptions& options) {
           fmt::format("Wrote {}\n", printable(options.output)) + plan_summary(planned) + skipped_summary(side_files) +
               engine_summary(planned),
           warnings};
+}
+
+}  // namespace
+
+Report convert(const ConvertOptions& options) {
+  const Resources resources(options.common);
+  const Layout& layout = require_layout(options.layout);
+  const int64_t shard_bytes = parse_shard_size(options.shard_size);
+  check_output(options.output, {options.checkpoint});
+  return write_resumably(options.output, options.overwrite, [&](Staging& staging, Resume& resume) {
+    return write_output(options, layout, shard_bytes, resources, staging, resume);
+  });
 }
 
 }  // namespace tare

@@ -53,16 +53,17 @@ Metrics run_and_measure(const EvaluateOptions& options, const Contestants& both,
   const auto activations = [&](const Checkpoint* checkpoint) {
     return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;
   };
-  require_disk_space(spill_folder(), activations(&model) + activations(source) - spare, "the evaluation",
+  const int64_t spilled = std::max<int64_t>(activations(&model) + activations(source) - spare, 0);
+  require_disk_space(spill_folder(), spilled, "the evaluation",
                      "set TMPDIR to another disk, raise --max-memory, or use fewer samples");
 
-  TextPass model_pass(both.model, options.decoding, batches, resources.compute, spare, warnings);
+  TextPass model_pass(both.model, options.decoding, batches, resources.compute, {spare, spilled}, warnings);
   const FinalStates model_states = model_pass.run(progress, "running the model");
   std::optional<TextPass> source_pass;
   std::optional<FinalStates> source_states;
   if (both.source) {
-    source_pass.emplace(*both.source, options.decoding, batches, resources.compute, spare - model_pass.memory(),
-                        warnings);
+    source_pass.emplace(*both.source, options.decoding, batches, resources.compute,
+                        TextPass::Room{spare - model_pass.memory(), spilled}, warnings);
     source_states.emplace(source_pass->run(progress, "running the source"));
   }
   const Metrics metrics = measure(batches, model_states, source_states ? &*source_states : nullptr, world(), progress);

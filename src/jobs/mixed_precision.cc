@@ -158,7 +158,10 @@ Mix Mixer::measure(const Staging& staging, Resume& resume, const ProgressSink& p
   const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, said_later);
   const int64_t spare = resources_.store_memory(meter().working_memory(), source.inventory);
   require_same_trials(text, resources_.compute, resume);
-  staging.require_space(world().sum(meter().disk_bytes(std::max<int64_t>(meter().activation_bytes() - spare, 0))));
+  if (resume.losses().size() == units_.size()) return choose(resume.losses());
+  int64_t needed = world().sum(meter().disk_bytes(std::max<int64_t>(meter().activation_bytes() - spare, 0)));
+  for (const Path& saved : list_folder(staging.scratch())) needed -= File::open(saved).size();
+  staging.require_space(needed);
   world().wait();  // Until every rank has looked at the disk.
   return choose(meter().measure(text.windows, {spare, staging.scratch()}, resume, progress));
 }

@@ -77,6 +77,19 @@ void check_output(const std::string& output, std::initializer_list<std::string> 
   }
 }
 
+Report write_resumably(const Path& output, bool overwrite, const std::function<Report(Staging&, Resume&)>& job) {
+  Staging staging(output, overwrite);
+  Resume resume(staging, overwrite);
+  try {
+    return job(staging, resume);
+  } catch (const Error& error) {
+    // The same command would fail again. An earlier run's work and the trials of formats stay, since the fault may be
+    // only in this command's options.
+    if (error.problem().fault == Fault::kInput && !resume.is_worth_keeping()) staging.clear();
+    throw;
+  }
+}
+
 OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes)
     : planned_(planned),
       staging_(staging),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "layouts/checkpoint.h"
 #include "layouts/writer.h"
 #include "pipeline/resume.h"
+#include "tare/tare.h"
 
 namespace tare {
 
@@ -40,6 +42,9 @@ struct PlannedOutput {
 
 // Before any download, so that a refusal comes at once.
 void check_output(const std::string& output, std::initializer_list<std::string> inputs);
+
+// Runs a job in the output's staging folder, from where an earlier run left it.
+Report write_resumably(const Path& output, bool overwrite, const std::function<Report(Staging&, Resume&)>& job);
 
 struct SideFiles {
   std::vector<std::string> copied;

@@ -93,16 +93,9 @@ Report quantize(const QuantizeOptions& options) {
   if (options.dry_run) return dry_run(options, request, resources);
 
   check_output(options.output, {options.model, options.recipe, request.text ? request.text->file : ""});
-  Staging staging(options.output, options.overwrite);
-  Resume resume(staging, options.overwrite);
-  try {
+  return write_resumably(options.output, options.overwrite, [&](Staging& staging, Resume& resume) {
     return write_output(options, request, resources, staging, resume);
-  } catch (const Error& error) {
-    // The same command would fail again. An earlier run's work and the trials of formats stay, since the fault may be
-    // only in this command's options.
-    if (error.problem().fault == Fault::kInput && !resume.is_worth_keeping()) staging.clear();
-    throw;
-  }
+  });
 }
 
 }  // namespace tare

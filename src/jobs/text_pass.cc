@@ -34,14 +34,14 @@ Path spill_folder() {
 }
 
 TextPass::TextPass(const RunnableModel& model, const DecodingOptions& decoding, std::span<const Batch> batches,
-                   DType compute, int64_t memory, std::vector<std::string>& warnings)
+                   DType compute, const Room& room, std::vector<std::string>& warnings)
     : checkpoint_(model.checkpoint),
       compute_(compute),
       warnings_(warnings),
-      loop_(checkpoint_, batches, compute, {memory, spill_folder()}) {
+      loop_(checkpoint_, batches, compute, {room.memory, spill_folder()}) {
   try {
     waypoint_.emplace(unfinished_evaluations() / (fingerprint_of(model, decoding, batches, compute) + ".rows"),
-                      loop_.store());
+                      loop_.store(), room.spilled);
   } catch (const Error& error) {
     give_up(error);
   }
@@ -50,6 +50,7 @@ TextPass::TextPass(const RunnableModel& model, const DecodingOptions& decoding, 
 void TextPass::give_up(const Error& error) {
   if (const std::string warning = unresumable_warning(error); std::ranges::count(warnings_, warning) == 0)
     warnings_.push_back(warning);
+  forget();
   waypoint_.reset();
 }
 
@@ -74,6 +75,8 @@ FinalStates TextPass::run(const ProgressSink& progress, const std::string& task)
           [this](size_t batch) { return loop_.final_states(batch); }};
 }
 
-void TextPass::forget() { with_waypoint(&Waypoint::remove); }
+void TextPass::forget() {
+  if (waypoint_) waypoint_->remove();
+}
 
 }  // namespace tare

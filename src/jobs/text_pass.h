@@ -20,8 +20,13 @@ Path spill_folder();
 // One that cannot keep a waypoint runs without, and adds a warning.
 class TextPass {
  public:
+  struct Room {
+    int64_t memory;
+    int64_t spilled;  // By the whole evaluation, perhaps to the cache's disk.
+  };
+
   TextPass(const RunnableModel& model, const DecodingOptions& decoding, std::span<const Batch> batches, DType compute,
-           int64_t memory, std::vector<std::string>& warnings);
+           const Room& room, std::vector<std::string>& warnings);
 
   int64_t memory() const { return loop_.memory(); }
   // Valid while this is.

@@ -42,7 +42,7 @@ void Staging::protect(const Path& input, const Path& output) {
   if (!is_within(input, output)) return;
   throw Error({.file = output,
                .cause = fmt::format("writing here would replace {}, which this job reads", input.string()),
-               .remedy = "choose another output folder"});
+               .remedy = "choose another output folder, or move that input out of it"});
 }
 
 Staging::Staging(Path output, bool overwrite) : output_(std::move(output)), work_(output_ / ".tare-staging") {

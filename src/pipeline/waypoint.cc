@@ -4,6 +4,7 @@
 
 #include "base/disk_space.h"
 #include "base/error.h"
+#include "io/fingerprint.h"
 #include "pipeline/rounding_record.h"
 
 namespace tare {
@@ -13,10 +14,22 @@ constexpr int64_t kWaypointVersion = 1;
 constexpr int64_t kLongestHeader = 64 * kKiB;
 constexpr double kSavedBytesPerSecond = 10e6;  // Of the pass: a fiftieth of what an ordinary SSD writes.
 constexpr double kLeastSeconds = 1;
+constexpr int64_t kChecksumBytes = 32;
+
+std::string checksum(const std::string& header, ActivationStore& store, size_t batches) {
+  Fingerprint sum;
+  sum.add(header);
+  for (size_t batch = 0; batch < batches; ++batch) {
+    const ConstMatrix rows = store.read(batch);
+    sum.add(std::as_bytes(std::span(rows.data, rows.rows * rows.cols)));
+  }
+  return sum.hex();
+}
 
 }  // namespace
 
-Waypoint::Waypoint(Path file, ActivationStore& store) : file_(std::move(file)), store_(store) {
+Waypoint::Waypoint(Path file, ActivationStore& store, int64_t kept_free)
+    : file_(std::move(file)), store_(store), kept_free_(kept_free) {
   make_folders(file_.parent_path());
   lock_ = File::open_or_create(sibling(".lock"));
   if (!lock_->try_lock()) lock_.reset();
@@ -40,10 +53,13 @@ Waypoint::Place Waypoint::load() {
   } catch (const Error&) {
     return {};
   }
-  if (place.batches > store_.batches().size() || file.size() != std::ssize(line) + store_.bytes_of(place.batches))
-    return {};
+  if (place.batches > store_.batches().size()) return {};
+  const int64_t end = std::ssize(line) + store_.bytes_of(place.batches);
+  std::string stored(kChecksumBytes, '\0');
+  if (file.size() != end + kChecksumBytes) return {};
+  file.read(end, std::as_writable_bytes(std::span(stored)));
   store_.load(place.batches, file, std::ssize(line));
-  return place;
+  return stored == checksum(line, store_, place.batches) ? place : Place();
 }
 
 void Waypoint::pass(const Place& place) {
@@ -56,17 +72,18 @@ void Waypoint::pass(const Place& place) {
                                    {"figures", place.figures}};
   const std::string line = header.dump() + "\n";
   const File file = File::create(sibling(".part"));
-  require_disk_space(file_.parent_path(), bytes, "saving the activations", "free some space");
+  require_disk_space(file_.parent_path(), bytes + kept_free_, "saving the activations", "free some space");
   file.write(0, line);
   store_.save(place.batches, file, std::ssize(line));
+  file.write(std::ssize(line) + bytes, checksum(line, store_, place.batches));
   file.sync();
   file.evict(0, file.size());
   rename_path(file.path(), file_);
   saved_at_ = std::chrono::steady_clock::now();
 }
 
-void Waypoint::remove() {
-  if (lock_) remove_path(file_);
+void Waypoint::remove() noexcept {
+  if (lock_) try_remove(file_);
 }
 
 }  // namespace tare

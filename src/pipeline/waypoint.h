@@ -19,8 +19,8 @@ class Waypoint {
     std::vector<std::vector<double>> figures;  // What else the pass has found by then.
   };
 
-  // The file's name must stand for all that the activations depend on.
-  Waypoint(Path file, ActivationStore& store);
+  // The file's name must stand for all that the activations depend on. It leaves `kept_free` bytes of its disk.
+  Waypoint(Path file, ActivationStore& store, int64_t kept_free = 0);
   Waypoint(const Waypoint&) = delete;
   Waypoint& operator=(const Waypoint&) = delete;
   ~Waypoint();  // Leaves only the file, if there is one.
@@ -29,13 +29,14 @@ class Waypoint {
   Place load();
   // Saves it, unless so little time has passed since the last one that saving would slow the pass by over 2% or so.
   void pass(const Place& place);
-  void remove();
+  void remove() noexcept;
 
  private:
   Path sibling(const char* extension) const { return Path(file_) += extension; }
 
   Path file_;
   ActivationStore& store_;
+  int64_t kept_free_;
   std::optional<File> lock_;
   std::chrono::steady_clock::time_point saved_at_ = std::chrono::steady_clock::now();
 };

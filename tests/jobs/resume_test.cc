@@ -346,6 +346,32 @@ TEST_F(ResumingKl, StartsAgainFromAFileThatIsCutShort) {
   EXPECT_EQ(first_fractions_["running the source"], 0);
 }
 
+TEST_F(ResumingKl, StartsAgainFromAFileWithAWrongByte) {
+  for (const Path& path : list_folder(saved_)) File::open_or_create(path).write(File::open(path).size() / 2, "abcd");
+  EXPECT_EQ(evaluate(kl_).json, unbroken_);
+  EXPECT_EQ(first_fractions_["running the source"], 0);
+}
+
+TEST_F(ResumingKl, AFailedSaveLeavesNoEarlierOne) {
+  kl_.common.progress = stop_in_third_layer("running the source", 0.7, 2);
+  inject_file_fault([](std::string_view /*operation*/, const Path& /*path*/) { return ENOSPC; });
+  EXPECT_THAT(evaluate(kl_).warnings, testing::Contains(HasSubstr("could not have been resumed")));
+  EXPECT_THAT(list_folder(saved_), testing::IsEmpty());
+}
+
+TEST_F(Resuming, AConvertThatIsRefusedInALaterLayerLeavesNothing) {
+  options_ = {
+      .model = source_, .output = scratch_ / "first", .algo = "W8A16", .layout = "compressed-tensors", .calib = "none"};
+  TinyCheckpoint model = TinyCheckpoint::random(tiny_config("llama", R"("num_hidden_layers": 3)"));
+  model.tensors["model.layers.2.self_attn.o_proj.weight"] =
+      TinyTensor::of(std::vector<float>(size_t{32} * 32, 1e9F), {32, 32}, DType::kBf16);
+  model.write(source_);
+  quantize(options_);
+  EXPECT_THAT(error_of([&] { convert({.checkpoint = options_.output, .output = out_, .layout = "gptq"}); }),
+              HasSubstr("outside the range of F16"));
+  EXPECT_FALSE(path_exists(out_));
+}
+
 TEST_F(Resuming, AnEvaluationThatCannotSaveWarns) {
   const double expected = score(source_);
   EvaluateOptions options = evaluation(source_);

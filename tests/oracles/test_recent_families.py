@@ -190,9 +190,11 @@ def test_converts_a_gemma_4_with_scales_and_codes_that_tare_would_not_write(writ
     assert not [key for key in after if ".3.self_attn.k_proj" in key]
 
 
-def test_the_readme_lists_the_programs_families(run, build, request, tmp_path):
+def test_the_docs_list_the_programs_families(run, build, request, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(tiny_models.llama(model_type="no_such_family")))
     error = run(build / "tare", "quantize", tmp_path / "config.json", "--algo", "NVFP4", "--dry-run", status=2).stderr
     known = re.split(", | or | and ", re.search("one of these: (.*)", error)[1])
-    table = (request.config.rootpath / "README.md").read_text().partition("| `model_type` |")[2].partition("\n\n")[0]
+    table = (
+        (request.config.rootpath / "docs/models.md").read_text().partition("| `model_type` |")[2].partition("\n\n")[0]
+    )
     assert sorted(re.findall("`(.+?)`", table)) == sorted(known)

@@ -29,6 +29,22 @@ std::set<std::string> model_files(const Path& folder) {
   return names;
 }
 
+void add_samples(Fingerprint& fingerprint, const Path& folder, const std::set<std::string>& names) {
+  constexpr int64_t kSamples = 16;
+  constexpr int64_t kSampleBytes = 4 * kKiB;
+  std::vector<std::byte> sample;
+  for (const std::string& name : names) {
+    const File file = File::open(folder / name);
+    const int64_t size = file.size();
+    fingerprint.add(fmt::format("{} {}", name, size));
+    sample.resize(std::min(size, kSampleBytes));
+    for (int64_t index = 0; index < kSamples; ++index) {
+      file.read((size - std::ssize(sample)) * index / (kSamples - 1), sample);
+      fingerprint.add(sample);
+    }
+  }
+}
+
 }  // namespace
 
 void Fingerprint::add(std::span<const std::byte> bytes) {
@@ -40,25 +56,12 @@ void Fingerprint::add(std::span<const std::byte> bytes) {
   hex_ = digest(both.data(), both.size());
 }
 
-void Fingerprint::add_contents(const Path& folder) {
-  constexpr int64_t kSamples = 16;
-  constexpr int64_t kSampleBytes = 4 * kKiB;
-  std::vector<std::byte> sample;
-  for (const std::string& name : model_files(folder)) {
-    const File file = File::open(folder / name);
-    const int64_t size = file.size();
-    add(fmt::format("{} {}", name, size));
-    sample.resize(std::min(size, kSampleBytes));
-    for (int64_t index = 0; index < kSamples; ++index) {
-      file.read((size - std::ssize(sample)) * index / (kSamples - 1), sample);
-      add(sample);
-    }
-  }
-}
+void Fingerprint::add_contents(const Path& folder) { add_samples(*this, folder, model_files(folder)); }
 
 void Fingerprint::add_model(const Path& folder) {
-  add_contents(folder);
-  for (const std::string& name : model_files(folder)) add(std::to_string(File::open(folder / name).write_time()));
+  const std::set<std::string> names = model_files(folder);
+  add_samples(*this, folder, names);
+  for (const std::string& name : names) add(std::to_string(File::open(folder / name).write_time()));
 }
 
 }  // namespace tare

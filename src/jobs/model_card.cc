@@ -59,10 +59,11 @@ std::string facts(const Field& report) {
 }
 
 std::string serving(const Field& report) {
+  const Engines engines = engines_in(report);
   const bool has_fp8_cache = report["quantization"]["kv_cache_quant_algo"].string_or("") == "FP8";
   std::string lines;
   for (const Server& server : kServers) {
-    if ((engines_in(report) & server.engine) == 0) continue;
+    if ((engines & server.engine) == 0) continue;
     lines += fmt::format("# {}\n{} {}{}\n", titles_of(server.engine)[0], server.command,
                          shell_path(report["output"].string()), has_fp8_cache ? server.fp8_cache : "");
   }

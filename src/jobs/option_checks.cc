@@ -13,15 +13,13 @@ void refuse_option(std::string_view option, const std::string& cause, const std:
 
 void require_within(std::string_view option, int64_t value, int64_t least, int64_t most) {
   if (value == 0 || (value >= least && value <= most)) return;
-  throw Error({.place = std::string(option),
-               .cause = fmt::format("{} is out of range", value),
-               .remedy = fmt::format("give a number from {} to {}", least, most)});
+  refuse_option(option, fmt::format("{} is out of range", value),
+                fmt::format("give a number from {} to {}", least, most));
 }
 
 void refuse_choice(std::string_view option, std::string_view value, const std::string& choices) {
-  throw Error({.place = std::string(option),
-               .cause = value.empty() ? "it is required" : fmt::format("\"{}\" is not one that tare has", value),
-               .remedy = "choose one of " + choices});
+  refuse_option(option, value.empty() ? "it is required" : fmt::format("\"{}\" is not one that tare has", value),
+                "choose one of " + choices);
 }
 
 const Engine* find_target(const std::string& name) {

@@ -15,11 +15,10 @@ namespace tare {
 // Any value, for people. Empty for null and for an empty list.
 std::string text_of(const Field& value);
 std::vector<std::string> strings_of(const Field& list);
+Engines engines_in(const Field& report);
 
 // Labels and values. One whose value is empty is left out.
 using Facts = std::vector<std::pair<std::string_view, Html>>;
-Engines engines_in(const Field& report);
-
 Html headline(const Facts& figures);
 Html fact_list(const Facts& facts);
 Html verdict(const Field& passed);

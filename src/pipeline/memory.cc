@@ -119,7 +119,7 @@ int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, co
 }
 
 int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens) {
-  return (plan.solves() ? 2 : 1) * tokens * model.stream_width() * dtype_bytes(DType::kF32);
+  return (plan.solves() ? 2 : 1) * tokens * model.stream_width() * kFloat;
 }
 
 }  // namespace tare

@@ -182,7 +182,7 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
     if (scheme == nullptr) scheme = plan.add_scheme(fit_setting(*settings[i], storage, plan.float_type));
     const Method method = settings[i]->resolve(has_data);
     const Storage::PreScale when = storage.pre_scale(site, *scheme);
-    // Only the two classic methods may add a tensor.
+    // Only a method that is for smoothing may add a tensor.
     const bool adds = method.is_for_smoothing && method.has(kSmoothing) && site.role != Role::kHead;
     const bool pre_scaled = when == Storage::PreScale::kAlways || (when == Storage::PreScale::kIfSmoothed && adds);
     for (const MatrixSpec& linear : site.linears) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "job_test.h"
+#include "jobs/report_json.h"
 #include "text/byte_tokenizer.h"
 
 namespace tare {
@@ -42,6 +43,19 @@ class Resuming : public JobTest {
     EXPECT_EQ(findings_of(report), findings_of(report_));
     remove_path(out_);
     return json_of(report)["resumed_layers"].integer();
+  }
+
+  // As an unbroken run, with one more warning.
+  void expect_a_fresh_start(const std::string& cause) {
+    Report report = quantize(options_);
+    EXPECT_EQ(json_of(report)["resumed_layers"].integer(), 0);
+    EXPECT_TRUE(repeatable_files_in(out_) == expected_);
+    const std::string dropped = "--overwrite has dropped an unfinished run " + cause;
+    EXPECT_EQ(std::erase_if(report.warnings, [&](const std::string& warning) { return warning.starts_with(dropped); }),
+              1);
+    Report unbroken = report_;
+    for (Report* each : {&report, &unbroken}) add_keys({{"warnings", each->warnings}}, *each);
+    EXPECT_EQ(findings_of(report), findings_of(unbroken));
   }
 
   void interrupt_at(double fraction) {
@@ -188,9 +202,7 @@ TEST_F(Resuming, AChangedSourceTakesOverwrite) {
   use("llama");
   EXPECT_THAT(refusal(), HasSubstr("a different source"));
   options_.overwrite = true;
-  const Report report = quantize(options_);
-  EXPECT_THAT(report.warnings, testing::Contains(HasSubstr("dropped an unfinished run with a different source")));
-  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
+  expect_a_fresh_start("with a different source");
 }
 
 TEST_F(Resuming, ASourceMayBeLinkedAndMoved) {
@@ -449,8 +461,7 @@ TEST_F(Resuming, DamageIsNamed) {
   write_file(work / "scratch/resume.json", R"({"resume_version": 2})");
   EXPECT_THAT(refusal(), HasSubstr("resume_version"));
   options_.overwrite = true;
-  quantize(options_);
-  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
+  expect_a_fresh_start("whose state cannot be read");
 }
 
 }  // namespace

@@ -356,7 +356,9 @@ class TestPoorNetwork:
 
     def test_a_small_disk_is_noticed_first(self, hub, fetch):
         hub.entry_overrides["model.safetensors"] = {"lfs": {"oid": "a" * 64, "size": 2**63 - 1}}
-        assert "the download needs" in fetch(status=MACHINE_FAILED)
+        error = fetch(status=MACHINE_FAILED)
+        assert "the download needs" in error
+        assert "on this disk, which has only" in error
         assert hub.downloads() == ["config.json"]
 
     @pytest.mark.parametrize("fault", [Fault("/", status=503), Fault("/", silent=True)], ids=["503", "silence"])

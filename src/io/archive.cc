@@ -68,9 +68,7 @@ class Archive {
     }
     archive_read_set_seek_callback(handle_.get(), seek);
     if (archive_read_open(handle_.get(), this, nullptr, read, nullptr) == ARCHIVE_OK) return;
-    std::string start(std::min<int64_t>(size_, 64), '\0');
-    file_.read(0, std::as_writable_bytes(std::span(start)));
-    refuse_lfs_pointer(path, start);
+    refuse_lfs_pointer(path, read_start(path, 64));
     fail("", "it is neither a folder nor a whole tar or zip archive");
   }
 

@@ -103,9 +103,8 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
                                   activation_bytes(source.model, planned.plan, workload.tokens));
   const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute,
                                           {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
-  const int64_t saved_sets = std::min<int64_t>(std::ssize(source.model.layers) - 1, 2);
   int64_t disk =
-      planned.total_bytes() + spilled + (saved_sets * saved_stream_bytes(source.model, planned.plan, workload.tokens));
+      planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
   if (mixer) {
     const auto [own_peak, own_spilled] = needs_of(mixer->meter().working_memory(), mixer->meter().activation_bytes());
     peak = std::max(peak, own_peak);

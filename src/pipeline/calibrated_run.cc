@@ -1,6 +1,5 @@
 #include "pipeline/calibrated_run.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "pipeline/memory.h"
@@ -22,9 +21,8 @@ CalibratedRun::CalibratedRun(const Checkpoint& source, const Plan& plan, std::ve
 }
 
 int64_t CalibratedRun::disk_bytes(const Resume& resume) const {
-  const int64_t copies = std::min<int64_t>(std::ssize(source_.model.layers) - 1, resume.layers() > 0 ? 1 : 2);
   return loop_.spilled_bytes() + (follower_ ? follower_->spilled_bytes() : 0) +
-         (copies * saved_stream_bytes(source_.model, plan_, workload_of(batches_).tokens));
+         saved_stream_bytes(source_.model, plan_, workload_of(batches_).tokens, resume.layers() > 0);
 }
 
 void CalibratedRun::run(Quantizer& quantizer, Resume& resume, const ProgressSink& progress) {

@@ -118,8 +118,9 @@ int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, co
          rearranging_memory(checkpoint, plan) + writing_memory(layout, plan);
 }
 
-int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens) {
-  return (plan.solves() ? 2 : 1) * tokens * model.stream_width() * kFloat;
+int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens, bool resumed) {
+  const int64_t sets = std::min<int64_t>(std::ssize(model.layers) - 1, resumed ? 1 : 2);
+  return sets * (plan.solves() ? 2 : 1) * tokens * model.stream_width() * kFloat;
 }
 
 }  // namespace tare

@@ -15,7 +15,8 @@ int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, D
 int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
                           const Workload& workload, DType compute);
 
-// Of one set of the streams that a calibration saves after a layer.
-int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens);
+// The disk that a calibration needs for the streams that it saves after each layer but the last. A set is written
+// before the previous one goes, and a resumed run has that one already.
+int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens, bool resumed);
 
 }  // namespace tare

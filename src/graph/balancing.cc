@@ -25,7 +25,7 @@ Survey survey(const Workbench& bench, const std::unordered_map<std::string, int6
       seen.emplace_back(name, Channels())
           .second.add(as_matrix(channels_last(tensor, std::min(axes.at(name), tensor.rank()))));
     };
-    bench.interpreter.run(bench.samples.read(sample), {.watch = watch});
+    bench.run(sample, {.watch = watch});
     return seen;
   };
   std::unordered_set<std::string> ragged;  // Their number of channels varies.

@@ -36,7 +36,7 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
 
 }  // namespace
 
-Calibration::Calibration(const Workbench& bench) : bench_(bench) {
+Calibration::Calibration(const Workbench& bench) : bench_(bench), steering_(bench.model, bench.structure.links) {
   Progress progress(bench.progress, "calibrating", static_cast<double>(bench.samples.count()));
   using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
@@ -44,7 +44,7 @@ Calibration::Calibration(const Workbench& bench) : bench_(bench) {
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
       if (tensor.is_f32()) extents.emplace_back(name, extent_of(tensor.values()));
     };
-    bench.interpreter.run(bench.samples.read(sample), {.watch = watch});
+    bench.run(sample, {.watch = watch});
     // Some models make NaN on purpose, and select it away.
     for (const Port& port : bench.model.graph.outputs) {
       const auto has_nan = [](const auto& own) { return own.second.has_nan; };
@@ -62,12 +62,19 @@ Calibration::Calibration(const Workbench& bench) : bench_(bench) {
     progress.advance(1);
   });
   progress.finish();
-  find_masks();
+  Parts::Extents ranged;
+  for (const auto& [name, value] : bench.model.constants) {
+    if (value.is_f32()) ranged[name] = extent_of(value.values());
+  }
+  find_masks(ranged);
   find_exact();
+  ranged.insert(seen_.begin(), seen_.end());
+  std::erase_if(ranged, [&](const auto& own) { return has_no_range(own.first); });
+  parts_ = Parts(bench.structure, std::move(ranged));
 }
 
 // The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.
-void Calibration::find_masks() {
+void Calibration::find_masks(const Parts::Extents& constants) {
   const Links& links = bench_.structure.links;
   const std::unordered_set<std::string> before_drop = tensors_before_drop(links);
   std::unordered_set<std::string> masked;
@@ -78,9 +85,7 @@ void Calibration::find_masks() {
     if (is_zero && !is_constant) unranged_.insert(name);
   };
   for (const auto& [name, extent] : seen_) judge(name, extent, false);
-  for (const auto& [name, value] : bench_.model.constants) {
-    if (value.is_f32()) judge(name, extent_of(value.values()), true);
-  }
+  for (const auto& [name, extent] : constants) judge(name, extent, true);
   for (const Port& port : bench_.model.graph.inputs) {
     if (masked.contains(port.name)) masks_.push_back(port.name);
   }
@@ -99,8 +104,11 @@ void Calibration::find_exact() {
   for (const Node* node : bench_.structure.links.nodes()) {
     const bool looks_up = node->op.starts_with("Gather") && bench_.model.constant(node->input(0)) != nullptr;
     if (looks_up || kind_of(*node) == OpKind::kMultiplies || !node->bodies.empty() || !node->domain.empty()) continue;
-    if (std::ranges::any_of(node->inputs, [&](const std::string& own) { return was_seen(own) && !is_exact(own); }))
-      continue;
+    // The running sums of durations are positions, which grow with the input.
+    const bool counts = node->is_any({"Ceil", "Floor", "Round"}) ||
+                        (node->is_any({"CumSum", "ReduceSum"}) && steering_.holds(node->input(0)));
+    const auto is_inexact = [&](const std::string& own) { return was_seen(own) && !is_exact(own); };
+    if (!counts && std::ranges::any_of(node->inputs, is_inexact)) continue;
     exact_.insert(node->outputs.begin(), node->outputs.end());
   }
 }
@@ -122,8 +130,7 @@ void Calibration::add_histograms(const std::vector<std::string>& tensors) {
     std::ranges::transform(own.counts, total.counts, total.counts.begin(), std::plus());
   };
   bench_.map(
-      bench_.all(),
-      [&](int64_t sample) { return bench_.interpreter.run(bench_.samples.read(sample), {.watch = watch}); },
+      bench_.all(), [&](int64_t sample) { return bench_.run(sample, {.watch = watch}); },
       [&](const auto&) { progress.advance(1); });
   progress.finish();
 }

@@ -1,6 +1,8 @@
 // What the samples show of each float tensor.
 #pragma once
 
+#include "graph/parts.h"
+#include "graph/steering.h"
 #include "graph/workbench.h"
 #include "methods/ranges.h"
 
@@ -17,19 +19,23 @@ class Calibration {
   bool was_seen(const std::string& tensor) const { return seen_.contains(tensor); }  // As F32.
   // A mask, or what carries one, or a tensor that was never anything but 0: it gets no scale.
   bool has_no_range(const std::string& tensor) const { return unranged_.contains(tensor); }
-  // Made from integers and constants alone, as positions and sizes are. It is rounded only for a product.
+  // Made from whole numbers and constants alone, as positions and sizes are. It is rounded only for a product.
   bool is_exact(const std::string& tensor) const { return exact_.contains(tensor); }
   const ValueRange& extent(const std::string& tensor) const { return seen_.at(tensor); }
   const std::vector<std::string>& masks() const { return masks_; }
+  const Steering& steering() const { return steering_; }
+  const Parts& parts() const { return parts_; }
 
   // Its extent, if it has no histogram.
   ValueRange range(const std::string& tensor, RangeRule rule, ElementType type);
 
  private:
-  void find_masks();
+  void find_masks(const Parts::Extents& constants);
   void find_exact();
 
   const Workbench& bench_;
+  Steering steering_;
+  Parts parts_;
   std::unordered_map<std::string, ValueRange> seen_;
   std::unordered_map<std::string, Histogram> histograms_;
   std::unordered_set<std::string> unranged_;

@@ -6,6 +6,7 @@
 
 #include "base/nearest.h"
 #include "base/strings.h"
+#include "graph/config_limits.h"
 #include "io/pasted_json.h"
 #include "io/yaml.h"
 #include "text/regex.h"
@@ -59,7 +60,9 @@ bool looks_like_build_config(const std::string& text) {
 
 BuildConfig read_build_config(const Path& path, const std::vector<std::string>& settings) {
   const Json normalized = normalize_config(path.empty() ? Field(Json::Object(), "") : parse_config(path), settings);
-  return {Field(normalized, path), notes_on(normalized)};
+  const Field root(normalized, path);
+  check_config_limits(root);
+  return {root, notes_on(normalized)};
 }
 
 std::vector<Field> items_of(const Field& list) { return list.present() ? list.items() : std::vector<Field>(); }
@@ -78,7 +81,6 @@ std::vector<int64_t> integers_of(const Field& list) {
 
 ElementType type_named(const Field& field) {
   const std::string name = field.string_or("");
-  if (name == "NVFP4") return ElementType::kBf16;  // Neither is a type that tare rounds a graph to.
   for (int32_t number = 1; number <= static_cast<int32_t>(ElementType::kBf16); ++number) {
     if (element_name(static_cast<ElementType>(number)) == name) return static_cast<ElementType>(number);
   }

@@ -26,7 +26,9 @@ struct Spec {
 };
 
 constexpr std::string_view kHardware = "hardware";
-constexpr std::string_view kTypes = "DefaultDataType U8 S8 U16 S16 U32 S32 U64 S64 FP16 FP32 BF16 NVFP4";
+constexpr std::string_view kTypes = "DefaultDataType U8 S8 U16 S16 FP32";
+// The manual names S8 and FP32, and published configs the others.
+constexpr std::string_view kWeightTypes = "DefaultDataType U8 S8 U16 S16 S32 FP32";
 constexpr std::string_view kColours = "AutoColorSpace GRAY BGR RGB RGBA YUYV422 UYVY422 YUV420SP YVU420SP RAW";
 constexpr std::string_view kLayouts = "DefaultLayout NCHW NHWC";
 constexpr std::string_view kSolved =
@@ -46,8 +48,8 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"output_name", kText},
     {"work_dir", kText},
     {"model_type", kText, false, "ONNX QuantONNX QuantAxModel OptimizedQuantAxModel ISP"},
-    hardware("target_hardware", kText),
-    hardware("npu_mode", kText),
+    {"target_hardware", kText, false, "AX650 AX620E AX620L AX615 AX637 AX8860 M76H M57", kHardware},
+    {"npu_mode", kText, false, "NPU1 NPU2 NPU3 NPU4", kHardware},
     {"input_shapes", kText},
     {"onnx_opt", kObject},
     {"onnx_opt.disable_onnx_optimization", kBool},
@@ -62,7 +64,9 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"op_processors", kObject, kList},
     {"op_processors.op_name", kText},
     {"op_processors.attrs", kAny},
-    hardware("quant_op_processors", kAny, kList),
+    {"quant_op_processors", kObject, kList},
+    {"quant_op_processors.op_name", kText},
+    {"quant_op_processors.attrs", kAny},
     {"debug", kObject},
     {"debug.dump_frontend_graph", kBool},
     {"quant", kObject},
@@ -92,7 +96,8 @@ constexpr auto kSpecs = std::to_array<Spec>({
              "a weight's scale is widened only where its bias would overflow S32"),
     {"quant.disable_quant_optimization", kBool},
     replaced("quant.check", kInteger, "the report lists the nodes that stay FP32"),
-    replaced("quant.device", kText, "calibration runs on the CPU"),
+    {"quant.device", kText, false, "cpu cuda:0 cuda:1 cuda:2 cuda:3 cuda:4 cuda:5 cuda:6 cuda:7",
+     "calibration runs on the CPU"},
     {"quant.input_configs", kObject, kList},
     {"quant.input_configs.tensor_name", kText},
     {"quant.input_configs.calibration_dataset", kText},
@@ -108,7 +113,7 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"quant.layer_configs.start_tensor_names", kText, kList},
     {"quant.layer_configs.end_tensor_names", kText, kList},
     {"quant.layer_configs.data_type", kText, false, kTypes},
-    {"quant.layer_configs.weight_data_type", kText, false, kTypes},
+    {"quant.layer_configs.weight_data_type", kText, false, kWeightTypes},
     {"quant.layer_configs.output_data_type", kText, false, kTypes},
     {"input_processors", kObject, kList},
     {"input_processors.tensor_name", kText},

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/strings.h"
@@ -16,6 +17,10 @@ std::string Port::describe() const {
     sizes.push_back(size >= 0 ? std::to_string(size) : (label.empty() ? "?" : label));
   }
   return fmt::format("{} [{}]", element_name(type), comma_list(sizes));
+}
+
+bool Node::is_any(std::initializer_list<std::string_view> standard_ops) const {
+  return domain.empty() && std::ranges::count(standard_ops, op) > 0;
 }
 
 const std::string& Node::input(size_t index) const {
@@ -75,6 +80,31 @@ void for_each_node(const Graph& graph, const std::function<void(const Node&)>& v
     visit(node);
     for (const Graph& body : node.bodies) for_each_node(body, visit);
   }
+}
+
+void rename_tensors(Graph& graph, const std::unordered_map<std::string, std::string>& names) {
+  const auto rename = [&](std::string& name) {
+    if (const auto found = names.find(name); found != names.end()) name = found->second;
+  };
+  for_each_graph(graph, [&](Graph& own) {
+    for (Node& node : own.nodes) {
+      std::ranges::for_each(node.inputs, rename);
+      std::ranges::for_each(node.outputs, rename);
+    }
+  });
+}
+
+std::vector<std::string> results_of_bodies(const Node& node, const std::string& output) {
+  std::vector<std::string> results;
+  if (node.bodies.empty()) return results;
+  const size_t index = std::ranges::find(node.outputs, output) - node.outputs.begin();
+  // A Loop's body gives its condition first, and a Loop that takes no turn gives what it was given.
+  const size_t place = node.is("Loop") ? index + 1 : index;
+  if (node.is("Loop") && !node.input(index + 2).empty()) results.push_back(node.inputs[index + 2]);
+  for (const Graph& body : node.bodies) {
+    if (place < body.outputs.size()) results.push_back(body.outputs[place].name);
+  }
+  return results;
 }
 
 Namer::Namer(const OnnxModel& model) {

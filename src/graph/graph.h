@@ -53,6 +53,7 @@ struct Node {
   Helper helper = Helper::kNo;
 
   bool is(std::string_view standard_op) const { return domain.empty() && op == standard_op; }
+  bool is_any(std::initializer_list<std::string_view> standard_ops) const;
   const std::string& input(size_t index) const;  // Empty past the last.
   template <class T>
   T get(const std::string& attribute, const T& fallback) const {
@@ -79,6 +80,7 @@ struct OnnxModel {
   std::map<std::string, int64_t> opsets;    // By domain.
   Opaque metadata;
   bool external_data = false;
+  std::map<std::string, std::string> stamps;  // By each file that it was read from, its size and times before that.
 
   int64_t opset() const { return opsets.at(""); }
   const Tensor* constant(const std::string& name) const;
@@ -90,6 +92,12 @@ struct OnnxModel {
 void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit);
 void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>& visit);
 void for_each_node(const Graph& graph, const std::function<void(const Node&)>& visit);
+
+// Wherever nodes read or make them. Ports and constants keep their names.
+void rename_tensors(Graph& graph, const std::unordered_map<std::string, std::string>& names);
+
+// The tensors from which an If, a Loop or a Scan takes that output. None for a node without bodies.
+std::vector<std::string> results_of_bodies(const Node& node, const std::string& output);
 
 // Gives out names that a model does not use, for tensors and nodes alike.
 class Namer {

@@ -69,20 +69,21 @@ const Tensor& Interpreter::find(const std::string& name, const Frame& frame) con
   return found != frame.end() ? found->second : model_.constants.at(name);
 }
 
-std::vector<Tensor> Interpreter::run(Frame frame, const GraphPass& pass) const {
+std::vector<Tensor> Interpreter::run(Frame frame, const GraphPass& pass, int64_t seed) const {
+  Draws draws(model_, seed);
   std::vector<Tensor> inputs;
   inputs.reserve(frame.size());
   for (const Port& port : model_.graph.inputs) inputs.push_back(frame.at(port.name));
-  return run_graph(model_.graph, inputs, frame, pass);
+  return run_graph(model_.graph, inputs, frame, pass, draws);
 }
 
 std::vector<Tensor> Interpreter::run_graph(const Graph& graph, const std::vector<Tensor>& inputs, Frame& frame,
-                                           const GraphPass& pass) const {
+                                           const GraphPass& pass, Draws& draws) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (pass.watch) pass.watch(graph.inputs[i].name, inputs[i]);
     frame[graph.inputs[i].name] = inputs[i];
   }
-  for (const Node& node : graph.nodes) step(node, frame, pass);
+  for (const Node& node : graph.nodes) step(node, frame, pass, draws);
   std::vector<Tensor> outputs;
   outputs.reserve(graph.outputs.size());
   for (const Port& port : graph.outputs) outputs.push_back(find(port.name, frame));
@@ -92,20 +93,20 @@ std::vector<Tensor> Interpreter::run_graph(const Graph& graph, const std::vector
 }
 
 std::vector<Tensor> Interpreter::run_if(const Node& node, const std::vector<Tensor>& inputs, Frame& frame,
-                                        const GraphPass& pass) const {
+                                        const GraphPass& pass, Draws& draws) const {
   if (inputs.size() != 1 || !is_single(inputs[0], ElementType::kBool)) refuse(node, "its condition is not one bool");
   const auto body =
       std::ranges::find(node.bodies, is_true(inputs[0]) ? "then_branch" : "else_branch", &Graph::attribute);
   if (body == node.bodies.end() || !body->inputs.empty() || body->outputs.size() != node.outputs.size()) {
     refuse(node, "its branches do not fit it");
   }
-  return run_graph(*body, {}, frame, pass);
+  return run_graph(*body, {}, frame, pass, draws);
 }
 
 // The body takes the turn's number, the condition and the carried values. It gives the condition, the carried values
 // and those to stack.
 std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> inputs, Frame& frame,
-                                          const GraphPass& pass) const {
+                                          const GraphPass& pass, Draws& draws) const {
   inputs.resize(std::max<size_t>(inputs.size(), 2));
   const size_t carried = inputs.size() - 2;
   if (inputs[0].type == ElementType::kNone) inputs[0] = Tensor::list({INT64_MAX});
@@ -122,7 +123,7 @@ std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> 
     if (!is_true(inputs[1])) break;
     if (turn == kMaxTurns) refuse(node, fmt::format("it takes more than the limit of {} turns", kMaxTurns));
     inputs[0] = Tensor::of(ElementType::kS64, {}, std::vector{turn});
-    const std::vector<Tensor> outputs = run_graph(body, inputs, frame, pass);
+    const std::vector<Tensor> outputs = run_graph(body, inputs, frame, pass, draws);
     std::copy_n(outputs.begin(), 1 + carried, inputs.begin() + 1);
     for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(outputs[1 + carried + i]);
   }
@@ -135,15 +136,20 @@ std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> 
   return inputs;
 }
 
-void Interpreter::step(const Node& node, Frame& frame, const GraphPass& pass) const {
+void Interpreter::step(const Node& node, Frame& frame, const GraphPass& pass, Draws& draws) const {
   std::vector<Tensor> values;
   values.reserve(node.inputs.size());
   for (const std::string& name : node.inputs) values.push_back(find(name, frame));
   if (is_entered(node)) {
-    values = node.op == "If" ? run_if(node, values, frame, pass) : run_loop(node, std::move(values), frame, pass);
+    values = node.op == "If" ? run_if(node, values, frame, pass, draws)
+                             : run_loop(node, std::move(values), frame, pass, draws);
   } else {
     for (const std::string& name : node.captures()) values.push_back(find(name, frame));
-    values = pass.compute ? pass.compute(node, std::move(values)) : runner_.run(node, values);
+    if (is_random(node)) {
+      values = draws.run(node, values);
+    } else {
+      values = pass.compute ? pass.compute(node, std::move(values)) : runner_.run(node, values);
+    }
   }
   for (size_t i = 0; i < values.size(); ++i) {
     if (node.outputs[i].empty()) continue;

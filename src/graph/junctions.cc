@@ -105,7 +105,7 @@ std::vector<ResidualStream> find_streams(const Workbench& bench, const Placement
   for (const Node* node : structure.links.nodes() | std::views::reverse) {
     const std::string& sum = node->outputs[0];
     if (!node->is("Add") || structure.layers()[structure.layer_of(*node)].nodes.size() > 1) continue;
-    if (placement.written_type(sum) == ElementType::kF32 || structure.links.is_output(sum)) continue;
+    if (placement.node_type(*node) == ElementType::kF32 || structure.links.is_output(sum)) continue;
     if (!bench.shapes.contains(sum) || bench.shapes.at(sum).empty() || bench.shapes.at(sum).back() < 2) continue;
     size_t index = streams.size();
     const auto fits = [&](const Links::Use& use) {

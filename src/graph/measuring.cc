@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 
 namespace tare {
 
 double least_of(const OutputCosines& cosines) {
-  double least = 1;
-  for (const auto& [name, cosine] : cosines) least = std::min(least, cosine);
+  double least = cosines.means.empty() ? 0 : 1;
+  for (const auto& [name, cosine] : cosines.means) least = std::min(least, cosine);
   return least;
 }
 
@@ -15,7 +16,7 @@ OutputJudge::OutputJudge(const Workbench& bench, int64_t most, const Path& work_
     : bench_(bench), chosen_(bench.samples.spread(most)), store_(work_folder) {
   auto next = chosen_.begin();
   bench.map(
-      chosen_, [&](int64_t sample) { return bench.interpreter.run(bench.samples.read(sample)); },
+      chosen_, [&](int64_t sample) { return bench.source.interpreter.run(bench.samples.read(sample), {}, sample); },
       [&](const std::vector<Tensor>& outputs) {
         std::vector<TensorStore::Ticket>& tickets = references_[*next++];
         for (const Tensor& output : outputs) tickets.push_back(store_.put(output));
@@ -25,22 +26,28 @@ OutputJudge::OutputJudge(const Workbench& bench, int64_t most, const Path& work_
 OutputCosines OutputJudge::measure(const GraphRounding& rounding) const {
   const GraphPass pass = simulation(rounding, bench_.runner);
   const auto compare = [&](int64_t sample) {
-    const std::vector<Tensor> outputs = bench_.interpreter.run(bench_.samples.read(sample), pass);
-    OutputCosines own;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i].is_f32()) continue;
-      own.emplace_back(bench_.model.graph.outputs[i].name,
-                       Similarity(store_.get(references_.at(sample)[i]), outputs[i]).cosine());
-    }
+    const std::vector<Tensor> outputs = bench_.run(sample, pass);
+    std::vector<Agreement> own;
+    own.reserve(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) own.emplace_back(store_.get(references_.at(sample)[i]), outputs[i]);
     return own;
   };
-  OutputCosines means;
-  bench_.map(chosen_, compare, [&](const OutputCosines& own) {
-    means.resize(own.size());
-    for (size_t i = 0; i < own.size(); ++i) means[i] = {own[i].first, means[i].second + own[i].second};
+  const std::vector<Port>& ports = bench_.model.graph.outputs;
+  std::vector<std::vector<double>> cosines(ports.size());
+  std::vector<Agreement> totals(ports.size());
+  bench_.map(chosen_, compare, [&](const std::vector<Agreement>& own) {
+    for (size_t i = 0; i < own.size(); ++i) {
+      totals[i] += own[i];
+      if (own[i].is_evidence()) cosines[i].push_back(own[i].cosine());
+    }
   });
-  for (auto& [name, sum] : means) sum /= static_cast<double>(chosen_.size());
-  return means;
+  OutputCosines result;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const double sum = std::accumulate(cosines[i].begin(), cosines[i].end(), 0.0);
+    if (!cosines[i].empty()) result.means.emplace_back(ports[i].name, sum / static_cast<double>(cosines[i].size()));
+    if (cosines[i].empty() && totals[i].has_values) result.silent.push_back(ports[i].name);
+  }
+  return result;
 }
 
 std::vector<NodePrecision> analyse(const Workbench& bench, const Placement& placement, const GraphRounding& rounding,
@@ -78,9 +85,11 @@ std::vector<NodePrecision> analyse(const Workbench& bench, const Placement& plac
   for (int64_t i = 0; i < count; ++i, progress.advance(1)) {
     Frame floats = input_of(i);
     Frame own = floats;
+    Draws float_draws(bench.model, i);
+    Draws own_draws(bench.model, i);
     for (const Node& node : bench.model.graph.nodes) {
-      bench.interpreter.step(node, floats, {in_floats});
-      bench.interpreter.step(node, own, {quantized});
+      bench.interpreter.step(node, floats, {in_floats}, float_draws);
+      bench.interpreter.step(node, own, {quantized}, own_draws);
       awaited.clear();
       std::erase_if(inner, [&](const auto& entry) { return !floats.contains(entry.first); });
     }

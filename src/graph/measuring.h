@@ -1,16 +1,19 @@
-// How near a quantized graph comes to the float one, in the simulation.
+// How near a quantized graph comes to the source, in the simulation.
 #pragma once
 
 #include "graph/rounding.h"
 
 namespace tare {
 
-// By the name of each float output, its cosine with the float model's: the mean over the samples.
-using OutputCosines = std::vector<std::pair<std::string, double>>;
+struct OutputCosines {
+  std::vector<std::pair<std::string, double>> means;  // By output, over the samples on which it shows something.
+  std::vector<std::string> silent;                    // The outputs that hold only zeros, or no numbers.
+};
 
+// 0 if no output has one.
 double least_of(const OutputCosines& cosines);
 
-// On at most `most` samples, whose float outputs wait on disk.
+// On at most `most` samples, whose outputs in the source wait on disk.
 class OutputJudge {
  public:
   OutputJudge(const Workbench& bench, int64_t most, const Path& work_folder);

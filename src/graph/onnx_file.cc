@@ -1,6 +1,7 @@
 #include "graph/onnx_file.h"
 
 #include <fmt/format.h>
+#include <onnx/defs/schema.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "graph/local_paths.h"
 #include "graph/naming.h"
 #include "io/model_files.h"
 #include "io/text_file.h"
@@ -28,10 +30,16 @@ namespace {
 using onnx::AttributeProto;
 using onnx::TensorProto;
 
+constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kNewestOpset = 25;
 constexpr int64_t kMaxProtobufBytes = INT32_MAX;
 constexpr int64_t kLargeConstant = kKiB;  // Shape inference reads the smaller ones.
 
 std::string own_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+std::string stamp_of(const File& file) {
+  return fmt::format("{} {} {}", file.size(), file.write_time(), file.change_time());
+}
 
 class Reader {
  public:
@@ -39,7 +47,7 @@ class Reader {
 
   // Constants are left in `found`, graph by graph, since sibling bodies may use one name.
   Graph graph(onnx::GraphProto& proto, LocalConstants& found) {
-    Graph graph{.name = proto.name()};
+    Graph graph{.name = without_folders(proto.name())};
     std::unordered_set<std::string> initialized;
     for (TensorProto& tensor : *proto.mutable_initializer()) {
       initialized.insert(tensor.name());
@@ -184,6 +192,7 @@ class Reader {
                                                                                                               : -1;
     };
     const File file = File::open(file_in_model(std::filesystem::absolute(model_.file).parent_path(), keys["location"]));
+    model_.stamps.try_emplace(file.path(), stamp_of(file));
     const int64_t offset = number(keys["offset"]);
     const int64_t bytes = std::ssize(tensor.bytes());
     if (offset < 0 || offset > file.size() - bytes || (keys.contains("length") && number(keys["length"]) != bytes)) {
@@ -304,8 +313,9 @@ OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with
   onnx::ModelProto rest;
   if (proto.has_domain()) rest.set_domain(proto.domain());
   if (proto.has_model_version()) rest.set_model_version(proto.model_version());
-  if (proto.has_doc_string()) rest.set_doc_string(proto.doc_string());
+  if (proto.has_doc_string()) rest.set_doc_string(without_folders(proto.doc_string()));
   *rest.mutable_metadata_props() = proto.metadata_props();
+  for (auto& entry : *rest.mutable_metadata_props()) entry.set_value(without_folders(entry.value()));
   model.metadata = {rest.SerializeAsString()};
   return model;
 }
@@ -313,6 +323,7 @@ OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with
 }  // namespace
 
 OnnxModel read_onnx(const Path& path, bool with_external_data) {
+  const std::string stamp = is_file(path) ? stamp_of(File::open(path)) : "";  // A pipe has none.
   onnx::ModelProto proto;
   {
     const std::string bytes = read_file(path, kMaxProtobufBytes);
@@ -328,10 +339,23 @@ OnnxModel read_onnx(const Path& path, bool with_external_data) {
                  .cause = fmt::format("its functions cannot be inlined: {}", error.what()),
                  .remedy = "export it without functions"});
   }
-  return from_proto(proto, path, with_external_data);
+  OnnxModel model = from_proto(proto, path, with_external_data);
+  if (!stamp.empty()) model.stamps[path] = stamp;
+  return model;
 }
 
-void change_opset(OnnxModel& model, int64_t opset) {
+void require_unchanged(const OnnxModel& model) {
+  for (const auto& [path, stamp] : model.stamps) {
+    if (is_file(path) && stamp_of(File::open(path)) == stamp) continue;
+    throw Error({.file = path,
+                 .cause = "it has changed since the build read it, so nothing was written",
+                 .remedy = "build again once it is complete"});
+  }
+}
+
+void make_runnable(OnnxModel& model) {
+  const int64_t opset = std::clamp(model.opset(), kOldestOpset, kNewestOpset);
+  if (opset == model.opset()) return;
   // The converter copies the model several times, so it sees the large constants as inputs.
   OnnxModel light = model;
   for (const auto& [name, tensor] : model.constants) {
@@ -354,6 +378,14 @@ void change_opset(OnnxModel& model, int64_t opset) {
   model.graph.nodes = std::move(converted.graph.nodes);
   model.constants.merge(converted.constants);
   model.opsets[""] = opset;
+}
+
+std::optional<Attribute> blank_attribute(const OnnxModel& model, const Node& node, const std::string& name) {
+  const onnx::OpSchema* schema =
+      node.domain.empty() ? onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(model.opset())) : nullptr;
+  if (schema == nullptr || !schema->attributes().contains(name)) return std::nullopt;
+  const auto type = schema->attributes().at(name).type;
+  return type == AttributeProto::FLOAT || type == AttributeProto::FLOATS ? Attribute(0.0F) : Attribute(int64_t{0});
 }
 
 std::string serialize(const OnnxModel& model) { return to_proto(model).SerializeAsString(); }
@@ -381,6 +413,12 @@ void write_onnx(const OnnxModel& model, const Path& path) {
   });
   data.sync();
   write_file(path, proto.SerializeAsString());
+}
+
+// Protobuf writes fields in the order of their numbers: two bytes of ir_version, and then producer_name.
+bool is_written_by_tare(const Path& path) {
+  const std::string start = read_start(path, 8);
+  return start.starts_with('\x08') && start.ends_with("\x12\x04tare");
 }
 
 }  // namespace tare

@@ -45,6 +45,7 @@ Traits traits_of(const Node& node) {
 OpKind kind_of(const Node& node) {
   if (node.is("Resize") && node.get<std::string>("mode", "nearest") == "nearest") return OpKind::kMoves;
   if (node.is("Pad") && node.input(2).empty()) return OpKind::kMoves;
+  if (node.is("Dropout") && !node.input(2).empty()) return OpKind::kOther;  // In training, it scales what it keeps.
   if (node.get<std::string>("reduction", "none") != "none") return OpKind::kOther;
   return traits_of(node).kind;
 }
@@ -52,6 +53,8 @@ OpKind kind_of(const Node& node) {
 bool is_data_input(const Node& node, size_t input) {
   return ((traits_of(node).data_inputs >> std::min<size_t>(input, 63)) & 1) != 0;
 }
+
+bool gathers_inputs(const Node& node) { return node.is("Concat") || node.op.starts_with("Scatter"); }
 
 bool rounds_constants(const Node& node) {
   return kind_of(node) != OpKind::kComputes || node.is("Add") || node.is("Sub") || node.is("Mul");

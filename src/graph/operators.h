@@ -15,6 +15,8 @@ enum class OpKind : uint8_t {
 OpKind kind_of(const Node& node);
 // Whether the input is data, and not a size, a bound or a norm's scale.
 bool is_data_input(const Node& node, size_t input);
+// Whether it moves several inputs into one result.
+bool gathers_inputs(const Node& node);
 // Whether a constant that is its data is stored on a grid.
 bool rounds_constants(const Node& node);
 // Whether it needs no more of a float tensor than its shape, or gives no floats for it.

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/strings.h"
+#include "graph/onnx_file.h"
 #include "graph/runtime.h"
 #include "io/npy.h"
 #include "io/text_file.h"
@@ -94,27 +95,44 @@ void replace_constant(OnnxModel& model, const Field& entry, const BuildConfig& c
   old = NodeRunner(model).run({"Cast", {name}, {name}, {{"to", static_cast<int64_t>(old.type)}}}, {values})[0];
 }
 
-// JSON does not tell 1 from 1.0 reliably, so an attribute that is there keeps its type.
-Attribute attribute_from(const Field& value, const Attribute* old) {
+// JSON does not tell 1 from 1.0 reliably, so an attribute keeps the type that it has, or that ONNX gives it.
+Attribute attribute_from(const Field& value, const std::optional<Attribute>& old) {
   if (const auto* text = value.json().get<std::string>()) return *text;
   if (const auto* flag = value.json().get<bool>()) return int64_t{*flag ? 1 : 0};
-  const bool is_real = old != nullptr
-                           ? std::holds_alternative<float>(*old) || std::holds_alternative<std::vector<float>>(*old)
+  const bool is_real = old ? std::holds_alternative<float>(*old) || std::holds_alternative<std::vector<float>>(*old)
                            : value.json().dump().find_first_of(".eE") != std::string::npos;
   if (value.json().get<Json::Array>() != nullptr) return is_real ? Attribute(floats_of(value)) : integers_of(value);
   return is_real ? Attribute(static_cast<float>(value.number())) : value.integer();
 }
 
-void patch_node(OnnxModel& model, const Field& entry) {
+// Pulsar2 makes an AxReshape of these, whose shape is an attribute.
+bool takes_shape(const Node& node) { return node.is_any({"Flatten", "Reshape", "Squeeze", "Unsqueeze"}); }
+
+// With `of_axera`, the node stands for the operator that Pulsar2 makes of it, which may have attributes that ONNX
+// lacks.
+void patch_attribute(OnnxModel& model, Node& node, const std::string& key, const Field& value, bool of_axera,
+                     BuildConfig& config) {
+  const std::optional<Attribute> old =
+      node.attributes.contains(key) ? node.attributes.at(key) : blank_attribute(model, node, key);
+  if (old || !of_axera) {
+    node.attributes[key] = attribute_from(value, old);
+  } else if (key == "shape" && takes_shape(node)) {
+    const std::string shape = Namer(model).add(model, node.name + "_shape", Tensor::list(integers_of(value)));
+    node = {"Reshape", {node.input(0), shape}, node.outputs, {}, node.name};
+  } else {
+    config.note("quant_op_processors",
+                fmt::format("ONNX's {} has no {}, so only the config for Pulsar2 sets it", node.op, key));
+  }
+}
+
+void patch_node(OnnxModel& model, const Field& entry, bool of_axera, BuildConfig& config) {
   const std::string name = entry["op_name"].string();
   std::vector<std::string> names;
   for_each_graph(model.graph, [&](Graph& graph) {
     for (Node& node : graph.nodes) {
       if (names.emplace_back(node.name) != name) continue;
-      for (const auto& [key, value] : entry["attrs"].members()) {
-        const Attribute own = attribute_from(value, node.attributes.contains(key) ? &node.attributes.at(key) : nullptr);
-        node.attributes[key] = own;
-      }
+      for (const auto& [key, value] : entry["attrs"].members())
+        patch_attribute(model, node, key, value, of_axera, config);
     }
   });
   if (std::ranges::count(names, name) == 0) refuse_name(entry["op_name"], name, "node", names);
@@ -122,13 +140,14 @@ void patch_node(OnnxModel& model, const Field& entry) {
 
 }  // namespace
 
-void apply_patches(OnnxModel& model, const BuildConfig& config) {
+void apply_patches(OnnxModel& model, BuildConfig& config) {
   const std::string shapes = config.root["input_shapes"].string_or("");
   for (const std::string_view part : split(shapes, ';')) {
     if (!trim(part).empty()) fix_shape(model.graph, config.root["input_shapes"], part);
   }
   for (const Field& entry : items_of(config.root["const_processors"])) replace_constant(model, entry, config);
-  for (const Field& entry : items_of(config.root["op_processors"])) patch_node(model, entry);
+  for (const Field& entry : items_of(config.root["op_processors"])) patch_node(model, entry, false, config);
+  for (const Field& entry : items_of(config.root["quant_op_processors"])) patch_node(model, entry, true, config);
 }
 
 }  // namespace tare

@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "graph/linear.h"
 #include "graph/operators.h"
+#include "methods/statistics.h"
 
 namespace tare {
 namespace {
@@ -58,6 +59,15 @@ std::unordered_set<std::string> moved(const Links& links, const std::string& sta
   return reached;
 }
 
+// Whether the scale of a row, which follows the largest weights, could wipe out all that read one channel.
+bool has_uneven_inputs(const WeightedNode& linear) {
+  constexpr float kApart = 16;
+  Channels weights;
+  weights.add(as_matrix(linear.by_input_channel()));
+  const float largest = std::ranges::max(weights.peaks);
+  return std::ranges::any_of(weights.peaks, [&](float peak) { return peak > 0 && peak * kApart < largest; });
+}
+
 }  // namespace
 
 bool Placement::is_roundable(const std::string& tensor) const {
@@ -74,12 +84,22 @@ ElementType Placement::widest_need(const std::string& tensor, ElementType least)
 
 ElementType Placement::own_type(const Node& node) const {
   const std::string& output = node.outputs[0];
-  if (kind_of(node) == OpKind::kOther) return kF32;
+  if (kind_of(node) == OpKind::kOther || calibration_.steering().passes(node)) return kF32;
   if (node.helper == Helper::kRestores) return widest_need(output, kF32);
   if (!calibration_.was_seen(output) || calibration_.is_exact(output)) return kF32;
-  const Precision& asked = precision_of(node);
-  if (kind_of(node) != OpKind::kMoves) return asked.data;
+  if (kind_of(node) != OpKind::kMoves) return precision_of(node).data;
   if (calibration_.has_no_range(output)) return kF32;
+  const ElementType type = mover_type(node);
+  const auto survives = [&](const std::string& name) {
+    return calibration_.parts().survive(name, type, OpKind::kMoves);
+  };
+  const bool keeps_parts =
+      std::ranges::all_of(node.outputs, survives) && (gathers_inputs(node) || survives(node.input(0)));
+  return keeps_parts ? type : kF32;
+}
+
+ElementType Placement::mover_type(const Node& node) const {
+  const Precision& asked = precision_of(node);
   // A range that asks for floats is meant for all that it holds.
   if (asked.named || asked.data == kF32) return asked.data;
   ElementType type = kF32;
@@ -89,13 +109,33 @@ ElementType Placement::own_type(const Node& node) const {
 }
 
 ElementType Placement::output_type(const Node& node, const std::string& output) const {
-  if (!is_roundable(output) || calibration_.is_exact(output)) return kF32;
+  if (!is_roundable(output) || calibration_.is_exact(output) || calibration_.steering().holds(output)) return kF32;
   const Precision& asked = precision_of(node);
   const ElementType type = node_type(node);
   const bool moves = kind_of(node) == OpKind::kMoves;
   if (asked.output != ElementType::kNone && (!moves || asked.named) && kind_of(node) != OpKind::kOther)
     return asked.output;
   return type == kF32 || moves ? type : widest_need(output, type);
+}
+
+void Placement::place_output(const Node& node, const std::string& output) {
+  const ElementType type = output_type(node, output);
+  const bool survives = calibration_.parts().survive(output, type, OpKind::kMoves);
+  written_[output] = survives ? type : kF32;
+  const bool is_passed_on = kind_of(node) == OpKind::kMoves && node_type(node) == kF32 && is_roundable(output) &&
+                            !calibration_.parts().survive(output, mover_type(node), OpKind::kMoves);
+  if (!survives || is_passed_on) uneven_.push_back(output);
+}
+
+ElementType Placement::weight_type(const Node& node) const {
+  const ElementType asked = precision_of(node).weights;
+  // The errors of 8 bits move most sums of durations by a frame, and all that follows with them.
+  if (calibration_.steering().passes(node) && element_bits(asked) == 8) return ElementType::kS16;
+  const std::optional<WeightedNode> linear = as_weighted(structure_.model, node);
+  if (!linear || calibration_.parts().survive(node.inputs[linear->data_input()], node_type(node), OpKind::kMultiplies))
+    return asked;
+  // Weights that make up for uneven inputs are as uneven themselves.
+  return !linear->has_rows() || has_uneven_inputs(*linear) ? kF32 : asked;
 }
 
 ElementType Placement::written_type(const std::string& tensor) const {
@@ -111,13 +151,18 @@ ElementType Placement::read_type(const Node& node, size_t input) const {
                       structure_.links.only_reader(name) == &node && kind_of(*maker) != OpKind::kMoves;
   const bool rounds = is_data_input(node, input) && is_roundable(name) && !bounds &&
                       (!calibration_.is_exact(name) || kind_of(node) == OpKind::kMultiplies);
-  return rounds ? node_type(node) : kF32;
+  // A gatherer's result has been tried already.
+  return rounds && (gathers_inputs(node) || calibration_.parts().survive(name, node_type(node), kind_of(node)))
+             ? node_type(node)
+             : kF32;
 }
 
 bool Placement::stores(const Node& node, size_t input) const {
   const std::string& name = node.inputs[input];
   if (node_type(node) == kF32 || !is_data_input(node, input) || !rounds_constants(node)) return false;
   if (structure_.model.float_constant(name) == nullptr || calibration_.has_no_range(name)) return false;
+  // Factors and offsets for uneven parts are as uneven themselves.
+  if (!calibration_.parts().survive(node.outputs[0], node_type(node), OpKind::kMoves)) return false;
   if (structure_.layers()[structure_.layer_of(node)].nodes[0] != &node || structure_.is_inner(node.outputs[0])) {
     return kind_of(node) == OpKind::kMultiplies && !as_weighted(structure_.model, node);
   }
@@ -133,23 +178,33 @@ const std::string& Placement::root(const std::string& tensor) const {
   return own->first;
 }
 
-void Placement::join(const std::string& first, const std::string& second) {
+bool Placement::join(const std::string& first, const std::string& second, ElementType type) {
+  const Parts& parts = calibration_.parts();
+  const auto group_of = [&](const std::string& tensor) -> Group& {
+    return groups_.try_emplace(root(tensor), Group{parts.extent(tensor), parts.coarsest_scale(tensor)}).first->second;
+  };
+  Group& kept = group_of(first);
+  const Group& added = group_of(second);
+  if (&kept == &added) return true;
+  const Group both{hull(kept.extent, added.extent), std::min(kept.coarsest_scale, added.coarsest_scale)};
+  if (type != kF32 && grid_for(both.extent, element_bits(type), is_signed(type)).scale > both.coarsest_scale)
+    return false;
+  kept = both;
   const std::string& top = root(first);
   parents_.at(root(second)) = top;
+  return true;
 }
 
 // Of several inputs, one that others read too keeps its own, finer scale.
 void Placement::join_moved(const Node& node) {
-  const bool gathers = node.is("Concat") || node.op.starts_with("Scatter");
+  const bool gathers = gathers_inputs(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const std::string& input = node.inputs[i];
     const bool is_table = !gathers && stores(node, i);
     if (!is_table && (read_type(node, i) == kF32 || (gathers && structure_.links.only_reader(input) == nullptr)))
       continue;
     for (const std::string& output : node.outputs) {
-      if (!is_roundable(output)) continue;
-      join(input, output);
-      if (!gathers) copies_.insert(output);
+      if (is_roundable(output) && join(input, output, node_type(node)) && !gathers) copies_.insert(output);
     }
   }
 }
@@ -168,10 +223,11 @@ void Placement::join_loops(const Workbench& bench) {
       const bool is_named_so = !state.empty() && state == state_name(output.name) &&
                                may_be_one_state(bench.shapes.at(input.name), bench.shapes.at(output.name));
       if (!before.contains(input.name) && !is_named_so) continue;
+      const ElementType type = widest_need(input.name, written_type(output.name));
+      if (!join(input.name, output.name, type)) continue;
       loops_.push_back({input.name, output.name});
-      join(input.name, output.name);
       for (const std::string& name : moved(structure_.links, input.name, true)) {
-        if (before.contains(name) && is_roundable(name)) join(input.name, name);
+        if (before.contains(name) && is_roundable(name)) join(input.name, name, type);
       }
     }
   }
@@ -187,7 +243,7 @@ Placement::Placement(const Workbench& bench, const Calibration& calibration, con
       const bool is_bounded = reader != nullptr && (reader->is("Relu") || reader->is("Clip")) &&
                               node_type(*reader) != kF32 && read_type(*reader, 0) == kF32 &&
                               reader->inputs[0] == output;
-      if (!output.empty() && !is_bounded) written_[output] = output_type(*node, output);
+      if (!output.empty() && !is_bounded) place_output(*node, output);
     }
     if (kind_of(*node) == OpKind::kMoves && node_type(*node) != kF32) join_moved(*node);
   }

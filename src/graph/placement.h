@@ -21,7 +21,7 @@ class Placement {
   ElementType written_type(const std::string& tensor) const;
   // Of an activation, once it is in the node. It is rounded again if it was written in another type.
   ElementType read_type(const Node& node, size_t input) const;
-  ElementType weight_type(const Node& node) const { return precision_of(node).weights; }
+  ElementType weight_type(const Node& node) const;
   // Whether the node stores this input, a constant that is no weight, on a grid of its own type.
   bool stores(const Node& node, size_t input) const;
 
@@ -29,15 +29,25 @@ class Placement {
   const std::vector<std::string>& sources_of(const std::string& tensor) const { return sources_.at(root(tensor)); }
   std::vector<std::string> all_sources() const;
   const std::vector<CacheLoop>& loops() const { return loops_; }
+  // The tensors that get no scale, since it would wipe out a part of them.
+  const std::vector<std::string>& uneven() const { return uneven_; }
 
  private:
+  struct Group {
+    ValueRange extent;
+    double coarsest_scale;
+  };
+
   const Precision& precision_of(const Node& node) const { return precisions_[structure_.layer_of(node)]; }
   bool is_roundable(const std::string& tensor) const;
   ElementType own_type(const Node& node) const;
+  ElementType mover_type(const Node& node) const;
   ElementType widest_need(const std::string& tensor, ElementType least) const;
   ElementType output_type(const Node& node, const std::string& output) const;
+  void place_output(const Node& node, const std::string& output);
   const std::string& root(const std::string& tensor) const;
-  void join(const std::string& first, const std::string& second);
+  // Gives false, and joins nothing, if one scale of that type would wipe out a tensor of either group.
+  bool join(const std::string& first, const std::string& second, ElementType type);
   void join_moved(const Node& node);
   void join_loops(const Workbench& bench);
 
@@ -47,9 +57,11 @@ class Placement {
   std::unordered_map<const Node*, ElementType> node_types_;
   std::unordered_map<std::string, ElementType> written_;
   mutable std::unordered_map<std::string, std::string> parents_;  // A union-find forest.
+  std::unordered_map<std::string, Group> groups_;                 // By root.
   std::unordered_set<std::string> copies_;
   std::unordered_map<std::string, std::vector<std::string>> sources_;  // By root.
   std::vector<CacheLoop> loops_;
+  std::vector<std::string> uneven_;
 };
 
 }  // namespace tare

@@ -109,6 +109,16 @@ void override_with(const std::array<ElementType, 3>& types, Level level, Precisi
   if (output != ElementType::kNone) own.output = output;
 }
 
+// FP32 for the operators on which Pulsar2's manual vouches for it, and 16 bits for the others.
+void raise_to_highest(const GraphLayer& layer, Precision& own) {
+  const bool takes_floats =
+      layer.nodes.size() == 1 &&
+      layer.nodes[0]->is_any({"Add", "Concat", "Div", "LeakyRelu", "Mul", "Relu", "Sigmoid", "Softmax", "Sub"});
+  if (takes_floats) own.data = ElementType::kF32;
+  if (element_bits(own.data) == 8) own.data = ElementType::kU16;
+  if (element_bits(own.output) == 8) own.output = ElementType::kNone;
+}
+
 }  // namespace
 
 void check_layer_configs(BuildConfig& config, const OnnxModel& model, std::vector<std::string>& warnings) {
@@ -153,6 +163,7 @@ void warn_of_lost_layers(const BuildConfig& config, const OnnxModel& model, std:
 }
 
 bool asks_for_16_bits(const BuildConfig& config) {
+  if (config.quant("highest_mix_precision").boolean_or(false)) return true;
   return std::ranges::any_of(items_of(config.quant("layer_configs")), [](const Field& entry) {
     return std::ranges::any_of(kTypeKeys, [&](const char* key) {
       return type_named(entry[key]) == ElementType::kU16 || type_named(entry[key]) == ElementType::kS16;
@@ -183,7 +194,7 @@ Precisions resolve_precisions(const BuildConfig& config, const Structure& struct
     }
   }
   if (config.quant("highest_mix_precision").boolean_or(false)) {
-    std::ranges::fill(precisions, Precision{ElementType::kF32, ElementType::kF32, ElementType::kNone, true});
+    for (size_t i = 0; i < precisions.size(); ++i) raise_to_highest(structure.layers()[i], precisions[i]);
   }
   return precisions;
 }

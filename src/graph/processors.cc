@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "graph/opsets.h"
 #include "graph/qdq.h"
 #include "graph/sample_files.h"
+#include "methods/ranges.h"
 
 namespace tare {
 namespace {
@@ -47,11 +50,12 @@ struct Conversion {
     planar = entry["tensor_layout"].string_or("") != "NHWC";
     source_planar = entry["src_layout"].string_or("") != "NHWC" && yuv.empty();
     if (type_named(entry["src_dtype"]) != ElementType::kNone) source_type = type_named(entry["src_dtype"]);
-    if (entry["scale"].number_or(0) != 0) scale = static_cast<float>(entry["scale"].number());
-    zero = entry["zeropoint"].integer_or(0);
-    const bool asks = entry.present() && entry.members().size() > 1;
+    if (dequantizes()) {
+      scale = static_cast<float>(entry["scale"].number());
+      zero = entry["zeropoint"].integer_or(0);
+    }
     const auto list = [&](const char* own, const char* inherited) {
-      return items_of(entry[own]).empty() && asks ? calibration[inherited] : entry[own];
+      return items_of(entry[own]).empty() && entry.present() ? calibration[inherited] : entry[own];
     };
     const auto is_all = [](const Field& values, float value) {
       return std::ranges::all_of(floats_of(values), [&](float own) { return own == value; });
@@ -59,9 +63,10 @@ struct Conversion {
     const Field means = list("mean", "calibration_mean");
     const Field deviations = list("std", "calibration_std");
     if (port.type != kF32 || (is_all(means, 0) && is_all(deviations, 1))) return;
-    require_picture("normalizing");
-    const int64_t channels = (*port.shape)[planar ? 1 : 3].size;
-    const Shape shape = source_planar ? Shape{channels, 1, 1} : Shape{channels};
+    const bool is_uniform = items_of(means).size() <= 1 && items_of(deviations).size() <= 1;
+    if (!is_uniform) require_picture("normalizing");
+    const int64_t channels = is_uniform ? 1 : (*port.shape)[planar ? 1 : 3].size;
+    const Shape shape = is_uniform ? Shape{} : (source_planar ? Shape{channels, 1, 1} : Shape{channels});
     mean = Tensor::floats(shape, per_channel(means, channels, 0));
     deviation = Tensor::floats(shape, per_channel(deviations, channels, 1));
   }
@@ -71,6 +76,10 @@ struct Conversion {
     entry.fail(fmt::format("{} needs four axes and a fixed number of channels, but \"{}\" is {}", purpose, port.name,
                            port.describe()),
                "give this input an entry that does not ask for it");
+  }
+  // Pulsar2 dequantizes only integers, and reads zeropoint only beside a scale.
+  bool dequantizes() const {
+    return entry["scale"].number_or(0) != 0 && source_type != kF32 && source_type != ElementType::kF16;
   }
   bool transposes() const { return planar != source_planar; }
   static Integers order(bool to_planar) { return to_planar ? Integers{0, 3, 1, 2} : Integers{0, 2, 3, 1}; }
@@ -95,8 +104,10 @@ std::vector<float> colour_matrix(const Field& entry) {
   if (mode == "LimitedRange")
     return {1.164F, 0, 1.596F, -222.912F, 1.164F, -0.392F, -0.813F, 135.616F, 1.164F, 2.017F, 0, -276.8F};
   if (mode == "NoCSC") return {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0};
-  if (items_of(entry["csc_mat"]).size() != 12) entry["csc_mat"].fail_type("12 numbers: three rows of four");
-  return floats_of(entry["csc_mat"]);
+  // The manual's offsets lie between -9 and 8, and its matrix for BT.601 has them in units of 256 levels.
+  std::vector<float> matrix = floats_of(entry["csc_mat"]);
+  for (size_t i = 3; i < matrix.size(); i += 4) matrix[i] *= 256;
+  return matrix;
 }
 
 // Each pixel's Y, U and V are looked up in the flattened picture. `source` is NHWC.
@@ -187,10 +198,14 @@ Port add_input(Chain& chain, const Conversion& how, BuildConfig& config) {
   if (how.yuv.empty() && how.entry["csc_mode"].string_or("NoCSC") != "NoCSC") {
     config.note("input_processors.csc_mode", "no colours are converted, since the source is not YUV");
   }
+  if (!how.dequantizes() && (how.entry["zeropoint"].integer_or(0) != 0 || how.entry["scale"].number_or(0) != 0)) {
+    config.note("input_processors.zeropoint",
+                "as in Pulsar2, scale and zeropoint act only with a scale and an integer src_dtype");
+  }
   return source;
 }
 
-void add_output(Chain& chain, const Field& entry, Port& port) {
+void add_output(Chain& chain, const Field& entry, const OutputGrids& grids, Port& port) {
   if (const Integers order = integers_of(entry["dst_perm"]); !order.empty()) {
     Integers axes(port.shape ? port.shape->size() : order.size());
     std::iota(axes.begin(), axes.end(), 0);
@@ -201,22 +216,31 @@ void add_output(Chain& chain, const Field& entry, Port& port) {
     chain.add("Transpose", {}, {{"perm", order}});
     permute(port, order);
   }
-  if (type_named(entry["output_dtype"]) != ElementType::kU8 || port.type != kF32) return;
-  chain.add("QuantizeLinear", {Tensor::floats({}, {1}), integers(ElementType::kU8, {}, 0)});
+  if (!grids.contains(port.name)) return;
+  const AffineGrid& grid = grids.at(port.name);
+  chain.add("QuantizeLinear", {Tensor::floats({}, {grid.scale}), integers(ElementType::kU8, {}, grid.zero)});
   port.type = ElementType::kU8;
 }
 
-void rename(Graph& main, const std::string& from, const std::string& to) {
-  for_each_graph(main, [&](Graph& graph) {
-    for (Node& node : graph.nodes) {
-      std::ranges::replace(node.inputs, from, to);
-      std::ranges::replace(node.outputs, from, to);
-    }
-  });
+// Of the DequantizeLinear that gives the tensor, if it has one scale.
+std::optional<AffineGrid> grid_behind(const OnnxModel& model, const Links& links, const std::string& tensor) {
+  const Node* maker = links.producer(tensor);
+  if (maker == nullptr || maker->op != "DequantizeLinear") return std::nullopt;
+  const Tensor* scale = model.float_constant(maker->input(1));
+  const Tensor* zero = model.constant(maker->input(2));
+  if (scale == nullptr || scale->size() != 1) return std::nullopt;
+  if (zero == nullptr) return AffineGrid{scale->values()[0], 0, 0, 255};
+  const int bits = element_bits(zero->type);
+  if (zero->size() != 1 || zero->type > ElementType::kS16) return std::nullopt;
+  // The codes are moved so that the lowest is 0, and those of 16 bits are then taken 257 at a time.
+  const float lowest = zero->type == ElementType::kS8 || zero->type == ElementType::kS16 ? -std::ldexp(0.5F, bits) : 0;
+  const float merged = bits == 16 ? 257 : 1;
+  const float moved = (as_f32(*zero).values()[0] - lowest) / merged;
+  return AffineGrid{scale->values()[0] * merged, static_cast<int32_t>(std::lround(moved)), 0, 255};
 }
 
 OnnxModel passing_on(const OnnxModel& model, const std::vector<Port>& ports, bool keeps_inputs) {
-  OnnxModel alone{.file = model.file, .graph = {.inputs = ports, .outputs = ports}, .opsets = model.opsets};
+  OnnxModel alone{.file = model.file, .graph = {.inputs = ports, .outputs = ports}, .opsets = {{"", kPerAxisOpset}}};
   for (size_t i = 0; i < ports.size(); ++i) {
     (keeps_inputs ? alone.graph.outputs : alone.graph.inputs)[i].name += " of the model";
     alone.graph.nodes.push_back({"Identity", {alone.graph.inputs[i].name}, {alone.graph.outputs[i].name}});
@@ -224,45 +248,73 @@ OnnxModel passing_on(const OnnxModel& model, const std::vector<Port>& ports, boo
   return alone;
 }
 
-}  // namespace
-
-void add_processors(OnnxModel& model, BuildConfig& config, bool inputs, bool outputs) {
+void add_inputs(OnnxModel& model, BuildConfig& config) {
   Graph& graph = model.graph;
   Namer namer(model);
-  const Field nothing(Json(), "");
-  const std::vector<Field> entries = entries_for(inputs ? config.root["input_processors"] : nothing, graph.inputs);
-  const std::vector<Field> calibration = entries_for(inputs ? config.quant("input_configs") : nothing, graph.inputs);
+  const std::vector<Field> entries = entries_for(config.root["input_processors"], graph.inputs);
+  const std::vector<Field> calibration = entries_for(config.quant("input_configs"), graph.inputs);
   for (size_t i = 0; i < entries.size(); ++i) {
     Chain chain{model, namer, graph.inputs[i].name};
     graph.inputs[i] = add_input(chain, Conversion(entries[i], calibration[i], graph.inputs[i]), config);
     if (chain.nodes.empty()) continue;
-    rename(graph, graph.inputs[i].name,
-           chain.nodes.back().outputs[0] = namer.fresh(graph.inputs[i].name + "_processed"));
+    chain.nodes.back().outputs[0] = namer.fresh(graph.inputs[i].name + "_processed");
+    rename_tensors(graph, {{graph.inputs[i].name, chain.nodes.back().outputs[0]}});
     graph.nodes.insert(graph.nodes.begin(), chain.nodes.begin(), chain.nodes.end());
   }
-  const std::vector<Field> last = entries_for(outputs ? config.root["output_processors"] : nothing, graph.outputs);
+}
+
+void add_outputs(OnnxModel& model, const BuildConfig& config, const OutputGrids& grids) {
+  Graph& graph = model.graph;
+  Namer namer(model);
+  const std::vector<Field> last = entries_for(config.root["output_processors"], graph.outputs);
   for (size_t i = 0; i < last.size(); ++i) {
     const std::string& name = graph.outputs[i].name;
     Chain chain{model, namer, namer.fresh(name + "_unprocessed")};
-    add_output(chain, last[i], graph.outputs[i]);
+    add_output(chain, last[i], grids, graph.outputs[i]);
     if (chain.nodes.empty()) continue;
-    if (type_named(last[i]["output_dtype"]) == ElementType::kU8)
-      config.note("output_processors.output_dtype", "values are rounded and clipped to 0..255, with no scale");
-    rename(graph, name, chain.nodes[0].inputs[0]);
+    rename_tensors(graph, {{name, chain.nodes[0].inputs[0]}});
     chain.nodes.back().outputs[0] = name;
     graph.nodes.insert(graph.nodes.end(), chain.nodes.begin(), chain.nodes.end());
   }
 }
 
+}  // namespace
+
+OutputGrids output_grids(const OnnxModel& quantized, BuildConfig& config, const RangeOfOutput& range_of) {
+  const std::vector<Port>& ports = quantized.graph.outputs;
+  const std::vector<Field> entries = entries_for(config.root["output_processors"], ports);
+  const Links links(quantized.graph);
+  OutputGrids grids;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Field dtype = entries[i]["output_dtype"];
+    if (type_named(dtype) != ElementType::kU8 || ports[i].type == ElementType::kU8) continue;
+    if (ports[i].type != kF32) {
+      config.note("output_processors.output_dtype", fmt::format("{} is not FP32, and keeps its type", ports[i].name));
+      continue;
+    }
+    const std::optional<AffineGrid> own = grid_behind(quantized, links, ports[i].name);
+    const std::optional<ValueRange> range = range_of(ports[i].name, dtype);
+    if (!own && !range)
+      dtype.fail(fmt::format("\"{}\" has no range for its codes", ports[i].name), "leave that output FP32");
+    grids[ports[i].name] = own ? *own : grid_for(*range, 8, false);
+  }
+  return grids;
+}
+
+void add_processors(OnnxModel& model, BuildConfig& config, const OutputGrids& grids) {
+  add_inputs(model, config);
+  add_outputs(model, config, grids);
+}
+
 OnnxModel input_processing(const OnnxModel& model, BuildConfig& config) {
   OnnxModel alone = passing_on(model, model.graph.inputs, true);
-  add_processors(alone, config, true, false);
+  add_inputs(alone, config);
   return alone;
 }
 
 OnnxModel output_processing(const OnnxModel& model, BuildConfig& config) {
   OnnxModel alone = passing_on(model, model.graph.outputs, false);
-  add_processors(alone, config, false, true);
+  add_outputs(alone, config, {});
   return alone;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/opsets.h"
 #include "graph/simplify.h"
 
 namespace tare {
@@ -42,15 +43,23 @@ class Writer {
     std::unordered_map<const StoredConstant*, std::string> constants;
   };
 
+  // ONNX Runtime has both operators in a domain of its own too, for a model whose opset could not be raised.
+  std::string domain_for(ElementType type) {
+    if (out_.opset() >= (element_bits(type) == 16 ? kSixteenBitOpset : kPerAxisOpset)) return "";
+    return out_.opsets.try_emplace("com.microsoft", 1).first->first;
+  }
+
   std::string add_pair(Graph& graph, const std::string& name, const std::string& from, std::string to,
                        const TensorGrid& on) {
     const std::string scale = namer_.add(out_, name + "_scale", Tensor::floats({}, {on.grid.scale}));
     const std::string zero = namer_.add(out_, name + "_zero_point", integers(on.type, {}, on.grid.zero));
     const std::string codes = namer_.fresh(name + "_quantized");
     if (to.empty()) to = namer_.fresh(name + "_dequantized");
-    graph.nodes.push_back({"QuantizeLinear", {from, scale, zero}, {codes}, {}, namer_.fresh(name + "_QuantizeLinear")});
+    const std::string domain = domain_for(on.type);
     graph.nodes.push_back(
-        {"DequantizeLinear", {codes, scale, zero}, {to}, {}, namer_.fresh(name + "_DequantizeLinear")});
+        {"QuantizeLinear", {from, scale, zero}, {codes}, {}, namer_.fresh(name + "_QuantizeLinear"), domain});
+    graph.nodes.push_back(
+        {"DequantizeLinear", {codes, scale, zero}, {to}, {}, namer_.fresh(name + "_DequantizeLinear"), domain});
     return to;
   }
 
@@ -63,6 +72,7 @@ class Writer {
         namer_.add(out_, name + "_zero_point", integers(stored.codes.type, shape, stored.zero))};
     Node& node = graph.nodes.emplace_back("DequantizeLinear", parts, std::vector{namer_.fresh(name + "_dequantized")});
     node.name = namer_.fresh(name + "_DequantizeLinear");
+    node.domain = domain_for(stored.codes.type);
     if (!shape.empty()) node.attributes["axis"] = stored.axis;
     return node.outputs[0];
   }

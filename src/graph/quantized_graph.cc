@@ -11,15 +11,15 @@ constexpr int64_t kFewSamples = 8;
 
 }  // namespace
 
-QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& source, const BuildConfig& config,
+QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const BuildConfig& config,
                                const GraphRecipe& recipe, const GraphResources& resources)
     : model(std::move(floats)), runner(model) {
   Precisions precisions;
   const auto calibrate = [&] {
     const bool fuses = !config.quant("disable_quant_optimization").boolean_or(false);
-    bench.emplace(model, fuses, runner, resources.samples, resources.budget, resources.progress);
+    bench.emplace(model, resources.source, fuses, runner, resources.samples, resources.budget, resources.progress);
     calibration.emplace(*bench);
-    precisions = resolve_precisions(config, bench->structure, source);
+    precisions = resolve_precisions(config, bench->structure, unfolded);
     placement.emplace(*bench, *calibration, precisions);
   };
   calibrate();

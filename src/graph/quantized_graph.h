@@ -20,6 +20,7 @@ struct GraphRecipe {
 };
 
 struct GraphResources {
+  const SourceModel& source;
   const Samples& samples;
   const MemoryBudget& budget;
   DType compute;
@@ -29,8 +30,8 @@ struct GraphResources {
 
 class QuantizedGraph {
  public:
-  // `source` is the graph before it was simplified.
-  QuantizedGraph(OnnxModel floats, const Graph& source, const BuildConfig& config, const GraphRecipe& recipe,
+  // `unfolded` is the graph before it was simplified.
+  QuantizedGraph(OnnxModel floats, const Graph& unfolded, const BuildConfig& config, const GraphRecipe& recipe,
                  const GraphResources& resources);
   QuantizedGraph(const QuantizedGraph&) = delete;
   QuantizedGraph& operator=(const QuantizedGraph&) = delete;

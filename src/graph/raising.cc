@@ -20,7 +20,8 @@ Raise find_raise(const Workbench& bench, const Placement& placement, const Preci
   const auto cosine = [&](const OutputJudge& by, const Raise& raise) {
     return least_of(by.measure(round(raise.applied_to(precisions))));
   };
-  if (cosine(judge, {}) >= target) return {};
+  const OutputCosines plain = judge.measure(round(precisions));
+  if (plain.means.empty() || least_of(plain) >= target) return {};
   Raise all;
   for (const ElementType type : {ElementType::kU16, ElementType::kF32}) {
     all = {type};

@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "base/threads.h"
+#include "graph/local_paths.h"
 #include "graph/sample_files.h"
 #include "io/archive.h"
 #include "io/fingerprint.h"
@@ -79,7 +80,11 @@ class Samples::Source {
         samples.tickets_[input.port.name].push_back(input.tickets.at(name));
     }
     if (others_.empty()) return;
-    warnings.push_back(fmt::format("{}: passed over, as no {} samples: {}", path_.string(), format_, some_of(others_)));
+    // The report keeps warnings, so this one names neither a folder nor a member.
+    std::set<std::string> kinds;
+    for (const std::string& other : others_) kinds.insert("*" + Path(other).extension().string());
+    warnings.push_back(fmt::format("{}: {} files are passed over, as no {} samples: {}", last_component(path_),
+                                   others_.size(), format_, some_of({kinds.begin(), kinds.end()})));
   }
 
  private:

@@ -18,6 +18,17 @@ class Samples {
   const std::string& name(int64_t sample) const { return names_[sample]; }
   Tensor read(int64_t sample, const std::string& input) const { return store_.get(tickets_.at(input)[sample]); }
   Frame read(int64_t sample) const;
+  // Gives what `work` does, and adds the sample's name to its Error.
+  template <class Work>
+  auto naming(int64_t sample, const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      Problem problem = error.problem();
+      if (problem.fault == Fault::kInput) problem.place += ", on the sample " + name(sample);
+      throw Error(problem);
+    }
+  }
   // At most `most` of them, evenly spread.
   std::vector<int64_t> spread(int64_t most) const;
 

@@ -4,14 +4,20 @@
 #include <cmath>
 #include <ranges>
 
+#include "graph/draws.h"
 #include "graph/linear.h"
 
 namespace tare {
 namespace {
 
 bool is_foldable(const Node& node) {
-  return node.domain.empty() && node.bodies.empty() && !node.op.starts_with("Random") && node.op != "Multinomial" &&
-         node.op != "Bernoulli" && node.op != "Dropout" && !node.op.ends_with("uantizeLinear");
+  return node.domain.empty() && node.bodies.empty() && !is_random(node) && !node.op.ends_with("uantizeLinear");
+}
+
+// A Dropout that never trains then passes for what it is, an Identity.
+void drop_training_mode(const OnnxModel& model, Node& node) {
+  const Tensor* mode = node.is("Dropout") ? model.constant(node.input(2)) : nullptr;
+  if (mode != nullptr && mode->size() == 1 && *mode->data == std::byte{0}) node.inputs.resize(2);
 }
 
 bool fold(OnnxModel& model, const Node& node, NodeRunner& runner) {
@@ -65,8 +71,9 @@ void fold_constants(OnnxModel& model, NodeRunner& runner, bool only_identities) 
     for (const Port& port : graph.outputs) outputs.insert(port.name);
     std::vector<Node> kept;
     for (Node& node : graph.nodes) {
+      drop_training_mode(model, node);
       const bool wanted =
-          (only_identities ? node.is("Identity") : is_foldable(node)) &&
+          (only_identities ? node.is_any({"Identity", "Cast"}) : is_foldable(node)) &&
           std::ranges::none_of(node.outputs, [&](const std::string& own) { return outputs.contains(own); });
       if (!wanted || !fold(model, node, runner)) kept.push_back(std::move(node));
     }

@@ -5,8 +5,8 @@
 
 namespace tare {
 
-// Computes the nodes that read only constants. With `only_identities`, just Identity, behind which exporters hide
-// weights that are equal.
+// Computes the nodes that read only constants. With `only_identities`, just Identity and Cast, behind which exporters
+// hide weights that are equal or stored in another type.
 void fold_constants(OnnxModel& model, NodeRunner& runner, bool only_identities);
 
 // Into the Conv, ConvTranspose or Gemm before each, which takes over its output's name.

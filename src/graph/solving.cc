@@ -28,6 +28,7 @@ class Stream {
   Tensor advance(int64_t sample, std::span<const Node> nodes, const std::string& wanted) {
     std::unordered_map<std::string, TensorStore::Ticket>& tickets = tickets_[sample];
     Frame frame;
+    Draws draws(bench_.model, sample);
     const auto load = [&](const std::string& name) {
       if (name.empty() || frame.contains(name) || bench_.model.constant(name) != nullptr) return;
       frame[name] = tickets.contains(name) ? store_.get(tickets[name]) : bench_.samples.read(sample, name);
@@ -35,7 +36,7 @@ class Stream {
     for (const Node& node : nodes) {
       std::ranges::for_each(node.inputs, load);
       std::ranges::for_each(node.captures(), load);
-      bench_.interpreter.step(node, frame, pass_);
+      bench_.interpreter.step(node, frame, pass_, draws);
       for (const std::string& name : bench_.interpreter.last_read_by(node)) {
         if (const auto dead = tickets.extract(name)) store_.drop(dead.mapped());
       }

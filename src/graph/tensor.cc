@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "base/sizes.h"
+#include "kernels/convert.h"
 
 namespace tare {
 namespace {
@@ -37,6 +39,23 @@ constexpr auto kFromDType = std::to_array<std::pair<DType, ElementType>>({{DType
                                                                           {DType::kU64, ElementType::kU64}});
 
 bool is_known(ElementType type) { return static_cast<size_t>(type) < kTypes.size(); }
+
+template <class T>
+Tensor converted(const Tensor& tensor) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const Tensor out = Tensor::allocate(ElementType::kF32, tensor.shape);
+  std::ranges::transform(tensor.values<T>(), out.values().begin(), [&](T own) {
+    const auto value = static_cast<double>(own);
+    return static_cast<float>(std::isfinite(value) ? std::clamp(value, -kLargest, kLargest) : value);
+  });
+  return out;
+}
+
+Tensor widened(const Tensor& tensor, DType dtype) {
+  const Tensor out = Tensor::allocate(ElementType::kF32, tensor.shape);
+  if (out.size() > 0) widen_into({dtype, tensor.data.get(), 1, out.size()}, {out.values().data(), 1, out.size()});
+  return out;
+}
 
 }  // namespace
 
@@ -70,6 +89,38 @@ Tensor Tensor::clone() const {
   return copy;
 }
 
+Tensor as_f32(const Tensor& tensor) {
+  switch (tensor.foreign ? ElementType::kNone : tensor.type) {
+    case ElementType::kF32:
+      return tensor;
+    case ElementType::kF16:
+      return widened(tensor, DType::kF16);
+    case ElementType::kBf16:
+      return widened(tensor, DType::kBf16);
+    case ElementType::kF64:
+      return converted<double>(tensor);
+    case ElementType::kBool:
+    case ElementType::kU8:
+      return converted<uint8_t>(tensor);
+    case ElementType::kS8:
+      return converted<int8_t>(tensor);
+    case ElementType::kU16:
+      return converted<uint16_t>(tensor);
+    case ElementType::kS16:
+      return converted<int16_t>(tensor);
+    case ElementType::kU32:
+      return converted<uint32_t>(tensor);
+    case ElementType::kS32:
+      return converted<int32_t>(tensor);
+    case ElementType::kU64:
+      return converted<uint64_t>(tensor);
+    case ElementType::kS64:
+      return converted<int64_t>(tensor);
+    default:
+      return {};
+  }
+}
+
 Similarity::Similarity(const Tensor& reference_values, const Tensor& own_values) {
   const std::span<const float> first = reference_values.values();
   const std::span<const float> second = own_values.values();
@@ -83,6 +134,9 @@ Similarity::Similarity(const Tensor& reference_values, const Tensor& own_values)
     error += (got - wanted) * (got - wanted);
     ++count;
   }
+  if (alike) return;
+  for (const double got : second) own += std::isfinite(got) ? got * got : 0;
+  error += own;
 }
 
 Similarity& Similarity::operator+=(const Similarity& other) {

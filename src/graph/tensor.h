@@ -32,6 +32,12 @@ enum class ElementType : int32_t {
 int element_bits(ElementType type);          // 0 for strings and unknown types.
 std::string element_name(ElementType type);  // As Pulsar2 spells it: FP32, U8, S16.
 
+// The types of indices and counts. Narrower integers hold pictures and codes.
+inline bool is_wide_integer(ElementType type) {
+  return type == ElementType::kS32 || type == ElementType::kS64 || type == ElementType::kU32 ||
+         type == ElementType::kU64;
+}
+
 // A value of a graph. Copies share their data, which is not written once it is shared.
 struct Tensor {
   ElementType type = ElementType::kNone;  // kNone for an optional input that is left out.
@@ -63,6 +69,9 @@ struct Tensor {
   }
   Tensor clone() const;
 };
+
+// Of the type kNone if it holds no plain numbers. A finite value stays finite.
+Tensor as_f32(const Tensor& tensor);
 
 // Sums that compare a tensor with a reference, over the places where the reference is finite.
 struct Similarity {

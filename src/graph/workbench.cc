@@ -7,17 +7,20 @@
 
 namespace tare {
 
-Workbench::Workbench(const OnnxModel& source, bool fuses, NodeRunner& nodes, const Samples& data,
-                     const MemoryBudget& limit, ProgressSink sink)
-    : model(source),
-      structure(source, fuses),
+// The float constants, their codes, what those stand for, and a copy of the codes while they are written.
+int64_t fixed_memory(const OnnxModel& model) { return (100 * kMiB) + (3 * model.constant_bytes()); }
+
+Workbench::Workbench(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes,
+                     const Samples& data, const MemoryBudget& limit, ProgressSink sink)
+    : model(floats),
+      source(original),
+      structure(floats, fuses),
       runner(nodes),
-      interpreter(source, nodes),
+      interpreter(floats, nodes),
       samples(data),
       budget(limit),
       progress(std::move(sink)) {
-  // The float constants, their codes, what those stand for, and a copy of the codes while they are written.
-  const int64_t fixed = (100 * kMiB) + (3 * model.constant_bytes());
+  const int64_t fixed = fixed_memory(model) + source.bytes_apart_from(model);
   budget.spare_after(fixed, "quantize the model in parts");
   std::vector<std::pair<std::weak_ptr<std::byte>, int64_t>> live;
   int64_t peak = 1;
@@ -29,7 +32,7 @@ Workbench::Workbench(const OnnxModel& source, bool fuses, NodeRunner& nodes, con
     for (const auto& own : live) bytes += own.second;
     peak = std::max(peak, bytes);
   };
-  map({0}, [&](int64_t sample) { return interpreter.run(samples.read(sample), {.watch = watch}); }, [](const auto&) {});
+  map({0}, [&](int64_t sample) { return run(sample, {.watch = watch}); }, [](const auto&) {});
   const int64_t per_sample = 4 * peak;  // Two streams, and each operator's own work.
   memory = fixed + per_sample;
   at_once =
@@ -40,14 +43,7 @@ void Workbench::for_each(int64_t count, const std::function<int64_t(int64_t)>& s
                          const std::function<void(int64_t)>& work, const std::function<void(int64_t)>& finish) const {
   for (const Range wave : cut(count, at_once)) {
     parallel_for(wave.count, 1, [&](int64_t index, int64_t) {
-      try {
-        work(wave.first + index);
-      } catch (const Error& error) {
-        Problem problem = error.problem();
-        if (problem.fault == Fault::kInput)
-          problem.place += ", on the sample " + samples.name(sample_of(wave.first + index));
-        throw Error(problem);
-      }
+      samples.naming(sample_of(wave.first + index), [&] { work(wave.first + index); });
     });
     for (int64_t i = wave.first; i < wave.end(); ++i) finish(i);
   }

@@ -4,17 +4,24 @@
 
 #include "base/memory_budget.h"
 #include "base/progress.h"
-#include "graph/interpreter.h"
 #include "graph/layers.h"
-#include "graph/samples.h"
+#include "graph/source_model.h"
 
 namespace tare {
+
+// The least memory that quantizing a model takes.
+int64_t fixed_memory(const OnnxModel& model);
 
 // A float model with what it takes to run it on the samples. It holds while no node is added or removed.
 struct Workbench {
   // Runs the first sample, to learn how many fit in memory at once.
-  Workbench(const OnnxModel& source, bool fuses, NodeRunner& nodes, const Samples& data, const MemoryBudget& limit,
-            ProgressSink sink);
+  Workbench(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes, const Samples& data,
+            const MemoryBudget& limit, ProgressSink sink);
+
+  // The outputs on a sample, with that sample's random draws.
+  std::vector<Tensor> run(int64_t sample, const GraphPass& pass = {}) const {
+    return interpreter.run(samples.read(sample), pass, sample);
+  }
 
   // Calls work(i) for each i below `count`, several at once; and on this thread, in order, finish(i) for each that is
   // done. An Error in the work names the sample `sample_of(i)`.
@@ -33,6 +40,7 @@ struct Workbench {
   std::vector<int64_t> all() const { return samples.spread(samples.count()); }
 
   const OnnxModel& model;
+  const SourceModel& source;
   const Structure structure;
   NodeRunner& runner;
   const Interpreter interpreter;

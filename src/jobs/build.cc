@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "graph/conversion.h"
 #include "graph/onnx_file.h"
+#include "graph/opsets.h"
 #include "graph/patches.h"
 #include "graph/processors.h"
 #include "graph/qdq.h"
 #include "graph/sample_files.h"
 #include "graph/simplify.h"
+#include "jobs/build_handover.h"
 #include "jobs/build_output.h"
 #include "jobs/build_recipe.h"
 #include "jobs/build_report.h"
@@ -20,8 +23,6 @@
 namespace tare {
 namespace {
 
-constexpr int64_t kPerAxisOpset = 13;
-constexpr int64_t kSixteenBitOpset = 21;
 constexpr int64_t kAnalysedSamples = 8;
 
 BuildConfig read_config(const BuildOptions& options) {
@@ -34,9 +35,17 @@ BuildConfig read_config(const BuildOptions& options) {
   if (!config.root["model_type"].string_or("ONNX").ends_with("ONNX")) {
     config.root["model_type"].fail("that is a format of Axera's own", "give the ONNX model that it was made from");
   }
-  const int64_t level = config.compiler("check").integer_or(0);
-  if (level < 0 || level > 3) config.compiler("check").fail_type("0, 1, 2 or 3");
   return config;
+}
+
+std::optional<ValueRange> range_in_u8(const QuantizedGraph& graph, const std::string& output, const Field& dtype) {
+  const Calibration& seen = *graph.calibration;
+  if (!seen.was_seen(output) || seen.has_no_range(output)) return std::nullopt;
+  if (!seen.parts().survive(output, ElementType::kU8, OpKind::kComputes)) {
+    dtype.fail(fmt::format("one scale of U8 would wipe out a part of \"{}\"", output),
+               "leave that output FP32, or export its parts as outputs of their own");
+  }
+  return seen.extent(output);
 }
 
 class Build {
@@ -53,25 +62,25 @@ class Build {
     require_model_type(is_quantized);
     apply_patches(model_, config_);
     if (!is_quantized) check_layer_configs(config_, model_, report_.warnings);
-    const bool wide = asks_for_16_bits(config_) || recipe_.target_cosine > 0;
-    const int64_t opset = std::clamp(model_.opset(), wide ? kSixteenBitOpset : kPerAxisOpset, kNewestOpset);
-    if (opset != model_.opset()) change_opset(model_, opset);
-    report_.add("opset", opset, "opset", std::to_string(opset));
+    make_runnable(model_);
     // For their errors, before any long work.
     input_processing(model_, config_);
     output_processing(model_, config_);
-    output_.emplace(config_, model_.file, options_.overwrite);
-    is_quantized ? pass_on() : quantize();
-    const Path model = output_->final_path(output_->model_name());
-    const Path for_pulsar2 = output_->beside_model(".pulsar2.json");
-    write_file(output_->stage(for_pulsar2), pulsar2_config(config_, model));
-    const Path page = output_->beside_model(".report.html");
-    report_.add("command", command_line(options_), "report", output_->final_path(page).string());
-    const Report report = report_.finish(model, bytes_, output_->final_path(for_pulsar2), config_.notes);
-    write_file(output_->stage(output_->beside_model(".report.json")), report.json + "\n");
-    write_file(output_->stage(page), build_page(read_back(report)));
+    output_.emplace(config_, model_, options_.overwrite);
+    output_->require_room(planned_files());
+    const SourceModel source(std::move(model_));
+    is_quantized ? pass_on(source) : quantize(source);
+    const BuildFiles& names = output_->names;
+    report_.add_field_notes(config_.notes);
+    report_.add("command", command_line(without_folders(options_)));
+    report_.add("files", output_->checksums());
+    report_.add_file("page", names.page);
+    const Report stored = report_.finish("", names.model, bytes_);
+    write_file(output_->stage(names.report), stored.json + "\n");
+    write_file(output_->stage(names.page), build_page(read_back(stored)));
+    require_unchanged(source.model);
     output_->commit();
-    return report;
+    return report_.finish(config_.root["output_dir"].string(), names.model, bytes_);
   }
 
  private:
@@ -85,52 +94,73 @@ class Build {
          .remedy = has_pairs ? "give the float model, or set model_type to QuantONNX" : "set model_type to ONNX"});
   }
 
-  Path write(OnnxModel model) {
-    add_processors(model, config_);
-    Path file = output_->stage(output_->model_name());
+  bool dumps_frontend() const { return config_.root["debug"]["dump_frontend_graph"].boolean_or(false); }
+  bool analyses() const { return config_.quant("precision_analysis").boolean_or(false); }
+
+  std::vector<Path> planned_files() const {
+    const BuildFiles& names = output_->names;
+    std::vector<Path> files{names.model, names.report, names.page, names.pulsar2_config};
+    if (needs_data_file(model_)) files.push_back(data_file_of(names.model));
+    if (recipe_.target_cosine > 0) files.push_back(names.layer_configs);
+    if (analyses()) files.insert(files.end(), {names.analysis_table, names.analysis_json});
+    if (dumps_frontend()) files.push_back(names.frontend);
+    return files;
+  }
+
+  // Pulsar2 adds the processors itself, so it gets the model without them.
+  void hand_over(const OnnxModel& bare, bool has_processors) {
+    const BuildFiles& names = output_->names;
+    const Path& name = has_processors ? names.pulsar2_model : names.model;
+    if (has_processors) write_onnx(bare, output_->stage(name));
+    write_file(output_->stage(names.pulsar2_config), pulsar2_config(config_, bare, name));
+    report_.add_file("pulsar2_config", names.pulsar2_config);
+    report_.add_file("pulsar2_model", name);
+  }
+
+  // Writes the model, and checks it. `samples` and `simulate` are null for one that was quantized already.
+  void write(const OnnxModel& bare, const OutputGrids& grids, const SourceModel& source, const Samples* samples,
+             const Simulator& simulate) {
+    OnnxModel model = bare;
+    add_processors(model, config_, grids);
+    const Path file = output_->stage(output_->names.model);
     write_onnx(model, file);
-    bytes_ = File::open(file).size() + (needs_data_file(model) ? File::open(file.string() + kDataSuffix).size() : 0);
+    bytes_ = File::open(file).size() + (needs_data_file(model) ? File::open(data_file_of(file)).size() : 0);
+    report_.add("opset", model.opset(), "opset", std::to_string(model.opset()));
     report_.add_sizes(model, bytes_);
-    return file;
-  }
-
-  void pass_on() {
-    const Path file = write(model_);
-    config_.note("quant", "the model is quantized already, and keeps its scales");
-    if (config_.compiler("check").integer_or(0) == 0) return;
-    for (const bool optimized : {false, true}) const Session loaded(file, optimized);
-    config_.note("compiler.check", "ONNX Runtime loads the file, with its optimizations off and on");
-  }
-
-  void simplify(const Samples& samples) {
-    const Field settings = config_.root["onnx_opt"];
-    const bool optimizes = !settings["disable_onnx_optimization"].boolean_or(false);
-    const bool checks = settings["model_check"].boolean_or(false);
-    NodeRunner runner(model_);
-    const auto outputs = [&] {
-      return checks ? Interpreter(model_, runner).run(samples.read(0)) : std::vector<Tensor>();
-    };
-    const std::vector<Tensor> before = outputs();
-    fold_constants(model_, runner, !optimizes);
-    prune(model_);
-    if (optimizes) fold_batch_norms(model_);
-    if (recipe_.bias_correction) add_biases(model_);
-    prune(model_);
-    const std::vector<Tensor> after = outputs();
-    for (size_t i = 0; i < before.size(); ++i) {
-      const Similarity own = before[i].is_f32() ? Similarity(before[i], after[i]) : Similarity();
-      if (own.error <= 1e-6 * own.reference) continue;
-      throw Error({.file = model_.file,
-                   .place = model_.graph.outputs[i].name,
-                   .cause = "model_check: it differs once the graph is optimized",
-                   .remedy = "set onnx_opt.disable_onnx_optimization"});
+    report_.add_output_grids(grids);
+    hand_over(bare, model.graph.nodes.size() != bare.graph.nodes.size());
+    const int64_t level = config_.compiler("check").integer_or(0);
+    if (level == 0) {
+      const Session loads(file, false);
+      return;
     }
-    warn_of_lost_layers(config_, model_, report_.warnings);
-    if (config_.root["debug"]["dump_frontend_graph"].boolean_or(false))
-      write_onnx(model_, output_->stage("frontend/optimized.onnx"));
+    report_.add_checks(check_file({file, model, grids, output_->staging_folder(), simulate}, source, samples, config_),
+                       level);
+  }
+
+  void pass_on(const SourceModel& source) {
+    OnnxModel model = source.model;
+    if (model.opset() < kPerAxisOpset) raise_opset(model, kPerAxisOpset);
+    config_.note("quant", "the model is quantized already, and keeps its scales");
+    const auto no_range = [](const std::string&, const Field&) { return std::nullopt; };
+    write(model, output_grids(model, config_, no_range), source, nullptr, nullptr);
+  }
+
+  Converted convert(const SourceModel& source, const Samples& samples) {
+    resources_.budget.spare_after(fixed_memory(source.model), "quantize the model in parts");
+    const bool wide = asks_for_16_bits(config_) || recipe_.target_cosine > 0 ||
+                      Steering(source.model, Links(source.model.graph)).has_products();
+    Converted converted =
+        convert_source(source, wide ? kSixteenBitOpset : kPerAxisOpset, samples, config_, report_.warnings);
+    if (recipe_.bias_correction) add_biases(converted.model);
+    warn_of_lost_layers(config_, converted.model, report_.warnings);
+    if (dumps_frontend()) write_onnx(converted.model, output_->stage(output_->names.frontend));
+    return converted;
   }
 
   void note_idle_fields() {
+    if (const int64_t level = config_.compiler("check").integer_or(0); level == 1 || level == 2)
+      config_.note("compiler.check", "outputs may lie 1.5 times as far from the source as the simulation's do");
     if (config_.quant("smooth_quant_strength").present() && !recipe_.smoothing)
       config_.note("quant.smooth_quant_strength", "smoothing is off");
     for (const Field& entry : items_of(config_.quant("input_configs"))) {
@@ -141,35 +171,32 @@ class Build {
     }
   }
 
-  void quantize() {
+  void quantize(const SourceModel& source) {
     note_idle_fields();
-    const Samples samples(config_, model_.graph.inputs, output_->work_folder(), options_.common.progress,
-                          report_.warnings);
-    const Graph source = model_.graph;
-    simplify(samples);
-    QuantizedGraph graph(
-        std::move(model_), source, config_, recipe_,
-        {samples, resources_.budget, resources_.compute, output_->work_folder(), options_.common.progress});
+    const ProgressSink& progress = options_.common.progress;
+    const Samples samples(config_, source.model.graph.inputs, output_->work_folder(), progress, report_.warnings);
+    Converted converted = convert(source, samples);
+    QuantizedGraph graph(std::move(converted.model), converted.unfolded, config_, recipe_,
+                         {source, samples, resources_.budget, resources_.compute, output_->work_folder(), progress});
     report_.add_quantization(graph, recipe_, config_);
     if (recipe_.target_cosine > 0) write_layer_configs(report_.add_raise(graph, recipe_.target_cosine));
-    if (config_.quant("precision_analysis").boolean_or(false)) write_analysis(graph, samples);
-    const Path file = write(with_qdq(graph.model, graph.rounding));
-    const int64_t level = config_.compiler("check").integer_or(0);
-    if (level == 0) return;
-    if (level < 3)
-      config_.note("compiler.check",
-                   "outputs may differ from the simulation by 1.5 times its error, since integer sums round otherwise");
-    const Frame sample = samples.read(samples.count() / 2);
-    report_.add_checks(check_file(file, graph.model, simulation(graph.rounding, graph.runner), config_, sample), level);
+    if (analyses()) write_analysis(graph, samples);
+    const OnnxModel bare = with_qdq(graph.model, graph.rounding);
+    const OutputGrids grids = output_grids(bare, config_, [&](const std::string& output, const Field& dtype) {
+      return range_in_u8(graph, output, dtype);
+    });
+    const GraphPass simulated = simulation(graph.rounding, graph.runner);
+    write(bare, grids, source, &samples,
+          [&](const Frame& inputs, int64_t seed) { return graph.bench->interpreter.run(inputs, simulated, seed); });
   }
 
   void write_layer_configs(const Json& raised) {
     Json::Array entries;
     for (const Field& entry : items_of(config_.quant("layer_configs"))) entries.push_back(entry.json());
     if (!raised.is_null()) entries.push_back(raised);
-    const Path name = output_->beside_model(".layer_configs.json");
+    const Path& name = output_->names.layer_configs;
     write_file(output_->stage(name), Json(Json::Object{{"layer_configs", entries}}).dump(2) + "\n");
-    report_.add("layer_configs_file", output_->final_path(name).string(), "", output_->final_path(name).string());
+    report_.add_file("layer_configs_file", name);
   }
 
   void write_analysis(const QuantizedGraph& graph, const Samples& samples) {
@@ -182,15 +209,15 @@ class Build {
     const auto [table, json] = report_.add_analysis(
         graph, analyse(*graph.bench, *graph.placement, graph.rounding, std::ssize(chosen), input_of),
         config_.quant("precision_analysis_method").string_or("PerLayer"));
-    write_file(output_->stage("quant/debug/precision_analysis.txt"), table);
-    write_file(output_->stage("quant/debug/precision_analysis.json"), json.dump(2) + "\n");
+    write_file(output_->stage(output_->names.analysis_table), table);
+    write_file(output_->stage(output_->names.analysis_json), json.dump(2) + "\n");
   }
 
   const BuildOptions& options_;
   Resources resources_;
   BuildConfig config_;
   GraphRecipe recipe_;
-  OnnxModel model_;
+  OnnxModel model_;  // Until it becomes the source.
   std::optional<BuildOutput> output_;
   BuildReport report_;
   int64_t bytes_ = 0;

@@ -2,38 +2,38 @@
 
 #include <fmt/format.h>
 
-#include <ranges>
+#include <algorithm>
 
-#include "graph/onnx_file.h"
 #include "io/model_files.h"
 
 namespace tare {
+namespace {
 
-BuildOutput::BuildOutput(BuildConfig& config, const Path& source, bool overwrite)
-    : folder_(config.root["output_dir"].string()) {
-  const Field name = config.root["output_name"];
-  if (!name.string_or("").empty()) {
-    model_name_ = name.string();
-    if (!is_inner_name(name.string()) || model_name_.has_parent_path()) name.fail_type("a file's name, with no folder");
-    if (model_name_.extension() == ".axmodel") {
-      model_name_.replace_extension(".quant.onnx");
-      config.note("output_name", fmt::format("the model is {}, since it is no .axmodel", model_name_.string()));
-    }
+Path model_name(BuildConfig& config) {
+  const Field field = config.root["output_name"];
+  if (field.string_or("").empty()) return "model.quant.onnx";
+  Path name = field.string();
+  if (!is_inner_name(field.string()) || name.has_parent_path()) field.fail_type("a file's name, with no folder");
+  if (name.extension() == ".axmodel") {
+    name.replace_extension(".quant.onnx");
+    config.note("output_name", fmt::format("the model is {}, since it is no .axmodel", name.string()));
   }
-  const Path model = final_path(model_name_);
-  if (real_path(model) == real_path(source)) {
-    throw Error({.file = model, .cause = "it is the input", .remedy = "choose another output_dir or output_name"});
-  }
-  if (is_folder(model)) throw Error({.file = model, .cause = "it is a folder", .remedy = "choose another output_name"});
-  if (path_exists(model) && !overwrite) {
-    throw Error({.file = model, .cause = "it is there already", .remedy = "give --overwrite to replace it"});
-  }
-  const Path staging = folder_ / fmt::format(".{}.partial", model_name_.string());
+  return name;
+}
+
+}  // namespace
+
+BuildOutput::BuildOutput(BuildConfig& config, const OnnxModel& source, bool overwrite)
+    : names{model_name(config)}, folder_(config.root["output_dir"].string()), overwrite_(overwrite) {
+  inputs_.insert(real_path(config.root.file()));
+  for (const auto& [path, stamp] : source.stamps) inputs_.insert(real_path(path));
+  require_room({names.model});
+  const Path staging = folder_ / fmt::format(".{}.partial", names.model.string());
   made_folder_ = !path_exists(folder_);
   make_folders(staging);
-  lock_ = File::open_or_create(staging / "lock");
+  lock_ = File::open_or_create(staging / ".lock");
   if (!lock_->try_lock())
-    throw Error({.file = model, .cause = "another build is writing it", .remedy = "wait for that"});
+    throw Error({.file = final_path(names.model), .cause = "another build is writing it", .remedy = "wait for that"});
   staging_ = staging;
   work_folder_ = config.root["work_dir"].string_or("").empty() ? staging_ : Path(config.root["work_dir"].string());
   make_folders(work_folder_);
@@ -44,42 +44,70 @@ BuildOutput::~BuildOutput() {
   if (made_folder_) remove_if_empty(folder_);
 }
 
+bool BuildOutput::is_input(const Path& name) const { return inputs_.contains(real_path(final_path(name))); }
+
+void BuildOutput::require_room(const std::vector<Path>& planned) const {
+  require_room(planned, files_written_by_tare(folder_, names));
+}
+
+void BuildOutput::require_room(const std::vector<Path>& planned, const std::set<Path>& ours) const {
+  for (const Path& name : planned) {
+    const Path path = final_path(name);
+    if (!path_exists(path)) continue;
+    const auto refuse = [&](const char* cause) {
+      throw Error({.file = path, .cause = cause, .remedy = "choose another output_dir or output_name"});
+    };
+    if (is_input(name)) refuse("it is the input");
+    if (is_folder(path)) refuse("it is a folder");
+    if (!ours.contains(name)) refuse("it is in the way, and tare did not write it, or it has been changed since");
+  }
+  if (path_exists(final_path(names.model)) && !overwrite_) {
+    throw Error(
+        {.file = final_path(names.model), .cause = "it is there already", .remedy = "give --overwrite to replace it"});
+  }
+}
+
 Path BuildOutput::stage(const Path& name) {
   make_folders((staging_ / name).parent_path());
-  remove_path(staging_ / (name.string() + kDataSuffix));
+  remove_path(staging_ / data_file_of(name));
   staged_.push_back(name);
   return staging_ / name;
 }
 
-void BuildOutput::commit() {
-  // An earlier model must not be left to load with the new data.
-  const bool has_data = is_file(staging_ / (model_name_.string() + kDataSuffix));
-  if (has_data) remove_path(final_path(model_name_));
-  std::erase(staged_, model_name_);
-  staged_.push_back(model_name_);
+std::vector<Path> BuildOutput::staged_files() const {
+  std::vector<Path> files;
   for (const Path& name : staged_) {
+    if (is_file(staging_ / data_file_of(name))) files.push_back(data_file_of(name));
+    files.push_back(name);
+  }
+  return files;
+}
+
+Json BuildOutput::checksums() const {
+  Json::Object sums;
+  for (const Path& name : staged_files()) {
+    if (!name.has_parent_path()) sums.emplace_back(name.string(), checksum_of(staging_ / name));
+  }
+  return sums;
+}
+
+void BuildOutput::commit() {
+  std::vector<Path> files = staged_files();
+  const std::set<Path> ours = files_written_by_tare(folder_, names);
+  require_room(files, ours);
+  const auto is_new = [&](const Path& name) { return std::ranges::count(files, name) > 0; };
+  for (const Path& name : names.own()) {
+    // An earlier model must not be left to load with the new data, nor its report to vouch for the new files.
+    const bool goes = !is_new(name) || is_new(data_file_of(name)) || name == names.report;
+    if (goes && ours.contains(name) && !is_input(name)) remove_path(final_path(name));
+  }
+  std::ranges::stable_sort(files, {},
+                           [&](const Path& name) { return std::pair(name == names.report, name == names.model); });
+  for (const Path& name : files) {
     make_folders(final_path(name).parent_path());
-    const Path data = name.string() + kDataSuffix;
-    if (is_file(staging_ / data)) rename_path(staging_ / data, final_path(data));
     rename_path(staging_ / name, final_path(name));
   }
   sync_folder(folder_);
-}
-
-std::string pulsar2_config(const BuildConfig& config, const Path& model) {
-  Json out = Json::Object{{"model_type", "QuantONNX"}, {"input", model.string()}};
-  for (const char* key : {"output_dir", "target_hardware", "npu_mode", "compiler"}) {
-    if (config.root[key].present()) out.set(key, config.root[key].json());
-  }
-  if (config.root["output_name"].string_or("").ends_with(".axmodel"))
-    out.set("output_name", config.root["output_name"].json());
-  Json quant = Json::Object();
-  for (const char* key : {"input_configs", "conv_bias_data_type"}) {
-    if (config.quant(key).present()) quant.set(key, config.quant(key).json());
-  }
-  out.set("quant", quant);
-  return "// Written by tare, for `pulsar2 build --config`. Not tried on hardware, nor in Pulsar2.\n" + out.dump(2) +
-         "\n";
 }
 
 }  // namespace tare

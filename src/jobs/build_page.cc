@@ -25,6 +25,7 @@ Html overview(const Field& report) {
                     {"Cosines", text_of(report["output_cosines"])},
                     {"Raised", text_of(report["search"]["layer_configs"])},
                     {"Masks", text_of(report["masks"])},
+                    {"U8 outputs", text_of(report["output_scales"])},
                     {"One scale", text_of(report["cache_loops"])},
                     {"NPU only", text_of(report["hardware_fields"])}});
 }
@@ -43,13 +44,14 @@ Html analysis_section(const Field& report) {
 Html check_section(const Field& report) {
   std::vector<Field> outputs = items_of(report["check"]["outputs"]);
   std::ranges::stable_partition(outputs, [](const Field& output) { return !output["passed"].boolean(); });
-  return html_section("Check", "ONNX Runtime on the written file, against tare's simulation.",
+  return html_section("Check", "ONNX Runtime on the written file, against the source.",
                       object_table(outputs, {{"Output", "output"},
                                              {"Optimized", "optimized"},
                                              {"Cosine", "cosine"},
                                              {"Distance", "distance"},
                                              {"Tolerance", "tolerance"},
-                                             {"Result", "passed"}}));
+                                             {"Result", "passed"},
+                                             {"Failure", "failure"}}));
 }
 
 }  // namespace
@@ -57,6 +59,8 @@ Html check_section(const Field& report) {
 std::string build_page(const Field& report) {
   const Html fallbacks =
       fallback_section({{"In FP32, by a rule or since tare does not round their operators", report["fp32_nodes"]},
+                        {"Of those, on the way to a shape, a count or an index", report["steering_nodes"]},
+                        {"With no scale, since one would wipe out a part of each", report["uneven_tensors"]},
                         {"In FP32, since no sample reached them, or they lie in a Scan", report["unreached_nodes"]},
                         {"Rounded to nearest, since they are shared, transposed, in a body, or saw too few rows",
                          report["unsolved_nodes"]}});

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/named.h"
+#include "graph/local_paths.h"
 #include "jobs/option_checks.h"
 
 namespace tare {
@@ -68,11 +69,11 @@ GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config)
                      .solver = is_on("enable_adaround") || is_on("enable_brecq") || is_on("enable_lsq"),
                      .target_cosine = options.target_cosine};
   // Beside activations of 16 bits, the rounding of the weights is nearly all of the error.
-  recipe.solver |= options.method.empty() && std::ranges::any_of(items_of(config.quant("layer_configs")), widens_all);
+  recipe.solver |= options.method.empty() && (is_on("highest_mix_precision") ||
+                                              std::ranges::any_of(items_of(config.quant("layer_configs")), widens_all));
   recipe.bias_correction = recipe.solver;
   const Field strength = config.quant("smooth_quant_strength");
   if (strength.present() || recipe.smoothing) recipe.smoothing_strength = strength.number_or(0.6);
-  if (strength.number_or(0) < 0 || strength.number_or(0) > 1) strength.fail_type("from 0 to 1");
   const auto sets_rule = [](const std::string& setting) { return setting.starts_with("quant.calibration_method="); };
   if (std::ranges::none_of(options.settings, sets_rule)) {
     if (recipe.weight_scales || method->ranges == NamedMethod::Ranges::kByMse) recipe.ranges = RangeRule::kMse;
@@ -103,6 +104,15 @@ std::vector<std::string> all_settings(const BuildOptions& options) {
     if (!value.empty()) settings.push_back(field + value);
   }
   return settings;
+}
+
+BuildOptions without_folders(BuildOptions options) {
+  for (std::string* path : {&options.config, &options.input, &options.output_dir}) *path = last_component(*path);
+  for (std::string& setting : options.settings) {
+    const std::string field = setting.substr(0, setting.find('=') + 1);
+    if (field == "input=" || field.ends_with("_dir=")) setting = field + last_component(setting.substr(field.size()));
+  }
+  return options;
 }
 
 std::string build_method_names() { return names_of(kMethods); }

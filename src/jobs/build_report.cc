@@ -50,7 +50,9 @@ Json weight_errors(const QuantizedGraph& graph) {
 void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config) {
   const Workbench& bench = *graph.bench;
   const auto has_floats = [&](const std::string& name) { return graph.calibration->was_seen(name); };
+  const auto steers = [&](const Node& node) { return graph.calibration->steering().passes(node); };
   std::map<std::string, int64_t> counts;
+  std::vector<std::string> steering;
   std::vector<std::string> floats;
   std::vector<std::string> unsupported;
   std::vector<std::string> unreached;
@@ -61,7 +63,8 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
     const ElementType type = graph.placement->node_type(*node);
     ++counts[element_name(type)];
     if (type == ElementType::kF32) floats.push_back(node->name);
-    if (kind_of(*node) == OpKind::kOther && !only_inspects(*node))
+    if (steers(*node)) steering.push_back(node->name);
+    if (kind_of(*node) == OpKind::kOther && !only_inspects(*node) && !steers(*node))
       unsupported.push_back(fmt::format("{} ({})", node->name, node->op));
   }
   if (counts.empty()) {
@@ -82,6 +85,11 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   add("unreached_nodes", unreached);
   add("weight_errors", weight_errors(graph));
   add("masks", graph.calibration->masks(), "masks", some_of(graph.calibration->masks()));
+  add("steering_nodes", steering, "steering",
+      steering.empty() ? "" : "in FP32, since they lead to a shape, a count or an index: " + some_of(steering));
+  const std::vector<std::string>& uneven = graph.placement->uneven();
+  add("uneven_tensors", uneven, "uneven",
+      uneven.empty() ? "" : "in FP32, since one scale would wipe out a part of each: " + some_of(uneven));
   Json::Array loops;
   std::vector<std::string> words;
   for (const auto& [input, output] : graph.placement->loops()) {
@@ -97,16 +105,18 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
                                   {"bias_correction", graph.solved.corrected}});
   add("unsolved_nodes", graph.solved.unsolved);
   words.clear();
-  for (const auto& [name, cosine] : graph.cosines) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
-  add("output_cosines", Json::Object(graph.cosines.begin(), graph.cosines.end()), "cosine",
-      fmt::format("{}, on {} of those samples", some_of(words), graph.judged_samples));
+  for (const auto& [name, cosine] : graph.cosines.means) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
+  add("output_cosines", Json::Object(graph.cosines.means.begin(), graph.cosines.means.end()), "cosine",
+      fmt::format("{}, on {} of those samples", words.empty() ? "none" : some_of(words), graph.judged_samples));
+  add("silent_outputs", graph.cosines.silent);
   const auto warn = [&](std::string_view text, const std::vector<std::string>& names) {
     if (!names.empty()) warnings.push_back(fmt::format("{}: {}", text, some_of(names)));
   };
   warn("left in FP32, since tare does not round their operators", unsupported);
   warn("left in FP32, since no sample reached them, or they lie in a Scan", unreached);
   warn("rounded to nearest, since they are shared, transposed, in a body, or saw too few rows", graph.solved.unsolved);
-  if (least_of(graph.cosines) < 0.98) {
+  warn("no cosine, since on these samples they hold only zeros, or no numbers", graph.cosines.silent);
+  if (!graph.cosines.means.empty() && least_of(graph.cosines) < 0.98) {
     warnings.emplace_back(
         "an output's cosine is below 0.98; try --method best, --target-cosine, or U16 in layer_configs");
   }
@@ -117,7 +127,9 @@ Json BuildReport::add_raise(const QuantizedGraph& graph, double target) {
   names.reserve(graph.raise.layers.size());
   for (const size_t layer : graph.raise.layers) names.push_back(graph.bench->structure.layers()[layer].nodes[0]->name);
   const std::string type = element_name(graph.raise.type);
-  const bool reached = least_of(graph.cosines) >= target;
+  const bool is_shown = !graph.cosines.means.empty() && graph.cosines.silent.empty();
+  const bool reached = is_shown && least_of(graph.cosines) >= target;
+  const char* missed = is_shown ? "NOT reached" : "NOT shown, since not every output has one on these samples";
   passed_ &= reached;
   const Json entry = names.empty() ? Json() : Json::Object{{"layer_names", names}, {"data_type", type}};
   add("search",
@@ -126,7 +138,7 @@ Json BuildReport::add_raise(const QuantizedGraph& graph, double target) {
                    {"layer_configs", names.empty() ? Json::Array() : Json::Array(1, entry)}},
       "search",
       fmt::format("{} layers raised to {}; a cosine of {} is {}", names.size(), type, target,
-                  reached ? "reached" : "NOT reached"));
+                  reached ? "reached" : missed));
   return entry;
 }
 
@@ -170,40 +182,63 @@ void BuildReport::add_sizes(const OnnxModel& model, int64_t bytes) {
 void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t level) {
   Json::Array items;
   std::string lines;
-  bool passed = true;
+  bool passed = !checks.empty();
   for (const OutputCheck& own : checks) {
     items.emplace_back(Json::Object{{"output", own.output},
                                     {"optimized", own.optimized},
                                     {"cosine", own.cosine},
                                     {"distance", own.distance},
                                     {"tolerance", own.tolerance},
-                                    {"passed", own.passed}});
-    passed &= own.passed;
-    if (own.passed && checks.size() > 8) continue;
+                                    {"passed", own.failure.empty()},
+                                    {"failure", own.failure.empty() ? Json() : Json(own.failure)}});
+    passed &= own.failure.empty();
+    if (own.failure.empty() && checks.size() > 8) continue;
     const std::string figures = level == 3
                                     ? fmt::format("cosine {:.6f}, of at least {}", own.cosine, own.tolerance)
                                     : fmt::format("distance {:.2g}, of at most {:.2g}", own.distance, own.tolerance);
-    lines +=
-        summary_line("", fmt::format("{}, optimizations {}: {}", own.output, own.optimized ? "on" : "off", figures));
+    lines += summary_line("", fmt::format("{}, optimizations {}: {}{}{}", own.output, own.optimized ? "on" : "off",
+                                          figures, own.failure.empty() ? "" : "; ", own.failure));
   }
   passed_ &= passed;
+  const char* failed = checks.empty() ? "FAILED: every output is empty or on the black list, so none was compared"
+                                      : "FAILED: the written file is not shown to agree with the source";
+  if (checks.empty()) warnings.emplace_back(failed);
   add("check", Json::Object{{"level", level}, {"passed", passed}, {"outputs", items}}, "check",
-      passed ? "passed: ONNX Runtime agrees with the simulation" : "FAILED: ONNX Runtime differs from the simulation");
+      passed ? "passed: in ONNX Runtime, the written file agrees with the source" : failed);
   summary_ += lines;
 }
 
-Report BuildReport::finish(const Path& model, int64_t bytes, const Path& pulsar2_config, const FieldNotes& notes) {
-  add_field_notes(notes);
-  add("pulsar2_config", pulsar2_config.string(), "Pulsar2",
-      fmt::format("tare writes no .axmodel; {} is to compile one, and has not been tried on hardware",
-                  pulsar2_config.string()));
-  Json::Object all{
-      {"report_version", kReportVersion}, {"output", model.string()}, {"total_size", bytes}, {"passed", passed_}};
+void BuildReport::add_output_grids(const OutputGrids& grids) {
+  Json::Object items;
+  std::vector<std::string> words;
+  for (const auto& [name, grid] : grids) {
+    items.emplace_back(name, Json::Object{{"scale", static_cast<double>(grid.scale)}, {"zeropoint", grid.zero}});
+    words.push_back(fmt::format("{} stands for (code - {}) x {}", name, grid.zero, grid.scale));
+  }
+  add("output_scales", items, "U8 outputs", some_of(words));
+}
+
+void BuildReport::add_file(const std::string& key, const Path& name) { files_[key] = name; }
+
+Report BuildReport::finish(const Path& folder, const Path& model, int64_t bytes) const {
+  Json::Object all{{"report_version", kReportVersion},
+                   {"output", (folder / model).string()},
+                   {"total_size", bytes},
+                   {"passed", passed_}};
+  for (const auto& [key, name] : files_) all.emplace_back(key, (folder / name).string());
   std::ranges::copy(*json_.get<Json::Object>(), std::back_inserter(all));
   all.emplace_back("warnings", warnings);
-  const std::string title =
-      fmt::format("Wrote {} ({}), a QDQ model for ONNX Runtime\n", printable(model.string()), format_size(bytes));
-  return {Json(all).dump(2), table_ + title + summary_, warnings, passed_};
+  const std::string title = fmt::format("Wrote {} ({}), a QDQ model for ONNX Runtime\n",
+                                        printable((folder / model).string()), format_size(bytes));
+  std::string text = table_ + title + summary_;
+  const auto add_line = [&](std::string_view label, const std::string& key, std::string_view rest) {
+    if (files_.contains(key))
+      text += summary_line(label, fmt::format("{}{}", (folder / files_.at(key)).string(), rest));
+  };
+  add_line("rules", "layer_configs_file", "");
+  add_line("report", "page", "");
+  add_line("Pulsar2", "pulsar2_config", " is to compile an .axmodel, which tare does not write; not tried on hardware");
+  return {Json(all).dump(2), text, warnings, passed_};
 }
 
 }  // namespace tare

@@ -20,11 +20,17 @@ class BuildReport : public ReportParts {
   void add_sizes(const OnnxModel& model, int64_t bytes);
   void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
 
-  Report finish(const Path& model, int64_t bytes, const Path& pulsar2_config, const FieldNotes& notes);
+  void add_output_grids(const OutputGrids& grids);
+  // A key whose value is a file of the output.
+  void add_file(const std::string& key, const Path& name);
+
+  // Files are named from `folder`, which is empty for the report that is stored among them.
+  Report finish(const Path& folder, const Path& model, int64_t bytes) const;
 
   std::vector<std::string> warnings;
 
  private:
+  std::map<std::string, Path> files_;
   std::string table_;
   bool passed_ = true;
 };

@@ -249,9 +249,7 @@ def test_the_search_raises_no_layer_in_vain(built, tmp_path):
 
 
 def test_the_check_can_fail(run, build, tmp_path):
-    nodes = [node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "y")]
-    model = model_of(nodes, [port("x", [64, 64])], [port("y", [64, 64])], {})
-    arguments = graphs.write_job(tmp_path, model, samples_for(model, 2))
+    arguments = graphs.write_job(tmp_path, graphs.convnet(), samples_for(graphs.convnet(), 2))
     assert "FAILED" in run(build / "tare", *arguments, "--compiler.check", 3, status=1).stdout
 
 

@@ -1,0 +1,83 @@
+#include "jobs/build_files.h"
+
+#include "base/error.h"
+#include "graph/onnx_file.h"
+#include "io/fingerprint.h"
+#include "jobs/build_handover.h"
+#include "jobs/html.h"
+
+namespace tare {
+namespace {
+
+bool starts_with(const Path& file, std::string_view start) {
+  return is_file(file) && read_start(file, std::ssize(start)) == start;
+}
+
+// Null unless it is a build's report.
+Json read_report(const Path& file) {
+  if (!is_file(file)) return {};
+  try {
+    Json report = parse_json(read_file(file, kGiB), JsonSyntax::kStrict, file);
+    return report.find("report_version") != nullptr && report.find("pulsar2_config") != nullptr ? report : Json();
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput) throw;
+    return {};
+  }
+}
+
+void add_by_their_starts(const Path& folder, const BuildFiles& names, std::set<Path>& ours) {
+  for (const Path& name : {names.model, names.pulsar2_model, names.frontend}) {
+    if (!is_file(folder / name) || !is_written_by_tare(folder / name)) continue;
+    ours.insert(name);
+    // The data file of a model with only small constants is empty.
+    const Path data = folder / data_file_of(name);
+    if (is_file(data) && (File::open(data).size() == 0 || read_onnx(folder / name, false).external_data))
+      ours.insert(data_file_of(name));
+  }
+  if (starts_with(folder / names.page, page_start("build"))) ours.insert(names.page);
+  if (starts_with(folder / names.pulsar2_config, kHandoverStart)) ours.insert(names.pulsar2_config);
+  if (!starts_with(folder / names.analysis_json, "{\n  \"report_version\": 1,\n  \"method\": ")) return;
+  ours.insert(names.analysis_json);
+  if (starts_with(folder / names.analysis_table, "Operator  ")) ours.insert(names.analysis_table);
+}
+
+}  // namespace
+
+Path data_file_of(const Path& model) { return model.string() + kDataSuffix; }
+
+std::vector<Path> BuildFiles::own() const {
+  return {model,          data_file_of(model), pulsar2_model, data_file_of(pulsar2_model),
+          pulsar2_config, layer_configs,       page,          report};
+}
+
+std::string checksum_of(const Path& file) {
+  constexpr int64_t kChunk = 4 * kMiB;
+  const File opened = File::open(file);
+  Fingerprint print;
+  std::vector<std::byte> bytes;
+  for (int64_t at = 0, size = opened.size(); at < size; at += kChunk) {
+    bytes.resize(std::min(kChunk, size - at));
+    opened.read(at, bytes);
+    print.add(bytes);
+  }
+  return print.hex();
+}
+
+std::set<Path> files_written_by_tare(const Path& folder, const BuildFiles& names) {
+  std::set<Path> ours;
+  add_by_their_starts(folder, names, ours);
+  const Json report = read_report(folder / names.report);
+  if (report.is_null()) return ours;
+  ours.insert(names.report);
+  if (report.find("layer_configs_file") != nullptr) ours.insert(names.layer_configs);
+  const Json* listed = report.find("files");
+  for (const Path& name : names.own()) {
+    const Json* checksum = listed != nullptr ? listed->find(name.string()) : nullptr;
+    if (checksum == nullptr || checksum->get<std::string>() == nullptr || !is_file(folder / name)) continue;
+    ours.erase(name);
+    if (checksum_of(folder / name) == *checksum->get<std::string>()) ours.insert(name);
+  }
+  return ours;
+}
+
+}  // namespace tare

@@ -6,30 +6,23 @@
 #include <array>
 
 #include "base/strings.h"
+#include "io/checksum.h"
+#include "io/file_kinds.h"
+#include "io/local_paths.h"
 #include "io/model_files.h"
+#include "io/side_files.h"
 
 namespace tare {
 namespace {
-
-bool same_contents(const Path& first_path, const Path& second_path) {
-  const File first = File::open(first_path);
-  const File second = File::open(second_path);
-  Buffer left;
-  Buffer right;
-  return first.size() == second.size() && std::ranges::all_of(cut(first.size(), kMiB), [&](Range part) {
-           first.read(part.first, left.resize(part.count));
-           second.read(part.first, right.resize(part.count));
-           return std::ranges::equal(left.bytes(), right.bytes());
-         });
-}
 
 // transformers saves a tokenizer again as tokenizer.json alone, which does the work of its other files.
 bool is_needed(const Path& file, const Path& folder) {
   const std::string name = file.filename();
   const bool vocabulary = name == "vocab.json" || name == "merges.txt" || name.ends_with(".model");
   if (vocabulary) return !path_exists(folder / "tokenizer.json");
-  return name.starts_with("tokenizer") || name.starts_with("chat_template") ||
-         name.ends_with("processor_config.json") || name.ends_with(".py");
+  if (is_document(name) || *file.begin() == "LICENSES") return false;
+  return file.has_parent_path() || name == kModulesFile || name.starts_with("tokenizer") ||
+         name.starts_with("chat_template") || name.ends_with("processor_config.json") || name.ends_with(".py");
 }
 
 // A calibration's settings leak into a tokenizer that is saved after it.
@@ -40,8 +33,9 @@ bool has_gained_truncation(const Path& own, const Path& theirs) {
 }
 
 void compare_configs(const Field& own, const Field& theirs, Findings& findings) {
-  constexpr auto kFree = std::to_array<std::string_view>(
-      {"quantization_config", "transformers_version", "_name_or_path", "dtype", "torch_dtype", "use_cache"});
+  constexpr auto kFree =
+      std::to_array<std::string_view>({"quantization_config", "transformers_version", "_name_or_path", "dtype",
+                                       "torch_dtype", "use_cache", "transformers_weights", "configuration_files"});
   std::vector<std::string> one_sided;
   for (const auto& [key, value] : own.members()) {
     if (value.present() && !theirs[key].present() && std::ranges::count(kFree, key) == 0) one_sided.push_back(key);
@@ -77,8 +71,13 @@ void compare_configs(const Field& own, const Field& theirs, Findings& findings) 
 
 void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, const std::set<Path>& reports,
                         Findings& findings) {
-  compare_configs(checkpoint.config, source.config, findings);
-  for (const Path& file : list_side_files(source.folder)) {
+  const std::vector<Path> side_files = list_side_files(source.folder);
+  PathScrubber scrubber(source.folder, side_files);
+  const auto scrubbed = [&](const Field& config) {
+    return Field(scrubber.scrubbed(config.json(), kConfigFile), config.file());
+  };
+  compare_configs(scrubbed(checkpoint.config), scrubbed(source.config), findings);
+  for (const Path& file : side_files) {
     if (file == "config.json" || reports.contains(file) || std::ranges::count(kQuantizationFiles, file.native()) > 0)
       continue;
     const Path own = checkpoint.folder / file;
@@ -86,6 +85,8 @@ void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, 
       if (!path_exists(own)) {
         findings.add({is_needed(file, checkpoint.folder), own, "", "it is lost: the source has this file"});
       } else if (!same_contents(file_in_model(checkpoint.folder, file.native()), source.folder / file)) {
+        if (const auto clean = scrubber.rewritten(file); clean && read_start(own, std::ssize(*clean) + 1) == *clean)
+          return;
         const bool truncates = has_gained_truncation(own, source.folder / file);
         findings.add(
             {truncates, own, "",

@@ -13,10 +13,12 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "io/file_kinds.h"
 #include "io/hub_cache.h"
 #include "io/hub_client.h"
 #include "io/hub_headers.h"
 #include "io/hub_selection.h"
+#include "io/local_paths.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
@@ -27,21 +29,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr Seconds kReportInterval{0.05};
-constexpr size_t kLongestName = 96;
 constexpr size_t kLongestRevision = 255;
-
-bool is_repository_id(std::string_view name) {
-  const auto is_word = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
-  };
-  const auto is_part = [&](std::string_view part) {
-    return !part.empty() && part.size() <= kLongestName && is_word(part.front()) && is_word(part.back()) &&
-           std::ranges::all_of(part, [&](char c) { return is_word(c) || c == '-' || c == '.'; });
-  };
-  const std::vector<std::string_view> parts = split(name, '/');
-  return parts.size() <= 2 && std::ranges::all_of(parts, is_part) && !name.ends_with(".git") &&
-         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
-}
 
 void require_repository(const ModelRequest& request) {
   const std::string& name = request.name;
@@ -56,10 +44,24 @@ void require_repository(const ModelRequest& request) {
                  .cause = "there is no such folder",
                  .remedy = name.starts_with('~') ? "write the home folder in full" : "check the path"});
   }
-  if (!is_repository_id(name)) {
+  if (!is_repository_name(name)) {
     throw Error({.file = name,
                  .cause = "there is no such folder, and it is not a hub name",
                  .remedy = "check the path, or write the repository as OWNER/NAME"});
+  }
+  // A mistyped path must not tell the hub the name of a private model.
+  if (ends_like_a_file(name)) {
+    throw Error({.file = name,
+                 .cause = "there is no such folder, and a name that ends like a file's is not looked up on the hub",
+                 .remedy = "check the path, and give the folder that holds config.json and the weights"});
+  }
+  const std::string first = name.substr(0, name.find('/'));
+  std::error_code ignored;
+  if (!request.owner_is_output && (is_folder(first) || std::filesystem::is_symlink(first, ignored))) {
+    throw Error(
+        {.file = name,
+         .cause = fmt::format("there is no such folder, and since {} is here it is not looked up on the hub", first),
+         .remedy = "check the path; for the hub's repository of that name, run tare from another folder"});
   }
   const std::string& revision = request.revision;
   if (!revision.empty() && (!is_inner_name(revision) || revision.size() > kLongestRevision)) {
@@ -144,6 +146,15 @@ class Download {
 
 std::string revision_of(const ModelRequest& request) { return request.revision.empty() ? "main" : request.revision; }
 
+void warn_of_cached_copy(const ModelRequest& request, const CachedSnapshot& cached, const Problem& problem) {
+  if (request.warnings == nullptr) return;
+  // Warnings go into reports, and libcurl's words may hold the path of a certificate.
+  request.warnings->push_back(
+      fmt::format("the hub {} {}, so the cached copy (commit {}) is used, which may be out of date: {}",
+                  problem.fault == Fault::kInput ? "refused" : "gave no answer for", request.name,
+                  cached.folder().filename().native().substr(0, 12), without_local_paths(problem.cause)));
+}
+
 // Empty where the hub gives no answer, or may not be asked, and the cached snapshot has to do.
 std::optional<std::string> current_commit(HubClient& client, const ModelRequest& request, const HubSettings& settings,
                                           const CachedSnapshot& cached) {
@@ -158,7 +169,10 @@ std::optional<std::string> current_commit(HubClient& client, const ModelRequest&
   try {
     return cached.is_complete() ? client.commit_of_at_once(revision) : client.commit_of(revision);
   } catch (const Error& error) {
-    if (cached.is_complete()) return std::nullopt;
+    if (cached.is_complete()) {
+      warn_of_cached_copy(request, cached, error.problem());
+      return std::nullopt;
+    }
     Problem problem = error.problem();
     if (problem.fault == Fault::kMachine) problem.cause += "; there is no such folder, and " + cached.flaw();
     throw Error(problem);
@@ -198,7 +212,8 @@ Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
   const HubListing listing = known ? *known : client.list(*commit);
   Download download(client, cache, repository, *commit);
   download.fetch(select_first_files(repository, listing), {});
-  download.fetch(select_other_files(repository, listing, cache.snapshot(*commit)), request.progress);
+  const auto fetch_one = [&](const HubFile& file) { download.fetch({file}, {}); };
+  download.fetch(select_other_files(repository, listing, cache.snapshot(*commit), fetch_one), request.progress);
   // Last, so that until the new snapshot is whole the revision still names the old one.
   cache.remember(revision, *commit, listing);
   return cache.snapshot(*commit);

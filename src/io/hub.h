@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/file.h"
 #include "base/progress.h"
@@ -15,6 +16,8 @@ struct ModelRequest {
   std::string name;      // A folder, or a repository on the hub.
   std::string revision;  // A branch, tag or commit; empty for main.
   ProgressSink progress;
+  std::vector<std::string>* warnings = nullptr;  // Is told when the cache stands in for the hub.
+  bool owner_is_output = false;  // A folder named like the repository's owner is there only to hold the output.
 };
 
 // The folder that holds the model: `name` itself, or the repository's snapshot in huggingface_hub's cache, after

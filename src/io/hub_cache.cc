@@ -11,6 +11,7 @@
 #include "base/strings.h"
 #include "io/field.h"
 #include "io/model_files.h"
+#include "io/partial_blob.h"
 
 namespace tare {
 namespace {
@@ -44,6 +45,21 @@ std::string listing_text(const HubListing& listing) {
   return Json(Json::Object{{"format_version", kListingVersion}, {"files", std::move(files)}}).dump(1);
 }
 
+void download_blob(const Path& blob, const HubFile& file, const std::function<void(const File&)>& complete,
+                   const std::function<void()>& on_tick) {
+  make_folders(blob.parent_path());
+  PartialBlob partial(blob, file.size);
+  // The fault may lie in what an earlier run left, so a resumed download gets a second try from its start.
+  for (int tries = partial.file().size() > 0 ? 2 : 1; tries > 0; --tries) {
+    complete(partial.file());
+    if (partial.commit(on_tick)) return;
+  }
+  throw Error({.fault = Fault::kMachine,
+               .place = file.name,
+               .cause = fmt::format("the download is corrupt: it does not have the hub's hash, {}", file.hash),
+               .remedy = "try again; if it persists, a proxy, a mirror or the disk is changing the file"});
+}
+
 }  // namespace
 
 std::string with_repository_kind(const std::string& repository) {
@@ -57,6 +73,14 @@ std::optional<std::string> repository_of(const Path& snapshot) {
   name.erase(0, kPrefix.size());
   const size_t dashes = name.find("--");
   return dashes != std::string::npos ? name.replace(dashes, 2, "/") : name;
+}
+
+HubListing listing_of(const Path& snapshot) {
+  const Path real = real_path(snapshot);
+  const std::optional<std::string> repository = repository_of(real);
+  if (!repository || !is_hash(real.filename().native())) return {};
+  const HubCache cache(real.parent_path().parent_path().parent_path(), *repository);
+  return cache.listing(real.filename()).value_or(HubListing());
 }
 
 HubCache::HubCache(const Path& root, const std::string& repository)
@@ -94,11 +118,20 @@ bool HubCache::has(const std::string& commit, const HubFile& file) const {
 
 int64_t HubCache::bytes_held(const HubFile& file) const {
   if (size_or_none(blob(file)) == file.size) return file.size;
-  try {
-    const int64_t partial = File::open(partial_blob(file)).size();
-    return partial <= file.size ? partial : 0;
-  } catch (const Error&) {
-    return 0;  // Caught, not tested for: another process may rename it at any moment.
+  return PartialBlob::bytes_left(blob(file), file.size);
+}
+
+File HubCache::lock(const HubFile& file, const std::function<void()>& on_wait) const {
+  // As huggingface_hub sets it whatever the umask, so that all users of a shared cache can take it.
+  constexpr std::filesystem::perms kMode{0664};
+  make_folders(locks_);
+  while (true) {
+    File held = File::open_or_create(locks_ / (file.hash + ".lock"));  // Anew each time: its holder may remove it.
+    std::error_code not_the_owner;
+    std::filesystem::permissions(held.path(), kMode, not_the_owner);
+    if (held.try_lock()) return held;
+    on_wait();
+    std::this_thread::sleep_for(kLockPoll);
   }
 }
 
@@ -107,21 +140,10 @@ void HubCache::add(const std::string& commit, const HubFile& file, const std::fu
   expect(is_inner_name(file.name));
   const Path contents = blob(file);
   const Path link = snapshot(commit) / file.name;
-  make_folders(locks_);
-  const File lock = File::open_or_create(locks_ / (file.hash + ".lock"));
-  while (!lock.try_lock()) {
-    on_wait();
-    std::this_thread::sleep_for(kLockPoll);
-  }
+  const File held = lock(file, on_wait);
   if (has(commit, file)) return;
   const bool is_new = size_or_none(contents) != file.size;
-  if (is_new) {
-    make_folders(contents.parent_path());
-    const File partial = File::open_or_create(partial_blob(file));
-    complete(partial);
-    partial.sync();
-    rename_path(partial.path(), contents);
-  }
+  if (is_new) download_blob(contents, file, complete, on_wait);
   make_folders(link.parent_path());
   try {
     make_link(contents.lexically_relative(link.parent_path()), link);
@@ -138,8 +160,6 @@ Path HubCache::blob(const HubFile& file) const {
                .cause = fmt::format("the hub gives its hash as \"{}\", which is none", printable(file.hash, 80)),
                .remedy = "check HF_ENDPOINT, and for a gated repository HF_TOKEN"});
 }
-
-Path HubCache::partial_blob(const HubFile& file) const { return blob(file) += ".incomplete"; }
 
 // Not under huggingface_hub's name: given a listing, it refuses offline a snapshot that lacks any listed file.
 Path HubCache::own_listing(const std::string& commit) const { return folder_ / "trees" / (commit + ".tare.json"); }

@@ -25,8 +25,11 @@ std::string with_repository_kind(const std::string& repository);
 // The name of the model whose snapshot this real path is, if it lies in a cache.
 std::optional<std::string> repository_of(const Path& snapshot);
 
+// The files of the commit whose snapshot this is, also those that were not downloaded. None for another folder.
+HubListing listing_of(const Path& snapshot);
+
 // One repository in huggingface_hub's cache:
-//   models--ORG--NAME/blobs/HASH             contents; HASH.incomplete while they arrive
+//   models--ORG--NAME/blobs/HASH             contents; HASH.XXXXXXXX.incomplete while they arrive
 //                     snapshots/COMMIT/FILE  a relative link to a blob
 //                     refs/REVISION          a commit's hash
 //                     trees/COMMIT.json      a listing
@@ -48,13 +51,14 @@ class HubCache {
   int64_t bytes_held(const HubFile& file) const;                   // In its blob, whole or not.
 
   // Puts the file in the snapshot. Unless its blob is there, `complete` gets the part that has arrived so far.
-  // `on_wait` is called now and then while another process holds the lock.
+  // Contents without the file's hash are an Error, and are not kept. `on_wait` is called now and then while they are
+  // checked, or while another process holds the lock.
   void add(const std::string& commit, const HubFile& file, const std::function<void(const File&)>& complete,
            const std::function<void()>& on_wait) const;
 
  private:
   Path blob(const HubFile& file) const;
-  Path partial_blob(const HubFile& file) const;
+  File lock(const HubFile& file, const std::function<void()>& on_wait) const;
   Path own_listing(const std::string& commit) const;
 
   Path folder_;

@@ -3,20 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "io/field.h"
+#include "io/file_kinds.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
+#include "io/side_files.h"
 
 namespace tare {
 namespace {
-
-constexpr const char* kConfig = "config.json";
 
 std::set<std::string> shards_named_by(const Path& index) {
   const Field weight_map = read_weight_map(index);
@@ -33,11 +32,22 @@ std::set<std::string> shards_named_by(const Path& index) {
   return shards;
 }
 
-bool is_read_by_loaders(const std::string& name) {
-  constexpr std::array kWords{"config.json", "token", "vocab", "merges", "chat_template"};
-  const auto is_in_name = [&](const char* word) { return name.find(word) != std::string::npos; };
-  return is_side_file(name) && (name.ends_with(".model") || std::ranges::any_of(kWords, is_in_name) ||
-                                name.starts_with("modeling_") || name.starts_with("configuration_"));
+std::set<std::string> side_files_of(const HubListing& listing, const Path& snapshot,
+                                    const std::function<void(const HubFile&)>& fetch) {
+  const auto files_in = [&](const std::string& folder) {
+    const std::string prefix = folder.empty() ? "" : folder + "/";
+    std::set<std::string> names;
+    for (auto entry = listing.lower_bound(prefix); entry != listing.end() && entry->first.starts_with(prefix);
+         ++entry) {
+      if (entry->first.find('/', prefix.size()) == std::string::npos) names.insert(entry->first.substr(prefix.size()));
+    }
+    return names;
+  };
+  const auto place_of = [&](const std::string& name) {
+    if (fetch) fetch(listing.at(name));
+    return is_file(snapshot / name) ? snapshot / name : Path();
+  };
+  return select_side_files({files_in, place_of});
 }
 
 [[noreturn]] void refuse_weights(const std::string& repository, const HubListing& listing) {
@@ -48,7 +58,7 @@ bool is_read_by_loaders(const std::string& name) {
 }
 
 void require_config(const std::string& repository, const HubListing& listing) {
-  if (listing.contains(kConfig)) return;
+  if (listing.contains(kConfigFile)) return;
   throw Error({.file = repository,
                .cause = "it has no config.json, so it is not a model as transformers saves one",
                .remedy = "for an adapter, or a GGUF or ONNX export, give the model that it was made from"});
@@ -58,25 +68,24 @@ void require_config(const std::string& repository, const HubListing& listing) {
 
 std::vector<HubFile> select_first_files(const std::string& repository, const HubListing& listing) {
   require_config(repository, listing);
-  if (listing.contains(kWeightsIndexFile)) return {listing.at(kConfig), listing.at(kWeightsIndexFile)};
+  if (listing.contains(kWeightsIndexFile)) return {listing.at(kConfigFile), listing.at(kWeightsIndexFile)};
   if (!listing.contains(kSingleWeightsFile)) refuse_weights(repository, listing);
-  return {listing.at(kConfig)};
+  return {listing.at(kConfigFile)};
 }
 
-std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing,
-                                        const Path& snapshot) {
+std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing, const Path& snapshot,
+                                        const std::function<void(const HubFile&)>& fetch) {
+  const std::vector<HubFile> weights = select_weights(repository, listing, snapshot);
   std::vector<HubFile> files;
-  for (const auto& [name, file] : listing) {
-    if (name != kConfig && is_side_file(name)) files.push_back(file);
-  }
-  for (const HubFile& file : select_weights(repository, listing, snapshot)) files.push_back(file);
+  for (const std::string& name : side_files_of(listing, snapshot, fetch)) files.push_back(listing.at(name));
+  files.insert(files.end(), weights.begin(), weights.end());
   return files;
 }
 
 std::vector<HubFile> select_planning_files(const std::string& repository, const HubListing& listing) {
   require_config(repository, listing);
   std::vector<HubFile> files;
-  for (const char* name : {kConfig, kWeightsIndexFile, "hf_quant_config.json"}) {
+  for (const char* name : {kConfigFile, kWeightsIndexFile, "hf_quant_config.json"}) {
     if (listing.contains(name)) files.push_back(listing.at(name));
   }
   return files;
@@ -107,9 +116,10 @@ std::vector<std::string> missing_essentials(const HubCache& cache, const std::st
   };
   std::set<std::string> names{listing.contains(kWeightsIndexFile) ? kWeightsIndexFile : kSingleWeightsFile};
   if (is_cached(kWeightsIndexFile)) names = shards_named_by(snapshot / kWeightsIndexFile);
-  names.insert(kConfig);
-  for (const auto& [name, file] : listing) {
-    if (is_read_by_loaders(name)) names.insert(name);
+  names.insert(kConfigFile);
+  for (const std::string& name : side_files_of(listing, snapshot, {})) {
+    const std::string leaf = Path(name).filename();
+    if (!is_document(leaf) && !name.starts_with("LICENSES/")) names.insert(name);
   }
   std::erase_if(names, is_cached);
   return {names.begin(), names.end()};

@@ -1,6 +1,7 @@
 // Which of a repository's files tare needs.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,10 @@ namespace tare {
 // weights is an error.
 std::vector<HubFile> select_first_files(const std::string& repository, const HubListing& listing);
 
-// The side files, then the weights. `snapshot` holds the first files.
-std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing, const Path& snapshot);
+// The side files, then the weights. `snapshot` holds the first files, and `fetch` adds a config or code to it, since
+// those name other side files.
+std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing, const Path& snapshot,
+                                        const std::function<void(const HubFile&)>& fetch = {});
 
 // What a plan needs besides the weights' headers: config.json, and if they are there the index and
 // hf_quant_config.json.

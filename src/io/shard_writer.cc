@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
+#include <iterator>
 #include <utility>
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "io/checksum.h"
 #include "io/json.h"
 
 namespace tare {
@@ -14,6 +17,7 @@ namespace {
 
 // huggingface_hub reads no header above 25 MB, and a tensor's entry takes under 250 bytes.
 constexpr size_t kMaxTensorsPerShard = 100'000;
+constexpr size_t kChecksumDigits = 8;
 
 Json index_of(const std::vector<Shard>& shards) {
   int64_t total = 0;
@@ -84,13 +88,41 @@ std::string ShardWriter::sync() {
   return marks;
 }
 
-void ShardWriter::adopt(std::string_view marks) {
+std::string ShardWriter::checksums() const {
+  std::string digits;
+  for (const Shard& shard : shards_) {
+    for (const TensorInfo& tensor : shard.tensors) {
+      const Slot& slot = slots_.at(tensor.name);
+      fmt::format_to(std::back_inserter(digits), "{:08x}", slot.written == slot.bytes ? slot.checksum : 0);
+    }
+  }
+  return digits;
+}
+
+std::string ShardWriter::read_checksums(std::string_view marks) const {
   expect(marks.size() == slots_.size());
+  std::string digits;
+  size_t index = 0;
+  for (const Shard& shard : shards_) {
+    const File stored = File::open(folder_ / shard.file);
+    for (const TensorInfo& tensor : shard.tensors) {
+      const Slot& slot = slots_.at(tensor.name);
+      const uint32_t checksum = marks[index++] == '1' ? checksum_of(stored, slot.offset, slot.bytes) : 0;
+      fmt::format_to(std::back_inserter(digits), "{:08x}", checksum);
+    }
+  }
+  return digits;
+}
+
+void ShardWriter::adopt(std::string_view marks, std::string_view checksums) {
+  expect(marks.size() == slots_.size() && checksums.size() == kChecksumDigits * marks.size());
   size_t index = 0;
   for (const Shard& shard : shards_) {
     for (const TensorInfo& tensor : shard.tensors) {
+      const std::string_view digits = checksums.substr(kChecksumDigits * index, kChecksumDigits);
       if (marks[index++] != '1') continue;
       Slot& slot = slots_.at(tensor.name);
+      std::from_chars(digits.data(), digits.data() + digits.size(), slot.checksum, 16);
       slot.written = slot.bytes;
       slot.adopted = true;
     }
@@ -132,17 +164,28 @@ void ShardWriter::write(const std::string& name, int64_t offset, std::span<const
   unsynced_.insert(slot.shard);
   file(slot.shard).write(slot.offset + offset, bytes);
   if (std::ssize(bytes) >= kMiB) send_to_disk(slot.offset + offset, std::ssize(bytes));
+  slot.checksum ^= checksum_share(bytes, slot.bytes - offset - std::ssize(bytes));
   slot.written += std::ssize(bytes);
 }
 
-void ShardWriter::finish() {
+std::map<std::string, uint32_t> ShardWriter::finish() {
   for (const auto& [name, slot] : slots_) expect(slot.written == slot.bytes);
+  std::map<std::string, uint32_t> checksums;
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
     file(shard).write(0, headers_[shard]);
     file(shard).sync();
+    const int64_t data_bytes = shards_[shard].data_bytes();
+    const int64_t size = std::ssize(headers_[shard]) + data_bytes;
+    uint32_t& checksum = checksums[shards_[shard].file];
+    checksum = checksum_share(std::as_bytes(std::span(headers_[shard])), data_bytes);
+    for (const TensorInfo& tensor : shards_[shard].tensors) {
+      const Slot& slot = slots_.at(tensor.name);
+      checksum ^= checksum_share(slot.checksum, size - slot.offset - slot.bytes);
+    }
   }
   open_file_.reset();
   if (shards_.size() > 1) write_file(folder_ / kWeightsIndexFile, index_of(shards_).dump(2) + "\n");
+  return checksums;
 }
 
 }  // namespace tare

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -32,14 +33,19 @@ class ShardWriter {
 
   // Has what was written reach the disk. Returns a character per tensor, in order: 1 if it is whole, else 0.
   std::string sync();
-  // Takes the tensors that another writer's sync() marked as whole. What is written to them is then ignored.
-  void adopt(std::string_view marks);
+  // Eight hex digits per tensor, in order: the checksum of one that is whole, else zeros.
+  std::string checksums() const;
+  // Takes the tensors that another writer marked as whole. What is written to them is then ignored.
+  void adopt(std::string_view marks, std::string_view checksums);
+  // What checksums() would be if the marked tensors are what the files now hold.
+  std::string read_checksums(std::string_view marks) const;
   bool is_adopted(const std::string& name) const { return slots_.at(name).adopted; }
   int64_t adopted_bytes() const;
 
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
-  // Checks that every tensor is whole, then writes the headers and the index, and syncs.
-  void finish();
+  // Checks that every tensor is whole, then writes the headers and the index, and syncs. Returns the shards'
+  // checksums, by name.
+  std::map<std::string, uint32_t> finish();
 
  private:
   struct Slot {
@@ -47,6 +53,7 @@ class ShardWriter {
     int64_t offset;
     int64_t bytes;
     int64_t written = 0;
+    uint32_t checksum = 0;
     bool adopted = false;
   };
 

@@ -58,9 +58,8 @@ Report write_output(const ConvertOptions& options, const Layout& layout, int64_t
   const ProgressSink& progress = options.common.progress;
   const bool decodes = !layout.holds_codes();
   const auto source = std::make_shared<const Checkpoint>(open_checkpoint(
-      locate_model({options.checkpoint, options.revision, progress}),
+      locate_source({options.checkpoint, options.revision, progress}, staging, resume),
       {.unknown = Unknown::kInfer, .as_floats = decodes, .separate_experts = !layout.stacks_experts()}));
-  Staging::protect(source->folder, options.output);
 
   const PlannedOutput planned(source, layout, plan_or_advise(*source, layout), shard_bytes);
   resources.store_memory(working_memory(*source, {}, resources.compute) + writing_memory(layout, planned.plan),

@@ -10,6 +10,7 @@
 #include "io/shard_reader.h"
 #include "jobs/description.h"
 #include "jobs/inspect_graph.h"
+#include "jobs/report_json.h"
 #include "jobs/resources.h"
 #include "model/family.h"
 #include "plan/recipe_file.h"
@@ -139,9 +140,14 @@ Report inspect(const InspectOptions& options) {
   resources.budget.spare_after(fixed_memory(0, {}), "leave the option out");
   const std::string& path = options.path;
   if (path_exists(path) && !is_folder(path)) return inspect_file(path);
-  const auto [config, tensors] = outline_model({path, options.revision, options.common.progress});
-  if (tensors) return inspect_checkpoint(path, config, *tensors);
-  return inspect_config(path, config, read_declarations(Path(config.file()).parent_path(), config));
+  std::vector<std::string> warnings;
+  const auto [config, tensors] = outline_model({path, options.revision, options.common.progress, &warnings});
+  Report report = tensors ? inspect_checkpoint(path, config, *tensors)
+                          : inspect_config(path, config, read_declarations(Path(config.file()).parent_path(), config));
+  if (warnings.empty()) return report;
+  report.warnings.insert(report.warnings.begin(), warnings.begin(), warnings.end());
+  add_keys({{"warnings", report.warnings}}, report);
+  return report;
 }
 
 }  // namespace tare

@@ -3,12 +3,20 @@
 #include <fmt/format.h>
 
 #include "base/environment.h"
+#include "io/checksum.h"
 #include "io/field.h"
 
 namespace tare {
 namespace {
 
 constexpr std::string_view kFirstLine = "{\"journal_version\": 1}\n";
+
+// Of a line without its own.
+uint32_t checksum_of(Json line) {
+  line.erase("crc32");
+  const std::string text = line.dump();
+  return checksum_share(std::as_bytes(std::span(text)), 0);
+}
 
 }  // namespace
 
@@ -42,7 +50,7 @@ Journal::Journal(const std::string& fingerprint, size_t prompts, std::vector<std
   }
 }
 
-// As far as its lines are whole.
+// As far as its lines are whole and sound. Those of release 0.1 have no checksum.
 void Journal::read(const File& file, size_t prompts) {
   const std::string text = read_file(file.path(), kGiB);
   if (!text.starts_with(kFirstLine)) return;
@@ -50,6 +58,7 @@ void Journal::read(const File& file, size_t prompts) {
   for (size_t end = 0; (end = text.find('\n', size_)) != std::string::npos; size_ = static_cast<int64_t>(end) + 1) {
     try {
       const Field line(parse_json(text.substr(size_, end - size_), JsonSyntax::kStrict, ""), "");
+      if (line["crc32"].exists() && line["crc32"].integer() != checksum_of(line.json())) return;
       Completion completion{.drafted = line["drafted"].integer(), .accepted = line["accepted"].integer()};
       for (const Field& token : line["tokens"].items())
         completion.tokens.push_back(static_cast<int32_t>(token.integer()));
@@ -73,10 +82,11 @@ void Journal::append(const std::string& line) {
 }
 
 void Journal::add(size_t prompt, const Completion& completion) {
-  const Json line = Json::Object{{"prompt", prompt},
-                                 {"tokens", completion.tokens},
-                                 {"drafted", completion.drafted},
-                                 {"accepted", completion.accepted}};
+  Json line = Json::Object{{"prompt", prompt},
+                           {"tokens", completion.tokens},
+                           {"drafted", completion.drafted},
+                           {"accepted", completion.accepted}};
+  line.set("crc32", checksum_of(line));
   append(line.dump() + "\n");
 }
 

@@ -1,41 +1,19 @@
 #include "jobs/output.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/ranks.h"
 #include "base/sizes.h"
-#include "io/model_files.h"
 #include "jobs/option_checks.h"
 
 namespace tare {
 namespace {
 
-SideFiles account_for_files(const Checkpoint& source, const std::vector<ConfigFile>& configs, const Path& output) {
-  std::set<Path> handled(source.weight_files.begin(), source.weight_files.end());
-  handled.insert(kWeightsIndexFile);
-  for (const ConfigFile& config : configs) handled.insert(config.name);
-  std::set<Path> stale(kRunFiles.begin(), kRunFiles.end());
-  if (!source.declarations.empty()) stale.insert(kQuantizationFiles.begin(), kQuantizationFiles.end());
-  SideFiles files;
-  for (const Path& file : list_side_files(source.folder)) {
-    if (!handled.contains(file) && !stale.contains(file)) files.copied.push_back(file);
-  }
-  for (const std::string& file : files.copied) handled.insert(*Path(file).begin());
-  for (const Path& entry : list_folder(source.folder)) {
-    const std::string name = entry.filename();
-    const bool is_output = is_folder(entry) && is_within(output, entry);
-    if (!handled.contains(name) && !name.starts_with('.') && !is_output) files.skipped.push_back(name);
-  }
-  return files;
-}
-
-int64_t disk_needed(const std::vector<Shard>& shards, const Path& source, const std::vector<std::string>& side_files) {
+int64_t disk_needed(const std::vector<Shard>& shards) {
   int64_t bytes = kMiB;                // The config files, and the file system's own needs.
   constexpr int64_t kPerTensor = 400;  // Its entries in a header and in the index.
   for (const Shard& shard : shards) bytes += (kPerTensor * std::ssize(shard.tensors)) + shard.data_bytes();
-  for (const std::string& file : side_files) bytes += File::open(source / file).size();
   return bytes;
 }
 
@@ -84,43 +62,57 @@ Report write_resumably(const Path& output, bool overwrite, const std::function<R
     return job(staging, resume);
   } catch (const Error& error) {
     // The same command would fail again. An earlier run's work and the trials of formats stay, since the fault may be
-    // only in this command's options.
-    if (error.problem().fault == Fault::kInput && !resume.is_worth_keeping()) staging.clear();
+    // only in this command's options, and so does work that only a file of the user's keeps from its place.
+    if (error.problem().fault == Fault::kInput && !resume.is_worth_keeping() && !staging.is_committing())
+      staging.clear();
     throw;
   }
+}
+
+Path locate_source(ModelRequest request, const Staging& staging, Resume& resume) {
+  const std::string owner = request.name.substr(0, request.name.find('/'));
+  request.owner_is_output = world().sum(world().leads() && is_folder(owner) && staging.has_made(owner) ? 1 : 0) > 0;
+  std::vector<std::string> warnings;
+  request.warnings = &warnings;
+  Path folder = locate_model(request);
+  for (const std::string& warning : warnings) resume.warn(warning);
+  Staging::protect(folder, staging.output());
+  resume.watch_source(folder);
+  return folder;
 }
 
 OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes)
     : planned_(planned),
       staging_(staging),
-      configs_(config_files(planned.layout, planned.plan, planned.source->config.json())),
-      side_files_(account_for_files(*planned.source, configs_, staging.output())),
+      resume_(resume),
+      copy_(*planned.source, staging.output()),
+      configs_(config_files(planned.layout, planned.plan, copy_.config())),
       shards_(resume.open_shards(planned.shards)),
       tensors_(planned.layout, planned.plan, shards_) {
-  staging.require_space(disk_needed(planned.shards, planned.source->folder, side_files_.copied) -
-                        shards_.adopted_bytes() + world().sum(spilled_bytes));
+  staging.require_space(disk_needed(planned.shards) + copy_.bytes() - shards_.adopted_bytes() +
+                        world().sum(spilled_bytes));
   world().wait();  // Until every rank has looked at the disk.
   if (world().leads()) stage_side_files();
 }
 
 // Before the long work, so that a fault in one cannot cost it. An earlier run may have had others.
-void OutputWriter::stage_side_files() const {
+void OutputWriter::stage_side_files() {
   for (const Path& entry : list_folder(staging_.folder())) {
     if (std::ranges::count(planned_.shards, entry.filename().native(), &Shard::file) == 0) remove_path(entry);
   }
-  for (const std::string& file : side_files_.copied) {
-    make_folders((staging_.folder() / file).parent_path());
-    copy_contents(planned_.source->folder / file, staging_.folder() / file);
-  }
+  copy_.stage(staging_);
+  for (const std::string& warning : copy_.warnings()) resume_.warn(warning);
 }
 
 SideFiles OutputWriter::commit() {
+  std::map<std::string, uint32_t> checksums;
   if (world().leads()) {
-    shards_.finish();
+    checksums = shards_.finish();
     for (const ConfigFile& config : configs_) write_file(staging_.folder() / config.name, config.text);
   }
-  staging_.commit();
-  return side_files_;
+  resume_.require_unchanged_source();
+  staging_.commit(checksums);
+  return copy_.files();
 }
 
 }  // namespace tare

@@ -1,26 +1,19 @@
 // What the commands that write a checkpoint share.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "jobs/side_file_copy.h"
 #include "layouts/checkpoint.h"
 #include "layouts/writer.h"
+#include "pipeline/own_files.h"
 #include "pipeline/resume.h"
 #include "tare/tare.h"
 
 namespace tare {
-
-// Where MIXED_PRECISION saves its choice, within the output.
-inline constexpr const char* kMixRecipeFile = "tare_recipe.yaml";
-inline constexpr const char* kReportFile = "tare_report.json";
-inline constexpr const char* kReportPage = "tare_report.html";
-inline constexpr const char* kModelCardSection = "QUANTIZATION.md";
-// These tell of one run, and are never copied from a source.
-inline constexpr std::array kRunFiles{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection};
 
 int64_t parse_shard_size(const std::string& option);
 // An Error for an unknown name.
@@ -46,10 +39,8 @@ void check_output(const std::string& output, std::initializer_list<std::string> 
 // Runs a job in the output's staging folder, from where an earlier run left it.
 Report write_resumably(const Path& output, bool overwrite, const std::function<Report(Staging&, Resume&)>& job);
 
-struct SideFiles {
-  std::vector<std::string> copied;
-  std::vector<std::string> skipped;  // The source's entries that are neither copied nor rewritten.
-};
+// The source's folder, downloaded if need be. From here on it is watched for changes.
+Path locate_source(ModelRequest request, const Staging& staging, Resume& resume);
 
 // Fills a staging folder.
 class OutputWriter {
@@ -61,17 +52,18 @@ class OutputWriter {
     return [this](const LayerResult& result) { tensors_.write(result); };
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
-  const SideFiles& side_files() const { return side_files_; }
+  const SideFiles& side_files() const { return copy_.files(); }
   // Adds the configs, and makes the output whole. With several ranks, Resume has settled.
   SideFiles commit();
 
  private:
-  void stage_side_files() const;
+  void stage_side_files();
 
   const PlannedOutput& planned_;
   Staging& staging_;
+  Resume& resume_;
+  SideFileCopy copy_;
   std::vector<ConfigFile> configs_;
-  SideFiles side_files_;
   ShardWriter& shards_;
   LayoutWriter tensors_;
 };

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <ctime>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "io/shard_writer.h"
 #include "pipeline/activation_store.h"
 #include "pipeline/rounding_record.h"
+#include "pipeline/source_watch.h"
 #include "pipeline/staging.h"
 
 namespace tare {
@@ -31,11 +35,16 @@ class Resume {
   void warn(const std::string& warning) { warnings_.insert(warning); }
   const std::set<std::string>& warnings() const { return warnings_; }
 
+  // Before the source is opened. No state is then saved that a change to the source may have spoilt.
+  void watch_source(const Path& folder);
+  // An Error, and the work is dropped, if the source has changed.
+  void require_unchanged_source();
+
   // By unit and format, for mixed precision.
   const std::vector<std::vector<double>>& losses() const { return state_.losses; }
   void save_losses(std::vector<std::vector<double>> losses);
 
-  // Makes the files, or opens those of the earlier run.
+  // Makes the files, or opens those of the earlier run and checks what it saved.
   ShardWriter& open_shards(const std::vector<Shard>& shards);
   bool is_written(const std::string& tensor) const { return shards_->is_adopted(tensor); }
   int64_t layers() const { return state_.layers; }
@@ -45,21 +54,25 @@ class Resume {
 
   // Merges what each rank has written and found since the last call.
   void settle(const RoundingRecord& news);
-  // The same, and saves it as the state after so many layers.
+  // The same, and saves it as the state after so many layers, unless the last save is too recent to be worth another.
   void save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams = {});
 
  private:
   struct State {
     std::map<std::string, std::string> inputs;
     std::vector<std::vector<double>> losses;
-    std::string written;  // See ShardWriter::sync.
+    std::string written;                        // See ShardWriter::sync.
+    std::string tensor_checksums;               // See ShardWriter::checksums. Release 0.1 saved none.
+    std::vector<std::string> stream_checksums;  // By rank.
     int64_t layers = 0;
     RoundingRecord record;
   };
 
+  void merge(const RoundingRecord& news);
   void read_state(const std::string& text);
-  void write_state() const;
-  void start_again(const std::string& cause);
+  void write_state();
+  void start_again(const std::string& cause, Fault fault = Fault::kInput);
+  std::string adopt_saved_work(const std::vector<Shard>& shards);
   Path streams_file(int64_t layers) const;
 
   Staging& staging_;
@@ -68,6 +81,8 @@ class Resume {
   std::map<std::string, std::string> inputs_;  // This run's, so far.
   std::set<std::string> warnings_;
   State state_;
+  std::clock_t next_save_ = 0;
+  std::optional<SourceWatch> source_;
   std::unique_ptr<ShardWriter> shards_;
 };
 

@@ -12,11 +12,13 @@
 #include "io/hub_answers.h"
 #include "io/hub_selection.h"
 #include "io/image.h"
+#include "io/local_paths.h"
 #include "io/model_files.h"
 #include "io/npy.h"
 #include "io/pasted_json.h"
 #include "io/pickled_arrays.h"
 #include "io/safetensors.h"
+#include "io/side_files.h"
 #include "io/text_file.h"
 #include "io/yaml.h"
 #include "layouts/declaration.h"
@@ -104,6 +106,17 @@ void hub(const std::string& input) {
     expect(is_inner_name(file.name) && file.size >= 0);
   select_first_files(kFile, listing);
   expect(is_hash(read_commit(kFile, part("revision"))));
+}
+
+// Configs and code name other files, and lose their local paths.
+void side_files(const std::string& input) {
+  const Path folder = as_files(input, {"config.json", "net.py", "modules.json", "tokenizer_config.json", "README.md"});
+  const std::vector<Path> files = list_side_files(folder);
+  PathScrubber scrubber(folder, files);
+  for (const Path& file : files) {
+    expect(is_inner_name(file.native()));
+    scrubber.rewritten(file);
+  }
 }
 
 void tokenizer(const std::string& input) {
@@ -199,6 +212,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"references", references},
     {"regex", regex},
     {"safetensors", safetensors},
+    {"side_files", side_files},
     {"text", text},
     {"tokenizer", tokenizer},
     {"vocabulary", vocabulary},

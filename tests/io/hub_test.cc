@@ -1,6 +1,8 @@
 // What needs no server. The rest is in tests/oracles/test_hub.py.
 #include "io/hub.h"
 
+#include <sys/stat.h>
+
 #include <cerrno>
 #include <optional>
 
@@ -46,7 +48,8 @@ class HubTest : public testing::Test {
   Variable offline_{"HF_HUB_OFFLINE", "1"};
   HubCache cache_{scratch_.folder(), "a/b"};
   std::string commit_ = std::string(40, 'c');
-  HubFile config_{.name = "config.json", .hash = std::string(40, 'a'), .size = 2};
+  HubFile config_{
+      .name = "config.json", .hash = "9e26dfeeb6e641a33dae4961196235bdb965b21b", .size = 2};  // Git's, of "{}".
 };
 
 TEST_F(HubTest, AFolderIsItselfAndHasNoRevisions) {
@@ -64,6 +67,53 @@ TEST_F(HubTest, WhatLooksLikeAPathIsNotTakenForARepository) {
     EXPECT_THAT(refusal_of(name), HasSubstr("not a hub name"));
   }
   for (const char* name : {"gpt2", "A_1/b-0.5"}) EXPECT_THAT(refusal_of(name), HasSubstr("not in the cache"));
+}
+
+TEST_F(HubTest, AMistypedPathIsNotTakenForARepository) {
+  const Path before = std::filesystem::current_path();
+  make_folders(scratch_ / "checkpoints");
+  make_link("unmounted", scratch_ / "disk");
+  std::filesystem::current_path(scratch_.folder());
+  for (const char* name : {"checkpoints/v3", "disk/v3", "model.safetensors", "a/b.GGUF", "a/config.json", "b.onnx"}) {
+    EXPECT_THAT(refusal_of(name), HasSubstr("not looked up on the hub")) << name;
+  }
+  for (const char* name : {"a/checkpoints", "Qwen/Qwen2.5-0.5B", "a/b-v0.1", "a/b-GGUF"}) {
+    EXPECT_THAT(refusal_of(name), HasSubstr("not in the cache")) << name;
+  }
+  std::filesystem::current_path(before);
+}
+
+TEST_F(HubTest, OnlyContentsWithTheListedHashEnterTheCache) {
+  const HubFile large{"large", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad", 3};  // Of "abc".
+  for (const auto& [file, right] : {std::pair(config_, "{}"), {large, "abc"}}) {
+    const auto add = [&](const std::string& text) {
+      cache_.add(commit_, file, [&](const File& partial) { partial.write(0, text); }, [] {});
+    };
+    EXPECT_THAT(error_of([&] { add(std::string(file.size, 'x')); }, Fault::kMachine), HasSubstr("is corrupt"));
+    EXPECT_EQ(cache_.bytes_held(file), 0);
+    EXPECT_FALSE(cache_.has(commit_, file));
+    add(right);
+    EXPECT_EQ(read_file(cache_.snapshot(commit_) / file.name, kKiB), right);
+  }
+  EXPECT_EQ(list_folder(cache_.folder() / "blobs").size(), 2);
+}
+
+TEST_F(HubTest, APartialFileThatIsRemovedMeanwhileCostsNothing) {
+  const auto complete = [](const File& partial) {
+    EXPECT_THAT(partial.path().filename().string(), testing::MatchesRegex(R"([0-9a-f]{40}\.[0-9a-f]{8}\.incomplete)"));
+    partial.write(0, "{}");
+    remove_path(partial.path());
+  };
+  cache_.add(commit_, config_, complete, [] {});
+  EXPECT_TRUE(cache_.has(commit_, config_));
+}
+
+TEST_F(HubTest, ALockCanBeTakenByTheGroupWhateverTheUmask) {
+  const mode_t before = ::umask(077);
+  add_config();
+  ::umask(before);
+  const Path lock = scratch_ / ".locks/models--a--b" / (config_.hash + ".lock");
+  EXPECT_EQ(static_cast<int>(std::filesystem::status(lock).permissions()), 0664);
 }
 
 TEST_F(HubTest, ARevisionIsNoPath) {

@@ -1,5 +1,6 @@
 #include "io/model_files.h"
 
+#include "io/side_files.h"
 #include "support/scratch.h"
 
 namespace tare {
@@ -7,20 +8,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-TEST(ModelFiles, SideFilesAreWhatGoesWithTheWeights) {
-  for (const char* name : {"config.json", "hf_quant_config.json", "tokenizer.model", "tokenizer.model.v3", "merges.txt",
-                           "qwen.tiktoken", "chat_template.jinja", "additional_chat_templates/tools.jinja",
-                           "modeling_x.py", "LICENSE", "README.pt.md", "plan.json"}) {
-    EXPECT_TRUE(is_side_file(name)) << name;
-  }
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json",
-                           "consolidated.00.pth", "Q4.GGUF", "a.gguf.part1of2", "model.onnx_data", "tf_model.h5",
-                           "flax_model.msgpack", "model.ckpt.meta", ".gitattributes", "logo.PNG", "demo.mp4",
-                           "original/params.json", "additional_chat_templates/a/b.jinja", "../a.json", "/a.json", ""}) {
-    EXPECT_FALSE(is_side_file(name)) << name;
-  }
-}
 
 TEST(ModelFiles, TheListIsRelativeAndSorted) {
   const Scratch scratch;
@@ -47,12 +34,12 @@ TEST(ModelFiles, NamesStayInside) {
 
 TEST(ModelFiles, LinksStayInside) {
   const Scratch scratch;
-  scratch.write("model/real.json", "");
+  scratch.write("model/vocab.json", "");
   scratch.write("private/notes", "");
   make_link("model", scratch / "alias");
-  make_link("real.json", scratch / "model/config.json");
+  make_link("vocab.json", scratch / "model/config.json");
   make_link("../private", scratch / "model/parts");
-  EXPECT_THAT(list_side_files(scratch / "alias"), ElementsAre("config.json", "real.json"));
+  EXPECT_THAT(list_side_files(scratch / "alias"), ElementsAre("config.json", "vocab.json"));
   EXPECT_THAT(error_of([&] { file_in_model(scratch / "model", "parts/notes"); }), HasSubstr("outside"));
   make_link("../private/notes", scratch / "model/README.md");
   EXPECT_THAT(error_of([&] { list_side_files(scratch / "model"); }), HasSubstr("outside"));

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "job_test.h"
+#include "jobs/journal.h"
 #include "jobs/report_json.h"
 #include "text/byte_tokenizer.h"
 
@@ -246,19 +247,19 @@ TEST_F(Resuming, NoRunMixesLayersWithAndWithoutData) {
 }
 
 TEST_F(Resuming, ASideFileThatGoesDuringTheRunCostsNothing) {
-  write_file(source_ / "notes.txt", "mine");
+  write_file(source_ / "chat_template.jinja", "mine");
   options_.common.progress = [&](const ProgressUpdate& update) {
-    if (update.task == "quantizing") remove_path(source_ / "notes.txt");
+    if (update.task == "quantizing") remove_path(source_ / "chat_template.jinja");
   };
   quantize(options_);
-  EXPECT_EQ(read_file(out_ / "notes.txt", kKiB), "mine");
+  EXPECT_EQ(read_file(out_ / "chat_template.jinja", kKiB), "mine");
 }
 
 TEST_F(Resuming, ASideFileThatGoesBetweenRunsIsNotInTheOutput) {
   run_unbroken();
-  write_file(source_ / "notes.txt", "mine");
+  write_file(source_ / "chat_template.jinja", "mine");
   interrupt_at(0.3);
-  remove_path(source_ / "notes.txt");
+  remove_path(source_ / "chat_template.jinja");
   EXPECT_EQ(finish(), 1);
 }
 
@@ -384,6 +385,17 @@ TEST_F(Resuming, AConvertThatIsRefusedInALaterLayerLeavesNothing) {
   EXPECT_FALSE(path_exists(out_));
 }
 
+TEST_F(Resuming, AJournalEndsAtAnAnswerThatIsDamaged) {
+  std::vector<std::string> warnings;
+  const Path path = scratch_.write("cache/evaluations/exam.jsonl", R"({"journal_version": 1}
+{"prompt": 0, "tokens": [5], "drafted": 0, "accepted": 0}
+)");
+  for (const int32_t prompt : {1, 2}) Journal("exam", 3, warnings).add(prompt, {.tokens = {prompt * 11111111}});
+  EXPECT_EQ(Journal("exam", 3, warnings).earlier().size(), 3);
+  File::open_or_create(path).write(read_file(path, kKiB).find("22222222"), "3");
+  EXPECT_EQ(Journal("exam", 3, warnings).earlier().size(), 2);
+}
+
 TEST_F(Resuming, AnEvaluationThatCannotSaveWarns) {
   const double expected = score(source_);
   EvaluateOptions options = evaluation(source_);
@@ -446,6 +458,77 @@ TEST_F(Resuming, AnotherMachineGoesOnWithAWarning) {
   interrupt_at(0.3);
   options_.common.threads = 2;
   EXPECT_THAT(quantize(options_).warnings, testing::Contains(HasSubstr("its bytes may differ")));
+}
+
+TEST_F(Resuming, OneWrongByteInTheSavedWorkIsNoticed) {
+  run_unbroken();
+  for (const char* name : {"scratch/streams-1-0", "files/model.safetensors"}) {
+    options_.overwrite = false;
+    interrupt_at(0.3);
+    const Path path = out_ / ".tare-staging" / name;
+    std::string bytes = read_file(path, kMiB);
+    bytes[bytes.find_first_not_of('\0')] ^= 1;
+    write_file(path, bytes);
+    EXPECT_THAT(refusal(Fault::kMachine), HasSubstr("checksum"));
+    options_.overwrite = true;
+    expect_a_fresh_start("whose work is damaged");
+    remove_path(out_);
+  }
+}
+
+TEST_F(Resuming, AStateThatStillParsesIsChecked) {
+  interrupt_at(0.3);
+  const Path path = out_ / ".tare-staging/scratch/resume.json";
+  std::string state = read_file(path, kMiB);
+  state[state.find("00", state.find("\"written\""))] = '1';
+  write_file(path, state);
+  EXPECT_THAT(refusal(), HasSubstr("checksum"));
+}
+
+TEST_F(Resuming, StrayFilesInTheOutputBlockNothing) {
+  run_unbroken();
+  interrupt_at(0.3);
+  for (const char* name : {"progress.txt", "logs/0"}) scratch_.write(Path("out") / name, expected_[name] = "mine");
+  expected_["logs"] = "";
+  EXPECT_EQ(finish(), 1);
+}
+
+TEST_F(Resuming, ASourceThatChangesDuringTheRunLeavesNothing) {
+  // One byte, between the fingerprint's samples or not, with the time of writing put back.
+  const auto change_at = [&](const Path& file, double fraction) -> ProgressSink {
+    return [=, done = false](const ProgressUpdate& update) mutable {
+      if (update.task == "copying" || update.fraction < fraction || std::exchange(done, true)) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // A tick of the file system's clock.
+      const auto time = std::filesystem::last_write_time(file);
+      File::open_or_create(file).write(File::open(file).size() - 2, " ");
+      std::filesystem::last_write_time(file, time);
+    };
+  };
+  options_.method = "max";
+  quantized();
+  const Path first = scratch_ / "first";
+  rename_path(out_, first);
+  for (const auto& [name, fraction] :
+       {std::pair("model.safetensors", 0.4), {"model.safetensors", 1}, {"config.json", 1}}) {
+    options_.common.progress = change_at(source_ / name, fraction);
+    EXPECT_THAT(error_of([&] { quantize(options_); }), HasSubstr(std::string(name) + ": it changed during the run"));
+    EXPECT_FALSE(path_exists(out_));
+  }
+  ConvertOptions options{.checkpoint = first, .output = out_, .layout = "plain"};
+  options.common.progress = change_at(first / "model.safetensors", 1);
+  EXPECT_THAT(error_of([&] { convert(options); }), HasSubstr("it changed during the run"));
+  EXPECT_FALSE(path_exists(out_));
+}
+
+TEST_F(Resuming, ALinkToTheSourceOrALogBesideItIsNoChange) {
+  run_unbroken();
+  options_.common.progress = [&](const ProgressUpdate& update) {
+    if (update.task != "quantizing" || path_exists(scratch_ / "link")) return;
+    std::filesystem::create_hard_link(source_ / "model.safetensors", scratch_ / "link");
+    write_file(source_ / "train_config.json", "{}");
+  };
+  quantize(options_);
+  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
 }
 
 TEST_F(Resuming, DamageIsNamed) {

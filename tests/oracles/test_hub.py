@@ -35,6 +35,10 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if not path.is_dir()}
 
 
+def parts_of(blob):
+    return list(blob.parent.glob(f"{blob.name}.????????.incomplete"))
+
+
 def weight_ranges(hub):
     return [request.range for request in hub.requests if not request.on_hub]
 
@@ -94,12 +98,27 @@ def their_download(hub, cache):
 
 class TestSelection:
     def test_only_the_needed_files_are_fetched_config_first_and_weights_last(self, hub, fetch):
-        side = {"LICENSE": b"", "odd name #1?.txt": b"x", "additional_chat_templates/tools.jinja": b"{{ x }}"}
+        side = {"LICENSE": b"", "NOTICE": b"x", "additional_chat_templates/odd name #1?.jinja": b"{{ x }}"}
         other = "consolidated.safetensors pytorch_model.bin a.gguf onnx/config.json original/a.pth .gitattributes a.png"
+        other += " train.py train.jsonl token.txt"
         hub.publish(MODEL | side | dict.fromkeys(other.split(), b"unwanted"))
         assert files_in(fetch()) == MODEL | side
         assert set(hub.downloads()) == set(MODEL | side) - {"LICENSE"}  # An empty file needs no request.
         assert (hub.downloads()[0], hub.downloads()[-1]) == ("config.json", "model.safetensors")
+
+    def test_what_the_configs_name_is_fetched_and_missed_offline(self, hub, fetch):
+        named = {
+            "config.json": b'{"auto_map": {"AutoModel": "net.Net"}}',
+            "net.py": b"from .layers import Layer",
+            "layers.py": b"import torch",
+            "modules.json": b'[{"path": ""}, {"path": "2_Dense"}]',
+            "2_Dense/config.json": b"{ }",
+            "2_Dense/model.safetensors": WEIGHTS[::-1],
+        }
+        hub.publish(MODEL | named | dict.fromkeys(["2_Dense/pytorch_model.bin", "2_Dense/notes.txt", "run.py"], b"x"))
+        assert files_in(folder := fetch()) == MODEL | named
+        (folder / "2_Dense/model.safetensors").unlink()
+        assert "lacks 2_Dense/model.safetensors" in fetch(status=BAD_INPUT, HF_HUB_OFFLINE=1)
 
     def test_an_index_chooses_the_weights_from_a_listing_in_pages(self, hub, fetch):
         needed = sharded("a.safetensors", "a.safetensors", "parts/b.safetensors")
@@ -109,7 +128,7 @@ class TestSelection:
         assert files_in(fetch(HF_HUB_OFFLINE=1)) == needed
 
     def test_files_with_the_same_contents_are_fetched_once(self, hub, fetch):
-        hub.publish(MODEL | {"copy.json": MODEL["tokenizer.json"]})
+        hub.publish(MODEL | {"vocab.json": MODEL["tokenizer.json"]})
         assert files_in(fetch())["tokenizer.json"] == MODEL["tokenizer.json"]
         assert len(hub.downloads()) == len(MODEL)
 
@@ -266,9 +285,8 @@ class TestPoorNetwork:
 
     def test_a_later_run_resumes_a_killed_one(self, hub, start, fetch, blob):
         hub.faults = [Fault("/cdn/", times=1, stall_after=100_000)]
-        partial = blob.with_suffix(".incomplete")
         process = start()
-        while process.poll() is None and not (partial.exists() and partial.stat().st_size == 100_000):
+        while process.poll() is None and [path.stat().st_size for path in parts_of(blob)] != [100_000]:
             time.sleep(0.01)
         process.kill()
         process.communicate()
@@ -277,7 +295,7 @@ class TestPoorNetwork:
         fractions = [float(line.split()[1]) for line in process.stderr]
         assert files_in(finish(process)) == MODEL
         assert weight_ranges(hub) == [None, "bytes=100000-"]
-        assert not partial.exists()
+        assert parts_of(blob) == []
         assert (fractions[0], fractions[-1], fractions) == (pytest.approx(1 / 3), 1, sorted(fractions))
 
     @pytest.mark.parametrize(
@@ -309,6 +327,8 @@ class TestPoorNetwork:
             (Fault("/tree/", status=429), "answers 429 (tried 5 times)"),
             (Fault("/cdn/", status=404), "model.safetensors: the hub answers 404"),
             (Fault("/cdn/", body=WEIGHTS[:-1]), "299999 bytes where 300000"),
+            (Fault("/cdn/", body=WEIGHTS[::-1]), "model.safetensors: the download is corrupt"),
+            (Fault("tokenizer.json", body=b"[2]"), "tokenizer.json: the download is corrupt"),
             (Fault("/cdn/", body=WEIGHTS + b"!"), "300001 bytes where 300000"),
             (Fault("/cdn/", body=WEIGHTS + b"!", omit_length=True), "more than 300000 bytes"),
             (Fault("/cdn/", body=WEIGHTS[:-1], omit_length=True, ignore_range=True), "ends at byte 299999"),
@@ -337,8 +357,19 @@ class TestPoorNetwork:
         fetch(FETCH_FIRST_WAIT=None)
         assert time.monotonic() - began > 0.25 + 0.5 + 1
 
-    @pytest.mark.parametrize(("held", "ranges"), [(WEIGHTS, []), (WEIGHTS + b"!", [None])], ids=["whole", "too long"])
-    def test_a_leftover_part_of_full_length(self, hub, fetch, blob, held, ranges):
+    def test_huggingface_hubs_own_part_is_left_alone(self, fetch, blob):
+        blob.parent.mkdir(parents=True)
+        theirs = blob.with_suffix(".0123abcd.incomplete")
+        theirs.write_bytes(b"in use")
+        assert files_in(fetch()) == MODEL
+        assert theirs.read_bytes() == b"in use"
+
+    @pytest.mark.parametrize(
+        ("held", "ranges"),
+        [(WEIGHTS, []), (WEIGHTS + b"!", [None]), (bytes(1000), ["bytes=1000-", None]), (WEIGHTS[::-1], [None])],
+        ids=["whole", "too long", "corrupt", "corrupt and whole"],
+    )
+    def test_a_leftover_part(self, hub, fetch, blob, held, ranges):
         blob.parent.mkdir(parents=True)
         blob.with_suffix(".incomplete").write_bytes(held)
         assert files_in(fetch()) == MODEL
@@ -503,6 +534,45 @@ def llama():
         "single": files | {"model.safetensors": save(tensors)},
         "pickled": files | {"pytorch_model.bin": WEIGHTS},
     }
+
+
+class TestJobs:
+    QUANTIZE = ("quantize", NAME, "--algo", "FP8", "--calib", "none", "-o")
+
+    @pytest.fixture
+    def job(self, build, hub, llama, tmp_path):
+        hub.publish(llama["single"] | dict.fromkeys(["train.jsonl", "runs/0/events"], b"private"))
+
+        def job(*arguments, status=0):
+            env = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url}
+            command = [build / "tare", *arguments, "--json"]
+            done = subprocess.run(command, env=env, cwd=tmp_path, text=True, capture_output=True, timeout=60)
+            assert done.returncode == status, done.stderr
+            return json.loads(done.stdout) if status == 0 else done.stderr
+
+        return job
+
+    def test_what_stays_on_the_hub_is_listed(self, job):
+        report = job(*self.QUANTIZE, "out")
+        assert (report["copied_files"], report["skipped_files"]) == (["tokenizer.json"], ["runs", "train.jsonl"])
+
+    def test_a_folder_made_for_the_output_does_not_hide_the_hub(self, hub, job):
+        job(*self.QUANTIZE, "acme/tiny-fp8")
+        hub.requests.clear()
+        assert "not looked up on the hub" in job(*self.QUANTIZE, "acme/again", status=BAD_INPUT)
+        assert hub.requests == []
+
+    def test_a_cached_copy_that_stands_in_for_a_refusal_is_told(self, hub, job):
+        assert not any("cached copy" in warning for warning in job(*self.QUANTIZE, "first")["warnings"])
+        hub.faults = [Fault("/", status=403)]
+        for arguments in (
+            (*self.QUANTIZE, "out"),
+            ("convert", NAME, "--layout", "plain", "-o", "p"),
+            ("inspect", NAME),
+        ):
+            (warning,) = (warning for warning in job(*arguments)["warnings"] if "cached copy" in warning)
+            assert f"the hub refused {NAME}" in warning
+            assert "403" in warning
 
 
 class TestDryRun:

@@ -1,0 +1,183 @@
+#include "io/local_paths.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <functional>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "io/field.h"
+#include "io/file_kinds.h"
+#include "io/hub_cache.h"
+#include "io/model_files.h"
+
+namespace tare {
+namespace {
+
+// What a model reads or says is never a path, however it looks: "/think" is a token, and "/m/09x0r" a label.
+constexpr auto kTextKeys = std::to_array<std::string_view>(
+    {"token", "tokens", "tokens_decoder", "template", "label", "labels", "label2id", "prompt", "prompts", "strings",
+     "pattern", "regex", "instruction", "instructions", "vocab"});
+constexpr auto kPathKeys =
+    std::to_array<std::string_view>({"path", "paths", "file", "files", "dir", "folder", "tower"});
+// Where trainers save, so that a name which starts with one is no repository.
+constexpr auto kRunFolders = std::to_array<std::string_view>(
+    {"checkpoints", "ckpt", "ckpts", "experiments", "models", "out", "output", "outputs", "results", "runs", "saves"});
+constexpr std::string_view kWordEnds = " \t\r\n\"'`=,;()[]<>";
+
+template <class Endings>
+bool ends_with_any(std::string_view key, const Endings& endings) {
+  return std::ranges::any_of(endings, [&](std::string_view ending) { return key.ends_with(ending); });
+}
+
+bool is_absolute(std::string_view text) {
+  const bool has_drive = text.size() > 3 && std::isalpha(static_cast<unsigned char>(text[0])) != 0 && text[1] == ':' &&
+                         (text[2] == '\\' || text[2] == '/');
+  return has_drive || (text.size() > 1 && text.starts_with('/')) || text.starts_with("~/") ||
+         text.starts_with("file://") || text.starts_with("\\\\");
+}
+
+// One slash is too little to go by, where nothing else says that the text is a path.
+bool is_surely_a_path(std::string_view text) {
+  return is_absolute(text) && !text.starts_with("//") && !text.starts_with("\\\\") &&
+         (!text.starts_with('/') || text.find('/', 1) < text.size() - 1);
+}
+
+bool is_local_name(std::string_view name) {
+  if (name.empty()) return false;
+  const std::vector<std::string_view> parts = split(name, '/');
+  return !is_repository_name(name) || parts.back().starts_with("checkpoint-") ||
+         (parts.size() == 2 && std::ranges::count(kRunFolders, parts[0]) > 0);
+}
+
+// The repository, if it is a snapshot in the hub's cache.
+std::string short_name(std::string_view path) {
+  path = path.substr(0, path.find_last_not_of("/\\") + 1);
+  if (const std::optional<std::string> repository = repository_of(path)) return *repository;
+  return std::string(path.substr(path.find_last_of("/\\") + 1));
+}
+
+std::string with_words_changed(std::string_view text, const std::function<std::string(std::string_view)>& change) {
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, text.find_first_of(kWordEnds));
+    result += change(word);
+    result += text.substr(word.size(), 1);
+    text.remove_prefix(std::min(word.size() + 1, text.size()));
+  }
+  return result;
+}
+
+// A tokenizer saves the arguments that it was loaded with, and some releases of transformers saved this one too.
+bool is_access_token(const Json::Object::value_type& member) {
+  const auto* text = member.second.get<std::string>();
+  return member.first.ends_with("token") && text != nullptr && text->starts_with("hf_") && text->size() >= 32;
+}
+
+std::optional<Field> read_settings(const Path& file) try { return Field::read(file); } catch (const Error& error) {
+  if (error.problem().fault != Fault::kInput) throw;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string without_local_paths(std::string_view text) {
+  return with_words_changed(
+      text, [](std::string_view word) { return is_surely_a_path(word) ? short_name(word) : std::string(word); });
+}
+
+PathScrubber::PathScrubber(Path folder, const std::vector<Path>& side_files) : folder_(std::move(folder)) {
+  for (const Path& file : side_files) {
+    for (Path part = file; !part.empty(); part = part.parent_path()) held_.insert(part);
+  }
+  const std::string own = real_path(folder_);
+  if (is_surely_a_path(own)) renamed_[own] = short_name(own);
+  // The README may repeat any path in the configs.
+  for (const Path& file : side_files) {
+    if (!is_readme(file.filename().native())) rewritten(file);
+  }
+}
+
+std::string PathScrubber::scrubbed_setting(const std::string& text, const std::string& key, const std::string& file) {
+  if (key == "auto_map")
+    return is_local_name(text.substr(0, text.rfind("--"))) ? text.substr(text.rfind("--") + 2) : text;
+  const bool names_origin = key.ends_with("name_or_path");
+  const bool is_path = is_surely_a_path(text) || (names_origin && is_local_name(text) && !held_.contains(text)) ||
+                       (ends_with_any(key, kPathKeys) && (is_absolute(text) || text.starts_with("../")));
+  if (!is_path) return without_local_paths(text);
+  std::string name = short_name(text);
+  if (is_surely_a_path(text)) renamed_[text.substr(0, text.find_last_not_of('/') + 1)] = name;
+  const bool is_repository = name.find('/') != std::string::npos;
+  // Loaders set the model's own origin anew.
+  if (key == "_name_or_path" || key == "name_or_path" || key == "base_model_name_or_path")
+    return is_repository ? name : "";
+  if (!is_repository && !held_.contains(Path(file).parent_path() / name)) loose_ends_.insert(file + ": " + key);
+  return name;
+}
+
+void PathScrubber::scrub(Json& value, const std::string& key, const std::string& file) {
+  if (ends_with_any(key, kTextKeys)) return;
+  if (auto* text = value.get<std::string>()) {
+    if (key != "auto_map" || text->find("--") != std::string::npos) *text = scrubbed_setting(*text, key, file);
+  } else if (auto* items = value.get<Json::Array>()) {
+    for (Json& item : *items) scrub(item, key, file);
+  } else if (auto* members = value.get<Json::Object>()) {
+    std::erase_if(*members, is_access_token);
+    for (auto& [name, member] : *members) scrub(member, key == "auto_map" ? key : name, file);
+  }
+}
+
+Json PathScrubber::scrubbed(Json settings, const std::string& file) {
+  auto* members = settings.get<Json::Object>();
+  if (members != nullptr && Path(file).filename() == "tokenizer_config.json") {
+    // A tokenizer finds its files beside it. Older ones would take a bare name as relative to the working folder.
+    std::erase_if(*members, [&](const auto& member) {
+      const auto* text = member.second.template get<std::string>();
+      return member.first.ends_with("_file") && text != nullptr && text->find_first_of("/\\") != std::string::npos &&
+             !held_.contains(Path(file).parent_path() / *text);
+    });
+  }
+  scrub(settings, "", file);
+  return settings;
+}
+
+// A path in an author's example is left alone. One in the metadata, or in a card that a trainer wrote, is this model's.
+std::string PathScrubber::scrubbed_readme(std::string_view text) {
+  const size_t end = text.starts_with("---") ? text.find("\n---") : std::string_view::npos;
+  const std::string_view metadata = end == std::string_view::npos ? "" : text.substr(0, end);
+  const bool is_generated = metadata.find("generated_from_trainer") != std::string_view::npos;
+  with_words_changed(is_generated ? text : metadata, [&](std::string_view word) {
+    word = word.substr(0, word.find_last_not_of("/.") + 1);
+    if (is_surely_a_path(word)) renamed_.emplace(word, short_name(word));
+    return "";
+  });
+  return with_words_changed(text, [&](std::string_view word) {
+    // A trainer links the base model by putting the hub's address before its path.
+    constexpr std::string_view kHub = "https://huggingface.co/";
+    const std::string_view path = word.starts_with(kHub) ? word.substr(kHub.size()) : word;
+    if (!is_absolute(path) || path.size() > 4 * kKiB) return std::string(word);
+    for (size_t size = path.size(); size > 0 && size != std::string_view::npos;
+         size = path.find_last_of("/.:", size - 1)) {
+      const auto known = renamed_.find(std::string(path.substr(0, size)));
+      if (known != renamed_.end()) return known->second + std::string(path.substr(size));
+    }
+    return std::string(word);
+  });
+}
+
+std::optional<std::string> PathScrubber::rewritten(const std::string& file) {
+  const std::string name = Path(file).filename();
+  if (is_readme(name) && !name.ends_with(".pdf") && !name.ends_with(".docx")) {
+    const std::string text = read_file(folder_ / file, 64 * kMiB);
+    std::string clean = scrubbed_readme(text);
+    return clean != text ? std::optional(std::move(clean)) : std::nullopt;
+  }
+  if (!is_settings_file(name) && name != kAdapterConfigFile) return std::nullopt;
+  const std::optional<Field> settings = read_settings(folder_ / file);
+  if (!settings) return std::nullopt;
+  const std::string clean = scrubbed(settings->json(), file).dump(2);
+  return clean != settings->json().dump(2) ? std::optional(clean + "\n") : std::nullopt;
+}
+
+}  // namespace tare

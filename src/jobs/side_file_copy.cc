@@ -1,0 +1,105 @@
+#include "jobs/side_file_copy.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/strings.h"
+#include "io/file_kinds.h"
+#include "io/hub_cache.h"
+#include "io/safetensors.h"
+#include "io/side_files.h"
+#include "pipeline/own_files.h"
+
+namespace tare {
+namespace {
+
+// Tools keep these beside a model, and nobody would look for them in the output.
+bool is_bookkeeping(const std::string& name) {
+  return name.starts_with(".git") || name.starts_with(".tare-") || name == ".cache";
+}
+
+// A folder that nothing is taken from is named as a whole.
+std::vector<std::string> left_behind(const Path& source, const std::set<std::string>& taken, const Path& output) {
+  std::set<std::string> opened{""};
+  for (const Path file : taken) {
+    for (Path inner = file.parent_path(); !inner.empty(); inner = inner.parent_path()) opened.insert(inner);
+  }
+  std::set<std::string> names;
+  for (const std::string& folder : opened) {
+    for (const Path& entry : list_folder(source / folder)) {
+      if (!is_folder(entry) || !is_within(output, entry)) names.insert(Path(folder) / entry.filename());
+    }
+  }
+  for (const auto& [name, file] : listing_of(source)) {
+    Path entry = name;
+    while (entry.is_relative() && !opened.contains(entry.parent_path())) entry = entry.parent_path();
+    names.insert(entry);
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    return taken.contains(name) || opened.contains(name) || is_bookkeeping(name);
+  });
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output)
+    : SideFileCopy(source, output, list_side_files(source.folder)) {}
+
+SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, const std::vector<Path>& side_files)
+    : source_(source), scrubber_(source.folder, side_files) {
+  std::set<std::string> taken = source.weight_files;
+  taken.insert({kConfigFile, kWeightsIndexFile});
+  for (const std::string file : side_files) {
+    const bool is_stale = std::ranges::count(kRunFiles, file) + std::ranges::count(kQuantizationFiles, file) > 0;
+    if (!is_stale && taken.insert(file).second) files_.copied.push_back(file);
+  }
+  files_.skipped = left_behind(source.folder, taken, output);
+  // transformers would apply it to the output unasked, and vLLM would take its weights for the model's.
+  if (std::ranges::any_of(files_.skipped, is_adapter_part)) {
+    warnings_.emplace_back(
+        "the adapter beside the source's weights is neither merged nor copied, so the output is the base model alone: "
+        "give the adapter to the engine separately, or merge it first");
+  }
+  if (const std::set<std::string>& keys = scrubber_.loose_ends(); !keys.empty()) {
+    warnings_.push_back(
+        "these settings held local paths, and now hold only the last part; set any that a loader follows: " +
+        some_of({keys.begin(), keys.end()}));
+  }
+}
+
+int64_t SideFileCopy::bytes() const {
+  int64_t bytes = 0;
+  for (const std::string& file : files_.copied) bytes += File::open(source_.folder / file).size();
+  return bytes;
+}
+
+Json SideFileCopy::config() {
+  Json config = scrubber_.scrubbed(source_.config.json(), kConfigFile);
+  // These would send transformers to the source's weights, or to a config that knows of no quantization.
+  config.erase("transformers_weights");
+  config.erase("configuration_files");
+  return config;
+}
+
+void SideFileCopy::stage(const Staging& staging) {
+  for (const std::string& file : files_.copied) {
+    const Path staged = staging.folder() / file;
+    make_folders(staged.parent_path());
+    if (const std::optional<std::string> text = scrubber_.rewritten(file)) {
+      write_file(staged, *text);
+    } else {
+      copy_contents(source_.folder / file, staged);
+    }
+  }
+  for (const std::string& file : staging.give_way()) {
+    std::erase(files_.copied, file);
+    files_.skipped.push_back(file);
+    warnings_.push_back(
+        fmt::format("the output's {} is not as tare wrote it, so it stays in place of the source's", file));
+  }
+}
+
+}  // namespace tare

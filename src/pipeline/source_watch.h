@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace tare {
+
+// What the file system says of a file, which tells without reading it whether it has been written since.
+class FileStamp {
+ public:
+  explicit FileStamp(const Path& path);
+
+  bool exists() const { return size_ >= 0; }
+  bool same_as(const FileStamp& other) const;
+
+ private:
+  int64_t size_ = -1;
+  int64_t write_time_ = 0;
+  int64_t change_time_ = 0;
+  uintmax_t links_ = 0;
+  std::filesystem::perms permissions_{};
+};
+
+// Notices a source that is written to while a job reads it, as a trainer's next save does.
+class SourceWatch {
+ public:
+  explicit SourceWatch(Path folder);  // Before anything is read from it.
+
+  const Path& folder() const { return folder_; }
+  // One of its files that is no longer what it was.
+  std::optional<Path> changed_file();
+
+ private:
+  struct Watched {
+    FileStamp stamp;
+    bool may_go;  // A side file is copied at the start.
+  };
+
+  Path folder_;
+  std::map<std::string, Watched> files_;
+};
+
+}  // namespace tare

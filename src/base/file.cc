@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file_stream.h"
 #include "base/sizes.h"
 
 namespace tare {
@@ -57,6 +58,21 @@ struct stat status_of(int descriptor, const Path& path) {
   struct stat status{};
   if (::fstat(descriptor, &status) != 0) fail("examine", path, errno);
   return status;
+}
+
+// Reads on from the descriptor's position, and gives fewer bytes than `count` only at the end.
+std::string read_next(int descriptor, const Path& path, int64_t count) {
+  std::string bytes(count, '\0');
+  int64_t filled = 0;
+  while (filled < count) {
+    const ssize_t got = ::read(descriptor, bytes.data() + filled, count - filled);
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail("read", path, errno);
+    if (got == 0) break;
+    filled += got;
+  }
+  bytes.resize(filled);
+  return bytes;
 }
 
 int64_t nanoseconds(const timespec& time) { return (time.tv_sec * 1'000'000'000) + time.tv_nsec; }
@@ -162,6 +178,14 @@ bool File::try_lock() const {
 
 void File::lock_shared() const { ::flock(descriptor_, LOCK_SH); }
 
+FileStream::FileStream(Path path) : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) fail("open", path_, errno);
+}
+
+FileStream::~FileStream() { ::close(descriptor_); }
+
+std::string FileStream::read(int64_t count) { return read_next(descriptor_, path_, count); }
+
 std::string read_file(const Path& path, int64_t max_bytes) {
   if (is_folder(path)) fail("read", path, EISDIR);
   const File file(path, O_RDONLY);
@@ -174,14 +198,12 @@ std::string read_file(const Path& path, int64_t max_bytes) {
   require_within_limit(file.size());
   std::string contents;
   contents.reserve(file.size());
-  std::string chunk(64 * kKiB, '\0');
+  constexpr int64_t kChunk = 64 * kKiB;
   while (true) {
-    const ssize_t count = ::read(file.descriptor_, chunk.data(), chunk.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail("read", path, errno);
-    if (count == 0) return contents;
-    require_within_limit(std::ssize(contents) + count);
-    contents.append(chunk, 0, count);
+    const std::string chunk = read_next(file.descriptor_, path, kChunk);
+    require_within_limit(std::ssize(contents) + std::ssize(chunk));
+    contents += chunk;
+    if (std::ssize(chunk) < kChunk) return contents;
   }
 }
 

@@ -1,6 +1,7 @@
 #include "jobs/text_options.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 
@@ -49,7 +50,11 @@ Windows read_windows(const TextOptions& options, const Model& model, const Path&
   if (!options.file.empty()) request.file = options.file;
   require_context(options, request.length, model);
   if (request.length > model.context) warnings.push_back("windows of " + beyond_context(request.length, model));
-  Windows windows = load_windows(request, folder);
+  if (!options.windows->has_value()) {
+    *options.windows = load_windows(request, folder);
+    ::malloc_trim(0);  // The tokenizer's pages go back to the system, since the job's budget counts on them.
+  }
+  const Windows& windows = **options.windows;
   if (std::ssize(windows.windows) < request.samples) {
     warnings.push_back(fmt::format("{} has only {} of the {} windows asked for", windows.source, windows.windows.size(),
                                    request.samples));

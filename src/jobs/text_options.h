@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +21,8 @@ struct TextOptions {
   std::string_view samples_option;
   int64_t length;
   std::string_view length_option;
+  // What read_windows gave. Copies share it, since a job may ask twice and a pipe can be read only once.
+  std::shared_ptr<std::optional<Windows>> windows = std::make_shared<std::optional<Windows>>();
 
   int64_t window_count() const { return samples > 0 ? samples : default_samples; }
   int64_t window_length(const Model& model) const;

@@ -4,27 +4,26 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
-#include "io/text_file.h"
 #include "text/unicode.h"
 
 namespace tare {
 namespace {
 
-constexpr int64_t kLargestFile = kGiB;
-constexpr int64_t kLargestRecord = 16 * kMiB;
+constexpr size_t kMostPlainText = kGiB;
+constexpr size_t kLargestRecord = 16 * kMiB;
+constexpr size_t kHead = 256 * kKiB;  // The part that tells a file's shape.
 
 constexpr std::array kJsonExtensions = {".json", ".jsonl", ".ndjson", ".jsonlines"};
 constexpr std::array kTableExtensions = {".csv", ".tsv", ".parquet", ".arrow", ".feather", ".xlsx"};
 constexpr std::array kArchiveExtensions = {".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"};
 constexpr std::array kSampleKeys = {"text", "input_ids"};
 constexpr std::array kChatKeys = {"messages", "conversations", "conversation"};
-
-constexpr std::string_view kRecordForms = R"(write each line as {"text": "..."} or {"input_ids": [15, 2, 7]})";
 
 bool is_among(const auto& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
 
@@ -49,36 +48,9 @@ void refuse_by_extension(const Path& path, const std::string& extension) {
   }
 }
 
-std::string_view after_space(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(" \t\n"), text.size()));
-}
-
 std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
 
-// The JSON value that the text starts with, going by quotes and brackets alone; all of the text if it never closes.
-std::string_view first_value(std::string_view text) {
-  int64_t depth = 0;
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (in_string) {
-      at += c == '\\' ? 1 : 0;
-      in_string = c != '"';
-    } else if (c == '"' || c == '{' || c == '[') {
-      in_string = c == '"';
-      depth += in_string ? 0 : 1;
-    } else if (depth == 0) {
-      return text.substr(0, text.find_first_of(",]\n", at));
-    } else if (c == '}' || c == ']') {
-      --depth;
-    }
-    if (depth == 0 && !in_string) return text.substr(0, at + 1);
-  }
-  return text;
-}
-
 std::optional<Json> try_parse(std::string_view text) {
-  if (std::ssize(text) > kLargestRecord) return std::nullopt;
   try {
     return parse_json(text, JsonSyntax::kStrict, "");
   } catch (const Error&) {
@@ -92,6 +64,7 @@ bool opens_object(std::string_view text) {
   return inside.starts_with('"') || inside.starts_with('\'');
 }
 
+// An array that runs past the end of the text counts too.
 bool is_one_array(std::string_view text) { return text.starts_with('[') && first_value(text).size() == text.size(); }
 
 // By a majority of the first lines, so that a title or a broken line does not turn JSON lines into plain text.
@@ -106,15 +79,17 @@ bool mostly_json_lines(std::string_view text) {
   return lead > 0;
 }
 
-// Prose, code and logs can start with a bracket too.
-bool looks_like_records(std::string_view text) {
+// Prose, code and logs can start with a bracket too. Unless `whole`, the file goes on after the text.
+bool looks_like_records(std::string_view text, bool whole) {
   if (is_one_array(text)) {
     const std::string_view items = after_space(text.substr(1));
     const std::string_view item = first_value(items);
     const std::string_view next = after_space(items.substr(item.size()));
     if (opens_object(item) || (try_parse(item) && (next.starts_with(',') || next == "]"))) return true;
+    if (!whole && next.empty() && (item.starts_with('"') || item.starts_with('['))) return true;
   } else if (opens_object(text)) {
     const std::string_view object = first_value(text);
+    if (!whole && object.size() == text.size()) return true;
     const std::optional<Json> record = try_parse(object);
     if (record && (object.size() == text.size() || has_any(*record, kSampleKeys) || has_any(*record, kChatKeys))) {
       return true;
@@ -148,49 +123,74 @@ void require_sample(const Field& record) {
 
 }  // namespace
 
-DataFile::DataFile(const Path& path) : file_(path) {
+DataFile::DataFile(const Path& path) : file_(path), reader_(path) {
   const std::string extension = lower_case(path.extension().string());
   refuse_by_extension(path, extension);
-  text_ = read_text(path, kLargestFile);
-  if (leading_space(text_) == text_.size()) {
+  size_t blank = 0;
+  while (text_.size() - blank < kHead && blank <= kLargestRecord && !reader_.ended()) {
+    read_ahead(text_.size() + 1);
+    blank += leading_space(rest().substr(blank));
+  }
+  if (blank == text_.size() || blank > kLargestRecord) {
+    const std::string white = reader_.ended() && blank == text_.size()
+                                  ? "it holds only white space"
+                                  : fmt::format("it starts with over {} MiB of white space", kLargestRecord / kMiB);
     throw Error({.file = path,
-                 .cause = text_.empty() ? "it is empty" : "it holds only white space",
+                 .cause = text_.empty() ? "it is empty" : white,
                  .remedy = "give a file with text in it, or none to use the built-in text"});
   }
-  const std::string_view content = trim(text_);
-  if (!is_among(kJsonExtensions, extension) && !looks_like_records(content)) return;
-  if (is_one_array(content)) {
+  const std::string_view head = trim(text_);
+  if (!is_among(kJsonExtensions, extension) && !looks_like_records(head, reader_.ended())) return;
+  if (is_one_array(head)) {
     shape_ = Shape::kArray;
   } else {
-    shape_ = trim(first_line(content)) == "{" ? Shape::kObjects : Shape::kLines;
+    shape_ = trim(first_line(head)) == "{" ? Shape::kObjects : Shape::kLines;
   }
 }
 
-std::optional<Field> DataFile::next_record() {
+TextSource DataFile::text() {
+  return [this](size_t bytes) {
+    read_ahead(std::min(bytes, kMostPlainText + 1));
+    if (text_.size() <= kMostPlainText) return rest();
+    throw Error({.file = file_,
+                 .cause = fmt::format("the windows need more of it than {}, the limit for plain text",
+                                      format_size(kMostPlainText)),
+                 .remedy = "ask for fewer samples, or save it as JSON lines"});
+  };
+}
+
+std::optional<Record> DataFile::next_record() {
   skip_space();
   if (shape_ == Shape::kArray ? !array_continues() : rest().empty()) return std::nullopt;
-  const std::string_view source = shape_ == Shape::kLines ? first_line(rest()) : first_value(rest());
-  if (std::ssize(source) > kLargestRecord) {
-    fail(fmt::format("the record is larger than the limit of {} MiB", kLargestRecord / kMiB),
-         "split it into several, or save the text as a plain .txt file");
-  }
-  Json json;
-  try {
-    json = parse_json(source, JsonSyntax::kStrict, file_, line_);
-  } catch (const Error& error) {
-    Problem problem = error.problem();
-    if (problem.place.empty()) problem.place = fmt::format("line {}", line_);
-    problem.remedy =
-        fmt::format("{}; plain text belongs in a .txt file, without JSON lines at its start", kRecordForms);
-    throw Error(problem);
-  }
+  const std::string_view source = next_source();
   ++records_;
   const std::string place =
       shape_ == Shape::kArray ? fmt::format("line {}, record {}", line_, records_) : fmt::format("line {}", line_);
+  Record record(source, file_, line_, place);
   advance(source.size());
-  Field record(std::move(json), file_, place);
-  require_sample(record);
+  require_sample(record.outline());
   return record;
+}
+
+// Makes rest() at least so long, unless the file ends first.
+void DataFile::read_ahead(size_t bytes) {
+  if (rest().size() >= bytes || reader_.ended()) return;
+  text_.erase(0, std::exchange(position_, 0));
+  // Pages cost nothing until they are written, whereas a string that grows is held twice for a moment.
+  if (bytes > kHead) text_.reserve(kLargestRecord + kHead);
+  while (text_.size() < bytes && !reader_.ended()) reader_.read_more(text_);
+}
+
+std::string_view DataFile::next_source() {
+  while (true) {
+    const std::string_view source = shape_ == Shape::kLines ? first_line(rest()) : first_value(rest());
+    if (source.size() > kLargestRecord) {
+      fail(fmt::format("the record is larger than the limit of {} MiB", kLargestRecord / kMiB),
+           "split it into several, or save the text as a plain .txt file");
+    }
+    if (source.size() < rest().size() || reader_.ended()) return source;
+    read_ahead(std::min(2 * source.size(), kLargestRecord) + 1);
+  }
 }
 
 // Steps over the bracket or comma before the next item.
@@ -202,7 +202,11 @@ bool DataFile::array_continues() {
     fail("not valid JSON: a comma is missing between two records", "add it");
   }
   if (rest().empty()) fail("not valid JSON: the array is not closed", "get the file again if it is cut short");
-  return !rest().starts_with(']');
+  if (!rest().starts_with(']')) return true;
+  advance(1);
+  skip_space();
+  if (!rest().empty()) fail("not valid JSON: more follows the end of the array", "put all records in one array");
+  return false;
 }
 
 void DataFile::advance(size_t bytes) {
@@ -213,10 +217,11 @@ void DataFile::advance(size_t bytes) {
 // Files that were joined with `cat` can have a byte-order mark on any line.
 void DataFile::skip_space() {
   constexpr std::string_view kByteOrderMark = "\uFEFF";
-  advance(leading_space(rest()));
-  while (rest().starts_with(kByteOrderMark)) {
-    advance(kByteOrderMark.size());
-    advance(leading_space(rest()));
+  while (true) {
+    read_ahead(1);
+    const size_t space = rest().starts_with(kByteOrderMark) ? kByteOrderMark.size() : leading_space(rest());
+    if (space == 0) return;
+    advance(space);
   }
 }
 

@@ -6,21 +6,24 @@
 #include <string_view>
 
 #include "base/file.h"
-#include "io/field.h"
+#include "io/text_file.h"
+#include "text/record.h"
 
 namespace tare {
 
-// A user's data: plain text or JSON records, told apart by the file's extension and its content. Records are parsed
-// only as they are asked for.
+// A user's data: plain text or JSON records, told apart by the file's extension and its content. It is read once and
+// only as far as it is asked for, so it may be a pipe, and of any size.
 class DataFile {
  public:
   explicit DataFile(const Path& path);
 
   bool has_records() const { return shape_ != Shape::kPlainText; }
-  const std::string& text() const { return text_; }
+  // For plain text. It is valid while this is.
+  TextSource text();
 
-  // A string, or an object with `text` or `input_ids`. Any other record is an error that names its line.
-  std::optional<Field> next_record();
+  // A string, or an object with `text` or `input_ids`. Any other record is an error that names its line. It is valid
+  // until the next call.
+  std::optional<Record> next_record();
 
  private:
   enum class Shape : uint8_t {
@@ -31,13 +34,16 @@ class DataFile {
   };
 
   std::string_view rest() const { return std::string_view(text_).substr(position_); }
+  void read_ahead(size_t bytes);
+  std::string_view next_source();
   void advance(size_t bytes);
   void skip_space();
   bool array_continues();
   [[noreturn]] void fail(const std::string& cause, const std::string& remedy) const;
 
   std::string file_;
-  std::string text_;
+  TextReader reader_;
+  std::string text_;  // What has been read and not yet dropped. Its first position_ bytes are used up.
   Shape shape_ = Shape::kPlainText;
   size_t position_ = 0;
   int64_t line_ = 1;

@@ -112,12 +112,20 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   return Encoder(*parts_).encode(text);
 }
 
+std::vector<int32_t> Tokenizer::encode_first(std::string_view text, int64_t count) const {
+  return encode_first(source_of(text), count);
+}
+
 // Cutting a text changes the tokens near the cut, and no kind of boundary is safe for every tokenizer. So the cut
 // moves twice as far until the wanted tokens stay the same.
-std::vector<int32_t> Tokenizer::encode_first(std::string_view text, int64_t count) const {
+std::vector<int32_t> Tokenizer::encode_first(const TextSource& source, int64_t count) const {
   constexpr int64_t kBytesPerToken = 5;  // A little more than usual.
+  constexpr int64_t kMoreThanFits = int64_t{1} << 40;
+  constexpr size_t kLongestCharacter = 4;
   std::vector<int32_t> previous;
-  for (size_t cut = (64 * kKiB) + (kBytesPerToken * std::min(count, std::ssize(text)));; cut *= 2) {
+  for (size_t cut = (64 * kKiB) + (kBytesPerToken * std::min(count, kMoreThanFits));; cut *= 2) {
+    // The text runs past each place that its size is compared with, unless it really ends there.
+    const std::string_view text = source(((previous.empty() ? 2 : 1) * cut) + kLongestCharacter);
     if (previous.empty() && 2 * cut >= text.size()) cut = text.size();
     while (cut < text.size() && continues_character(text[cut])) ++cut;
     std::vector<int32_t> ids = encode(text.substr(0, cut));

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "text/detokenizer.h"
+#include "text/text_source.h"
 
 namespace tare {
 
@@ -27,6 +28,7 @@ class Tokenizer {
   std::vector<int32_t> encode(std::string_view text) const;
   // The first `count` of encode(text), or all if there are fewer, without the work of encoding a far longer text.
   std::vector<int32_t> encode_first(std::string_view text, int64_t count) const;
+  std::vector<int32_t> encode_first(const TextSource& source, int64_t count) const;
 
   // The token that the model expects at the start of a sequence, if any.
   std::optional<int32_t> bos() const;

@@ -18,7 +18,14 @@ namespace {
 // One token to predict, and one to predict it from.
 constexpr int64_t kShortestWindow = 2;
 
-bool is_blank(std::string_view text) { return leading_space(text) == text.size(); }
+bool is_blank(const TextSource& source) {
+  for (size_t bytes = 1;;) {
+    const std::string_view text = source(bytes);
+    if (leading_space(text) < text.size()) return false;
+    if (text.size() < bytes) return true;
+    bytes = 2 * text.size();
+  }
+}
 
 class WindowCutter {
  public:
@@ -30,12 +37,11 @@ class WindowCutter {
 
   bool full() const { return missing() == 0; }
 
-  void add_text(std::string_view text) {
+  void add_text(const TextSource& text) {
     if (is_blank(text)) return;
     if (!tokenizer_) tokenizer_ = Tokenizer::load(model_folder_);
     const std::optional<int32_t> bos = tokenizer_->bos();
-    const int64_t wanted = std::min(missing(), Field::kMaxCount) * std::min(request_.length, Field::kMaxCount);
-    const std::vector<int32_t> ids = tokenizer_->encode_first(text, wanted);
+    const std::vector<int32_t> ids = tokenizer_->encode_first(text, missing_tokens());
     // Chat templates spell out the BOS, and a second one would harm the model.
     const bool has_bos = !ids.empty() && ids.front() == bos;
     const size_t before = result_.windows.size();
@@ -43,10 +49,10 @@ class WindowCutter {
     for (const auto& window : std::span(result_.windows).subspan(before)) require_in_vocabulary(window);
   }
 
-  void add_record(const Field& record) {
-    if (record.json().get<std::string>() != nullptr) return add_text(record.string());
-    if (record["input_ids"].present()) return cut(read_ids(record), std::nullopt);
-    add_text(record["text"].string());
+  void add_record(const Record& record) {
+    const Field& outline = record.outline();
+    if (outline.json().get<std::string>() != nullptr || !outline["input_ids"].present()) return add_text(record.text());
+    cut(read_ids(record), std::nullopt);
   }
 
   Windows take() && {
@@ -58,6 +64,9 @@ class WindowCutter {
 
  private:
   int64_t missing() const { return request_.samples - std::ssize(result_.windows); }
+  int64_t missing_tokens() const {
+    return std::min(missing(), Field::kMaxCount) * std::min(request_.length, Field::kMaxCount);
+  }
 
   void cut(std::span<const int32_t> ids, std::optional<int32_t> bos) {
     while (!full()) {
@@ -82,23 +91,27 @@ class WindowCutter {
   }
 
   // Without the padding that an attention_mask marks.
-  std::vector<int32_t> read_ids(const Field& record) const {
-    const std::vector<Field> items = record["input_ids"].items();
-    const Field mask = record["attention_mask"];
-    const std::vector<Field> attended = mask.present() ? mask.items() : std::vector<Field>();
-    if (mask.present() && attended.size() != items.size()) {
-      mask.fail(fmt::format("it has {} entries, but input_ids has {}", attended.size(), items.size()),
-                "give one entry for each id, or leave it out");
+  std::vector<int32_t> read_ids(const Record& record) const {
+    const Field mask = record.outline()["attention_mask"];
+    std::vector<bool> attended;
+    if (mask.present()) {
+      record.for_each_item("attention_mask", [&](const Field& item) { attended.push_back(item.integer() != 0); });
     }
     std::vector<int32_t> ids;
-    for (size_t at = 0; at < items.size(); ++at) {
-      if (mask.present() && attended[at].integer() == 0) continue;
-      const int64_t id = items[at].integer();
+    size_t items = 0;
+    record.for_each_item("input_ids", [&](const Field& item) {
+      const size_t at = items++;
+      if (mask.present() && (at >= attended.size() || !attended[at])) return;
+      const int64_t id = item.integer();
       if (id < 0 || id >= request_.vocabulary) {
-        items[at].fail(fmt::format("the token {} is outside the model's vocabulary of {}", id, request_.vocabulary),
-                       "tokenize the data with this model's tokenizer");
+        item.fail(fmt::format("the token {} is outside the model's vocabulary of {}", id, request_.vocabulary),
+                  "tokenize the data with this model's tokenizer");
       }
-      ids.push_back(static_cast<int32_t>(id));
+      if (std::ssize(ids) < missing_tokens()) ids.push_back(static_cast<int32_t>(id));
+    });
+    if (mask.present() && attended.size() != items) {
+      mask.fail(fmt::format("it has {} entries, but input_ids has {}", attended.size(), items),
+                "give one entry for each id, or leave it out");
     }
     return ids;
   }
@@ -128,13 +141,13 @@ Windows load_windows(const WindowRequest& request, const Path& model_folder) {
   expect(request.vocabulary > 0 && request.vocabulary <= INT32_MAX);
   WindowCutter cutter(request, model_folder);
   if (!request.file) {
-    cutter.add_text(builtin_text(request.builtin));
+    cutter.add_text(source_of(builtin_text(request.builtin)));
     return std::move(cutter).take();
   }
   DataFile data(*request.file);
   if (!data.has_records()) cutter.add_text(data.text());
   while (data.has_records() && !cutter.full()) {
-    const std::optional<Field> record = data.next_record();
+    const std::optional<Record> record = data.next_record();
     if (!record) break;
     cutter.add_record(*record);
   }

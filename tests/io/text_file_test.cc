@@ -58,6 +58,33 @@ TEST(TextFile, BrokenWideTextIsRefused) {
   EXPECT_THAT(refusal_of("\0\0\xFE\xFF\xFF\xFF\xFF\xFF"sv), HasSubstr("invalid UTF-16 or UTF-32"));
 }
 
+// With each shift, the reader's pieces end at another place in the characters and line ends.
+TEST(TextFile, ReadingInPiecesGivesTheSameText) {
+  const Scratch scratch;
+  const auto check = [&](const std::string& bytes) {
+    const Path path = scratch.write("a.txt", bytes);
+    TextReader reader(path);
+    std::string text;
+    int pieces = 0;
+    while (reader.read_more(text)) ++pieces;
+    EXPECT_GT(pieces, 1);
+    EXPECT_TRUE(text == read_text(path, kMiB));
+  };
+  for (size_t shift = 0; shift < 15; ++shift) {
+    std::string narrow = "\uFEFF" + std::string(shift, 'x');
+    std::u16string wide = u"\uFEFF" + std::u16string(shift, 'x');
+    std::u32string widest = U"\uFEFF" + std::u32string(shift, 'x');
+    for (int i = 0; i < 5000; ++i) {
+      narrow += "é€😀\r\n\uFEFF\r";
+      wide += u"é€😀\r\n\uFEFF\r";
+      widest += U"é€😀\r\n\uFEFF\r";
+    }
+    check(narrow);
+    check(bytes_of(std::u16string_view(wide), shift >= 8));
+    check(bytes_of(std::u32string_view(widest), shift >= 8));
+  }
+}
+
 TEST(TextFile, AnLfsPointerIsRefusedWithItsRemedy) {
   EXPECT_THAT(refusal_of("version https://git-lfs.github.com/spec/v1\n"), HasSubstr("git lfs pull"));
 }

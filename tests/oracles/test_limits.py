@@ -80,7 +80,6 @@ def job(kind="Numpy", dataset="samples", model=None, **config):
         (GENERATE, TOKENS, 128 * MIB, {}),
         (GENERATE, "model/tokenizer.model", 32 * MIB, {TOKENS: None}),
         (RECIPE, "recipe.yaml", 16 * MIB, {}),
-        (PERPLEXITY, "data.jsonl", GIB, {}),
         (MMLU, "a_test.csv", 32 * MIB, {}),
         (GSM8K, "test.jsonl", 64 * MIB, {}),
         (GATE, "table.yaml", 16 * MIB, {"a_test.csv": QUESTION}),

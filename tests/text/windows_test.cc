@@ -1,5 +1,8 @@
 #include "text/windows.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <string>
 
 #include "base/sizes.h"
@@ -12,6 +15,12 @@ using namespace std::string_view_literals;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
+
+std::string repeated(std::string_view part, int64_t times) {
+  std::string text;
+  for (int64_t i = 0; i < times; ++i) text += part;
+  return text;
+}
 
 class LoadWindows : public testing::Test {
  protected:
@@ -172,10 +181,80 @@ TEST_F(LoadWindows, RefusesTablesAndArchives) {
 TEST_F(LoadWindows, RefusesWhatIsPastALimit) {
   EXPECT_THAT(refusal("d.jsonl", fmt::format(R"({{"text": "{}"}})", std::string(16 * kMiB, 'x'))),
               HasSubstr("line 1: the record is larger"));
-  File::create(*request_.file).resize(kGiB + 1);
-  EXPECT_THAT(error_of([&] { load_windows(request_, folder_.folder()); }), HasSubstr("the limit"));
+  EXPECT_THAT(refusal("d.txt", std::string(17 * kMiB, ' ') + "01"), HasSubstr("over 16 MiB of white space"));
   request_.length = 1;
   EXPECT_THAT(refusal("d.txt", "0123"), HasSubstr("at least 2"));
+}
+
+// The rest of each file is a hole, whose zero bytes would be refused.
+TEST_F(LoadWindows, ReadsOnlyTheStartOfAHugeFile) {
+  request_.samples = 2;
+  for (const auto& [start, part] : {std::pair("", "0123"),
+                                    {"", "{\"text\": \"0123\"}\n"},
+                                    {"", "{\n\"input_ids\": [48, 49, 50, 51]\n}\n"},
+                                    {"[", R"({"text": "0123"},)"},
+                                    {"[\n", "  \"0123\",\n"}}) {
+    request_.file = folder_.write("d", start + repeated(part, 100'000));
+    File::open_to_write(*request_.file).resize(10 * kGiB);
+    EXPECT_THAT(load_windows(request_, folder_.folder()).windows, ElementsAre(ids_of("0123"), ids_of("0123"))) << part;
+  }
+}
+
+TEST_F(LoadWindows, ReadsAPipe) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::pipe(ends.data()), 0);
+  constexpr std::string_view kRecords = R"(["012", "xy"])";
+  ASSERT_EQ(::write(ends[1], kRecords.data(), kRecords.size()), std::ssize(kRecords));
+  ::close(ends[1]);
+  request_.file = fmt::format("/dev/fd/{}", ends[0]);
+  EXPECT_THAT(load_windows(request_, folder_.folder()).windows, ElementsAre(ids_of("012"), ids_of("xy")));
+  ::close(ends[0]);
+}
+
+TEST_F(LoadWindows, KeepsItsPlaceFarIntoAFile) {
+  constexpr int64_t kRecords = 40'000;
+  request_.samples = kRecords + 1;
+  const std::string lines = repeated("{\"input_ids\": [48, 49]}\r\n", kRecords);
+  EXPECT_EQ(shown("d", lines + "\"xy\""), repeated("01|", kRecords) + "xy");
+  EXPECT_THAT(refusal("d", lines + "{"), HasSubstr("line 40001: not valid JSON"));
+  EXPECT_THAT(refusal("d", lines + "\"caf\xE9\""), HasSubstr("line 40001: the byte 0xE9"));
+  const std::string items = "[" + repeated("{\"input_ids\": [48, 49]},\n", kRecords - 1);
+  EXPECT_EQ(shown("d", items + "\"xy\"]\n"), repeated("01|", kRecords - 1) + "xy");
+  EXPECT_THAT(refusal("d", items + "\"xy\"]\n[\"01\"]"), HasSubstr("line 40001: not valid JSON: more follows"));
+}
+
+// With each shift, the pieces that a long string is parsed in end at another place in its escapes.
+TEST_F(LoadWindows, ALongStringGivesTheTokensOfItsText) {
+  request_.length = 1 << 20;
+  constexpr std::string_view kEscaped = R"(\uD83D\ude00é\\u\"\u00e9)";
+  for (size_t shift = 0; shift < kEscaped.size(); ++shift) {
+    const std::string start(shift, 'x');
+    const std::string quoted = '"' + start + repeated(kEscaped, 3000) + '"';
+    const std::string record = shift % 2 == 0 ? quoted : fmt::format(R"({{"id": {0}, "text": {0}}})", quoted);
+    EXPECT_TRUE(shown("d.jsonl", record) == start + repeated("😀é\\u\"é", 3000)) << shift;
+  }
+}
+
+TEST_F(LoadWindows, ReadsLongRecordsLikeShortOnes) {
+  request_.samples = 2;
+  const std::string text = repeated("0123", 100'000);
+  for (const std::string& contents : {"{\n\"text\": \"" + text + "\"\n}", "[\"" + text + R"(", "xy"])"}) {
+    EXPECT_EQ(shown("d", contents), "0123|0123");
+  }
+  EXPECT_EQ(shown("d", R"({"text": ")" + text + R"(", "input_ids": [120, 121]})"), "xy");
+  EXPECT_EQ(shown("d", R"({"text": ")" + text + R"(", "text": "xy"})"), "xy");
+  EXPECT_THAT(refusal("d", R"({"text": "\q)" + text + "\"}"), HasSubstr("line 1: not valid JSON"));
+  EXPECT_THAT(refusal("d", R"({"text": ")" + text + "\" 1}"), HasSubstr("line 1: not valid JSON"));
+
+  const std::string padding = repeated("0, ", 30'000);
+  const auto padded = [&](std::string_view ids) {
+    return fmt::format(R"({{"input_ids": [{0}{1}], "attention_mask": [{0}1, 1]}})", padding, ids);
+  };
+  EXPECT_EQ(shown("d", padded("48, 49")), "01");
+  EXPECT_THAT(refusal("d", padded("48, 999")), HasSubstr("line 1: input_ids[30001]: the token 999"));
+  EXPECT_THAT(refusal("d", padded("48")), HasSubstr("30002 entries, but input_ids has 30001"));
+  EXPECT_THAT(refusal("d", padded("48 49")), HasSubstr("not valid JSON"));
+  EXPECT_THAT(refusal("d", padded("48, 49,")), HasSubstr("not valid JSON"));
 }
 
 TEST_F(LoadWindows, TakesTheLargestRequest) {

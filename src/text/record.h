@@ -1,0 +1,47 @@
+// One JSON record of a data file. Parsed JSON takes up to 50 times the memory of its text, so a record's long strings
+// and lists stay text, and are parsed piece by piece when they are read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "io/field.h"
+#include "text/text_source.h"
+
+namespace tare {
+
+inline constexpr std::string_view kRecordForms = R"(write each line as {"text": "..."} or {"input_ids": [15, 2, 7]})";
+
+// The JSON value that the text starts with, going by quotes and brackets alone; all of the text if it never closes.
+std::string_view first_value(std::string_view text);
+std::string_view after_space(std::string_view text);
+
+class Record {
+ public:
+  // `source` must outlive the record. It starts on `line`, and `place` says where that is, for errors.
+  Record(std::string_view source, const std::string& file, int64_t line, const std::string& place);
+
+  // The record with each long string and list left empty.
+  const Field& outline() const { return outline_; }
+
+  // The record itself if it is a string, and otherwise its `text`.
+  TextSource text() const;
+  void for_each_item(const std::string& key, const std::function<void(const Field&)>& visit) const;
+
+ private:
+  Json parse(std::string_view json, int64_t line) const;
+  Json parse_outline();
+  int64_t line_of(std::string_view part) const;
+
+  std::string_view source_;
+  std::string file_;
+  int64_t line_;
+  std::string place_;
+  std::map<std::string, std::string_view> long_members_;
+  Field outline_;
+};
+
+}  // namespace tare

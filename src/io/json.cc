@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "io/json_members.h"
 
 namespace tare {
 namespace {
@@ -76,10 +77,15 @@ std::string to_strict(std::string_view text) {
 
 class Builder final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  Builder(std::string_view text, const std::string& file, int64_t first_line)
-      : text_(text), file_(file), first_line_(first_line) {}
+  Builder(std::string_view text, const std::string& file, int64_t first_line, MemberSink sink = nullptr)
+      : text_(text), file_(file), first_line_(first_line), sink_(std::move(sink)) {}
 
-  Json take() { return std::move(root_); }
+  Json parse() {
+    // The parser would take a zero byte for the end, and pass over what follows.
+    if (const size_t zero = text_.find('\0'); zero != std::string_view::npos) fail_at(zero, "it holds a zero byte");
+    nlohmann::json::sax_parse(text_, this);
+    return std::move(root_);
+  }
 
   bool null() override { return add({}); }
   bool boolean(bool value) override { return add(value); }
@@ -133,8 +139,11 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
       root_ = std::move(value);
     } else if (auto* array = open_.back().get<Json::Array>()) {
       array->push_back(std::move(value));
+    } else if (auto* object = open_.back().get<Json::Object>(); sink_ && open_.size() == 1) {
+      sink_(std::move(object->back().first), std::move(value));
+      object->pop_back();
     } else {
-      open_.back().get<Json::Object>()->back().second = std::move(value);
+      object->back().second = std::move(value);
     }
     return true;
   }
@@ -158,6 +167,7 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   std::string_view text_;
   const std::string& file_;
   int64_t first_line_;
+  MemberSink sink_;
   int64_t values_ = 0;
   std::vector<Json> open_;
   Json root_;
@@ -238,13 +248,11 @@ void Json::dump_into(std::string& text, int indent, int depth) const {
 Json parse_json(std::string_view text, JsonSyntax syntax, const std::string& file, int64_t first_line) {
   const std::string strict = syntax == JsonSyntax::kLenient ? to_strict(text) : "";
   if (syntax == JsonSyntax::kLenient) text = strict;
-  Builder builder(text, file, first_line);
-  // The parser would take a zero byte for the end, and pass over what follows.
-  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
-    builder.fail_at(zero, "it holds a zero byte");
-  }
-  nlohmann::json::sax_parse(text, &builder);
-  return builder.take();
+  return Builder(text, file, first_line).parse();
+}
+
+Json parse_json_members(std::string_view text, const std::string& file, const MemberSink& sink) {
+  return Builder(text, file, 1, sink).parse();
 }
 
 }  // namespace tare

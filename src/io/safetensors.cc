@@ -1,6 +1,7 @@
 #include "io/safetensors.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +12,7 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "io/field.h"
+#include "io/json_members.h"
 #include "io/text_file.h"
 
 namespace tare {
@@ -60,17 +62,21 @@ StoredTensor parse_tensor(const std::string& name, const Field& entry) {
 }  // namespace
 
 std::vector<StoredTensor> parse_header(std::string_view json, int64_t file_size, const std::string& file) {
-  const Field header(parse_json(json, JsonSyntax::kStrict, file), file);
   std::vector<StoredTensor> tensors;
   std::unordered_set<std::string> names;
-  for (const auto& [name, entry] : header.members()) {
+  const auto add = [&](const std::string& name, Json member) {
     if (!names.insert(name).second) refuse(file, "the header lists it twice", name);
+    Json::Object alone;
+    alone.emplace_back(name, std::move(member));
+    const Field entry = Field(std::move(alone), file)[name];
     if (name != "__metadata__") {
       tensors.push_back(parse_tensor(name, entry));
     } else if (entry.present()) {
       for (const auto& [key, value] : entry.members()) value.string();
     }
-  }
+  };
+  const Field header(parse_json_members(json, file, add), file);
+  if (header.json().get<Json::Object>() == nullptr) header.fail_type("an object");
 
   std::ranges::stable_sort(tensors, {}, [](const StoredTensor& t) { return std::pair(t.offset, t.info.bytes()); });
   const int64_t data_start = kLengthBytes + std::ssize(json);
@@ -112,16 +118,16 @@ std::vector<StoredTensor> read_header(const File& file) {
 
 std::string lay_out_header(std::vector<StoredTensor>& tensors) {
   std::ranges::stable_sort(tensors, std::greater(), [](const StoredTensor& t) { return dtype_bits(t.info.dtype); });
-  Json::Object entries{{"__metadata__", Json::Object{{"format", "pt"}}}};
+  // The text is joined entry by entry, since one JSON value for all would take ten times the memory.
+  std::string json = R"({"__metadata__":{"format":"pt"})";
   int64_t end = 0;
   for (StoredTensor& tensor : tensors) {
     tensor.offset = end;
     end += tensor.info.bytes();
-    entries.emplace_back(tensor.info.name, Json::Object{{"dtype", dtype_name(tensor.info.dtype)},
-                                                        {"shape", tensor.info.shape},
-                                                        {"data_offsets", Json::Array{tensor.offset, end}}});
+    json += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", Json(tensor.info.name).dump(),
+                        dtype_name(tensor.info.dtype), fmt::join(tensor.info.shape, ","), tensor.offset, end);
   }
-  std::string json = Json(std::move(entries)).dump();
+  json += '}';
   json.resize(round_up(std::ssize(json), kLengthBytes), ' ');
   const uint64_t length = json.size();
   for (StoredTensor& tensor : tensors) tensor.offset += kLengthBytes + std::ssize(json);

@@ -132,11 +132,12 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
                (static_cast<double>(element_count(decision.tensor.shape)) * rates.rounding);
   }
   if (workload.tokens == 0) return seconds;
+  const bool solves = plan.solves();  // It looks at every linear.
   for (const Step& step : steps_of(source.model)) {
     seconds += static_cast<double>(step.stored) * rates.loading;
     seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
                overheads.forward;
-    if (plan.solves()) {
+    if (solves) {
       seconds +=
           solving_products(step, plan, overheads) * static_cast<double>(workload.tokens) * rates.product_per_token;
       seconds += solving_seconds(step, plan, rates);

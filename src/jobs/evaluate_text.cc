@@ -48,7 +48,10 @@ Metrics run_and_measure(const EvaluateOptions& options, const Contestants& both,
     return working_memory(checkpoint, workload_of(batches), resources.compute) +
            measuring_memory(checkpoint.model.head(), windows.tokens());
   };
-  const int64_t working = std::max(needs(model), source != nullptr ? needs(*source) : 0);
+  // The two run in turn, but both are open.
+  const int64_t working = source == nullptr ? needs(model)
+                                            : std::max(needs(model), needs(*source)) +
+                                                  tensor_memory(std::ssize(source->weights->tensors()));
   const int64_t spare = resources.store_memory(working, model.inventory);
   const auto activations = [&](const Checkpoint* checkpoint) {
     return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;

@@ -38,7 +38,7 @@ int64_t Resources::store_memory(int64_t working_memory, const Inventory& invento
 int64_t fixed_memory(int64_t working_memory, const Inventory& inventory) {
   constexpr int64_t kProgram = 80 * kMiB;  // The libraries, their generated code, and what the heap keeps.
   constexpr int64_t kPerThread = 2 * kMiB;
-  constexpr int64_t kPerTensor = 4 * kKiB;  // Its entries in headers, plans and reports.
+  constexpr int64_t kPerTensor = 9 * kKiB;  // With its scales, in headers, plans and reports; 5 to 8 were measured.
   return working_memory + kProgram + (kPerThread * thread_count()) + (kPerTensor * std::ssize(inventory.parameters));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/ranks.h"
+#include "base/sizes.h"
 #include "layouts/writer.h"
 #include "methods/solver.h"
 #include "pipeline/observations.h"
@@ -39,6 +40,56 @@ int64_t running_memory(const Model& model, const Workload& workload, DType compu
   return (weights * dtype_bytes(compute) * 33 / 32) + (scratch * kFloat * 3 / 2) + routing;
 }
 
+// For one pass through the model.
+int64_t pass_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
+  int64_t band = 0;
+  for (const Site& site : checkpoint.inventory.sites) {
+    for (const MatrixSpec& linear : site.linears) {
+      // A band is read, turned, converted and encoded; running and rounding each have their own copy of it.
+      const TensorInfo* tensor = checkpoint.weights->find(linear.weight_name());
+      if (tensor == nullptr || tensor->shape != linear.stored_shape()) continue;  // `verify` goes on past faults.
+      const int64_t element = dtype_bytes(tensor->dtype);
+      const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(compute) + 2;
+      if (site.role != Role::kHead) band = std::max(band, linear.bands()[0].count * linear.cols * per_value);
+    }
+  }
+  return band + checkpoint.reading_memory +
+         (workload.tokens > 0 ? running_memory(checkpoint.model, workload, compute) : 0);
+}
+
+// oneDNN generates code for each number of rows, and keeps the latest 64. Experts get any number, and batches of short
+// windows differ in size.
+int64_t generated_code(const Model& model, const Workload& workload) {
+  constexpr int64_t kMostProducts = 64;
+  constexpr int64_t kPerBatch = 8;
+  if (workload.tokens == 0) return 0;
+  const int64_t later_batches = divide_up(2 * std::max<int64_t>(workload.tokens - kTokensAtOnce, 0), kTokensAtOnce);
+  return (model.has_experts() ? kMostProducts : std::min(kMostProducts, later_batches * kPerBatch)) * 900 * kKiB;
+}
+
+// The tokenizer is parsed and the text is cut before the model runs, and their memory is then given back.
+int64_t tokenizing_memory(const Model& model, const Workload& workload) {
+  constexpr int64_t kPerTokenOfVocabulary = 900;  // With two merges for each, as Llama 3 and Gemma have.
+  constexpr int64_t kPerToken = 320;              // BPE may take the whole text as one word.
+  return workload.tokens > 0 ? (kPerTokenOfVocabulary * model.vocabulary) + (kPerToken * workload.tokens) : 0;
+}
+
+// A job's fixed memory covers the model's parameters. A checkpoint may also have other tensors, and each quantized
+// linear is up to four, which are held also where they are read as floats.
+int64_t stored_tensor_memory(const Checkpoint& checkpoint) {
+  constexpr int64_t kPerTensor = 4 * kKiB;
+  const int64_t parameters = std::ssize(checkpoint.inventory.parameters);
+  const int64_t others = std::max<int64_t>(std::ssize(checkpoint.weights->tensors()) - parameters, 0);
+  return kPerTensor * (others + (checkpoint.declarations.empty() ? 0 : parameters + others));
+}
+
+// Adds what a job holds once, however many passes it has at a time.
+int64_t with_overheads(int64_t bytes, const Checkpoint& checkpoint, const Workload& workload) {
+  constexpr int64_t kPerToken = 48;  // Its id, in a few copies, and its share of a short window's vectors.
+  return stored_tensor_memory(checkpoint) + (kPerToken * workload.tokens) +
+         std::max(bytes + generated_code(checkpoint.model, workload), tokenizing_memory(checkpoint.model, workload));
+}
+
 // Beside the leader: two probes of the branch, its codes, and one site's sums.
 int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Workload& workload, DType compute) {
   int64_t most = 0;
@@ -56,7 +107,7 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
                                 Solver::memory(inputs) + rows + codes);
     }
   }
-  return most + (2 * working_memory(checkpoint, workload, compute));
+  return most + (2 * pass_memory(checkpoint, workload, compute));
 }
 
 // A matrix whose rows are turned or reordered is held whole.
@@ -80,20 +131,10 @@ int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens) {
   return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.stream_width() + widest_ending(model) : per_loop);
 }
 
+int64_t tensor_memory(int64_t count) { return count * 3 * kKiB; }
+
 int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
-  int64_t band = 0;
-  for (const Site& site : checkpoint.inventory.sites) {
-    for (const MatrixSpec& linear : site.linears) {
-      // A band is read, turned, converted and encoded; running and rounding each have their own copy of it.
-      const TensorInfo* tensor = checkpoint.weights->find(linear.weight_name());
-      if (tensor == nullptr || tensor->shape != linear.stored_shape()) continue;  // `verify` goes on past faults.
-      const int64_t element = dtype_bytes(tensor->dtype);
-      const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(compute) + 2;
-      if (site.role != Role::kHead) band = std::max(band, linear.bands()[0].count * linear.cols * per_value);
-    }
-  }
-  return band + checkpoint.reading_memory +
-         (workload.tokens > 0 ? running_memory(checkpoint.model, workload, compute) : 0);
+  return with_overheads(pass_memory(checkpoint, workload, compute), checkpoint, workload);
 }
 
 int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
@@ -114,8 +155,9 @@ int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, co
     }
   }
   const int64_t solving = plan.solves() ? solving_memory(checkpoint, plan, workload, compute) : 0;
-  return working_memory(checkpoint, workload, compute) + (band * per_value) + surveyed + solving +
-         rearranging_memory(checkpoint, plan) + writing_memory(layout, plan);
+  const int64_t own = pass_memory(checkpoint, workload, compute) + (band * per_value) + surveyed + solving +
+                      rearranging_memory(checkpoint, plan) + writing_memory(layout, plan);
+  return with_overheads(own, checkpoint, workload);
 }
 
 int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens, bool resumed) {

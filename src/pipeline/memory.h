@@ -7,6 +7,8 @@
 
 namespace tare {
 
+// For the headers of so many stored tensors, as they are parsed and held.
+int64_t tensor_memory(int64_t count);
 // Bytes of activations, which can spill to disk.
 int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens);
 // The most that reading and running the model hold beside those.

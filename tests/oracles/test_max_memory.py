@@ -1,11 +1,15 @@
 """A command either stays under --max-memory, by its peak resident size, or refuses before it starts."""
 
+import json
 import re
+import shutil
 
+import numpy as np
 import onnx_graphs as graphs
 import pytest
 from capped import run_capped
 from plain_llama import write_llama
+from plain_mixture import write_mixture
 
 MB = 10**6
 
@@ -33,14 +37,71 @@ def inputs(tare, tmp_path_factory):
     return {"source": source, "fp8": folder / "fp8", "text": folder / "text.txt", "graph": folder}
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_least_cap_that_is_accepted_holds(build, inputs, tmp_path, name):
-    command = [word.format(**inputs, out=tmp_path / "out") for word in COMMANDS[name].split()]
+def hold_least_cap(build, command, out, **names):
+    """Runs the command under the least cap that it accepts, which must hold, and returns that cap in bytes."""
+    words = [word.format(**names, out=out) for word in command.split()]
     cap = 1
-    while (outcome := run_capped(build / "tare", *command, "--max-memory", f"{cap}M", seconds=60)).status != 0:
+    while (outcome := run_capped(build / "tare", *words, "--max-memory", f"{cap}M", seconds=120)).status != 0:
         asked = re.search(r"allow (\d+)M", outcome.errors)
         assert outcome.status == 2, outcome.errors
         assert int(asked[1]) > cap
-        assert not (tmp_path / "out").exists()
+        assert not out.exists()
         cap = int(asked[1])
-    assert outcome.peak <= cap * MB < 235 * MB
+    assert outcome.peak <= cap * MB
+    return cap * MB
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_least_cap_that_is_accepted_holds(build, inputs, tmp_path, name):
+    assert hold_least_cap(build, COMMANDS[name], tmp_path / "out", **inputs) < 235 * MB
+
+
+# The start of a file, and the part that is then repeated.
+DATA = {
+    "text": ("", "ab ba\n"),
+    "one line": ("", "ab ba "),
+    "JSON lines": ("", '{"text": "ab ba ab"}\n'),
+    "array": ("[", '{"input_ids": [0, 1, 2, 1]}, '),
+    "long texts": ("", json.dumps({"text": "ab ba " * 2_700_000}) + "\n"),
+    "long lists": ("", '{"input_ids": [' + "1," * 2_000_000 + "1]}\n"),
+}
+
+
+@pytest.mark.parametrize("shape", DATA)
+def test_a_data_file_larger_than_the_cap(build, tmp_path, shape):
+    start, part = DATA[shape]
+    names = {"model": write_llama(tmp_path / "model"), "data": tmp_path / "data"}
+    names["data"].write_text(start + part * (200 * MB // len(part)))
+    for command in (
+        "eval {model} --task perplexity --data {data} --samples 2 --length 8",
+        "quantize {model} -o {out} --algo FP8 --method max --calib {data} --calib-samples 2 --calib-length 8",
+    ):
+        assert hold_least_cap(build, command, tmp_path / "out", **names) < 150 * MB
+    names["data"].unlink()
+
+
+def test_40_000_tensors(build, tmp_path):
+    names = {"source": write_mixture(tmp_path / "source", layers=26, experts=512), "fp8": tmp_path / "fp8"}
+    hold_least_cap(build, "quantize {source} -o {out} --algo FP8 --calib none", names["fp8"], **names)
+    for command in (
+        "quantize {source} --algo NVFP4 --dry-run",
+        "inspect {fp8}",
+        "convert {fp8} -o {out} --layout plain",
+    ):
+        hold_least_cap(build, command, tmp_path / "out", **names)
+
+
+def test_128_experts(build, tare, tmp_path):
+    """Each expert gets another number of tokens, and so has code of its own generated."""
+    names = {"source": write_mixture(tmp_path / "source", width=128, layers=2), "data": tmp_path / "ids.jsonl"}
+    ids = np.random.default_rng(0).integers(64, size=(32, 512)).tolist()
+    names["data"].write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in ids))
+    command = "quantize {source} -o {out} --algo FP8 --method max --calib {data} --calib-samples 32"
+    cap = hold_least_cap(build, command, tmp_path / "out", **names)
+    shutil.rmtree(tmp_path / "out")
+    # The dry run's figure is for a job that keeps all activations in memory.
+    words = command.format(**names, out=tmp_path / "out").split()
+    figure = tare(*words, "--dry-run")["peak_memory"]
+    outcome = run_capped(build / "tare", *words, "--max-memory", figure)
+    assert outcome.status == 0, outcome.errors
+    assert max(cap, outcome.peak) <= figure

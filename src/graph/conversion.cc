@@ -27,7 +27,9 @@ class Baseline {
       own = run(model);
     } catch (const Error& error) {
       if (error.problem().fault != Fault::kInput) throw;
-      return fmt::format("{} would not run", error.problem().place);
+      // The report keeps this, so it does not name the sample.
+      const std::string& place = error.problem().place;
+      return fmt::format("{} would not run", place.substr(0, place.rfind(", on the sample ")));
     }
     for (size_t i = 0; i < own.size(); ++i) {
       if (!Agreement(outputs_[i], own[i]).is_within(share))

@@ -57,8 +57,9 @@ class Reader {
         found.values.emplace_back(tensor.name(), value(tensor, tensor.name()));
       }
     }
-    if (proto.sparse_initializer_size() > 0) {
-      fail(proto.sparse_initializer(0).values().name(), "it is a sparse initializer", "save the model with dense ones");
+    for (onnx::SparseTensorProto& sparse : *proto.mutable_sparse_initializer()) {
+      initialized.insert(sparse.values().name());
+      found.values.emplace_back(sparse.values().name(), dense(sparse));
     }
     for (const onnx::ValueInfoProto& input : proto.input()) {
       if (!initialized.contains(input.name())) graph.inputs.push_back(port(input));
@@ -179,6 +180,36 @@ class Reader {
     if (owner->size() == tensor.bytes().size()) return tensor;
     fail(name, fmt::format("it has {} bytes, and its shape needs {}", owner->size(), tensor.bytes().size()),
          "export the model again");
+  }
+
+  // Its indices are places in the flattened tensor, or rows of coordinates.
+  Tensor dense(onnx::SparseTensorProto& proto) {
+    const std::string& name = proto.values().name();
+    const auto require = [&](bool holds) {
+      if (!holds) fail(name, "this sparse initializer is not valid, or is over 2 GB", "save the model with dense ones");
+    };
+    const Tensor values = value(*proto.mutable_values(), name);
+    const Tensor indices = value(*proto.mutable_indices(), name);
+    Tensor tensor{values.type, {proto.dims().begin(), proto.dims().end()}};
+    const int64_t width = element_bits(values.type) / 8;
+    auto bytes = static_cast<double>(width);
+    for (const int64_t size : tensor.shape) bytes *= size < 1 ? HUGE_VAL : static_cast<double>(size);
+    const Shape sizes = indices.rank() == 2 ? tensor.shape : Shape{bytes <= kMaxProtobufBytes ? tensor.size() : 0};
+    require(width > 0 && bytes <= kMaxProtobufBytes && indices.type == ElementType::kS64 &&
+            indices.size() == values.size() * std::ssize(sizes));
+    if (!values.data || !indices.data) return tensor;
+    tensor = Tensor::allocate(tensor.type, tensor.shape);
+    std::ranges::fill(tensor.bytes(), std::byte{0});
+    const int64_t* next = indices.values<int64_t>().data();
+    for (int64_t i = 0; i < values.size(); ++i) {
+      int64_t place = 0;
+      for (const int64_t size : sizes) {
+        require(*next >= 0 && *next < size);
+        place = (place * size) + *next++;
+      }
+      std::copy_n(values.data.get() + (i * width), width, tensor.data.get() + (place * width));
+    }
+    return tensor;
   }
 
   Tensor external(const TensorProto& proto, const std::string& name, Tensor tensor) {

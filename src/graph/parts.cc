@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "graph/calibration.h"
+#include "graph/linear.h"
 
 namespace tare {
 namespace {
@@ -39,6 +40,22 @@ double least_factor(const OnnxModel& model, const Node& node) {
   return least;
 }
 
+// Of the layer's output channels, the narrowest over the widest, as far as its weights tell. 1 if it has none.
+double least_share(const Structure& structure, const Node& node) {
+  const auto linear = as_weighted(structure.model, *structure.layers()[structure.layer_of(node)].nodes[0]);
+  if (!linear) return 1;
+  const Tensor rows = linear->matrix();
+  double least = HUGE_VAL;
+  double largest = 0;
+  for (int64_t row = 0; row < linear->outputs; ++row) {
+    const ValueRange own = extent_of(rows.values().subspan(row * linear->columns(), linear->columns()));
+    const double peak = std::max(own.high, -own.low);
+    if (peak > 0) least = std::min(least, peak);
+    largest = std::max(largest, peak);
+  }
+  return largest > 0 ? least / largest : 1;
+}
+
 void lower(std::unordered_map<std::string, double>& limits, const std::string& tensor, double limit) {
   double& known = limits.try_emplace(tensor, limit).first->second;
   known = std::min(known, limit);
@@ -52,6 +69,12 @@ double limit_in(const std::unordered_map<std::string, double>& limits, const std
 }  // namespace
 
 Parts::Parts(const Structure& structure, Extents extents) : extents_(std::move(extents)) {
+  for (const Port& port : structure.model.graph.outputs) given_out_.insert(port.name);
+  const auto is_given_out = [&](const std::string& name) { return given_out_.contains(name); };
+  for (const Node* node : structure.links.nodes() | std::views::reverse) {
+    if (kind_of(*node) == OpKind::kMoves && std::ranges::any_of(node->outputs, is_given_out))
+      given_out_.insert(node->inputs.begin(), node->inputs.end());
+  }
   find_parts(structure, structure.model.graph);
   find_needs(structure);
 }
@@ -124,6 +147,8 @@ void Parts::find_parts(const Structure& structure, const Graph& graph) {
     for (const std::string& output : node.outputs) {
       if (span(output) == 0) continue;
       Spans spans = parts_of(structure, node, output);
+      if (given_out_.contains(output))
+        spans[kAny] = std::min(spans[kAny], span(output) * least_share(structure, node) * kStepsOfOutput / kSteps);
       for (double& part : spans) part = std::min(part, span(output));
       narrowest_[output] = spans;
     }
@@ -132,8 +157,6 @@ void Parts::find_parts(const Structure& structure, const Graph& graph) {
 
 // Backwards: a Split or a Slice needs of its input what its results need.
 void Parts::find_needs(const Structure& structure) {
-  std::unordered_set<std::string> given_out;
-  for (const Port& port : structure.model.graph.outputs) given_out.insert(port.name);
   for (const Node* node : structure.links.nodes() | std::views::reverse) {
     const bool moves = kind_of(*node) == OpKind::kMoves;
     const std::optional<size_t> side = constant_side(structure.model, *node);
@@ -144,8 +167,7 @@ void Parts::find_needs(const Structure& structure) {
       if (span(output) == 0) continue;
       const double cut = std::min(limit_in(moved_limits_, output), limit_in(computed_limits_, output));
       if (is_pointwise) lower(computed_limits_, input, span(input) > 0 ? cut * span(input) / span(output) : HUGE_VAL);
-      if (given_out.contains(output)) lower(moved_limits_, output, narrowest(output)[kAny] / kStepsOfOutput);
-      if (moves && given_out.contains(output)) given_out.insert(node->inputs.begin(), node->inputs.end());
+      if (given_out_.contains(output)) lower(moved_limits_, output, narrowest(output)[kAny] / kStepsOfOutput);
       if (moves && !gathers_inputs(*node)) lower(moved_limits_, input, limit(output, OpKind::kMoves));
     }
   }

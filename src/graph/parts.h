@@ -39,6 +39,7 @@ class Parts {
   void find_needs(const Structure& structure);
 
   Extents extents_;
+  std::unordered_set<std::string> given_out_;  // The outputs, and what is only moved to them.
   std::unordered_map<std::string, Spans> narrowest_;
   // The largest scales that spare what is later cut from a tensor: for the nodes that move it, and for all but
   // products.

@@ -43,13 +43,17 @@ bool takes_length(const Node& node, size_t input) {
 
 bool takes_index(const Node& node, size_t input) {
   static const Slots kSlots = slots_of({
-      {0b1, "Ceil Floor If OneHot Round"},
-      {0b10,
-       "Compress Gather GatherElements GatherND GridSample Loop MaxRoiPool Scatter ScatterElements ScatterND "
-       "SequenceAt SequenceErase"},
+      {0b1, "OneHot"},
+      {0b10, "Gather GatherElements GatherND Scatter ScatterElements ScatterND SequenceAt SequenceErase"},
       {0b100, "SequenceInsert TensorScatter"},
-      {0b110, "RoiAlign"},
   });
+  return has_slot(kSlots, node, input);
+}
+
+// Conditions, coordinates, and what is about to become a whole number.
+bool takes_decision(const Node& node, size_t input) {
+  static const Slots kSlots =
+      slots_of({{0b1, "Ceil Floor If Round"}, {0b10, "Compress GridSample Loop MaxRoiPool"}, {0b110, "RoiAlign"}});
   return has_slot(kSlots, node, input);
 }
 
@@ -87,6 +91,15 @@ bool is_activation(const OnnxModel& model, const Links& links, const Node& compa
          std::ranges::all_of(links.uses(comparison.outputs[0]), picks_it);
 }
 
+bool serves_others(const Links& links, const std::string& tensor) {
+  const auto is_other = [](const Links::Use& use) {
+    return reads_values(*use.node, use.input) && !takes_index(*use.node, use.input);
+  };
+  const Node* maker = links.producer(tensor);
+  if (maker != nullptr && is_wide_integer(cast_type(*maker))) return false;  // All of its readers get the whole number.
+  return std::ranges::count_if(links.uses(tensor), is_other) + (links.is_output(tensor) ? 1 : 0) > 1;
+}
+
 // By each input of a body, the tensors that it takes its values from.
 std::unordered_map<std::string, std::vector<std::string>> find_feeds(const Links& links) {
   std::unordered_map<std::string, std::vector<std::string>> feeds;
@@ -120,12 +133,13 @@ void Steering::start_at(const OnnxModel& model, const Links& links, const Node& 
       selects(node) || is_wide_integer(cast_type(node)) || (compares(node) && !is_activation(model, links, node));
   if (decides) nodes_.insert(&node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (decides || takes_index(node, i)) reach(node.inputs[i], Goal::kIndex);
+    if (decides || takes_decision(node, i)) reach(node.inputs[i], Goal::kOrder);
+    if (takes_index(node, i)) reach(node.inputs[i], Goal::kIndex);
     if (takes_length(node, i)) reach(node.inputs[i], Goal::kLength);
   }
   // A Loop's body gives its condition first.
   if (node.is("Loop") && !node.bodies.empty() && !node.bodies[0].outputs.empty())
-    reach(node.bodies[0].outputs[0].name, Goal::kIndex);
+    reach(node.bodies[0].outputs[0].name, Goal::kOrder);
 }
 
 void Steering::follow(const Node& node, const std::string& output, Goal goal) {
@@ -135,11 +149,12 @@ void Steering::follow(const Node& node, const std::string& output, Goal goal) {
   }
   const bool multiplies =
       kind_of(node) == OpKind::kMultiplies || !node.domain.empty() || node.is_any({"GRU", "LSTM", "RNN"});
-  if (multiplies && goal == Goal::kIndex) return;
+  if (multiplies && goal == Goal::kOrder) return;
   nodes_.insert(&node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const bool is_place = selects(node) || compares(node) || (i > 0 && takes_index(node, i));
-    if (reads_values(node, i)) reach(node.inputs[i], is_place ? Goal::kIndex : goal);
+    const bool is_place =
+        selects(node) || compares(node) || (i > 0 && (takes_index(node, i) || takes_decision(node, i)));
+    if (reads_values(node, i)) reach(node.inputs[i], is_place ? Goal::kOrder : goal);
   }
 }
 
@@ -149,7 +164,8 @@ Steering::Steering(const OnnxModel& model, const Links& links) {
   while (!open_.empty()) {
     const std::string tensor = std::move(open_.back());
     open_.pop_back();
-    const Goal goal = tensors_.at(tensor);
+    Goal goal = tensors_.at(tensor);
+    if (goal == Goal::kIndex && serves_others(links, tensor)) goal = Goal::kOrder;
     if (const Node* maker = links.producer(tensor)) follow(*maker, tensor, goal);
     if (!feeds.contains(tensor)) continue;
     for (const std::string& feed : feeds.at(tensor)) reach(feed, goal);

@@ -8,8 +8,9 @@ namespace tare {
 // It holds while no node is added or removed.
 //
 // A length, such as the sum of a voice's durations, moves all that follows it, so nothing that it is computed from gets
-// a scale. An index or a comparison is followed back to the product before it: a classifier's ArgMax and a detector's
-// TopK would otherwise keep the whole network in floats.
+// a scale. An index is followed back as long as its values serve nothing else, and then to the product before that.
+// An order or a comparison is followed only to the product before it: a classifier's ArgMax and a detector's TopK would
+// otherwise keep the whole network in floats.
 class Steering {
  public:
   Steering(const OnnxModel& model, const Links& links);
@@ -17,11 +18,11 @@ class Steering {
   bool holds(const std::string& tensor) const { return tensors_.contains(tensor); }
   // Whether the node reads and writes floats for that reason.
   bool passes(const Node& node) const { return nodes_.contains(&node); }
-  // Whether a length is computed from a product.
+  // Whether it passes a product.
   bool has_products() const;
 
  private:
-  enum class Goal : uint8_t { kIndex, kLength };
+  enum class Goal : uint8_t { kOrder, kIndex, kLength };
 
   void reach(const std::string& tensor, Goal goal);
   void follow(const Node& node, const std::string& output, Goal goal);

@@ -48,6 +48,18 @@ std::optional<ValueRange> range_in_u8(const QuantizedGraph& graph, const std::st
   return seen.extent(output);
 }
 
+// A patched attribute, such as ceil_mode, may have changed a size that the source declares.
+void correct_sizes(std::vector<Port>& outputs, const std::unordered_map<std::string, Shape>& seen) {
+  for (Port& port : outputs) {
+    if (!port.shape || !seen.contains(port.name)) continue;
+    const Shape& shape = seen.at(port.name);
+    if (port.shape->size() != shape.size()) port.shape.emplace(shape.size());
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if ((*port.shape)[i].size >= 0) (*port.shape)[i].size = shape[i];
+    }
+  }
+}
+
 class Build {
  public:
   explicit Build(const BuildOptions& options)
@@ -181,7 +193,8 @@ class Build {
     report_.add_quantization(graph, recipe_, config_);
     if (recipe_.target_cosine > 0) write_layer_configs(report_.add_raise(graph, recipe_.target_cosine));
     if (analyses()) write_analysis(graph, samples);
-    const OnnxModel bare = with_qdq(graph.model, graph.rounding);
+    OnnxModel bare = with_qdq(graph.model, graph.rounding);
+    correct_sizes(bare.graph.outputs, graph.bench->shapes);
     const OutputGrids grids = output_grids(bare, config_, [&](const std::string& output, const Field& dtype) {
       return range_in_u8(graph, output, dtype);
     });

@@ -188,7 +188,7 @@ def test_highest_mix_precision_still_quantizes(tare, tmp_path):
 
 def test_quant_op_processors_patch_the_model(tare, refusal, tmp_path):
     nodes = [node("MaxPool", "x", "p", kernel_shape=[2, 2], strides=[2, 2]), node("Flatten", "p", "y")]
-    model = model_of(nodes, [port("x", [1, 2, 5, 5])], [port("y", [1, None])], {})
+    model = model_of(nodes, [port("x", [1, 2, 5, 5])], [port("y", [1, 8])], {})
     patches = [{"op_name": "/p", "attrs": {"ceil_mode": 1}}, {"op_name": "/y", "attrs": {"shape": [0, 18]}}]
     feeds = samples_for(model, 2)
     report = tare(*graphs.write_job(tmp_path, model, feeds, quant_op_processors=patches))
@@ -196,6 +196,7 @@ def test_quant_op_processors_patch_the_model(tare, refusal, tmp_path):
     wanted = padded.reshape(2, 3, 2, 3, 2).max(axis=(2, 4)).ravel()
     assert graphs.outputs_of(report["output"], feeds)[0] == pytest.approx(wanted, abs=0.03)
     assert handed_over(report)["quant_op_processors"] == patches
+    assert Quantized(report["output"]).model.graph.output[0] == port("y", [1, 18])
     patches[0]["op_name"] = "p"
     assert '"/p"' in refusal(*graphs.write_job(tmp_path, model, feeds, quant_op_processors=patches))
 

@@ -130,6 +130,7 @@ def test_an_operator_with_no_later_form_keeps_its_opset(job):
     nodes = [node("ImageScaler", "x", "s", scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]), node("Conv", "s w", "y")]
     report = job(nodes, OLD_CONSTANTS, (1, 4, 6, 6), "--compiler.check", 2, opset=8, layer_configs=FINE)
     assert report["opset"] == 8
+    assert report["warnings"][0].startswith("in opset 21, node /s would not run;")
     assert ("com.microsoft", "QuantizeLinear") in job.ops()
     assert job.distance(normal(1, 4, 6, 6, seed=1)) < 1e-3
 
@@ -173,6 +174,7 @@ MIXTURES = {
     "Add": [node("Pad", "box after", "l"), node("Pad", "score before", "r"), node("Add", "l r", "y")],
     "Pad": [node("Pad", "score before size", "y")],
     "factors": [node("Concat", "u score", "both", axis=1), node("Mul", "both sizes", "y")],
+    "a head's channels": [node("MatMul", "x uneven", "h"), node("Identity", "h", "y")],
     "one head": [node("MatMul", "x uneven", "h"), node("Split", "h", "l r", axis=1), node("Tanh", "r", "y")],
 }
 
@@ -257,6 +259,23 @@ def test_a_sentence_longer_than_any_sample_is_whole(name, job):
     wanted, got = (own.sum() for own in job.results(normal(80, 16)))
     assert wanted > 75
     assert got == pytest.approx(wanted, abs=1)
+
+
+def test_a_predicted_index_reaches_past_the_samples(job):
+    nodes = [node("MatMul", "x w", "a"), node("Abs", "a", "b"), node("Cast", "b", "at", **INT64)]
+    job([*nodes, node("Gather", "table at", "y")], {"w": normal(8, 1) * 5, "table": np.arange(250, dtype="f")}, (8, 8))
+    wanted, got = job.results(normal(8, 8) * 4)
+    assert wanted.max() > 60
+    assert got == pytest.approx(wanted, abs=1)
+
+
+def test_a_sparse_initializer_is_read(tare, tmp_path):
+    model = model_of([node("MatMul", "x w", "y")], [port("x", [4, 3])], [port("y", [4, 2])], {})
+    parts = [onnx.numpy_helper.from_array(*own) for own in ((floats(2, -3), "w"), (np.array([[0, 1], [2, 0]]), "at"))]
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [3, 2]))
+    report = tare(*graphs.write_job(tmp_path, model, graphs.samples_for(model, 2)))
+    codes, scales, _ = Quantized(report["output"]).stored("/y", 1)
+    assert codes * scales == pytest.approx(np.array([[0, 2], [0, 0], [-3, 0]]))
 
 
 def test_an_argmax_keeps_only_its_own_input_in_floats(job):

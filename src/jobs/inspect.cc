@@ -13,11 +13,16 @@
 #include "jobs/report_json.h"
 #include "jobs/resources.h"
 #include "model/family.h"
+#include "pipeline/memory.h"
 #include "plan/recipe_file.h"
 #include "tare/tare.h"
 
 namespace tare {
 namespace {
+
+void require_memory(const Resources& resources, int64_t tensors) {
+  resources.budget.spare_after(fixed_memory(tensor_memory(tensors), {}), "leave the option out");
+}
 
 void describe_tensors(std::span<const TensorInfo> tensors, Description& description) {
   std::set<std::string_view> files;
@@ -79,30 +84,33 @@ Report inspect_config(const std::string& path, const Field& config, const std::v
   return description.report();
 }
 
-Report inspect_index(const std::string& path, const Field& index) {
+Report inspect_index(const std::string& path, const Field& index, const Resources& resources) {
   std::vector<TensorInfo> tensors;
   std::set<std::string> shards;
   for (const auto& [name, shard] : index["weight_map"].members()) {
     tensors.push_back({name});
     shards.insert(shard.string());
   }
+  require_memory(resources, std::ssize(tensors));
   Description description(path, "index", "the index of a checkpoint's shards");
   description.add_guessed_layout(tensors);
   description.add_storage(std::ssize(tensors), std::ssize(shards), index["metadata"]["total_size"].integer_or(-1));
   return description.report();
 }
 
-Report inspect_shard(const std::string& path) {
+Report inspect_shard(const std::string& path, const Resources& resources) {
   std::vector<TensorInfo> tensors;
   for (StoredTensor& tensor : read_header(File::open(path))) tensors.push_back(std::move(tensor.info));
+  require_memory(resources, std::ssize(tensors));
   Description description(path, "safetensors", "a file of tensors");
   description.add_guessed_layout(tensors);
   describe_tensors(tensors, description);
   return description.report();
 }
 
-Report inspect_file(const std::string& path) {
-  if (path.ends_with(".safetensors")) return inspect_shard(path);
+Report inspect_file(const std::string& path, const Resources& resources) {
+  if (path.ends_with(".safetensors")) return inspect_shard(path, resources);
+  require_memory(resources, 0);
   if (lower_case(path).ends_with(".onnx")) return inspect_onnx(path);
   const std::string text = read_pasted_text(path, 256 * kMiB);
   if (looks_like_build_config(text)) return inspect_build_config(path);
@@ -117,7 +125,7 @@ Report inspect_file(const std::string& path) {
     return description.report();
   }
   const Field root = parse_pasted_json(text, path);
-  if (root["weight_map"].present()) return inspect_index(path, root);
+  if (root["weight_map"].present()) return inspect_index(path, root, resources);
   std::vector<Declaration> declarations;
   if (std::optional<Declaration> declaration = read_declaration(root)) declarations.push_back(*std::move(declaration));
   if (root["model_type"].present() || root["architectures"].present()) return inspect_config(path, root, declarations);
@@ -137,11 +145,11 @@ Report inspect_file(const std::string& path) {
 
 Report inspect(const InspectOptions& options) {
   const Resources resources(options.common);
-  resources.budget.spare_after(fixed_memory(0, {}), "leave the option out");
   const std::string& path = options.path;
-  if (path_exists(path) && !is_folder(path)) return inspect_file(path);
+  if (path_exists(path) && !is_folder(path)) return inspect_file(path, resources);
   std::vector<std::string> warnings;
   const auto [config, tensors] = outline_model({path, options.revision, options.common.progress, &warnings});
+  require_memory(resources, tensors ? std::ssize(tensors->tensors()) : 0);
   Report report = tensors ? inspect_checkpoint(path, config, *tensors)
                           : inspect_config(path, config, read_declarations(Path(config.file()).parent_path(), config));
   if (warnings.empty()) return report;

@@ -7,8 +7,10 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/rank_failure.h"
 #include "base/ranks.h"
 #include "cli/arguments.h"
+#include "cli/error_report.h"
 #include "cli/progress_line.h"
 
 namespace tare {
@@ -36,8 +38,7 @@ void print_message(std::string_view kind, std::string_view text) {
   std::fputs(fmt::format("{}: {}\n", kind, text).c_str(), stderr);
 }
 
-int run(int count, char** arguments, ProgressLine& line) {
-  const Invocation invocation = parse_arguments(count, arguments);
+int run(const Invocation& invocation, ProgressLine& line) {
   if (!invocation.run) {
     print_result(invocation.text);
     return 0;
@@ -59,20 +60,31 @@ int run(int count, char** arguments, ProgressLine& line) {
 
 int exit_code(int count, char** arguments) {
   ProgressLine line;
-  const auto fail = [&](std::string_view message, Fault fault) {
+  // This stands if the arguments do not parse.
+  Invocation invocation{.shares_work = true, .json = asks_for_json(count, arguments)};
+  const auto fail = [&](const Error& error) {
     line.clear();
-    print_message("error", message);
-    abort_ranks(static_cast<int>(fault));
-    return static_cast<int>(fault);
+    print_message("error", error.what());
+    if (invocation.json && (!invocation.shares_work || claim_failure_report())) {
+      // Standard error has the message, and standard output may be what failed.
+      std::puts(error_json(error.problem()).c_str());
+      std::fflush(stdout);
+    }
+    const int code = static_cast<int>(error.problem().fault);
+    abort_ranks(code);
+    return code;
   };
   try {
-    return run(count, arguments, line);
+    invocation = parse_arguments(count, arguments);
+    return run(invocation, line);
   } catch (const Error& error) {
-    return fail(error.what(), error.problem().fault);
+    return fail(error);
   } catch (const std::bad_alloc&) {
-    return fail("out of memory\n  fix: set --max-memory below what is free", Fault::kMachine);
+    return fail(
+        Error({.fault = Fault::kMachine, .cause = "out of memory", .remedy = "set --max-memory below what is free"}));
   } catch (const std::exception& error) {
-    return fail(printable(error.what()) + "\n  fix: this is a bug in tare; please report it", Fault::kMachine);
+    return fail(
+        Error({.fault = Fault::kMachine, .cause = error.what(), .remedy = "this is a bug in tare; please report it"}));
   }
 }
 

@@ -9,12 +9,15 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdlib>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "base/environment.h"
 #include "base/parcel.h"
+#include "base/rank_failure.h"
 
 namespace tare {
 namespace {
@@ -41,6 +44,8 @@ struct Mpi {
   decltype(&MPI_Allgather) all_gather = find<decltype(all_gather)>("MPI_Allgather");
   decltype(&MPI_Allreduce) all_reduce = find<decltype(all_reduce)>("MPI_Allreduce");
   decltype(&MPI_Reduce) reduce = find<decltype(reduce)>("MPI_Reduce");
+  decltype(&MPI_Isend) send = find<decltype(send)>("MPI_Isend");
+  decltype(&MPI_Iprobe) probe = find<decltype(probe)>("MPI_Iprobe");
   MPI_Comm all = find<MPI_Comm>("ompi_mpi_comm_world");
   MPI_Datatype bytes = find<MPI_Datatype>("ompi_mpi_byte");
   MPI_Datatype floats = find<MPI_Datatype>("ompi_mpi_float");
@@ -71,6 +76,44 @@ bool& is_running() {
 }
 
 int64_t number_in(const char* variable) { return std::strtoll(environment_variable({variable}).c_str(), nullptr, 10); }
+
+int64_t launched_ranks() {
+  // A batch script has SLURM_NTASKS too, but only srun's tasks have this. Those of `srun --pty` are a user's shells.
+  const int64_t tasks = number_in("SLURM_PTY_PORT") > 0 ? 0 : number_in("SLURM_STEP_NUM_TASKS");
+  return number_in("OMPI_COMM_WORLD_SIZE") > 0 ? number_in("OMPI_COMM_WORLD_SIZE") : tasks;
+}
+
+constexpr int kFailureTag = 1;
+
+// Whether one of the first `senders` ranks says within this time that it has failed.
+bool hears_of_failure(int64_t senders, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (std::chrono::steady_clock::now() < deadline) {
+    for (int rank = 0; rank < senders; ++rank) {
+      int arrived = 0;
+      mpi().probe(rank, kFailureTag, mpi().all, &arrived, MPI_STATUS_IGNORE);
+      if (arrived != 0) return true;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return false;
+}
+
+// A rank that fails after another's message has come stays silent. Of those whose messages cross, the lowest wins.
+bool is_first_to_fail(const Ranks& ranks) {
+  if (hears_of_failure(ranks.count(), std::chrono::milliseconds(50))) return false;
+  for (int rank = 0; rank < ranks.count(); ++rank) {
+    MPI_Request request = nullptr;  // It is never waited for, since the job ends.
+    if (rank != ranks.index()) mpi().send(nullptr, 0, mpi().bytes, rank, kFailureTag, mpi().all, &request);
+  }
+  // Rank 0 has nobody to hear from, but its probes keep its messages moving.
+  constexpr std::chrono::milliseconds kCrossing(500);
+  if (ranks.leads()) {
+    hears_of_failure(1, kCrossing);
+    return true;
+  }
+  return !hears_of_failure(ranks.index(), kCrossing);
+}
 
 }  // namespace
 
@@ -158,9 +201,7 @@ void Ranks::sum(std::span<float> values, int64_t receiver) const {
 const Ranks& world() { return joined(); }
 
 void join_ranks() {
-  // A batch script has SLURM_NTASKS too, but only srun's tasks have this. Those of `srun --pty` are a user's shells.
-  const int64_t tasks = number_in("SLURM_PTY_PORT") > 0 ? 0 : number_in("SLURM_STEP_NUM_TASKS");
-  const int64_t started = number_in("OMPI_COMM_WORLD_SIZE") > 0 ? number_in("OMPI_COMM_WORLD_SIZE") : tasks;
+  const int64_t started = launched_ranks();
   if (started <= 1) return;
   int provided = 0;
   int index = 0;
@@ -183,6 +224,15 @@ void join_ranks() {
 
 void leave_ranks() {
   if (std::exchange(is_running(), false)) mpi().finalize();
+}
+
+bool claim_failure_report() {
+  if (launched_ranks() <= 1) return true;
+  const char* own_rank = number_in("OMPI_COMM_WORLD_SIZE") > 0 ? "OMPI_COMM_WORLD_RANK" : "SLURM_PROCID";
+  if (is_running() ? is_first_to_fail(world()) : number_in(own_rank) == 0) return true;
+  // The launcher ends every rank as soon as one exits with an error.
+  std::this_thread::sleep_for(std::chrono::seconds(5));
+  return false;
 }
 
 void abort_ranks(int exit_code) {

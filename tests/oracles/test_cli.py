@@ -1,6 +1,7 @@
 """The program's exit codes and streams."""
 
 import json
+import os
 import random
 import resource
 import struct
@@ -85,8 +86,8 @@ def test_quiet_keeps_the_summary_and_the_warnings_apart(cli):
         ("quantize ./absent -o out --algo FP8", "absent"),
         (f"{QUANTIZE} --threads 0", "--threads"),
         (f"{QUANTIZE} --calib-length 1k", "--calib-length"),
-        (f"{QUANTIZE} --max-memory 1M --json", "--max-memory"),
-        (f"{QUANTIZE} --exclude nothing --json", "matches no module"),
+        (f"{QUANTIZE} --max-memory 1M", "--max-memory"),
+        (f"{QUANTIZE} --exclude nothing", "matches no module"),
         ("eval model --task kl", "--against"),
         ("eval model --task perplexity", "tokenizer.json"),
     ],
@@ -99,12 +100,42 @@ def test_bad_input_exits_with_2(cli, folder, line, words):
     assert "\n  fix: " in done.stderr
     assert not (folder / "out").exists()
 
+    again = cli(f"{line} --json", status=2)
+    error = json.loads(again.stdout)["error"]
+    assert list(error) == ["file", "place", "cause", "remedy"]
+    parts = [error[key] for key in ("file", "place", "cause") if error[key]]
+    assert again.stderr == f"error: {': '.join(parts)}\n  fix: {error['remedy']}\n"
+
+
+def test_an_error_is_json_whatever_bytes_a_path_holds(build, folder):
+    words = [build / "tare", "verify", b'./a"\\\n\x1b\xff\xc3\xa9', "--json"]
+    done = subprocess.run(words, cwd=folder, capture_output=True, timeout=60)
+    assert done.returncode == 2
+    assert json.loads(done.stdout.decode())["error"]["file"] == './a"\\\n\x1b\ufffd\xe9'
+
+
+@pytest.mark.parametrize(
+    "ranks",
+    [["--algo FP5"] * 3, ["--no-such-flag"] * 3, ["--algo FP8", "--algo FP5", "--algo FP5"]],
+    ids=["all fail", "none parses", "the first waits"],
+)
+def test_ranks_print_one_error_object(ranks, build, folder):
+    words = ["mpirun", "--oversubscribe", "--bind-to", "none"]
+    for options in ranks:
+        words += ["-n", "1", build / "tare", *f"quantize model -o out --calib ids.jsonl --json {options}".split(), ":"]
+    allowed = os.environ | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    done = subprocess.run(words[:-1], cwd=folder, env=allowed, input="", capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2
+    assert ranks[-1].split()[-1] in json.loads(done.stdout)["error"]["cause"]
+
 
 def test_a_limit_on_file_size_exits_with_3_and_spares_the_old_output(cli, folder):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
-    assert "the disk is full" in cli(QUANTIZE, status=3, preexec_fn=limit).stderr
+    done = cli(f"{QUANTIZE} --json", status=3, preexec_fn=limit)
+    assert "the disk is full" in done.stderr
+    assert "the disk is full" in json.loads(done.stdout)["error"]["remedy"]
     assert not (folder / "out").exists()
     cli(QUANTIZE)
     before = {path: path.read_bytes() for path in (folder / "out").iterdir()}

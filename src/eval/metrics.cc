@@ -107,10 +107,26 @@ Estimate perplexity(const Sequences& sequences, const Scorer& scorer) {
   return {std::exp(loss.mean), std::exp(loss.mean) * loss.standard_error};
 }
 
-Comparison compare(const Sequences& sequences, const Scorer& model, const Scorer& source) {
+// The upper end of a 95% interval for the mean. One sequence has no error of its own and a few may agree by luck, so
+// the error is at least that of as many independent positions.
+double most_of_mean(const Sequences& sequences, int64_t positions,
+                    const std::function<double(int64_t position)>& value) {
+  const Estimate estimate = mean_over(sequences, value);
+  const double variance =
+      mean_over(sequences, [&](int64_t position) { return std::pow(value(position) - estimate.mean, 2); }).mean;
+  const double independent = std::sqrt(variance / static_cast<double>(std::max<int64_t>(positions - 1, 1)));
+  return estimate.mean + (1.96 * std::fmax(estimate.standard_error, independent));
+}
+
+Comparison compare(const Sequences& sequences, int64_t positions, const Scorer& model, const Scorer& source) {
   const auto kl = [&](int64_t position) { return kl_divergence(source.at(position), model.at(position)); };
   const auto agrees = [&](int64_t position) { return source.at(position).top_token == model.at(position).top_token; };
-  return {mean_over(sequences, kl), mean_over(sequences, agrees).mean, perplexity(sequences, source)};
+  const auto added_loss = [&](int64_t position) { return model.loss(position) - source.loss(position); };
+  Comparison comparison{mean_over(sequences, kl), mean_over(sequences, agrees).mean, perplexity(sequences, source)};
+  comparison.most_kl = most_of_mean(sequences, positions, kl);
+  comparison.most_perplexity =
+      comparison.source_perplexity.mean * std::exp(most_of_mean(sequences, positions, added_loss));
+  return comparison;
 }
 
 }  // namespace
@@ -158,7 +174,7 @@ Metrics measure(std::span<const Batch> batches, const FinalStates& model, const 
 
   metrics.positions = ranks.sum(metrics.positions);
   metrics.perplexity = perplexity(scored, model_scorer);
-  if (source_scorer) metrics.comparison = compare(scored, model_scorer, *source_scorer);
+  if (source_scorer) metrics.comparison = compare(scored, metrics.positions, model_scorer, *source_scorer);
   return metrics;
 }
 

@@ -31,6 +31,9 @@ struct Comparison {
   Estimate kl;  // KL(source || model), in nats.
   double top1_agreement = 0;
   Estimate source_perplexity;
+  // The upper ends of 95% intervals: for KL, and for the model's perplexity given the source's on the same tokens.
+  double most_kl = 0;
+  double most_perplexity = 0;
 };
 
 // Means are over every position but a sequence's last.

@@ -35,6 +35,28 @@ Estimate score_of(std::span<const double> marks) {
   return {100 * sum / count, 100 * std::sqrt(squares / (count - 1) / count)};
 }
 
+bool beats_chance(std::span<const double> marks, double chance) {
+  const int64_t count = std::ssize(marks);
+  const auto right = static_cast<int64_t>(std::reduce(marks.begin(), marks.end()));
+  const double odds = chance / (100 - chance);
+  // Each term of the binomial distribution follows from the one before, in logarithms since the first underflows.
+  double log_term = static_cast<double>(count) * std::log1p(-chance / 100);
+  double fewer = 0;
+  for (int64_t hits = 0; hits < right; ++hits) {
+    fewer += std::exp(log_term);
+    log_term += std::log(odds * static_cast<double>(count - hits) / static_cast<double>(hits + 1));
+  }
+  return fewer > 0.975;
+}
+
+double least_score(std::span<const double> marks) {
+  const auto count = static_cast<double>(marks.size());
+  const double right = std::reduce(marks.begin(), marks.end());
+  const double z = normal_quantile(0.975);
+  const double reach = z * std::sqrt((right * (count - right) / count) + (z * z / 4));
+  return 100 * std::max((right + (z * z / 2) - reach) / (count + (z * z)), 0.0);
+}
+
 // Agresti and Min's interval: half a question is added to each of the four outcomes, so no flips do not mean no doubt.
 PairedDifference compare_marks(std::span<const double> model, std::span<const double> source) {
   PairedDifference paired;

@@ -19,6 +19,13 @@ HypothesisTest hypothesis_test(const ReferenceRow& row, int64_t samples);
 
 Estimate score_of(std::span<const double> marks);
 
+// Whether guessing, which scores `chance`, does as well as these marks less than once in 40 runs. That is the lower end
+// of an exact 95% interval.
+bool beats_chance(std::span<const double> marks, double chance);
+
+// The lower end of the score's 95% interval, Wilson's.
+double least_score(std::span<const double> marks);
+
 struct PairedDifference {
   int64_t lost = 0;  // Questions on which the model did worse than its source.
   int64_t gained = 0;

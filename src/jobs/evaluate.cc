@@ -42,10 +42,25 @@ void check_page_path(const EvaluateOptions& options) {
                       [](std::string_view start) { return start.starts_with(page_start("eval")); });
 }
 
+// The path may have been taken while the models ran. That must cost neither the file nor the result.
+void write_page(const EvaluateOptions& options, Report& report) {
+  try {
+    check_page_path(options);
+  } catch (const Error& error) {
+    report.warnings.push_back(fmt::format("the page was not written: {}: {}", options.html, error.problem().cause));
+    add_keys({{"warnings", report.warnings}}, report);
+    return;
+  }
+  replace_file(real_path(options.html), evaluate_page(read_back(report)));
+  report.summary += summary_line("report", options.html);
+}
+
 void require_distinct_files(const EvaluateOptions& options) {
   std::set<Path> named;
-  for (const auto& [option, file] :
-       {std::pair("--references", options.references), {"--answers", options.answers}, {"--html", options.html}}) {
+  for (const auto& [option, file] : {std::pair("--data", options.data),
+                                     {"--references", options.references},
+                                     {"--answers", options.answers},
+                                     {"--html", options.html}}) {
     if (file.empty() || named.insert(real_path(file)).second) continue;
     throw Error({.file = file, .place = option, .cause = "another option names it too", .remedy = "name a new file"});
   }
@@ -114,8 +129,7 @@ Report evaluate(const EvaluateOptions& options) {
             {"command", command_line(options)}},
            report);
   if (options.html.empty() || !world().leads()) return report;
-  replace_file(real_path(options.html), evaluate_page(read_back(report)));
-  report.summary += summary_line("report", options.html);
+  write_page(options, report);
   return report;
 }
 

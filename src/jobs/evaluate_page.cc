@@ -49,10 +49,12 @@ Html overview(const Field& report) {
 
 Html gate_section(const Field& gates) {
   if (!gates.present()) return {};
-  return html_section(
-      "Gates", {},
-      object_table(gates.items(),
-                   {{"Kind", "kind"}, {"Reference", "reference"}, {"Threshold", "threshold"}, {"Result", "passed"}}));
+  return html_section("Gates", {},
+                      object_table(gates.items(), {{"Kind", "kind"},
+                                                   {"Reference", "reference"},
+                                                   {"Threshold", "threshold"},
+                                                   {"Result", "passed"},
+                                                   {"Why", "reason"}}));
 }
 
 Html subject_section(const Field& report) {

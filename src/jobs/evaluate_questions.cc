@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "eval/statistics.h"
 #include "jobs/evaluation.h"
+#include "jobs/exam_gates.h"
 #include "jobs/exam_report.h"
 #include "jobs/gate.h"
 #include "jobs/option_checks.h"
@@ -136,28 +137,23 @@ void warn_of_weak_gate(const Paper& paper, const std::optional<ReferenceRow>& ro
   const int64_t usual =
       row->samples > 0 ? row->samples : std::min(task.samples > 0 ? task.samples : published, paper.set.available);
   const HypothesisTest test = hypothesis_test(*row, samples);
-  if (row->higher_is_better && test.threshold <= task.syllabus.chance_score) {
-    warnings.push_back(fmt::format(
-        "a threshold of {:.1f} lets a model pass by guessing; raise --samples, or use --against", test.threshold));
-  } else if (2 * samples < usual) {
+  if (2 * samples < usual) {
     warnings.push_back(
         fmt::format("{} questions, for the row's {}, can hide a loss of {:.1f} points", samples, usual, test.theta));
   }
 }
 
 std::vector<Gate> gates_of(const EvaluateOptions& options, const std::optional<ReferenceCheck>& check, int64_t samples,
-                           const Exam* source, Json& json) {
+                           const ExamMarks& marks, Json& json) {
   std::vector<Gate> gates;
-  if (options.max_loss && source != nullptr)
-    gates.push_back(loss_gate(*options.max_loss, score_of(source->marks()).mean, true, "the source has"));
+  if (options.max_loss && !marks.source.empty()) gates.push_back(source_gate(*options.max_loss, marks));
   if (!check) return gates;
   json.set("reference_row", check->to_json());
   if (const std::optional<ReferenceRow>& row = check->row()) {
     const HypothesisTest test = hypothesis_test(*row, samples);
     json.set("theta", test.theta);
-    gates.push_back({"references", row->accuracy, test.threshold, row->higher_is_better, check->origin() + " has"});
-    if (options.max_loss && source == nullptr)
-      gates.push_back(loss_gate(*options.max_loss, row->accuracy, row->higher_is_better, "that row has"));
+    gates.push_back(row_gate(*row, test.threshold, check->origin(), marks));
+    if (options.max_loss && marks.source.empty()) gates.push_back(row_loss_gate(*options.max_loss, *row, marks));
   }
   return gates;
 }
@@ -204,15 +200,18 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   if (resumed > 0)
     report.summary += summary_line("resumed", fmt::format("{} answers are from an earlier run", resumed));
   const double score = score_of(exam.marks()).mean;
-  apply_gates(gates_of(options, check, sample.nominal(), source.get(), json), score, json, report);
+  const ExamMarks marks{exam.marks(), source ? source->marks() : std::vector<double>(), task.syllabus.chance_score};
+  apply_gates(gates_of(options, check, sample.nominal(), marks, json), score, json, report);
   if (row && !row->threshold) {
     report.summary +=
         summary_line("", fmt::format("that row's test catches a loss of {:.1f} points {:.0f}% of the time",
                                      hypothesis_test(*row, sample.nominal()).theta, 100 * (1 - row->beta)));
   }
 
-  if (!options.answers.empty() && world().leads())
+  if (!options.answers.empty() && world().leads()) {
+    check_answers_file(options.answers);  // Hours may have passed. The journal keeps the answers.
     replace_file(real_path(options.answers), list_answers(paper, exam, source.get()));
+  }
   if (check && options.record && world().leads()) {
     check->record(score, sample.samples, provenance(options, paper, resources.compute));
     report.summary += summary_line("recorded", fmt::format("{} in {}", check->origin(), options.references));

@@ -16,7 +16,7 @@ namespace tare {
 namespace {
 
 constexpr Syllabus kMmlu{"MMLU", read_mmlu, 14'042, 25};
-constexpr Syllabus kGsm8k{"GSM8K", read_gsm8k, 1319, 0};
+constexpr Syllabus kGsm8k{"GSM8K", read_gsm8k, 1319, 3};  // The commonest answer, 5, is right 40 times.
 
 constexpr auto kTasks = std::to_array<Task>({
     {"mmlu", kMmlu, "trtllm", 4096, 5, 4094, 2},

@@ -87,30 +87,53 @@ File lock_table(const Path& path) {
 }  // namespace
 
 // A loss that equals its limit is within it, however the two were rounded.
-bool Gate::passes(double score) const { return room_left(*this, score) >= -1e-12; }
+bool Gate::admits(double score) const { return room_left(*this, score) >= -1e-12; }
 
 Gate loss_gate(double max_loss, double reference, bool higher_is_better, std::string origin) {
   return {"max_loss", reference, reference + (higher_is_better ? -max_loss : max_loss), higher_is_better,
           std::move(origin)};
 }
 
+Gate text_gate(double max_loss, bool is_kl, const Metrics& metrics) {
+  constexpr int64_t kFewestPositions = 100;  // Losses have long tails, which fewer would not show.
+  expect(metrics.comparison.has_value());
+  const Comparison& comparison = *metrics.comparison;
+  Gate gate = loss_gate(max_loss, is_kl ? 0 : comparison.source_perplexity.mean, false, "the source has");
+  const double most = is_kl ? comparison.most_kl : comparison.most_perplexity;
+  if (metrics.positions < kFewestPositions) {
+    gate.doubt = fmt::format("{} scored tokens are too few to show a loss; give --data, --samples and --length for {}",
+                             metrics.positions, kFewestPositions);
+  } else if (gate.admits(is_kl ? comparison.kl.mean : metrics.perplexity.mean) && !gate.admits(most)) {
+    gate.doubt =
+        fmt::format("the 95% interval reaches {:.5g}, so it is too wide for --max-loss; raise --samples", most);
+  }
+  return gate;
+}
+
 void apply_gates(const std::vector<Gate>& gates, double score, Json& json, Report& report) {
   if (gates.empty()) return;
   Json::Array listed;
+  Json first_reason;
   for (const Gate& gate : gates) {
     const bool passed = gate.passes(score);
     report.passed &= passed;
-    listed.emplace_back(Json::Object{
-        {"kind", gate.kind}, {"reference", gate.reference}, {"threshold", gate.threshold}, {"passed", passed}});
-    report.summary +=
-        summary_line(passed ? "passed" : "FAILED",
-                     fmt::format("it needs at {} {:.5g}; {} {:.5g}", gate.higher_is_better ? "least" : "most",
-                                 gate.threshold, gate.origin, gate.reference));
+    const std::string demand = fmt::format("it needs at {} {:.5g}; {} {:.5g}", gate.higher_is_better ? "least" : "most",
+                                           gate.threshold, gate.origin, gate.reference);
+    const std::string& reason = gate.doubt.empty() ? demand : gate.doubt;
+    if (!passed && first_reason.is_null()) first_reason = reason;
+    listed.emplace_back(Json::Object{{"kind", gate.kind},
+                                     {"reference", gate.reference},
+                                     {"threshold", gate.threshold},
+                                     {"passed", passed},
+                                     {"reason", passed ? Json() : Json(reason)}});
+    report.summary += summary_line(passed ? "passed" : "FAILED", demand);
+    if (!gate.doubt.empty()) report.summary += summary_line("", gate.doubt);
   }
   const Gate& tightest = *std::ranges::min_element(gates, {}, [&](const Gate& gate) { return room_left(gate, score); });
   json.set("reference", tightest.reference);
   json.set("threshold", tightest.threshold);
   json.set("passed", report.passed);
+  json.set("reason", std::move(first_reason));
   json.set("gates", std::move(listed));
 }
 

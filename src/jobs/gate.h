@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "eval/metrics.h"
 #include "eval/references.h"
 #include "jobs/running.h"
 
@@ -15,12 +16,17 @@ struct Gate {
   double threshold;
   bool higher_is_better;
   std::string origin;  // Of the reference, in words.
+  std::string doubt;   // Why the data cannot show what is asked, and what to do; empty if it can.
 
-  bool passes(double score) const;
+  bool admits(double score) const;
+  bool passes(double score) const { return admits(score) && doubt.empty(); }
 };
 
 // The score may be worse than the reference by this much.
 Gate loss_gate(double max_loss, double reference, bool higher_is_better, std::string origin);
+
+// --max-loss for KL or perplexity, from metrics that compare two models.
+Gate text_gate(double max_loss, bool is_kl, const Metrics& metrics);
 
 // Adds the gates' verdicts. The top-level keys are those of the gate with the least room.
 void apply_gates(const std::vector<Gate>& gates, double score, Json& json, Report& report);

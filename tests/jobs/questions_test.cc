@@ -2,6 +2,7 @@
 
 #include "../text/byte_tokenizer.h"
 #include "job_test.h"
+#include "jobs/exam_gates.h"
 #include "jobs/running.h"
 
 namespace tare {
@@ -159,13 +160,93 @@ TEST_F(Questions, ComparesQuestionByQuestionAndGatesTheLoss) {
   exam_.against = first < second ? out_ : source_;
   exam_.max_loss = std::abs(first - second);
   const Field json = run();
-  EXPECT_TRUE(report_.passed);
+  EXPECT_FALSE(report_.passed);
+  EXPECT_THAT(json["reason"].string(), HasSubstr("no better than chance"));
+  EXPECT_THAT(report_.summary, HasSubstr("no better than chance"));
   EXPECT_EQ(json["reference"].number(), std::max(first, second));
   EXPECT_EQ(json["lost"].integer() - json["gained"].integer(), std::lround(std::abs(first - second) * 0.24));
   EXPECT_EQ(json["lost"].integer(),
             json["subjects"]["art"]["lost"].integer() + json["subjects"]["law"]["lost"].integer());
-  *exam_.max_loss -= 0.01;
-  EXPECT_FALSE(run()["passed"].boolean() || report_.passed);
+}
+
+TEST_F(Questions, AModelThatKnowsTheAnswersPassesIfTheIntervalAllows) {
+  exam_.shots = 0;
+  const std::string given = answers();
+  std::map<std::string, std::string> files;
+  for (const std::string_view line : split(trim(given), '\n')) {
+    const Field answer(parse_json(line, JsonSyntax::kStrict, ""), "");
+    const std::string subject = answer["subject"].string();
+    const int64_t row = answer["index"].integer();
+    files[subject] += fmt::format("Is {} {}?,1,2,3,{},{}\n", subject, row, row * 7919, answer["text"].string()[0]);
+  }
+  for (const auto& [subject, rows] : files) scratch_.write(fmt::format("data/{}_test.csv", subject), rows);
+  exam_.against = source_;
+  exam_.max_loss = 7.6;  // With no answer changed, the interval reaches 1.96 / (24 + 2).
+  EXPECT_EQ(run()["score"].number(), 100);
+  EXPECT_TRUE(report_.passed) << report_.summary;
+  EXPECT_FALSE(json_of(report_)["reason"].present());
+  exam_.max_loss = 7.5;
+  EXPECT_THAT(run()["gates"].items()[0]["reason"].string(), HasSubstr("reaches a loss of 7.54, so it is too wide"));
+  EXPECT_FALSE(report_.passed);
+}
+
+// So many right answers, and then wrong ones.
+std::vector<double> marks(int right, int count) {
+  std::vector<double> all(count);
+  std::fill_n(all.begin(), right, 1);
+  return all;
+}
+
+std::string verdict_of(const Gate& gate, double score) {
+  return gate.passes(score) ? "passed" : (gate.doubt.empty() ? "too low" : gate.doubt);
+}
+
+TEST(ExamGates, AgainstASource) {
+  const auto verdict = [](double max_loss, int model, int source, int count, double chance = 25) {
+    return verdict_of(source_gate(max_loss, {marks(model, count), marks(source, count), chance}),
+                      100.0 * model / count);
+  };
+  EXPECT_EQ(verdict(1, 2780, 2800, 4000), "passed");
+  EXPECT_THAT(verdict(1, 2765, 2800, 4000), HasSubstr("a loss of 1.17, so it is too wide"));
+  EXPECT_EQ(verdict(1, 2750, 2800, 4000), "too low");
+  EXPECT_THAT(verdict(1, 1030, 1030, 4000), HasSubstr("the source's score of 25.8 on 4000 questions"));
+  EXPECT_THAT(verdict(5, 1000, 1100, 4000), HasSubstr("the model's score of 25.0"));
+  // Guessing gets 11 of 24 right 2.1% of the time, and 10 5.5%.
+  EXPECT_EQ(verdict(50, 11, 11, 24), "passed");
+  EXPECT_THAT(verdict(50, 10, 10, 24), HasSubstr("no better than chance"));
+  EXPECT_THAT(verdict(1, 20, 20, 1319, 3), HasSubstr("no better than chance"));
+  EXPECT_EQ(verdict(1, 100, 100, 1319, 3), "passed");
+}
+
+TEST(ExamGates, AgainstARow) {
+  const auto verdict = [](double accuracy, double threshold, int right, int count) {
+    return verdict_of(row_gate({.accuracy = accuracy}, threshold, "", {marks(right, count), {}, 25}),
+                      100.0 * right / count);
+  };
+  EXPECT_EQ(verdict(30.56, 28.743, 1180, 4104), "passed");
+  EXPECT_EQ(verdict(30.56, 28.743, 1179, 4104), "too low");
+  EXPECT_THAT(verdict(0, -1.8, 3000, 4104), HasSubstr("the row's accuracy of 0"));
+  EXPECT_THAT(verdict(40, 16.3, 20, 24), HasSubstr("a threshold of 16.3"));
+  EXPECT_THAT(verdict(55, 31.3, 8, 24), HasSubstr("the model's score of 33.3"));
+  const ExamMarks hundred{marks(70, 100), {}, 25};  // Wilson's interval starts at 60.4.
+  EXPECT_EQ(verdict_of(row_loss_gate(10, {.accuracy = 70}, hundred), 70), "passed");
+  EXPECT_THAT(verdict_of(row_loss_gate(9, {.accuracy = 70}, hundred), 70), HasSubstr("reaches 60.4"));
+}
+
+TEST_F(Questions, ItReplacesNeitherItsDataNorAFileThatAppearsMeanwhile) {
+  EvaluateOptions options = evaluation(source_);
+  options.html = scratch_ / "page.html";
+  evaluate(options);
+  options.data = options.html;
+  EXPECT_THAT(error_of([&] { evaluate(options); }), HasSubstr("another option names it too"));
+
+  options.data = data_;
+  options.common.progress = [&](const ProgressUpdate&) { write_file(options.html, "mine"); };
+  EXPECT_THAT(evaluate(options).warnings, testing::Contains(HasSubstr("the page was not written")));
+  EXPECT_EQ(read_file(options.html, kMiB), "mine");
+  exam_.common.progress = [&](const ProgressUpdate&) { write_file(exam_.answers, "mine"); };
+  EXPECT_THAT(refused(), HasSubstr("no file of answers"));
+  EXPECT_EQ(read_file(exam_.answers, kMiB), "mine");
 }
 
 TEST_F(Questions, TheRowFollowsTheCheckpointAndTheRun) {
@@ -214,7 +295,8 @@ TEST_F(Questions, ARecordedRowIsTheNextRunsReference) {
   const Field second = run();
   EXPECT_NEAR(second["reference"].number(), first["score"].number(), 1e-3);
   EXPECT_EQ(second["samples"].integer(), 1 + 5);
-  EXPECT_THAT(report_.warnings, testing::Contains(HasSubstr("by guessing")));
+  EXPECT_THAT(second["reason"].string(), HasSubstr("by guessing"));
+  EXPECT_FALSE(report_.passed);
 }
 
 TEST_F(Questions, MaxLossGatesKlAndPerplexity) {

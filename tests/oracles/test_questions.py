@@ -165,7 +165,7 @@ def test_counts_a_published_table(name, shared, tare):
 
 
 @pytest.mark.parametrize("name", ["references/mmlu-2025.yaml", "as-pasted/mmlu-references.txt"])
-def test_recording_keeps_rows_and_comments(name, shared, speck, subjects, tare, tmp_path):
+def test_recording_keeps_rows_and_comments(name, shared, speck, subjects, tare, run, build, tmp_path):
     table = tmp_path / "table.yaml"
     table.write_bytes((shared / "samples" / name).read_bytes())
     counts = tare("inspect", table)
@@ -180,8 +180,9 @@ def test_recording_keeps_rows_and_comments(name, shared, speck, subjects, tare, 
     assert re.findall("#.*", text) == re.findall("#.*", original) != []
     assert (added["extra_acc_spec"], added["num_samples"]) == ("max_attention_window_size=5", 135)
     assert added["provenance"]["checkpoint"] == speck.name
-    again = tare("eval", speck, "--task", "mmlu", *options)
-    assert (again["reference"], again["passed"]) == (pytest.approx(score, abs=5e-4), True)
+    again = json.loads(run(build / "tare", "eval", speck, "--task", "mmlu", *options, "--json", status=1).stdout)
+    assert again["reference"] == pytest.approx(score, abs=5e-4) == again["score"]
+    assert "no better than chance" in again["reason"]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,11 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "audit/degeneracy.h"
 #include "audit/linear_match.h"
 #include "audit/recovery.h"
 #include "base/strings.h"
@@ -43,13 +45,17 @@ double cosine(const std::vector<float>& first, const std::vector<float>& second)
 // that best fits each of its rows. What reads those channels must then have been multiplied by the same.
 class Comparison {
  public:
-  Comparison(const Checkpoint& checkpoint, const Checkpoint& source, Findings& findings)
+  // Unless it `seeks_transforms`, each tensor is compared as it is.
+  Comparison(const Checkpoint& checkpoint, const Checkpoint& source, bool seeks_transforms, Provenance& provenance,
+             Findings& findings)
       : checkpoint_(checkpoint),
         stored_(*checkpoint.weights),
         source_(*source.weights),
+        provenance_(provenance),
         findings_(findings),
         matcher_(stored_, source_),
         source_is_quantized_(!source.declarations.empty()) {
+    if (!seeks_transforms) return;
     for (const Site& site : checkpoint.inventory.sites) {
       const Absorber* absorber = site.absorber.get();
       if (absorber == nullptr || !absorber->linear) continue;
@@ -116,13 +122,12 @@ class Comparison {
 
   std::vector<std::pair<std::string, double>> finish() && {
     if (!smoothed_.empty()) {
-      findings_.warning(*stored_.find(smoothed_[0]), "changed by smoothing, in step with the weights that follow: " +
-                                                         some_of(compact_names(smoothed_)));
+      findings_.note("changed by smoothing, in step with the weights that follow: " +
+                     some_of(compact_names(smoothed_)));
     }
     if (!rearranged_.empty()) {
-      findings_.warning(stored_tensor(rearranged_[0]),
-                        "their inputs are turned, reordered or shifted, in step with what makes them: " +
-                            some_of(compact_names(rearranged_)));
+      findings_.note("their inputs are turned, reordered or shifted, in step with what makes them: " +
+                     some_of(compact_names(rearranged_)));
     }
     return std::move(errors_);
   }
@@ -332,6 +337,10 @@ class Comparison {
       } else if (judged_.insert(name).second && (source_.changes(linear) || !is_same(name))) {
         errors_.emplace_back(linear.module, error);
         const bool decoded = !checkpoint_.layout().holds_codes() && error < kForDecoded;
+        // Floats that tare decoded differ by their rounding.
+        if (provenance_.measured(linear.module, error) || (decoded && provenance_.integrity() == Integrity::kIntact)) {
+          return;
+        }
         findings_.add({!decoded, stored_.find(name)->file, name,
                        fmt::format("it differs by {:.3g}% from the source's, in {}", 100 * error, theirs)});
       }
@@ -340,7 +349,7 @@ class Comparison {
     errors_.emplace_back(linear.module, error);
     if (error < usual_error(*packed)) return;
     const double plain = matcher_.plain_error(linear, factors);
-    if (error < std::min(kTimesPlain * plain, 0.5 * (1 + plain))) return;
+    if (error < std::min(kTimesPlain * plain, 0.5 * (1 + plain)) || provenance_.measured(linear.module, error)) return;
     findings_.add({!may_hide_smoothing_ || !resembles_source(linear), packed->codes_tensor().file,
                    packed->codes_tensor().name,
                    fmt::format("it differs by {:.0f}% from the source's, in {}; plain rounding gives {:.1f}%",
@@ -350,6 +359,7 @@ class Comparison {
   const Checkpoint& checkpoint_;
   const StoredWeights& stored_;
   RearrangedWeights source_;
+  Provenance& provenance_;
   Findings& findings_;
   LinearMatcher matcher_;
   bool source_is_quantized_;
@@ -390,28 +400,77 @@ void note_lost(const Checkpoint& checkpoint, const Checkpoint& source, Findings&
   }
 }
 
-}  // namespace
+struct Outcome {
+  Findings findings;
+  std::vector<std::pair<std::string, double>> errors;
+};
 
-std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source,
-                                                            Findings& findings, const ProgressSink& progress_sink) {
-  note_lost(checkpoint, source, findings);
-  Comparison comparison(checkpoint, source, findings);
-  const std::vector<TensorInfo>& tensors = source.weights->tensors();
-  Progress progress(progress_sink, "comparing", static_cast<double>(checkpoint.inventory.sites.size() + 1));
-  const Site* before = nullptr;
-  for (const Site& site : checkpoint.inventory.sites) comparison.rearrange_source(std::exchange(before, &site), site);
+Outcome compare_all(const Checkpoint& checkpoint, const Checkpoint& source, bool seeks_transforms,
+                    Provenance& provenance, const ProgressSink& progress_sink) {
+  Outcome outcome;
+  Comparison comparison(checkpoint, source, seeks_transforms, provenance, outcome.findings);
+  const std::vector<Site>& sites = checkpoint.inventory.sites;
+  Progress progress(progress_sink, "comparing", static_cast<double>(sites.size() + 1));
+  for (size_t i = 0; seeks_transforms && i < sites.size(); ++i) {
+    comparison.rearrange_source(i > 0 ? &sites[i - 1] : nullptr, sites[i]);
+  }
   std::unordered_set<std::string_view> in_sites;
-  for (const Site& site : checkpoint.inventory.sites) {
-    comparison.compare_site(site);
-    for (const MatrixSpec& linear : site.linears) in_sites.insert(linear.module);
+  for (const Site& site : sites) {
+    if (seeks_transforms) comparison.compare_site(site);
+    for (const MatrixSpec& linear : site.linears) {
+      if (!seeks_transforms) comparison.compare_linear(linear, {}, nullptr);
+      in_sites.insert(linear.module);
+    }
     progress.advance(1);
   }
   for (const auto& [module, linear] : checkpoint.weights->packed().linears) {
     if (!in_sites.contains(module)) comparison.compare_linear(linear->matrix, {}, nullptr);
   }
-  for (const TensorInfo& tensor : tensors) comparison.compare_kept(tensor);
+  for (const TensorInfo& tensor : source.weights->tensors()) comparison.compare_kept(tensor);
   progress.finish();
-  return std::move(comparison).finish();
+  outcome.errors = std::move(comparison).finish();
+  return outcome;
+}
+
+// Of the layers that have findings.
+std::set<std::string> degenerate_layers(const WeightSource& source, const Findings& findings) {
+  std::set<std::string> doubted;
+  for (const Finding& finding : findings.all()) doubted.insert(layer_of(finding.tensor));
+  doubted.erase("");
+  std::set<std::string> layers;
+  for (const TensorInfo& tensor : source.tensors()) {
+    const std::string layer = layer_of(tensor.name);
+    if (doubted.contains(layer) && !layers.contains(layer) && is_degenerate(source, tensor)) layers.insert(layer);
+  }
+  return layers;
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source,
+                                                            Provenance& provenance, Findings& findings,
+                                                            const ProgressSink& progress_sink) {
+  note_lost(checkpoint, source, findings);
+  Outcome outcome = compare_all(checkpoint, source, true, provenance, progress_sink);
+  // Where a row's weights are alike, so are their rounding errors, and that looks like half of a smoothing.
+  if (!outcome.findings.all().empty() && provenance.integrity() != Integrity::kAltered) {
+    Outcome direct = compare_all(checkpoint, source, false, provenance, progress_sink);
+    if (direct.findings.all().empty()) outcome = std::move(direct);
+  }
+  std::set<std::string> unrecovered;
+  if (!outcome.findings.all().empty() && provenance.is_transformed()) {
+    unrecovered = degenerate_layers(*source.weights, outcome.findings);
+  }
+  for (const Finding& finding : outcome.findings.all()) {
+    if (!unrecovered.contains(layer_of(finding.tensor))) findings.add(finding);
+  }
+  for (const std::string& note : outcome.findings.notes()) findings.note(note);
+  if (!unrecovered.empty()) {
+    findings.skip("the weights of " + some_of(compact_names({unrecovered.begin(), unrecovered.end()})),
+                  "they are as tare wrote them, but the source's are too degenerate to show how they were transformed");
+    std::erase_if(outcome.errors, [&](const auto& entry) { return unrecovered.contains(layer_of(entry.first)); });
+  }
+  return std::move(outcome.errors);
 }
 
 }  // namespace tare

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "audit/findings.h"
+#include "audit/provenance.h"
 #include "base/progress.h"
 #include "layouts/checkpoint.h"
 
@@ -13,6 +14,6 @@ namespace tare {
 // Notes each of the source's tensors that is lost or changed, except by a step that keeps the function. Returns each
 // quantized linear's relative error. The source is opened as floats, with its experts in the checkpoint's form.
 std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source,
-                                                            Findings& findings, const ProgressSink& progress_sink);
+                                                            Provenance& provenance, Findings& findings, const ProgressSink& progress_sink);
 
 }  // namespace tare

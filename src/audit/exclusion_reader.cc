@@ -9,12 +9,6 @@
 namespace tare {
 namespace {
 
-template <class Matches>
-const std::string* first_where(const std::vector<std::string>& entries, const Matches& matches) {
-  const auto entry = std::ranges::find_if(entries, matches);
-  return entry != entries.end() ? &*entry : nullptr;
-}
-
 // vLLM refuses a group of which only some are excluded, so one member is enough to make it no quantized layer.
 template <class Find>
 const std::string* of_any_member(const EngineModule& unit, const Find& find) {
@@ -34,8 +28,17 @@ ExclusionReader::ExclusionReader(const Declaration& declaration, Engines engine)
     : declaration_(declaration),
       engine_(engine),
       entries_(declaration.exclusions.begin(), declaration.exclusions.end()),
-      patterns_(declaration.exclusions.begin(), declaration.exclusions.end()) {
-  for (size_t i = 0; i < patterns_.size(); ++i) index_.add(patterns_[i], i);
+      patterns_(declaration.exclusions.begin(), declaration.exclusions.end()),
+      index_(declaration.exclusions) {
+  for (const std::string& entry : declaration.exclusions) by_leaf_.emplace(leaf_of(entry), &entry);
+}
+
+template <class Matches>
+const std::string* ExclusionReader::first_where(const std::string& name, const Matches& matches) const {
+  for (const size_t i : index_.candidates(name)) {
+    if (matches(declaration_.exclusions[i])) return &declaration_.exclusions[i];
+  }
+  return nullptr;
 }
 
 // Engines rename a wrapper's modules and the list's entries alike, so either spelling counts.
@@ -49,7 +52,7 @@ const std::string* ExclusionReader::exact(const std::string& name) const {
 
 const std::string* ExclusionReader::by_pattern(const std::string& name, bool only_expressions) const {
   const ModuleName module(name);
-  for (const size_t i : index_.candidates(module)) {
+  for (const size_t i : index_.candidates(name)) {
     const Pattern& pattern = patterns_[i];
     if ((!only_expressions || pattern.text().starts_with("re:")) && pattern.matches(module)) return &pattern.text();
   }
@@ -58,29 +61,26 @@ const std::string* ExclusionReader::by_pattern(const std::string& name, bool onl
 
 const std::string* ExclusionReader::by_glob(const std::string& name) const {
   const std::string unwrapped = ModuleName(name).unwrapped;
-  return first_where(declaration_.exclusions, [&](const std::string& entry) {
+  return first_where(name, [&](const std::string& entry) {
     return ::fnmatch(entry.c_str(), name.c_str(), FNM_NOESCAPE) == 0 ||
            (unwrapped != name && ::fnmatch(ModuleName(entry).unwrapped.c_str(), unwrapped.c_str(), FNM_NOESCAPE) == 0);
   });
 }
 
 const std::string* ExclusionReader::by_substring(const std::string& name) const {
-  return first_where(declaration_.exclusions,
-                     [&](const std::string& entry) { return name.find(entry) != std::string::npos; });
+  return first_where(name, [&](const std::string& entry) { return name.find(entry) != std::string::npos; });
 }
 
 // Any entry at or below the experts' module excludes them all.
 const std::string* ExclusionReader::naming_experts(const EngineModule& unit) const {
-  return first_where(declaration_.exclusions,
-                     [&](const std::string& entry) { return entry.find(unit.name) != std::string::npos; });
+  return first_where(unit.name, [&](const std::string& entry) { return entry.find(unit.name) != std::string::npos; });
 }
 
 const std::string* ExclusionReader::for_modelopt(const EngineModule& unit) const {
   const bool experts = unit.role == Role::kExpert;
   if (engine_ == kTensorRtLlm) {
     const auto matches = [&](const std::string& name) {
-      const std::string* ancestor =
-          first_where(declaration_.exclusions, [&](const std::string& entry) { return is_under(name, entry); });
+      const std::string* ancestor = first_where(name, [&](const std::string& entry) { return is_under(name, entry); });
       return either(either(by_glob(name), ancestor), by_pattern(name, true));
     };
     return either(matches(unit.name), experts ? nullptr : of_any_member(unit, matches));
@@ -97,7 +97,8 @@ const std::string* ExclusionReader::for_modelopt(const EngineModule& unit) const
     if (!leaf.starts_with("q_a") && !leaf.starts_with("q_b") && !leaf.starts_with("kv_")) {
       return static_cast<const std::string*>(nullptr);
     }
-    return first_where(declaration_.exclusions, [&](const std::string& entry) { return entry.ends_with(leaf); });
+    const auto entry = by_leaf_.find(leaf);
+    return entry != by_leaf_.end() ? entry->second : nullptr;
   });
 }
 
@@ -124,7 +125,11 @@ const std::string* ExclusionReader::excluder(const EngineModule& unit) const {
 
 bool ExclusionReader::expects_codes(const EngineModule& unit) const {
   const Layout* layout = declaration_.layout;
-  if (unit.role == Role::kRouter) return false;
+  if (unit.role == Role::kRouter) {
+    // This gate is a plain Linear in transformers, and compressed-tensors quantizes every one.
+    return layout == &compressed_tensors_layout() && engine_ == kTransformers &&
+           leaf_of(unit.name) == "shared_expert_gate";
+  }
   if (layout->widest_extent() == Extent::kExperts) return unit.role == Role::kExpert;
   if (unit.role == Role::kHead) {
     return layout == &modelopt_layout() ? engine_ == kVllm

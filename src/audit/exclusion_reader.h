@@ -2,9 +2,11 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
+#include "audit/entry_index.h"
 #include "layouts/declaration.h"
 #include "model/engine.h"
 #include "model/inventory.h"
@@ -30,6 +32,8 @@ class ExclusionReader {
   bool expects_codes(const EngineModule& unit) const;
 
  private:
+  template <class Matches>
+  const std::string* first_where(const std::string& name, const Matches& matches) const;
   const std::string* exact(const std::string& name) const;
   const std::string* by_pattern(const std::string& name, bool only_expressions) const;
   const std::string* by_glob(const std::string& name) const;
@@ -41,7 +45,8 @@ class ExclusionReader {
   Engines engine_;
   std::unordered_set<std::string> entries_;
   std::vector<Pattern> patterns_;
-  PatternIndex index_;
+  EntryIndex index_;
+  std::unordered_map<std::string, const std::string*> by_leaf_;  // The first entry that ends in each.
 };
 
 }  // namespace tare

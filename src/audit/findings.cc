@@ -21,6 +21,10 @@ bool Findings::attempt(const std::function<void()>& check) {
   }
 }
 
+int64_t Findings::drop_suspicions() {
+  return static_cast<int64_t>(std::erase_if(findings_, [](const Finding& finding) { return finding.is_suspicion; }));
+}
+
 int64_t Findings::error_count() const { return std::ranges::count_if(findings_, &Finding::is_error); }
 
 std::string file_name(const std::string& path) { return Path(path).filename(); }

@@ -15,6 +15,7 @@ struct Finding {
   std::string file;
   std::string tensor;   // Or a module, or empty.
   std::string message;  // It names any other file that is involved.
+  bool is_suspicion = false;  // It rests on what weights are usually like.
 };
 
 struct Unchecked {
@@ -34,7 +35,14 @@ class Findings {
   void warning(const TensorInfo& tensor, const std::string& message) { warning(tensor.file, tensor.name, message); }
   // One that repeats an earlier finding is dropped.
   void add(Finding finding);
+  void suspect(const TensorInfo& tensor, const std::string& message, bool is_error = false) {
+    add({is_error, tensor.file, tensor.name, message, true});
+  }
+  // For a checkpoint whose odd values are known to be its source's. Returns how many there were.
+  int64_t drop_suspicions();
   void skip(std::string what, std::string why) { unchecked_.push_back({std::move(what), std::move(why)}); }
+  // A fact that is worth knowing, and is no fault.
+  void note(std::string text) { notes_.push_back(std::move(text)); }
 
   Complain complain() {
     return [this](const Problem& problem) { error(problem.file, problem.place, problem.cause); };
@@ -44,12 +52,14 @@ class Findings {
 
   const std::vector<Finding>& all() const { return findings_; }
   const std::vector<Unchecked>& unchecked() const { return unchecked_; }
+  const std::vector<std::string>& notes() const { return notes_; }
   int64_t error_count() const;
 
  private:
   std::vector<Finding> findings_;
   std::set<std::tuple<std::string, std::string, std::string>> seen_;
   std::vector<Unchecked> unchecked_;
+  std::vector<std::string> notes_;
 };
 
 // Without its folder.

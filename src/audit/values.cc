@@ -8,6 +8,8 @@
 #include <limits>
 #include <ranges>
 
+#include "audit/displacement.h"
+#include "audit/static_scales.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 
@@ -15,7 +17,8 @@ namespace tare {
 namespace {
 
 constexpr float kSmallestNormal = std::numeric_limits<float>::min();
-constexpr double kImplausible = 1e5;  // As the largest weight or activation.
+constexpr double kImplausible = 1e5;   // As the largest weight.
+constexpr double kOverflowing = 1e15;  // A norm's sum of squares is then beyond F32.
 
 // Of an integer format, without its zero point.
 int integer_at(const QuantizedTensor& codes, int64_t index) {
@@ -56,17 +59,15 @@ bool has_e4m3_nan(std::span<const std::byte> codes) {
   return top == 0x7F;
 }
 
-void check_range(const TensorInfo& scale, double range, Findings& findings) {
-  const double excess = std::max(range, 1 / range) / kImplausible;
-  if (excess <= 1) return;
-  findings.add({excess > kImplausible, scale.file, scale.name,
-                fmt::format("it is made for activations of up to {:.3g}, which is far from what models have", range)});
-}
+struct Magnitudes {
+  double peak = 0;
+  bool mostly_large = false;
+};
 
 class LinearAudit {
  public:
-  LinearAudit(const Checkpoint& checkpoint, bool has_source, Findings& findings)
-      : checkpoint_(checkpoint), has_source_(has_source), findings_(findings) {}
+  LinearAudit(const Checkpoint& checkpoint, bool has_source, WeightExtremes& extremes, Findings& findings)
+      : checkpoint_(checkpoint), has_source_(has_source), extremes_(extremes), findings_(findings) {}
 
   void check(const PackedLinear& linear) {
     int64_t scale_count = 0;
@@ -123,43 +124,29 @@ class LinearAudit {
     }
   }
 
-  // Trained weights are centred on zero and crowd around it, which shows when codes are read by the wrong rule.
+  // The source, if there is one, settles what statistics can only suggest.
   void check_convention(const PackedLinear& linear) {
-    constexpr int64_t kFewest = 2048;
     const int64_t rows = std::min(codes_.rows, 1 + (64 * kKiB / codes_.cols));
-    if (rows * codes_.cols < kFewest) return;
-    int64_t sum = 0;
-    int64_t distance = 0;
+    StepCounts counts(codes_.format.element.bits);
     bool lowest_zero = false;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t col = 0; col < codes_.cols; ++col) {
         const int zero = zero_at(codes_, row, col);
-        const int steps = integer_at(codes_, (row * codes_.cols) + col) - zero;
-        sum += steps;
-        distance += std::abs(steps);
+        counts.add(integer_at(codes_, (row * codes_.cols) + col) - zero);
         lowest_zero = lowest_zero || zero < -codes_.format.element.largest;
       }
     }
-    const auto count = static_cast<double>(rows * codes_.cols);
-    const double mean = static_cast<double>(sum) / count;
     const StoredPart* zeros = linear.part(Content::kZeros);
     const std::string config = file_name(checkpoint_.declarations[0].file);
     const TensorInfo& codes = linear.codes_tensor();
-    // INT8's steps are too fine for one of them to stand out.
-    const double off_centre = codes_.format.element == kInt4 ? 0.75 : 64;
-    if (codes_.format.zero_point && zeros != nullptr && std::abs(mean) > off_centre) {
-      findings_.add(
-          {!has_source_, zeros->tensor.file, zeros->tensor.name,
-           fmt::format(
-               "with these zero points, read as {} says, {} is off centre by {:.1f} steps, as under another convention",
-               config, located(codes), mean)});
-    } else if (!codes_.format.zero_point &&
-               static_cast<double>(distance) / count > 0.7 * codes_.format.element.largest) {
-      findings_.add(
-          {!has_source_, codes.file, codes.name,
-           fmt::format(
-               "read as {} says, its codes crowd at both ends of their range, as under another zero-point convention",
-               config)});
+    if (!has_source_ && codes_.format.zero_point && zeros != nullptr && counts.is_off_by_one()) {
+      findings_.suspect(zeros->tensor, fmt::format("with these zero points, read as {} says, {} is off centre by one "
+                                                   "step, as under another convention; --against would tell",
+                                                   config, located(codes)));
+    } else if (!has_source_ && counts.is_wrapped()) {
+      findings_.suspect(codes, fmt::format("read as {} says, its codes crowd at both ends of their range, as under "
+                                           "another zero-point convention; --against would tell",
+                                           config));
     } else if (lowest_zero && zeros != nullptr && linear.variant == "gptq") {
       findings_.warning(
           zeros->tensor,
@@ -167,19 +154,45 @@ class LinearAudit {
     }
   }
 
+  // Scales alone overstate the weights, since a block of zeros may have any. This reads the linear again.
+  Magnitudes measure(const PackedLinear& linear) {
+    constexpr float kLarge = 1e3;
+    Magnitudes sizes;
+    int64_t large = 0;
+    for (const Range rows : linear.matrix.bands()) {
+      linear.read_codes(rows, codes_, findings_.complain());
+      decode(codes_, static_cast<float>(linear.tensor_scale), DType::kF32, decoded_);
+      const Matrix weights = decoded_.matrix(rows.count, linear.matrix.cols);
+      for (const float weight : std::span(weights.data, weights.rows * weights.cols)) {
+        sizes.peak = std::fmax(sizes.peak, std::abs(weight));
+        large += std::abs(weight) > kLarge ? 1 : 0;
+      }
+    }
+    sizes.mostly_large = 2 * large > linear.matrix.rows * linear.matrix.cols;
+    return sizes;
+  }
+
   void check_magnitude(const PackedLinear& linear, float top_scale) {
     const StoredPart* global = linear.part(Content::kTensorScale);
-    const double top = top_scale * linear.tensor_scale * linear.scheme.weights.element.largest;
-    if (std::isfinite(top) && top > kImplausible) {
-      findings_.error((global != nullptr ? global : linear.part(Content::kScales))->tensor,
-                      fmt::format("it gives weights of up to {:.3g}: it may be stored as its reciprocal", top));
-    }
+    const StoredPart* peak = linear.part(Content::kWeightPeak);
+    const double bound = top_scale * linear.tensor_scale * linear.scheme.weights.element.largest;
+    const bool suspect = bound > kImplausible || (peak != nullptr && bound > 2 * linear.weight_peak);
+    const auto [top, mostly_large] = suspect && std::isfinite(bound) ? measure(linear) : Magnitudes{bound};
+    const TensorInfo& scales = (global != nullptr ? global : linear.part(Content::kScales))->tensor;
+    // A few outliers may be the model's own.
+    const bool overflows = top > (mostly_large ? kImplausible : kOverflowing);
+    if (!overflows) extremes_.add_matrix(top, linear.matrix.cols);
     // An expert that training never reached may have withered away.
-    if (top < 1e-15) {
-      const TensorInfo& scale = (global != nullptr ? global : linear.part(Content::kScales))->tensor;
-      const bool withered = top > 0 && linear.matrix.module.find(".experts.") != std::string::npos;
-      findings_.add(
-          {!has_source_ && !withered, scale.file, scale.name, fmt::format("it gives weights of at most {:.3g}", top)});
+    const bool withered =
+        top > 0 && top < 1 / kOverflowing && linear.matrix.module.find(".experts.") == std::string::npos;
+    if (!has_source_ && std::isfinite(bound) && top > kImplausible) {
+      findings_.suspect(
+          scales,
+          fmt::format("it gives weights of up to {:.3g}, which is beyond F16: it may be stored as its reciprocal", top),
+          overflows);
+    } else if (!has_source_ && withered) {
+      findings_.suspect(scales,
+                        fmt::format("it gives weights of at most {:.3g}; --against would tell if that is right", top));
     }
     for (const auto& [content, scale] :
          {std::pair(Content::kTensorScale, linear.tensor_scale), {Content::kInputScale, linear.input_scale}}) {
@@ -188,15 +201,11 @@ class LinearAudit {
                       fmt::format("it is a factor of {:.3g}, which engines cannot take the reciprocal of", scale));
     }
     // TensorRT-LLM brings W4A8's weights into E4M3 by this scale.
-    if (const StoredPart* peak = linear.part(Content::kWeightPeak);
-        peak != nullptr && std::isfinite(top) && (top > 2 * linear.weight_peak || linear.weight_peak > kImplausible)) {
+    if (peak != nullptr && std::isfinite(top) &&
+        (top > 2 * linear.weight_peak || linear.weight_peak > kImplausible * std::max(top, 1.0))) {
       findings_.error(peak->tensor,
                       fmt::format("it is made for weights of up to {:.3g}, but {} gives {:.3g}", linear.weight_peak,
                                   located(linear.part(Content::kScales)->tensor), top));
-    }
-    const StoredPart* input = linear.part(Content::kInputScale);
-    if (input != nullptr && linear.scheme.inputs) {
-      check_range(input->tensor, linear.input_scale * linear.scheme.inputs->largest(), findings_);
     }
   }
 
@@ -225,20 +234,29 @@ class LinearAudit {
 
   const Checkpoint& checkpoint_;
   bool has_source_;
+  WeightExtremes& extremes_;
   Findings& findings_;
   QuantizedTensor codes_;
   std::vector<float> scales_;
+  Buffer decoded_;
   std::vector<Finding> of_mixed_signs_;
 };
 
-void check_floats(const TensorInfo& tensor, const WeightSource& source, Buffer& buffer, Findings& findings) {
+void check_floats(const TensorInfo& tensor, const WeightSource& source, Buffer& buffer, WeightExtremes& extremes,
+                  Findings& findings) {
+  float peak = 0;
   for (const Range part : cut(tensor.bytes(), 4 * kMiB)) {
     source.read_bytes(tensor.name, part.first, buffer.resize(part.count));
-    if (std::isfinite(amax({tensor.dtype, buffer.bytes().data(), 1, part.count / dtype_bytes(tensor.dtype)}))) continue;
-    // A lone infinity is how some models say that a limit is not set.
-    findings.add({element_count(tensor.shape) > 1, tensor.file, tensor.name, "it holds NaN or infinite values"});
-    return;
+    const float own = amax({tensor.dtype, buffer.bytes().data(), 1, part.count / dtype_bytes(tensor.dtype)});
+    if (!std::isfinite(own)) {
+      // A lone infinity is how some models say that a limit is not set.
+      if (element_count(tensor.shape) > 1 || std::isnan(own)) findings.error(tensor, "it holds NaN or infinite values");
+      return;
+    }
+    peak = std::max(peak, own);
   }
+  if (tensor.shape.size() == 1) extremes.add_vector(peak);
+  if (tensor.shape.size() > 1) extremes.add_matrix(peak, tensor.shape.back());
 }
 
 }  // namespace
@@ -248,7 +266,8 @@ void audit_values(const Checkpoint& checkpoint, bool has_source, Findings& findi
   const StoredWeights& weights = *checkpoint.weights;
   const PackedSet& packed = weights.packed();
   Progress progress(progress_sink, "checking", static_cast<double>(checkpoint.stored_bytes));
-  LinearAudit audit(checkpoint, has_source, findings);
+  WeightExtremes extremes;
+  LinearAudit audit(checkpoint, has_source, extremes, findings);
   for (const auto& linear : packed.linears | std::views::values) {
     if (linear->readable) audit.check(*linear);
     progress.advance(static_cast<double>(linear->codes_tensor().bytes()));
@@ -257,13 +276,10 @@ void audit_values(const Checkpoint& checkpoint, bool has_source, Findings& findi
   Buffer buffer;
   for (const TensorInfo& tensor : weights.tensors()) {
     if (!is_plain_float(tensor.dtype) || packed.stands_for_codes(tensor.name)) continue;
-    findings.attempt([&] { check_floats(tensor, weights, buffer, findings); });
+    findings.attempt([&] { check_floats(tensor, weights, buffer, extremes, findings); });
     progress.advance(static_cast<double>(tensor.bytes()));
   }
-  for (const StoredPart& scale : packed.cache_scales | std::views::values) {
-    if (!is_plain_float(scale.tensor.dtype) || element_count(scale.tensor.shape) != 1) continue;
-    check_range(scale.tensor, read_scalar(scale, findings.complain()) * kE4M3.largest, findings);
-  }
+  audit_static_scales(checkpoint, extremes, findings);
   progress.finish();
 }
 

@@ -6,8 +6,8 @@
 
 namespace tare {
 
-// Reads every tensor once, and notes the values that no sound checkpoint has. What is only unusual is a warning if the
-// weights are to be compared with their source's anyway.
+// Reads every tensor once, and notes the values that no sound checkpoint has. If the weights are to be compared with
+// their source's, their sizes and statistics are left to that.
 void audit_values(const Checkpoint& checkpoint, bool has_source, Findings& findings, const ProgressSink& progress_sink);
 
 }  // namespace tare

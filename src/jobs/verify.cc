@@ -9,6 +9,7 @@
 #include "audit/groups.h"
 #include "audit/inferred.h"
 #include "audit/leftovers.h"
+#include "audit/provenance.h"
 #include "audit/recovery.h"
 #include "audit/shards.h"
 #include "audit/side_files.h"
@@ -20,6 +21,7 @@
 #include "jobs/summary.h"
 #include "model/family.h"
 #include "pipeline/memory.h"
+#include "pipeline/own_files.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -65,13 +67,15 @@ void note_undeclared(const Checkpoint& checkpoint, Findings& findings) {
   }
 }
 
-void note_limits(const Checkpoint& checkpoint, bool has_source, Findings& findings) {
+void note_limits(const Checkpoint& checkpoint, Provenance& provenance, bool has_source, Findings& findings) {
   if (checkpoint.model.layers.empty()) note_undeclared(checkpoint, findings);
   for (const std::string& warning : checkpoint.warnings) {
-    if (!checkpoint.model.layers.empty()) {
-      findings.warning(checkpoint.config.file(), "", warning);
-    } else {
+    if (checkpoint.model.layers.empty()) {
       findings.skip("which tensors the model needs, and their shapes", warning);
+    } else if (provenance.warned(warning)) {
+      findings.note(warning);
+    } else {
+      findings.warning(checkpoint.config.file(), "", warning);
     }
   }
   for (const Declaration& declaration : checkpoint.declarations) {
@@ -100,18 +104,34 @@ Engines audit_engines(const Checkpoint& checkpoint, const Engine* target, Findin
                                    ? "this model's family"
                                    : fmt::format("this quantization in the {} layout", checkpoint.layout().name())));
   } else if (engines == 0) {
-    findings.warning(file, "", "no engine that tare can vouch for loads it");
+    findings.skip("whether it loads", "tare can vouch for no engine");
   }
   findings.attempt(
       [&] { audit_exclusions(checkpoint, target != nullptr ? target->bit & engines : engines, findings); });
   return engines;
 }
 
-void compare(const Path& source_folder, Verdict& verdict, const Checkpoint& checkpoint, const ProgressSink& progress) {
+Integrity integrity_of(const Checkpoint& checkpoint) {
+  if (!path_exists(checkpoint.folder / kManifestFile)) return Integrity::kUnknown;
+  const std::set<std::string> own = find_own_files(checkpoint.folder);
+  std::set<std::string> needed = checkpoint.weight_files;
+  for (const Declaration& declaration : checkpoint.declarations) needed.insert(file_name(declaration.file));
+  return std::ranges::includes(own, needed) ? Integrity::kIntact : Integrity::kAltered;
+}
+
+void settle_suspicions(Provenance& provenance, Findings& findings) {
+  if (std::ranges::none_of(findings.all(), &Finding::is_suspicion) || !provenance.is_own_quantization()) return;
+  const std::string example = std::ranges::find_if(findings.all(), &Finding::is_suspicion)->tensor;
+  findings.note(fmt::format("tensors with unusual values: {}, such as {}; they are as tare made them from the source",
+                            findings.drop_suspicions(), example));
+}
+
+void compare(const Path& source_folder, Verdict& verdict, const Checkpoint& checkpoint, Provenance& provenance,
+             const ProgressSink& progress) {
   const bool separate = std::ranges::none_of(checkpoint.inventory.expert_groups, &ExpertGroup::stacked);
   const Checkpoint source =
       open_checkpoint(source_folder, {.unknown = Unknown::kTolerate, .as_floats = true, .separate_experts = separate});
-  verdict.errors = compare_tensors(checkpoint, source, verdict.findings, progress);
+  verdict.errors = compare_tensors(checkpoint, source, provenance, verdict.findings, progress);
   compare_side_files(checkpoint, source, {kRunFiles.begin(), kRunFiles.end()}, verdict.findings);
   if (checkpoint.model.layers.empty()) {
     verdict.findings.skip("whether changed tensors are what smoothing would make them",
@@ -136,6 +156,7 @@ Json to_json(const Verdict& verdict) {
                       {"layout", verdict.checkpoint ? Json(verdict.checkpoint->layout().name()) : Json()},
                       {"engines", targets_of(verdict.engines)},
                       {"findings", std::move(findings)},
+                      {"notes", verdict.findings.notes()},
                       {"unchecked", std::move(unchecked)},
                       {"weight_errors", Json::Object(verdict.errors.begin(), verdict.errors.end())}};
 }
@@ -158,6 +179,7 @@ std::string to_summary(const std::string& name, const Verdict& verdict) {
   if (errors == 0 && verdict.checkpoint) {
     text += engines_line(verdict.engines, !verdict.checkpoint->model.layers.empty());
   }
+  for (const std::string& note : verdict.findings.notes()) text += summary_line("note", note);
   text += worst_layers(verdict.errors);
   std::string_view label = "not checked";
   for (const auto& [what, why] : verdict.findings.unchecked()) {
@@ -172,7 +194,9 @@ Report verify(const VerifyOptions& options) {
   const Resources resources(options.common);
   const ProgressSink& progress = options.common.progress;
   const Engine* target = find_target(options.target);
-  const auto [own, other] = requests_for(options.checkpoint, options.against, options.revision, progress);
+  auto [own, other] = requests_for(options.checkpoint, options.against, options.revision, progress);
+  std::vector<std::string> warnings;  // Of the download. They are no faults of the checkpoint.
+  own.warnings = other.warnings = &warnings;
   const Path folder = locate_model(own);
   const Path source = options.against.empty() ? Path() : locate_model(other);
 
@@ -183,18 +207,22 @@ Report verify(const VerifyOptions& options) {
     const int64_t reading = working_memory(*checkpoint, {}, DType::kF32);
     resources.store_memory(source.empty() ? reading : (3 * reading) + recovering_memory(checkpoint->inventory),
                            checkpoint->inventory);
+    Provenance provenance(folder / kReportFile, [&] { return integrity_of(*checkpoint); });
     audit_config_files(*checkpoint, findings);
     audit_groups(*checkpoint, findings);
     verdict.engines = audit_engines(*checkpoint, target, findings);
     findings.attempt([&] { audit_leftovers(*checkpoint, findings); });
     if (checkpoint->model.layers.empty()) audit_inferred(*checkpoint, findings);
-    audit_values(*checkpoint, !source.empty(), findings, progress);
-    if (!source.empty()) compare(source, verdict, *checkpoint, progress);
-    note_limits(*checkpoint, !source.empty(), findings);
+    // In an unknown architecture the comparison may end in doubt too.
+    audit_values(*checkpoint, !source.empty() && !checkpoint->model.layers.empty(), findings, progress);
+    settle_suspicions(provenance, findings);
+    if (!source.empty()) compare(source, verdict, *checkpoint, provenance, progress);
+    note_limits(*checkpoint, provenance, !source.empty(), findings);
     if (findings.error_count() == 0) require_readable(*checkpoint);
   }
   return {.json = to_json(verdict).dump(2),
           .summary = to_summary(options.checkpoint, verdict),
+          .warnings = warnings,
           .passed = findings.error_count() == 0};
 }
 

@@ -94,7 +94,8 @@ class Awq : public Layout {
     declaration.attempt([&] {
       const Field bits = entry["bits"].or_else(entry["w_bit"]);
       if (bits.integer_or(4) != 4) bits.fail("tare reads this layout with 4 bits", "use the unquantized model");
-      const std::string version = lower_case(entry["version"].string_or("gemm"));
+      // An enum that was saved by its name reads AWQLinearVersion.GEMM.
+      const std::string version = lower_case(leaf_of(entry["version"].string_or("gemm")));
       if (!entry["zero_point"].boolean_or(true) || (version != "gemm" && !version.starts_with("gemv"))) {
         entry.fail("tare reads this layout with zero points, as GEMM or GEMV", "use the unquantized model");
       }

@@ -1,6 +1,7 @@
 // The layout that DeepSeek-V3 and Qwen3 are released in: FP8 in tiles. It also holds FP8 with one scale per tensor.
 #include <algorithm>
 
+#include "base/strings.h"
 #include "layouts/layout.h"
 #include "layouts/packed_linear.h"
 #include "plan/quant_config.h"
@@ -28,6 +29,12 @@ void decode_stack(const Layout& layout, const Scheme& scheme, const TensorInfo& 
         std::ranges::copy(linear->read_floats({expert * rows, rows}, DType::kBf16, decoded).bytes(), out.begin());
         linear->memory.reset();
       }));
+}
+
+// Engines ignore `fmt`, so writers spell it as they like: e4m3, fp8_e4m3, float8_e4m3fn, torch.float8_e4m3fn.
+bool names_e4m3(const std::string& format) {
+  const std::string name = lower_case(format);
+  return name == "fp8" || name.ends_with("e4m3") || name.ends_with("e4m3fn");
 }
 
 class Fp8 final : public Layout {
@@ -60,15 +67,16 @@ class Fp8 final : public Layout {
   bool recognizes(const Field& entry) const override { return quant_method(entry) == "fp8"; }
 
   void read(const Field& entry, Declaration& declaration) const override {
-    declaration.exclusions = read_names(entry["ignored_layers"].or_else(entry["modules_to_not_convert"]));
+    declaration.exclusions = read_names(entry["ignored_layers"]);
+    if (declaration.exclusions.empty()) declaration.exclusions = read_names(entry["modules_to_not_convert"]);
     if (entry["kv_cache_scheme"].present()) declaration.cache = find_cache_scheme("FP8");
     declaration.attempt([&] {
-      if (entry["fmt"].string_or("e4m3") != "e4m3") {
+      if (!names_e4m3(entry["fmt"].string_or("e4m3"))) {
         entry["fmt"].fail("tare reads only e4m3", "use the unquantized model");
       }
       Format weights = kFp8;
       Format inputs = kFp8;
-      inputs.tensor_scale = entry["activation_scheme"].string_or("dynamic") == "static";
+      inputs.tensor_scale = lower_case(entry["activation_scheme"].string_or("dynamic")) == "static";
       if (const Field sizes = entry["weight_block_size"]; sizes.present()) {
         read_tile_size(sizes, weights = kFp8Tiles);
         inputs = {.element = kE4M3, .block = weights.block};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
 
@@ -20,12 +21,12 @@ SchemeGroup read_group(const Field& entry, const Field& overrides) {
   const auto setting = [&](std::string_view key) { return overrides[key].or_else(entry[key]); };
   const int64_t bits = setting("bits").integer();
   if (bits != 4 && bits != 8) setting("bits").fail("tare reads this layout with 4 or 8 bits", kOwnTools);
-  if (setting("pack_dtype").string_or("int32") != "int32") {
+  if (leaf_of(setting("pack_dtype").string_or("int32")) != "int32") {  // Or torch.int32.
     setting("pack_dtype").fail("tare reads only int32", kOwnTools);
   }
   if (entry["rotation"].present()) entry["rotation"].fail("tare does not implement rotations", kOwnTools);
   const Field stored = entry["checkpoint_format"].or_else(entry["format"]);
-  const std::string format = stored.string_or(kFirstFormat);
+  const std::string format = lower_case(leaf_of(stored.string_or(kFirstFormat)));  // Or FORMAT.GPTQ.
   if ((format != kFirstFormat && format != kSecondFormat) || entry["is_marlin_format"].boolean_or(false)) {
     stored.fail("tare reads the formats gptq and gptq_v2", kOwnTools);
   }

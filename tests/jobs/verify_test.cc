@@ -82,6 +82,32 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
     expect_error({name, shard_of(name)});
   }
 
+  // Statistics give a warning, and the source makes it an error.
+  void expect_suspicion(const std::string& name, const std::function<void(TinyTensor&)>& change) {
+    plant([&](TinyCheckpoint& checkpoint) { change(checkpoint.tensors.at(name)); });
+    const Report report = verify({.checkpoint = broken_});
+    EXPECT_TRUE(report.passed) << report.summary;
+    EXPECT_THAT(json_of(report)["findings"].json().dump(), testing::AllOf(HasSubstr(name), HasSubstr("convention")));
+    expect_error({parent_of(name), "differs by"}, {.against = source_});
+  }
+
+  // Takes every entry that holds the word off the lists of exclusions.
+  void unexclude(const std::string& word) const {
+    const std::function<void(Json&)> prune = [&](Json& json) {
+      if (auto* items = json.get<Json::Array>()) {
+        std::erase_if(*items, [&](const Json& item) { return item.dump().find(word) != std::string::npos; });
+      } else if (auto* members = json.get<Json::Object>()) {
+        for (auto& [key, value] : *members) prune(value);
+      }
+    };
+    for (const std::string& file : {std::string("config.json"), kOwnConfig}) {
+      if (!path_exists(broken_ / file)) continue;
+      Json config = Field::read(broken_ / file).json();
+      prune(config);
+      write_file(broken_ / file, config.dump(2));
+    }
+  }
+
   void exclude_everywhere(const std::string& pattern) {
     plant([](TinyCheckpoint&) {});
     for (const std::string& file : {std::string("config.json"), kOwnConfig}) {
@@ -120,6 +146,7 @@ TEST_P(Verify, FindsEveryScaleThatIsMissingOrUnusable) {
       expect_error({name, "missing", ".safetensors"});
       if (is_plain_float(tensor.dtype)) {
         for (const float value : {NAN, INFINITY, 0.0F, -0.01F, 1e-42F, 1e30F}) {
+          if (value > 1 && std::isfinite(value) && name.ends_with("global_scale")) continue;  // A divisor: see below.
           expect_bad_value(name, [&](TinyTensor& scale) { scale.set_last(value); });
         }
       } else {
@@ -130,6 +157,80 @@ TEST_P(Verify, FindsEveryScaleThatIsMissingOrUnusable) {
       }
     }
   }
+}
+
+TEST_P(Verify, FindsADivisorThatIsFarTooLarge) {
+  make("NVFP4", "compressed-tensors");
+  plant([](TinyCheckpoint& checkpoint) { checkpoint.tensors.at(kDown + ".weight_global_scale").set_last(1e30F); });
+  expect_error({kDown, "differs by 100%"}, {.against = source_});
+  plant([](TinyCheckpoint& checkpoint) { checkpoint.tensors.at(kDown + ".input_global_scale").set_last(1e30F); });
+  EXPECT_THAT(verify({.checkpoint = broken_}).summary, HasSubstr("input_global_scale: it is made for activations"));
+}
+
+TEST_P(Verify, WarnsOfCacheScalesThatAreAll1) {
+  options_.kv_cache = "FP8";
+  for (const char* layout : {"modelopt", "compressed-tensors"}) {
+    make("FP8", layout);
+    for (const std::string prefix : {"model.layers.1", "model"}) {
+      plant([&](TinyCheckpoint& checkpoint) {
+        for (auto& [name, tensor] : checkpoint.tensors) {
+          if (name.starts_with(prefix) && (leaf_of(name) == "k_scale" || leaf_of(name) == "v_scale"))
+            tensor.set_last(1);
+        }
+      });
+      const Report report = verify({.checkpoint = broken_});
+      EXPECT_TRUE(report.passed);
+      EXPECT_EQ(report.summary.find("scales are all 1") != std::string::npos, prefix == "model") << report.summary;
+    }
+  }
+}
+
+TEST_P(Verify, FindsFloatsBesideTheDecoderThatNothingExcludes) {
+  model_ =
+      TinyCheckpoint::random(tiny_config("qwen3", R"("hidden_size": 128, "intermediate_size": 128, "head_dim": 64)"));
+  const TinyTensor matrix = model_.tensors.at(kUp + ".weight");
+  for (const char* module : {"mlp.up_proj", "mlp.gate_proj", "mlp.experts.0.down_proj", "mlp.gate", "embed_tokens"}) {
+    model_.tensors[fmt::format("mtp.layers.0.{}.weight", module)] = matrix;
+  }
+  model_.write(source_);
+  for (const auto& [algo, layout] : std::vector<std::pair<std::string, std::string>>{
+           {"NVFP4", "modelopt"}, {"FP8", "compressed-tensors"}, {"FP8_BLOCK_SCALES", "fp8"}}) {
+    SCOPED_TRACE(layout);
+    make(algo, layout);
+    unexclude("mtp");
+    expect_error({"mtp.layers.0.mlp.experts.0.down_proj", "nothing in config.json excludes it", "vLLM"});
+    EXPECT_EQ(verify({.checkpoint = broken_}).json.find("mlp.gate.weight"), std::string::npos);
+    EXPECT_EQ(verify({.checkpoint = broken_}).json.find("embed_tokens"), std::string::npos);
+    for (const char* added : {"score.weight", "visual.blocks.0.attn.qkv.weight"}) {
+      if (!GetParam() && added[0] == 'v') continue;  // This family has no tower.
+      plant([&](TinyCheckpoint& checkpoint) { checkpoint.tensors[added] = matrix; });
+      expect_error({added, "nothing in config.json excludes it", "vLLM"});
+    }
+  }
+}
+
+TEST_P(Verify, ReadsEachSpellingOfAConfig) {
+  struct Spelling {
+    std::string algo;
+    std::string layout;
+    std::string from;
+    std::string to;
+  };
+  for (const auto& [algo, layout, from, to] : std::vector<Spelling>{
+           {"FP8_BLOCK_SCALES", "fp8", R"("e4m3")", R"("float8_e4m3fn", "ignored_layers": [])"},
+           {"FP8", "fp8", R"("static")", R"("Static")"},
+           {"W4A16_AWQ", "awq", R"("gemm")", R"("AWQLinearVersion.GEMM")"},
+           {"W4A16", "gptq", R"("checkpoint_format": "gptq")", R"("format": "GPTQ", "pack_dtype": "torch.int32")"}}) {
+    options_.exclude = {"o_proj"};
+    make(algo, layout);
+    const std::string usual = inspect({.path = broken_}).json;
+    replace_in(broken_ / "config.json", from, to);
+    EXPECT_EQ(inspect({.path = broken_}).json, usual);
+    EXPECT_EQ(json_of(verify({.checkpoint = broken_}))["findings"].json().dump(), "[]") << to;
+  }
+  make("FP8_BLOCK_SCALES", "fp8");
+  replace_in(broken_ / "config.json", "e4m3", "float8_e4m3fnuz");
+  EXPECT_THAT(error_of([&] { convert({.checkpoint = broken_, .output = scratch_ / "plain", .layout = "plain"}); }), HasSubstr("only e4m3"));
 }
 
 TEST_P(Verify, FindsAReciprocalAndNanInCodesOrFloats) {
@@ -221,14 +322,15 @@ TEST_P(Verify, FindsAWrongShapeOrZeroPointConvention) {
   make("W4A16_AWQ", "awq");
   plant([&](TinyCheckpoint& checkpoint) { turn(checkpoint.tensors.at(kDown + ".qweight")); });
   expect_error({kDown, "engines expect"});
-  expect_bad_value(kDown + ".qzeros", add(-1));
+  make("W4A16", "awq");
+  expect_suspicion(kDown + ".qzeros", add(-1));
   options_.group_size = 32;
   make("W4A16", "gptq");
   expect_bad_value(kDown + ".qzeros", add(1));
   expect_bad_value(kDown + ".g_idx", [](TinyTensor& groups) { groups.bytes[0] = std::byte{8}; });
   expect_bad_value(kDown + ".g_idx", [](TinyTensor& groups) { groups.bytes[0] = std::byte{1}; });
   make("W4A16", "compressed-tensors");
-  expect_bad_value(kDown + ".weight_packed", add(8));
+  expect_suspicion(kDown + ".weight_packed", add(8));
   expect_bad_value(kDown + ".weight_shape", [](TinyTensor& shape) { shape.bytes[0] = std::byte{1}; });
 }
 
@@ -347,9 +449,11 @@ TEST_P(Verify, FindsScalesThatAreTurnedOrPartlyNegativeOrFarTooSmall) {
     for (size_t i = 1; i < scales.bytes.size(); i += 4) scales.bytes[i] ^= std::byte{0x80};
   });
   make("NVFP4", "modelopt");
-  expect_bad_value(kDown + ".weight_scale_2", [](TinyTensor& scale) { scale.set_last(1e-30F); });
+  plant([](TinyCheckpoint& checkpoint) { checkpoint.tensors.at(kDown + ".weight_scale_2").set_last(1e-30F); });
+  EXPECT_THAT(verify({.checkpoint = broken_}).summary, HasSubstr("weight_scale_2: it gives weights of at most"));
+  expect_error({kDown, "differs by 100%"}, {.against = source_});
   make("W8A16", "compressed-tensors");
-  expect_bad_value(kDown + ".weight_packed", [](TinyTensor& codes) {
+  expect_suspicion(kDown + ".weight_packed", [](TinyTensor& codes) {
     for (std::byte& byte : codes.bytes) byte ^= std::byte{0x80};
   });
 }

@@ -1,0 +1,89 @@
+#include "audit/static_scales.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+namespace tare {
+namespace {
+
+constexpr double kWithered = 1e-3;
+constexpr double kLargestUsual = 1e5;
+constexpr double kSmallestUsual = 1e-10;
+
+// `range` is the largest activation that the scale is made for.
+void check_range(const TensorInfo& scale, double range, const WeightExtremes& extremes, Findings& findings) {
+  const double most = std::max(kLargestUsual, extremes.largest_activation());
+  if (range > most || (range < kSmallestUsual && !extremes.has_withered())) {
+    findings.suspect(
+        scale,
+        fmt::format("it is made for activations of up to {:.3g}, which is far from what these weights give", range),
+        range > kLargestUsual * most);
+  }
+}
+
+void check_input_scales(const PackedSet& packed, const WeightExtremes& extremes, Findings& findings) {
+  int64_t count = 0;
+  std::vector<const TensorInfo*> large;
+  for (const auto& linear : packed.linears | std::views::values) {
+    const StoredPart* input = linear->part(Content::kInputScale);
+    if (!linear->readable || input == nullptr || !linear->scheme.inputs) continue;
+    const double range = linear->input_scale * linear->scheme.inputs->largest();
+    check_range(input->tensor, range, extremes, findings);
+    ++count;
+    if (range > kLargestUsual) large.push_back(&input->tensor);
+  }
+  // Most linears read a norm's outputs, which large weights do not make larger.
+  if (10 * std::ssize(large) > 9 * count) {
+    findings.suspect(*large[0], fmt::format("it and {} more are made for activations above {:g}: they may be stored as "
+                                            "their reciprocals",
+                                            large.size() - 1, kLargestUsual));
+  }
+}
+
+void check_cache_scales(const Checkpoint& checkpoint, const WeightExtremes& extremes, Findings& findings) {
+  const TensorInfo* unit = nullptr;
+  bool measured = false;
+  for (const auto& [name, scale] : checkpoint.weights->packed().cache_scales) {
+    if (!is_plain_float(scale.tensor.dtype) || element_count(scale.tensor.shape) != 1) continue;
+    const double value = read_scalar(scale, findings.complain());
+    if (!std::isnormal(static_cast<float>(value))) {
+      findings.error(scale.tensor,
+                     fmt::format("it is a factor of {:.3g}, which engines cannot take the reciprocal of", value));
+    }
+    check_range(scale.tensor, value * kE4M3.largest, extremes, findings);
+    if (leaf_of(name) == "q_scale" || leaf_of(name) == "prob_scale") continue;
+    measured = measured || value != 1;
+    if (unit == nullptr) unit = &scale.tensor;
+  }
+  if (unit == nullptr || measured || checkpoint.cache() == nullptr) return;
+  findings.suspect(*unit,
+                   "the KV cache's scales are all 1, so they were not calibrated: large keys and values are clipped, "
+                   "and small ones lose precision");
+}
+
+}  // namespace
+
+void WeightExtremes::add_matrix(double peak, int64_t inputs) {
+  if (!std::isfinite(peak)) return;
+  amplification_ = std::max(amplification_, peak * static_cast<double>(inputs));
+  has_withered_ = has_withered_ || peak < kWithered;
+}
+
+// Gemma's norms multiply by 1 + weight. A bias of zeros has not withered.
+void WeightExtremes::add_vector(double peak) {
+  if (!std::isfinite(peak)) return;
+  gain_ = std::max(gain_, 1 + peak);
+  has_withered_ = has_withered_ || (peak > 0 && peak < kWithered);
+}
+
+double WeightExtremes::largest_activation() const { return std::pow(gain_ * amplification_, 2); }
+
+void audit_static_scales(const Checkpoint& checkpoint, const WeightExtremes& extremes, Findings& findings) {
+  check_input_scales(checkpoint.weights->packed(), extremes, findings);
+  check_cache_scales(checkpoint, extremes, findings);
+}
+
+}  // namespace tare

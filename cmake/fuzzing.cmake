@@ -19,6 +19,7 @@ set(parsers
     base/dtype base/error base/nearest base/sizes base/strings
     io/archive io/csv io/field io/http io/hub_answers io/hub_selection io/image* io/json io/model_files io/npy
     io/numpy_layout io/pasted_json io/pickle* io/safetensors io/shard_reader io/text_file io/yaml
+    io/file_kinds io/local_paths io/python_source io/side_files
     text/*
     plan/pattern plan/quant_config plan/recipe*
     eval/reference*

@@ -116,7 +116,8 @@ class TestSelection:
             "2_Dense/model.safetensors": WEIGHTS[::-1],
         }
         hub.publish(MODEL | named | dict.fromkeys(["2_Dense/pytorch_model.bin", "2_Dense/notes.txt", "run.py"], b"x"))
-        assert files_in(folder := fetch()) == MODEL | named
+        folder = fetch()
+        assert files_in(folder) == MODEL | named
         (folder / "2_Dense/model.safetensors").unlink()
         assert "lacks 2_Dense/model.safetensors" in fetch(status=BAD_INPUT, HF_HUB_OFFLINE=1)
 

@@ -15,7 +15,7 @@ struct Finding {
   std::string file;
   std::string tensor;   // Or a module, or empty.
   std::string message;  // It names any other file that is involved.
-  bool is_suspicion = false;  // It rests on what weights are usually like.
+  bool is_suspicion = false;  // It rests on what models are usually like.
 };
 
 struct Unchecked {
@@ -38,7 +38,7 @@ class Findings {
   void suspect(const TensorInfo& tensor, const std::string& message, bool is_error = false) {
     add({is_error, tensor.file, tensor.name, message, true});
   }
-  // For a checkpoint whose odd values are known to be its source's. Returns how many there were.
+  // For a checkpoint whose oddities are known to be its source's. Returns how many there were.
   int64_t drop_suspicions();
   void skip(std::string what, std::string why) { unchecked_.push_back({std::move(what), std::move(why)}); }
   // A fact that is worth knowing, and is no fault.

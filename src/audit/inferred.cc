@@ -70,9 +70,10 @@ void check_blocks(const Checkpoint& checkpoint, Findings& findings) {
       std::ranges::set_difference(kind.second, leaves, std::back_inserter(lacking));
       const LinearName* name = lacking.size() == 1 ? find_linear_name(lacking[0]) : nullptr;
       if (name == nullptr) continue;
-      findings.add({lacking[0] != "k_proj" && lacking[0] != "v_proj", checkpoint.folder,
+      const bool may_be_shared = lacking[0] == "k_proj" || lacking[0] == "v_proj";
+      findings.add({!may_be_shared, checkpoint.folder,
                     fmt::format("{}.{}.weight", block, lacking[0]),
-                    fmt::format("this tensor is missing, but {} has one", example)});
+                    fmt::format("this tensor is missing, but {} has one", example), may_be_shared});
     }
   }
 }
@@ -148,8 +149,8 @@ void check_inferred_draft(const Checkpoint& checkpoint, Findings& findings) {
                    "this MTP layer is in the list of exclusions, but its tensors are missing");
     return;
   }
-  findings.warning(checkpoint.config.file(), "",
-                   "it declares an MTP layer that is not stored, so MTP decoding will not work");
+  findings.add({.is_error = false, .file = checkpoint.config.file(),
+                .message = "it declares an MTP layer that is not stored, so MTP decoding will not work", .is_suspicion = true});
 }
 
 }  // namespace

@@ -67,7 +67,7 @@ void audit_leftovers(const Checkpoint& checkpoint, Findings& findings) {
     }
   }
   if (!unused.empty()) {
-    findings.warning(*weights.find(unused[0]), "no part of the model that config.json describes: " + some_of(unused));
+    findings.suspect(*weights.find(unused[0]), "no part of the model that config.json describes: " + some_of(unused));
   }
   check_draft_layers(checkpoint, findings);
 }

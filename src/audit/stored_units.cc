@@ -31,7 +31,11 @@ class UnitList {
       : weights_(*checkpoint.weights),
         is_modelopts_nvfp4_(&checkpoint.layout() == &modelopt_layout() && !checkpoint.declarations[0].groups.empty() &&
                             checkpoint.declarations[0].groups[0].scheme.name == "NVFP4"),
-        carried_(checkpoint.inventory.carried_modules.begin(), checkpoint.inventory.carried_modules.end()) {}
+        carried_(checkpoint.inventory.carried_modules.begin(), checkpoint.inventory.carried_modules.end()) {
+    // The model's own code may build any matrix as a linear, under a name that tare cannot check.
+    if (!checkpoint.config["auto_map"].present()) return;
+    for (const std::string& stray : checkpoint.inventory.leftovers(weights_).unknown) carried_.insert(parent_of(stray));
+  }
 
   void add_site(const Site& site) {
     const std::string& name = site.role == Role::kExpert || site.fused_module.empty() ? site.unit() : site.fused_module;
@@ -84,7 +88,7 @@ class UnitList {
     if (names_classifier(module)) return Place::kDecoder;
     for (std::string holder = module;; holder = parent_of(holder)) {
       if (carried_.contains(holder)) {
-        return is_number(leaf_of(holder)) || leaf_of(holder).starts_with("mtp") ? Place::kDraft : Place::kTower;
+        return (is_number(leaf_of(holder)) && holder != module) || leaf_of(holder).starts_with("mtp") ? Place::kDraft : Place::kTower;
       }
       if (holder.find('.') == std::string::npos) return std::nullopt;
     }

@@ -107,9 +107,10 @@ class LinearAudit {
     if (std::ranges::count_if(scales_, is_zero) == 0) return;
     for (int64_t block = 0; block < std::ssize(scales_); ++block) {
       if (!is_zero(scales_[block]) || is_zero_block(codes_, block)) continue;
-      findings_.error(
-          linear.part(Content::kScales)->tensor,
-          fmt::format("it holds a scale of zero, which wipes out codes of {}", located(linear.codes_tensor())));
+      // A subnormal scale, which GPUs flush to zero, is right for weights that have withered that far.
+      const TensorInfo& scales = linear.part(Content::kScales)->tensor;
+      findings_.add({true, scales.file, scales.name,
+          fmt::format("it holds a scale of zero, which wipes out codes of {}", located(linear.codes_tensor())), scales_[block] != 0});
       return;
     }
   }

@@ -121,9 +121,9 @@ Integrity integrity_of(const Checkpoint& checkpoint) {
 
 void settle_suspicions(Provenance& provenance, Findings& findings) {
   if (std::ranges::none_of(findings.all(), &Finding::is_suspicion) || !provenance.is_own_quantization()) return;
-  const std::string example = std::ranges::find_if(findings.all(), &Finding::is_suspicion)->tensor;
-  findings.note(fmt::format("tensors with unusual values: {}, such as {}; they are as tare made them from the source",
-                            findings.drop_suspicions(), example));
+  const Finding first = *std::ranges::find_if(findings.all(), &Finding::is_suspicion);
+  findings.note(fmt::format("oddities that come from the source: {}, such as {}: {}", findings.drop_suspicions(),
+                            first.tensor.empty() ? file_name(first.file) : first.tensor, first.message));
 }
 
 void compare(const Path& source_folder, Verdict& verdict, const Checkpoint& checkpoint, Provenance& provenance,

@@ -206,6 +206,12 @@ TEST_P(Verify, FindsFloatsBesideTheDecoderThatNothingExcludes) {
       plant([&](TinyCheckpoint& checkpoint) { checkpoint.tensors[added] = matrix; });
       expect_error({added, "nothing in config.json excludes it", "vLLM"});
     }
+    if (GetParam()) continue;
+    plant([&](TinyCheckpoint& checkpoint) {
+      checkpoint.config.set("auto_map", Json::Object{{"AutoModel", "modeling.Reward"}});
+      checkpoint.tensors["value_head.0.weight"] = matrix;
+    });
+    expect_error({"value_head.0.weight", "nothing in config.json excludes it"});
   }
 }
 

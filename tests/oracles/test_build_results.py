@@ -7,6 +7,7 @@ import onnx
 import onnx_graphs as graphs
 import onnxruntime
 import pytest
+from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 from onnx_graphs import Quantized, everything, model_of, node, normal, port
 
@@ -259,6 +260,22 @@ def test_a_sentence_longer_than_any_sample_is_whole(name, job):
     wanted, got = (own.sum() for own in job.results(normal(80, 16)))
     assert wanted > 75
     assert got == pytest.approx(wanted, abs=1)
+
+
+def test_a_piper_voice_says_more_than_any_sample(tare, tmp_path):
+    def feed(length, noise):
+        phonemes = np.random.default_rng(length).integers(14, 38, (1, length))
+        return {"input": phonemes, "input_lengths": np.array([length]), "scales": floats(noise, 1, noise)}
+
+    voice = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    samples = [feed(length, 0.7) for length in (12, 16)]
+    arguments = graphs.write_job(tmp_path, onnx.load(voice), samples, {"layer_configs": [everything("U16")]})
+    report = tare(*arguments, "--method", "max")
+    assert report["output_cosines"]["output"] > 0.8  # Other draws, or a frame more, give about 0.
+    assert report["total_size"] < 0.4 * (tmp_path / "model.onnx").stat().st_size
+    wanted, got = (graphs.outputs_of(file, [feed(80, 0)])[0] for file in (voice, report["output"]))
+    assert len(got) == len(wanted) > 3 * graphs.outputs_of(voice, [feed(16, 0)]).size
+    assert np.linalg.norm(got[len(got) // 2 :]) == pytest.approx(np.linalg.norm(wanted[len(got) // 2 :]), rel=0.2)
 
 
 def test_a_predicted_index_reaches_past_the_samples(job):

@@ -1,4 +1,4 @@
-"""Prints the KL of `--method best` with each step switched, on text that no other benchmark measures."""
+"""Prints the KL of `--transforms` with each step switched, on text that no other benchmark measures."""
 
 import argparse
 import json
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=16, help="calibration windows (default: 16)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        scratch, options = Path(name), words(CASES[args.case].tare, args.model)
+        scratch, options = Path(name), [*words(CASES[args.case].tare, args.model), "--transforms"]
         source, wiki = fetch(args.model, scratch), TEXTS["wiki"].read_text()
         (scratch / "wiki.txt").write_text(wiki[len(wiki) // 2 :])
         texts = {scratch / "wiki.txt": 8, TEXTS["built-in"].with_name("calibration.txt"): 12}
@@ -33,7 +33,7 @@ def main() -> None:
             quantize(source, out, *options, "--recipe", recipe, samples=args.samples)
             command = [BUILD / "tare", "eval", out, "--task", "kl", "--against", source, "--threads", 1, "--json"]
             reports = [run(*command, "--data", text, "--samples", count).output for text, count in texts.items()]
-            title = f"{'without' if step in usual else 'with'} `{step}`" if step else "`best`"
+            title = f"{'without' if step in usual else 'with'} `{step}`" if step else "All but `channel_order`"
             return f"| {title} | " + " | ".join(f"{json.loads(report)['score']:.4f}" for report in reports) + " |"
 
         for line in pool.map(row, ["", *(args.steps or STEPS)]):

@@ -47,10 +47,12 @@ def four_bits(model: str, scratch: Path) -> Iterator[Row]:
         options = words(CASES[case].tare, model)
         estimate = json.loads(quantize(source, out, *options, "--dry-run").output)["estimated_seconds"]
         done = quantize(source, out, *options)
-        (kl,) = judge(source, out)
+        quantize(source, scratch / f"{case}-transformed", *options, "--transforms")
+        kl, transformed = judge(source, out, scratch / f"{case}-transformed")
         nearness = min(estimate / done.cpu_seconds, 2 - estimate / done.cpu_seconds)
         return [
             *against_best_peer(title, kl, peers, 0.9),
+            *against_best_peer(f"{title}, with --transforms", transformed, peers, 0.9),
             *against_llm_compressor(title, case, done, kl["wiki"], peers["llm-compressor"]),
             Row(
                 f"{title}: time, against its dry run's", f"{done.cpu_seconds:.0f} s", f"{estimate:.0f} s", nearness, 0.7

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <unistd.h>
 
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -35,8 +36,16 @@ void refuse_forked_child() {
 template <class Options, Report (*job)(const Options&)>
 nb::tuple run(const nb::dict& arguments) {
   refuse_forked_child();
-  const auto options = options_from<Options>(arguments);
+  auto options = options_from<Options>(arguments);
+  std::set<std::string> said;
+  options.common.on_warning = [&](std::string_view warning) {
+    constexpr int kUsersFrame = 2;  // The first is the package's function.
+    const nb::gil_scoped_acquire gil;
+    if (!said.emplace(warning).second) return;
+    nb::module_::import_("warnings").attr("warn")(to_python(printable(warning, 2000)), nb::none(), kUsersFrame);
+  };
   const Report report = without_gil([&] { return job(options); });
+  for (const std::string& warning : report.warnings) options.common.on_warning(warning);
   nb::list warnings;
   for (const std::string& warning : report.warnings) warnings.append(to_python(printable(warning, 2000)));
   return nb::make_tuple(to_python(report.json), to_python(report.summary), warnings, report.passed);

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <new>
+#include <set>
 
 #include "base/error.h"
 #include "base/rank_failure.h"
@@ -47,12 +48,17 @@ int run(const Invocation& invocation, ProgressLine& line) {
   ProgressSink progress;
   if (!invocation.quiet && world().leads()) progress = [&](const ProgressUpdate& update) { line.show(update); };
   const bool streams = invocation.streams && !invocation.json;
-  const Report report = invocation.run(progress, streams ? print_generated : TextSink());
+  std::set<std::string> said;
+  const WarningSink warn = [&, leads = world().leads()](std::string_view warning) {
+    line.clear();
+    if (leads && said.emplace(warning).second) print_message("warning", printable(warning, 2000));
+  };
+  const Report report = invocation.run(progress, warn, streams ? print_generated : TextSink());
   line.clear();
   leave_ranks();
   if (!world().leads()) return 0;
   if (streams) print_result("\n");
-  for (const std::string& warning : report.warnings) print_message("warning", printable(warning, 2000));
+  for (const std::string& warning : report.warnings) warn(warning);
   if (!streams) print_result(invocation.json ? report.json + "\n" : report.summary);
   if (streams && !invocation.quiet) std::fputs(report.summary.c_str(), stderr);
   return report.passed ? 0 : 1;

@@ -15,12 +15,17 @@
 
 namespace tare {
 
+// Called like a ProgressSink, before a job's long work starts, once for each warning that is known by then. The report
+// has those warnings too.
+using WarningSink = std::function<void(std::string_view)>;
+
 struct CommonOptions {
   int threads = 0;
   std::string max_memory;  // Such as "2G".
   std::string compute;     // "bf16" or "f32".
   uint64_t seed = 0;
   ProgressSink progress;
+  WarningSink on_warning;
 };
 
 struct Report {
@@ -52,6 +57,7 @@ struct QuantizeOptions {
   bool dry_run = false;
   bool overwrite = false;
   CommonOptions common;
+  bool transforms = false;  // They lower the error, but adapters that were trained on the source then do not fit.
 };
 
 Report quantize(const QuantizeOptions& options);

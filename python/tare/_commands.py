@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -34,8 +33,6 @@ def _for_native(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def _report(result: tuple[str, str, list[str], bool]) -> Report:
     text, summary, notes, passed = result
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
     return Report(json.loads(text), summary, notes, passed)
 
 
@@ -67,6 +64,7 @@ def quantize(
     layout: str | None = None,
     target: str | None = None,
     method: str | None = None,
+    transforms: bool = False,
     group_size: int | None = None,
     scope: str | None = None,
     exclude: Sequence[str] | None = None,

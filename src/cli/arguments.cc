@@ -81,7 +81,7 @@ void add_output(CLI::App& command, Options& options) {
   add_text(command, "--layout", options.layout, "NAME", layout_names());
   add_text(command, "--shard-size", options.shard_size, "SIZE", "The most data in one file (default: 5GB)");
   command.add_flag("--overwrite", options.overwrite,
-                   "Replace a finished checkpoint at OUT, or an unfinished run with other inputs");
+                   "Replace a checkpoint that tare wrote at OUT, or an unfinished run with other inputs");
 }
 
 void add_common(CLI::App& command, CommonOptions& options, Invocation& invocation) {
@@ -112,8 +112,10 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none", "Quantize the KV cache too");
   add_text(command, "--target", options.target, "ENGINE", names_of(kEngines) + ": pick a layout that it loads");
   add_text(command, "--method", options.method, "NAME", method_names() + " (default: best)");
+  command.add_flag("--transforms", options.transforms,
+                   "Also smooth, rotate and center: less error, but the source's adapters will not fit");
   add_number<int64_t>(command, "--group-size", options.group_size, -1,
-                      "Integer weights that share a scale; -1 for a whole row");
+                      "Integer weights that share a scale; -1 for a whole row (INT4's default: 128, 64 or 32)");
   add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");
   command.add_option("--exclude", options.exclude, "Keep these modules as floats; may be repeated")
       ->type_name("PATTERN")
@@ -211,7 +213,7 @@ void add_eval(CLI::App& command, EvaluateOptions& options) {
       {{"What quantizing cost, also as a page",
         "eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --html kl.html"},
        {"Exit with 1 if it lost more than one point",
-        "eval gpt2-nvfp4 --task mmlu --against openai-community/gpt2 --max-loss 1"},
+        "eval qwen3-awq --task mmlu --against Qwen/Qwen3-8B --max-loss 1"},
        {"Against a table of reference accuracies", "eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml"}}));
 }
 
@@ -274,8 +276,10 @@ void add_command(CLI::App& app, const std::string& name, const std::string& help
     if constexpr (std::is_same_v<Options, BuildOptions>) add_settings(command.remaining(), options->settings);
     invocation.streams = std::is_same_v<Options, GenerateOptions>;
     invocation.shares_work = std::is_same_v<Options, QuantizeOptions> || std::is_same_v<Options, EvaluateOptions>;
-    invocation.run = [options, job](const ProgressSink& progress, [[maybe_unused]] const TextSink& text) {
+    invocation.run = [options, job](const ProgressSink& progress, const WarningSink& on_warning,
+                                    [[maybe_unused]] const TextSink& text) {
       options->common.progress = progress;
+      options->common.on_warning = on_warning;
       if constexpr (std::is_same_v<Options, GenerateOptions>) options->on_text = text;
       return job(*options);
     };

@@ -61,6 +61,13 @@ const CacheScheme* find_cache_scheme(std::string_view name) { return find_named(
 std::string scheme_names() { return names_of(schemes()); }
 std::string cache_scheme_names() { return names_of(kCacheSchemes); }
 
+const Scheme& uncalibrated_form(const Scheme& scheme) {
+  const Element& element = scheme.weights.element;
+  if (element == kE4M3) return *find_scheme("FP8_PER_CHANNEL_PER_TOKEN");
+  if (element == kInt8) return *find_scheme("W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN");
+  return *find_scheme(element == kInt4 ? "W4A16_AWQ" : "W4A16_NVFP4");
+}
+
 bool same_grid(const Scheme& first, const Scheme& second) {
   return same_grid(first.weights, second.weights) && first.inputs.has_value() == second.inputs.has_value() &&
          (!first.inputs || same_grid(*first.inputs, *second.inputs));

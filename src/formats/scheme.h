@@ -35,6 +35,9 @@ const CacheScheme* find_cache_scheme(std::string_view name);
 std::string scheme_names();
 std::string cache_scheme_names();
 
+// For a scheme with static input scales, the nearest whose inputs are scaled at run time or stay floats.
+const Scheme& uncalibrated_form(const Scheme& scheme);
+
 // For a layout that stores formats and no name: the scheme of the table that has them, or one named like W8A16.
 Scheme scheme_with(const Format& weights, const std::optional<Format>& inputs);
 

@@ -94,6 +94,7 @@ std::string command_line(const QuantizeOptions& options) {
   words.text("--layout", options.layout);
   words.text("--target", options.target);
   words.text("--method", options.method);
+  words.flag("--transforms", options.transforms);
   words.number("--group-size", options.group_size);
   words.text("--scope", options.scope);
   words.each("--exclude", options.exclude);

@@ -9,6 +9,7 @@
 #include "base/sizes.h"
 #include "io/hub.h"
 #include "io/pasted_json.h"
+#include "jobs/calibration.h"
 #include "jobs/layout_choice.h"
 #include "jobs/mixed_precision.h"
 #include "jobs/output_report.h"
@@ -19,17 +20,17 @@
 namespace tare {
 namespace {
 
-ModelOutline outline_of(const QuantizeOptions& options) {
+ModelOutline outline_of(const QuantizeOptions& options, std::vector<std::string>& warnings) {
   if (path_exists(options.model) && !is_folder(options.model)) return {read_pasted_json(options.model, 64 * kMiB)};
-  return outline_model({options.model, options.revision, options.common.progress});
+  return outline_model({options.model, options.revision, options.common.progress, &warnings});
 }
 
 // The text is not read, so it is taken to have as many whole windows as are asked for.
-Workload expected_workload(const QuantizeRequest& request, const Model& model) {
+Workload expected_workload(const QuantizeRequest& request, const Model& model, int64_t added_tokens) {
   if (!request.text || !request.runs(model)) return {};
   request.text->require_positions(model);
   const int64_t length = request.text->window_length(model);
-  const int64_t tokens = request.text->window_count() * length;
+  const int64_t tokens = (request.text->window_count() * length) + added_tokens;
   return {tokens, std::min(tokens, std::max(length, kTokensAtOnce))};
 }
 
@@ -83,7 +84,9 @@ std::string tensor_table(const Plan& plan) {
 }  // namespace
 
 Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, const Resources& resources) {
-  const ModelOutline outline = outline_of(options);
+  std::vector<std::string> warnings;
+  const ModelOutline outline = outline_of(options, warnings);
+  asked.require_runnable(outline.config);
   const auto open = [&](const Opening& opening) {
     return outline.tensors ? open_checkpoint(outline.config, *outline.tensors, opening)
                            : imagine_checkpoint(outline.config, opening);
@@ -94,15 +97,21 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   const QuantizeRequest& request = mix ? mix->request : asked;
   const PlannedOutput planned = plan_output(request, open);
   const Checkpoint& source = *planned.source;
-  const Workload workload = expected_workload(request, source.model);
+  // The bounds allow for a text that is all alike, and the time for one that is varied.
+  const Workload own = expected_workload(request, source.model, 0);
+  const int64_t most_added = planned.plan.solves() ? most_added_tokens(source.model) : 0;
+  const int64_t lacking = std::max<int64_t>(most_added - own.tokens, 0);
+  const bool may_be_alike = !options.calib.empty() || lacking > 0;
+  const Workload workload = expected_workload(request, source.model, may_be_alike ? most_added : 0);
   const auto needs_of = [&](int64_t working, int64_t activations) {
     const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
     return std::pair(fixed_memory(working, source.inventory) + resident, activations - resident);
   };
   auto [peak, spilled] = needs_of(quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute),
                                   activation_bytes(source.model, planned.plan, workload.tokens));
-  const double seconds = estimate_seconds(source, planned.plan, workload, resources.compute,
-                                          {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
+  const double seconds =
+      estimate_seconds(source, planned.plan, expected_workload(request, source.model, lacking), resources.compute,
+                       {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
   int64_t disk =
       planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
   if (mixer) {
@@ -116,7 +125,8 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   json.set("peak_disk", disk);
   json.set("estimated_seconds", seconds);
   if (mix) json.set("mixed_precision", mix->to_json(planned));
-  json.set("warnings", planned.warnings);
+  warnings.insert(warnings.end(), planned.warnings.begin(), planned.warnings.end());
+  json.set("warnings", warnings);
   json.set("tensors", tensors_json(planned));
   std::string summary = tensor_table(planned.plan);
   summary +=
@@ -125,7 +135,7 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   summary += summary_line("memory", "at most " + format_size(peak));
   summary += summary_line("disk", "about " + format_size(disk) + " while it runs");
   summary += summary_line("time", fmt::format("about {} on {} threads", format_duration(seconds), thread_count()));
-  return {json.dump(2), summary + engine_summary(planned), planned.warnings};
+  return {json.dump(2), summary + engine_summary(planned), warnings};
 }
 
 }  // namespace tare

@@ -61,6 +61,7 @@ Metrics run_and_measure(const EvaluateOptions& options, const Contestants& both,
                      "set TMPDIR to another disk, raise --max-memory, or use fewer samples");
 
   TextPass model_pass(both.model, options.decoding, batches, resources.compute, {spare, spilled}, warnings);
+  resources.announce(warnings);
   const FinalStates model_states = model_pass.run(progress, "running the model");
   std::optional<TextPass> source_pass;
   std::optional<FinalStates> source_states;

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/strings.h"
+#include "layouts/safeguards.h"
 
 namespace tare {
 namespace {
@@ -100,7 +101,7 @@ class Planner {
  public:
   Planner(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open)
       : request_(request), open_(open) {
-    sources_[0] = std::make_shared<const Checkpoint>(open(request.opening(false)));
+    sources_[0] = std::make_shared<const Checkpoint>(open({.unknown = Unknown::kInfer, .as_floats = true}));
   }
 
   const Checkpoint& source() const { return *sources_[0]; }
@@ -109,8 +110,15 @@ class Planner {
     const bool separate =
         !layout.stacks_experts() && std::ranges::any_of(source().inventory.expert_groups, &ExpertGroup::stacked);
     std::shared_ptr<const Checkpoint>& checkpoint = sources_.at(separate ? 1 : 0);
-    if (!checkpoint) checkpoint = std::make_shared<const Checkpoint>(open_(request_.opening(true)));
-    return {checkpoint, layout, make_plan(recipe, layout, checkpoint->subject()), request_.shard_bytes};
+    if (!checkpoint) {
+      checkpoint = std::make_shared<const Checkpoint>(
+          open_({.unknown = Unknown::kInfer, .as_floats = true, .separate_experts = true}));
+    }
+    const bool is_named = request_.layout != nullptr || recipe.layout == layout.name();
+    return {checkpoint, layout,
+            is_named ? make_plan(recipe, layout, checkpoint->subject())
+                     : make_safe_plan(recipe, layout, *checkpoint, request_.target),
+            request_.shard_bytes};
   }
 
   Judge judge() {
@@ -142,7 +150,15 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.target == nullptr && std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&modelopt_layout()};
   }
-  return candidates(request.recipe);
+  std::vector<const Layout*> layouts = candidates(request.recipe);
+  // A scale per row has more than twice the error of groups, so it is never a fallback.
+  const auto means_groups = [](const Setting* setting) {
+    return setting->leaves_group_size() && setting->scheme && setting->scheme->weights.block == kWholeRow;
+  };
+  if (request.target == nullptr && layouts.size() > 1 && std::ranges::any_of(request.recipe.settings(), means_groups)) {
+    std::erase_if(layouts, [](const Layout* layout) { return layout->has_w4a16_in_rows(); });
+  }
+  return layouts;
 }
 
 // 2 is good enough.

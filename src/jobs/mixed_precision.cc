@@ -45,12 +45,14 @@ double stored_bits(const PlannedOutput& planned) {
   return StoredSize{weights, bytes}.bits_per_weight();
 }
 
-std::string rule_for(const Setting& setting, const std::vector<const Unit*>& units) {
+// `weights` is the format that was tried, whose groups must not be chosen again.
+std::string rule_for(const Setting& setting, const Format& weights, const std::vector<const Unit*>& units) {
   const Scheme scheme = setting.scheme.value_or(Scheme());
   std::string rule = fmt::format("  - quant_algo: {}\n", scheme.name);
-  if (scheme.weights.block != find_scheme(scheme.name)->weights.block) {
-    rule += fmt::format("    group_size: {}\n", scheme.weights.block);
+  if (weights.element == kInt4 || weights.block != find_scheme(scheme.name)->weights.block) {
+    rule += fmt::format("    group_size: {}\n", weights.block);
   }
+  if (setting.transforms) rule += "    transforms: true\n";
   if (setting.method != nullptr) rule += fmt::format("    method: {}\n", setting.method->name);
   rule += "    match:\n";
   const auto add = [&](const std::string& module) { rule += fmt::format("      - {}\n", Json(module).dump()); };
@@ -67,7 +69,10 @@ std::string rule_for(const Setting& setting, const std::vector<const Unit*>& uni
 }  // namespace
 
 ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
-  return {kMixRecipeFile, fmt::format("{}layout: {}\n", rules, planned.layout.name())};
+  // A named layout gets no safeguards, so one that tare chose is left to be chosen again.
+  if (request.layout != nullptr) return {kMixRecipeFile, fmt::format("{}layout: {}\n", rules, planned.layout.name())};
+  return {kMixRecipeFile,
+          request.target != nullptr ? fmt::format("{}target: {}\n", rules, request.target->name) : rules};
 }
 
 Json Mix::to_json(const PlannedOutput& planned) const {
@@ -84,9 +89,11 @@ std::string Mix::summary(const PlannedOutput& planned) const {
 Mixer::Mixer(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
     : request_(request), planned_(std::move(planned)), resources_(resources) {
   const Checkpoint& source = *planned_.source;
+  source.require_head("MIXED_PRECISION cannot measure its formats", "choose one scheme, or give a recipe");
   Recipe uniform = request.recipe;
   for (const Setting& setting : request.recipe.choices) {
-    uniform.usual = {.scheme = setting.scheme, .method = find_method("max")};
+    uniform.usual = {
+        .scheme = setting.scheme, .method = find_method("max"), .states_group_size = setting.states_group_size};
     formats_.push_back(make_plan(uniform, planned_.layout, source.subject()));
   }
   units_ = units_of(formats_[0], source.inventory);
@@ -143,7 +150,7 @@ Mix Mixer::choose(const Losses& losses) const {
     if (by_format[format].empty()) continue;
     const bool floats = format == formats_.size();
     counts.push_back(fmt::format("{} in {}", by_format[format].size(), floats ? "floats" : name_of(format)));
-    if (!floats) mix.rules += rule_for(asked.choices[format], by_format[format]);
+    if (!floats) mix.rules += rule_for(asked.choices[format], formats_[format].schemes[0].weights, by_format[format]);
   }
   mix.counts = comma_list(counts);
   if (asked.cache != nullptr) mix.rules += fmt::format("kv_cache_quant_algo: {}\n", asked.cache->name);
@@ -154,14 +161,15 @@ Mix Mixer::choose(const Losses& losses) const {
 
 Mix Mixer::measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const {
   const Checkpoint& source = *planned_.source;
-  std::vector<std::string> said_later;
-  const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, said_later);
+  std::vector<std::string> warnings;
+  const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, warnings);
   const int64_t spare = resources_.store_memory(meter().working_memory(), source.inventory);
   require_same_trials(text, resources_.compute, resume);
   if (resume.losses().size() == units_.size()) return choose(resume.losses());
   int64_t needed = world().sum(meter().disk_bytes(std::max<int64_t>(meter().activation_bytes() - spare, 0)));
   for (const Path& saved : list_folder(staging.scratch())) needed -= File::open(saved).size();
   staging.require_space(needed);
+  resources_.announce(warnings);
   world().wait();  // Until every rank has looked at the disk.
   return choose(meter().measure(text.windows, {spare, staging.scratch()}, resume, progress));
 }

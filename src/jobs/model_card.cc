@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "jobs/command_line.h"
 #include "jobs/page_parts.h"
+#include "jobs/pages.h"
 #include "model/engine.h"
 #include "tare/version.h"
 
@@ -51,9 +52,8 @@ std::string facts(const Field& report) {
   add("Method", text_of(report["method"]));
   add("Size", fmt::format("{}, or {:.2f} bits per weight", format_size(report["total_size"].integer()),
                           report["bits_per_weight"].number()));
-  add("Calibration", calibration["source"].present() ? fmt::format("{} tokens from {}", calibration["tokens"].integer(),
-                                                                   code_span(calibration["source"].string()))
-                                                     : "none");
+  add("Calibration", calibration_fact(calibration, code_span(calibration["source"].string_or(""))));
+  add("Adapters", adapter_fact(report));
   add("Kept as floats", some_of(floats));
   return text;
 }

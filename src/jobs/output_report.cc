@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/sizes.h"
@@ -54,6 +55,17 @@ std::string format_summary(const PlannedOutput& planned) {
   return summary_line("format", comma_list(facts));
 }
 
+std::string adapter_summary(const Plan& plan) {
+  if (const MethodSteps transforms = plan.steps() & kTransformSteps; transforms != 0) {
+    return summary_line("adapters", "the source's will not fit, after " + comma_list(step_names(transforms)));
+  }
+  if (!plan.solves()) return "";
+  const bool could_gain =
+      std::ranges::any_of(plan.schemes, [](const Scheme& scheme) { return with_transforms({}, scheme).steps != 0; });
+  return summary_line("adapters", could_gain ? "the source's fit; if you use none, --transforms may lower the error"
+                                             : "the source's fit");
+}
+
 }  // namespace
 
 Json plan_json(const PlannedOutput& planned) {
@@ -64,6 +76,7 @@ Json plan_json(const PlannedOutput& planned) {
                       {"quantization", describe_quantization(planned.plan, planned.layout)},
                       {"method", methods.empty() ? Json() : Json(methods)},
                       {"steps", step_names(planned.plan.steps())},
+                      {"adapters_fit", (planned.plan.steps() & kTransformSteps) == 0},
                       {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
                       {"total_size", planned.total_bytes()},
                       {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
@@ -76,7 +89,7 @@ std::string plan_summary(const PlannedOutput& planned) {
   const Plan& plan = planned.plan;
   const int64_t before = planned.source->stored_bytes;
   std::string text = format_summary(planned);
-  if (plan.steps() != 0) text += summary_line("steps", comma_list(step_names(plan.steps())));
+  if (plan.steps() != 0) text += summary_line("steps", comma_list(step_names(plan.steps()))) + adapter_summary(plan);
   text += summary_line("size", (before > 0 ? format_size(before) + " -> " : "") + format_size(planned.total_bytes()));
   if (plan.rounds && !plan.treatments.empty()) {
     const Sizes sizes = sizes_of(planned);

@@ -5,7 +5,6 @@
 #include "jobs/quantize_report.h"
 #include "jobs/resources.h"
 #include "jobs/run_identity.h"
-#include "jobs/text_options.h"
 #include "pipeline/calibrated_run.h"
 #include "pipeline/kept_tensors.h"
 #include "pipeline/memory.h"
@@ -30,9 +29,12 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
                     Staging& staging, Resume& resume) {
   Pulse pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
-  const Path folder = locate_model({options.model, options.revision, progress});
-  Staging::protect(folder, options.output);
-  if (!Tokenizer::exists_in(folder)) request.do_without_tokenizer();
+  const Path folder = locate_source({options.model, options.revision, progress}, staging, resume);
+  request.require_runnable(read_config(folder));
+  if (!Tokenizer::exists_in(folder)) request.do_without_tokenizer(folder);
+  if (began_with_first_defaults(options, request.recipe, folder, resume)) {
+    request.adopt_first_defaults(read_config(folder));
+  }
   const auto open = [&](const Opening& opening) { return open_checkpoint(folder, opening); };
   std::optional<Mix> mix;
   if (!request.recipe.choices.empty()) {
@@ -48,18 +50,19 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
       .output = options.output, .planned = planned, .warnings = planned.warnings, .mix = mix ? &*mix : nullptr};
   std::vector<Batch> batches;
   if (request.text && request.runs(source.model)) {
-    outcome.calibration = read_windows(*request.text, source.model, source.folder, outcome.warnings);
-    batches = world().share_of(make_batches(outcome.calibration->windows));
+    outcome.calibration = read_calibration(request, source, planned.plan, outcome.warnings);
+    batches = world().share_of(make_batches(outcome.calibration->all.windows));
   }
   const int64_t spare = resources.store_memory(
       quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute),
       source.inventory);
   if (!mix) require_same_job(options, request.recipe, folder, resume);
-  require_same_calibration(outcome.calibration ? &*outcome.calibration : nullptr, resources.compute, resume);
+  require_same_calibration(outcome.calibration ? &outcome.calibration->all : nullptr, resources.compute, resume);
   CalibratedRun calibration(source, planned.plan, std::move(batches), resources.compute, {spare, staging.scratch()},
                             pulse);
   OutputWriter writer(planned, staging, resume, calibration.disk_bytes(resume));
   outcome.warnings.insert(outcome.warnings.end(), resume.warnings().begin(), resume.warnings().end());
+  resources.announce(outcome.warnings);
   outcome.resumed_layers = resume.layers();
   if (mix) writer.add_file(mix->recipe_file(planned));
   const ResultSink sink = [&pulse, write = writer.sink()](const LayerResult& result) {

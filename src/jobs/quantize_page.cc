@@ -85,10 +85,8 @@ Html overview(const Field& report) {
          fact_list({{"Source", text_of(report["model"])},
                     {"Method", text_of(report["method"])},
                     {"Steps", text_of(report["steps"])},
-                    {"Calibration", calibration["source"].present()
-                                        ? fmt::format("{} tokens from {}", calibration["tokens"].integer(),
-                                                      calibration["source"].string())
-                                        : "none"},
+                    {"Calibration", calibration_fact(calibration, calibration["source"].string_or(""))},
+                    {"Adapters", adapter_fact(report)},
                     {"Ranks", report["ranks"].integer_or(1) > 1 ? text_of(report["ranks"]) : ""},
                     {"Kept as floats", compact(quantization["exclude_modules"])},
                     {"Not needed", compact(report["dropped_tensors"])},
@@ -98,6 +96,19 @@ Html overview(const Field& report) {
 }
 
 }  // namespace
+
+std::string calibration_fact(const Field& calibration, const std::string& source) {
+  if (!calibration["source"].present()) return "none";
+  const int64_t added = calibration["added_tokens"].integer_or(0);
+  return fmt::format("{} tokens from {}{}", calibration["tokens"].integer(), source,
+                     added > 0 ? fmt::format(", and {} that tare added", added) : "");
+}
+
+std::string adapter_fact(const Field& report) {
+  return report["adapters_fit"].boolean_or(true)
+             ? "those trained on the source fit"
+             : "those trained on the source will not fit, since its layers were smoothed, rotated or centered";
+}
 
 std::string quantize_page(const Field& report) {
   const Html fallbacks = fallback_section(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/ranks.h"
 #include "base/strings.h"
@@ -11,15 +12,26 @@
 #include "jobs/model_card.h"
 #include "jobs/pages.h"
 #include "jobs/report_json.h"
+#include "jobs/stored_paths.h"
 #include "jobs/summary.h"
 #include "jobs/text_options.h"
 
 namespace tare {
 namespace {
 
-Json calibration_json(const std::optional<Windows>& windows) {
-  if (!windows) return Json::Object{{"source", Json()}, {"samples", 0}, {"tokens", 0}};
-  return Json::Object{{"source", windows->source}, {"samples", windows->windows.size()}, {"tokens", windows->tokens()}};
+Json calibration_json(const std::optional<Calibration>& text) {
+  if (!text) return Json::Object{{"source", Json()}, {"samples", 0}, {"tokens", 0}, {"added_tokens", 0}};
+  return Json::Object{{"source", text->own.source},
+                      {"samples", text->own.windows.size()},
+                      {"tokens", text->own.tokens()},
+                      {"added_tokens", text->added_tokens()}};
+}
+
+std::string calibration_summary(const std::optional<Calibration>& text) {
+  const std::string line = summary_line("calibration", text ? describe(text->own) : "none");
+  if (!text || text->added_tokens() == 0) return line;
+  return line + summary_line("", fmt::format("and {} tokens of {}, since that is too short or alike for the solver",
+                                             text->added_tokens(), text->all.source));
 }
 
 // A scheme's share includes its scales.
@@ -84,7 +96,7 @@ std::string to_summary(const QuantizeOutcome& outcome) {
     text += outcome.mix->summary(outcome.planned) +
             summary_line("recipe", (Path(outcome.output) / kMixRecipeFile).string());
   text += worst_layers(outcome.errors);
-  text += summary_line("calibration", outcome.calibration ? describe(*outcome.calibration) : "none");
+  text += calibration_summary(outcome.calibration);
   if (outcome.resumed_layers > 0)
     text += summary_line("resumed", fmt::format("after layer {} of an earlier run", outcome.resumed_layers - 1));
   text += expert_coverage(outcome.expert_tokens);
@@ -111,14 +123,27 @@ Report report_on(const QuantizeOutcome& outcome) {
 }
 
 std::vector<ConfigFile> report_files(const QuantizeOptions& options, const QuantizeOutcome& outcome, Report& report) {
+  const Path& folder = outcome.planned.source->folder;
   QuantizeOptions pinned = options;
   // A branch moves on. The snapshot is named after its commit.
-  if (!is_folder(options.model)) pinned.revision = outcome.planned.source->folder.filename();
+  if (!is_folder(options.model)) pinned.revision = folder.filename();
   add_keys({{"model", options.model}, {"command", command_line(pinned)}}, report);
-  const Field root = read_back(report);
-  return {{kReportFile, report.json + "\n"},
-          {kReportPage, quantize_page(root)},
-          {kModelCardSection, model_card_section(root)}};
+
+  std::vector<std::string> paths{folder};
+  for (std::string* path : {&pinned.model, &pinned.output, &pinned.recipe, &pinned.calib}) {
+    if (path == &pinned.model && !is_folder(options.model)) continue;
+    paths.push_back(std::exchange(*path, last_part(*path)));
+  }
+  Json stored = read_back(report).json();
+  shorten_paths(paths, stored);
+  // The names of a user's own files can tell as much as their folder's.
+  if (const size_t count = outcome.side_files.skipped.size(); count > 0) {
+    stored.set("skipped_files", Json::Array{fmt::format("{}, whose names are not stored", count)});
+  }
+  stored.set("command", command_line(pinned));
+  const std::string text = stored.dump(2) + "\n";
+  const Field root = read_back({text});
+  return {{kReportFile, text}, {kReportPage, quantize_page(root)}, {kModelCardSection, model_card_section(root)}};
 }
 
 }  // namespace tare

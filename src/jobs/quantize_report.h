@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "jobs/calibration.h"
 #include "jobs/mixed_precision.h"
 #include "jobs/output_report.h"
 #include "pipeline/quantizer.h"
 #include "tare/tare.h"
-#include "text/windows.h"
 
 namespace tare {
 
@@ -18,7 +18,7 @@ struct QuantizeOutcome {
   std::vector<std::string> warnings;
   const Mix* mix = nullptr;
   SideFiles side_files;
-  std::optional<Windows> calibration;
+  std::optional<Calibration> calibration;
   std::vector<LayerError> errors;
   std::vector<ExpertTokens> expert_tokens;
   Fallbacks fallbacks;

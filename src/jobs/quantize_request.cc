@@ -1,6 +1,7 @@
 #include "jobs/quantize_request.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <tuple>
@@ -8,6 +9,7 @@
 #include "base/strings.h"
 #include "jobs/option_checks.h"
 #include "jobs/output.h"
+#include "model/family.h"
 #include "plan/recipe_file.h"
 
 namespace tare {
@@ -18,24 +20,33 @@ void apply_group_size(Recipe& recipe, int64_t size) {
   std::vector<Scheme*> schemes;
   for (Setting* setting : recipe.settings()) {
     if (setting->scheme) schemes.push_back(&*setting->scheme);
+    setting->states_group_size = true;
   }
   const auto has_groups = [](const Scheme* scheme) { return scheme->weights.element == kInt4; };
   if (std::ranges::any_of(schemes, has_groups)) std::erase_if(schemes, std::not_fn(has_groups));
   for (Scheme* scheme : schemes) set_group_size(*scheme, size, {.place = "--group-size"});
 }
 
-void apply_method(Recipe& recipe, const std::string& name) {
+std::string what_needs_text(const Setting& setting) {
+  if (setting.method != nullptr && setting.method->needs_data()) {
+    return fmt::format("the method {} needs", setting.method->name);
+  }
+  return setting.transforms ? "the transforms need" : "the recipe's steps need";
+}
+
+void apply_method(Recipe& recipe, const std::string& name, bool transforms) {
   const Method* method = find_method(name);
   if (method == nullptr && !name.empty() && !names_best(name)) refuse_choice("--method", name, method_names());
   for (Setting* setting : recipe.settings()) {
-    if (!name.empty()) *setting = {setting->scheme, setting->zero_point, method};
-    const Method resolved = setting->resolve(recipe.has_data);
-    if (recipe.has_data || !resolved.needs_data()) continue;
-    const bool by_steps = setting->method == nullptr || !setting->method->needs_data();
+    if (!name.empty()) {
+      *setting = {setting->scheme, setting->zero_point, method, 0, 0, false, setting->states_group_size};
+    }
+    setting->transforms = setting->transforms || transforms;
+    if (recipe.has_data || !setting->resolve(false).needs_data()) continue;
     throw Error({.place = "--calib",
-                 .cause = by_steps ? "the recipe's steps need text to calibrate on"
-                                   : fmt::format("the method {} needs text to calibrate on", resolved.name),
-                 .remedy = "leave --calib out for the built-in text, or choose --method mse"});
+                 .cause = what_needs_text(*setting) + " text to calibrate on",
+                 .remedy = fmt::format("leave --calib out for the built-in text, or {}",
+                                       transforms ? "leave --transforms out" : "choose --method mse")});
   }
 }
 
@@ -83,7 +94,7 @@ Recipe named_recipe(const QuantizeOptions& options) {
 Recipe recipe_of(const QuantizeOptions& options) {
   Recipe recipe = named_recipe(options);
   recipe.has_data = lower_case(options.calib) != "none";
-  apply_method(recipe, options.method);
+  apply_method(recipe, options.method, options.transforms);
   if (options.group_size != 0) apply_group_size(recipe, options.group_size);
   if (!options.kv_cache.empty()) recipe.cache = find_cache_option(options.kv_cache);
   if (!options.scope.empty()) {
@@ -120,11 +131,13 @@ const Layout* named_layout(const QuantizeOptions& options, const Recipe& recipe)
 QuantizeRequest::QuantizeRequest(const QuantizeOptions& options)
     : recipe(recipe_of(options)),
       layout(named_layout(options, recipe)),
-      target(find_target(options.target)),
+      target(find_target(options.target.empty() && options.layout.empty() ? recipe.target : options.target)),
       shard_bytes(parse_shard_size(options.shard_size)) {
   if (!recipe.has_data) {
     if (recipe.needs_model(false)) {
-      recipe.warnings.emplace_back("no model is run (--calib none), so every input and cache scale is 1");
+      recipe.warnings.push_back(
+          "no model is run (--calib none), so every input and cache scale is 1, which can ruin the model; " +
+          advice_without_calibration());
     }
     return;
   }
@@ -143,8 +156,48 @@ QuantizeRequest::QuantizeRequest(const QuantizeOptions& options)
   }
 }
 
-void QuantizeRequest::do_without_tokenizer() {
-  if (!text || !text->file.empty() || recipe.needs_model(false)) return;
+std::string QuantizeRequest::advice_without_calibration() const {
+  std::vector<std::string> changes;
+  const auto advise = [&](const std::string& change) {
+    if (std::ranges::count(changes, change) == 0) changes.push_back(change);
+  };
+  for (const Setting* setting : recipe.settings()) {
+    const Scheme scheme = setting->scheme.value_or(Scheme());
+    if (scheme.has_static_inputs()) advise(fmt::format("pass --algo {}", uncalibrated_form(scheme).name));
+    if (setting->resolve(false).needs_data())
+      advise(setting->transforms ? "leave --transforms out" : "pass --method mse");
+  }
+  if (!recipe.choices.empty()) changes = {"choose one scheme with --algo"};
+  if (recipe.cache != nullptr) advise("pass --kv-cache none");
+  if (text && !text->file.empty()) advise("leave --calib out");
+  return fmt::format("to do without calibration, {}", fmt::join(changes, " and "));
+}
+
+void QuantizeRequest::require_runnable(const Field& config) const {
+  if (!text || (text->file.empty() && !recipe.needs_model(false)) || is_known_family(config)) return;
+  const Field text_type = config["text_config"]["model_type"];
+  const Field type = text_type.present() && is_known_type(config["model_type"]) ? text_type : config["model_type"];
+  type.fail(fmt::format("\"{}\" is an architecture that tare does not know, so it cannot calibrate this model",
+                        type.string()),
+            advice_without_calibration());
+}
+
+void QuantizeRequest::adopt_first_defaults(const Field& config) {
+  adds_text = false;
+  for (Setting* setting : recipe.settings()) {
+    setting->states_group_size = true;
+    setting->transforms = setting->method == nullptr && text && is_known_family(config);
+  }
+}
+
+void QuantizeRequest::do_without_tokenizer(const Path& folder) {
+  if (!text || !text->file.empty()) return;
+  if (recipe.needs_model(false)) {
+    throw Error(
+        {.file = folder,
+         .cause = "it has no tokenizer, so the built-in text cannot calibrate this model",
+         .remedy = "add the tokenizer, or give --calib a file of input_ids; or, " + advice_without_calibration()});
+  }
   text.reset();
   recipe.has_data = false;
   recipe.warnings.emplace_back(

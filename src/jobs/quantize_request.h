@@ -12,23 +12,24 @@ namespace tare {
 struct QuantizeRequest {
   explicit QuantizeRequest(const QuantizeOptions& options);
 
-  // A model that is not run need not be of a known family.
-  Opening opening(bool separate_experts) const {
-    const bool must_run = text && recipe.needs_model(false);
-    return {.unknown = must_run ? Unknown::kRefuse : Unknown::kInfer,
-            .as_floats = true,
-            .separate_experts = separate_experts};
-  }
+  // A model of an unknown family cannot be run. That is an Error if a scale or a method needs it, or text was given.
+  void require_runnable(const Field& config) const;
   bool runs(const Model& model) const { return text && !model.layers.empty(); }
 
   // `best` gives the built-in text up, unless a scale needs it.
-  void do_without_tokenizer();
+  void do_without_tokenizer(const Path& folder);
+  // Those of release 0.1, so that a run which it began ends as one model: `best` transforms, INT4 has its scheme's
+  // own groups, and no text is added.
+  void adopt_first_defaults(const Field& config);
+  // The options that would make this a job which runs no model, and has no scale of 1 for want of it.
+  std::string advice_without_calibration() const;
 
   Recipe recipe;
   const Layout* layout = nullptr;  // Null where tare chooses.
   const Engine* target = nullptr;
   int64_t shard_bytes;
   std::optional<TextOptions> text;  // To calibrate on; none if no model is run.
+  bool adds_text = true;            // To one that is too short or alike for the solver.
 };
 
 }  // namespace tare

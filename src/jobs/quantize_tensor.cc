@@ -14,15 +14,16 @@
 namespace tare {
 namespace {
 
-Scheme choose_scheme(const TensorOptions& options) {
+Scheme choose_scheme(const TensorOptions& options, int64_t cols) {
   const Scheme* named = find_scheme(options.algo);
   if (named == nullptr) refuse_choice("--algo", options.algo, scheme_names());
   if (named->smoothing != Smoothing::kNone) {
     throw Error({.place = "--algo",
                  .cause = fmt::format("{} smooths a model's activations, which a lone tensor lacks", named->name),
-                 .remedy = "choose NVFP4, W8A16, or W4A16 with a group size"});
+                 .remedy = "choose NVFP4, W8A16, or W4A16"});
   }
   Scheme scheme = *named;
+  if (scheme.weights.element == kInt4) scheme.weights.block = group_size_for(cols).value_or(kWholeRow);
   if (options.group_size != 0) set_group_size(scheme, options.group_size, {.place = "--group-size"});
   return scheme;
 }
@@ -81,7 +82,7 @@ TensorResult unpack(const QuantizedTensor& tensor) {
 
 TensorResult quantize_tensor(std::span<const float> weights, int64_t cols, const TensorOptions& options) {
   const Resources resources({.threads = options.threads});
-  const Scheme scheme = choose_scheme(options);
+  const Scheme scheme = choose_scheme(options, cols);
   const Method method = choose_method(options.method, scheme);
   const FloatRows rows = checked_rows(weights, cols, scheme.weights);
   const GroupMember whole{.amax = amax(rows), .for_each_band = [&](const auto& visit) { visit(rows); }};

@@ -29,7 +29,14 @@ int checked_threads(int threads) {
 Resources::Resources(const CommonOptions& options)
     : compute(choose_compute(options.compute)),
       budget(options.max_memory.empty() ? 0 : parse_size(options.max_memory, "--max-memory")),
-      threads(checked_threads(options.threads)) {}
+      threads(checked_threads(options.threads)),
+      on_warning_(options.on_warning) {}
+
+void Resources::announce(const std::vector<std::string>& warnings) const {
+  for (const std::string& warning : warnings) {
+    if (on_warning_ && announced_.insert(warning).second) on_warning_(warning);
+  }
+}
 
 int64_t Resources::store_memory(int64_t working_memory, const Inventory& inventory) const {
   return budget.spare_after(fixed_memory(working_memory, inventory));

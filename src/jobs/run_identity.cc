@@ -15,6 +15,8 @@
 namespace tare {
 namespace {
 
+constexpr const char* kTransforms = "choice of transforms";
+
 void warn_of_other_bytes(std::string_view cause, Resume& resume) {
   resume.warn(fmt::format("the run began with another {}, so its bytes may differ from an unbroken run's", cause));
 }
@@ -60,6 +62,16 @@ void require_same_job(const QuantizeOptions& options, const Recipe& recipe, cons
                            options.common.seed),
                source, resume);
   resume.require_same("recipe", recipe.fingerprint);
+  if (!resume.began_without(kTransforms)) resume.require_same(kTransforms, options.transforms ? "on" : "off");
+}
+
+bool began_with_first_defaults(const QuantizeOptions& options, const Recipe& recipe, const Path& source,
+                               Resume& resume) {
+  if (!resume.began_without(kTransforms)) return false;
+  require_same_job(options, recipe, source, resume);  // --overwrite may drop that run here.
+  if (!resume.began_without(kTransforms)) return false;
+  resume.warn("release 0.1 began this run, so it ends with that release's defaults; remove the folder for today's");
+  return true;
 }
 
 void require_same_job(const ConvertOptions& options, const Path& source, Resume& resume) {

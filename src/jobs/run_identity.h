@@ -11,6 +11,9 @@
 namespace tare {
 
 void require_same_job(const QuantizeOptions& options, const Recipe& recipe, const Path& source, Resume& resume);
+// Whether this job goes on from one of release 0.1, whose state does not say whether it transforms.
+bool began_with_first_defaults(const QuantizeOptions& options, const Recipe& recipe, const Path& source,
+                               Resume& resume);
 void require_same_job(const ConvertOptions& options, const Path& source, Resume& resume);
 // Both also check the machines. Ranks must be alike, since each repeats choices that all must agree on. Between runs a
 // difference is only a warning, so that a job can move to another machine.

@@ -64,7 +64,13 @@ Sampling sampling_of(const DecodingOptions& options, uint64_t seed) {
 
 RunnableModel open_runnable(const ModelRequest& request, const DecodingOptions& options,
                             std::vector<std::string>& warnings) {
-  Checkpoint checkpoint = open_checkpoint(locate_model(request));
+  Checkpoint checkpoint = open_checkpoint(locate_model({request.name, request.revision, request.progress, &warnings}));
+  if (!options.draft.empty()) locate_model({options.draft, "", request.progress, &warnings});  // For its warning.
+  checkpoint.require_head("tare cannot run it on text",
+                          "check its weights with `tare verify --against`, and score it in its engine");
+  if (checkpoint.model.classifies) {
+    warnings.push_back(request.name + " is a classifier: its decoder is run with the tied embedding as its head");
+  }
   const std::vector<std::string> unknown = checkpoint.inventory.leftovers(*checkpoint.weights).unknown;
   if (!unknown.empty())
     warnings.push_back(fmt::format("{} has tensors that were not used: {}", request.name, some_of(unknown)));

@@ -100,10 +100,11 @@ bool can_declare(const Field& config, Unknown unknown) {
   }
 }
 
-void declare_structure(Checkpoint& checkpoint, TensorSet& tensors, const Opening& opening) {
+void declare_structure(Checkpoint& checkpoint, TensorSet& tensors, const Opening& opening, const Complain& complain) {
   Model& model = checkpoint.model;
   model = declare_model(checkpoint.config);
-  reconcile_names(model, tensors);
+  check_wrappers(model, checkpoint.config, tensors, complain);
+  reconcile_names(model, checkpoint.config, tensors);
   if (!opening.as_floats && has_codes_per_expert(tensors)) model.separate_experts();
   checkpoint.inventory = model.inventory();
   const TensorInfo* embedding = tensors.find(model.embedding_matrix().weight_name());
@@ -244,6 +245,11 @@ void check_tie(const StoredWeights& weights, const TensorInfo& head, const Tenso
             .remedy = "set tie_word_embeddings to false to use it, or remove it"});
 }
 
+void Checkpoint::require_head(const std::string& consequence, const std::string& remedy) const {
+  if (!model.headless) return;
+  throw Error({.file = folder, .cause = "it has no head that predicts tokens, so " + consequence, .remedy = remedy});
+}
+
 Usage Checkpoint::usage() const {
   Usage usage = Usage::of_model(inventory, cache());
   for (const Site& site : inventory.sites) {
@@ -258,6 +264,7 @@ Usage Checkpoint::usage() const {
   }
   if (declarations.empty()) return usage;
   usage.is_whole = declarations[0].unsupported.empty();
+  usage.restated = declarations[0].restated;
   return usage.uses.empty() ? usage_of(declarations[0]) : usage;
 }
 
@@ -279,7 +286,11 @@ Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& openi
   }
   if (!checkpoint.declarations.empty()) checkpoint.layout().adapt(checkpoint.declarations[0], tensors);
   const bool known = can_declare(checkpoint.config, opening.unknown);
-  if (known) declare_structure(checkpoint, tensors, opening);
+  if (known) {
+    declare_structure(checkpoint, tensors, opening, complain);
+  } else {
+    check_wrappers(checkpoint.model, checkpoint.config, tensors, complain);
+  }
   PackedSet packed = take_declared(checkpoint, tensors, opening, complain);
   if (known) {
     reform_structure(checkpoint, tensors, packed, opening);
@@ -288,6 +299,7 @@ Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& openi
   }
   checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors), std::move(packed));
   checkpoint.inventory.check_in(*checkpoint.weights, complain);
+  check_strays(checkpoint.inventory, checkpoint.config, *checkpoint.weights, complain);
   if (checkpoint.cache() != nullptr && !opening.as_floats) {
     add_stored_caches(checkpoint);
     read_cache_scales(checkpoint, complain);

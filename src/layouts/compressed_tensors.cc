@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/strings.h"
 #include "layouts/layout.h"
+#include "model/conventions.h"
 #include "plan/quant_config.h"
 
 namespace tare {
@@ -49,13 +51,14 @@ Json arguments_of(const Format& format, bool is_weight) {
 Element read_element(const Field& arguments) {
   const int64_t bits = arguments["num_bits"].integer_or(8);
   if (bits != 4 && bits != 8) arguments["num_bits"].fail("tare reads 4 and 8 bits", kOwnTools);
-  if (arguments["type"].string_or("int") == "int") return bits == 4 ? kInt4 : kInt8;
+  if (lower_case(arguments["type"].string_or("int")) == "int") return bits == 4 ? kInt4 : kInt8;
   return bits == 4 ? kE2M1 : kE4M3;
 }
 
 void read_blocks(const Field& arguments, Format& format) {
   const int64_t size = arguments["group_size"].integer_or(0);
-  const std::string strategy = arguments["strategy"].string_or(size == 0 ? "tensor" : (size < 0 ? "channel" : "group"));
+  const std::string strategy =
+      lower_case(arguments["strategy"].string_or(size == 0 ? "tensor" : (size < 0 ? "channel" : "group")));
   if (strategy == "channel" || strategy == "token") {
     format.block = kWholeRow;
   } else if (strategy == "group" || strategy == "tensor_group") {
@@ -124,12 +127,18 @@ std::string pattern_below(const std::string& module) {
 
 // transformers matches its own names of a multimodal model's modules, which are not the published ones.
 std::vector<std::string> with_held_names(const Plan& plan, const std::vector<std::string>& names) {
-  const bool wrapped = !plan.treatments.empty() && is_under(plan.treatments.begin()->first, "language_model");
+  const std::string example = plan.treatments.empty() ? "" : plan.treatments.begin()->first;
+  // Qwen2-VL's decoder is published as `model` itself, with the tower beside it.
+  const bool beside_tower =
+      is_under(example, "model") && ModuleName(example).unwrapped == example &&
+      std::ranges::any_of(plan.excluded.modules, [](const std::string& module) {
+        return module.find('.') == std::string::npos && module != "mtp" && names_carried_module(module);
+      });
   std::set<std::string> all(names.begin(), names.end());
-  if (!wrapped) return {all.begin(), all.end()};
+  if (!is_under(example, "language_model") && !beside_tower) return {all.begin(), all.end()};
   for (const std::string& name : names) {
     const std::string unwrapped = ModuleName(name).unwrapped;
-    if (unwrapped != name) {
+    if (unwrapped != name || (beside_tower && is_under(name, "model"))) {
       all.insert(is_under(unwrapped, "model") ? "model.language_model" + unwrapped.substr(unwrapped.find('.'))
                                               : unwrapped);
     } else if (!is_under(name, "model") && name != "lm_head") {
@@ -172,6 +181,8 @@ class CompressedTensors final : public Layout {
   bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
   bool holds_several_schemes() const override { return true; }
   bool prefers_zero_points(const Scheme& scheme) const override { return scheme.name == "W4A16_AWQ"; }
+
+  Engines misreaders(const Usage& usage) const override { return kTransformers & ~engines(usage); }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
     const Format& format = linear.scheme.weights;
@@ -308,8 +319,8 @@ class CompressedTensors final : public Layout {
   // SGLang has taken over vLLM's loader for the older schemes.
   Engines engines_for(const Use& use, const Usage& usage) const override {
     const bool vllm = loads_in_vllm(use);
-    const bool sglang =
-        vllm && use.role != Role::kExpert && use.scheme.weights.element == kE4M3 && use.scheme.weights.block <= 0;
+    const bool sglang = vllm && use.role != Role::kExpert && use.scheme.weights.element == kE4M3 &&
+                        (use.scheme.weights.block == 0 || (use.scheme.weights.block == kWholeRow && !use.reordered));
     return (vllm ? kVllm : 0) | (sglang ? kSglang : 0) | (loads_in_transformers(use, usage) ? kTransformers : 0);
   }
 

@@ -24,9 +24,15 @@ std::map<std::string, std::string> claims_of(const Declaration& declaration, boo
   return claims;
 }
 
+// The two layouts store per-tensor FP8 alike, so each engine may follow the file that it prefers.
+bool restates(const Declaration& other, const Declaration& first) {
+  return first.layout == &modelopt_layout() && other.layout == &compressed_tensors_layout() && first.cache == nullptr &&
+         first.groups.size() == 1 && first.groups[0].scheme.name == "FP8";
+}
+
 std::string difference(const Declaration& first, const Declaration& other) {
   const auto family = [](const Declaration& of) { return of.layout->name() == "llm-awq" ? "awq" : of.layout->name(); };
-  if (family(first) != family(other)) {
+  if (family(first) != family(other) && !restates(other, first)) {
     return fmt::format("the layout is {} here and {} there", family(other), family(first));
   }
   if (!first.unsupported.empty() || !other.unsupported.empty()) return "";
@@ -97,6 +103,7 @@ std::vector<Declaration> read_declarations(const Path& folder, const Field& conf
       declarations.insert(name == kModelOptFile ? declarations.begin() : declarations.end(), *std::move(declaration));
     }
   }
+  if (declarations.size() > 1) declarations[0].restated = restates(declarations[1], declarations[0]);
   return declarations;
 }
 

@@ -36,6 +36,7 @@ struct Declaration {
   // As written; engines differ in how they read them. gptq's are regular expressions, and get "re:" in front.
   std::vector<std::string> exclusions;
   bool states_group_size = true;
+  bool restated = false;                // The next declaration says the same in compressed-tensors' terms.
   std::string producer;                 // Empty if it is not given.
   std::vector<Problem> unsupported;     // Sound settings, as far as tare can tell, that it does not implement.
   std::vector<Problem> contradictions;  // Of settings that tare does not follow, with those that it does.

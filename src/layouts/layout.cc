@@ -17,7 +17,8 @@ Engines Layout::engines(const Usage& usage) const {
   if (!usage.is_whole) return 0;
   Engines engines = usage.cache != nullptr ? engines_for(*usage.cache) : kAllEngines;
   for (const Use& use : usage.uses) engines &= engines_for(use, usage);
-  return engines;
+  const Layout& other = compressed_tensors_layout();
+  return usage.restated && this != &other ? (engines & kTensorRtLlm) | other.engines(usage) : engines;
 }
 
 std::span<const Layout* const> all_layouts() {

@@ -45,6 +45,8 @@ class Layout : public Storage {
 
   // Those that load all of it, given a family that they have.
   Engines engines(const Usage& usage) const;
+  // Those that may load it without an error, and then compute something else.
+  virtual Engines misreaders(const Usage& /*usage*/) const { return 0; }
 
  private:
   virtual Engines engines_for(const Use& use, const Usage& usage) const = 0;

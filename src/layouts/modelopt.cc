@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/strings.h"
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
 #include "tare/version.h"
@@ -52,6 +53,12 @@ std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
   for (const auto& [module, scheme] : plan.listed) {
     const size_t experts = module.find(std::string(kExperts) + '.');
     layers.emplace(experts == std::string::npos ? module : module.substr(0, experts + kExperts.size()), scheme);
+  }
+  // For many families SGLang does not know a group's members, and builds it as floats unless it finds this name.
+  for (const auto& [module, scheme] : plan.fused) {
+    if (plan.safeguards.lists_fused && module.find(std::string(kExperts) + '.') == std::string::npos) {
+      layers.emplace(module, scheme);
+    }
   }
   return layers;
 }
@@ -110,7 +117,15 @@ class ModelOpt final : public Layout {
 
   bool holds(const CacheScheme& /*cache*/) const override { return true; }
   bool holds_several_schemes() const override { return true; }
+  bool has_w4a16_in_rows() const override { return true; }
   bool stacks_experts() const override { return true; }
+
+  // transformers does not know this layout, and loads it as floats unless packed codes have the wrong shape for that.
+  Engines misreaders(const Usage& usage) const override {
+    const auto has_bytes = [](const Use& use) { return use.scheme.weights.element.bits == 8; };
+    return (!usage.restated && std::ranges::all_of(usage.uses, has_bytes) ? kTransformers : 0) |
+           (std::ranges::any_of(usage.uses, is_floats_to_tensorrt_llm) ? kTensorRtLlm : 0);
+  }
 
   // As ModelOpt's export leaves them. TensorRT-LLM requires one of each unfused W4A8 layer.
   PreScale pre_scale(const Site& site, const Scheme& scheme) const override {
@@ -179,6 +194,7 @@ class ModelOpt final : public Layout {
 
   // vLLM and SGLang read this, and TensorRT-LLM the other file.
   Json config_entry(const Plan& plan) const override {
+    if (plan.safeguards.restated) return compressed_tensors_layout().config_entry(plan);
     const Json own = describe_quantization(plan, *this);
     Json entry = Json::Object{{"config_groups", config_groups(plan)}};
     if (const Json* layers = own.find("quantized_layers")) entry.set("quantized_layers", *layers);
@@ -194,7 +210,12 @@ class ModelOpt final : public Layout {
   }
 
   std::vector<ConfigFile> own_files(const Plan& plan) const override {
-    const Json own = Json::Object{{"producer", producer()}, {"quantization", describe_quantization(plan, *this)}};
+    Json settings = describe_quantization(plan, *this);
+    // TensorRT-LLM refuses a scheme's name in small letters, which vLLM and tare take.
+    if ((plan.safeguards.barred & kTensorRtLlm) != 0) {
+      settings.set("quant_algo", lower_case(Field(settings, kModelOptFile)["quant_algo"].string()));
+    }
+    const Json own = Json::Object{{"producer", producer()}, {"quantization", std::move(settings)}};
     return {{kModelOptFile, own.dump(4)}};
   }
 
@@ -204,12 +225,18 @@ class ModelOpt final : public Layout {
   }
 
  private:
+  // It takes GPT-OSS's 8-bit codes for BF16 weights, and drops their scales.
+  static bool is_floats_to_tensorrt_llm(const Use& use) {
+    return use.biased && use.stacked && use.scheme.weights.element.bits == 8;
+  }
+
   // Only its dense layers are known to do without W4A8_MXFP4_FP8's input scale.
   static bool loads_in_tensorrt_llm(const Use& use) {
     if (use.role != Role::kExpert) {
       return is_one_of(use.scheme, {"FP8", "NVFP4", "NVFP4_AWQ", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES",
                                     "W4A16", "W4A16_AWQ", "W4A8_AWQ", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"});
     }
+    if (is_floats_to_tensorrt_llm(use)) return false;
     return is_one_of(use.scheme, {"FP8", "NVFP4"}) ||
            (!use.stacked && is_one_of(use.scheme, {"W4A8_AWQ", "W4A16_MXFP4", "W4A8_MXFP4_MXFP8"}));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "io/field.h"
 #include "io/tensor_set.h"
 #include "model/model.h"
 
@@ -7,6 +8,13 @@ namespace tare {
 
 // Reconciles a model's names with a checkpoint's. Where engines take either spelling, as with a multimodal model's
 // prefix, the model takes the checkpoint's; elsewhere the tensors get the one that engines need.
-void reconcile_names(Model& model, TensorSet& tensors);
+// The names also tell whether the model has a head.
+void reconcile_names(Model& model, const Field& config, TensorSet& tensors);
+
+// Engines pass over a name that they do not know, and leave the weight that it was meant for untrained. Each of these
+// complains of the first such tensor: one that has a training wrapper's name, or a weight's name behind a prefix.
+void check_wrappers(const Model& model, const Field& config, const TensorSet& tensors, const Complain& complain);
+void check_strays(const Inventory& inventory, const Field& config, const WeightSource& source,
+                  const Complain& complain);
 
 }  // namespace tare

@@ -44,6 +44,7 @@ void Usage::add(const Site& site, const MatrixSpec& linear, const Scheme& scheme
 
 Usage usage_of(const Plan& plan, const Inventory& inventory) {
   Usage usage = Usage::of_model(inventory, plan.cache);
+  usage.restated = plan.safeguards.restated;
   for (const Site& site : inventory.sites) {
     for (const MatrixSpec& linear : site.linears) {
       if (const Treatment* treatment = plan.treatment_of(linear)) {
@@ -57,8 +58,10 @@ Usage usage_of(const Plan& plan, const Inventory& inventory) {
 }
 
 Usage usage_of(const Declaration& declaration) {
-  Usage usage{
-      .cache = declaration.cache, .mixed = declaration.groups.size() > 1, .is_whole = declaration.unsupported.empty()};
+  Usage usage{.cache = declaration.cache,
+              .mixed = declaration.groups.size() > 1,
+              .is_whole = declaration.unsupported.empty(),
+              .restated = declaration.restated};
   for (const SchemeGroup& group : declaration.groups) usage.uses.push_back({group.scheme, group.variant});
   return usage;
 }

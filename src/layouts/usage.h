@@ -31,7 +31,8 @@ struct Usage {
   bool mixed = false;          // It has several schemes.
   bool float_experts = false;  // Some layer's are left so, each with its own tensors.
   bool float_stacks = false;
-  bool is_whole = true;  // Else it asks for something that tare does not implement.
+  bool is_whole = true;   // Else it asks for something that tare does not implement.
+  bool restated = false;  // See Safeguards.
   LoaderQuirks quirks;
 
   static Usage of_model(const Inventory& inventory, const CacheScheme* cache);

@@ -9,6 +9,7 @@
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 #include "layouts/packing.h"
+#include "layouts/safeguards.h"
 
 namespace tare {
 namespace {
@@ -70,6 +71,7 @@ std::vector<ConfigFile> config_files(const Layout& layout, const Plan& plan, Jso
   if (Json entry = layout.config_entry(plan); !entry.is_null()) {
     source_config.set("quantization_config", std::move(entry));
   }
+  guard_config(plan, source_config);
   std::vector<ConfigFile> files = layout.own_files(plan);
   files.push_back({"config.json", source_config.dump(2) + "\n"});
   return files;

@@ -59,9 +59,15 @@ Method best_method(const Scheme& scheme, bool has_data) {
   }
   Method method = *find_method("gptq");
   method.name = "best";
+  // TensorRT-LLM calls all INT4 in groups AWQ, so those names do not ask for smoothing.
+  const bool asks_for_smoothing = scheme.smoothing != Smoothing::kNone && scheme.weights.element != kInt4;
+  return asks_for_smoothing ? with_transforms(method, scheme) : method;
+}
+
+Method with_transforms(Method method, const Scheme& scheme) {
   if (scheme.weights.element.bits == 4) method.steps |= kSmoothing | kRotation;
   if (scheme.inputs) method.steps |= kCentering;
-  if (scheme.inputs && scheme.inputs->element.integer) {
+  if (scheme.inputs && scheme.inputs->element.integer && !method.is_for_smoothing) {
     method.steps |= kSmoothing;
     method.smoothing = Smoothing::kSmoothQuant;
   }

@@ -22,6 +22,8 @@ inline constexpr MethodSteps kRotation = 64;
 inline constexpr MethodSteps kCentering = 128;
 // Those that need statistics of each input channel.
 inline constexpr MethodSteps kSurveyingSteps = kSmoothing | kChannelOrder | kCentering;
+// Those that change the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
+inline constexpr MethodSteps kTransformSteps = kSmoothing | kChannelOrder | kRotation | kCentering;
 // Those that are nothing without the solver.
 inline constexpr MethodSteps kSolverSteps = kSolver | kRepair | kResidualRepair | kTokenWeights;
 
@@ -47,6 +49,9 @@ const Method* find_method(std::string_view name);
 bool names_best(std::string_view name);
 std::string method_names();
 
+// It keeps the source's basis, unless the scheme is named after a transform.
 Method best_method(const Scheme& scheme, bool has_data);
+// Adds the transforms that lower this scheme's error.
+Method with_transforms(Method method, const Scheme& scheme);
 
 }  // namespace tare

@@ -96,6 +96,11 @@ bool names_carried_module(std::string_view part) {
 
 bool names_table(std::string_view leaf) { return holds_word(leaf, {"emb", "wte", "wpe", "norm", "conv"}); }
 
+bool names_embedding(std::string_view leaf) {
+  return is_one_of(leaf, {"embed", "embed_in", "embed_positions", "embed_tokens", "embedding", "wpe", "wte"}) ||
+         leaf.ends_with("embeddings");
+}
+
 bool is_number(std::string_view part) {
   return !part.empty() && part.find_first_not_of("0123456789") == std::string_view::npos;
 }

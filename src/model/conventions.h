@@ -1,4 +1,5 @@
-// What module names mean by custom, across the models that transformers has. Only inference relies on this.
+// What module names mean by custom, across the models that transformers has. It serves where no family
+// declares a module.
 #pragma once
 
 #include <span>
@@ -28,6 +29,8 @@ bool names_layers(std::string_view part);
 bool names_carried_module(std::string_view part);
 // A matrix that is no linear.
 bool names_table(std::string_view leaf);
+// A table of tokens or positions, which no engine builds as a linear.
+bool names_embedding(std::string_view leaf);
 bool is_number(std::string_view part);
 
 }  // namespace tare

@@ -32,7 +32,8 @@ inline constexpr auto kEngines = std::to_array<Engine>({{"trtllm", "TensorRT-LLM
 struct LoaderQuirks {
   bool reorders_heads = false;  // vLLM reorders the rows of queries and keys, in the tensors that it knows by name.
   bool renames_tile_scales = false;  // vLLM takes weight_scale_inv for the scale of a whole tensor.
-  bool split_stacks = false;  // The experts are split, and transformers holds them so only for compressed-tensors.
+  bool split_stacks = false;   // The experts are split, and transformers holds them so only for compressed-tensors.
+  bool skips_experts = false;  // transformers leaves experts that are stored one by one at random values.
   bool refuses_cache_scales = false;  // transformers cannot place them, or wants them for a tower too.
 };
 

@@ -25,10 +25,11 @@ const std::vector<Family>& families() {
 
 }  // namespace
 
+bool is_known_type(const Field& model_type) { return find_named(families(), model_type.string()) != nullptr; }
+
 bool is_known_family(const Field& config) {
   const Field text_type = config["text_config"]["model_type"];
-  return find_named(families(), config["model_type"].string()) != nullptr &&
-         (!text_type.present() || find_named(families(), text_type.string()) != nullptr);
+  return is_known_type(config["model_type"]) && (!text_type.present() || is_known_type(text_type));
 }
 
 Model declare_text_model(const Field& config, std::string_view usual_type) {
@@ -42,8 +43,9 @@ const Family& require_known_family(const Field& config) {
   const Field type = config["model_type"];
   const Family* family = find_named(families(), type.string());
   if (family == nullptr) {
-    type.fail(fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
-              "pass --calib none to quantize it without running it, or use one of these: " + names_of(families()));
+    type.fail(
+        fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
+        "tare can quantize it to a scheme that needs no calibration, but runs only these: " + names_of(families()));
   }
   return *family;
 }

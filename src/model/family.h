@@ -15,6 +15,7 @@ struct Family {
   Model (*declare)(const Field& config);
 };
 
+bool is_known_type(const Field& model_type);
 // Whether tare has the model_type, and that of its text_config.
 bool is_known_family(const Field& config);
 

@@ -46,6 +46,10 @@ bool Model::has_experts() const {
 
 Scope Model::layer_scope(size_t index) const { return root(*this) / fmt::format("{}.{}", layers_module, index); }
 
+std::string Model::prefixed(const std::string& module) const {
+  return is_under(module, root(*this).name(layers_module)) ? missing_prefix + module : module;
+}
+
 MatrixSpec Model::embedding_matrix() const { return {root(*this).name(embedding), vocabulary, embedding_width}; }
 
 Inventory Model::inventory() const {
@@ -61,7 +65,7 @@ Inventory Model::inventory() const {
   if (projects(*this)) inventory.add(project_out(*this));
   if (tied) {
     inventory.buffers.push_back(own_head().weight_name());
-  } else {
+  } else if (!headless) {
     inventory.add(Site{Role::kHead, {own_head()}});
   }
   inventory.carried_modules = towers;

@@ -29,6 +29,10 @@ struct Model {
   std::string head_module = "lm_head";  // In full.
   bool tied = false;                    // The head is the embedding.
   bool tied_if_headless = false;        // So it is if the checkpoint stores none.
+  bool headless = false;                // It is stored without a head, as an embedding model or a classifier is.
+  bool classifies = false;
+  // What engines put before the names of a base model, which is stored without it: "model.".
+  std::string missing_prefix;
   double embedding_scale = 1;
   double logit_scale = 1;
   double logit_cap = 0;  // If not 0, logits go through cap x tanh(logit / cap).
@@ -54,6 +58,8 @@ struct Model {
   // Room for a token at any point from the embedding to the head.
   int64_t stream_width() const { return std::max(width + notes_width, embedding_width); }
   Scope layer_scope(size_t index) const;
+  // A module's name within a whole model, which vLLM builds even for a base model.
+  std::string prefixed(const std::string& module) const;
   MatrixSpec embedding_matrix() const;
   MatrixSpec own_head() const { return {head_module, vocabulary, embedding_width}; }
   MatrixSpec head() const { return tied ? embedding_matrix() : own_head(); }

@@ -29,6 +29,8 @@ class Resume {
   void require_same(const std::string& name, const std::string& fingerprint);
   // Whether the earlier run, if any, had this too. The first rank's counts.
   bool note(const std::string& name, const std::string& fingerprint);
+  // Whether it goes on from a run that did not record this input.
+  bool began_without(const std::string& name) const { return resumed_ && !state_.inputs.contains(name); }
   // Whether it holds work that a refusal of this run must not take with it.
   bool is_worth_keeping() const { return resumed_ || !state_.losses.empty(); }
   // Each is kept once.

@@ -11,7 +11,7 @@ namespace {
 
 class Lister {
  public:
-  Lister(const Plan& plan, const Inventory& inventory) {
+  Lister(const Plan& plan, const Model& model, const Inventory& inventory) : model_(model) {
     for (const Site& site : inventory.sites) {
       if (site.role == Role::kExpert || plan.treatment_of(site) == nullptr) continue;
       for (std::string module = site.unit(); module.find('.') != std::string::npos;) {
@@ -63,6 +63,14 @@ class Lister {
     }
   }
 
+  // Engines build whatever their own code for the model has, and expect codes in each linear that is not listed.
+  void add_copied(const TensorInfo& tensor) {
+    const bool is_weight = tensor.name.ends_with(".weight");
+    const std::string module = parent_of(tensor.name);
+    if (tensor.shape.size() == 2 && is_weight && !names_embedding(leaf_of(module))) add_linear(module);
+    if (tensor.shape.size() == 3 && !is_weight && leaf_of(module) == "experts") add_module(module);
+  }
+
   Exclusions finish() const { return {listed(globs_), listed(linears_), listed(fused_), listed(modules_)}; }
 
  private:
@@ -72,12 +80,16 @@ class Lister {
   }
 
   // TensorRT-LLM builds a multimodal model's decoder without the wrapper's prefix, and vLLM with it.
-  static std::vector<std::string> listed(const std::set<std::string>& names) {
+  std::vector<std::string> listed(const std::set<std::string>& names) const {
     std::set<std::string> both = names;
-    for (const std::string& name : names) both.insert(ModuleName(name).unwrapped);
+    for (const std::string& name : names) {
+      both.insert(ModuleName(name).unwrapped);
+      both.insert(model_.prefixed(name));
+    }
     return {both.begin(), both.end()};
   }
 
+  const Model& model_;
   std::unordered_set<std::string> partly_quantized_;
   std::set<std::string> globs_;
   std::set<std::string> linears_;
@@ -88,13 +100,19 @@ class Lister {
 }  // namespace
 
 Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory) {
-  Lister lister(plan, inventory);
+  Lister lister(plan, model, inventory);
   // Engines build a head even where it is tied, and would expect it quantized.
   if (!plan.treatments.contains(model.head_module)) lister.add_linear(model.head_module);
   for (const std::string& module : inventory.carried_modules) lister.add_carried(module, plan);
   for (const std::string& module : inventory.convolutions) lister.add_linear(module);
   for (const Site& site : inventory.sites) {
     if (plan.treatment_of(site) == nullptr) lister.add_site(site);
+  }
+  for (const Decision& decision : plan.decisions) {
+    const auto holds_it = [&](const std::string& module) { return is_under(decision.tensor.name, module); };
+    if (!decision.declared && decision.scheme == nullptr && std::ranges::none_of(inventory.carried_modules, holds_it)) {
+      lister.add_copied(decision.tensor);
+    }
   }
   return lister.finish();
 }

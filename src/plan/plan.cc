@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -25,6 +26,17 @@ bool divides(const Format& format, int64_t cols) {
   return format.block <= 0 || format.block_rows > 1 || cols % format.block == 0;
 }
 
+// One size serves the whole model, since several layouts hold only one scheme. Where none divides every width the
+// usual one stays, for require_whole_blocks to refuse.
+int widest_group(const std::vector<const Setting*>& settings, const Inventory& inventory) {
+  int64_t common = 0;
+  for (size_t i = 0; i < settings.size(); ++i) {
+    if (settings[i] == nullptr || !settings[i]->leaves_group_size()) continue;
+    for (const MatrixSpec& linear : inventory.sites[i].linears) common = std::gcd(common, linear.cols);
+  }
+  return group_size_for(common).value_or(kUsualGroupSize);
+}
+
 void require_whole_blocks(const Plan& plan, const Subject& subject) {
   std::vector<const MatrixSpec*> ragged;
   std::vector<int64_t> sizes{128, 64, 32, 16};
@@ -43,7 +55,8 @@ void require_whole_blocks(const Plan& plan, const Subject& subject) {
   for (const MatrixSpec* linear : ragged) {
     if (std::ranges::count(leaves, leaf_of(linear->module)) == 0) leaves.push_back(leaf_of(linear->module));
   }
-  const bool regroup = scheme.weights.element.integer && !sizes.empty();
+  sizes.push_back(kWholeRow);
+  const bool regroup = scheme.weights.element.integer;
   throw Error(
       {.file = subject.source.find(first.weight_name())->file,
        .place = first.weight_name(),
@@ -149,8 +162,11 @@ Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type
   return *fitted;
 }
 
-Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type) {
+Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type, int group_size) {
   Scheme wanted = setting.scheme.value_or(Scheme());
+  if (setting.leaves_group_size() && (wanted.weights.block != kWholeRow || !storage.has_w4a16_in_rows())) {
+    wanted.weights.block = group_size;
+  }
   wanted.weights.zero_point = setting.zero_point.value_or(storage.prefers_zero_points(wanted));
   return fit_scheme(wanted, storage, float_type);
 }
@@ -174,12 +190,13 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
   }
   const std::vector<const Setting*> settings =
       select_sites(recipe, storage.widest_extent(), subject.model, subject.inventory, subject.source, plan.warnings);
+  const int group_size = widest_group(settings, subject.inventory);
   std::unordered_map<const Setting*, const Scheme*> resolved;
   for (size_t i = 0; i < settings.size(); ++i) {
     if (settings[i] == nullptr) continue;
     const Site& site = subject.inventory.sites[i];
     const Scheme*& scheme = resolved[settings[i]];
-    if (scheme == nullptr) scheme = plan.add_scheme(fit_setting(*settings[i], storage, plan.float_type));
+    if (scheme == nullptr) scheme = plan.add_scheme(fit_setting(*settings[i], storage, plan.float_type, group_size));
     const Method method = settings[i]->resolve(has_data);
     const Storage::PreScale when = storage.pre_scale(site, *scheme);
     // Only a method that is for smoothing may add a tensor.
@@ -204,8 +221,15 @@ void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
   decide_tensors(plan, storage, subject, extra_linears);
   for (const auto& [module, treatment] : plan.treatments) plan.listed.emplace_back(module, treatment.scheme);
   for (const Site& site : subject.inventory.sites) {
-    const Treatment* treatment = site.unstored_member.empty() ? nullptr : plan.treatment_of(site);
-    if (treatment != nullptr) plan.listed.emplace_back(site.unstored_member, treatment->scheme);
+    const Treatment* treatment = plan.treatment_of(site);
+    if (treatment == nullptr) continue;
+    if (!site.unstored_member.empty()) plan.listed.emplace_back(site.unstored_member, treatment->scheme);
+    if (!site.fused_module.empty()) plan.fused.emplace_back(site.fused_module, treatment->scheme);
+  }
+  if (!subject.model.missing_prefix.empty()) {
+    for (const auto& [module, scheme] : std::vector(plan.listed)) {
+      plan.listed.emplace_back(subject.model.prefixed(module), scheme);
+    }
   }
   plan.excluded = list_exclusions(plan, subject.model, subject.inventory);
 }

@@ -34,6 +34,13 @@ struct Exclusions {
   std::vector<std::string> modules;  // Layers' experts, towers and MTP layers, with all that is below them.
 };
 
+// What a checkpoint's configs say beyond its layout's own convention, so that no engine misreads it.
+struct Safeguards {
+  bool restated = false;     // config.json describes the same tensors in compressed-tensors' terms.
+  bool lists_fused = false;  // A mix of schemes also names each fused group.
+  Engines barred = 0;        // These are made to refuse it.
+};
+
 // Every decision of a job, made from headers alone.
 struct Plan {
   Plan() = default;
@@ -48,11 +55,13 @@ struct Plan {
   std::unordered_map<std::string, Treatment> treatments;  // By module.
   const CacheScheme* cache = nullptr;
   bool rounds = true;
+  Safeguards safeguards;
 
   std::vector<Decision> decisions;   // In the model's order.
   std::vector<std::string> dropped;  // Source tensors that the output does not need.
   Exclusions excluded;
   std::vector<std::pair<std::string, const Scheme*>> listed;  // Each quantized module that engines look up.
+  std::vector<std::pair<std::string, const Scheme*>> fused;   // What engines call the groups among those.
   std::vector<CacheSpec> caches;                              // Those that get scales.
   std::vector<std::string> warnings;
 
@@ -89,7 +98,8 @@ void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
 
 // Each is an Error if the layout cannot hold it.
 Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type);
-Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type);
+// `group_size` is INT4's, for a setting that leaves it open.
+Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type, int group_size = kUsualGroupSize);
 void require_holds(const Storage& storage, const CacheScheme* cache, bool several_schemes);
 
 }  // namespace tare

@@ -38,6 +38,7 @@ std::string extent_names() { return names_of(kExtents); }
 
 Method Setting::resolve(bool has_data) const {
   Method resolved = method != nullptr ? *method : best_method(scheme.value_or(Scheme()), has_data);
+  if (transforms) resolved = with_transforms(resolved, scheme.value_or(Scheme()));
   resolved.steps = (resolved.steps | added) & ~removed;
   if (!resolved.has(kSolver)) resolved.steps &= ~kSolverSteps;
   return resolved;
@@ -51,6 +52,13 @@ bool Recipe::needs_model(bool best_has_data) const {
            return (setting->scheme && setting->scheme->has_static_inputs()) ||
                   setting->resolve(best_has_data).needs_data();
          });
+}
+
+std::optional<int> group_size_for(int64_t inputs) {
+  for (const int size : {kUsualGroupSize, 64, 32}) {
+    if (inputs % size == 0) return size;
+  }
+  return std::nullopt;
 }
 
 void set_group_size(Scheme& scheme, int64_t size, const Problem& where) {

@@ -21,8 +21,11 @@ struct Setting {
   const Method* method = nullptr;  // Null for the best.
   MethodSteps added = 0;           // To the method's.
   MethodSteps removed = 0;
+  bool transforms = false;         // Those that suit the scheme are added too.
+  bool states_group_size = false;  // Else the planner chooses INT4's.
 
   Method resolve(bool has_data) const;
+  bool leaves_group_size() const { return scheme && scheme->weights.element == kInt4 && !states_group_size; }
 };
 
 struct Rule {
@@ -47,6 +50,7 @@ struct Recipe {
   bool has_data = true;
   bool rounds = true;  // Else only the steps that keep the function are done.
   std::string layout;  // The one that the file asks for.
+  std::string target;
   std::string file;
   std::string fingerprint;  // Of the text that was read, since a pipe gives it only once.
   std::vector<std::string> warnings;
@@ -57,6 +61,10 @@ struct Recipe {
   // Whether any scale or method needs the model to be run. `best` makes do without, if it has to.
   bool needs_model(bool best_has_data) const;
 };
+
+inline constexpr int kUsualGroupSize = 128;
+// The largest of 128, 64 and 32 that divides so many inputs. The kernels of vLLM and SGLang take no other.
+std::optional<int> group_size_for(int64_t inputs);
 
 // kWholeRow stands for one group per row. An Error at `where` if the scheme's blocks cannot have that size.
 void set_group_size(Scheme& scheme, int64_t size, const Problem& where);

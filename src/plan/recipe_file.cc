@@ -28,10 +28,10 @@ exclude_layers: [0, -1]
 )";
 
 constexpr auto kSettingKeys =
-    std::to_array<std::string_view>({"quant_algo", "group_size", "has_zero_point", "method", "steps"});
+    std::to_array<std::string_view>({"quant_algo", "group_size", "has_zero_point", "method", "transforms", "steps"});
 constexpr auto kRecipeKeys =
     std::to_array<std::string_view>({"kv_cache_quant_algo", "exclude_modules", "exclude_layers", "rules",
-                                     "quantized_layers", "scope", "layout", "rounding", "recipe_version"});
+                                     "quantized_layers", "scope", "layout", "target", "rounding", "recipe_version"});
 // ModelOpt writes these too.
 constexpr auto kForeignKeys = std::to_array<std::string_view>(
     {"pre_quant_scale", "ignore", "kv_cache_scheme", "config_groups", "producer", "quant_method", "quant_library"});
@@ -53,6 +53,7 @@ Setting read_method(const Field& entry, const Setting& inherited) {
     setting = {.method = find_method(name.string())};
     if (setting.method == nullptr && !names_best(name.string())) name.fail_type("one of " + method_names());
   }
+  setting.transforms = entry["transforms"].boolean_or(inherited.transforms);
   if (!entry["steps"].present()) return setting;
   for (const auto& [name, wanted] : entry["steps"].members()) {
     const MethodSteps step = find_step(name);
@@ -70,6 +71,7 @@ Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recip
   setting.scheme = inherits ? inherited.scheme : read_scheme(entry);
   if (inherits) setting.zero_point = inherited.zero_point;
   if (!setting.scheme) return setting;
+  setting.states_group_size = entry["group_size"].present() || (inherits && inherited.states_group_size);
   Scheme& scheme = *setting.scheme;
   // A checkpoint's W8A16 has whole rows whatever its config says, but a recipe may ask for groups.
   if (const Field size = entry["group_size"]; size.present() && (inherits || scheme.name == "W8A16")) {
@@ -169,6 +171,7 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
   Recipe recipe{.cache = read_cache_scheme(entry),
                 .rounds = entry["rounding"].boolean_or(true),
                 .layout = entry["layout"].string_or(usual_layout),
+                .target = entry["target"].string_or(""),
                 .file = root.file()};
   recipe.usual = read_method(entry, {});
   const bool only_rules = is_mixed(entry) || (!entry["quant_algo"].exists() && entry["rules"].present());

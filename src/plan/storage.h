@@ -30,6 +30,8 @@ class Storage {
   virtual bool holds(const CacheScheme& /*cache*/) const { return false; }
   virtual bool holds_several_schemes() const { return false; }
   virtual bool prefers_zero_points(const Scheme& /*scheme*/) const { return false; }
+  // Whether W4A16 stands for one scale per row here, unless a group size is stated.
+  virtual bool has_w4a16_in_rows() const { return false; }
   virtual Extent widest_extent() const { return Extent::kAll; }
   // Of the tensors that stay floats.
   virtual DType kept_type(DType source) const { return source; }

@@ -454,6 +454,29 @@ TEST_F(Resuming, TheFirstVersionOfTheStateOpens) {
   EXPECT_TRUE(repeatable_files_in(out_) == expected_);
 }
 
+// Half of a model with transforms and half without would be neither what was begun nor fit for adapters.
+TEST_F(Resuming, ARunThatTheFirstReleaseBeganEndsWithItsDefaults) {
+  options_.transforms = true;
+  write_windows(data_, random_windows({64, 64, 64}));
+  run_unbroken();
+  interrupt_at(0.3);
+  options_.transforms = false;
+  EXPECT_THAT(refusal(), HasSubstr("different choice of transforms"));
+
+  const Path file = out_ / ".tare-staging/scratch/resume.json";
+  Json state = Field::read(file).json();
+  Json inputs = *state.find("inputs");
+  inputs.erase("choice of transforms");
+  state.set("inputs", inputs);
+  for (const char* key : {"checksum", "tensor_checksums", "stream_checksums"}) state.erase(key);
+  write_file(file, state.dump());
+  interrupt_at(0.6);
+  const Report report = quantize(options_);
+  EXPECT_EQ(json_of(report)["resumed_layers"].integer(), 2);
+  EXPECT_TRUE(repeatable_files_in(out_) == expected_);
+  EXPECT_THAT(report.summary, HasSubstr("will not fit"));
+}
+
 TEST_F(Resuming, AnotherMachineGoesOnWithAWarning) {
   interrupt_at(0.3);
   options_.common.threads = 2;

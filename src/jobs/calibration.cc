@@ -1,0 +1,94 @@
+#include "jobs/calibration.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <random>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace tare {
+namespace {
+
+using TokenRows = std::vector<std::vector<int32_t>>;
+
+constexpr int64_t kAddedLength = 512;
+// A text is enough only if its tokens make up this share of the built-in text. 8,000 tokens of prose, code or
+// questions reach 0.4, and logs or templated prompts about 0.1.
+constexpr double kEnoughCoverage = 0.35;
+
+// Of neighbouring tokens. Prose has about two for every three tokens, and a repeated text gains none.
+int64_t distinct_pairs(const TokenRows& windows, int64_t most) {
+  std::unordered_set<int64_t> pairs;
+  for (const std::vector<int32_t>& window : windows) {
+    for (size_t i = 1; i < window.size() && std::ssize(pairs) < most; ++i) {
+      pairs.insert((int64_t{window[i - 1]} << 32) + window[i]);
+    }
+  }
+  return std::ssize(pairs);
+}
+
+// The share of `ordinary`'s tokens that occur in `text`.
+double coverage(const Windows& text, const Windows& ordinary, int64_t vocabulary) {
+  std::vector<bool> seen(vocabulary);
+  for (const std::vector<int32_t>& window : text.windows) {
+    for (const int32_t token : window) seen[token] = true;
+  }
+  int64_t covered = 0;
+  for (const std::vector<int32_t>& window : ordinary.windows) {
+    covered += std::ranges::count_if(window, [&](int32_t token) { return seen[token]; });
+  }
+  return static_cast<double>(covered) / static_cast<double>(ordinary.tokens());
+}
+
+// None if the model has no tokenizer that tare can use, which a file of token ids does not need.
+std::optional<Windows> builtin_windows(const WindowRequest& request, const Path& folder) {
+  try {
+    return load_windows(request, folder);
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput) throw;
+    return std::nullopt;
+  }
+}
+
+Windows random_windows(const WindowRequest& request) {
+  std::mt19937_64 random;
+  Windows drawn{TokenRows(request.samples, std::vector<int32_t>(request.length)), "random ids"};
+  for (std::vector<int32_t>& window : drawn.windows) {
+    for (int32_t& token : window) token = static_cast<int32_t>(random() % request.vocabulary);
+  }
+  return drawn;
+}
+
+// As many windows as make up for what `own` lacks.
+Windows windows_to_add(const Windows& own, const Checkpoint& source) {
+  const int64_t most = most_added_tokens(source.model);
+  const int64_t length = std::clamp<int64_t>(source.model.context, 2, std::min(kAddedLength, most));
+  const WindowRequest request{.samples = most / length, .length = length, .vocabulary = source.model.vocabulary};
+  const std::optional<Windows> ordinary = builtin_windows(request, source.folder);
+  // Random ids are unlike any text, so they make up only for one that repeats itself, and not for a short one.
+  const int64_t wanted = ordinary ? distinct_pairs(ordinary->windows, most / 2) : std::min(most, own.tokens()) / 2;
+  double enough = static_cast<double>(distinct_pairs(own.windows, wanted)) / static_cast<double>(wanted);
+  if (ordinary) enough = std::min(enough, coverage(own, *ordinary, source.model.vocabulary) / kEnoughCoverage);
+  Windows added = ordinary ? *ordinary : random_windows(request);
+  added.windows.resize(std::lround(std::max(1 - enough, 0.0) * static_cast<double>(added.windows.size())));
+  return added;
+}
+
+}  // namespace
+
+int64_t most_added_tokens(const Model& model) { return std::min<int64_t>(8 * model.width, 16384); }
+
+Calibration read_calibration(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
+                             std::vector<std::string>& warnings) {
+  const Windows own = read_windows(request.text.value_or(TextOptions()), source.model, source.folder, warnings);
+  Calibration calibration{own, own};
+  if (!plan.solves() || !request.adds_text) return calibration;
+  const Windows added = windows_to_add(own, source);
+  calibration.all.windows.insert(calibration.all.windows.end(), added.windows.begin(), added.windows.end());
+  calibration.all.source = added.source;
+  return calibration;
+}
+
+}  // namespace tare

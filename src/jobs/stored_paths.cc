@@ -1,0 +1,51 @@
+#include "jobs/stored_paths.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/file.h"
+
+namespace tare {
+namespace {
+
+using Replacements = std::vector<std::pair<std::string, std::string>>;
+
+void replace_in(Json& value, const Replacements& replacements) {
+  if (auto* members = value.get<Json::Object>()) {
+    for (auto& [key, member] : *members) replace_in(member, replacements);
+  } else if (auto* items = value.get<Json::Array>()) {
+    for (Json& item : *items) replace_in(item, replacements);
+  } else if (auto* text = value.get<std::string>()) {
+    for (const auto& [from, to] : replacements) {
+      for (size_t at = text->find(from); at != std::string::npos; at = text->find(from, at + to.size())) {
+        text->replace(at, from.size(), to);
+      }
+    }
+  }
+}
+
+// As a report holds it, with any bytes that are no UTF-8 replaced.
+std::string as_reported(const std::string& text) {
+  return *parse_json(Json(text).dump(), JsonSyntax::kStrict, "a path").get<std::string>();
+}
+
+}  // namespace
+
+std::string last_part(const std::string& path) {
+  const Path normal = Path(path).lexically_normal();
+  return (normal.has_filename() ? normal : normal.parent_path()).filename();
+}
+
+void shorten_paths(std::vector<std::string> paths, Json& report) {
+  std::erase_if(paths, [](const std::string& path) { return last_part(path).empty() || last_part(path) == path; });
+  // One path may begin another, so the longer goes first.
+  std::ranges::sort(paths, std::greater(), &std::string::size);
+  Replacements replacements;
+  for (const std::string& path : paths) {
+    replacements.emplace_back(as_reported(path), as_reported(last_part(path)));
+    replacements.emplace_back(as_reported(printable(path)), as_reported(printable(last_part(path))));
+  }
+  replace_in(report, replacements);
+}
+
+}  // namespace tare

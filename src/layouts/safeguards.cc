@@ -1,0 +1,72 @@
+#include "layouts/safeguards.h"
+
+#include <algorithm>
+
+namespace tare {
+namespace {
+
+// transformers alone reads this key, as the name of the weights' file, and stops with its value if that is none.
+constexpr const char* kWeightsKey = "transformers_weights";
+constexpr const char* kRefusal =
+    "none, since transformers would misread these quantized weights. QUANTIZATION.md names the engines that run them";
+
+// SGLang reorders the rows of Llama 4's queries and keys, but not the scales that go with those rows. It refuses
+// 4-bit codes, which do not have the shape that it expects.
+bool loses_row_scales(const Use& use) {
+  const Format& weights = use.scheme.weights;
+  return use.reordered && weights.element == kE4M3 && weights.block != 0 && weights.block_rows == 1;
+}
+
+// Per-tensor FP8 has the same tensors in both layouts, and TensorRT-LLM alone prefers hf_quant_config.json.
+bool can_restate(const Plan& plan, const Usage& usage, const Model& model) {
+  constexpr Engines kReaders = kVllm | kSglang | kTransformers;
+  return plan.schemes.size() == 1 && plan.schemes[0].name == "FP8" && (model.engines & kTransformers) != 0 &&
+         (compressed_tensors_layout().engines(usage) & kReaders) == kReaders;
+}
+
+// Without an FP8 GPU, transformers decodes tiles whose size it takes from the number of scales. That is wrong for
+// a partial tile, and fails only if the number does not divide the matrix.
+bool has_misread_tiles(const Plan& plan) {
+  return std::ranges::any_of(plan.decisions, [](const Decision& decision) {
+    if (decision.scheme == nullptr || !decision.matrix || decision.scheme->weights.block_rows == 1) return false;
+    const int64_t tile = decision.scheme->weights.block;
+    const auto divides = [&](int64_t size) { return size % ((size + tile - 1) / tile) == 0; };
+    const auto is_uneven = [&](int64_t size) { return size > tile && size % tile != 0; };
+    const MatrixSpec& matrix = *decision.matrix;
+    return divides(matrix.rows) && divides(matrix.cols) && (is_uneven(matrix.rows) || is_uneven(matrix.cols));
+  });
+}
+
+}  // namespace
+
+Plan make_safe_plan(const Recipe& recipe, const Layout& layout, const Checkpoint& source, const Engine* target) {
+  const auto is_wanted = [&](Engines engine) { return target == nullptr || target->bit == engine; };
+  Plan plan = make_plan(recipe, layout, source.subject());
+  Usage usage = usage_of(plan, source.inventory);
+  if (is_wanted(kSglang) && std::ranges::any_of(usage.uses, loses_row_scales)) {
+    Recipe narrower = recipe;
+    narrower.exclude.emplace_back("self_attn.qkv_proj");
+    narrower.warnings.emplace_back(
+        "q_proj, k_proj and v_proj stay floats, since SGLang would misplace their scales; --target vllm quantizes "
+        "them");
+    plan = make_plan(narrower, layout, source.subject());
+    usage = usage_of(plan, source.inventory);
+  }
+  if (&layout == &modelopt_layout()) {
+    plan.safeguards.lists_fused = plan.schemes.size() > 1;
+    // For transformers alone, compressed-tensors itself comes later among the candidates.
+    const bool for_others = target == nullptr || target->bit != kTransformers;
+    plan.safeguards.restated = usage.restated = for_others && can_restate(plan, usage, source.model);
+  }
+  plan.safeguards.barred = layout.misreaders(usage);
+  const bool misreads_fp8 = &layout == &fp8_layout() && (has_misread_tiles(plan) || usage.quirks.split_stacks ||
+                                                         std::ranges::any_of(usage.uses, &Use::transposed));
+  if (misreads_fp8 || usage.quirks.skips_experts) plan.safeguards.barred |= kTransformers;
+  return plan;
+}
+
+void guard_config(const Plan& plan, Json& config) {
+  if ((plan.safeguards.barred & kTransformers) != 0) config.set(kWeightsKey, kRefusal);
+}
+
+}  // namespace tare

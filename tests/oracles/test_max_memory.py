@@ -1,8 +1,10 @@
 """A command either stays under --max-memory, by its peak resident size, or refuses before it starts."""
 
+import itertools
 import json
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import onnx_graphs as graphs
@@ -78,6 +80,24 @@ def test_a_data_file_larger_than_the_cap(build, tmp_path, shape):
     ):
         assert hold_least_cap(build, command, tmp_path / "out", **names) < 150 * MB
     names["data"].unlink()
+
+
+def test_a_pipe_serves_a_job_that_uses_its_text_twice(build, tmp_path):
+    command = [build / "tare", "quantize", write_llama(tmp_path / "model"), "-o", tmp_path / "out", "--json"]
+    command += ["--algo", "MIXED_PRECISION", "--formats", "FP8,NVFP4", "--bits", "8", "--method", "max"]
+    command += ["--calib", "/dev/stdin", "--calib-samples", "4"]
+    done = subprocess.run(command, input='{"text": "ab ba ab"}\n' * 100_000, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["calibration"]["tokens"] == 4 * 8
+
+
+def test_a_tokenizer_of_llama_3s_size(build, tmp_path):
+    source = write_mixture(tmp_path / "source", experts=2, vocabulary=131_070)
+    words = ["".join(word) for size in range(1, 17) for word in itertools.product("ab", repeat=size)]
+    merges = [[word[:cut], word[cut:]] for word in words for cut in range(1, min(len(word), 3))]
+    model = {"type": "BPE", "vocab": {word: i for i, word in enumerate(words)}, "merges": merges}
+    (source / "tokenizer.json").write_text(json.dumps({"model": model}, indent=2))
+    command = "quantize {source} -o {out} --algo FP8 --method max --calib-samples 1 --calib-length 8"
+    hold_least_cap(build, command, tmp_path / "out", source=source)
 
 
 def test_40_000_tensors(build, tmp_path):

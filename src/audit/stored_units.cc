@@ -119,7 +119,8 @@ std::vector<StoredUnit> stored_units(const Checkpoint& checkpoint) {
   for (const TensorInfo& tensor : checkpoint.weights->tensors()) list.add_other(tensor);
   const Model& model = checkpoint.model;
   const TensorInfo* embedding = checkpoint.weights->find(model.embedding_matrix().weight_name());
-  if (model.tied && embedding != nullptr) {
+  // A classifier or a base model gets no head, although its config may tie one.
+  if (model.tied && embedding != nullptr && !model.classifies && model.missing_prefix.empty()) {
     list.units.push_back({{model.head_module, {model.head_module}, Role::kHead},
                           {.name = model.head_module, .file = embedding->file},
                           0,

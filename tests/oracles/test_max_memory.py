@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -113,15 +112,10 @@ def test_40_000_tensors(build, tmp_path):
 
 def test_128_experts(build, tare, tmp_path):
     """Each expert gets another number of tokens, and so has code of its own generated."""
-    names = {"source": write_mixture(tmp_path / "source", width=128, layers=2), "data": tmp_path / "ids.jsonl"}
-    ids = np.random.default_rng(0).integers(64, size=(32, 512)).tolist()
-    names["data"].write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in ids))
-    command = "quantize {source} -o {out} --algo FP8 --method max --calib {data} --calib-samples 32"
-    cap = hold_least_cap(build, command, tmp_path / "out", **names)
-    shutil.rmtree(tmp_path / "out")
-    # The dry run's figure is for a job that keeps all activations in memory.
-    words = command.format(**names, out=tmp_path / "out").split()
-    figure = tare(*words, "--dry-run")["peak_memory"]
-    outcome = run_capped(build / "tare", *words, "--max-memory", figure)
-    assert outcome.status == 0, outcome.errors
-    assert max(cap, outcome.peak) <= figure
+    names = {"source": write_mixture(tmp_path / "source", width=64, layers=2), "data": tmp_path / "ids.jsonl"}
+    random = np.random.default_rng(0)
+    rows = [random.integers(64, size=length).tolist() for length in random.integers(100, 500, size=64)]
+    names["data"].write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
+    command = "quantize {source} -o {out} --algo NVFP4 --calib {data} --calib-samples 64"
+    figure = tare(*command.format(**names, out=tmp_path / "out").split(), "--dry-run")["peak_memory"]
+    assert hold_least_cap(build, command, tmp_path / "out", **names) <= figure

@@ -104,8 +104,7 @@ Report report_on(const EvaluateOptions& options, const Windows& windows, const M
   summary += summary_line("perplexity", perplexity) + summary_line("text", describe(windows) + ", with no overlap");
   Report report{.summary = summary, .warnings = warnings};
   if (options.max_loss && comparison) {
-    const double reference = task == "kl" ? 0 : comparison->source_perplexity.mean;
-    apply_gates({loss_gate(*options.max_loss, reference, false, "the source has")}, score.mean, json, report);
+    apply_gates({text_gate(*options.max_loss, task == "kl", metrics)}, score.mean, json, report);
   }
   report.json = json.dump(2);
   return report;

@@ -305,13 +305,19 @@ TEST_F(Questions, MaxLossGatesKlAndPerplexity) {
     EvaluateOptions options = evaluation(out_, source_);
     options.task = task;
     options.max_loss = 1000;
+    EXPECT_THAT(json_of(evaluate(options))["reason"].string(), HasSubstr("38 scored tokens are too few"));
+    options.data = write_windows(scratch_ / "more.jsonl", random_windows({64, 64}));
     const Field json = json_of(evaluate(options));
     const double loss = json["score"].number() - json["reference"].number();
     EXPECT_EQ(json["reference"].number(), options.task == "kl" ? 0 : json["source_perplexity"].number());
     EXPECT_TRUE(json["passed"].boolean());
     if (loss < 0) std::swap(options.model, options.against);
     options.max_loss = 0.99 * std::abs(loss);
-    EXPECT_FALSE(evaluate(options).passed) << task;
+    EXPECT_THAT(json_of(evaluate(options))["reason"].string(), HasSubstr("it needs at most")) << task;
+    options.max_loss = 1.01 * std::abs(loss);
+    const Report doubtful = evaluate(options);
+    EXPECT_FALSE(doubtful.passed);
+    EXPECT_THAT(doubtful.summary, HasSubstr("too wide for --max-loss"));
   }
 }
 

@@ -161,10 +161,11 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   return layouts;
 }
 
-// 2 is good enough.
+// 2 is good enough. Nothing makes vLLM refuse what it would misread, so any other layout is better than that.
 int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
   if (request.target != nullptr) return (planned.layout_engines & request.target->bit) != 0 ? 2 : -1;
   if ((planned.layout_engines & kVllm) != 0) return 2;
+  if ((planned.layout.misreaders(usage_of(planned.plan, planned.source->inventory)) & kVllm) != 0) return -1;
   return (planned.layout_engines & (kTensorRtLlm | kSglang)) != 0 ? 1 : 0;
 }
 
@@ -205,7 +206,7 @@ PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Ch
     }
   }
   if (!best) refuse_layout(refusal.value_or(Problem{}), request, planner.judge());
-  if (merit(request, *best) < 0) refuse_target(request, planner.judge());
+  if (request.target != nullptr && merit(request, *best) < 0) refuse_target(request, planner.judge());
   if (!best->source->declarations.empty()) {
     best->warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
   }

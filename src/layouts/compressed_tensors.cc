@@ -182,7 +182,12 @@ class CompressedTensors final : public Layout {
   bool holds_several_schemes() const override { return true; }
   bool prefers_zero_points(const Scheme& scheme) const override { return scheme.name == "W4A16_AWQ"; }
 
-  Engines misreaders(const Usage& usage) const override { return kTransformers & ~engines(usage); }
+  Engines misreaders(const Usage& usage) const override {
+    const auto becomes_w4a4 = [](const Use& use) {
+      return use.scheme.weights.element == kE2M1 && use.scheme.inputs && use.scheme.inputs->element != kE2M1;
+    };
+    return (kTransformers & ~engines(usage)) | (std::ranges::any_of(usage.uses, becomes_w4a4) ? kVllm : 0);
+  }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
     const Format& format = linear.scheme.weights;

@@ -1,6 +1,7 @@
 #include "layouts/safeguards.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace tare {
 namespace {
@@ -15,6 +16,12 @@ constexpr const char* kRefusal =
 bool loses_row_scales(const Use& use) {
   const Format& weights = use.scheme.weights;
   return use.reordered && weights.element == kE4M3 && weights.block != 0 && weights.block_rows == 1;
+}
+
+// vLLM reorders those rows too, but only in the tensors that it knows by name.
+bool stays_in_order_in_vllm(const Layout& layout, Usage usage) {
+  if ((layout.engines(usage) & kVllm) != 0) return false;
+  return std::erase_if(usage.uses, std::mem_fn(&Use::reordered)) > 0 && (layout.engines(usage) & kVllm) != 0;
 }
 
 // Per-tensor FP8 has the same tensors in both layouts, and TensorRT-LLM alone prefers hf_quant_config.json.
@@ -40,15 +47,14 @@ bool has_misread_tiles(const Plan& plan) {
 }  // namespace
 
 Plan make_safe_plan(const Recipe& recipe, const Layout& layout, const Checkpoint& source, const Engine* target) {
-  const auto is_wanted = [&](Engines engine) { return target == nullptr || target->bit == engine; };
   Plan plan = make_plan(recipe, layout, source.subject());
   Usage usage = usage_of(plan, source.inventory);
-  if (is_wanted(kSglang) && std::ranges::any_of(usage.uses, loses_row_scales)) {
+  const bool for_sglang = target == nullptr || target->bit == kSglang;
+  if ((for_sglang && std::ranges::any_of(usage.uses, loses_row_scales)) ||
+      (target == nullptr && stays_in_order_in_vllm(layout, usage))) {
     Recipe narrower = recipe;
     narrower.exclude.emplace_back("self_attn.qkv_proj");
-    narrower.warnings.emplace_back(
-        "q_proj, k_proj and v_proj stay floats, since SGLang would misplace their scales; --target vllm quantizes "
-        "them");
+    narrower.warnings.emplace_back("q_proj, k_proj and v_proj stay floats, since an engine would misplace their rows or scales; --target or --layout can quantize them");
     plan = make_plan(narrower, layout, source.subject());
     usage = usage_of(plan, source.inventory);
   }

@@ -261,11 +261,20 @@ TEST_F(Defaults, AMixNamesItsFusedGroupsForSglang) {
   EXPECT_THAT(json_of(verify({.checkpoint = out_}))["findings"].items(), IsEmpty());
 }
 
-TEST_F(Defaults, Llama4KeepsTheRowsThatSglangReordersAsFloats) {
-  use(tiny_config("llama4_text", R"("num_local_experts": 2, "intermediate_size_mlp": 48)"));
-  options_.algo = "FP8_PER_CHANNEL_PER_TOKEN";
+TEST_F(Defaults, VllmGetsNoLayoutThatItWouldRunAsAnotherScheme) {
+  use(tiny_config("mixtral", R"("num_local_experts": 2, "intermediate_size": 64)"));
+  options_.algo = "W4A8_MXFP4_FP8";
+  quantized();
+  EXPECT_EQ(json_of(report_)["layout"].string(), "modelopt");
+}
+
+TEST_F(Defaults, Llama4KeepsTheRowsThatEnginesReorderAsFloats) {
+  use(tiny_config("llama4_text", R"("num_local_experts": 2, "intermediate_size": 64, "intermediate_size_mlp": 64)"));
   const std::string name = "model.layers.0.self_attn.k_proj.weight";
-  EXPECT_EQ(quantized().tensors.at(name), model_.tensors.at(name));
+  for (const char* algo : {"W4A16_AWQ", "FP8_PER_CHANNEL_PER_TOKEN"}) {
+    options_.algo = algo;
+    EXPECT_EQ(quantized().tensors.at(name), model_.tensors.at(name)) << algo;
+  }
   options_.target = "transformers";
   EXPECT_EQ(quantized().tensors.at(name).dtype, DType::kF8E4M3);
 }

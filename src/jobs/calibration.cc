@@ -14,9 +14,10 @@ namespace {
 using TokenRows = std::vector<std::vector<int32_t>>;
 
 constexpr int64_t kAddedLength = 512;
-// A text is enough only if its tokens make up this share of the built-in text. 8,000 tokens of prose, code or
-// questions reach 0.4, and logs or templated prompts about 0.1.
-constexpr double kEnoughCoverage = 0.35;
+// The share of the built-in text that a text's tokens make up. 16,000 tokens of prose reach the first figure, 8,000
+// of one kind of question lie halfway, and logs or templated prompts have about 0.1.
+constexpr double kAmpleCoverage = 0.44;
+constexpr double kPoorCoverage = 0.3;
 
 // Of neighbouring tokens. Prose has about two for every three tokens, and a repeated text gains none.
 int64_t distinct_pairs(const TokenRows& windows, int64_t most) {
@@ -29,12 +30,17 @@ int64_t distinct_pairs(const TokenRows& windows, int64_t most) {
   return std::ssize(pairs);
 }
 
-// The share of `ordinary`'s tokens that occur in `text`.
-double coverage(const Windows& text, const Windows& ordinary, int64_t vocabulary) {
+// For each token of the vocabulary, whether the text has it.
+std::vector<bool> tokens_in(const Windows& text, int64_t vocabulary) {
   std::vector<bool> seen(vocabulary);
   for (const std::vector<int32_t>& window : text.windows) {
     for (const int32_t token : window) seen[token] = true;
   }
+  return seen;
+}
+
+// The share of `ordinary`'s tokens that have been seen.
+double coverage(const std::vector<bool>& seen, const Windows& ordinary) {
   int64_t covered = 0;
   for (const std::vector<int32_t>& window : ordinary.windows) {
     covered += std::ranges::count_if(window, [&](int32_t token) { return seen[token]; });
@@ -67,12 +73,16 @@ Windows windows_to_add(const Windows& own, const Checkpoint& source) {
   const int64_t length = std::clamp<int64_t>(source.model.context, 2, std::min(kAddedLength, most));
   const WindowRequest request{.samples = most / length, .length = length, .vocabulary = source.model.vocabulary};
   const std::optional<Windows> ordinary = builtin_windows(request, source.folder);
+  const std::vector<bool> seen = tokens_in(own, request.vocabulary);
+  const auto share = [](int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); };
   // Random ids are unlike any text, so they make up only for one that repeats itself, and not for a short one.
-  const int64_t wanted = ordinary ? distinct_pairs(ordinary->windows, most / 2) : std::min(most, own.tokens()) / 2;
-  double enough = static_cast<double>(distinct_pairs(own.windows, wanted)) / static_cast<double>(wanted);
-  if (ordinary) enough = std::min(enough, coverage(own, *ordinary, source.model.vocabulary) / kEnoughCoverage);
+  const int64_t pairs = ordinary ? distinct_pairs(ordinary->windows, most / 2) : std::min(most, own.tokens()) / 2;
+  const double breadth =
+      ordinary ? (coverage(seen, *ordinary) - kPoorCoverage) / (kAmpleCoverage - kPoorCoverage)
+               : 4 * share(std::ranges::count(seen, true), std::min({most, own.tokens(), request.vocabulary}));
+  const double enough = std::clamp(std::min(share(distinct_pairs(own.windows, pairs), pairs), breadth), 0.0, 1.0);
   Windows added = ordinary ? *ordinary : random_windows(request);
-  added.windows.resize(std::lround(std::max(1 - enough, 0.0) * static_cast<double>(added.windows.size())));
+  added.windows.resize(std::lround((1 - enough) * static_cast<double>(added.windows.size())));
   return added;
 }
 

@@ -176,6 +176,14 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   warnings.insert(warnings.end(), sample.set.warnings.begin(), sample.set.warnings.end());
   const int64_t length =
       std::min(both.shorter().context, options.length > 0 ? options.length : task.max_input + task.max_output);
+  if (options.length > length) {
+    warnings.push_back(
+        fmt::format("--length {} is more than the model's context, so {} is used", options.length, length));
+  }
+  if (options.samples > sample.set.available) {
+    warnings.push_back(
+        fmt::format("the data has only {} of the {} questions asked for", sample.set.available, options.samples));
+  }
   const Paper paper =
       make_paper(task, std::move(sample.set), Tokenizer::load(both.tokenizer_folder()), length, both.model.checkpoint);
   world().require_alike("questions", paper.fingerprint());
@@ -186,6 +194,7 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   const auto source =
       both.source ? std::make_unique<Exam>(paper, *both.source, source_decoding(options.decoding), options, resources)
                   : nullptr;
+  resources.announce(warnings);
   exam.take(fmt::format("{}: the model", task.name), warnings);
   if (source) source->take(fmt::format("{}: the source", task.name), warnings);
 

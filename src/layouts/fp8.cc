@@ -64,6 +64,11 @@ class Fp8 final : public Layout {
     return parts;
   }
 
+  // transformers decodes only its Linear modules, and stacks experts only as it published them.
+  Engines misreaders(const Usage& usage) const override {
+    return usage.quirks.split_stacks || std::ranges::any_of(usage.uses, &Use::transposed) ? kTransformers : 0;
+  }
+
   bool recognizes(const Field& entry) const override { return quant_method(entry) == "fp8"; }
 
   void read(const Field& entry, Declaration& declaration) const override {

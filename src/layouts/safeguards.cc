@@ -54,7 +54,9 @@ Plan make_safe_plan(const Recipe& recipe, const Layout& layout, const Checkpoint
       (target == nullptr && stays_in_order_in_vllm(layout, usage))) {
     Recipe narrower = recipe;
     narrower.exclude.emplace_back("self_attn.qkv_proj");
-    narrower.warnings.emplace_back("q_proj, k_proj and v_proj stay floats, since an engine would misplace their rows or scales; --target or --layout can quantize them");
+    narrower.warnings.emplace_back(
+        "q_proj, k_proj and v_proj stay floats, since an engine would misplace their rows or scales; --target or "
+        "--layout can quantize them");
     plan = make_plan(narrower, layout, source.subject());
     usage = usage_of(plan, source.inventory);
   }
@@ -65,9 +67,8 @@ Plan make_safe_plan(const Recipe& recipe, const Layout& layout, const Checkpoint
     plan.safeguards.restated = usage.restated = for_others && can_restate(plan, usage, source.model);
   }
   plan.safeguards.barred = layout.misreaders(usage);
-  const bool misreads_fp8 = &layout == &fp8_layout() && (has_misread_tiles(plan) || usage.quirks.split_stacks ||
-                                                         std::ranges::any_of(usage.uses, &Use::transposed));
-  if (misreads_fp8 || usage.quirks.skips_experts) plan.safeguards.barred |= kTransformers;
+  const bool misreads_tiles = &layout == &fp8_layout() && has_misread_tiles(plan);
+  if (misreads_tiles || usage.quirks.skips_experts) plan.safeguards.barred |= kTransformers;
   return plan;
 }
 

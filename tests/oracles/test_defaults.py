@@ -58,8 +58,7 @@ def test_transformers_runs_it_rightly_or_refuses(name, options, outcome, source,
     assert outcome_in_transformers(out, folder) == outcome
     assert ("transformers" in report["engines"]) == (outcome == "right")
     verdict = tare("verify", out, "--against", folder)
-    assert verdict["engines"] == report["engines"]
-    assert [finding for finding in verdict["findings"] if "no engine" not in finding["message"]] == []
+    assert (verdict["findings"], verdict["engines"]) == ([], report["engines"])
 
 
 def test_one_fp8_folder_serves_all_four_engines(quantized, tare, vllm_report):

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/strings.h"
+#include "layouts/stored_names.h"
 #include "model/conventions.h"
 
 namespace tare {
@@ -71,8 +72,7 @@ void check_blocks(const Checkpoint& checkpoint, Findings& findings) {
       const LinearName* name = lacking.size() == 1 ? find_linear_name(lacking[0]) : nullptr;
       if (name == nullptr) continue;
       const bool may_be_shared = lacking[0] == "k_proj" || lacking[0] == "v_proj";
-      findings.add({!may_be_shared, checkpoint.folder,
-                    fmt::format("{}.{}.weight", block, lacking[0]),
+      findings.add({!may_be_shared, checkpoint.folder, fmt::format("{}.{}.weight", block, lacking[0]),
                     fmt::format("this tensor is missing, but {} has one", example), may_be_shared});
     }
   }
@@ -122,7 +122,7 @@ void check_inferred_tie(const Checkpoint& checkpoint, Findings& findings) {
   const TensorInfo* head = find_table(*checkpoint.weights, {"lm_head", "head", "embed_out", "output", "output_layer"});
   if (!tied.present() || embedding == nullptr) {
     findings.skip("the tie of head and embedding", "config.json or the names do not tell what it should be");
-  } else if (!tied.boolean() && head == nullptr) {
+  } else if (!tied.boolean() && head == nullptr && is_for_generation(checkpoint.config, checkpoint.folder)) {
     findings.error(checkpoint.config.file(), "lm_head.weight",
                    "this tensor is missing, but the head is not tied to " + located(*embedding));
   } else if (tied.boolean() && head != nullptr) {
@@ -149,8 +149,10 @@ void check_inferred_draft(const Checkpoint& checkpoint, Findings& findings) {
                    "this MTP layer is in the list of exclusions, but its tensors are missing");
     return;
   }
-  findings.add({.is_error = false, .file = checkpoint.config.file(),
-                .message = "it declares an MTP layer that is not stored, so MTP decoding will not work", .is_suspicion = true});
+  findings.add({.is_error = false,
+                .file = checkpoint.config.file(),
+                .message = "it declares an MTP layer that is not stored, so MTP decoding will not work",
+                .is_suspicion = true});
 }
 
 }  // namespace

@@ -96,6 +96,10 @@ bool is_versioned_tokenizer(std::string_view name) {
   return has_version("tokenizer.model.", "") || has_version("tekken_", ".json");
 }
 
+bool is_in_capitals(std::string_view word) {
+  return std::ranges::none_of(word, [](char c) { return c >= 'a' && c <= 'z'; });
+}
+
 bool is_legal(std::string_view name) {
   if (is_among(extension_of(name), kFileKinds) && !name.ends_with(".MODEL")) return false;
   const std::vector<std::string> words = words_of(name);
@@ -105,7 +109,10 @@ bool is_legal(std::string_view name) {
     const std::string lower = lower_case(word);
     if (is_among(lower, kSecretWords)) return false;
     // Among other words it takes a capital, which tells LICENSE-MODEL from license_plates.txt.
-    is_titled = is_titled || (is_among(lower, kLegalWords) && (words.size() == 1 || word[0] != lower[0]));
+    // Other words than "license" also begin letters and memos, so they count only in a name that is all capitals.
+    const bool stands_out =
+        lower.starts_with("licen") ? word[0] != lower[0] : std::ranges::all_of(words, is_in_capitals);
+    is_titled = is_titled || (is_among(lower, kLegalWords) && (words.size() == 1 || stands_out));
     phrase += " " + lower;
   }
   return is_titled || std::ranges::any_of(kLegalEndings, [&](std::string_view end) {

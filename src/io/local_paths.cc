@@ -21,9 +21,15 @@ constexpr auto kTextKeys = std::to_array<std::string_view>(
      "pattern", "regex", "instruction", "instructions", "vocab"});
 constexpr auto kPathKeys =
     std::to_array<std::string_view>({"path", "paths", "file", "files", "dir", "folder", "tower"});
+// Under these a name with one slash is no repository either.
+constexpr auto kLocalKeys = std::to_array<std::string_view>({"_file", "_files", "_dir", "_folder"});
+constexpr auto kSecretKeys =
+    std::to_array<std::string_view>({"api_key", "access_key", "secret", "secret_key", "password"});
+constexpr auto kDataEndings = std::to_array<std::string_view>({".json", ".jsonl", ".csv", ".parquet", ".arrow"});
 // Where trainers save, so that a name which starts with one is no repository.
 constexpr auto kRunFolders = std::to_array<std::string_view>(
     {"checkpoints", "ckpt", "ckpts", "experiments", "models", "out", "output", "outputs", "results", "runs", "saves"});
+constexpr std::string_view kRemoved = "REMOVED";
 constexpr std::string_view kWordEnds = " \t\r\n\"'`=,;()[]<>";
 
 template <class Endings>
@@ -36,6 +42,16 @@ bool is_absolute(std::string_view text) {
                          (text[2] == '\\' || text[2] == '/');
   return has_drive || (text.size() > 1 && text.starts_with('/')) || text.starts_with("~/") ||
          text.starts_with("file://") || text.starts_with("\\\\");
+}
+
+bool starts_from_a_folder(std::string_view text) {
+  return text.starts_with("./") || text.starts_with("../") || text.starts_with("$HOME/");
+}
+
+// As a trainer's settings name it, from their own folder.
+bool is_data_path(std::string_view text) {
+  return text.find('/') != std::string_view::npos && text.find(':') == std::string_view::npos &&
+         ends_with_any(text, kDataEndings);
 }
 
 // One slash is too little to go by, where nothing else says that the text is a path.
@@ -69,10 +85,16 @@ std::string with_words_changed(std::string_view text, const std::function<std::s
   return result;
 }
 
-// A tokenizer saves the arguments that it was loaded with, and some releases of transformers saved this one too.
-bool is_access_token(const Json::Object::value_type& member) {
+// The hub's have at least 30 letters and digits after their mark.
+bool is_hub_token(std::string_view word) {
+  const auto is_alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
+  return word.starts_with("hf_") && word.size() >= 33 && std::ranges::all_of(word.substr(3, 30), is_alphanumeric);
+}
+
+// Tokenizers and trainers save the arguments that they were given.
+bool is_secret(const Json::Object::value_type& member) {
   const auto* text = member.second.get<std::string>();
-  return member.first.ends_with("token") && text != nullptr && text->starts_with("hf_") && text->size() >= 32;
+  return text != nullptr && (is_hub_token(*text) || ends_with_any(lower_case(member.first), kSecretKeys));
 }
 
 std::optional<Field> read_settings(const Path& file) try { return Field::read(file); } catch (const Error& error) {
@@ -83,8 +105,10 @@ std::optional<Field> read_settings(const Path& file) try { return Field::read(fi
 }  // namespace
 
 std::string without_local_paths(std::string_view text) {
-  return with_words_changed(
-      text, [](std::string_view word) { return is_surely_a_path(word) ? short_name(word) : std::string(word); });
+  return with_words_changed(text, [](std::string_view word) {
+    if (is_hub_token(word)) return std::string(kRemoved);
+    return is_surely_a_path(word) ? short_name(word) : std::string(word);
+  });
 }
 
 PathScrubber::PathScrubber(Path folder, const std::vector<Path>& side_files) : folder_(std::move(folder)) {
@@ -103,8 +127,13 @@ std::string PathScrubber::scrubbed_setting(const std::string& text, const std::s
   if (key == "auto_map")
     return is_local_name(text.substr(0, text.rfind("--"))) ? text.substr(text.rfind("--") + 2) : text;
   const bool names_origin = key.ends_with("name_or_path");
-  const bool is_path = is_surely_a_path(text) || (names_origin && is_local_name(text) && !held_.contains(text)) ||
-                       (ends_with_any(key, kPathKeys) && (is_absolute(text) || text.starts_with("../")));
+  const bool is_relative =
+      (starts_from_a_folder(text) || (ends_with_any(key, kLocalKeys) && text.find('/') != std::string::npos)) &&
+      text.find("://") == std::string::npos && !held_.contains((Path(file).parent_path() / text).lexically_normal()) &&
+      text != "./";
+  const bool is_path = is_relative || is_surely_a_path(text) ||
+                       (names_origin && is_local_name(text) && !held_.contains(text)) ||
+                       (ends_with_any(key, kPathKeys) && is_absolute(text));
   if (!is_path) return without_local_paths(text);
   std::string name = short_name(text);
   if (is_surely_a_path(text)) renamed_[text.substr(0, text.find_last_not_of('/') + 1)] = name;
@@ -117,13 +146,16 @@ std::string PathScrubber::scrubbed_setting(const std::string& text, const std::s
 }
 
 void PathScrubber::scrub(Json& value, const std::string& key, const std::string& file) {
-  if (ends_with_any(key, kTextKeys)) return;
+  // Servers also take the name of a template's file in place of the template.
+  const auto* whole = value.get<std::string>();
+  const bool names_template = whole != nullptr && is_surely_a_path(*whole) && whole->ends_with(".jinja");
+  if (ends_with_any(key, kTextKeys) && !names_template) return;
   if (auto* text = value.get<std::string>()) {
     if (key != "auto_map" || text->find("--") != std::string::npos) *text = scrubbed_setting(*text, key, file);
   } else if (auto* items = value.get<Json::Array>()) {
     for (Json& item : *items) scrub(item, key, file);
   } else if (auto* members = value.get<Json::Object>()) {
-    std::erase_if(*members, is_access_token);
+    std::erase_if(*members, is_secret);
     for (auto& [name, member] : *members) scrub(member, key == "auto_map" ? key : name, file);
   }
 }
@@ -149,14 +181,16 @@ std::string PathScrubber::scrubbed_readme(std::string_view text) {
   const bool is_generated = metadata.find("generated_from_trainer") != std::string_view::npos;
   with_words_changed(is_generated ? text : metadata, [&](std::string_view word) {
     word = word.substr(0, word.find_last_not_of("/.") + 1);
-    if (is_surely_a_path(word)) renamed_.emplace(word, short_name(word));
+    if (is_surely_a_path(word) || starts_from_a_folder(word) || is_data_path(word))
+      renamed_.emplace(word, short_name(word));
     return "";
   });
   return with_words_changed(text, [&](std::string_view word) {
     // A trainer links the base model by putting the hub's address before its path.
     constexpr std::string_view kHub = "https://huggingface.co/";
     const std::string_view path = word.starts_with(kHub) ? word.substr(kHub.size()) : word;
-    if (!is_absolute(path) || path.size() > 4 * kKiB) return std::string(word);
+    if (is_hub_token(word)) return std::string(kRemoved);
+    if (path.find('/') == std::string_view::npos || path.size() > 4 * kKiB) return std::string(word);
     for (size_t size = path.size(); size > 0 && size != std::string_view::npos;
          size = path.find_last_of("/.:", size - 1)) {
       const auto known = renamed_.find(std::string(path.substr(0, size)));

@@ -34,6 +34,28 @@ Workload expected_workload(const QuantizeRequest& request, const Model& model, i
   return {tokens, std::min(tokens, std::max(length, kTokensAtOnce))};
 }
 
+struct AddedTokens {
+  int64_t likely = 0;
+  int64_t most = 0;
+};
+
+// The figure is exact where the tokenizer is at hand and the text can be read twice.
+AddedTokens expected_additions(const QuantizeOptions& options, const QuantizeRequest& request,
+                               const PlannedOutput& planned) {
+  const Model& model = planned.source->model;
+  const int64_t most = planned.plan.solves() ? most_added_tokens(model) : 0;
+  const int64_t lacking = std::max<int64_t>(most - expected_workload(request, model, 0).tokens, 0);
+  if (most == 0 || (options.calib.empty() && lacking == 0)) return {};
+  if (!is_folder(options.model) || (!options.calib.empty() && !is_file(options.calib))) return {lacking, most};
+  try {
+    std::vector<std::string> warnings;
+    const int64_t exact = read_calibration(request, *planned.source, planned.plan, warnings).added_tokens();
+    return {exact, exact};
+  } catch (const Error&) {
+    return {lacking, most};  // The folder may hold no more than a config.
+  }
+}
+
 std::string_view format_of(const Decision& decision) {
   return decision.scheme != nullptr ? decision.scheme->name : dtype_name(decision.tensor.dtype);
 }
@@ -97,12 +119,8 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   const QuantizeRequest& request = mix ? mix->request : asked;
   const PlannedOutput planned = plan_output(request, open);
   const Checkpoint& source = *planned.source;
-  // The bounds allow for a text that is all alike, and the time for one that is varied.
-  const Workload own = expected_workload(request, source.model, 0);
-  const int64_t most_added = planned.plan.solves() ? most_added_tokens(source.model) : 0;
-  const int64_t lacking = std::max<int64_t>(most_added - own.tokens, 0);
-  const bool may_be_alike = !options.calib.empty() || lacking > 0;
-  const Workload workload = expected_workload(request, source.model, may_be_alike ? most_added : 0);
+  const AddedTokens added = expected_additions(options, request, planned);
+  const Workload workload = expected_workload(request, source.model, added.most);
   const auto needs_of = [&](int64_t working, int64_t activations) {
     const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
     return std::pair(fixed_memory(working, source.inventory) + resident, activations - resident);
@@ -110,7 +128,7 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   auto [peak, spilled] = needs_of(quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute),
                                   activation_bytes(source.model, planned.plan, workload.tokens));
   const double seconds =
-      estimate_seconds(source, planned.plan, expected_workload(request, source.model, lacking), resources.compute,
+      estimate_seconds(source, planned.plan, expected_workload(request, source.model, added.likely), resources.compute,
                        {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
   int64_t disk =
       planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);

@@ -85,6 +85,12 @@ DecodingOptions source_decoding(DecodingOptions options) {
 Contestants open_contestants(const EvaluateOptions& options, std::vector<std::string>& warnings) {
   const auto [model, source] = requests_for(options.model, options.against, options.revision, options.common.progress);
   Contestants both{open_runnable(model, options.decoding, warnings)};
+  if (options.max_loss && both.model.checkpoint.model.classifies) {
+    throw Error({.file = options.model,
+                 .place = "--max-loss",
+                 .cause = "it is a classifier, and no task here sees its scores",
+                 .remedy = "check its weights with `tare verify --against`, and score it in its engine"});
+  }
   require_alike_models("model", both.model.checkpoint.folder);
   if (options.against.empty()) return both;
   both.source = open_runnable(source, source_decoding(options.decoding), warnings);

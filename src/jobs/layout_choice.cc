@@ -150,15 +150,7 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.target == nullptr && std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&modelopt_layout()};
   }
-  std::vector<const Layout*> layouts = candidates(request.recipe);
-  // A scale per row has more than twice the error of groups, so it is never a fallback.
-  const auto means_groups = [](const Setting* setting) {
-    return setting->leaves_group_size() && setting->scheme && setting->scheme->weights.block == kWholeRow;
-  };
-  if (request.target == nullptr && layouts.size() > 1 && std::ranges::any_of(request.recipe.settings(), means_groups)) {
-    std::erase_if(layouts, [](const Layout* layout) { return layout->has_w4a16_in_rows(); });
-  }
-  return layouts;
+  return candidates(request.recipe);
 }
 
 // 2 is good enough. Nothing makes vLLM refuse what it would misread, so any other layout is better than that.

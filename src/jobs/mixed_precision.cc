@@ -13,6 +13,7 @@
 #include "jobs/summary.h"
 #include "jobs/text_options.h"
 #include "methods/budget.h"
+#include "pipeline/seal.h"
 #include "plan/recipe_file.h"
 
 namespace tare {
@@ -69,10 +70,14 @@ std::string rule_for(const Setting& setting, const Format& weights, const std::v
 }  // namespace
 
 ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
-  // A named layout gets no safeguards, so one that tare chose is left to be chosen again.
-  if (request.layout != nullptr) return {kMixRecipeFile, fmt::format("{}layout: {}\n", rules, planned.layout.name())};
-  return {kMixRecipeFile,
-          request.target != nullptr ? fmt::format("{}target: {}\n", rules, request.target->name) : rules};
+  std::string text = rules;
+  // A named layout gets fewer safeguards, so one that tare chose is left to be chosen again.
+  if (request.layout != nullptr) {
+    text += fmt::format("layout: {}\n", planned.layout.name());
+  } else if (request.target != nullptr) {
+    text += fmt::format("target: {}\n", request.target->name);
+  }
+  return {kMixRecipeFile, sealed(kMixRecipeFile, text)};
 }
 
 Json Mix::to_json(const PlannedOutput& planned) const {

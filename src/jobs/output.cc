@@ -6,6 +6,7 @@
 #include "base/ranks.h"
 #include "base/sizes.h"
 #include "jobs/option_checks.h"
+#include "layouts/safeguards.h"
 
 namespace tare {
 namespace {
@@ -37,6 +38,8 @@ PlannedOutput::PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const
       layout_engines(layout.engines(usage_of(plan, source->inventory))),
       shards(plan_shards(output_tensors(layout, plan), shard_bytes)),
       warnings(source->warnings) {
+  // Whoever names `modelopt` gets ModelOpt's own files.
+  if (layout.holds_codes() && &layout != &modelopt_layout()) bar_misreaders(plan, layout, source->inventory);
   warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
 }
 

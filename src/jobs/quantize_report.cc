@@ -15,6 +15,7 @@
 #include "jobs/stored_paths.h"
 #include "jobs/summary.h"
 #include "jobs/text_options.h"
+#include "pipeline/seal.h"
 
 namespace tare {
 namespace {
@@ -143,7 +144,9 @@ std::vector<ConfigFile> report_files(const QuantizeOptions& options, const Quant
   stored.set("command", command_line(pinned));
   const std::string text = stored.dump(2) + "\n";
   const Field root = read_back({text});
-  return {{kReportFile, text}, {kReportPage, quantize_page(root)}, {kModelCardSection, model_card_section(root)}};
+  return {{kReportFile, text},
+          {kReportPage, quantize_page(root)},
+          {kModelCardSection, sealed(kModelCardSection, model_card_section(root))}};
 }
 
 }  // namespace tare

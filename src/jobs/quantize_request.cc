@@ -163,9 +163,18 @@ std::string QuantizeRequest::advice_without_calibration() const {
   };
   for (const Setting* setting : recipe.settings()) {
     const Scheme scheme = setting->scheme.value_or(Scheme());
-    if (scheme.has_static_inputs()) advise(fmt::format("pass --algo {}", uncalibrated_form(scheme).name));
-    if (setting->resolve(false).needs_data())
-      advise(setting->transforms ? "leave --transforms out" : "pass --method mse");
+    if (scheme.has_static_inputs()) {
+      // Of the 4-bit schemes with float inputs, only INT4 is known to load in every server.
+      const bool needs_int4 =
+          scheme.weights.element == kE2M1 && target != nullptr && (target->bit & (kTensorRtLlm | kSglang)) != 0;
+      const std::string name = needs_int4 ? "W4A16_AWQ" : uncalibrated_form(scheme).name;
+      advise(recipe.rules.empty() ? "pass --algo " + name
+                                  : fmt::format("put {} for {} in the recipe", name, scheme.name));
+    }
+    Setting plain = *setting;
+    plain.transforms = false;
+    if (setting->transforms) advise("leave --transforms out");
+    if (plain.resolve(false).needs_data()) advise("pass --method mse");
   }
   if (!recipe.choices.empty()) changes = {"choose one scheme with --algo"};
   if (recipe.cache != nullptr) advise("pass --kv-cache none");
@@ -177,9 +186,11 @@ void QuantizeRequest::require_runnable(const Field& config) const {
   if (!text || (text->file.empty() && !recipe.needs_model(false)) || is_known_family(config)) return;
   const Field text_type = config["text_config"]["model_type"];
   const Field type = text_type.present() && is_known_type(config["model_type"]) ? text_type : config["model_type"];
-  type.fail(fmt::format("\"{}\" is an architecture that tare does not know, so it cannot calibrate this model",
-                        type.string()),
-            advice_without_calibration());
+  type.fail(is_known_type(type)
+                ? std::string("this model attends in both directions, so tare cannot calibrate it")
+                : fmt::format("\"{}\" is an architecture that tare does not know, so it cannot calibrate this model",
+                              type.string()),
+            advice_without_calibration() + "; docs/models.md lists the families that tare runs, such as llama");
 }
 
 void QuantizeRequest::adopt_first_defaults(const Field& config) {

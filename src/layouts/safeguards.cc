@@ -9,7 +9,7 @@ namespace {
 // transformers alone reads this key, as the name of the weights' file, and stops with its value if that is none.
 constexpr const char* kWeightsKey = "transformers_weights";
 constexpr const char* kRefusal =
-    "none, since transformers would misread these quantized weights. QUANTIZATION.md names the engines that run them";
+    "none, since transformers would misread these quantized weights; `tare inspect` names the engines that run them";
 
 // SGLang reorders the rows of Llama 4's queries and keys, but not the scales that go with those rows. It refuses
 // 4-bit codes, which do not have the shape that it expects.
@@ -46,30 +46,40 @@ bool has_misread_tiles(const Plan& plan) {
 
 }  // namespace
 
-Plan make_safe_plan(const Recipe& recipe, const Layout& layout, const Checkpoint& source, const Engine* target) {
+Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& source, const Engine* target) {
+  // A scale per row has over twice the error of groups, so W4A16 does not get it just because this layout is left.
+  for (Setting* setting : recipe.settings()) {
+    if (target == nullptr && setting->scheme && setting->leaves_group_size()) {
+      setting->scheme->weights.block = kUsualGroupSize;
+    }
+  }
   Plan plan = make_plan(recipe, layout, source.subject());
   Usage usage = usage_of(plan, source.inventory);
   const bool for_sglang = target == nullptr || target->bit == kSglang;
   if ((for_sglang && std::ranges::any_of(usage.uses, loses_row_scales)) ||
       (target == nullptr && stays_in_order_in_vllm(layout, usage))) {
-    Recipe narrower = recipe;
-    narrower.exclude.emplace_back("self_attn.qkv_proj");
-    narrower.warnings.emplace_back(
+    recipe.exclude.emplace_back("self_attn.qkv_proj");
+    recipe.warnings.emplace_back(
         "q_proj, k_proj and v_proj stay floats, since an engine would misplace their rows or scales; --target or "
         "--layout can quantize them");
-    plan = make_plan(narrower, layout, source.subject());
+    plan = make_plan(recipe, layout, source.subject());
     usage = usage_of(plan, source.inventory);
   }
   if (&layout == &modelopt_layout()) {
     plan.safeguards.lists_fused = plan.schemes.size() > 1;
     // For transformers alone, compressed-tensors itself comes later among the candidates.
     const bool for_others = target == nullptr || target->bit != kTransformers;
-    plan.safeguards.restated = usage.restated = for_others && can_restate(plan, usage, source.model);
+    plan.safeguards.restated = for_others && can_restate(plan, usage, source.model);
   }
-  plan.safeguards.barred = layout.misreaders(usage);
-  const bool misreads_tiles = &layout == &fp8_layout() && has_misread_tiles(plan);
-  if (misreads_tiles || usage.quirks.skips_experts) plan.safeguards.barred |= kTransformers;
+  bar_misreaders(plan, layout, source.inventory);
   return plan;
+}
+
+void bar_misreaders(Plan& plan, const Layout& layout, const Inventory& inventory) {
+  const Usage usage = usage_of(plan, inventory);
+  const bool misreads_tiles = &layout == &fp8_layout() && has_misread_tiles(plan);
+  plan.safeguards.barred = layout.misreaders(usage);
+  if (misreads_tiles || usage.quirks.skips_experts) plan.safeguards.barred |= kTransformers;
 }
 
 void guard_config(const Plan& plan, Json& config) {

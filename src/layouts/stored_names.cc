@@ -46,13 +46,6 @@ bool has_class(const Field& config, std::initializer_list<std::string_view> endi
   });
 }
 
-// A sentence-transformers model often keeps the class of the language model that it was made from.
-bool is_for_generation(const Field& config, const Path& folder) {
-  return !path_exists(folder / "modules.json") &&
-         (read_names(config["architectures"]).empty() ||
-          has_class(config, {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration"}));
-}
-
 // What a base model's names lack: "model.", or nothing if they are whole.
 std::string lacking_prefix(const Model& model, const TensorSet& tensors) {
   const std::string embedding = model.embedding_matrix().weight_name();
@@ -122,6 +115,13 @@ void apply_renames(const Model& model, TensorSet& tensors) {
 }
 
 }  // namespace
+
+// A sentence-transformers model often keeps the class of the language model that it was made from.
+bool is_for_generation(const Field& config, const Path& folder) {
+  return !path_exists(folder / "modules.json") &&
+         (read_names(config["architectures"]).empty() ||
+          has_class(config, {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration"}));
+}
 
 void reconcile_names(Model& model, const Field& config, TensorSet& tensors) {
   apply_renames(model, tensors);

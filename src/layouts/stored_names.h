@@ -6,6 +6,9 @@
 
 namespace tare {
 
+// Whether it is meant to predict tokens, and so needs a head.
+bool is_for_generation(const Field& config, const Path& folder);
+
 // Reconciles a model's names with a checkpoint's. Where engines take either spelling, as with a multimodal model's
 // prefix, the model takes the checkpoint's; elsewhere the tensors get the one that engines need.
 // The names also tell whether the model has a head.

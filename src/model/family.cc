@@ -28,6 +28,9 @@ const std::vector<Family>& families() {
 bool is_known_type(const Field& model_type) { return find_named(families(), model_type.string()) != nullptr; }
 
 bool is_known_family(const Field& config) {
+  // An embedding model such as EmbeddingGemma has a known decoder's weights, but is no decoder.
+  const auto* is_encoder = config["use_bidirectional_attention"].json().get<bool>();
+  if (is_encoder != nullptr && *is_encoder) return false;
   const Field text_type = config["text_config"]["model_type"];
   return is_known_type(config["model_type"]) && (!text_type.present() || is_known_type(text_type));
 }

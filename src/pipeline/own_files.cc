@@ -10,6 +10,7 @@
 #include "io/safetensors.h"
 #include "io/side_files.h"
 #include "layouts/declaration.h"
+#include "pipeline/seal.h"
 
 namespace tare {
 namespace {
@@ -92,11 +93,14 @@ std::set<std::string> unlisted_files(const Path& output) {
   return names;
 }
 
-bool is_own_run_file(const Path& output, const std::string& name) {
+// Release 0.1 sealed nothing, so there a file goes by how it starts.
+bool is_own_run_file(const Path& output, const std::string& name, bool has_manifest) {
   if (!is_plain_file(output, name)) return false;
-  if (name != kModelCardSection) return true;
-  const std::string start = read_start(output / name, 64 * kKiB);
-  return start.starts_with("## Quantization\n") && start.find(" tare ") != std::string::npos;
+  if (name != kModelCardSection && name != kMixRecipeFile) return true;
+  const std::string text = read_start(output / name, 16 * kMiB);
+  if (has_manifest) return is_sealed(name, text);
+  if (name == kMixRecipeFile) return text.starts_with("recipe_version: 1\nquant_algo: MIXED_PRECISION\nrules:\n");
+  return text.starts_with("## Quantization\n") && text.find(" tare ") != std::string::npos;
 }
 
 }  // namespace
@@ -137,7 +141,7 @@ std::set<std::string> find_own_files(const Path& output) {
   if (has_manifest) names.insert(kManifestFile);
   if (names.empty()) return names;
   for (const char* name : kRunFiles) {
-    if (is_own_run_file(output, name)) names.insert(name);
+    if (is_own_run_file(output, name, has_manifest)) names.insert(name);
   }
   return names;
 }

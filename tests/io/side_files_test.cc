@@ -114,6 +114,22 @@ TEST(LocalPaths, LeaveTheSettings) {
                 R"({"n": 1.50})");
 }
 
+TEST(LocalPaths, GoWhereTheyAreRelativeAndTakeSecretsWithThem) {
+  const std::string token = "hf_" + std::string(34, 'd');
+  const std::string settings = R"({"train_file": "data/acme/rows.jsonl", "output_dir": "runs/7", "x": "$HOME/acme/t",
+      "mm_vision_tower": "./acme/clip", "audio_tower": "openai/whisper-tiny", "chat_template": "/me/acme/t.jinja",
+      "wandb_api_key": "0a1b", "login": ")";
+  EXPECT_EQ(scrubbed({{"config.json", settings + token + "\"}"}}, "config.json"),
+            parse_json(R"({"train_file": "rows.jsonl", "output_dir": "7", "x": "t", "mm_vision_tower": "clip",
+                           "audio_tower": "openai/whisper-tiny", "chat_template": "t.jinja"})",
+                       JsonSyntax::kStrict, "")
+                .dump());
+  const std::string start = "---\ntags: [generated_from_trainer]\n---\n";
+  EXPECT_EQ(scrubbed({{"README.md", start + "hub_token: " + token + "\nbase: ./acme/base\n- data/acme/rows.jsonl\n"}},
+                     "README.md"),
+            start + "hub_token: REMOVED\nbase: base\n- rows.jsonl\n");
+}
+
 TEST(LocalPaths, AreNotTokensLabelsOrNamesOnTheHub) {
   EXPECT_EQ(
       scrubbed({{"tokenizer_config.json", R"({"name_or_path": "Qwen/Qwen3-8B", "eos_token": "/a/b", "mode": "/think",

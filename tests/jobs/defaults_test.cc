@@ -110,6 +110,8 @@ TEST_F(Defaults, W4a16HasRowsOnlyInModelOptOrOnRequest) {
   options_.layout = "modelopt";
   EXPECT_EQ(group_size(), -1);
   options_.layout = "";
+  options_.kv_cache = "NVFP4";  // Only modelopt holds it.
+  EXPECT_EQ(group_size(), 128);
   options_.group_size = -1;
   EXPECT_EQ(group_size(), -1);
 
@@ -250,6 +252,55 @@ TEST_F(Defaults, OnlyAChosenLayoutHasSafeguards) {
   quantized();
   EXPECT_EQ(config()["quantization_config"]["quant_method"].string(), "modelopt");
   EXPECT_FALSE(config()["transformers_weights"].exists());
+}
+
+TEST_F(Defaults, ConvertBarsTransformersFromWhatItWouldMisread) {
+  use(tiny_config("gpt2", R"("n_embd": 32, "n_layer": 2, "n_head": 4)"));
+  quantized();
+  convert({.checkpoint = out_, .output = scratch_ / "converted", .layout = "compressed-tensors"});
+  EXPECT_THAT(Field::read(scratch_ / "converted/config.json")["transformers_weights"].string(), HasSubstr("misread"));
+}
+
+TEST_F(Defaults, AnOverwriteSparesAnEditedCardAndTheUsersRecipe) {
+  quantized();
+  const std::string card = stored("QUANTIZATION.md");
+  options_.overwrite = true;
+  options_.algo = "FP8";
+  quantize(options_);
+  EXPECT_NE(stored("QUANTIZATION.md"), card);
+  write_file(out_ / "QUANTIZATION.md", card + "It scores 61.\n");
+  write_file(out_ / "tare_recipe.yaml", "quant_algo: FP8\n");
+  quantize(options_);
+  EXPECT_EQ(stored("QUANTIZATION.md"), card + "It scores 61.\n");
+  EXPECT_EQ(stored("tare_recipe.yaml"), "quant_algo: FP8\n");
+}
+
+TEST_F(Defaults, AClassifierOfAnyFamilyVerifiesAndIsNotGated) {
+  model_.config.set("architectures", Json::Array{"LlamaForSequenceClassification"});
+  model_.config.set("tie_word_embeddings", true);
+  model_.tensors.erase("lm_head.weight");
+  add_tensor("score.weight", {2, 128});
+  EvaluateOptions gate = evaluation(model_.write(source_), source_);
+  gate.max_loss = 1;
+  EXPECT_THAT(error_of([&] { evaluate(gate); }), HasSubstr("it is a classifier"));
+
+  model_.config.set("model_type", "unheard_of");
+  model_.config.set("tie_word_embeddings", false);
+  model_.write(source_);
+  options_.algo = "W4A16";
+  options_.calib = "";
+  quantized();
+  EXPECT_THAT(json_of(verify({.checkpoint = out_}))["findings"].items(), IsEmpty());
+}
+
+TEST_F(Defaults, AGemmaThatAttendsBothWaysIsQuantizedButNotRun) {
+  use(tiny_config("gemma3_text"));
+  model_.config.set("use_bidirectional_attention", true);
+  model_.write(source_);
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("both directions"), HasSubstr("--algo W4A16_NVFP4")));
+  options_.algo = "W4A16_NVFP4";
+  options_.calib = "";
+  EXPECT_TRUE(quantized().tensors.contains("model.layers.0.mlp.up_proj.weight_scale"));
 }
 
 TEST_F(Defaults, AMixNamesItsFusedGroupsForSglang) {

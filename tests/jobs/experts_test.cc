@@ -205,7 +205,7 @@ TEST_F(Mixture, AnUnknownMixtureDefaultsToItsExperts) {
     model_.tensors[name] = matrix;
   }
   model_.write(source_);
-  EXPECT_THAT(refusal(), AllOf(HasSubstr("novel"), HasSubstr("--calib none")));
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("novel"), HasSubstr("--algo W4A16_NVFP4")));
 
   options_.calib = "none";
   for (const auto& [name, tensor] : quantized().tensors) {

@@ -263,7 +263,7 @@ TEST_F(Quantize, AQuantizedSourceLeavesNoStaleScales) {
     for (const auto& [name, tensor] : result.tensors) {
       EXPECT_THAT(name, Not(testing::ContainsRegex("scale_2|[kv]_scale|mlp.*scale")));
     }
-    EXPECT_THAT(result.config.dump(), Not(testing::ContainsRegex("NVFP4|kv_cache")));
+    EXPECT_THAT(result.config.dump(), Not(testing::ContainsRegex("NVFP4|kv_cache_scheme.:[^n]")));
     EXPECT_LT(score(again.output, source_), score(out_, source_));
   }
 }

@@ -40,7 +40,7 @@ TEST_F(Reports, TheFormatsSizesAreThoseOfTheTensors) {
   EXPECT_EQ(sizes["FP8"].integer(), mlp);
   for (const auto& [format, size] : sizes.members()) all -= size.integer();
   EXPECT_EQ(all, 0);
-  EXPECT_EQ(written(kReportFile), report_.json + "\n");
+  EXPECT_EQ(Field::read(out_ / kReportFile)["size_by_format"].json().dump(), sizes.json().dump());
 }
 
 TEST_F(Reports, OtherCommandsNeitherCopyNorMissThem) {
@@ -108,7 +108,7 @@ TEST_F(Reports, EvalChecksThePagesPathBeforeTheWork) {
                                     {scratch_ / "new/", "it is a folder"},
                                     {scratch_ / "new/eval.html", "its folder does not exist"},
                                     {scratch_ / "answers", "another option"},
-                                    {data_, "no page that eval wrote"},
+                                    {data_, "another option"},
                                     {out_ / kReportPage, "no page that eval wrote"}}) {
     options.html = path;
     EXPECT_THAT(error_of([&] { evaluate(options); }), HasSubstr(cause));

@@ -106,9 +106,11 @@ TEST_F(Schemes, SmoothingRescuesAChannelThatIsFarTooLarge) {
       options_.algo = algo;
       options_.layout = layout;
       options_.method = "mse";
+      options_.transforms = false;
       quantized();
       const double plain = score(out_, source_);
       options_.method = "";
+      options_.transforms = options_.algo == "W4A16_AWQ";
       quantized();
       EXPECT_LT(score(out_, source_), plain / 2) << algo << " " << layout;
       EXPECT_TRUE(verify({.checkpoint = out_, .against = source_}).passed);

@@ -97,7 +97,8 @@ TEST_F(Solving, VerifyFindsAStepThatIsOnlyHalfDone) {
   model_ = TinyCheckpoint::random(tiny_config("opt"));
   model_.write(source_);
   options_.kv_cache = "";
-  options_.recipe = scratch_.write("recipe.yaml", "rounding: false\nsteps: {channel_order: true, smoothing: false}\n");
+  options_.recipe = scratch_.write(
+      "recipe.yaml", "rounding: false\ntransforms: true\nsteps: {channel_order: true, smoothing: false}\n");
   const TinyCheckpoint whole = quantized();
   const Report verdict = verify({.checkpoint = out_, .against = source_});
   EXPECT_TRUE(verdict.passed) << verdict.summary;
@@ -114,6 +115,7 @@ TEST_F(Solving, VerifyFindsAStepThatIsOnlyHalfDone) {
 
 TEST_F(Solving, VerifyLooksAtAllOfAFusedBias) {
   TinyCheckpoint::random(tiny_config("gpt2", R"("n_embd": 32, "n_layer": 2, "n_head": 4)")).write(source_);
+  options_.transforms = true;
   TinyCheckpoint broken = quantized();
   TinyTensor& bias = broken.tensors.at("transformer.h.1.attn.c_attn.bias");
   std::vector<float> values = bias.values();
@@ -130,6 +132,7 @@ TEST_F(Solving, VerifyPassesASourceThatIsTransformedAgain) {
     first.output = options_.model = scratch_ / family;
     first.algo = algo;
     first.method = method;
+    first.transforms = options_.transforms = true;
     quantize(first);
     quantized();
     const Report verdict = verify({.checkpoint = out_, .against = first.output});

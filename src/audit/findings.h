@@ -13,8 +13,8 @@ namespace tare {
 struct Finding {
   bool is_error = true;  // Else a warning.
   std::string file;
-  std::string tensor;   // Or a module, or empty.
-  std::string message;  // It names any other file that is involved.
+  std::string tensor;         // Or a module, or empty.
+  std::string message;        // It names any other file that is involved.
   bool is_suspicion = false;  // It rests on what models are usually like.
 };
 

@@ -88,7 +88,8 @@ class UnitList {
     if (names_classifier(module)) return Place::kDecoder;
     for (std::string holder = module;; holder = parent_of(holder)) {
       if (carried_.contains(holder)) {
-        return (is_number(leaf_of(holder)) && holder != module) || leaf_of(holder).starts_with("mtp") ? Place::kDraft : Place::kTower;
+        return (is_number(leaf_of(holder)) && holder != module) || leaf_of(holder).starts_with("mtp") ? Place::kDraft
+                                                                                                      : Place::kTower;
       }
       if (holder.find('.') == std::string::npos) return std::nullopt;
     }

@@ -109,8 +109,10 @@ class LinearAudit {
       if (!is_zero(scales_[block]) || is_zero_block(codes_, block)) continue;
       // A subnormal scale, which GPUs flush to zero, is right for weights that have withered that far.
       const TensorInfo& scales = linear.part(Content::kScales)->tensor;
-      findings_.add({true, scales.file, scales.name,
-          fmt::format("it holds a scale of zero, which wipes out codes of {}", located(linear.codes_tensor())), scales_[block] != 0});
+      findings_.add(
+          {true, scales.file, scales.name,
+           fmt::format("it holds a scale of zero, which wipes out codes of {}", located(linear.codes_tensor())),
+           scales_[block] != 0});
       return;
     }
   }

@@ -236,7 +236,8 @@ TEST_P(Verify, ReadsEachSpellingOfAConfig) {
   }
   make("FP8_BLOCK_SCALES", "fp8");
   replace_in(broken_ / "config.json", "e4m3", "float8_e4m3fnuz");
-  EXPECT_THAT(error_of([&] { convert({.checkpoint = broken_, .output = scratch_ / "plain", .layout = "plain"}); }), HasSubstr("only e4m3"));
+  EXPECT_THAT(error_of([&] { convert({.checkpoint = broken_, .output = scratch_ / "plain", .layout = "plain"}); }),
+              HasSubstr("only e4m3"));
 }
 
 TEST_P(Verify, FindsAReciprocalAndNanInCodesOrFloats) {

@@ -73,7 +73,8 @@ def test_a_narrow_mpt_goes_through(tare, tmp_path):
     source, out = tmp_path / "source", tmp_path / "out"
     source.mkdir()
     tiny_models.save(tiny_models.Tiny(tiny_models.mpt(d_model=128, n_heads=4)), source)
-    tare("quantize", source, "-o", out, "--algo", "W4A16_AWQ", "--layout", "llm-awq", "--calib-samples", 8)
+    options = ("--algo", "W4A16_AWQ", "--layout", "llm-awq", "--transforms", "--calib-samples", 8)
+    tare("quantize", source, "-o", out, *options)
 
     assert json.loads((out / "quantize_config.json").read_text()) == {"bits": 4, "group_size": 128, "zero_point": True}
     assert read_tensors(out)["transformer.blocks.2.ffn.act.scales"].float().std() > 0.01

@@ -138,7 +138,7 @@ void fill(Arguments& from, QuantizeOptions& options) {
   from.read("kv_cache", options.kv_cache);
   from.read("target", options.target);
   from.read("method", options.method);
-  from.read("transforms", options.transforms);
+  from.read_any("transforms", options.transforms);
   from.read("group_size", options.group_size);
   from.read("scope", options.scope);
   from.read_any("exclude", options.exclude);

@@ -37,7 +37,7 @@ def assert_same_tensors(got, expected, calibration_tolerance):
 @every_checkpoint
 def test_checkpoint_is_modelopts(name, algo, cache, source, quantized, calibration_ids, tmp_path):
     linears = export_with_modelopt(source(name), algo, cache, calibration_ids, tmp_path)
-    ours = quantized(name, algo, cache, "--method", "max")
+    ours = quantized(name, algo, cache, "--method", "max", *(("--layout", "modelopt") if algo == "FP8" else ()))
 
     # Each side rounds its activations to BF16 in different places, and the differences grow from layer to layer.
     assert_same_tensors(read_tensors(ours), read_tensors(tmp_path), calibration_tolerance=0.04)

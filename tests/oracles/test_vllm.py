@@ -17,7 +17,8 @@ def assert_loads(report, folder, algo, cache):
     """Returns the names of the linears that vLLM left unquantized."""
     assert report["error"] is None
     assert report["problems"] == []
-    assert report["quantization"] == {"NVFP4": "modelopt_fp4", "FP8": "modelopt"}[algo]
+    fp8 = "modelopt" if cache else "compressed-tensors"  # Without a cache, one folder serves transformers too.
+    assert report["quantization"] == {"NVFP4": "modelopt_fp4", "FP8": fp8}[algo]
 
     layers, tensors = by_layer(report["kv_cache"]), read_tensors(folder)
     assert {layer["dtype"] for layer in layers.values()} == {"fp8_e4m3" if cache else "auto"}

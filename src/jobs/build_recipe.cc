@@ -110,7 +110,8 @@ BuildOptions without_folders(BuildOptions options) {
   for (std::string* path : {&options.config, &options.input, &options.output_dir}) *path = last_component(*path);
   for (std::string& setting : options.settings) {
     const std::string field = setting.substr(0, setting.find('=') + 1);
-    if (field == "input=" || field.ends_with("_dir=")) setting = field + last_component(setting.substr(field.size()));
+    if (field != "input=" && !field.ends_with("_dir=")) continue;
+    setting.replace(field.size(), std::string::npos, last_component(setting.substr(field.size())));
   }
   return options;
 }

@@ -29,7 +29,7 @@ Json calibration_json(const std::optional<Calibration>& text) {
 }
 
 std::string calibration_summary(const std::optional<Calibration>& text) {
-  const std::string line = summary_line("calibration", text ? describe(text->own) : "none");
+  std::string line = summary_line("calibration", text ? describe(text->own) : "none");
   if (!text || text->added_tokens() == 0) return line;
   return line + summary_line("", fmt::format("and {} tokens of {}, since that is too short or alike for the solver",
                                              text->added_tokens(), text->all.source));

@@ -184,14 +184,17 @@ std::string QuantizeRequest::advice_without_calibration() const {
 
 void QuantizeRequest::require_runnable(const Field& config) const {
   if (!text || (text->file.empty() && !recipe.needs_model(false)) || is_known_family(config)) return;
-  const Field text_type = config["text_config"]["model_type"];
-  const Field type = text_type.present() && is_known_type(config["model_type"]) ? text_type : config["model_type"];
-  type.fail(
-      is_known_type(type)
-          ? std::string("with use_bidirectional_attention it attends in both directions, so tare cannot calibrate it")
-          : fmt::format("\"{}\" is an architecture that tare does not know, so it cannot calibrate this model",
-                        type.string()),
-      advice_without_calibration() + "; docs/models.md lists the families that tare runs, such as llama");
+  try {
+    require_known_family(config);
+    if (config["text_config"]["model_type"].present()) require_known_family(config["text_config"]);
+  } catch (const Error& error) {
+    Problem problem = error.problem();
+    problem.cause += ", so it cannot calibrate this model";
+    problem.remedy = fmt::format("{}; {}", advice_without_calibration(), problem.remedy);
+    throw Error(problem);
+  }
+  config["use_bidirectional_attention"].fail("tare cannot calibrate a model that attends in both directions",
+                                             advice_without_calibration());
 }
 
 void QuantizeRequest::adopt_first_defaults(const Field& config) {

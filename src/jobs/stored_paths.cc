@@ -32,6 +32,7 @@ std::string as_reported(const std::string& text) {
 }  // namespace
 
 std::string last_part(const std::string& path) {
+  if (path.starts_with("./") && path.rfind('/') == 1) return path;  // It names no folder.
   const Path normal = Path(path).lexically_normal();
   return (normal.has_filename() ? normal : normal.parent_path()).filename();
 }

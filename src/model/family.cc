@@ -46,9 +46,8 @@ const Family& require_known_family(const Field& config) {
   const Field type = config["model_type"];
   const Family* family = find_named(families(), type.string());
   if (family == nullptr) {
-    type.fail(
-        fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
-        "tare can quantize it to a scheme that needs no calibration, but runs only these: " + names_of(families()));
+    type.fail(fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
+              "to have it run, use a model of one of these: " + names_of(families()));
   }
   return *family;
 }

@@ -77,7 +77,9 @@ Json Record::parse(std::string_view json, int64_t line) const {
   }
 }
 
-int64_t Record::line_of(std::string_view part) const { return line_ + std::count(source_.data(), part.data(), '\n'); }
+int64_t Record::line_of(std::string_view part) const {
+  return line_ + std::ranges::count(source_.substr(0, part.data() - source_.data()), '\n');
+}
 
 // Walks over the members of the outer object. At anything unexpected it stops, and the parser names the fault.
 Json Record::parse_outline() {
@@ -98,7 +100,7 @@ Json Record::parse_outline() {
     long_members_.erase(name);  // Of repeated keys the last counts.
     if (!is_long(value) || rest.empty()) continue;
     long_members_.emplace(name, value);
-    outline.append(copied, value.data()).append({value.front(), value.back()});
+    outline.append(copied, value.data() - copied).append({value.front(), value.back()});
     outline.append(std::ranges::count(value, '\n'), '\n');
     copied = value.data() + value.size();
   }

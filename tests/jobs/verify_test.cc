@@ -124,6 +124,11 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
 INSTANTIATE_TEST_SUITE_P(Family, Verify, testing::Bool(),
                          [](const auto& test) { return test.param ? "inferred" : "known"; });
 
+bool is_tried_scale(const std::string& name) {
+  return name.find("scale") != std::string::npos &&
+         (name.starts_with(kDown) || (name.ends_with("v_scale") && name.starts_with("model.layers.1")));
+}
+
 TEST_P(Verify, FindsEveryScaleThatIsMissingOrUnusable) {
   options_.kv_cache = "FP8";
   for (const auto& [algo, layout] : std::vector<std::pair<std::string, std::string>>{{"NVFP4", "modelopt"},
@@ -137,10 +142,7 @@ TEST_P(Verify, FindsEveryScaleThatIsMissingOrUnusable) {
     if (layout == "awq") options_.kv_cache = "";
     make(algo, layout);
     for (const auto& [name, tensor] : sound_.tensors) {
-      if (name.find("scale") == std::string::npos ||
-          !(name.starts_with(kDown) || (name.ends_with("v_scale") && name.starts_with("model.layers.1")))) {
-        continue;
-      }
+      if (!is_tried_scale(name)) continue;
       SCOPED_TRACE(fmt::format("{} in {}: {}", algo, layout, name));
       plant([&](TinyCheckpoint& checkpoint) { checkpoint.tensors.erase(name); });
       expect_error({name, "missing", ".safetensors"});

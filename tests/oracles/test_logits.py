@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 # The largest error allowed, as a share of the largest logit. In BF16, transformers itself is off by up to 5%.
 TOLERANCE = {"f32": 1e-4, "bf16": 0.05}
 # Here a near tie also moves many later tokens, through a recurrent state or an indexer's choice of keys. With BF16
-# instructions, a tenth of transformers' own logits are then off by over 10%.
+# instructions, a tenth of transformers' own logits are then off by over 10%, and most of a long prompt's.
 PASS_CHOICES_ON = ("qwen3_5_moe", "deepseek_v32", "glm_moe_dsa")
 
 
@@ -26,8 +26,10 @@ def assert_same_logits(name, folder, ids, run, build, out):
         errors = abs(got - expected).max(axis=1) / abs(expected).max()
         # BF16 sends a token to another expert where two nearly tie, and that token's logits are then far off.
         rerouted = compute == "bf16" and name in expert_models.MODELS | recent_models.MODELS
-        share = 0.5 if name.startswith(PASS_CHOICES_ON) else 0.9
-        assert numpy.quantile(errors, share if rerouted else 1) < tolerance, (program, compute)
+        share = 0.9 if rerouted else 1
+        if rerouted and name.startswith(PASS_CHOICES_ON):
+            errors, share = errors[: tiny_models.LENGTH], 0.5
+        assert numpy.quantile(errors, share) < tolerance, (program, compute)
 
 
 @pytest.mark.parametrize(

@@ -141,8 +141,9 @@ TEST_P(Verify, FindsEveryScaleThatIsMissingOrUnusable) {
                                                                                      {"W4A16", "gptq"}}) {
     if (layout == "awq") options_.kv_cache = "";
     make(algo, layout);
-    for (const auto& [name, tensor] : sound_.tensors) {
-      if (!is_tried_scale(name)) continue;
+    auto scales = sound_.tensors;
+    std::erase_if(scales, [](const auto& entry) { return !is_tried_scale(entry.first); });
+    for (const auto& [name, tensor] : scales) {
       SCOPED_TRACE(fmt::format("{} in {}: {}", algo, layout, name));
       plant([&](TinyCheckpoint& checkpoint) { checkpoint.tensors.erase(name); });
       expect_error({name, "missing", ".safetensors"});

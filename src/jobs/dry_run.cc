@@ -25,7 +25,7 @@ ModelOutline outline_of(const QuantizeOptions& options, std::vector<std::string>
   return outline_model({options.model, options.revision, options.common.progress, &warnings});
 }
 
-// The text is not read, so it is taken to have as many whole windows as are asked for.
+// The text is taken to have as many whole windows as are asked for.
 Workload expected_workload(const QuantizeRequest& request, const Model& model, int64_t added_tokens) {
   if (!request.text || !request.runs(model)) return {};
   request.text->require_positions(model);

@@ -30,11 +30,10 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
   Pulse pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
   const Path folder = locate_source({options.model, options.revision, progress}, staging, resume);
-  request.require_runnable(read_config(folder));
+  const Field config = read_config(folder);
+  request.require_runnable(config);
   if (!Tokenizer::exists_in(folder)) request.do_without_tokenizer(folder);
-  if (began_with_first_defaults(options, request.recipe, folder, resume)) {
-    request.adopt_first_defaults(read_config(folder));
-  }
+  if (began_with_first_defaults(options, request.recipe, folder, resume)) request.adopt_first_defaults(config);
   const auto open = [&](const Opening& opening) { return open_checkpoint(folder, opening); };
   std::optional<Mix> mix;
   if (!request.recipe.choices.empty()) {

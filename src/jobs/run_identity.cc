@@ -22,7 +22,6 @@ void warn_of_other_bytes(std::string_view cause, Resume& resume) {
 }
 
 void require_same(const std::string& options, const Path& source, Resume& resume) {
-  resume.watch_source(source);
   require_alike_models("source", source);
   Fingerprint files;
   if (world().leads()) files.add_model(source);  // The others' may be copies, written at other times.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "graph/local_paths.h"
 
 namespace tare {
 namespace {
@@ -33,8 +34,7 @@ std::string as_reported(const std::string& text) {
 
 std::string last_part(const std::string& path) {
   if (path.starts_with("./") && path.rfind('/') == 1) return path;  // It names no folder.
-  const Path normal = Path(path).lexically_normal();
-  return (normal.has_filename() ? normal : normal.parent_path()).filename();
+  return last_component(path);
 }
 
 void shorten_paths(std::vector<std::string> paths, Json& report) {

@@ -70,8 +70,8 @@ Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& sourc
     // For transformers alone, compressed-tensors itself comes later among the candidates.
     const bool for_others = target == nullptr || target->bit != kTransformers;
     plan.safeguards.restated = for_others && can_restate(plan, usage, source.model);
+    bar_misreaders(plan, layout, source.inventory);  // Any other layout gets this with every output.
   }
-  bar_misreaders(plan, layout, source.inventory);
   return plan;
 }
 

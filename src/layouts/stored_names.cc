@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "base/strings.h"
+#include "io/file_kinds.h"
 #include "plan/quant_config.h"
 
 namespace tare {
@@ -118,7 +119,7 @@ void apply_renames(const Model& model, TensorSet& tensors) {
 
 // A sentence-transformers model often keeps the class of the language model that it was made from.
 bool is_for_generation(const Field& config, const Path& folder) {
-  return !path_exists(folder / "modules.json") &&
+  return !path_exists(folder / kModulesFile) &&
          (read_names(config["architectures"]).empty() ||
           has_class(config, {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration"}));
 }

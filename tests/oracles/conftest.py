@@ -146,6 +146,22 @@ def vllm_report(shared):
         yield report_on
 
 
+def loader_of(engine):
+    from engine_sweep import Loader
+
+    variable = f"TARE_{engine.upper()}_PYTHON"
+    if not os.environ.get(variable):
+        pytest.skip(f"needs {variable}, a Python with requirements-{engine}.txt, which scripts/test sets")
+    return Loader(engine)
+
+
+@pytest.fixture(scope="session")
+def sglang_report():
+    """sglang_report(folder, ranks, gpu) is the answer of SGLang's loader."""
+    with loader_of("sglang") as loader:
+        yield loader
+
+
 def fail_if_skipped_in_ci(report):
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"

@@ -80,17 +80,23 @@ SETTINGS = {
     "INT8_TOKEN": {"quant_algo": "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN"},
     "FP8_TOKEN": {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"},
     "zeros": {"has_zero_point": True},
+    "no_zeros": {"has_zero_point": False},
     "rows": {"group_size": -1},
     "g16": {"group_size": 16},
     "g32": {"group_size": 32},
     "g64": {"group_size": 64},
     "g128": {"group_size": 128},
     "mlp": {"scope": "mlp"},
+    "experts": {"scope": "experts"},
+    "best": {"method": "best"},
     "kv": {"kv_cache_quant_algo": "FP8"},
     "kv4": {"kv_cache_quant_algo": "NVFP4"},
+    "kv8": {"kv_cache_quant_algo": "INT8"},
     "no_attention": {"exclude_modules": ["*.1.self_attn*", "*.1.attn*"]},
     "no_experts": {"exclude_modules": ["*.1.*.experts*"]},
+    "no_shared": {"exclude_modules": ["*shared_expert*"]},
     "head": {"rules": [rule("lm_head", "FP8")]},
+    "same_head": {"rules": [{"match": "lm_head"}]},
     "fp8_attention": {"rules": [rule("*attn*", "FP8")]},
     "fp8_experts": {"rules": [rule("*.1.*.experts*", "FP8")]},
 }
@@ -98,4 +104,8 @@ SETTINGS = {
 
 def recipe(name):
     """For a name such as INT4+zeros+kv, of which each word is a row of SETTINGS, or else a quant_algo."""
-    return {key: value for word in name.split("+") for key, value in SETTINGS.get(word, {"quant_algo": word}).items()}
+    merged = {}
+    for word in name.split("+"):
+        for key, value in SETTINGS.get(word, {"quant_algo": word}).items():
+            merged[key] = merged.get(key, []) + value if isinstance(value, list) else value
+    return merged

@@ -21,10 +21,10 @@ HEADS = SHAPE | {"num_key_value_heads": 2, "intermediate_size": 256}
 DENSE = HEADS | {"head_dim": 128}
 ROUTED = wide_models.ROUTED | {"moe_intermediate_size": 256}
 LATENT = HEADS | ROUTED | {"num_attention_heads": 4, "num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 512}
-LATENT |= {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+LATENT |= {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "moe_layer_freq": 1}
 SPARSE = LATENT | {"index_head_dim": 128, "index_n_heads": 32}
 DELTA = DENSE | {"layer_types": [recent.LINEAR, FULL], "linear_num_value_heads": 2}
-DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "full_attention_interval": 2}
 DELTA |= {"rope_parameters": recent.MROPE | {"mrope_section": [12, 10, 10]}}
 DELTA_EXPERTS = DELTA | {"num_experts": 4, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
 GEMMA4 = DENSE | {"global_head_dim": 256, "layer_types": [SLIDING, FULL]}
@@ -32,9 +32,11 @@ GEMMA4_EXPERTS = GEMMA4 | recent.GEMMA_EXPERTS | {"num_experts": 4, "moe_interme
 GEMMA4_EDGE = GEMMA4 | recent.EDGE | {"num_hidden_layers": 4, "layer_types": [SLIDING, FULL] * 2}
 GEMMA4_EDGE |= {"vocab_size_per_layer_input": 512}
 MAMBA = DENSE | {"mamba_num_heads": 256, "mamba_head_dim": 1, "ssm_state_size": 128, "num_hidden_layers": 3}
+MAMBA |= {"mamba_n_groups": 2}  # SGLang does not read n_groups, and takes the 8 of the published models.
 MAMBA_EXPERTS = MAMBA | ROUTED | {"moe_shared_expert_intermediate_size": 256, "hybrid_override_pattern": "ME*"}
 LLAMA4 = DENSE | {"intermediate_size_mlp": 256, "interleave_moe_layer_step": 2}
 NAS_BLOCK = {"attention": {"n_heads_in_group": 1}, "ffn": {"ffn_mult": 1.5}}
+MINIMAX = {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True, "use_qk_norm": True}
 PHI = HEADS | {"rope_scaling": None}
 
 
@@ -47,6 +49,11 @@ def stock(config, model_type):
     return Tiny(config, assemble=lambda config: assembled_models.stock(config, model_type))
 
 
+def with_tower_keys(config, **keys):
+    """Published configs have keys that transformers does without, and SGLang does not."""
+    return config | {"vision_config": config["vision_config"] | keys}
+
+
 def as_models(table):
     return {name: row if isinstance(row, Tiny) else Tiny(row) for name, row in table.items()}
 
@@ -57,12 +64,14 @@ FAMILIES = as_models(
         "deepseek_v3": experts.deepseek(**LATENT),
         "deepseek_v32": recent.deepseek_v32(**SPARSE),
         "exaone4": tiny.exaone4(**DENSE, sliding_window_pattern="LG", layer_types=[SLIDING, FULL]),
-        "gemma2": tiny.gemma2(**DENSE),
+        "gemma2": tiny.gemma2(**DENSE, hidden_act="gelu_pytorch_tanh"),
         "gemma3": tiny.gemma3(text_config=tiny.GEMMA3_V4 | DENSE),
         "gemma3_text": tiny.GEMMA3_V4 | DENSE,
         "gemma4": recent.gemma4(recent.gemma4_text(**GEMMA4_EDGE)),
         "gemma4_text": recent.gemma4_text(**GEMMA4_EXPERTS | recent.KEYS_AS_VALUES),
-        "gemma4_unified": recent.gemma4_unified(recent.gemma4_unified_text(**GEMMA4 | recent.KEYS_AS_VALUES)),
+        "gemma4_unified": with_tower_keys(
+            recent.gemma4_unified(recent.gemma4_unified_text(**GEMMA4 | recent.KEYS_AS_VALUES)), model_patch_size=12
+        ),
         "gemma4_unified_text": recent.gemma4_unified_text(**GEMMA4),
         "glm4_moe": recent.glm4_moe(**DENSE | ROUTED, use_qk_norm=True, attention_bias=True),
         "glm4_moe_lite": recent.glm4_moe_lite(**LATENT),
@@ -70,11 +79,11 @@ FAMILIES = as_models(
         "gpt2": tiny.gpt2(n_embd=256, n_layer=2, n_head=2, n_inner=512, vocab_size=512),
         "gpt_oss": experts.gpt_oss(**DENSE | {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64}),
         "kimi_k2": stock(experts.deepseek(**LATENT, model_type="kimi_k2"), "deepseek_v3"),
-        "kimi_k25": recent.kimi(experts.deepseek(**LATENT)),
+        "kimi_k25": with_tower_keys(recent.kimi(experts.deepseek(**LATENT)), vt_hidden_size=32),
         "llama": tiny.llama(**DENSE),
         "llama4": experts.LLAMA4 | {"text_config": experts.llama4_text(**LLAMA4)},
         "llama4_text": experts.llama4_text(**LLAMA4),
-        "minimax_m2": recent.minimax(**DENSE, rotary_dim=64, scoring_func="sigmoid", use_routing_bias=True),
+        "minimax_m2": recent.minimax(**DENSE | MINIMAX),
         "ministral": tiny.ministral(**DENSE, layer_types=[FULL, SLIDING]),
         "mistral": tiny.mistral(**DENSE),
         "mistral3": tiny.mistral3(text_config=tiny.mistral(**DENSE), tie_word_embeddings=False),

@@ -28,6 +28,7 @@ DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "full_attent
 DELTA |= {"rope_parameters": recent.MROPE | {"mrope_section": [12, 10, 10]}}
 DELTA_EXPERTS = DELTA | {"num_experts": 4, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
 GEMMA4 = DENSE | {"global_head_dim": 256, "layer_types": [SLIDING, FULL]}
+GEMMA4_UNIFIED = GEMMA4 | recent.KEYS_AS_VALUES | {"hidden_size_per_layer_input": 0}
 GEMMA4_EXPERTS = GEMMA4 | recent.GEMMA_EXPERTS | {"num_experts": 4, "moe_intermediate_size": 256}
 GEMMA4_EDGE = GEMMA4 | recent.EDGE | {"num_hidden_layers": 4, "layer_types": [SLIDING, FULL] * 2}
 GEMMA4_EDGE |= {"vocab_size_per_layer_input": 512}
@@ -70,7 +71,7 @@ FAMILIES = as_models(
         "gemma4": recent.gemma4(recent.gemma4_text(**GEMMA4_EDGE)),
         "gemma4_text": recent.gemma4_text(**GEMMA4_EXPERTS | recent.KEYS_AS_VALUES),
         "gemma4_unified": with_tower_keys(
-            recent.gemma4_unified(recent.gemma4_unified_text(**GEMMA4 | recent.KEYS_AS_VALUES)), model_patch_size=12
+            recent.gemma4_unified(recent.gemma4_unified_text(**GEMMA4_UNIFIED)), model_patch_size=12
         ),
         "gemma4_unified_text": recent.gemma4_unified_text(**GEMMA4),
         "glm4_moe": recent.glm4_moe(**DENSE | ROUTED, use_qk_norm=True, attention_bias=True),

@@ -54,8 +54,9 @@ tare_folder(layouts USES plan)
 tare_folder(eval USES plan)
 # ONNX Runtime is not linked, but opened on first use.
 tare_folder(graph USES methods text LINKS ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf ${CMAKE_DL_LIBS})
-tare_folder(pipeline USES layouts eval)
-tare_folder(audit USES layouts)
+tare_folder(engines USES layouts)
+tare_folder(pipeline USES engines eval)
+tare_folder(audit USES engines)
 tare_folder(jobs USES pipeline audit graph)
 tare_folder(cli USES jobs LINKS CLI11::CLI11)
 

@@ -137,9 +137,11 @@ void fill(Arguments& from, QuantizeOptions& options) {
   from.read("recipe", options.recipe);
   from.read("kv_cache", options.kv_cache);
   from.read("target", options.target);
+  from.read("gpu", options.gpu);
   from.read("method", options.method);
   from.read_any("transforms", options.transforms);
   from.read("group_size", options.group_size);
+  from.read("scale_fmt", options.scale_fmt);
   from.read("scope", options.scope);
   from.read_any("exclude", options.exclude);
   from.read("calib", options.calib);
@@ -151,6 +153,7 @@ void fill(Arguments& from, QuantizeOptions& options) {
 
 void fill(Arguments& from, InspectOptions& options) {
   from.read("path", options.path);
+  from.read("gpu", options.gpu);
   from.read("revision", options.revision);
   fill(from, options.common);
 }
@@ -160,6 +163,7 @@ void fill(Arguments& from, VerifyOptions& options) {
   from.read("revision", options.revision);
   from.read("against", options.against);
   from.read("target", options.target);
+  from.read("gpu", options.gpu);
   fill(from, options.common);
 }
 
@@ -174,6 +178,8 @@ void fill(Arguments& from, EvaluateOptions& options) {
   from.read("model", options.model);
   from.read("revision", options.revision);
   from.read("task", options.task);
+  from.read("target", options.target);
+  from.read("gpu", options.gpu);
   from.read("data", options.data);
   from.read("against", options.against);
   from.read("samples", options.samples);

@@ -45,7 +45,7 @@ struct QuantizeOptions {
   std::string recipe;
   std::string kv_cache;
   std::string layout;
-  std::string target;
+  std::string target;  // One engine, or several with commas between them.
   std::string method;
   int64_t group_size = 0;  // -1 for whole rows.
   std::string scope;
@@ -58,14 +58,31 @@ struct QuantizeOptions {
   bool overwrite = false;
   CommonOptions common;
   bool transforms = false;  // They lower the error, but adapters that were trained on the source then do not fit.
+  std::string gpu;
+  std::string scale_fmt;  // Of FP8 tiles: "ue8m0" for powers of two, or "float".
 };
 
 Report quantize(const QuantizeOptions& options);
+
+struct CompareOptions {
+  std::string model;  // With `dry_run` it may be a lone config.
+  std::string revision;
+  std::string gpu;
+  std::vector<std::string> algos;
+  std::string target;
+  std::string calib;
+  bool dry_run = false;
+  std::string html;
+  CommonOptions common;
+};
+
+Report compare(const CompareOptions& options);
 
 struct InspectOptions {
   std::string path;  // A folder, a lone file or a hub name.
   std::string revision;
   CommonOptions common;
+  std::string gpu;
 };
 
 Report inspect(const InspectOptions& options);
@@ -76,6 +93,7 @@ struct VerifyOptions {
   std::string against;
   std::string target;
   CommonOptions common;
+  std::string gpu;
 };
 
 Report verify(const VerifyOptions& options);
@@ -127,6 +145,10 @@ struct EvaluateOptions {
   bool record = false;
 
   CommonOptions common;
+
+  // The model is computed as this engine would on this GPU.
+  std::string target;
+  std::string gpu;
 };
 
 Report evaluate(const EvaluateOptions& options);

@@ -23,6 +23,8 @@ def _for_native(parameters: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("formats", "steps"):
         if isinstance(arguments.get(name), str):
             arguments[name] = arguments[name].split(",")
+    if isinstance(arguments.get("target"), list | tuple):
+        arguments["target"] = ",".join(arguments["target"])
     for name in ("progress", "on_text"):
         if arguments.get(name) is not None and not callable(arguments[name]):
             raise TypeError(f"{name} must be a function, not {arguments[name]!r}")
@@ -62,10 +64,12 @@ def quantize(
     recipe: _Path | None = None,
     kv_cache: str | None = None,
     layout: str | None = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
+    gpu: str | None = None,
     method: str | None = None,
     transforms: bool = False,
     group_size: int | None = None,
+    scale_fmt: str | None = None,
     scope: str | None = None,
     exclude: Sequence[str] | None = None,
     calib: _Path | Iterable[_calibration.Sample] | None = None,
@@ -94,6 +98,7 @@ def inspect(
     path: _Path,
     *,
     revision: str | None = None,
+    gpu: str | None = None,
     threads: int | None = None,
     max_memory: _Size | None = None,
     compute: str | None = None,
@@ -109,7 +114,8 @@ def verify(
     *,
     revision: str | None = None,
     against: _Path | None = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
+    gpu: str | None = None,
     threads: int | None = None,
     max_memory: _Size | None = None,
     compute: str | None = None,
@@ -144,6 +150,8 @@ def evaluate(
     task: str,
     revision: str | None = None,
     against: _Path | None = None,
+    target: str | None = None,
+    gpu: str | None = None,
     data: _Path | None = None,
     samples: int | Literal["all"] | None = None,
     length: int | None = None,

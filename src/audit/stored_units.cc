@@ -124,7 +124,6 @@ std::vector<StoredUnit> stored_units(const Checkpoint& checkpoint) {
   if (model.tied && embedding != nullptr && !model.classifies && model.missing_prefix.empty()) {
     list.units.push_back({{model.head_module, {model.head_module}, Role::kHead},
                           {.name = model.head_module, .file = embedding->file},
-                          0,
                           1});
   }
   return std::move(list.units);

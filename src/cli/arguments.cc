@@ -6,8 +6,9 @@
 #include <charconv>
 #include <utility>
 
-#include "base/named.h"
-#include "formats/scheme.h"
+#include "base/strings.h"
+#include "engines/engine.h"
+#include "formats/presets.h"
 #include "jobs/build_recipe.h"
 #include "layouts/layout.h"
 #include "methods/method.h"
@@ -84,6 +85,14 @@ void add_output(CLI::App& command, Options& options) {
                    "Replace a checkpoint that tare wrote at OUT, or an unfinished run with other inputs");
 }
 
+void add_targets(CLI::App& command, std::string& targets, const std::string& help) {
+  add_text(command, "--target", targets, "ENGINE,...", comma_list(names_of_engines(all_engines())) + ": " + help);
+}
+
+void add_gpu(CLI::App& command, std::string& gpu, const std::string& help = "claim only what runs and fits on it") {
+  add_text(command, "--gpu", gpu, "NAME", gpu_names() + ": " + help);
+}
+
 void add_common(CLI::App& command, CommonOptions& options, Invocation& invocation) {
   command.option_defaults()->group("COMMON OPTIONS");
   command.add_flag("--json", invocation.json, "Print one JSON object instead of the summary");
@@ -105,17 +114,20 @@ void add_budget(CLI::App& command, QuantizeOptions& options) {
 void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_model(command, "MODEL", options.model, options.revision);
   add_output(command, options);
-  add_text(command, "--algo", options.algo, "NAME", "The scheme: " + scheme_names() + ", or MIXED_PRECISION");
+  add_text(command, "--algo", options.algo, "NAME", "The scheme: " + preset_names() + ", or MIXED_PRECISION");
   add_budget(command, options);
   add_text(command, "--recipe", options.recipe, "FILE",
            "YAML, an hf_quant_config.json to imitate, or meta_recipe; flags override it");
   add_text(command, "--kv-cache", options.kv_cache, "FP8|INT8|NVFP4|none", "Quantize the KV cache too");
-  add_text(command, "--target", options.target, "ENGINE", names_of(kEngines) + ": pick a layout that it loads");
+  add_targets(command, options.target, "pick a layout that each of these loads");
+  add_gpu(command, options.gpu);
   add_text(command, "--method", options.method, "NAME", method_names() + " (default: best)");
   command.add_flag("--transforms", options.transforms,
                    "Also smooth, rotate and center: less error, but the source's adapters will not fit");
   add_number<int64_t>(command, "--group-size", options.group_size, -1,
                       "Integer weights that share a scale; -1 for a whole row (INT4's default: 128, 64 or 32)");
+  add_text(command, "--scale-fmt", options.scale_fmt, "ue8m0|float",
+           "Block FP8's scales: powers of two, which DeepGEMM does not round again, or any (default: see the docs)");
   add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");
   command.add_option("--exclude", options.exclude, "Keep these modules as floats; may be repeated")
       ->type_name("PATTERN")
@@ -138,6 +150,7 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
 void add_inspect(CLI::App& command, InspectOptions& options) {
   add_model(command, "PATH", options.path, options.revision,
             "A folder, a name on the hub, or a lone config, index, reference table, safetensors or ONNX file");
+  add_gpu(command, options.gpu);
   command.footer(examples({{"Its format, its size and the engines that load it", "inspect gpt2-nvfp4"},
                            {"A lone file, for a script", "inspect gpt2-nvfp4/hf_quant_config.json --json"}}));
 }
@@ -145,7 +158,8 @@ void add_inspect(CLI::App& command, InspectOptions& options) {
 void add_verify(CLI::App& command, VerifyOptions& options) {
   add_model(command, "CHECKPOINT", options.checkpoint, options.revision);
   add_text(command, "--against", options.against, "SOURCE", "The model that it was made from, to compare with");
-  add_text(command, "--target", options.target, "ENGINE", names_of(kEngines) + ": judge it for this engine alone");
+  add_targets(command, options.target, "fail unless each of these loads it");
+  add_gpu(command, options.gpu);
   command.footer(
       examples({{"On its own, as one engine would read it", "verify gpt2-nvfp4 --target vllm"},
                 {"Tensor by tensor against its source", "verify gpt2-nvfp4 --against openai-community/gpt2"}}));
@@ -209,9 +223,13 @@ void add_eval(CLI::App& command, EvaluateOptions& options) {
   add_text(command, "--html", options.html, "FILE", "Write the report as one HTML page too");
   add_gates(command, options);
   add_decoding(command, options.decoding);
+  add_text(command, "--target", options.target, "ENGINE", "Round what this engine would, on the GPU of --gpu");
+  add_gpu(command, options.gpu, "the GPU of --target");
   command.footer(examples(
       {{"What quantizing cost, also as a page",
         "eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --html kl.html"},
+       {"As vLLM would compute it on an L4",
+        "eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --target vllm --gpu L4"},
        {"Exit with 1 if it lost more than one point",
         "eval qwen3-awq --task mmlu --against Qwen/Qwen3-8B --max-loss 1"},
        {"Against a table of reference accuracies", "eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml"}}));

@@ -7,6 +7,7 @@ namespace tare {
 bool same_grid(const Format& first, const Format& second) {
   Format adjusted = second;
   adjusted.rule = first.rule;
+  adjusted.power_of_two = first.power_of_two;
   if (!first.is_microscaled() && !second.is_microscaled()) adjusted.scale = first.scale;
   return first == adjusted;
 }

@@ -49,6 +49,7 @@ struct Format {
   bool zero_point = false;         // One per block.
   bool shuffled = false;           // A list says which block each column is in.
   ScaleRule rule = ScaleRule::kModelOpt;
+  bool power_of_two = false;  // Block scales of a float type are chosen among the powers of two.
 
   // The largest value, in units of the tensor scale.
   constexpr float largest() const { return element.largest * (scale == DType::kF8E4M3 ? kE4M3.largest : 1); }
@@ -73,7 +74,8 @@ inline constexpr Format kNvfp4{.element = kE2M1, .block = 16, .scale = DType::kF
 inline constexpr Format kMxfp4{.element = kE2M1, .block = 32, .scale = DType::kF8E8M0};
 inline constexpr Format kMxfp8{.element = kE4M3, .block = 32, .scale = DType::kF8E8M0};
 
-// Whether the two differ at most in what a layout chooses: the rule, and the width of scales that are floats.
+// Whether the two differ at most in what a layout chooses: the rule, and the width and values of scales that are
+// floats.
 bool same_grid(const Format& first, const Format& second);
 
 // "INT4 in groups of 128, with zero points"

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/named.h"
+#include "formats/presets.h"
 
 namespace tare {
 namespace {
@@ -79,13 +80,20 @@ Scheme scheme_with(const Format& weights, const std::optional<Format>& inputs) {
   for (const Scheme& known : schemes()) {
     if (same_grid(known, scheme)) return {known.name, weights, inputs};
   }
+  for (const auto& [name, known] : presets()) {
+    Scheme regrouped = known;
+    if (weights.element == kInt4 && weights.block > 0) regrouped.weights.block = weights.block;
+    if (same_grid(regrouped, scheme)) return {known.name, weights, inputs};
+  }
   if (!weights.element.integer) scheme.name += fmt::format("_FP{}", weights.element.bits);
   return scheme;
 }
 
 std::string describe(const Scheme& scheme) {
-  const Scheme* usual = find_scheme(scheme.name);
-  if (usual != nullptr && !scheme.weights.element.integer && same_grid(*usual, scheme)) return scheme.name;
+  const Scheme* usual = find_preset(scheme.name);
+  if (usual != nullptr && !scheme.weights.element.integer && same_grid(*usual, scheme)) {
+    return scheme.weights.power_of_two ? scheme.name + " (scales are powers of two)" : scheme.name;
+  }
   return fmt::format("{} ({})", scheme.name, describe(scheme.weights));
 }
 

@@ -46,6 +46,7 @@ struct CacheSpec {
 struct CacheRounding {
   RuntimeRounding keys;
   RuntimeRounding values;
+  std::optional<RuntimeRounding> queries;  // Some attention kernels multiply in the cache's format.
 };
 
 // A checkpoint in any layout, seen as the float model that it stands for.

@@ -93,9 +93,11 @@ std::string command_line(const QuantizeOptions& options) {
   words.text("--kv-cache", options.kv_cache);
   words.text("--layout", options.layout);
   words.text("--target", options.target);
+  words.text("--gpu", options.gpu);
   words.text("--method", options.method);
   words.flag("--transforms", options.transforms);
   words.number("--group-size", options.group_size);
+  words.text("--scale-fmt", options.scale_fmt);
   words.text("--scope", options.scope);
   words.each("--exclude", options.exclude);
   words.text("--calib", options.calib);
@@ -112,6 +114,8 @@ std::string command_line(const EvaluateOptions& options) {
   words.text("--revision", options.revision);
   words.text("--task", options.task);
   words.text("--against", options.against);
+  words.text("--target", options.target);
+  words.text("--gpu", options.gpu);
   words.text("--data", options.data);
   options.samples == kAllSamples ? words.text("--samples", "all") : words.number("--samples", options.samples);
   words.number("--length", options.length);

@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "io/hub.h"
+#include "jobs/claims_report.h"
 #include "jobs/output_report.h"
 #include "jobs/resources.h"
 #include "jobs/run_identity.h"
@@ -91,7 +92,7 @@ Report write_output(const ConvertOptions& options, const Layout& layout, int64_t
   json.set("warnings", warnings);
   return {json.dump(2),
           fmt::format("Wrote {}\n", printable(options.output)) + plan_summary(planned) + skipped_summary(side_files) +
-              engine_summary(planned),
+              claims_summary(planned.claims),
           warnings};
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <ranges>
 
+#include "jobs/claims_report.h"
 #include "jobs/summary.h"
 #include "plan/quant_config.h"
 
@@ -189,9 +190,9 @@ void Description::add_weights(const Checkpoint& checkpoint) {
   summary_ += bits_line(all, quantized, linears.size());
 }
 
-void Description::add_engines(Engines engines, bool family_is_known) {
-  json_.set("engines", targets_of(engines));
-  summary_ += engines_line(engines, family_is_known);
+void Description::add_engines(const Claims& claims) {
+  add_claims(claims, json_);
+  summary_ += claims_summary(claims);
 }
 
 Report Description::report() const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/claims.h"
 #include "eval/references.h"
 #include "jobs/report_parts.h"
 #include "layouts/checkpoint.h"
@@ -31,7 +32,7 @@ class Description : public ReportParts {
   void add_storage(int64_t tensors, int64_t shards, int64_t bytes);
   void add_types(std::span<const TensorInfo> tensors);
   void add_weights(const Checkpoint& checkpoint);
-  void add_engines(Engines engines, bool family_is_known);
+  void add_engines(const Claims& claims);
   void warn(std::string warning) { warnings_.push_back(std::move(warning)); }
 
   Report report() const;

@@ -10,6 +10,7 @@
 #include "io/hub.h"
 #include "io/pasted_json.h"
 #include "jobs/calibration.h"
+#include "jobs/claims_report.h"
 #include "jobs/layout_choice.h"
 #include "jobs/mixed_precision.h"
 #include "jobs/output_report.h"
@@ -150,10 +151,10 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   summary +=
       fmt::format("\nWould write {} file{} of weights\n", planned.shards.size(), planned.shards.size() == 1 ? "" : "s");
   summary += plan_summary(planned) + (mix ? mix->summary(planned) : "");
-  summary += summary_line("memory", "at most " + format_size(peak));
+  summary += summary_line("host memory", "at most " + format_size(peak) + " while it runs");
   summary += summary_line("disk", "about " + format_size(disk) + " while it runs");
   summary += summary_line("time", fmt::format("about {} on {} threads", format_duration(seconds), thread_count()));
-  return {json.dump(2), summary + engine_summary(planned), warnings};
+  return {json.dump(2), summary + claims_summary(planned.claims), warnings};
 }
 
 }  // namespace tare

@@ -5,6 +5,8 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
+#include "engines/execution.h"
+#include "jobs/claims_report.h"
 #include "jobs/command_line.h"
 #include "jobs/evaluation.h"
 #include "jobs/html.h"
@@ -66,7 +68,46 @@ void require_distinct_files(const EvaluateOptions& options) {
   }
 }
 
+// An engine's kernels differ from one GPU to the next, so neither option says enough alone.
+void check_engine_options(const EvaluateOptions& options) {
+  const Engines targets = find_targets(options.target);
+  const Gpu* gpu = find_gpu_option(options.gpu);
+  if (targets.size() > 1) refuse_option("--target", "a model is computed as one engine would", "name only one");
+  if (!targets.empty() && gpu == nullptr) {
+    refuse_option("--target", "what an engine computes depends on the GPU", "add --gpu with one of " + gpu_names());
+  }
+  if (targets.empty() && gpu != nullptr) {
+    refuse_option("--gpu", "what a GPU computes depends on the engine",
+                  "add --target with one of " + comma_list(names_of_engines(all_engines())));
+  }
+}
+
+void follow_engine(const EvaluateOptions& options, RunnableModel& model) {
+  if (options.target.empty()) return;
+  const Engine& engine = *find_targets(options.target)[0];
+  const Gpu& gpu = *find_gpu_option(options.gpu);
+  const Usage usage = usage_of(model.checkpoint);
+  Verdict verdict = judge_family(engine, usage);
+  verdict &= judge_format(engine, usage, &gpu);
+  if (!verdict.loads()) {
+    throw Error({.file = options.model,
+                 .place = "--target",
+                 .cause = describe(engine, verdict, fmt::format("it on {}", gpu.name)),
+                 .remedy = "choose a pair that `tare inspect` names, or leave --target and --gpu out"});
+  }
+  model.engine = fmt::format("{} on {}", engine.title(), gpu.name);
+  model.engine_changes = run_as(engine, gpu, model.cache, model.checkpoint);
+}
+
 }  // namespace
+
+void add_engine(const RunnableModel& model, Report& report) {
+  if (model.engine.empty()) return;
+  add_keys({{"computed_as", model.engine}, {"engine_changes", model.engine_changes}}, report);
+  report.summary += summary_line(
+      "computed as", model.engine + (model.engine_changes.empty() ? ", which runs it as stored" : ", where"));
+  for (const std::string& change : model.engine_changes) report.summary += summary_line("", change);
+}
 
 const Path& Contestants::tokenizer_folder() const {
   return source && !has_tokenizer(model.checkpoint) ? source->checkpoint.folder : model.checkpoint.folder;
@@ -91,6 +132,7 @@ Contestants open_contestants(const EvaluateOptions& options, std::vector<std::st
                  .cause = "it is a classifier, and no task here sees its scores",
                  .remedy = "check its weights with `tare verify --against`, and score it in its engine"});
   }
+  follow_engine(options, both.model);
   require_alike_models("model", both.model.checkpoint.folder);
   if (options.against.empty()) return both;
   both.source = open_runnable(source, source_decoding(options.decoding), warnings);
@@ -116,6 +158,7 @@ Report evaluate(const EvaluateOptions& options) {
     refuse_choice("--task", options.task, "perplexity, kl, mmlu, gsm8k");
   }
   check_decoding(options.decoding);
+  check_engine_options(options);
   if (options.max_loss && !(*options.max_loss >= 0 && std::isfinite(*options.max_loss))) {
     throw Error({.place = "--max-loss",
                  .cause = fmt::format("{} is out of range", *options.max_loss),

@@ -231,6 +231,7 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   json.set("warnings", warnings);
   report.json = json.dump(2);
   report.warnings = warnings;
+  add_engine(both.model, report);
   return report;
 }
 

@@ -133,7 +133,9 @@ Report evaluate_text(const EvaluateOptions& options, const Resources& resources)
   const Windows windows = read_windows(text, both.shorter(), both.tokenizer_folder(), warnings);
   world().require_alike("text", fingerprint_of(windows));
   const Metrics metrics = run_and_measure(options, both, windows, resources, warnings);
-  return report_on(options, windows, metrics, resources.compute, warnings);
+  Report report = report_on(options, windows, metrics, resources.compute, warnings);
+  add_engine(both.model, report);
+  return report;
 }
 
 }  // namespace tare

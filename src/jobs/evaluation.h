@@ -24,6 +24,9 @@ struct Contestants {
 DecodingOptions source_decoding(DecodingOptions options);
 Contestants open_contestants(const EvaluateOptions& options, std::vector<std::string>& warnings);
 
+// Says in a report how the model was computed, if that was as an engine would.
+void add_engine(const RunnableModel& model, Report& report);
+
 std::string title_line(const EvaluateOptions& options);
 // "12.30 +/- 0.45"
 std::string with_error(const Estimate& estimate, int decimals);

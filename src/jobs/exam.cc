@@ -160,6 +160,7 @@ std::string Exam::fingerprint() const {
                               dtype_name(compute_), sampling.temperature, sampling.top_p, sampling.seed,
                               decoding_.attention_window, options_.length,
                               model_.cache != nullptr ? model_.cache->name : "", lower_case(decoding_.speculate)));
+  for (const std::string& change : model_.engine_changes) fingerprint.add(model_.engine + change);
   fingerprint.add_model(model_.checkpoint.folder);
   fingerprint.add(decoding_.draft);
   if (is_folder(decoding_.draft)) fingerprint.add_model(decoding_.draft);
@@ -173,7 +174,7 @@ bool Exam::is_end(int32_t token) const { return std::ranges::count(ends_, token)
 void Exam::note(size_t prompt, const Completion& completion) {
   drafted_ += completion.drafted;
   accepted_ += completion.accepted;
-  Answer& answer = answers_[prompt];
+  Reply& answer = answers_[prompt];
   answer.text = detokenizer_.text(
       std::span(completion.tokens).first(completion.tokens.size() - (is_end(completion.tokens.back()) ? 1 : 0)));
   const std::string& key = paper_.set.questions[prompt].key;
@@ -231,7 +232,7 @@ void Exam::take(const std::string& title, std::vector<std::string>& warnings) {
 
 std::vector<double> Exam::marks() const {
   std::vector<double> marks(answers_.size());
-  std::ranges::transform(answers_, marks.begin(), &Answer::mark);
+  std::ranges::transform(answers_, marks.begin(), &Reply::mark);
   return marks;
 }
 

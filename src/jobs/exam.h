@@ -54,7 +54,7 @@ struct Paper {
 Paper make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, int64_t length,
                  const Checkpoint& checkpoint);
 
-struct Answer {
+struct Reply {
   std::string text;
   double mark;
   NumberMarks number{};  // For GSM8K.
@@ -70,7 +70,7 @@ class Exam {
   // Once the results are safe.
   void forget() { journal_->remove(); }
 
-  const std::vector<Answer>& answers() const { return answers_; }
+  const std::vector<Reply>& answers() const { return answers_; }
   std::vector<double> marks() const;
   int64_t resumed() const { return resumed_; }
   int64_t drafted() const { return drafted_; }
@@ -91,7 +91,7 @@ class Exam {
   Detokenizer detokenizer_;
   std::vector<int32_t> ends_;
   std::unique_ptr<Journal> journal_;
-  std::vector<Answer> answers_;
+  std::vector<Reply> answers_;
   int64_t resumed_ = 0;
   int64_t drafted_ = 0;
   int64_t accepted_ = 0;

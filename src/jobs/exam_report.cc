@@ -58,9 +58,9 @@ std::string report_subjects(const Paper& paper, std::span<const double> marks, s
   return lines;
 }
 
-std::string report_extractions(const std::vector<Answer>& answers, Json& json) {
+std::string report_extractions(const std::vector<Reply>& answers, Json& json) {
   const auto share = [&](bool NumberMarks::* way) {
-    const auto right = std::ranges::count_if(answers, [&](const Answer& answer) { return answer.number.*way; });
+    const auto right = std::ranges::count_if(answers, [&](const Reply& answer) { return answer.number.*way; });
     return 100 * static_cast<double>(right) / static_cast<double>(answers.size());
   };
   json.set("strict_score", share(&NumberMarks::strict));

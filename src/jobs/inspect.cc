@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "audit/exclusions.h"
 #include "base/strings.h"
 #include "graph/config.h"
 #include "io/hub.h"
@@ -10,6 +11,7 @@
 #include "io/shard_reader.h"
 #include "jobs/description.h"
 #include "jobs/inspect_graph.h"
+#include "jobs/option_checks.h"
 #include "jobs/report_json.h"
 #include "jobs/resources.h"
 #include "model/family.h"
@@ -35,7 +37,7 @@ void describe_tensors(std::span<const TensorInfo> tensors, Description& descript
   description.add_types(tensors);
 }
 
-Report inspect_checkpoint(const std::string& path, const Field& config, const TensorSet& tensors) {
+Report inspect_checkpoint(const std::string& path, const Field& config, const TensorSet& tensors, const Gpu* gpu) {
   int64_t faults = 0;
   const Checkpoint checkpoint =
       open_checkpoint(config, tensors, {.unknown = Unknown::kTolerate, .complain = [&](const Problem&) { ++faults; }});
@@ -54,33 +56,31 @@ Report inspect_checkpoint(const std::string& path, const Field& config, const Te
     return description.report();
   }
   description.add_weights(checkpoint);
-  const bool known = !checkpoint.model.layers.empty();
-  description.add_engines(
-      checkpoint.layout().engines(checkpoint.usage()) & (known ? checkpoint.model.engines : kAllEngines), known);
+  Claims claims(usage_of(checkpoint), gpu);
+  Findings findings;
+  findings.attempt([&] { audit_exclusions(checkpoint, {}, claims, findings); });
+  description.add_engines(claims);
   return description.report();
 }
 
-Report inspect_config(const std::string& path, const Field& config, const std::vector<Declaration>& declarations) {
+Report inspect_config(const std::string& path, const Field& config, const std::vector<Declaration>& declarations,
+                      const Gpu* gpu) {
   Description description(path, "config", "a model's config");
   description.add_model(config);
-  Usage usage;
   if (declarations.empty()) {
     description.add_floats();
   } else {
     description.add_declaration(declarations[0]);
-    usage = usage_of(declarations[0]);
   }
-  std::optional<Engines> family;
+  std::optional<Checkpoint> imagined;
   try {
-    const Checkpoint checkpoint = imagine_checkpoint(config);
-    description.add_weights(checkpoint);
-    family = checkpoint.model.engines;
+    imagined = imagine_checkpoint(
+        config, {.separate_experts = !declarations.empty() && !declarations[0].layout->stacks_experts()});
+    description.add_weights(*imagined);
   } catch (const Error& error) {
     if (is_known_family(config)) description.warn(error.problem().place + ": " + error.problem().cause);
   }
-  description.add_engines(
-      (declarations.empty() ? plain_layout() : *declarations[0].layout).engines(usage) & family.value_or(kAllEngines),
-      family.has_value());
+  description.add_engines({usage_of(declarations, config, imagined ? &*imagined : nullptr), gpu});
   return description.report();
 }
 
@@ -108,7 +108,7 @@ Report inspect_shard(const std::string& path, const Resources& resources) {
   return description.report();
 }
 
-Report inspect_file(const std::string& path, const Resources& resources) {
+Report inspect_file(const std::string& path, const Gpu* gpu, const Resources& resources) {
   if (path.ends_with(".safetensors")) return inspect_shard(path, resources);
   require_memory(resources, 0);
   if (lower_case(path).ends_with(".onnx")) return inspect_onnx(path);
@@ -128,7 +128,8 @@ Report inspect_file(const std::string& path, const Resources& resources) {
   if (root["weight_map"].present()) return inspect_index(path, root, resources);
   std::vector<Declaration> declarations;
   if (std::optional<Declaration> declaration = read_declaration(root)) declarations.push_back(*std::move(declaration));
-  if (root["model_type"].present() || root["architectures"].present()) return inspect_config(path, root, declarations);
+  if (root["model_type"].present() || root["architectures"].present())
+    return inspect_config(path, root, declarations, gpu);
   if (declarations.empty()) {
     throw Error(
         {.file = path,
@@ -137,7 +138,7 @@ Report inspect_file(const std::string& path, const Resources& resources) {
   }
   Description description(path, "quant_config", "a checkpoint's quantization config");
   description.add_declaration(declarations[0]);
-  description.add_engines(declarations[0].layout->engines(usage_of(declarations[0])), false);
+  description.add_engines({usage_of(declarations, root, nullptr), gpu});
   return description.report();
 }
 
@@ -146,12 +147,14 @@ Report inspect_file(const std::string& path, const Resources& resources) {
 Report inspect(const InspectOptions& options) {
   const Resources resources(options.common);
   const std::string& path = options.path;
-  if (path_exists(path) && !is_folder(path)) return inspect_file(path, resources);
+  const Gpu* gpu = find_gpu_option(options.gpu);
+  if (path_exists(path) && !is_folder(path)) return inspect_file(path, gpu, resources);
   std::vector<std::string> warnings;
   const auto [config, tensors] = outline_model({path, options.revision, options.common.progress, &warnings});
   require_memory(resources, tensors ? std::ssize(tensors->tensors()) : 0);
-  Report report = tensors ? inspect_checkpoint(path, config, *tensors)
-                          : inspect_config(path, config, read_declarations(Path(config.file()).parent_path(), config));
+  Report report = tensors
+                      ? inspect_checkpoint(path, config, *tensors, gpu)
+                      : inspect_config(path, config, read_declarations(Path(config.file()).parent_path(), config), gpu);
   if (warnings.empty()) return report;
   report.warnings.insert(report.warnings.begin(), warnings.begin(), warnings.end());
   add_keys({{"warnings", report.warnings}}, report);

@@ -7,26 +7,29 @@
 #include <optional>
 
 #include "base/strings.h"
-#include "layouts/safeguards.h"
+#include "engines/safeguards.h"
+#include "jobs/claims_report.h"
 
 namespace tare {
 namespace {
 
 // What the recipe would ask of an engine in a dense model. An Error if the layout cannot hold it.
 Usage prospect(const Recipe& recipe, const Layout& layout) {
-  Usage usage{.cache = recipe.cache};
+  Usage usage{.layout = &layout, .lists_fused = true, .cache = recipe.cache};
   for (const Setting* setting : recipe.settings()) {
-    usage.add({Role::kMlp}, {}, fit_setting(*setting, layout, DType::kBf16), false);
+    const Scheme scheme = fit_setting(*setting, layout, DType::kBf16);
+    if (layout.holds_codes()) usage.uses.push_back({scheme});
   }
-  require_holds(layout, recipe.cache, usage.mixed);
+  require_holds(layout, recipe.cache, usage.is_mixed());
   return usage;
 }
 
-std::optional<Engines> prospective_engines(const Recipe& recipe, const Layout& layout) {
+bool can_hold(const Recipe& recipe, const Layout& layout) {
   try {
-    return layout.engines(prospect(recipe, layout));
+    prospect(recipe, layout);
+    return true;
   } catch (const Error&) {
-    return std::nullopt;
+    return false;
   }
 }
 
@@ -37,8 +40,7 @@ bool is_modelopts_own(const Setting* setting) {
 // Those that can hold the recipe, the preferred first.
 std::vector<const Layout*> candidates(const Recipe& recipe) {
   std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
-  std::erase_if(layouts,
-                [&](const Layout* layout) { return !layout->holds_codes() || !prospective_engines(recipe, *layout); });
+  std::erase_if(layouts, [&](const Layout* layout) { return !layout->holds_codes() || !can_hold(recipe, *layout); });
   if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
       recipe.layout == "modelopt") {
     std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &modelopt_layout(); });
@@ -46,14 +48,20 @@ std::vector<const Layout*> candidates(const Recipe& recipe) {
   return layouts;
 }
 
-using Judge = std::function<std::optional<Engines>(const Recipe&, const Layout&)>;
+// The first target that does not load a checkpoint, with its verdict.
+struct Objection {
+  const Engine* engine = nullptr;
+  Verdict verdict;
+};
 
-// The options that would give what `wanted` loads, with as little change as possible.
-std::string way_out(const Recipe& asked, Engines wanted, const Judge& judge) {
+// Whether the layout holds the recipe, and every target loads that.
+using Judge = std::function<bool(const Recipe&, const Layout&)>;
+
+// The options that would give what the targets load, with as little change as possible.
+std::string way_out(const Recipe& asked, const Judge& judge) {
   const auto layout_for = [&](const Recipe& recipe) -> std::string {
     for (const Layout* layout : candidates(recipe)) {
-      const std::optional<Engines> engines = judge(recipe, *layout);
-      if (engines && (*engines & wanted) == wanted) return fmt::format("--layout {}", layout->name());
+      if (judge(recipe, *layout)) return fmt::format("--layout {}", layout->name());
     }
     return "";
   };
@@ -65,7 +73,7 @@ std::string way_out(const Recipe& asked, Engines wanted, const Judge& judge) {
   other.choices.clear();
   const int bits = asked.usual.scheme ? asked.usual.scheme->weights.element.bits : 8;
   for (const int wanted_bits : {bits, 12 - bits}) {
-    for (const char* name : {"NVFP4", "W4A16_AWQ", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES"}) {
+    for (const char* name : {"NVFP4", "W4A16_AWQ", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES", "W8A16"}) {
       other.usual = {*find_scheme(name)};
       if (find_scheme(name)->weights.element.bits != wanted_bits) continue;
       if (const std::string layout = layout_for(other); !layout.empty()) {
@@ -73,27 +81,47 @@ std::string way_out(const Recipe& asked, Engines wanted, const Judge& judge) {
       }
     }
   }
-  return "choose another scheme or engine";
+  return "choose another scheme, engine or GPU";
 }
 
-[[noreturn]] void refuse_target(const QuantizeRequest& request, const Judge& judge) {
-  const std::string where =
-      request.layout != nullptr ? fmt::format("the {} layout", request.layout->name()) : "any layout";
+[[noreturn]] void refuse_target(const QuantizeRequest& request, const Layout& layout, const Objection& objection,
+                                const Judge& judge) {
   const Recipe& recipe = request.recipe;
   std::string what = recipe.usual.scheme && recipe.rules.empty() ? recipe.usual.scheme->name : "this recipe";
   if (!recipe.choices.empty()) what = "this mix of formats";
-  throw Error({.place = "--target",
-               .cause = fmt::format(
-                   "{} does not load {}{} in {}", request.target->title, what,
-                   recipe.cache != nullptr ? fmt::format(" with an {} KV cache", recipe.cache->name) : "", where),
-               .remedy = way_out(recipe, request.target->bit, judge)});
+  if (recipe.cache != nullptr) what += fmt::format(" with an {} KV cache", recipe.cache->name);
+  if (request.gpu != nullptr) what += fmt::format(" on {}", request.gpu->name);
+  what += fmt::format(" in the {} layout", layout.name());
+  std::string cause = describe(*objection.engine, objection.verdict, what);
+  if (request.layout == nullptr)
+    cause += request.targets.size() > 1 ? "; no other layout suits all the targets" : "; no other layout will do";
+  throw Error({.place = "--target", .cause = cause, .remedy = way_out(recipe, judge)});
 }
 
 [[noreturn]] void refuse_layout(Problem problem, const QuantizeRequest& request, const Judge& judge) {
-  if (problem.remedy == kOtherLayout) {
-    problem.remedy = way_out(request.recipe, request.target != nullptr ? request.target->bit : 0, judge);
-  }
+  if (problem.remedy == kOtherLayout) problem.remedy = way_out(request.recipe, judge);
   throw Error(problem);
+}
+
+Objection objection_to(const Claims& claims, const Engines& targets) {
+  for (const Engine* engine : targets) {
+    if (const Verdict& verdict = claims.of(*engine).verdict; !verdict.loads()) return {engine, verdict};
+  }
+  return {};
+}
+
+// Before the model is opened, a target may still load what a dense model or a mixture would ask of it.
+Objection objection_to(Usage dense, const QuantizeRequest& request) {
+  Usage mixture = dense;
+  for (Use& use : mixture.uses) use.role = Role::kExpert;
+  dense.restated = dense.layout == &modelopt_layout() &&
+                   std::ranges::all_of(dense.uses, [](const Use& use) { return use.is({"FP8"}); });
+  for (const Engine* engine : request.targets) {
+    const Verdict verdict = judge_format(*engine, dense, request.gpu);
+    if (!verdict.loads() && verdict.spare.empty() && !judge_format(*engine, mixture, request.gpu).loads())
+      return {engine, verdict};
+  }
+  return {};
 }
 
 // Opens the source in each form of its experts at most once.
@@ -117,16 +145,16 @@ class Planner {
     const bool is_named = request_.layout != nullptr || recipe.layout == layout.name();
     return {checkpoint, layout,
             is_named ? make_plan(recipe, layout, checkpoint->subject())
-                     : make_safe_plan(recipe, layout, *checkpoint, request_.target),
-            request_.shard_bytes};
+                     : make_safe_plan(recipe, layout, *checkpoint, request_.targets, request_.gpu),
+            request_.shard_bytes, request_.gpu};
   }
 
   Judge judge() {
-    return [this](const Recipe& recipe, const Layout& layout) -> std::optional<Engines> {
+    return [this](const Recipe& recipe, const Layout& layout) {
       try {
-        return plan(recipe, layout).layout_engines;
+        return objection_to(plan(recipe, layout).claims, request_.targets).engine == nullptr;
       } catch (const Error&) {
-        return std::nullopt;
+        return false;
       }
     };
   }
@@ -137,35 +165,56 @@ class Planner {
   std::array<std::shared_ptr<const Checkpoint>, 2> sources_;
 };
 
-void require_family(const Checkpoint& source, const Engine* target) {
-  if (target == nullptr || source.model.layers.empty() || (source.model.engines & target->bit) != 0) return;
-  throw Error({.place = "--target",
-               .cause = fmt::format("{} has no code for this model's family", target->title),
-               .remedy = source.model.engines != 0 ? "choose one of " + comma_list(targets_of(source.model.engines))
-                                                   : "leave it out"});
+void require_family(const Checkpoint& source, const Engines& targets) {
+  if (targets.empty()) return;
+  const Usage usage = usage_of(source);
+  Engines having = all_engines();
+  std::erase_if(having, [&](const Engine* engine) { return !judge_family(*engine, usage).loads(); });
+  for (const Engine* engine : targets) {
+    const Verdict verdict = judge_family(*engine, usage);
+    if (verdict.loads()) continue;
+    throw Error({.place = "--target",
+                 .cause = describe(*engine, verdict, "this model"),
+                 .remedy = having.empty() ? "leave it out, and name a layout with --layout if you need one"
+                                          : "choose among " + comma_list(names_of_engines(having))});
+  }
 }
 
 std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.layout != nullptr) return {request.layout};
-  if (request.target == nullptr && std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
+  if (request.targets.empty() && request.gpu == nullptr &&
+      std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&modelopt_layout()};
   }
   return candidates(request.recipe);
 }
 
-// 2 is good enough. Nothing makes vLLM refuse what it would misread, so any other layout is better than that.
+constexpr int kGoodEnough = 2;
+
+// Nothing makes vLLM refuse what it would misread, so any other layout is better than that.
 int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
-  if (request.target != nullptr) return (planned.layout_engines & request.target->bit) != 0 ? 2 : -1;
-  if ((planned.layout_engines & kVllm) != 0) return 2;
-  if ((planned.layout.misreaders(usage_of(planned.plan, planned.source->inventory)) & kVllm) != 0) return -1;
-  return (planned.layout_engines & (kTensorRtLlm | kSglang)) != 0 ? 1 : 0;
+  const Claims& claims = planned.claims;
+  if (!request.targets.empty()) {
+    const auto refusing = std::ranges::count_if(
+        request.targets, [&](const Engine* engine) { return !claims.of(*engine).verdict.loads(); });
+    return refusing == 0 ? kGoodEnough : -static_cast<int>(refusing);
+  }
+  if (claims.of(vllm()).of_format.loads()) return kGoodEnough;
+  if (claims.of(vllm()).of_format.answer == Answer::kMisreads) return -1;
+  return std::ranges::any_of(claims.all,
+                             [](const Claim& claim) { return claim.engine->is_server() && claim.of_format.loads(); })
+             ? 1
+             : 0;
 }
 
 }  // namespace
 
 void check_layout(const QuantizeRequest& request) {
-  const Judge judge = [](const Recipe& recipe, const Layout& layout) {
-    return layout.widest_extent() == Extent::kAll ? prospective_engines(recipe, layout) : std::nullopt;
+  const Judge judge = [&](const Recipe& recipe, const Layout& layout) {
+    return layout.widest_extent() == Extent::kAll && can_hold(recipe, layout) &&
+           std::ranges::all_of(request.targets, [&](const Engine* engine) {
+             return judge_format(*engine, prospect(recipe, layout), request.gpu).loads();
+           });
   };
   const std::vector<const Layout*> layouts = layouts_to_try(request);
   try {
@@ -173,32 +222,36 @@ void check_layout(const QuantizeRequest& request) {
   } catch (const Error& error) {
     refuse_layout(error.problem(), request, judge);
   }
-  const auto could_serve = [&](const Layout* layout) {
-    Usage usage = prospect(request.recipe, *layout);
-    const Engines dense = layout->engines(usage);
-    for (Use& use : usage.uses) use.role = Role::kExpert;
-    return ((dense | layout->engines(usage)) & request.target->bit) != 0;
+  const auto objection_in = [&](const Layout* layout) {
+    return objection_to(prospect(request.recipe, *layout), request);
   };
-  if (request.target != nullptr && std::ranges::none_of(layouts, could_serve)) refuse_target(request, judge);
+  if (layouts.empty() ||
+      !std::ranges::all_of(layouts, [&](const Layout* layout) { return objection_in(layout).engine != nullptr; }))
+    return;
+  // That a layout for experts alone does not suit the model says the least.
+  const Layout* usual = layouts.size() > 1 && layouts[0]->widest_extent() != Extent::kAll ? layouts[1] : layouts[0];
+  refuse_target(request, *usual, objection_in(usual), judge);
 }
 
 PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open) {
   Planner planner(request, open);
-  require_family(planner.source(), request.target);
+  require_family(planner.source(), request.targets);
   std::optional<PlannedOutput> best;
   std::optional<Problem> refusal;
   for (const Layout* layout : layouts_to_try(request)) {
     try {
       PlannedOutput planned = planner.plan(request.recipe, *layout);
       if (!best || merit(request, planned) > merit(request, *best)) best.emplace(std::move(planned));
-      if (merit(request, *best) == 2) break;
+      if (merit(request, *best) == kGoodEnough) break;
     } catch (const Error& error) {
       // That a layout for experts alone does not suit the model says the least.
       if (!refusal && (layout->widest_extent() == Extent::kAll || request.layout != nullptr)) refusal = error.problem();
     }
   }
   if (!best) refuse_layout(refusal.value_or(Problem{}), request, planner.judge());
-  if (request.target != nullptr && merit(request, *best) < 0) refuse_target(request, planner.judge());
+  if (const Objection objection = objection_to(best->claims, request.targets); objection.engine != nullptr) {
+    refuse_target(request, best->layout, objection, planner.judge());
+  }
   if (!best->source->declarations.empty()) {
     best->warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
   }

@@ -8,6 +8,7 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
+#include "formats/presets.h"
 #include "jobs/report_parts.h"
 #include "jobs/run_identity.h"
 #include "jobs/summary.h"
@@ -49,10 +50,11 @@ double stored_bits(const PlannedOutput& planned) {
 // `weights` is the format that was tried, whose groups must not be chosen again.
 std::string rule_for(const Setting& setting, const Format& weights, const std::vector<const Unit*>& units) {
   const Scheme scheme = setting.scheme.value_or(Scheme());
-  std::string rule = fmt::format("  - quant_algo: {}\n", scheme.name);
-  if (weights.element == kInt4 || weights.block != find_scheme(scheme.name)->weights.block) {
+  std::string rule = fmt::format("  - quant_algo: {}\n", preset_name(scheme));
+  if (weights.element == kInt4 || weights.block != find_preset(scheme.name)->weights.block) {
     rule += fmt::format("    group_size: {}\n", weights.block);
   }
+  if (weights.block_rows > 1) rule += fmt::format("    scale_fmt: {}\n", weights.power_of_two ? "ue8m0" : "float");
   if (setting.transforms) rule += "    transforms: true\n";
   if (setting.method != nullptr) rule += fmt::format("    method: {}\n", setting.method->name);
   rule += "    match:\n";
@@ -74,8 +76,8 @@ ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
   // A named layout gets fewer safeguards, so one that tare chose is left to be chosen again.
   if (request.layout != nullptr) {
     text += fmt::format("layout: {}\n", planned.layout.name());
-  } else if (request.target != nullptr) {
-    text += fmt::format("target: {}\n", request.target->name);
+  } else if (!request.targets.empty()) {
+    text += fmt::format("target: {}\n", comma_list(names_of_engines(request.targets)));
   }
   return {kMixRecipeFile, sealed(kMixRecipeFile, text)};
 }

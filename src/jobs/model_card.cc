@@ -4,26 +4,14 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "engines/engine.h"
 #include "jobs/command_line.h"
 #include "jobs/page_parts.h"
 #include "jobs/pages.h"
-#include "model/engine.h"
 #include "tare/version.h"
 
 namespace tare {
 namespace {
-
-struct Server {
-  Engines engine;
-  std::string_view command;    // The checkpoint comes next.
-  std::string_view fp8_cache;  // Not every layout's config turns it on.
-};
-
-constexpr auto kServers =
-    std::to_array<Server>({{kTensorRtLlm, "trtllm-serve", ""},
-                           {kVllm, "vllm serve", " --kv-cache-dtype fp8"},
-                           {kSglang, "python -m sglang.launch_server --model-path", " --kv-cache-dtype fp8_e4m3"},
-                           {kTransformers, "transformers serve", ""}});
 
 // Within a code span nothing is Markdown or HTML, and only as many backticks as opened it end it.
 std::string code_span(std::string_view name) {
@@ -59,13 +47,12 @@ std::string facts(const Field& report) {
 }
 
 std::string serving(const Field& report) {
-  const Engines engines = engines_in(report);
-  const bool has_fp8_cache = report["quantization"]["kv_cache_quant_algo"].string_or("") == "FP8";
   std::string lines;
-  for (const Server& server : kServers) {
-    if ((engines & server.engine) == 0) continue;
-    lines += fmt::format("# {}\n{} {}{}\n", titles_of(server.engine)[0], server.command,
-                         shell_path(report["output"].string()), has_fp8_cache ? server.fp8_cache : "");
+  for (const std::string& name : strings_of(report["engines"])) {
+    const Engine& engine = *find_engine(name);
+    const std::string options = report["verdicts"][name]["serve_options"].string();
+    lines += fmt::format("# {}\n{} {}{}{}\n", engine.title(), engine.serve_command(),
+                         shell_path(report["output"].string()), options.empty() ? "" : " ", options);
   }
   if (lines.empty()) return "tare can vouch for no engine that loads this checkpoint. `tare generate` runs it.\n";
   return "To serve it:\n\n" + shell_block(lines);

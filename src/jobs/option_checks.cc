@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "base/named.h"
+#include <algorithm>
+
+#include "base/nearest.h"
 #include "base/sizes.h"
+#include "base/strings.h"
 
 namespace tare {
 
@@ -18,14 +21,28 @@ void require_within(std::string_view option, int64_t value, int64_t least, int64
 }
 
 void refuse_choice(std::string_view option, std::string_view value, const std::string& choices) {
+  std::vector<std::string> names;
+  for (const std::string_view name : split(choices, ',')) names.emplace_back(trim(name));
+  const std::string nearest = value.empty() ? "" : suggest(value, names, "");
   refuse_option(option, value.empty() ? "it is required" : fmt::format("\"{}\" is not one that tare has", value),
-                "choose one of " + choices);
+                nearest.empty() ? "choose one of " + choices : fmt::format("{} Or choose one of {}", nearest, choices));
 }
 
-const Engine* find_target(const std::string& name) {
-  const Engine* engine = find_named(kEngines, name);
-  if (engine == nullptr && !name.empty()) refuse_choice("--target", name, names_of(kEngines));
-  return engine;
+Engines find_targets(const std::string& names) {
+  Engines engines;
+  if (names.empty()) return engines;
+  for (const std::string_view name : split(names, ',')) {
+    const Engine* engine = find_engine(trim(name));
+    if (engine == nullptr) refuse_choice("--target", trim(name), comma_list(names_of_engines(all_engines())));
+    if (std::ranges::count(engines, engine) == 0) engines.push_back(engine);
+  }
+  return engines;
+}
+
+const Gpu* find_gpu_option(const std::string& name) {
+  const Gpu* gpu = find_gpu(name);
+  if (gpu == nullptr && !name.empty()) refuse_choice("--gpu", name, gpu_names());
+  return gpu;
 }
 
 const CacheScheme* find_cache_option(const std::string& name) {

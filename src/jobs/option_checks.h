@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engines/engine.h"
 #include "formats/scheme.h"
 #include "io/hub.h"
-#include "model/engine.h"
 
 namespace tare {
 
@@ -18,8 +18,10 @@ namespace tare {
 void require_within(std::string_view option, int64_t value, int64_t least, int64_t most);
 [[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices);
 
-// By --target's names. Null where the option is not given.
-const Engine* find_target(const std::string& name);
+// By --target's names, with commas between them. Empty where the option is not given.
+Engines find_targets(const std::string& names);
+// By --gpu's names. Null where the option is not given.
+const Gpu* find_gpu_option(const std::string& name);
 
 // By --kv-cache's names. Null for "none", and where the option is not given.
 const CacheScheme* find_cache_option(const std::string& name);

@@ -5,8 +5,8 @@
 
 #include "base/ranks.h"
 #include "base/sizes.h"
+#include "engines/safeguards.h"
 #include "jobs/option_checks.h"
-#include "layouts/safeguards.h"
 
 namespace tare {
 namespace {
@@ -31,15 +31,15 @@ const Layout& require_layout(const std::string& name) {
 }
 
 PlannedOutput::PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const Layout& chosen, Plan decided,
-                             int64_t shard_bytes)
+                             int64_t shard_bytes, const Gpu* gpu)
     : source(std::move(checkpoint)),
       layout(chosen),
       plan(std::move(decided)),
-      layout_engines(layout.engines(usage_of(plan, source->inventory))),
+      claims(usage_of(plan, layout, *source), gpu),
       shards(plan_shards(output_tensors(layout, plan), shard_bytes)),
       warnings(source->warnings) {
   // Whoever names `modelopt` gets ModelOpt's own files.
-  if (layout.holds_codes() && &layout != &modelopt_layout()) bar_misreaders(plan, layout, source->inventory);
+  if (layout.holds_codes() && &layout != &modelopt_layout()) bar_misreaders(plan, claims.usage);
   warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
 }
 

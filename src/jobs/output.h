@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/claims.h"
 #include "jobs/side_file_copy.h"
 #include "layouts/checkpoint.h"
 #include "layouts/writer.h"
@@ -20,15 +21,15 @@ int64_t parse_shard_size(const std::string& option);
 const Layout& require_layout(const std::string& name);
 
 struct PlannedOutput {
-  PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const Layout& chosen, Plan decided, int64_t shard_bytes);
+  PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const Layout& chosen, Plan decided, int64_t shard_bytes,
+                const Gpu* gpu = nullptr);
 
   int64_t total_bytes() const;
-  Engines engines() const { return layout_engines & source->model.engines; }
 
   std::shared_ptr<const Checkpoint> source;
   const Layout& layout;
   Plan plan;
-  Engines layout_engines;  // Given a family that they have.
+  Claims claims;
   std::vector<Shard> shards;
   std::vector<std::string> warnings;
 };

@@ -8,9 +8,9 @@
 
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "jobs/claims_report.h"
 #include "jobs/report_parts.h"
 #include "jobs/summary.h"
-#include "plan/parallelism.h"
 
 namespace tare {
 namespace {
@@ -71,18 +71,18 @@ std::string adapter_summary(const Plan& plan) {
 Json plan_json(const PlannedOutput& planned) {
   const Checkpoint& source = *planned.source;
   const std::string methods = methods_of(planned.plan);
-  return Json::Object{{"report_version", kReportVersion},
-                      {"layout", planned.layout.name()},
-                      {"quantization", describe_quantization(planned.plan, planned.layout)},
-                      {"method", methods.empty() ? Json() : Json(methods)},
-                      {"steps", step_names(planned.plan.steps())},
-                      {"adapters_fit", (planned.plan.steps() & kTransformSteps) == 0},
-                      {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
-                      {"total_size", planned.total_bytes()},
-                      {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
-                      {"engines", targets_of(planned.engines())},
-                      {"tensor_parallel_sizes", tensor_parallel_sizes(planned.plan, source.inventory)},
-                      {"dropped_tensors", planned.plan.dropped}};
+  Json json = Json::Object{{"report_version", kReportVersion},
+                           {"layout", planned.layout.name()},
+                           {"quantization", describe_quantization(planned.plan, planned.layout)},
+                           {"method", methods.empty() ? Json() : Json(methods)},
+                           {"steps", step_names(planned.plan.steps())},
+                           {"adapters_fit", (planned.plan.steps() & kTransformSteps) == 0},
+                           {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
+                           {"total_size", planned.total_bytes()},
+                           {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
+                           {"dropped_tensors", planned.plan.dropped}};
+  add_claims(planned.claims, json);
+  return json;
 }
 
 std::string plan_summary(const PlannedOutput& planned) {
@@ -97,13 +97,6 @@ std::string plan_summary(const PlannedOutput& planned) {
     text += summary_line("excluded", some_of(compact_names(plan.excluded.globs)));
   }
   return plan.dropped.empty() ? text : text + summary_line("not needed", some_of(compact_names(plan.dropped)));
-}
-
-std::string engine_summary(const PlannedOutput& planned) {
-  return engines_line(planned.engines()) +
-         summary_line("GPUs",
-                      fmt::format("{} with tensor parallelism",
-                                  fmt::join(tensor_parallel_sizes(planned.plan, planned.source->inventory), ", ")));
 }
 
 void add_written(const std::string& output, const SideFiles& side_files, Json& report) {

@@ -10,7 +10,6 @@ namespace tare {
 // The part of a report that is known before the work.
 Json plan_json(const PlannedOutput& planned);
 std::string plan_summary(const PlannedOutput& planned);
-std::string engine_summary(const PlannedOutput& planned);
 
 void add_written(const std::string& output, const SideFiles& side_files, Json& report);
 std::string skipped_summary(const SideFiles& side_files);

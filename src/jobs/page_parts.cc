@@ -46,12 +46,6 @@ std::vector<std::string> strings_of(const Field& list) {
   return strings;
 }
 
-Engines engines_in(const Field& report) {
-  Engines engines = 0;
-  for (const std::string& name : strings_of(report["engines"])) engines |= find_named(kEngines, name)->bit;
-  return engines;
-}
-
 Html headline(const Facts& figures) {
   Html items;
   for (const auto& [label, value] : figures) {

@@ -8,14 +8,12 @@
 
 #include "io/field.h"
 #include "jobs/html.h"
-#include "model/engine.h"
 
 namespace tare {
 
 // Any value, for people. Empty for null and for an empty list.
 std::string text_of(const Field& value);
 std::vector<std::string> strings_of(const Field& list);
-Engines engines_in(const Field& report);
 
 // Labels and values. One whose value is empty is left out.
 using Facts = std::vector<std::pair<std::string_view, Html>>;

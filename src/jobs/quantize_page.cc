@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/strings.h"
+#include "engines/engine.h"
 #include "jobs/error_map.h"
 #include "jobs/page_parts.h"
 #include "jobs/pages.h"
@@ -74,7 +75,13 @@ Html overview(const Field& report) {
   const Field quantization = report["quantization"];
   const Field calibration = report["calibration"];
   const int64_t before = report["source_size"].integer_or(0);
-  const std::string engines = comma_list(titles_of(engines_in(report)));
+  std::vector<std::string> loading;
+  std::string others;
+  for (const Engine* engine : all_engines()) {
+    const Field reason = report["verdicts"][engine->name()]["reason"];
+    if (!reason.present()) loading.emplace_back(engine->title());
+    if (reason.present()) others += fmt::format("{}, because {}. ", engine->title(), reason.string());
+  }
   const auto compact = [](const Field& list) { return text_of(Field(compact_names(strings_of(list)), "")); };
   return headline(
              {{"format", quantization["quant_algo"].string_or("floats")},
@@ -91,7 +98,10 @@ Html overview(const Field& report) {
                     {"Kept as floats", compact(quantization["exclude_modules"])},
                     {"Not needed", compact(report["dropped_tensors"])},
                     {"Not copied", text_of(report["skipped_files"])},
-                    {"Loads in", engines.empty() ? "no engine that tare can vouch for" : engines},
+                    {"Loads in", loading.empty() ? "no engine that tare can vouch for" : comma_list(loading)},
+                    {"Not claimed for", others},
+                    {"GPU", text_of(report["gpu"])},
+                    {"Native on", text_of(report["native_gpus"])},
                     {"Tensor parallelism", text_of(report["tensor_parallel_sizes"])}});
 }
 

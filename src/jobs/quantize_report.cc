@@ -8,6 +8,7 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
+#include "jobs/claims_report.h"
 #include "jobs/command_line.h"
 #include "jobs/model_card.h"
 #include "jobs/pages.h"
@@ -102,7 +103,7 @@ std::string to_summary(const QuantizeOutcome& outcome) {
     text += summary_line("resumed", fmt::format("after layer {} of an earlier run", outcome.resumed_layers - 1));
   text += expert_coverage(outcome.expert_tokens);
   text += summary_line("report", (Path(outcome.output) / kReportPage).string());
-  return text + skipped_summary(outcome.side_files) + engine_summary(outcome.planned);
+  return text + skipped_summary(outcome.side_files) + claims_summary(outcome.planned.claims);
 }
 
 }  // namespace

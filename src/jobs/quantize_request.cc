@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/strings.h"
+#include "formats/presets.h"
 #include "jobs/option_checks.h"
 #include "jobs/output.h"
 #include "model/family.h"
@@ -39,7 +40,8 @@ void apply_method(Recipe& recipe, const std::string& name, bool transforms) {
   if (method == nullptr && !name.empty() && !names_best(name)) refuse_choice("--method", name, method_names());
   for (Setting* setting : recipe.settings()) {
     if (!name.empty()) {
-      *setting = {setting->scheme, setting->zero_point, method, 0, 0, false, setting->states_group_size};
+      *setting = {setting->scheme,      setting->zero_point, method, 0, 0, false, setting->states_group_size,
+                  setting->power_of_two};
     }
     setting->transforms = setting->transforms || transforms;
     if (recipe.has_data || !setting->resolve(false).needs_data()) continue;
@@ -48,6 +50,35 @@ void apply_method(Recipe& recipe, const std::string& name, bool transforms) {
                  .remedy = fmt::format("leave --calib out for the built-in text, or {}",
                                        transforms ? "leave --transforms out" : "choose --method mse")});
   }
+}
+
+[[noreturn]] void refuse_scheme(std::string_view option, std::string_view name, const std::string& others) {
+  const std::string lower = lower_case(name);
+  // llm-compressor has integers of every width, and MXFP6.
+  if (lower.starts_with("mxfp6") ||
+      (lower.size() > 3 && lower[0] == 'w' && lower[2] == 'a' && lower.find_first_of("23567") == 1)) {
+    refuse_option(option,
+                  fmt::format("{} has weights of neither 4 nor 8 bits, which are the widths that tare writes", name),
+                  "choose W4A16 or W8A16, or a mix with --algo MIXED_PRECISION");
+  }
+  refuse_choice(option, name, preset_names() + others);
+}
+
+// Blackwell's DeepGEMM kernels round tiles a second time unless their scales are powers of two.
+void apply_scale_format(Recipe& recipe, const QuantizeOptions& options) {
+  const std::string name = lower_case(options.scale_fmt);
+  if (!name.empty() && name != "ue8m0" && name != "float")
+    refuse_choice("--scale-fmt", options.scale_fmt, "ue8m0, float");
+  const Gpu* gpu = find_gpu_option(options.gpu);
+  bool has_tiles = false;
+  for (Setting* setting : recipe.settings()) {
+    if (setting->scheme.value_or(Scheme()).weights.block_rows == 1) continue;
+    has_tiles = true;
+    if (!name.empty()) setting->power_of_two = name == "ue8m0";
+    if (!setting->power_of_two) setting->power_of_two = gpu != nullptr && gpu->is_blackwell();
+  }
+  if (!name.empty() && !has_tiles)
+    refuse_option("--scale-fmt", "only FP8_BLOCK_SCALES has this choice", "leave it out");
 }
 
 Recipe recipe_with_budget(const QuantizeOptions& options) {
@@ -66,12 +97,12 @@ Recipe recipe_with_budget(const QuantizeOptions& options) {
           "leave --calib out for the built-in text");
   Recipe recipe{.bits = options.bits};
   for (const std::string& name : options.formats) {
-    const Scheme* scheme = find_scheme(trim(name));
+    const Scheme* scheme = find_preset(trim(name));
     if (scheme == nullptr && (trim(name).empty() || lower_case(trim(name)) == "none")) continue;
-    if (scheme == nullptr) refuse_choice("--formats", name, scheme_names());
+    if (scheme == nullptr) refuse_scheme("--formats", trim(name), "");
     if (std::ranges::count(recipe.choices, *scheme, &Setting::scheme) == 0) recipe.choices.push_back({*scheme});
   }
-  if (recipe.choices.empty()) refuse_choice("--formats", "", scheme_names());
+  if (recipe.choices.empty()) refuse_choice("--formats", "", preset_names());
   std::ranges::sort(recipe.choices, std::greater(), [](const Setting& setting) {
     const Scheme scheme = setting.scheme.value_or(Scheme());
     return std::tuple(scheme.weights.element.bits, scheme.inputs ? scheme.inputs->element.bits : 16, scheme.name);
@@ -84,9 +115,9 @@ Recipe named_recipe(const QuantizeOptions& options) {
   const bool mixed = lower_case(options.algo) == "mixed_precision";
   if (!options.formats.empty() || options.bits != 0 || (mixed && options.recipe.empty()))
     return recipe_with_budget(options);
-  const Scheme* scheme = find_scheme(options.algo);
+  const Scheme* scheme = find_preset(options.algo);
   const bool by_rules = !options.recipe.empty() && (options.algo.empty() || mixed);
-  if (scheme == nullptr && !by_rules) refuse_choice("--algo", options.algo, scheme_names() + ", MIXED_PRECISION");
+  if (scheme == nullptr && !by_rules) refuse_scheme("--algo", options.algo, ", MIXED_PRECISION");
   return options.recipe.empty() ? Recipe{.usual = {*scheme}} : read_recipe(options.recipe, scheme);
 }
 
@@ -96,6 +127,7 @@ Recipe recipe_of(const QuantizeOptions& options) {
   recipe.has_data = lower_case(options.calib) != "none";
   apply_method(recipe, options.method, options.transforms);
   if (options.group_size != 0) apply_group_size(recipe, options.group_size);
+  apply_scale_format(recipe, options);
   if (!options.kv_cache.empty()) recipe.cache = find_cache_option(options.kv_cache);
   if (!options.scope.empty()) {
     recipe.extent = find_extent(options.scope);
@@ -126,12 +158,22 @@ const Layout* named_layout(const QuantizeOptions& options, const Recipe& recipe)
                .remedy = "choose the plain layout"});
 }
 
+bool has_layout_for(const Scheme& scheme, const Engines& targets, const Gpu* gpu) {
+  return std::ranges::any_of(all_layouts(), [&](const Layout* layout) {
+    const std::optional<Scheme> fitted = layout->fit(scheme, DType::kBf16);
+    return fitted && layout->holds_codes() && std::ranges::all_of(targets, [&](const Engine* engine) {
+             return judge_format(*engine, {.layout = layout, .uses = {{*fitted}}}, gpu).loads();
+           });
+  });
+}
+
 }  // namespace
 
 QuantizeRequest::QuantizeRequest(const QuantizeOptions& options)
     : recipe(recipe_of(options)),
       layout(named_layout(options, recipe)),
-      target(find_target(options.target.empty() && options.layout.empty() ? recipe.target : options.target)),
+      targets(find_targets(options.target.empty() && options.layout.empty() ? recipe.target : options.target)),
+      gpu(find_gpu_option(options.gpu)),
       shard_bytes(parse_shard_size(options.shard_size)) {
   if (!recipe.has_data) {
     if (recipe.needs_model(false)) {
@@ -164,10 +206,9 @@ std::string QuantizeRequest::advice_without_calibration() const {
   for (const Setting* setting : recipe.settings()) {
     const Scheme scheme = setting->scheme.value_or(Scheme());
     if (scheme.has_static_inputs()) {
-      // Of the 4-bit schemes with float inputs, only INT4 is known to load in every server.
-      const bool needs_int4 =
-          scheme.weights.element == kE2M1 && target != nullptr && (target->bit & (kTensorRtLlm | kSglang)) != 0;
-      const std::string name = needs_int4 ? "W4A16_AWQ" : uncalibrated_form(scheme).name;
+      const Scheme& nearest = uncalibrated_form(scheme);
+      const bool needs_int4 = nearest.weights.element == kE2M1 && !has_layout_for(nearest, targets, gpu);
+      const std::string name = needs_int4 ? "W4A16_AWQ" : nearest.name;
       advise(recipe.rules.empty() ? "pass --algo " + name
                                   : fmt::format("put {} for {} in the recipe", name, scheme.name));
     }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engines/engine.h"
 #include "jobs/text_options.h"
 #include "layouts/checkpoint.h"
 #include "tare/tare.h"
@@ -26,7 +27,8 @@ struct QuantizeRequest {
 
   Recipe recipe;
   const Layout* layout = nullptr;  // Null where tare chooses.
-  const Engine* target = nullptr;
+  Engines targets;                 // Each has to load the output.
+  const Gpu* gpu = nullptr;
   int64_t shard_bytes;
   std::optional<TextOptions> text;  // To calibrate on; none if no model is run.
   bool adds_text = true;            // To one that is too short or alike for the solver.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/strings.h"
+#include "formats/presets.h"
 #include "jobs/option_checks.h"
 #include "jobs/resources.h"
 #include "kernels/convert.h"
@@ -15,8 +16,8 @@ namespace tare {
 namespace {
 
 Scheme choose_scheme(const TensorOptions& options, int64_t cols) {
-  const Scheme* named = find_scheme(options.algo);
-  if (named == nullptr) refuse_choice("--algo", options.algo, scheme_names());
+  const Scheme* named = find_preset(options.algo);
+  if (named == nullptr) refuse_choice("--algo", options.algo, preset_names());
   if (named->smoothing != Smoothing::kNone) {
     throw Error({.place = "--algo",
                  .cause = fmt::format("{} smooths a model's activations, which a lone tensor lacks", named->name),

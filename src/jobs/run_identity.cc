@@ -56,9 +56,12 @@ void require_same_job(const QuantizeOptions& options, const Recipe& recipe, cons
   const std::string names =
       fmt::format("{}|{}|{}|{}|{}|{}|{}", options.algo, fmt::join(options.formats, ","), options.kv_cache,
                   options.layout, options.target, options.method, options.scope);
-  require_same(fmt::format("quantize|{}|{}|{}|{}|{}|{}|{}", lower_case(names), options.bits, options.group_size,
-                           fmt::join(options.exclude, ","), recipe.has_data, parse_shard_size(options.shard_size),
-                           options.common.seed),
+  // Without these two, the text is that of a run which release 0.1 began.
+  const std::string hardware =
+      options.gpu.empty() && options.scale_fmt.empty() ? "" : fmt::format("|{}|{}", options.gpu, options.scale_fmt);
+  require_same(fmt::format("quantize|{}|{}|{}|{}|{}|{}|{}", lower_case(names + hardware), options.bits,
+                           options.group_size, fmt::join(options.exclude, ","), recipe.has_data,
+                           parse_shard_size(options.shard_size), options.common.seed),
                source, resume);
   resume.require_same("recipe", recipe.fingerprint);
   if (!resume.began_without(kTransforms)) resume.require_same(kTransforms, options.transforms ? "on" : "off");

@@ -32,6 +32,8 @@ Sampling sampling_of(const DecodingOptions& options, uint64_t seed);
 struct RunnableModel {
   Checkpoint checkpoint;
   const CacheScheme* cache;  // The one that it runs with; null for floats.
+  std::string engine;        // Such as "vLLM on L4", if it is computed as an engine would.
+  std::vector<std::string> engine_changes;
 };
 
 // With the options' attention window and KV cache.

@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "model/engine.h"
 
 namespace tare {
 
@@ -20,12 +19,6 @@ inline constexpr int kReportVersion = 1;
 // One line of a summary's two columns.
 inline std::string summary_line(std::string_view label, std::string_view value) {
   return fmt::format("  {:<14}{}\n", label, printable(value));
-}
-
-inline std::string engines_line(Engines engines, bool family_is_known = true) {
-  if (engines == 0) return summary_line("loads in", "no engine that tare can vouch for");
-  return summary_line("loads in",
-                      comma_list(titles_of(engines)) + (family_is_known ? "" : ", where they have the model's family"));
 }
 
 // From each layer's name and relative error.

@@ -17,6 +17,7 @@ std::string fingerprint_of(const RunnableModel& model, const DecodingOptions& de
   Fingerprint fingerprint;
   fingerprint.add(fmt::format("{} {} {} {}", version(), dtype_name(compute), decoding.attention_window,
                               model.cache != nullptr ? model.cache->name : ""));
+  for (const std::string& change : model.engine_changes) fingerprint.add(model.engine + change);
   fingerprint.add_model(model.checkpoint.folder);
   for (const Batch& batch : batches) {
     for (const Range window : batch.sequences) {

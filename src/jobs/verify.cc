@@ -15,6 +15,7 @@
 #include "audit/side_files.h"
 #include "audit/values.h"
 #include "io/hub.h"
+#include "jobs/claims_report.h"
 #include "jobs/option_checks.h"
 #include "jobs/output.h"
 #include "jobs/resources.h"
@@ -27,10 +28,10 @@
 namespace tare {
 namespace {
 
-struct Verdict {
+struct Outcome {
   Findings findings;
   std::optional<Checkpoint> checkpoint;
-  Engines engines = 0;
+  std::optional<Claims> claims;
   std::vector<std::pair<std::string, double>> errors;
 };
 
@@ -91,24 +92,18 @@ void note_limits(const Checkpoint& checkpoint, Provenance& provenance, bool has_
                 "no model is run here: see `tare eval`");
 }
 
-// An architecture that tare does not know may be in any engine.
-Engines audit_engines(const Checkpoint& checkpoint, const Engine* target, Findings& findings) {
-  const Engines family = checkpoint.model.layers.empty() ? kAllEngines : checkpoint.model.engines;
-  const Engines engines = checkpoint.layout().engines(checkpoint.usage()) & family;
+Claims audit_engines(const Checkpoint& checkpoint, const Engines& targets, const Gpu* gpu, Findings& findings) {
+  Claims claims(usage_of(checkpoint), gpu);
   const std::string& file =
       checkpoint.declarations.empty() ? checkpoint.config.file() : checkpoint.declarations[0].file;
-  if (target != nullptr && (engines & target->bit) == 0) {
-    findings.error(file, "",
-                   fmt::format("{} does not load {}", target->title,
-                               (family & target->bit) == 0
-                                   ? "this model's family"
-                                   : fmt::format("this quantization in the {} layout", checkpoint.layout().name())));
-  } else if (engines == 0) {
-    findings.skip("whether it loads", "tare can vouch for no engine");
+  for (const Engine* engine : targets) {
+    const Verdict& verdict = claims.of(*engine).verdict;
+    const std::string what = fmt::format("this checkpoint in the {} layout", checkpoint.layout().name());
+    if (!verdict.loads()) findings.error(file, "", describe(*engine, verdict, what));
   }
-  findings.attempt(
-      [&] { audit_exclusions(checkpoint, target != nullptr ? target->bit & engines : engines, findings); });
-  return engines;
+  if (targets.empty() && claims.engines().empty()) findings.skip("whether it loads", "tare can vouch for no engine");
+  findings.attempt([&] { audit_exclusions(checkpoint, targets, claims, findings); });
+  return claims;
 }
 
 Integrity integrity_of(const Checkpoint& checkpoint) {
@@ -126,44 +121,46 @@ void settle_suspicions(Provenance& provenance, Findings& findings) {
                             first.tensor.empty() ? file_name(first.file) : first.tensor, first.message));
 }
 
-void compare(const Path& source_folder, Verdict& verdict, const Checkpoint& checkpoint, Provenance& provenance,
+void compare(const Path& source_folder, Outcome& outcome, const Checkpoint& checkpoint, Provenance& provenance,
              const ProgressSink& progress) {
   const bool separate = std::ranges::none_of(checkpoint.inventory.expert_groups, &ExpertGroup::stacked);
   const Checkpoint source =
       open_checkpoint(source_folder, {.unknown = Unknown::kTolerate, .as_floats = true, .separate_experts = separate});
-  verdict.errors = compare_tensors(checkpoint, source, provenance, verdict.findings, progress);
-  compare_side_files(checkpoint, source, {kRunFiles.begin(), kRunFiles.end()}, verdict.findings);
+  outcome.errors = compare_tensors(checkpoint, source, provenance, outcome.findings, progress);
+  compare_side_files(checkpoint, source, {kRunFiles.begin(), kRunFiles.end()}, outcome.findings);
   if (checkpoint.model.layers.empty()) {
-    verdict.findings.skip("whether changed tensors are what smoothing would make them",
+    outcome.findings.skip("whether changed tensors are what smoothing would make them",
                           "tare does not know the architecture");
   }
 }
 
-Json to_json(const Verdict& verdict) {
+Json to_json(const Outcome& outcome) {
   Json::Array findings;
-  for (const Finding& finding : verdict.findings.all()) {
+  for (const Finding& finding : outcome.findings.all()) {
     findings.emplace_back(Json::Object{{"severity", finding.is_error ? "error" : "warning"},
                                        {"file", finding.file},
                                        {"tensor", finding.tensor.empty() ? Json() : Json(finding.tensor)},
                                        {"message", finding.message}});
   }
   Json::Array unchecked;
-  for (const auto& [what, why] : verdict.findings.unchecked()) {
+  for (const auto& [what, why] : outcome.findings.unchecked()) {
     unchecked.emplace_back(Json::Object{{"what", what}, {"why", why}});
   }
-  return Json::Object{{"report_version", kReportVersion},
-                      {"ok", verdict.findings.error_count() == 0},
-                      {"layout", verdict.checkpoint ? Json(verdict.checkpoint->layout().name()) : Json()},
-                      {"engines", targets_of(verdict.engines)},
-                      {"findings", std::move(findings)},
-                      {"notes", verdict.findings.notes()},
-                      {"unchecked", std::move(unchecked)},
-                      {"weight_errors", Json::Object(verdict.errors.begin(), verdict.errors.end())}};
+  Json json = Json::Object{{"report_version", kReportVersion},
+                           {"ok", outcome.findings.error_count() == 0},
+                           {"layout", outcome.checkpoint ? Json(outcome.checkpoint->layout().name()) : Json()},
+                           {"engines", Json::Array()},
+                           {"findings", std::move(findings)},
+                           {"notes", outcome.findings.notes()},
+                           {"unchecked", std::move(unchecked)},
+                           {"weight_errors", Json::Object(outcome.errors.begin(), outcome.errors.end())}};
+  if (outcome.claims) add_claims(*outcome.claims, json);
+  return json;
 }
 
-std::string to_summary(const std::string& name, const Verdict& verdict) {
+std::string to_summary(const std::string& name, const Outcome& outcome) {
   constexpr size_t kShown = 20;
-  std::vector<Finding> findings = verdict.findings.all();
+  std::vector<Finding> findings = outcome.findings.all();
   std::ranges::stable_partition(findings, &Finding::is_error);
   std::string text;
   for (const Finding& finding : std::span(findings).first(std::min(kShown, findings.size()))) {
@@ -172,17 +169,15 @@ std::string to_summary(const std::string& name, const Verdict& verdict) {
                     finding.tensor.empty() ? "" : printable(finding.tensor) + ": ", printable(finding.message, 1000));
   }
   if (findings.size() > kShown) text += fmt::format("and {} more, which --json lists\n", findings.size() - kShown);
-  const int64_t errors = verdict.findings.error_count();
+  const int64_t errors = outcome.findings.error_count();
   const int64_t warnings = std::ssize(findings) - errors;
   text += fmt::format("{} {}: {} error{}, {} warning{}\n", printable(name), errors == 0 ? "passed" : "FAILED", errors,
                       errors == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
-  if (errors == 0 && verdict.checkpoint) {
-    text += engines_line(verdict.engines, !verdict.checkpoint->model.layers.empty());
-  }
-  for (const std::string& note : verdict.findings.notes()) text += summary_line("note", note);
-  text += worst_layers(verdict.errors);
+  if (errors == 0 && outcome.claims) text += claims_summary(*outcome.claims);
+  for (const std::string& note : outcome.findings.notes()) text += summary_line("note", note);
+  text += worst_layers(outcome.errors);
   std::string_view label = "not checked";
-  for (const auto& [what, why] : verdict.findings.unchecked()) {
+  for (const auto& [what, why] : outcome.findings.unchecked()) {
     text += summary_line(std::exchange(label, ""), fmt::format("{} ({})", what, why));
   }
   return text;
@@ -193,35 +188,36 @@ std::string to_summary(const std::string& name, const Verdict& verdict) {
 Report verify(const VerifyOptions& options) {
   const Resources resources(options.common);
   const ProgressSink& progress = options.common.progress;
-  const Engine* target = find_target(options.target);
+  const Engines targets = find_targets(options.target);
+  const Gpu* gpu = find_gpu_option(options.gpu);
   auto [own, other] = requests_for(options.checkpoint, options.against, options.revision, progress);
   std::vector<std::string> warnings;  // Of the download. They are no faults of the checkpoint.
   own.warnings = other.warnings = &warnings;
   const Path folder = locate_model(own);
   const Path source = options.against.empty() ? Path() : locate_model(other);
 
-  Verdict verdict;
-  Findings& findings = verdict.findings;
-  verdict.checkpoint = open_leniently(folder, findings);
-  if (const std::optional<Checkpoint>& checkpoint = verdict.checkpoint) {
+  Outcome outcome;
+  Findings& findings = outcome.findings;
+  outcome.checkpoint = open_leniently(folder, findings);
+  if (const std::optional<Checkpoint>& checkpoint = outcome.checkpoint) {
     const int64_t reading = working_memory(*checkpoint, {}, DType::kF32);
     resources.store_memory(source.empty() ? reading : (3 * reading) + recovering_memory(checkpoint->inventory),
                            checkpoint->inventory);
     Provenance provenance(folder / kReportFile, [&] { return integrity_of(*checkpoint); });
     audit_config_files(*checkpoint, findings);
     audit_groups(*checkpoint, findings);
-    verdict.engines = audit_engines(*checkpoint, target, findings);
+    outcome.claims = audit_engines(*checkpoint, targets, gpu, findings);
     findings.attempt([&] { audit_leftovers(*checkpoint, findings); });
     if (checkpoint->model.layers.empty()) audit_inferred(*checkpoint, findings);
     // In an unknown architecture the comparison may end in doubt too.
     audit_values(*checkpoint, !source.empty() && !checkpoint->model.layers.empty(), findings, progress);
     settle_suspicions(provenance, findings);
-    if (!source.empty()) compare(source, verdict, *checkpoint, provenance, progress);
+    if (!source.empty()) compare(source, outcome, *checkpoint, provenance, progress);
     note_limits(*checkpoint, provenance, !source.empty(), findings);
     if (findings.error_count() == 0) require_readable(*checkpoint);
   }
-  return {.json = to_json(verdict).dump(2),
-          .summary = to_summary(options.checkpoint, verdict),
+  return {.json = to_json(outcome).dump(2),
+          .summary = to_summary(options.checkpoint, outcome),
           .warnings = warnings,
           .passed = findings.error_count() == 0};
 }

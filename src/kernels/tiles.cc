@@ -80,6 +80,13 @@ HWY_INLINE Mapping symmetric(const Format& format, Vec step) {
           splat(0)};
 }
 
+// The least that is no smaller. Adding a whole mantissa carries into the exponent unless the mantissa is 0.
+HWY_INLINE Vec power_of_two_above(Vec step) {
+  const hn::RebindToUnsigned<decltype(kFloats)> words;
+  const auto mantissa = hn::Set(words, 0x007F'FFFFU);
+  return hn::BitCast(kFloats, hn::AndNot(mantissa, hn::Add(hn::BitCast(words, step), mantissa)));
+}
+
 HWY_INLINE Mapping candidate_mapping(const Format& format, Extremes range, int64_t candidate, DType arithmetic) {
   const Element& element = format.element;
   const auto index = static_cast<float>(candidate);
@@ -99,6 +106,7 @@ HWY_INLINE Mapping candidate_mapping(const Format& format, Extremes range, int64
   }
   const float top = element.largest + (element.integer && format.rule != ScaleRule::kModelOpt ? 0.5F : 0);
   const Vec plain = hn::Div(hn::Max(hn::Neg(range.low), range.high), splat(top));
+  if (format.power_of_two) return symmetric(format, power_of_two_above(plain));
   // A float grid looks the same every octave, so one octave holds every choice that clips nothing.
   return symmetric(format, hn::Mul(plain, splat(1 + (index / 8))));
 }
@@ -271,6 +279,7 @@ HWY_EXPORT(round_tiled_row);
 
 // Four positions for each end of the range; ten steps down from the one that just fits; or eight over an octave.
 int64_t tiles::candidate_count(const Format& format) {
+  if (format.power_of_two) return 1;
   if (format.zero_point) return 16;
   return format.element.integer ? 11 : 8;
 }

@@ -127,13 +127,6 @@ class Awq : public Layout {
   }
 
   std::string label(const Scheme& /*scheme*/) const override { return "W4A16_AWQ"; }
-
- private:
-  Engines engines_for(const Use& use, const Usage& /*usage*/) const override {
-    if (!use.variant.empty() || use.pre_scaled || use.reordered || use.role == Role::kHead) return 0;
-    if (suits_marlin(use.scheme.weights)) return kVllm | kSglang;
-    return use.role != Role::kExpert ? kVllm : 0;
-  }
 };
 
 class LlmAwq final : public Awq {
@@ -158,10 +151,6 @@ class LlmAwq final : public Awq {
         Json::Object{{"bits", 4}, {"group_size", plan.schemes[0].weights.block}, {"zero_point", true}};
     return {{"quantize_config.json", settings.dump(2) + "\n"}};
   }
-
- private:
-  // Its config.json does not say that it is quantized.
-  Engines engines_for(const Use& /*use*/, const Usage& /*usage*/) const override { return 0; }
 };
 
 }  // namespace

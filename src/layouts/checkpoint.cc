@@ -128,7 +128,6 @@ void reform_structure(Checkpoint& checkpoint, TensorSet& tensors, const PackedSe
 }
 
 void infer_structure(Checkpoint& checkpoint, TensorSet& tensors, Unknown unknown) {
-  checkpoint.model.engines = 0;
   try {
     checkpoint.reading_memory += reform_experts(infer_expert_groups(tensors.tensors()), tensors);
     checkpoint.inventory = infer_inventory(checkpoint.config, tensors.tensors());
@@ -248,24 +247,6 @@ void check_tie(const StoredWeights& weights, const TensorInfo& head, const Tenso
 void Checkpoint::require_head(const std::string& consequence, const std::string& remedy) const {
   if (!model.headless) return;
   throw Error({.file = folder, .cause = "it has no head that predicts tokens, so " + consequence, .remedy = remedy});
-}
-
-Usage Checkpoint::usage() const {
-  Usage usage = Usage::of_model(inventory, cache());
-  for (const Site& site : inventory.sites) {
-    for (const MatrixSpec& linear : site.linears) {
-      const PackedLinear* packed = weights->packed_linear(linear);
-      if (packed != nullptr) {
-        usage.add(site, linear, packed->scheme, packed->part(Content::kPreScale) != nullptr, packed->variant);
-      } else {
-        usage.add_floats(site, linear);
-      }
-    }
-  }
-  if (declarations.empty()) return usage;
-  usage.is_whole = declarations[0].unsupported.empty();
-  usage.restated = declarations[0].restated;
-  return usage.uses.empty() ? usage_of(declarations[0]) : usage;
 }
 
 Checkpoint open_checkpoint(const Path& folder, const Opening& opening) {

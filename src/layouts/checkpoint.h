@@ -33,7 +33,6 @@ struct Checkpoint {
   const Layout& layout() const { return declarations.empty() ? plain_layout() : *declarations[0].layout; }
   const CacheScheme* cache() const { return declarations.empty() ? nullptr : declarations[0].cache; }
   Subject subject() const { return {model, inventory, *weights, float_type}; }
-  Usage usage() const;
   // An Error for an embedding model or a classifier that has no logits.
   void require_head(const std::string& consequence, const std::string& remedy) const;
 };

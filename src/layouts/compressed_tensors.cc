@@ -182,13 +182,6 @@ class CompressedTensors final : public Layout {
   bool holds_several_schemes() const override { return true; }
   bool prefers_zero_points(const Scheme& scheme) const override { return scheme.name == "W4A16_AWQ"; }
 
-  Engines misreaders(const Usage& usage) const override {
-    const auto becomes_w4a4 = [](const Use& use) {
-      return use.scheme.weights.element == kE2M1 && use.scheme.inputs && use.scheme.inputs->element != kE2M1;
-    };
-    return (kTransformers & ~engines(usage)) | (std::ranges::any_of(usage.uses, becomes_w4a4) ? kVllm : 0);
-  }
-
   std::vector<Part> parts(const LinearForm& linear) const override {
     const Format& format = linear.scheme.weights;
     const MatrixSpec& matrix = linear.matrix;
@@ -289,47 +282,6 @@ class CompressedTensors final : public Layout {
                         {"ignore", ignored},
                         {"kv_cache_scheme", plan.cache != nullptr ? arguments_of(plan.cache->format, false) : Json()}};
   }
-
- private:
-  // It would run MXFP4 with FP8 inputs of one scale as if they were MXFP4 too.
-  static bool loads_in_vllm(const Use& use) {
-    const Format& weights = use.scheme.weights;
-    const std::optional<Format>& inputs = use.scheme.inputs;
-    const bool expert = use.role == Role::kExpert;
-    if (weights.shuffled || use.ragged || !use.variant.empty()) return false;
-    if (use.reordered && (weights.zero_point || weights.block_rows > 1)) return false;
-    if (weights.element.integer) {
-      if (!inputs) return !expert || weights.element == kInt4 || !weights.zero_point;
-      return weights.element == kInt8 && inputs->element == kInt8 && weights.block <= 0 && !weights.zero_point &&
-             (!expert || !inputs->tensor_scale);
-    }
-    if (inputs) return inputs->element == weights.element;
-    return !expert || (weights.element == kE2M1 && !weights.tensor_scale);
-  }
-
-  // It quantizes only its Linear modules. Experts it decodes while it stacks them, all by one scheme, and from nothing
-  // but codes and plain scales.
-  static bool loads_in_transformers(const Use& use, const Usage& usage) {
-    const Format& weights = use.scheme.weights;
-    if (use.transposed || use.ragged || (usage.cache != nullptr && usage.quirks.refuses_cache_scales)) return false;
-    if (usage.quirks.split_stacks) return true;
-    if (usage.float_experts) return false;
-    if (use.role != Role::kExpert) return true;
-    if (usage.mixed || use.scheme.has_static_inputs() || !use.variant.empty()) return false;
-    if (weights.element == kE4M3) return weights.block == kWholeRow;
-    if (weights.element == kE2M1) return !weights.tensor_scale;
-    return !use.scheme.inputs && !weights.zero_point && !weights.shuffled;
-  }
-
-  // SGLang has taken over vLLM's loader for the older schemes.
-  Engines engines_for(const Use& use, const Usage& usage) const override {
-    const bool vllm = loads_in_vllm(use);
-    const bool sglang = vllm && use.role != Role::kExpert && use.scheme.weights.element == kE4M3 &&
-                        (use.scheme.weights.block == 0 || (use.scheme.weights.block == kWholeRow && !use.reordered));
-    return (vllm ? kVllm : 0) | (sglang ? kSglang : 0) | (loads_in_transformers(use, usage) ? kTransformers : 0);
-  }
-
-  Engines engines_for(const CacheScheme& /*cache*/) const override { return kVllm | kTransformers; }
 };
 
 }  // namespace

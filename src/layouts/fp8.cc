@@ -64,11 +64,6 @@ class Fp8 final : public Layout {
     return parts;
   }
 
-  // transformers decodes only its Linear modules, and stacks experts only as it published them.
-  Engines misreaders(const Usage& usage) const override {
-    return usage.quirks.split_stacks || std::ranges::any_of(usage.uses, &Use::transposed) ? kTransformers : 0;
-  }
-
   bool recognizes(const Field& entry) const override { return quant_method(entry) == "fp8"; }
 
   void read(const Field& entry, Declaration& declaration) const override {
@@ -111,17 +106,6 @@ class Fp8 final : public Layout {
     if (plan.cache != nullptr) entry.set("kv_cache_scheme", "static");
     return entry;
   }
-
- private:
-  Engines engines_for(const Use& use, const Usage& usage) const override {
-    if (use.ragged || use.role == Role::kHead) return 0;
-    if (use.scheme.weights.block == 0) return kVllm | kSglang;
-    // To decode, transformers works the tiles' size out from the scales' shape.
-    const bool transformers = !use.transposed && !use.partial_tiles && !usage.quirks.split_stacks;
-    return kTensorRtLlm | kSglang | (usage.quirks.renames_tile_scales ? 0 : kVllm) | (transformers ? kTransformers : 0);
-  }
-
-  Engines engines_for(const CacheScheme& /*cache*/) const override { return kVllm | kSglang; }
 };
 
 }  // namespace

@@ -121,14 +121,6 @@ class Gptq final : public Layout {
     if (!skipped.empty()) entry.set("dynamic", std::move(skipped));
     return entry;
   }
-
- private:
-  // vLLM drops g_idx, and the zero points too.
-  Engines engines_for(const Use& use, const Usage& /*usage*/) const override {
-    const Format& weights = use.scheme.weights;
-    if (weights.zero_point || weights.shuffled || use.reordered) return 0;
-    return suits_marlin(weights) || weights.block == kWholeRow ? kVllm | kSglang : 0;
-  }
 };
 
 }  // namespace

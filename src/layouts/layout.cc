@@ -13,14 +13,6 @@ std::array<TensorInfo, 2> Layout::cache_scales(const CacheSpec& cache, DType /*f
   return {TensorInfo{attention + ".k_scale"}, TensorInfo{attention + ".v_scale"}};
 }
 
-Engines Layout::engines(const Usage& usage) const {
-  if (!usage.is_whole) return 0;
-  Engines engines = usage.cache != nullptr ? engines_for(*usage.cache) : kAllEngines;
-  for (const Use& use : usage.uses) engines &= engines_for(use, usage);
-  const Layout& other = compressed_tensors_layout();
-  return usage.restated && this != &other ? (engines & kTensorRtLlm) | other.engines(usage) : engines;
-}
-
 std::span<const Layout* const> all_layouts() {
   static const std::array kLayouts{&mxfp4_layout(),   &fp8_layout(),  &compressed_tensors_layout(),
                                    &awq_layout(),     &gptq_layout(), &modelopt_layout(),
@@ -39,8 +31,6 @@ std::string layout_names() {
   std::ranges::sort(names);
   return comma_list(names);
 }
-
-bool suits_marlin(const Format& weights) { return weights.block == 32 || weights.block == 64 || weights.block == 128; }
 
 std::string quant_method(const Field& entry) { return lower_case(entry["quant_method"].string_or("")); }
 

@@ -10,8 +10,6 @@
 #include "io/tensor_set.h"
 #include "layouts/declaration.h"
 #include "layouts/part.h"
-#include "layouts/usage.h"
-#include "model/engine.h"
 #include "plan/plan.h"
 
 namespace tare {
@@ -42,15 +40,6 @@ class Layout : public Storage {
   virtual std::vector<ConfigFile> own_files(const Plan& /*plan*/) const { return {}; }
   // The `quant_algo` that it is reported under.
   virtual std::string label(const Scheme& scheme) const { return scheme.name; }
-
-  // Those that load all of it, given a family that they have.
-  Engines engines(const Usage& usage) const;
-  // Those that may load it without an error, and then compute something else.
-  virtual Engines misreaders(const Usage& /*usage*/) const { return 0; }
-
- private:
-  virtual Engines engines_for(const Use& use, const Usage& usage) const = 0;
-  virtual Engines engines_for(const CacheScheme& /*cache*/) const { return 0; }
 };
 
 const Layout& modelopt_layout();
@@ -76,8 +65,6 @@ std::string quant_method(const Field& entry);  // In lower case; empty if it is 
 std::string escaped_for_regex(std::string_view name);
 // The excluded linears, and the modules that are excluded whole.
 std::vector<std::string> excluded_names(const Plan& plan);
-// Whether it has groups of a size that the integer kernels of vLLM and SGLang take.
-bool suits_marlin(const Format& weights);
 inline constexpr const char* kNoStacks = "it has no form for stacked experts";
 
 }  // namespace tare

@@ -12,10 +12,6 @@ namespace {
 
 Json producer() { return Json::Object{{"name", "tare"}, {"version", version()}}; }
 
-bool is_one_of(const Scheme& scheme, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, scheme.name) != names.end();
-}
-
 Json format_entry(const Format& format, bool dynamic) {
   Json entry = Json::Object{
       {"dynamic", dynamic}, {"num_bits", format.element.bits}, {"type", format.element.integer ? "int" : "float"}};
@@ -120,13 +116,6 @@ class ModelOpt final : public Layout {
   bool has_w4a16_in_rows() const override { return true; }
   bool stacks_experts() const override { return true; }
 
-  // transformers does not know this layout, and loads it as floats unless packed codes have the wrong shape for that.
-  Engines misreaders(const Usage& usage) const override {
-    const auto has_bytes = [](const Use& use) { return use.scheme.weights.element.bits == 8; };
-    return (!usage.restated && std::ranges::all_of(usage.uses, has_bytes) ? kTransformers : 0) |
-           (std::ranges::any_of(usage.uses, is_floats_to_tensorrt_llm) ? kTensorRtLlm : 0);
-  }
-
   // As ModelOpt's export leaves them. TensorRT-LLM requires one of each unfused W4A8 layer.
   PreScale pre_scale(const Site& site, const Scheme& scheme) const override {
     if (scheme.smoothing == Smoothing::kNone) return PreScale::kNever;
@@ -212,7 +201,7 @@ class ModelOpt final : public Layout {
   std::vector<ConfigFile> own_files(const Plan& plan) const override {
     Json settings = describe_quantization(plan, *this);
     // TensorRT-LLM refuses a scheme's name in small letters, which vLLM and tare take.
-    if ((plan.safeguards.barred & kTensorRtLlm) != 0) {
+    if (plan.safeguards.lowers_algo) {
       settings.set("quant_algo", lower_case(Field(settings, kModelOptFile)["quant_algo"].string()));
     }
     const Json own = Json::Object{{"producer", producer()}, {"quantization", std::move(settings)}};
@@ -222,44 +211,6 @@ class ModelOpt final : public Layout {
   // TensorRT-LLM takes this spelling too, and vLLM no other.
   std::string label(const Scheme& scheme) const override {
     return scheme.name == "FP8_BLOCK_SCALES" ? "fp8_pb_wo" : scheme.name;
-  }
-
- private:
-  // It takes GPT-OSS's 8-bit codes for BF16 weights, and drops their scales.
-  static bool is_floats_to_tensorrt_llm(const Use& use) {
-    return use.biased && use.stacked && use.scheme.weights.element.bits == 8;
-  }
-
-  // Only its dense layers are known to do without W4A8_MXFP4_FP8's input scale.
-  static bool loads_in_tensorrt_llm(const Use& use) {
-    if (use.role != Role::kExpert) {
-      return is_one_of(use.scheme, {"FP8", "NVFP4", "NVFP4_AWQ", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES",
-                                    "W4A16", "W4A16_AWQ", "W4A8_AWQ", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"});
-    }
-    if (is_floats_to_tensorrt_llm(use)) return false;
-    return is_one_of(use.scheme, {"FP8", "NVFP4"}) ||
-           (!use.stacked && is_one_of(use.scheme, {"W4A8_AWQ", "W4A16_MXFP4", "W4A8_MXFP4_MXFP8"}));
-  }
-
-  // Its experts in this layout have no biases, and ask for input scales even where they round no inputs.
-  static bool loads_in_vllm(const Use& use) {
-    if (use.biased || use.pre_scaled || use.ragged) return false;
-    if (is_one_of(use.scheme, {"FP8", "NVFP4"})) return true;
-    if (use.scheme.name == "MXFP8") return !use.stacked;
-    if (use.role == Role::kExpert) return false;
-    return is_one_of(use.scheme, {"W4A16_NVFP4", "FP8_PER_CHANNEL_PER_TOKEN"}) ||
-           (use.scheme.name == "FP8_BLOCK_SCALES" && !use.reordered);
-  }
-
-  Engines engines_for(const Use& use, const Usage& /*usage*/) const override {
-    const bool sglang = !use.biased && is_one_of(use.scheme, {"FP8", "NVFP4"});
-    return (loads_in_tensorrt_llm(use) ? kTensorRtLlm : 0) | (loads_in_vllm(use) ? kVllm : 0) | (sglang ? kSglang : 0);
-  }
-
-  // Only TensorRT-LLM's legacy checkpoints, which are another layout, have an INT8 cache.
-  Engines engines_for(const CacheScheme& cache) const override {
-    if (cache.format == kFp8) return kTensorRtLlm | kVllm | kSglang;
-    return cache.format == kNvfp4 ? kTensorRtLlm | kVllm : 0;
   }
 };
 

@@ -39,12 +39,6 @@ class Mxfp4 final : public Layout {
   Json config_entry(const Plan& plan) const override {
     return Json::Object{{"quant_method", "mxfp4"}, {"modules_to_not_convert", excluded_names(plan)}};
   }
-
- private:
-  // vLLM expects every layer's experts in this form, whatever the config excludes.
-  Engines engines_for(const Use& /*use*/, const Usage& usage) const override {
-    return usage.float_stacks ? kTransformers : kAllEngines;
-  }
 };
 
 }  // namespace

@@ -29,9 +29,6 @@ class Plain final : public Layout {
   bool recognizes(const Field& /*entry*/) const override { return false; }
   void read(const Field& /*entry*/, Declaration& /*declaration*/) const override {}
   Json config_entry(const Plan& /*plan*/) const override { return {}; }
-
- private:
-  Engines engines_for(const Use& /*use*/, const Usage& /*usage*/) const override { return kAllEngines; }
 };
 
 }  // namespace

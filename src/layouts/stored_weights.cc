@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "kernels/convert.h"
+#include "kernels/rounding.h"
 
 namespace tare {
 
@@ -26,8 +27,19 @@ FloatRows StoredWeights::read_rows(const MatrixSpec& matrix, Range rows, Buffer&
 }
 
 const Scheme* StoredWeights::scheme_of(const MatrixSpec& matrix) const {
+  if (const auto how = executions_.find(matrix.module); how != executions_.end()) return &how->second.scheme;
   const PackedLinear* linear = packed_linear(matrix);
   return linear != nullptr ? &linear->scheme : nullptr;
+}
+
+void StoredWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
+  packed_linear(matrix)->read_codes(rows, codes);
+  const auto how = executions_.find(matrix.module);
+  if (how == executions_.end()) return;
+  if (const std::optional<RuntimeRounding>& again = how->second.weights) {
+    const FloatRows values = decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, decoded_);
+    encode(values, {.format = again->format, .tensor_scale = again->scale}, codes);
+  }
 }
 
 std::optional<CacheRounding> StoredWeights::cache_rounding(const CacheSpec& cache) const {

@@ -9,6 +9,12 @@
 
 namespace tare {
 
+// How an engine multiplies by a quantized linear, where that is not as the checkpoint describes it.
+struct Execution {
+  Scheme scheme;                           // With the inputs' format at run time.
+  std::optional<RuntimeRounding> weights;  // The stored weights are decoded, and rounded again to this.
+};
+
 // A checkpoint's tensors. `floats` has them all, with the quantized weights decoded.
 class StoredWeights final : public WeightSource {
  public:
@@ -20,9 +26,10 @@ class StoredWeights final : public WeightSource {
   // Null for floats.
   const PackedLinear* packed_linear(const MatrixSpec& matrix) const;
   void set_cache_rounding(const CacheSpec& cache, const CacheRounding& rounding) {
-    caches_.emplace(cache.keys, rounding);
+    caches_.insert_or_assign(cache.keys, rounding);
   }
   void clear_cache_rounding() { caches_.clear(); }
+  void set_execution(const MatrixSpec& matrix, Execution how) { executions_.emplace(matrix.module, std::move(how)); }
 
   const std::vector<TensorInfo>& tensors() const override { return floats_.tensors(); }
   const TensorInfo* find(const std::string& name) const override { return floats_.find(name); }
@@ -34,9 +41,7 @@ class StoredWeights final : public WeightSource {
   FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const override;
 
   const Scheme* scheme_of(const MatrixSpec& matrix) const override;
-  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override {
-    packed_linear(matrix)->read_codes(rows, codes);
-  }
+  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override;
   LinearScales read_scales(const MatrixSpec& matrix) const override { return packed_linear(matrix)->read_scales(); }
   std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const override;
 
@@ -44,7 +49,9 @@ class StoredWeights final : public WeightSource {
   TensorSet floats_;
   PackedSet packed_;
   std::unordered_map<std::string, CacheRounding> caches_;
+  std::unordered_map<std::string, Execution> executions_;
   mutable Buffer unturned_;
+  mutable Buffer decoded_;
 };
 
 }  // namespace tare

@@ -9,10 +9,14 @@
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 #include "layouts/packing.h"
-#include "layouts/safeguards.h"
 
 namespace tare {
 namespace {
+
+// transformers alone reads this key, as the name of the weights' file, and stops with its value if that is none.
+constexpr const char* kWeightsKey = "transformers_weights";
+constexpr const char* kRefusal =
+    "none, since transformers would misread these quantized weights; `tare inspect` names the engines that run them";
 
 // The source may hold scales that its config does not explain, under the names that the new ones take.
 void require_distinct_names(const std::vector<TensorInfo>& tensors) {
@@ -71,7 +75,7 @@ std::vector<ConfigFile> config_files(const Layout& layout, const Plan& plan, Jso
   if (Json entry = layout.config_entry(plan); !entry.is_null()) {
     source_config.set("quantization_config", std::move(entry));
   }
-  guard_config(plan, source_config);
+  if (plan.safeguards.names_no_weights) source_config.set(kWeightsKey, kRefusal);
   std::vector<ConfigFile> files = layout.own_files(plan);
   files.push_back({"config.json", source_config.dump(2) + "\n"});
   return files;

@@ -153,9 +153,6 @@ Model gemma4_model(const Field& config) {
   model.embedding_scale = std::sqrt(model.width);
   model.logit_cap = positive_or(config["final_logit_softcapping"], 0);
   model.notes_width = notes;
-  // Engines load these experts a tensor each, and transformers only as stacks.
-  model.quirks.skips_experts = has_experts(config);
-  if (model.quirks.skips_experts) model.engines &= ~kTransformers;
   if (has_layer_inputs(config))
     model.declare_shared = std::bind_front(&LayerInput::declare_shared, read_layer_input(config, 0));
   return model;

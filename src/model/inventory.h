@@ -10,7 +10,6 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "model/absorber.h"
-#include "model/engine.h"
 
 namespace tare {
 
@@ -110,7 +109,7 @@ struct Inventory {
   std::vector<std::string> adapters;      // Parts of a name that mark a tensor as one to copy, such as lora_A.
   bool carries_the_rest = false;          // It is inferred, so other tensors are to be expected.
   std::vector<std::string> convolutions;  // Kept, and listed as excluded, since engines build them as linears.
-  LoaderQuirks quirks;
+  bool split_stacks = false;              // The family stacks its experts, but here each has its own tensors.
   // The F32 values that a sequence's state holds. Those per token are by how far back they are kept; 0 for ever.
   std::map<int64_t, int64_t> state_per_token;
   int64_t state_per_sequence = 0;

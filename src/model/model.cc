@@ -74,7 +74,7 @@ Inventory Model::inventory() const {
   }
   inventory.carried_modules.emplace_back("mtp");
   inventory.adapters = adapters;
-  inventory.quirks = quirks;
+  inventory.split_stacks = split_stacks;
   return inventory;
 }
 
@@ -107,7 +107,7 @@ void Model::separate_experts() {
     if (experts == nullptr || !experts->stacked || experts->clipped_gate) continue;
     Experts separate = *experts;
     separate.stacked = false;
-    quirks.split_stacks = true;
+    split_stacks = true;
     branch.block = {branch.block.module(), std::move(separate)};
   }
 }

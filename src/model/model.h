@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "model/engine.h"
 #include "model/layer.h"
 
 namespace tare {
@@ -50,9 +49,7 @@ struct Model {
   // Parts of names that some checkpoints have, each with what engines expect in its place.
   std::vector<std::pair<std::string, std::string>> renames;
 
-  // Those that have this family in their code; whether they take a given layout is the layout's matter.
-  Engines engines = kAllEngines;
-  LoaderQuirks quirks;
+  bool split_stacks = false;  // See Inventory.
 
   bool has_experts() const;
   // Room for a token at any point from the embedding to the head.

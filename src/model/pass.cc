@@ -56,6 +56,11 @@ void Pass::cache(const CacheSpec& cache, Matrix keys, Matrix values) {
   round_values(values, rounding->values, rounding->values.scale, values);
 }
 
+void Pass::query(const CacheSpec& cache, Matrix queries) {
+  const std::optional<CacheRounding> rounding = weights_.source().cache_rounding(cache);
+  if (rounding && rounding->queries) round_values(queries, *rounding->queries, rounding->queries->scale, queries);
+}
+
 Buffer& Pass::Scratch::buffer() {
   if (pass_.used_ == pass_.buffers_.size()) pass_.buffers_.emplace_back();
   return pass_.buffers_[pass_.used_++];

@@ -50,6 +50,8 @@ class Pass {
   void project_expert(const Site& site, int64_t expert, ConstMatrix in, Matrix out);
   // Where keys and values enter the KV cache: rounds them if the checkpoint's cache is quantized.
   void cache(const CacheSpec& cache, Matrix keys, Matrix values);
+  // Where queries meet that cache.
+  void query(const CacheSpec& cache, Matrix queries);
   void note_routed(const std::string& experts_module, int64_t expert, int64_t tokens);
   void require_finite(ConstMatrix outputs, const std::string& place) const;
 

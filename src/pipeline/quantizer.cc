@@ -87,7 +87,8 @@ LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedBranch
     if (plan_.cache == nullptr || !cache.has_scales) continue;
     const float keys = observations_.keys(cache).top({}, cache.keys);
     const float values = observations_.values(cache).top(weights.value_divisors(cache), cache.values);
-    result.cache_scales.push_back({&cache, scale_for(keys, plan_.cache->top), scale_for(values, plan_.cache->top)});
+    const float top = plan_.cache->top / plan_.cache_headroom;
+    result.cache_scales.push_back({&cache, scale_for(keys, top), scale_for(values, top)});
   }
   return result;
 }

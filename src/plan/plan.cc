@@ -167,8 +167,11 @@ Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_t
   if (setting.leaves_group_size() && (wanted.weights.block != kWholeRow || !storage.has_w4a16_in_rows())) {
     wanted.weights.block = group_size;
   }
-  wanted.weights.zero_point = setting.zero_point.value_or(storage.prefers_zero_points(wanted));
-  return fit_scheme(wanted, storage, float_type);
+  wanted.weights.zero_point =
+      setting.zero_point.value_or(wanted.weights.zero_point || storage.prefers_zero_points(wanted));
+  Scheme fitted = fit_scheme(wanted, storage, float_type);
+  fitted.weights.power_of_two = fitted.weights.block_rows > 1 && setting.power_of_two.value_or(false);
+  return fitted;
 }
 
 void require_holds(const Storage& storage, const CacheScheme* cache, bool several_schemes) {

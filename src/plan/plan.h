@@ -38,7 +38,9 @@ struct Exclusions {
 struct Safeguards {
   bool restated = false;     // config.json describes the same tensors in compressed-tensors' terms.
   bool lists_fused = false;  // A mix of schemes also names each fused group.
-  Engines barred = 0;        // These are made to refuse it.
+  // Each of these makes an engine refuse what it would misread.
+  bool names_no_weights = false;  // config.json's transformers_weights names no file.
+  bool lowers_algo = false;       // hf_quant_config.json has its scheme in small letters.
 };
 
 // Every decision of a job, made from headers alone.
@@ -54,6 +56,7 @@ struct Plan {
   std::deque<Scheme> schemes;                             // Each once.
   std::unordered_map<std::string, Treatment> treatments;  // By module.
   const CacheScheme* cache = nullptr;
+  float cache_headroom = 1;  // The cache's scales are this many times those that just fit.
   bool rounds = true;
   Safeguards safeguards;
 

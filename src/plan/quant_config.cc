@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/strings.h"
+#include "formats/presets.h"
 #include "plan/recipe.h"
 
 namespace tare {
@@ -23,11 +24,11 @@ bool is_mixed(const Field& entry) {
   return lower_case(entry["quant_algo"].string_or("")) == lower_case(kMixedPrecision);
 }
 
-std::optional<Scheme> read_scheme(const Field& entry) {
+std::optional<Scheme> read_scheme(const Field& entry, bool takes_presets) {
   const Field algo = entry["quant_algo"];
   if (algo.exists() && says_none(algo)) return std::nullopt;
-  const Scheme* known = find_scheme(algo.string());
-  if (known == nullptr) refuse_name(algo, scheme_names());
+  const Scheme* known = takes_presets ? find_preset(algo.string()) : find_scheme(algo.string());
+  if (known == nullptr) refuse_name(algo, takes_presets ? preset_names() : scheme_names());
   Scheme scheme = *known;
   // Old files give a group size beside schemes that have no groups.
   if (const Field size = entry["group_size"];
@@ -35,7 +36,7 @@ std::optional<Scheme> read_scheme(const Field& entry) {
     set_group_size(scheme, size.integer(), {.file = entry.file(), .place = "group_size"});
   }
   const Field zero_point = entry["has_zero_point"];
-  scheme.weights.zero_point = zero_point.boolean_or(false);
+  scheme.weights.zero_point = zero_point.boolean_or(scheme.weights.zero_point);
   if (scheme.weights.zero_point && !scheme.weights.element.integer) {
     zero_point.fail(fmt::format("{} has no zero point", scheme.name), "set it to false");
   }

@@ -15,8 +15,9 @@ inline constexpr std::string_view kMixedPrecision = "MIXED_PRECISION";
 
 bool is_mixed(const Field& entry);
 
-// With the entry's group size and zero points. None where it says null or "none".
-std::optional<Scheme> read_scheme(const Field& entry);
+// With the entry's group size and zero points. None where it says null or "none". A recipe may use llm-compressor's
+// names too.
+std::optional<Scheme> read_scheme(const Field& entry, bool takes_presets = false);
 const CacheScheme* read_cache_scheme(const Field& entry);
 
 // A positive number, or -1 for kWholeRow, which is also the default.

@@ -21,8 +21,9 @@ struct Setting {
   const Method* method = nullptr;  // Null for the best.
   MethodSteps added = 0;           // To the method's.
   MethodSteps removed = 0;
-  bool transforms = false;         // Those that suit the scheme are added too.
-  bool states_group_size = false;  // Else the planner chooses INT4's.
+  bool transforms = false;           // Those that suit the scheme are added too.
+  bool states_group_size = false;    // Else the planner chooses INT4's.
+  std::optional<bool> power_of_two;  // Of the scales of FP8 tiles. None leaves it to the method.
 
   Method resolve(bool has_data) const;
   bool leaves_group_size() const { return scheme && scheme->weights.element == kInt4 && !states_group_size; }
@@ -48,8 +49,9 @@ struct Recipe {
   std::vector<Pattern> listed_exclude;
   std::vector<int64_t> excluded_layers;  // Negative ones count from the end.
   bool has_data = true;
-  bool rounds = true;  // Else only the steps that keep the function are done.
-  std::string layout;  // The one that the file asks for.
+  bool cache_headroom = true;  // A float cache's scales leave room above the largest value that calibration saw.
+  bool rounds = true;          // Else only the steps that keep the function are done.
+  std::string layout;          // The one that the file asks for.
   std::string target;
   std::string file;
   std::string fingerprint;  // Of the text that was read, since a pipe gives it only once.

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/strings.h"
+#include "formats/presets.h"
 #include "io/fingerprint.h"
 #include "io/lines.h"
 #include "io/pasted_json.h"
@@ -27,8 +28,8 @@ scope: mlp
 exclude_layers: [0, -1]
 )";
 
-constexpr auto kSettingKeys =
-    std::to_array<std::string_view>({"quant_algo", "group_size", "has_zero_point", "method", "transforms", "steps"});
+constexpr auto kSettingKeys = std::to_array<std::string_view>(
+    {"quant_algo", "group_size", "has_zero_point", "method", "transforms", "steps", "scale_fmt"});
 constexpr auto kRecipeKeys =
     std::to_array<std::string_view>({"kv_cache_quant_algo", "exclude_modules", "exclude_layers", "rules",
                                      "quantized_layers", "scope", "layout", "target", "rounding", "recipe_version"});
@@ -54,6 +55,12 @@ Setting read_method(const Field& entry, const Setting& inherited) {
     if (setting.method == nullptr && !names_best(name.string())) name.fail_type("one of " + method_names());
   }
   setting.transforms = entry["transforms"].boolean_or(inherited.transforms);
+  setting.power_of_two = inherited.power_of_two;
+  if (const Field scales = entry["scale_fmt"]; scales.present()) {
+    const std::string name = lower_case(scales.string());
+    if (name != "ue8m0" && name != "float") scales.fail_type("ue8m0 or float");
+    setting.power_of_two = name == "ue8m0";
+  }
   if (!entry["steps"].present()) return setting;
   for (const auto& [name, wanted] : entry["steps"].members()) {
     const MethodSteps step = find_step(name);
@@ -68,7 +75,7 @@ Setting read_method(const Field& entry, const Setting& inherited) {
 Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recipe) {
   const bool inherits = inherited.scheme && !entry["quant_algo"].exists();
   Setting setting = read_method(entry, inherited);
-  setting.scheme = inherits ? inherited.scheme : read_scheme(entry);
+  setting.scheme = inherits ? inherited.scheme : read_scheme(entry, true);
   if (inherits) setting.zero_point = inherited.zero_point;
   if (!setting.scheme) return setting;
   setting.states_group_size = entry["group_size"].present() || (inherits && inherited.states_group_size);
@@ -94,7 +101,7 @@ Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recip
 Setting override_scheme(const Field& entry, const Scheme& scheme, Recipe& recipe) {
   Setting replacement = recipe.usual;
   replacement.scheme = scheme;
-  const Scheme* own = find_scheme(entry["quant_algo"].string_or(scheme.name));
+  const Scheme* own = find_preset(entry["quant_algo"].string_or(scheme.name));
   if (own == nullptr || own->weights.element != scheme.weights.element || !scheme.weights.element.integer) {
     return replacement;
   }
@@ -171,7 +178,7 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
   Recipe recipe{.cache = read_cache_scheme(entry),
                 .rounds = entry["rounding"].boolean_or(true),
                 .layout = entry["layout"].string_or(usual_layout),
-                .target = entry["target"].string_or(""),
+                .target = comma_list(read_names(entry["target"])),
                 .file = root.file()};
   recipe.usual = read_method(entry, {});
   const bool only_rules = is_mixed(entry) || (!entry["quant_algo"].exists() && entry["rules"].present());

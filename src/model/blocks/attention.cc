@@ -149,6 +149,7 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
   } else {
     pass.cache(cache_of(*this, scope), rows.keys, rows.values);
   }
+  pass.query(cache_of(*this, scope), rows.queries);
   if (cache_use == CacheUse::kLent) copy_into(cached, notes.with_cols({first_note, cached.cols}));
 
   const AttentionShape shape{.heads = heads.queries,

@@ -44,8 +44,7 @@ Model declare(const Field& config) {
           .layers_module = "h",
           .layers = make_layers(config["num_hidden_layers"].or_else(config["n_layer"]), layer),
           .final_norm = norm.named("ln_f"),
-          .tied = config["tie_word_embeddings"].boolean_or(false),
-          .engines = kVllm | kTransformers};
+          .tied = config["tie_word_embeddings"].boolean_or(false)};
 }
 
 }  // namespace

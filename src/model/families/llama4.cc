@@ -5,10 +5,7 @@ namespace tare::family {
 namespace {
 
 Model declare(const Field& config) {
-  Model model = declare_text_model(config, "llama4_text").wrapped({"vision_model", "multi_modal_projector"});
-  model.engines = kAllEngines;
-  model.quirks.refuses_cache_scales = true;
-  return model;
+  return declare_text_model(config, "llama4_text").wrapped({"vision_model", "multi_modal_projector"});
 }
 
 }  // namespace

@@ -51,16 +51,13 @@ Model declare(const Field& config) {
   experts.shared = experts.expert;
   experts.shared_module = "shared_expert";
   const Mlp mlp{.width = dimension(config["intermediate_size_mlp"]), .activation = experts.expert.activation};
-  Model model = llama_model(config, norm, [&](int64_t index) {
+  return llama_model(config, norm, [&](int64_t index) {
     const bool sparse = config["moe_layers"].present()
                             ? lists_layer(config["moe_layers"], index)
                             : (index + 1) % config["interleave_moe_layer_step"].count_or(1) == 0;
     return llama_layer(norm, {"self_attn", attention_of_layer(config, attention, index)},
                        sparse ? Block("feed_forward", experts) : Block("feed_forward", mlp));
   });
-  model.engines = kTransformers;  // The others map the scales of stacked experts only in the multimodal model's loader.
-  model.quirks.reorders_heads = true;
-  return model;
 }
 
 }  // namespace

@@ -5,11 +5,7 @@
 namespace tare::family {
 namespace {
 
-Model declare(const Field& config) {
-  Model model = llava_model(config, "mistral");
-  model.quirks.renames_tile_scales = true;
-  return model;
-}
+Model declare(const Field& config) { return llava_model(config, "mistral"); }
 
 }  // namespace
 

@@ -93,9 +93,7 @@ Model declare(const Field& config) {
                                 [&](int64_t /*index*/) { return Layer(layer); }),
           .final_norm = norm.named("norm_f"),
           .tied = config["tie_word_embeddings"].boolean_or(false),
-          .logit_scale = logit_scale(config["logit_scale"], width),
-          .engines = kTransformers,  // vLLM had it until 0.28.
-          .quirks = {.refuses_cache_scales = true}};
+          .logit_scale = logit_scale(config["logit_scale"], width)};
 }
 
 }  // namespace

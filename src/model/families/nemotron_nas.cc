@@ -44,8 +44,7 @@ Model declare(const Field& config) {
   require_usual(config["position_embedding_type"], {"rope"});
   const Norm norm = rms_norm(config);
   const Attention attention = llama_attention(config);
-  bool has_projection = false;
-  Model model = llama_model(config, norm, [&](int64_t index) {
+  return llama_model(config, norm, [&](int64_t index) {
     const Field blocks = layer_entry(config["block_configs"], index);
     Layer layer;
     if (!blocks["attention"]["no_op"].boolean_or(false)) {
@@ -54,11 +53,8 @@ Model declare(const Field& config) {
     if (!blocks["ffn"]["no_op"].boolean_or(false)) {
       layer.push_back({norm.named("post_attention_layernorm"), mlp_block(blocks["ffn"], config)});
     }
-    for (const Branch& branch : layer) has_projection |= branch.block.as<Projection>() != nullptr;
     return layer;
   });
-  model.engines = has_projection ? kTensorRtLlm : kTensorRtLlm | kVllm | kSglang;
-  return model;
 }
 
 }  // namespace

@@ -42,9 +42,7 @@ Model declare(const Field& config) {
           .position_offset = 2,
           .layers = make_layers(config["num_hidden_layers"], layer),
           .final_norm = final_norm ? norm.named("final_layer_norm") : Norm{},
-          .tied = config["tie_word_embeddings"].boolean_or(false),
-          .engines = kVllm | kTransformers,
-          .quirks = {.refuses_cache_scales = true}};
+          .tied = config["tie_word_embeddings"].boolean_or(false)};
 }
 
 }  // namespace

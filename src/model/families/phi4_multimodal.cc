@@ -7,11 +7,7 @@ Family phi4mm();
 
 namespace {
 
-Model declare(const Field& config) {
-  Model model = phi4mm().declare(config);
-  model.engines = kTransformers;
-  return model;
-}
+Model declare(const Field& config) { return phi4mm().declare(config); }
 
 }  // namespace
 

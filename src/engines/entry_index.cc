@@ -1,4 +1,4 @@
-#include "audit/entry_index.h"
+#include "engines/entry_index.h"
 
 #include <algorithm>
 

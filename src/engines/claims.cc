@@ -1,0 +1,168 @@
+#include "engines/claims.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/sizes.h"
+
+namespace tare {
+namespace {
+
+constexpr int kMostRanks = 64;
+// Servers take about nine tenths of a GPU by default, and keep some of that for activations and CUDA graphs.
+constexpr double kUsableShare = 0.9;
+constexpr int64_t kWorkingBytes = 3 * kGiB / 2;
+constexpr int64_t kFewestCacheTokens = 4096;
+
+bool divides(int ranks, const Use& use) {
+  const Format& weights = use.scheme.weights;
+  if (use.split == Split::kInputs) return use.cols % (int64_t{ranks} * std::max(weights.block, 1)) == 0;
+  // Attention's outputs go by heads, and engines pad the vocabulary.
+  if (use.split == Split::kNone || (use.role != Role::kMlp && !use.is_expert())) return true;
+  return std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % (int64_t{ranks} * weights.block_rows) == 0; });
+}
+
+// No engine splits a head, a group or a tile.
+std::vector<int> dividing_ranks(const Usage& usage) {
+  std::vector<int> sizes{1};
+  for (int ranks = 2; ranks <= kMostRanks; ranks *= 2) {
+    const auto takes_heads = [&](const HeadCounts& heads) {
+      return heads.queries % ranks == 0 && (heads.keys % ranks == 0 || ranks % heads.keys == 0);
+    };
+    const auto takes_use = [&](const Use& use) { return divides(ranks, use); };
+    if (std::ranges::all_of(usage.head_counts, takes_heads) && std::ranges::all_of(usage.uses, takes_use) &&
+        std::ranges::all_of(usage.floats, takes_use)) {
+      sizes.push_back(ranks);
+    }
+  }
+  return sizes;
+}
+
+bool fits(const Usage& usage, const Gpu* gpu, int ranks) {
+  return gpu == nullptr || cache_tokens(usage, *gpu, ranks) >= kFewestCacheTokens;
+}
+
+Verdict judge_on(const Engine& engine, const Usage& usage, const Gpu& gpu, int ranks) {
+  if (!usage.is_whole) return not_known("its config asks for something that tare does not implement");
+  return engine.judge(usage, gpu, ranks);
+}
+
+std::vector<const Gpu*> gpus_to_try(const Gpu* named) {
+  if (named != nullptr) return {named};
+  std::vector<const Gpu*> gpus;
+  for (const Gpu& gpu : all_gpus()) gpus.push_back(&gpu);
+  return gpus;
+}
+
+// What holds for several GPUs is what holds for the best. Of two that do not load it, the newer one gives the reason,
+// since the older one may only lack the hardware.
+class BestVerdict {
+ public:
+  void add(Verdict verdict, const Gpu& gpu) {
+    const int newness = gpu.capability > 100 ? 99 : gpu.capability;  // A B200 has more kernels than an RTX 5090.
+    const Answer answer = verdict.answer == Answer::kNotKnown && gpu.is_amd() ? Answer::kRefuses : verdict.answer;
+    const std::pair rank(std::min(answer, Answer::kRefuses), -newness);
+    if (rank_ && *rank_ <= rank) return;
+    rank_ = rank;
+    best_ = std::move(verdict);
+  }
+  const Verdict& get() const { return best_; }
+
+ private:
+  std::optional<std::pair<Answer, int>> rank_;
+  Verdict best_;
+};
+
+Claim claim_for(const Engine& engine, const Usage& usage, const Gpu* named, const std::vector<int>& sizes) {
+  Claim claim{.engine = &engine, .of_format = judge_format(engine, usage, named)};
+  claim.verdict = judge_family(engine, usage);
+  claim.verdict &= claim.of_format;
+  if (!claim.verdict.loads()) return claim;
+  if (engine.is_server()) claim.ranks = sizes;
+  for (const Gpu* gpu : gpus_to_try(named)) {
+    if (!judge_on(engine, usage, *gpu, 1).loads()) continue;
+    claim.gpus.push_back(gpu);
+    std::erase_if(claim.ranks, [&](int ranks) { return !judge_on(engine, usage, *gpu, ranks).loads(); });
+  }
+  if (named == nullptr || !engine.is_server()) return claim;
+  const int most = claim.ranks.back();
+  std::erase_if(claim.ranks, [&](int ranks) { return !fits(usage, named, ranks); });
+  if (!claim.ranks.empty()) return claim;
+  claim.gpus.clear();
+  claim.verdict =
+      refuses(fmt::format("its {} of weights and a KV cache do not fit {} x {}, the most that it splits over",
+                          format_size(usage.weight_bytes), most, named->name));
+  return claim;
+}
+
+}  // namespace
+
+Verdict judge_family(const Engine& engine, const Usage& usage) {
+  if (usage.is_known) return engine.judge_family(usage);
+  return usage.family.empty() && usage.architecture.empty() ? Verdict()
+                                                            : not_known("tare does not know this architecture");
+}
+
+Verdict judge_format(const Engine& engine, const Usage& usage, const Gpu* gpu) {
+  BestVerdict best;
+  for (const Gpu* tried : gpus_to_try(gpu)) best.add(judge_on(engine, usage, *tried, 1), *tried);
+  return best.get();
+}
+
+int64_t cache_tokens(const Usage& usage, const Gpu& gpu, int ranks) {
+  const int64_t usable = static_cast<int64_t>(kUsableShare * static_cast<double>(gpu.memory)) - kWorkingBytes;
+  const int64_t spare = usable - (usage.weight_bytes / ranks);
+  if (spare < 0) return -1;
+  // Ranks beyond the number of key heads hold copies.
+  int64_t key_heads = 1;
+  for (const HeadCounts& heads : usage.head_counts) key_heads = std::max(key_heads, heads.keys);
+  const Format format = usage.cache != nullptr ? usage.cache->format : Format{.element = {.bits = 16}};
+  const int64_t bits = (usage.values_per_token * format.element.bits) +
+                       (format.block > 0 ? 8 * usage.values_per_token / format.block : 0);
+  return 8 * spare * std::min<int64_t>(ranks, key_heads) / std::max<int64_t>(bits, 8);
+}
+
+Claims::Claims(Usage asked, const Gpu* on) : usage(std::move(asked)), gpu(on) {
+  const std::vector<int> sizes = dividing_ranks(usage);
+  for (const Engine* engine : all_engines()) all.push_back(claim_for(*engine, usage, gpu, sizes));
+}
+
+const Claim& Claims::of(const Engine& engine) const { return *std::ranges::find(all, &engine, &Claim::engine); }
+
+void Claims::deny(const Engine& engine, std::string reason) {
+  Claim& claim = *std::ranges::find(all, &engine, &Claim::engine);
+  claim = {&engine, refuses(std::move(reason)), claim.of_format};
+}
+
+Engines Claims::engines() const {
+  Engines engines;
+  for (const Claim& claim : all) {
+    if (claim.verdict.loads()) engines.push_back(claim.engine);
+  }
+  return engines;
+}
+
+std::vector<int> Claims::ranks() const {
+  std::vector<int> sizes = dividing_ranks(usage);
+  std::erase_if(sizes, [&](int ranks) {
+    return !fits(usage, gpu, ranks) || std::ranges::any_of(all, [&](const Claim& claim) {
+      return !claim.ranks.empty() && std::ranges::count(claim.ranks, ranks) == 0;
+    });
+  });
+  return sizes;
+}
+
+bool Claims::is_native(const Gpu& on) const {
+  return !usage.uses.empty() && std::ranges::any_of(all, [&](const Claim& claim) {
+    const Engine& engine = *claim.engine;
+    return engine.is_server() && std::ranges::count(claim.gpus, &on) > 0 &&
+           std::ranges::all_of(usage.uses, [&](const Use& use) {
+             return on.multiplies(use.scheme) && engine.product(use, usage, on).inputs.has_value();
+           });
+  });
+}
+
+}  // namespace tare

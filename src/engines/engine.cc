@@ -1,0 +1,50 @@
+#include "engines/engine.h"
+
+#include <algorithm>
+
+#include "base/strings.h"
+
+namespace tare {
+
+const Declaration& Engine::follows(std::span<const Declaration> declarations) const {
+  const auto in_config = std::ranges::find_if(
+      declarations, [](const Declaration& declaration) { return Path(declaration.file).filename() == "config.json"; });
+  return in_config != declarations.end() ? *in_config : declarations[0];
+}
+
+bool Engine::builds(const ExclusionList& list, const EngineModule& unit) const { return list.concerns(unit); }
+
+const std::string* Engine::excluder(const ExclusionList& list, const EngineModule& unit) const {
+  return list.as_layout_reads(unit);
+}
+
+bool Engine::expects_codes(const ExclusionList& list, const EngineModule& unit) const {
+  return list.expects_codes(unit);
+}
+
+const Engines& all_engines() {
+  static const Engines kAll{&tensorrt_llm(), &vllm(), &sglang(), &transformers()};
+  return kAll;
+}
+
+const Engine* find_engine(std::string_view name) {
+  const std::string wanted = lower_case(name);
+  const auto found = std::ranges::find_if(all_engines(), [&](const Engine* engine) {
+    return engine->name() == wanted || lower_case(engine->title()) == wanted;
+  });
+  return found != all_engines().end() ? *found : nullptr;
+}
+
+std::vector<std::string> names_of_engines(const Engines& engines) {
+  std::vector<std::string> names;
+  for (const Engine* engine : engines) names.emplace_back(engine->name());
+  return names;
+}
+
+std::vector<std::string> titles_of(const Engines& engines) {
+  std::vector<std::string> titles;
+  for (const Engine* engine : engines) titles.emplace_back(engine->title());
+  return titles;
+}
+
+}  // namespace tare

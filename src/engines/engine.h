@@ -1,0 +1,117 @@
+// The programs that load checkpoints. All that tare knows of one is in its own file.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engines/exclusion_list.h"
+#include "engines/gpu.h"
+#include "engines/usage.h"
+
+namespace tare {
+
+// From the best to the worst. Reports give the last two as "does not load".
+enum class Answer : uint8_t {
+  kLoads,
+  kNotKnown,
+  kRefuses,
+  kMisreads,  // It raises no error, and computes something else.
+};
+
+struct Verdict {
+  Answer answer = Answer::kLoads;
+  std::string reason;  // Goes on from "vLLM does not load it, because".
+  std::string spare;   // A pattern for --exclude that would mend it, if a few layers are the only cause.
+
+  bool loads() const { return answer == Answer::kLoads; }
+  // Keeps the worse of the two, or else the first.
+  Verdict& operator&=(Verdict other) {
+    if (other.answer > answer) *this = std::move(other);
+    return *this;
+  }
+};
+
+inline Verdict not_known(std::string reason) { return {Answer::kNotKnown, std::move(reason)}; }
+inline Verdict refuses(std::string reason, std::string spare = "") {
+  return {Answer::kRefuses, std::move(reason), std::move(spare)};
+}
+inline Verdict misreads(std::string reason, std::string spare = "") {
+  return {Answer::kMisreads, std::move(reason), std::move(spare)};
+}
+
+// How an engine multiplies by a quantized layer.
+struct Product {
+  std::optional<Format> inputs;  // None where they stay floats.
+  bool power_of_two = false;     // It rounds FP8 tiles again, with scales that are powers of two.
+  bool unifies_scales = false;   // It rounds a fused group again, at the largest of its members' scales.
+};
+
+// How it runs a quantized KV cache.
+struct CacheRun {
+  // Some attention kernels round the queries to the cache's format too, and no checkpoint here has a scale for them.
+  enum class Queries : uint8_t { kFloats, kAtOne, kAtKeyScale };
+
+  bool reads_scales = true;  // Else they are 1.
+  Queries queries = Queries::kFloats;
+};
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual std::string_view name() const = 0;  // As --target takes it.
+  virtual std::string_view title() const = 0;
+  virtual std::string_view version() const = 0;  // That the rules are of.
+  // A server holds the model on its GPUs as it is stored, and splits it by tensor parallelism.
+  virtual bool is_server() const { return true; }
+
+  // Whether it has code for the model, whose family tare knows.
+  virtual Verdict judge_family(const Usage& usage) const = 0;
+  // Whether it takes the layout, the schemes and the shapes, given that code. The heads and the layers' sizes divide
+  // among the ranks. Before a model is opened, its family is empty and the uses have no shapes.
+  virtual Verdict judge(const Usage& usage, const Gpu& gpu, int ranks) const = 0;
+  // Makes it refuse the checkpoint, if anything can.
+  virtual void bar(Safeguards& /*safeguards*/) const {}
+
+  // These two are for a checkpoint that it loads.
+  virtual Product product(const Use& use, const Usage& /*usage*/, const Gpu& /*gpu*/) const {
+    return {use.scheme.inputs};
+  }
+  virtual CacheRun cache_run(const Usage& /*usage*/, const Gpu& /*gpu*/) const { return {}; }
+
+  // The config file that it goes by.
+  virtual const Declaration& follows(std::span<const Declaration> declarations) const;
+  // Whether it builds the module by what that file says.
+  virtual bool builds(const ExclusionList& list, const EngineModule& unit) const;
+  // The entry that excludes the module; null if none does.
+  virtual const std::string* excluder(const ExclusionList& list, const EngineModule& unit) const;
+  // Whether a module that is not excluded has to be quantized. Some engines go by its tensors, and some never
+  // quantize its kind.
+  virtual bool expects_codes(const ExclusionList& list, const EngineModule& unit) const;
+  // Whether a fused group's exclusion has to name the member that has no tensors too.
+  virtual bool counts_unstored_members() const { return false; }
+
+  // Its serve line is the command, the checkpoint and the options, each of which starts with a space. `gpu` may be
+  // null.
+  virtual std::string_view serve_command() const = 0;
+  virtual std::string serve_options(const Usage& usage, const Gpu* gpu, int ranks) const = 0;
+};
+
+using Engines = std::vector<const Engine*>;
+
+const Engine& tensorrt_llm();
+const Engine& vllm();
+const Engine& sglang();
+const Engine& transformers();
+
+const Engines& all_engines();
+// In any letter case, by its name or its title. Null for an unknown one.
+const Engine* find_engine(std::string_view name);
+std::vector<std::string> names_of_engines(const Engines& engines);
+std::vector<std::string> titles_of(const Engines& engines);
+
+}  // namespace tare

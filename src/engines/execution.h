@@ -1,0 +1,14 @@
+// Makes tare's forward pass round what an engine would on a GPU, where that is not what the checkpoint describes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engines/engine.h"
+
+namespace tare {
+
+// `cache` is the one that the checkpoint runs with, or null. The result says in words what was changed.
+std::vector<std::string> run_as(const Engine& engine, const Gpu& gpu, const CacheScheme* cache, Checkpoint& checkpoint);
+
+}  // namespace tare

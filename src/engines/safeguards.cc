@@ -1,0 +1,68 @@
+#include "engines/safeguards.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engines/claims.h"
+
+namespace tare {
+namespace {
+
+// Per-tensor FP8 has the same tensors in both layouts, and TensorRT-LLM alone prefers hf_quant_config.json.
+bool can_restate(const Plan& plan, Usage usage) {
+  if (plan.schemes.size() != 1 || plan.schemes[0].name != "FP8" || usage.cache != nullptr) return false;
+  usage.layout = &compressed_tensors_layout();
+  if (!usage.is_known || usage.has_experts() || !transformers().judge_family(usage).loads()) return false;
+  return std::ranges::all_of(Engines{&vllm(), &sglang(), &transformers()},
+                             [&](const Engine* engine) { return judge_format(*engine, usage, nullptr).loads(); });
+}
+
+// Keeps a few layers as floats if a target needs that, or else an engine that would misread them. False if none does.
+bool spare_layers(Recipe& recipe, const Usage& usage, const Engines& targets, const Gpu* gpu) {
+  for (const Engine* engine : targets.empty() ? all_engines() : targets) {
+    const Verdict verdict = judge_format(*engine, usage, gpu);
+    if (verdict.spare.empty() || (targets.empty() && verdict.answer != Answer::kMisreads) ||
+        std::ranges::count(recipe.exclude, verdict.spare, &Pattern::text) > 0) {
+      continue;
+    }
+    recipe.exclude.emplace_back(verdict.spare);
+    recipe.warnings.push_back(fmt::format("{} stays floats for {}, because {}; {} can quantize it", verdict.spare,
+                                          engine->title(), verdict.reason,
+                                          targets.empty() ? "--target or --layout" : "another --target"));
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& source, const Engines& targets,
+                    const Gpu* gpu) {
+  // A scale per row has over twice the error of groups, so W4A16 does not get it just because this layout is left.
+  for (Setting* setting : recipe.settings()) {
+    if (targets.empty() && setting->scheme && setting->leaves_group_size()) {
+      setting->scheme->weights.block = kUsualGroupSize;
+    }
+  }
+  while (true) {
+    Plan plan = make_plan(recipe, layout, source.subject());
+    const bool is_modelopt = &layout == &modelopt_layout();
+    plan.safeguards.lists_fused = is_modelopt && plan.schemes.size() > 1;
+    Usage usage = usage_of(plan, layout, source);
+    // For transformers alone, compressed-tensors itself comes later among the candidates.
+    usage.restated = plan.safeguards.restated =
+        is_modelopt && targets != Engines{&transformers()} && can_restate(plan, usage);
+    if (spare_layers(recipe, usage, targets, gpu)) continue;
+    if (is_modelopt) bar_misreaders(plan, usage);  // Any other layout gets this with every output.
+    return plan;
+  }
+}
+
+void bar_misreaders(Plan& plan, const Usage& usage) {
+  for (const Engine* engine : all_engines()) {
+    if (judge_format(*engine, usage, nullptr).answer == Answer::kMisreads) engine->bar(plan.safeguards);
+  }
+}
+
+}  // namespace tare

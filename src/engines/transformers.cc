@@ -1,0 +1,122 @@
+// What transformers loads, with the compressed-tensors package.
+#include <algorithm>
+
+#include "engines/engine.h"
+
+namespace tare {
+namespace {
+
+bool takes_cache_scales(const Usage& usage) { return !usage.has_unscaled_cache && !usage.is({"opt", "mpt", "llama4"}); }
+
+// It quantizes only its Linear modules. Experts it decodes while it stacks them, all by one scheme, and from nothing
+// but codes and plain scales.
+Verdict judge_compressed_tensors(const Use& use, const Usage& usage) {
+  const Format& weights = use.scheme.weights;
+  if (use.transposed) return misreads("it decodes only Linear modules, and this model's are Conv1D");
+  if (use.is_ragged()) return misreads("a matrix does not divide into whole tiles");
+  if (usage.split_stacks) return {};
+  if (usage.has_float_experts()) return misreads("it leaves experts that are excluded at random values");
+  if (!use.is_expert()) return {};
+  if (usage.is_mixed()) return misreads("it decodes experts only where the whole model has one scheme");
+  bool decodes = !use.scheme.inputs && !weights.zero_point && !weights.shuffled;
+  if (weights.element == kE4M3) decodes = weights.block == kWholeRow;
+  if (weights.element == kE2M1) decodes = !weights.tensor_scale;
+  if (decodes && !use.scheme.has_static_inputs() && use.variant.empty()) return {};
+  return misreads("it drops scales of experts in " + describe(use.scheme));
+}
+
+// Without an FP8 GPU it decodes tiles, whose size it takes from the number of scales. That is wrong for a partial
+// tile, and fails only if the number does not divide the matrix.
+Verdict judge_partial_tiles(const Use& use) {
+  const int64_t tile = use.scheme.weights.block;
+  const auto divides = [&](int64_t size) { return size % divide_up(size, tile) == 0; };
+  const auto is_uneven = [&](int64_t size) { return size > tile && size % tile != 0; };
+  const bool is_silent = std::ranges::any_of(use.rows, [&](int64_t rows) {
+    return divides(rows) && divides(use.cols) && (is_uneven(rows) || is_uneven(use.cols));
+  });
+  return {is_silent ? Answer::kMisreads : Answer::kRefuses, "a matrix does not divide into whole tiles"};
+}
+
+Verdict judge_fp8(const Use& use, const Usage& usage) {
+  if (use.transposed) return misreads("it decodes only Linear modules, and this model's are Conv1D");
+  if (usage.split_stacks) return misreads("it takes this family's experts only in stacks");
+  if (use.scheme.weights.block == 0) return refuses("it takes FP8 in this layout only in tiles");
+  if (use.role == Role::kHead) return refuses("it does not decode a quantized head");
+  return use.has_partial_tiles() ? judge_partial_tiles(use) : Verdict();
+}
+
+// It loads a layout that it does not know as floats, unless packed codes have the wrong shape for that.
+Verdict judge_modelopt(const Usage& usage) {
+  const bool has_bytes =
+      std::ranges::all_of(usage.uses, [](const Use& use) { return use.scheme.weights.element.bits == 8; });
+  return {has_bytes ? Answer::kMisreads : Answer::kRefuses, "it does not know the modelopt layout"};
+}
+
+Verdict judge_layout(const Usage& usage) {
+  const Layout* layout = usage.layout;
+  if (layout == &plain_layout() || layout == &mxfp4_layout()) return {};
+  if (layout == &llm_awq_layout()) return refuses("config.json does not say that it is quantized");
+  if (layout == &awq_layout() || layout == &gptq_layout()) {
+    return not_known("it needs GPTQModel's kernels for this layout, which tare has not tried");
+  }
+  if (layout == &modelopt_layout() && !usage.restated) return judge_modelopt(usage);
+  const bool is_fp8 = layout == &fp8_layout();
+  Verdict verdict;
+  if (usage.cache != nullptr && (is_fp8 || !takes_cache_scales(usage))) {
+    verdict = {is_fp8 ? Answer::kRefuses : Answer::kMisreads, "it has no place for these cache scales"};
+  }
+  for (const Use& use : usage.uses) verdict &= is_fp8 ? judge_fp8(use, usage) : judge_compressed_tensors(use, usage);
+  return verdict;
+}
+
+class Transformers final : public Engine {
+ public:
+  std::string_view name() const override { return "transformers"; }
+  std::string_view title() const override { return "transformers"; }
+  std::string_view version() const override { return "5.21"; }
+
+  bool is_server() const override { return false; }
+
+  Verdict judge_family(const Usage& usage) const override {
+    return usage.is({"nemotron-nas", "nemotron_nas"}) ? refuses("it has no code for this model's family") : Verdict();
+  }
+
+  Verdict judge(const Usage& usage, const Gpu& /*gpu*/, int /*ranks*/) const override {
+    if (usage.is({"gemma4", "gemma4_text"}) && usage.has_experts()) {
+      return misreads("it takes Gemma 4's experts only in stacks, and servers only one by one");
+    }
+    return judge_layout(usage);
+  }
+
+  void bar(Safeguards& safeguards) const override { safeguards.names_no_weights = true; }
+
+  // Only compressed-tensors rounds inputs on every GPU. The other layouts are decoded to floats where kernels lack.
+  Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {
+    const bool has_kernel = gpu.capability >= 89;
+    return usage.layout != &fp8_layout() || has_kernel ? Product{use.scheme.inputs} : Product();
+  }
+
+  // It has no MTP layers.
+  bool builds(const ExclusionList& list, const EngineModule& unit) const override {
+    return unit.place != Place::kDraft && list.concerns(unit);
+  }
+
+  // The head and this gate are plain Linear modules here, and compressed-tensors quantizes every one.
+  bool expects_codes(const ExclusionList& list, const EngineModule& unit) const override {
+    const bool is_plain =
+        unit.role == Role::kHead || (unit.role == Role::kRouter && leaf_of(unit.name) == "shared_expert_gate");
+    return list.expects_codes(unit) || (is_plain && list.is_of(compressed_tensors_layout()));
+  }
+
+  std::string_view serve_command() const override { return "transformers serve"; }
+  std::string serve_options(const Usage& /*usage*/, const Gpu* /*gpu*/, int /*ranks*/) const override { return ""; }
+};
+
+}  // namespace
+
+const Engine& transformers() {
+  static const Transformers kEngine;
+  return kEngine;
+}
+
+}  // namespace tare

@@ -1,0 +1,277 @@
+#include "engines/usage.h"
+
+#include <optional>
+#include <unordered_map>
+
+#include "engines/exclusion_list.h"
+
+namespace tare {
+namespace {
+
+// What is stored for one linear.
+struct Stored {
+  const Scheme* scheme = nullptr;  // Null for floats.
+  std::string variant;
+  bool pre_scaled = false;
+  double tensor_scale = 1;
+};
+
+void add_once(Use use, std::vector<Use>& uses) {
+  if (std::ranges::count(uses, use) == 0) uses.push_back(std::move(use));
+}
+
+// The members of a site differ in their schemes only in a checkpoint that is unsound.
+template <class Find>
+void add_sites(const Inventory& inventory, const Find& find, Usage& usage) {
+  for (const Site& site : inventory.sites) {
+    const MatrixSpec& first = site.linears[0];
+    Use use{.scheme = Scheme(),
+            .role = site.role,
+            .split = site.split,
+            .name = leaf_of(first.module),
+            .block = site.role == Role::kExpert ? "experts" : leaf_of(parent_of(first.module)),
+            .cols = first.cols,
+            .biased = site.bias,
+            .stacked = first.stacked > 0,
+            .transposed = first.transposed && first.stacked == 0};
+    std::vector<Stored> members;
+    for (const MatrixSpec& linear : site.linears) {
+      use.rows.push_back(linear.expert_rows());
+      members.push_back(find(site, linear));
+      use.unequal_scales = use.unequal_scales || members.back().tensor_scale != members[0].tensor_scale;
+    }
+    for (const Stored& member : members) {
+      use.scheme = member.scheme != nullptr ? *member.scheme : Scheme();
+      use.variant = member.variant;
+      use.pre_scaled = member.pre_scaled;
+      add_once(use, member.scheme != nullptr ? usage.uses : usage.floats);
+    }
+  }
+}
+
+std::string text_or_nothing(const Json* value) {
+  const std::string* text = value != nullptr ? value->get<std::string>() : nullptr;
+  return text != nullptr ? *text : "";
+}
+
+Usage usage_of_config(const Field& config) {
+  Usage usage{.config = config};
+  usage.family = text_or_nothing(config.json().find("model_type"));
+  const Json* text = config.json().find("text_config");
+  usage.text_family = text != nullptr ? text_or_nothing(text->find("model_type")) : "";
+  if (usage.text_family.empty()) usage.text_family = usage.family;
+  const Json* listed = config.json().find("architectures");
+  const auto* names = listed != nullptr ? listed->get<Json::Array>() : nullptr;
+  if (names != nullptr && !names->empty()) usage.architecture = text_or_nothing(names->data());
+  return usage;
+}
+
+Usage usage_of_model(const Checkpoint& checkpoint) {
+  const Inventory& inventory = checkpoint.inventory;
+  Usage usage = usage_of_config(checkpoint.config);
+  usage.is_known = !checkpoint.model.layers.empty();
+  usage.float_type = checkpoint.float_type;
+  usage.split_stacks = inventory.split_stacks;
+  usage.head_counts = inventory.head_counts;
+  usage.has_unscaled_cache = !std::ranges::all_of(inventory.caches, &CacheSpec::has_scales);
+  for (const auto& [window, values] : inventory.state_per_token) usage.values_per_token += values;
+  return usage;
+}
+
+void add_declared(std::span<const Declaration> declarations, Usage& usage) {
+  if (declarations.empty()) return;
+  const Declaration& declaration = declarations[0];
+  usage.layout = declaration.layout;
+  usage.restated = declaration.restated;
+  usage.is_whole = declaration.unsupported.empty();
+  usage.cache = declaration.cache;
+  if (!usage.uses.empty()) return;
+  for (const SchemeGroup& group : declaration.groups) usage.uses.push_back({group.scheme, group.variant});
+}
+
+bool lists_fused(std::span<const Declaration> declarations, const Inventory& inventory, const auto& is_quantized) {
+  if (declarations.empty() || declarations[0].groups.empty() || declarations[0].groups[0].targets.empty()) return false;
+  const GroupFinder groups(declarations[0]);
+  return std::ranges::all_of(inventory.sites, [&](const Site& site) {
+    return site.fused_module.empty() || site.role == Role::kExpert || !is_quantized(site) ||
+           groups.find(site.fused_module) != nullptr;
+  });
+}
+
+// Engines run an F32 model in 16 bits.
+int64_t served_bytes(const TensorInfo& tensor) {
+  return tensor.dtype == DType::kF32 ? tensor.bytes() / 2 : tensor.bytes();
+}
+
+int64_t bytes_of(const std::vector<Part>& parts) {
+  int64_t bytes = 0;
+  for (const Part& part : parts) bytes += part.optional ? 0 : part.tensor.bytes();
+  return bytes;
+}
+
+// Engines load an MTP layer only to speculate.
+bool is_draft(const TensorInfo& tensor, const Model& model) {
+  if (is_under(tensor.name, "mtp")) return true;
+  for (size_t draft = 0; draft < model.draft_layers.size(); ++draft) {
+    if (is_under(tensor.name, model.layer_scope(model.layers.size() + draft).prefix)) return true;
+  }
+  return false;
+}
+
+// `packed` gives the bytes of a module's codes and scales, or nothing for floats.
+int64_t weight_bytes(const Checkpoint& checkpoint, const auto& packed) {
+  int64_t bytes = 0;
+  for (const TensorInfo& tensor : checkpoint.weights->tensors()) {
+    if (is_draft(tensor, checkpoint.model)) continue;
+    const std::string module = tensor.name.ends_with(".weight") ? parent_of(tensor.name) : tensor.name;
+    bytes += packed(module).value_or(served_bytes(tensor));
+  }
+  return bytes;
+}
+
+// The bytes of each quantized linear, for a checkpoint that is not at hand.
+class Sizes {
+ public:
+  Sizes(const Layout& layout, DType float_type) : layout_(layout), float_type_(float_type) {}
+
+  void add(const MatrixSpec& linear, const Stored& stored) {
+    if (stored.scheme == nullptr) return;
+    const auto is_alike = [&](const Kind& kind) {
+      return kind.scheme == stored.scheme && kind.shape == linear.stored_shape();
+    };
+    auto kind = std::ranges::find_if(kinds_, is_alike);
+    if (kind == kinds_.end()) {
+      const int64_t bytes = bytes_of(layout_.parts({linear, *stored.scheme, float_type_, stored.pre_scaled}));
+      kind = kinds_.insert(kind, {stored.scheme, linear.stored_shape(), bytes});
+    }
+    bytes_.emplace(linear.module, kind->bytes);
+  }
+
+  std::optional<int64_t> operator()(const std::string& module) const {
+    const auto entry = bytes_.find(module);
+    return entry != bytes_.end() ? std::optional(entry->second) : std::nullopt;
+  }
+
+ private:
+  struct Kind {
+    const Scheme* scheme;
+    Shape shape;
+    int64_t bytes;
+  };
+
+  const Layout& layout_;
+  DType float_type_;
+  std::vector<Kind> kinds_;
+  std::unordered_map<std::string_view, int64_t> bytes_;
+};
+
+}  // namespace
+
+bool Use::has_partial_tiles() const {
+  const Format& format = scheme.weights;
+  return format.block_rows > 1 &&
+         (cols % format.block != 0 || std::ranges::any_of(rows, [&](int64_t n) { return n % format.block_rows != 0; }));
+}
+
+bool Use::is_ragged() const {
+  if (!has_partial_tiles()) return false;
+  // A lone linear may be several in one, as Mamba's is, which engines cut apart.
+  const bool may_end_short = !is_expert() && (rows.size() > 1 || role == Role::kLatentAttention || role == Role::kHead);
+  Use whole = *this;
+  if (may_end_short && !rows.empty()) whole.rows.pop_back();
+  return whole.has_partial_tiles();
+}
+
+bool Usage::is(std::initializer_list<std::string_view> families) const {
+  return std::ranges::any_of(families, [&](std::string_view name) { return name == family || name == text_family; });
+}
+
+bool Usage::is_mixed() const {
+  return std::ranges::any_of(uses, [&](const Use& use) { return !same_grid(use.scheme, uses[0].scheme); });
+}
+
+bool Usage::has_experts() const { return has_float_experts() || std::ranges::any_of(uses, &Use::is_expert); }
+
+Usage usage_of(const Checkpoint& checkpoint) {
+  const StoredWeights& weights = *checkpoint.weights;
+  Usage usage = usage_of_model(checkpoint);
+  const auto find = [&](const Site& /*site*/, const MatrixSpec& linear) {
+    const PackedLinear* packed = weights.packed_linear(linear);
+    if (packed == nullptr) return Stored();
+    return Stored{&packed->scheme, packed->variant, packed->part(Content::kPreScale) != nullptr, packed->tensor_scale};
+  };
+  add_sites(checkpoint.inventory, find, usage);
+  add_declared(checkpoint.declarations, usage);
+  usage.lists_fused = lists_fused(checkpoint.declarations, checkpoint.inventory,
+                                  [&](const Site& site) { return weights.is_quantized(site.linears[0]); });
+  usage.weight_bytes = weight_bytes(checkpoint, [&](const std::string& module) -> std::optional<int64_t> {
+    const PackedLinear* packed = weights.packed_linear({module});
+    if (packed == nullptr) return std::nullopt;
+    int64_t bytes = 0;
+    for (const StoredPart& part : packed->parts) bytes += part.tensor.bytes();
+    return bytes;
+  });
+  return usage;
+}
+
+Usage usage_of(const Plan& plan, const Layout& layout, const Checkpoint& source) {
+  Usage usage = usage_of_model(source);
+  usage.layout = &layout;
+  usage.restated = plan.safeguards.restated;
+  usage.lists_fused = plan.safeguards.lists_fused;
+  usage.float_type = plan.float_type;
+  usage.cache = plan.cache;
+  Sizes sizes(layout, plan.float_type);
+  const auto find = [&](const Site& site, const MatrixSpec& linear) {
+    const Treatment* treatment = plan.treatment_of(linear);
+    if (treatment == nullptr || !layout.holds_codes()) return Stored();
+    Stored stored{treatment->scheme, "", treatment->pre_scaled};
+    // The scales are not known yet. Those of `max` are each member's own, so any numbers that differ stand for them.
+    if (treatment->method.name == "max" && treatment->scheme->weights.block == 0 && site.role != Role::kExpert) {
+      stored.tensor_scale = static_cast<double>(&linear - site.linears.data());
+    }
+    // A conversion carries its source's scales over.
+    const PackedLinear* packed = source.weights->packed_linear(linear);
+    if (packed != nullptr && treatment->method.name.empty()) stored.tensor_scale = packed->tensor_scale;
+    sizes.add(linear, stored);
+    return stored;
+  };
+  add_sites(source.inventory, find, usage);
+  usage.weight_bytes = weight_bytes(source, sizes);
+  return usage;
+}
+
+Usage usage_of(std::span<const Declaration> declarations, const Field& config, const Checkpoint* imagined) {
+  if (imagined == nullptr) {
+    Usage usage = usage_of_config(config);
+    add_declared(declarations, usage);
+    return usage;
+  }
+  if (declarations.empty()) return usage_of(*imagined);
+  const Layout& layout = *declarations[0].layout;
+  const GroupFinder groups(declarations[0]);
+  const ExclusionList exclusions(declarations[0]);
+  const auto group_of = [&](const Site& site) -> const SchemeGroup* {
+    const std::string& module = site.linears[0].module;
+    const bool takes_it =
+        layout.widest_extent() == Extent::kExperts ? site.role == Role::kExpert : is_quantizable(site.role);
+    return takes_it && exclusions.by_pattern(module, false) == nullptr ? groups.find(module) : nullptr;
+  };
+  Usage usage = usage_of_model(*imagined);
+  Sizes sizes(layout, imagined->float_type);
+  const auto find = [&](const Site& site, const MatrixSpec& linear) {
+    const SchemeGroup* group = group_of(site);
+    if (group == nullptr) return Stored();
+    Stored stored{&group->scheme, group->variant, layout.pre_scale(site, group->scheme) == Storage::PreScale::kAlways};
+    sizes.add(linear, stored);
+    return stored;
+  };
+  add_sites(imagined->inventory, find, usage);
+  add_declared(declarations, usage);
+  usage.lists_fused =
+      lists_fused(declarations, imagined->inventory, [&](const Site& site) { return group_of(site) != nullptr; });
+  usage.weight_bytes = weight_bytes(*imagined, sizes);
+  return usage;
+}
+
+}  // namespace tare

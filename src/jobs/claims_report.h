@@ -1,0 +1,17 @@
+// What reports say of the engines and the GPUs.
+#pragma once
+
+#include <string>
+
+#include "engines/claims.h"
+#include "io/json.h"
+
+namespace tare {
+
+// "vLLM does not load it, because ...". `what` stands for "it".
+std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what = "it");
+
+void add_claims(const Claims& claims, Json& report);
+std::string claims_summary(const Claims& claims);
+
+}  // namespace tare

@@ -93,8 +93,10 @@ void check_pre_scales(const Checkpoint& checkpoint, Findings& findings) {
   const Layout& layout = checkpoint.layout();
   for_each_packed([&](const Site& site, const PackedLinear& linear) {
     const auto example = examples.find(kind(site, linear));
-    const bool required = (&layout == &modelopt_layout() || !checkpoint.model.layers.empty()) &&
-                          site.split == Split::kInputs &&
+    // ModelOpt leaves those of INT4 weights and of experts out unless it smooths, and that is sound.
+    const bool always_written = &layout == &modelopt_layout() ? linear.scheme.inputs && site.role != Role::kExpert
+                                                              : !checkpoint.model.layers.empty();
+    const bool required = always_written && site.split == Split::kInputs &&
                           layout.pre_scale(site, linear.scheme) == Storage::PreScale::kAlways;
     if (linear.part(Content::kPreScale) != nullptr || (example == examples.end() && !required)) return;
     for (const Part& part : layout.parts({linear.matrix, linear.scheme})) {

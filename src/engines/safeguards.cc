@@ -18,11 +18,14 @@ bool can_restate(const Plan& plan, Usage usage) {
                              [&](const Engine* engine) { return judge_format(*engine, usage, nullptr).loads(); });
 }
 
-// Keeps a few layers as floats if a target needs that, or else an engine that would misread them. False if none does.
+// Keeps a few layers as floats if a target needs that. Without a target, it does so for an engine that would misread
+// them, or if no engine would load the result. False if it keeps none.
 bool spare_layers(Recipe& recipe, const Usage& usage, const Engines& targets, const Gpu* gpu) {
+  const auto loads = [&](const Engine* engine) { return judge_format(*engine, usage, gpu).loads(); };
+  const bool is_needed = !targets.empty() || std::ranges::none_of(all_engines(), loads);
   for (const Engine* engine : targets.empty() ? all_engines() : targets) {
     const Verdict verdict = judge_format(*engine, usage, gpu);
-    if (verdict.spare.empty() || (targets.empty() && verdict.answer != Answer::kMisreads) ||
+    if (verdict.spare.empty() || (!is_needed && verdict.answer != Answer::kMisreads) ||
         std::ranges::count(recipe.exclude, verdict.spare, &Pattern::text) > 0) {
       continue;
     }

@@ -78,6 +78,11 @@ Usage usage_of_model(const Checkpoint& checkpoint) {
   return usage;
 }
 
+bool lists_only_wrapped(const SchemeGroup& group) {
+  const auto is_wrapped = [](const std::string& target) { return ModuleName(target).unwrapped != target; };
+  return !group.targets.empty() && std::ranges::all_of(group.targets, is_wrapped);
+}
+
 void add_declared(std::span<const Declaration> declarations, Usage& usage) {
   if (declarations.empty()) return;
   const Declaration& declaration = declarations[0];
@@ -85,6 +90,7 @@ void add_declared(std::span<const Declaration> declarations, Usage& usage) {
   usage.restated = declaration.restated;
   usage.is_whole = declaration.unsupported.empty();
   usage.cache = declaration.cache;
+  usage.lists_only_wrapped = std::ranges::any_of(declaration.groups, lists_only_wrapped);
   if (!usage.uses.empty()) return;
   for (const SchemeGroup& group : declaration.groups) usage.uses.push_back({group.scheme, group.variant});
 }

@@ -43,9 +43,10 @@ struct Use {
 
 struct Usage {
   const Layout* layout = &plain_layout();
-  bool restated = false;     // See Safeguards.
-  bool lists_fused = false;  // Its list of quantized layers names the fused groups too.
-  bool is_whole = true;      // Else it asks for something that tare does not implement.
+  bool restated = false;            // See Safeguards.
+  bool lists_fused = false;         // Its list of quantized layers names the fused groups too.
+  bool lists_only_wrapped = false;  // That list lacks the names that a multimodal model's decoder has by itself.
+  bool is_whole = true;             // Else it asks for something that tare does not implement.
 
   Field config{Json(), ""};
   std::string family;       // config.json's model_type. Empty if no model is known.

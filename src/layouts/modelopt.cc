@@ -56,6 +56,8 @@ std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
       layers.emplace(module, scheme);
     }
   }
+  // TensorRT-LLM builds a multimodal model's decoder without the wrapper's prefix, and looks for exact names.
+  for (const auto& [module, scheme] : std::map(layers)) layers.emplace(ModuleName(module).unwrapped, scheme);
   return layers;
 }
 
@@ -116,12 +118,17 @@ class ModelOpt final : public Layout {
   bool has_w4a16_in_rows() const override { return true; }
   bool stacks_experts() const override { return true; }
 
-  // As ModelOpt's export leaves them. TensorRT-LLM requires one of each unfused W4A8 layer.
+  // As ModelOpt's export leaves them, but for INT4 in groups: TensorRT-LLM requires one of each unfused layer, and of
+  // each W4A8 expert. It drops that of a fused layer in the other 4-bit schemes.
   PreScale pre_scale(const Site& site, const Scheme& scheme) const override {
     if (scheme.smoothing == Smoothing::kNone) return PreScale::kNever;
-    if (site.role == Role::kExpert) return PreScale::kPossible;
-    if (scheme.name == "W4A8_AWQ" && site.linears.size() == 1) return PreScale::kAlways;
+    const bool is_w4a8 = scheme.name == "W4A8_AWQ";
+    if (site.role == Role::kExpert) {
+      return is_w4a8 && site.linears[0].stacked == 0 ? PreScale::kAlways : PreScale::kPossible;
+    }
+    if (scheme.weights.element == kInt4 && site.linears.size() == 1) return PreScale::kAlways;
     if (scheme.name == "W8A8_SQ_PER_CHANNEL") return PreScale::kIfSmoothed;
+    if (site.linears.size() > 1 && scheme.smoothing == Smoothing::kAwq && !is_w4a8) return PreScale::kPossible;
     return site.split == Split::kInputs || !site.absorber ? PreScale::kIfSmoothed : PreScale::kPossible;
   }
 
@@ -200,9 +207,9 @@ class ModelOpt final : public Layout {
 
   std::vector<ConfigFile> own_files(const Plan& plan) const override {
     Json settings = describe_quantization(plan, *this);
-    // TensorRT-LLM refuses a scheme's name in small letters, which vLLM and tare take.
+    // TensorRT-LLM refuses a scheme's name in small letters, which vLLM and tare take. It does take fp8_pb_wo.
     if (plan.safeguards.lowers_algo) {
-      settings.set("quant_algo", lower_case(Field(settings, kModelOptFile)["quant_algo"].string()));
+      settings.set("quant_algo", lower_case(plan.schemes.size() > 1 ? kMixedPrecision : plan.schemes[0].name));
     }
     const Json own = Json::Object{{"producer", producer()}, {"quantization", std::move(settings)}};
     return {{kModelOptFile, own.dump(4)}};

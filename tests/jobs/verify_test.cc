@@ -292,13 +292,17 @@ TEST_P(Verify, FindsAnExpertThatIsNotLikeTheOthers) {
 }
 
 TEST_P(Verify, ReadsPatternsAsEachEngineDoes) {
+  // For an architecture that is inferred, the one finding is that no engine is known to load it.
+  const auto findings_for_trtllm = [&] {
+    return json_of(verify({.checkpoint = broken_, .target = "trtllm"}))["findings"].items().size();
+  };
   make("NVFP4", "modelopt");
   exclude_everywhere(kDown);
   expect_error({kDown, shard_of(kDown + ".weight"), "config.json", "vLLM, SGLang"});
   expect_error({kDown, kOwnConfig, "TensorRT-LLM"});
   exclude_everywhere("mlp.gate");  // A substring of gate_up_proj.
   expect_error({"gate_proj", "vLLM"});
-  EXPECT_TRUE(verify({.checkpoint = broken_, .target = "trtllm"}).passed);
+  EXPECT_EQ(findings_for_trtllm(), GetParam() ? 1 : 0);
 
   options_.exclude = {"qkv_proj"};
   make("FP8", "modelopt");
@@ -311,7 +315,7 @@ TEST_P(Verify, ReadsPatternsAsEachEngineDoes) {
     }
   }
   expect_error({"layers.0.self_attn.", "not quantized", "vLLM"});
-  EXPECT_TRUE(verify({.checkpoint = broken_, .target = "trtllm"}).passed);
+  EXPECT_EQ(findings_for_trtllm(), GetParam() ? 1 : 0);
 
   make("W4A16", "compressed-tensors");
   exclude_everywhere("re:.*down");

@@ -131,21 +131,6 @@ def written(tare, source, calibration_options, tmp_path_factory):
     return report_on
 
 
-@pytest.fixture(scope="session")
-def vllm_report(shared):
-    python = os.environ.get("TARE_VLLM_PYTHON")
-    if not python:
-        pytest.skip("needs TARE_VLLM_PYTHON, a Python with requirements-vllm.txt, which scripts/test sets")
-    command = [python, Path(__file__).with_name("vllm_server.py"), shared / "tools" / "vllm_load.py"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
-
-        def report_on(folder):
-            print(folder, file=server.stdin, flush=True)
-            return json.loads(server.stdout.readline())
-
-        yield report_on
-
-
 def loader_of(engine):
     from engine_sweep import Loader
 
@@ -153,6 +138,13 @@ def loader_of(engine):
     if not os.environ.get(variable):
         pytest.skip(f"needs {variable}, a Python with requirements-{engine}.txt, which scripts/test sets")
     return Loader(engine)
+
+
+@pytest.fixture(scope="session")
+def vllm_report(shared):
+    """vllm_report(folder, ranks, gpu) is the answer of vLLM's loader."""
+    with loader_of("vllm") as loader:
+        yield loader
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ DENSE = HEADS | {"head_dim": 128}
 ROUTED = wide_models.ROUTED | {"moe_intermediate_size": 256}
 LATENT = HEADS | ROUTED | {"num_attention_heads": 4, "num_key_value_heads": 4, "q_lora_rank": 128, "kv_lora_rank": 512}
 LATENT |= {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "moe_layer_freq": 1}
-SPARSE = LATENT | {"index_head_dim": 128, "index_n_heads": 32}
+SPARSE = LATENT | {"index_head_dim": 128, "index_n_heads": 32, "index_topk": 2048}
 DELTA = DENSE | {"layer_types": [recent.LINEAR, FULL], "linear_num_value_heads": 2}
 DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "full_attention_interval": 2}
 DELTA |= {"rope_parameters": recent.MROPE | {"mrope_section": [12, 10, 10]}}
@@ -41,8 +41,9 @@ MINIMAX = {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True
 PHI = HEADS | {"rope_scaling": None}
 
 
-def nemotron_nas(*blocks):
-    config = tiny.nemotron_nas(**SHAPE | {"num_hidden_layers": 1 + len(blocks)}, block_configs=[NAS_BLOCK, *blocks])
+def nemotron_nas(*blocks, **changes):
+    changes |= SHAPE | {"num_hidden_layers": 1 + len(blocks), "block_configs": [NAS_BLOCK, *blocks]}
+    config = tiny.nemotron_nas(**changes)
     return Tiny(config, assemble=assembled_models.nemotron_nas)
 
 
@@ -114,6 +115,10 @@ def altered(name, dtype="bfloat16", **changes):
     return replace(FAMILIES[name], config=FAMILIES[name].config | changes, dtype=dtype)
 
 
+# Some models are published with a config class of their own, which fills in these defaults.
+OWN_CODE = {"auto_map": {"AutoConfig": "configuration.Config"}, "hidden_act": "silu", "rms_norm_eps": 1e-6}
+OWN_CODE |= {"tie_word_embeddings": False, "rope_theta": 10000.0, "pad_token_id": 0}
+
 # Forms of a family that engines build from other parts.
 FORMS = as_models(
     {
@@ -121,7 +126,8 @@ FORMS = as_models(
         "gemma4-experts": recent.gemma4(recent.gemma4_text(**GEMMA4_EXPERTS)),
         "nemotron_h-experts": recent.nemotron3(**MAMBA_EXPERTS),
         "nemotron_h-latent": recent.nemotron3(**MAMBA_EXPERTS, moe_latent_size=128),
-        "nemotron_nas-linear": nemotron_nas({"attention": tiny.LINEAR, "ffn": tiny.LINEAR}),
+        "nemotron_nas-linear": nemotron_nas({"attention": tiny.LINEAR, "ffn": tiny.LINEAR}, **OWN_CODE),
+        "nemotron_nas-own-code": altered("nemotron_nas", **OWN_CODE),
     }
 )
 
@@ -145,7 +151,7 @@ LIMITS = {
     "qwen3_moe-experts-192": altered("qwen3_moe", moe_intermediate_size=192),
     "qwen3_moe-experts-96": altered("qwen3_moe", moe_intermediate_size=96),
     "qwen3_moe-hidden-192": altered("qwen3_moe", hidden_size=192),
-    "gpt_oss-320": altered("gpt_oss", hidden_size=320, intermediate_size=320),
+    "gpt_oss-352": altered("gpt_oss", hidden_size=352, intermediate_size=352),
 }
 MODELS = FAMILIES | FORMS | LIMITS
 
@@ -153,10 +159,12 @@ CT, AUTO = "compressed-tensors", "auto"
 SCHEMES = """NVFP4 NVFP4_AWQ W4A16_NVFP4 FP8 FP8_TOKEN FP8_BLOCK_SCALES MXFP8 MXFP4 W4A16_MXFP4 W4A8_MXFP4_FP8
     W4A8_MXFP4_MXFP8 W4A16 W4A16_AWQ W4A8_AWQ W8A16 INT8_STATIC INT8_TOKEN"""
 
+PRESETS = "W4AFP8 W4A8 W4A4 MXFP8A16 MXFP4XFP8"  # Only compressed-tensors holds these.
+
 # Each table gives the recipes for a layout, in the words of wide_models.recipe.
 EVERY_SCHEME = {
     "modelopt": SCHEMES,
-    CT: SCHEMES,
+    CT: f"{SCHEMES} {PRESETS}",
     "awq": "W4A16_AWQ",
     "llm-awq": "W4A16_AWQ",
     "gptq": "W4A16 W8A16",
@@ -195,6 +203,10 @@ KERNELS = {
     "fp8": "FP8 FP8_BLOCK_SCALES",
     "mxfp4": "W4A16_MXFP4",
 }
+RARE_KERNELS = {
+    CT: f"{PRESETS} W4A8_MXFP4_FP8 W4A8_MXFP4_MXFP8 INT4+g16 W8A16+g128 W8A16+zeros INT4+zeros+rows INT8_STATIC",
+    "awq": "INT4+zeros+g16",
+}
 CACHES = {"modelopt": "FP8+kv NVFP4+kv4", CT: "INT4+kv"}
 HEADS_TOO = {"modelopt": "FP8+head NVFP4+same_head", CT: "INT4+head INT4+same_head", "gptq": "INT4+same_head"}
 
@@ -225,10 +237,11 @@ def all_cases():
     cases += crossed(["llama", "qwen3_moe", "deepseek_v3", "llama4", "gpt_oss"], VARIATIONS)
     cases += crossed(LIMITS, KERNELS) + crossed(["llama-vocabulary-300"], HEADS_TOO)
     cases += crossed(["llama", "qwen3_moe"], KERNELS, CAPABILITIES) + crossed(["llama"], CACHES, CAPABILITIES)
+    cases += crossed(["llama", "qwen3_moe"], RARE_KERNELS, CAPABILITIES)
     cases += crossed(["llama-mlp-160", "qwen3_moe-experts-96"], KERNELS, ["A100", "B200"])
-    cases += crossed(["gpt_oss", "gpt_oss-320"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
+    cases += crossed(["gpt_oss", "gpt_oss-352"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
     cases += crossed(["gemma2", "deepseek_v3", "deepseek_v32", "qwen3_next"], {CT: "INT4 INT4+kv"}, CAPABILITIES)
-    return list(dict.fromkeys(cases))
+    return sorted(dict.fromkeys(cases), key=lambda case: (case.model, case.gpu))
 
 
 def sample(count, seed=0):

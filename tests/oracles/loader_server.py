@@ -1,42 +1,71 @@
 """The loop of a server that answers whether an engine's own loader takes a checkpoint.
 
-Each line of standard input is {"folder", "ranks", "gpu"}, where "gpu" is a compute capability such as 90. Each answer is
-a line with "error", which is what the loader raised or null, and "problems", the faults that it let pass.
+Each line of standard input is {"folder", "ranks", "gpu"}, where "gpu" is a compute capability such as 90. Each answer
+is a line with "error", which is what the loader raised or null, and "problems", the faults that it let pass.
 """
 
 import gc
 import json
+import multiprocessing
 import os
 import sys
 import traceback
 
+FORKING = multiprocessing.get_context("fork")
 
-def answer_in_child(load, request, rank):
-    """Importing an engine is slow and loading a model changes its global state, so each load has a fork of its own."""
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
+
+def work(load, pipe):
+    while True:
+        arguments = pipe.recv()
         try:
-            report = load(request["folder"], request["gpu"], request["ranks"], rank)
-        except BaseException as error:  # The child must never return into the server's loop.
+            report = load(*arguments)
+        except BaseException as error:  # Stubs raise these, so that no engine catches them.
             traceback.print_exc()
             report = {"error": f"{type(error).__name__}: {error}", "problems": []}
-        with os.fdopen(writing, "w") as pipe:
-            json.dump(report, pipe, default=str)
-        os._exit(0)
-    os.close(writing)
-    with os.fdopen(reading) as pipe:
-        text = pipe.read()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return json.loads(text) if status == 0 else {"error": f"the loader exited with {status}", "problems": []}
+        pipe.send(json.dumps(report, default=str))
 
 
-def answer(load, request):
-    """The report of the first rank that has a fault, or else of the last."""
-    for rank in range(request["ranks"]):
-        report = answer_in_child(load, request, rank)
-        if report["error"] or report["problems"]:
-            break
-    return report
+class Loads:
+    """Importing an engine is slow and loading a model changes its global state, so loads take place in forks."""
+
+    def __init__(self, load, prepare, kind_of):
+        self.load, self.prepare, self.kind_of = load, prepare, kind_of
+        self.fork = self.pipe = self.kind = None
+
+    def end_fork(self):
+        if self.fork:
+            self.fork.kill()
+            self.fork.join()
+        self.fork = None
+
+    def start_fork(self, folder):
+        self.end_fork()
+        self.prepare(folder)
+        gc.freeze()  # A collection in the fork would copy every page that holds an object.
+        self.pipe, theirs = FORKING.Pipe()
+        self.fork = FORKING.Process(target=work, args=(self.load, theirs), daemon=True)
+        self.fork.start()
+        theirs.close()
+
+    def of_rank(self, request, rank):
+        kind = self.kind_of(request)
+        if not self.fork or kind is None or kind != self.kind:
+            self.start_fork(request["folder"])
+        self.kind = kind
+        self.pipe.send((request["folder"], request["gpu"], request["ranks"], rank))
+        try:
+            return json.loads(self.pipe.recv())
+        except EOFError:
+            self.end_fork()
+            return {"error": "the loader crashed", "problems": []}
+
+    def answer(self, request):
+        """The report of the first rank that has a fault, or else of the last."""
+        for rank in range(request["ranks"]):
+            report = self.of_rank(request, rank)
+            if report["error"] or report["problems"]:
+                break
+        return report
 
 
 def take_standard_output():
@@ -46,10 +75,12 @@ def take_standard_output():
     return answers
 
 
-def serve(answers, load, prepare=lambda folder: None):
-    """load(folder, gpu, ranks, rank) gives one rank's report. prepare(folder) may import what later forks share."""
+def serve(answers, load, prepare=lambda folder: None, kind_of=lambda request: None):
+    """load(folder, gpu, ranks, rank) gives one rank's report. prepare(folder) may import what later forks share.
+
+    Each load has a fork of its own, unless kind_of(request) is not None and is what it was for the load before.
+    """
+    loads = Loads(load, prepare, kind_of)
     for line in sys.stdin:
-        request = json.loads(line)
-        prepare(request["folder"])
-        gc.freeze()  # A collection in the child would copy every page that holds an object.
-        print(json.dumps(answer(load, request)), file=answers, flush=True)
+        print(json.dumps(loads.answer(json.loads(line))), file=answers, flush=True)
+    loads.end_fork()

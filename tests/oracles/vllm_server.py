@@ -1,43 +1,60 @@
-"""vllm_server.py VLLM_LOAD.py: for each folder named on standard input, prints that tool's report as one line.
-
-Importing vLLM is slow and loading a model changes its global state, so this imports it once and forks for each folder.
-"""
+"""The server of loader_server.py for vLLM."""
 
 import contextlib
 import importlib
-import io
 import json
-import os
-import runpy
 import sys
+import tempfile
+from pathlib import Path
+
+import loader_server
 
 
-def report_on(vllm_load, folder):
-    sys.argv[1:] = [folder]
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        vllm_load["main"]()
-    return json.loads(printed.getvalue())
+class SharedImports:
+    """vLLM imports much only when a model needs it. The server repeats a fork's imports, so later forks have them."""
+
+    def __init__(self, notes):
+        self.notes = notes
+
+    @contextlib.contextmanager
+    def noted(self):
+        before = set(sys.modules)
+        try:
+            yield
+        finally:
+            print(*(name for name in list(sys.modules) if name not in before), file=self.notes, flush=True)
+
+    def repeat(self, _folder):
+        self.notes.seek(0)
+        for name in self.notes.read().split():
+            with contextlib.suppress(ImportError):  # Some modules are made at run time.
+                importlib.import_module(name)
+        self.notes.truncate(0)
+
+
+def model_and_gpu(request):
+    """What vLLM keeps from a load, in caches and in its classes, depends on these alone."""
+    config = json.loads((Path(request["folder"]) / "config.json").read_text())
+    return {key: config[key] for key in config.keys() - {"quantization_config", "transformers_weights"}}, request["gpu"]
 
 
 def main():
-    # Libraries write to standard output too, so the reports get a descriptor of their own.
-    reports = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    # Shared experts would open a CUDA stream, and latent attention would need its own GPU backend.
-    os.environ.update(VLLM_DISABLE_SHARED_EXPERTS_STREAM="1", VLLM_MLA_DISABLE="1")
-    vllm_load = runpy.run_path(sys.argv[1])
-    vllm_load["quantization"].get_quantization_config("fp8")  # Imports every quantization method.
-    # Once a GPU is claimed, Gemma 4 would import passes that need compiled ops, and Qwen3.5 would open a stream.
-    importlib.import_module("vllm.compilation.backends")
-    importlib.import_module("vllm.utils.torch_utils")._aux_stream = "no stream"
+    answers = loader_server.take_standard_output()
+    # vLLM is installed without bytecode, and is several times slower to import from its source.
+    sys.dont_write_bytecode, sys.pycache_prefix = False, str(Path(sys.prefix) / "bytecode")
+    import vllm_loading
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+    from vllm.model_executor.models import registry
+    from vllm.plugins import load_general_plugins
+
+    load_general_plugins()
+    vllm_loading.tool.quantization.get_quantization_config("fp8")  # Imports every quantization method.
+    get_checkpoint_conversion_mapping("llama")  # Compiles a thousand patterns.
     # vLLM inspects each new architecture in a new interpreter, which would import everything again.
-    importlib.import_module("vllm.model_executor.models.registry")._run_in_subprocess = lambda inspect: inspect()
-    for line in sys.stdin:
-        if (child := os.fork()) == 0:
-            print(json.dumps(report_on(vllm_load, line.rstrip("\n"))), file=reports, flush=True)
-            os._exit(0)
-        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-            print(json.dumps({"error": f"the loader exited with {status}"}), file=reports, flush=True)
+    registry._run_in_subprocess = lambda inspect: inspect()
+    with tempfile.TemporaryFile("a+") as notes:
+        imports = SharedImports(notes)
+        loader_server.serve(answers, imports.noted()(vllm_loading.load), imports.repeat, model_and_gpu)
 
 
 if __name__ == "__main__":

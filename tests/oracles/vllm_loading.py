@@ -1,0 +1,116 @@
+"""One rank's load of a checkpoint, through ../shared/tools/vllm_load.py, on the GPU of vllm_device.py."""
+
+import functools
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import vllm_device  # isort: skip
+
+import torch
+import transformers
+import vllm_faults
+from safetensors import safe_open
+from vllm import EngineArgs, config
+from vllm.utils.torch_utils import set_default_torch_dtype
+
+sys.path.append(str(Path(__file__).resolve().parents[3] / "shared" / "tools"))
+import vllm_load as tool
+
+# vLLM's CUDA platform takes the place of the tool's own stubs, and stays in force for the post-load steps.
+tool.stub_device = lambda: None
+tool.platforms = SimpleNamespace(current_platform=vllm_device.Idle(), PlatformEnum=tool.platforms.PlatformEnum)
+
+
+def stand_in_for_own_config(stated):
+    """Takes the place of the config class that --trust-remote-code would import from the model's folder."""
+
+    class Config(transformers.PreTrainedConfig):
+        model_type = stated["model_type"]
+        block_configs = property(
+            lambda _: [
+                SimpleNamespace(**{kind: SimpleNamespace(**unstated | block[kind]) for kind in block})
+                for block in stated.get("block_configs", [])
+            ],
+            lambda *_: None,
+        )
+
+    unstated = {"no_op": False, "n_heads_in_group": None}
+    transformers.AutoConfig.register(Config.model_type, Config, exist_ok=True)
+
+
+def until_a_kernel(step):
+    """A quantization method's post-load step, taken once for each layer and for as long as it needs no GPU."""
+    done = set()
+
+    def once(layer):
+        if layer not in done:
+            done.add(layer)
+            with vllm_device.up_to_a_kernel():
+                step(layer)
+
+    return once
+
+
+class Audit(tool.Audit):
+    """The tool makes one once the model is built, which is our way to that model."""
+
+    latest = None
+
+    def __init__(self, model, report):
+        super().__init__(model, report)
+        Audit.latest, self.model, self.config, self.stored = self, model, config.get_current_vllm_config(), {}
+        self.layers = {name: layer for name, layer in model.named_modules() if getattr(layer, "quant_method", None)}
+        for method in {layer.quant_method for layer in self.layers.values()}:
+            method.process_weights_after_loading = until_a_kernel(method.process_weights_after_loading)
+        # Parameters may be views of one buffer, so their masks must be too.
+        buffers = {}
+        for name, parameter in model.named_parameters():
+            storage = parameter.untyped_storage()
+            unwritten = torch.zeros(storage.nbytes() // parameter.itemsize, dtype=torch.bool)
+            buffer = buffers.setdefault(storage.data_ptr(), unwritten)
+            mask = buffer.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
+            self.written[parameter.data_ptr()] = (name, mask)
+
+    def feed(self, weights):
+        for name, tensor in super().feed(weights):
+            self.stored[name] = tensor
+            yield name, tensor
+
+    @torch.no_grad()
+    def finish(self):
+        """Takes the post-load steps that the tool leaves out: those of experts, the head and latent attention."""
+        with config.set_current_vllm_config(self.config), set_default_torch_dtype(self.config.model_config.dtype):
+            for layer in self.layers.values():
+                layer.quant_method.process_weights_after_loading(layer)
+
+
+tool.Audit = Audit
+
+
+def cache_option(folder, stated):
+    """The fp8 layout's config does not turn the cache on, so the serve line does."""
+    if stated.get("quantization_config", {}).get("quant_method") != "fp8":
+        return "auto"
+    names = (name for file in Path(folder).glob("*.safetensors") for name in safe_open(file, "pt").keys())  # noqa: SIM118
+    return "fp8" if any(name.endswith(".k_scale") for name in names) else "auto"
+
+
+def load(folder, gpu, ranks, rank):
+    vllm_device.claim(gpu)
+    stated = json.loads((Path(folder) / "config.json").read_text())
+    if "auto_map" in stated:
+        stand_in_for_own_config(stated)
+    options = {"tensor_parallel_size": ranks, "kv_cache_dtype": cache_option(folder, stated), "use_tqdm_on_load": False}
+    tool.EngineArgs = functools.partial(EngineArgs, **options)
+    tool.distributed = SimpleNamespace(
+        init_distributed_environment=lambda *_: None, initialize_model_parallel=lambda: vllm_device.join(ranks, rank)
+    )
+    report = {"error": None, "problems": [], "kv_cache": {}}
+    with vllm_device.OnTheCpu():
+        tool.load(report, folder)
+        Audit.latest.finish()
+    report["kernels"] = vllm_faults.kernels(Audit.latest.layers)
+    report["problems"] = vllm_faults.true_problems(report, Audit.latest, stated, ranks)
+    return report

@@ -92,9 +92,10 @@ Claim claim_for(const Engine& engine, const Usage& usage, const Gpu* named, cons
   std::erase_if(claim.ranks, [&](int ranks) { return !fits(usage, named, ranks); });
   if (!claim.ranks.empty()) return claim;
   claim.gpus.clear();
-  claim.verdict =
-      refuses(fmt::format("its {} of weights and a KV cache do not fit {} x {}, the most that it splits over",
-                          format_size(usage.weight_bytes), most, named->name));
+  claim.verdict = refuses(
+      fmt::format("its {} of weights and a KV cache do not fit {} x {}, the most that tensor parallelism takes; "
+                  "tare does not judge pipeline or expert parallelism",
+                  format_size(usage.weight_bytes), most, named->name));
   return claim;
 }
 

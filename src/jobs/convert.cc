@@ -54,6 +54,15 @@ bool rounds_at_run_time(const Checkpoint& source) {
                                        }));
 }
 
+// A run that release 0.1 began has fewer pre-scales.
+PlannedOutput plan_or_go_on(const std::shared_ptr<const Checkpoint>& source, const Layout& layout, int64_t shard_bytes,
+                            const Resume& resume) {
+  PlannedOutput planned(source, layout, plan_or_advise(*source, layout), shard_bytes);
+  if (!resume.is_worth_keeping() || resume.has_shards(planned.shards)) return planned;
+  PlannedOutput begun(source, layout, plan_conversion(*source, layout, true), shard_bytes);
+  return std::move(resume.has_shards(begun.shards) ? begun : planned);
+}
+
 Report write_output(const ConvertOptions& options, const Layout& layout, int64_t shard_bytes,
                     const Resources& resources, Staging& staging, Resume& resume) {
   const ProgressSink& progress = options.common.progress;
@@ -62,7 +71,7 @@ Report write_output(const ConvertOptions& options, const Layout& layout, int64_t
       locate_source({options.checkpoint, options.revision, progress}, staging, resume),
       {.unknown = Unknown::kInfer, .as_floats = decodes, .separate_experts = !layout.stacks_experts()}));
 
-  const PlannedOutput planned(source, layout, plan_or_advise(*source, layout), shard_bytes);
+  const PlannedOutput planned = plan_or_go_on(source, layout, shard_bytes, resume);
   resources.store_memory(working_memory(*source, {}, resources.compute) + writing_memory(layout, planned.plan),
                          source->inventory);
   require_same_job(options, source->folder, resume);

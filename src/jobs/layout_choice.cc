@@ -258,4 +258,25 @@ PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Ch
   return *std::move(best);
 }
 
+PlannedOutput plan_as_begun(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open,
+                            const Resume& resume) {
+  std::vector<QuantizeRequest> tries{request};
+  for (const Layout* layout : layouts_to_try(request)) {
+    tries.push_back(request);
+    tries.back().layout = layout;
+    tries.back().targets.clear();
+  }
+  for (const QuantizeRequest& tried : tries) {
+    try {
+      PlannedOutput planned = plan_output(tried, open);
+      if (!resume.has_shards(planned.shards)) continue;
+      if (request.layout == nullptr) bar_misreaders(planned.plan, planned.claims.usage);
+      return planned;
+    } catch (const Error& error) {
+      if (error.problem().fault != Fault::kInput) throw;
+    }
+  }
+  return plan_output(request, open);
+}
+
 }  // namespace tare

@@ -162,6 +162,7 @@ Mix Mixer::choose(const Losses& losses) const {
   mix.counts = comma_list(counts);
   if (asked.cache != nullptr) mix.rules += fmt::format("kv_cache_quant_algo: {}\n", asked.cache->name);
   mix.request.recipe = parse_recipe(mix.rules, kMixRecipeFile);
+  mix.request.recipe.is_first_release = asked.is_first_release;
   if (!mix.request.recipe.needs_model(true)) mix.request.text.reset();
   return mix;
 }

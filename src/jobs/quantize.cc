@@ -42,7 +42,8 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
     mix = mixer.measure(staging, resume, progress);
     request = mix->request;
   }
-  const PlannedOutput planned = plan_output(request, open);
+  const PlannedOutput planned =
+      request.recipe.is_first_release ? plan_as_begun(request, open, resume) : plan_output(request, open);
   const Checkpoint& source = *planned.source;
 
   QuantizeOutcome outcome{

@@ -240,7 +240,9 @@ void QuantizeRequest::require_runnable(const Field& config) const {
 
 void QuantizeRequest::adopt_first_defaults(const Field& config) {
   adds_text = false;
+  recipe.is_first_release = true;
   for (Setting* setting : recipe.settings()) {
+    setting->power_of_two = false;
     setting->states_group_size = true;
     setting->transforms = setting->method == nullptr && text && is_known_family(config);
   }

@@ -118,17 +118,23 @@ class ModelOpt final : public Layout {
   bool has_w4a16_in_rows() const override { return true; }
   bool stacks_experts() const override { return true; }
 
-  // As ModelOpt's export leaves them, but for INT4 in groups: TensorRT-LLM requires one of each unfused layer, and of
-  // each W4A8 expert. It drops that of a fused layer in the other 4-bit schemes.
+  // TensorRT-LLM requires one of each unfused layer with INT4 in groups, and of each W4A8 expert. It drops that of a
+  // fused layer in the other 4-bit schemes.
   PreScale pre_scale(const Site& site, const Scheme& scheme) const override {
-    if (scheme.smoothing == Smoothing::kNone) return PreScale::kNever;
+    const PreScale exported = first_pre_scale(site, scheme);
     const bool is_w4a8 = scheme.name == "W4A8_AWQ";
-    if (site.role == Role::kExpert) {
-      return is_w4a8 && site.linears[0].stacked == 0 ? PreScale::kAlways : PreScale::kPossible;
-    }
-    if (scheme.weights.element == kInt4 && site.linears.size() == 1) return PreScale::kAlways;
+    if (exported == PreScale::kNever) return exported;
+    if (site.role == Role::kExpert) return is_w4a8 && site.linears[0].stacked == 0 ? PreScale::kAlways : exported;
+    if (site.linears.size() == 1) return scheme.weights.element == kInt4 ? PreScale::kAlways : exported;
+    return scheme.smoothing == Smoothing::kAwq && !is_w4a8 ? PreScale::kPossible : exported;
+  }
+
+  // As ModelOpt's export leaves them.
+  PreScale first_pre_scale(const Site& site, const Scheme& scheme) const override {
+    if (scheme.smoothing == Smoothing::kNone) return PreScale::kNever;
+    if (site.role == Role::kExpert) return PreScale::kPossible;
+    if (scheme.name == "W4A8_AWQ" && site.linears.size() == 1) return PreScale::kAlways;
     if (scheme.name == "W8A8_SQ_PER_CHANNEL") return PreScale::kIfSmoothed;
-    if (site.linears.size() > 1 && scheme.smoothing == Smoothing::kAwq && !is_w4a8) return PreScale::kPossible;
     return site.split == Split::kInputs || !site.absorber ? PreScale::kIfSmoothed : PreScale::kPossible;
   }
 

@@ -141,7 +141,7 @@ std::vector<std::vector<const PackedLinear*>> linears_by_layer(const Plan& plan,
 
 }  // namespace
 
-Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
+Plan plan_conversion(const Checkpoint& source, const Layout& layout, bool is_first_release) {
   const PackedSet& packed = source.weights->packed();
   const auto sites = sites_by_module(source.inventory);
   Plan plan;
@@ -156,8 +156,9 @@ Plan plan_conversion(const Checkpoint& source, const Layout& layout) {
                         .pre_scaled = has_pre_scale(*linear)};
     if (const auto site = sites.find(module); site == sites.end()) {
       extra_linears.push_back(linear->matrix);
-    } else if (layout.pre_scale(*site->second, *treatment.scheme) == Storage::PreScale::kAlways) {
-      treatment.pre_scaled = true;
+    } else {
+      const auto rule = is_first_release ? &Layout::first_pre_scale : &Layout::pre_scale;
+      treatment.pre_scaled |= (layout.*rule)(*site->second, *treatment.scheme) == Storage::PreScale::kAlways;
     }
     plan.treatments.emplace(module, treatment);
   }

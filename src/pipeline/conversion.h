@@ -11,7 +11,8 @@
 namespace tare {
 
 // An Error where the layout cannot hold the codes, the zero points, a pre-scale or the cache's scales.
-Plan plan_conversion(const Checkpoint& source, const Layout& layout);
+// `is_first_release` is as in a Recipe.
+Plan plan_conversion(const Checkpoint& source, const Layout& layout, bool is_first_release = false);
 
 // The largest change that a narrower type makes to any scale, over that scale.
 struct ScaleChange {

@@ -146,6 +146,11 @@ void Resume::save_losses(std::vector<std::vector<double>> losses) {
   write_state();
 }
 
+bool Resume::has_shards(const std::vector<Shard>& shards) const {
+  const auto saved = state_.inputs.find("plan");
+  return saved != state_.inputs.end() && saved->second == fingerprint_of(shards);
+}
+
 ShardWriter& Resume::open_shards(const std::vector<Shard>& shards) {
   require_same("plan", fingerprint_of(shards));
   size_t tensors = 0;

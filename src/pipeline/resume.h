@@ -46,6 +46,8 @@ class Resume {
   const std::vector<std::vector<double>>& losses() const { return state_.losses; }
   void save_losses(std::vector<std::vector<double>> losses);
 
+  // Whether the earlier run made files of just these tensors.
+  bool has_shards(const std::vector<Shard>& shards) const;
   // Makes the files, or opens those of the earlier run and checks what it saved.
   ShardWriter& open_shards(const std::vector<Shard>& shards);
   bool is_written(const std::string& tensor) const { return shards_->is_adopted(tensor); }

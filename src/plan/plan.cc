@@ -201,7 +201,8 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
     const Scheme*& scheme = resolved[settings[i]];
     if (scheme == nullptr) scheme = plan.add_scheme(fit_setting(*settings[i], storage, plan.float_type, group_size));
     const Method method = settings[i]->resolve(has_data);
-    const Storage::PreScale when = storage.pre_scale(site, *scheme);
+    const Storage::PreScale when =
+        recipe.is_first_release ? storage.first_pre_scale(site, *scheme) : storage.pre_scale(site, *scheme);
     // Only a method that is for smoothing may add a tensor.
     const bool adds = method.is_for_smoothing && method.has(kSmoothing) && site.role != Role::kHead;
     const bool pre_scaled = when == Storage::PreScale::kAlways || (when == Storage::PreScale::kIfSmoothed && adds);

@@ -49,9 +49,9 @@ struct Recipe {
   std::vector<Pattern> listed_exclude;
   std::vector<int64_t> excluded_layers;  // Negative ones count from the end.
   bool has_data = true;
-  bool cache_headroom = true;  // A float cache's scales leave room above the largest value that calibration saw.
-  bool rounds = true;          // Else only the steps that keep the function are done.
-  std::string layout;          // The one that the file asks for.
+  bool is_first_release = false;  // It gets the tensors of release 0.1, which began the run.
+  bool rounds = true;             // Else only the steps that keep the function are done.
+  std::string layout;             // The one that the file asks for.
   std::string target;
   std::string file;
   std::string fingerprint;  // Of the text that was read, since a pipe gives it only once.

@@ -39,6 +39,8 @@ class Storage {
   // Whether the site's inputs are multiplied by a stored vector at run time, which then takes any smoothing.
   enum class PreScale : uint8_t { kNever, kPossible, kIfSmoothed, kAlways };
   virtual PreScale pre_scale(const Site& /*site*/, const Scheme& /*scheme*/) const { return PreScale::kNever; }
+  // As release 0.1 had it. A run that it began can go on only with the same tensors.
+  virtual PreScale first_pre_scale(const Site& site, const Scheme& scheme) const { return pre_scale(site, scheme); }
 };
 
 }  // namespace tare

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import accuracy
+import engines
 import generation
 import graphs
 import mixed
@@ -36,6 +37,8 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "formats": accuracy.other_formats,
     "data-free": accuracy.without_data,
     "mixed": mixed.budgets,
+    "vllm": partial(engines.verdicts, "vllm", "vLLM"),
+    "sglang": partial(engines.verdicts, "sglang", "SGLang"),
     "whisper": graphs.whisper,
     "resnet": graphs.resnet,
     "minilm": graphs.minilm,

@@ -118,6 +118,7 @@ def altered(name, dtype="bfloat16", **changes):
 # Some models are published with a config class of their own, which fills in these defaults.
 OWN_CODE = {"auto_map": {"AutoConfig": "configuration.Config"}, "hidden_act": "silu", "rms_norm_eps": 1e-6}
 OWN_CODE |= {"tie_word_embeddings": False, "rope_theta": 10000.0, "pad_token_id": 0}
+PHI_TOWERS = {"audio_embd_layer": {"embedding_cls": "audio"}}
 
 # Forms of a family that engines build from other parts.
 FORMS = as_models(
@@ -128,6 +129,7 @@ FORMS = as_models(
         "nemotron_h-latent": recent.nemotron3(**MAMBA_EXPERTS, moe_latent_size=128),
         "nemotron_nas-linear": nemotron_nas({"attention": tiny.LINEAR, "ffn": tiny.LINEAR}, **OWN_CODE),
         "nemotron_nas-own-code": altered("nemotron_nas", **OWN_CODE),
+        "phi4mm-own-code": altered("phi4mm", **OWN_CODE | {"tie_word_embeddings": True}, embd_layer=PHI_TOWERS),
     }
 )
 
@@ -213,6 +215,7 @@ HEADS_TOO = {"modelopt": "FP8+head NVFP4+same_head", CT: "INT4+head INT4+same_he
 # One GPU for each compute capability in tare's table.
 CAPABILITIES = {"T4": 75, "A100": 80, "A10": 86, "L4": 89, "H100": 90, "B200": 100, "RTX 5090": 120}
 USUAL_GPU = "H100"
+ROUND = 1000
 
 
 @dataclass(frozen=True)
@@ -241,11 +244,17 @@ def all_cases():
     cases += crossed(["llama-mlp-160", "qwen3_moe-experts-96"], KERNELS, ["A100", "B200"])
     cases += crossed(["gpt_oss", "gpt_oss-352"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
     cases += crossed(["gemma2", "deepseek_v3", "deepseek_v32", "qwen3_next"], {CT: "INT4 INT4+kv"}, CAPABILITIES)
-    return sorted(dict.fromkeys(cases), key=lambda case: (case.model, case.gpu))
+    return list(dict.fromkeys(cases))
 
 
-def sample(count, seed=0):
-    return random.Random(seed).sample(all_cases(), count)
+def sample(count=None, seed=0):
+    """So many cases, or all. They come in rounds, each a random draw, so a run that is cut short is still even."""
+    cases = all_cases()
+    random.Random(seed).shuffle(cases)
+    cases = cases[:count]
+    # A loader is quicker at a model and a GPU that it has just had.
+    rounds = (cases[start : start + ROUND] for start in range(0, len(cases), ROUND))
+    return [case for drawn in rounds for case in sorted(drawn, key=lambda case: (case.model, case.gpu))]
 
 
 def saved_model(name, folder: Path):

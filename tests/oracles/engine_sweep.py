@@ -44,10 +44,10 @@ class Loader(contextlib.ExitStack):
         print(json.dumps(request), file=self.server.stdin, flush=True)
         return json.loads(self.server.stdout.readline())
 
-    def faults(self, folder, gpu):
-        """For each of RANKS, what the loader raised or let pass. It is empty if the checkpoint loads."""
-        reports = (self(folder, ranks, gpu) for ranks in RANKS)
-        return [report["error"] or "; ".join(report["problems"]) for report in reports]
+
+def fault_of(report):
+    """What the loader raised or let pass. It is empty if the checkpoint loads."""
+    return report["error"] or "; ".join(report["problems"])
 
 
 @dataclass
@@ -77,13 +77,13 @@ class Comparison:
         return f"{self.outcome}: {self.case} on {self.ranks}: tare: {self.reason or '-'}; loader: {fault or '-'}"
 
 
-def compare(case, verdict, faults):
+def compare(case, verdict, reports):
     """A Comparison for each of RANKS. `verdict` is from the report of `quantize --gpu`."""
-    for ranks, fault in zip(RANKS, faults, strict=True):
+    for ranks, report in zip(RANKS, reports, strict=True):
         claim = verdict["answer"]
         if claim == "loads" and ranks not in verdict["tensor_parallel_sizes"]:
             claim = "does not load"
-        yield Comparison(case, ranks, claim, verdict.get("reason"), fault)
+        yield Comparison(case, ranks, claim, verdict.get("reason"), fault_of(report))
 
 
 class Sweep:
@@ -96,22 +96,25 @@ class Sweep:
         for kept in (self.answers, self.latest):
             kept.mkdir(exist_ok=True)
 
-    def faults(self, gpu):
+    def last_answer(self, case):
+        return self.latest / str(case).replace("/", ",")
+
+    def reports(self, gpu):
         content = digest([*self.out.glob("*config.json"), *self.out.glob("*.safetensors")])
         kept = self.answers / f"{content}-{gpu}.json"
         if not kept.exists():
-            kept.write_text(json.dumps(self.loader.faults(self.out, gpu)))
+            kept.write_text(json.dumps([self.loader(self.out, ranks, gpu) for ranks in RANKS]))
         return kept.read_text()
 
-    def run(self, case, plan_only):
+    def run(self, case, plan_only=False):
         """The case's comparisons, or none if tare refuses to write it."""
-        latest = self.latest / str(case).replace("/", ",")
+        latest = self.last_answer(case)
         options = ["--dry-run"] if plan_only and latest.exists() else []
         report = engine_cases.write(self.program, case, self.models, self.out, "--gpu", case.gpu, *options)
         if not report:
             return []
         if not options:
-            latest.write_text(self.faults(case.gpu))
+            latest.write_text(self.reports(case.gpu))
         return list(compare(case, report["verdicts"][self.loader.engine], json.loads(latest.read_text())))
 
 
@@ -126,8 +129,9 @@ def main():
     parser.add_argument(
         "--plan-only", action="store_true", help="hold --dry-run's verdict against the loader's last answer to the case"
     )
+    parser.add_argument("--answered", action="store_true", help="take only the cases that the loader has had before")
     options = parser.parse_args()
-    cases = engine_cases.sample(options.sample) if options.sample else engine_cases.all_cases()
+    cases = [case for case in engine_cases.sample(options.sample) if re.search(options.match, str(case))]
     counts = Counter()
     options.folder.mkdir(parents=True, exist_ok=True)
     with (
@@ -136,7 +140,7 @@ def main():
         tempfile.TemporaryDirectory() as scratch,
     ):
         sweep = Sweep(loader, options.program, options.folder, Path(scratch) / "out")
-        for case in (case for case in cases if re.search(options.match, str(case))):
+        for case in (case for case in cases if not options.answered or sweep.last_answer(case).exists()):
             comparisons = sweep.run(case, options.plan_only)
             counts["checkpoints" if comparisons else "not written"] += 1
             for comparison in comparisons:

@@ -32,6 +32,8 @@ EXTENSIONS += " vllm_flash_attn._vllm_fa2_C vllm_flash_attn._vllm_fa3_C"
 
 gpu = types.SimpleNamespace(major=9, minor=0, name="GPU", total_memory=80 << 30, multi_processor_count=128)
 gpu.is_integrated = gpu.is_ppu = False
+# Humming may round inputs otherwise than the checkpoint says. These are the types and group sizes that it has chosen.
+humming_inputs = set()
 
 
 class NeedsGpu(BaseException):
@@ -153,7 +155,13 @@ def stub_kernel_libraries():
     ops.convert_weight = lambda *_, **__: torch.tensor(False)
     ops.pack_weight = lambda codes, bits, **_: resized(codes, codes.shape[-1] * bits // 32)
     ops.unpack_weight = lambda words, bits, **_: resized(words, words.shape[-1] * 32 // bits)
-    transform.transform_humming_tensors = lambda *given, **_: needs_gpu(transform.check_and_pad_tensors(*given))
+
+    def repack(config, tensors, **_):
+        transform.check_and_pad_tensors(config, tensors)
+        humming_inputs.add(str(config.a_dtype) + f"/{config.input_scale_group_size}")
+        needs_gpu()
+
+    transform.transform_humming_tensors = repack
 
 
 def claim(capability):

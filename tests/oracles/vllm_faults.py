@@ -6,6 +6,8 @@ import re
 from vllm.model_executor.layers.attention import Attention
 
 FALSE_ALARMS = [
+    # Phi-4-multimodal's towers are not built here, and vLLM reads its adapters from their own folders.
+    r"(model\.embed_tokens_extend\.|.*\.lora_[AB]\.)\S*: only 0 of",
     # The tool watches parameters, and Gemma 4's layer_scalar is a buffer.
     r".*\.layer_scalar: only 0 of",
     # Llama 4 puts these aside and copies them last. One that never arrived would be a parameter that was never loaded.
@@ -40,6 +42,12 @@ def kernels(layers):
     owners = [owner for layer in layers.values() for owner in (layer.quant_method, getattr(layer, "scheme", layer))]
     parts = [part if isinstance(part, type) else type(part) for owner in owners for part in vars(owner).values()]
     return sorted({part.__name__ for part in parts if re.search("LinearKernel$|Experts", part.__name__)})
+
+
+def attention_kernels(model):
+    """For each that vLLM chose, whether it rounds the queries to FP8."""
+    layers = (layer for layer in model.modules() if isinstance(layer, Attention))
+    return {type(layer.impl).__name__: layer.query_quant is not None for layer in layers}
 
 
 def lost_cache_scales(stored, layers):

@@ -40,6 +40,14 @@ def stand_in_for_own_config(stated):
     transformers.AutoConfig.register(Config.model_type, Config, exist_ok=True)
 
 
+def leave_out_phi_towers():
+    """They have a fixed size of a gigabyte, and are never quantized."""
+    from vllm.model_executor.models import phi4mm
+
+    phi4mm.Phi4MMImageEncoder = phi4mm.AudioEmbedding = torch.nn.Identity
+    phi4mm.Phi4MMForCausalLM.hf_to_vllm_mapper.orig_to_new_substr["embed_tokens_extend"] = None
+
+
 def until_a_kernel(step):
     """A quantization method's post-load step, taken once for each layer and for as long as it needs no GPU."""
     done = set()
@@ -102,15 +110,20 @@ def load(folder, gpu, ranks, rank):
     stated = json.loads((Path(folder) / "config.json").read_text())
     if "auto_map" in stated:
         stand_in_for_own_config(stated)
+    if stated["model_type"] == "phi4mm":
+        leave_out_phi_towers()
     options = {"tensor_parallel_size": ranks, "kv_cache_dtype": cache_option(folder, stated), "use_tqdm_on_load": False}
     tool.EngineArgs = functools.partial(EngineArgs, **options)
     tool.distributed = SimpleNamespace(
         init_distributed_environment=lambda *_: None, initialize_model_parallel=lambda: vllm_device.join(ranks, rank)
     )
     report = {"error": None, "problems": [], "kv_cache": {}}
+    vllm_device.humming_inputs.clear()
     with vllm_device.OnTheCpu():
         tool.load(report, folder)
         Audit.latest.finish()
     report["kernels"] = vllm_faults.kernels(Audit.latest.layers)
+    report["humming_inputs"] = sorted(vllm_device.humming_inputs)
+    report["attention"] = vllm_faults.attention_kernels(Audit.latest.model)
     report["problems"] = vllm_faults.true_problems(report, Audit.latest, stated, ranks)
     return report

@@ -99,9 +99,9 @@ class Sweep:
     def last_answer(self, case):
         return self.latest / str(case).replace("/", ",")
 
-    def reports(self, gpu):
+    def reports(self, gpu, serve_options):
         content = digest([*self.out.glob("*config.json"), *self.out.glob("*.safetensors")])
-        kept = self.answers / f"{content}-{gpu}.json"
+        kept = self.answers / f"{content}-{gpu}{serve_options or ''}.json"
         if not kept.exists():
             kept.write_text(json.dumps([self.loader(self.out, ranks, gpu) for ranks in RANKS]))
         return kept.read_text()
@@ -113,9 +113,10 @@ class Sweep:
         report = engine_cases.write(self.program, case, self.models, self.out, "--gpu", case.gpu, *options)
         if not report:
             return []
-        if not options:
-            latest.write_text(self.reports(case.gpu))
-        return list(compare(case, report["verdicts"][self.loader.engine], json.loads(latest.read_text())))
+        verdict = report["verdicts"][self.loader.engine]
+        if not options:  # SGLang's server passes the serve line's options to the loader.
+            latest.write_text(self.reports(case.gpu, self.loader.engine == "sglang" and verdict["serve_options"]))
+        return list(compare(case, verdict, json.loads(latest.read_text())))
 
 
 def main():

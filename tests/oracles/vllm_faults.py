@@ -4,6 +4,7 @@ import math
 import re
 
 from vllm.model_executor.layers.attention import Attention
+from vllm.platforms import current_platform
 
 FALSE_ALARMS = [
     # Phi-4-multimodal's towers are not built here, and vLLM reads its adapters from their own folders.
@@ -84,10 +85,17 @@ def coarser_inputs(stated, chosen):
             yield f"{kernel} rounds the inputs to 4 bits"
 
 
+def uncompiled_kernels(chosen):
+    """The wheel's CUTLASS has INT8 kernels up to Hopper. On later GPUs the first product raises an error."""
+    if "CutlassInt8LinearKernel" in chosen and current_platform.has_device_capability(100):
+        yield "CutlassInt8LinearKernel is not compiled for this GPU"
+
+
 def true_problems(report, audit, stated, ranks):
     return [
         *(problem for problem in report["problems"] if not is_false_alarm(problem, audit.layers, stated, ranks)),
         *lost_cache_scales(audit.stored, audit.layers),
         *rows_out_of_order(audit.stored, audit.model),
         *coarser_inputs(stated, report["kernels"]),
+        *uncompiled_kernels(report["kernels"]),
     ]

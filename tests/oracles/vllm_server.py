@@ -24,7 +24,7 @@ class SharedImports:
         finally:
             print(*(name for name in list(sys.modules) if name not in before), file=self.notes, flush=True)
 
-    def repeat(self, _folder):
+    def repeat(self):
         self.notes.seek(0)
         for name in self.notes.read().split():
             with contextlib.suppress(ImportError):  # Some modules are made at run time.
@@ -54,7 +54,12 @@ def main():
     registry._run_in_subprocess = lambda inspect: inspect()
     with tempfile.TemporaryFile("a+") as notes:
         imports = SharedImports(notes)
-        loader_server.serve(answers, imports.noted()(vllm_loading.load), imports.repeat, model_and_gpu)
+
+        def prepare(_folder):
+            with vllm_loading.vllm_device.OnTheCpu():  # Some modules make tensors on the GPU.
+                imports.repeat()
+
+        loader_server.serve(answers, imports.noted()(vllm_loading.load), prepare, model_and_gpu)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,9 @@ std::vector<GroupMember> members_of(const Site& site, const Scheme& scheme, cons
       member.amax = std::max(member.amax, top);
     });
   }
-  if (site.role == Role::kExpert) {  // Engines and ModelOpt hold an expert's gate and up as one matrix.
+  // Engines and ModelOpt hold an expert's gate and up as one matrix. Of latent attention's two first projections,
+  // SGLang reads only the first one's scale.
+  if (site.role == Role::kExpert || site.role == Role::kLatentAttention) {
     const float top = std::ranges::max(group, {}, &GroupMember::amax).amax;
     for (GroupMember& member : group) member.amax = top;
   }

@@ -155,6 +155,11 @@ Json targets_of(const Plan& plan, const Scheme& scheme) {
       targets.push_back(module);
     }
   }
+  // For many families SGLang does not know a group's members, and looks for this name alone.
+  for (const auto& [module, own] : plan.fused) {
+    const bool is_expert = module.find(".experts.") != std::string::npos;
+    if (own == &scheme && plan.safeguards.lists_fused && !is_expert) targets.push_back(module);
+  }
   targets = with_held_names(plan, targets);
   if (plan.schemes.size() == 1) targets.insert(targets.begin(), "Linear");
   return targets;

@@ -230,6 +230,7 @@ void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
     if (!site.unstored_member.empty()) plan.listed.emplace_back(site.unstored_member, treatment->scheme);
     if (!site.fused_module.empty()) plan.fused.emplace_back(site.fused_module, treatment->scheme);
   }
+  plan.safeguards.lists_fused = plan.schemes.size() > 1;
   if (!subject.model.missing_prefix.empty()) {
     for (const auto& [module, scheme] : std::vector(plan.listed)) {
       plan.listed.emplace_back(subject.model.prefixed(module), scheme);

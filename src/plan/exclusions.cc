@@ -58,8 +58,12 @@ class Lister {
     linears_.insert(floats.begin(), floats.end());
     if (has_codes) {
       globs_.insert(floats.begin(), floats.end());
-    } else {
-      add_module(module);
+      return;
+    }
+    add_module(module);
+    // SGLang builds an MTP layer that follows the decoder's under this name.
+    if (!model_.draft_layers.empty() && module == model_.layer_scope(model_.layers.size()).prefix) {
+      add_module("model.decoder");
     }
   }
 

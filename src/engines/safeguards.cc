@@ -38,6 +38,23 @@ bool spare_layers(Recipe& recipe, const Usage& usage, const Engines& targets, co
   return false;
 }
 
+// An FP8 cache without scales runs at 1 in every server, so it suits a target that cannot load them.
+void omit_cache_scales(Plan& plan, Usage& usage, const Engines& targets, const Gpu* gpu) {
+  if (plan.caches.empty() || plan.cache->format != kFp8) return;
+  Usage unscaled = usage;
+  unscaled.cache_scales = CacheScales::kNone;
+  for (const Engine* engine : targets) {
+    const Verdict verdict = judge_format(*engine, usage, gpu);
+    const Verdict without = judge_format(*engine, unscaled, gpu);
+    if (verdict.loads() || verdict.reason == without.reason) continue;
+    plan.warnings.push_back(
+        fmt::format("the KV cache gets no scales and runs at 1 for {}, because {}", engine->title(), verdict.reason));
+    plan.caches.clear();
+    usage = std::move(unscaled);
+    return;
+  }
+}
+
 }  // namespace
 
 Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& source, const Engines& targets,
@@ -51,11 +68,11 @@ Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& sourc
   while (true) {
     Plan plan = make_plan(recipe, layout, source.subject());
     const bool is_modelopt = &layout == &modelopt_layout();
-    plan.safeguards.lists_fused = is_modelopt && plan.schemes.size() > 1;
     Usage usage = usage_of(plan, layout, source);
     // For transformers alone, compressed-tensors itself comes later among the candidates.
     usage.restated = plan.safeguards.restated =
         is_modelopt && targets != Engines{&transformers()} && can_restate(plan, usage);
+    omit_cache_scales(plan, usage, targets, gpu);
     if (spare_layers(recipe, usage, targets, gpu)) continue;
     if (is_modelopt) bar_misreaders(plan, usage);  // Any other layout gets this with every output.
     return plan;

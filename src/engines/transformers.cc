@@ -6,7 +6,9 @@
 namespace tare {
 namespace {
 
-bool takes_cache_scales(const Usage& usage) { return !usage.has_unscaled_cache && !usage.is({"opt", "mpt", "llama4"}); }
+bool takes_cache_scales(const Usage& usage) {
+  return !usage.has_unscaled_cache && usage.cache_scales != CacheScales::kNone && !usage.is({"opt", "mpt", "llama4"});
+}
 
 // It quantizes only its Linear modules. Experts it decodes while it stacks them, all by one scheme, and from nothing
 // but codes and plain scales.

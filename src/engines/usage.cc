@@ -104,6 +104,16 @@ bool lists_fused(std::span<const Declaration> declarations, const Inventory& inv
   });
 }
 
+// ModelOpt stores no FP8 cache scale below 1, so most of its scales are 1.
+bool has_unit_cache_scales(const Checkpoint& checkpoint) {
+  const StoredWeights& weights = *checkpoint.weights;
+  return (weights.has_data() || weights.packed().cache_scales.empty()) &&
+         std::ranges::all_of(checkpoint.inventory.caches, [&](const CacheSpec& cache) {
+           const std::optional<CacheRounding> rounding = weights.cache_rounding(cache);
+           return rounding && rounding->keys.scale == 1 && rounding->values.scale == 1;
+         });
+}
+
 // Engines run an F32 model in 16 bits.
 int64_t served_bytes(const TensorInfo& tensor) {
   return tensor.dtype == DType::kF32 ? tensor.bytes() / 2 : tensor.bytes();
@@ -208,6 +218,8 @@ Usage usage_of(const Checkpoint& checkpoint) {
   };
   add_sites(checkpoint.inventory, find, usage);
   add_declared(checkpoint.declarations, usage);
+  if (has_unit_cache_scales(checkpoint)) usage.cache_scales = CacheScales::kOnes;
+  if (weights.packed().cache_scales.empty()) usage.cache_scales = CacheScales::kNone;
   usage.lists_fused = lists_fused(checkpoint.declarations, checkpoint.inventory,
                                   [&](const Site& site) { return weights.is_quantized(site.linears[0]); });
   usage.weight_bytes = weight_bytes(checkpoint, [&](const std::string& module) -> std::optional<int64_t> {
@@ -227,13 +239,17 @@ Usage usage_of(const Plan& plan, const Layout& layout, const Checkpoint& source)
   usage.lists_fused = plan.safeguards.lists_fused;
   usage.float_type = plan.float_type;
   usage.cache = plan.cache;
+  const bool converts = !plan.treatments.empty() && plan.treatments.begin()->second.method.name.empty();
+  if (converts && has_unit_cache_scales(source)) usage.cache_scales = CacheScales::kOnes;
+  if (plan.caches.empty()) usage.cache_scales = CacheScales::kNone;
   Sizes sizes(layout, plan.float_type);
   const auto find = [&](const Site& site, const MatrixSpec& linear) {
     const Treatment* treatment = plan.treatment_of(linear);
     if (treatment == nullptr || !layout.holds_codes()) return Stored();
     Stored stored{treatment->scheme, "", treatment->pre_scaled};
     // The scales are not known yet. Those of `max` are each member's own, so any numbers that differ stand for them.
-    if (treatment->method.name == "max" && treatment->scheme->weights.block == 0 && site.role != Role::kExpert) {
+    if (treatment->method.name == "max" && treatment->scheme->weights.block == 0 && site.role != Role::kExpert &&
+        site.role != Role::kLatentAttention) {
       stored.tensor_scale = static_cast<double>(&linear - site.linears.data());
     }
     // A conversion carries its source's scales over.
@@ -274,6 +290,7 @@ Usage usage_of(std::span<const Declaration> declarations, const Field& config, c
   };
   add_sites(imagined->inventory, find, usage);
   add_declared(declarations, usage);
+  if (std::ranges::none_of(imagined->inventory.caches, &CacheSpec::has_scales)) usage.cache_scales = CacheScales::kNone;
   usage.lists_fused =
       lists_fused(declarations, imagined->inventory, [&](const Site& site) { return group_of(site) != nullptr; });
   usage.weight_bytes = weight_bytes(*imagined, sizes);

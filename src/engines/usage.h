@@ -41,6 +41,8 @@ struct Use {
   bool operator==(const Use&) const = default;
 };
 
+enum class CacheScales : uint8_t { kNone, kOnes, kCalibrated };
+
 struct Usage {
   const Layout* layout = &plain_layout();
   bool restated = false;            // See Safeguards.
@@ -60,6 +62,7 @@ struct Usage {
   std::vector<Use> uses;    // The quantized layers, each kind once.
   std::vector<Use> floats;  // The others.
   const CacheScheme* cache = nullptr;
+  CacheScales cache_scales = CacheScales::kCalibrated;
   bool has_unscaled_cache = false;  // Some layer's cache has no place for scales.
 
   int64_t weight_bytes = 0;      // On the GPUs, where floats have 16 bits; 0 if it is not known.

@@ -84,7 +84,7 @@ void Quantizer::keep_transformed(const Inventory& parts, const SmoothedBranch& w
 LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedBranch& weights) {
   LayerResult result;
   for (const CacheSpec& cache : parts.caches) {
-    if (plan_.cache == nullptr || !cache.has_scales) continue;
+    if (plan_.caches.empty() || !cache.has_scales) continue;
     const float keys = observations_.keys(cache).top({}, cache.keys);
     const float values = observations_.values(cache).top(weights.value_divisors(cache), cache.values);
     const float top = plan_.cache->top / plan_.cache_headroom;

@@ -42,7 +42,10 @@ from transformers import AutoConfig, PretrainedConfig
 HOST = DeviceConfig("cpu")
 PARSER = argparse.ArgumentParser(prog="sglang serve")
 ServerArgs.add_cli_args(PARSER)
+TRUST = "--trust-remote-code"
 EXPERT_COUNTS = ("num_experts_per_tok", "top_k_experts")
+
+CACHE_TYPES = {"NVFP4": torch.float4_e2m1fn_x2, "INT8": torch.int8}
 
 TOWERS = r"vision|visual|audio|projector|embed_tokens_extend"
 # Adapters come apart from the model. GPTQ's order of groups is read only if it is not the plain one.
@@ -104,8 +107,6 @@ class InThisThread(concurrent.futures.Executor):
 
 ModelRegistry.models, ModelRegistry._default_models_loaded = Architectures(), True
 concurrent.futures.ThreadPoolExecutor = InThisThread
-for model_type in ("nemotron-nas", "phi4mm"):
-    AutoConfig.register(model_type, type("OwnConfig", (OwnConfig,), {"model_type": model_type}))
 # SGLang asks for the fields of its arguments again and again, which would be half of each load's time.
 msgspec.structs.fields = functools.cache(msgspec.structs.fields)
 ServerArgs(model_path="dummy").resolve_once()
@@ -118,7 +119,10 @@ def import_model(folder):
 
 def start(folder, flags, ranks, rank):
     """What the launcher and a scheduler do before they build the model. Returns the model's config."""
-    words = ["--model-path", folder, "--tp-size", str(ranks), *flags]
+    if TRUST in flags:
+        for model_type in ("nemotron-nas", "phi4mm"):
+            AutoConfig.register(model_type, type("OwnConfig", (OwnConfig,), {"model_type": model_type}))
+    words = ["--model-path", folder, "--tp-size", str(ranks), *(flag for flag in flags if flag != TRUST)]
     arguments = ServerArgs.from_cli_args(PARSER.parse_args(words))
     arguments.resolve_once()
     arguments.check_server_args()
@@ -153,18 +157,30 @@ def may_lack(model, name, lacking):
     """Whether SGLang never reads what the checkpoint did not give of that parameter."""
     path = name.split(".")
     owners = [model.get_submodule(".".join(path[:end])) for end in range(len(path))]
-    if any(getattr(owner, "is_kv_shared_layer", False) for owner in owners):
-        return "k_norm" in path or not lacking.all()
+    # It has queries alone. But NVFP4 takes the largest of three global scales, two of which are then any number.
+    shares_cache = any(getattr(owner, "is_kv_shared_layer", False) for owner in owners)
+    if shares_cache and ("k_norm" in path or ("qkv_proj" in path and not lacking.all())):
+        return not path[-1].endswith(("weight_scale_2", "weight_global_scale"))
     # Both are padded. The comparison of values shows whether the rest is there.
     if isinstance(owners[-1], FusedMoE | VocabParallelEmbedding) and lacking.dim() > 1 and not lacking.all():
         return True
+    if path[-1].endswith("_weight_bias") and type(owners[-1].quant_method).__name__ == "Mxfp4MoEMethod":
+        return not owners[-1].with_bias  # It makes zeros for experts that have none.
     if path[-1].endswith("input_scale"):
         return getattr(getattr(owners[-1].quant_method, "quant_config", None), "is_w4a16", False)
     return re.search(OPTIONAL_PARAMETERS, name)
 
 
 def silent_faults(model, audit):
-    faults = {name: "unused" for name in audit.unused() if not re.search(SPARE_TENSORS, name)}
+    unused = audit.unused()
+    faults = {name: "unused" for name in unused if not re.search(SPARE_TENSORS, name)}
+    for path, module in model.named_modules():  # Mixtral in ModelOpt's layout gives each rank whole experts.
+        others = [f"{path}.{index}." for index, child in module._modules.items() if child is None and index.isdigit()]
+        faults = {name: fault for name, fault in faults.items() if not name.startswith(tuple(others))}
+    for name in unused:  # Latent attention's two first projections get the first one's scales.
+        first = name.replace("kv_a_proj_with_mqa", "q_a_proj")
+        if first in audit.tensors and first not in unused and audit.tensors[first].equal(audit.tensors[name]):
+            faults.pop(name, None)
     for name, (stored, held) in audit.casts.items():
         if not re.search(HARMLESS_CASTS, name):
             faults[name] = f"cast from {stored} to {held}"
@@ -181,7 +197,7 @@ def silent_faults(model, audit):
 def value_faults(model, reference, audit):
     # A layer that takes another's keys and values leaves its own projections as they were allocated.
     unread = {
-        name.rpartition(".")[0] for name in audit.never_written() if re.search(r"(qkv_proj|k_norm)\.weight", name)
+        name.rpartition(".")[0] for name in audit.never_written() if re.search(r"(qkv_proj|k_norm)\.q?weight", name)
     }
     skipped = unread | {name for name, _ in model.named_modules() if re.search(TOWERS, name)}
     distances = sglang_weights.distances(model, reference, skipped)
@@ -198,7 +214,7 @@ def check_marlin_types(model):
             verify_marlin_supported(STAND_INS["scalar_types"].uint4b8, scheme.group_size or -1)
 
 
-def cache_faults(model, config, audit):
+def cache_faults(model, config):
     _, held = configure_kv_cache_dtype(
         server_args_kv_cache_dtype=runtime_context.get_model().kv_cache_dtype,
         quant_config=getattr(model, "quant_config", None),
@@ -207,11 +223,11 @@ def cache_faults(model, config, audit):
         is_dflash=False,
         speculative_draft_attention_backend=None,
     )
-    if not any(name.endswith(".k_scale") for name in audit.tensors):
+    scheme = getattr(config.hf_config, "quantization_config", {}).get("kv_cache_scheme")
+    if not scheme:  # Sparse attention has an FP8 cache of its own accord.
         return {}
-    declared = config.hf_config.quantization_config.get("kv_cache_scheme") or {"type": "float", "num_bits": 8}
-    is_fp8 = (declared["type"], declared["num_bits"]) == ("float", 8)
-    return {} if is_fp8 and held == torch.float8_e4m3fn else {"the KV cache": f"built as {held}, not as {declared}"}
+    declared = CACHE_TYPES.get(str(scheme), torch.float8_e4m3fn)
+    return {} if held == declared else {"the KV cache": f"built as {held}, not as {declared}"}
 
 
 @contextlib.contextmanager
@@ -244,10 +260,13 @@ def load(folder, flags, floats, ranks, rank):
     scope = model_execution.model_role_scope(model_execution.ModelRole.TARGET)
     with scope, set_default_torch_dtype(config.dtype), torch.no_grad():
         model, audit = filled(loader, config, watch=True)
-        faults = silent_faults(model, audit) | cache_faults(model, config, audit)
+        faults = silent_faults(model, audit) | cache_faults(model, config)
         if not faults and config.quantization and rank == ranks - 1:
             with as_oracle():
-                reference, _ = filled(loader, ModelConfig(floats(), dtype=config.dtype, trust_remote_code=False))
+                twin = ModelConfig(floats(), dtype=config.dtype, trust_remote_code=False)
+                if type(model).__name__ == "QuantMixtralForCausalLM":
+                    twin.hf_config.architectures = [type(model).__name__]
+                reference, _ = filled(loader, twin)
                 faults = value_faults(model, reference, audit)
         linears = {name: module for name, module in model.named_modules() if isinstance(module, LinearBase)}
         elements = {name: sglang_prepared.element_of(linear) for name, linear in linears.items()}

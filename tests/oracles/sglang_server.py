@@ -5,6 +5,7 @@ tare, which decodes the checkpoint for the comparison of values.
 """
 
 import contextlib
+import ctypes
 import hashlib
 import importlib
 import json
@@ -24,9 +25,15 @@ SETTINGS |= {"SGLANG_EXTERNAL_MODEL_PACKAGE": "json"}  # Any package will do, to
 
 
 def serve_flags(folder):
+    """Without a serve line, they are those that anyone would pass who had read config.json."""
     card = Path(folder, "README.md")
     line = re.search(r"^sglang serve .*", card.read_text(), re.MULTILINE) if card.exists() else None
-    return shlex.split(line[0])[4:] if line else []  # What follows `--model-path FOLDER`.
+    if line:
+        return shlex.split(line[0])[4:]  # What follows `--model-path FOLDER`.
+    config = json.loads(Path(folder, "config.json").read_text())
+    cache = config.get("quantization_config", {}).get("kv_cache_scheme")
+    flags = ["--kv-cache-dtype", {"NVFP4": "nvfp4", "INT8": "int8"}.get(str(cache), "fp8_e4m3")] if cache else []
+    return flags + ["--trust-remote-code"] * ("auto_map" in config)
 
 
 def decoded(folder, scratch):
@@ -85,7 +92,15 @@ def start_worker(capability, scratch, others):
     return os.fdopen(requests, "w"), os.fdopen(answers)
 
 
+def keep_freed_memory():
+    """Else glibc maps each tensor anew, and the page faults take a third of the time."""
+    trim_threshold, mmap_threshold = -1, -3
+    for setting in (trim_threshold, mmap_threshold):
+        ctypes.CDLL(None).mallopt(setting, 32 << 20)
+
+
 def main():
+    keep_freed_memory()
     answers, workers = loader_server.take_standard_output(), {}
     sys.dont_write_bytecode = False  # Each GPU imports SGLang anew, which is several times slower from its source.
     with tempfile.TemporaryDirectory() as scratch:

@@ -209,6 +209,13 @@ RARE_KERNELS = {
     CT: f"{PRESETS} W4A8_MXFP4_FP8 W4A8_MXFP4_MXFP8 INT4+g16 W8A16+g128 W8A16+zeros INT4+zeros+rows INT8_STATIC",
     "awq": "INT4+zeros+g16",
 }
+# Engines choose other kernels for these on Blackwell, and SGLang does so by the family.
+ON_BLACKWELL = {"modelopt": "NVFP4 W4A16_NVFP4 FP8 MXFP8", "fp8": "FP8_BLOCK_SCALES"}
+RARE_PARTS = {
+    "modelopt": "NVFP4_AWQ+awq NVFP4+rowwise_attention NVFP4+tiled_attention NVFP4+mxfp8_attention",
+    CT: "NVFP4+same_head W4A16_MXFP4+same_head W4AFP8+experts",
+    "awq": "W4A16_AWQ+awq",
+}
 CACHES = {"modelopt": "FP8+kv NVFP4+kv4", CT: "INT4+kv"}
 HEADS_TOO = {"modelopt": "FP8+head NVFP4+same_head", CT: "INT4+head INT4+same_head", "gptq": "INT4+same_head"}
 
@@ -241,6 +248,8 @@ def all_cases():
     cases += crossed(LIMITS, KERNELS) + crossed(["llama-vocabulary-300"], HEADS_TOO)
     cases += crossed(["llama", "qwen3_moe"], KERNELS, CAPABILITIES) + crossed(["llama"], CACHES, CAPABILITIES)
     cases += crossed(["llama", "qwen3_moe"], RARE_KERNELS, CAPABILITIES)
+    cases += crossed(FAMILIES | FORMS, ON_BLACKWELL, ["B200"])
+    cases += crossed(["llama", "qwen3", "qwen3_moe", "starcoder2"], RARE_PARTS, [USUAL_GPU, "B200"])
     cases += crossed(["llama-mlp-160", "qwen3_moe-experts-96"], KERNELS, ["A100", "B200"])
     cases += crossed(["gpt_oss", "gpt_oss-352"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
     cases += crossed(["gemma2", "deepseek_v3", "deepseek_v32", "qwen3_next"], {CT: "INT4 INT4+kv"}, CAPABILITIES)

@@ -50,6 +50,11 @@ def any_size(*_, **__):
     return 128
 
 
+@stands_in_for("ceil_div")
+def divide_up(count, size):
+    return -(-count // size)
+
+
 @stands_in_for("per_tensor_quant_fp8")
 def round_to_fp8(values, out, scale):
     out.copy_((values.float() / scale).clamp(-448, 448))

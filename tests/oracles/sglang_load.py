@@ -214,6 +214,16 @@ def check_marlin_types(model):
             verify_marlin_supported(STAND_INS["scalar_types"].uint4b8, scheme.group_size or -1)
 
 
+def check_expert_kernels(model):
+    """Nothing checks these before the first token."""
+    for module in model.modules():
+        if not isinstance(module, FusedMoE):
+            continue
+        codes = sglang_prepared.first(sglang_weights.own_tensors(module), "w2_weight", "w2_weight_packed", "w2_qweight")
+        if codes is not None and codes.dtype == torch.float8_e4m3fn and torch.cuda.get_device_capability() < (8, 9):
+            raise RuntimeError("Triton, which runs FP8 experts, has no such type on this GPU")
+
+
 def cache_faults(model, config):
     _, held = configure_kv_cache_dtype(
         server_args_kv_cache_dtype=runtime_context.get_model().kv_cache_dtype,
@@ -268,6 +278,7 @@ def load(folder, flags, floats, ranks, rank):
                     twin.hf_config.architectures = [type(model).__name__]
                 reference, _ = filled(loader, twin)
                 faults = value_faults(model, reference, audit)
+        check_expert_kernels(model)
         linears = {name: module for name, module in model.named_modules() if isinstance(module, LinearBase)}
         elements = {name: sglang_prepared.element_of(linear) for name, linear in linears.items()}
         loader.postprocess_weights(model, HOST.device)

@@ -22,6 +22,8 @@ def unpack_awq(words):
 def spread(scales, like, widths=None):
     """A scale for each weight, from one for each tile, group, row or part of a fused layer."""
     scales = torch.exp2(scales.float() - 127) if scales.dtype == torch.uint8 else scales.float()
+    if not scales.numel():  # AWQ's groups of a whole row leave none to a rank that has a part of the row.
+        return torch.tensor(float("nan"))
     if scales.dim() < 2:
         parts = scales.reshape(-1, 1)
         widths = widths if widths and len(widths) == len(parts) else [len(like) // len(parts)] * len(parts)

@@ -89,6 +89,7 @@ SETTINGS = {
     "mlp": {"scope": "mlp"},
     "experts": {"scope": "experts"},
     "best": {"method": "best"},
+    "awq": {"method": "awq"},
     "kv": {"kv_cache_quant_algo": "FP8"},
     "kv4": {"kv_cache_quant_algo": "NVFP4"},
     "kv8": {"kv_cache_quant_algo": "INT8"},
@@ -98,6 +99,9 @@ SETTINGS = {
     "head": {"rules": [rule("lm_head", "FP8")]},
     "same_head": {"rules": [{"match": "lm_head"}]},
     "fp8_attention": {"rules": [rule("*attn*", "FP8")]},
+    "rowwise_attention": {"rules": [rule("*attn*", "FP8_PER_CHANNEL_PER_TOKEN")]},
+    "tiled_attention": {"rules": [rule("*attn*", "FP8_BLOCK_SCALES")]},
+    "mxfp8_attention": {"rules": [rule("*attn*", "MXFP8")]},
     "fp8_experts": {"rules": [rule("*.1.*.experts*", "FP8")]},
 }
 

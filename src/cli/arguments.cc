@@ -127,7 +127,7 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
   add_number<int64_t>(command, "--group-size", options.group_size, -1,
                       "Integer weights that share a scale; -1 for a whole row (INT4's default: 128, 64 or 32)");
   add_text(command, "--scale-fmt", options.scale_fmt, "ue8m0|float",
-           "Block FP8's scales: powers of two, which DeepGEMM does not round again, or any (default: see the docs)");
+           "Block FP8's scales: powers of two, or any (default: powers of two where DeepGEMM would round again)");
   add_text(command, "--scope", options.scope, "all|mlp|experts", "The layers to quantize (default: all)");
   command.add_option("--exclude", options.exclude, "Keep these modules as floats; may be repeated")
       ->type_name("PATTERN")

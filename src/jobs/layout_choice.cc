@@ -124,6 +124,19 @@ Objection objection_to(Usage dense, const QuantizeRequest& request) {
   return {};
 }
 
+// Scales that are powers of two gain about as much where tiles are rounded again as they lose elsewhere.
+bool targets_round_tiles_again(const Usage& usage, const QuantizeRequest& request) {
+  bool has_tiles = false;
+  for (const Use& use : usage.uses) {
+    if (use.scheme.weights.block_rows == 1 || request.gpu == nullptr) continue;
+    for (const Engine* engine : request.targets) {
+      if (!engine->product(use, usage, *request.gpu).power_of_two) return false;
+      has_tiles = has_tiles || !use.scheme.weights.power_of_two;
+    }
+  }
+  return has_tiles;
+}
+
 // Opens the source in each form of its experts at most once.
 class Planner {
  public:
@@ -147,6 +160,13 @@ class Planner {
             is_named ? make_plan(recipe, layout, checkpoint->subject())
                      : make_safe_plan(recipe, layout, *checkpoint, request_.targets, request_.gpu),
             request_.shard_bytes, request_.gpu};
+  }
+
+  PlannedOutput plan_with_best_scales(Recipe recipe, const Layout& layout) {
+    PlannedOutput planned = plan(recipe, layout);
+    if (!targets_round_tiles_again(planned.claims.usage, request_)) return planned;
+    for (Setting* setting : recipe.settings()) setting->power_of_two = setting->power_of_two.value_or(true);
+    return plan(recipe, layout);
   }
 
   Judge judge() {
@@ -240,7 +260,7 @@ PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Ch
   std::optional<Problem> refusal;
   for (const Layout* layout : layouts_to_try(request)) {
     try {
-      PlannedOutput planned = planner.plan(request.recipe, *layout);
+      PlannedOutput planned = planner.plan_with_best_scales(request.recipe, *layout);
       if (!best || merit(request, planned) > merit(request, *best)) best.emplace(std::move(planned));
       if (merit(request, *best) == kGoodEnough) break;
     } catch (const Error& error) {

@@ -75,7 +75,7 @@ void apply_scale_format(Recipe& recipe, const QuantizeOptions& options) {
     if (setting->scheme.value_or(Scheme()).weights.block_rows == 1) continue;
     has_tiles = true;
     if (!name.empty()) setting->power_of_two = name == "ue8m0";
-    if (!setting->power_of_two) setting->power_of_two = gpu != nullptr && gpu->is_blackwell();
+    if (!setting->power_of_two && gpu != nullptr && gpu->is_blackwell()) setting->power_of_two = true;
   }
   if (!name.empty() && !has_tiles)
     refuse_option("--scale-fmt", "only FP8_BLOCK_SCALES has this choice", "leave it out");

@@ -185,6 +185,10 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
   Plan plan;
   plan.float_type = storage.kept_type(subject.float_type);
   plan.cache = recipe.cache;
+  // Room above the calibration's largest value costs a float grid nothing, and clipping costs much. An NVFP4 cache's
+  // scale has such room already, and `max` gives ModelOpt's scales.
+  const bool is_fp8_cache = recipe.cache != nullptr && recipe.cache->format == kFp8;
+  if (is_fp8_cache && recipe.usual.method != find_method("max")) plan.cache_headroom = 2;
   plan.rounds = recipe.rounds;
   plan.warnings = recipe.warnings;
   const bool has_data = recipe.has_data && !subject.model.layers.empty();

@@ -1,6 +1,4 @@
-// --gpu, several targets, llm-compressor's names, and `eval` as an engine.
-#include <cmath>
-
+// --gpu, several targets, and llm-compressor's names.
 #include "engines/gpu.h"
 #include "job_test.h"
 
@@ -9,7 +7,6 @@ namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
-using testing::Not;
 
 // Llama 3.1 70B: 141.1 GB in BF16, and 163,840 cached values per token.
 constexpr const char* kSeventyBillion = R"("vocab_size": 128256, "hidden_size": 8192, "intermediate_size": 28672,
@@ -24,14 +21,6 @@ class Gpus : public WideJobTest {
     options_.dry_run = true;
     report_ = quantize(options_);
     return json_of(report_);
-  }
-
-  double kl_as(const std::string& engine, const std::string& gpu) {
-    EvaluateOptions options = evaluation(out_, source_);
-    options.target = engine;
-    options.gpu = gpu;
-    report_ = evaluate(options);
-    return json_of(report_)["score"].number();
   }
 };
 

@@ -68,6 +68,18 @@ class Resuming : public JobTest {
     EXPECT_FALSE(path_exists(out_ / "config.json"));
   }
 
+  // It had no checksums, and no choice of transforms.
+  void make_state_the_first_releases(const std::function<void(Json& state, Json& inputs)>& change = {}) const {
+    const Path file = out_ / ".tare-staging/scratch/resume.json";
+    Json state = Field::read(file).json();
+    Json inputs = *state.find("inputs");
+    inputs.erase("choice of transforms");
+    for (const char* key : {"checksum", "tensor_checksums", "stream_checksums"}) state.erase(key);
+    if (change) change(state, inputs);
+    state.set("inputs", inputs);
+    write_file(file, state.dump());
+  }
+
   // A copy of the folder, taken at a step, is what a kill at that step would leave. Tensors' own writes are sampled.
   void expect_resumption_from_each_kill() {
     run_unbroken();
@@ -463,18 +475,38 @@ TEST_F(Resuming, ARunThatTheFirstReleaseBeganEndsWithItsDefaults) {
   options_.transforms = false;
   EXPECT_THAT(refusal(), HasSubstr("different choice of transforms"));
 
-  const Path file = out_ / ".tare-staging/scratch/resume.json";
-  Json state = Field::read(file).json();
-  Json inputs = *state.find("inputs");
-  inputs.erase("choice of transforms");
-  state.set("inputs", inputs);
-  for (const char* key : {"checksum", "tensor_checksums", "stream_checksums"}) state.erase(key);
-  write_file(file, state.dump());
+  make_state_the_first_releases();
   interrupt_at(0.6);
   const Report report = quantize(options_);
   EXPECT_EQ(json_of(report)["resumed_layers"].integer(), 2);
   EXPECT_TRUE(repeatable_files_in(out_) == expected_);
   EXPECT_THAT(report.summary, HasSubstr("will not fit"));
+}
+
+// Today INT4 has pre-scales in modelopt, and another layout would be chosen for it.
+TEST_F(Resuming, ARunThatTheFirstReleaseBeganKeepsItsTensorsAndLayout) {
+  options_.algo = "W4A16_AWQ";
+  options_.method = "max";
+  options_.kv_cache = "";
+  options_.group_size = 16;
+  options_.layout = "modelopt";
+  TinyCheckpoint expected = quantized();
+  const auto is_pre_scale = [](const auto& entry) { return entry.first.ends_with("pre_quant_scale"); };
+  ASSERT_GT(std::erase_if(expected.tensors, is_pre_scale), 0);
+  remove_path(out_);
+  interrupt_at(0.3);
+  make_state_the_first_releases([](Json& state, Json& inputs) {
+    inputs.erase("plan");
+    state.set("written", "");
+    state.set("layers", 0);
+  });
+  interrupt_at(0.6);
+  make_state_the_first_releases([](Json& /*state*/, Json& inputs) {
+    inputs.set("set of options", "quantize|w4a16_awq|||||max||0|16||true|5000000000|0");
+  });
+  options_.layout = "";
+  EXPECT_GT(json_of(quantize(options_))["resumed_layers"].integer(), 0);
+  EXPECT_TRUE(TinyCheckpoint::read(out_).tensors == expected.tensors);
 }
 
 TEST_F(Resuming, AnotherMachineGoesOnWithAWarning) {

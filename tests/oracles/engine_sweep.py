@@ -114,8 +114,8 @@ class Sweep:
         if not report:
             return []
         verdict = report["verdicts"][self.loader.engine]
-        if not options:  # SGLang's server passes the serve line's options to the loader.
-            latest.write_text(self.reports(case.gpu, self.loader.engine == "sglang" and verdict["serve_options"]))
+        if not options:  # The servers pass the serve line's options to the loaders.
+            latest.write_text(self.reports(case.gpu, verdict["serve_options"]))
         return list(compare(case, verdict, json.loads(latest.read_text())))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shlex
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,8 +12,8 @@ import vllm_device  # isort: skip
 import torch
 import transformers
 import vllm_faults
-from safetensors import safe_open
 from vllm import EngineArgs, config
+from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "shared" / "tools"))
@@ -21,6 +22,9 @@ import vllm_load as tool
 # vLLM's CUDA platform takes the place of the tool's own stubs, and stays in force for the post-load steps.
 tool.stub_device = lambda: None
 tool.platforms = SimpleNamespace(current_platform=vllm_device.Idle(), PlatformEnum=tool.platforms.PlatformEnum)
+
+PARSER = EngineArgs.add_cli_args(FlexibleArgumentParser())
+DEFAULTS = vars(PARSER.parse_args([]))
 
 
 def stand_in_for_own_config(stated):
@@ -97,22 +101,30 @@ class Audit(tool.Audit):
 tool.Audit = Audit
 
 
-def cache_option(folder, stated):
-    """The fp8 layout's config does not turn the cache on, so the serve line does."""
-    if stated.get("quantization_config", {}).get("quant_method") != "fp8":
-        return "auto"
-    names = (name for file in Path(folder).glob("*.safetensors") for name in safe_open(file, "pt").keys())  # noqa: SIM118
-    return "fp8" if any(name.endswith(".k_scale") for name in names) else "auto"
+def serve_flags(folder, stated):
+    """Those of tare's serve line. Where it gives none, they are those that anyone would try."""
+    file = Path(folder, "tare_report.json")
+    report = json.loads(file.read_text()) if file.exists() else {}
+    if "vllm" in report.get("engines", []):
+        return shlex.split(report["verdicts"]["vllm"]["serve_options"])
+    flags = ["--kv-cache-dtype", "fp8"] if report.get("kv_cache_quant_algo") == "FP8" else []
+    return flags + ["--trust-remote-code"] * ("auto_map" in stated)
+
+
+def engine_options(flags):
+    """What those flags change, as vLLM's own parser reads them."""
+    given = vars(PARSER.parse_args(flags)) if flags else {}
+    return {name: value for name, value in given.items() if value != DEFAULTS[name]}
 
 
 def load(folder, gpu, ranks, rank):
     vllm_device.claim(gpu)
     stated = json.loads((Path(folder) / "config.json").read_text())
-    if "auto_map" in stated:
+    options = engine_options(serve_flags(folder, stated)) | {"tensor_parallel_size": ranks, "use_tqdm_on_load": False}
+    if options.pop("trust_remote_code", False):
         stand_in_for_own_config(stated)
     if stated["model_type"] == "phi4mm":
         leave_out_phi_towers()
-    options = {"tensor_parallel_size": ranks, "kv_cache_dtype": cache_option(folder, stated), "use_tqdm_on_load": False}
     tool.EngineArgs = functools.partial(EngineArgs, **options)
     tool.distributed = SimpleNamespace(
         init_distributed_environment=lambda *_: None, initialize_model_parallel=lambda: vllm_device.join(ranks, rank)

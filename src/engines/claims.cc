@@ -17,22 +17,24 @@ constexpr double kUsableShare = 0.9;
 constexpr int64_t kWorkingBytes = 3 * kGiB / 2;
 constexpr int64_t kFewestCacheTokens = 4096;
 
-bool divides(int ranks, const Use& use) {
-  const Format& weights = use.scheme.weights;
-  if (use.split == Split::kInputs) return use.cols % (int64_t{ranks} * std::max(weights.block, 1)) == 0;
+bool divides(int ranks, const Use& use, int64_t block) {
+  if (use.split == Split::kInputs) return use.cols % (ranks * std::max<int64_t>(block, 1)) == 0;
   // Attention's outputs go by heads, and engines pad the vocabulary.
   if (use.split == Split::kNone || (use.role != Role::kMlp && !use.is_expert())) return true;
-  return std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % (int64_t{ranks} * weights.block_rows) == 0; });
+  const int64_t height = use.scheme.weights.block_rows > 1 ? block : 1;  // Tiles are square.
+  return std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % (ranks * height) == 0; });
 }
 
-// No engine splits a head, a group or a tile.
-std::vector<int> dividing_ranks(const Usage& usage) {
+// No engine splits a head, and few split a group or a tile. `engine` may be null.
+std::vector<int> dividing_ranks(const Usage& usage, const Engine* engine) {
   std::vector<int> sizes{1};
   for (int ranks = 2; ranks <= kMostRanks; ranks *= 2) {
     const auto takes_heads = [&](const HeadCounts& heads) {
       return heads.queries % ranks == 0 && (heads.keys % ranks == 0 || ranks % heads.keys == 0);
     };
-    const auto takes_use = [&](const Use& use) { return divides(ranks, use); };
+    const auto takes_use = [&](const Use& use) {
+      return divides(ranks, use, engine != nullptr ? engine->finest_block(use, usage) : use.scheme.weights.block);
+    };
     if (std::ranges::all_of(usage.head_counts, takes_heads) && std::ranges::all_of(usage.uses, takes_use) &&
         std::ranges::all_of(usage.floats, takes_use)) {
       sizes.push_back(ranks);
@@ -76,12 +78,12 @@ class BestVerdict {
   Verdict best_;
 };
 
-Claim claim_for(const Engine& engine, const Usage& usage, const Gpu* named, const std::vector<int>& sizes) {
+Claim claim_for(const Engine& engine, const Usage& usage, const Gpu* named) {
   Claim claim{.engine = &engine, .of_format = judge_format(engine, usage, named)};
   claim.verdict = judge_family(engine, usage);
   claim.verdict &= claim.of_format;
   if (!claim.verdict.loads()) return claim;
-  if (engine.is_server()) claim.ranks = sizes;
+  if (engine.is_server()) claim.ranks = dividing_ranks(usage, &engine);
   for (const Gpu* gpu : gpus_to_try(named)) {
     if (!judge_on(engine, usage, *gpu, 1).loads()) continue;
     claim.gpus.push_back(gpu);
@@ -127,8 +129,7 @@ int64_t cache_tokens(const Usage& usage, const Gpu& gpu, int ranks) {
 }
 
 Claims::Claims(Usage asked, const Gpu* on) : usage(std::move(asked)), gpu(on) {
-  const std::vector<int> sizes = dividing_ranks(usage);
-  for (const Engine* engine : all_engines()) all.push_back(claim_for(*engine, usage, gpu, sizes));
+  for (const Engine* engine : all_engines()) all.push_back(claim_for(*engine, usage, gpu));
 }
 
 const Claim& Claims::of(const Engine& engine) const { return *std::ranges::find(all, &engine, &Claim::engine); }
@@ -147,7 +148,7 @@ Engines Claims::engines() const {
 }
 
 std::vector<int> Claims::ranks() const {
-  std::vector<int> sizes = dividing_ranks(usage);
+  std::vector<int> sizes = dividing_ranks(usage, nullptr);
   std::erase_if(sizes, [&](int ranks) {
     return !fits(usage, gpu, ranks) || std::ranges::any_of(all, [&](const Claim& claim) {
       return !claim.ranks.empty() && std::ranges::count(claim.ranks, ranks) == 0;

@@ -74,6 +74,9 @@ class Engine {
   // Whether it takes the layout, the schemes and the shapes, given that code. The heads and the layers' sizes divide
   // among the ranks. Before a model is opened, its family is empty and the uses have no shapes.
   virtual Verdict judge(const Usage& usage, const Gpu& gpu, int ranks) const = 0;
+  // A rank's share of the layer is a multiple of this. It is less than the format's block where the engine repeats the
+  // scales over smaller ones.
+  virtual int64_t finest_block(const Use& use, const Usage& /*usage*/) const { return use.scheme.weights.block; }
   // Makes it refuse the checkpoint, if anything can.
   virtual void bar(Safeguards& /*safeguards*/) const {}
 

@@ -73,6 +73,9 @@ Usage usage_of_model(const Checkpoint& checkpoint) {
   usage.float_type = checkpoint.float_type;
   usage.split_stacks = inventory.split_stacks;
   usage.head_counts = inventory.head_counts;
+  for (const CacheSpec& cache : inventory.caches) {
+    if (std::ranges::count(usage.head_sizes, cache.head_size) == 0) usage.head_sizes.push_back(cache.head_size);
+  }
   usage.has_unscaled_cache = !std::ranges::all_of(inventory.caches, &CacheSpec::has_scales);
   for (const auto& [window, values] : inventory.state_per_token) usage.values_per_token += values;
   return usage;

@@ -58,6 +58,7 @@ struct Usage {
   DType float_type = DType::kBf16;
   bool split_stacks = false;  // See Inventory.
   std::vector<HeadCounts> head_counts;
+  std::vector<int64_t> head_sizes;  // In the KV cache, each once. A latent cache has 0.
 
   std::vector<Use> uses;    // The quantized layers, each kind once.
   std::vector<Use> floats;  // The others.

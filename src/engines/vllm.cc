@@ -1,63 +1,239 @@
-// What vLLM loads.
+// What vLLM loads. The rules for NVIDIA's GPUs are held against its own loader by tests/oracles/engine_sweep.py, and
+// those for the MI300X are read from its source.
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "engines/engine.h"
 
 namespace tare {
 namespace {
 
-bool suits_marlin(const Format& weights) { return weights.block == 32 || weights.block == 64 || weights.block == 128; }
+constexpr int64_t kTile = 128;
+constexpr int64_t kSmallestGroup = 32;  // That the kernels for experts can make of a larger one.
+
+bool is_ada(const Gpu& gpu) { return gpu.capability == 89; }
+bool is_hopper(const Gpu& gpu) { return gpu.capability == 90; }
+bool is_b200(const Gpu& gpu) { return gpu.capability == 100; }
+bool is_turing(const Gpu& gpu) { return !gpu.has_bf16(); }
+
+bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
+bool is_fp8(const Format& format) { return format.element == kE4M3 && !format.is_microscaled(); }
+bool is_mxfp4(const Format& format) { return format.element == kE2M1 && !format.tensor_scale; }
+bool is_nvfp4(const Format& format) { return format.element == kE2M1 && format.tensor_scale; }
+bool has_integers_alone(const Use& use) { return use.scheme.weights.element.integer && !use.scheme.inputs; }
+bool has_fp8_inputs(const Use& use) { return use.scheme.inputs && use.scheme.inputs->element == kE4M3; }
+bool has_fp8_blocks_of_inputs(const Use& use) { return has_fp8_inputs(use) && use.scheme.inputs->block != 0; }
+bool is_w4afp8(const Use& use) { return use.scheme.weights.element.integer && has_fp8_inputs(use); }
+bool is_w8a8(const Use& use) { return use.scheme.weights.element == kInt8 && use.scheme.inputs; }
+bool suits_marlin(const Format& weights) {
+  return weights.block == kWholeRow || weights.block == 32 || weights.block == 64 || weights.block == 128;
+}
+
+// It goes by config.json, where TensorRT-LLM goes by hf_quant_config.json.
+bool reads_as(const Usage& usage, const Layout& layout) {
+  return (usage.restated ? &compressed_tensors_layout() : usage.layout) == &layout;
+}
+
+std::string subject_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + describe(use.scheme); }
+
+// The width of the residual stream, and that inside an expert.
+int64_t outer_width(const Use& experts) { return experts.split == Split::kInputs ? experts.rows[0] : experts.cols; }
+int64_t inner_width(const Use& experts) { return experts.split == Split::kInputs ? experts.cols : experts.rows[0]; }
+
+// Which schemes each layout's loader has.
 
 bool loads_modelopt(const Use& use) {
-  if ((use.biased && use.is_expert()) || use.pre_scaled || use.is_ragged()) return false;
-  if (use.is({"FP8", "NVFP4"})) return true;
+  if ((use.biased && use.is_expert()) || use.pre_scaled) return false;
+  if (use.is({"FP8", "NVFP4", "W4A16_NVFP4"})) return true;
   if (use.is({"MXFP8"})) return !use.stacked;
-  return !use.is_expert() && use.is({"W4A16_NVFP4", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES"});
+  return !use.is_expert() && use.is({"FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES"});
+}
+
+bool loads_compressed_integers(const Use& use) {
+  const Format& weights = use.scheme.weights;
+  const std::optional<Format>& inputs = use.scheme.inputs;
+  if (!inputs) return !use.is_expert() || weights.element == kInt4 || !weights.zero_point;
+  if (is_w4afp8(use)) {
+    return weights.element == kInt4 && weights.block == kTile && !weights.zero_point && inputs->block == kWholeRow;
+  }
+  if (weights.element == kInt4) return !use.is_expert() && !inputs->tensor_scale;
+  return inputs->element == kInt8 && weights.block <= 0 && !weights.zero_point &&
+         (!use.is_expert() || !inputs->tensor_scale);
 }
 
 bool loads_compressed_tensors(const Use& use) {
   const Format& weights = use.scheme.weights;
   const std::optional<Format>& inputs = use.scheme.inputs;
-  const bool expert = use.is_expert();
-  if (weights.shuffled || use.is_ragged() || !use.variant.empty()) return false;
-  if (weights.element.integer) {
-    if (!inputs) return !expert || weights.element == kInt4 || !weights.zero_point;
-    return weights.element == kInt8 && inputs->element == kInt8 && weights.block <= 0 && !weights.zero_point &&
-           (!expert || !inputs->tensor_scale);
-  }
-  if (inputs) return inputs->element == weights.element;
-  return !expert || (weights.element == kE2M1 && !weights.tensor_scale);
+  if (weights.shuffled || !use.variant.empty()) return false;
+  if (weights.element.integer) return loads_compressed_integers(use);
+  if (is_fp8(weights)) return inputs ? is_fp8(*inputs) : !use.is_expert();
+  return !is_nvfp4(weights) || !inputs || is_nvfp4(*inputs);
 }
 
-bool loads(const Use& use, const Usage& usage) {
-  const Layout* layout = usage.layout;
+bool has_loader(const Use& use, const Usage& usage) {
   const Format& weights = use.scheme.weights;
-  if (usage.restated || layout == &compressed_tensors_layout()) return loads_compressed_tensors(use);
-  if (layout == &modelopt_layout()) return loads_modelopt(use);
-  if (layout == &fp8_layout()) {
+  if (reads_as(usage, compressed_tensors_layout())) return loads_compressed_tensors(use);
+  if (reads_as(usage, modelopt_layout())) return loads_modelopt(use);
+  if (reads_as(usage, fp8_layout())) {
     // For Mistral 3 it takes weight_scale_inv for the scale of a whole tensor.
-    return !use.is_ragged() && use.role != Role::kHead && (weights.block == 0 || !usage.is({"mistral3"}));
+    return use.role != Role::kHead && (weights.block == 0 || !usage.is({"mistral3"}));
   }
   // It expects every layer's experts in this form, whatever the config excludes.
-  if (layout == &mxfp4_layout()) return !usage.has_float_experts();
-  if (layout == &awq_layout()) {
+  if (reads_as(usage, mxfp4_layout())) return !usage.has_float_experts();
+  if (reads_as(usage, awq_layout())) {
     return use.variant.empty() && !use.pre_scaled && use.role != Role::kHead &&
-           (suits_marlin(weights) || !use.is_expert());
+           (weights.block != kWholeRow || !use.is_expert());
   }
   // It drops g_idx, and the zero points too.
-  return layout == &gptq_layout() && !weights.zero_point && !weights.shuffled &&
-         (suits_marlin(weights) || weights.block == kWholeRow);
+  return reads_as(usage, gptq_layout()) && !weights.zero_point && !weights.shuffled && suits_marlin(weights);
 }
 
-Verdict judge_use(const Use& use, const Usage& usage) {
+// The serve line's choices of kernels.
+
+// On Hopper it prefers Humming for experts, and then fails on a scale for each row. The option is for every layer's.
+bool asks_for_marlin_experts(const Usage& usage) {
+  const auto has_row_scales = [](const Use& use) {
+    return has_integers_alone(use) && use.scheme.weights.block == kWholeRow;
+  };
+  return usage.has_experts() && !usage.has_float_experts() &&
+         std::ranges::all_of(usage.uses, [&](const Use& use) { return !use.is_expert() || has_row_scales(use); });
+}
+
+// It would round the inputs of these, to FP8 on Hopper and to MXFP4 on Blackwell. The option is for all dense MXFP4.
+bool asks_for_marlin_mxfp4(const Usage& usage) {
+  const auto is_dense_mxfp4 = [](const Use& use) { return is_mxfp4(use.scheme.weights) && !use.is_expert(); };
+  return std::ranges::any_of(usage.uses, is_dense_mxfp4) &&
+         std::ranges::none_of(usage.uses, [&](const Use& use) { return is_dense_mxfp4(use) && use.scheme.inputs; });
+}
+
+bool has_own_code(const Usage& usage) { return usage.config.json().find("auto_map") != nullptr; }
+
+// Which GPUs have a kernel.
+
+bool has_mxfp4_kernel(const Use& use, const Gpu& gpu) {
+  if (use.is_expert()) return true;
+  if (!has_fp8_blocks_of_inputs(use)) return !is_turing(gpu);
+  // Only Humming takes these.
+  return is_hopper(gpu) || (use.scheme.inputs->block != kTile && (is_ada(gpu) || is_b200(gpu)));
+}
+
+bool has_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
   const Format& weights = use.scheme.weights;
-  if (usage.layout == &compressed_tensors_layout() && weights.element == kE2M1 && use.scheme.inputs &&
-      use.scheme.inputs->element != kE2M1) {
+  const bool is_plain_modelopt = reads_as(usage, modelopt_layout()) && !usage.is_mixed();
+  if (is_turing(gpu) && ((is_plain_modelopt && !is_nvfp4(weights)) || reads_as(usage, mxfp4_layout()))) return false;
+  if (is_mxfp4(weights)) return has_mxfp4_kernel(use, gpu);
+  if (is_w4afp8(use)) return is_hopper(gpu);
+  // It chooses CUTLASS for these, which is not compiled for Blackwell, and fails in the first product.
+  if (is_w8a8(use)) return use.is_expert() || !gpu.is_blackwell();
+  const bool needs_marlin = use.is_expert() && has_integers_alone(use) && weights.block == kWholeRow;
+  return !needs_marlin || !is_hopper(gpu) || weights.zero_point || asks_for_marlin_experts(usage);
+}
+
+Verdict judge_on_amd(const Use& use, const Usage& usage) {
+  const Format& weights = use.scheme.weights;
+  const bool is_dense = !use.is_expert();
+  // ModelOpt's loader changes only per-tensor linears to AMD's own FP8.
+  const bool has_its_fp8 = !reads_as(usage, modelopt_layout()) || (is_dense && weights.block == 0);
+  const bool has_triton_groups = is_dense ? weights.element == kInt4 || !weights.zero_point : weights.block >= 32;
+  if ((is_fp8(weights) && use.scheme.inputs && has_its_fp8) || is_w8a8(use) || reads_as(usage, mxfp4_layout()) ||
+      (has_integers_alone(use) && has_triton_groups) || (is_nvfp4(weights) && use.scheme.inputs && is_dense)) {
+    return {};
+  }
+  if (is_dense && (is_w4afp8(use) || is_nvfp4(weights))) return refuses("it has no AMD kernel for " + subject_of(use));
+  return not_known("its source does not settle whether " + subject_of(use) + " can run on AMD's GPUs");
+}
+
+Verdict judge_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
+  if (gpu.is_amd()) return judge_on_amd(use, usage);
+  if (!has_kernel(use, usage, gpu)) {
+    return refuses(fmt::format("it has no kernel for {} on the {} in this layout", subject_of(use), gpu.name));
+  }
+  const std::optional<Format>& inputs = use.scheme.inputs;
+  const bool gets_mxfp4_inputs = use.is_expert() ? inputs && is_b200(gpu) : gpu.is_blackwell();
+  if (is_mxfp4(use.scheme.weights) && gets_mxfp4_inputs && !has_fp8_blocks_of_inputs(use) &&
+      (inputs ? !is_mxfp4(*inputs) : !asks_for_marlin_mxfp4(usage))) {
     return misreads("it would round the inputs of MXFP4 weights to MXFP4 too");
   }
-  if (!loads(use, usage)) return refuses("it has no loader for " + describe(use.scheme) + " here");
-  const bool has_other_names = usage.layout == &awq_layout() || usage.layout == &gptq_layout() || weights.zero_point ||
-                               (weights.block_rows > 1 && usage.layout != &fp8_layout());
+  return {};
+}
+
+Verdict judge_float_type(const Use& use, const Usage& usage, const Gpu& gpu) {
+  const bool is_gemma = usage.is({"gemma2", "gemma3", "gemma3_text"});
+  if (is_gemma && is_turing(gpu)) return refuses("it runs Gemma in F32 on a GPU without BF16, which no kernel takes");
+  const bool needs_bf16 = reads_as(usage, mxfp4_layout()) || (is_w4afp8(use) && !use.is_expert()) ||
+                          (reads_as(usage, modelopt_layout()) && !usage.is_mixed() && use.is({"MXFP8"}));
+  if (needs_bf16 && usage.float_type == DType::kF16 && !is_gemma) {
+    return refuses("it takes " + subject_of(use) + " only in a BF16 model here");
+  }
+  return {};
+}
+
+// What the kernels ask of each rank's shapes.
+
+// The inputs of the linear that ends the block which `use` begins.
+int64_t mixer_width(const Use& use, const Usage& usage) {
+  for (const std::vector<Use>* kinds : {&usage.uses, &usage.floats}) {
+    for (const Use& kind : *kinds) {
+      const bool is_its_end = (kind.name == "out_proj") == (use.name == "in_proj");
+      if (kind.role == use.role && kind.split == Split::kInputs && is_its_end) return kind.cols;
+    }
+  }
+  return 0;
+}
+
+// Some linears are stored as one, but are shared out part by part.
+std::vector<int64_t> parts_of(const Use& use, const Usage& usage) {
+  const int64_t rows = use.rows[0];
+  if (use.rows.size() > 1) return use.rows;
+  if (use.name == "gate_up_proj") return {rows / 2, rows / 2};
+  const int64_t inner = mixer_width(use, usage);
+  if (use.name == "qkv_proj" || use.name == "c_attn") return {inner, (rows - inner) / 2, (rows - inner) / 2};
+  if (use.name != "in_proj") return use.rows;
+  const int64_t heads = usage.config["mamba_num_heads"].count_or(kTile);
+  return {inner, (rows - (2 * inner) - heads) / 2, heads};
+}
+
+// The last part may end in a partial tile unless it is cut.
+bool has_whole_tiles(const Use& use, const Usage& usage, int ranks) {
+  if (reads_as(usage, modelopt_layout()) && use.cols % kTile != 0) return false;
+  std::vector<int64_t> parts = parts_of(use, usage);
+  const int shares = use.split == Split::kOutputs ? ranks : 1;
+  if (shares == 1) parts.pop_back();
+  // Ranks beyond the number of key heads hold copies.
+  const bool has_heads = use.is_qkv() && !use.name.starts_with("in_proj") && !usage.head_sizes.empty();
+  const int64_t least = has_heads ? std::ranges::min(usage.head_sizes) : 0;
+  return std::ranges::all_of(parts, [&](int64_t rows) { return std::max(rows / shares, least) % kTile == 0; });
+}
+
+// With Triton's kernel, a rank's experts can repeat the scales over smaller tiles.
+bool takes_expert_tiles(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
+  const int64_t share = inner_width(use) / ranks;
+  return inner_width(use) % kTile == 0 &&
+         (share % kTile == 0 || (gpu.has_fp8() && outer_width(use) % kTile == 0 && reads_as(usage, fp8_layout())));
+}
+
+bool takes_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
+  const Format& weights = use.scheme.weights;
+  if (is_tiled(use)) {
+    return use.is_expert() ? takes_expert_tiles(use, usage, gpu, ranks) : has_whole_tiles(use, usage, ranks);
+  }
+  if (use.is_expert()) {
+    if (is_w4afp8(use)) return outer_width(use) % 256 == 0 && inner_width(use) % (int64_t{256} * ranks) == 0;
+    return !has_integers_alone(use) || weights.block != kWholeRow || outer_width(use) % kTile == 0;
+  }
+  // It takes a row for one group, which no rank may split.
+  if (reads_as(usage, awq_layout()) && weights.block == kWholeRow) return use.split != Split::kInputs || ranks == 1;
+  return true;
+}
+
+// What its code for one family does with the tensors' names.
+
+Verdict judge_names(const Use& use, const Usage& usage) {
+  const bool has_other_names = reads_as(usage, awq_layout()) || reads_as(usage, gptq_layout()) ||
+                               use.scheme.weights.zero_point || (is_tiled(use) && !reads_as(usage, fp8_layout()));
   if (usage.is({"llama4_text"}) && use.is_qkv() && has_other_names) {
     return misreads("it reorders Llama 4's queries and keys only in the tensors that it knows by name",
                     "self_attn.qkv_proj");
@@ -65,8 +241,80 @@ Verdict judge_use(const Use& use, const Usage& usage) {
   return {};
 }
 
-bool takes_cache(const Usage& usage) {
-  return usage.cache == nullptr || usage.cache->format == kFp8 || usage.cache->format == kNvfp4;
+Verdict judge_use(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
+  if (!has_loader(use, usage)) return refuses("it has no loader for " + subject_of(use) + " here");
+  Verdict verdict = judge_kernel(use, usage, gpu);
+  verdict &= judge_float_type(use, usage, gpu);
+  if (!use.rows.empty() && !takes_shape(use, usage, gpu, ranks)) {
+    verdict &= refuses(fmt::format("its kernels for {} do not take the shape of {}", subject_of(use), use.name));
+  }
+  verdict &= judge_names(use, usage);
+  return verdict;
+}
+
+// Attention and its cache.
+
+bool suits_flashinfer(const Usage& usage, const Gpu& gpu) {
+  constexpr auto kHeadSizes = std::to_array<int64_t>({64, 128, 256, 512});
+  const auto takes = [&](int64_t size) { return std::ranges::count(kHeadSizes, size) > 0; };
+  const bool has_sinks = usage.is({"gpt_oss"});
+  return gpu.capability >= (has_sinks ? 90 : 80) && std::ranges::all_of(usage.head_sizes, takes);
+}
+
+// It gives Triton's kernel to a model whose layers' heads differ in size, unless FlashAttention 4 can run.
+bool prefers_flashinfer(const Usage& usage, const Gpu& gpu) {
+  return suits_flashinfer(usage, gpu) && usage.head_sizes.size() <= 1;
+}
+
+bool takes_nvfp4_cache(const Usage& usage, const Gpu& gpu) {
+  return suits_flashinfer(usage, gpu) && (is_b200(gpu) || std::ranges::count(usage.head_sizes, 64) == 0);
+}
+
+Verdict judge_attention(const Usage& usage, const Gpu& gpu) {
+  if (usage.is({"deepseek_v32", "glm_moe_dsa"}) && gpu.capability < 90) {
+    if (gpu.is_amd()) return not_known("its source does not settle whether sparse attention can run on AMD's GPUs");
+    return refuses("its sparse attention needs Hopper or Blackwell");
+  }
+  if (usage.cache == nullptr) return {};
+  const Format& format = usage.cache->format;
+  if (format != kFp8 && format != kNvfp4) return refuses(fmt::format("it has no {} KV cache", usage.cache->name));
+  // Before Ada, only FlashInfer converts FP8.
+  if (format == kFp8 ? gpu.has_fp8() || prefers_flashinfer(usage, gpu) : takes_nvfp4_cache(usage, gpu)) return {};
+  return refuses(
+      fmt::format("it has no attention kernel for this model's {} KV cache on the {}", usage.cache->name, gpu.name));
+}
+
+// What it computes.
+
+// Where a GPU lacks the format, Marlin or Humming widens the weights, and the inputs stay floats.
+std::optional<Format> mxfp4_inputs(const Use& use, const Usage& usage, const Gpu& gpu) {
+  if (has_fp8_blocks_of_inputs(use)) return !use.is_expert() || gpu.capability >= 90 ? use.scheme.inputs : std::nullopt;
+  if (use.is_expert()) return is_b200(gpu) ? use.scheme.inputs : std::nullopt;
+  if (asks_for_marlin_mxfp4(usage)) return std::nullopt;
+  if (is_hopper(gpu)) return kFp8Rows;
+  return gpu.is_blackwell() ? std::optional(kMxfp4) : std::nullopt;
+}
+
+std::optional<Format> inputs_of(const Use& use, const Usage& usage, const Gpu& gpu) {
+  const Format& weights = use.scheme.weights;
+  if (is_mxfp4(weights)) return mxfp4_inputs(use, usage, gpu);
+  bool rounds = is_w8a8(use) || is_w4afp8(use);
+  if (is_fp8(weights)) {
+    rounds = gpu.has_fp8() && !(is_ada(gpu) && is_tiled(use) && !use.is_expert());
+  } else if (is_nvfp4(weights)) {
+    rounds = gpu.is_blackwell() || gpu.is_amd();  // On AMD's GPUs it emulates the rounding.
+  } else if (weights.is_microscaled() && (use.is_expert() ? is_b200(gpu) : gpu.is_blackwell())) {
+    return kMxfp8;  // Even where the checkpoint has floats for inputs.
+  }
+  return rounds ? use.scheme.inputs : std::nullopt;
+}
+
+// Experts get it only on the RTX 5090, since other kernels come first on Hopper and the B200.
+bool uses_deep_gemm(const Use& use, const Usage& usage, const Gpu& gpu) {
+  if (gpu.capability < 90 || (gpu.is_blackwell() && usage.is({"qwen3_5_text", "qwen3_5_moe_text"}))) return false;
+  if (use.is_expert()) return gpu.is_blackwell() && !is_b200(gpu) && !usage.text_family.starts_with("gemma4");
+  const int64_t rows = std::reduce(use.rows.begin(), use.rows.end());
+  return usage.float_type != DType::kF16 && rows % 64 == 0 && use.cols % kTile == 0;
 }
 
 class Vllm final : public Engine {
@@ -82,14 +330,41 @@ class Vllm final : public Engine {
         std::ranges::any_of(usage.uses, is_projection) || std::ranges::any_of(usage.floats, is_projection)) {
       return refuses("it has no code for this model's family");
     }
+    if (usage.is({"nemotron-nas", "phi4", "phi4mm"}) && !has_own_code(usage)) {
+      return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
+    }
     return {};
   }
 
-  Verdict judge(const Usage& usage, const Gpu& /*gpu*/, int /*ranks*/) const override {
-    Verdict verdict;
-    if (!takes_cache(usage)) verdict = refuses("it has no such KV cache in this layout");
-    for (const Use& use : usage.uses) verdict &= judge_use(use, usage);
+  Verdict judge(const Usage& usage, const Gpu& gpu, int ranks) const override {
+    Verdict verdict = judge_attention(usage, gpu);
+    for (const Use& use : usage.uses) verdict &= judge_use(use, usage, gpu, ranks);
     return verdict;
+  }
+
+  int64_t finest_block(const Use& use, const Usage& usage) const override {
+    const bool repeats_scales =
+        is_tiled(use) ? reads_as(usage, fp8_layout()) : reads_as(usage, awq_layout()) || reads_as(usage, gptq_layout());
+    const int64_t block = use.scheme.weights.block;
+    return use.is_expert() && repeats_scales ? std::min(block, kSmallestGroup) : block;
+  }
+
+  Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {
+    const Format& weights = use.scheme.weights;
+    // Before Ada, the other layouts' linears keep each member's scale for its rows.
+    const bool has_one_scale = gpu.has_fp8() || use.is_expert() || reads_as(usage, modelopt_layout());
+    return {.inputs = inputs_of(use, usage, gpu),
+            .power_of_two = is_tiled(use) && use.scheme.inputs && uses_deep_gemm(use, usage, gpu),
+            .unifies_scales = is_fp8(weights) && weights.block == 0 && use.scheme.inputs && has_one_scale};
+  }
+
+  // FlashInfer leaves the queries as they are, except on the B200. FlashAttention, which Hopper has for an FP8 cache,
+  // and Triton's kernel round them.
+  CacheRun cache_run(const Usage& usage, const Gpu& gpu) const override {
+    const bool is_fp8_cache = usage.cache != nullptr && usage.cache->format == kFp8;
+    const bool rounds =
+        is_b200(gpu) || (is_fp8_cache && !gpu.is_amd() && (is_hopper(gpu) || !prefers_flashinfer(usage, gpu)));
+    return {.queries = rounds ? CacheRun::Queries::kAtOne : CacheRun::Queries::kFloats};
   }
 
   // It leaves these towers as floats whatever the exclusions say.
@@ -115,11 +390,19 @@ class Vllm final : public Engine {
   bool counts_unstored_members() const override { return true; }
 
   std::string_view serve_command() const override { return "vllm serve"; }
-  std::string serve_options(const Usage& usage, const Gpu* /*gpu*/, int ranks) const override {
+  std::string serve_options(const Usage& usage, const Gpu* gpu, int ranks) const override {
+    std::string options = ranks > 1 ? " --tensor-parallel-size " + std::to_string(ranks) : "";
     // Not every layout's config turns the cache on.
-    const bool has_fp8_cache = usage.cache != nullptr && usage.cache->format == kFp8;
-    return (ranks > 1 ? " --tensor-parallel-size " + std::to_string(ranks) : "") +
-           (has_fp8_cache ? " --kv-cache-dtype fp8" : "");
+    if (usage.cache != nullptr && usage.cache->format == kFp8) options += " --kv-cache-dtype fp8";
+    if ((gpu == nullptr || is_hopper(*gpu)) && asks_for_marlin_experts(usage)) options += " --moe-backend marlin";
+    if ((gpu == nullptr || gpu->capability >= 90) && asks_for_marlin_mxfp4(usage)) {
+      options += " --kernel-config.linear_backend_per_quant.mxfp4 marlin";
+    }
+    // Kimi's tokenizer is code of its own.
+    if (usage.is({"nemotron-nas", "phi4", "phi4mm", "kimi_k2", "kimi_k25"}) && has_own_code(usage)) {
+      options += " --trust-remote-code";
+    }
+    return options;
   }
 };
 

@@ -21,7 +21,8 @@ bool divides(int ranks, const Use& use, int64_t block) {
   if (use.split == Split::kInputs) return use.cols % (ranks * std::max<int64_t>(block, 1)) == 0;
   // Attention's outputs go by heads, and engines pad the vocabulary.
   if (use.split == Split::kNone || (use.role != Role::kMlp && !use.is_expert())) return true;
-  const int64_t height = use.scheme.weights.block_rows > 1 ? block : 1;  // Tiles are square.
+  const Format& weights = use.scheme.weights;
+  const int64_t height = block < weights.block ? std::min<int64_t>(block, weights.block_rows) : weights.block_rows;
   return std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % (ranks * height) == 0; });
 }
 

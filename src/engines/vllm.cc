@@ -243,6 +243,9 @@ Verdict judge_names(const Use& use, const Usage& usage) {
 
 Verdict judge_use(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
   if (!has_loader(use, usage)) return refuses("it has no loader for " + subject_of(use) + " here");
+  if (is_tiled(use) && !same_grid(use.scheme.weights, kFp8Tiles)) {
+    return not_known("tare has checked its kernels only for tiles of 128 x 128");
+  }
   Verdict verdict = judge_kernel(use, usage, gpu);
   verdict &= judge_float_type(use, usage, gpu);
   if (!use.rows.empty() && !takes_shape(use, usage, gpu, ranks)) {

@@ -146,6 +146,7 @@ LIMITS = {
     "llama-hidden-192": altered("llama", hidden_size=192),
     "llama-hidden-96": altered("llama", hidden_size=96),
     "llama-three-heads": altered("llama", hidden_size=192, num_attention_heads=3, num_key_value_heads=1, head_dim=64),
+    "llama-heads-96": altered("llama", head_dim=96),
     "llama-vocabulary-300": altered("llama", vocab_size=300),
     "nemotron_h-heads-64": altered("nemotron_h", mamba_num_heads=64, mamba_head_dim=4),
     "qwen3_moe-f16": altered("qwen3_moe", "float16"),
@@ -253,6 +254,9 @@ def all_cases():
     cases += crossed(["llama-mlp-160", "qwen3_moe-experts-96"], KERNELS, ["A100", "B200"])
     cases += crossed(["gpt_oss", "gpt_oss-352"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
     cases += crossed(["gemma2", "deepseek_v3", "deepseek_v32", "qwen3_next"], {CT: "INT4 INT4+kv"}, CAPABILITIES)
+    attentions = ["gpt_oss", "gemma3", "gemma4", "deepseek_v3", "llama-heads-96", "llama-keys-128"]
+    cases += crossed(attentions, {"modelopt": "NVFP4+kv+no_routed NVFP4+kv4+no_routed"}, CAPABILITIES)
+    cases += crossed(FAMILIES, {CT: "INT4"}, ["T4"])
     return list(dict.fromkeys(cases))
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 
+import torch
 from vllm.model_executor.layers.attention import Attention
 from vllm.platforms import current_platform
 
@@ -85,8 +86,19 @@ def coarser_inputs(stated, chosen):
             yield f"{kernel} rounds the inputs to 4 bits"
 
 
-def uncompiled_kernels(chosen):
-    """The wheel's CUTLASS has INT8 kernels up to Hopper. On later GPUs the first product raises an error."""
+def shifted_tiles(layers):
+    """The fp8 layout's loader lets a part of a fused layer end inside a tile, though its kernels know of no parts."""
+    for name, layer in layers.items():
+        if getattr(layer, "allow_fp8_block_shape_mismatch", False) and hasattr(layer, "weight_scale_inv"):
+            sizes = layer.output_partition_sizes
+            if any(size % 128 for size in (sizes if layer.tp_size > 1 else sizes[:-1])):
+                yield f"{name}: the scales of {sizes} rows do not line up with its tiles"
+
+
+def uncompiled_kernels(chosen, float_type):
+    """The first product would raise an error: no kernel takes F32, and CUTLASS has INT8 only up to Hopper."""
+    if chosen and float_type == torch.float32:
+        yield f"{chosen[0]} is not compiled for F32"
     if "CutlassInt8LinearKernel" in chosen and current_platform.has_device_capability(100):
         yield "CutlassInt8LinearKernel is not compiled for this GPU"
 
@@ -97,5 +109,6 @@ def true_problems(report, audit, stated, ranks):
         *lost_cache_scales(audit.stored, audit.layers),
         *rows_out_of_order(audit.stored, audit.model),
         *coarser_inputs(stated, report["kernels"]),
-        *uncompiled_kernels(report["kernels"]),
+        *shifted_tiles(audit.layers),
+        *uncompiled_kernels(report["kernels"], audit.config.model_config.dtype),
     ]

@@ -13,6 +13,7 @@ import torch
 import transformers
 import vllm_faults
 from vllm import EngineArgs, config
+from vllm.transformers_utils import repo_utils
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.torch_utils import set_default_torch_dtype
 
@@ -22,6 +23,7 @@ import vllm_load as tool
 # vLLM's CUDA platform takes the place of the tool's own stubs, and stays in force for the post-load steps.
 tool.stub_device = lambda: None
 tool.platforms = SimpleNamespace(current_platform=vllm_device.Idle(), PlatformEnum=tool.platforms.PlatformEnum)
+repo_utils.time = SimpleNamespace(sleep=lambda _: None)  # vLLM waits before it reads a bad config again.
 
 PARSER = EngineArgs.add_cli_args(FlexibleArgumentParser())
 DEFAULTS = vars(PARSER.parse_args([]))

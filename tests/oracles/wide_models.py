@@ -95,6 +95,7 @@ SETTINGS = {
     "kv8": {"kv_cache_quant_algo": "INT8"},
     "no_attention": {"exclude_modules": ["*.1.self_attn*", "*.1.attn*"]},
     "no_experts": {"exclude_modules": ["*.1.*.experts*"]},
+    "no_routed": {"exclude_modules": ["*.experts*"]},
     "no_shared": {"exclude_modules": ["*shared_expert*"]},
     "head": {"rules": [rule("lm_head", "FP8")]},
     "same_head": {"rules": [{"match": "lm_head"}]},

@@ -17,6 +17,13 @@ Demand::Demand(Wanted wanted, int64_t outputs, int64_t inputs, DType compute) : 
   pull_ = both.with_rows({inputs, pulled});
 }
 
+Demand Demand::copy() const {
+  Demand twin(wanted_, pull_.rows, hessian_.cols, compute_);
+  twin.tokens_ = tokens_;
+  std::ranges::copy(memory_.bytes(), twin.memory_.bytes().begin());
+  return twin;
+}
+
 void Demand::add(ConstMatrix inputs, ConstMatrix wanted) {
   tokens_ += inputs.rows;
   const FloatRows narrow = convert(inputs, compute_, narrow_inputs_);

@@ -17,6 +17,7 @@ class Demand {
   // Products are taken in `compute`.
   Demand(Wanted wanted, int64_t outputs, int64_t inputs, DType compute);
 
+  Demand copy() const;
   void add(ConstMatrix inputs, ConstMatrix wanted);
   // Adds the other ranks', on one of them or on all; see Ranks::sum.
   void sum_over_ranks(int64_t receiver);

@@ -18,6 +18,25 @@ std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows
   return batches;
 }
 
+std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<int32_t>>& windows, int64_t tokens) {
+  constexpr int64_t kUsualPiece = 256;
+  const int64_t length = std::max(kUsualPiece, tokens / std::ssize(windows));
+  int64_t offered = 0;
+  for (const std::vector<int32_t>& window : windows) offered += std::min(length, std::ssize(window));
+  std::vector<std::vector<int32_t>> pieces;
+  int64_t passed = 0;
+  int64_t taken = 0;
+  for (const std::vector<int32_t>& window : windows) {
+    const int64_t count = std::min({length, std::ssize(window), tokens - taken});
+    if (count > 1 && taken * offered <= passed * tokens) {
+      pieces.emplace_back(window.begin(), window.begin() + count);
+      taken += count;
+    }
+    passed += std::min(length, std::ssize(window));
+  }
+  return pieces;
+}
+
 ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits)
     : batches_(batches), width_(width), offsets_{0} {
   for (const Batch& batch : batches) offsets_.push_back(offsets_.back() + (batch.size() * row_bytes()));

@@ -1,35 +1,19 @@
 #include "pipeline/follower.h"
 
 #include <array>
-#include <cmath>
 
-#include "base/threads.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 #include "kernels/rows.h"
 #include "pipeline/probe.h"
+#include "pipeline/token_weights.h"
 
 namespace tare {
 namespace {
 
 using Wanted = Demand::Wanted;
 using Run = std::function<void(Pass&, Matrix)>;
-
-// The next norm divides each token by its size, and its error with it.
-std::vector<float> inverse_sizes(ConstMatrix stream) {
-  std::vector<float> weights(stream.rows);
-  parallel_rows(stream, [&](int64_t row) {
-    const double squares = row_products(stream.row(row), stream.row(row), stream.cols).first;
-    weights[row] = static_cast<float>(squares > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares) : 0);
-  });
-  return weights;
-}
-
-void weigh_rows(std::span<const float> weights, Matrix rows) {
-  if (weights.empty()) return;
-  parallel_rows(rows, [&](int64_t row) { scale_and_shift(rows.with_rows({row, 1}), weights[row], {}); });
-}
 
 }  // namespace
 
@@ -45,8 +29,6 @@ class Follower::Gatherer {
         source_(*follower.floats_, follower.compute_, site),
         quantized_(follower.rounded(), follower.compute_, site),
         demand_(wanted(), outputs_of(site), site.linears[0].cols, follower.compute_) {}
-
-  bool weighs_tokens() const { return treatment_.method.has(kTokenWeights) && site_.split == Split::kInputs; }
 
   // The same tokens in one of the models, and what takes them to the site.
   struct Side {
@@ -172,7 +154,7 @@ Demand Follower::demand_of(const Site& site) {
       step_->branch->forward(step_->scope, pass, leader_.batches()[index], rows);
     };
     const ConstMatrix after = leader_.stream(index);
-    const std::vector<float> weights = gatherer.weighs_tokens() ? inverse_sizes(after) : std::vector<float>();
+    const std::vector<float> weights = weighs_tokens(plan_, site) ? inverse_sizes(after) : std::vector<float>();
     const ConstMatrix before = loop_.store().read(index);
     const Matrix inputs = gatherer.inputs_from({before, run});
     if (last_site_ == &site)
@@ -187,7 +169,8 @@ Demand Follower::demand_of(const Site& site) {
 Demand Follower::demand_of(const Site& site, int64_t expert) {
   Gatherer gatherer(*this, site, expert);
   const Scope scope = step_->branch->block.scope_in(step_->scope);
-  std::array<Buffer, 3> memory;
+  const ActivationStore* after = weighs_tokens(plan_, site) ? &leader_.store() : nullptr;
+  std::array<Buffer, 2> memory;
   for (const Range part : cut(std::ssize(loop_.choices_of(expert)), kTokensAtOnce)) {
     const std::span<const Choice> choices = loop_.choices_of(expert).subspan(part.first, part.count);
     const auto token_of = [&](int64_t row) { return choices[row].token; };
@@ -195,18 +178,9 @@ Demand Follower::demand_of(const Site& site, int64_t expert) {
     const Matrix source_before = memory[1].matrix(part.count, scope.width);
     loop_.gather_expert_inputs(choices, inputs);
     source_before_.gather(token_of, source_before);
-    std::vector<float> weights(part.count, 1);
-    if (gatherer.weighs_tokens()) {
-      const Matrix after = memory[2].matrix(part.count, scope.width);
-      leader_.store().gather(token_of, after);
-      weights = inverse_sizes(after);
-    }
-    for (int64_t row = 0; row < part.count && !step_->experts->weighs_input; ++row) weights[row] *= choices[row].weight;
+    const std::vector<float> weights = expert_token_weights(*step_, choices, after);
     const Run run = [&](Pass& pass, Matrix rows) { step_->experts->run_expert(scope, pass, expert, choices, rows); };
-    const Run norm_and_run = [&](Pass& pass, Matrix rows) {
-      step_->branch->norm.apply(step_->scope, scope.width, pass, rows);
-      run(pass, step_->experts->prepare(scope, pass, rows));
-    };
+    const Run norm_and_run = [&](Pass& pass, Matrix rows) { step_->norm_and_run_expert(pass, expert, choices, rows); };
     gatherer.add(gatherer.inputs_from({inputs, run}), {source_before, norm_and_run}, {}, weights);
     unseen_.advance(0);
   }

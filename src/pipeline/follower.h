@@ -2,15 +2,15 @@
 
 #include <memory>
 
-#include "methods/demand.h"
 #include "pipeline/layer_loop.h"
+#include "pipeline/quantized_stream.h"
 #include "pipeline/rounded_weights.h"
 
 namespace tare {
 
 // Takes the calibration text through the quantized model, a branch behind the source, so that each site can be asked to
 // make up for the errors before it.
-class Follower {
+class Follower final : public QuantizedStream {
  public:
   // `leader` runs the source. `pulse` is called often, and may end the job with an exception.
   Follower(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& leader, DType compute, const StoreLimits& limits,
@@ -22,16 +22,12 @@ class Follower {
 
   // Before the leader runs the branch.
   void start(const Step& step);
-  // After that, with the branch's weights as they are to be rounded.
-  void follow(const WeightSource& floats);
-  // For each site in turn, with its own scales and the results of the sites before it taken.
-  Demand demand_of(const Site& site);
-  void take(const LayerResult& result) { rounded().take(result); }
-  // Once all but the routed experts are rounded.
-  void advance();
-  // Then the same for each of those.
-  Demand demand_of(const Site& site, int64_t expert);
-  void advance(Range experts);
+  void follow(const WeightSource& floats) override;
+  Demand demand_of(const Site& site) override;
+  void take(const LayerResult& result) override { rounded().take(result); }
+  void advance() override;
+  Demand demand_of(const Site& site, int64_t expert) override;
+  void advance(Range experts) override;
 
   int64_t spilled_bytes() const {
     return loop_.spilled_bytes() + source_before_.spilled_bytes() + last_inputs_.spilled_bytes();

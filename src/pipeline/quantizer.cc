@@ -93,7 +93,7 @@ LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedBranch
   return result;
 }
 
-void Quantizer::transform(const Inventory& parts, Follower* follower, const std::function<void(Job&)>& round) {
+void Quantizer::transform(const Inventory& parts, QuantizedStream* follower, const std::function<void(Job&)>& round) {
   center_inputs(parts);
   order_channels(parts);
   const SmoothedBranch weights(plan_, parts, rearranged_, observations_);
@@ -110,7 +110,7 @@ void Quantizer::transform(const Inventory& parts, Follower* follower, const std:
   round(job);
 }
 
-void Quantizer::finish(const Inventory& parts, Follower* follower) {
+void Quantizer::finish(const Inventory& parts, QuantizedStream* follower) {
   observations_.merge_ranks();
   transform(parts, follower, [&](Job& job) { follower != nullptr ? job.round_in_step(parts) : job.round_plainly(); });
   for (const ExpertGroup& group : parts.expert_groups) {

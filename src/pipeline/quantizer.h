@@ -8,7 +8,7 @@
 
 #include "base/progress.h"
 #include "model/rearranged_weights.h"
-#include "pipeline/follower.h"
+#include "pipeline/quantized_stream.h"
 #include "pipeline/resume.h"
 #include "pipeline/site_rounder.h"
 
@@ -28,7 +28,7 @@ class Quantizer {
   const WeightSource& weights() const { return rearranged_; }
   Observer& observer() { return observations_; }
   // A scale for which nothing was seen is 1. Nothing is solved without a follower, which is taken past the branch.
-  void finish(const Inventory& parts, Follower* follower);
+  void finish(const Inventory& parts, QuantizedStream* follower);
   // For a model that is not run. It leaves out what `resume` has recorded, and saves between layers.
   void round_without_data(const Inventory& model, Resume& resume, const ProgressSink& progress);
 
@@ -40,7 +40,7 @@ class Quantizer {
  private:
   class Job;
 
-  void transform(const Inventory& parts, Follower* follower, const std::function<void(Job&)>& round);
+  void transform(const Inventory& parts, QuantizedStream* follower, const std::function<void(Job&)>& round);
   void center_inputs(const Inventory& parts);
   void order_channels(const Inventory& parts);
   void keep_transformed(const Inventory& parts, const SmoothedBranch& weights);

@@ -23,7 +23,8 @@ int64_t layer_of(const Site& site) { return NamePattern(site.unit()).layer; }
 
 }  // namespace
 
-Quantizer::Job::Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights, Follower* follower)
+Quantizer::Job::Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights,
+                    QuantizedStream* follower)
     : own_(quantizer), plan_(quantizer.plan_), weights_(weights), follower_(follower) {
   for (const Site& site : parts.sites) {
     if (!plan_.rounds || plan_.treatment_of(site) == nullptr) continue;

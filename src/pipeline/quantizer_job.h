@@ -15,7 +15,7 @@ namespace tare {
 // follower, and the experts. The rest each of them solves alike, since its follower needs the result at once.
 class Quantizer::Job {
  public:
-  Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights, Follower* follower);
+  Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights, QuantizedStream* follower);
 
   void round_plainly() { round_plainly(sites_, nullptr); }
   void round_by_layers(Resume& resume, const ProgressSink& sink);
@@ -45,7 +45,7 @@ class Quantizer::Job {
   Quantizer& own_;
   const Plan& plan_;
   const SmoothedBranch& weights_;
-  Follower* follower_;
+  QuantizedStream* follower_;
   std::vector<const Site*> sites_;
   std::unordered_map<std::string, float> input_peaks_;
 };

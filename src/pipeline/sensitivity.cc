@@ -26,27 +26,6 @@ constexpr size_t kSource = 0;
 constexpr size_t kBefore = 1;
 constexpr size_t kFirstTrial = 2;
 
-// Short pieces from all over the text say more than a few whole windows.
-std::vector<Batch> sample_of(const std::vector<std::vector<int32_t>>& windows) {
-  constexpr int64_t kUsualPiece = 256;
-  constexpr int64_t kTokens = SensitivityMeter::kTokens;
-  const int64_t length = std::max(kUsualPiece, kTokens / std::ssize(windows));
-  int64_t offered = 0;
-  for (const std::vector<int32_t>& window : windows) offered += std::min(length, std::ssize(window));
-  std::vector<std::vector<int32_t>> pieces;
-  int64_t passed = 0;
-  int64_t taken = 0;
-  for (const std::vector<int32_t>& window : windows) {
-    const int64_t count = std::min({length, std::ssize(window), kTokens - taken});
-    if (count > 1 && taken * offered <= passed * kTokens) {
-      pieces.emplace_back(window.begin(), window.begin() + count);
-      taken += count;
-    }
-    passed += std::min(length, std::ssize(window));
-  }
-  return make_batches(pieces);
-}
-
 // A store has only one place for the batches that are on disk.
 Matrix held(ConstMatrix rows, Buffer& memory) {
   const Matrix copy = memory.matrix(rows.rows, rows.cols);
@@ -214,7 +193,7 @@ double SensitivityMeter::products() const {
 std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std::vector<int32_t>>& windows,
                                                            const StoreLimits& limits, Resume& resume,
                                                            const ProgressSink& sink) const {
-  const std::vector<Batch> sample = sample_of(windows);
+  const std::vector<Batch> sample = make_batches(spread_sample(windows, kTokens));
   std::vector<Batch> streams;
   for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) {
     streams.insert(streams.end(), sample.begin(), sample.end());

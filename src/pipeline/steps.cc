@@ -4,6 +4,12 @@
 
 namespace tare {
 
+void Step::norm_and_run_expert(Pass& pass, int64_t expert, std::span<const Choice> choices, Matrix rows) const {
+  const Scope block = branch->block.scope_in(scope);
+  branch->norm.apply(scope, block.width, pass, rows);
+  experts->run_expert(block, pass, expert, choices, experts->prepare(block, pass, rows));
+}
+
 std::vector<Step> steps_of(const Model& model) {
   std::vector<Step> steps;
   for (size_t index = 0; index < model.layers.size(); ++index) {

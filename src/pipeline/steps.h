@@ -28,6 +28,8 @@ struct Step {
   bool ends_with(const Site& site) const {
     return site.split == Split::kInputs && experts == nullptr && branch->only_adds();
   }
+  // Replaces each row, a token's stream before the branch, by what the expert adds for that token.
+  void norm_and_run_expert(Pass& pass, int64_t expert, std::span<const Choice> choices, Matrix rows) const;
 };
 
 std::vector<Step> steps_of(const Model& model);

@@ -6,7 +6,7 @@
 #include <random>
 #include <unordered_set>
 
-#include "base/error.h"
+#include "jobs/held_out.h"
 
 namespace tare {
 namespace {
@@ -48,31 +48,16 @@ double coverage(const std::vector<bool>& seen, const Windows& ordinary) {
   return static_cast<double>(covered) / static_cast<double>(ordinary.tokens());
 }
 
-// None if the model has no tokenizer that tare can use, which a file of token ids does not need.
-std::optional<Windows> builtin_windows(const WindowRequest& request, const Path& folder) {
-  try {
-    return load_windows(request, folder);
-  } catch (const Error& error) {
-    if (error.problem().fault != Fault::kInput) throw;
-    return std::nullopt;
-  }
-}
-
-Windows random_windows(const WindowRequest& request) {
-  std::mt19937_64 random;
-  Windows drawn{TokenRows(request.samples, std::vector<int32_t>(request.length)), "random ids"};
-  for (std::vector<int32_t>& window : drawn.windows) {
-    for (int32_t& token : window) token = static_cast<int32_t>(random() % request.vocabulary);
-  }
-  return drawn;
-}
-
 // As many windows as make up for what `own` lacks.
-Windows windows_to_add(const Windows& own, const Checkpoint& source) {
+Windows windows_to_add(const Windows& own, const TextOptions& text, const Checkpoint& source) {
   const int64_t most = most_added_tokens(source.model);
   const int64_t length = std::clamp<int64_t>(source.model.context, 2, std::min(kAddedLength, most));
-  const WindowRequest request{.samples = most / length, .length = length, .vocabulary = source.model.vocabulary};
-  const std::optional<Windows> ordinary = builtin_windows(request, source.folder);
+  const WindowRequest request{.samples = most / length,
+                              .length = length,
+                              .vocabulary = source.model.vocabulary,
+                              .tokenizer = text.tokenizer.get()};
+  // A file of token ids needs no tokenizer.
+  const std::optional<Windows> ordinary = try_windows(request, source.folder);
   const std::vector<bool> seen = tokens_in(own, request.vocabulary);
   const auto share = [](int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); };
   // Random ids are unlike any text, so they make up only for one that repeats itself, and not for a short one.
@@ -81,7 +66,7 @@ Windows windows_to_add(const Windows& own, const Checkpoint& source) {
       ordinary ? (coverage(seen, *ordinary) - kPoorCoverage) / (kAmpleCoverage - kPoorCoverage)
                : 4 * share(std::ranges::count(seen, true), std::min({most, own.tokens(), request.vocabulary}));
   const double enough = std::clamp(std::min(share(distinct_pairs(own.windows, pairs), pairs), breadth), 0.0, 1.0);
-  Windows added = ordinary ? *ordinary : random_windows(request);
+  Windows added = ordinary ? *ordinary : random_windows(request, std::mt19937_64::default_seed);
   added.windows.resize(std::lround((1 - enough) * static_cast<double>(added.windows.size())));
   return added;
 }
@@ -91,13 +76,19 @@ Windows windows_to_add(const Windows& own, const Checkpoint& source) {
 int64_t most_added_tokens(const Model& model) { return std::min<int64_t>(8 * model.width, 16384); }
 
 Calibration read_calibration(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
-                             std::vector<std::string>& warnings) {
-  const Windows own = read_windows(request.text.value_or(TextOptions()), source.model, source.folder, warnings);
+                             std::vector<std::string>& warnings, const HeldOutTokens& held_out_tokens) {
+  const KeptTokenizer kept(request.text.value_or(TextOptions()));
+  const Windows own = read_windows(kept.text, source.model, source.folder, warnings);
   Calibration calibration{own, own};
-  if (!plan.solves() || !request.adds_text) return calibration;
-  const Windows added = windows_to_add(own, source);
-  calibration.all.windows.insert(calibration.all.windows.end(), added.windows.begin(), added.windows.end());
-  calibration.all.source = added.source;
+  if (plan.solves() && request.adds_text) {
+    const Windows added = windows_to_add(own, kept.text, source);
+    calibration.all.windows.insert(calibration.all.windows.end(), added.windows.begin(), added.windows.end());
+    calibration.all.source = added.source;
+  }
+  if (held_out_tokens && !source.model.headless) {
+    calibration.held_out = read_held_out({kept.text, calibration.all, held_out_tokens(calibration.all.tokens())},
+                                         source.model, source.folder);
+  }
   return calibration;
 }
 

@@ -13,6 +13,7 @@
 #include "jobs/claims_report.h"
 #include "jobs/layout_choice.h"
 #include "jobs/mixed_precision.h"
+#include "jobs/output_kl.h"
 #include "jobs/output_report.h"
 #include "jobs/summary.h"
 #include "pipeline/forecast.h"
@@ -20,11 +21,6 @@
 
 namespace tare {
 namespace {
-
-ModelOutline outline_of(const QuantizeOptions& options, std::vector<std::string>& warnings) {
-  if (path_exists(options.model) && !is_folder(options.model)) return {read_pasted_json(options.model, 64 * kMiB)};
-  return outline_model({options.model, options.revision, options.common.progress, &warnings});
-}
 
 // The text is taken to have as many whole windows as are asked for.
 Workload expected_workload(const QuantizeRequest& request, const Model& model, int64_t added_tokens) {
@@ -106,14 +102,21 @@ std::string tensor_table(const Plan& plan) {
 
 }  // namespace
 
+ModelOutline outline_of(const ModelRequest& request) {
+  if (path_exists(request.name) && !is_folder(request.name)) return {read_pasted_json(request.name, 64 * kMiB)};
+  return outline_model(request);
+}
+
+Checkpoint open_outline(const ModelOutline& outline, const Opening& opening) {
+  return outline.tensors ? open_checkpoint(outline.config, *outline.tensors, opening)
+                         : imagine_checkpoint(outline.config, opening);
+}
+
 Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, const Resources& resources) {
   std::vector<std::string> warnings;
-  const ModelOutline outline = outline_of(options, warnings);
+  const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress, &warnings});
   asked.require_runnable(outline.config);
-  const auto open = [&](const Opening& opening) {
-    return outline.tensors ? open_checkpoint(outline.config, *outline.tensors, opening)
-                           : imagine_checkpoint(outline.config, opening);
-  };
+  const auto open = [&](const Opening& opening) { return open_outline(outline, opening); };
   std::optional<Mixer> mixer;
   if (!asked.recipe.choices.empty()) mixer.emplace(asked, plan_output(asked, open), resources);
   const std::optional<Mix> mix = mixer ? std::optional(mixer->guess()) : std::nullopt;
@@ -128,9 +131,26 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   };
   auto [peak, spilled] = needs_of(quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute),
                                   activation_bytes(source.model, planned.plan, workload.tokens));
-  const double seconds =
-      estimate_seconds(source, planned.plan, expected_workload(request, source.model, added.likely), resources.compute,
-                       {planned.total_bytes(), spilled, mixer ? mixer->meter().products() : 0});
+  const auto fits = [&](int64_t working) {
+    try {
+      return resources.store_memory(working, source.inventory) >= 0;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  const Workload likely = expected_workload(request, source.model, added.likely);
+  double other_products = mixer ? mixer->meter().products() : 0;
+  if (likely.tokens > 0 && !source.model.headless) {
+    const int64_t tokens = affordable_tokens(source, planned.plan, likely.tokens, resources.compute);
+    other_products += measuring_products(source, tokens, resources.compute);
+    const int64_t working = output_kl_memory(planned, {tokens, std::min(tokens, kTokensAtOnce)}, resources.compute);
+    // Under a cap that has no room for it, the job leaves its KL out.
+    if (fits(working)) {
+      peak = std::max(peak, needs_of(working, 2 * activation_bytes(source.model, Plan(), tokens)).first);
+    }
+  }
+  const double seconds = estimate_seconds(source, planned.plan, likely, resources.compute,
+                                          {planned.total_bytes(), spilled, other_products});
   int64_t disk =
       planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
   if (mixer) {

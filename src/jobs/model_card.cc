@@ -41,6 +41,8 @@ std::string facts(const Field& report) {
   add("Size", fmt::format("{}, or {:.2f} bits per weight", format_size(report["total_size"].integer()),
                           report["bits_per_weight"].number()));
   add("Calibration", calibration_fact(calibration, code_span(calibration["source"].string_or(""))));
+  add("KL from the source", kl_fact(report));
+  add("Usual KL", usual_kl_fact(report));
   add("Adapters", adapter_fact(report));
   add("Kept as floats", some_of(floats));
   return text;

@@ -107,14 +107,16 @@ void OutputWriter::stage_side_files() {
   for (const std::string& warning : copy_.warnings()) resume_.warn(warning);
 }
 
+void OutputWriter::complete() {
+  if (!world().leads()) return;
+  if (!checksums_) checksums_ = shards_.finish();
+  for (const ConfigFile& config : std::exchange(configs_, {})) write_file(staging_.folder() / config.name, config.text);
+}
+
 SideFiles OutputWriter::commit() {
-  std::map<std::string, uint32_t> checksums;
-  if (world().leads()) {
-    checksums = shards_.finish();
-    for (const ConfigFile& config : configs_) write_file(staging_.folder() / config.name, config.text);
-  }
+  complete();
   resume_.require_unchanged_source();
-  staging_.commit(checksums);
+  staging_.commit(checksums_.value_or(std::map<std::string, uint32_t>()));
   return copy_.files();
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -54,7 +56,9 @@ class OutputWriter {
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   const SideFiles& side_files() const { return copy_.files(); }
-  // Adds the configs, and makes the output whole. With several ranks, Resume has settled.
+  // Makes the staging folder a checkpoint that the first rank can open. With several ranks, Resume has settled.
+  void complete();
+  // Does that if need be, adds the further files, and moves all into place.
   SideFiles commit();
 
  private:
@@ -67,6 +71,7 @@ class OutputWriter {
   std::vector<ConfigFile> configs_;
   ShardWriter& shards_;
   LayoutWriter tensors_;
+  std::optional<std::map<std::string, uint32_t>> checksums_;  // Of the shards, once they are complete.
 };
 
 }  // namespace tare

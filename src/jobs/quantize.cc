@@ -6,6 +6,7 @@
 #include "jobs/resources.h"
 #include "jobs/run_identity.h"
 #include "pipeline/calibrated_run.h"
+#include "pipeline/forecast.h"
 #include "pipeline/kept_tensors.h"
 #include "pipeline/memory.h"
 #include "pipeline/quantizer.h"
@@ -50,7 +51,9 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
       .output = options.output, .planned = planned, .warnings = planned.warnings, .mix = mix ? &*mix : nullptr};
   std::vector<Batch> batches;
   if (request.text && request.runs(source.model)) {
-    outcome.calibration = read_calibration(request, source, planned.plan, outcome.warnings);
+    outcome.calibration = read_calibration(request, source, planned.plan, outcome.warnings, [&](int64_t calibrated) {
+      return affordable_tokens(source, planned.plan, calibrated, resources.compute);
+    });
     batches = world().share_of(make_batches(outcome.calibration->all.windows));
   }
   const int64_t spare = resources.store_memory(
@@ -58,9 +61,9 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
       source.inventory);
   if (!mix) require_same_job(options, request.recipe, folder, resume);
   require_same_calibration(outcome.calibration ? &outcome.calibration->all : nullptr, resources.compute, resume);
-  CalibratedRun calibration(source, planned.plan, std::move(batches), resources.compute, {spare, staging.scratch()},
-                            pulse);
-  OutputWriter writer(planned, staging, resume, calibration.disk_bytes(resume));
+  auto calibration = std::make_unique<CalibratedRun>(source, planned.plan, std::move(batches), resources.compute,
+                                                     StoreLimits{spare, staging.scratch()}, pulse);
+  OutputWriter writer(planned, staging, resume, calibration->disk_bytes(resume));
   outcome.warnings.insert(outcome.warnings.end(), resume.warnings().begin(), resume.warnings().end());
   resources.announce(outcome.warnings);
   outcome.resumed_layers = resume.layers();
@@ -69,14 +72,23 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
     write(result);
     pulse.beat();
   };
-  Quantizer quantizer(planned.plan, source.subject(), sink);
-  copy_kept_tensors(planned.plan, *source.weights, quantizer.own_tensors(), sink, resume, progress);
+  auto quantizer = std::make_unique<Quantizer>(planned.plan, source.subject(), sink);
+  copy_kept_tensors(planned.plan, *source.weights, quantizer->own_tensors(), sink, resume, progress);
   if (outcome.calibration) {
-    calibration.run(quantizer, resume, progress);
+    calibration->run(*quantizer, resume, progress);
   } else {
-    quantizer.round_without_data(source.inventory, resume, progress);
+    quantizer->round_without_data(source.inventory, resume, progress);
   }
-  resume.settle(quantizer.take_record());
+  resume.settle(quantizer->take_record());
+  // Their memory is needed to measure the output.
+  quantizer.reset();
+  calibration.reset();
+  writer.complete();
+  if (outcome.calibration && outcome.calibration->held_out && world().leads()) {
+    outcome.kl = measure_output(
+        {planned, staging, *outcome.calibration->held_out, engine_to_follow(planned.claims, request.targets)},
+        resources, progress, outcome.warnings);
+  }
   outcome.fallbacks = resume.record().fallbacks;
   outcome.errors = in_models_order(resume.record().errors, source.inventory);
   outcome.expert_tokens = resume.record().expert_tokens;

@@ -88,11 +88,14 @@ Html overview(const Field& report) {
               {"KV cache", text_of(quantization["kv_cache_quant_algo"])},
               {"size", (before > 0 ? format_size(before) + " → " : "") + format_size(report["total_size"].integer())},
               {"bits per weight, overall", fmt::format("{:.2f}", report["bits_per_weight"].number())},
-              {"layout", text_of(report["layout"])}}) +
+              {"layout", text_of(report["layout"])},
+              {"KL", report["kl"].present() ? fmt::format("{:#.3g}", report["kl"].number()) : ""}}) +
          fact_list({{"Source", text_of(report["model"])},
                     {"Method", text_of(report["method"])},
                     {"Steps", text_of(report["steps"])},
                     {"Calibration", calibration_fact(calibration, calibration["source"].string_or(""))},
+                    {"KL", kl_fact(report)},
+                    {"Usual KL", usual_kl_fact(report)},
                     {"Adapters", adapter_fact(report)},
                     {"Ranks", report["ranks"].integer_or(1) > 1 ? text_of(report["ranks"]) : ""},
                     {"Kept as floats", compact(quantization["exclude_modules"])},
@@ -112,6 +115,33 @@ std::string calibration_fact(const Field& calibration, const std::string& source
   const int64_t added = calibration["added_tokens"].integer_or(0);
   return fmt::format("{} tokens from {}{}", calibration["tokens"].integer(), source,
                      added > 0 ? fmt::format(", and {} that tare added", added) : "");
+}
+
+std::string kl_fact(const Field& report) {
+  if (!report["kl"].present()) return "";
+  const Field engine = report["computed_as"];
+  return fmt::format("{:#.3g}, and the same top-1 for {:.1f}%, on {} tokens of {}{}", report["kl"].number(),
+                     100 * report["top1_agreement"].number(), report["kl_text"]["tokens"].integer(),
+                     report["kl_text"]["source"].string(), engine.present() ? ", as " + engine.string() : "");
+}
+
+std::string usual_kl_fact(const Field& report) {
+  constexpr int64_t kFewestToJudge = 256;
+  constexpr double kMargin = 1.5;  // A KL moves by this much from one piece of the text to another.
+  constexpr double kFarAbove = 3;
+  const Field usual = report["usual_kl"];
+  if (!usual.present()) return report["kl"].present() ? "not known for this format and text" : "";
+  const double kl = report["kl"].number();
+  const double least = usual["least"].number();
+  const double most = usual["most"].number();
+  std::string_view finding = "this is about usual";
+  if (kl * kMargin < least) finding = "this is lower";
+  if (kl > kMargin * most) finding = "this is higher";
+  if (kl > kFarAbove * most) finding = "this is far higher, so check it with tare eval";
+  if (report["kl_text"]["tokens"].integer() < kFewestToJudge) finding = "this is from too few tokens to judge";
+  return fmt::format("{:#.2g}{} in default jobs on {}{}; {}", least,
+                     most > least ? fmt::format(" to {:#.2g}", most) : "", text_of(usual["models"]),
+                     report["quantization"]["kv_cache_quant_algo"].present() ? ", with a float cache" : "", finding);
 }
 
 std::string adapter_fact(const Field& report) {

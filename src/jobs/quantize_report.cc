@@ -10,12 +10,14 @@
 #include "base/strings.h"
 #include "jobs/claims_report.h"
 #include "jobs/command_line.h"
+#include "jobs/held_out.h"
 #include "jobs/model_card.h"
 #include "jobs/pages.h"
 #include "jobs/report_json.h"
 #include "jobs/stored_paths.h"
 #include "jobs/summary.h"
 #include "jobs/text_options.h"
+#include "jobs/usual_kl.h"
 #include "pipeline/seal.h"
 
 namespace tare {
@@ -55,12 +57,49 @@ Json size_by_format(const PlannedOutput& planned) {
   return Json::Object(sizes.begin(), sizes.end());
 }
 
+// For the scheme as it was computed. A mix has none, and neither has text other than the one that they are from.
+Json usual_kl_json(const PlannedOutput& planned, const OutputKl& kl, const Windows& text) {
+  const Usage& usage = planned.claims.usage;
+  if (planned.plan.schemes.size() != 1 || !planned.plan.rounds || text.source != kEvaluationText) return {};
+  Scheme scheme = planned.plan.schemes[0];
+  if (kl.engine != nullptr && !usage.uses.empty()) {
+    scheme.inputs = kl.engine->product(usage.uses[0], usage, *planned.claims.gpu).inputs;
+  }
+  const std::optional<UsualKl> usual = usual_kl(scheme);
+  if (!usual) return {};
+  return Json::Object{{"least", usual->least}, {"most", usual->most}, {"models", usual->models}};
+}
+
+// Empty if it was not measured.
+Json::Object kl_keys(const QuantizeOutcome& outcome) {
+  if (!outcome.kl) return {};
+  const auto& [comparison, engine] = *outcome.kl;
+  const Windows& text = *outcome.calibration->held_out;
+  return {
+      {"kl", comparison.kl.mean},
+      {"kl_stderr", comparison.kl.standard_error},
+      {"top1_agreement", comparison.top1_agreement},
+      {"kl_text", Json::Object{{"source", text.source},
+                               {"samples", text.windows.size()},
+                               {"length", longest_window(text)},
+                               {"tokens", text.tokens()}}},
+      {"computed_as",
+       engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), outcome.planned.claims.gpu->name)) : Json()},
+      {"usual_kl", usual_kl_json(outcome.planned, *outcome.kl, text)}};
+}
+
+std::string kl_summary(const Field& report) {
+  if (!report["kl"].present()) return "";
+  return summary_line("KL", kl_fact(report)) + summary_line("usual KL", usual_kl_fact(report));
+}
+
 Json to_json(const QuantizeOutcome& outcome, const std::vector<std::string>& warnings) {
   Json::Object expert_tokens;
   for (const ExpertTokens& layer : outcome.expert_tokens) expert_tokens.emplace_back(layer.module, layer.tokens);
   Json json = plan_json(outcome.planned);
   json.set("size_by_format", size_by_format(outcome.planned));
   json.set("calibration", calibration_json(outcome.calibration));
+  for (auto& [key, value] : kl_keys(outcome)) json.set(key, std::move(value));
   json.set("weight_errors", Json::Object(outcome.errors.begin(), outcome.errors.end()));
   json.set("expert_tokens", std::move(expert_tokens));
   json.set("unsolved",
@@ -121,7 +160,10 @@ Report report_on(const QuantizeOutcome& outcome) {
   if (const auto& names = outcome.fallbacks.singular; !names.empty()) {
     warnings.push_back("rounded without the solver, since their inputs give a singular Hessian: " + some_of(names));
   }
-  return {to_json(outcome, warnings).dump(2), to_summary(outcome), warnings};
+  Json json = to_json(outcome, warnings);
+  Report report{json.dump(2), to_summary(outcome), warnings};
+  report.summary += kl_summary(Field(std::move(json), "the report"));
+  return report;
 }
 
 std::vector<ConfigFile> report_files(const QuantizeOptions& options, const QuantizeOutcome& outcome, Report& report) {

@@ -6,6 +6,7 @@
 
 #include "jobs/calibration.h"
 #include "jobs/mixed_precision.h"
+#include "jobs/output_kl.h"
 #include "jobs/output_report.h"
 #include "pipeline/quantizer.h"
 #include "tare/tare.h"
@@ -23,6 +24,7 @@ struct QuantizeOutcome {
   std::vector<ExpertTokens> expert_tokens;
   Fallbacks fallbacks;
   int64_t resumed_layers = 0;
+  std::optional<OutputKl> kl;
 };
 
 Report report_on(const QuantizeOutcome& outcome);

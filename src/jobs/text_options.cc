@@ -15,6 +15,9 @@ constexpr int64_t kDefaultLength = 512;
 constexpr int64_t kMaxLength = 1 << 20;
 constexpr int64_t kMaxSamples = 1 << 24;
 
+// The tokenizer's pages go back to the system, since the job's budget counts on them.
+void return_freed_pages() { ::malloc_trim(0); }
+
 std::string beyond_context(int64_t length, const Model& model) {
   return fmt::format("{} tokens are more than the model's context of {}", length, model.context);
 }
@@ -41,18 +44,28 @@ int64_t TextOptions::window_length(const Model& model) const {
 
 void TextOptions::require_positions(const Model& model) const { require_context(*this, length, model); }
 
+KeptTokenizer::KeptTokenizer(TextOptions options) : text(std::move(options)) {
+  text.tokenizer = std::make_shared<std::optional<Tokenizer>>();
+}
+
+KeptTokenizer::~KeptTokenizer() {
+  text.tokenizer->reset();
+  return_freed_pages();
+}
+
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,
                      std::vector<std::string>& warnings) {
   WindowRequest request{.builtin = options.builtin,
                         .samples = options.window_count(),
                         .length = options.window_length(model),
-                        .vocabulary = model.vocabulary};
+                        .vocabulary = model.vocabulary,
+                        .tokenizer = options.tokenizer.get()};
   if (!options.file.empty()) request.file = options.file;
   require_context(options, request.length, model);
   if (request.length > model.context) warnings.push_back("windows of " + beyond_context(request.length, model));
   if (!options.windows->has_value()) {
     *options.windows = load_windows(request, folder);
-    ::malloc_trim(0);  // The tokenizer's pages go back to the system, since the job's budget counts on them.
+    return_freed_pages();
   }
   const Windows& windows = **options.windows;
   if (std::ssize(windows.windows) < request.samples) {

@@ -23,6 +23,8 @@ struct TextOptions {
   std::string_view length_option;
   // What read_windows gave. Copies share it, since a job may ask twice and a pipe can be read only once.
   std::shared_ptr<std::optional<Windows>> windows = std::make_shared<std::optional<Windows>>();
+  // If it is not null, read_windows leaves the tokenizer here for a job's other texts; see KeptTokenizer.
+  std::shared_ptr<std::optional<Tokenizer>> tokenizer;
 
   int64_t window_count() const { return samples > 0 ? samples : default_samples; }
   int64_t window_length(const Model& model) const;
@@ -31,6 +33,14 @@ struct TextOptions {
   void check() const;
   // Learned positions end with their table.
   void require_positions(const Model& model) const;
+};
+
+// A copy of some options whose texts share one loading of the tokenizer, while it lives.
+struct KeptTokenizer {
+  explicit KeptTokenizer(TextOptions options);
+  ~KeptTokenizer();
+
+  TextOptions text;
 };
 
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,

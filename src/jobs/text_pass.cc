@@ -71,9 +71,7 @@ FinalStates TextPass::run(const ProgressSink& progress, const std::string& task)
     with_waypoint([&](Waypoint& waypoint) { waypoint.pass({step.layer + 1, loop_.batches().size()}); });
   };
   loop_.run(hooks, progress, task);
-  loop_.finish();
-  return {*checkpoint_.weights, checkpoint_.model.head(), checkpoint_.model.logit_cap, compute_,
-          [this](size_t batch) { return loop_.final_states(batch); }};
+  return loop_.finish_for_head();
 }
 
 void TextPass::forget() {

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <optional>
 
+#include "base/ranks.h"
 #include "base/stopwatch.h"
+#include "eval/metrics.h"
 #include "kernels/algebra.h"
 #include "kernels/convert.h"
 #include "kernels/matmul.h"
@@ -101,8 +103,8 @@ double solving_products(const Step& step, const Plan& plan, const Overheads& ove
   return products;
 }
 
-// Whatever the number of tokens: the factor, the repair and the feedback in F32, and the search for scales.
-double solving_seconds(const Step& step, const Plan& plan, const Rates& rates) {
+// Whatever the number of tokens, in F32: the factor, the repair, the feedback and the search for scales.
+double factoring_products(const Step& step, const Plan& plan) {
   constexpr double kPerWeight = 2000;  // As many F32 products as the search and the copies take.
   double products = 0;
   for (const Site& site : step.parts.sites) {
@@ -113,7 +115,7 @@ double solving_seconds(const Step& step, const Plan& plan, const Rates& rates) {
     products +=
         (solvers * std::pow(inputs, 3) / 6) + (static_cast<double>(site.weight_count()) * (per_weight + kPerWeight));
   }
-  return products * rates.wide_product;
+  return products;
 }
 
 }  // namespace
@@ -140,12 +142,46 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
     if (solves) {
       seconds +=
           solving_products(step, plan, overheads) * static_cast<double>(workload.tokens) * rates.product_per_token;
-      seconds += solving_seconds(step, plan, rates);
+      seconds += factoring_products(step, plan) * rates.wide_product;
     }
     const int64_t visits = 1 + (step.experts != nullptr ? step.experts->routing.chosen : 0);  // Each reads and writes.
     seconds += 2 * static_cast<double>(visits * other.spilled_bytes) / kCachedBytesPerSecond;
   }
   return seconds;
+}
+
+double measuring_products(const Checkpoint& source, int64_t tokens, DType compute) {
+  constexpr double kLoading = 100;        // Reading, decoding and packing a weight take as long as so many tokens.
+  constexpr double kInputRounding = 1.1;  // One of the two models may round its inputs.
+  constexpr double kWideHead = 2.5;       // F32 products over BF16 ones.
+  const MatrixSpec head = source.model.head();
+  const double slowness = head_compute(*source.weights, head, compute) == compute ? 1 : kWideHead;
+  auto stored = static_cast<double>(head.rows * head.cols);
+  double per_token = slowness * stored;
+  for (const Step& step : steps_of(source.model)) {
+    stored += static_cast<double>(step.stored);
+    per_token += kInputRounding * static_cast<double>(step.per_token());
+  }
+  return 2 * ((kLoading * stored) + (per_token * static_cast<double>(tokens)));
+}
+
+int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute) {
+  constexpr double kShare = 0.1;
+  constexpr double kRounding = 500;  // Loading, rounding and writing a weight take as long as so many tokens.
+  constexpr double kFewest = 32;
+  constexpr double kMost = 16384;  // As many as `eval` takes by default.
+  const Overheads overheads = overheads_of(compute);
+  const bool solves = plan.solves();  // It looks at every linear.
+  double job = 0;
+  for (const Step& step : steps_of(source.model)) {
+    const double solving = solves ? solving_products(step, plan, overheads) / overheads.forward : 0;
+    job += (kRounding * static_cast<double>(step.stored)) + factoring_products(step, plan) +
+           ((static_cast<double>(step.per_token()) + solving) * static_cast<double>(calibrated));
+  }
+  const double fixed = measuring_products(source, 0, compute);
+  const double per_token = measuring_products(source, 1, compute) - fixed;
+  const double budget = kShare * job / static_cast<double>(world().count());  // One rank measures.
+  return static_cast<int64_t>(std::clamp((budget - fixed) / per_token, kFewest, kMost));
 }
 
 }  // namespace tare

@@ -16,4 +16,10 @@ struct OtherWork {
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
                         const OtherWork& other);
 
+// What it takes to measure a job's output against its source on so many tokens, in weights times tokens.
+double measuring_products(const Checkpoint& source, int64_t tokens, DType compute);
+// The tokens that make this about a tenth of a job which calibrates on `calibrated`. It counts products and times
+// nothing, so that the same job is always measured on the same text.
+int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute);
+
 }  // namespace tare

@@ -129,6 +129,12 @@ void LayerLoop::finish() {
   }
 }
 
+FinalStates LayerLoop::finish_for_head() {
+  finish();
+  return {*checkpoint_.weights, checkpoint_.model.head(), checkpoint_.model.logit_cap, compute_,
+          [this](size_t batch) { return final_states(batch); }};
+}
+
 ConstMatrix LayerLoop::final_states(size_t batch) {
   return stream_.read(batch).with_cols({0, checkpoint_.model.embedding_width});
 }

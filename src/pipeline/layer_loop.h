@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/progress.h"
+#include "eval/metrics.h"
 #include "layouts/checkpoint.h"
 #include "pipeline/activation_store.h"
 #include "pipeline/steps.h"
@@ -48,6 +49,8 @@ class LayerLoop {
   // After run(): makes the rows what the head reads.
   void finish();
   ConstMatrix final_states(size_t batch);
+  // Calls finish(). The result is valid while this is.
+  FinalStates finish_for_head();
 
   // Of the activations.
   int64_t memory() const { return stream_.memory() + expert_inputs_.memory(); }

@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <random>
 #include <span>
 #include <utility>
 
 #include "base/error.h"
 #include "io/field.h"
 #include "text/data_file.h"
-#include "text/tokenizer.h"
 #include "text/unicode.h"
 
 namespace tare {
@@ -30,7 +30,9 @@ bool is_blank(const TextSource& source) {
 class WindowCutter {
  public:
   WindowCutter(const WindowRequest& request, const Path& model_folder)
-      : request_(request), model_folder_(model_folder) {
+      : request_(request),
+        model_folder_(model_folder),
+        tokenizer_(request.tokenizer != nullptr ? *request.tokenizer : own_tokenizer_) {
     result_.source = request.file ? request.file->string() : "built-in text";
     result_.starts_with_bos = true;
   }
@@ -118,7 +120,8 @@ class WindowCutter {
 
   const WindowRequest& request_;
   const Path& model_folder_;
-  std::optional<Tokenizer> tokenizer_;
+  std::optional<Tokenizer> own_tokenizer_;
+  std::optional<Tokenizer>& tokenizer_;
   Windows result_;
 };
 
@@ -152,6 +155,25 @@ Windows load_windows(const WindowRequest& request, const Path& model_folder) {
     cutter.add_record(*record);
   }
   return std::move(cutter).take();
+}
+
+std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder) {
+  try {
+    return load_windows(request, model_folder);
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput) throw;
+    return std::nullopt;
+  }
+}
+
+Windows random_windows(const WindowRequest& request, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Windows drawn{.source = "random ids"};
+  drawn.windows.assign(request.samples, std::vector<int32_t>(request.length));
+  for (std::vector<int32_t>& window : drawn.windows) {
+    for (int32_t& token : window) token = static_cast<int32_t>(random() % request.vocabulary);
+  }
+  return drawn;
 }
 
 }  // namespace tare

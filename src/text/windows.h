@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "text/builtin_text.h"  // IWYU pragma: export
+#include "text/tokenizer.h"
 
 namespace tare {
 
@@ -17,6 +18,7 @@ struct WindowRequest {
   int64_t samples = 0;                              // The most windows wanted.
   int64_t length = 0;                               // The most tokens in one, BOS included.
   int64_t vocabulary = 0;                           // Every id must be below it.
+  std::optional<Tokenizer>* tokenizer = nullptr;    // If not null, it keeps the tokenizer for later requests.
 };
 
 struct Windows {
@@ -30,5 +32,9 @@ struct Windows {
 // Plain text is tokenized once and cut into consecutive windows; each JSON record is cut on its own. There may be
 // fewer windows than were asked for. The tokenizer is loaded only if there is text to encode.
 Windows load_windows(const WindowRequest& request, const Path& model_folder);
+// None where the input is at fault, as for a model without a tokenizer that tare can use.
+std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder);
+// As many as are asked for, of ids that are drawn evenly.
+Windows random_windows(const WindowRequest& request, uint64_t seed);
 
 }  // namespace tare

@@ -1,0 +1,86 @@
+#include "jobs/held_out.h"
+
+#include <algorithm>
+#include <span>
+#include <unordered_map>
+
+#include "base/sizes.h"
+
+namespace tare {
+namespace {
+
+using Window = std::vector<int32_t>;
+
+template <class Visit>
+void for_each_run(const Window& window, size_t length, const Visit& visit) {
+  for (size_t first = 0; first + length <= window.size(); ++first) {
+    visit(std::string_view(reinterpret_cast<const char*>(&window[first]), length * sizeof(int32_t)));
+  }
+}
+
+// The two texts may be cut at other places, so they are compared by runs of tokens. A window counts as seen if over a
+// quarter of its runs are.
+void drop_seen(const Windows& seen, Windows& text) {
+  constexpr int64_t kLongestRun = 32;
+  const int64_t shorter = std::min(longest_window(seen), longest_window(text));
+  const auto length = static_cast<size_t>(std::min(shorter, std::clamp<int64_t>(shorter / 4, 8, kLongestRun)));
+  std::unordered_map<std::string_view, bool> is_seen;
+  for (const Window& window : text.windows) {
+    for_each_run(window, length, [&](std::string_view run) { is_seen[run] = false; });
+  }
+  for (const Window& window : seen.windows) {
+    for_each_run(window, length, [&](std::string_view run) {
+      if (const auto found = is_seen.find(run); found != is_seen.end()) found->second = true;
+    });
+  }
+  std::vector<Window> unseen;
+  for (const Window& window : text.windows) {
+    size_t seen_runs = 0;
+    for_each_run(window, length, [&](std::string_view run) { seen_runs += is_seen.at(run) ? 1 : 0; });
+    if (window.size() >= length && 4 * seen_runs <= window.size() - length + 1) unseen.push_back(window);
+  }
+  text.windows = std::move(unseen);
+}
+
+// A pipe cannot be read again.
+std::optional<Windows> later_windows(const TextOptions& calibration, WindowRequest wanted, const Model& model,
+                                     const Path& folder) {
+  if (calibration.file.empty() || !is_file(calibration.file)) return std::nullopt;
+  const int64_t length = wanted.length;
+  wanted.file = calibration.file;
+  wanted.samples += calibration.window_count();
+  wanted.length = calibration.window_length(model);
+  std::optional<Windows> text = try_windows(wanted, folder);
+  if (!text || std::ssize(text->windows) <= calibration.window_count()) return std::nullopt;
+  text->windows.erase(text->windows.begin(), text->windows.begin() + calibration.window_count());
+  for (Window& window : text->windows) window.resize(std::min(length, std::ssize(window)));
+  return text;
+}
+
+}  // namespace
+
+Windows read_held_out(const HeldOutRequest& request, const Model& model, const Path& folder) {
+  const int64_t samples = divide_up(request.tokens, TextOptions().window_length(model));
+  WindowRequest wanted{.builtin = BuiltinText::kEvaluation,
+                       .samples = samples,
+                       .length = std::max<int64_t>(request.tokens / samples, 2),
+                       .vocabulary = model.vocabulary,
+                       .tokenizer = request.calibration.tokenizer.get()};
+  const auto unseen_of = [&](std::optional<Windows> text, std::string_view source) -> std::optional<Windows> {
+    if (text) drop_seen(request.seen, *text);
+    if (!text || text->windows.empty()) return std::nullopt;
+    text->windows.resize(std::min(samples, std::ssize(text->windows)));
+    text->source = source;
+    return text;
+  };
+  if (auto text = unseen_of(try_windows(wanted, folder), kEvaluationText)) return *std::move(text);
+  if (auto text = unseen_of(later_windows(request.calibration, wanted, model, folder), kLaterWindows)) {
+    return *std::move(text);
+  }
+  constexpr uint64_t kSeed = 17;  // Any but the one of the ids that a calibration may get.
+  Windows drawn = random_windows(wanted, kSeed);
+  drawn.source = kRandomIds;
+  return drawn;
+}
+
+}  // namespace tare

@@ -1,0 +1,85 @@
+#include "jobs/output_kl.h"
+
+#include <algorithm>
+
+#include "engines/execution.h"
+#include "pipeline/layer_loop.h"
+#include "pipeline/memory.h"
+
+namespace tare {
+namespace {
+
+Comparison measure_files(const KlRequest& request, const Resources& resources, const ProgressSink& sink) {
+  const PlannedOutput& planned = request.planned;
+  const std::vector<Batch> batches = make_batches(request.text.windows);
+  const int64_t spare = resources.store_memory(output_kl_memory(planned, workload_of(batches), resources.compute),
+                                               planned.source->inventory);
+  Checkpoint output = open_checkpoint(request.staging.folder());
+  if (request.engine != nullptr) run_as(*request.engine, *planned.claims.gpu, output.cache(), output);
+  // The job has a quantized source as floats, but that runs with its own rounding of inputs.
+  std::optional<Checkpoint> reopened;
+  if (!planned.source->declarations.empty()) reopened = open_checkpoint(planned.source->folder);
+  const Checkpoint& source = reopened ? *reopened : *planned.source;
+
+  LayerLoop output_loop(output, batches, resources.compute, {spare, request.staging.scratch()});
+  LayerLoop source_loop(source, batches, resources.compute, {spare - output_loop.memory(), request.staging.scratch()});
+  output_loop.run({}, sink, "running the output");
+  const FinalStates output_states = output_loop.finish_for_head();
+  source_loop.run({}, sink, "running the source");
+  const FinalStates source_states = source_loop.finish_for_head();
+  return measure(batches, output_states, &source_states, Ranks(), sink).comparison.value_or(Comparison());
+}
+
+}  // namespace
+
+const Engine* engine_to_follow(const Claims& claims, const Engines& targets) {
+  if (claims.gpu == nullptr) return nullptr;
+  if (!targets.empty()) return targets[0];
+  const auto serves = [&](const Engine* engine) {
+    return engine->is_server() && claims.of(*engine).of_format.loads() && judge_family(*engine, claims.usage).loads();
+  };
+  if (serves(&vllm())) return &vllm();
+  const auto other = std::ranges::find_if(all_engines(), serves);
+  return other != all_engines().end() ? *other : nullptr;
+}
+
+int64_t output_kl_memory(const PlannedOutput& planned, const Workload& workload, DType compute) {
+  const Checkpoint& source = *planned.source;
+  int64_t tensors = source.declarations.empty() ? 0 : std::ssize(source.weights->tensors());
+  for (const Shard& shard : planned.shards) tensors += std::ssize(shard.tensors);
+  // Reading a linear's codes takes no more than writing them, and a band of them is decoded as F32.
+  int64_t band = 0;
+  for (const Decision& decision : planned.plan.decisions) {
+    if (decision.scheme != nullptr && decision.matrix) {
+      band = std::max(band, decision.matrix->bands()[0].count * decision.matrix->cols);
+    }
+  }
+  return working_memory(source, workload, compute) + measuring_memory(source.model.head(), workload.tokens) +
+         tensor_memory(tensors) + writing_memory(planned.layout, planned.plan) + (band * int64_t{sizeof(float)});
+}
+
+std::optional<OutputKl> measure_output(const KlRequest& request, const Resources& resources, const ProgressSink& sink,
+                                       std::vector<std::string>& warnings) {
+  bool in_sink = false;
+  const ProgressSink watched = [&](const ProgressUpdate& update) {
+    in_sink = true;
+    if (sink) sink(update);
+    in_sink = false;
+  };
+  std::string cause;
+  try {
+    return OutputKl{measure_files(request, resources, watched), request.engine};
+  } catch (const Error& error) {
+    if (in_sink) throw;
+    const Problem& problem = error.problem();
+    cause = problem.place.empty() ? problem.cause : problem.place + ": " + problem.cause;
+  } catch (const std::exception& error) {
+    if (in_sink) throw;
+    cause = error.what();
+  }
+  warnings.push_back("the output is whole, but its KL was not measured (" + cause +
+                     "); `tare eval --task kl` does that");
+  return std::nullopt;
+}
+
+}  // namespace tare

@@ -1,0 +1,148 @@
+#include "job_test.h"
+#include "text/builtin_text.h"
+#include "text/byte_tokenizer.h"
+
+namespace tare {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::HasSubstr;
+using testing::Not;
+
+class OutputKlTest : public JobTest {
+ protected:
+  void add_tokenizer(std::string_view changes = "") {
+    TinyCheckpoint::random(tiny_config("llama", fmt::format(R"("vocab_size": 264, {})", changes))).write(source_);
+    write_byte_tokenizer(scratch_);
+    rename_path(scratch_ / "tokenizer.json", source_ / "tokenizer.json");
+  }
+
+  Field job() {
+    quantized();
+    return json_of(report_);
+  }
+
+  void expect_as_eval(const Field& report, EvaluateOptions same) {
+    same.samples = report["kl_text"]["samples"].integer();
+    same.length = report["kl_text"]["length"].integer();
+    const Field measured = json_of(evaluate(same));
+    EXPECT_GT(report["kl"].number(), 0);
+    EXPECT_EQ(report["kl"].number(), measured["score"].number());
+    EXPECT_EQ(report["top1_agreement"].number(), measured["top1_agreement"].number());
+  }
+};
+
+TEST_F(OutputKlTest, IsWhatEvalFindsOnTheSameTokens) {
+  add_tokenizer();
+  options_.calib = "";
+  options_.calib_samples = 16;
+  EvaluateOptions same = evaluation(out_, source_);
+  same.data = "";
+  const Field report = job();
+  expect_as_eval(report, same);
+  EXPECT_EQ(report["kl_text"]["source"].string(), "built-in evaluation text");
+  EXPECT_GT(report["usual_kl"]["most"].number(), report["usual_kl"]["least"].number());
+  const std::string figure = fmt::format("{:#.3g}, and the same top-1", report["kl"].number());
+  for (const std::string& text :
+       {report_.summary, read_file(out_ / "tare_report.html", kMiB), read_file(out_ / "QUANTIZATION.md", kMiB)}) {
+    EXPECT_THAT(text, AllOf(HasSubstr(figure), HasSubstr("in default jobs on ")));
+  }
+
+  // A quantized source rounds its own inputs.
+  rename_path(out_, scratch_ / "first");
+  same.against = options_.model = scratch_ / "first";
+  options_.algo = "FP8";
+  expect_as_eval(job(), same);
+}
+
+TEST_F(OutputKlTest, FollowsTheEngineOnTheGpu) {
+  add_tokenizer(R"("hidden_size": 128, "intermediate_size": 128, "head_dim": 32)");
+  options_.kv_cache = "";
+  EvaluateOptions same = evaluation(out_, source_);
+  same.data = "";
+  same.target = "vllm";
+  same.gpu = options_.gpu = "L4";
+  const Field report = job();
+  EXPECT_EQ(report["computed_as"].string(), "vLLM on L4");
+  expect_as_eval(report, same);
+}
+
+TEST_F(OutputKlTest, TakesMoreTokensForMoreWork) {
+  add_tokenizer();
+  options_.calib = "";
+  options_.calib_samples = 128;
+  const int64_t solved = job()["kl_text"]["tokens"].integer();
+  options_.method = "max";
+  const int64_t cheap = job()["kl_text"]["tokens"].integer();
+  // A token costs it two passes, where this job has one.
+  EXPECT_LT(2 * cheap, 0.1 * 128 * 64);
+  EXPECT_GT(solved, 2 * cheap);
+}
+
+TEST_F(OutputKlTest, AvoidsTheCalibrationText) {
+  const TokenWindows windows = random_windows({32, 32, 32, 32});
+  write_windows(data_, windows);
+  EvaluateOptions same = evaluation(out_, source_);
+  same.data = write_windows(scratch_ / "rest.jsonl", {windows[3]});
+  const Field report = job();
+  EXPECT_EQ(report["kl_text"]["source"].string(), "later windows of the calibration file");
+  EXPECT_FALSE(report["usual_kl"].present());
+  expect_as_eval(report, same);
+
+  write_windows(data_, {windows[0], windows[1], windows[2], windows[1]});
+  EXPECT_EQ(job()["kl_text"]["source"].string(), "random token ids");
+
+  add_tokenizer();
+  options_.calib = scratch_.write("same.txt", builtin_text(BuiltinText::kEvaluation).substr(7));
+  options_.calib_samples = 16;
+  EXPECT_EQ(job()["kl_text"]["source"].string(), "later windows of the calibration file");
+}
+
+TEST_F(OutputKlTest, IsLeftOutWhereNoModelRunsOrPredicts) {
+  options_.calib = "none";
+  EXPECT_FALSE(job()["kl"].exists());
+  EXPECT_THAT(report_.summary, Not(HasSubstr("KL")));
+  options_.calib = data_;
+  model_.tensors.erase("lm_head.weight");
+  model_.config.set("architectures", Json::Array{"LlamaModel"});
+  model_.write(source_);
+  EXPECT_FALSE(job()["kl"].exists());
+  EXPECT_THAT(report_.warnings, Not(Contains(HasSubstr("KL"))));
+}
+
+TEST_F(OutputKlTest, CannotCostTheJob) {
+  const TinyCheckpoint whole = quantized();
+  // The staged weights vanish for as long as they are measured.
+  const Path staged = out_ / ".tare-staging/files/model.safetensors";
+  const std::string bytes = read_file(out_ / "model.safetensors", kMiB);
+  options_.common.progress = [&](const ProgressUpdate& update) {
+    if (update.task == "running the output" && update.fraction == 0) std::filesystem::resize_file(staged, 0);
+  };
+  inject_file_fault([&](std::string_view /*operation*/, const Path& path) {
+    if (path.filename() == "tare_report.json" && is_file(staged) && File::open(staged).size() == 0) {
+      write_file(staged, bytes);
+    }
+    return 0;
+  });
+  EXPECT_TRUE(quantized().tensors == whole.tensors);
+  EXPECT_FALSE(json_of(report_)["kl"].exists());
+  EXPECT_THAT(report_.warnings, Contains(HasSubstr("its KL was not measured")));
+}
+
+TEST_F(OutputKlTest, CanBeInterruptedAndResumed) {
+  const double unbroken = job()["kl"].number();
+  remove_path(out_);
+  options_.common.progress = [](const ProgressUpdate& update) {
+    if (update.task == "running the source") throw std::runtime_error("stop");
+  };
+  EXPECT_THROW(quantize(options_), std::runtime_error);
+  EXPECT_FALSE(path_exists(out_ / "config.json"));
+  options_.common.progress = nullptr;
+  const Field resumed = json_of(quantize(options_));
+  EXPECT_EQ(resumed["resumed_layers"].integer(), 1);
+  EXPECT_EQ(resumed["kl"].number(), unbroken);
+}
+
+}  // namespace
+}  // namespace tare

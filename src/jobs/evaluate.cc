@@ -9,8 +9,8 @@
 #include "jobs/claims_report.h"
 #include "jobs/command_line.h"
 #include "jobs/evaluation.h"
-#include "jobs/html.h"
 #include "jobs/option_checks.h"
+#include "jobs/page_file.h"
 #include "jobs/pages.h"
 #include "jobs/report_json.h"
 #include "jobs/resources.h"
@@ -37,24 +37,6 @@ void require_same_tokens(const Checkpoint& model, const Checkpoint& source) {
   if (cause.empty()) return;
   throw Error(
       {.file = source.folder, .cause = cause, .remedy = "pass --against the model that this one was made from"});
-}
-
-void check_page_path(const EvaluateOptions& options) {
-  require_replaceable("--html", options.html, "page that eval wrote",
-                      [](std::string_view start) { return start.starts_with(page_start("eval")); });
-}
-
-// The path may have been taken while the models ran. That must cost neither the file nor the result.
-void write_page(const EvaluateOptions& options, Report& report) {
-  try {
-    check_page_path(options);
-  } catch (const Error& error) {
-    report.warnings.push_back(fmt::format("the page was not written: {}: {}", options.html, error.problem().cause));
-    add_keys({{"warnings", report.warnings}}, report);
-    return;
-  }
-  replace_file(real_path(options.html), evaluate_page(read_back(report)));
-  report.summary += summary_line("report", options.html);
 }
 
 void require_distinct_files(const EvaluateOptions& options) {
@@ -171,14 +153,14 @@ Report evaluate(const EvaluateOptions& options) {
   }
   world().require_alike("default for --compute", std::string(dtype_name(resources.compute)));
   require_distinct_files(options);
-  if (!options.html.empty()) check_page_path(options);
+  if (!options.html.empty()) check_page_path("eval", options.html);
   Report report = task != nullptr ? evaluate_questions(options, *task, resources) : evaluate_text(options, resources);
   add_keys({{"model", options.model},
             {"against", options.against.empty() ? Json() : options.against},
             {"command", command_line(options)}},
            report);
   if (options.html.empty() || !world().leads()) return report;
-  write_page(options, report);
+  write_page("eval", options.html, evaluate_page, report);
   return report;
 }
 

@@ -103,6 +103,7 @@ void define(nb::module_& native) {
   nb::register_exception_translator(translate);
   native.attr("version") = to_python(version());
   native.def("quantize", run<QuantizeOptions, quantize>);
+  native.def("compare", run<CompareOptions, compare>);
   native.def("inspect", run<InspectOptions, inspect>);
   native.def("verify", run<VerifyOptions, verify>);
   native.def("convert", run<ConvertOptions, convert>);

@@ -151,6 +151,18 @@ void fill(Arguments& from, QuantizeOptions& options) {
   fill(from, options.common);
 }
 
+void fill(Arguments& from, CompareOptions& options) {
+  from.read("model", options.model);
+  from.read("revision", options.revision);
+  from.read("gpu", options.gpu);
+  from.read_any("algo", options.algos);
+  from.read("target", options.target);
+  from.read("calib", options.calib);
+  from.read_any("dry_run", options.dry_run);
+  from.read("html", options.html);
+  fill(from, options.common);
+}
+
 void fill(Arguments& from, InspectOptions& options) {
   from.read("path", options.path);
   from.read("gpu", options.gpu);
@@ -250,6 +262,7 @@ Options options_from(const nb::dict& arguments) {
 }
 
 template QuantizeOptions options_from(const nb::dict&);
+template CompareOptions options_from(const nb::dict&);
 template InspectOptions options_from(const nb::dict&);
 template VerifyOptions options_from(const nb::dict&);
 template ConvertOptions options_from(const nb::dict&);

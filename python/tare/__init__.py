@@ -1,7 +1,7 @@
 """tare makes a trained model small, and shows what that cost. Each command of the program is a function here."""
 
 from tare import _native
-from tare._commands import build, convert, evaluate, generate, inspect, quantize, verify
+from tare._commands import build, compare, convert, evaluate, generate, inspect, quantize, verify
 from tare._errors import Error, InputError, MachineError
 from tare._report import Progress, Report
 from tare._tensors import QuantizedTensor, quantize_tensor
@@ -15,6 +15,7 @@ __all__ = [
     "QuantizedTensor",
     "Report",
     "build",
+    "compare",
     "convert",
     "evaluate",
     "generate",

@@ -94,6 +94,32 @@ def quantize(
     return _report(_native.quantize(arguments))
 
 
+def compare(
+    model: _Path,
+    *,
+    revision: str | None = None,
+    gpu: str | None = None,
+    algo: str | Sequence[str] | None = None,
+    target: str | Sequence[str] | None = None,
+    calib: _Path | Iterable[_calibration.Sample] | None = None,
+    dry_run: bool = False,
+    html: _Path | None = None,
+    threads: int | None = None,
+    max_memory: _Size | None = None,
+    compute: str | None = None,
+    seed: int = 0,
+    progress: _Sink | None = None,
+) -> Report:
+    """Sets schemes side by side for a model and a GPU, and recommends one. `calib` is as for `quantize`."""
+    arguments = _for_native(locals())
+    if isinstance(algo, str):
+        arguments["algo"] = algo.split(",")
+    if calib is not None and not isinstance(calib, str | os.PathLike):
+        job = {name: arguments[name] for name in ("model", "revision", "dry_run", "progress")} | {"output": None}
+        arguments["calib"] = _calibration.file_of(calib, (quantize.__kwdefaults__ or {}) | job)
+    return _report(_native.compare(arguments))
+
+
 def inspect(
     path: _Path,
     *,

@@ -147,6 +147,23 @@ void add_quantize(CLI::App& command, QuantizeOptions& options) {
                  "quantize deepseek-ai/DeepSeek-R1 --recipe hf_quant_config.json --dry-run"}}));
 }
 
+void add_compare(CLI::App& command, CompareOptions& options) {
+  add_model(command, "MODEL", options.model, options.revision);
+  add_gpu(command, options.gpu, "count how many each scheme takes, and round as its kernels do");
+  command.add_option("--algo", options.algos, "The schemes, by the names of `quantize` (default: ten usual ones)")
+      ->type_name("NAME,NAME...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_targets(command, options.target, "take only what each of these loads");
+  add_text(command, "--calib", options.calib, "FILE", "Text or JSON lines (default: a built-in text)");
+  command.add_flag("--dry-run", options.dry_run, "Measure no KL; MODEL may be a lone config.json");
+  add_text(command, "--html", options.html, "FILE", "Write the report as a page too, with KL against size");
+  command.footer(examples(
+      {{"What to run on an L4, with a plot", "compare Qwen/Qwen3-8B --gpu L4 --html schemes.html"},
+       {"Three schemes, for SGLang", "compare Qwen/Qwen3-8B --gpu H100 --target sglang --algo FP8,NVFP4,W4A16_AWQ"},
+       {"Sizes and GPUs, from the headers alone", "compare deepseek-ai/DeepSeek-R1 --gpu H200 --dry-run"}}));
+}
+
 void add_inspect(CLI::App& command, InspectOptions& options) {
   add_model(command, "PATH", options.path, options.revision,
             "A folder, a name on the hub, or a lone config, index, reference table, safetensors or ONNX file");
@@ -313,6 +330,7 @@ Invocation parse_arguments(int count, char** arguments) {
   app.require_subcommand(0, 1);
   app.get_formatter()->enable_footer_formatting(false);
   add_command(app, "quantize", "Write a quantized checkpoint", add_quantize, quantize, invocation);
+  add_command(app, "compare", "Set schemes side by side, and recommend one", add_compare, compare, invocation);
   add_command(app, "inspect", "Say what a checkpoint or a lone file is", add_inspect, inspect, invocation);
   add_command(app, "verify", "Find faults in a checkpoint that would load all the same", add_verify, verify,
               invocation);
@@ -320,7 +338,8 @@ Invocation parse_arguments(int count, char** arguments) {
   add_command(app, "eval", "Measure a model, alone or against its source", add_eval, evaluate, invocation);
   add_command(app, "generate", "Continue a text", add_generate, generate, invocation);
   add_command(app, "build", "Quantize an ONNX model as a Pulsar2 config says", add_build, build, invocation);
-  app.footer(examples({{"Quantize a model", "quantize openai-community/gpt2 --algo NVFP4 -o gpt2-nvfp4"},
+  app.footer(examples({{"Choose a scheme for a GPU", "compare openai-community/gpt2 --gpu L4"},
+                       {"Quantize a model", "quantize openai-community/gpt2 --algo NVFP4 -o gpt2-nvfp4"},
                        {"See what that cost", "eval gpt2-nvfp4 --task kl --against openai-community/gpt2"},
                        {"A command's options, and more examples", "quantize --help"}}) +
              "\n\nEXIT CODES:\n  0 done, 1 a check failed, 2 bad input or usage, 3 the machine or the network failed");

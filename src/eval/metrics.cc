@@ -1,6 +1,7 @@
 #include "eval/metrics.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -16,10 +17,10 @@ namespace {
 
 constexpr int64_t kTileTokens = 2048;  // Of the vocabulary.
 
-// One model's head, and what it has shown of each position so far.
-class Scorer {
+// One model's head, a tile at a time.
+class Head {
  public:
-  Scorer(const FinalStates& model, int64_t rows) : model_(model), tallies_(rows), next_logits_(rows) {}
+  explicit Head(const FinalStates& model) : model_(model) {}
 
   void load(Range tile) {
     tile_ = tile;
@@ -27,21 +28,38 @@ class Scorer {
     head_.emplace(model_.source, model_.head, tile, head_compute(model_.source, model_.head, model_.compute), memory_);
   }
 
-  void select(size_t batch) { states_ = model_.states(batch); }
-
-  ConstMatrix logits(Range rows) {
-    const Matrix out = logits_.matrix(rows.count, tile_.count);
-    if (head_) head_->multiply(head_->prepare(states_.with_rows(rows), memory_.staging, memory_.converted), {}, out);
+  ConstMatrix logits(ConstMatrix states, Buffer& memory) {
+    const Matrix out = memory.matrix(states.rows, tile_.count);
+    if (head_) head_->multiply(head_->prepare(states, memory_.staging, memory_.converted), {}, out);
     if (model_.logit_cap != 0) soft_cap(out, static_cast<float>(model_.logit_cap));
     return out;
   }
 
-  // `next` holds the token after each row, as far as there is one.
-  void tally(ConstMatrix logits, ConstMatrix other, int64_t first_position, std::span<const int32_t> next) {
-    tally_logits(logits, other, tile_.first, std::span(tallies_).subspan(first_position, logits.rows));
+ private:
+  const FinalStates& model_;
+  Range tile_;
+  std::optional<Linear> head_;
+  LinearMemory memory_;
+};
+
+// Some consecutive positions, and a tile of the vocabulary.
+struct Patch {
+  Range tile;
+  int64_t first_position;
+  std::span<const int32_t> next;  // The token after each position, as far as there is one.
+};
+
+// What one model's logits have shown of each position so far.
+class Scorer {
+ public:
+  Scorer(const FinalStates& model, int64_t rows) : model_(model), tallies_(rows), next_logits_(rows) {}
+
+  void tally(ConstMatrix logits, ConstMatrix other, const Patch& patch) {
+    const auto& [tile, first_position, next] = patch;
+    tally_logits(logits, other, tile.first, std::span(tallies_).subspan(first_position, logits.rows));
     for (int64_t row = 0; row < std::min(logits.rows, std::ssize(next)); ++row) {
-      const int64_t column = next[row] - tile_.first;
-      if (column >= 0 && column < tile_.count) next_logits_[first_position + row] = logits.row(row)[column];
+      const int64_t column = next[row] - tile.first;
+      if (column >= 0 && column < tile.count) next_logits_[first_position + row] = logits.row(row)[column];
     }
   }
 
@@ -53,26 +71,46 @@ class Scorer {
   const FinalStates& model_;
   std::vector<LogitTally> tallies_;
   std::vector<float> next_logits_;
-  Range tile_;
-  std::optional<Linear> head_;
-  ConstMatrix states_;
-  LinearMemory memory_;
-  Buffer logits_;
 };
 
-void score_batch(const Batch& batch, int64_t first_position, Scorer& model, Scorer* source) {
-  for (const Range rows : cut(batch.size(), kTokensAtOnce)) {
-    const auto next = std::span(batch.tokens).subspan(rows.first + 1);
-    const ConstMatrix logits = model.logits(rows);
-    model.tally(logits, {}, first_position + rows.first, next);
-    if (source != nullptr) source->tally(source->logits(rows), logits, first_position + rows.first, next);
+// Loads each tile of the vocabulary in turn, and then visits every batch's rows.
+void for_each_patch(std::span<const Batch> batches, int64_t vocabulary, const std::function<void(Range tile)>& load,
+                    const std::function<void(size_t batch, Range rows, const Patch&)>& visit,
+                    const ProgressSink& sink) {
+  int64_t positions = 0;
+  for (const Batch& batch : batches) positions += batch.size();
+  Progress progress(sink, "scoring", static_cast<double>(vocabulary * positions));
+  for (const Range tile : cut(vocabulary, kTileTokens)) {
+    load(tile);
+    int64_t first_position = 0;
+    for (size_t index = 0; index < batches.size(); ++index) {
+      for (const Range rows : cut(batches[index].size(), kTokensAtOnce)) {
+        visit(index, rows,
+              {tile, first_position + rows.first, std::span(batches[index].tokens).subspan(rows.first + 1)});
+      }
+      first_position += batches[index].size();
+      progress.advance(static_cast<double>(tile.count * batches[index].size()));
+    }
   }
+  progress.finish();
 }
 
 // Those that this rank scores, as runs of its positions.
 struct Sequences {
+  Sequences(std::span<const Batch> batches, const Ranks& all) : ranks(all) {
+    for (const Batch& batch : batches) {
+      for (const Range sequence : batch.sequences) {
+        own.push_back({rows + sequence.first, sequence.count - 1});
+        positions += sequence.count - 1;
+      }
+      rows += batch.size();
+    }
+  }
+
   const Ranks& ranks;
   std::vector<Range> own;
+  int64_t rows = 0;
+  int64_t positions = 0;  // Those that are scored.
 };
 
 // Positions within a sequence are not independent, so the error is that of a ratio of sums over sequences.
@@ -143,39 +181,59 @@ int64_t measuring_memory(const MatrixSpec& head, int64_t tokens) {
 
 Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source, const Ranks& ranks,
                 const ProgressSink& sink) {
-  Metrics metrics;
-  Sequences scored{ranks};
-  int64_t rows = 0;
-  for (const Batch& batch : batches) {
-    for (const Range sequence : batch.sequences) {
-      scored.own.push_back({rows + sequence.first, sequence.count - 1});
-      metrics.positions += sequence.count - 1;
-    }
-    rows += batch.size();
-  }
-
-  Scorer model_scorer(model, rows);
+  const Sequences scored(batches, ranks);
+  Scorer model_scorer(model, scored.rows);
   std::optional<Scorer> source_scorer;
-  if (source != nullptr) source_scorer.emplace(*source, rows);
-  Progress progress(sink, "scoring", static_cast<double>(model.head.rows * rows));
-  for (const Range tile : cut(model.head.rows, kTileTokens)) {
-    model_scorer.load(tile);
-    if (source_scorer) source_scorer->load(tile);
-    int64_t first_position = 0;
-    for (size_t index = 0; index < batches.size(); ++index) {
-      model_scorer.select(index);
-      if (source_scorer) source_scorer->select(index);
-      score_batch(batches[index], first_position, model_scorer, source_scorer ? &*source_scorer : nullptr);
-      first_position += batches[index].size();
-      progress.advance(static_cast<double>(tile.count * batches[index].size()));
-    }
-  }
-  progress.finish();
+  if (source != nullptr) source_scorer.emplace(*source, scored.rows);
+  Head model_head(model);
+  Head source_head(source != nullptr ? *source : model);
+  ConstMatrix model_states;
+  ConstMatrix source_states;
+  std::array<Buffer, 2> memory;
+  const auto load = [&](Range tile) {
+    model_head.load(tile);
+    if (source != nullptr) source_head.load(tile);
+  };
+  const auto score = [&](size_t batch, Range rows, const Patch& patch) {
+    if (rows.first == 0) model_states = model.states(batch);
+    const ConstMatrix logits = model_head.logits(model_states.with_rows(rows), memory[0]);
+    model_scorer.tally(logits, {}, patch);
+    if (source == nullptr) return;
+    if (rows.first == 0) source_states = source->states(batch);
+    source_scorer->tally(source_head.logits(source_states.with_rows(rows), memory[1]), logits, patch);
+  };
+  for_each_patch(batches, model.head.rows, load, score, sink);
 
-  metrics.positions = ranks.sum(metrics.positions);
+  Metrics metrics{ranks.sum(scored.positions)};
   metrics.perplexity = perplexity(scored, model_scorer);
   if (source_scorer) metrics.comparison = compare(scored, metrics.positions, model_scorer, *source_scorer);
   return metrics;
+}
+
+std::vector<Comparison> compare_each(std::span<const Batch> batches, std::span<const FinalStates::States> models,
+                                     const FinalStates& source, const ProgressSink& sink) {
+  const Ranks alone;
+  const Sequences scored(batches, alone);
+  // The source's tally holds its gap to one model, so each model needs one of those too.
+  std::vector<Scorer> scorers(2 * models.size(), Scorer(source, scored.rows));
+  Head head(source);
+  std::array<Buffer, 2> memory;
+  const auto score = [&](size_t batch, Range rows, const Patch& patch) {
+    const ConstMatrix source_logits = head.logits(source.states(batch).with_rows(rows), memory[0]);
+    for (size_t i = 0; i < models.size(); ++i) {
+      const ConstMatrix logits = head.logits(models[i](batch).with_rows(rows), memory[1]);
+      scorers[2 * i].tally(logits, {}, patch);
+      scorers[(2 * i) + 1].tally(source_logits, logits, patch);
+    }
+  };
+  for_each_patch(batches, source.head.rows, [&](Range tile) { head.load(tile); }, score, sink);
+
+  std::vector<Comparison> comparisons;
+  comparisons.reserve(models.size());
+  for (size_t i = 0; i < models.size(); ++i) {
+    comparisons.push_back(compare(scored, scored.positions, scorers[2 * i], scorers[(2 * i) + 1]));
+  }
+  return comparisons;
 }
 
 }  // namespace tare

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/progress.h"
 #include "base/ranks.h"
@@ -15,11 +16,13 @@ namespace tare {
 
 // A model that has been run up to its head.
 struct FinalStates {
+  using States = std::function<ConstMatrix(size_t batch)>;  // Valid until the next call.
+
   const WeightSource& source;
   MatrixSpec head;
   double logit_cap;
   DType compute;
-  std::function<ConstMatrix(size_t batch)> states;  // Valid until the next call.
+  States states;
 };
 
 struct Estimate {
@@ -47,7 +50,11 @@ struct Metrics {
 Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source, const Ranks& ranks,
                 const ProgressSink& sink);
 
-// The most that measure() holds.
+// The same on one rank, for several models that have the source's head. The source's logits are computed once.
+std::vector<Comparison> compare_each(std::span<const Batch> batches, std::span<const FinalStates::States> models,
+                                     const FinalStates& source, const ProgressSink& sink);
+
+// The most that either holds. Each of several models counts with its own tokens.
 int64_t measuring_memory(const MatrixSpec& head, int64_t tokens);
 
 // The type that the head's product is taken in. Logits share a large offset, so a head that is not stored as BF16

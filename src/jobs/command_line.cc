@@ -66,8 +66,8 @@ class Words {
     if (value) text(name, fmt::to_string(*value));
   }
 
-  std::string finish(const CommonOptions& common) {
-    number("--threads", thread_count());
+  std::string finish(const CommonOptions& common, int threads = thread_count()) {
+    number("--threads", threads);
     text("--max-memory", common.max_memory);
     text("--compute", common.compute);
     number("--seed", common.seed);
@@ -78,11 +78,7 @@ class Words {
   std::string line_;
 };
 
-}  // namespace
-
-std::string shell_path(const std::string& path) { return shell_word(path.starts_with('-') ? "./" + path : path); }
-
-std::string command_line(const QuantizeOptions& options) {
+Words words_of(const QuantizeOptions& options) {
   Words words("tare quantize " + shell_path(options.model));
   words.text("--revision", options.revision);
   words.text("--output", options.output);
@@ -106,6 +102,28 @@ std::string command_line(const QuantizeOptions& options) {
   words.text("--shard-size", options.shard_size);
   words.flag("--dry-run", options.dry_run);
   words.flag("--overwrite", options.overwrite);
+  return words;
+}
+
+}  // namespace
+
+std::string shell_path(const std::string& path) { return shell_word(path.starts_with('-') ? "./" + path : path); }
+
+std::string command_line(const QuantizeOptions& options) { return words_of(options).finish(options.common); }
+
+std::string advised_command(const QuantizeOptions& options) {
+  return words_of(options).finish(options.common, options.common.threads);
+}
+
+std::string command_line(const CompareOptions& options) {
+  Words words("tare compare " + shell_path(options.model));
+  words.text("--revision", options.revision);
+  words.text("--gpu", options.gpu);
+  words.list("--algo", options.algos);
+  words.text("--target", options.target);
+  words.text("--calib", options.calib);
+  words.flag("--dry-run", options.dry_run);
+  words.text("--html", options.html);
   return words.finish(options.common);
 }
 

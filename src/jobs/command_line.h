@@ -12,7 +12,11 @@ std::string shell_path(const std::string& path);
 
 // Call these while the job's Resources live: they give the thread count in force, on which the bytes depend.
 std::string command_line(const QuantizeOptions& options);
+std::string command_line(const CompareOptions& options);
 std::string command_line(const EvaluateOptions& options);
 std::string command_line(const BuildOptions& options);
+
+// For a job that is yet to run, perhaps on another machine. It has a thread count only if the options do.
+std::string advised_command(const QuantizeOptions& options);
 
 }  // namespace tare

@@ -110,6 +110,21 @@ def test_40_000_tensors(build, tmp_path):
         hold_least_cap(build, command, tmp_path / "out", **names)
 
 
+def test_compare(build, tmp_path):
+    source = write_llama(tmp_path / "source", width=256)
+    hold_least_cap(build, "compare {source} --algo W4A16,NVFP4_AWQ", tmp_path / "out", source=source)
+
+
+def test_a_job_is_measured_within_its_dry_runs_figure(build, tare, tmp_path):
+    source = write_llama(tmp_path / "source", width=512, layers=2)
+    words = ["quantize", source, "-o", tmp_path / "out", "--algo", "FP8", "--method", "max", "--calib-samples", "8"]
+    cap = tare(*words, "--dry-run")["peak_memory"]
+    outcome = run_capped(build / "tare", *words, "--max-memory", str(cap), seconds=120)
+    assert outcome.status == 0, outcome.errors
+    assert outcome.peak <= cap
+    assert json.loads((tmp_path / "out" / "tare_report.json").read_text())["kl"] > 0
+
+
 def test_128_experts(build, tare, tmp_path):
     """Each expert gets another number of tokens, and so has code of its own generated."""
     names = {"source": write_mixture(tmp_path / "source", width=64, layers=2), "data": tmp_path / "ids.jsonl"}

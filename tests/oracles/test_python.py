@@ -61,7 +61,9 @@ def weights_in(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("command", ["quantize", "inspect", "verify", "convert", "eval", "generate", "build"])
+@pytest.mark.parametrize(
+    "command", ["quantize", "compare", "inspect", "verify", "convert", "eval", "generate", "build"]
+)
 def test_parameters_are_the_commands_options(command, package, build):
     usage = run(build / "tare", command, "--help").stdout
     options = {name.replace("-", "_") for name in re.findall(r"^ +(?:-\w, +)?--([\w-]+)", usage, re.MULTILINE)}
@@ -93,6 +95,14 @@ def test_the_jobs_are_the_programs(package, tare, llama, tmp_path):
     text = package.generate(ours, prompt="Héllo", max_tokens=9, temperature=0.8, seed=3, on_text=pieces.append)["text"]
     flags = ("--prompt", "Héllo", "--max-tokens", 9, "--temperature", 0.8, "--seed", 3)
     assert "".join(pieces) == text == tare("generate", ours, *flags)["text"]
+
+
+def test_compare_is_the_programs(package, tare, llama, calibration_ids, tmp_path):
+    rows = calibration_ids.tolist()
+    (tmp_path / "ids.jsonl").write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
+    ours = package.compare(llama, gpu="H100", algo=["FP8", "NVFP4"], calib=rows)
+    theirs = tare("compare", llama, "--gpu", "H100", "--algo", "FP8,NVFP4", "--calib", tmp_path / "ids.jsonl")
+    assert [row["kl"] for row in ours["candidates"]] == [row["kl"] for row in theirs["candidates"]] != []
 
 
 def test_build_is_the_programs(package, tare, tmp_path):

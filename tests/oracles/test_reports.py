@@ -19,6 +19,9 @@ ODD = "<img src=x onerror='f()'>\"&amp; `a` ``b`` [c](d) $(touch e) {} é"
 TAGS = {"html", "meta", "title", "style", "h1", "h2", "section", "div", "p", "b", "small", "span", "pre", "footer"}
 TAGS |= {"table", "tr", "th", "td", "dl", "dt", "dd", "ul", "li"}
 ATTRIBUTES = {"lang", "name", "content", "charset", "http-equiv", "class", "style", "title", "colspan", "id"}
+TAGS |= {"svg", "line", "circle", "text"}
+ATTRIBUTES |= {"viewbox", "width", "role", "aria-label", "font-size", "text-anchor", "fill", "stroke", "stroke-width"}
+ATTRIBUTES |= {"stroke-dasharray", "x", "y", "dy", "x1", "y1", "x2", "y2", "cx", "cy", "r"}
 
 
 class Page(HTMLParser):
@@ -97,6 +100,19 @@ def test_quantize_repeats_and_names_stay_text(name, bash, tmp_path):
     files = take_files(out)
     bash(report["command"])
     assert take_files(out) == files
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("name", [ODD, "-line\n```\n# it's \\ \udcff"], ids=["markup", "controls"])
+def test_compare_recommends_a_command_that_runs_and_names_stay_text(name, bash, tmp_path):
+    (tmp_path / "model").rename(tmp_path / name)
+    report = bash(f"tare compare ./{shlex.quote(name)} --calib ids.jsonl --html page.html")
+    page = Page(tmp_path / "page.html")
+    assert report["recommended_command"] in page.texts
+    assert bash(report["command"]) == report
+    (row,) = (row for row in report["candidates"] if row["algo"] == report["recommended"])
+    job = bash(report["recommended_command"])
+    assert all(job[key] == row[key] for key in ("total_size", "layout", "engines"))
 
 
 @pytest.mark.usefixtures("folder")

@@ -1,0 +1,170 @@
+#include "jobs/compare_candidates.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/strings.h"
+#include "formats/presets.h"
+#include "jobs/claims_report.h"
+#include "jobs/compare_outline.h"
+#include "jobs/description.h"
+#include "jobs/dry_run.h"
+#include "jobs/layout_choice.h"
+#include "jobs/option_checks.h"
+
+namespace tare {
+namespace {
+
+// Of two with as many bits, a dry run prefers the earlier. Each scheme that is left out has a near relative here which
+// loses less or loads in more engines.
+constexpr auto kSensible = std::to_array<std::string_view>(
+    {"FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES", "FP8", "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", "W8A16",
+     "W4A16_AWQ", "W4A16_NVFP4", "W4A8_AWQ", "NVFP4", "W4A16_MXFP4"});
+
+// An unknown name stays, for QuantizeRequest to refuse.
+std::string usual_spelling(std::string_view name) {
+  const Scheme* scheme = find_preset(name);
+  return scheme != nullptr ? preset_name(*scheme) : std::string(name);
+}
+
+// Those that have to load it: the targets, or else one of the servers that have the family, or else one of any.
+Engines engines_that_count(const Claims& claims, const Engines& targets) {
+  if (!targets.empty()) return targets;
+  Engines servers = all_engines();
+  std::erase_if(servers, [&](const Engine* engine) {
+    return !engine->is_server() || !judge_family(*engine, claims.usage).loads();
+  });
+  return servers.empty() ? all_engines() : servers;
+}
+
+// One that takes the format has the most to say, and after that the most used.
+const Claim* most_telling(const std::vector<const Claim*>& refusals) {
+  return *std::ranges::min_element(
+      refusals, {}, [](const Claim* claim) { return std::pair(!claim->of_format.loads(), claim->engine != &vllm()); });
+}
+
+std::optional<int> fewest_gpus(const Claims& claims, bool all_have_to_serve) {
+  std::vector<int> sizes = claims.ranks();
+  for (const Claim& claim : claims.all) {
+    if (!all_have_to_serve) sizes.insert(sizes.end(), claim.ranks.begin(), claim.ranks.end());
+  }
+  return sizes.empty() ? std::nullopt : std::optional(std::ranges::min(sizes));
+}
+
+// The source's own row. A lone config gives a quantized source's size only as the engines would hold it.
+Shortlist start_with_source(const ModelOutline& outline, const Checkpoint& source, const QuantizeRequest& request) {
+  const std::vector<Declaration> declared =
+      outline.tensors ? source.declarations : read_declarations(source.folder, source.config);
+  Usage usage = outline.tensors && !declared.empty() ? usage_of(open_outline(outline, {.unknown = Unknown::kInfer}))
+                                                     : usage_of(declared, source.config, &source);
+  int64_t size = outline.tensors ? source.stored_bytes : usage.weight_bytes;
+  if (!outline.tensors && declared.empty()) {
+    size = 0;
+    for (const TensorInfo& tensor : source.weights->tensors()) size += tensor.bytes();
+  }
+  const std::string format = declared.empty() ? "" : quant_algo_of(declared[0]);
+  return {.source_format = format.empty() ? std::string(dtype_name(source.float_type)) : format,
+          .source_size = size,
+          .source = Serving(Claims(std::move(usage), request.gpu), request.targets),
+          .warnings = source.warnings};
+}
+
+Candidate plan_candidate(const QuantizeOptions& job, const Field& config, const Path& folder, FoldedModel& model) {
+  QuantizeRequest request(job);
+  request.require_runnable(config);
+  if (!folder.empty() && !Tokenizer::exists_in(folder)) request.do_without_tokenizer(folder);
+  const PlannedOutput planned = plan_output(request, [&](const Opening& opening) { return model.open(opening); });
+  const int64_t folded = FoldedModel::folded_bytes(planned);
+  Usage usage = planned.claims.usage;
+  usage.weight_bytes += folded;
+  return {job,
+          planned.plan.schemes[0],
+          planned.layout.name(),
+          planned.total_bytes() + folded,
+          Serving(Claims(std::move(usage), request.gpu), request.targets),
+          planned.warnings};
+}
+
+// A fault in a tensor's shape names the tensor. Any other place is an option of `quantize`.
+std::string reason_in(const Problem& problem) {
+  return problem.place.empty() || problem.place.starts_with("--") ? problem.cause
+                                                                  : problem.place + ": " + problem.cause;
+}
+
+}  // namespace
+
+Serving::Serving(Claims given, const Engines& targets) : claims(std::move(given)) {
+  const Engines counted = engines_that_count(claims, targets);
+  Claims narrowed = claims;
+  std::vector<const Claim*> refusals;
+  for (const Claim& claim : claims.all) {
+    if (std::ranges::count(counted, claim.engine) == 0) {
+      narrowed.deny(*claim.engine, "");
+    } else if (!claim.verdict.loads()) {
+      refusals.push_back(&claim);
+    }
+  }
+  if (refusals.size() >= (targets.empty() ? counted.size() : 1)) {
+    const Claim& claim = *most_telling(refusals);
+    objection = describe(*claim.engine, claim.verdict);
+    lacks_kernels = !claim.of_format.loads() && judge_family(*claim.engine, claims.usage).loads();
+  }
+  native = std::ranges::any_of(all_gpus(), [&](const Gpu& gpu) { return narrowed.is_native(gpu); });
+  if (claims.gpu == nullptr || lacks_kernels) return;
+  gpus = fewest_gpus(narrowed, !targets.empty());
+  if (!objection.empty() && claims.usage.is_known) gpus.reset();
+  if (gpus && claims.usage.values_per_token > 0) cache_tokens = tare::cache_tokens(claims.usage, *claims.gpu, *gpus);
+  if (!gpus && objection.empty())
+    objection = fmt::format("no number of {} that it splits over holds it", claims.gpu->name);
+}
+
+std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
+  if (lower_case(options.calib) == "none") {
+    refuse_option("--calib", "compare measures calibrated jobs", "leave it out, or pass --dry-run to run no model");
+  }
+  std::vector<std::string> names = options.algos;
+  if (names.empty()) names.assign(kSensible.begin(), kSensible.end());
+  std::vector<QuantizeOptions> jobs;
+  for (const std::string& name : names) {
+    if (lower_case(trim(name)) == "mixed_precision") {
+      refuse_option("--algo", "compare takes single schemes", "name the formats of the mix instead");
+    }
+    const QuantizeOptions job{.model = options.model,
+                              .revision = options.revision,
+                              .algo = usual_spelling(trim(name)),
+                              .target = options.target,
+                              .calib = options.calib,
+                              .common = options.common,
+                              .gpu = options.gpu};
+    const QuantizeRequest checked(job);
+    if (std::ranges::count(jobs, job.algo, &QuantizeOptions::algo) == 0) jobs.push_back(job);
+  }
+  return jobs;
+}
+
+Shortlist plan_candidates(const CompareOptions& options, const std::vector<QuantizeOptions>& jobs,
+                          const ModelOutline& outline, const Path& folder) {
+  std::optional<Checkpoint> source = open_outline(outline, {.unknown = Unknown::kInfer, .as_floats = true});
+  Shortlist list = start_with_source(outline, *source, QuantizeRequest(jobs[0]));
+  FoldedModel model([&](const Opening& opening) {
+    return opening.separate_experts ? open_outline(outline, opening) : *std::exchange(source, std::nullopt);
+  });
+  for (const QuantizeOptions& job : jobs) {
+    try {
+      Candidate candidate = plan_candidate(job, outline.config, folder, model);
+      if (candidate.serving.lacks_kernels && options.algos.empty()) {
+        list.ruled_out.push_back({job.algo, candidate.serving.objection});
+      } else {
+        list.candidates.push_back(std::move(candidate));
+      }
+    } catch (const Error& error) {
+      if (error.problem().fault != Fault::kInput) throw;
+      list.ruled_out.push_back({job.algo, reason_in(error.problem())});
+    }
+  }
+  return list;
+}
+
+}  // namespace tare

@@ -1,0 +1,182 @@
+#include "jobs/compare_report.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/strings.h"
+#include "jobs/claims_report.h"
+#include "jobs/command_line.h"
+#include "jobs/compare_choice.h"
+#include "jobs/page_parts.h"
+#include "jobs/report_json.h"
+#include "jobs/summary.h"
+
+namespace tare {
+namespace {
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json row_json(const std::string& algo, int64_t size, const Serving& serving) {
+  Json row = Json::Object{{"algo", algo}, {"total_size", size}};
+  add_claims(serving.claims, row);
+  row.erase("gpu");
+  row.set("native", serving.native);
+  row.set("gpus", or_null(serving.gpus));
+  row.set("kv_cache_tokens", or_null(serving.cache_tokens));
+  row.set("reason", serving.objection.empty() ? Json() : Json(serving.objection));
+  return row;
+}
+
+Json candidate_json(const Candidate& candidate) {
+  Json row = row_json(candidate.job.algo, candidate.total_size, candidate.serving);
+  row.set("format", describe(candidate.scheme));
+  row.set("layout", candidate.layout);
+  if (candidate.measured) {
+    row.set("kl", candidate.measured->kl.mean);
+    row.set("kl_stderr", candidate.measured->kl.standard_error);
+    row.set("top1_agreement", candidate.measured->top1_agreement);
+    row.set("computed_as", candidate.computed_as != nullptr ? Json(candidate.computed_as->name()) : Json());
+  }
+  row.set("warnings", candidate.warnings);
+  row.set("command", advised_command(candidate.job));
+  return row;
+}
+
+Json text_json(const Windows& text) {
+  return Json::Object{{"source", text.source}, {"samples", text.windows.size()}, {"tokens", text.tokens()}};
+}
+
+std::string short_count(int64_t count) {
+  if (count >= 1'000'000) return fmt::format("{:.1f}M", static_cast<double>(count) / 1e6);
+  return fmt::format("{}k", count / 1000);
+}
+
+TextRow table_row(const Field& row, const std::string& name, bool has_gpu, bool measured) {
+  const auto or_dash = [&](std::string_view key, const auto& format) {
+    return row[key].present() ? format(row[key]) : "-";
+  };
+  TextRow cells{name, format_size(row["total_size"].integer())};
+  if (has_gpu) {
+    cells.push_back(or_dash("gpus", text_of));
+    cells.push_back(or_dash("kv_cache_tokens", [](const Field& tokens) { return short_count(tokens.integer()); }));
+  }
+  cells.push_back(row["layout"].present() ? text_of(row["native"]) : "-");
+  if (measured) {
+    cells.push_back(or_dash("kl", [](const Field& kl) { return fmt::format("{:#.3g}", kl.number()); }));
+    cells.push_back(
+        or_dash("top1_agreement", [](const Field& share) { return fmt::format("{:.1f}%", 100 * share.number()); }));
+  }
+  const std::string engines = text_of(row["engines"]);
+  cells.push_back(engines.empty() ? "none" : engines);
+  return cells;
+}
+
+// The first and the last column are words, and the others figures.
+std::string aligned(const std::vector<TextRow>& table) {
+  std::vector<size_t> widths(table[0].size());
+  for (const TextRow& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const TextRow& row : table) {
+    text += fmt::format("  {:<{}}", row[0], widths[0]);
+    for (size_t i = 1; i + 1 < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
+    text += fmt::format("  {}\n", row.back());
+  }
+  return text;
+}
+
+std::string to_summary(const Field& report) {
+  const Field gpu = report["gpu"];
+  std::string text = text_of(report["model"]) + (gpu.present() ? " on " + gpu.string() : "") + "\n\n";
+  text += aligned(comparison_table(report)) + "\n";
+  for (const auto& [label, key] : {std::pair("not served", "candidates"), {"ruled out", "ruled_out"}}) {
+    for (const std::string& line : reasons_of(report[key])) text += fmt::format("  {:<14}{}\n", label, line);
+  }
+  if (const std::string note = method_note(report); !note.empty()) text += fmt::format("  {:<14}{}\n", "KL", note);
+  if (!gpu.present()) text += summary_line("GPUs", "--gpu NAME tells how many each takes, and what is native on it");
+  if (!report["recommended"].present()) return text + summary_line("recommended", "none: " + report["reason"].string());
+  text += summary_line("recommended", report["recommended"].string());
+  text += summary_line("chosen by", report["reason"].string());
+  return text + fmt::format("\n{}\n", report["recommended_command"].string());
+}
+
+}  // namespace
+
+std::vector<TextRow> comparison_table(const Field& report) {
+  const bool has_gpu = report["gpu"].present();
+  const bool measured = report["kl_text"].present();
+  TextRow head{"scheme", "size"};
+  if (has_gpu) head.insert(head.end(), {"GPUs", "KV tokens"});
+  head.emplace_back("native");
+  if (measured) head.insert(head.end(), {"KL", "top-1"});
+  head.emplace_back("engines");
+  const Field source = report["source"];
+  std::vector<TextRow> table{head,
+                             table_row(source, fmt::format("source ({})", text_of(source["algo"])), has_gpu, measured)};
+  for (const Field& row : report["candidates"].items()) {
+    table.push_back(table_row(row, text_of(row["algo"]), has_gpu, measured));
+  }
+  return table;
+}
+
+std::vector<std::string> reasons_of(const Field& rows) {
+  std::vector<std::string> reasons;
+  std::vector<std::vector<std::string>> schemes;
+  for (const Field& row : rows.items()) {
+    if (!row["reason"].present()) continue;
+    const std::string reason = text_of(row["reason"]);
+    const auto index = std::ranges::find(reasons, reason) - reasons.begin();
+    if (index == std::ssize(reasons)) reasons.push_back(reason);
+    schemes.resize(reasons.size());
+    schemes[index].push_back(text_of(row["algo"]));
+  }
+  for (size_t i = 0; i < reasons.size(); ++i) reasons[i].insert(0, comma_list(schemes[i]) + ": ");
+  return reasons;
+}
+
+std::string method_note(const Field& report) {
+  const Field text = report["kl_text"];
+  if (!text.present()) return "";
+  return fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's is usually lower",
+                     text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
+}
+
+Report compare_report(const CompareOptions& options, const Shortlist& list, const std::optional<TrialTexts>& texts) {
+  const Recommendation chosen = recommend(list);
+  const Gpu* gpu = list.source.claims.gpu;
+  Json::Array candidates;
+  for (const Candidate& candidate : list.candidates) candidates.push_back(candidate_json(candidate));
+  Json::Array ruled_out;
+  for (const auto& [algo, reason] : list.ruled_out)
+    ruled_out.emplace_back(Json::Object{{"algo", algo}, {"reason", reason}});
+  std::vector<std::string> warnings = list.warnings;
+  for (const std::string& warning : chosen.candidate != nullptr ? chosen.candidate->warnings : list.warnings) {
+    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+  }
+  Json json = Json::Object{{"report_version", kReportVersion},
+                           {"model", options.model},
+                           {"gpu", gpu != nullptr ? Json(gpu->name) : Json()},
+                           {"source", row_json(list.source_format, list.source_size, list.source)},
+                           {"candidates", std::move(candidates)},
+                           {"ruled_out", std::move(ruled_out)}};
+  if (texts) {
+    json.set("calibration", text_json(texts->calibration));
+    json.set("kl_text", text_json(texts->held_out));
+  }
+  json.set("recommended", chosen.candidate != nullptr ? Json(chosen.candidate->job.algo) : Json());
+  json.set("reason", chosen.reason);
+  json.set("recommended_command", chosen.candidate != nullptr ? Json(advised_command(chosen.candidate->job)) : Json());
+  json.set("command", command_line(options));
+  json.set("warnings", warnings);
+  Report report{.json = json.dump(2), .warnings = warnings};
+  report.summary = to_summary(read_back(report));
+  return report;
+}
+
+}  // namespace tare

@@ -1,0 +1,128 @@
+#include "jobs/compare_trials.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "base/disk_space.h"
+#include "jobs/calibration.h"
+#include "jobs/layout_choice.h"
+#include "jobs/output_kl.h"
+#include "jobs/text_pass.h"
+#include "pipeline/memory.h"
+#include "pipeline/scheme_trials.h"
+
+namespace tare {
+namespace {
+
+// So many are scored, as pieces from all over the text that `eval` takes by default.
+constexpr int64_t kScoredTokens = 4096;
+constexpr int64_t kEvaluationTokens = 16384;
+constexpr int64_t kFewestCalibrationTokens = 8192;
+
+// Gives each linear the inputs that the engine would multiply it by.
+void round_inputs_as(const Engine& engine, const Claims& claims, const Inventory& inventory, Plan& plan) {
+  for (const Site& site : inventory.sites) {
+    const Treatment* treatment = plan.treatment_of(site);
+    if (treatment == nullptr) continue;
+    const auto use = std::ranges::find_if(claims.usage.uses, [&](const Use& kind) {
+      return kind.role == site.role && kind.name == leaf_of(site.linears[0].module) &&
+             kind.cols == site.linears[0].cols;
+    });
+    expect(use != claims.usage.uses.end());
+    const Product product = engine.product(*use, claims.usage, *claims.gpu);
+    Scheme scheme = *treatment->scheme;
+    scheme.inputs = product.inputs;
+    if (scheme.inputs && product.power_of_two) scheme.inputs->power_of_two = true;
+    const Scheme* run = plan.add_scheme(scheme);
+    for (const MatrixSpec& linear : site.linears) plan.treatments.at(linear.module).scheme = run;
+  }
+}
+
+// NVFP4 before Blackwell is W4A16_NVFP4, for example. One trial then serves both, and no noise sets them apart.
+bool computes_alike(const Plan& first, const Plan& second) {
+  return first.treatments.size() == second.treatments.size() &&
+         std::ranges::all_of(first.treatments, [&](const auto& entry) {
+           const Treatment& own = entry.second;
+           const Treatment* other = second.treatment_of(MatrixSpec{entry.first});
+           return other != nullptr && same_grid(*own.scheme, *other->scheme) &&
+                  own.method.steps == other->method.steps &&
+                  (own.pre_scaled == other->pre_scaled || !own.method.has(kSmoothing));
+         });
+}
+
+// The trials of one form of the model. Only Llama 4 has two, since some layouts take its stacks of experts apart.
+struct Form {
+  std::shared_ptr<const Checkpoint> source;
+  std::deque<Plan> plans;
+  std::vector<std::pair<Candidate*, size_t>> rows;  // Each with its plan.
+
+  void add(Candidate& candidate, Plan plan) {
+    const auto alike = std::ranges::find_if(plans, [&](const Plan& other) { return computes_alike(plan, other); });
+    rows.emplace_back(&candidate, alike - plans.begin());
+    if (alike == plans.end()) plans.push_back(std::move(plan));
+  }
+};
+
+std::deque<Form> plan_trials(const Path& folder, std::vector<Candidate>& candidates) {
+  std::deque<Form> forms;
+  for (Candidate& candidate : candidates) {
+    const QuantizeRequest request(candidate.job);
+    PlannedOutput planned =
+        plan_output(request, [&](const Opening& opening) { return open_checkpoint(folder, opening); });
+    const Inventory& inventory = planned.source->inventory;
+    candidate.computed_as = engine_to_follow(planned.claims, request.targets);
+    if (candidate.computed_as != nullptr)
+      round_inputs_as(*candidate.computed_as, planned.claims, inventory, planned.plan);
+    const auto alike = std::ranges::find(forms, inventory.sites.size(),
+                                         [](const Form& form) { return form.source->inventory.sites.size(); });
+    (alike != forms.end() ? *alike : forms.emplace_back(planned.source)).add(candidate, std::move(planned.plan));
+  }
+  return forms;
+}
+
+TrialTexts read_texts(const Form& form, std::vector<std::string>& warnings) {
+  const Checkpoint& source = *form.source;
+  const Calibration text = read_calibration(QuantizeRequest(form.rows[0].first->job), source, form.plans[0], warnings,
+                                            [](int64_t /*calibrated*/) { return kEvaluationTokens; });
+  TrialTexts texts{text.own, text.held_out.value_or(Windows())};
+  // A wider model's Hessians take more tokens to estimate.
+  texts.calibration.windows =
+      spread_sample(text.all.windows, std::max(kFewestCalibrationTokens, most_added_tokens(source.model)));
+  texts.held_out.windows = spread_sample(texts.held_out.windows, kScoredTokens);
+  return texts;
+}
+
+}  // namespace
+
+TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
+                              Shortlist& list) {
+  const std::deque<Form> forms = plan_trials(folder, list.candidates);
+  TrialTexts texts = read_texts(forms[0], list.warnings);
+  // fixed_memory counts one source with one plan.
+  int64_t planning = 0;
+  for (const Form& form : forms) {
+    planning += tensor_memory(std::ssize(form.source->inventory.parameters) * (std::ssize(form.plans) + 1));
+  }
+  for (const Form& form : forms) {
+    std::vector<const Plan*> plans;
+    plans.reserve(form.plans.size());
+    for (const Plan& plan : form.plans) plans.push_back(&plan);
+    const SchemeTrials trials(*form.source, plans,
+                              {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
+                              resources.compute);
+    const int64_t spare = resources.budget.spare_after(
+        fixed_memory(trials.working_memory() + planning, form.source->inventory), "pass --dry-run");
+    require_disk_space(spill_folder(), std::max<int64_t>(trials.activation_bytes() - spare, 0), "the comparison",
+                       "set TMPDIR to another disk, or raise --max-memory");
+    resources.announce(list.warnings);
+    const std::vector<TrialResult> results = trials.run({spare, spill_folder()}, progress);
+    for (const auto& [candidate, plan] : form.rows) {
+      candidate->measured = results[plan].comparison;
+      if (!candidate->measured) list.ruled_out.push_back({candidate->job.algo, results[plan].failure});
+    }
+  }
+  std::erase_if(list.candidates, [](const Candidate& candidate) { return !candidate.measured; });
+  return texts;
+}
+
+}  // namespace tare

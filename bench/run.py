@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import accuracy
+import compare
 import engines
 import generation
 import graphs
@@ -37,6 +38,8 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "formats": accuracy.other_formats,
     "data-free": accuracy.without_data,
     "mixed": mixed.budgets,
+    "compare": compare.ranking,
+    "own-kl": compare.own_kl,
     "vllm": partial(engines.verdicts, "vllm", "vLLM"),
     "sglang": partial(engines.verdicts, "sglang", "SGLang"),
     "whisper": graphs.whisper,

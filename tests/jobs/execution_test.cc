@@ -1,5 +1,6 @@
 // `eval` as an engine, held against checkpoints that store what that engine would compute with.
 #include <cmath>
+#include <ranges>
 
 #include "job_test.h"
 
@@ -12,6 +13,15 @@ using testing::Not;
 using testing::Truly;
 
 bool is_power_of_two(float value) { return value == std::exp2(std::round(std::log2(value))); }
+
+// The E4M3 code that is nearest to this one's value times the factor.
+std::byte rescaled(std::byte code, float factor) {
+  const auto value_of = [](int bits) { return std::ldexp(bits < 8 ? 2 * bits : 8 + (bits % 8), (bits / 8) - 10); };
+  const double wanted = factor * value_of(std::to_integer<int>(code) % 128);
+  const int nearest =
+      std::ranges::min(std::views::iota(0, 127), {}, [&](int bits) { return std::abs(value_of(bits) - wanted); });
+  return (code & std::byte{0x80}) | static_cast<std::byte>(nearest);
+}
 
 std::vector<float> values_ending(const TinyCheckpoint& checkpoint, std::string_view suffix) {
   std::vector<float> values;
@@ -89,10 +99,8 @@ TEST_F(AsAnEngine, AFusedGroupIsRoundedAgainAtItsLargestScale) {
       float largest = 0;
       for (const std::string& name : group) largest = std::max(largest, output.scalar(layer + name + ".weight_scale"));
       for (const std::string& name : group) {
-        TinyTensor& codes = output.tensors[layer + name + ".weight"];
-        std::vector<float> values = codes.values();
-        for (float& value : values) value = value * output.scalar(layer + name + ".weight_scale") / largest;
-        codes = TinyTensor::of(values, codes.shape, codes.dtype);
+        const float scale = output.scalar(layer + name + ".weight_scale");
+        for (std::byte& code : output.tensors[layer + name + ".weight"].bytes) code = rescaled(code, scale / largest);
         output.tensors[layer + name + ".weight_scale"].set_last(largest);
       }
     }

@@ -486,7 +486,7 @@ TEST_F(Resuming, ARunThatTheFirstReleaseBeganEndsWithItsDefaults) {
 // Today INT4 has pre-scales in modelopt, and another layout would be chosen for it.
 TEST_F(Resuming, ARunThatTheFirstReleaseBeganKeepsItsTensorsAndLayout) {
   options_.algo = "W4A16_AWQ";
-  options_.method = "max";
+  options_.method = "gptq";
   options_.kv_cache = "";
   options_.group_size = 16;
   options_.layout = "modelopt";
@@ -502,7 +502,7 @@ TEST_F(Resuming, ARunThatTheFirstReleaseBeganKeepsItsTensorsAndLayout) {
   });
   interrupt_at(0.6);
   make_state_the_first_releases([](Json& /*state*/, Json& inputs) {
-    inputs.set("set of options", "quantize|w4a16_awq|||||max||0|16||true|5000000000|0");
+    inputs.set("set of options", "quantize|w4a16_awq|||||gptq||0|16||true|5000000000|0");
   });
   options_.layout = "";
   EXPECT_GT(json_of(quantize(options_))["resumed_layers"].integer(), 0);

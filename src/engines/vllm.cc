@@ -231,6 +231,35 @@ bool takes_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) 
 
 // What its code for one family does with the tensors' names.
 
+// Codes of a byte each fit a layer that was built for floats, and floats fit one that was built for such codes.
+Verdict mistakes(const Use& use, std::string reason) {
+  const bool fits = use.scheme.weights.element == kE4M3 || is_w8a8(use);
+  return {fits ? Answer::kMisreads : Answer::kRefuses, std::move(reason)};
+}
+
+bool has_quantized_experts(const Usage& usage) { return std::ranges::any_of(usage.uses, &Use::is_expert); }
+
+// It calls MiniMax's block_sparse_moe "mlp", and Nemotron-H's backbone "model".
+Verdict judge_renamed_experts(const Use& use, const Usage& usage) {
+  const bool is_gptq = reads_as(usage, gptq_layout());
+  const bool lists_layers = usage.is_mixed() && reads_as(usage, modelopt_layout());
+  if (usage.is({"minimax_m2"}) && use.is_expert() && (is_gptq || usage.is_mixed())) {
+    return refuses("it has another name for this family's experts, so it finds no scheme for them");
+  }
+  const bool goes_by_name =
+      usage.is({"minimax_m2"}) ? !lists_layers : usage.is({"nemotron_h"}) && is_gptq && !has_quantized_experts(usage);
+  if (goes_by_name && usage.has_float_experts()) {
+    return mistakes(use, "it has another name for this family's experts, so it misses their exclusion");
+  }
+  return {};
+}
+
+bool builds_quantized_head(const Usage& usage) {
+  // It moves Qwen3.5's head under language_model, but not the target that names it.
+  const bool misses_it = reads_as(usage, compressed_tensors_layout()) && usage.is({"qwen3_5", "qwen3_5_moe"});
+  return !misses_it && !usage.is({"gpt_oss", "opt", "qwen3_next"});
+}
+
 Verdict judge_names(const Use& use, const Usage& usage) {
   const bool has_other_names = reads_as(usage, awq_layout()) || reads_as(usage, gptq_layout()) ||
                                use.scheme.weights.zero_point || (is_tiled(use) && !reads_as(usage, fp8_layout()));
@@ -238,11 +267,23 @@ Verdict judge_names(const Use& use, const Usage& usage) {
     return misreads("it reorders Llama 4's queries and keys only in the tensors that it knows by name",
                     "self_attn.qkv_proj");
   }
-  return {};
+  if (use.role == Role::kHead && !builds_quantized_head(usage)) {
+    return refuses("it builds this family's head as floats", "lm_head");
+  }
+  return judge_renamed_experts(use, usage);
+}
+
+Verdict lacks_loader(const Use& use, const Usage& usage) {
+  // In a mix it builds floats for a scheme that it does not have, and GPT-OSS's code skips the scales that are left.
+  if (usage.is({"gpt_oss"}) && use.is_expert() && usage.is_mixed() && use.scheme.weights.element.bits == 8 &&
+      !use.is({"FP8", "MXFP8"})) {
+    return misreads("it builds GPT-OSS's " + subject_of(use) + " as floats");
+  }
+  return refuses("it has no loader for " + subject_of(use) + " here");
 }
 
 Verdict judge_use(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
-  if (!has_loader(use, usage)) return refuses("it has no loader for " + subject_of(use) + " here");
+  if (!has_loader(use, usage)) return lacks_loader(use, usage);
   if (is_tiled(use) && !same_grid(use.scheme.weights, kFp8Tiles)) {
     return not_known("tare has checked its kernels only for tiles of 128 x 128");
   }
@@ -269,8 +310,16 @@ bool prefers_flashinfer(const Usage& usage, const Gpu& gpu) {
   return suits_flashinfer(usage, gpu) && usage.head_sizes.size() <= 1;
 }
 
+// Whether an image's tokens attend to each other in both directions, which fewer kernels can do.
+bool has_image_prefix(const Usage& usage) {
+  const Json* text = usage.config.json().find("text_config");
+  const Json* both_ways = text != nullptr ? text->find("use_bidirectional_attention") : nullptr;
+  return usage.family == "gemma3" || (both_ways != nullptr && both_ways->get<std::string>() != nullptr);
+}
+
 bool takes_nvfp4_cache(const Usage& usage, const Gpu& gpu) {
-  return suits_flashinfer(usage, gpu) && (is_b200(gpu) || std::ranges::count(usage.head_sizes, 64) == 0);
+  if (!suits_flashinfer(usage, gpu)) return false;
+  return is_b200(gpu) ? !has_image_prefix(usage) : std::ranges::count(usage.head_sizes, 64) == 0;
 }
 
 Verdict judge_attention(const Usage& usage, const Gpu& gpu) {
@@ -346,6 +395,7 @@ class Vllm final : public Engine {
   }
 
   int64_t finest_block(const Use& use, const Usage& usage) const override {
+    if (reads_as(usage, mxfp4_layout())) return 1;  // It cuts GPT-OSS's experts unevenly, at whole blocks.
     const bool repeats_scales =
         is_tiled(use) ? reads_as(usage, fp8_layout()) : reads_as(usage, awq_layout()) || reads_as(usage, gptq_layout());
     const int64_t block = use.scheme.weights.block;
@@ -365,8 +415,8 @@ class Vllm final : public Engine {
   // and Triton's kernel round them.
   CacheRun cache_run(const Usage& usage, const Gpu& gpu) const override {
     const bool is_fp8_cache = usage.cache != nullptr && usage.cache->format == kFp8;
-    const bool rounds =
-        is_b200(gpu) || (is_fp8_cache && !gpu.is_amd() && (is_hopper(gpu) || !prefers_flashinfer(usage, gpu)));
+    const bool gets_flashinfer = prefers_flashinfer(usage, gpu) && (!is_hopper(gpu) || has_image_prefix(usage));
+    const bool rounds = is_b200(gpu) || (is_fp8_cache && !gpu.is_amd() && !gets_flashinfer);
     return {.queries = rounds ? CacheRun::Queries::kAtOne : CacheRun::Queries::kFloats};
   }
 

@@ -16,6 +16,7 @@ from vllm import EngineArgs, config
 from vllm.transformers_utils import repo_utils
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.torch_utils import set_default_torch_dtype
+from vllm.v1.worker.workspace import init_workspace_manager
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "shared" / "tools"))
 import vllm_load as tool
@@ -109,7 +110,8 @@ def serve_flags(folder, stated):
     report = json.loads(file.read_text()) if file.exists() else {}
     if "vllm" in report.get("engines", []):
         return shlex.split(report["verdicts"]["vllm"]["serve_options"])
-    flags = ["--kv-cache-dtype", "fp8"] if report.get("kv_cache_quant_algo") == "FP8" else []
+    cache = report.get("quantization", {}).get("kv_cache_quant_algo")
+    flags = ["--kv-cache-dtype", "fp8"] if cache == "FP8" else []
     return flags + ["--trust-remote-code"] * ("auto_map" in stated)
 
 
@@ -134,6 +136,7 @@ def load(folder, gpu, ranks, rank):
     report = {"error": None, "problems": [], "kv_cache": {}}
     vllm_device.humming_inputs.clear()
     with vllm_device.OnTheCpu():
+        init_workspace_manager(torch.device("cpu"))
         tool.load(report, folder)
         Audit.latest.finish()
     report["kernels"] = vllm_faults.kernels(Audit.latest.layers)

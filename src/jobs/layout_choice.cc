@@ -209,9 +209,9 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   return candidates(request.recipe);
 }
 
-constexpr int kGoodEnough = 2;
+constexpr int kGoodEnough = 3;
 
-// Nothing makes vLLM refuse what it would misread, so any other layout is better than that.
+// Nothing makes vLLM or SGLang refuse what it would misread, so another layout is better than that.
 int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
   const Claims& claims = planned.claims;
   if (!request.targets.empty()) {
@@ -219,7 +219,9 @@ int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
         request.targets, [&](const Engine* engine) { return !claims.of(*engine).verdict.loads(); });
     return refusing == 0 ? kGoodEnough : -static_cast<int>(refusing);
   }
-  if (claims.of(vllm()).of_format.loads()) return kGoodEnough;
+  if (claims.of(vllm()).of_format.loads()) {
+    return claims.of(sglang()).of_format.answer == Answer::kMisreads ? kGoodEnough - 1 : kGoodEnough;
+  }
   if (claims.of(vllm()).of_format.answer == Answer::kMisreads) return -1;
   return std::ranges::any_of(claims.all,
                              [](const Claim& claim) { return claim.engine->is_server() && claim.of_format.loads(); })

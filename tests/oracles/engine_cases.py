@@ -217,6 +217,7 @@ RARE_PARTS = {
     CT: "NVFP4+same_head W4A16_MXFP4+same_head W4AFP8+experts",
     "awq": "W4A16_AWQ+awq",
 }
+FLOAT_ATTENTION = {"modelopt": "FP8+mlp", CT: "INT4+mlp", "gptq": "INT4+mlp", "fp8": "FP8+mlp"}
 CACHES = {"modelopt": "FP8+kv NVFP4+kv4", CT: "INT4+kv"}
 HEADS_TOO = {"modelopt": "FP8+head NVFP4+same_head", CT: "INT4+head INT4+same_head", "gptq": "INT4+same_head"}
 
@@ -251,6 +252,7 @@ def all_cases():
     cases += crossed(["llama", "qwen3_moe"], RARE_KERNELS, CAPABILITIES)
     cases += crossed(FAMILIES | FORMS, ON_BLACKWELL, ["B200"])
     cases += crossed(["llama", "qwen3", "qwen3_moe", "starcoder2"], RARE_PARTS, [USUAL_GPU, "B200"])
+    cases += crossed(["gemma4", "mixtral", "nemotron_h"], FLOAT_ATTENTION)
     cases += crossed(["llama-mlp-160", "qwen3_moe-experts-96"], KERNELS, ["A100", "B200"])
     cases += crossed(["gpt_oss", "gpt_oss-352"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
     cases += crossed(["gemma2", "deepseek_v3", "deepseek_v32", "qwen3_next"], {CT: "INT4 INT4+kv"}, CAPABILITIES)

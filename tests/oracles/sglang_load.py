@@ -167,7 +167,10 @@ def may_lack(model, name, lacking):
     if path[-1].endswith("_weight_bias") and type(owners[-1].quant_method).__name__ == "Mxfp4MoEMethod":
         return not owners[-1].with_bias  # It makes zeros for experts that have none.
     if path[-1].endswith("input_scale"):
-        return getattr(getattr(owners[-1].quant_method, "quant_config", None), "is_w4a16", False)
+        method = owners[-1].quant_method
+        if isinstance(owners[-1], FusedMoE) and type(method).__name__ == "ModelOptNvFp4FusedMoEMethod":
+            return method.quant_config.is_w4a16 and method._moe_runner_backend.is_marlin()  # The others round inputs.
+        return getattr(getattr(method, "quant_config", None), "is_w4a16", False)
     return re.search(OPTIONAL_PARAMETERS, name)
 
 

@@ -1,6 +1,6 @@
 """Answers whether SGLang's own loader takes a checkpoint, as loader_server.py describes.
 
-It passes the flags of the `sglang serve` line in the checkpoint's README.md. TARE_PROGRAM may name another build of
+It passes the flags of the `sglang serve` line that tare gave the checkpoint. TARE_PROGRAM may name another build of
 tare, which decodes the checkpoint for the comparison of values.
 """
 
@@ -10,8 +10,6 @@ import hashlib
 import importlib
 import json
 import os
-import re
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -26,10 +24,10 @@ SETTINGS |= {"SGLANG_EXTERNAL_MODEL_PACKAGE": "json"}  # Any package will do, to
 
 def serve_flags(folder):
     """Without a serve line, they are those that anyone would pass who had read config.json."""
-    card = Path(folder, "README.md")
-    line = re.search(r"^sglang serve .*", card.read_text(), re.MULTILINE) if card.exists() else None
-    if line:
-        return shlex.split(line[0])[4:]  # What follows `--model-path FOLDER`.
+    report = Path(folder, "tare_report.json")
+    verdicts = json.loads(report.read_text())["verdicts"] if report.exists() else None
+    if verdicts and verdicts["sglang"]["answer"] == "loads":
+        return verdicts["sglang"]["serve_options"].split()
     config = json.loads(Path(folder, "config.json").read_text())
     cache = config.get("quantization_config", {}).get("kv_cache_scheme")
     flags = ["--kv-cache-dtype", {"NVFP4": "nvfp4", "INT8": "int8"}.get(str(cache), "fp8_e4m3")] if cache else []

@@ -70,6 +70,14 @@ void check_shared_scales(const PackedLinear& first, const PackedLinear& other, F
       fmt::format("it differs from {}, but engines fuse the two layers and use only the first", located(mine->tensor)));
 }
 
+// ModelOpt leaves those of INT4 weights and of experts out unless it smooths, and that is sound.
+bool needs_pre_scale(const Checkpoint& checkpoint, const Site& site, const Scheme& scheme) {
+  const Layout& layout = checkpoint.layout();
+  const bool always_written =
+      &layout == &modelopt_layout() ? scheme.inputs && site.role != Role::kExpert : !checkpoint.model.layers.empty();
+  return always_written && site.split == Split::kInputs && layout.pre_scale(site, scheme) == Storage::PreScale::kAlways;
+}
+
 void check_pre_scales(const Checkpoint& checkpoint, Findings& findings) {
   std::map<std::string, const TensorInfo*> examples;
   const auto kind = [](const Site& site, const PackedLinear& linear) {
@@ -93,11 +101,7 @@ void check_pre_scales(const Checkpoint& checkpoint, Findings& findings) {
   const Layout& layout = checkpoint.layout();
   for_each_packed([&](const Site& site, const PackedLinear& linear) {
     const auto example = examples.find(kind(site, linear));
-    // ModelOpt leaves those of INT4 weights and of experts out unless it smooths, and that is sound.
-    const bool always_written = &layout == &modelopt_layout() ? linear.scheme.inputs && site.role != Role::kExpert
-                                                              : !checkpoint.model.layers.empty();
-    const bool required = always_written && site.split == Split::kInputs &&
-                          layout.pre_scale(site, linear.scheme) == Storage::PreScale::kAlways;
+    const bool required = needs_pre_scale(checkpoint, site, linear.scheme);
     if (linear.part(Content::kPreScale) != nullptr || (example == examples.end() && !required)) return;
     for (const Part& part : layout.parts({linear.matrix, linear.scheme})) {
       if (part.content != Content::kPreScale) continue;

@@ -51,7 +51,7 @@ Json to_json(const Claim& claim, const Claims& claims) {
 
 // "vLLM (not on T4)", for one that does not load it everywhere.
 std::string with_gpus(const Claim& claim, const Claims& claims) {
-  const std::string title(claim.engine->title());
+  std::string title(claim.engine->title());
   if (claims.gpu != nullptr || claim.gpus.size() == all_gpus().size()) return title;
   const auto others = gpus_where([&](const Gpu& gpu) { return std::ranges::count(claim.gpus, &gpu) == 0; });
   return others.size() < claim.gpus.size() ? fmt::format("{} (not on {})", title, comma_list(others))

@@ -37,7 +37,6 @@ Path spill_folder() {
 TextPass::TextPass(const RunnableModel& model, const DecodingOptions& decoding, std::span<const Batch> batches,
                    DType compute, const Room& room, std::vector<std::string>& warnings)
     : checkpoint_(model.checkpoint),
-      compute_(compute),
       warnings_(warnings),
       loop_(checkpoint_, batches, compute, {room.memory, spill_folder()}) {
   try {

@@ -39,7 +39,6 @@ class TextPass {
   void with_waypoint(const std::function<void(Waypoint&)>& use);
 
   const Checkpoint& checkpoint_;
-  DType compute_;
   std::vector<std::string>& warnings_;
   LayerLoop loop_;
   std::optional<Waypoint> waypoint_;

@@ -73,6 +73,8 @@ Verdict judge_modelopt(const Use& use, const Usage& usage) {
 bool is_packed_in_words(const Use& use) {
   return is_integer(use) && (weights_of(use).element == kInt4 || !use.scheme.inputs);
 }
+// In compressed-tensors these have `weight_packed` in place of `weight`.
+bool is_packed(const Use& use) { return is_packed_in_words(use) || weights_of(use).element == kE2M1; }
 
 Verdict judge_compressed_integer_experts(const Use& use, const Usage& usage) {
   const Format& weights = weights_of(use);
@@ -185,8 +187,7 @@ Verdict judge_attention(const Use& use, const Usage& usage, int ranks) {
   if (use.name == "q_proj" && is_modelopt(usage) && is_nvfp4(use) && !usage.is_mixed()) {
     return refuses("it builds Qwen3-Next's queries, keys and values as floats under NVFP4", "self_attn.qkv_proj");
   }
-  if (use.name == "in_proj_qkvz" && ranks > 1 && is_compressed(usage) &&
-      (is_packed_in_words(use) || weights_of(use).element == kE2M1)) {
+  if (use.name == "in_proj_qkvz" && ranks > 1 && is_compressed(usage) && is_packed(use)) {
     return misreads("it gives each rank the wrong rows of a packed in_proj_qkvz");
   }
   return {};
@@ -203,6 +204,22 @@ Verdict judge_in_family(const Use& use, const Usage& usage, int ranks) {
     return refuses("it fails on this family's stacks of " + subject_of(use));
   }
   return judge_attention(use, usage, ranks);
+}
+
+// It wraps transformers' code for this family, and gives neither the linears' class nor the head a name that a config
+// has.
+Verdict judge_ministral(const Usage& usage) {
+  if (!usage.is({"ministral"}) || usage.uses.empty()) return {};
+  const bool has_head = std::ranges::count(usage.uses, Role::kHead, &Use::role) > 0;
+  const bool takes_every_linear = is_modelopt(usage) && !usage.is_mixed() && !is_mxfp8(usage.uses[0]);
+  if (takes_every_linear && !has_head) {
+    return {is_fp8(usage.uses[0]) ? Answer::kMisreads : Answer::kRefuses, "it expects Ministral's head quantized too"};
+  }
+  if (has_head && (is_modelopt(usage) ? usage.is_mixed() : is_compressed(usage))) {
+    return refuses("it builds Ministral's head as floats here");
+  }
+  return is_compressed(usage) && !usage.is_mixed() ? refuses("no layer of its Ministral matches the target Linear")
+                                                   : Verdict();
 }
 
 // The lists of names in a config.
@@ -226,8 +243,8 @@ Verdict judge_in_mix(const Use& use, const Usage& usage) {
     if (is_compressed(usage) && lists_by_pattern(usage)) return not_known(reason);
     return {is_modelopt(usage) && is_fp8(use) ? Answer::kMisreads : Answer::kRefuses, reason};
   }
-  const bool knows_members =
-      !is_deepseek(usage) && !usage.is({"qwen3", "mixtral", "glm4_moe", "mistral3", "starcoder2"});
+  const bool knows_members = !is_deepseek(usage) && !usage.is({"llama", "mistral", "qwen3", "mixtral", "glm4_moe",
+                                                               "starcoder2", "nemotron-nas"});
   if (usage.lists_fused || knows_members || !is_fused(use) || use.is_expert() || use.role == Role::kLatentAttention) {
     return {};
   }
@@ -260,17 +277,17 @@ Verdict judge_exclusion(const Use& use, const Usage& usage) {
 bool has_place_for_cache_scales(const Usage& usage) {
   if (usage.is({"qwen3_next"})) return is_modelopt(usage);
   if (usage.is({"gemma2"})) return !is_modelopt(usage);
-  return !usage.is(
-      {"qwen2", "qwen3", "qwen3_moe", "glm4_moe", "llama4_text", "gpt_oss", "mixtral", "opt", "phi4mm", "starcoder2"});
+  return !usage.is({"qwen2", "qwen3", "qwen3_moe", "glm4_moe", "llama4_text", "gpt_oss", "ministral", "mixtral", "opt",
+                    "phi4mm", "starcoder2"});
 }
 
 Verdict judge_cache_scales(const Usage& usage) {
   if (usage.cache_scales == CacheScales::kNone) return {};
   const bool has_place = has_place_for_cache_scales(usage);
-  if (!has_place && is_modelopt(usage) && usage.is({"gemma2", "phi4mm", "starcoder2"})) {
+  if (usage.is({"ministral"}) || (is_modelopt(usage) && usage.is({"gemma2", "phi4mm", "starcoder2"}))) {
     return refuses("it fails on this family's cache scales");
   }
-  const auto is_nvfp4_alone = !usage.is_mixed() && std::ranges::any_of(usage.uses, is_nvfp4);
+  const bool is_nvfp4_alone = !usage.is_mixed() && std::ranges::any_of(usage.uses, is_nvfp4);
   if (usage.cache_scales == CacheScales::kOnes || (has_place && (usage.cache->format == kFp8 || is_nvfp4_alone))) {
     return {};
   }
@@ -430,17 +447,29 @@ Verdict judge_shape(const Use& use, const Usage& usage, const Gpu& gpu, int rank
   return {};
 }
 
+// Shared experts.
+
+bool is_shared(const Use& use) { return use.role == Role::kMlp && use.block.starts_with("shared_expert"); }
+
 // For several families it makes the shared expert one more routed one, and does not ask how that is stored.
 bool has_unlike_shared_experts(const Usage& usage) {
   if (usage.is({"llama4_text", "nemotron_h"})) return false;
   std::vector<Use> layers = usage.uses;
   layers.insert(layers.end(), usage.floats.begin(), usage.floats.end());
-  const auto is_shared = [](const Use& use) {
-    return use.role == Role::kMlp && use.block.starts_with("shared_expert");
-  };
-  std::erase_if(layers, [&](const Use& use) { return !use.is_expert() && !is_shared(use); });
+  std::erase_if(layers, [](const Use& use) { return !use.is_expert() && !is_shared(use); });
   return std::ranges::any_of(layers, is_shared) &&
          std::ranges::any_of(layers, [&](const Use& use) { return use.scheme != layers[0].scheme; });
+}
+
+Verdict judge_shared_experts(const Usage& usage) {
+  const auto lacks_weight = [&](const Use& use) {
+    return is_shared(use) && use.split == Split::kOutputs && is_compressed(usage) && is_packed(use);
+  };
+  if (!usage.is({"glm4_moe"}) || std::ranges::none_of(usage.uses, lacks_weight) || !has_unlike_shared_experts(usage)) {
+    return {};
+  }
+  return refuses("it fails on GLM-4.5's packed shared experts, unless all routed ones are stored as they are",
+                 "shared_experts");
 }
 
 class Sglang final : public Engine {
@@ -481,6 +510,8 @@ class Sglang final : public Engine {
       verdict &= judge_shape(use, usage, gpu, ranks);
     }
     for (const Use& use : usage.floats) verdict &= judge_exclusion(use, usage);
+    verdict &= judge_ministral(usage);
+    verdict &= judge_shared_experts(usage);
     verdict &= judge_cache(usage, gpu);
     return verdict;
   }

@@ -71,6 +71,7 @@ TEST_F(AsAnEngine, Nvfp4HasFloatInputsBeforeBlackwell) {
 
 TEST_F(AsAnEngine, BlackwellRoundsTilesAgainUnlessTheirScalesArePowersOfTwo) {
   options_.algo = "FP8_BLOCK";
+  options_.layout = "fp8";
   const Path first = quantized().write(scratch_ / "first");
   const double stored = score(out_, source_);
   EXPECT_EQ(kl_as("trtllm", "H100"), stored);
@@ -143,6 +144,7 @@ TEST_F(AsAnEngine, APairThatDoesNotLoadItIsRefused) {
 
 TEST_F(AsAnEngine, TilesGetPowersOfTwoWhereTheyWouldBeRoundedAgain) {
   options_.algo = "FP8_BLOCK";
+  options_.layout = "fp8";
   options_.method = "best";
   const auto scales = [&](const char* target, const char* gpu, const char* scale_fmt) {
     options_.target = target;

@@ -152,7 +152,7 @@ TEST_F(Mixture, AnMtpLayerIsCopiedOrItsAbsenceIsTold) {
   TinyCheckpoint out = quantized();
   EXPECT_THAT(report_.warnings, testing::IsEmpty());
   EXPECT_TRUE(out.tensors.at(draft) == model_.tensors.at(draft));
-  EXPECT_THAT(excluded(), Contains("model.layers.2*"));
+  EXPECT_THAT(excluded(), AllOf(Contains("model.layers.2*"), Contains("model.decoder*")));
   out.tensors.erase(draft);
   out.write(out_);
   EXPECT_THAT(error_of([&] { score(out_); }), AllOf(HasSubstr("model.layers.2"), HasSubstr("missing")));

@@ -123,11 +123,12 @@ TEST_F(Schemes, TheDefaultLayoutAndATarget) {
   for (const auto& [algo, target, layout] :
        std::vector<std::array<std::string, 3>>{{"NVFP4", "", "modelopt"},
                                                {"FP8", "", "modelopt"},
-                                               {"FP8_BLOCK_SCALES", "", "fp8"},
+                                               {"FP8_BLOCK_SCALES", "", "compressed-tensors"},
+                                               {"FP8_BLOCK_SCALES", "vllm", "fp8"},
                                                {"W4A16_AWQ", "", "compressed-tensors"},
                                                {"W4A8_AWQ", "", "modelopt"},
                                                {"W4A16_AWQ", "trtllm", "modelopt"},
-                                               {"W4A16_AWQ", "sglang", "awq"},
+                                               {"W4A16_AWQ", "sglang", "compressed-tensors"},
                                                {"NVFP4", "transformers", "compressed-tensors"}}) {
     options_.algo = algo;
     options_.target = target;

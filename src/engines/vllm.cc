@@ -215,11 +215,21 @@ bool takes_expert_tiles(const Use& use, const Usage& usage, const Gpu& gpu, int 
          (share % kTile == 0 || (gpu.has_fp8() && outer_width(use) % kTile == 0 && reads_as(usage, fp8_layout())));
 }
 
+// Integers are packed along the inputs, and zero points along the outputs.
+bool has_whole_words(const Use& use, int ranks) {
+  const Format& weights = use.scheme.weights;
+  const int64_t multiple = int64_t{32} / weights.element.bits * ranks;
+  if (ranks == 1 || use.split == Split::kNone) return true;
+  if (use.split == Split::kInputs) return use.cols % multiple == 0;
+  return !weights.zero_point || std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % multiple == 0; });
+}
+
 bool takes_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
   const Format& weights = use.scheme.weights;
   if (is_tiled(use)) {
     return use.is_expert() ? takes_expert_tiles(use, usage, gpu, ranks) : has_whole_tiles(use, usage, ranks);
   }
+  if (has_integers_alone(use) && !has_whole_words(use, ranks)) return false;
   if (use.is_expert()) {
     if (is_w4afp8(use)) return outer_width(use) % 256 == 0 && inner_width(use) % (int64_t{256} * ranks) == 0;
     return !has_integers_alone(use) || weights.block != kWholeRow || outer_width(use) % kTile == 0;

@@ -211,6 +211,14 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
 
 constexpr int kGoodEnough = 3;
 
+// On the GPU that is named, or else on any.
+bool vllm_misreads(const Claims& claims) {
+  return std::ranges::any_of(all_gpus(), [&](const Gpu& gpu) {
+    return (claims.gpu == nullptr || claims.gpu == &gpu) &&
+           judge_format(vllm(), claims.usage, &gpu).answer == Answer::kMisreads;
+  });
+}
+
 // Nothing makes vLLM or SGLang refuse what it would misread, so another layout is better than that.
 int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
   const Claims& claims = planned.claims;
@@ -219,10 +227,10 @@ int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
         request.targets, [&](const Engine* engine) { return !claims.of(*engine).verdict.loads(); });
     return refusing == 0 ? kGoodEnough : -static_cast<int>(refusing);
   }
+  if (vllm_misreads(claims)) return -1;
   if (claims.of(vllm()).of_format.loads()) {
     return claims.of(sglang()).of_format.answer == Answer::kMisreads ? kGoodEnough - 1 : kGoodEnough;
   }
-  if (claims.of(vllm()).of_format.answer == Answer::kMisreads) return -1;
   return std::ranges::any_of(claims.all,
                              [](const Claim& claim) { return claim.engine->is_server() && claim.of_format.loads(); })
              ? 1

@@ -10,6 +10,7 @@ import pytest
 import tiny_models
 import torch
 from checkpoints import as_bytes, read_tensors
+from engine_sweep import fault_of
 from expert_models import in_fp8_tiles, is_stack, rewrite, turned, unstacked
 from peer_exports import export_with_modelopt
 from test_modelopt import assert_same_tensors
@@ -206,10 +207,7 @@ def test_max_is_modelopts(name, algo, source, quantized, calibration_ids, tmp_pa
 def test_vllm_loads(name, algo, options, quantized, vllm_report):
     report = vllm_report(quantized(name, algo, "FP8", *options))
     assert report["error"] is None
-    # The loader builds no tower for Llama 4, and vLLM copies its experts' block scales only after the tool has looked.
-    # A scale that never arrived would be listed as a parameter that was never loaded.
-    excused = r"(vision_model|multi_modal_projector|.*feed_forward\.experts\.\w+_proj_weight_scale:).* only 0 of"
-    assert [problem for problem in report["problems"] if not re.match(excused, problem)] == []
+    assert report["problems"] == []
     experts = {name: method for name, method in report["modules"].items() if "MoE" in method}
     kept = {name for name, method in experts.items() if "Unquantized" in method}
     assert kept == {name for name in experts if ".1." in name and "--exclude" in options} != set(experts)
@@ -218,4 +216,4 @@ def test_vllm_loads(name, algo, options, quantized, vllm_report):
 @pytest.mark.parametrize("options", [(), ("--exclude", "experts")])
 def test_vllm_is_named_for_gpt_oss_only_if_it_loads(options, source, tare, vllm_report, tmp_path):
     report = tare("quantize", source("gpt-oss"), "-o", tmp_path / "out", "--algo", "FP8", "--calib", "none", *options)
-    assert ("vllm" in report["engines"]) == vllm_report(tmp_path / "out")["ok"] == bool(options)
+    assert ("vllm" in report["engines"]) == (not fault_of(vllm_report(tmp_path / "out"))) == bool(options)

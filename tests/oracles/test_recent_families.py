@@ -18,9 +18,7 @@ from test_vllm import by_layer
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 JOBS = [("modelopt", "NVFP4+kv"), ("modelopt", "FP8+kv"), ("compressed-tensors", "INT4")]
-SPARSE = ["deepseek_v32", "glm_moe_dsa"]  # vLLM builds their attention only on a GPU.
-# The loader builds no tower, and watches parameters, which Gemma's layer_scalar is not.
-EXCUSED = r".*(vision_tower|mm_projector|layer_scalar).* only 0 of"
+SPARSE = ["deepseek_v32", "glm_moe_dsa"]  # vLLM's kernels for these take only the published sizes of heads.
 
 
 @pytest.mark.parametrize(("layout", "recipe"), JOBS)
@@ -151,7 +149,7 @@ def test_a_shared_cache_has_no_scales(quantized):
 
 def assert_in_vllm(report):
     assert report["error"] is None
-    assert [problem for problem in report["problems"] if not re.match(EXCUSED, problem)] == []
+    assert report["problems"] == []
 
 
 @pytest.mark.parametrize("layout", ["modelopt", "compressed-tensors"])

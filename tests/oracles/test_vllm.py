@@ -1,11 +1,14 @@
-"""vLLM's own loader takes tare's checkpoints, and uses all that is in them."""
+"""vLLM's own loader takes the checkpoints that tare says it does, uses all that is in them, and refuses the others."""
 
 import json
 import re
 import shutil
 
+import engine_cases
 import pytest
 from checkpoints import every_checkpoint, read_tensors
+from engine_cases import CT, Case
+from engine_sweep import Sweep
 from safetensors.torch import save_file
 
 
@@ -21,7 +24,7 @@ def assert_loads(report, folder, algo, cache):
     assert report["quantization"] == {"NVFP4": "modelopt_fp4", "FP8": fp8}[algo]
 
     layers, tensors = by_layer(report["kv_cache"]), read_tensors(folder)
-    assert {layer["dtype"] for layer in layers.values()} == {"fp8_e4m3" if cache else "auto"}
+    assert {layer["dtype"] for layer in layers.values()} == {"fp8" if cache else "auto"}
     for kind in "kv":
         stored = by_layer({name: value.item() for name, value in tensors.items() if name.endswith(f".{kind}_scale")})
         loaded = {index: layer[kind] for index, layer in layers.items()} if cache else {}
@@ -71,3 +74,58 @@ def test_the_loader_notices_a_missing_scale(quantized, vllm_report, tmp_path):
     del tensors["model.layers.0.mlp.down_proj.input_scale"]
     save_file(tensors, folder / "model.safetensors")
     assert "down_proj.input_scale" in str(vllm_report(folder)["problems"])
+
+
+@pytest.fixture(scope="module")
+def sweep(vllm_report, build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    return Sweep(vllm_report, build / "tare", folder, folder / "out")
+
+
+def test_a_sample_of_the_sweep_agrees(sweep):
+    comparisons = [comparison for case in engine_cases.sample(24) for comparison in sweep.run(case)]
+    assert [str(comparison) for comparison in comparisons if not comparison.agrees] == []
+    assert {comparison.outcome for comparison in comparisons} == {"loads", "does not load"}
+
+
+# A random sample seldom meets these rules. Each case goes with the numbers of ranks that load it.
+EDGES = {
+    Case("llama", CT, "INT8_TOKEN", "B200"): [],
+    Case("llama", CT, "W4A16_MXFP4", "B200"): [1, 2],
+    Case("llama", CT, "W4A8_MXFP4_FP8", "B200"): [],
+    Case("llama", "modelopt", "FP8", "T4"): [],
+    Case("llama-keys-128", "fp8", "FP8_BLOCK_SCALES"): [1],
+    Case("llama-mlp-200", "fp8", "FP8_BLOCK_SCALES"): [],
+    Case("qwen3_moe", "modelopt", "W4A16_NVFP4"): [1, 2],
+    Case("qwen3_moe", CT, "W8A16"): [1, 2],
+    Case("qwen3_moe-experts-384", "fp8", "FP8_BLOCK_SCALES"): [1, 2],
+    Case("qwen3_moe-experts-384", CT, "FP8_BLOCK_SCALES"): [1],
+    Case("gpt_oss-352", "mxfp4", "W4A16_MXFP4"): [1, 2],
+    Case("deepseek_v3", CT, "INT4+kv", "A100"): [],
+    Case("llama4", "gptq", "INT4+g32"): [],
+    Case("llama4", "gptq", "INT4+mlp"): [1, 2],
+}
+
+
+@pytest.mark.parametrize(("case", "ranks"), EDGES.items(), ids=map(str, EDGES))
+def test_the_verdict_is_the_loaders(case, ranks, sweep, tare):
+    outcomes = [comparison.outcome for comparison in sweep.run(case)]
+    assert outcomes == ["loads" if count in ranks else "does not load" for count in (1, 2)]
+    assert ("vllm" in tare("verify", sweep.out, "--gpu", case.gpu)["engines"]) == bool(ranks)
+
+
+@pytest.mark.parametrize("gpu", ["A100", "L4", "H100", "B200"])
+@pytest.mark.parametrize(("layout", "recipe"), [("modelopt", "NVFP4+kv"), ("fp8", "FP8_BLOCK_SCALES")])
+def test_eval_rounds_what_the_chosen_kernels_do(layout, recipe, gpu, sweep, tare, vllm_report):
+    engine_cases.write(sweep.program, Case("llama", layout, recipe), sweep.models, sweep.out, "--gpu", gpu)
+    theirs = vllm_report(sweep.out, gpu=gpu)
+    (kernel,) = theirs["kernels"]
+    text = sweep.out.with_suffix(".jsonl")
+    options = ("--task", "perplexity", "--data", text, "--length", 16, "--samples", 1)
+    ours = tare("eval", sweep.out, *options, "--target", "vllm", "--gpu", gpu)
+    changes = " ".join(ours["engine_changes"])
+    assert ("inputs stay floats" in changes) == (
+        kernel.startswith("Marlin") or theirs["humming_inputs"] == ["bfloat16/0"]
+    )
+    assert ("powers of two" in changes) == ("DeepGemm" in kernel)
+    assert ("queries" in changes) == any(theirs["attention"].values())

@@ -308,6 +308,20 @@ Verdict judge_use(const Use& use, const Usage& usage, const Gpu& gpu, int ranks)
 
 // Attention and its cache.
 
+// A size that the config leaves out is that of the family's published models, all of which it takes.
+bool has_usual_latent_heads(const Usage& usage) {
+  struct Heads {
+    int64_t plain, rotary, values;
+  };
+  constexpr auto kHeads = std::to_array<Heads>({{128, 64, 128}, {192, 64, 256}, {64, 64, 128}, {256, 0, 256}});
+  const Field text = usage.config["text_config"].or_else(usage.config);
+  return std::ranges::any_of(kHeads, [&](const Heads& heads) {
+    const auto is = [&](std::string_view key, int64_t size) { return text[key].integer_or(size) == size; };
+    return is("qk_nope_head_dim", heads.plain) && is("qk_rope_head_dim", heads.rotary) &&
+           is("v_head_dim", heads.values);
+  });
+}
+
 bool suits_flashinfer(const Usage& usage, const Gpu& gpu) {
   constexpr auto kHeadSizes = std::to_array<int64_t>({64, 128, 256, 512});
   const auto takes = [&](int64_t size) { return std::ranges::count(kHeadSizes, size) > 0; };
@@ -394,6 +408,9 @@ class Vllm final : public Engine {
     }
     if (usage.is({"nemotron-nas", "phi4", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
+    }
+    if (std::ranges::count(usage.head_sizes, 0) > 0 && !has_usual_latent_heads(usage)) {
+      return refuses("its latent attention has no kernel for heads of these sizes");
     }
     return {};
   }

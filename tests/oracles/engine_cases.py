@@ -154,6 +154,7 @@ LIMITS = {
     "qwen3_moe-experts-192": altered("qwen3_moe", moe_intermediate_size=192),
     "qwen3_moe-experts-96": altered("qwen3_moe", moe_intermediate_size=96),
     "qwen3_moe-hidden-192": altered("qwen3_moe", hidden_size=192),
+    "deepseek_v3-values-64": altered("deepseek_v3", v_head_dim=64),
     "gpt_oss-352": altered("gpt_oss", hidden_size=352, intermediate_size=352),
 }
 MODELS = FAMILIES | FORMS | LIMITS

@@ -36,8 +36,8 @@ def test_every_stored_form_gives_the_same_bytes(name, options, source, output_of
 
 
 def test_kimi_is_deepseek_and_loads_in_vllm(source, output_of, vllm_report, tmp_path):
-    kimi = rewrite(source("deepseek"), tmp_path / "kimi", lambda tensors: tensors, model_type="kimi_k2")
-    assert output_of(source("deepseek")) == output_of(kimi)
+    kimi = rewrite(source("wide-deepseek"), tmp_path / "kimi", lambda tensors: tensors, model_type="kimi_k2")
+    assert output_of(source("wide-deepseek")) == output_of(kimi)
     report = vllm_report(tmp_path / "out")
     assert (report["error"], report["problems"]) == (None, [])
 
@@ -203,7 +203,7 @@ def test_max_is_modelopts(name, algo, source, quantized, calibration_ids, tmp_pa
         ("FP8", ("--exclude", "layers.1.*.experts", "--exclude", "layers.2.self_attn.q*_proj")),
     ],
 )
-@pytest.mark.parametrize("name", ["mixtral", "qwen3-moe", "deepseek", "llama4"])
+@pytest.mark.parametrize("name", ["mixtral", "qwen3-moe", "wide-deepseek", "llama4"])
 def test_vllm_loads(name, algo, options, quantized, vllm_report):
     report = vllm_report(quantized(name, algo, "FP8", *options))
     assert report["error"] is None

@@ -18,7 +18,7 @@ from test_vllm import by_layer
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 JOBS = [("modelopt", "NVFP4+kv"), ("modelopt", "FP8+kv"), ("compressed-tensors", "INT4")]
-SPARSE = ["deepseek_v32", "glm_moe_dsa"]  # vLLM's kernels for these take only the published sizes of heads.
+SPARSE = ["deepseek_v32", "glm_moe_dsa"]  # test_vllm.py's sweep has these, with a cache of the published size.
 
 
 @pytest.mark.parametrize(("layout", "recipe"), JOBS)
@@ -74,7 +74,8 @@ def test_copies_and_excludes_mtp(source, tare, vllm_report, tmp_path):
         )
 
     folder, out = rewrite(source("wide-qwen3_5_moe"), tmp_path / "source", with_mtp), tmp_path / "out"
-    assert not tare("quantize", folder, "-o", out, "--algo", "FP8", "--method", "max", "--calib-samples", 1)["warnings"]
+    options = ("--algo", "FP8", "--method", "max", "--calib-samples", 1, "--target", "vllm")
+    assert not tare("quantize", folder, "-o", out, *options)["warnings"]
     before, after = ({key: t for key, t in as_bytes(read_tensors(f)).items() if "mtp" in key} for f in (folder, out))
     assert before == after != {}
     assert "mtp*" in exclusions(out)

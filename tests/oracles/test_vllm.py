@@ -102,6 +102,7 @@ EDGES = {
     Case("qwen3_moe-experts-384", CT, "FP8_BLOCK_SCALES"): [1],
     Case("gpt_oss-352", "mxfp4", "W4A16_MXFP4"): [1, 2],
     Case("deepseek_v3", CT, "INT4+kv", "A100"): [],
+    Case("deepseek_v3-values-64", CT, "W4A16"): [],
     Case("llama4", "gptq", "INT4+g32"): [],
     Case("llama4", "gptq", "INT4+mlp"): [1, 2],
 }

@@ -7,7 +7,7 @@ from tiny_models import Tiny
 
 SHAPE = {"hidden_size": 256, "num_hidden_layers": 2, "vocab_size": 384}
 GROUPED = SHAPE | {"num_key_value_heads": 2, "head_dim": 64}
-LATENT = {"q_lora_rank": 128, "kv_lora_rank": 128, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": 64}
+LATENT = {"q_lora_rank": 128, "kv_lora_rank": 128, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": 128}
 ROUTED = {"n_routed_experts": 4, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2, "n_shared_experts": 1}
 
 LLAMA = tiny_models.llama(**GROUPED, intermediate_size=384)

@@ -409,7 +409,6 @@ struct Share {
 
 bool has_whole_tiles(const Use& use, Share share, int ranks) {
   const auto is_whole = [](int64_t size) { return size % kTile == 0; };
-  if (use.is_expert()) return use.split == Split::kInputs ? is_whole(share.inputs) : is_whole(share.members[0]);
   if (use.split == Split::kInputs) return ranks == 1 || is_whole(share.inputs);
   if (use.split == Split::kNone) share.members.pop_back();
   // Mamba's one matrix is several to it.
@@ -418,14 +417,52 @@ bool has_whole_tiles(const Use& use, Share share, int ranks) {
   return !is_cut || std::ranges::all_of(share.members, is_whole);
 }
 
-bool suits_marlin(const Use& use, const Usage& usage, Share share) {
-  if (reads_as(usage, awq_layout())) return true;  // It has slower kernels for any other shape.
-  if (use.is_expert() && !(is_modelopt(usage) && usage.is({"mixtral"}))) {
-    // It pads NVFP4 experts that have no gate.
-    const bool is_padded = is_nvfp4(use) && usage.is({"nemotron_h"});
-    if (is_padded) return (use.split == Split::kInputs ? share.outputs : share.inputs) % kTile == 0;
-    return share.has_marlin_tile();
+// In ModelOpt's layout, Mixtral's experts are plain linears, and each rank has whole ones.
+bool is_fused_expert(const Use& use, const Usage& usage) {
+  return use.is_expert() && !(is_modelopt(usage) && usage.is({"mixtral"}));
+}
+
+// For these families it picks TensorRT-LLM's kernels for experts, and pads each rank's share for them.
+bool pads_experts(const Usage& usage, const Gpu& gpu) {
+  if (!is_b200(gpu)) return false;
+  return is_modelopt(usage) || (reads_as(usage, fp8_layout()) &&
+                                (is_deepseek(usage) || usage.is({"qwen3_moe", "qwen3_next", "qwen3_5_moe_text"})));
+}
+
+Verdict unfit(std::string_view tiles, const Use& use, const Share& share) {
+  return refuses(
+      fmt::format("{} do not divide the {} x {} weights of {}", tiles, share.outputs, share.inputs, use.name));
+}
+
+Verdict judge_experts_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
+  const Share share(use, usage, ranks);
+  const bool is_down = use.split == Split::kInputs;
+  const int64_t inner = is_down ? share.inputs : share.members[0];
+  const int64_t outer = is_down ? share.outputs : share.inputs;
+  const auto require = [&](bool fits) {
+    return fits ? Verdict() : unfit("the tiles of its kernels for experts", use, share);
+  };
+  const int block = weights_of(use).block;
+  if (reads_as(usage, mxfp4_layout())) return require(!is_hopper(gpu) || outer % kHalfTile == 0);
+  // Triton takes any shape. It runs these where Marlin cannot, and on a B200.
+  if (reads_as(usage, awq_layout())) return {};
+  if (is_compressed(usage) && is_b200(gpu) && weights_of(use).element == kInt4 && (block == 32 || block == kTile)) {
+    return {};
   }
+  if (runs_in_marlin(use, usage, gpu)) {
+    const bool is_padded = is_nvfp4(use) && usage.is({"nemotron_h"});  // They have no gate.
+    return require(is_padded ? outer % kTile == 0 : share.divides_by(kTile, kHalfTile));
+  }
+  if (pads_experts(usage, gpu)) {
+    if (ranks == 1 || inner % (is_nvfp4(use) ? kHalfTile : kTile) == 0) return {};
+    return not_known("it gives the ranks unequal parts of each expert, and that was not checked");
+  }
+  if (is_nvfp4(use) && is_modelopt(usage) && !usage.is({"nemotron_h"})) return require(inner % kHalfTile == 0);
+  return require(!is_tiled(use) || inner % kTile == 0);
+}
+
+bool suits_marlin(const Use& use, const Usage& usage, Share share) {
+  if (reads_as(usage, awq_layout())) return true;     // It has a slower kernel for any other shape.
   if (weights_of(use).element == kE2M1) return true;  // It pads these.
   if (reads_as(usage, gptq_layout()) && use.role != Role::kHead) return share.divides_by(kHalfTile, kTile);
   if (is_integer(use) && is_compressed(usage)) share.outputs = divide_up(share.outputs, kHalfTile) * kHalfTile;
@@ -437,13 +474,10 @@ Verdict judge_shape(const Use& use, const Usage& usage, const Gpu& gpu, int rank
   if (reads_as(usage, awq_layout()) && weights_of(use).block == kWholeRow && use.split == Split::kInputs && ranks > 1) {
     return misreads("it leaves no scale to a rank that has a part of a row");
   }
-  const Share share(use, usage, ranks);
-  const auto unfit = [&](std::string_view kernel) {
-    return refuses(
-        fmt::format("{} not divide the {} x {} weights of {}", kernel, share.outputs, share.inputs, use.name));
-  };
-  if (is_tiled(use) && !has_whole_tiles(use, share, ranks)) return unfit("FP8's tiles do");
-  if (runs_in_marlin(use, usage, gpu) && !suits_marlin(use, usage, share)) return unfit("its Marlin kernel's tiles do");
+  if (is_fused_expert(use, usage)) return judge_experts_shape(use, usage, gpu, ranks);
+  const Share share(use, usage, use.is_expert() ? 1 : ranks);
+  if (is_tiled(use) && !has_whole_tiles(use, share, ranks)) return unfit("FP8's tiles", use, share);
+  if (runs_in_marlin(use, usage, gpu) && !suits_marlin(use, usage, share)) return unfit("Marlin's tiles", use, share);
   return {};
 }
 
@@ -514,6 +548,13 @@ class Sglang final : public Engine {
     verdict &= judge_shared_experts(usage);
     verdict &= judge_cache(usage, gpu);
     return verdict;
+  }
+
+  // For AWQ's experts it halves the groups until they divide a rank's share.
+  int64_t finest_block(const Use& use, const Usage& usage) const override {
+    constexpr int kSmallestGroup = 32;
+    const int block = weights_of(use).block;
+    return use.is_expert() && reads_as(usage, awq_layout()) ? std::min(block, kSmallestGroup) : block;
   }
 
   Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {

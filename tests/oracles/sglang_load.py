@@ -207,6 +207,10 @@ def value_faults(model, reference, audit):
     return {name: f"its values are off by a factor of {far:.3g}" for name, far in distances if far > TOLERANCE}
 
 
+def expert_codes(experts):
+    return sglang_prepared.first(sglang_weights.own_tensors(experts), "w2_weight", "w2_weight_packed", "w2_qweight")
+
+
 def check_marlin_types(model):
     """SGLang has this check, but leaves compressed-tensors to the kernel, which fails at the first token."""
     for module in model.modules():
@@ -215,6 +219,10 @@ def check_marlin_types(model):
             verify_marlin_supported(scheme.quant_type, scheme.group_size, not scheme.symmetric)
         elif type(scheme).__name__ == "CompressedTensorsWNA16MoE":
             verify_marlin_supported(STAND_INS["scalar_types"].uint4b8, scheme.group_size or -1)
+        if isinstance(module, FusedMoE) and type(module.quant_method).__name__ != "Mxfp4MoEMethod":  # That one pads.
+            is_repacked = getattr(expert_codes(module), "dtype", None) == torch.int32
+            if is_repacked and module.hidden_size % 128:
+                raise RuntimeError("Marlin's tiles for experts have 128 outputs or more (moe_wna16_marlin.cuh)")
 
 
 def check_expert_kernels(model):
@@ -222,7 +230,7 @@ def check_expert_kernels(model):
     for module in model.modules():
         if not isinstance(module, FusedMoE):
             continue
-        codes = sglang_prepared.first(sglang_weights.own_tensors(module), "w2_weight", "w2_weight_packed", "w2_qweight")
+        codes = expert_codes(module)
         if codes is not None and codes.dtype == torch.float8_e4m3fn and torch.cuda.get_device_capability() < (8, 9):
             raise RuntimeError("Triton, which runs FP8 experts, has no such type on this GPU")
 

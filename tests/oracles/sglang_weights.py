@@ -28,9 +28,9 @@ def spread(scales, like, widths=None):
         parts = scales.reshape(-1, 1)
         widths = widths if widths and len(widths) == len(parts) else [len(like) // len(parts)] * len(parts)
         return parts.repeat_interleave(torch.tensor(widths), dim=0)
+    is_tiled = like.dtype == torch.float8_e4m3fn and len(scales) < len(like)
     for axis, (count, size) in enumerate(zip(scales.shape, like.shape, strict=True)):
         if count not in (1, size):
-            is_tiled = like.dtype == torch.float8_e4m3fn and len(scales) < len(like)
             scales = scales.repeat_interleave(128 if is_tiled else size // count, axis).narrow(axis, 0, size)
     return scales
 

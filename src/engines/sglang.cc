@@ -407,10 +407,11 @@ struct Share {
   bool has_marlin_tile() const { return divides_by(kHalfTile, kTile) || divides_by(kTile, kHalfTile); }
 };
 
-bool has_whole_tiles(const Use& use, Share share, int ranks) {
+bool has_whole_tiles(const Use& use, const Usage& usage, Share share, int ranks) {
   const auto is_whole = [](int64_t size) { return size % kTile == 0; };
   if (use.split == Split::kInputs) return ranks == 1 || is_whole(share.inputs);
-  if (use.split == Split::kNone) share.members.pop_back();
+  // The last member may end in a partial tile.
+  if (use.split == Split::kNone || (is_compressed(usage) && ranks == 1)) share.members.pop_back();
   // Mamba's one matrix is several to it.
   const bool is_cut = ranks > 1 || is_fused(use) || use.name == "in_proj" || use.name.ends_with("qkv_proj") ||
                       use.name == "gate_up_proj";
@@ -422,11 +423,12 @@ bool is_fused_expert(const Use& use, const Usage& usage) {
   return use.is_expert() && !(is_modelopt(usage) && usage.is({"mixtral"}));
 }
 
-// For these families it picks TensorRT-LLM's kernels for experts, and pads each rank's share for them.
-bool pads_experts(const Usage& usage, const Gpu& gpu) {
-  if (!is_b200(gpu)) return false;
-  return is_modelopt(usage) || (reads_as(usage, fp8_layout()) &&
-                                (is_deepseek(usage) || usage.is({"qwen3_moe", "qwen3_next", "qwen3_5_moe_text"})));
+// Where it picks TensorRT-LLM's kernels for experts, it pads each rank's share for them.
+bool pads_experts(const Use& use, const Usage& usage, const Gpu& gpu) {
+  if (!is_b200(gpu) || is_compressed(usage)) return false;
+  if (!is_fp8(use) || is_deepseek(usage)) return true;
+  if (is_modelopt(usage) && !usage.is_mixed()) return usage.is({"llama4_text", "nemotron_h"});
+  return usage.is({"qwen3_moe", "qwen3_next", "qwen3_5_moe_text"});
 }
 
 Verdict unfit(std::string_view tiles, const Use& use, const Share& share) {
@@ -453,7 +455,7 @@ Verdict judge_experts_shape(const Use& use, const Usage& usage, const Gpu& gpu, 
     const bool is_padded = is_nvfp4(use) && usage.is({"nemotron_h"});  // They have no gate.
     return require(is_padded ? outer % kTile == 0 : share.divides_by(kTile, kHalfTile));
   }
-  if (pads_experts(usage, gpu)) {
+  if (pads_experts(use, usage, gpu)) {
     if (ranks == 1 || inner % (is_nvfp4(use) ? kHalfTile : kTile) == 0) return {};
     return not_known("it gives the ranks unequal parts of each expert, and that was not checked");
   }
@@ -476,7 +478,7 @@ Verdict judge_shape(const Use& use, const Usage& usage, const Gpu& gpu, int rank
   }
   if (is_fused_expert(use, usage)) return judge_experts_shape(use, usage, gpu, ranks);
   const Share share(use, usage, use.is_expert() ? 1 : ranks);
-  if (is_tiled(use) && !has_whole_tiles(use, share, ranks)) return unfit("FP8's tiles", use, share);
+  if (is_tiled(use) && !has_whole_tiles(use, usage, share, ranks)) return unfit("FP8's tiles", use, share);
   if (runs_in_marlin(use, usage, gpu) && !suits_marlin(use, usage, share)) return unfit("Marlin's tiles", use, share);
   return {};
 }
@@ -611,6 +613,10 @@ class Sglang final : public Engine {
     if (has_unlike_shared_experts(usage)) options += " --disable-shared-experts-fusion";
     if ((gpu == nullptr || gpu->is_blackwell()) && asks_for_marlin_experts(usage)) {
       options += " --moe-runner-backend marlin";
+    }
+    // It chooses this by itself for only some families, and has no other default for them.
+    if (std::ranges::any_of(usage.uses, [&](const Use& use) { return is_mxfp8(use) && is_fused_expert(use, usage); })) {
+      options += " --moe-runner-backend flashinfer_trtllm";
     }
     // Kimi's tokenizer is code of its own.
     if (usage.is({"nemotron-nas", "phi4mm", "kimi_k2", "kimi_k25"}) && has_own_code(usage)) {

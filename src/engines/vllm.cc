@@ -125,7 +125,7 @@ bool has_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
   const bool is_plain_modelopt = reads_as(usage, modelopt_layout()) && !usage.is_mixed();
   if (is_turing(gpu) && ((is_plain_modelopt && !is_nvfp4(weights)) || reads_as(usage, mxfp4_layout()))) return false;
   if (is_mxfp4(weights)) return has_mxfp4_kernel(use, gpu);
-  if (is_w4afp8(use)) return is_hopper(gpu);
+  if (is_w4afp8(use)) return use.is_expert() ? gpu.has_fp8() : is_hopper(gpu);
   // It chooses CUTLASS for these, which is not compiled for Blackwell, and fails in the first product.
   if (is_w8a8(use)) return use.is_expert() || !gpu.is_blackwell();
   const bool needs_marlin = use.is_expert() && has_integers_alone(use) && weights.block == kWholeRow;
@@ -364,7 +364,12 @@ Verdict judge_attention(const Usage& usage, const Gpu& gpu) {
 
 // Where a GPU lacks the format, Marlin or Humming widens the weights, and the inputs stay floats.
 std::optional<Format> mxfp4_inputs(const Use& use, const Usage& usage, const Gpu& gpu) {
-  if (has_fp8_blocks_of_inputs(use)) return !use.is_expert() || gpu.capability >= 90 ? use.scheme.inputs : std::nullopt;
+  if (has_fp8_blocks_of_inputs(use)) {
+    if (!use.is_expert() || is_hopper(gpu)) return use.scheme.inputs;
+    // Each Blackwell has one such kernel for experts, with its own size of block.
+    if (is_b200(gpu)) return kMxfp8;
+    return gpu.is_blackwell() ? std::optional(Format{.element = kE4M3, .block = kTile}) : std::nullopt;
+  }
   if (use.is_expert()) return is_b200(gpu) ? use.scheme.inputs : std::nullopt;
   if (asks_for_marlin_mxfp4(usage)) return std::nullopt;
   if (is_hopper(gpu)) return kFp8Rows;

@@ -218,6 +218,11 @@ RARE_PARTS = {
     CT: "NVFP4+same_head W4A16_MXFP4+same_head W4AFP8+experts",
     "awq": "W4A16_AWQ+awq",
 }
+# Experts have kernels of their own, which a fault of the dense layers would hide.
+EXPERTS_ALONE = {
+    CT: """W4AFP8+experts MXFP4XFP8+experts W4A8_MXFP4_MXFP8+experts W4A8_MXFP4_FP8+experts W4A16_MXFP4+experts
+        INT8_TOKEN+experts"""
+}
 FLOAT_ATTENTION = {"modelopt": "FP8+mlp", CT: "INT4+mlp", "gptq": "INT4+mlp", "fp8": "FP8+mlp"}
 CACHES = {"modelopt": "FP8+kv NVFP4+kv4", CT: "INT4+kv"}
 HEADS_TOO = {"modelopt": "FP8+head NVFP4+same_head", CT: "INT4+head INT4+same_head", "gptq": "INT4+same_head"}
@@ -251,6 +256,7 @@ def all_cases():
     cases += crossed(LIMITS, KERNELS) + crossed(["llama-vocabulary-300"], HEADS_TOO)
     cases += crossed(["llama", "qwen3_moe"], KERNELS, CAPABILITIES) + crossed(["llama"], CACHES, CAPABILITIES)
     cases += crossed(["llama", "qwen3_moe"], RARE_KERNELS, CAPABILITIES)
+    cases += crossed(["qwen3_moe"], EXPERTS_ALONE, CAPABILITIES)
     cases += crossed(FAMILIES | FORMS, ON_BLACKWELL, ["B200"])
     cases += crossed(["llama", "qwen3", "qwen3_moe", "starcoder2"], RARE_PARTS, [USUAL_GPU, "B200"])
     cases += crossed(["gemma4", "mixtral", "nemotron_h"], FLOAT_ATTENTION)

@@ -31,6 +31,8 @@ def is_false_alarm(problem, layers, stated, ranks):
         is_uneven = ranks > 1 and stated["model_type"] == "gpt_oss" and ".experts." in problem
         if int(used[1]) * ranks >= int(used[2]) or (is_uneven and int(used[1]) > 0):
             return True
+    if re.match(r"\S*\.experts\.\S*\.qzeros: only 0 of", problem):
+        return stated["quantization_config"].get("sym", False)  # Triton's kernel has the one zero point built in.
     if missing := re.match(r"(.*)\.(w13|w2)_(\w+): (\d+) of (\d+) elements never loaded", problem):
         experts = layers[missing[1]]
         if missing[3] in ("input_scale", "input_global_scale"):

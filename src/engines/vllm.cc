@@ -280,6 +280,9 @@ Verdict judge_names(const Use& use, const Usage& usage) {
   if (use.role == Role::kHead && !builds_quantized_head(usage)) {
     return refuses("it builds this family's head as floats", "lm_head");
   }
+  if (reads_as(usage, gptq_layout()) && use.name == "q_proj" && use.rows.size() == 2) {
+    return refuses("it goes by the stored tensors here, and misses the v_proj of a layer whose keys are its values");
+  }
   return judge_renamed_experts(use, usage);
 }
 
@@ -406,10 +409,13 @@ class Vllm final : public Engine {
 
   Verdict judge_family(const Usage& usage) const override {
     const auto is_projection = [](const Use& use) { return use.name.starts_with("linear_"); };
-    // It had MPT until 0.28, and maps the scales of Llama 4's stacked experts only in the multimodal model's loader.
-    if (usage.is({"mpt", "phi4_multimodal"}) || usage.family == "llama4_text" ||
-        std::ranges::any_of(usage.uses, is_projection) || std::ranges::any_of(usage.floats, is_projection)) {
+    // It had MPT until 0.28.
+    if (usage.is({"mpt", "phi4_multimodal"}) || std::ranges::any_of(usage.uses, is_projection) ||
+        std::ranges::any_of(usage.floats, is_projection)) {
       return refuses("it has no code for this model's family");
+    }
+    if (usage.family == "llama4_text" && std::ranges::any_of(usage.uses, &Use::stacked)) {
+      return refuses("it reads the scales of Llama 4's stacked experts only in the multimodal model");
     }
     if (usage.is({"nemotron-nas", "phi4", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");

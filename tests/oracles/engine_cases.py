@@ -1,5 +1,6 @@
 """The checkpoints on which tare's verdicts are held against the engines' loaders: models, recipes, layouts and GPUs."""
 
+import contextlib
 import hashlib
 import json
 import random
@@ -288,7 +289,8 @@ def saved_model(name, folder: Path):
         folder.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(dir=folder))
         tiny.save(model, staging)
-        staging.rename(saved)
+        with contextlib.suppress(OSError):  # The other engine's sweep may have saved it meanwhile.
+            staging.rename(saved)
     return saved
 
 

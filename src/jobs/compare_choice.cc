@@ -16,11 +16,16 @@ class Contest {
  public:
   explicit Contest(std::vector<const Candidate*> entrants) : left_(std::move(entrants)) {}
 
+  using Cost = std::function<double(const Candidate&)>;
+
+  double least(const Cost& cost) const {
+    return cost(*std::ranges::min(left_, {}, [&](const Candidate* candidate) { return cost(*candidate); }));
+  }
+
   // Keeps those with the least cost. The step is named only if it drops one.
-  void narrow(const std::string& step, const std::function<double(const Candidate&)>& cost) {
-    double least = cost(*left_[0]);
-    for (const Candidate* candidate : left_) least = std::min(least, cost(*candidate));
-    if (std::erase_if(left_, [&](const Candidate* candidate) { return cost(*candidate) > least; }) == 0) return;
+  void narrow(const std::string& step, const Cost& cost) {
+    const double best = least(cost);
+    if (std::erase_if(left_, [&](const Candidate* candidate) { return cost(*candidate) > best; }) == 0) return;
     reason_ += (reason_.empty() ? "" : "; of those, ") + step;
   }
 
@@ -49,17 +54,18 @@ Recommendation recommend(const Shortlist& list) {
     if (candidate.serving.objection.empty()) entrants.push_back(&candidate);
   }
   if (entrants.empty()) return {nullptr, "no scheme here is known to be served as asked"};
-  if (list.source.objection.empty()) {
-    std::erase_if(entrants, [&](const Candidate* own) { return !saves_memory(*own, list.source.claims.usage); });
+  const auto is_no_gain = [&](const Candidate& own) {
+    return list.source.objection.empty() && !saves_memory(own, list.source.claims.usage);
+  };
+  if (std::ranges::all_of(entrants, [&](const Candidate* own) { return is_no_gain(*own); })) {
+    return {nullptr, "the source is already as small, so serve it as it is"};
   }
-  if (entrants.empty()) return {nullptr, "the source is already as small, so serve it as it is"};
 
   const bool measured = entrants[0]->measured.has_value();
   const Gpu* gpu = list.source.claims.gpu;
-  const bool any_is_tolerable =
-      std::ranges::any_of(entrants, [](const Candidate* own) { return kl_of(*own) <= kTolerableKl; });
-  Contest contest(entrants);
-  if (any_is_tolerable) {
+  Contest contest(std::move(entrants));
+  contest.narrow("smaller than the source", is_no_gain);
+  if (contest.least(kl_of) <= kTolerableKl) {
     contest.narrow(fmt::format("KL of at most {}", kTolerableKl),
                    [](const Candidate& own) { return kl_of(own) > kTolerableKl; });
   } else {
@@ -72,8 +78,9 @@ Recommendation recommend(const Shortlist& list) {
   } else if (measured) {
     contest.narrow("the fewest bits", bits_of);
   }
-  if (!measured)
+  if (!measured) {
     contest.narrow("the most bits, since nothing was measured", [](const Candidate& own) { return -bits_of(own); });
+  }
   contest.narrow(fmt::format("native on {}", gpu != nullptr ? gpu->name : "some GPU"),
                  [](const Candidate& own) { return !own.serving.native; });
   contest.narrow("the least KL", kl_of);

@@ -131,7 +131,7 @@ Html plot_section(const Field& report) {
   for (const Field& row : report["candidates"].items()) {
     if (!row["kl"].present()) continue;
     points.push_back({row["algo"].string(), row["total_size"].number(), std::max(row["kl"].number(), kLeastKl),
-                      row["native"].boolean()});
+                      row["native"].boolean_or(false)});
   }
   if (points.empty()) return {};
   std::ranges::stable_sort(points, std::greater(), &Point::kl);

@@ -25,7 +25,7 @@ Json row_json(const std::string& algo, int64_t size, const Serving& serving) {
   Json row = Json::Object{{"algo", algo}, {"total_size", size}};
   add_claims(serving.claims, row);
   row.erase("gpu");
-  row.set("native", serving.native);
+  row.set("native", serving.claims.usage.uses.empty() ? Json() : Json(serving.native));
   row.set("gpus", or_null(serving.gpus));
   row.set("kv_cache_tokens", or_null(serving.cache_tokens));
   row.set("reason", serving.objection.empty() ? Json() : Json(serving.objection));
@@ -65,7 +65,7 @@ TextRow table_row(const Field& row, const std::string& name, bool has_gpu, bool 
     cells.push_back(or_dash("gpus", text_of));
     cells.push_back(or_dash("kv_cache_tokens", [](const Field& tokens) { return short_count(tokens.integer()); }));
   }
-  cells.push_back(row["layout"].present() ? text_of(row["native"]) : "-");
+  cells.push_back(or_dash("native", text_of));
   if (measured) {
     cells.push_back(or_dash("kl", [](const Field& kl) { return fmt::format("{:#.3g}", kl.number()); }));
     cells.push_back(
@@ -143,7 +143,7 @@ std::vector<std::string> reasons_of(const Field& rows) {
 std::string method_note(const Field& report) {
   const Field text = report["kl_text"];
   if (!text.present()) return "";
-  return fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's is usually lower",
+  return fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's may be half that",
                      text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
 }
 

@@ -139,7 +139,7 @@ std::string usual_kl_fact(const Field& report) {
   if (kl > kMargin * most) finding = "this is higher";
   if (kl > kFarAbove * most) finding = "this is far higher, so check it with tare eval";
   if (report["kl_text"]["tokens"].integer() < kFewestToJudge) finding = "this is from too few tokens to judge";
-  return fmt::format("{:#.2g}{} in default jobs on {}{}; {}", least,
+  return fmt::format("{:#.2g}{} with the default method on {}{}; {}", least,
                      most > least ? fmt::format(" to {:#.2g}", most) : "", text_of(usual["models"]),
                      report["quantization"]["kv_cache_quant_algo"].present() ? ", with a float cache" : "", finding);
 }

@@ -25,8 +25,15 @@ constexpr auto kMeasurements = std::to_array<Measurement>({
     {kGpt2, "W4A8_AWQ", 0.0763},
     {kGpt2, "NVFP4", 0.1362},
     {kGpt2, "W4A16_MXFP4", 0.0486},
-    {kSmolLm2, "W4A16_AWQ", 0.1025},
-    {kSmolLm2, "NVFP4", 0.2602},
+    {kSmolLm2, "W8A16", 0.0010},
+    {kSmolLm2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0100},
+    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0080, true},
+    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0178},
+    {kSmolLm2, "FP8", 0.0231},
+    {kSmolLm2, "W4A16_NVFP4", 0.0579},
+    {kSmolLm2, "W4A16_AWQ", 0.0815},
+    {kSmolLm2, "W4A16_MXFP4", 0.1340},
+    {kSmolLm2, "NVFP4", 0.2343},
 });
 
 // What shares a scale matters little, but for FP4, whose two formats differ in that, and for INT8's static scales.

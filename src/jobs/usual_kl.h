@@ -1,4 +1,4 @@
-// What a default job's KL usually is.
+// What a job's KL usually is with the default method.
 #pragma once
 
 #include <optional>

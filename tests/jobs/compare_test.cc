@@ -85,6 +85,18 @@ TEST_F(Compare, CountsWhatTheSolverGains) {
   EXPECT_LT(quick, 0.5 * score(out_, source_));
 }
 
+TEST_F(Compare, RoundsInputsAsTheEngineWouldOnTheGpu) {
+  asked_.algos = {"NVFP4", "W4A16_NVFP4"};
+  asked_.gpu = "L4";
+  const Field old = compared();
+  EXPECT_EQ(row_of(old, "NVFP4")["kl"].number(), row_of(old, "W4A16_NVFP4")["kl"].number());
+  EXPECT_FALSE(row_of(old, "NVFP4")["native"].boolean());
+  asked_.gpu = "B200";
+  const Field blackwell = compared();
+  EXPECT_GT(row_of(blackwell, "NVFP4")["kl"].number(), 1.5 * row_of(old, "NVFP4")["kl"].number());
+  EXPECT_TRUE(row_of(blackwell, "NVFP4")["native"].boolean());
+}
+
 TEST_F(Compare, TakesTransformsAndSpillsWithoutChangingAFigure) {
   use("deepseek_v3");
   asked_.algos = {"NVFP4_AWQ", "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN"};
@@ -150,6 +162,17 @@ TEST_F(Compare, SaysWhyASchemeIsRuledOut) {
   const Field named = compared();
   EXPECT_THAT(row_of(named, "W4A8_AWQ")["reason"].string(), HasSubstr("does not load"));
   EXPECT_FALSE(named["recommended"].present());
+}
+
+TEST_F(Compare, AdvisesNoSecondQuantizationThatSavesNothing) {
+  options_ = {.model = source_, .output = out_, .algo = "FP8_DYNAMIC", .calib = "none", .common = options_.common};
+  quantized();
+  asked_ = {.model = out_, .gpu = "H100", .algos = {"FP8"}, .dry_run = true};
+  const Field same = compared();
+  EXPECT_TRUE(same["source"]["native"].boolean());
+  EXPECT_THAT(same["reason"].string(), HasSubstr("serve it as it is"));
+  asked_.algos = {"FP8", "W4A16"};
+  EXPECT_EQ(compared()["reason"].string(), "smaller than the source");
 }
 
 TEST(Recommendation, FollowsItsRule) {

@@ -1,4 +1,6 @@
 #include "job_test.h"
+#include "jobs/pages.h"
+#include "jobs/usual_kl.h"
 #include "text/builtin_text.h"
 #include "text/byte_tokenizer.h"
 
@@ -46,7 +48,7 @@ TEST_F(OutputKlTest, IsWhatEvalFindsOnTheSameTokens) {
   const std::string figure = fmt::format("{:#.3g}, and the same top-1", report["kl"].number());
   for (const std::string& text :
        {report_.summary, read_file(out_ / "tare_report.html", kMiB), read_file(out_ / "QUANTIZATION.md", kMiB)}) {
-    EXPECT_THAT(text, AllOf(HasSubstr(figure), HasSubstr("in default jobs on ")));
+    EXPECT_THAT(text, AllOf(HasSubstr(figure), HasSubstr("with the default method on ")));
   }
 
   // A quantized source rounds its own inputs.
@@ -54,6 +56,25 @@ TEST_F(OutputKlTest, IsWhatEvalFindsOnTheSameTokens) {
   same.against = options_.model = scratch_ / "first";
   options_.algo = "FP8";
   expect_as_eval(job(), same);
+}
+
+TEST(UsualKl, GoesByBothGridsAndJudgesWithAMargin) {
+  const auto usual = [](std::string_view algo) { return usual_kl(*find_scheme(algo)); };
+  EXPECT_EQ(usual("NVFP4_AWQ")->least, usual("NVFP4")->least);
+  EXPECT_LT(usual("W4A16_NVFP4")->most, usual("NVFP4")->least);
+  EXPECT_NE(usual("W4A16_NVFP4")->most, usual("W4A16_MXFP4")->most);
+  EXPECT_FALSE(usual("W8A8_SQ_PER_CHANNEL"));
+  const auto line = [](double kl, int tokens) {
+    const std::string report = fmt::format(R"({{"kl": {}, "kl_text": {{"tokens": {}}}, "quantization": {{}},
+        "usual_kl": {{"least": 0.1, "most": 0.2, "models": ["A", "B"]}}}})",
+                                           kl, tokens);
+    return usual_kl_fact({parse_json(report, JsonSyntax::kStrict, "report"), "report"});
+  };
+  EXPECT_EQ(line(0.25, 999), "0.10 to 0.20 with the default method on A, B; this is about usual");
+  EXPECT_THAT(line(0.05, 999), HasSubstr("is lower"));
+  EXPECT_THAT(line(0.4, 999), HasSubstr("is higher"));
+  EXPECT_THAT(line(0.7, 999), HasSubstr("far higher"));
+  EXPECT_THAT(line(0.7, 99), HasSubstr("too few tokens"));
 }
 
 TEST_F(OutputKlTest, FollowsTheEngineOnTheGpu) {

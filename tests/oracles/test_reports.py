@@ -106,7 +106,7 @@ def test_quantize_repeats_and_names_stay_text(name, bash, tmp_path):
 @pytest.mark.parametrize("name", [ODD, "-line\n```\n# it's \\ \udcff"], ids=["markup", "controls"])
 def test_compare_recommends_a_command_that_runs_and_names_stay_text(name, bash, tmp_path):
     (tmp_path / "model").rename(tmp_path / name)
-    report = bash(f"tare compare ./{shlex.quote(name)} --calib ids.jsonl --html page.html")
+    report = bash(f"tare compare ./{shlex.quote(name)} --calib ids.jsonl --html page.html --threads 1")
     page = Page(tmp_path / "page.html")
     assert report["recommended_command"] in page.texts
     assert bash(report["command"]) == report

@@ -167,7 +167,7 @@ TEST_F(Compare, SaysWhyASchemeIsRuledOut) {
 TEST_F(Compare, AdvisesNoSecondQuantizationThatSavesNothing) {
   options_ = {.model = source_, .output = out_, .algo = "FP8_DYNAMIC", .calib = "none", .common = options_.common};
   quantized();
-  asked_ = {.model = out_, .gpu = "H100", .algos = {"FP8"}, .dry_run = true};
+  asked_ = {.model = out_, .gpu = "H100", .algos = {"FP8"}, .calib = data_, .dry_run = true};
   const Field same = compared();
   EXPECT_TRUE(same["source"]["native"].boolean());
   EXPECT_THAT(same["reason"].string(), HasSubstr("serve it as it is"));

@@ -183,6 +183,7 @@ TEST_F(Mixture, RefusesFp8WithoutUsableScales) {
 TEST_F(Mixture, AnUnknownArchitectureGivesWhatItsFamilyWould) {
   options_.calib = "none";
   options_.kv_cache = "";
+  options_.layout = "modelopt";  // A named layout keeps no layer as floats for an engine's sake.
   for (const char* family : {"llama", "mixtral", "qwen3_moe", "deepseek_v3", "llama4_text", "gpt_oss"}) {
     use(family);
     options_.scope = "all";

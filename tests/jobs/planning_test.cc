@@ -105,12 +105,15 @@ TEST_F(Planning, TensorParallelSizesKeepHeadsAndBlocksWhole) {
                     heads, keys, inner);
     options_.model = scratch_.write("config.json", tiny_config("llama", shape).dump());
     options_.algo = algo;
-    return json_of(quantize(options_))["tensor_parallel_sizes"].json().dump();
+    const Field report = json_of(quantize(options_));
+    return report["verdicts"]["vllm"]["tensor_parallel_sizes"].json().dump() + " in vLLM, " +
+           report["tensor_parallel_sizes"].json().dump() + " in all";
   };
-  EXPECT_EQ(sizes("NVFP4", 8, 2, 1024), "[1,2,4,8]");
-  EXPECT_EQ(sizes("NVFP4", 12, 3, 1024), "[1]");
-  EXPECT_EQ(sizes("NVFP4", 8, 2, 96), "[1,2]");
-  EXPECT_EQ(sizes("FP8", 8, 2, 96), "[1,2,4,8]");
+  EXPECT_EQ(sizes("NVFP4", 8, 2, 1024), "[1,2,4,8] in vLLM, [1,2,4,8] in all");
+  EXPECT_EQ(sizes("NVFP4", 12, 3, 1024), "[1] in vLLM, [1] in all");
+  // TensorRT-LLM's kernels take a rank's share in multiples of 32 for NVFP4, and of 16 for FP8.
+  EXPECT_EQ(sizes("NVFP4", 8, 2, 96), "[1,2] in vLLM, [1] in all");
+  EXPECT_EQ(sizes("FP8", 8, 2, 96), "[1,2,4,8] in vLLM, [1,2] in all");
 }
 
 using DryRun = WideJobTest;

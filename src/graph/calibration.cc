@@ -36,7 +36,8 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
 
 }  // namespace
 
-Calibration::Calibration(const Workbench& bench) : bench_(bench), steering_(bench.model, bench.structure.links) {
+GraphCalibration::GraphCalibration(const Workbench& bench)
+    : bench_(bench), steering_(bench.model, bench.structure.links) {
   Progress progress(bench.progress, "calibrating", static_cast<double>(bench.samples.count()));
   using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
@@ -74,7 +75,7 @@ Calibration::Calibration(const Workbench& bench) : bench_(bench), steering_(benc
 }
 
 // The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.
-void Calibration::find_masks(const Parts::Extents& constants) {
+void GraphCalibration::find_masks(const Parts::Extents& constants) {
   const Links& links = bench_.structure.links;
   const std::unordered_set<std::string> before_drop = tensors_before_drop(links);
   std::unordered_set<std::string> masked;
@@ -100,7 +101,7 @@ void Calibration::find_masks(const Parts::Extents& constants) {
   unranged_.merge(masked);
 }
 
-void Calibration::find_exact() {
+void GraphCalibration::find_exact() {
   for (const Node* node : bench_.structure.links.nodes()) {
     const bool looks_up = node->op.starts_with("Gather") && bench_.model.constant(node->input(0)) != nullptr;
     if (looks_up || kind_of(*node) == OpKind::kMultiplies || !node->bodies.empty() || !node->domain.empty()) continue;
@@ -113,7 +114,7 @@ void Calibration::find_exact() {
   }
 }
 
-void Calibration::add_histograms(const std::vector<std::string>& tensors) {
+void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
   std::unordered_map<std::string, std::mutex> wanted;
   for (const std::string& name : tensors) {
     if (was_seen(name) && histograms_.try_emplace(name, extent(name)).second) wanted[name];
@@ -135,7 +136,7 @@ void Calibration::add_histograms(const std::vector<std::string>& tensors) {
   progress.finish();
 }
 
-ValueRange Calibration::range(const std::string& tensor, RangeRule rule, ElementType type) {
+ValueRange GraphCalibration::range(const std::string& tensor, RangeRule rule, ElementType type) {
   const auto histogram = histograms_.find(tensor);
   if (histogram == histograms_.end()) return extent(tensor);
   const auto [known, is_new] = ranges_.try_emplace({tensor, rule, type});

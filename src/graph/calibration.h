@@ -8,10 +8,10 @@
 
 namespace tare {
 
-class Calibration {
+class GraphCalibration {
  public:
   // One pass, for the extents. NaN is an Error.
-  explicit Calibration(const Workbench& bench);
+  explicit GraphCalibration(const Workbench& bench);
 
   // A second pass, for those of the tensors that have no histogram yet.
   void add_histograms(const std::vector<std::string>& tensors);

@@ -233,7 +233,7 @@ void Placement::join_loops(const Workbench& bench) {
   }
 }
 
-Placement::Placement(const Workbench& bench, const Calibration& calibration, const Precisions& precisions)
+Placement::Placement(const Workbench& bench, const GraphCalibration& calibration, const Precisions& precisions)
     : structure_(bench.structure), calibration_(calibration), precisions_(precisions) {
   const std::vector<const Node*>& nodes = structure_.links.nodes();
   for (const Node* node : nodes | std::views::reverse) node_types_[node] = own_type(*node);

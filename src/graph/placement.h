@@ -14,7 +14,7 @@ struct CacheLoop {
 
 class Placement {
  public:
-  Placement(const Workbench& bench, const Calibration& calibration, const Precisions& precisions);
+  Placement(const Workbench& bench, const GraphCalibration& calibration, const Precisions& precisions);
 
   // Each is kF32 where nothing is rounded.
   ElementType node_type(const Node& node) const { return node_types_.at(&node); }
@@ -52,7 +52,7 @@ class Placement {
   void join_loops(const Workbench& bench);
 
   const Structure& structure_;
-  const Calibration& calibration_;
+  const GraphCalibration& calibration_;
   Precisions precisions_;
   std::unordered_map<const Node*, ElementType> node_types_;
   std::unordered_map<std::string, ElementType> written_;

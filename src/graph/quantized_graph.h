@@ -39,7 +39,7 @@ class QuantizedGraph {
   OnnxModel model;  // In floats, after any smoothing.
   NodeRunner runner;
   std::optional<Workbench> bench;
-  std::optional<Calibration> calibration;
+  std::optional<GraphCalibration> calibration;
   std::optional<Placement> placement;
   GraphRounding rounding;
   RangeRule ranges = RangeRule::kMinMax;

@@ -47,7 +47,7 @@ class Rounder {
     bool integer_biases = true;
   };
 
-  Rounder(const Workbench& bench, Calibration& calibration, Options options)
+  Rounder(const Workbench& bench, GraphCalibration& calibration, Options options)
       : bench_(bench), calibration_(calibration), options_(options) {}
 
   GraphRounding round(const Placement& placement, RangeRule rule);
@@ -64,7 +64,7 @@ class Rounder {
   bool widen_for_bias(const WeightedNode& linear, const NodeRounding& own, std::vector<float>& scales) const;
 
   const Workbench& bench_;
-  Calibration& calibration_;
+  GraphCalibration& calibration_;
   Options options_;
   std::map<std::tuple<std::string, int64_t, ElementType>, SharedConstant> weights_;           // By name and axis.
   std::map<std::tuple<std::string, ElementType, float, int32_t>, SharedConstant> constants_;  // By name and grid.

@@ -39,7 +39,7 @@ BuildConfig read_config(const BuildOptions& options) {
 }
 
 std::optional<ValueRange> range_in_u8(const QuantizedGraph& graph, const std::string& output, const Field& dtype) {
-  const Calibration& seen = *graph.calibration;
+  const GraphCalibration& seen = *graph.calibration;
   if (!seen.was_seen(output) || seen.has_no_range(output)) return std::nullopt;
   if (!seen.parts().survive(output, ElementType::kU8, OpKind::kComputes)) {
     dtype.fail(fmt::format("one scale of U8 would wipe out a part of \"{}\"", output),

@@ -115,8 +115,8 @@ Verdict judge_compressed_tensors(const Use& use, const Usage& usage) {
   if (!use.variant.empty() || is_mxfp8(use)) return no_loader(use);
   if (is_integer(use)) return judge_compressed_integers(use, usage);
   if (is_mxfp4(use)) {
-    if (!use.is_expert() || use.rows.empty() || is_deepseek(usage)) return {};
-    return misreads("it reads MXFP4 experts in this layout only for DeepSeek's family, and skips any others");
+    if (!use.is_expert() || use.rows.empty() || is_deepseek(usage) || usage.is({"qwen3_5_moe_text"})) return {};
+    return misreads("it reads MXFP4 experts in this layout only for DeepSeek's family and Qwen3.5, and skips others");
   }
   if (is_nvfp4(use)) return !inputs || same_grid(*inputs, kNvfp4) ? Verdict() : no_loader(use);
   if (is_tiled(use) && use.role == Role::kHead) return refuses("it takes no head in FP8 tiles");
@@ -200,6 +200,9 @@ Verdict judge_in_family(const Use& use, const Usage& usage, int ranks) {
   if (use.role == Role::kHead && usage.is({"minimax_m2", "mixtral", "opt"})) {
     return misreads("it builds this family's head as floats");
   }
+  if (use.role == Role::kHead && (usage.family == "qwen3_5_text" || usage.family == "qwen3_5_moe_text")) {
+    return misreads("it reads only the tensor lm_head.weight of a text-only Qwen3.5's head", "lm_head");
+  }
   if (use.is_expert() && use.stacked && is_modelopt(usage) && (use.biased || !use.is({"FP8"}))) {
     return refuses("it fails on this family's stacks of " + subject_of(use));
   }
@@ -277,8 +280,8 @@ Verdict judge_exclusion(const Use& use, const Usage& usage) {
 bool has_place_for_cache_scales(const Usage& usage) {
   if (usage.is({"qwen3_next"})) return is_modelopt(usage);
   if (usage.is({"gemma2"})) return !is_modelopt(usage);
-  return !usage.is({"qwen2", "qwen3", "qwen3_moe", "glm4_moe", "llama4_text", "gpt_oss", "ministral", "mixtral", "opt",
-                    "phi4mm", "starcoder2"});
+  return !usage.is({"qwen2", "qwen3", "qwen3_moe", "gemma4_unified", "glm4_moe", "llama4_text", "gpt_oss", "ministral",
+                    "mixtral", "opt", "phi4mm", "starcoder2"});
 }
 
 Verdict judge_cache_scales(const Usage& usage) {
@@ -372,15 +375,14 @@ Verdict judge_fp4_kernel(const Use& use, const Usage& usage, const Gpu& gpu, int
 
 Verdict judge_kernel(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
   if (gpu.is_amd()) return judge_on_amd(use, usage, gpu);
+  // Its loader takes these anywhere. Their kernels are in sglang-kernel, whose source its own package does not hold.
+  if (is_integer(use) && use.scheme.inputs && (use.is_expert() ? !is_hopper(gpu) : gpu.is_blackwell())) {
+    return not_known(fmt::format("earlier releases have no kernel for {} on {}", subject_of(use), gpu.name));
+  }
   if (is_turing(gpu)) return reads_as(usage, awq_layout()) ? Verdict() : no_kernel(use, gpu);
   if (is_fp8(use)) return judge_fp8_kernel(use, usage, gpu);
   if (is_mxfp8(use)) return (use.is_expert() ? is_b200(gpu) : gpu.is_blackwell()) ? Verdict() : no_kernel(use, gpu);
-  if (!is_integer(use)) return judge_fp4_kernel(use, usage, gpu, ranks);
-  // Its loader takes these anywhere. Their kernels are in sglang-kernel, whose source its own package does not hold.
-  if (use.scheme.inputs && (use.is_expert() ? !is_hopper(gpu) : gpu.is_blackwell())) {
-    return not_known(fmt::format("earlier releases have no kernel for {} on {}", subject_of(use), gpu.name));
-  }
-  return {};
+  return is_integer(use) ? Verdict() : judge_fp4_kernel(use, usage, gpu, ranks);
 }
 
 // The kernels' limits on what one rank holds.

@@ -8,6 +8,7 @@ import tiny_models
 import torch
 import wide_models
 from checkpoints import read_tensors, relative_error
+from engine_sweep import fault_of
 from peer_exports import load
 from transformers import AutoConfig, AutoModel, AutoModelForImageTextToText, AutoModelForSequenceClassification
 
@@ -68,15 +69,13 @@ def test_one_fp8_folder_serves_all_four_engines(quantized, tare, vllm_report):
     ours, theirs = read_tensors(both), read_tensors(modelopt)
     assert ours.keys() == theirs.keys()
     assert all(torch.equal(ours[name].float().flatten(), theirs[name].float().flatten()) for name in ours)
-    loaded = vllm_report(both)
-    assert loaded["ok"], loaded
-    assert loaded["quantization"] == "compressed-tensors"
+    assert json.loads((both / "config.json").read_text())["quantization_config"]["quant_method"] == "compressed-tensors"
+    assert fault_of(vllm_report(both)) == ""
 
 
 @pytest.mark.parametrize(("name", "algo"), [("wide-qwen3-moe", "FP8"), ("wide-gpt2", "W4A16")])
 def test_what_bars_transformers_does_not_bar_vllm(name, algo, quantized, vllm_report):
-    loaded = vllm_report(quantized(name, algo, None))
-    assert loaded["ok"], loaded
+    assert fault_of(vllm_report(quantized(name, algo, None))) == ""
 
 
 @pytest.mark.parametrize("algo", ["W4A16_AWQ", "NVFP4", "W4A8_AWQ"])

@@ -77,8 +77,8 @@ def test_mxfp4_is_decoded_as_transformers_does(source, output_of, tmp_path):
 def test_quantized_mixtures_evaluate(name, source, quantized, tare):
     windows = ("--samples", 4, "--length", tiny_models.LENGTH)
     fine, coarse = (
-        tare("eval", quantized(name, algo, "FP8"), "--task", "kl", "--against", source(name), *windows)["score"]
-        for algo in ("FP8", "NVFP4")
+        tare("eval", folder, "--task", "kl", "--against", source(name), *windows)["score"]
+        for folder in (quantized(name, algo, "FP8", "--layout", "modelopt") for algo in ("FP8", "NVFP4"))
     )
     assert 0 < fine < coarse < 1
 
@@ -189,7 +189,7 @@ def test_every_published_config_plans(shared, tare):
 @pytest.mark.parametrize("name", ["mixtral", "qwen3-moe", "llama4-maverick", "gpt-oss"])
 def test_max_is_modelopts(name, algo, source, quantized, calibration_ids, tmp_path):
     export_with_modelopt(source(name), algo, "FP8", calibration_ids, tmp_path)
-    ours = quantized(name, algo, "FP8", "--method", "max")
+    ours = quantized(name, algo, "FP8", "--method", "max", "--layout", "modelopt")
     # In BF16 a token now and then goes to another expert, and brings its peak there.
     assert_same_tensors(read_tensors(ours), read_tensors(tmp_path), calibration_tolerance=0.2)
 

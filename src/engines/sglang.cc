@@ -587,6 +587,15 @@ class Sglang final : public Engine {
   }
 
   const std::string* excluder(const ExclusionList& list, const EngineModule& unit) const override {
+    const std::vector<SchemeGroup>& groups = list.declaration().groups;
+    if (list.is_of(modelopt_layout()) && groups.size() == 1 && groups[0].scheme.name == "MXFP8") {
+      // It takes no wildcard here, but any entry that holds the name of a layer's experts excludes them.
+      if (unit.role == Role::kExpert)
+        return ExclusionList::either(list.holding(unit.name), list.by_ancestor(unit.name));
+      return ExclusionList::of_any_member(unit, [&](const std::string& name) {
+        return ExclusionList::either(list.exact(name), list.by_ancestor(name));
+      });
+    }
     const std::string* named = list.as_layout_reads(unit);
     if (named != nullptr || !list.is_of(modelopt_layout()) ||
         (unit.role != Role::kLatentAttention && unit.role != Role::kAbsorbed)) {

@@ -94,6 +94,17 @@ void check_group_entry(const Field& weights, Declaration& declaration) {
        .cause = "its config_groups describe other weights than its quant_algo, " + describe(scheme)});
 }
 
+// For MXFP8 alone, SGLang reads each entry as a module's path, in which a wildcard matches nothing.
+std::vector<std::string> exclusions_of(const Plan& plan) {
+  std::vector<std::string> entries = plan.excluded.globs;
+  if (plan.schemes.size() != 1 || plan.schemes[0].name != "MXFP8") return entries;
+  for (const std::string& glob : plan.excluded.globs) {
+    if (glob.ends_with('*')) entries.push_back(glob.substr(0, glob.size() - 1));
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
 class ModelOpt final : public Layout {
  public:
   std::string_view name() const override { return "modelopt"; }
@@ -200,7 +211,7 @@ class ModelOpt final : public Layout {
     const Json own = describe_quantization(plan, *this);
     Json entry = Json::Object{{"config_groups", config_groups(plan)}};
     if (const Json* layers = own.find("quantized_layers")) entry.set("quantized_layers", *layers);
-    entry.set("ignore", plan.excluded.globs);
+    entry.set("ignore", exclusions_of(plan));
     entry.set("quant_algo", *own.find("quant_algo"));
     if (const Json* size = own.find("group_size")) entry.set("group_size", *size);
     if (plan.cache != nullptr) {
@@ -242,7 +253,7 @@ Json describe_quantization(const Plan& plan, const Layout& layout) {
   }
   entry.set("kv_cache_quant_algo", plan.cache != nullptr ? Json(plan.cache->name) : Json());
   if (plan.schemes.size() == 1) add_details(plan.schemes[0], is_smoothed(plan, plan.schemes[0]), entry);
-  entry.set("exclude_modules", plan.excluded.globs);
+  entry.set("exclude_modules", exclusions_of(plan));
   if (!mixed) return entry;
   std::map<const Scheme*, bool> smoothed;
   for (const Scheme& scheme : plan.schemes) smoothed[&scheme] = is_smoothed(plan, scheme);

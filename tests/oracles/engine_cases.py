@@ -261,6 +261,7 @@ def all_cases():
     cases += crossed(FAMILIES | FORMS, ON_BLACKWELL, ["B200"])
     cases += crossed(["llama", "qwen3", "qwen3_moe", "starcoder2"], RARE_PARTS, [USUAL_GPU, "B200"])
     cases += crossed(["gemma4", "mixtral", "nemotron_h"], FLOAT_ATTENTION)
+    cases += crossed(["qwen3_moe", "deepseek_v3"], {"modelopt": "MXFP8+no_experts MXFP8+no_attention"}, ["B200"])
     cases += crossed(["llama-mlp-160", "qwen3_moe-experts-96"], KERNELS, ["A100", "B200"])
     cases += crossed(["gpt_oss", "gpt_oss-352"], {"mxfp4": "W4A16_MXFP4"}, CAPABILITIES)
     cases += crossed(["gemma2", "deepseek_v3", "deepseek_v32", "qwen3_next"], {CT: "INT4 INT4+kv"}, CAPABILITIES)

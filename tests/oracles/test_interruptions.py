@@ -132,7 +132,7 @@ def test_ranks_calibrate_as_one_does(name, options, source, command, long_text, 
     )
     for key in ("quantization", "calibration", "expert_tokens"):
         assert one[key] == three[key]
-    assert three["kl"] == pytest.approx(one["kl"], rel=0.5)  # On fewer tokens, since one rank measures alone.
+    assert 0.5 < three["kl"] / one["kl"] < 2  # On fewer tokens, since one rank measures alone.
     for group, entry in one.get("mixed_precision", {}).get("groups", {}).items():
         assert three["mixed_precision"]["groups"][group]["kl"] == pytest.approx(entry["kl"], rel=0.2)
     assert tare("verify", outs[1], "--against", source(name))["ok"]

@@ -176,3 +176,19 @@ def test_llama_gets_its_tiles_in_a_layout_that_keeps_their_scales(write, sglang_
     report, out = write("llama", AUTO, "FP8_BLOCK_SCALES")
     assert "sglang" in report["engines"]
     assert not fault_of(sglang_report(out))
+
+
+def test_mxfp8_needs_its_exclusions_without_wildcards(write, tare, sglang_report, tmp_path):
+    report, out = write("deepseek_v3", "modelopt", "MXFP8+no_attention+no_experts", "--gpu", "B200")
+    assert "sglang" in report["engines"]
+    assert "sglang" in tare("verify", out)["engines"]
+    assert not fault_of(sglang_report(out, 1, "B200"))
+
+    def with_wildcards_alone(settings):
+        return settings | {"ignore": [entry for entry in settings["ignore"] if f"{entry}*" not in settings["ignore"]]}
+
+    other = with_quantization(out, tmp_path / "other", with_wildcards_alone)
+    assert "Downcasting" in fault_of(sglang_report(other, 1, "B200"))
+    (other / "tare_report.json").unlink()
+    verdict = verdict_of(tare("verify", other, "--target", "vllm"))
+    assert (verdict["answer"], "self_attn" in verdict["reason"]) == ("does not load", True)

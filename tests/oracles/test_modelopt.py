@@ -78,7 +78,8 @@ def test_every_scheme_is_modelopts(name, config, source, written, calibration_id
     export_with_modelopt(source(name), config, cache, calibration_ids, tmp_path, algorithm="max")
     ours = written(name, "modelopt", UNSMOOTHED[config], "--method", "max")["folder"]
     got, expected = read_tensors(ours), read_tensors(tmp_path)
-    if config == "W4A8_AWQ_BETA":  # TensorRT-LLM requires a pre-scale, which ModelOpt writes only after AWQ.
+    is_int4 = config in ("INT4_BLOCKWISE_WEIGHT_ONLY", "W4A8_AWQ_BETA")
+    if is_int4:  # TensorRT-LLM requires a pre-scale, which ModelOpt writes only after AWQ.
         assert all((got.pop(key) == 1).all() for key in list(got) if key.endswith(".pre_quant_scale"))
     if config == "W4A8_MXFP4_FP8":  # TensorRT-LLM's dense layers make this scale on the fly.
         expected = {key: value for key, value in expected.items() if not key.endswith(".input_scale")}
@@ -88,4 +89,4 @@ def test_every_scheme_is_modelopts(name, config, source, written, calibration_id
     del got["exclude_modules"], expected["exclude_modules"]
     if config == "FP8_2D_BLOCKWISE_WEIGHT_ONLY":  # As earlier releases wrote it, which TensorRT-LLM is known to take.
         expected = {"quant_algo": "fp8_pb_wo", "kv_cache_quant_algo": None}
-    assert got == expected | ({"pre_quant_scale": True} if config == "W4A8_AWQ_BETA" else {})
+    assert got == expected | ({"pre_quant_scale": True} if is_int4 else {})

@@ -30,7 +30,7 @@ size_t edit_distance(std::string_view first, std::string_view second) {
 
 std::string suggest(std::string_view name, const std::vector<std::string>& names, const std::string& otherwise) {
   const std::string wanted = lower_case(name.substr(0, kLongestCompared));
-  size_t least = std::max<size_t>(2, wanted.size() / 2) + 1;
+  size_t least = (wanted.size() < 4 ? 1 : wanted.size() / 2) + 1;
   const std::string* nearest = nullptr;
   for (const std::string& other : names) {
     const size_t distance = edit_distance(wanted, lower_case(std::string_view(other).substr(0, kLongestCompared)));

@@ -159,13 +159,23 @@ std::vector<int> Claims::ranks() const {
 }
 
 bool Claims::is_native(const Gpu& on) const {
-  return !usage.uses.empty() && std::ranges::any_of(all, [&](const Claim& claim) {
-    const Engine& engine = *claim.engine;
-    return engine.is_server() && std::ranges::count(claim.gpus, &on) > 0 &&
-           std::ranges::all_of(usage.uses, [&](const Use& use) {
-             return on.multiplies(use.scheme) && engine.product(use, usage, on).inputs.has_value();
-           });
-  });
+  return std::ranges::any_of(all, [&](const Claim& claim) { return is_native(on, *claim.engine); });
+}
+
+bool Claims::is_native(const Gpu& on, const Engine& engine) const {
+  return !usage.uses.empty() && engine.is_server() && std::ranges::count(of(engine).gpus, &on) > 0 &&
+         std::ranges::all_of(usage.uses, [&](const Use& use) {
+           return on.multiplies(use.scheme) && engine.product(use, usage, on).inputs.has_value();
+         });
+}
+
+int Claims::nearness(const Engine& engine) const {
+  const Claim& claim = of(engine);
+  if (claim.of_format.loads()) return claim.verdict.loads() ? 4 : 3;
+  if (claim.of_format.answer == Answer::kNotKnown) return 2;
+  Usage dense{.layout = usage.layout, .lists_fused = true};
+  for (const Use& use : usage.uses) dense.uses.push_back({use.scheme});
+  return judge_format(engine, dense, nullptr).loads() ? 1 : 0;
 }
 
 }  // namespace tare

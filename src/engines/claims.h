@@ -28,6 +28,10 @@ struct Claims {
   std::vector<int> ranks() const;
   // Whether every quantized layer is multiplied in its format, by the GPU and by a server that loads it there.
   bool is_native(const Gpu& on) const;
+  bool is_native(const Gpu& on, const Engine& engine) const;
+  // How near the engine comes to loading it: 4 if it does, 3 if it takes the format, 2 if that is not known, 1 if it
+  // takes the schemes in this layout for another model or GPU, and else 0. The nearest has the most telling reason.
+  int nearness(const Engine& engine) const;
 
   Usage usage;
   const Gpu* gpu;

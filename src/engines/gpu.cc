@@ -34,6 +34,9 @@ std::string bare_name(std::string_view name) {
     if (const size_t at = bare.find(word); at != std::string::npos) bare.erase(at, word.size());
   }
   if (bare == "a10080gb" || bare == "h10080gb") bare.resize(4);
+  // Each of these has the other's chip and memory.
+  if (bare == "h200nvl") return "h200";
+  if (bare == "l40") return "l40s";
   return bare == "a10g" ? "a10" : bare;
 }
 

@@ -219,7 +219,7 @@ Verdict judge_ministral(const Usage& usage) {
     return {is_fp8(usage.uses[0]) ? Answer::kMisreads : Answer::kRefuses, "it expects Ministral's head quantized too"};
   }
   if (has_head && (is_modelopt(usage) ? usage.is_mixed() : is_compressed(usage))) {
-    return refuses("it builds Ministral's head as floats here");
+    return refuses("it builds Ministral's head as floats in this layout");
   }
   return is_compressed(usage) && !usage.is_mixed() ? refuses("no layer of its Ministral matches the target Linear")
                                                    : Verdict();
@@ -520,7 +520,7 @@ class Sglang final : public Engine {
     const auto is_projection = [](const Use& use) { return use.name.starts_with("linear_"); };
     if (usage.is({"mpt", "phi4", "phi4_multimodal"}) || usage.family == "gemma4_unified_text" ||
         std::ranges::any_of(usage.uses, is_projection) || std::ranges::any_of(usage.floats, is_projection)) {
-      return refuses("it has no code for this model's family");
+      return refuses("it has no code for this form of the model type " + usage.family);
     }
     if (usage.family == "llama4_text" && usage.has_experts()) {
       return misreads("it skips the experts of a Llama 4 that has no vision tower");

@@ -140,7 +140,7 @@ Verdict mistakes(const Use& use, std::string reason, std::string spare = "") {
 // quant_config_utils.py reads NVFP4 too, but linear.py does not know its tensors' names.
 Verdict judge_compressed_tensors(const Use& use, const Usage& usage) {
   if (use.is({"W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN"}) && !use.is_expert()) {
-    return misreads("it takes INT8 with a scale per channel for FP8");
+    return misreads("it mistakes INT8 with a scale per channel for FP8");
   }
   if (!use.is({"FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES"})) {
     return refuses("it takes only FP8 per channel or in tiles from compressed-tensors");

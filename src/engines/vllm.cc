@@ -166,7 +166,7 @@ Verdict judge_float_type(const Use& use, const Usage& usage, const Gpu& gpu) {
   const bool needs_bf16 = reads_as(usage, mxfp4_layout()) || (is_w4afp8(use) && !use.is_expert()) ||
                           (reads_as(usage, modelopt_layout()) && !usage.is_mixed() && use.is({"MXFP8"}));
   if (needs_bf16 && usage.float_type == DType::kF16 && !is_gemma) {
-    return refuses("it takes " + subject_of(use) + " only in a BF16 model here");
+    return refuses("it takes " + subject_of(use) + " only in a BF16 model in this layout");
   }
   return {};
 }
@@ -292,7 +292,7 @@ Verdict lacks_loader(const Use& use, const Usage& usage) {
       !use.is({"FP8", "MXFP8"})) {
     return misreads("it builds GPT-OSS's " + subject_of(use) + " as floats");
   }
-  return refuses("it has no loader for " + subject_of(use) + " here");
+  return refuses("it has no loader for " + subject_of(use) + " in this layout");
 }
 
 Verdict judge_use(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
@@ -412,7 +412,7 @@ class Vllm final : public Engine {
     // It had MPT until 0.28.
     if (usage.is({"mpt", "phi4_multimodal"}) || std::ranges::any_of(usage.uses, is_projection) ||
         std::ranges::any_of(usage.floats, is_projection)) {
-      return refuses("it has no code for this model's family");
+      return refuses("it has no code for this form of the model type " + usage.family);
     }
     if (usage.family == "llama4_text" && std::ranges::any_of(usage.uses, &Use::stacked)) {
       return refuses("it reads the scales of Llama 4's stacked experts only in the multimodal model");

@@ -76,7 +76,8 @@ std::string engine_lines(const Claims& claims) {
   std::string text = summary_line("loads in", line);
   for (const auto& [verdict, engines] : others) {
     text += summary_line(verdict->answer == Answer::kNotKnown ? "not known" : "not in",
-                         fmt::format("{}, because {}", comma_list(titles_of(engines)), verdict->reason));
+                         fmt::format("{}, {}because {}", comma_list(titles_of(engines)),
+                                     engines.size() > 1 ? "each " : "", verdict->reason));
   }
   return text;
 }
@@ -89,9 +90,16 @@ std::string native_line(const Claims& claims) {
   }
   const std::vector<std::string> native = native_gpus(claims);
   if (claims.engines().empty()) return "";
-  std::string line = native.empty() ? "no GPU" : comma_list(native);
-  if (claims.gpu != nullptr && std::ranges::count(native, claims.gpu->name) == 0) {
+  if (native.empty()) return summary_line("native on", "no GPU, so it saves only memory");
+  std::string line = comma_list(native);
+  if (claims.gpu == nullptr) return summary_line("native on", line);
+  Engines widening = claims.engines();
+  std::erase_if(widening,
+                [&](const Engine* engine) { return !engine->is_server() || claims.is_native(*claims.gpu, *engine); });
+  if (std::ranges::count(native, claims.gpu->name) == 0) {
     line += fmt::format("; not on {}, where it saves only memory", claims.gpu->name);
+  } else if (!widening.empty()) {
+    line += fmt::format("; but on {} not in {}", claims.gpu->name, comma_list(titles_of(widening)));
   }
   return summary_line("native on", line);
 }
@@ -101,10 +109,14 @@ std::string size_lines(const Claims& claims) {
   if (usage.weight_bytes == 0) return "";
   const std::vector<int> ranks = claims.ranks();
   std::string memory = format_size(usage.weight_bytes) + " of weights";
+  const bool is_unserved =
+      usage.is_known && std::ranges::all_of(claims.all, [](const Claim& claim) { return claim.ranks.empty(); });
+  if (is_unserved && !ranks.empty()) return summary_line("GPU memory", memory);
   if (claims.gpu == nullptr) {
     return summary_line("GPU memory", memory + "; --gpu NAME tells how many GPUs that takes") +
-           summary_line("splits over",
-                        fmt::format("{} ranks of tensor parallelism, if they fit", fmt::join(ranks, ", ")));
+           summary_line("splits over", ranks.size() == 1 ? "one rank only: its shapes do not suit tensor parallelism"
+                                                         : fmt::format("{} ranks of tensor parallelism, if they fit",
+                                                                       fmt::join(ranks, ", ")));
   }
   const Gpu& gpu = *claims.gpu;
   if (ranks.empty()) {

@@ -13,13 +13,14 @@ namespace {
 
 constexpr const char* kWithoutKl = "pass --dry-run to compare sizes and engines";
 
-// A folder in the working one, named after the model and the scheme, that is not there yet.
+// A new folder, named after the model and the scheme. It is in the working one, unless that is the model's.
 std::string free_output_name(const std::string& model, const std::string& algo) {
   constexpr size_t kLongest = 160;  // Of 255 bytes.
   // A link keeps its own name, since the hub's cache names its folders by commits.
   std::string stem = (std::filesystem::absolute(model) / "").lexically_normal().parent_path().filename();
   if (stem.empty() || stem.size() > kLongest) stem = "model";
-  const std::string name = fmt::format("{}-{}", stem, lower_case(algo));
+  const bool is_inside = is_folder(model) && real_path(model) == real_path(".");
+  const std::string name = fmt::format("{}{}-{}", is_inside ? "../" : "", stem, lower_case(algo));
   std::string free = name;
   for (int number = 2; path_exists(free); ++number) free = fmt::format("{}-{}", name, number);
   return free;

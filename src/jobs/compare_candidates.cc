@@ -13,6 +13,7 @@
 #include "jobs/dry_run.h"
 #include "jobs/layout_choice.h"
 #include "jobs/option_checks.h"
+#include "jobs/output_kl.h"
 
 namespace tare {
 namespace {
@@ -22,12 +23,6 @@ namespace {
 constexpr auto kSensible = std::to_array<std::string_view>(
     {"FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES", "FP8", "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", "W8A16",
      "W4A16_AWQ", "W4A16_NVFP4", "W4A8_AWQ", "NVFP4", "W4A16_MXFP4"});
-
-// An unknown name stays, for QuantizeRequest to refuse.
-std::string usual_spelling(std::string_view name) {
-  const Scheme* scheme = find_preset(name);
-  return scheme != nullptr ? preset_name(*scheme) : std::string(name);
-}
 
 // Those that have to load it: the targets, or else one of the servers that have the family, or else one of any.
 Engines engines_that_count(const Claims& claims, const Engines& targets) {
@@ -39,10 +34,11 @@ Engines engines_that_count(const Claims& claims, const Engines& targets) {
   return servers.empty() ? all_engines() : servers;
 }
 
-// One that takes the format has the most to say, and after that the most used.
-const Claim* most_telling(const std::vector<const Claim*>& refusals) {
-  return *std::ranges::min_element(
-      refusals, {}, [](const Claim* claim) { return std::pair(!claim->of_format.loads(), claim->engine != &vllm()); });
+// Of two that come as near, the most used has more to say.
+const Claim* most_telling(const Claims& claims, const std::vector<const Claim*>& refusals) {
+  return std::ranges::max(refusals, {}, [&](const Claim* claim) {
+    return std::pair(claims.nearness(*claim->engine), claim->engine == &vllm());
+  });
 }
 
 std::optional<int> fewest_gpus(const Claims& claims, bool all_have_to_serve) {
@@ -107,11 +103,15 @@ Serving::Serving(Claims given, const Engines& targets) : claims(std::move(given)
     }
   }
   if (refusals.size() >= (targets.empty() ? counted.size() : 1)) {
-    const Claim& claim = *most_telling(refusals);
+    const Claim& claim = *most_telling(claims, refusals);
     objection = describe(*claim.engine, claim.verdict);
     lacks_kernels = !claim.of_format.loads() && judge_family(*claim.engine, claims.usage).loads();
   }
-  native = std::ranges::any_of(all_gpus(), [&](const Gpu& gpu) { return narrowed.is_native(gpu); });
+  // A row's KL and whether it is native are of the same engine.
+  const Engine* followed = engine_to_follow(claims, targets);
+  native = followed != nullptr
+               ? claims.is_native(*claims.gpu, *followed)
+               : std::ranges::any_of(all_gpus(), [&](const Gpu& gpu) { return narrowed.is_native(gpu); });
   if (claims.gpu == nullptr || lacks_kernels) return;
   gpus = fewest_gpus(narrowed, !targets.empty());
   if (!objection.empty() && claims.usage.is_known) gpus.reset();
@@ -131,9 +131,11 @@ std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
     if (lower_case(trim(name)) == "mixed_precision") {
       refuse_option("--algo", "compare takes single schemes", "name the formats of the mix instead");
     }
+    const Scheme* scheme = find_preset(trim(name));
+    if (scheme == nullptr) refuse_scheme("--algo", trim(name), "");
     const QuantizeOptions job{.model = options.model,
                               .revision = options.revision,
-                              .algo = usual_spelling(trim(name)),
+                              .algo = preset_name(*scheme),
                               .target = options.target,
                               .calib = options.calib,
                               .common = options.common,

@@ -29,7 +29,9 @@ class Contest {
     reason_ += (reason_.empty() ? "" : "; of those, ") + step;
   }
 
-  Recommendation result() const { return {left_[0], reason_.empty() ? "no other can be served" : reason_}; }
+  Recommendation result() const {
+    return {left_[0], reason_.empty() ? "it is the only one here that can be served" : reason_};
+  }
 
  private:
   std::vector<const Candidate*> left_;

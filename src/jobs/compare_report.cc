@@ -40,7 +40,9 @@ Json candidate_json(const Candidate& candidate) {
     row.set("kl", candidate.measured->kl.mean);
     row.set("kl_stderr", candidate.measured->kl.standard_error);
     row.set("top1_agreement", candidate.measured->top1_agreement);
-    row.set("computed_as", candidate.computed_as != nullptr ? Json(candidate.computed_as->name()) : Json());
+    const Engine* engine = candidate.computed_as;
+    const Gpu* gpu = candidate.serving.claims.gpu;
+    row.set("computed_as", engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), gpu->name)) : Json());
   }
   row.set("warnings", candidate.warnings);
   row.set("command", advised_command(candidate.job));
@@ -99,6 +101,7 @@ std::string to_summary(const Field& report) {
     for (const std::string& line : reasons_of(report[key])) text += fmt::format("  {:<14}{}\n", label, line);
   }
   if (const std::string note = method_note(report); !note.empty()) text += fmt::format("  {:<14}{}\n", "KL", note);
+  text += summary_line("engines", "those that load each scheme's default layout; --target may find one for another");
   if (!gpu.present()) text += summary_line("GPUs", "--gpu NAME tells how many each takes, and what is native on it");
   if (!report["recommended"].present()) return text + summary_line("recommended", "none: " + report["reason"].string());
   text += summary_line("recommended", report["recommended"].string());
@@ -143,8 +146,17 @@ std::vector<std::string> reasons_of(const Field& rows) {
 std::string method_note(const Field& report) {
   const Field text = report["kl_text"];
   if (!text.present()) return "";
-  return fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's may be half that",
-                     text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
+  std::string note =
+      fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's is lower", text["tokens"].integer(),
+                  text["source"].string(), report["calibration"]["tokens"].integer());
+  std::string usual;
+  for (const Field& row : report["candidates"].items()) {
+    if (!row["computed_as"].present()) continue;
+    const std::string engine = text_of(row["computed_as"]);
+    if (usual.empty()) note += "; computed as " + (usual = engine);
+    if (engine != usual) note += fmt::format(", but {} as {}", text_of(row["algo"]), engine);
+  }
+  return note;
 }
 
 Report compare_report(const CompareOptions& options, const Shortlist& list, const std::optional<TrialTexts>& texts) {

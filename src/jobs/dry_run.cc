@@ -173,7 +173,8 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   summary += plan_summary(planned) + (mix ? mix->summary(planned) : "");
   summary += summary_line("host memory", "at most " + format_size(peak) + " while it runs");
   summary += summary_line("disk", "about " + format_size(disk) + " while it runs");
-  summary += summary_line("time", fmt::format("about {} on {} threads", format_duration(seconds), thread_count()));
+  summary += summary_line("time", fmt::format("about {} on {} thread{}", format_duration(seconds), thread_count(),
+                                              thread_count() == 1 ? "" : "s"));
   return {json.dump(2), summary + claims_summary(planned.claims), warnings};
 }
 

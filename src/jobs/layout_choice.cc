@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "engines/safeguards.h"
 #include "jobs/claims_report.h"
+#include "jobs/way_out.h"
 
 namespace tare {
 namespace {
@@ -54,38 +55,7 @@ struct Objection {
   Verdict verdict;
 };
 
-// Whether the layout holds the recipe, and every target loads that.
-using Judge = std::function<bool(const Recipe&, const Layout&)>;
-
-// The options that would give what the targets load, with as little change as possible.
-std::string way_out(const Recipe& asked, const Judge& judge) {
-  const auto layout_for = [&](const Recipe& recipe) -> std::string {
-    for (const Layout* layout : candidates(recipe)) {
-      if (judge(recipe, *layout)) return fmt::format("--layout {}", layout->name());
-    }
-    return "";
-  };
-  if (const std::string layout = layout_for(asked); !layout.empty()) return "pass " + layout;
-  Recipe other = asked;
-  other.cache = nullptr;
-  if (const std::string layout = layout_for(other); !layout.empty()) return "pass --kv-cache none " + layout;
-  other.rules.clear();
-  other.choices.clear();
-  const int bits = asked.usual.scheme ? asked.usual.scheme->weights.element.bits : 8;
-  for (const int wanted_bits : {bits, 12 - bits}) {
-    for (const char* name : {"NVFP4", "W4A16_AWQ", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES", "W8A16"}) {
-      other.usual = {*find_scheme(name)};
-      if (find_scheme(name)->weights.element.bits != wanted_bits) continue;
-      if (const std::string layout = layout_for(other); !layout.empty()) {
-        return fmt::format("pass --algo {} {}{}", name, asked.cache != nullptr ? "--kv-cache none " : "", layout);
-      }
-    }
-  }
-  return "choose another scheme, engine or GPU";
-}
-
-[[noreturn]] void refuse_target(const QuantizeRequest& request, const Layout& layout, const Objection& objection,
-                                const Judge& judge) {
+Problem refusal_by(const Objection& objection, const QuantizeRequest& request, const Layout& layout) {
   const Recipe& recipe = request.recipe;
   std::string what = recipe.usual.scheme && recipe.rules.empty() ? recipe.usual.scheme->name : "this recipe";
   if (!recipe.choices.empty()) what = "this mix of formats";
@@ -95,12 +65,7 @@ std::string way_out(const Recipe& asked, const Judge& judge) {
   std::string cause = describe(*objection.engine, objection.verdict, what);
   if (request.layout == nullptr)
     cause += request.targets.size() > 1 ? "; no other layout suits all the targets" : "; no other layout will do";
-  throw Error({.place = "--target", .cause = cause, .remedy = way_out(recipe, judge)});
-}
-
-[[noreturn]] void refuse_layout(Problem problem, const QuantizeRequest& request, const Judge& judge) {
-  if (problem.remedy == kOtherLayout) problem.remedy = way_out(request.recipe, judge);
-  throw Error(problem);
+  return {.place = "--target", .cause = cause, .remedy = kOtherLayout};
 }
 
 Objection objection_to(const Claims& claims, const Engines& targets) {
@@ -140,14 +105,13 @@ bool targets_round_tiles_again(const Usage& usage, const QuantizeRequest& reques
 // Opens the source in each form of its experts at most once.
 class Planner {
  public:
-  Planner(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open)
-      : request_(request), open_(open) {
+  explicit Planner(const std::function<Checkpoint(const Opening&)>& open) : open_(open) {
     sources_[0] = std::make_shared<const Checkpoint>(open({.unknown = Unknown::kInfer, .as_floats = true}));
   }
 
   const Checkpoint& source() const { return *sources_[0]; }
 
-  PlannedOutput plan(const Recipe& recipe, const Layout& layout) {
+  PlannedOutput plan(const QuantizeRequest& request, const Recipe& recipe, const Layout& layout) {
     const bool separate =
         !layout.stacks_experts() && std::ranges::any_of(source().inventory.expert_groups, &ExpertGroup::stacked);
     std::shared_ptr<const Checkpoint>& checkpoint = sources_.at(separate ? 1 : 0);
@@ -155,32 +119,22 @@ class Planner {
       checkpoint = std::make_shared<const Checkpoint>(
           open_({.unknown = Unknown::kInfer, .as_floats = true, .separate_experts = true}));
     }
-    const bool is_named = request_.layout != nullptr || recipe.layout == layout.name();
+    const bool is_named = request.layout != nullptr || recipe.layout == layout.name();
     return {checkpoint, layout,
             is_named ? make_plan(recipe, layout, checkpoint->subject())
-                     : make_safe_plan(recipe, layout, *checkpoint, request_.targets, request_.gpu),
-            request_.shard_bytes, request_.gpu};
+                     : make_safe_plan(recipe, layout, *checkpoint, request.targets, request.gpu),
+            request.shard_bytes, request.gpu};
   }
 
-  PlannedOutput plan_with_best_scales(Recipe recipe, const Layout& layout) {
-    PlannedOutput planned = plan(recipe, layout);
-    if (!targets_round_tiles_again(planned.claims.usage, request_)) return planned;
+  PlannedOutput plan_with_best_scales(const QuantizeRequest& request, const Layout& layout) {
+    Recipe recipe = request.recipe;
+    PlannedOutput planned = plan(request, recipe, layout);
+    if (!targets_round_tiles_again(planned.claims.usage, request)) return planned;
     for (Setting* setting : recipe.settings()) setting->power_of_two = setting->power_of_two.value_or(true);
-    return plan(recipe, layout);
-  }
-
-  Judge judge() {
-    return [this](const Recipe& recipe, const Layout& layout) {
-      try {
-        return objection_to(plan(recipe, layout).claims, request_.targets).engine == nullptr;
-      } catch (const Error&) {
-        return false;
-      }
-    };
+    return plan(request, recipe, layout);
   }
 
  private:
-  const QuantizeRequest& request_;
   const std::function<Checkpoint(const Opening&)>& open_;
   std::array<std::shared_ptr<const Checkpoint>, 2> sources_;
 };
@@ -196,7 +150,7 @@ void require_family(const Checkpoint& source, const Engines& targets) {
     throw Error({.place = "--target",
                  .cause = describe(*engine, verdict, "this model"),
                  .remedy = having.empty() ? "leave it out, and name a layout with --layout if you need one"
-                                          : "choose among " + comma_list(names_of_engines(having))});
+                                          : "choose a target that has it: " + comma_list(names_of_engines(having))});
   }
 }
 
@@ -206,10 +160,11 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
       std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&modelopt_layout()};
   }
-  return candidates(request.recipe);
+  const std::vector<const Layout*> layouts = candidates(request.recipe);
+  return layouts.empty() ? std::vector{&modelopt_layout()} : layouts;  // Planning then says why it cannot hold the job.
 }
 
-constexpr int kGoodEnough = 3;
+constexpr int kGoodEnough = 5;
 
 // On the GPU that is named, or else on any.
 bool vllm_misreads(const Claims& claims) {
@@ -223,54 +178,33 @@ bool vllm_misreads(const Claims& claims) {
 int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
   const Claims& claims = planned.claims;
   if (!request.targets.empty()) {
-    const auto refusing = std::ranges::count_if(
-        request.targets, [&](const Engine* engine) { return !claims.of(*engine).verdict.loads(); });
-    return refusing == 0 ? kGoodEnough : -static_cast<int>(refusing);
+    // One more target that loads it outweighs how near the others come.
+    int merit = kGoodEnough;
+    for (const Engine* engine : request.targets) {
+      if (!claims.of(*engine).verdict.loads()) merit += claims.nearness(*engine) - 100;
+    }
+    return merit;
   }
   if (vllm_misreads(claims)) return -1;
   if (claims.of(vllm()).of_format.loads()) {
     return claims.of(sglang()).of_format.answer == Answer::kMisreads ? kGoodEnough - 1 : kGoodEnough;
   }
-  return std::ranges::any_of(claims.all,
-                             [](const Claim& claim) { return claim.engine->is_server() && claim.of_format.loads(); })
-             ? 1
-             : 0;
-}
-
-}  // namespace
-
-void check_layout(const QuantizeRequest& request) {
-  const Judge judge = [&](const Recipe& recipe, const Layout& layout) {
-    return layout.widest_extent() == Extent::kAll && can_hold(recipe, layout) &&
-           std::ranges::all_of(request.targets, [&](const Engine* engine) {
-             return judge_format(*engine, prospect(recipe, layout), request.gpu).loads();
-           });
-  };
-  const std::vector<const Layout*> layouts = layouts_to_try(request);
-  try {
-    prospect(request.recipe, layouts.empty() ? modelopt_layout() : *layouts[0]);
-  } catch (const Error& error) {
-    refuse_layout(error.problem(), request, judge);
+  int nearest = 0;
+  for (const Engine* engine : all_engines()) {
+    if (engine->is_server()) nearest = std::max(nearest, std::min(claims.nearness(*engine), 3));
   }
-  const auto objection_in = [&](const Layout* layout) {
-    return objection_to(prospect(request.recipe, *layout), request);
-  };
-  if (layouts.empty() ||
-      !std::ranges::all_of(layouts, [&](const Layout* layout) { return objection_in(layout).engine != nullptr; }))
-    return;
-  // That a layout for experts alone does not suit the model says the least.
-  const Layout* usual = layouts.size() > 1 && layouts[0]->widest_extent() != Extent::kAll ? layouts[1] : layouts[0];
-  refuse_target(request, *usual, objection_in(usual), judge);
+  // transformers is of more use than a server that might load it.
+  return nearest < 3 && !claims.engines().empty() ? 2 : nearest;
 }
 
-PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open) {
-  Planner planner(request, open);
-  require_family(planner.source(), request.targets);
+// A refusal that other options may mend has kOtherLayout for its remedy.
+PlannedOutput choose_plan(const QuantizeRequest& request, Planner& planner) {
   std::optional<PlannedOutput> best;
   std::optional<Problem> refusal;
   for (const Layout* layout : layouts_to_try(request)) {
     try {
-      PlannedOutput planned = planner.plan_with_best_scales(request.recipe, *layout);
+      prospect(request.recipe, *layout);
+      PlannedOutput planned = planner.plan_with_best_scales(request, *layout);
       if (!best || merit(request, planned) > merit(request, *best)) best.emplace(std::move(planned));
       if (merit(request, *best) == kGoodEnough) break;
     } catch (const Error& error) {
@@ -278,14 +212,51 @@ PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Ch
       if (!refusal && (layout->widest_extent() == Extent::kAll || request.layout != nullptr)) refusal = error.problem();
     }
   }
-  if (!best) refuse_layout(refusal.value_or(Problem{}), request, planner.judge());
+  if (!best) throw Error(refusal.value_or(Problem{}));
   if (const Objection objection = objection_to(best->claims, request.targets); objection.engine != nullptr) {
-    refuse_target(request, best->layout, objection, planner.judge());
-  }
-  if (!best->source->declarations.empty()) {
-    best->warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
+    throw Error(refusal_by(objection, request, best->layout));
   }
   return *std::move(best);
+}
+
+void warn_of_caveats(PlannedOutput& planned) {
+  if (!planned.source->declarations.empty()) {
+    planned.warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
+  }
+  const Claims& claims = planned.claims;
+  if (claims.gpu == nullptr || !claims.usage.is_known || !claims.engines().empty()) return;
+  const Engine* nearest = std::ranges::max(all_engines(), {}, [&](const Engine* own) { return claims.nearness(*own); });
+  planned.warnings.push_back(fmt::format("no engine is known to load the output on {}: {}", claims.gpu->name,
+                                         describe(*nearest, claims.of(*nearest).verdict)));
+}
+
+}  // namespace
+
+bool may_be_possible(const QuantizeRequest& request) {
+  return std::ranges::any_of(layouts_to_try(request), [&](const Layout* layout) {
+    return can_hold(request.recipe, *layout) &&
+           objection_to(prospect(request.recipe, *layout), request).engine == nullptr;
+  });
+}
+
+PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open) {
+  Planner planner(open);
+  require_family(planner.source(), request.targets);
+  try {
+    PlannedOutput planned = choose_plan(request, planner);
+    warn_of_caveats(planned);
+    return planned;
+  } catch (const Error& error) {
+    Problem problem = error.problem();
+    if (problem.remedy != kOtherLayout) throw;
+    problem.remedy = way_out(request, [&](const QuantizeRequest& changed) {
+      if (!may_be_possible(changed)) return false;
+      const PlannedOutput planned = choose_plan(changed, planner);
+      // Without a target, a layout that merely holds the job is no advice while tare could choose a better one.
+      return changed.layout == nullptr || !planned.claims.usage.is_known || !planned.claims.engines().empty();
+    });
+    throw Error(problem);
+  }
 }
 
 PlannedOutput plan_as_begun(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open,

@@ -7,8 +7,8 @@
 
 namespace tare {
 
-// Refuses what no model could make possible, so that this comes before any download.
-void check_layout(const QuantizeRequest& request);
+// False if no model could make the job possible.
+bool may_be_possible(const QuantizeRequest& request);
 
 // Plans the job in the layout that it names. Failing that it takes one that its target loads, or else modelopt for
 // FP8 and NVFP4, or else one that vLLM loads, or any engine.

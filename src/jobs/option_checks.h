@@ -16,7 +16,11 @@ namespace tare {
 [[noreturn]] void refuse_option(std::string_view option, const std::string& cause, const std::string& remedy);
 // Zero is the default, and always passes.
 void require_within(std::string_view option, int64_t value, int64_t least, int64_t most);
-[[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices);
+// It suggests the choice that is nearest to `meant`, or else to the value.
+[[noreturn]] void refuse_choice(std::string_view option, std::string_view value, const std::string& choices,
+                                std::string_view meant = "");
+// For a name that is no preset. `others` are further choices, each after a comma.
+[[noreturn]] void refuse_scheme(std::string_view option, std::string_view name, const std::string& others);
 
 // By --target's names, with commas between them. Empty where the option is not given.
 Engines find_targets(const std::string& names);

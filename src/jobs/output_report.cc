@@ -52,6 +52,7 @@ std::string format_summary(const PlannedOutput& planned) {
   if (plan.cache != nullptr) facts.push_back(fmt::format("{} KV cache", plan.cache->name));
   if (const std::string methods = methods_of(plan); !methods.empty()) facts.push_back("method " + methods);
   facts.push_back(fmt::format("{} layout", planned.layout.name()));
+  if (plan.safeguards.restated) facts.emplace_back("with a config.json in compressed-tensors' terms");
   return summary_line("format", comma_list(facts));
 }
 

@@ -104,8 +104,12 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
 Report quantize(const QuantizeOptions& options) {
   const Resources resources(options.common);
   const QuantizeRequest request(options);
-  check_layout(request);
   if (options.dry_run) return dry_run(options, request, resources);
+  if (!may_be_possible(request)) {
+    // The headers are enough to refuse it with advice that holds for this model, so no weights are downloaded.
+    const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress});
+    plan_output(request, [&](const Opening& opening) { return open_outline(outline, opening); });
+  }
 
   check_output(options.output, {options.model, options.recipe, request.text ? request.text->file : ""});
   return write_resumably(options.output, options.overwrite, [&](Staging& staging, Resume& resume) {

@@ -52,18 +52,6 @@ void apply_method(Recipe& recipe, const std::string& name, bool transforms) {
   }
 }
 
-[[noreturn]] void refuse_scheme(std::string_view option, std::string_view name, const std::string& others) {
-  const std::string lower = lower_case(name);
-  // llm-compressor has integers of every width, and MXFP6.
-  if (lower.starts_with("mxfp6") ||
-      (lower.size() > 3 && lower[0] == 'w' && lower[2] == 'a' && lower.find_first_of("23567") == 1)) {
-    refuse_option(option,
-                  fmt::format("{} has weights of neither 4 nor 8 bits, which are the widths that tare writes", name),
-                  "choose W4A16 or W8A16, or a mix with --algo MIXED_PRECISION");
-  }
-  refuse_choice(option, name, preset_names() + others);
-}
-
 // Blackwell's DeepGEMM kernels round tiles a second time unless their scales are powers of two.
 void apply_scale_format(Recipe& recipe, const QuantizeOptions& options) {
   const std::string name = lower_case(options.scale_fmt);
@@ -122,8 +110,7 @@ Recipe named_recipe(const QuantizeOptions& options) {
 }
 
 // Flags override the file.
-Recipe recipe_of(const QuantizeOptions& options) {
-  Recipe recipe = named_recipe(options);
+Recipe overridden(Recipe recipe, const QuantizeOptions& options) {
   recipe.has_data = lower_case(options.calib) != "none";
   apply_method(recipe, options.method, options.transforms);
   if (options.group_size != 0) apply_group_size(recipe, options.group_size);
@@ -169,8 +156,17 @@ bool has_layout_for(const Scheme& scheme, const Engines& targets, const Gpu* gpu
 
 }  // namespace
 
-QuantizeRequest::QuantizeRequest(const QuantizeOptions& options)
-    : recipe(recipe_of(options)),
+QuantizeRequest::QuantizeRequest(const QuantizeOptions& given) : QuantizeRequest(given, named_recipe(given)) {}
+
+QuantizeRequest QuantizeRequest::with(const QuantizeOptions& changed) const {
+  const bool is_same = changed.algo == options.algo && changed.recipe == options.recipe;
+  return {changed, is_same ? named : named_recipe(changed)};
+}
+
+QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
+    : options(std::move(given)),
+      named(std::move(named_by_them)),
+      recipe(overridden(named, options)),
       layout(named_layout(options, recipe)),
       targets(find_targets(options.target.empty() && options.layout.empty() ? recipe.target : options.target)),
       gpu(find_gpu_option(options.gpu)),

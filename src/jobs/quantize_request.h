@@ -11,7 +11,9 @@ namespace tare {
 
 // The options of `quantize`, checked as far as they can be without a model.
 struct QuantizeRequest {
-  explicit QuantizeRequest(const QuantizeOptions& options);
+  explicit QuantizeRequest(const QuantizeOptions& given);
+  // With other options. Unless they name another scheme, the recipe is not read again, since it may have been a pipe.
+  QuantizeRequest with(const QuantizeOptions& changed) const;
 
   // A model of an unknown family cannot be run. That is an Error if a scale or a method needs it, or text was given.
   void require_runnable(const Field& config) const;
@@ -25,6 +27,8 @@ struct QuantizeRequest {
   // The options that would make this a job which runs no model, and has no scale of 1 for want of it.
   std::string advice_without_calibration() const;
 
+  QuantizeOptions options;
+  Recipe named;  // By --algo, --recipe or --formats, before the other options override it.
   Recipe recipe;
   const Layout* layout = nullptr;  // Null where tare chooses.
   Engines targets;                 // Each has to load the output.
@@ -32,6 +36,9 @@ struct QuantizeRequest {
   int64_t shard_bytes;
   std::optional<TextOptions> text;  // To calibrate on; none if no model is run.
   bool adds_text = true;            // To one that is too short or alike for the solver.
+
+ private:
+  QuantizeRequest(QuantizeOptions given, Recipe named_by_them);
 };
 
 }  // namespace tare

@@ -101,7 +101,10 @@ Claims audit_engines(const Checkpoint& checkpoint, const Engines& targets, const
     const std::string what = fmt::format("this checkpoint in the {} layout", checkpoint.layout().name());
     if (!verdict.loads()) findings.error(file, "", describe(*engine, verdict, what));
   }
-  if (targets.empty() && claims.engines().empty()) findings.skip("whether it loads", "tare can vouch for no engine");
+  const auto is_open = [](const Claim& claim) { return claim.verdict.answer == Answer::kNotKnown; };
+  if (targets.empty() && claims.engines().empty() && std::ranges::any_of(claims.all, is_open)) {
+    findings.skip("whether it loads", "tare can vouch for no engine");
+  }
   findings.attempt([&] { audit_exclusions(checkpoint, targets, claims, findings); });
   return claims;
 }

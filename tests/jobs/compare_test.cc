@@ -175,6 +175,15 @@ TEST_F(Compare, AdvisesNoSecondQuantizationThatSavesNothing) {
   EXPECT_EQ(compared()["reason"].string(), "smaller than the source");
 }
 
+TEST_F(Compare, CallsNativeWhatTheEngineOfItsKlMultiplies) {
+  use_large_config();
+  asked_.gpu = "L4";
+  asked_.algos = {"FP8_BLOCK"};
+  EXPECT_FALSE(row_of(compared(), "FP8_BLOCK_SCALES")["native"].boolean());  // vLLM widens these on Ada.
+  asked_.target = "sglang";
+  EXPECT_TRUE(row_of(compared(), "FP8_BLOCK_SCALES")["native"].boolean());
+}
+
 TEST(Recommendation, FollowsItsRule) {
   const Serving served(Claims({}, find_gpu("L4")), {});
   Shortlist list{.source = served};

@@ -33,11 +33,13 @@ TEST(GpuNames, AreTakenAsPeopleAndDriversSpellThem) {
                                     {"a100-80gb", "A100"},
                                     {"Tesla T4", "T4"},
                                     {"A10G", "A10"},
+                                    {"NVIDIA H200 NVL", "H200"},
+                                    {"NVIDIA L40", "L40S"},
                                     {"AMD Instinct MI300X", "MI300X"}}) {
     ASSERT_NE(find_gpu(typed), nullptr) << typed;
     EXPECT_EQ(find_gpu(typed)->name, name);
   }
-  for (const char* other : {"", "rtx", "L40", "H10", "V100"}) EXPECT_EQ(find_gpu(other), nullptr) << other;
+  for (const char* other : {"", "rtx", "H100 NVL", "H10", "V100"}) EXPECT_EQ(find_gpu(other), nullptr) << other;
 }
 
 TEST_F(Gpus, NarrowTheSizesToThoseThatFit) {
@@ -76,17 +78,21 @@ TEST_F(Gpus, ThatMultiplyInTheFormatAreNamed) {
   EXPECT_EQ(native("W4A16"), "[]");
   plan_for(kSeventyBillion, "NVFP4", "H100");
   EXPECT_THAT(report_.summary, HasSubstr("not on H100"));
+  plan_for(kSeventyBillion, "FP8_BLOCK", "L4");
+  EXPECT_THAT(report_.summary, HasSubstr("but on L4 not in vLLM"));
 }
 
 TEST_F(Gpus, AnUnknownNameGetsTheNearest) {
-  options_.gpu = "H10O";
-  EXPECT_THAT(refusal(), HasSubstr("did you mean \"H100\"?"));
+  options_.gpu = "V100";  // It is no misspelt A100.
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("choose one of T4"), testing::Not(HasSubstr("did you mean"))));
   options_.gpu = "";
   options_.target = "vllm,sglong";
   EXPECT_THAT(refusal(), HasSubstr("did you mean \"sglang\"?"));
   options_.target = "";
   options_.algo = "fp8_dinamic";
   EXPECT_THAT(refusal(), HasSubstr("did you mean \"FP8_DYNAMIC\"?"));
+  options_.algo = "INT4";
+  EXPECT_THAT(refusal(), HasSubstr("did you mean \"W4A16\"?"));
   options_.algo = "W3A16";
   EXPECT_THAT(refusal(), HasSubstr("neither 4 nor 8 bits"));
 }

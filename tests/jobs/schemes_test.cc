@@ -137,18 +137,17 @@ TEST_F(Schemes, TheDefaultLayoutAndATarget) {
 }
 
 TEST_F(Schemes, WhatATargetOrLayoutCannotTakeIsRefusedWithAWayOut) {
-  options_.model = "nobody/not-even-downloaded";
   options_.algo = "W8A8_SQ_PER_CHANNEL";
   options_.layout = "modelopt";
   options_.target = "vllm";
   EXPECT_THAT(refusal(), AllOf(HasSubstr("vLLM does not load"), HasSubstr("--layout compressed-tensors")));
   options_.layout = "";
   options_.target = "trtllm";
-  EXPECT_THAT(refusal(), HasSubstr("--algo FP8 --layout modelopt"));
+  EXPECT_THAT(refusal(), HasSubstr("fix: pass --algo FP8"));
   options_.target = "";
   options_.algo = "NVFP4";
   options_.layout = "gptq";
-  EXPECT_THAT(refusal(), AllOf(HasSubstr("cannot hold NVFP4"), HasSubstr("--layout modelopt")));
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("cannot hold NVFP4"), HasSubstr("--layout compressed-tensors")));
   options_.algo = "W4A16";
   options_.kv_cache = "FP8";
   EXPECT_THAT(refusal(), HasSubstr("KV cache"));

@@ -1,0 +1,14 @@
+// The remedy for a job that its layout cannot hold, or that a target does not load.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "jobs/quantize_request.h"
+
+namespace tare {
+
+// The least change to the options after which `works` holds, such as "pass --algo FP8, and leave --layout out".
+std::string way_out(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works);
+
+}  // namespace tare

@@ -278,8 +278,9 @@ Usage usage_of(std::span<const Declaration> declarations, const Field& config, c
   const ExclusionList exclusions(declarations[0]);
   const auto group_of = [&](const Site& site) -> const SchemeGroup* {
     const std::string& module = site.linears[0].module;
-    const bool takes_it =
-        layout.widest_extent() == Extent::kExperts ? site.role == Role::kExpert : is_quantizable(site.role);
+    // tare leaves kv_b_proj as floats and says so. DeepSeek's own checkpoints quantize it.
+    const bool is_linear = is_quantizable(site.role) || site.role == Role::kAbsorbed;
+    const bool takes_it = layout.widest_extent() == Extent::kExperts ? site.role == Role::kExpert : is_linear;
     return takes_it && exclusions.by_pattern(module, false) == nullptr ? groups.find(module) : nullptr;
   };
   Usage usage = usage_of_model(*imagined);

@@ -80,10 +80,10 @@ Report inspect_config(const std::string& path, const Field& config, const std::v
   } catch (const Error& error) {
     if (is_known_family(config)) description.warn(error.problem().place + ": " + error.problem().cause);
   }
-  if (!declarations.empty()) {
-    description.warn("the verdicts go by the config alone; the tensors and other files of its folder can change them");
-  }
   description.add_engines({usage_of(declarations, config, imagined ? &*imagined : nullptr), gpu});
+  if (!declarations.empty())
+    description.add("judged_by", "config", "judged by",
+                    "the config alone; its folder's tensors and other files can change that");
   return description.report();
 }
 

@@ -47,7 +47,8 @@ std::vector<QuantizeOptions> with_other_schemes(const QuantizeRequest& asked) {
   other.formats.clear();
   other.bits = 0;
   other.group_size = 0;
-  std::vector<std::string> names{"NVFP4", "W4A16_AWQ", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES", "W8A16"};
+  std::vector<std::string> names{"NVFP4", "W4A16_AWQ",        "W4A16_NVFP4", "W4A16_MXFP4",
+                                 "FP8",   "FP8_BLOCK_SCALES", "W8A16"};
   const int bits = asked.recipe.usual.scheme ? asked.recipe.usual.scheme->weights.element.bits : 8;
   std::ranges::stable_partition(
       names, [&](const std::string& name) { return find_scheme(name)->weights.element.bits == bits; });

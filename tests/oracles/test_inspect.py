@@ -43,6 +43,12 @@ def test_every_published_config(shared, tare, run, build):
             assert (found["layout"], found["quant_algo"], found.get("group_size")) == expected
 
 
+@pytest.mark.parametrize("name", ["DeepSeek-R1", "Kimi-K2-Instruct"])
+def test_the_makers_own_fp8_loads_in_every_server(name, shared, tare):
+    found = tare("inspect", shared / "samples" / "model-configs" / f"{name}.json", "--gpu", "H200")
+    assert found["engines"] == ["trtllm", "vllm", "sglang"]
+
+
 def test_exclusions_are_shown_in_compact_form(shared, run, build):
     file = shared / "samples" / "as-pasted" / "deepseek-r1-nvfp4.hf_quant_config.txt"
     assert "model.layers.{0..60}.self_attn*" in run(build / "tare", "inspect", file).stdout

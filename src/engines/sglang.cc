@@ -197,6 +197,10 @@ Verdict judge_in_family(const Use& use, const Usage& usage, int ranks) {
   if (has_llamas_loader(usage) && !is_compressed(usage) && (is_tiled(use) || is_mxfp8(use))) {
     return misreads("its code for this family renames the scales of " + use.scheme.name + ", and then drops them");
   }
+  if (is_mxfp8(use) && usage.is({"phi4mm", "starcoder2"})) {
+    return {usage.is({"phi4mm"}) ? Answer::kMisreads : Answer::kRefuses,
+            "its code for this family does not find the scales of MXFP8"};
+  }
   if (use.role == Role::kHead && usage.is({"minimax_m2", "mixtral", "opt"})) {
     return misreads("it builds this family's head as floats");
   }

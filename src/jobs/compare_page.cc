@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "base/sizes.h"
 #include "jobs/compare_choice.h"
@@ -95,9 +96,9 @@ class Plot {
       heights.push_back(std::max(y_of(point.kl), heights.empty() ? kTop : heights.back() + kLineHeight));
     }
     double lowest = bottom_ - (kLineHeight / 2);
-    for (auto height = heights.rbegin(); height != heights.rend(); ++height) {
-      *height = std::min(*height, lowest);
-      lowest = *height - kLineHeight;
+    for (double& height : std::views::reverse(heights)) {
+      height = std::min(height, lowest);
+      lowest = height - kLineHeight;
     }
     return heights;
   }

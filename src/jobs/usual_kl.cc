@@ -25,15 +25,15 @@ constexpr auto kMeasurements = std::to_array<Measurement>({
     {kGpt2, "W4A8_AWQ", 0.0763},
     {kGpt2, "NVFP4", 0.1362},
     {kGpt2, "W4A16_MXFP4", 0.0486},
-    {kSmolLm2, "W8A16", 0.0010},
-    {kSmolLm2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0100},
+    {kSmolLm2, "W8A16", 0.0007},
+    {kSmolLm2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0074},
     {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0080, true},
-    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0178},
-    {kSmolLm2, "FP8", 0.0231},
-    {kSmolLm2, "W4A16_NVFP4", 0.0579},
-    {kSmolLm2, "W4A16_AWQ", 0.0815},
-    {kSmolLm2, "W4A16_MXFP4", 0.1340},
-    {kSmolLm2, "NVFP4", 0.2343},
+    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0144},
+    {kSmolLm2, "FP8", 0.0192},
+    {kSmolLm2, "W4A16_NVFP4", 0.0396},
+    {kSmolLm2, "W4A16_AWQ", 0.0553},
+    {kSmolLm2, "W4A16_MXFP4", 0.0912},
+    {kSmolLm2, "NVFP4", 0.1912},
 });
 
 // What shares a scale matters little, but for FP4, whose two formats differ in that, and for INT8's static scales.

@@ -117,13 +117,15 @@ class Awq : public Layout {
 
   Json config_entry(const Plan& plan) const override {
     const std::vector<std::string> excluded = excluded_names(plan);
+    // Given no list, vLLM excludes whatever is under a module that has a float tensor, such as Gemma 4's layer_scalar.
+    const auto is_in_block = [](const Decision& own) {
+      return own.scheme == nullptr && !own.tensor.name.ends_with(".weight") && !own.tensor.name.ends_with(".bias");
+    };
+    const bool needs_list =
+        excluded != std::vector<std::string>{"lm_head"} || std::ranges::any_of(plan.decisions, is_in_block);
     return Json::Object{
-        {"quant_method", "awq"},
-        {"bits", 4},
-        {"group_size", plan.schemes[0].weights.block},
-        {"zero_point", true},
-        {"version", "gemm"},
-        {"modules_to_not_convert", excluded == std::vector<std::string>{"lm_head"} ? Json() : Json(excluded)}};
+        {"quant_method", "awq"}, {"bits", 4},         {"group_size", plan.schemes[0].weights.block},
+        {"zero_point", true},    {"version", "gemm"}, {"modules_to_not_convert", needs_list ? Json(excluded) : Json()}};
   }
 
   std::string label(const Scheme& /*scheme*/) const override { return "W4A16_AWQ"; }

@@ -55,6 +55,20 @@ def test_a_sample_of_the_sweep(sglang_report, build, folder, tmp_path):
     assert outcomes >= {(ranks, outcome) for ranks in (1, 2) for outcome in ("loads", "does not load")}
 
 
+EDGES = {
+    Case("qwen3_5_moe_text", CT, "W4A16_MXFP4"): "loads",
+    Case("qwen3_5_text", "modelopt", "FP8+head"): "does not load",
+    Case("gemma4_unified", "modelopt", "FP8+kv"): "does not load",
+    Case("starcoder2", "modelopt", "MXFP8", "B200"): "does not load",
+}
+
+
+@pytest.mark.parametrize(("case", "outcome"), EDGES.items(), ids=map(str, EDGES))
+def test_a_familys_own_loader_decides(case, outcome, sglang_report, build, folder, tmp_path):
+    sweep = Sweep(sglang_report, build / "tare", folder, tmp_path / "out")
+    assert [one.outcome for one in sweep.run(case)] == [outcome] * 2
+
+
 # A scale that is held in BF16 moves each value by at most 2^-8, as does the BF16 that tare's values are compared in.
 EXACT = 2**-7
 FORMATS = [

@@ -103,6 +103,7 @@ EDGES = {
     Case("gpt_oss-352", "mxfp4", "W4A16_MXFP4"): [1, 2],
     Case("deepseek_v3", CT, "INT4+kv", "A100"): [],
     Case("deepseek_v3-values-64", CT, "W4A16"): [],
+    Case("gemma4_unified_text", "awq", "W4A16_AWQ"): [1, 2],
     Case("llama4", "gptq", "INT4+g32"): [],
     Case("llama4", "gptq", "INT4+mlp"): [1, 2],
 }

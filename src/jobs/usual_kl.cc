@@ -27,7 +27,7 @@ constexpr auto kMeasurements = std::to_array<Measurement>({
     {kGpt2, "W4A16_MXFP4", 0.0486},
     {kSmolLm2, "W8A16", 0.0007},
     {kSmolLm2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0074},
-    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0080, true},
+    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0051, true},
     {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0144},
     {kSmolLm2, "FP8", 0.0192},
     {kSmolLm2, "W4A16_NVFP4", 0.0396},

@@ -147,8 +147,8 @@ std::string method_note(const Field& report) {
   const Field text = report["kl_text"];
   if (!text.present()) return "";
   std::string note =
-      fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's may be half that", text["tokens"].integer(),
-                  text["source"].string(), report["calibration"]["tokens"].integer());
+      fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's may be half that",
+                  text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
   std::string usual;
   for (const Field& row : report["candidates"].items()) {
     if (!row["computed_as"].present()) continue;

@@ -236,7 +236,10 @@ bool claim_failure_report() {
 }
 
 void abort_ranks(int exit_code) {
-  if (is_running()) mpi().abort(mpi().all, exit_code);
+  if (!is_running()) return;
+  // Open MPI 5 can put a stray NUL into output that it is still forwarding when the abort reaches it.
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  mpi().abort(mpi().all, exit_code);
 }
 
 }  // namespace tare

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engines/engine.h"
+#include "engines/terms.h"
 
 namespace tare {
 namespace {
@@ -12,31 +13,18 @@ namespace {
 constexpr int64_t kTile = 128;
 constexpr int64_t kHalfTile = 64;
 
-bool is_turing(const Gpu& gpu) { return !gpu.has_bf16(); }
-bool is_hopper(const Gpu& gpu) { return gpu.capability == 90; }
-bool is_b200(const Gpu& gpu) { return gpu.capability == 100; }
-
 const Format& weights_of(const Use& use) { return use.scheme.weights; }
 bool is_integer(const Use& use) { return weights_of(use).element.integer; }
-bool is_fp8(const Format& format) { return format.element == kE4M3 && !format.is_microscaled(); }
 bool is_fp8(const Use& use) { return is_fp8(weights_of(use)); }
 bool is_tiled(const Use& use) { return weights_of(use).block_rows > 1; }
 bool is_mxfp8(const Use& use) { return weights_of(use).element == kE4M3 && !is_fp8(use); }
 bool is_mxfp4(const Use& use) { return weights_of(use).element == kE2M1 && !weights_of(use).tensor_scale; }
 bool is_nvfp4(const Use& use) { return weights_of(use).element == kE2M1 && weights_of(use).tensor_scale; }
 bool is_fused(const Use& use) { return use.rows.size() > 1; }
-bool suits_marlin(const Format& weights) {
-  return weights.block == kWholeRow || weights.block == 32 || weights.block == 64 || weights.block == 128;
-}
 
-// It goes by config.json, where TensorRT-LLM goes by hf_quant_config.json.
-bool reads_as(const Usage& usage, const Layout& layout) {
-  return (usage.restated ? &compressed_tensors_layout() : usage.layout) == &layout;
-}
 bool is_compressed(const Usage& usage) { return reads_as(usage, compressed_tensors_layout()); }
 bool is_modelopt(const Usage& usage) { return reads_as(usage, modelopt_layout()); }
 
-bool has_own_code(const Usage& usage) { return usage.config.json().find("auto_map") != nullptr; }
 bool is_deepseek(const Usage& usage) {
   return usage.is({"deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_k25", "glm_moe_dsa"});
 }
@@ -48,7 +36,6 @@ bool has_queries_alone(const Use& use, const Usage& usage) {
   return is_gemma4(usage) && use.is_qkv() && use.name == "q_proj" && use.rows.size() == 1;
 }
 
-std::string subject_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + describe(use.scheme); }
 Verdict no_loader(const Use& use) { return refuses("it has no loader for " + subject_of(use) + " in this layout"); }
 
 // Which schemes each layout's loader has.

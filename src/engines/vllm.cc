@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "engines/engine.h"
+#include "engines/terms.h"
 
 namespace tare {
 namespace {
@@ -15,12 +16,8 @@ constexpr int64_t kTile = 128;
 constexpr int64_t kSmallestGroup = 32;  // That the kernels for experts can make of a larger one.
 
 bool is_ada(const Gpu& gpu) { return gpu.capability == 89; }
-bool is_hopper(const Gpu& gpu) { return gpu.capability == 90; }
-bool is_b200(const Gpu& gpu) { return gpu.capability == 100; }
-bool is_turing(const Gpu& gpu) { return !gpu.has_bf16(); }
 
 bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
-bool is_fp8(const Format& format) { return format.element == kE4M3 && !format.is_microscaled(); }
 bool is_mxfp4(const Format& format) { return format.element == kE2M1 && !format.tensor_scale; }
 bool is_nvfp4(const Format& format) { return format.element == kE2M1 && format.tensor_scale; }
 bool has_integers_alone(const Use& use) { return use.scheme.weights.element.integer && !use.scheme.inputs; }
@@ -28,16 +25,6 @@ bool has_fp8_inputs(const Use& use) { return use.scheme.inputs && use.scheme.inp
 bool has_fp8_blocks_of_inputs(const Use& use) { return has_fp8_inputs(use) && use.scheme.inputs->block != 0; }
 bool is_w4afp8(const Use& use) { return use.scheme.weights.element.integer && has_fp8_inputs(use); }
 bool is_w8a8(const Use& use) { return use.scheme.weights.element == kInt8 && use.scheme.inputs; }
-bool suits_marlin(const Format& weights) {
-  return weights.block == kWholeRow || weights.block == 32 || weights.block == 64 || weights.block == 128;
-}
-
-// It goes by config.json, where TensorRT-LLM goes by hf_quant_config.json.
-bool reads_as(const Usage& usage, const Layout& layout) {
-  return (usage.restated ? &compressed_tensors_layout() : usage.layout) == &layout;
-}
-
-std::string subject_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + describe(use.scheme); }
 
 // The width of the residual stream, and that inside an expert.
 int64_t outer_width(const Use& experts) { return experts.split == Split::kInputs ? experts.rows[0] : experts.cols; }
@@ -108,8 +95,6 @@ bool asks_for_marlin_mxfp4(const Usage& usage) {
   return std::ranges::any_of(usage.uses, is_dense_mxfp4) &&
          std::ranges::none_of(usage.uses, [&](const Use& use) { return is_dense_mxfp4(use) && use.scheme.inputs; });
 }
-
-bool has_own_code(const Usage& usage) { return usage.config.json().find("auto_map") != nullptr; }
 
 // Which GPUs have a kernel.
 

@@ -211,7 +211,7 @@ class ModelOpt final : public Layout {
     const Json own = describe_quantization(plan, *this);
     Json entry = Json::Object{{"config_groups", config_groups(plan)}};
     if (const Json* layers = own.find("quantized_layers")) entry.set("quantized_layers", *layers);
-    entry.set("ignore", exclusions_of(plan));
+    entry.set("ignore", *own.find("exclude_modules"));
     entry.set("quant_algo", *own.find("quant_algo"));
     if (const Json* size = own.find("group_size")) entry.set("group_size", *size);
     if (plan.cache != nullptr) {

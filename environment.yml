@@ -21,6 +21,9 @@ dependencies:
   - libutf8proc=2.11
   - libsentencepiece=0.2.1
   - libcurl=8.23
+  - cpr=1.14
+  - inja=3.5
+  - simdutf=8.2
   - yaml-cpp=0.8
   - libarchive=3.8=lgpl*
   - xxhash=0.8

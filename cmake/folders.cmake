@@ -1,9 +1,25 @@
-# Makes src/<name> the library tare_<name>, and tests/<name> the program <name>_test.
+# Compiles the sources of each directory as one unit. Most of a file's cost is the standard library and nlohmann's
+# templates, which a unit pays once. A name in an unnamed namespace must therefore be unique within its directory.
+function(tare_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source PARENT_PATH directory)
+    cmake_path(GET directory FILENAME group)
+    # Highway includes such a file again for each instruction set, so it has to stay a unit of its own.
+    file(STRINGS ${source} highway REGEX "hwy/foreach_target.h")
+    if(NOT highway)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
+# Makes src/<name> the library tare_<name>, and tests/<name> the program <name>_test. A COLD folder has no loop that
+# matters to a job's time, and is optimized less so that it compiles sooner.
 #
 # A folder's headers are reached through a link in an include directory of its own, never through src/, so that
 # including a folder which USES does not name (directly or through another) fails to compile.
 function(tare_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "" "USES;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
   set(headers ${PROJECT_BINARY_DIR}/headers/${name})
   file(MAKE_DIRECTORY ${headers})
@@ -11,12 +27,18 @@ function(tare_folder name)
   list(TRANSFORM arg_USES PREPEND tare_)
 
   add_library(tare_${name} STATIC ${sources})
+  tare_unity(tare_${name} ${sources})
   target_include_directories(tare_${name} PUBLIC ${headers} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(tare_${name} PUBLIC ${arg_USES} fmt::fmt PRIVATE ${arg_LINKS})
+  if(arg_COLD)
+    target_compile_options(tare_${name} PRIVATE ${TARE_COLD_FLAGS})
+  endif()
 
-  file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cc)
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cc)
   if(TARE_TESTS AND tests)
     add_executable(${name}_test ${tests})
+    tare_unity(${name}_test ${tests})
+    target_compile_options(${name}_test PRIVATE -O0)
     target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(${name}_test PRIVATE tare_${name} ${arg_LINKS} GTest::gmock_main)
     gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST)

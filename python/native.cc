@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "io/hub.h"
+#include "hub/hub.h"
 #include "io/model_files.h"
 #include "io/text_file.h"
 #include "options.h"

@@ -19,7 +19,8 @@ int64_t declared_count(const Checkpoint& checkpoint, std::initializer_list<std::
   const Field text = checkpoint.config["text_config"].or_else(checkpoint.config);
   for (const std::string_view key : keys) {
     const Field field = text[key];
-    if (const auto* count = field.json().get<int64_t>(); count != nullptr && *count > 0 && *count <= kMostCounted) {
+    if (const auto* count = field.json().get_ptr<const int64_t*>();
+        count != nullptr && *count > 0 && *count <= kMostCounted) {
       return *count;
     }
   }

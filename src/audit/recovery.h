@@ -2,7 +2,7 @@
 #pragma once
 
 #include "layouts/stored_weights.h"
-#include "model/rearranged_weights.h"
+#include "transforms/rearranged_weights.h"
 
 namespace tare {
 

@@ -47,20 +47,18 @@ void compare_configs(const Field& own, const Field& theirs, Findings& findings) 
       one_sided.push_back(key);
       continue;
     }
-    if (mine.json().get<Json::Object>() != nullptr && value.json().get<Json::Object>() != nullptr) {
+    if (mine.json().is_object() && value.json().is_object()) {
       compare_configs(mine, value, findings);
       continue;
     }
-    const auto is_number = [](const Json& json) {
-      return json.get<int64_t>() != nullptr || json.get<Json::Real>() != nullptr;
-    };
+    const auto is_number = [](const Json& json) { return json.is_number_integer() || json.is_number_float(); };
     if (is_number(mine.json()) && is_number(value.json()) ? mine.number() == value.number()
-                                                          : mine.json().dump() == value.json().dump()) {
+                                                          : dump_json(mine.json()) == dump_json(value.json())) {
       continue;
     }
     findings.warning(own.file(), "",
-                     fmt::format("{} is {}, but {} in the source's", key, printable(mine.json().dump(), 80),
-                                 printable(value.json().dump(), 80)));
+                     fmt::format("{} is {}, but {} in the source's", key, printable(dump_json(mine.json()), 80),
+                                 printable(dump_json(value.json()), 80)));
   }
   if (!one_sided.empty()) {
     findings.warning(own.file(), "", "only it or only the source's sets " + comma_list(one_sided));

@@ -25,7 +25,7 @@ void Progress::finish() {
   if (sink_) sink_({.task = task_, .fraction = 1, .seconds_left = 0});
 }
 
-ProgressSink Pulse::sink() {
+ProgressSink Heartbeat::sink() {
   if (!sink_) return nullptr;
   return [this](const ProgressUpdate& update) {
     task_ = update.task;
@@ -34,7 +34,7 @@ ProgressSink Pulse::sink() {
   };
 }
 
-void Pulse::beat() const {
+void Heartbeat::beat() const {
   if (latest_.fraction < 1) sink_(latest_);
 }
 

@@ -27,9 +27,9 @@ class Progress {
 };
 
 // Repeats the latest update on request, so that a sink can end a job during work that reports no progress.
-class Pulse {
+class Heartbeat {
  public:
-  explicit Pulse(ProgressSink sink) : sink_(std::move(sink)) {}
+  explicit Heartbeat(ProgressSink sink) : sink_(std::move(sink)) {}
 
   ProgressSink sink();  // Valid while this is.
   void beat() const;

@@ -16,7 +16,7 @@
 #include <utility>
 
 #include "base/environment.h"
-#include "base/parcel.h"
+#include "base/message.h"
 #include "base/rank_failure.h"
 
 namespace tare {
@@ -166,12 +166,12 @@ void Ranks::require_alike(const std::string& what, const std::string& own) const
 }
 
 std::vector<double> Ranks::concatenate(const std::vector<double>& own) const {
-  Parcel parcel;
+  Message parcel;
   parcel.put(own);
   std::vector<double> all;
   for (std::string& bytes : gather(parcel.bytes())) {
     std::vector<double> part;
-    Parcel(std::move(bytes)).take(part);
+    Message(std::move(bytes)).take(part);
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

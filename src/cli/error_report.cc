@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "io/json.h"
-#include "jobs/summary.h"
+#include "report/summary.h"
 
 namespace tare {
 
@@ -23,11 +23,11 @@ std::string error_json(const Problem& problem) {
     constexpr size_t kLongest = 8192;
     return part.size() <= kLongest ? part : printable(part, kLongest);
   };
-  const Json::Object error{{"file", text(problem.file)},
-                           {"place", text(problem.place)},
-                           {"cause", text(problem.cause)},
-                           {"remedy", text(problem.remedy)}};
-  return Json(Json::Object{{"report_version", kReportVersion}, {"error", error}}).dump(2);
+  const JsonObject error{{"file", text(problem.file)},
+                         {"place", text(problem.place)},
+                         {"cause", text(problem.cause)},
+                         {"remedy", text(problem.remedy)}};
+  return dump_json(Json(JsonObject{{"report_version", kReportVersion}, {"error", error}}), 2);
 }
 
 }  // namespace tare

@@ -8,7 +8,7 @@
 #include "engines/terms.h"
 
 namespace tare {
-namespace {
+namespace sglang_rules {
 
 constexpr int64_t kTile = 128;
 constexpr int64_t kHalfTile = 64;
@@ -221,7 +221,7 @@ Verdict judge_ministral(const Usage& usage) {
 // Another tool's patterns may match whatever SGLang calls a module.
 bool lists_by_pattern(const Usage& usage) {
   const Field groups = usage.config["quantization_config"]["config_groups"];
-  return groups.present() && groups.json().dump().find("\"re:") != std::string::npos;
+  return groups.present() && dump_json(groups.json()).find("\"re:") != std::string::npos;
 }
 
 bool is_found_in_mix(const Use& use, const Usage& usage) {
@@ -628,10 +628,10 @@ class Sglang final : public Engine {
   }
 };
 
-}  // namespace
+}  // namespace sglang_rules
 
 const Engine& sglang() {
-  static const Sglang kEngine;
+  static const sglang_rules::Sglang kEngine;
   return kEngine;
 }
 

@@ -20,7 +20,7 @@
 #include "engines/engine.h"
 
 namespace tare {
-namespace {
+namespace tensorrt_llm_rules {
 
 // _arch_index.py, for the families that tare has. The class that config.json names is what counts.
 constexpr auto kArchitectures = std::to_array<std::string_view>({
@@ -120,7 +120,7 @@ const Kernel* kernel_for(const Use& use, const Usage& usage) {
   return kernel != kernels.end() ? &*kernel : nullptr;
 }
 
-std::string subject_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + use.scheme.name; }
+std::string scheme_name_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + use.scheme.name; }
 
 bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
 bool is_int4(const Use& use) { return use.scheme.weights.element == kInt4; }
@@ -188,7 +188,7 @@ Verdict judge_linear(const Use& use) {
 Verdict judge_experts(const Use& use, const Usage& usage) {
   const bool is_gated = !usage.is({"nemotron_h"});
   if (!is_gated && (is_tiled(use) || is_int4(use))) {
-    return refuses(fmt::format("it takes {} only with a gate", subject_of(use)));
+    return refuses(fmt::format("it takes {} only with a gate", scheme_name_of(use)));
   }
   if (use.stacked && !use.biased && !use.is({"FP8", "NVFP4"})) {
     return not_known("it is known to take stacked experts only in FP8 and NVFP4");
@@ -325,7 +325,7 @@ Verdict judge_checkpoint(const Usage& usage) {
       if (Verdict own = judge_in_family(use, usage); !own.loads()) {
         verdict = std::move(own);
       } else if (kernel_for(use, usage) == nullptr) {
-        verdict = refuses("it has no loader for " + subject_of(use));
+        verdict = refuses("it has no loader for " + scheme_name_of(use));
       } else {
         verdict &= use.is_expert() ? judge_experts(use, usage) : judge_linear(use);
       }
@@ -350,11 +350,11 @@ Verdict judge_gpu(const Kernel& kernel, const std::string& subject, const Gpu& g
 // It builds the model in config.json's type. quantization.py reinterprets W4A8 experts' scales as BF16.
 Verdict judge_float_type(const Use& use, DType type) {
   if (type != DType::kBf16 && (is_tiled(use) || (use.is_expert() && is_int4(use)))) {
-    return refuses(fmt::format("it runs {} only in a BF16 model", subject_of(use)));
+    return refuses(fmt::format("it runs {} only in a BF16 model", scheme_name_of(use)));
   }
   if (type != DType::kF32 || use.is({"FP8"})) return {};
   if (use.is_expert() || use.is({"NVFP4", "NVFP4_AWQ", "W4A16_AWQ", "W4A8_AWQ"})) {
-    return refuses(fmt::format("it runs {} only in a BF16 or F16 model", subject_of(use)));
+    return refuses(fmt::format("it runs {} only in a BF16 or F16 model", scheme_name_of(use)));
   }
   return not_known("it keeps an F32 model in F32, which few of its kernels take");
 }
@@ -383,7 +383,7 @@ Verdict judge_shape(const Use& use, const Kernel& kernel, const Usage& usage, co
   const auto require = [&](int64_t size, int64_t multiple, std::string_view side) {
     if (size % multiple == 0) return;
     verdict &= {kernel.checks_shape ? Answer::kRefuses : Answer::kNotKnown,
-                fmt::format("its kernel for {} takes {} in multiples of {}, and {} has {}", subject_of(use), side,
+                fmt::format("its kernel for {} takes {} in multiples of {}, and {} has {}", scheme_name_of(use), side,
                             multiple, use.name, size)};
   };
   const int64_t all_rows = std::reduce(rows.begin(), rows.end());
@@ -455,7 +455,7 @@ class TensorRtLlm final : public Engine {
     for (const Use& use : usage.uses) {
       const Kernel* kernel = kernel_for(use, usage);
       if (kernel == nullptr) continue;  // Its family's verdict is that nothing is known of it.
-      verdict &= judge_gpu(*kernel, subject_of(use), gpu);
+      verdict &= judge_gpu(*kernel, scheme_name_of(use), gpu);
       verdict &= judge_float_type(use, usage.float_type);
       verdict &= judge_shape(use, *kernel, usage, gpu, ranks);
     }
@@ -511,10 +511,10 @@ class TensorRtLlm final : public Engine {
   }
 };
 
-}  // namespace
+}  // namespace tensorrt_llm_rules
 
 const Engine& tensorrt_llm() {
-  static const TensorRtLlm kEngine;
+  static const tensorrt_llm_rules::TensorRtLlm kEngine;
   return kEngine;
 }
 

@@ -22,7 +22,7 @@ inline bool reads_as(const Usage& usage, const Layout& layout) {
   return (usage.restated ? &compressed_tensors_layout() : usage.layout) == &layout;
 }
 
-inline bool has_own_code(const Usage& usage) { return usage.config.json().find("auto_map") != nullptr; }
+inline bool has_own_code(const Usage& usage) { return find_member(usage.config.json(), "auto_map") != nullptr; }
 
 inline std::string subject_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + describe(use.scheme); }
 

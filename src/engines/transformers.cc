@@ -4,7 +4,7 @@
 #include "engines/engine.h"
 
 namespace tare {
-namespace {
+namespace transformers_rules {
 
 bool takes_cache_scales(const Usage& usage) {
   return !usage.has_unscaled_cache && usage.cache_scales != CacheScales::kNone && !usage.is({"opt", "mpt", "llama4"});
@@ -114,10 +114,10 @@ class Transformers final : public Engine {
   std::string serve_options(const Usage& /*usage*/, const Gpu* /*gpu*/, int /*ranks*/) const override { return ""; }
 };
 
-}  // namespace
+}  // namespace transformers_rules
 
 const Engine& transformers() {
-  static const Transformers kEngine;
+  static const transformers_rules::Transformers kEngine;
   return kEngine;
 }
 

@@ -50,18 +50,18 @@ void add_sites(const Inventory& inventory, const Find& find, Usage& usage) {
 }
 
 std::string text_or_nothing(const Json* value) {
-  const std::string* text = value != nullptr ? value->get<std::string>() : nullptr;
+  const std::string* text = value != nullptr ? value->get_ptr<const std::string*>() : nullptr;
   return text != nullptr ? *text : "";
 }
 
 Usage usage_of_config(const Field& config) {
   Usage usage{.config = config};
-  usage.family = text_or_nothing(config.json().find("model_type"));
-  const Json* text = config.json().find("text_config");
-  usage.text_family = text != nullptr ? text_or_nothing(text->find("model_type")) : "";
+  usage.family = text_or_nothing(find_member(config.json(), "model_type"));
+  const Json* text = find_member(config.json(), "text_config");
+  usage.text_family = text != nullptr ? text_or_nothing(find_member(*text, "model_type")) : "";
   if (usage.text_family.empty()) usage.text_family = usage.family;
-  const Json* listed = config.json().find("architectures");
-  const auto* names = listed != nullptr ? listed->get<Json::Array>() : nullptr;
+  const Json* listed = find_member(config.json(), "architectures");
+  const auto* names = listed != nullptr ? listed->get_ptr<const JsonArray*>() : nullptr;
   if (names != nullptr && !names->empty()) usage.architecture = text_or_nothing(names->data());
   return usage;
 }

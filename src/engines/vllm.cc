@@ -10,7 +10,7 @@
 #include "engines/terms.h"
 
 namespace tare {
-namespace {
+namespace vllm_rules {
 
 constexpr int64_t kTile = 128;
 constexpr int64_t kSmallestGroup = 32;  // That the kernels for experts can make of a larger one.
@@ -324,9 +324,9 @@ bool prefers_flashinfer(const Usage& usage, const Gpu& gpu) {
 
 // Whether an image's tokens attend to each other in both directions, which fewer kernels can do.
 bool has_image_prefix(const Usage& usage) {
-  const Json* text = usage.config.json().find("text_config");
-  const Json* both_ways = text != nullptr ? text->find("use_bidirectional_attention") : nullptr;
-  return usage.family == "gemma3" || (both_ways != nullptr && both_ways->get<std::string>() != nullptr);
+  const Json* text = find_member(usage.config.json(), "text_config");
+  const Json* both_ways = text != nullptr ? find_member(*text, "use_bidirectional_attention") : nullptr;
+  return usage.family == "gemma3" || (both_ways != nullptr && both_ways->is_string());
 }
 
 bool takes_nvfp4_cache(const Usage& usage, const Gpu& gpu) {
@@ -482,10 +482,10 @@ class Vllm final : public Engine {
   }
 };
 
-}  // namespace
+}  // namespace vllm_rules
 
 const Engine& vllm() {
-  static const Vllm kEngine;
+  static const vllm_rules::Vllm kEngine;
   return kEngine;
 }
 

@@ -7,7 +7,7 @@
 #include "eval/draft_head.h"
 #include "kernels/convert.h"
 #include "kernels/rows.h"
-#include "model/llama_parts.h"
+#include "model/families/common/llama.h"
 
 namespace tare {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kForThisModel = "give an EAGLE-3 head that was trained for this model";
 
 Field layer_settings(const Field& config) {
-  return config["transformer_layer_config"].or_else(config).with_defaults(Json::Object{
+  return config["transformer_layer_config"].or_else(config).with_defaults(JsonObject{
       {"hidden_act", "silu"}, {"rms_norm_eps", 1e-6}, {"max_position_embeddings", 2048}, {"num_hidden_layers", 1}});
 }
 

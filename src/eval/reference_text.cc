@@ -93,18 +93,19 @@ class Unflattener {
 
 std::string yaml_scalar(const Json& value) {
   static const Regex kPlain(R"(\A(?!(?i:true|false|null|yes|no|on|off|y|n)\z)[A-Za-z][A-Za-z0-9_./=,;+-]*\z)");
-  const auto* text = value.get<std::string>();
+  const auto* text = value.get_ptr<const std::string*>();
   const bool ascii = text != nullptr && std::ranges::all_of(*text, [](char c) { return c > 0; });
-  return ascii && kPlain.matches(*text) ? *text : value.dump();
+  return ascii && kPlain.matches(*text) ? *text : dump_json(value);
 }
 
-std::string yaml_row(const Json::Object& row, const std::string& indent, std::string_view line_end) {
+std::string yaml_row(const JsonObject& row, const std::string& indent, std::string_view line_end) {
   std::string text;
   for (const auto& [name, value] : row) {
     text += fmt::format("{}{} {}:", indent, text.empty() ? '-' : ' ', name);
-    const auto* inner = value.get<Json::Object>();
-    text += fmt::format("{}{}", inner != nullptr ? "" : " " + yaml_scalar(value), line_end);
-    for (const auto& [key, item] : inner != nullptr ? *inner : Json::Object()) {
+    const auto* inner = value.get_ptr<const JsonObject*>();
+    const std::string scalar = name == "accuracy" ? fmt::format("{:.3f}", value.get<double>()) : yaml_scalar(value);
+    text += fmt::format("{}{}", inner != nullptr ? "" : " " + scalar, line_end);
+    for (const auto& [key, item] : inner != nullptr ? *inner : JsonObject()) {
       text += fmt::format("{}    {}: {}{}", indent, key, yaml_scalar(item), line_end);
     }
   }
@@ -115,10 +116,10 @@ bool opens_model(std::string_view line, const std::string& key) {
   const auto opens = [&](const std::string& spelling) {
     return line.starts_with(spelling) && trim(line.substr(spelling.size())).starts_with(':');
   };
-  return opens(key) || opens(Json(key).dump()) || opens("'" + key + "'");
+  return opens(key) || opens(dump_json(key)) || opens("'" + key + "'");
 }
 
-std::string insert_row(std::string text, const std::string& key, const Json::Object& row) {
+std::string insert_row(std::string text, const std::string& key, const JsonObject& row) {
   const std::string_view line_end = text.find("\r\n") != std::string::npos ? "\r\n" : "\n";
   if (!text.empty() && !text.ends_with('\n')) text += line_end;
   const std::vector<std::string_view> lines = split(text, '\n');
@@ -142,7 +143,7 @@ std::string unflatten_references(const std::string& text, const std::string& fil
   return is_flattened(text) ? Unflattener(text, file).yaml() : text;
 }
 
-std::string with_reference_row(const Path& path, const std::string& key, const Json::Object& row) {
+std::string with_reference_row(const Path& path, const std::string& key, const JsonObject& row) {
   std::string old_text = path_exists(path) ? decode_text(path, read_file(path, kMaxReferenceBytes)) : "";
   if (old_text.find('\n') == std::string::npos) unify_line_ends(old_text);
   const ReferenceTable before = path_exists(path) ? read_references(path) : ReferenceTable();

@@ -26,7 +26,7 @@ ReferenceRow read_row(const Field& fields) {
   for (const std::string_view name : ReferenceSpec::kFields) {
     const Field field = fields[name];
     if (field.present())
-      row.spec.set(name, field.json().get<int64_t>() != nullptr ? field.json().dump() : field.string());
+      row.spec.set(name, field.json().is_number_integer() ? dump_json(field.json()) : field.string());
   }
   row.accuracy = number_within(fields["accuracy"], fields["accuracy"].number(), 0, 100, "from 0 to 100");
   row.alpha = number_within(fields["alpha"], row.alpha, kLeastChance, 0.5, "above 0 and at most 0.5");
@@ -35,7 +35,7 @@ ReferenceRow read_row(const Field& fields) {
   row.samples = fields["num_samples"].count_or(0);
   row.higher_is_better = fields["higher_is_better"].boolean_or(true);
   if (fields["threshold"].present()) row.threshold = number_within(fields["threshold"], 0, 0, 100, "from 0 to 100");
-  if (fields["provenance"].json().get<Json::Object>() != nullptr) row.task = fields["provenance"]["task"].string_or("");
+  if (fields["provenance"].json().is_object()) row.task = fields["provenance"]["task"].string_or("");
   return row;
 }
 

@@ -63,6 +63,6 @@ bool looks_like_references(std::string_view text);
 std::string unflatten_references(const std::string& text, const std::string& file);
 
 // The file's text with a row added after the model's others. An Error if the file's style does not allow that.
-std::string with_reference_row(const Path& path, const std::string& key, const Json::Object& row);
+std::string with_reference_row(const Path& path, const std::string& key, const JsonObject& row);
 
 }  // namespace tare

@@ -50,15 +50,15 @@ Field Field::child(const Json* value, std::string keys) const {
 }
 
 Field Field::operator[](std::string_view key) const {
-  if (present() && json().get<Json::Object>() == nullptr) fail_type("an object");
-  return child(json().find(key), with_key(keys_, key));
+  if (present() && !json().is_object()) fail_type("an object");
+  return child(find_member(json(), key), with_key(keys_, key));
 }
 
 Field Field::with_defaults(const Json& defaults) const {
-  if (json().get<Json::Object>() == nullptr) fail_type("an object");
+  if (!json().is_object()) fail_type("an object");
   Json merged = json();
-  for (const auto& [key, value] : *defaults.get<Json::Object>()) {
-    if (merged.find(key) == nullptr) merged.set(key, value);
+  for (const auto& [key, value] : defaults.get_ref<const JsonObject&>()) {
+    merged.emplace(key, Json(value));
   }
   Field field(std::move(merged), file(), document_->place);
   field.keys_ = keys_;
@@ -66,18 +66,18 @@ Field Field::with_defaults(const Json& defaults) const {
 }
 
 bool Field::boolean() const {
-  const auto* flag = json().get<bool>();
+  const auto* flag = json().get_ptr<const bool*>();
   if (flag == nullptr) fail_type("true or false");
   return *flag;
 }
 
 int64_t Field::integer() const {
-  if (const auto* whole = json().get<int64_t>()) return *whole;
-  const auto* real = json().get<Json::Real>();
-  if (real == nullptr || real->value != std::trunc(real->value) || std::abs(real->value) > 0x1p53) {
-    fail_type("a whole number");
+  if (json().is_number_integer() && (!json().is_number_unsigned() || json().get<uint64_t>() <= INT64_MAX)) {
+    return json().get<int64_t>();
   }
-  return static_cast<int64_t>(real->value);
+  const auto* real = json().get_ptr<const double*>();
+  if (real == nullptr || *real != std::trunc(*real) || std::abs(*real) > 0x1p53) fail_type("a whole number");
+  return static_cast<int64_t>(*real);
 }
 
 int64_t Field::count() const {
@@ -87,22 +87,19 @@ int64_t Field::count() const {
 }
 
 double Field::number() const {
-  if (const auto* whole = json().get<int64_t>()) return static_cast<double>(*whole);
-  if (const auto* real = json().get<Json::Real>()) return real->value;
-  const Json* special = json().find("__float__");
-  const std::string* word = special != nullptr ? special->get<std::string>() : nullptr;
-  if (word == nullptr || (*word != "Infinity" && *word != "-Infinity" && *word != "NaN")) fail_type("a number");
-  return std::stod(*word);
+  if (json().is_number()) return json().get<double>();
+  const std::optional<double> special = non_finite_number(json());
+  if (!special) fail_type("a number");
+  return *special;
 }
 
 const std::string& Field::string() const {
-  const auto* text = json().get<std::string>();
-  if (text == nullptr) fail_type("a string");
-  return *text;
+  if (!json().is_string() || non_finite_number(json())) fail_type("a string");
+  return json().get_ref<const std::string&>();
 }
 
 std::vector<Field> Field::items() const {
-  const auto* array = json().get<Json::Array>();
+  const auto* array = json().get_ptr<const JsonArray*>();
   if (array == nullptr) fail_type("a list");
   std::vector<Field> fields;
   fields.reserve(array->size());
@@ -111,7 +108,7 @@ std::vector<Field> Field::items() const {
 }
 
 std::vector<std::pair<std::string, Field>> Field::members() const {
-  const auto* object = json().get<Json::Object>();
+  const auto* object = json().get_ptr<const JsonObject*>();
   if (object == nullptr) fail_type("an object");
   std::vector<std::pair<std::string, Field>> fields;
   fields.reserve(object->size());
@@ -129,7 +126,7 @@ void Field::fail(const std::string& cause, const std::string& remedy) const {
 
 void Field::fail_type(std::string_view expected) const {
   if (!exists()) fail("it is missing", fmt::format("add it, as {}", expected));
-  fail(fmt::format("it should be {}, but is {}", expected, printable(json().dump(), 80)), "correct the value");
+  fail(fmt::format("it should be {}, but is {}", expected, printable(dump_json(json()), 80)), "correct the value");
 }
 
 }  // namespace tare

@@ -3,21 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
-#include <nlohmann/json.hpp>
-#include <ranges>
+#include <unordered_map>
 
 #include "base/error.h"
-#include "io/json_members.h"
 
 namespace tare {
 namespace {
 
-// Stands in for a bare Infinity or NaN, which the parser does not take: {kBareNumber: "Infinity"}.
-constexpr std::string_view kBareNumber = "tare bare number";
+// nlohmann neither reads nor writes a bare Infinity or NaN, so each is held as a string with this prefix.
+constexpr std::string_view kBareNumber = "tare bare number ";
 
-// Two bytes of text can make a value of 48, so a limit on the file's size alone would allow many gigabytes.
+// Two bytes of text can make a value of 40, so a limit on the file's size alone would allow many gigabytes.
 constexpr int64_t kMaxValues = 10'000'000;
 
 size_t string_length(std::string_view text) {
@@ -41,14 +37,16 @@ size_t bare_number_length(std::string_view text) {
   return 0;
 }
 
+bool is_bare_number(std::string_view word) { return !word.empty() && bare_number_length(word) == word.size(); }
+
 // Every line stays where it is.
 std::string to_strict(std::string_view text) {
   std::string strict;
   strict.reserve(text.size());
   size_t comma = std::string::npos;  // Where the last token is, if it is a comma after an item.
   char previous = 0;
-  int64_t bare_numbers = 0;  // Each makes two values, and the parser reads no further than its limit.
-  while (!text.empty() && 2 * bare_numbers <= kMaxValues) {
+  int64_t bare_numbers = 0;  // Each lengthens the text, and the parser reads no further than its limit.
+  while (!text.empty() && bare_numbers <= kMaxValues) {
     const char c = text[0];
     size_t length = 1;
     if (c == ' ' || c == '\n' || c == '\t' || c == '\r') {
@@ -64,7 +62,7 @@ std::string to_strict(std::string_view text) {
       if (const size_t bare = bare_number_length(text); bare > 0) {
         length = bare;
         ++bare_numbers;
-        strict += fmt::format(R"({{"{}":"{}"}})", kBareNumber, text.substr(0, length));
+        strict += fmt::format(R"("{}{}")", kBareNumber, text.substr(0, length));
       } else {
         if (c == '"') length = string_length(text);
         strict += text.substr(0, length);
@@ -75,7 +73,9 @@ std::string to_strict(std::string_view text) {
   return strict;
 }
 
-class Builder final : public nlohmann::json_sax<nlohmann::json> {
+// Builds values under the limits. nlohmann's own builder searches an ordered object for each key that it adds, which
+// would take minutes for a vocabulary.
+class Builder final : public nlohmann::json_sax<Json> {
  public:
   Builder(std::string_view text, const std::string& file, int64_t first_line, MemberSink sink = nullptr)
       : text_(text), file_(file), first_line_(first_line), sink_(std::move(sink)) {}
@@ -83,7 +83,7 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   Json parse() {
     // The parser would take a zero byte for the end, and pass over what follows.
     if (const size_t zero = text_.find('\0'); zero != std::string_view::npos) fail_at(zero, "it holds a zero byte");
-    nlohmann::json::sax_parse(text_, this);
+    Json::sax_parse(text_, this);
     return std::move(root_);
   }
 
@@ -91,29 +91,34 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   bool boolean(bool value) override { return add(value); }
   bool number_integer(int64_t value) override { return add(value); }
   bool number_unsigned(uint64_t value) override {
-    return value <= INT64_MAX ? add(value) : add(Json::Real{static_cast<double>(value), std::to_string(value)});
+    return value <= INT64_MAX ? add(static_cast<int64_t>(value)) : add(value);
   }
-  bool number_float(double value, const std::string& spelling) override { return add(Json::Real{value, spelling}); }
+  bool number_float(double value, const std::string& /*spelling*/) override { return add(value); }
   bool string(std::string& value) override { return add(std::move(value)); }
   bool binary(binary_t& /*value*/) override { return false; }
-  bool start_array(size_t /*size*/) override { return open(Json::Array{}); }
-  bool start_object(size_t /*size*/) override { return open(Json::Object{}); }
-  bool end_array() override { return add(close()); }
+  bool start_array(size_t /*size*/) override { return open(); }
+  bool start_object(size_t /*size*/) override { return open(); }
+  bool end_array() override { return add(close().values); }
 
   bool key(std::string& name) override {
-    open_.back().get<Json::Object>()->emplace_back(std::move(name), Json());
+    open_.back().keys.push_back(std::move(name));
     return true;
   }
 
   bool end_object() override {
-    Json object = close();
-    const Json* bare = object.get<Json::Object>()->size() == 1 ? object.find(kBareNumber) : nullptr;
-    const std::string* word = bare != nullptr ? bare->get<std::string>() : nullptr;
-    if (word == nullptr || word->empty() || bare_number_length(*word) != word->size()) return add(std::move(object));
-    return add(Json::Real{std::stod(*word), *word});
+    auto [keys, values] = close();
+    JsonObject object;
+    object.reserve(keys.size());
+    std::unordered_map<std::string_view, size_t> places;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const auto [place, is_new] = places.emplace(keys[i], object.size());
+      if (is_new) object.emplace_back(keys[i], nullptr);
+      object.data()[place->second].second = std::move(values[i]);
+    }
+    return add(std::move(object));
   }
 
-  bool parse_error(size_t position, const std::string& /*token*/, const nlohmann::json::exception& error) override {
+  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) override {
     // The library's message starts with its own code and position.
     std::string_view cause = error.what();
     const size_t dash = cause.find(" - ");
@@ -129,6 +134,11 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   }
 
  private:
+  struct Container {
+    std::vector<std::string> keys;  // An array has none.
+    JsonArray values;
+  };
+
   bool add(Json value) {
     if (++values_ > kMaxValues) {
       throw Error({.file = file_,
@@ -137,29 +147,27 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
     }
     if (open_.empty()) {
       root_ = std::move(value);
-    } else if (auto* array = open_.back().get<Json::Array>()) {
-      array->push_back(std::move(value));
-    } else if (auto* object = open_.back().get<Json::Object>(); sink_ && open_.size() == 1) {
-      sink_(std::move(object->back().first), std::move(value));
-      object->pop_back();
+    } else if (auto& [keys, values] = open_.back(); sink_ && open_.size() == 1 && !keys.empty()) {
+      sink_(std::move(keys.back()), std::move(value));
+      keys.pop_back();
     } else {
-      object->back().second = std::move(value);
+      values.push_back(std::move(value));
     }
     return true;
   }
 
-  bool open(Json container) {
+  bool open() {
     if (open_.size() == kMaxJsonDepth) {
       throw Error({.file = file_,
                    .cause = fmt::format("its JSON is nested deeper than the limit of {} levels", kMaxJsonDepth),
                    .remedy = "check that it is the right file"});
     }
-    open_.push_back(std::move(container));
+    open_.emplace_back();
     return true;
   }
 
-  Json close() {
-    Json container = std::move(open_.back());
+  Container close() {
+    Container container = std::move(open_.back());
     open_.pop_back();
     return container;
   }
@@ -169,81 +177,11 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   int64_t first_line_;
   MemberSink sink_;
   int64_t values_ = 0;
-  std::vector<Json> open_;
+  std::vector<Container> open_;
   Json root_;
 };
 
-std::string quote(const std::string& text) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (std::ranges::all_of(text, is_plain)) return '"' + text + '"';  // Far faster, and most names are so.
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 }  // namespace
-
-Json::Json(double value) {
-  if (std::isfinite(value)) value_ = Real{value, nlohmann::json(value).dump()};
-}
-
-const Json* Json::find(std::string_view key) const {
-  const auto* object = get<Object>();
-  if (object == nullptr) return nullptr;
-  for (const auto& [name, value] : std::views::reverse(*object)) {
-    if (name == key) return &value;
-  }
-  return nullptr;
-}
-
-void Json::set(std::string_view key, Json value) {
-  std::string name(key);
-  erase(name);
-  std::get<Object>(value_).emplace_back(std::move(name), std::move(value));
-}
-
-void Json::erase(std::string_view key) {
-  const std::string name(key);  // The key may be a member's own, which erasing overwrites.
-  std::erase_if(std::get<Object>(value_), [&](const auto& member) { return member.first == name; });
-}
-
-std::string Json::dump(int indent) const {
-  std::string text;
-  dump_into(text, indent, 0);
-  return text;
-}
-
-void Json::dump_into(std::string& text, int indent, int depth) const {
-  const auto new_line = [&](int level) {
-    if (indent > 0) text.append(1, '\n').append(static_cast<size_t>(indent) * level, ' ');
-  };
-  const auto dump_list = [&](char open, const auto& items, char close, const auto& dump_item) {
-    text += open;
-    for (const auto& item : items) {
-      if (&item != items.data()) text += ',';
-      new_line(depth + 1);
-      dump_item(item);
-    }
-    if (!items.empty()) new_line(depth);
-    text += close;
-  };
-  if (const auto* array = get<Array>()) {
-    dump_list('[', *array, ']', [&](const Json& item) { item.dump_into(text, indent, depth + 1); });
-  } else if (const auto* object = get<Object>()) {
-    dump_list('{', *object, '}', [&](const auto& member) {
-      text += quote(member.first) + (indent > 0 ? ": " : ":");
-      member.second.dump_into(text, indent, depth + 1);
-    });
-  } else if (const auto* string = get<std::string>()) {
-    text += quote(*string);
-  } else if (const auto* real = get<Real>()) {
-    text += real->spelling;
-  } else if (const auto* integer = get<int64_t>()) {
-    text += std::to_string(*integer);
-  } else if (const auto* flag = get<bool>()) {
-    text += *flag ? "true" : "false";
-  } else {
-    text += "null";
-  }
-}
 
 Json parse_json(std::string_view text, JsonSyntax syntax, const std::string& file, int64_t first_line) {
   const std::string strict = syntax == JsonSyntax::kLenient ? to_strict(text) : "";
@@ -253,6 +191,35 @@ Json parse_json(std::string_view text, JsonSyntax syntax, const std::string& fil
 
 Json parse_json_members(std::string_view text, const std::string& file, const MemberSink& sink) {
   return Builder(text, file, 1, sink).parse();
+}
+
+std::string dump_json(const Json& value, int indent) {
+  std::string text = value.dump(indent > 0 ? indent : -1, ' ', false, Json::error_handler_t::replace);
+  const std::string mark = fmt::format("\"{}", kBareNumber);
+  if (text.find(mark) == std::string::npos) return text;
+  std::string bare;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view token = rest.substr(0, rest[0] == '"' ? string_length(rest) : 1);
+    const std::string_view word =
+        token.starts_with(mark) ? token.substr(mark.size(), token.size() - mark.size() - 1) : "";
+    bare += is_bare_number(word) ? word : token;
+    rest.remove_prefix(token.size());
+  }
+  return bare;
+}
+
+const Json* find_member(const Json& value, std::string_view key) {
+  const auto member = value.find(key);
+  return member != value.end() ? &*member : nullptr;
+}
+
+std::optional<double> non_finite_number(const Json& value) {
+  const Json* wrapped = find_member(value, "__float__");
+  const auto* text = (wrapped != nullptr ? *wrapped : value).get_ptr<const std::string*>();
+  const std::string_view prefix = wrapped != nullptr ? "" : kBareNumber;
+  if (text == nullptr || !text->starts_with(prefix)) return std::nullopt;
+  const std::string word = text->substr(prefix.size());
+  return is_bare_number(word) ? std::optional(std::stod(word)) : std::nullopt;
 }
 
 }  // namespace tare

@@ -9,7 +9,6 @@
 #include "base/strings.h"
 #include "io/field.h"
 #include "io/file_kinds.h"
-#include "io/hub_cache.h"
 #include "io/model_files.h"
 
 namespace tare {
@@ -92,9 +91,18 @@ bool is_hub_token(std::string_view word) {
 }
 
 // Tokenizers and trainers save the arguments that they were given.
-bool is_secret(const Json::Object::value_type& member) {
-  const auto* text = member.second.get<std::string>();
+bool is_secret(const JsonObject::value_type& member) {
+  const auto* text = member.second.get_ptr<const std::string*>();
   return text != nullptr && (is_hub_token(*text) || ends_with_any(lower_case(member.first), kSecretKeys));
+}
+
+template <class Unwanted>
+void erase_members(JsonObject& object, const Unwanted& unwanted) {
+  JsonObject kept;
+  for (auto& member : object) {
+    if (!unwanted(member)) kept.emplace_back(member.first, std::move(member.second));
+  }
+  object.swap(kept);
 }
 
 std::optional<Field> read_settings(const Path& file) try { return Field::read(file); } catch (const Error& error) {
@@ -147,25 +155,25 @@ std::string PathScrubber::scrubbed_setting(const std::string& text, const std::s
 
 void PathScrubber::scrub(Json& value, const std::string& key, const std::string& file) {
   // Servers also take the name of a template's file in place of the template.
-  const auto* whole = value.get<std::string>();
+  const auto* whole = value.get_ptr<const std::string*>();
   const bool names_template = whole != nullptr && is_surely_a_path(*whole) && whole->ends_with(".jinja");
   if (ends_with_any(key, kTextKeys) && !names_template) return;
-  if (auto* text = value.get<std::string>()) {
+  if (auto* text = value.get_ptr<std::string*>()) {
     if (key != "auto_map" || text->find("--") != std::string::npos) *text = scrubbed_setting(*text, key, file);
-  } else if (auto* items = value.get<Json::Array>()) {
+  } else if (auto* items = value.get_ptr<JsonArray*>()) {
     for (Json& item : *items) scrub(item, key, file);
-  } else if (auto* members = value.get<Json::Object>()) {
-    std::erase_if(*members, is_secret);
+  } else if (auto* members = value.get_ptr<JsonObject*>()) {
+    erase_members(*members, is_secret);
     for (auto& [name, member] : *members) scrub(member, key == "auto_map" ? key : name, file);
   }
 }
 
 Json PathScrubber::scrubbed(Json settings, const std::string& file) {
-  auto* members = settings.get<Json::Object>();
+  auto* members = settings.get_ptr<JsonObject*>();
   if (members != nullptr && Path(file).filename() == "tokenizer_config.json") {
     // A tokenizer finds its files beside it. Older ones would take a bare name as relative to the working folder.
-    std::erase_if(*members, [&](const auto& member) {
-      const auto* text = member.second.template get<std::string>();
+    erase_members(*members, [&](const auto& member) {
+      const auto* text = member.second.template get_ptr<const std::string*>();
       return member.first.ends_with("_file") && text != nullptr && text->find_first_of("/\\") != std::string::npos &&
              !held_.contains(Path(file).parent_path() / *text);
     });
@@ -210,8 +218,8 @@ std::optional<std::string> PathScrubber::rewritten(const std::string& file) {
   if (!is_settings_file(name) && name != kAdapterConfigFile) return std::nullopt;
   const std::optional<Field> settings = read_settings(folder_ / file);
   if (!settings) return std::nullopt;
-  const std::string clean = scrubbed(settings->json(), file).dump(2);
-  return clean != settings->json().dump(2) ? std::optional(clean + "\n") : std::nullopt;
+  const std::string clean = dump_json(scrubbed(settings->json(), file), 2);
+  return clean != dump_json(settings->json(), 2) ? std::optional(clean + "\n") : std::nullopt;
 }
 
 }  // namespace tare

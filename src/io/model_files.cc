@@ -75,6 +75,15 @@ bool is_repository_name(std::string_view name) {
          name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
 }
 
+std::optional<std::string> repository_of(const Path& snapshot) {
+  constexpr std::string_view kPrefix = "models--";
+  std::string name = snapshot.parent_path().parent_path().filename();
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  name.erase(0, kPrefix.size());
+  const size_t dashes = name.find("--");
+  return dashes != std::string::npos ? name.replace(dashes, 2, "/") : name;
+}
+
 bool is_hash(std::string_view text) {
   return (text.size() == 40 || text.size() == 64) &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;

@@ -1,6 +1,7 @@
 // Names and paths that stay inside a model's folder.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,9 @@ bool is_inner_name(std::string_view name);
 
 // True for what the hub allows, as NAME or OWNER/NAME.
 bool is_repository_name(std::string_view name);
+
+// The name of the model whose snapshot this real path is, if it lies in the hub's cache.
+std::optional<std::string> repository_of(const Path& snapshot);
 
 // True for a SHA-1 or a SHA-256 in lower-case hexadecimal, which is how the hub names commits and contents.
 bool is_hash(std::string_view text);

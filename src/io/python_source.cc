@@ -15,7 +15,7 @@ constexpr auto kLookups = std::to_array<std::string_view>(
 // Files of these kinds serve only a model, wherever its code names them.
 constexpr auto kModelKinds =
     std::to_array<std::string_view>({".tiktoken", ".model", ".spm", ".jinja", ".ttf", ".cpp", ".cu"});
-constexpr size_t kLongestName = 1024;
+constexpr size_t kLongestModuleName = 1024;
 
 struct Statement {
   std::vector<std::string_view> words;  // Dotted names, keywords and commas.
@@ -64,7 +64,7 @@ void add_imports(std::span<const std::string_view> words, std::vector<std::strin
   if (keyword == words.size()) return;
   std::string package;
   if (keyword >= 2 && words[keyword - 2] == "from") {
-    package = words[keyword - 1].substr(0, kLongestName);
+    package = words[keyword - 1].substr(0, kLongestModuleName);
     modules.push_back(package);
     if (!package.ends_with('.')) package += '.';
   }
@@ -79,7 +79,7 @@ void add_paths(const Statement& statement, std::vector<std::string>& paths) {
     return std::ranges::any_of(kLookups, [&](std::string_view part) { return name.find(part) != std::string::npos; });
   });
   for (const std::string_view text : statement.strings) {
-    if (text.size() > kLongestName) continue;
+    if (text.size() > kLongestModuleName) continue;
     if (looks_up || std::ranges::any_of(kModelKinds, [&](std::string_view kind) { return text.ends_with(kind); })) {
       paths.emplace_back(text);
     }
@@ -105,7 +105,7 @@ PythonNeeds scan_python(std::string_view source) {
     add_paths(statement, needs.paths);
     for (const std::string_view text : statement.strings) add_quoted_imports(text, needs.modules);
   }
-  std::erase_if(needs.modules, [](const std::string& module) { return module.size() > kLongestName; });
+  std::erase_if(needs.modules, [](const std::string& module) { return module.size() > kLongestModuleName; });
   return needs;
 }
 

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "io/field.h"
-#include "io/json_members.h"
+#include "io/json.h"
 #include "io/text_file.h"
 
 namespace tare {
@@ -66,7 +66,7 @@ std::vector<StoredTensor> parse_header(std::string_view json, int64_t file_size,
   std::unordered_set<std::string> names;
   const auto add = [&](const std::string& name, Json member) {
     if (!names.insert(name).second) refuse(file, "the header lists it twice", name);
-    Json::Object alone;
+    JsonObject alone;
     alone.emplace_back(name, std::move(member));
     const Field entry = Field(std::move(alone), file)[name];
     if (name != "__metadata__") {
@@ -76,7 +76,7 @@ std::vector<StoredTensor> parse_header(std::string_view json, int64_t file_size,
     }
   };
   const Field header(parse_json_members(json, file, add), file);
-  if (header.json().get<Json::Object>() == nullptr) header.fail_type("an object");
+  if (!header.json().is_object()) header.fail_type("an object");
 
   std::ranges::stable_sort(tensors, {}, [](const StoredTensor& t) { return std::pair(t.offset, t.info.bytes()); });
   const int64_t data_start = kLengthBytes + std::ssize(json);
@@ -124,7 +124,7 @@ std::string lay_out_header(std::vector<StoredTensor>& tensors) {
   for (StoredTensor& tensor : tensors) {
     tensor.offset = end;
     end += tensor.info.bytes();
-    json += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", Json(tensor.info.name).dump(),
+    json += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", dump_json(tensor.info.name),
                         dtype_name(tensor.info.dtype), fmt::join(tensor.info.shape, ","), tensor.offset, end);
   }
   json += '}';

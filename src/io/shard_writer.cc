@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <iterator>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -21,13 +22,13 @@ constexpr size_t kChecksumDigits = 8;
 
 Json index_of(const std::vector<Shard>& shards) {
   int64_t total = 0;
-  Json::Object files;
+  std::map<std::string, std::string> files;
   for (const Shard& shard : shards) {
     total += shard.data_bytes();
-    for (const TensorInfo& tensor : shard.tensors) files.emplace_back(tensor.name, shard.file);
+    for (const TensorInfo& tensor : shard.tensors) files.emplace(tensor.name, shard.file);
   }
-  std::ranges::sort(files, {}, &Json::Object::value_type::first);
-  return Json::Object{{"metadata", Json::Object{{"total_size", total}}}, {"weight_map", std::move(files)}};
+  return JsonObject{{"metadata", JsonObject{{"total_size", total}}},
+                    {"weight_map", JsonObject(files.begin(), files.end())}};
 }
 
 }  // namespace
@@ -184,7 +185,7 @@ std::map<std::string, uint32_t> ShardWriter::finish() {
     }
   }
   open_file_.reset();
-  if (shards_.size() > 1) write_file(folder_ / kWeightsIndexFile, index_of(shards_).dump(2) + "\n");
+  if (shards_.size() > 1) write_file(folder_ / kWeightsIndexFile, dump_json(index_of(shards_), 2) + "\n");
   return checksums;
 }
 

@@ -170,16 +170,16 @@ class Selection {
   }
 
   void follow_settings(const std::string& folder, const std::string& key, const Json& value, bool names_classes) {
-    if (const auto* text = value.get<std::string>(); text != nullptr && text->size() <= kKiB) {
+    if (const auto* text = value.get_ptr<const std::string*>(); text != nullptr && text->size() <= kKiB) {
       if (names_classes) add_class(folder, *text);
       if (has_any(key, kTrainingKeys)) return;
       // A full path may be the model's own folder as it was once called, and the output gets only its last part.
       const std::string name = joined(folder, text->starts_with('/') ? leaf_name(*text) : *text);
       if (has_any(key, kFileKeys)) add_named_file(name);
       if (has_any(key, kFolderKeys)) add_part(name);
-    } else if (const auto* items = value.get<Json::Array>()) {
+    } else if (const auto* items = value.get_ptr<const JsonArray*>()) {
       for (const Json& item : *items) follow_settings(folder, key, item, names_classes);
-    } else if (const auto* members = value.get<Json::Object>()) {
+    } else if (const auto* members = value.get_ptr<const JsonObject*>()) {
       // Phi-4-multimodal's vision_lora is in vision-lora, where vLLM's users point to it.
       if (key.ends_with("_lora")) add_part(joined(folder, key.substr(0, key.size() - 5) + "-lora"));
       if (key.ends_with("_lora")) add_part(joined(folder, key));

@@ -15,9 +15,9 @@
 namespace tare {
 namespace {
 
-constexpr int64_t kMaxValues = 1'000'000;
+constexpr int64_t kMaxYamlValues = 1'000'000;
 constexpr int64_t kMaxTextBytes = 64 * kMiB;
-constexpr int64_t kMaxPunctuation = 2 * kMaxValues;
+constexpr int64_t kMaxPunctuation = 2 * kMaxYamlValues;
 
 [[noreturn]] void refuse(const std::string& file, const YAML::Mark& mark, const std::string& cause,
                          const std::string& remedy) {
@@ -29,7 +29,7 @@ constexpr int64_t kMaxPunctuation = 2 * kMaxValues;
 
 [[noreturn]] void refuse_size(const std::string& file, const YAML::Mark& mark) {
   refuse(file, mark,
-         fmt::format("it passes the limit of {} levels, {} values or {} of text", kMaxJsonDepth, kMaxValues,
+         fmt::format("it passes the limit of {} levels, {} values or {} of text", kMaxJsonDepth, kMaxYamlValues,
                      format_size(kMaxTextBytes)),
          "check its aliases and its indentation");
 }
@@ -64,7 +64,7 @@ class Census final : public YAML::EventHandler {
 
  private:
   void count(const YAML::Mark& mark) {
-    if (++values_ > kMaxValues || depth_ > kMaxJsonDepth) refuse_size(file_, mark);
+    if (++values_ > kMaxYamlValues || depth_ > kMaxJsonDepth) refuse_size(file_, mark);
   }
   void open(const YAML::Mark& mark) {
     ++depth_;
@@ -113,18 +113,19 @@ class Converter {
 
   Json convert(const YAML::Node& node, int depth) {
     text_bytes_ += node.IsScalar() ? std::ssize(node.Scalar()) : 0;
-    if (depth > kMaxJsonDepth || ++values_ > kMaxValues || text_bytes_ > kMaxTextBytes) refuse_size(file_, node.Mark());
+    if (depth > kMaxJsonDepth || ++values_ > kMaxYamlValues || text_bytes_ > kMaxTextBytes)
+      refuse_size(file_, node.Mark());
     if (node.IsScalar()) return scalar_of(node);
     if (node.IsMap()) return object_of(node, depth);
     if (!node.IsSequence()) return {};
-    Json::Array items;
+    JsonArray items;
     for (const YAML::Node& item : node) items.push_back(convert(item, depth + 1));
     return items;
   }
 
  private:
   Json object_of(const YAML::Node& node, int depth) {
-    Json::Object members;
+    JsonObject members;
     std::set<std::string> keys;
     for (const auto& member : node) {
       const YAML::Node key = member.first;

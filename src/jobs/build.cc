@@ -2,30 +2,30 @@
 
 #include <algorithm>
 
-#include "graph/conversion.h"
-#include "graph/onnx_file.h"
-#include "graph/opsets.h"
-#include "graph/patches.h"
-#include "graph/processors.h"
-#include "graph/qdq.h"
-#include "graph/sample_files.h"
-#include "graph/simplify.h"
+#include "graph/config/patches.h"
+#include "graph/config/processors.h"
+#include "graph/inputs/sample_files.h"
+#include "graph/onnx/onnx_file.h"
+#include "graph/onnx/opsets.h"
+#include "graph/onnx/simplify.h"
+#include "graph/quantize/preparation.h"
+#include "graph/quantize/qdq.h"
 #include "jobs/build_handover.h"
 #include "jobs/build_output.h"
 #include "jobs/build_recipe.h"
 #include "jobs/build_report.h"
 #include "jobs/command_line.h"
-#include "jobs/pages.h"
-#include "jobs/report_json.h"
 #include "jobs/resources.h"
-#include "jobs/summary.h"
+#include "report/pages.h"
+#include "report/report_json.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
 
 constexpr int64_t kAnalysedSamples = 8;
 
-BuildConfig read_config(const BuildOptions& options) {
+BuildConfig config_of(const BuildOptions& options) {
   if (options.config.empty())
     throw Error({.place = "--config", .cause = "it is required", .remedy = "name a Pulsar2 config"});
   BuildConfig config = read_build_config(options.config, all_settings(options));
@@ -65,7 +65,7 @@ class Build {
   explicit Build(const BuildOptions& options)
       : options_(options),
         resources_(options.common),
-        config_(read_config(options)),
+        config_(config_of(options)),
         recipe_(build_recipe(options, config_)),
         model_(read_onnx(config_.locate(config_.root["input"]))) {}
 
@@ -204,11 +204,11 @@ class Build {
   }
 
   void write_layer_configs(const Json& raised) {
-    Json::Array entries;
+    JsonArray entries;
     for (const Field& entry : items_of(config_.quant("layer_configs"))) entries.push_back(entry.json());
     if (!raised.is_null()) entries.push_back(raised);
     const Path& name = output_->names.layer_configs;
-    write_file(output_->stage(name), Json(Json::Object{{"layer_configs", entries}}).dump(2) + "\n");
+    write_file(output_->stage(name), dump_json(Json(JsonObject{{"layer_configs", entries}}), 2) + "\n");
     report_.add_file("layer_configs_file", name);
   }
 
@@ -223,7 +223,7 @@ class Build {
         graph, analyse(*graph.bench, *graph.placement, graph.rounding, std::ssize(chosen), input_of),
         config_.quant("precision_analysis_method").string_or("PerLayer"));
     write_file(output_->stage(output_->names.analysis_table), table);
-    write_file(output_->stage(output_->names.analysis_json), json.dump(2) + "\n");
+    write_file(output_->stage(output_->names.analysis_json), dump_json(json, 2) + "\n");
   }
 
   const BuildOptions& options_;

@@ -1,10 +1,10 @@
 #include "jobs/build_files.h"
 
 #include "base/error.h"
-#include "graph/onnx_file.h"
+#include "graph/onnx/onnx_file.h"
 #include "io/fingerprint.h"
 #include "jobs/build_handover.h"
-#include "jobs/html.h"
+#include "report/html.h"
 
 namespace tare {
 namespace {
@@ -18,7 +18,9 @@ Json read_report(const Path& file) {
   if (!is_file(file)) return {};
   try {
     Json report = parse_json(read_file(file, kGiB), JsonSyntax::kStrict, file);
-    return report.find("report_version") != nullptr && report.find("pulsar2_config") != nullptr ? report : Json();
+    return find_member(report, "report_version") != nullptr && find_member(report, "pulsar2_config") != nullptr
+               ? report
+               : Json();
   } catch (const Error& error) {
     if (error.problem().fault != Fault::kInput) throw;
     return {};
@@ -69,13 +71,13 @@ std::set<Path> files_written_by_tare(const Path& folder, const BuildFiles& names
   const Json report = read_report(folder / names.report);
   if (report.is_null()) return ours;
   ours.insert(names.report);
-  if (report.find("layer_configs_file") != nullptr) ours.insert(names.layer_configs);
-  const Json* listed = report.find("files");
+  if (find_member(report, "layer_configs_file") != nullptr) ours.insert(names.layer_configs);
+  const Json* listed = find_member(report, "files");
   for (const Path& name : names.own()) {
-    const Json* checksum = listed != nullptr ? listed->find(name.string()) : nullptr;
-    if (checksum == nullptr || checksum->get<std::string>() == nullptr || !is_file(folder / name)) continue;
+    const Json* checksum = listed != nullptr ? find_member(*listed, name.string()) : nullptr;
+    if (checksum == nullptr || !checksum->is_string() || !is_file(folder / name)) continue;
     ours.erase(name);
-    if (checksum_of(folder / name) == *checksum->get<std::string>()) ours.insert(name);
+    if (checksum_of(folder / name) == checksum->get_ref<const std::string&>()) ours.insert(name);
   }
   return ours;
 }

@@ -1,7 +1,7 @@
 // What Pulsar2 needs to compile the quantized model.
 #pragma once
 
-#include "graph/config.h"
+#include "graph/config/config.h"
 
 namespace tare {
 

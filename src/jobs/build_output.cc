@@ -84,7 +84,7 @@ std::vector<Path> BuildOutput::staged_files() const {
 }
 
 Json BuildOutput::checksums() const {
-  Json::Object sums;
+  JsonObject sums;
   for (const Path& name : staged_files()) {
     if (!name.has_parent_path()) sums.emplace_back(name.string(), checksum_of(staging_ / name));
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/config.h"
+#include "graph/config/config.h"
 #include "jobs/build_files.h"
 
 namespace tare {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/named.h"
-#include "graph/local_paths.h"
+#include "graph/onnx/local_paths.h"
 #include "jobs/option_checks.h"
 
 namespace tare {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/quantized_graph.h"
+#include "graph/quantize/quantized_graph.h"
 #include "tare/tare.h"
 
 namespace tare {

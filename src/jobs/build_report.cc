@@ -6,9 +6,9 @@
 #include <array>
 #include <cmath>
 
-#include "graph/operators.h"
+#include "graph/onnx/operators.h"
 #include "jobs/build_recipe.h"
-#include "jobs/summary.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -30,11 +30,11 @@ std::string table_of(const std::vector<Cells>& rows) {
 }
 
 Json json_of(const Similarity& similarity) {
-  return Json::Object{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
+  return JsonObject{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
 }
 
 Json weight_errors(const QuantizedGraph& graph) {
-  Json::Object errors;
+  JsonObject errors;
   for (const Node* node : graph.bench->structure.links.nodes()) {
     const std::optional<WeightedNode> linear = as_weighted(graph.model, *node);
     const SharedConstant stored = linear ? graph.rounding.at(node).constants[linear->weight_input] : nullptr;
@@ -73,7 +73,7 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
                  .remedy = "export the model in FP32, and give samples that reach its layers"});
   }
   const std::string_view rule = rule_name(graph.ranges);
-  add("calibration", Json::Object{{"samples", bench.samples.count()}, {"method", rule}}, "calibration",
+  add("calibration", JsonObject{{"samples", bench.samples.count()}, {"method", rule}}, "calibration",
       fmt::format("{} on {} samples", rule, bench.samples.count()));
   if (const Field asked = config.quant("calibration_method"); asked.string_or(rule) != rule) {
     warnings.push_back(
@@ -90,23 +90,23 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   const std::vector<std::string>& uneven = graph.placement->uneven();
   add("uneven_tensors", uneven, "uneven",
       uneven.empty() ? "" : "in FP32, since one scale would wipe out a part of each: " + some_of(uneven));
-  Json::Array loops;
+  JsonArray loops;
   std::vector<std::string> words;
   for (const auto& [input, output] : graph.placement->loops()) {
-    loops.emplace_back(Json::Object{{"input", input}, {"output", output}});
+    loops.emplace_back(JsonObject{{"input", input}, {"output", output}});
     words.push_back(fmt::format("{} with {}", input, output));
   }
   add("cache_loops", loops, "one scale", some_of(words));
   add("steps", step_names(recipe), "steps", comma_list(step_names(recipe)));
-  add("step_counts", Json::Object{{"smoothing", graph.balanced.smoothed},
-                                  {"residual_smoothing", graph.balanced.streams},
-                                  {"equalization", graph.balanced.equalized},
-                                  {"solver", graph.solved.compensated},
-                                  {"bias_correction", graph.solved.corrected}});
+  add("step_counts", JsonObject{{"smoothing", graph.balanced.smoothed},
+                                {"residual_smoothing", graph.balanced.streams},
+                                {"equalization", graph.balanced.equalized},
+                                {"solver", graph.solved.compensated},
+                                {"bias_correction", graph.solved.corrected}});
   add("unsolved_nodes", graph.solved.unsolved);
   words.clear();
   for (const auto& [name, cosine] : graph.cosines.means) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
-  add("output_cosines", Json::Object(graph.cosines.means.begin(), graph.cosines.means.end()), "cosine",
+  add("output_cosines", JsonObject(graph.cosines.means.begin(), graph.cosines.means.end()), "cosine",
       fmt::format("{}, on {} of those samples", words.empty() ? "none" : some_of(words), graph.judged_samples));
   add("silent_outputs", graph.cosines.silent);
   const auto warn = [&](std::string_view text, const std::vector<std::string>& names) {
@@ -131,11 +131,11 @@ Json BuildReport::add_raise(const QuantizedGraph& graph, double target) {
   const bool reached = is_shown && least_of(graph.cosines) >= target;
   const char* missed = is_shown ? "NOT reached" : "NOT shown, since not every output has one on these samples";
   passed_ &= reached;
-  const Json entry = names.empty() ? Json() : Json::Object{{"layer_names", names}, {"data_type", type}};
+  const Json entry = names.empty() ? Json() : JsonObject{{"layer_names", names}, {"data_type", type}};
   add("search",
-      Json::Object{{"target_cosine", target},
-                   {"reached", reached},
-                   {"layer_configs", names.empty() ? Json::Array() : Json::Array(1, entry)}},
+      JsonObject{{"target_cosine", target},
+                 {"reached", reached},
+                 {"layer_configs", names.empty() ? JsonArray() : JsonArray(1, entry)}},
       "search",
       fmt::format("{} layers raised to {}; a cosine of {} is {}", names.size(), type, target,
                   reached ? "reached" : missed));
@@ -146,7 +146,7 @@ std::pair<std::string, Json> BuildReport::add_analysis(const QuantizedGraph& gra
                                                        const std::vector<NodePrecision>& rows,
                                                        const std::string& method) {
   std::vector<Cells> cells{{"Operator", "Type", "Output Tensor", "Shape", "QDType", "Cosine (" + method + ")", "MSE"}};
-  Json::Array items;
+  JsonArray items;
   for (const NodePrecision& row : rows) {
     const Node& node = *row.node;
     const ElementType written = graph.placement->written_type(node.outputs[0]);
@@ -155,17 +155,17 @@ std::pair<std::string, Json> BuildReport::add_analysis(const QuantizedGraph& gra
     cells.push_back({printable(node.name, 80), printable(node.op, 40), printable(node.outputs[0], 80),
                      format_shape(row.shape), type, fmt::format("{:.5f}", own.cosine()),
                      fmt::format("{:.3g}", own.mean_squared_error())});
-    items.emplace_back(Json::Object{{"node", node.name},
-                                    {"op_type", node.op},
-                                    {"tensor", node.outputs[0]},
-                                    {"shape", row.shape},
-                                    {"data_type", type},
-                                    {"per_layer", json_of(row.per_layer)},
-                                    {"end_to_end", json_of(row.end_to_end)}});
+    items.emplace_back(JsonObject{{"node", node.name},
+                                  {"op_type", node.op},
+                                  {"tensor", node.outputs[0]},
+                                  {"shape", row.shape},
+                                  {"data_type", type},
+                                  {"per_layer", json_of(row.per_layer)},
+                                  {"end_to_end", json_of(row.end_to_end)}});
   }
   table_ = table_of(cells);
   add("precision_analysis", items);
-  return {table_, Json::Object{{"report_version", kReportVersion}, {"method", method}, {"precision_analysis", items}}};
+  return {table_, JsonObject{{"report_version", kReportVersion}, {"method", method}, {"precision_analysis", items}}};
 }
 
 void BuildReport::add_sizes(const OnnxModel& model, int64_t bytes) {
@@ -176,21 +176,21 @@ void BuildReport::add_sizes(const OnnxModel& model, int64_t bytes) {
     bytes -= std::ssize(constant.bytes());
   }
   sizes["graph"] = bytes;
-  add("size_by_format", Json::Object(sizes.begin(), sizes.end()));
+  add("size_by_format", JsonObject(sizes.begin(), sizes.end()));
 }
 
 void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t level) {
-  Json::Array items;
+  JsonArray items;
   std::string lines;
   bool passed = !checks.empty();
   for (const OutputCheck& own : checks) {
-    items.emplace_back(Json::Object{{"output", own.output},
-                                    {"optimized", own.optimized},
-                                    {"cosine", own.cosine},
-                                    {"distance", own.distance},
-                                    {"tolerance", own.tolerance},
-                                    {"passed", own.failure.empty()},
-                                    {"failure", own.failure.empty() ? Json() : Json(own.failure)}});
+    items.emplace_back(JsonObject{{"output", own.output},
+                                  {"optimized", own.optimized},
+                                  {"cosine", own.cosine},
+                                  {"distance", own.distance},
+                                  {"tolerance", own.tolerance},
+                                  {"passed", own.failure.empty()},
+                                  {"failure", own.failure.empty() ? Json() : Json(own.failure)}});
     passed &= own.failure.empty();
     if (own.failure.empty() && checks.size() > 8) continue;
     const std::string figures = level == 3
@@ -203,16 +203,16 @@ void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t lev
   const char* failed = checks.empty() ? "FAILED: every output is empty or on the black list, so none was compared"
                                       : "FAILED: the written file is not shown to agree with the source";
   if (checks.empty()) warnings.emplace_back(failed);
-  add("check", Json::Object{{"level", level}, {"passed", passed}, {"outputs", items}}, "check",
+  add("check", JsonObject{{"level", level}, {"passed", passed}, {"outputs", items}}, "check",
       passed ? "passed: in ONNX Runtime, the written file agrees with the source" : failed);
   summary_ += lines;
 }
 
 void BuildReport::add_output_grids(const OutputGrids& grids) {
-  Json::Object items;
+  JsonObject items;
   std::vector<std::string> words;
   for (const auto& [name, grid] : grids) {
-    items.emplace_back(name, Json::Object{{"scale", static_cast<double>(grid.scale)}, {"zeropoint", grid.zero}});
+    items.emplace_back(name, JsonObject{{"scale", static_cast<double>(grid.scale)}, {"zeropoint", grid.zero}});
     words.push_back(fmt::format("{} stands for (code - {}) x {}", name, grid.zero, grid.scale));
   }
   add("output_scales", items, "U8 outputs", some_of(words));
@@ -221,12 +221,12 @@ void BuildReport::add_output_grids(const OutputGrids& grids) {
 void BuildReport::add_file(const std::string& key, const Path& name) { files_[key] = name; }
 
 Report BuildReport::finish(const Path& folder, const Path& model, int64_t bytes) const {
-  Json::Object all{{"report_version", kReportVersion},
-                   {"output", (folder / model).string()},
-                   {"total_size", bytes},
-                   {"passed", passed_}};
+  JsonObject all{{"report_version", kReportVersion},
+                 {"output", (folder / model).string()},
+                 {"total_size", bytes},
+                 {"passed", passed_}};
   for (const auto& [key, name] : files_) all.emplace_back(key, (folder / name).string());
-  std::ranges::copy(*json_.get<Json::Object>(), std::back_inserter(all));
+  std::ranges::copy(json_.get_ref<const JsonObject&>(), std::back_inserter(all));
   all.emplace_back("warnings", warnings);
   const std::string title = fmt::format("Wrote {} ({}), a QDQ model for ONNX Runtime\n",
                                         printable((folder / model).string()), format_size(bytes));
@@ -238,7 +238,7 @@ Report BuildReport::finish(const Path& folder, const Path& model, int64_t bytes)
   add_line("rules", "layer_configs_file", "");
   add_line("report", "page", "");
   add_line("Pulsar2", "pulsar2_config", " is to compile an .axmodel, which tare does not write; not tried on hardware");
-  return {Json(all).dump(2), text, warnings, passed_};
+  return {dump_json(all, 2), text, warnings, passed_};
 }
 
 }  // namespace tare

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "graph/file_check.h"
-#include "graph/quantized_graph.h"
-#include "jobs/report_parts.h"
+#include "graph/quantize/file_check.h"
+#include "graph/quantize/quantized_graph.h"
+#include "report/report_parts.h"
 #include "tare/tare.h"
 
 namespace tare {

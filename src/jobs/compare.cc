@@ -4,8 +4,8 @@
 #include "jobs/compare_report.h"
 #include "jobs/dry_run.h"
 #include "jobs/page_file.h"
-#include "jobs/pages.h"
 #include "model/family.h"
+#include "report/pages.h"
 #include "tare/tare.h"
 
 namespace tare {

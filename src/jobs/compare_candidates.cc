@@ -7,13 +7,13 @@
 
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "jobs/claims_report.h"
 #include "jobs/compare_outline.h"
 #include "jobs/description.h"
 #include "jobs/dry_run.h"
 #include "jobs/layout_choice.h"
 #include "jobs/option_checks.h"
 #include "jobs/output_kl.h"
+#include "report/claims_report.h"
 
 namespace tare {
 namespace {

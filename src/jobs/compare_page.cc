@@ -5,8 +5,8 @@
 #include "base/sizes.h"
 #include "jobs/compare_choice.h"
 #include "jobs/compare_report.h"
-#include "jobs/page_parts.h"
-#include "jobs/pages.h"
+#include "report/page_parts.h"
+#include "report/pages.h"
 
 namespace tare {
 namespace {

@@ -6,12 +6,12 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "jobs/claims_report.h"
 #include "jobs/command_line.h"
 #include "jobs/compare_choice.h"
-#include "jobs/page_parts.h"
-#include "jobs/report_json.h"
-#include "jobs/summary.h"
+#include "report/claims_report.h"
+#include "report/page_parts.h"
+#include "report/report_json.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -22,35 +22,35 @@ Json or_null(const std::optional<Value>& value) {
 }
 
 Json row_json(const std::string& algo, int64_t size, const Serving& serving) {
-  Json row = Json::Object{{"algo", algo}, {"total_size", size}};
+  Json row = JsonObject{{"algo", algo}, {"total_size", size}};
   add_claims(serving.claims, row);
   row.erase("gpu");
-  row.set("native", serving.claims.usage.uses.empty() ? Json() : Json(serving.native));
-  row.set("gpus", or_null(serving.gpus));
-  row.set("kv_cache_tokens", or_null(serving.cache_tokens));
-  row.set("reason", serving.objection.empty() ? Json() : Json(serving.objection));
+  row["native"] = serving.claims.usage.uses.empty() ? Json() : Json(serving.native);
+  row["gpus"] = or_null(serving.gpus);
+  row["kv_cache_tokens"] = or_null(serving.cache_tokens);
+  row["reason"] = serving.objection.empty() ? Json() : Json(serving.objection);
   return row;
 }
 
 Json candidate_json(const Candidate& candidate) {
   Json row = row_json(candidate.job.algo, candidate.total_size, candidate.serving);
-  row.set("format", describe(candidate.scheme));
-  row.set("layout", candidate.layout);
+  row["format"] = describe(candidate.scheme);
+  row["layout"] = candidate.layout;
   if (candidate.measured) {
-    row.set("kl", candidate.measured->kl.mean);
-    row.set("kl_stderr", candidate.measured->kl.standard_error);
-    row.set("top1_agreement", candidate.measured->top1_agreement);
+    row["kl"] = candidate.measured->kl.mean;
+    row["kl_stderr"] = candidate.measured->kl.standard_error;
+    row["top1_agreement"] = candidate.measured->top1_agreement;
     const Engine* engine = candidate.computed_as;
     const Gpu* gpu = candidate.serving.claims.gpu;
-    row.set("computed_as", engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), gpu->name)) : Json());
+    row["computed_as"] = engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), gpu->name)) : Json();
   }
-  row.set("warnings", candidate.warnings);
-  row.set("command", advised_command(candidate.job));
+  row["warnings"] = candidate.warnings;
+  row["command"] = advised_command(candidate.job);
   return row;
 }
 
 Json text_json(const Windows& text) {
-  return Json::Object{{"source", text.source}, {"samples", text.windows.size()}, {"tokens", text.tokens()}};
+  return JsonObject{{"source", text.source}, {"samples", text.windows.size()}, {"tokens", text.tokens()}};
 }
 
 std::string short_count(int64_t count) {
@@ -162,31 +162,31 @@ std::string method_note(const Field& report) {
 Report compare_report(const CompareOptions& options, const Shortlist& list, const std::optional<TrialTexts>& texts) {
   const Recommendation chosen = recommend(list);
   const Gpu* gpu = list.source.claims.gpu;
-  Json::Array candidates;
+  JsonArray candidates;
   for (const Candidate& candidate : list.candidates) candidates.push_back(candidate_json(candidate));
-  Json::Array ruled_out;
+  JsonArray ruled_out;
   for (const auto& [algo, reason] : list.ruled_out)
-    ruled_out.emplace_back(Json::Object{{"algo", algo}, {"reason", reason}});
+    ruled_out.emplace_back(JsonObject{{"algo", algo}, {"reason", reason}});
   std::vector<std::string> warnings = list.warnings;
   for (const std::string& warning : chosen.candidate != nullptr ? chosen.candidate->warnings : list.warnings) {
     if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
   }
-  Json json = Json::Object{{"report_version", kReportVersion},
-                           {"model", options.model},
-                           {"gpu", gpu != nullptr ? Json(gpu->name) : Json()},
-                           {"source", row_json(list.source_format, list.source_size, list.source)},
-                           {"candidates", std::move(candidates)},
-                           {"ruled_out", std::move(ruled_out)}};
+  Json json = JsonObject{{"report_version", kReportVersion},
+                         {"model", options.model},
+                         {"gpu", gpu != nullptr ? Json(gpu->name) : Json()},
+                         {"source", row_json(list.source_format, list.source_size, list.source)},
+                         {"candidates", std::move(candidates)},
+                         {"ruled_out", std::move(ruled_out)}};
   if (texts) {
-    json.set("calibration", text_json(texts->calibration));
-    json.set("kl_text", text_json(texts->held_out));
+    json["calibration"] = text_json(texts->calibration);
+    json["kl_text"] = text_json(texts->held_out);
   }
-  json.set("recommended", chosen.candidate != nullptr ? Json(chosen.candidate->job.algo) : Json());
-  json.set("reason", chosen.reason);
-  json.set("recommended_command", chosen.candidate != nullptr ? Json(advised_command(chosen.candidate->job)) : Json());
-  json.set("command", command_line(options));
-  json.set("warnings", warnings);
-  Report report{.json = json.dump(2), .warnings = warnings};
+  json["recommended"] = chosen.candidate != nullptr ? Json(chosen.candidate->job.algo) : Json();
+  json["reason"] = chosen.reason;
+  json["recommended_command"] = chosen.candidate != nullptr ? Json(advised_command(chosen.candidate->job)) : Json();
+  json["command"] = command_line(options);
+  json["warnings"] = warnings;
+  Report report{.json = dump_json(json, 2), .warnings = warnings};
   report.summary = to_summary(read_back(report));
   return report;
 }

@@ -8,8 +8,8 @@
 #include "jobs/layout_choice.h"
 #include "jobs/output_kl.h"
 #include "jobs/text_pass.h"
-#include "pipeline/memory.h"
-#include "pipeline/scheme_trials.h"
+#include "pipeline/estimate/memory.h"
+#include "pipeline/search/scheme_trials.h"
 
 namespace tare {
 namespace {

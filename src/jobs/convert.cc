@@ -1,15 +1,15 @@
 #include <fmt/format.h>
 
 #include "base/strings.h"
-#include "io/hub.h"
-#include "jobs/claims_report.h"
+#include "hub/hub.h"
 #include "jobs/output_report.h"
 #include "jobs/resources.h"
 #include "jobs/run_identity.h"
-#include "jobs/summary.h"
-#include "pipeline/conversion.h"
-#include "pipeline/kept_tensors.h"
-#include "pipeline/memory.h"
+#include "pipeline/estimate/memory.h"
+#include "pipeline/quantize/conversion.h"
+#include "pipeline/quantize/kept_tensors.h"
+#include "report/claims_report.h"
+#include "report/summary.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -95,11 +95,11 @@ Report write_output(const ConvertOptions& options, const Layout& layout, int64_t
     warnings.emplace_back("the plain layout has the weights alone: activations and the KV cache are no longer rounded");
   }
   Json json = plan_json(planned);
-  json.set("source_layout", source->layout().name());
-  json.set("largest_scale_change", change.relative);
+  json["source_layout"] = source->layout().name();
+  json["largest_scale_change"] = change.relative;
   add_written(options.output, side_files, json);
-  json.set("warnings", warnings);
-  return {json.dump(2),
+  json["warnings"] = warnings;
+  return {dump_json(json, 2),
           fmt::format("Wrote {}\n", printable(options.output)) + plan_summary(planned) + skipped_summary(side_files) +
               claims_summary(planned.claims),
           warnings};

@@ -6,9 +6,9 @@
 #include <map>
 #include <ranges>
 
-#include "jobs/claims_report.h"
-#include "jobs/summary.h"
 #include "plan/quant_config.h"
+#include "report/claims_report.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -45,20 +45,20 @@ Description::Description(const std::string& path, std::string_view kind, std::st
 
 void Description::add_model(const Field& config) {
   const std::string type = config["model_type"].string_or("");
-  json_.set("model_type", type);
+  json_["model_type"] = type;
   const Field text = config["text_config"].or_else(config);
   const Field layers = text["num_hidden_layers"].or_else(text["n_layers"]).or_else(text["n_layer"]);
   summary_ += summary_line(
-      "model", layers.json().get<int64_t>() != nullptr ? fmt::format("{}, {} layers", type, layers.integer()) : type);
+      "model", layers.json().is_number_integer() ? fmt::format("{}, {} layers", type, layers.integer()) : type);
 }
 
 void Description::add_layout(const Layout& layout) {
-  json_.set("layout", layout.name());
+  json_["layout"] = layout.name();
   summary_ += summary_line("layout", layout.name());
 }
 
 void Description::add_cache(const CacheScheme* cache) {
-  json_.set("kv_cache_quant_algo", cache != nullptr ? Json(cache->name) : Json());
+  json_["kv_cache_quant_algo"] = cache != nullptr ? Json(cache->name) : Json();
   if (cache != nullptr) summary_ += summary_line("KV cache", cache->name);
 }
 
@@ -78,23 +78,23 @@ void Description::add_declaration(const Declaration& declaration) {
   const std::vector<SchemeGroup>& groups = declaration.groups;
   add_layout(layout);
   if (!declaration.producer.empty()) {
-    json_.set("producer", declaration.producer);
+    json_["producer"] = declaration.producer;
     summary_ += summary_line("producer", declaration.producer);
   }
-  json_.set("quant_algo", groups.empty() ? Json() : Json(quant_algo_of(declaration)));
-  if (groups.size() == 1 && groups[0].scheme.weights.block > 0) json_.set("group_size", groups[0].scheme.weights.block);
-  Json::Array schemes;
+  json_["quant_algo"] = groups.empty() ? Json() : Json(quant_algo_of(declaration));
+  if (groups.size() == 1 && groups[0].scheme.weights.block > 0) json_["group_size"] = groups[0].scheme.weights.block;
+  JsonArray schemes;
   for (const SchemeGroup& group : groups) {
-    schemes.emplace_back(Json::Object{{"quant_algo", group.scheme.name},
-                                      {"weights", describe(group.scheme.weights)},
-                                      {"targets", compact_names(group.targets)}});
+    schemes.emplace_back(JsonObject{{"quant_algo", group.scheme.name},
+                                    {"weights", describe(group.scheme.weights)},
+                                    {"targets", compact_names(group.targets)}});
     summary_ += summary_line("scheme", in_words(group.scheme));
     add_names("  in", group.targets);
   }
-  json_.set("schemes", std::move(schemes));
+  json_["schemes"] = std::move(schemes);
   add_cache(declaration.cache);
-  json_.set("exclude_modules", declaration.exclusions);
-  json_.set("compact_exclusions", compact_names(declaration.exclusions));
+  json_["exclude_modules"] = declaration.exclusions;
+  json_["compact_exclusions"] = compact_names(declaration.exclusions);
   add_names("excluded", declaration.exclusions);
   for (const Problem& problem : declaration.unsupported) {
     warn(fmt::format("{}: {}: {}", problem.file, problem.place, problem.cause));
@@ -102,8 +102,8 @@ void Description::add_declaration(const Declaration& declaration) {
 }
 
 void Description::add_recipe(const Recipe& recipe) {
-  json_.set("quant_algo",
-            recipe.rules.empty() && recipe.usual.scheme ? recipe.usual.scheme->name : std::string(kMixedPrecision));
+  json_["quant_algo"] =
+      recipe.rules.empty() && recipe.usual.scheme ? recipe.usual.scheme->name : std::string(kMixedPrecision);
   if (recipe.usual.scheme) summary_ += summary_line("scheme", in_words(*recipe.usual.scheme));
   const auto texts = [](const std::vector<Pattern>& patterns) {
     const auto view = patterns | std::views::transform(&Pattern::text);
@@ -115,13 +115,13 @@ void Description::add_recipe(const Recipe& recipe) {
                                          some_of(texts(rule.patterns))));
   }
   add_cache(recipe.cache);
-  json_.set("exclude_modules", texts(recipe.listed_exclude));
+  json_["exclude_modules"] = texts(recipe.listed_exclude);
   add_names("excluded", texts(recipe.listed_exclude));
 }
 
 void Description::add_references(const ReferenceTable& table) {
-  json_.set("model_count", table.models.size());
-  json_.set("row_count", table.row_count());
+  json_["model_count"] = table.models.size();
+  json_["row_count"] = table.row_count();
   summary_ += summary_line("models", std::to_string(table.models.size())) +
               summary_line("rows", std::to_string(table.row_count()));
 }
@@ -142,12 +142,12 @@ void Description::add_guessed_layout(std::span<const TensorInfo> tensors) {
                                                                       {".pre_quant_scale", &modelopt_layout()}};
   const auto sign = std::ranges::find_if(signs, [&](const auto& entry) { return count(entry.first) > 0; });
   const int64_t quantized = count(".qweight") + count("weight_scale") + count("_scale_inv") + count("_proj_blocks");
-  if (sign != signs.end()) json_.set("layout", sign->second->name());
+  if (sign != signs.end()) json_["layout"] = sign->second->name();
   if (quantized == 0) {
     add_floats();
     return;
   }
-  json_.set("quantized_layer_count", quantized);
+  json_["quantized_layer_count"] = quantized;
   summary_ += summary_line(
       "layout", fmt::format("{}, by the tensors' names",
                             sign != signs.end() ? sign->second->name() : "modelopt, compressed-tensors or fp8"));
@@ -155,9 +155,9 @@ void Description::add_guessed_layout(std::span<const TensorInfo> tensors) {
 }
 
 void Description::add_storage(int64_t tensors, int64_t shards, int64_t bytes) {
-  json_.set("tensor_count", tensors);
-  json_.set("shard_count", shards);
-  if (bytes >= 0) json_.set("total_size", bytes);
+  json_["tensor_count"] = tensors;
+  json_["shard_count"] = shards;
+  if (bytes >= 0) json_["total_size"] = bytes;
   summary_ += summary_line("size", fmt::format("{}{} tensors in {} file{}", bytes >= 0 ? format_size(bytes) + ", " : "",
                                                tensors, shards, shards == 1 ? "" : "s"));
 }
@@ -168,14 +168,14 @@ void Description::add_types(std::span<const TensorInfo> tensors) {
   std::vector<std::string> shares;
   shares.reserve(bytes.size());
   for (const auto& [name, size] : bytes) shares.push_back(fmt::format("{} {}", format_size(size), name));
-  json_.set("bytes_by_dtype", Json::Object(bytes.begin(), bytes.end()));
+  json_["bytes_by_dtype"] = JsonObject(bytes.begin(), bytes.end());
   summary_ += summary_line("types", comma_list(shares));
 }
 
 void Description::add_weights(const Checkpoint& checkpoint) {
   int64_t weights = 0;
   for (const TensorInfo& tensor : checkpoint.weights->tensors()) weights += element_count(tensor.shape);
-  json_.set("parameter_count", weights);
+  json_["parameter_count"] = weights;
   summary_ += summary_line("parameters", count_in_words(weights));
   if (checkpoint.stored_bytes == 0 || weights == 0) return;
   const StoredSize all{weights, checkpoint.stored_bytes};
@@ -185,8 +185,8 @@ void Description::add_weights(const Checkpoint& checkpoint) {
     quantized.weights += linear->matrix.rows * linear->matrix.cols;
     for (const StoredPart& part : linear->parts) quantized.bytes += part.tensor.bytes();
   }
-  json_.set("bits_per_weight", all.bits_per_weight());
-  json_.set("quantized_layer_count", linears.size());
+  json_["bits_per_weight"] = all.bits_per_weight();
+  json_["quantized_layer_count"] = linears.size();
   summary_ += bits_line(all, quantized, linears.size());
 }
 
@@ -197,8 +197,8 @@ void Description::add_engines(const Claims& claims) {
 
 Report Description::report() const {
   Json json = json_;
-  json.set("warnings", warnings_);
-  return {json.dump(2), summary_, warnings_};
+  json["warnings"] = warnings_;
+  return {dump_json(json, 2), summary_, warnings_};
 }
 
 }  // namespace tare

@@ -7,9 +7,9 @@
 
 #include "engines/claims.h"
 #include "eval/references.h"
-#include "jobs/report_parts.h"
 #include "layouts/checkpoint.h"
 #include "plan/recipe.h"
+#include "report/report_parts.h"
 #include "tare/tare.h"
 
 namespace tare {

@@ -7,17 +7,17 @@
 
 #include "base/name_pattern.h"
 #include "base/sizes.h"
-#include "io/hub.h"
+#include "hub/hub.h"
 #include "io/pasted_json.h"
 #include "jobs/calibration.h"
-#include "jobs/claims_report.h"
 #include "jobs/layout_choice.h"
 #include "jobs/mixed_precision.h"
 #include "jobs/output_kl.h"
 #include "jobs/output_report.h"
-#include "jobs/summary.h"
-#include "pipeline/forecast.h"
-#include "pipeline/memory.h"
+#include "pipeline/estimate/forecast.h"
+#include "pipeline/estimate/memory.h"
+#include "report/claims_report.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -68,11 +68,11 @@ Json tensors_json(const PlannedOutput& planned) {
   std::unordered_map<std::string, std::string_view> formats;
   for (const Decision& decision : planned.plan.decisions)
     formats.emplace(values_name(planned, decision), format_of(decision));
-  Json::Object tensors;
+  JsonObject tensors;
   for (const Shard& shard : planned.shards) {
     for (const TensorInfo& tensor : shard.tensors) {
       const auto format = formats.find(tensor.name);
-      Json::Object entry;
+      JsonObject entry;
       entry.reserve(4);
       entry.emplace_back("dtype", dtype_name(tensor.dtype));
       entry.emplace_back("shape", tensor.shape);
@@ -160,13 +160,13 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   }
 
   Json json = plan_json(planned);
-  json.set("peak_memory", peak);
-  json.set("peak_disk", disk);
-  json.set("estimated_seconds", seconds);
-  if (mix) json.set("mixed_precision", mix->to_json(planned));
+  json["peak_memory"] = peak;
+  json["peak_disk"] = disk;
+  json["estimated_seconds"] = seconds;
+  if (mix) json["mixed_precision"] = mix->to_json(planned);
   warnings.insert(warnings.end(), planned.warnings.begin(), planned.warnings.end());
-  json.set("warnings", warnings);
-  json.set("tensors", tensors_json(planned));
+  json["warnings"] = warnings;
+  json["tensors"] = tensors_json(planned);
   std::string summary = tensor_table(planned.plan);
   summary +=
       fmt::format("\nWould write {} file{} of weights\n", planned.shards.size(), planned.shards.size() == 1 ? "" : "s");
@@ -175,7 +175,7 @@ Report dry_run(const QuantizeOptions& options, const QuantizeRequest& asked, con
   summary += summary_line("disk", "about " + format_size(disk) + " while it runs");
   summary += summary_line("time", fmt::format("about {} on {} thread{}", format_duration(seconds), thread_count(),
                                               thread_count() == 1 ? "" : "s"));
-  return {json.dump(2), summary + claims_summary(planned.claims), warnings};
+  return {dump_json(json, 2), summary + claims_summary(planned.claims), warnings};
 }
 
 }  // namespace tare

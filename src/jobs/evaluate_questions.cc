@@ -14,7 +14,7 @@
 #include "jobs/option_checks.h"
 #include "jobs/resources.h"
 #include "jobs/runner.h"
-#include "jobs/summary.h"
+#include "report/summary.h"
 #include "tare/version.h"
 
 namespace tare {
@@ -87,7 +87,7 @@ std::vector<std::string> unusual_protocol(const EvaluateOptions& options, const 
   return extras;
 }
 
-Json::Object provenance(const EvaluateOptions& options, const Paper& paper, DType compute) {
+JsonObject provenance(const EvaluateOptions& options, const TokenizedQuestions& paper, DType compute) {
   const auto shown = [](const std::string& name) {
     return path_exists(name) ? real_path(name).filename().native() : name;
   };
@@ -103,15 +103,15 @@ Json::Object provenance(const EvaluateOptions& options, const Paper& paper, DTyp
           {"seed", options.common.seed}};
 }
 
-std::string describe(const Paper& paper, const EvaluateOptions& options, int64_t length, Json& json) {
+std::string describe(const TokenizedQuestions& paper, const EvaluateOptions& options, int64_t length, Json& json) {
   const int64_t shots = options.shots.value_or(paper.task.shots);
   const std::string data = options.data.empty() ? kMmluRepository : options.data;
-  json.set("samples", paper.prompts.size());
-  json.set("protocol", paper.task.protocol);
-  json.set("shots", shots);
-  json.set("length", length);
-  json.set("truncated", paper.truncated);
-  json.set("data", data);
+  json["samples"] = paper.prompts.size();
+  json["protocol"] = paper.task.protocol;
+  json["shots"] = shots;
+  json["length"] = length;
+  json["truncated"] = paper.truncated;
+  json["data"] = data;
   std::string summary =
       summary_line("questions", fmt::format("{} of the {} in {}, with {} shots, by {}'s protocol", paper.prompts.size(),
                                             paper.set.available, data, shots, paper.task.protocol));
@@ -121,7 +121,7 @@ std::string describe(const Paper& paper, const EvaluateOptions& options, int64_t
                                                paper.truncated, length));
 }
 
-void warn_of_weak_gate(const Paper& paper, const std::optional<ReferenceRow>& row, int64_t samples,
+void warn_of_weak_gate(const TokenizedQuestions& paper, const std::optional<ReferenceRow>& row, int64_t samples,
                        std::vector<std::string>& warnings) {
   const Task& task = paper.task;
   if (100 * paper.truncated > std::ssize(paper.prompts)) {
@@ -148,10 +148,10 @@ std::vector<Gate> gates_of(const EvaluateOptions& options, const std::optional<R
   std::vector<Gate> gates;
   if (options.max_loss && !marks.source.empty()) gates.push_back(source_gate(*options.max_loss, marks));
   if (!check) return gates;
-  json.set("reference_row", check->to_json());
+  json["reference_row"] = check->to_json();
   if (const std::optional<ReferenceRow>& row = check->row()) {
     const HypothesisTest test = hypothesis_test(*row, samples);
-    json.set("theta", test.theta);
+    json["theta"] = test.theta;
     gates.push_back(row_gate(*row, test.threshold, check->origin(), marks));
     if (options.max_loss && marks.source.empty()) gates.push_back(row_loss_gate(*options.max_loss, *row, marks));
   }
@@ -184,7 +184,7 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
     warnings.push_back(
         fmt::format("the data has only {} of the {} questions asked for", sample.set.available, options.samples));
   }
-  const Paper paper =
+  const TokenizedQuestions paper =
       make_paper(task, std::move(sample.set), Tokenizer::load(both.tokenizer_folder()), length, both.model.checkpoint);
   world().require_alike("questions", paper.fingerprint());
 
@@ -198,14 +198,14 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   exam.take(fmt::format("{}: the model", task.name), warnings);
   if (source) source->take(fmt::format("{}: the source", task.name), warnings);
 
-  Json json = Json::Object{
+  Json json = JsonObject{
       {"report_version", kReportVersion}, {"task", task.name}, {"compute", lower_case(dtype_name(resources.compute))}};
   Report report{.summary = title_line(options)};
   report.summary += report_scores(paper, exam, source.get(), json);
   report.summary += describe(paper, options, length, json);
   report.summary += report_speculation(options.decoding, exam.drafted(), exam.accepted(), json);
   const int64_t resumed = exam.resumed() + (source ? source->resumed() : 0);
-  json.set("resumed", resumed);
+  json["resumed"] = resumed;
   if (resumed > 0)
     report.summary += summary_line("resumed", fmt::format("{} answers are from an earlier run", resumed));
   const double score = score_of(exam.marks()).mean;
@@ -228,8 +228,8 @@ Report evaluate_questions(const EvaluateOptions& options, const Task& task, cons
   world().wait();
   exam.forget();
   if (source) source->forget();
-  json.set("warnings", warnings);
-  report.json = json.dump(2);
+  json["warnings"] = warnings;
+  report.json = dump_json(json, 2);
   report.warnings = warnings;
   add_engine(both.model, report);
   return report;

@@ -9,10 +9,10 @@
 #include "jobs/gate.h"
 #include "jobs/resources.h"
 #include "jobs/run_identity.h"
-#include "jobs/summary.h"
 #include "jobs/text_options.h"
 #include "jobs/text_pass.h"
-#include "pipeline/memory.h"
+#include "pipeline/estimate/memory.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -81,32 +81,32 @@ Report report_on(const EvaluateOptions& options, const Windows& windows, const M
   const std::string task = lower_case(options.task);
   const std::optional<Comparison>& comparison = metrics.comparison;
   const Estimate& score = task == "kl" && comparison ? comparison->kl : metrics.perplexity;
-  Json json = Json::Object{{"report_version", kReportVersion},
-                           {"task", task},
-                           {"score", score.mean},
-                           {"stderr", score.standard_error},
-                           {"samples", windows.windows.size()},
-                           {"length", longest_window(windows)},
-                           {"tokens", windows.tokens()},
-                           {"data", windows.source},
-                           {"compute", lower_case(dtype_name(compute))},
-                           {"perplexity", metrics.perplexity.mean}};
+  Json json = JsonObject{{"report_version", kReportVersion},
+                         {"task", task},
+                         {"score", score.mean},
+                         {"stderr", score.standard_error},
+                         {"samples", windows.windows.size()},
+                         {"length", longest_window(windows)},
+                         {"tokens", windows.tokens()},
+                         {"data", windows.source},
+                         {"compute", lower_case(dtype_name(compute))},
+                         {"perplexity", metrics.perplexity.mean}};
   std::string summary = title_line(options);
   std::string perplexity = with_error(metrics.perplexity, 3);
   if (comparison) {
-    json.set("source_perplexity", comparison->source_perplexity.mean);
-    json.set("top1_agreement", comparison->top1_agreement);
+    json["source_perplexity"] = comparison->source_perplexity.mean;
+    json["top1_agreement"] = comparison->top1_agreement;
     summary += summary_line("KL", with_error(comparison->kl, 5) + " nats per token");
     summary += summary_line("same top-1", fmt::format("{:.1f}% of tokens", 100 * comparison->top1_agreement));
     perplexity += fmt::format(" (source {:.3f})", comparison->source_perplexity.mean);
   }
-  json.set("warnings", warnings);
+  json["warnings"] = warnings;
   summary += summary_line("perplexity", perplexity) + summary_line("text", describe(windows) + ", with no overlap");
   Report report{.summary = summary, .warnings = warnings};
   if (options.max_loss && comparison) {
     apply_gates({text_gate(*options.max_loss, task == "kl", metrics)}, score.mean, json, report);
   }
-  report.json = json.dump(2);
+  report.json = dump_json(json, 2);
   return report;
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/parcel.h"
+#include "base/message.h"
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "io/fingerprint.h"
@@ -51,12 +51,12 @@ std::vector<int32_t> letter_tokens(const Tokenizer& tokenizer) {
 }
 
 std::map<size_t, Completion> with_other_ranks(const std::map<size_t, Completion>& own) {
-  Parcel sent;
+  Message sent;
   for (const auto& [prompt, completion] : own)
     sent.put(prompt, completion.tokens, completion.drafted, completion.accepted);
   std::map<size_t, Completion> all;
   for (std::string& bytes : world().gather(sent.bytes())) {
-    for (Parcel parcel(std::move(bytes)); !parcel.is_empty();) {
+    for (Message parcel(std::move(bytes)); !parcel.is_empty();) {
       size_t prompt = 0;
       parcel.take(prompt);
       Completion& completion = all[prompt];
@@ -67,7 +67,7 @@ std::map<size_t, Completion> with_other_ranks(const std::map<size_t, Completion>
 }
 
 // A listed answer repeats its prompt as text and as ids, in a string that doubles as it grows.
-int64_t memory_of(const Paper& paper, bool is_listed) {
+int64_t memory_of(const TokenizedQuestions& paper, bool is_listed) {
   constexpr int64_t kPerQuestion = 400;
   int64_t bytes = 0;
   for (size_t index = 0; index < paper.prompts.size(); ++index) {
@@ -91,9 +91,9 @@ const Task* find_task(const EvaluateOptions& options) {
   return nullptr;
 }
 
-Paper make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, int64_t length,
-                 const Checkpoint& checkpoint) {
-  Paper paper{task, std::move(set), tokenizer};
+TokenizedQuestions make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, int64_t length,
+                              const Checkpoint& checkpoint) {
+  TokenizedQuestions paper{task, std::move(set), tokenizer};
   if (length < task.max_output + 2) {
     throw Error({.file = checkpoint.folder,
                  .cause = fmt::format("a context of {} tokens leaves no room for a prompt before {}'s {} of output",
@@ -127,7 +127,7 @@ Paper make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, 
   return paper;
 }
 
-Exam::Exam(const Paper& paper, const RunnableModel& model, const DecodingOptions& decoding,
+Exam::Exam(const TokenizedQuestions& paper, const RunnableModel& model, const DecodingOptions& decoding,
            const EvaluateOptions& options, const Resources& resources)
     : paper_(paper),
       model_(model),
@@ -147,7 +147,7 @@ Exam::Exam(const Paper& paper, const RunnableModel& model, const DecodingOptions
   }
 }
 
-std::string Paper::fingerprint() const {
+std::string TokenizedQuestions::fingerprint() const {
   Fingerprint tokens;
   for (const Prompt& prompt : prompts) tokens.add(std::as_bytes(std::span(prompt.tokens)));
   return tokens.hex();

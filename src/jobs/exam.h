@@ -39,7 +39,7 @@ struct Task {
 const Task* find_task(const EvaluateOptions& options);
 
 // The questions as tokens, for a model and its source alike.
-struct Paper {
+struct TokenizedQuestions {
   const Task& task;
   QuestionSet set;
   Tokenizer tokenizer;
@@ -51,8 +51,8 @@ struct Paper {
 };
 
 // `length` is the most tokens of a prompt with its output.
-Paper make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, int64_t length,
-                 const Checkpoint& checkpoint);
+TokenizedQuestions make_paper(const Task& task, QuestionSet set, const Tokenizer& tokenizer, int64_t length,
+                              const Checkpoint& checkpoint);
 
 struct Reply {
   std::string text;
@@ -63,8 +63,8 @@ struct Reply {
 // One model's run. It is checked when it is made, and loads no weights until it is taken.
 class Exam {
  public:
-  Exam(const Paper& paper, const RunnableModel& model, const DecodingOptions& decoding, const EvaluateOptions& options,
-       const Resources& resources);
+  Exam(const TokenizedQuestions& paper, const RunnableModel& model, const DecodingOptions& decoding,
+       const EvaluateOptions& options, const Resources& resources);
 
   void take(const std::string& title, std::vector<std::string>& warnings);
   // Once the results are safe.
@@ -81,7 +81,7 @@ class Exam {
   bool is_end(int32_t token) const;
   void note(size_t prompt, const Completion& completion);
 
-  const Paper& paper_;
+  const TokenizedQuestions& paper_;
   const RunnableModel& model_;
   DecodingOptions decoding_;
   const EvaluateOptions& options_;

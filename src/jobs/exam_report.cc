@@ -8,7 +8,7 @@
 #include "eval/statistics.h"
 #include "jobs/evaluation.h"
 #include "jobs/option_checks.h"
-#include "jobs/summary.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -24,22 +24,22 @@ std::vector<Range> subject_ranges(const std::vector<Question>& questions) {
 
 PairedDifference add_comparison(std::span<const double> marks, std::span<const double> source, Json& json) {
   const PairedDifference paired = compare_marks(marks, source);
-  json.set("source_score", score_of(source).mean);
-  json.set("difference", paired.difference);
-  json.set("interval", std::vector{paired.low, paired.high});
-  json.set("lost", paired.lost);
-  json.set("gained", paired.gained);
+  json["source_score"] = score_of(source).mean;
+  json["difference"] = paired.difference;
+  json["interval"] = std::vector{paired.low, paired.high};
+  json["lost"] = paired.lost;
+  json["gained"] = paired.gained;
   return paired;
 }
 
-std::string report_subjects(const Paper& paper, std::span<const double> marks, std::span<const double> source,
-                            Json& json) {
-  Json::Object subjects;
+std::string report_subjects(const TokenizedQuestions& paper, std::span<const double> marks,
+                            std::span<const double> source, Json& json) {
+  JsonObject subjects;
   std::vector<std::pair<double, std::string>> losses;
   for (const Range range : subject_ranges(paper.set.questions)) {
     const std::string& name = paper.set.questions[range.first].subject;
     const auto own = marks.subspan(range.first, range.count);
-    Json subject = Json::Object{{"samples", range.count}, {"score", score_of(own).mean}};
+    Json subject = JsonObject{{"samples", range.count}, {"score", score_of(own).mean}};
     if (!source.empty()) {
       const PairedDifference paired = add_comparison(own, source.subspan(range.first, range.count), subject);
       if (paired.difference < 0) {
@@ -50,7 +50,7 @@ std::string report_subjects(const Paper& paper, std::span<const double> marks, s
     }
     subjects.emplace_back(name, std::move(subject));
   }
-  json.set("subjects", std::move(subjects));
+  json["subjects"] = std::move(subjects);
   std::ranges::sort(losses);
   std::string lines;
   for (const auto& [loss, line] : losses | std::views::take(3))
@@ -63,20 +63,20 @@ std::string report_extractions(const std::vector<Reply>& answers, Json& json) {
     const auto right = std::ranges::count_if(answers, [&](const Reply& answer) { return answer.number.*way; });
     return 100 * static_cast<double>(right) / static_cast<double>(answers.size());
   };
-  json.set("strict_score", share(&NumberMarks::strict));
-  json.set("flexible_score", share(&NumberMarks::flexible));
+  json["strict_score"] = share(&NumberMarks::strict);
+  json["flexible_score"] = share(&NumberMarks::flexible);
   return summary_line("", fmt::format("the mean of {:.2f} strict and {:.2f} flexible", share(&NumberMarks::strict),
                                       share(&NumberMarks::flexible)));
 }
 
 }  // namespace
 
-std::string report_scores(const Paper& paper, const Exam& exam, const Exam* source, Json& json) {
+std::string report_scores(const TokenizedQuestions& paper, const Exam& exam, const Exam* source, Json& json) {
   const std::vector<double> marks = exam.marks();
   const std::vector<double> source_marks = source != nullptr ? source->marks() : std::vector<double>();
   const Estimate score = score_of(marks);
-  json.set("score", score.mean);
-  json.set("stderr", score.standard_error);
+  json["score"] = score.mean;
+  json["stderr"] = score.standard_error;
   std::string summary = summary_line(paper.task.syllabus.title, with_error(score, 2));
   if (!paper.task.is_mmlu()) summary += report_extractions(exam.answers(), json);
   if (source != nullptr) {
@@ -97,23 +97,23 @@ void check_answers_file(const Path& path) {
   });
 }
 
-std::string list_answers(const Paper& paper, const Exam& exam, const Exam* source) {
+std::string list_answers(const TokenizedQuestions& paper, const Exam& exam, const Exam* source) {
   std::string lines;
   for (size_t index = 0; index < paper.prompts.size(); ++index) {
     const Question& question = paper.set.questions[index];
-    Json line = Json::Object{{"report_version", kReportVersion},
-                             {"subject", question.subject},
-                             {"index", question.index},
-                             {"key", question.key},
-                             {"text", exam.answers()[index].text},
-                             {"mark", exam.answers()[index].mark}};
+    Json line = JsonObject{{"report_version", kReportVersion},
+                           {"subject", question.subject},
+                           {"index", question.index},
+                           {"key", question.key},
+                           {"text", exam.answers()[index].text},
+                           {"mark", exam.answers()[index].mark}};
     if (source != nullptr) {
-      line.set("source_text", source->answers()[index].text);
-      line.set("source_mark", source->answers()[index].mark);
+      line["source_text"] = source->answers()[index].text;
+      line["source_mark"] = source->answers()[index].mark;
     }
-    line.set("prompt", question.prompt);
-    line.set("input_ids", paper.prompts[index].tokens);
-    lines += line.dump() + "\n";
+    line["prompt"] = question.prompt;
+    line["input_ids"] = paper.prompts[index].tokens;
+    lines += dump_json(line) + "\n";
   }
   return lines;
 }

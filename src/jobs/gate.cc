@@ -11,9 +11,9 @@
 
 #include "base/named.h"
 #include "base/strings.h"
-#include "io/hub_cache.h"
+#include "hub/cache.h"
 #include "jobs/description.h"
-#include "jobs/summary.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -112,7 +112,7 @@ Gate text_gate(double max_loss, bool is_kl, const Metrics& metrics) {
 
 void apply_gates(const std::vector<Gate>& gates, double score, Json& json, Report& report) {
   if (gates.empty()) return;
-  Json::Array listed;
+  JsonArray listed;
   Json first_reason;
   for (const Gate& gate : gates) {
     const bool passed = gate.passes(score);
@@ -121,20 +121,20 @@ void apply_gates(const std::vector<Gate>& gates, double score, Json& json, Repor
                                            gate.threshold, gate.origin, gate.reference);
     const std::string& reason = gate.doubt.empty() ? demand : gate.doubt;
     if (!passed && first_reason.is_null()) first_reason = reason;
-    listed.emplace_back(Json::Object{{"kind", gate.kind},
-                                     {"reference", gate.reference},
-                                     {"threshold", gate.threshold},
-                                     {"passed", passed},
-                                     {"reason", passed ? Json() : Json(reason)}});
+    listed.emplace_back(JsonObject{{"kind", gate.kind},
+                                   {"reference", gate.reference},
+                                   {"threshold", gate.threshold},
+                                   {"passed", passed},
+                                   {"reason", passed ? Json() : Json(reason)}});
     report.summary += summary_line(passed ? "passed" : "FAILED", demand);
     if (!gate.doubt.empty()) report.summary += summary_line("", gate.doubt);
   }
   const Gate& tightest = *std::ranges::min_element(gates, {}, [&](const Gate& gate) { return room_left(gate, score); });
-  json.set("reference", tightest.reference);
-  json.set("threshold", tightest.threshold);
-  json.set("passed", report.passed);
-  json.set("reason", std::move(first_reason));
-  json.set("gates", std::move(listed));
+  json["reference"] = tightest.reference;
+  json["threshold"] = tightest.threshold;
+  json["passed"] = report.passed;
+  json["reason"] = std::move(first_reason);
+  json["gates"] = std::move(listed);
 }
 
 void ReferenceCheck::check_options(const EvaluateOptions& options) {
@@ -154,7 +154,7 @@ void ReferenceCheck::choose_key(const EvaluateOptions& options, const ReferenceT
   key_ = options.reference_model;
   if (key_.empty()) {
     key_ = name_of(options.against.empty() ? options.model : options.against);
-    const auto* saved = checkpoint.config["_name_or_path"].json().get<std::string>();
+    const auto* saved = checkpoint.config["_name_or_path"].json().get_ptr<const std::string*>();
     for (const std::string& name : {name_of(options.model), key_, saved != nullptr ? *saved : key_}) {
       const ReferenceModel* guessed = table.guess(name);
       if (guessed == nullptr) continue;
@@ -201,15 +201,15 @@ ReferenceCheck::ReferenceCheck(const EvaluateOptions& options, const RunnableMod
   if (row_)
     warnings.emplace_back(
         "the table has such a row already; the new one comes after it, so that one stays the reference");
-  Json::Object trial = fields();
+  JsonObject trial = fields();
   trial.emplace_back("accuracy", 0);
   with_reference_row(options.references, key_, trial);
   File::temporary(path_.parent_path());
   if (path_exists(path_)) File::open_or_create(path_);
 }
 
-Json::Object ReferenceCheck::fields() const {
-  Json::Object set;
+JsonObject ReferenceCheck::fields() const {
+  JsonObject set;
   for (size_t field = 0; field < spec_.values.size(); ++field) {
     if (!spec_.values[field].empty()) set.emplace_back(ReferenceSpec::kFields[field], spec_.values[field]);
   }
@@ -219,14 +219,14 @@ Json::Object ReferenceCheck::fields() const {
 std::string ReferenceCheck::origin() const { return fmt::format("{} [{}]", key_, spec_.describe()); }
 
 Json ReferenceCheck::to_json() const {
-  Json::Object row = fields();
-  row.emplace(row.begin(), "model", key_);
+  Json row = JsonObject{{"model", key_}};
+  row.update(fields());
   return row;
 }
 
-void ReferenceCheck::record(double score, int64_t samples, Json::Object provenance) const {
-  Json::Object row = fields();
-  row.emplace_back("accuracy", Json::Real{score, fmt::format("{:.3f}", score)});
+void ReferenceCheck::record(double score, int64_t samples, JsonObject provenance) const {
+  JsonObject row = fields();
+  row.emplace_back("accuracy", score);
   row.emplace_back("num_samples", samples);
   row.emplace_back("provenance", std::move(provenance));
   const File lock = lock_table(path_);

@@ -45,11 +45,11 @@ class ReferenceCheck {
   std::string origin() const;
   Json to_json() const;
 
-  void record(double score, int64_t samples, Json::Object provenance) const;
+  void record(double score, int64_t samples, JsonObject provenance) const;
 
  private:
   void choose_key(const EvaluateOptions& options, const ReferenceTable& table, const Checkpoint& checkpoint);
-  Json::Object fields() const;
+  JsonObject fields() const;
 
   Path path_;
   std::string key_;

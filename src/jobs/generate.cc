@@ -8,7 +8,7 @@
 #include "jobs/resources.h"
 #include "jobs/runner.h"
 #include "jobs/running.h"
-#include "jobs/summary.h"
+#include "report/summary.h"
 #include "tare/tare.h"
 #include "text/unicode.h"
 
@@ -91,20 +91,19 @@ Report generate(const GenerateOptions& options) {
 
   if (!runner.keeps_all_weights())
     warnings.emplace_back("the model does not fit in memory, so part of it was read again for each token");
-  Json json =
-      Json::Object{{"report_version", kReportVersion},
-                   {"text", text},
-                   {"tokens", count},
-                   {"token_ids", completion.tokens},
-                   {"prompt_tokens", prompt.size()},
-                   {"finish_reason", std::ranges::count(ends, completion.tokens.back()) > 0 ? "stop" : "length"},
-                   {"tokens_per_second", speed},
-                   {"compute", lower_case(dtype_name(resources.compute))}};
+  Json json = JsonObject{{"report_version", kReportVersion},
+                         {"text", text},
+                         {"tokens", count},
+                         {"token_ids", completion.tokens},
+                         {"prompt_tokens", prompt.size()},
+                         {"finish_reason", std::ranges::count(ends, completion.tokens.back()) > 0 ? "stop" : "length"},
+                         {"tokens_per_second", speed},
+                         {"compute", lower_case(dtype_name(resources.compute))}};
   std::string summary =
       summary_line("generated", fmt::format("{} token{}, {:.1f} per second", count, count == 1 ? "" : "s", speed));
   summary += report_speculation(options.decoding, completion.drafted, completion.accepted, json);
-  json.set("warnings", warnings);
-  return {json.dump(2), summary, warnings};
+  json["warnings"] = warnings;
+  return {dump_json(json, 2), summary, warnings};
 }
 
 }  // namespace tare

@@ -4,19 +4,19 @@
 
 #include "audit/exclusions.h"
 #include "base/strings.h"
-#include "graph/config.h"
-#include "io/hub.h"
+#include "graph/config/config.h"
+#include "hub/hub.h"
 #include "io/pasted_json.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
 #include "jobs/description.h"
 #include "jobs/inspect_graph.h"
 #include "jobs/option_checks.h"
-#include "jobs/report_json.h"
 #include "jobs/resources.h"
 #include "model/family.h"
-#include "pipeline/memory.h"
+#include "pipeline/estimate/memory.h"
 #include "plan/recipe_file.h"
+#include "report/report_json.h"
 #include "tare/tare.h"
 
 namespace tare {

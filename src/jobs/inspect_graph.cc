@@ -3,15 +3,15 @@
 #include <fmt/format.h>
 
 #include "base/strings.h"
-#include "graph/config.h"
-#include "graph/onnx_file.h"
+#include "graph/config/config.h"
+#include "graph/onnx/onnx_file.h"
 #include "jobs/description.h"
 
 namespace tare {
 namespace {
 
 void add_ports(Description& description, std::string_view key, const std::vector<Port>& ports) {
-  Json::Object types;
+  JsonObject types;
   std::vector<std::string> words;
   for (const Port& port : ports) {
     types.emplace_back(port.name, port.describe());

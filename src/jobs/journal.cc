@@ -14,7 +14,7 @@ constexpr std::string_view kFirstLine = "{\"journal_version\": 1}\n";
 // Of a line without its own.
 uint32_t checksum_of(Json line) {
   line.erase("crc32");
-  const std::string text = line.dump();
+  const std::string text = dump_json(line);
   return checksum_share(std::as_bytes(std::span(text)), 0);
 }
 
@@ -82,12 +82,12 @@ void Journal::append(const std::string& line) {
 }
 
 void Journal::add(size_t prompt, const Completion& completion) {
-  Json line = Json::Object{{"prompt", prompt},
-                           {"tokens", completion.tokens},
-                           {"drafted", completion.drafted},
-                           {"accepted", completion.accepted}};
-  line.set("crc32", checksum_of(line));
-  append(line.dump() + "\n");
+  Json line = JsonObject{{"prompt", prompt},
+                         {"tokens", completion.tokens},
+                         {"drafted", completion.drafted},
+                         {"accepted", completion.accepted}};
+  line["crc32"] = checksum_of(line);
+  append(dump_json(line) + "\n");
 }
 
 void Journal::remove() {

@@ -8,8 +8,8 @@
 
 #include "base/strings.h"
 #include "engines/safeguards.h"
-#include "jobs/claims_report.h"
 #include "jobs/way_out.h"
+#include "report/claims_report.h"
 
 namespace tare {
 namespace {

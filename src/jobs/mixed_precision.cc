@@ -9,13 +9,13 @@
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "jobs/report_parts.h"
 #include "jobs/run_identity.h"
-#include "jobs/summary.h"
 #include "jobs/text_options.h"
 #include "methods/budget.h"
-#include "pipeline/seal.h"
+#include "pipeline/resume/seal.h"
 #include "plan/recipe_file.h"
+#include "report/report_parts.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -58,7 +58,7 @@ std::string rule_for(const Setting& setting, const Format& weights, const std::v
   if (setting.transforms) rule += "    transforms: true\n";
   if (setting.method != nullptr) rule += fmt::format("    method: {}\n", setting.method->name);
   rule += "    match:\n";
-  const auto add = [&](const std::string& module) { rule += fmt::format("      - {}\n", Json(module).dump()); };
+  const auto add = [&](const std::string& module) { rule += fmt::format("      - {}\n", dump_json(module)); };
   for (const Unit* unit : units) {
     if (unit->sites[0]->role == Role::kExpert) {
       add(unit->name);
@@ -83,7 +83,7 @@ ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
 }
 
 Json Mix::to_json(const PlannedOutput& planned) const {
-  return Json::Object{
+  return JsonObject{
       {"budget", budget}, {"nominal_bits", nominal_bits}, {"stored_bits", stored_bits(planned)}, {"groups", units}};
 }
 
@@ -145,10 +145,10 @@ Mix Mixer::choose(const Losses& losses) const {
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     cost += offers[unit][chosen[unit]].cost;
     by_format[chosen[unit]].push_back(&units_[unit]);
-    Json::Object divergences;
+    JsonObject divergences;
     for (size_t format = 0; format < formats_.size(); ++format)
       divergences.emplace_back(name_of(format), losses[unit][format]);
-    mix.units.emplace_back(units_[unit].name, Json::Object{{"format", name_of(chosen[unit])}, {"kl", divergences}});
+    mix.units.emplace_back(units_[unit].name, JsonObject{{"format", name_of(chosen[unit])}, {"kl", divergences}});
   }
   mix.nominal_bits = static_cast<double>(cost) / 2 / static_cast<double>(weights_);
   mix.rules = "recipe_version: 1\nquant_algo: MIXED_PRECISION\nrules:\n";

@@ -7,7 +7,7 @@
 #include "jobs/output.h"
 #include "jobs/quantize_request.h"
 #include "jobs/resources.h"
-#include "pipeline/sensitivity.h"
+#include "pipeline/search/sensitivity.h"
 
 namespace tare {
 
@@ -15,7 +15,7 @@ struct Mix {
   QuantizeRequest request;  // With rules in place of the budget.
   double budget = 0;
   double nominal_bits = 0;
-  Json::Object units;  // For the report.
+  JsonObject units;    // For the report.
   std::string counts;  // "31 in W4A16_AWQ, 17 in FP8"
   std::string rules;   // As a recipe, but for its layout.
 

@@ -6,8 +6,8 @@
 #include "base/strings.h"
 #include "engines/engine.h"
 #include "jobs/command_line.h"
-#include "jobs/page_parts.h"
-#include "jobs/pages.h"
+#include "report/page_parts.h"
+#include "report/pages.h"
 #include "tare/version.h"
 
 namespace tare {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "engines/engine.h"
 #include "formats/scheme.h"
-#include "io/hub.h"
+#include "hub/hub.h"
 
 namespace tare {
 

@@ -12,8 +12,8 @@
 #include "jobs/side_file_copy.h"
 #include "layouts/checkpoint.h"
 #include "layouts/writer.h"
-#include "pipeline/own_files.h"
-#include "pipeline/resume.h"
+#include "pipeline/resume/own_files.h"
+#include "pipeline/resume/resume.h"
 #include "tare/tare.h"
 
 namespace tare {

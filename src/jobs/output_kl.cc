@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engines/execution.h"
-#include "pipeline/layer_loop.h"
-#include "pipeline/memory.h"
+#include "pipeline/estimate/memory.h"
+#include "pipeline/run/layer_loop.h"
 
 namespace tare {
 namespace {

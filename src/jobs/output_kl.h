@@ -8,7 +8,7 @@
 #include "eval/metrics.h"
 #include "jobs/output.h"
 #include "jobs/resources.h"
-#include "pipeline/steps.h"
+#include "pipeline/run/steps.h"
 #include "text/windows.h"
 
 namespace tare {

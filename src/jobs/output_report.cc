@@ -8,9 +8,9 @@
 
 #include "base/sizes.h"
 #include "base/strings.h"
-#include "jobs/claims_report.h"
-#include "jobs/report_parts.h"
-#include "jobs/summary.h"
+#include "report/claims_report.h"
+#include "report/report_parts.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -72,16 +72,16 @@ std::string adapter_summary(const Plan& plan) {
 Json plan_json(const PlannedOutput& planned) {
   const Checkpoint& source = *planned.source;
   const std::string methods = methods_of(planned.plan);
-  Json json = Json::Object{{"report_version", kReportVersion},
-                           {"layout", planned.layout.name()},
-                           {"quantization", describe_quantization(planned.plan, planned.layout)},
-                           {"method", methods.empty() ? Json() : Json(methods)},
-                           {"steps", step_names(planned.plan.steps())},
-                           {"adapters_fit", (planned.plan.steps() & kTransformSteps) == 0},
-                           {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
-                           {"total_size", planned.total_bytes()},
-                           {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
-                           {"dropped_tensors", planned.plan.dropped}};
+  Json json = JsonObject{{"report_version", kReportVersion},
+                         {"layout", planned.layout.name()},
+                         {"quantization", describe_quantization(planned.plan, planned.layout)},
+                         {"method", methods.empty() ? Json() : Json(methods)},
+                         {"steps", step_names(planned.plan.steps())},
+                         {"adapters_fit", (planned.plan.steps() & kTransformSteps) == 0},
+                         {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
+                         {"total_size", planned.total_bytes()},
+                         {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
+                         {"dropped_tensors", planned.plan.dropped}};
   add_claims(planned.claims, json);
   return json;
 }
@@ -101,9 +101,9 @@ std::string plan_summary(const PlannedOutput& planned) {
 }
 
 void add_written(const std::string& output, const SideFiles& side_files, Json& report) {
-  report.set("output", output);
-  report.set("copied_files", side_files.copied);
-  report.set("skipped_files", side_files.skipped);
+  report["output"] = output;
+  report["copied_files"] = side_files.copied;
+  report["skipped_files"] = side_files.skipped;
 }
 
 std::string skipped_summary(const SideFiles& side_files) {

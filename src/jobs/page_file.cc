@@ -1,9 +1,9 @@
 #include "jobs/page_file.h"
 
-#include "jobs/html.h"
 #include "jobs/option_checks.h"
-#include "jobs/report_json.h"
-#include "jobs/summary.h"
+#include "report/html.h"
+#include "report/report_json.h"
+#include "report/summary.h"
 
 namespace tare {
 

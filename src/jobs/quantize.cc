@@ -1,15 +1,15 @@
 #include "base/ranks.h"
-#include "io/hub.h"
+#include "hub/hub.h"
 #include "jobs/dry_run.h"
 #include "jobs/layout_choice.h"
 #include "jobs/quantize_report.h"
 #include "jobs/resources.h"
 #include "jobs/run_identity.h"
-#include "pipeline/calibrated_run.h"
-#include "pipeline/forecast.h"
-#include "pipeline/kept_tensors.h"
-#include "pipeline/memory.h"
-#include "pipeline/quantizer.h"
+#include "pipeline/estimate/forecast.h"
+#include "pipeline/estimate/memory.h"
+#include "pipeline/quantize/calibrated_run.h"
+#include "pipeline/quantize/kept_tensors.h"
+#include "pipeline/quantize/quantizer.h"
 #include "tare/tare.h"
 #include "text/tokenizer.h"
 
@@ -28,7 +28,7 @@ std::vector<LayerError> in_models_order(std::vector<LayerError> errors, const In
 
 Report write_output(const QuantizeOptions& options, QuantizeRequest request, const Resources& resources,
                     Staging& staging, Resume& resume) {
-  Pulse pulse(options.common.progress);
+  Heartbeat pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
   const Path folder = locate_source({options.model, options.revision, progress}, staging, resume);
   const Field config = read_config(folder);

@@ -8,27 +8,27 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "jobs/claims_report.h"
 #include "jobs/command_line.h"
 #include "jobs/held_out.h"
 #include "jobs/model_card.h"
-#include "jobs/pages.h"
-#include "jobs/report_json.h"
 #include "jobs/stored_paths.h"
-#include "jobs/summary.h"
 #include "jobs/text_options.h"
-#include "jobs/usual_kl.h"
-#include "pipeline/seal.h"
+#include "pipeline/resume/seal.h"
+#include "report/claims_report.h"
+#include "report/pages.h"
+#include "report/report_json.h"
+#include "report/summary.h"
+#include "report/usual_kl.h"
 
 namespace tare {
 namespace {
 
 Json calibration_json(const std::optional<Calibration>& text) {
-  if (!text) return Json::Object{{"source", Json()}, {"samples", 0}, {"tokens", 0}, {"added_tokens", 0}};
-  return Json::Object{{"source", text->own.source},
-                      {"samples", text->own.windows.size()},
-                      {"tokens", text->own.tokens()},
-                      {"added_tokens", text->added_tokens()}};
+  if (!text) return JsonObject{{"source", Json()}, {"samples", 0}, {"tokens", 0}, {"added_tokens", 0}};
+  return JsonObject{{"source", text->own.source},
+                    {"samples", text->own.windows.size()},
+                    {"tokens", text->own.tokens()},
+                    {"added_tokens", text->added_tokens()}};
 }
 
 std::string calibration_summary(const std::optional<Calibration>& text) {
@@ -54,7 +54,7 @@ Json size_by_format(const PlannedOutput& planned) {
     for (const TensorInfo& scale : planned.layout.cache_scales(cache, plan.float_type))
       sizes["kv_cache_scales"] += scale.bytes();
   }
-  return Json::Object(sizes.begin(), sizes.end());
+  return JsonObject(sizes.begin(), sizes.end());
 }
 
 // For the scheme as it was computed. A mix has none, and neither has text other than the one that they are from.
@@ -67,11 +67,11 @@ Json usual_kl_json(const PlannedOutput& planned, const OutputKl& kl, const Windo
   }
   const std::optional<UsualKl> usual = usual_kl(scheme);
   if (!usual) return {};
-  return Json::Object{{"least", usual->least}, {"most", usual->most}, {"models", usual->models}};
+  return JsonObject{{"least", usual->least}, {"most", usual->most}, {"models", usual->models}};
 }
 
 // Empty if it was not measured.
-Json::Object kl_keys(const QuantizeOutcome& outcome) {
+JsonObject kl_keys(const QuantizeOutcome& outcome) {
   if (!outcome.kl) return {};
   const auto& [comparison, engine] = *outcome.kl;
   const Windows& text = *outcome.calibration->held_out;
@@ -79,10 +79,10 @@ Json::Object kl_keys(const QuantizeOutcome& outcome) {
       {"kl", comparison.kl.mean},
       {"kl_stderr", comparison.kl.standard_error},
       {"top1_agreement", comparison.top1_agreement},
-      {"kl_text", Json::Object{{"source", text.source},
-                               {"samples", text.windows.size()},
-                               {"length", longest_window(text)},
-                               {"tokens", text.tokens()}}},
+      {"kl_text", JsonObject{{"source", text.source},
+                             {"samples", text.windows.size()},
+                             {"length", longest_window(text)},
+                             {"tokens", text.tokens()}}},
       {"computed_as",
        engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), outcome.planned.claims.gpu->name)) : Json()},
       {"usual_kl", usual_kl_json(outcome.planned, *outcome.kl, text)}};
@@ -94,21 +94,20 @@ std::string kl_summary(const Field& report) {
 }
 
 Json to_json(const QuantizeOutcome& outcome, const std::vector<std::string>& warnings) {
-  Json::Object expert_tokens;
+  JsonObject expert_tokens;
   for (const ExpertTokens& layer : outcome.expert_tokens) expert_tokens.emplace_back(layer.module, layer.tokens);
   Json json = plan_json(outcome.planned);
-  json.set("size_by_format", size_by_format(outcome.planned));
-  json.set("calibration", calibration_json(outcome.calibration));
-  for (auto& [key, value] : kl_keys(outcome)) json.set(key, std::move(value));
-  json.set("weight_errors", Json::Object(outcome.errors.begin(), outcome.errors.end()));
-  json.set("expert_tokens", std::move(expert_tokens));
-  json.set("unsolved",
-           Json::Object{{"few_tokens", outcome.fallbacks.few_tokens}, {"singular", outcome.fallbacks.singular}});
-  json.set("resumed_layers", outcome.resumed_layers);
-  json.set("ranks", world().count());
-  if (outcome.mix != nullptr) json.set("mixed_precision", outcome.mix->to_json(outcome.planned));
+  json["size_by_format"] = size_by_format(outcome.planned);
+  json["calibration"] = calibration_json(outcome.calibration);
+  for (auto& [key, value] : kl_keys(outcome)) json[key] = std::move(value);
+  json["weight_errors"] = JsonObject(outcome.errors.begin(), outcome.errors.end());
+  json["expert_tokens"] = std::move(expert_tokens);
+  json["unsolved"] = JsonObject{{"few_tokens", outcome.fallbacks.few_tokens}, {"singular", outcome.fallbacks.singular}};
+  json["resumed_layers"] = outcome.resumed_layers;
+  json["ranks"] = world().count();
+  if (outcome.mix != nullptr) json["mixed_precision"] = outcome.mix->to_json(outcome.planned);
   add_written(outcome.output, outcome.side_files, json);
-  json.set("warnings", warnings);
+  json["warnings"] = warnings;
   return json;
 }
 
@@ -161,7 +160,7 @@ Report report_on(const QuantizeOutcome& outcome) {
     warnings.push_back("rounded without the solver, since their inputs give a singular Hessian: " + some_of(names));
   }
   Json json = to_json(outcome, warnings);
-  Report report{json.dump(2), to_summary(outcome), warnings};
+  Report report{dump_json(json, 2), to_summary(outcome), warnings};
   report.summary += kl_summary(Field(std::move(json), "the report"));
   return report;
 }
@@ -182,10 +181,10 @@ std::vector<ConfigFile> report_files(const QuantizeOptions& options, const Quant
   shorten_paths(paths, stored);
   // The names of a user's own files can tell as much as their folder's.
   if (const size_t count = outcome.side_files.skipped.size(); count > 0) {
-    stored.set("skipped_files", Json::Array{fmt::format("{}, whose names are not stored", count)});
+    stored["skipped_files"] = JsonArray{fmt::format("{}, whose names are not stored", count)};
   }
-  stored.set("command", command_line(pinned));
-  const std::string text = stored.dump(2) + "\n";
+  stored["command"] = command_line(pinned);
+  const std::string text = dump_json(stored, 2) + "\n";
   const Field root = read_back({text});
   return {{kReportFile, text},
           {kReportPage, quantize_page(root)},

@@ -8,7 +8,7 @@
 #include "jobs/mixed_precision.h"
 #include "jobs/output_kl.h"
 #include "jobs/output_report.h"
-#include "pipeline/quantizer.h"
+#include "pipeline/quantize/quantizer.h"
 #include "tare/tare.h"
 
 namespace tare {

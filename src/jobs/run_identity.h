@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "pipeline/resume.h"
+#include "pipeline/resume/resume.h"
 #include "plan/recipe.h"
 #include "tare/tare.h"
 #include "text/windows.h"

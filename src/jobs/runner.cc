@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "io/hub.h"
+#include "hub/hub.h"
 #include "io/model_files.h"
 #include "io/shard_reader.h"
 #include "jobs/running.h"
-#include "jobs/summary.h"
-#include "pipeline/memory.h"
+#include "pipeline/estimate/memory.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
@@ -57,9 +57,9 @@ void Runner::generate(std::span<const Prompt> prompts, std::span<const size_t> w
 std::string report_speculation(const DecodingOptions& options, int64_t drafted, int64_t accepted, Json& json) {
   if (options.speculate.empty()) return "";
   const double rate = drafted > 0 ? static_cast<double>(accepted) / static_cast<double>(drafted) : 0;
-  json.set("speculation",
-           Json::Object{{"kind", lower_case(options.speculate)}, {"drafted", drafted}, {"accepted", accepted}});
-  json.set("acceptance_rate", rate);
+  json["speculation"] =
+      JsonObject{{"kind", lower_case(options.speculate)}, {"drafted", drafted}, {"accepted", accepted}};
+  json["acceptance_rate"] = rate;
   return summary_line("speculation", fmt::format("{}: {} of {} drafts accepted ({:.1f}%)",
                                                  lower_case(options.speculate), accepted, drafted, 100 * rate));
 }

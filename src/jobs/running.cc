@@ -90,7 +90,7 @@ std::vector<int32_t> end_tokens(const Checkpoint& checkpoint) {
   std::vector<int32_t> tokens;
   for (const Field& setting : settings) {
     if (!setting.present()) continue;
-    for (const Field& id : setting.json().get<Json::Array>() != nullptr ? setting.items() : std::vector{setting}) {
+    for (const Field& id : setting.json().is_array() ? setting.items() : std::vector{setting}) {
       if (id.integer() >= 0 && id.integer() < checkpoint.model.vocabulary)
         tokens.push_back(static_cast<int32_t>(id.integer()));
     }

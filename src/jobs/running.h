@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "eval/generator.h"
-#include "io/hub.h"
+#include "hub/hub.h"
 #include "layouts/checkpoint.h"
 #include "tare/tare.h"
 #include "text/tokenizer.h"

@@ -6,11 +6,11 @@
 #include <set>
 
 #include "base/strings.h"
+#include "hub/cache.h"
 #include "io/file_kinds.h"
-#include "io/hub_cache.h"
 #include "io/safetensors.h"
 #include "io/side_files.h"
-#include "pipeline/own_files.h"
+#include "pipeline/resume/own_files.h"
 
 namespace tare {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "io/local_paths.h"
 #include "layouts/checkpoint.h"
-#include "pipeline/staging.h"
+#include "pipeline/resume/staging.h"
 
 namespace tare {
 

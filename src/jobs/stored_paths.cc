@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "graph/local_paths.h"
+#include "graph/onnx/local_paths.h"
 
 namespace tare {
 namespace {
@@ -12,11 +12,11 @@ namespace {
 using Replacements = std::vector<std::pair<std::string, std::string>>;
 
 void replace_in(Json& value, const Replacements& replacements) {
-  if (auto* members = value.get<Json::Object>()) {
+  if (auto* members = value.get_ptr<JsonObject*>()) {
     for (auto& [key, member] : *members) replace_in(member, replacements);
-  } else if (auto* items = value.get<Json::Array>()) {
+  } else if (auto* items = value.get_ptr<JsonArray*>()) {
     for (Json& item : *items) replace_in(item, replacements);
-  } else if (auto* text = value.get<std::string>()) {
+  } else if (auto* text = value.get_ptr<std::string*>()) {
     for (const auto& [from, to] : replacements) {
       for (size_t at = text->find(from); at != std::string::npos; at = text->find(from, at + to.size())) {
         text->replace(at, from.size(), to);
@@ -27,7 +27,7 @@ void replace_in(Json& value, const Replacements& replacements) {
 
 // As a report holds it, with any bytes that are no UTF-8 replaced.
 std::string as_reported(const std::string& text) {
-  return *parse_json(Json(text).dump(), JsonSyntax::kStrict, "a path").get<std::string>();
+  return parse_json(dump_json(text), JsonSyntax::kStrict, "a path").get_ref<const std::string&>();
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ void TextPass::give_up(const Error& error) {
   waypoint_.reset();
 }
 
-void TextPass::with_waypoint(const std::function<void(Waypoint&)>& use) {
+void TextPass::with_waypoint(const std::function<void(ActivationSnapshot&)>& use) {
   try {
     if (waypoint_) use(*waypoint_);
   } catch (const Error& error) {
@@ -64,10 +64,10 @@ void TextPass::with_waypoint(const std::function<void(Waypoint&)>& use) {
 
 FinalStates TextPass::run(const ProgressSink& progress, const std::string& task) {
   LayerLoop::Hooks hooks;
-  with_waypoint([&](Waypoint& waypoint) { hooks.first_layer = waypoint.load().layers; });
+  with_waypoint([&](ActivationSnapshot& waypoint) { hooks.first_layer = waypoint.load().layers; });
   hooks.after_branch = [&](const Step& step) {
     if (!step.ends_layer) return;
-    with_waypoint([&](Waypoint& waypoint) { waypoint.pass({step.layer + 1, loop_.batches().size()}); });
+    with_waypoint([&](ActivationSnapshot& waypoint) { waypoint.pass({step.layer + 1, loop_.batches().size()}); });
   };
   loop_.run(hooks, progress, task);
   return loop_.finish_for_head();

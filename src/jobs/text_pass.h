@@ -8,8 +8,8 @@
 
 #include "eval/metrics.h"
 #include "jobs/running.h"
-#include "pipeline/layer_loop.h"
-#include "pipeline/waypoint.h"
+#include "pipeline/resume/activation_snapshot.h"
+#include "pipeline/run/layer_loop.h"
 
 namespace tare {
 
@@ -36,12 +36,12 @@ class TextPass {
 
  private:
   void give_up(const Error& error);
-  void with_waypoint(const std::function<void(Waypoint&)>& use);
+  void with_waypoint(const std::function<void(ActivationSnapshot&)>& use);
 
   const Checkpoint& checkpoint_;
   std::vector<std::string>& warnings_;
   LayerLoop loop_;
-  std::optional<Waypoint> waypoint_;
+  std::optional<ActivationSnapshot> waypoint_;
 };
 
 }  // namespace tare

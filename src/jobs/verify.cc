@@ -14,15 +14,15 @@
 #include "audit/shards.h"
 #include "audit/side_files.h"
 #include "audit/values.h"
-#include "io/hub.h"
-#include "jobs/claims_report.h"
+#include "hub/hub.h"
 #include "jobs/option_checks.h"
 #include "jobs/output.h"
 #include "jobs/resources.h"
-#include "jobs/summary.h"
 #include "model/family.h"
-#include "pipeline/memory.h"
-#include "pipeline/own_files.h"
+#include "pipeline/estimate/memory.h"
+#include "pipeline/resume/own_files.h"
+#include "report/claims_report.h"
+#include "report/summary.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -138,25 +138,25 @@ void compare(const Path& source_folder, Outcome& outcome, const Checkpoint& chec
 }
 
 Json to_json(const Outcome& outcome) {
-  Json::Array findings;
+  JsonArray findings;
   for (const Finding& finding : outcome.findings.all()) {
-    findings.emplace_back(Json::Object{{"severity", finding.is_error ? "error" : "warning"},
-                                       {"file", finding.file},
-                                       {"tensor", finding.tensor.empty() ? Json() : Json(finding.tensor)},
-                                       {"message", finding.message}});
+    findings.emplace_back(JsonObject{{"severity", finding.is_error ? "error" : "warning"},
+                                     {"file", finding.file},
+                                     {"tensor", finding.tensor.empty() ? Json() : Json(finding.tensor)},
+                                     {"message", finding.message}});
   }
-  Json::Array unchecked;
+  JsonArray unchecked;
   for (const auto& [what, why] : outcome.findings.unchecked()) {
-    unchecked.emplace_back(Json::Object{{"what", what}, {"why", why}});
+    unchecked.emplace_back(JsonObject{{"what", what}, {"why", why}});
   }
-  Json json = Json::Object{{"report_version", kReportVersion},
-                           {"ok", outcome.findings.error_count() == 0},
-                           {"layout", outcome.checkpoint ? Json(outcome.checkpoint->layout().name()) : Json()},
-                           {"engines", Json::Array()},
-                           {"findings", std::move(findings)},
-                           {"notes", outcome.findings.notes()},
-                           {"unchecked", std::move(unchecked)},
-                           {"weight_errors", Json::Object(outcome.errors.begin(), outcome.errors.end())}};
+  Json json = JsonObject{{"report_version", kReportVersion},
+                         {"ok", outcome.findings.error_count() == 0},
+                         {"layout", outcome.checkpoint ? Json(outcome.checkpoint->layout().name()) : Json()},
+                         {"engines", JsonArray()},
+                         {"findings", std::move(findings)},
+                         {"notes", outcome.findings.notes()},
+                         {"unchecked", std::move(unchecked)},
+                         {"weight_errors", JsonObject(outcome.errors.begin(), outcome.errors.end())}};
   if (outcome.claims) add_claims(*outcome.claims, json);
   return json;
 }
@@ -219,7 +219,7 @@ Report verify(const VerifyOptions& options) {
     note_limits(*checkpoint, provenance, !source.empty(), findings);
     if (findings.error_count() == 0) require_readable(*checkpoint);
   }
-  return {.json = to_json(outcome).dump(2),
+  return {.json = dump_json(to_json(outcome), 2),
           .summary = to_summary(options.checkpoint, outcome),
           .warnings = warnings,
           .passed = findings.error_count() == 0};

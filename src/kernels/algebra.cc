@@ -91,9 +91,9 @@ bool factor_cholesky(Matrix symmetric) {
   return failed_at == 0 && std::isnormal(symmetric.row(size - 1)[size - 1]);
 }
 
-void divide_by_lower(ConstMatrix lower, Matrix rows) { divide(lower, CblasNoTrans, rows); }
+void solve_triangular(ConstMatrix lower, Matrix rows) { divide(lower, CblasNoTrans, rows); }
 
-void divide_by_factored(ConstMatrix lower, Matrix rows) {
+void cholesky_solve(ConstMatrix lower, Matrix rows) {
   divide(lower, CblasTrans, rows);
   divide(lower, CblasNoTrans, rows);
 }

@@ -20,7 +20,7 @@ void add_upper_gram(FloatRows rows, Matrix sum);
 // it is not positive definite.
 bool factor_cholesky(Matrix symmetric);
 // rows = rows x the inverse of L, or of the matrix that L is the factor of.
-void divide_by_lower(ConstMatrix lower, Matrix rows);
-void divide_by_factored(ConstMatrix lower, Matrix rows);
+void solve_triangular(ConstMatrix lower, Matrix rows);
+void cholesky_solve(ConstMatrix lower, Matrix rows);
 
 }  // namespace tare

@@ -123,7 +123,7 @@ class Awq : public Layout {
     };
     const bool needs_list =
         excluded != std::vector<std::string>{"lm_head"} || std::ranges::any_of(plan.decisions, is_in_block);
-    return Json::Object{
+    return JsonObject{
         {"quant_method", "awq"}, {"bits", 4},         {"group_size", plan.schemes[0].weights.block},
         {"zero_point", true},    {"version", "gemm"}, {"modules_to_not_convert", needs_list ? Json(excluded) : Json()}};
   }
@@ -149,9 +149,8 @@ class LlmAwq final : public Awq {
   Json config_entry(const Plan& /*plan*/) const override { return {}; }
 
   std::vector<ConfigFile> own_files(const Plan& plan) const override {
-    const Json settings =
-        Json::Object{{"bits", 4}, {"group_size", plan.schemes[0].weights.block}, {"zero_point", true}};
-    return {{"quantize_config.json", settings.dump(2) + "\n"}};
+    const Json settings = JsonObject{{"bits", 4}, {"group_size", plan.schemes[0].weights.block}, {"zero_point", true}};
+    return {{"quantize_config.json", dump_json(settings, 2) + "\n"}};
   }
 };
 

@@ -13,7 +13,7 @@
 #include "layouts/expert_forms.h"
 #include "layouts/stored_names.h"
 #include "model/family.h"
-#include "model/inference.h"
+#include "plan/infer_architecture.h"
 
 namespace tare {
 namespace {

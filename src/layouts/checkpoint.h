@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/file.h"
+#include "hub/hub.h"
 #include "io/field.h"
-#include "io/hub.h"
 #include "io/tensor_set.h"
 #include "layouts/layout.h"
 #include "layouts/stored_weights.h"

@@ -13,7 +13,7 @@ namespace tare {
 namespace {
 
 constexpr std::string_view kUnpacked = "unpacked";  // Integers of a byte each, however few their bits.
-constexpr const char* kOwnTools = "use llm-compressor's tools on this checkpoint";
+constexpr const char* kUseLlmCompressor = "use llm-compressor's tools on this checkpoint";
 
 std::string_view format_name(const Scheme& scheme) {
   const Format& weights = scheme.weights;
@@ -33,24 +33,24 @@ std::string_view strategy_of(const Format& format, bool is_weight) {
 Json arguments_of(const Format& format, bool is_weight) {
   Json dynamic = !is_weight && !format.tensor_scale;
   if (!is_weight && format.tensor_scale && format.block != 0) dynamic = "local";
-  Json entry = Json::Object{{"num_bits", format.element.bits},
-                            {"type", format.element.integer ? "int" : "float"},
-                            {"symmetric", !format.zero_point},
-                            {"strategy", strategy_of(format, is_weight)},
-                            {"dynamic", std::move(dynamic)}};
+  Json entry = JsonObject{{"num_bits", format.element.bits},
+                          {"type", format.element.integer ? "int" : "float"},
+                          {"symmetric", !format.zero_point},
+                          {"strategy", strategy_of(format, is_weight)},
+                          {"dynamic", std::move(dynamic)}};
   if (format.block_rows > 1) {
-    entry.set("block_structure", std::vector{format.block_rows, format.block});
+    entry["block_structure"] = std::vector{format.block_rows, format.block};
   } else if (format.block > 0) {
-    entry.set("group_size", format.block);
+    entry["group_size"] = format.block;
   }
-  if (format.is_microscaled()) entry.set("scale_dtype", format.tensor_scale ? "torch.float8_e4m3fn" : "torch.uint8");
-  if (format.shuffled) entry.set("actorder", "group");
+  if (format.is_microscaled()) entry["scale_dtype"] = format.tensor_scale ? "torch.float8_e4m3fn" : "torch.uint8";
+  if (format.shuffled) entry["actorder"] = "group";
   return entry;
 }
 
 Element read_element(const Field& arguments) {
   const int64_t bits = arguments["num_bits"].integer_or(8);
-  if (bits != 4 && bits != 8) arguments["num_bits"].fail("tare reads 4 and 8 bits", kOwnTools);
+  if (bits != 4 && bits != 8) arguments["num_bits"].fail("tare reads 4 and 8 bits", kUseLlmCompressor);
   if (lower_case(arguments["type"].string_or("int")) == "int") return bits == 4 ? kInt4 : kInt8;
   return bits == 4 ? kE2M1 : kE4M3;
 }
@@ -66,9 +66,9 @@ void read_blocks(const Field& arguments, Format& format) {
   } else if (strategy == "block") {
     read_tile_size(arguments["block_structure"], format);
   } else if (strategy != "tensor") {
-    arguments["strategy"].fail("tare does not implement this strategy", kOwnTools);
+    arguments["strategy"].fail("tare does not implement this strategy", kUseLlmCompressor);
   }
-  const auto* dynamic = arguments["dynamic"].json().get<bool>();
+  const auto* dynamic = arguments["dynamic"].json().get_ptr<const bool*>();
   format.tensor_scale = strategy == "tensor_group" || (strategy == "tensor" && (dynamic == nullptr || !*dynamic));
   if (strategy == "tensor_group") {
     format.scale = DType::kF8E4M3;
@@ -81,19 +81,21 @@ Format read_format(const Field& arguments, bool is_weight) {
   Format format{.element = read_element(arguments), .rule = ScaleRule::kCompressedTensors};
   read_blocks(arguments, format);
   if (!is_plain_float(format.scale) && !format.is_microscaled()) {
-    arguments.fail("tare does not implement such blocks", kOwnTools);
+    arguments.fail("tare does not implement such blocks", kUseLlmCompressor);
   }
   format.zero_point = !arguments["symmetric"].boolean_or(true);
   if (format.zero_point && (!is_weight || !format.element.integer || format.block == 0)) {
-    arguments["symmetric"].fail("tare implements zero points only for integer weights in rows or groups", kOwnTools);
+    arguments["symmetric"].fail("tare implements zero points only for integer weights in rows or groups",
+                                kUseLlmCompressor);
   }
-  const std::string order = arguments["actorder"].json().dump();
+  const std::string order = dump_json(arguments["actorder"].json());
   format.shuffled = order == "true" || order == R"("group")" || order == R"("dynamic")";
   return format;
 }
 
 SchemeGroup read_group(const Field& group, const Field& usual_format, Declaration& declaration) {
-  if (group["output_activations"].present()) group["output_activations"].fail("tare does not round outputs", kOwnTools);
+  if (group["output_activations"].present())
+    group["output_activations"].fail("tare does not round outputs", kUseLlmCompressor);
   std::optional<Format> inputs;
   if (group["input_activations"].present()) inputs = read_format(group["input_activations"], false);
   SchemeGroup read{scheme_with(read_format(group["weights"], true), inputs), read_names(group["targets"])};
@@ -101,7 +103,7 @@ SchemeGroup read_group(const Field& group, const Field& usual_format, Declaratio
   const Field format = group["format"].or_else(usual_format);
   const std::string name = format.string_or("");
   if (!name.empty() && !name.ends_with("-quantized") && name != "mixed-precision") {
-    format.fail("tare does not read this format", kOwnTools);
+    format.fail("tare does not read this format", kUseLlmCompressor);
   }
   const Element& element = read.scheme.weights.element;
   const bool for_integers = name == "pack-quantized" || name == "int-quantized";
@@ -249,43 +251,43 @@ class CompressedTensors final : public Layout {
     declaration.attempt([&] {
       const Field strategy = entry["kv_cache_scheme"]["strategy"];
       if (strategy.string_or("tensor") != "tensor") {
-        strategy.fail("tare implements one cache scale per layer", kOwnTools);
+        strategy.fail("tare implements one cache scale per layer", kUseLlmCompressor);
       }
       declaration.cache = read_cache_scheme(entry);
     });
     declaration.attempt([&] {
       const Field transforms = entry["transform_config"]["config_groups"];
       if (transforms.present() && !transforms.members().empty()) {
-        transforms.fail("tare does not implement transforms", kOwnTools);
+        transforms.fail("tare does not implement transforms", kUseLlmCompressor);
       }
       const Field sparsity = entry["sparsity_config"]["format"];
-      if (sparsity.string_or("dense") != "dense") sparsity.fail("tare does not read sparse tensors", kOwnTools);
+      if (sparsity.string_or("dense") != "dense") sparsity.fail("tare does not read sparse tensors", kUseLlmCompressor);
     });
   }
 
   Json config_entry(const Plan& plan) const override {
-    Json::Object groups;
+    JsonObject groups;
     std::string_view format = plan.schemes.empty() ? "dense" : format_name(plan.schemes[0]);
     for (const Scheme& scheme : plan.schemes) {
       if (format_name(scheme) != format) format = "mixed-precision";
       groups.emplace_back(
           "group_" + std::to_string(groups.size()),
-          Json::Object{{"targets", targets_of(plan, scheme)},
-                       {"weights", arguments_of(scheme.weights, true)},
-                       {"input_activations", scheme.inputs ? arguments_of(*scheme.inputs, false) : Json()},
-                       {"output_activations", Json()},
-                       {"format", format_name(scheme)}});
+          JsonObject{{"targets", targets_of(plan, scheme)},
+                     {"weights", arguments_of(scheme.weights, true)},
+                     {"input_activations", scheme.inputs ? arguments_of(*scheme.inputs, false) : Json()},
+                     {"output_activations", Json()},
+                     {"format", format_name(scheme)}});
     }
     std::vector<std::string> ignored = with_held_names(plan, plan.excluded.linears);
     for (const std::string& module : with_held_names(plan, plan.excluded.modules)) {
       ignored.push_back(pattern_below(module));
     }
-    return Json::Object{{"quant_method", name()},
-                        {"format", format},
-                        {"quantization_status", "compressed"},
-                        {"config_groups", std::move(groups)},
-                        {"ignore", ignored},
-                        {"kv_cache_scheme", plan.cache != nullptr ? arguments_of(plan.cache->format, false) : Json()}};
+    return JsonObject{{"quant_method", name()},
+                      {"format", format},
+                      {"quantization_status", "compressed"},
+                      {"config_groups", std::move(groups)},
+                      {"ignore", ignored},
+                      {"kv_cache_scheme", plan.cache != nullptr ? arguments_of(plan.cache->format, false) : Json()}};
   }
 };
 

@@ -81,7 +81,8 @@ std::optional<Declaration> read_declaration(const Field& file) {
     Declaration declaration{.layout = layout, .file = file.file()};
     if (const Field producer = file["producer"].or_else(entry["producer"]); producer["name"].present()) {
       declaration.producer = producer["name"].string();
-      if (const auto* version = producer["version"].json().get<std::string>()) declaration.producer += " " + *version;
+      if (const auto* version = producer["version"].json().get_ptr<const std::string*>())
+        declaration.producer += " " + *version;
     }
     layout->read(entry, declaration);
     return declaration;

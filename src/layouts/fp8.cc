@@ -96,14 +96,14 @@ class Fp8 final : public Layout {
 
   Json config_entry(const Plan& plan) const override {
     const Scheme& scheme = plan.schemes[0];
-    Json entry = Json::Object{{"quant_method", "fp8"},
-                              {"fmt", "e4m3"},
-                              {"activation_scheme", scheme.has_static_inputs() ? "static" : "dynamic"}};
+    Json entry = JsonObject{{"quant_method", "fp8"},
+                            {"fmt", "e4m3"},
+                            {"activation_scheme", scheme.has_static_inputs() ? "static" : "dynamic"}};
     if (scheme.weights.block != 0) {
-      entry.set("weight_block_size", std::vector{scheme.weights.block_rows, scheme.weights.block});
+      entry["weight_block_size"] = std::vector{scheme.weights.block_rows, scheme.weights.block};
     }
-    entry.set("modules_to_not_convert", excluded_names(plan));
-    if (plan.cache != nullptr) entry.set("kv_cache_scheme", "static");
+    entry["modules_to_not_convert"] = excluded_names(plan);
+    if (plan.cache != nullptr) entry["kv_cache_scheme"] = "static";
     return entry;
   }
 };

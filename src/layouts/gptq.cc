@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kSecondFormat = "gptq_v2";
 constexpr std::string_view kFirstFormat = "gptq";
-constexpr const char* kOwnTools = "use GPTQModel on this checkpoint";
+constexpr const char* kUseGptqModel = "use GPTQModel on this checkpoint";
 
 // The first cannot hold a zero point of 0, but is the one that every reader takes.
 std::string_view usual_format(const Format& weights) { return weights.zero_point ? kSecondFormat : kFirstFormat; }
@@ -20,15 +20,15 @@ std::string_view usual_format(const Format& weights) { return weights.zero_point
 SchemeGroup read_group(const Field& entry, const Field& overrides) {
   const auto setting = [&](std::string_view key) { return overrides[key].or_else(entry[key]); };
   const int64_t bits = setting("bits").integer();
-  if (bits != 4 && bits != 8) setting("bits").fail("tare reads this layout with 4 or 8 bits", kOwnTools);
+  if (bits != 4 && bits != 8) setting("bits").fail("tare reads this layout with 4 or 8 bits", kUseGptqModel);
   if (leaf_of(setting("pack_dtype").string_or("int32")) != "int32") {  // Or torch.int32.
-    setting("pack_dtype").fail("tare reads only int32", kOwnTools);
+    setting("pack_dtype").fail("tare reads only int32", kUseGptqModel);
   }
-  if (entry["rotation"].present()) entry["rotation"].fail("tare does not implement rotations", kOwnTools);
+  if (entry["rotation"].present()) entry["rotation"].fail("tare does not implement rotations", kUseGptqModel);
   const Field stored = entry["checkpoint_format"].or_else(entry["format"]);
   const std::string format = lower_case(leaf_of(stored.string_or(kFirstFormat)));  // Or FORMAT.GPTQ.
   if ((format != kFirstFormat && format != kSecondFormat) || entry["is_marlin_format"].boolean_or(false)) {
-    stored.fail("tare reads the formats gptq and gptq_v2", kOwnTools);
+    stored.fail("tare reads the formats gptq and gptq_v2", kUseGptqModel);
   }
   const int group = read_group_size(setting("group_size"));
   const Format weights{.element = bits == 4 ? kInt4 : kInt8,
@@ -100,25 +100,25 @@ class Gptq final : public Layout {
     const Format& weights = plan.schemes[0].weights;
     const bool has_head =
         std::ranges::any_of(plan.treatments, [](const auto& entry) { return leaf_of(entry.first) == "lm_head"; });
-    Json entry = Json::Object{{"quant_method", "gptq"},
-                              {"bits", weights.element.bits},
-                              {"group_size", weights.block},
-                              {"desc_act", weights.shuffled},
-                              {"sym", !weights.zero_point},
-                              {"lm_head", has_head},
-                              {"checkpoint_format", usual_format(weights)}};
-    Json::Object skipped;
+    Json entry = JsonObject{{"quant_method", "gptq"},
+                            {"bits", weights.element.bits},
+                            {"group_size", weights.block},
+                            {"desc_act", weights.shuffled},
+                            {"sym", !weights.zero_point},
+                            {"lm_head", has_head},
+                            {"checkpoint_format", usual_format(weights)}};
+    JsonObject skipped;
     const auto skip = [&](const std::vector<std::string>& names, std::string_view ending) {
       for (const std::string& name : names) {
         if (leaf_of(name) != "lm_head") {
-          skipped.emplace_back(fmt::format("-:{}{}", escaped_for_regex(name), ending), Json::Object{});
+          skipped.emplace_back(fmt::format("-:{}{}", escaped_for_regex(name), ending), JsonObject{});
         }
       }
     };
     skip(plan.excluded.linears, "$");
     skip(plan.excluded.fused, "$");
     skip(plan.excluded.modules, "(\\..*)?$");
-    if (!skipped.empty()) entry.set("dynamic", std::move(skipped));
+    if (!skipped.empty()) entry["dynamic"] = std::move(skipped);
     return entry;
   }
 };

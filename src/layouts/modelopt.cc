@@ -10,21 +10,21 @@
 namespace tare {
 namespace {
 
-Json producer() { return Json::Object{{"name", "tare"}, {"version", version()}}; }
+Json producer() { return JsonObject{{"name", "tare"}, {"version", version()}}; }
 
 Json format_entry(const Format& format, bool dynamic) {
-  Json entry = Json::Object{
+  Json entry = JsonObject{
       {"dynamic", dynamic}, {"num_bits", format.element.bits}, {"type", format.element.integer ? "int" : "float"}};
-  if (format.block > 0) entry.set("group_size", format.block);
-  if (format.block == kWholeRow) entry.set("strategy", dynamic ? "token" : "channel");
+  if (format.block > 0) entry["group_size"] = format.block;
+  if (format.block == kWholeRow) entry["strategy"] = dynamic ? "token" : "channel";
   return entry;
 }
 
 Json group_entry(const Scheme& scheme, Json targets) {
-  Json group = Json::Object{};
-  if (scheme.inputs) group.set("input_activations", format_entry(*scheme.inputs, !scheme.has_static_inputs()));
-  group.set("weights", format_entry(scheme.weights, false));
-  group.set("targets", std::move(targets));
+  Json group = JsonObject{};
+  if (scheme.inputs) group["input_activations"] = format_entry(*scheme.inputs, !scheme.has_static_inputs());
+  group["weights"] = format_entry(scheme.weights, false);
+  group["targets"] = std::move(targets);
   return group;
 }
 
@@ -36,10 +36,10 @@ bool is_smoothed(const Plan& plan, const Scheme& scheme) {
 }
 
 void add_details(const Scheme& scheme, bool smoothed, Json& entry) {
-  if (scheme.weights.block > 0 && scheme.weights.block_rows == 1) entry.set("group_size", scheme.weights.block);
+  if (scheme.weights.block > 0 && scheme.weights.block_rows == 1) entry["group_size"] = scheme.weights.block;
   if (scheme.smoothing != Smoothing::kAwq && !scheme.weights.zero_point) return;
-  entry.set("has_zero_point", scheme.weights.zero_point);
-  entry.set("pre_quant_scale", smoothed);
+  entry["has_zero_point"] = scheme.weights.zero_point;
+  entry["pre_quant_scale"] = smoothed;
 }
 
 // Each quantized linear, or the module of a layer's experts in place of them, which is what engines look up.
@@ -62,11 +62,11 @@ std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
 }
 
 Json config_groups(const Plan& plan) {
-  if (plan.schemes.size() == 1) return Json::Object{{"group_0", group_entry(plan.schemes[0], Json::Array{"Linear"})}};
+  if (plan.schemes.size() == 1) return JsonObject{{"group_0", group_entry(plan.schemes[0], JsonArray{"Linear"})}};
   const auto layers = quantized_layers(plan);
-  Json::Object groups;
+  JsonObject groups;
   for (const Scheme& scheme : plan.schemes) {
-    Json::Array targets;
+    JsonArray targets;
     for (const auto& [module, own] : layers) {
       if (own == &scheme) targets.emplace_back(module);
     }
@@ -209,16 +209,16 @@ class ModelOpt final : public Layout {
   Json config_entry(const Plan& plan) const override {
     if (plan.safeguards.restated) return compressed_tensors_layout().config_entry(plan);
     const Json own = describe_quantization(plan, *this);
-    Json entry = Json::Object{{"config_groups", config_groups(plan)}};
-    if (const Json* layers = own.find("quantized_layers")) entry.set("quantized_layers", *layers);
-    entry.set("ignore", *own.find("exclude_modules"));
-    entry.set("quant_algo", *own.find("quant_algo"));
-    if (const Json* size = own.find("group_size")) entry.set("group_size", *size);
+    Json entry = JsonObject{{"config_groups", config_groups(plan)}};
+    if (const Json* layers = find_member(own, "quantized_layers")) entry["quantized_layers"] = *layers;
+    entry["ignore"] = *find_member(own, "exclude_modules");
+    entry["quant_algo"] = *find_member(own, "quant_algo");
+    if (const Json* size = find_member(own, "group_size")) entry["group_size"] = *size;
     if (plan.cache != nullptr) {
-      entry.set("kv_cache_scheme", plan.cache->format == kFp8 ? format_entry(kFp8, false) : Json(plan.cache->name));
+      entry["kv_cache_scheme"] = plan.cache->format == kFp8 ? format_entry(kFp8, false) : Json(plan.cache->name);
     }
-    entry.set("producer", producer());
-    entry.set("quant_method", "modelopt");
+    entry["producer"] = producer();
+    entry["quant_method"] = "modelopt";
     return entry;
   }
 
@@ -226,10 +226,10 @@ class ModelOpt final : public Layout {
     Json settings = describe_quantization(plan, *this);
     // TensorRT-LLM refuses a scheme's name in small letters, which vLLM and tare take. It does take fp8_pb_wo.
     if (plan.safeguards.lowers_algo) {
-      settings.set("quant_algo", lower_case(plan.schemes.size() > 1 ? kMixedPrecision : plan.schemes[0].name));
+      settings["quant_algo"] = lower_case(plan.schemes.size() > 1 ? kMixedPrecision : plan.schemes[0].name);
     }
-    const Json own = Json::Object{{"producer", producer()}, {"quantization", std::move(settings)}};
-    return {{kModelOptFile, own.dump(4)}};
+    const Json own = JsonObject{{"producer", producer()}, {"quantization", std::move(settings)}};
+    return {{kModelOptFile, dump_json(own, 4)}};
   }
 
   // TensorRT-LLM takes this spelling too, and vLLM no other.
@@ -247,22 +247,22 @@ const Layout& modelopt_layout() {
 
 Json describe_quantization(const Plan& plan, const Layout& layout) {
   const bool mixed = plan.schemes.size() > 1;
-  Json entry = Json::Object{{"quant_algo", Json()}};
+  Json entry = JsonObject{{"quant_algo", Json()}};
   if (!plan.schemes.empty()) {
-    entry.set("quant_algo", mixed ? std::string(kMixedPrecision) : layout.label(plan.schemes[0]));
+    entry["quant_algo"] = mixed ? std::string(kMixedPrecision) : layout.label(plan.schemes[0]);
   }
-  entry.set("kv_cache_quant_algo", plan.cache != nullptr ? Json(plan.cache->name) : Json());
+  entry["kv_cache_quant_algo"] = plan.cache != nullptr ? Json(plan.cache->name) : Json();
   if (plan.schemes.size() == 1) add_details(plan.schemes[0], is_smoothed(plan, plan.schemes[0]), entry);
-  entry.set("exclude_modules", exclusions_of(plan));
+  entry["exclude_modules"] = exclusions_of(plan);
   if (!mixed) return entry;
   std::map<const Scheme*, bool> smoothed;
   for (const Scheme& scheme : plan.schemes) smoothed[&scheme] = is_smoothed(plan, scheme);
-  Json::Object layers;
+  JsonObject layers;
   for (const auto& [module, scheme] : quantized_layers(plan)) {
     add_details(*scheme, smoothed[scheme],
-                layers.emplace_back(module, Json::Object{{"quant_algo", layout.label(*scheme)}}).second);
+                layers.emplace_back(module, JsonObject{{"quant_algo", layout.label(*scheme)}}).second);
   }
-  entry.set("quantized_layers", std::move(layers));
+  entry["quantized_layers"] = std::move(layers);
   return entry;
 }
 

@@ -37,7 +37,7 @@ class Mxfp4 final : public Layout {
   }
 
   Json config_entry(const Plan& plan) const override {
-    return Json::Object{{"quant_method", "mxfp4"}, {"modules_to_not_convert", excluded_names(plan)}};
+    return JsonObject{{"quant_method", "mxfp4"}, {"modules_to_not_convert", excluded_names(plan)}};
   }
 };
 

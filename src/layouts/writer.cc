@@ -34,7 +34,7 @@ void require_distinct_names(const std::vector<TensorInfo>& tensors) {
 }
 
 void clear_quantization(Json& config, bool as_f16) {
-  auto* members = config.get<Json::Object>();
+  auto* members = config.get_ptr<JsonObject*>();
   if (members == nullptr) return;
   config.erase("quantization_config");
   config.erase("compression_config");
@@ -73,11 +73,11 @@ std::vector<TensorInfo> output_tensors(const Layout& layout, const Plan& plan) {
 std::vector<ConfigFile> config_files(const Layout& layout, const Plan& plan, Json source_config) {
   clear_quantization(source_config, layout.kept_type(DType::kF32) == DType::kF16);
   if (Json entry = layout.config_entry(plan); !entry.is_null()) {
-    source_config.set("quantization_config", std::move(entry));
+    source_config["quantization_config"] = std::move(entry);
   }
-  if (plan.safeguards.names_no_weights) source_config.set(kWeightsKey, kRefusal);
+  if (plan.safeguards.names_no_weights) source_config[kWeightsKey] = kRefusal;
   std::vector<ConfigFile> files = layout.own_files(plan);
-  files.push_back({"config.json", source_config.dump(2) + "\n"});
+  files.push_back({"config.json", dump_json(source_config, 2) + "\n"});
   return files;
 }
 

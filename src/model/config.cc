@@ -15,7 +15,8 @@ namespace {
 // Such a list is gone through for every layer. It may also have entries for draft layers.
 std::vector<Field> layer_list(const Field& list) {
   constexpr int64_t kMaxEntries = 2 * kMaxLayers;
-  if (const auto* entries = list.json().get<Json::Array>(); entries != nullptr && std::ssize(*entries) > kMaxEntries) {
+  if (const auto* entries = list.json().get_ptr<const JsonArray*>();
+      entries != nullptr && std::ssize(*entries) > kMaxEntries) {
     list.fail(fmt::format("it has more than the limit of {} entries", kMaxEntries), "give at most one per layer");
   }
   return list.items();
@@ -36,10 +37,10 @@ double positive(const Field& field) {
 double positive_or(const Field& field, double fallback) { return field.present() ? positive(field) : fallback; }
 
 void require_usual(const Field& field, const std::vector<Json>& usual) {
-  const std::string value = field.json().dump();
-  if (!field.present() || std::ranges::any_of(usual, [&](const Json& one) { return one.dump() == value; })) return;
+  const std::string value = dump_json(field.json());
+  if (!field.present() || std::ranges::any_of(usual, [&](const Json& one) { return dump_json(one) == value; })) return;
   field.fail(fmt::format("tare cannot run a model in which it is {}", printable(value, 80)),
-             "use one in which it is " + (usual.empty() ? "null" : usual[0].dump()));
+             "use one in which it is " + (usual.empty() ? "null" : dump_json(usual[0])));
 }
 
 Activation read_activation(const Field& field) {

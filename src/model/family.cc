@@ -6,17 +6,11 @@
 
 namespace tare {
 
-namespace family {
-#define TARE_FAMILY(name) Family name();
-#include "families.inc"
-#undef TARE_FAMILY
-}  // namespace family
-
 namespace {
 
-const std::vector<Family>& families() {
+const std::vector<Family>& all_families() {
   static const std::vector<Family> kAll{
-#define TARE_FAMILY(name) family::name(),
+#define TARE_FAMILY(name) families::name::family(),
 #include "families.inc"
 #undef TARE_FAMILY
   };
@@ -25,29 +19,29 @@ const std::vector<Family>& families() {
 
 }  // namespace
 
-bool is_known_type(const Field& model_type) { return find_named(families(), model_type.string()) != nullptr; }
+bool is_known_type(const Field& model_type) { return find_named(all_families(), model_type.string()) != nullptr; }
 
 bool is_known_family(const Field& config) {
   // An embedding model such as EmbeddingGemma has a known decoder's weights, but is no decoder.
-  const auto* is_encoder = config["use_bidirectional_attention"].json().get<bool>();
+  const auto* is_encoder = config["use_bidirectional_attention"].json().get_ptr<const bool*>();
   if (is_encoder != nullptr && *is_encoder) return false;
   const Field text_type = config["text_config"]["model_type"];
   return is_known_type(config["model_type"]) && (!text_type.present() || is_known_type(text_type));
 }
 
 Model declare_text_model(const Field& config, std::string_view usual_type) {
-  Json defaults = Json::Object{{"model_type", usual_type}};
+  Json defaults = JsonObject{{"model_type", usual_type}};
   const Field tied = config["tie_word_embeddings"];
-  if (tied.present()) defaults.set("tie_word_embeddings", tied.boolean());
+  if (tied.present()) defaults["tie_word_embeddings"] = tied.boolean();
   return declare_model(config["text_config"].with_defaults(defaults));
 }
 
 const Family& require_known_family(const Field& config) {
   const Field type = config["model_type"];
-  const Family* family = find_named(families(), type.string());
+  const Family* family = find_named(all_families(), type.string());
   if (family == nullptr) {
     type.fail(fmt::format("\"{}\" is an architecture that tare does not know", type.string()),
-              "to have it run, use a model of one of these: " + names_of(families()));
+              "to have it run, use a model of one of these: " + names_of(all_families()));
   }
   return *family;
 }

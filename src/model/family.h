@@ -8,12 +8,19 @@
 
 namespace tare {
 
-// model/families/NAME.cc defines `Family family::NAME()`, and the build lists it here.
+// model/families/NAME.cc defines `Family families::NAME::family()`, and the build lists it here.
 struct Family {
   std::string_view name;      // config.json's model_type.
   std::string_view defaults;  // JSON: transformers' value for each key that a config may leave out.
   Model (*declare)(const Field& config);
 };
+
+#define TARE_FAMILY(name)    \
+  namespace families::name { \
+  Family family();           \
+  }
+#include "families.inc"
+#undef TARE_FAMILY
 
 bool is_known_type(const Field& model_type);
 // Whether tare has the model_type, and that of its text_config.

@@ -10,11 +10,11 @@ namespace tare {
 namespace {
 
 [[noreturn]] void refuse_name(const Field& field, const std::string& known) {
-  field.fail(fmt::format("tare cannot read {}", printable(field.json().dump(), 80)), "it reads " + known);
+  field.fail(fmt::format("tare cannot read {}", printable(dump_json(field.json()), 80)), "it reads " + known);
 }
 
 bool says_none(const Field& field) {
-  const auto* text = field.json().get<std::string>();
+  const auto* text = field.json().get_ptr<const std::string*>();
   return !field.present() || (text != nullptr && lower_case(*text) == "none");
 }
 
@@ -46,7 +46,7 @@ std::optional<Scheme> read_scheme(const Field& entry, bool takes_presets) {
 const CacheScheme* read_cache_scheme(const Field& entry) {
   const Field cache = entry["kv_cache_quant_algo"].or_else(entry["kv_cache_scheme"]);
   if (says_none(cache)) return nullptr;
-  const bool described = cache.json().get<Json::Object>() != nullptr;
+  const bool described = cache.json().is_object();
   const CacheScheme* scheme = find_cache_scheme(
       described ? fmt::format("{}{}", cache["type"].string() == "float" ? "FP" : cache["type"].string(),
                               cache["num_bits"].integer())
@@ -71,7 +71,7 @@ void read_tile_size(const Field& sizes, Format& format) {
 
 std::vector<std::string> read_names(const Field& list) {
   if (!list.present()) return {};
-  if (list.json().get<std::string>() != nullptr) return {list.string()};
+  if (list.json().is_string()) return {list.string()};
   std::vector<std::string> names;
   for (const Field& item : list.items()) names.push_back(item.string());
   return names;

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "base/strings.h"
-#include "model/rearranged_weights.h"
+#include "transforms/rearranged_weights.h"
 
 namespace tare {
 namespace {

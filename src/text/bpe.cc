@@ -33,12 +33,12 @@ void require_plain_bpe(const Field& model) {
 
 // Written as "a b" or ["a", "b"].
 std::pair<std::string_view, std::string_view> read_pair(const Field& merge) {
-  if (const auto* text = merge.json().get<std::string>()) {
+  if (const auto* text = merge.json().get_ptr<const std::string*>()) {
     const std::vector<std::string_view> parts = split(*text, ' ');
     if (parts.size() == 2) return {parts[0], parts[1]};
-  } else if (const auto* parts = merge.json().get<Json::Array>(); parts != nullptr && parts->size() == 2) {
-    const auto* left = parts->front().get<std::string>();
-    const auto* right = parts->back().get<std::string>();
+  } else if (const auto* parts = merge.json().get_ptr<const JsonArray*>(); parts != nullptr && parts->size() == 2) {
+    const auto* left = parts->front().get_ptr<const std::string*>();
+    const auto* right = parts->back().get_ptr<const std::string*>();
     if (left != nullptr && right != nullptr) return {*left, *right};
   }
   merge.fail_type("a pair of tokens");
@@ -84,7 +84,7 @@ Bpe::Bpe(StringMap<int32_t> ranks) : vocabulary_(std::move(ranks)), ignore_merge
 void Bpe::read_merges(const Field& merges) {
   int32_t rank = 0;
   for (const Field& merge : merges.items()) {
-    const auto* line = merge.json().get<std::string>();
+    const auto* line = merge.json().get_ptr<const std::string*>();
     if (line != nullptr && line->starts_with("#version")) continue;
     const auto id_of = [&](std::string_view token) {
       if (const auto id = find(token)) return *id;

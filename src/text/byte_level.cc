@@ -72,14 +72,14 @@ Style style_of_ranks(const Path& file, const TokenizerConfig& config, int32_t ra
 
 TokenizerParts assemble(Bpe model, const Style& style, bool add_prefix_space, const Path& file) {
   const auto shared = std::make_shared<const Bpe>(std::move(model));
-  Json::Array steps;
+  JsonArray steps;
   if (!style.pattern.empty()) {
-    steps.emplace_back(Json::Object{{"type", "Split"}, {"pattern", Json::Object{{"Regex", style.pattern}}}});
+    steps.emplace_back(JsonObject{{"type", "Split"}, {"pattern", JsonObject{{"Regex", style.pattern}}}});
   }
-  steps.emplace_back(Json::Object{
-      {"type", "ByteLevel"}, {"add_prefix_space", add_prefix_space}, {"use_regex", style.pattern.empty()}});
-  return {.normalizer = style.nfc ? Normalizer(Field(Json::Object{{"type", "NFC"}}, file)) : Normalizer(),
-          .pre_tokenizer = PreTokenizer(Field(Json::Object{{"type", "Sequence"}, {"pretokenizers", steps}}, file)),
+  steps.emplace_back(
+      JsonObject{{"type", "ByteLevel"}, {"add_prefix_space", add_prefix_space}, {"use_regex", style.pattern.empty()}});
+  return {.normalizer = style.nfc ? Normalizer(Field(JsonObject{{"type", "NFC"}}, file)) : Normalizer(),
+          .pre_tokenizer = PreTokenizer(Field(JsonObject{{"type", "Sequence"}, {"pretokenizers", steps}}, file)),
           .model = [shared](Piece word, std::vector<int32_t>& ids) { shared->encode(word.text, ids); },
           .vocabulary_bytes = [shared] { return shared->bytes(unspell_byte_level); }};
 }
@@ -141,7 +141,7 @@ StringMap<int32_t> parse_ranks(const Path& file) {
 
 Field read_merge_lines(const Path& file) {
   const std::string text = read_text(file, kLargestVocabularyFile);
-  Json::Array lines;
+  JsonArray lines;
   for (const std::string_view line : lines_of(text)) {
     if (!line.empty()) lines.emplace_back(line);
   }

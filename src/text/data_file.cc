@@ -29,7 +29,7 @@ bool is_among(const auto& names, const std::string& name) { return std::ranges::
 
 bool has_any(const Json& record, const auto& keys) {
   return std::ranges::any_of(keys, [&](const char* key) {
-    const Json* value = record.find(key);
+    const Json* value = find_member(record, key);
     return value != nullptr && !value->is_null();
   });
 }
@@ -100,17 +100,17 @@ bool looks_like_records(std::string_view text, bool whole) {
 
 void require_sample(const Field& record) {
   const Json& json = record.json();
-  if (json.get<std::string>() != nullptr || has_any(json, kSampleKeys)) return;
-  const auto* list = json.get<Json::Array>();
+  if (json.is_string() || has_any(json, kSampleKeys)) return;
+  const auto* list = json.get_ptr<const JsonArray*>();
   const Json& turn = list != nullptr && !list->empty() ? list->front() : json;
-  if (has_any(json, kChatKeys) || turn.find("role") != nullptr) {
+  if (has_any(json, kChatKeys) || find_member(turn, "role") != nullptr) {
     record.fail("it holds chat messages, and the model's chat template must be applied to them first",
                 R"(write each line as {"text": tokenizer.apply_chat_template(messages, tokenize=False)}, )"
                 "with transformers' AutoTokenizer");
   }
-  const auto* object = json.get<Json::Object>();
+  const auto* object = json.get_ptr<const JsonObject*>();
   if (object == nullptr) {
-    record.fail(fmt::format("a record should be an object, but is {}", printable(json.dump(), 80)),
+    record.fail(fmt::format("a record should be an object, but is {}", printable(dump_json(json), 80)),
                 std::string(kRecordForms));
   }
   std::vector<std::string> keys;

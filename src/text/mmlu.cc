@@ -20,7 +20,7 @@ namespace tare {
 namespace {
 
 constexpr size_t kCells = 6;
-constexpr int64_t kMaxFileBytes = 32 * kMiB;
+constexpr int64_t kMaxSubjectBytes = 32 * kMiB;
 constexpr const char* kColumns = "give each row six cells: the question, four choices and the right letter";
 
 using Row = std::array<std::string, kCells>;  // The last is a capital letter.
@@ -109,7 +109,7 @@ std::map<std::string, Subject> read_subjects(const Path& data, std::vector<std::
   const auto wanted = [&](std::string_view name) { return is_test(name) || lower_case(name).ends_with("_dev.csv"); };
   std::map<std::string, Subject> subjects;
   int64_t bytes = 0;
-  for_each_member(data, wanted, kMaxFileBytes, [&](const Member& member) {
+  for_each_member(data, wanted, kMaxSubjectBytes, [&](const Member& member) {
     bytes += std::ssize(member.bytes);
     if (bytes > kMaxPromptBytes || !is_utf8(member.name)) {
       throw Error({.file = member.place,

@@ -17,7 +17,7 @@ namespace tare {
 namespace {
 
 using Sink = PreTokenizer::Sink;
-using Step = PreTokenizer::Step;
+using SplitStep = PreTokenizer::Step;
 
 // What becomes of the delimiters that a pattern finds.
 enum class Behavior : uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -39,7 +39,7 @@ bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
 }
 
 // With `invert`, the delimiters are what the pattern does not match.
-Step split_at(Regex pattern, Behavior behavior, bool invert = false) {
+SplitStep split_at(Regex pattern, Behavior behavior, bool invert = false) {
   return [pattern = std::move(pattern), behavior, invert](Piece piece, const Sink& sink) {
     size_t begin = 0;
     size_t end = 0;
@@ -80,10 +80,10 @@ std::array<std::string, 256> byte_spellings() {
 
 void spell_bytes(Piece piece, const Sink& sink) { sink({byte_level_spelling(piece.text), piece.starts_text}); }
 
-std::vector<Step> byte_level(const Field& step) {
+std::vector<SplitStep> byte_level(const Field& step) {
   constexpr std::string_view kGpt2Words =
       R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\p{WSpace}\p{L}\p{N}]+|\p{WSpace}+(?!\P{WSpace})|\p{WSpace}+)";
-  std::vector<Step> steps;
+  std::vector<SplitStep> steps;
   if (step["add_prefix_space"].boolean()) steps.emplace_back(add_leading_space);
   if (step["use_regex"].boolean_or(true)) steps.push_back(split_at(Regex(kGpt2Words), Behavior::kIsolated));
   steps.emplace_back(spell_bytes);
@@ -96,7 +96,7 @@ const std::string& one_character(const Field& field) {
   return text;
 }
 
-std::vector<Step> metaspace(const Field& step) {
+std::vector<SplitStep> metaspace(const Field& step) {
   const std::string mark = one_character(step["replacement"]);
   const std::string scheme =
       step["prepend_scheme"].string_or(step["add_prefix_space"].boolean_or(true) ? "always" : "never");
@@ -104,7 +104,7 @@ std::vector<Step> metaspace(const Field& step) {
   const bool first = scheme == "first";
   if (!always && !first && scheme != "never") step["prepend_scheme"].fail_type("always, first or never");
 
-  std::vector<Step> steps;
+  std::vector<SplitStep> steps;
   steps.emplace_back([mark, always, first](Piece piece, const Sink& sink) {
     const bool has_mark = piece.text.starts_with(' ') || piece.text.starts_with(mark);
     std::string marked = !has_mark && (always || (first && piece.starts_text)) ? mark : "";
@@ -115,7 +115,7 @@ std::vector<Step> metaspace(const Field& step) {
   return steps;
 }
 
-std::vector<Step> read_steps(const Field& step) {
+std::vector<SplitStep> read_steps(const Field& step) {
   const std::string type = step["type"].string();
   if (type == "ByteLevel") return byte_level(step);
   if (type == "Metaspace") return metaspace(step);
@@ -153,7 +153,7 @@ PreTokenizer::PreTokenizer(const Field& pre_tokenizer) {
   for (const Field& step : flatten_steps(pre_tokenizer, "pretokenizers")) {
     // Each one can double the text.
     if (step["type"].string() == "ByteLevel" && ++byte_levels > 1) refuse_unsupported(step, "a second ByteLevel");
-    for (Step& part : read_steps(step)) steps_.push_back(std::move(part));
+    for (SplitStep& part : read_steps(step)) steps_.push_back(std::move(part));
   }
 }
 

@@ -96,7 +96,7 @@ Json Record::parse_outline() {
     rest = after_space(rest.substr(1));
     const std::string_view value = first_value(rest);
     rest = after_space(rest.substr(value.size()));
-    const std::string name = *parse(key, line_).get<std::string>();
+    const std::string name = parse(key, line_).get_ref<const std::string&>();
     long_members_.erase(name);  // Of repeated keys the last counts.
     if (!is_long(value) || rest.empty()) continue;
     long_members_.emplace(name, value);
@@ -108,7 +108,7 @@ Json Record::parse_outline() {
 }
 
 TextSource Record::text() const {
-  const bool bare = outline_.json().get<std::string>() != nullptr;
+  const bool bare = outline_.json().is_string();
   const std::string_view short_text = bare ? outline_.string() : outline_["text"].string();
   const auto member = long_members_.find("text");
   if (bare ? !is_long(source_) : member == long_members_.end()) return source_of(short_text);
@@ -117,7 +117,7 @@ TextSource Record::text() const {
           text = std::string()](size_t bytes) mutable {
     while (text.size() < bytes && !rest.empty()) {
       const std::string_view piece = first_piece(rest);
-      text += *parse(fmt::format("\"{}\"", piece), line).get<std::string>();
+      text += parse(fmt::format("\"{}\"", piece), line).get_ref<const std::string&>();
       rest.remove_prefix(piece.size());
     }
     return std::string_view(text);

@@ -66,7 +66,7 @@ std::string describe(int error) {
 }  // namespace
 
 struct Regex::Compiled {
-  Code code;
+  std::shared_ptr<pcre2_code> code;
   std::string pattern;
   std::string file;
 

@@ -12,7 +12,7 @@
 namespace tare {
 namespace {
 
-Field read_if_there(const Path& path) { return path_exists(path) ? Field::read(path) : Field(Json::Object(), path); }
+Field read_if_there(const Path& path) { return path_exists(path) ? Field::read(path) : Field(JsonObject(), path); }
 
 std::string class_of_model(const Field& model) {
   if (model["tokenizer_class"].present()) return model["tokenizer_class"].string();
@@ -25,7 +25,7 @@ std::string class_of_model(const Field& model) {
 }
 
 // A special token is a string, or an object with flags.
-bool has_flags(const Field& token) { return token.json().get<Json::Object>() != nullptr; }
+bool has_flags(const Field& token) { return token.json().is_object(); }
 std::string spelling_of(const Field& token) {
   return checked_spelling(token, has_flags(token) ? token["content"].string() : token.string());
 }

@@ -53,7 +53,7 @@ class WindowCutter {
 
   void add_record(const Record& record) {
     const Field& outline = record.outline();
-    if (outline.json().get<std::string>() != nullptr || !outline["input_ids"].present()) return add_text(record.text());
+    if (outline.json().is_string() || !outline["input_ids"].present()) return add_text(record.text());
     cut(read_ids(record), std::nullopt);
   }
 

@@ -55,7 +55,7 @@ TEST(References, GuessAKeyOnlyWhereItIsClear) {
 
 TEST(References, ARowIsAddedInTheFilesOwnStyle) {
   const Scratch scratch;
-  const Json::Object row{{"extra_acc_spec", "a: b\n#"}, {"accuracy", 7}};
+  const JsonObject row{{"extra_acc_spec", "a: b\n#"}, {"accuracy", 7}};
   const auto added = [&](std::string_view text, const std::string& key) {
     return with_reference_row(scratch.write("table", text), key, row);
   };

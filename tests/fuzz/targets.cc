@@ -6,17 +6,17 @@
 #include "base/error.h"
 #include "eval/references.h"
 #include "folder.h"
-#include "graph/config.h"
+#include "graph/config/config.h"
+#include "graph/inputs/image.h"
+#include "graph/inputs/npy.h"
+#include "graph/inputs/pickled_arrays.h"
+#include "hub/api_responses.h"
+#include "hub/file_selection.h"
+#include "hub/http.h"
 #include "io/csv.h"
-#include "io/http.h"
-#include "io/hub_answers.h"
-#include "io/hub_selection.h"
-#include "io/image.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
-#include "io/npy.h"
 #include "io/pasted_json.h"
-#include "io/pickled_arrays.h"
 #include "io/safetensors.h"
 #include "io/side_files.h"
 #include "io/text_file.h"
@@ -39,9 +39,9 @@ constexpr const char* kModule = "model.layers.0.self_attn.q_proj";
 
 // What tare writes of a value, it must read back as the same.
 void require_round_trip(const Json& value) {
-  const std::string text = value.dump();
+  const std::string text = dump_json(value);
   try {
-    expect(parse_json(value.dump(2), JsonSyntax::kLenient, kFile).dump() == text);
+    expect(dump_json(parse_json(dump_json(value, 2), JsonSyntax::kLenient, kFile)) == text);
   } catch (const Error& error) {
     throw std::logic_error(error.what());
   }
@@ -62,7 +62,7 @@ void pasted_json(const std::string& input) {
   parse_pasted_json(without_fences(without_table_pipes(read_pasted_text(as_file(input, kFile), kMiB))), kFile);
 }
 
-void yaml(const std::string& input) { parse_yaml(decode_text(kFile, input), kFile).json().dump(); }
+void yaml(const std::string& input) { dump_json(parse_yaml(decode_text(kFile, input), kFile).json()); }
 
 void text(const std::string& input) {
   std::string decoded = decode_text(kFile, input);
@@ -130,7 +130,7 @@ void vocabulary(const std::string& input) {
 
 void regex(const std::string& input) {
   std::string joined;
-  read_pattern(Field(Json::Object{{"Regex", decode_text(kFile, input)}}, kFile))
+  read_pattern(Field(JsonObject{{"Regex", decode_text(kFile, input)}}, kFile))
       .partition(kText, [&](std::string_view part, bool /*is_match*/) {
         expect(is_utf8(part));
         joined += part;

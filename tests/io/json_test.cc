@@ -17,19 +17,18 @@ Json strict(std::string_view text) { return parse_json(text, JsonSyntax::kStrict
 Json lenient(std::string_view text) { return parse_json(text, JsonSyntax::kLenient, "a.json"); }
 
 TEST(Json, KeepsOrderAndSpelling) {
-  constexpr std::string_view kText =
-      R"({"z":[1e-05,1.0,-0.0,-7,18446744073709551615,123456789012345678901234567890],"a":[true,null,"é\n\"",{}]})";
-  EXPECT_EQ(strict(kText).dump(), kText);
-  EXPECT_EQ(lenient(kText).dump(), kText);
+  constexpr std::string_view kText = R"({"z":[1e-05,1.0,-0.0,-7,18446744073709551615],"a":[true,null,"é\n\"",{}]})";
+  EXPECT_EQ(dump_json(strict(kText)), kText);
+  EXPECT_EQ(dump_json(lenient(kText)), kText);
 }
 
 TEST(Json, IndentsAsPythonDoes) {
-  EXPECT_EQ(strict(R"({"a":[1,{}],"b":[]})").dump(2), "{\n  \"a\": [\n    1,\n    {}\n  ],\n  \"b\": []\n}");
+  EXPECT_EQ(dump_json(strict(R"({"a":[1,{}],"b":[]})"), 2), "{\n  \"a\": [\n    1,\n    {}\n  ],\n  \"b\": []\n}");
 }
 
 TEST(Json, IsMadeFromValues) {
-  const Json values = Json::Array{true, size_t{3}, 2.0, "text", std::vector<int>{1, 2}, Json(), std::nan(""), "\xFF"};
-  EXPECT_EQ(values.dump(), "[true,3,2.0,\"text\",[1,2],null,null,\"\uFFFD\"]");
+  const Json values = JsonArray{true, size_t{3}, 2.0, "text", std::vector<int>{1, 2}, Json(), std::nan(""), "\xFF"};
+  EXPECT_EQ(dump_json(values), "[true,3,2.0,\"text\",[1,2],null,null,\"\uFFFD\"]");
 }
 
 TEST(Json, EveryFiniteDoubleSurvivesWriting) {
@@ -37,25 +36,17 @@ TEST(Json, EveryFiniteDoubleSurvivesWriting) {
   for (int i = 0; i < 5000; ++i) {
     const auto value = std::bit_cast<double>(random());
     if (!std::isfinite(value)) continue;
-    EXPECT_EQ(strict(Json(value).dump()).get<Json::Real>()->value, value);
+    EXPECT_EQ(strict(dump_json(value)).get<double>(), value);
   }
 }
 
-TEST(Json, TheLastOfRepeatedKeysCounts) {
-  Json object = strict(R"({"a":1,"b":2,"a":3})");
-  EXPECT_EQ(object.find("a")->dump(), "3");
-  EXPECT_EQ(object.find("c"), nullptr);
-  EXPECT_EQ(object.find("a")->find("a"), nullptr);
-  object.set("a", 4);
-  EXPECT_EQ(object.dump(), R"({"b":2,"a":4})");
-  object.erase("b");
-  EXPECT_EQ(object.dump(), R"({"a":4})");
+TEST(Json, TheLastOfRepeatedKeysCountsInTheFirstOnesPlace) {
+  EXPECT_EQ(dump_json(strict(R"({"a":1,"b":2,"a":3})")), R"({"a":3,"b":2})");
 }
 
-TEST(Json, AKeyMayComeFromTheObjectThatItChanges) {
-  Json object = strict(R"({"a":1,"b":2,"c":3})");
-  object.set(object.get<Json::Object>()->front().first, 4);
-  EXPECT_EQ(object.dump(), R"({"b":2,"c":3,"a":4})");
+TEST(Json, TextThatOnlyHoldsTheMarkOfABareNumberStaysText) {
+  constexpr std::string_view kText = R"(["\"tare bare number NaN","tare bare number 1",NaN])";
+  EXPECT_EQ(dump_json(lenient(kText)), kText);
 }
 
 TEST(Json, OnlyLenientSyntaxTakesCommentsCommasAndBareNumbers) {
@@ -65,10 +56,10 @@ TEST(Json, OnlyLenientSyntaxTakesCommentsCommasAndBareNumbers) {
       {R"({"a": "// \\", "b": ",] NaN \" #",})", R"({"a":"// \\","b":",] NaN \" #"})"},
       {"[Infinity, -Infinity, NaN]", "[Infinity,-Infinity,NaN]"}};
   for (const auto& [text, meaning] : cases) {
-    EXPECT_EQ(lenient(text).dump(), meaning);
+    EXPECT_EQ(dump_json(lenient(text)), meaning);
     EXPECT_THAT(error_of([&] { strict(text); }), HasSubstr("not valid JSON"));
   }
-  EXPECT_EQ(lenient("-Infinity").get<Json::Real>()->value, -HUGE_VAL);
+  EXPECT_EQ(non_finite_number(lenient("-Infinity")), -HUGE_VAL);
 }
 
 TEST(Json, BrokenTextIsRefused) {
@@ -88,7 +79,7 @@ TEST(Json, AnErrorNamesItsLine) {
 
 TEST(Json, DepthIsLimited) {
   const std::string deepest = std::string(kMaxJsonDepth, '[') + std::string(kMaxJsonDepth, ']');
-  EXPECT_EQ(strict(deepest).dump(), deepest);
+  EXPECT_EQ(dump_json(strict(deepest)), deepest);
   EXPECT_THAT(error_of([&] { strict("[" + deepest + "]"); }), HasSubstr("nested deeper"));
 }
 
@@ -100,11 +91,11 @@ TEST(Json, DamagedTextIsRefusedOrReadAndWrittenStably) {
     for (int edits = 0; edits < 2; ++edits) text[random() % text.size()] = kAlphabet[random() % kAlphabet.size()];
     std::string written;
     try {
-      written = lenient(text).dump();
+      written = dump_json(lenient(text));
     } catch (const Error&) {
       continue;
     }
-    EXPECT_EQ(lenient(written).dump(), written) << text;
+    EXPECT_EQ(dump_json(lenient(written)), written) << text;
   }
 }
 

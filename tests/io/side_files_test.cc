@@ -94,12 +94,12 @@ std::string scrubbed(const Files& files, const std::string& name) {
   for (const auto& [file, contents] : files) scratch.write(file, contents);
   const auto text = PathScrubber(scratch.folder(), list_side_files(scratch.folder())).rewritten(name);
   if (!text) return "unchanged";
-  return name.ends_with(".json") ? parse_json(*text, JsonSyntax::kStrict, name).dump() : *text;
+  return name.ends_with(".json") ? dump_json(parse_json(*text, JsonSyntax::kStrict, name)) : *text;
 }
 
 TEST(LocalPaths, LeaveTheSettings) {
   const auto expect_change = [](const std::string& name, const std::string& before, const std::string& after) {
-    EXPECT_EQ(scrubbed({{name, before}}, name), parse_json(after, JsonSyntax::kStrict, "").dump());
+    EXPECT_EQ(scrubbed({{name, before}}, name), dump_json(parse_json(after, JsonSyntax::kStrict, "")));
   };
   for (const std::string origin : {"/home/me/run", "./run", "~/run", "outputs/run", "a/b/c", R"(C:\\me\\run)"}) {
     expect_change("config.json", R"({"a": {"_name_or_path": ")" + origin + "\"}}", R"({"a": {"_name_or_path": ""}})");
@@ -120,10 +120,9 @@ TEST(LocalPaths, GoWhereTheyAreRelativeAndTakeSecretsWithThem) {
       "mm_vision_tower": "./acme/clip", "audio_tower": "openai/whisper-tiny", "chat_template": "/me/acme/t.jinja",
       "wandb_api_key": "0a1b", "login": ")";
   EXPECT_EQ(scrubbed({{"config.json", settings + token + "\"}"}}, "config.json"),
-            parse_json(R"({"train_file": "rows.jsonl", "output_dir": "7", "x": "t", "mm_vision_tower": "clip",
+            dump_json(parse_json(R"({"train_file": "rows.jsonl", "output_dir": "7", "x": "t", "mm_vision_tower": "clip",
                            "audio_tower": "openai/whisper-tiny", "chat_template": "t.jinja"})",
-                       JsonSyntax::kStrict, "")
-                .dump());
+                                 JsonSyntax::kStrict, "")));
   const std::string start = "---\ntags: [generated_from_trainer]\n---\n";
   EXPECT_EQ(scrubbed({{"README.md", start + "hub_token: " + token + "\nbase: ./acme/base\n- data/acme/rows.jsonl\n"}},
                      "README.md"),

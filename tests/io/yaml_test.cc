@@ -7,7 +7,7 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string as_json(const std::string& text) { return parse_yaml(text, "a.yaml").json().dump(); }
+std::string as_json(const std::string& text) { return dump_json(parse_yaml(text, "a.yaml").json()); }
 
 TEST(Yaml, TypesBareScalarsAndExpandsAliases) {
   EXPECT_EQ(as_json("a: &one [1, 2.5, '3', True, ~]\nb: *one\n---\n---\n"),

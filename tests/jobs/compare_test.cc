@@ -36,7 +36,7 @@ class Compare : public JobTest {
     for (const Field& row : report[list].items()) {
       if (row["algo"].string() == algo) return row;
     }
-    ADD_FAILURE() << algo << " is not among the " << list << " of " << report.json().dump();
+    ADD_FAILURE() << algo << " is not among the " << list << " of " << dump_json(report.json());
     return report;
   }
 
@@ -45,7 +45,7 @@ class Compare : public JobTest {
     const Json config = tiny_config("llama", R"("architectures": ["LlamaForCausalLM"], "hidden_size": 8192,
         "intermediate_size": 28672, "num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8,
         "head_dim": 128, "vocab_size": 128256, "max_position_embeddings": 8192)");
-    asked_ = {.model = scratch_.write("large.json", config.dump()), .dry_run = true};
+    asked_ = {.model = scratch_.write("large.json", dump_json(config)), .dry_run = true};
   }
 
   CompareOptions asked_{.model = source_, .calib = data_, .common = options_.common};
@@ -123,7 +123,7 @@ TEST_F(Compare, PlansAMixtureOnOneExpertAndGetsTheJobsSizes) {
       const Field job =
           json_of(quantize({.model = source_, .algo = row["algo"].string(), .dry_run = true, .gpu = "H100"}));
       for (const char* key : {"total_size", "gpu_memory", "layout", "verdicts"}) {
-        EXPECT_EQ(row[key].json().dump(), job[key].json().dump())
+        EXPECT_EQ(dump_json(row[key].json()), dump_json(job[key].json()))
             << family << " " << row["algo"].string() << " " << key;
       }
       EXPECT_FALSE(row["kl"].exists());

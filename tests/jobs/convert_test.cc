@@ -136,7 +136,7 @@ TEST_F(Convert, TakesAnUnknownArchitectureWithItsCacheScales) {
   options_.kv_cache = "FP8";
   make("FP8", "modelopt");
   TinyCheckpoint unknown = TinyCheckpoint::read(out_);
-  unknown.config.set("model_type", "newer");
+  unknown.config["model_type"] = "newer";
   const TinyCheckpoint after = TinyCheckpoint::read(converted(unknown.write(scratch_ / "unknown"), "fp8"));
   EXPECT_EQ(after.tensors.size(), unknown.tensors.size());
   EXPECT_EQ(after.scalar("model.layers.1.self_attn.v_scale"),

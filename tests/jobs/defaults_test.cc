@@ -134,7 +134,7 @@ TEST_F(Defaults, WhatCannotBeCalibratedGetsTheDynamicSchemeAsAdvice) {
   options_.algo = "FP8";
   const auto advises = [](const char* scheme) { return AllOf(HasSubstr(scheme), Not(HasSubstr("--calib none"))); };
   EXPECT_THAT(refusal(), AllOf(HasSubstr("no tokenizer"), advises("--algo FP8_PER_CHANNEL_PER_TOKEN")));
-  model_.config.set("model_type", "unheard_of");
+  model_.config["model_type"] = "unheard_of";
   model_.write(source_);
   EXPECT_THAT(refusal(), advises("--algo FP8_PER_CHANNEL_PER_TOKEN"));
   options_.algo = "NVFP4";
@@ -175,7 +175,7 @@ TEST_F(Defaults, NoStoredFileHoldsALocalPath) {
   for (const auto& [name, text] : files_in(out_)) EXPECT_EQ(text.find(folder), std::string::npos) << name;
   const Field report = Field::read(out_ / "tare_report.json");
   EXPECT_THAT(report["command"].string(), HasSubstr("quantize source --output out --algo NVFP4 --recipe 'my recipe"));
-  EXPECT_THAT(report["warnings"].json().dump(), AllOf(HasSubstr("my recipe.yaml"), HasSubstr("ids.jsonl")));
+  EXPECT_THAT(dump_json(report["warnings"].json()), AllOf(HasSubstr("my recipe.yaml"), HasSubstr("ids.jsonl")));
   EXPECT_EQ(json_of(report_)["model"].string(), source_);
 }
 
@@ -185,7 +185,7 @@ TEST_F(Defaults, EveryCopiedMatrixIsExcluded) {
   add_tensor("v_head.summary.weight", {1, 128});
   add_tensor("embed_out.weight", {96, 128});
   for (const char* type : {"llama", "unheard_of"}) {
-    model_.config.set("model_type", type);
+    model_.config["model_type"] = type;
     model_.write(source_);
     EXPECT_EQ(quantized().tensors.at("embed_out.weight"), model_.tensors.at("embed_out.weight"));
     EXPECT_THAT(exclusions(), testing::UnorderedElementsAre("embed_out", "lm_head", "v_head.summary")) << type;
@@ -203,13 +203,13 @@ TEST_F(Defaults, ANameThatNoEngineWouldFindIsRefused) {
     EXPECT_THAT(refusal(), AllOf(HasSubstr(name), HasSubstr("no engine would find it")));
   }
   model_ = {whole.config};
-  model_.config.set("model_type", "unheard_of");
+  model_.config["model_type"] = "unheard_of";
   for (const auto& [name, tensor] : whole.tensors) model_.tensors["module." + name] = tensor;
   model_.write(source_);
   EXPECT_THAT(refusal(), HasSubstr("no engine would find it"));
 
   model_ = whole;
-  model_.config.set("architectures", Json::Array{"LlamaForSequenceClassification"});
+  model_.config["architectures"] = JsonArray{"LlamaForSequenceClassification"};
   add_tensor("model.score.weight", {2, 128});
   model_.write(source_);
   EXPECT_THAT(refusal(), HasSubstr("score.weight: this tensor is missing"));
@@ -229,7 +229,7 @@ TEST_F(Defaults, ABaseModelKeepsItsNamesAndListsBothSpellings) {
 }
 
 TEST_F(Defaults, ALanguageModelMustHaveItsHead) {
-  model_.config.set("architectures", Json::Array{"LlamaForCausalLM"});
+  model_.config["architectures"] = JsonArray{"LlamaForCausalLM"};
   model_.tensors.erase("lm_head.weight");
   model_.write(source_);
   EXPECT_THAT(refusal(), HasSubstr("lm_head.weight: this tensor is missing"));
@@ -276,16 +276,16 @@ TEST_F(Defaults, AnOverwriteSparesAnEditedCardAndTheUsersRecipe) {
 }
 
 TEST_F(Defaults, AClassifierOfAnyFamilyVerifiesAndIsNotGated) {
-  model_.config.set("architectures", Json::Array{"LlamaForSequenceClassification"});
-  model_.config.set("tie_word_embeddings", true);
+  model_.config["architectures"] = JsonArray{"LlamaForSequenceClassification"};
+  model_.config["tie_word_embeddings"] = true;
   model_.tensors.erase("lm_head.weight");
   add_tensor("score.weight", {2, 128});
   EvaluateOptions gate = evaluation(model_.write(source_), source_);
   gate.max_loss = 1;
   EXPECT_THAT(error_of([&] { evaluate(gate); }), HasSubstr("it is a classifier"));
 
-  model_.config.set("model_type", "unheard_of");
-  model_.config.set("tie_word_embeddings", false);
+  model_.config["model_type"] = "unheard_of";
+  model_.config["tie_word_embeddings"] = false;
   model_.write(source_);
   options_.algo = "W4A16";
   options_.calib = "";
@@ -295,7 +295,7 @@ TEST_F(Defaults, AClassifierOfAnyFamilyVerifiesAndIsNotGated) {
 
 TEST_F(Defaults, AGemmaThatAttendsBothWaysIsQuantizedButNotRun) {
   use(tiny_config("gemma3_text"));
-  model_.config.set("use_bidirectional_attention", true);
+  model_.config["use_bidirectional_attention"] = true;
   model_.write(source_);
   EXPECT_THAT(refusal(), AllOf(HasSubstr("both directions"), HasSubstr("--algo W4A16_NVFP4")));
   options_.algo = "W4A16_NVFP4";

@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "job_test.h"
-#include "pipeline/layer_loop.h"
+#include "pipeline/run/layer_loop.h"
 
 namespace tare {
 namespace {

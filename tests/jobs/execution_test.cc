@@ -49,7 +49,7 @@ class AsAnEngine : public WideJobTest {
     return json_of(report_)["score"].number();
   }
 
-  std::string changes() const { return json_of(report_)["engine_changes"].json().dump(); }
+  std::string changes() const { return dump_json(json_of(report_)["engine_changes"].json()); }
 };
 
 TEST_F(AsAnEngine, Nvfp4HasFloatInputsBeforeBlackwell) {

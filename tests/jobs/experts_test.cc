@@ -2,7 +2,7 @@
 
 #include "job_test.h"
 #include "layouts/checkpoint.h"
-#include "pipeline/layer_loop.h"
+#include "pipeline/run/layer_loop.h"
 
 namespace tare {
 namespace {
@@ -14,7 +14,7 @@ using testing::HasSubstr;
 using testing::IsSupersetOf;
 using testing::Not;
 
-constexpr std::string_view kExperts = R"("num_local_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16,
+constexpr std::string_view kMixture = R"("num_local_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16,
     "intermediate_size_mlp": 64, "n_routed_experts": 4, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 1,
     "q_lora_rank": 16, "kv_lora_rank": 16, "qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 8,)";
 const std::string kLayer = "model.layers.1.";
@@ -22,7 +22,7 @@ const std::string kLayer = "model.layers.1.";
 class Mixture : public JobTest {
  protected:
   void use(std::string_view family, std::string_view changes = "") {
-    model_ = TinyCheckpoint::random(tiny_config(family, fmt::format("{} {}", kExperts, changes)));
+    model_ = TinyCheckpoint::random(tiny_config(family, fmt::format("{} {}", kMixture, changes)));
     model_.write(source_);
   }
 
@@ -189,7 +189,7 @@ TEST_F(Mixture, AnUnknownArchitectureGivesWhatItsFamilyWould) {
     options_.scope = "all";
     const TinyCheckpoint known = quantized();
     const std::vector<std::string> known_exclusions = excluded();
-    model_.config.set("model_type", "novel");
+    model_.config["model_type"] = "novel";
     model_.write(source_);
     EXPECT_TRUE(quantized().tensors == known.tensors) << family;
     EXPECT_EQ(excluded(), known_exclusions) << family;
@@ -199,7 +199,7 @@ TEST_F(Mixture, AnUnknownArchitectureGivesWhatItsFamilyWould) {
 
 TEST_F(Mixture, AnUnknownMixtureDefaultsToItsExperts) {
   use("mixtral");
-  model_.config.set("model_type", "novel");
+  model_.config["model_type"] = "novel";
   const TinyTensor matrix = model_.tensors.at(kLayer + "self_attn.o_proj.weight");
   for (const char* name : {"visual.blocks.0.attn.qkv.weight", "model.layers.2.mlp.up_proj.weight",
                            "model.layers.1.self_attn.wo_a.weight"}) {

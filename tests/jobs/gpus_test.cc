@@ -15,7 +15,7 @@ constexpr const char* kSeventyBillion = R"("vocab_size": 128256, "hidden_size": 
 class Gpus : public WideJobTest {
  protected:
   Field plan_for(const std::string& shape, const std::string& algo, const std::string& gpu) {
-    options_.model = scratch_.write("config.json", tiny_config("llama", shape).dump());
+    options_.model = scratch_.write("config.json", dump_json(tiny_config("llama", shape)));
     options_.algo = algo;
     options_.gpu = gpu;
     options_.dry_run = true;
@@ -62,8 +62,8 @@ TEST_F(Gpus, NoServerIsClaimedForWhatCannotBeSplitFarEnough) {
   const std::string odd_heads =
       std::string(kSeventyBillion) + R"(, "num_attention_heads": 6, "num_key_value_heads": 2)";
   const Field plan = plan_for(odd_heads, "FP8", "L4");
-  EXPECT_EQ(plan["engines"].json().dump(), R"(["transformers"])");
-  EXPECT_EQ(plan["tensor_parallel_sizes"].json().dump(), "[]");
+  EXPECT_EQ(dump_json(plan["engines"].json()), R"(["transformers"])");
+  EXPECT_EQ(dump_json(plan["tensor_parallel_sizes"].json()), "[]");
   EXPECT_THAT(plan["verdicts"]["vllm"]["reason"].string(), HasSubstr("do not fit 2 x L4"));
   options_.target = "vllm";
   EXPECT_THAT(refusal(), HasSubstr("do not fit 2 x L4"));
@@ -71,7 +71,7 @@ TEST_F(Gpus, NoServerIsClaimedForWhatCannotBeSplitFarEnough) {
 
 TEST_F(Gpus, ThatMultiplyInTheFormatAreNamed) {
   const auto native = [&](const char* algo) {
-    return plan_for(kSeventyBillion, algo, "")["native_gpus"].json().dump();
+    return dump_json(plan_for(kSeventyBillion, algo, "")["native_gpus"].json());
   };
   EXPECT_EQ(native("NVFP4"), R"(["B200","RTX5090"])");
   EXPECT_EQ(native("FP8"), R"(["L4","L40S","H100","H200","B200","RTX4090","RTX5090","MI300X"])");
@@ -113,14 +113,14 @@ TEST_F(Gpus, EveryTargetHasToLoadIt) {
 }
 
 TEST_F(Gpus, ATargetRefusesWhatIsNotKnown) {
-  model_.config.set("model_type", "unheard_of");
+  model_.config["model_type"] = "unheard_of";
   model_.write(source_);
   options_ = {.model = source_, .output = out_, .algo = "FP8_DYNAMIC", .target = "vllm"};
   EXPECT_THAT(refusal(), HasSubstr("it is not known whether vLLM loads"));
   options_.target = "";
   quantized();
   for (const Report& report : {report_, inspect({out_}), verify({out_})}) {
-    EXPECT_EQ(json_of(report)["engines"].json().dump(), "[]");
+    EXPECT_EQ(dump_json(json_of(report)["engines"].json()), "[]");
     EXPECT_EQ(json_of(report)["verdicts"]["vllm"]["answer"].string(), "not known");
   }
   EXPECT_FALSE(verify({.checkpoint = out_, .target = "vllm"}).passed);
@@ -135,7 +135,8 @@ TEST_F(Gpus, QuantizeInspectAndVerifyAgree) {
       quantized();
       for (const Report& other : {inspect({.path = out_, .gpu = gpu}), verify({.checkpoint = out_, .gpu = gpu})}) {
         for (const char* key : {"verdicts", "engines", "tensor_parallel_sizes", "gpu_memory", "native_gpus"}) {
-          EXPECT_EQ(json_of(other)[key].json().dump(), json_of(report_)[key].json().dump()) << algo << gpu << key;
+          EXPECT_EQ(dump_json(json_of(other)[key].json()), dump_json(json_of(report_)[key].json()))
+              << algo << gpu << key;
         }
       }
     }
@@ -146,12 +147,12 @@ TEST_F(Gpus, AnExclusionThatIsLostWithdrawsTheClaim) {
   options_.algo = "FP8_DYNAMIC";
   options_.exclude = {"down_proj"};
   TinyCheckpoint output = quantized();
-  Json entry = *output.config.find("quantization_config");
-  entry.set("ignore", Json::Array{"lm_head"});
-  output.config.set("quantization_config", entry);
+  Json entry = *find_member(output.config, "quantization_config");
+  entry["ignore"] = JsonArray{"lm_head"};
+  output.config["quantization_config"] = entry;
   output.write(out_);
   for (const Report& report : {inspect({out_}), verify({out_})}) {
-    EXPECT_EQ(json_of(report)["engines"].json().dump(), "[]");
+    EXPECT_EQ(dump_json(json_of(report)["engines"].json()), "[]");
     EXPECT_THAT(json_of(report)["verdicts"]["vllm"]["reason"].string(), HasSubstr("down_proj"));
   }
 }

@@ -113,13 +113,13 @@ TEST_F(MixedPrecision, ErrorFallsAsTheBudgetGrows) {
 
 TEST_F(MixedPrecision, SpillingChangesNoResult) {
   quantized();
-  const std::string expected = mix().json().dump();
+  const std::string expected = dump_json(mix().json());
   options_.dry_run = true;
   const int64_t peak = json_of(quantize(options_))["peak_memory"].integer();
   options_.dry_run = false;
   options_.common.max_memory = std::to_string(peak - (10 * 2048 * 128 * 4) + 300'000);  // Of ten streams.
   quantized();
-  EXPECT_EQ(mix().json().dump(), expected);
+  EXPECT_EQ(dump_json(mix().json()), expected);
 }
 
 TEST_F(MixedPrecision, ABudgetOutOfReachIsRefusedWithTheRange) {

@@ -2,7 +2,7 @@
 #include <chrono>
 
 #include "job_test.h"
-#include "pipeline/own_files.h"
+#include "pipeline/resume/own_files.h"
 
 namespace tare {
 namespace {
@@ -25,30 +25,30 @@ class OutputFiles : public WideJobTest {
 
 TEST_F(OutputFiles, PrivateFilesAndLocalPathsStayBehind) {
   const std::string path = scratch_ / "run";
-  model_.config.set("_name_or_path", path);
-  model_.config.set("transformers_weights", "model.safetensors");
+  model_.config["_name_or_path"] = path;
+  model_.config["transformers_weights"] = "model.safetensors";
   model_.write(source_);
   for (const char* name : {"train.jsonl", ".env", "pool/notes.txt", "pool/config.json", "runs/0", "LICENSE"}) {
     scratch_.write(source_ / name, "{}");
   }
   scratch_.write(source_ / "modules.json", R"([{"path": "pool"}])");
-  scratch_.write(source_ / "tokenizer_config.json", Json(Json::Object{{"name_or_path", path}}).dump());
+  scratch_.write(source_ / "tokenizer_config.json", dump_json(Json(JsonObject{{"name_or_path", path}})));
   scratch_.write(source_ / "README.md", "Made from " + path);
   const Path converted = scratch_ / "converted";
   for (const Report& report :
        {quantize(options_), convert({.checkpoint = source_, .output = converted, .layout = "plain"})}) {
-    EXPECT_EQ(
-        json_of(report)["copied_files"].json().dump(),
-        Json(Json::Array{"LICENSE", "README.md", "modules.json", "pool/config.json", "tokenizer_config.json"}).dump());
-    EXPECT_EQ(json_of(report)["skipped_files"].json().dump(),
-              Json(Json::Array{".env", "pool/notes.txt", "runs", "train.jsonl"}).dump());
+    EXPECT_EQ(dump_json(json_of(report)["copied_files"].json()),
+              dump_json(Json(
+                  JsonArray{"LICENSE", "README.md", "modules.json", "pool/config.json", "tokenizer_config.json"})));
+    EXPECT_EQ(dump_json(json_of(report)["skipped_files"].json()),
+              dump_json(Json(JsonArray{".env", "pool/notes.txt", "runs", "train.jsonl"})));
   }
   for (const Path& output : {out_, converted}) {
     const auto files = repeatable_files_in(output);
     EXPECT_EQ(files.size(), 9 + files.count("hf_quant_config.json"));
     for (const auto& [name, contents] : files) EXPECT_EQ(contents.find(scratch_.folder()), std::string::npos) << name;
     EXPECT_THAT(files.at("config.json"), Not(HasSubstr("transformers_weights")));
-    EXPECT_EQ(json_of(verify({.checkpoint = output, .against = source_}))["findings"].json().dump(), "[]");
+    EXPECT_EQ(dump_json(json_of(verify({.checkpoint = output, .against = source_}))["findings"].json()), "[]");
   }
   remove_path(out_ / "pool");
   EXPECT_FALSE(verify({.checkpoint = out_, .against = source_}).passed);

@@ -1,6 +1,6 @@
 #include "job_test.h"
-#include "jobs/pages.h"
-#include "jobs/usual_kl.h"
+#include "report/pages.h"
+#include "report/usual_kl.h"
 #include "text/builtin_text.h"
 #include "text/byte_tokenizer.h"
 
@@ -126,7 +126,7 @@ TEST_F(OutputKlTest, IsLeftOutWhereNoModelRunsOrPredicts) {
   EXPECT_THAT(report_.summary, Not(HasSubstr("KL")));
   options_.calib = data_;
   model_.tensors.erase("lm_head.weight");
-  model_.config.set("architectures", Json::Array{"LlamaModel"});
+  model_.config["architectures"] = JsonArray{"LlamaModel"};
   model_.write(source_);
   EXPECT_FALSE(job()["kl"].exists());
   EXPECT_THAT(report_.warnings, Not(Contains(HasSubstr("KL"))));

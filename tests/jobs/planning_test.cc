@@ -25,7 +25,7 @@ std::string replaced(std::string_view original, std::string_view from, std::stri
 TEST_F(Planning, ARecipeAsPastedGivesWhatItsFlagsWould) {
   options_.exclude = {"layers.1.self_attn"};
   const TinyCheckpoint expected = quantized();
-  const Path flat = scratch_.write("flat.json", expected.config.dump());
+  const Path flat = scratch_.write("flat.json", dump_json(expected.config));
   options_.algo = options_.kv_cache = "";
   options_.exclude.clear();
   for (const std::string& text :
@@ -78,7 +78,7 @@ TEST_F(Planning, ADryRunForetellsEveryTensorAndWritesNothing) {
   const Field real = json_of(report_);
   options_.dry_run = true;
   options_.output = scratch_ / "other";
-  const Path lone = scratch_.write("lone/config.json", model_.config.dump());
+  const Path lone = scratch_.write("lone/config.json", dump_json(model_.config));
   const auto before = files_in(scratch_.folder());
   for (const Path& model : {source_, lone, lone.parent_path()}) {
     options_.model = model;
@@ -87,10 +87,11 @@ TEST_F(Planning, ADryRunForetellsEveryTensorAndWritesNothing) {
     for (const TensorInfo& tensor : written.tensors()) {
       const Field entry = plan["tensors"][tensor.name];
       EXPECT_EQ(entry["dtype"].string(), dtype_name(tensor.dtype));
-      EXPECT_EQ(entry["shape"].json().dump(), Json(tensor.shape).dump());
+      EXPECT_EQ(dump_json(entry["shape"].json()), dump_json(tensor.shape));
       EXPECT_EQ(entry["shard"].string(), Path(tensor.file).filename());
     }
-    for (const char* key : {"total_size", "quantization"}) EXPECT_EQ(plan[key].json().dump(), real[key].json().dump());
+    for (const char* key : {"total_size", "quantization"})
+      EXPECT_EQ(dump_json(plan[key].json()), dump_json(real[key].json()));
     EXPECT_EQ(plan["tensors"]["model.layers.0.mlp.up_proj.weight"]["format"].string(), "NVFP4");
     EXPECT_GT(plan["estimated_seconds"].number(), 0);
   }
@@ -103,11 +104,11 @@ TEST_F(Planning, TensorParallelSizesKeepHeadsAndBlocksWhole) {
     const std::string shape =
         fmt::format(R"("num_attention_heads": {}, "num_key_value_heads": {}, "intermediate_size": {}, "head_dim": 64)",
                     heads, keys, inner);
-    options_.model = scratch_.write("config.json", tiny_config("llama", shape).dump());
+    options_.model = scratch_.write("config.json", dump_json(tiny_config("llama", shape)));
     options_.algo = algo;
     const Field report = json_of(quantize(options_));
-    return report["verdicts"]["vllm"]["tensor_parallel_sizes"].json().dump() + " in vLLM, " +
-           report["tensor_parallel_sizes"].json().dump() + " in all";
+    return dump_json(report["verdicts"]["vllm"]["tensor_parallel_sizes"].json()) + " in vLLM, " +
+           dump_json(report["tensor_parallel_sizes"].json()) + " in all";
   };
   EXPECT_EQ(sizes("NVFP4", 8, 2, 1024), "[1,2,4,8] in vLLM, [1,2,4,8] in all");
   EXPECT_EQ(sizes("NVFP4", 12, 3, 1024), "[1] in vLLM, [1] in all");

@@ -65,7 +65,7 @@ TEST_F(Quantize, NamesTheTensorThatIsNotFinite) {
 }
 
 TEST_F(Quantize, RefusesAnUnknownArchitecture) {
-  model_.config.set("model_type", "made_up");
+  model_.config["model_type"] = "made_up";
   model_.write(source_);
   EXPECT_THAT(refusal(), AllOf(HasSubstr("made_up"), HasSubstr("llama")));
 }
@@ -94,11 +94,11 @@ TEST_F(Quantize, AnOddConfigValueWorksOrIsTheInputsFault) {
     const Json config = tiny_config(family, R"("rms_norm_eps": 1e-6, "rope_theta": 1e4, "rope_scaling": null,
         "tie_word_embeddings": true, "quantization_config": null, "layer_types": null)");
     TinyCheckpoint::random(config).write(source_);
-    for (const auto& [key, ignored] : *config.get<Json::Object>()) {
+    for (const auto& [key, ignored] : config.get_ref<const JsonObject&>()) {
       for (const char* value : {"0", "-1", "1", "4194304", "1e300", "NaN", "\"8\"", "null", "[]", "{}"}) {
         Json odd = config;
-        odd.set(key, parse_json(value, JsonSyntax::kLenient, "value"));
-        File::create(source_ / "config.json").write(0, odd.dump());
+        odd[key] = parse_json(value, JsonSyntax::kLenient, "value");
+        File::create(source_ / "config.json").write(0, dump_json(odd));
         try {
           EXPECT_TRUE(std::isfinite(score(source_))) << family << " " << key << " " << value;
         } catch (const Error& error) {
@@ -165,8 +165,8 @@ TEST_F(Quantize, AnExclusionWidensToItsFusedGroup) {
     const TinyCheckpoint result = quantized();
     const std::vector<std::string> excluded{"lm_head", kAttention + "k_proj", kAttention + "q_proj",
                                             kAttention + "v_proj"};
-    EXPECT_EQ(json_of(report_)["quantization"]["exclude_modules"].json().dump(), Json(excluded).dump());
-    EXPECT_EQ(result.config.find("quantization_config")->find("ignore")->dump(), Json(excluded).dump());
+    EXPECT_EQ(dump_json(json_of(report_)["quantization"]["exclude_modules"].json()), dump_json(excluded));
+    EXPECT_EQ(dump_json(result.config.at("quantization_config").at("ignore")), dump_json(excluded));
     for (const std::string& module : excluded) {
       EXPECT_TRUE(result.tensors.at(module + ".weight") == model_.tensors.at(module + ".weight"));
       EXPECT_FALSE(result.tensors.contains(module + ".input_scale"));
@@ -203,9 +203,9 @@ TEST_F(Quantize, CarriesSideFilesAndTheConfigOverUnchanged) {
   options_.output = out_ = source_ / "nvfp4";
   TinyCheckpoint result = quantized();
   for (const std::string& name : names) EXPECT_EQ(read_file(out_ / name, kMiB), contents);
-  EXPECT_EQ(json_of(report_)["skipped_files"].json().dump(), R"(["pytorch_model.bin"])");
+  EXPECT_EQ(dump_json(json_of(report_)["skipped_files"].json()), R"(["pytorch_model.bin"])");
   result.config.erase("quantization_config");
-  EXPECT_EQ(result.config.dump(2), read_file(source_ / "config.json", kMiB));
+  EXPECT_EQ(dump_json(result.config, 2), read_file(source_ / "config.json", kMiB));
   EXPECT_THAT(read_file(out_ / "config.json", kMiB),
               AllOf(HasSubstr("1.50"), HasSubstr("123456789012345678901234567890")));
 }
@@ -229,7 +229,7 @@ TEST_F(Quantize, ATiedPairMayBeStoredUnderEitherNameOrBoth) {
   model_.write(source_);
   const TinyCheckpoint expected = quantized();
   EXPECT_FALSE(expected.tensors.contains("lm_head.weight"));
-  EXPECT_EQ(json_of(report_)["quantization"]["exclude_modules"].json().dump(), R"(["lm_head"])");
+  EXPECT_EQ(dump_json(json_of(report_)["quantization"]["exclude_modules"].json()), R"(["lm_head"])");
 
   model_.tensors["lm_head.weight"] = model_.tensors.at("model.embed_tokens.weight");
   model_.write(source_);
@@ -263,7 +263,7 @@ TEST_F(Quantize, AQuantizedSourceLeavesNoStaleScales) {
     for (const auto& [name, tensor] : result.tensors) {
       EXPECT_THAT(name, Not(testing::ContainsRegex("scale_2|[kv]_scale|mlp.*scale")));
     }
-    EXPECT_THAT(result.config.dump(), Not(testing::ContainsRegex("NVFP4|kv_cache_scheme.:[^n]")));
+    EXPECT_THAT(dump_json(result.config), Not(testing::ContainsRegex("NVFP4|kv_cache_scheme.:[^n]")));
     EXPECT_LT(score(again.output, source_), score(out_, source_));
   }
 }

@@ -2,8 +2,8 @@
 #include "jobs/command_line.h"
 #include "jobs/model_card.h"
 #include "jobs/output.h"
-#include "jobs/pages.h"
 #include "jobs/resources.h"
+#include "report/pages.h"
 
 namespace tare {
 namespace {
@@ -17,10 +17,10 @@ class Reports : public JobTest {
   std::string written(const char* name) const { return read_file(out_ / name, kGiB); }
 
   // A real report, with other values for some keys.
-  Field report_with(const Json::Object& changes) {
+  Field report_with(const JsonObject& changes) {
     if (report_.json.empty()) quantized();
     Json json = json_of(report_).json();
-    for (const auto& [key, value] : changes) json.set(key, value);
+    for (const auto& [key, value] : changes) json[key] = value;
     return {json, "report"};
   }
 };
@@ -40,7 +40,7 @@ TEST_F(Reports, TheFormatsSizesAreThoseOfTheTensors) {
   EXPECT_EQ(sizes["FP8"].integer(), mlp);
   for (const auto& [format, size] : sizes.members()) all -= size.integer();
   EXPECT_EQ(all, 0);
-  EXPECT_EQ(Field::read(out_ / kReportFile)["size_by_format"].json().dump(), sizes.json().dump());
+  EXPECT_EQ(dump_json(Field::read(out_ / kReportFile)["size_by_format"].json()), dump_json(sizes.json()));
 }
 
 TEST_F(Reports, OtherCommandsNeitherCopyNorMissThem) {
@@ -49,16 +49,16 @@ TEST_F(Reports, OtherCommandsNeitherCopyNorMissThem) {
   const Path copy = scratch_ / "copy";
   convert({.checkpoint = out_, .output = copy, .layout = "modelopt"});
   EXPECT_EQ(files_in(copy).size() + 3, files_in(out_).size());
-  EXPECT_EQ(json_of(verify({.checkpoint = copy, .against = out_}))["findings"].json().dump(), "[]");
-  EXPECT_EQ(json_of(verify({.checkpoint = out_, .against = source_}))["findings"].json().dump(), "[]");
+  EXPECT_EQ(dump_json(json_of(verify({.checkpoint = copy, .against = out_}))["findings"].json()), "[]");
+  EXPECT_EQ(dump_json(json_of(verify({.checkpoint = out_, .against = source_}))["findings"].json()), "[]");
   EXPECT_THAT(inspect({.path = out_}).warnings, testing::IsEmpty());
   convert({.checkpoint = copy, .output = out_, .layout = "plain", .overwrite = true});
   EXPECT_TRUE(files_in(out_) == repeatable_files_in(out_)) << "they would tell of the checkpoint that was replaced";
 }
 
 TEST_F(Reports, ExpertsShareACellAndThePageStaysSmall) {
-  Json::Object errors{{"lm_head", 0.01}};
-  Json::Object tokens;
+  JsonObject errors{{"lm_head", 0.01}};
+  JsonObject tokens;
   std::vector<std::string> starved;
   for (int layer = 3; layer < 61; ++layer) {  // DeepSeek-R1's.
     const std::string experts = fmt::format("model.layers.{}.mlp.experts", layer);
@@ -73,7 +73,7 @@ TEST_F(Reports, ExpertsShareACellAndThePageStaysSmall) {
     tokens.emplace_back(experts, counts);
   }
   const std::string page = quantize_page(report_with(
-      {{"weight_errors", errors}, {"expert_tokens", tokens}, {"unsolved", Json::Object{{"few_tokens", starved}}}}));
+      {{"weight_errors", errors}, {"expert_tokens", tokens}, {"unsolved", JsonObject{{"few_tokens", starved}}}}));
   EXPECT_LT(page.size(), 100'000);
   EXPECT_THAT(page, HasSubstr(R"(class="s7" title="model.layers.7.mlp.experts.99.up_proj: 25.00%, the worst of 256)"));
   EXPECT_THAT(page, HasSubstr(R"(class="s0" title="model.layers.60.mlp.experts.0.up_proj: 6.25%)"));

@@ -5,7 +5,7 @@
 
 #include "job_test.h"
 #include "jobs/journal.h"
-#include "jobs/report_json.h"
+#include "report/report_json.h"
 #include "text/byte_tokenizer.h"
 
 namespace tare {
@@ -28,7 +28,7 @@ class Resuming : public JobTest {
   static std::string findings_of(const Report& report) {
     Json json = json_of(report).json();
     for (const char* key : {"resumed_layers", "command"}) json.erase(key);
-    return json.dump();
+    return dump_json(json);
   }
 
   void run_unbroken() {
@@ -72,12 +72,12 @@ class Resuming : public JobTest {
   void make_state_the_first_releases(const std::function<void(Json& state, Json& inputs)>& change = {}) const {
     const Path file = out_ / ".tare-staging/scratch/resume.json";
     Json state = Field::read(file).json();
-    Json inputs = *state.find("inputs");
+    Json inputs = *find_member(state, "inputs");
     inputs.erase("choice of transforms");
     for (const char* key : {"checksum", "tensor_checksums", "stream_checksums"}) state.erase(key);
     if (change) change(state, inputs);
-    state.set("inputs", inputs);
-    write_file(file, state.dump());
+    state["inputs"] = inputs;
+    write_file(file, dump_json(state));
   }
 
   // A copy of the folder, taken at a step, is what a kill at that step would leave. Tensors' own writes are sampled.
@@ -229,10 +229,10 @@ TEST_F(Resuming, ASourceMayBeLinkedAndMoved) {
 }
 
 TEST_F(Resuming, AChangeIsNoticedInASubfolderAndWithItsTimeKept) {
-  Json::Object shards;
+  JsonObject shards;
   for (const auto& [name, tensor] : TinyCheckpoint::read(source_).tensors)
     shards.emplace_back(name, "w/all.safetensors");
-  write_file(source_ / "model.safetensors.index.json", Json(Json::Object{{"weight_map", shards}}).dump());
+  write_file(source_ / "model.safetensors.index.json", dump_json(Json(JsonObject{{"weight_map", shards}})));
   const Path shard = source_ / "w/all.safetensors";
   make_folders(shard.parent_path());
   rename_path(source_ / "model.safetensors", shard);
@@ -497,12 +497,12 @@ TEST_F(Resuming, ARunThatTheFirstReleaseBeganKeepsItsTensorsAndLayout) {
   interrupt_at(0.3);
   make_state_the_first_releases([](Json& state, Json& inputs) {
     inputs.erase("plan");
-    state.set("written", "");
-    state.set("layers", 0);
+    state["written"] = "";
+    state["layers"] = 0;
   });
   interrupt_at(0.6);
   make_state_the_first_releases([](Json& /*state*/, Json& inputs) {
-    inputs.set("set of options", "quantize|w4a16_awq|||||gptq||0|16||true|5000000000|0");
+    inputs["set of options"] = "quantize|w4a16_awq|||||gptq||0|16||true|5000000000|0";
   });
   options_.layout = "";
   EXPECT_GT(json_of(quantize(options_))["resumed_layers"].integer(), 0);

@@ -41,7 +41,7 @@ TEST_P(EveryScheme, IsWrittenVerifiedEvaluatedAndReadAsASource) {
   const TinyCheckpoint out = quantized();
   EXPECT_EQ(planned["tensors"].members().size(), out.tensors.size());
   for (const auto& [name, tensor] : out.tensors) {
-    EXPECT_EQ(planned["tensors"][name]["shape"].json().dump(), Json(tensor.shape).dump());
+    EXPECT_EQ(dump_json(planned["tensors"][name]["shape"].json()), dump_json(tensor.shape));
   }
 
   const Report verdict = verify({.checkpoint = out_, .against = source_, .common = options_.common});

@@ -29,7 +29,7 @@ TEST_F(Solving, BeatsMseWithTheSameTensorsInEachKindOfBlock) {
        {tiny_config("llama"), tiny_config("gemma2"), tiny_config("opt", R"("do_layer_norm_before": false)"),
         tiny_config("gpt2", R"("n_embd": 32, "n_layer": 2, "n_head": 4)"),
         tiny_config("mixtral", R"("num_local_experts": 4, "num_experts_per_tok": 2)")}) {
-    SCOPED_TRACE(config.find("model_type")->dump());
+    SCOPED_TRACE(dump_json(*find_member(config, "model_type")));
     TinyCheckpoint::random(config).write(source_);
     const double plain = held_out_kl("mse");
     const TinyCheckpoint before = TinyCheckpoint::read(out_);
@@ -82,10 +82,10 @@ TEST_F(Solving, ARecipeSwitchesEachStep) {
     return quantized();
   };
   const TinyCheckpoint all = without("");
-  EXPECT_EQ(json_of(report_)["steps"].json().dump(), Json(steps).dump());
+  EXPECT_EQ(dump_json(json_of(report_)["steps"].json()), dump_json(steps));
   for (const std::string& step : steps) {
     EXPECT_FALSE(without(step).tensors == all.tensors) << step;
-    EXPECT_THAT(json_of(report_)["steps"].json().dump(), testing::Not(HasSubstr(Json(step).dump())));
+    EXPECT_THAT(dump_json(json_of(report_)["steps"].json()), testing::Not(HasSubstr(dump_json(step))));
     const Report verdict = verify({.checkpoint = out_, .against = source_});
     EXPECT_TRUE(verdict.passed) << step << verdict.summary;
   }

@@ -99,7 +99,7 @@ TEST_F(TensorRtLlm, ClaimsFollowItsKernels) {
   EXPECT_THAT(answer_for("NVFP4"), HasSubstr("no kernel for NVFP4 on the H100"));
   // Two ranks would each get half a tile of keys.
   EXPECT_EQ(answer_for("FP8_BLOCK"), "loads");
-  EXPECT_EQ(json_of(report_)["verdicts"]["trtllm"]["tensor_parallel_sizes"].json().dump(), "[1]");
+  EXPECT_EQ(dump_json(json_of(report_)["verdicts"]["trtllm"]["tensor_parallel_sizes"].json()), "[1]");
   options_.gpu = "T4";
   EXPECT_THAT(answer_for("W8A16"), HasSubstr("Ampere"));
 }
@@ -126,7 +126,7 @@ TEST_F(TensorRtLlm, AFamilyNeedsItsClass) {
 
 TEST_F(TensorRtLlm, AMixUnderAWrapperIsListedInBothSpellings) {
   Json config = tiny_config("mistral3");
-  config.set("text_config", tiny_config("mistral", kShape));
+  config["text_config"] = tiny_config("mistral", kShape);
   TinyCheckpoint::random(config).write(source_);
   options_.algo = "";
   options_.recipe = scratch_.write("mix.yaml", "quant_algo: NVFP4\nrules:\n  - {match: self_attn, quant_algo: FP8}\n");

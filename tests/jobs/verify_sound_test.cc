@@ -41,7 +41,7 @@ class OddWeights : public WideJobTest, public testing::WithParamInterface<Oddity
 
   std::string findings(const Path& checkpoint, const Path& against) const {
     const Report report = verify({.checkpoint = checkpoint, .against = against, .common = options_.common});
-    return json_of(report)["findings"].json().dump();
+    return dump_json(json_of(report)["findings"].json());
   }
 };
 

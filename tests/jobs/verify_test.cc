@@ -37,7 +37,7 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
     options_.method = algo.ends_with("AWQ") ? "awq" : "mse";
     if (algo.starts_with("W8A8")) options_.method = "smoothquant";
     sound_ = quantized();
-    if (GetParam()) sound_.config.set("model_type", "newer");
+    if (GetParam()) sound_.config["model_type"] = "newer";
     plant([](TinyCheckpoint&) {});
     const Report report = verify({.checkpoint = broken_});
     ASSERT_TRUE(report.passed) << report.summary;
@@ -69,7 +69,7 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
     const Report report = verify(asked);
     EXPECT_FALSE(report.passed || json_of(report)["ok"].boolean());
     const auto holds_all = [&](const Field& finding) {
-      const std::string text = finding.json().dump();
+      const std::string text = dump_json(finding.json());
       return finding["severity"].string() == "error" &&
              std::ranges::all_of(words, [&](const std::string& word) { return text.find(word) != std::string::npos; });
     };
@@ -87,16 +87,17 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
     plant([&](TinyCheckpoint& checkpoint) { change(checkpoint.tensors.at(name)); });
     const Report report = verify({.checkpoint = broken_});
     EXPECT_TRUE(report.passed) << report.summary;
-    EXPECT_THAT(json_of(report)["findings"].json().dump(), testing::AllOf(HasSubstr(name), HasSubstr("convention")));
+    EXPECT_THAT(dump_json(json_of(report)["findings"].json()),
+                testing::AllOf(HasSubstr(name), HasSubstr("convention")));
     expect_error({parent_of(name), "differs by"}, {.against = source_});
   }
 
   // Takes every entry that holds the word off the lists of exclusions.
   void unexclude(const std::string& word) const {
     const std::function<void(Json&)> prune = [&](Json& json) {
-      if (auto* items = json.get<Json::Array>()) {
-        std::erase_if(*items, [&](const Json& item) { return item.dump().find(word) != std::string::npos; });
-      } else if (auto* members = json.get<Json::Object>()) {
+      if (auto* items = json.get_ptr<JsonArray*>()) {
+        std::erase_if(*items, [&](const Json& item) { return dump_json(item).find(word) != std::string::npos; });
+      } else if (auto* members = json.get_ptr<JsonObject*>()) {
         for (auto& [key, value] : *members) prune(value);
       }
     };
@@ -104,7 +105,7 @@ class Verify : public WideJobTest, public testing::WithParamInterface<bool> {
       if (!path_exists(broken_ / file)) continue;
       Json config = Field::read(broken_ / file).json();
       prune(config);
-      write_file(broken_ / file, config.dump(2));
+      write_file(broken_ / file, dump_json(config, 2));
     }
   }
 
@@ -211,7 +212,7 @@ TEST_P(Verify, FindsFloatsBesideTheDecoderThatNothingExcludes) {
     }
     if (GetParam()) continue;
     plant([&](TinyCheckpoint& checkpoint) {
-      checkpoint.config.set("auto_map", Json::Object{{"AutoModel", "modeling.Reward"}});
+      checkpoint.config["auto_map"] = JsonObject{{"AutoModel", "modeling.Reward"}};
       checkpoint.tensors["value_head.0.weight"] = matrix;
     });
     expect_error({"value_head.0.weight", "nothing in config.json excludes it"});
@@ -235,7 +236,7 @@ TEST_P(Verify, ReadsEachSpellingOfAConfig) {
     const std::string usual = inspect({.path = broken_}).json;
     replace_in(broken_ / "config.json", from, to);
     EXPECT_EQ(inspect({.path = broken_}).json, usual);
-    EXPECT_EQ(json_of(verify({.checkpoint = broken_}))["findings"].json().dump(), "[]") << to;
+    EXPECT_EQ(dump_json(json_of(verify({.checkpoint = broken_}))["findings"].json()), "[]") << to;
   }
   make("FP8_BLOCK_SCALES", "fp8");
   replace_in(broken_ / "config.json", "e4m3", "float8_e4m3fnuz");
@@ -391,10 +392,10 @@ TEST_P(Verify, FindsEveryDisagreementOfIndexAndShards) {
 }
 
 TEST_P(Verify, FindsABrokenTie) {
-  model_.config.set("tie_word_embeddings", false);
+  model_.config["tie_word_embeddings"] = false;
   model_.write(source_);
   make("FP8", "modelopt");
-  plant([](TinyCheckpoint& checkpoint) { checkpoint.config.set("tie_word_embeddings", true); });
+  plant([](TinyCheckpoint& checkpoint) { checkpoint.config["tie_word_embeddings"] = true; });
   expect_error({"lm_head.weight", shard_of("lm_head.weight"), shard_of("model.embed_tokens.weight"), "config.json"});
   plant([](TinyCheckpoint& checkpoint) { checkpoint.tensors.erase("lm_head.weight"); });
   expect_error({"lm_head.weight", "missing"});
@@ -524,7 +525,7 @@ TEST_P(Verify, SaysWhatItCouldNotCheck) {
   make("FP8", "compressed-tensors");
   replace_in(broken_ / "config.json", R"("kv_cache_scheme": null)", R"("kv_cache_scheme": {"strategy": "attn_head"})");
   const Field report = json_of(verify({.checkpoint = broken_}));
-  const std::string unchecked = report["unchecked"].json().dump();
+  const std::string unchecked = dump_json(report["unchecked"].json());
   EXPECT_THAT(unchecked, testing::AllOf(HasSubstr("kv_cache_scheme"), HasSubstr("--against")));
   EXPECT_EQ(unchecked.find("does not know the architecture") != std::string::npos, GetParam());
   EXPECT_TRUE(report["engines"].items().empty());

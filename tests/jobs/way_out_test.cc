@@ -11,7 +11,7 @@ using testing::AllOf;
 using testing::EndsWith;
 using testing::HasSubstr;
 
-constexpr std::string_view kShape = R"("hidden_size": 256, "intermediate_size": 384, "head_dim": 128,
+constexpr std::string_view kOddShape = R"("hidden_size": 256, "intermediate_size": 384, "head_dim": 128,
     "num_local_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 384)";
 
 void set_option(QuantizeOptions& options, std::string_view name, const std::string& value) {
@@ -51,7 +51,7 @@ class WayOut : public JobTest {
   }
 
   QuantizeOptions plan_of(std::string_view family) const {
-    return {.model = scratch_.write("config.json", tiny_config(family, kShape).dump()), .dry_run = true};
+    return {.model = scratch_.write("config.json", dump_json(tiny_config(family, kOddShape))), .dry_run = true};
   }
 
   std::string cause_;

@@ -1,8 +1,8 @@
-#include "pipeline/staging.h"
+#include "pipeline/resume/staging.h"
 
 #include <cerrno>
 
-#include "pipeline/own_files.h"
+#include "pipeline/resume/own_files.h"
 #include "support/scratch.h"
 #include "support/tiny_checkpoint.h"
 

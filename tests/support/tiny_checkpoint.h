@@ -25,9 +25,9 @@ inline Json tiny_config(std::string_view family, std::string_view changes = "") 
       "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8,
       "max_position_embeddings": 64})",
                            JsonSyntax::kStrict, "tiny config");
-  config.set("model_type", family);
+  config["model_type"] = family;
   const Json changed = parse_json(fmt::format("{{{}}}", changes), JsonSyntax::kLenient, "changes");
-  for (const auto& [key, value] : *changed.get<Json::Object>()) config.set(key, value);
+  for (const auto& [key, value] : changed.get_ref<const JsonObject&>()) config[key] = value;
   return config;
 }
 
@@ -99,7 +99,7 @@ struct TinyCheckpoint {
     ShardWriter writer(folder, plan_shards(infos, shard_bytes));
     for (const auto& [name, tensor] : tensors) writer.write(name, 0, tensor.bytes);
     writer.finish();
-    write_file(folder / "config.json", config.dump(2));
+    write_file(folder / "config.json", dump_json(config, 2));
     return folder;
   }
 

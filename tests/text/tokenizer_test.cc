@@ -20,7 +20,7 @@ Tokenizer load(std::string_view changes = "{}") {
 
 std::string splitting_at(std::string_view pattern, std::string_view behavior = "Isolated") {
   return fmt::format(R"({{"pre_tokenizer": {{"type": "Split", "pattern": {{"Regex": {}}}, "behavior": "{}"}}}})",
-                     Json(pattern).dump(), behavior);
+                     dump_json(pattern), behavior);
 }
 
 std::string repeat(std::string_view unit, int count) {

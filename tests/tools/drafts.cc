@@ -24,7 +24,7 @@ Json watch_drafts(std::span<char*> arguments) {
   const Resources resources({.compute = "f32"});
   const Schedule schedule(checkpoint.inventory, prompts, max_tokens, 1);
   const DecodingOptions options{.speculate = head == "mtp" ? "mtp" : "eagle", .draft = head == "mtp" ? "" : head};
-  Json::Array drafts;
+  JsonArray drafts;
   Completion completion;
   Runner(checkpoint, options, schedule, resources, {})
       .generate(prompts, std::vector<size_t>{0},
@@ -33,9 +33,9 @@ Json watch_drafts(std::span<char*> arguments) {
                  .on_completion = [&](size_t /*prompt*/, Completion done) { completion = std::move(done); },
                  .watcher =
                      [&](int64_t position, std::span<const float> logits) {
-                       drafts.emplace_back(Json::Array{position, std::vector<double>(logits.begin(), logits.end())});
+                       drafts.emplace_back(JsonArray{position, std::vector<double>(logits.begin(), logits.end())});
                      }});
-  return Json::Object{{"tokens", completion.tokens}, {"accepted", completion.accepted}, {"drafts", drafts}};
+  return JsonObject{{"tokens", completion.tokens}, {"accepted", completion.accepted}, {"drafts", drafts}};
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ Json watch_drafts(std::span<char*> arguments) {
 
 int main(int count, char** arguments) try {
   if (count < 9) throw std::invalid_argument("usage: tare_drafts FOLDER mtp|EAGLE_FOLDER MAX_TOKENS ID...");
-  fmt::println("{}", tare::watch_drafts({arguments, static_cast<size_t>(count)}).dump());
+  fmt::println("{}", dump_json(tare::watch_drafts({arguments, static_cast<size_t>(count)})));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 2;

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "io/hub.h"
+#include "hub/hub.h"
 
 int main(int argc, char** argv) try {
   const tare::ModelRequest request{

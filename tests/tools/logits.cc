@@ -7,7 +7,7 @@
 #include "eval/metrics.h"
 #include "kernels/rows.h"
 #include "model/linear.h"
-#include "pipeline/layer_loop.h"
+#include "pipeline/run/layer_loop.h"
 
 namespace tare {
 namespace {

@@ -18,15 +18,15 @@ namespace {
 
 Json encode_texts(const Path& folder, const Path& texts) {
   const Tokenizer tokenizer = Tokenizer::load(folder);
-  Json::Array ids;
+  JsonArray ids;
   for (const Field& text : Field::read(texts).items()) ids.emplace_back(tokenizer.encode(text.string()));
   const std::optional<int32_t> bos = tokenizer.bos();
-  return Json::Object{{"bos", bos ? Json(*bos) : Json()}, {"ids", ids}};
+  return JsonObject{{"bos", bos ? Json(*bos) : Json()}, {"ids", ids}};
 }
 
 Json decode_ids(const Path& folder, const Path& lists) {
   const Detokenizer detokenizer = Tokenizer::load(folder).detokenizer();
-  Json::Array texts;
+  JsonArray texts;
   for (const Field& list : Field::read(lists).items()) {
     std::string bytes;
     std::string text;
@@ -36,12 +36,12 @@ Json decode_ids(const Path& folder, const Path& lists) {
     }
     texts.emplace_back(text + take_characters(bytes, true));
   }
-  return Json::Object{{"texts", texts}};
+  return JsonObject{{"texts", texts}};
 }
 
 Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t length) {
   const WindowRequest request{.file = data, .samples = samples, .length = length, .vocabulary = INT32_MAX};
-  return Json::Object{{"windows", load_windows(request, folder).windows}};
+  return JsonObject{{"windows", load_windows(request, folder).windows}};
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t 
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.size() == 3 && args[1] == "decode") {
-    fmt::println("{}", tare::decode_ids(args[0], args[2]).dump());
+    fmt::println("{}", dump_json(tare::decode_ids(args[0], args[2])));
     return 0;
   }
   if (args.size() != 2 && args.size() != 4) {
@@ -60,7 +60,7 @@ int main(int argc, char** argv) try {
   const tare::Json result = args.size() == 2
                                 ? tare::encode_texts(args[0], args[1])
                                 : tare::cut_windows(args[0], args[1], std::stoll(args[2]), std::stoll(args[3]));
-  fmt::println("{}", result.dump());
+  fmt::println("{}", dump_json(result));
   return 0;
 } catch (const tare::Error& error) {
   fmt::println(stderr, "error: {}", error.what());

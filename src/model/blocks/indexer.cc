@@ -14,14 +14,14 @@
 namespace tare {
 namespace {
 
-struct Parts {
+struct IndexerParts {
   Site queries;
   Site keys;
   Site weights;
   Norm key_norm = layer_norm(1e-6).named("k_norm");
   CacheShape cache;
 
-  Parts(const Indexer& block, const Scope& scope) : cache{1, block.size, block.size, true} {
+  IndexerParts(const Indexer& block, const Scope& scope) : cache{1, block.size, block.size, true} {
     const auto site = [&](Role role, std::string_view module, int64_t outputs, int64_t inputs) {
       return Site{.role = role, .linears = {scope.linear(module, outputs, inputs)}, .split = Split::kNone};
     };
@@ -62,7 +62,7 @@ void keep_best(const std::vector<float>& scores, int64_t first_key, std::span<fl
 }  // namespace
 
 void Indexer::declare(const Scope& scope, const SharedAbsorber& compressed, Inventory& inventory) const {
-  const Parts parts(*this, scope);
+  const IndexerParts parts(*this, scope);
   inventory.add(parts.queries, compressed);
   inventory.add(parts.keys, scope.input);
   parts.key_norm.declare(scope, size, inventory);
@@ -72,7 +72,7 @@ void Indexer::declare(const Scope& scope, const SharedAbsorber& compressed, Inve
 
 void Indexer::choose(const Scope& scope, Pass& pass, const Batch& batch, const Inputs& inputs, AttentionShape shape,
                      Matrix chosen) const {
-  const Parts parts(*this, scope);
+  const IndexerParts parts(*this, scope);
   shape.chosen = chosen;
   for (size_t index = 0; index < batch.sequences.size(); ++index) {
     const Range sequence = batch.sequences[index];

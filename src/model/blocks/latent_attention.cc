@@ -11,7 +11,7 @@ namespace tare {
 namespace {
 
 // A block's parts, under one layer's names.
-struct Parts {
+struct LatentParts {
   int64_t key_size;
   Site compress;  // With the queries' first linear, if they are compressed too.
   Site queries;
@@ -21,7 +21,7 @@ struct Parts {
   Norm latent_norm;
   CacheSpec cache;
 
-  Parts(const LatentAttention& block, const Scope& scope) : key_size(block.plain_size + block.rotary_size) {
+  LatentParts(const LatentAttention& block, const Scope& scope) : key_size(block.plain_size + block.rotary_size) {
     constexpr Role kRole = Role::kLatentAttention;
     compress = {.role = kRole,
                 .linears = {scope.linear("kv_a_proj_with_mqa", block.latent_rank + block.rotary_size, scope.width)},
@@ -62,7 +62,7 @@ CacheShape latent_cache(const LatentAttention& block) {
   return {1, block.latent_rank + block.rotary_size, block.latent_rank, true};
 }
 
-void attend_expanded(const LatentAttention& block, const Parts& parts, Pass& pass, const Batch& batch,
+void attend_expanded(const LatentAttention& block, const LatentParts& parts, Pass& pass, const Batch& batch,
                      const AttentionShape& shape, ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
   Pass::Scratch scratch(pass);
   const Matrix expanded = scratch.matrix(queries.rows, parts.expand.linears[0].rows);
@@ -73,7 +73,7 @@ void attend_expanded(const LatentAttention& block, const Parts& parts, Pass& pas
 }
 
 // The same result from the compressed vectors alone: each head's expansion moves into its query and its output.
-void attend_compressed(const LatentAttention& block, const Parts& parts, Pass& pass, const Batch& batch,
+void attend_compressed(const LatentAttention& block, const LatentParts& parts, Pass& pass, const Batch& batch,
                        const AttentionShape& shape, ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
   Pass::Scratch scratch(pass);
   const ConstMatrix expansion = pass.weights().floats(parts.expand.linears[0]);
@@ -98,7 +98,7 @@ void attend_compressed(const LatentAttention& block, const Parts& parts, Pass& p
 }  // namespace
 
 void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
-  const Parts parts(*this, scope);
+  const LatentParts parts(*this, scope);
   inventory.add(parts.compress, scope.input);
   parts.query_norm.declare(scope, query_rank, inventory);
   const SharedAbsorber query_input = query_rank > 0 ? parts.query_norm.absorber(scope) : scope.input;
@@ -118,7 +118,7 @@ void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
 
 void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
                               Matrix notes) const {
-  const Parts parts(*this, scope);
+  const LatentParts parts(*this, scope);
   Pass::Scratch scratch(pass);
   const Matrix queries = scratch.matrix(in.rows, heads * parts.key_size);
   const Matrix cached = scratch.matrix(in.rows, latent_rank + rotary_size);

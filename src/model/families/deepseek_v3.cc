@@ -1,9 +1,8 @@
 // DeepSeek-V3 and R1: latent attention, grouped routing with a shared expert, and a layer for multi-token prediction.
-#include "model/deepseek_parts.h"
+#include "model/families/common/deepseek.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::deepseek_v3 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432, "moe_intermediate_size": 2048,
@@ -18,8 +17,6 @@ Model declare(const Field& config) {
   return deepseek_model(config, [&](int64_t /*index*/) -> const Block& { return attention; });
 }
 
-}  // namespace
+Family family() { return {.name = "deepseek_v3", .defaults = kDefaults, .declare = declare}; }
 
-Family deepseek_v3() { return {.name = "deepseek_v3", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::deepseek_v3

@@ -1,9 +1,8 @@
 // DeepSeek-V3.2: V3 with an indexer in each attention.
-#include "model/deepseek_parts.h"
+#include "model/families/common/deepseek.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::deepseek_v32 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432, "moe_intermediate_size": 2048,
@@ -20,8 +19,6 @@ Model declare(const Field& config) {
   return deepseek_model(config, [&](int64_t /*index*/) { return Block("self_attn", attention); });
 }
 
-}  // namespace
+Family family() { return {.name = "deepseek_v32", .defaults = kDefaults, .declare = declare}; }
 
-Family deepseek_v32() { return {.name = "deepseek_v32", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::deepseek_v32

@@ -1,9 +1,8 @@
 // EXAONE 4: norms after the blocks and none before. Where there are sliding layers, the others have no RoPE.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::exaone4 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 16384, "num_hidden_layers": 32,
@@ -12,7 +11,7 @@ constexpr std::string_view kDefaults = R"({
 
 // The pattern is the distance between global layers, or a letter for each layer of a run that repeats.
 bool is_local(const Field& pattern, int64_t index) {
-  const auto* letters = pattern.json().get<std::string>();
+  const auto* letters = pattern.json().get_ptr<const std::string*>();
   if (letters == nullptr) return (index + 1) % pattern.count_or(4) != 0;
   if (letters->empty() || letters->find_first_not_of("LG") != std::string::npos) pattern.fail_type("made of L and G");
   return (*letters)[index % letters->size()] == 'L';
@@ -35,8 +34,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "exaone4", .defaults = kDefaults, .declare = declare}; }
 
-Family exaone4() { return {.name = "exaone4", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::exaone4

@@ -1,9 +1,8 @@
 // Gemma 2: a window on every other layer, and capped scores and logits.
+#include "model/families/common/gemma.h"
 #include "model/family.h"
-#include "model/gemma_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gemma2 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26, "head_dim": 256,
@@ -20,8 +19,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "gemma2", .defaults = kDefaults, .declare = declare}; }
 
-Family gemma2() { return {.name = "gemma2", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gemma2

@@ -1,9 +1,8 @@
 // Gemma 3, with its vision tower.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gemma3 {
 
 Model declare(const Field& config) {
   Model model = llava_model(config, "gemma3_text");
@@ -14,8 +13,6 @@ Model declare(const Field& config) {
   return model;
 }
 
-}  // namespace
+Family family() { return {.name = "gemma3", .defaults = "{}", .declare = declare}; }
 
-Family gemma3() { return {.name = "gemma3", .defaults = "{}", .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gemma3

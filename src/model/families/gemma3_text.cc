@@ -1,9 +1,8 @@
 // Gemma 3's decoder: normalised queries and keys, and runs of sliding layers that have a RoPE of their own.
+#include "model/families/common/gemma.h"
 #include "model/family.h"
-#include "model/gemma_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gemma3_text {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26, "head_dim": 256,
@@ -24,8 +23,6 @@ Model declare(const Field& config) {
       config, [&](int64_t index) { return is_sliding(config, index, (index + 1) % period != 0) ? local : global; });
 }
 
-}  // namespace
+Family family() { return {.name = "gemma3_text", .defaults = kDefaults, .declare = declare}; }
 
-Family gemma3_text() { return {.name = "gemma3_text", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gemma3_text

@@ -1,14 +1,11 @@
 // Gemma 4, with its towers.
+#include "model/families/common/gemma4.h"
 #include "model/family.h"
-#include "model/gemma4_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gemma4 {
 
 Model declare(const Field& config) { return gemma4_multimodal_model(config, "gemma4_text"); }
 
-}  // namespace
+Family family() { return {.name = "gemma4", .defaults = "{}", .declare = declare}; }
 
-Family gemma4() { return {.name = "gemma4", .defaults = "{}", .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gemma4

@@ -1,9 +1,8 @@
 // Gemma 4's decoder: wider heads in the global layers, shared caches, per-layer inputs, and experts beside the MLP.
+#include "model/families/common/gemma4.h"
 #include "model/family.h"
-#include "model/gemma4_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gemma4_text {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30, "head_dim": 256,
@@ -14,8 +13,6 @@ constexpr std::string_view kDefaults = R"({
   "max_position_embeddings": 131072, "sliding_window": 512, "vocab_size_per_layer_input": 262144,
   "hidden_size_per_layer_input": 256})";
 
-}  // namespace
+Family family() { return {.name = "gemma4_text", .defaults = kDefaults, .declare = gemma4_model}; }
 
-Family gemma4_text() { return {.name = "gemma4_text", .defaults = kDefaults, .declare = gemma4_model}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gemma4_text

@@ -1,9 +1,8 @@
 // The decoder of Gemma 4's unified models, which has neither per-layer inputs nor experts.
+#include "model/families/common/gemma4.h"
 #include "model/family.h"
-#include "model/gemma4_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gemma4_unified_text {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30, "head_dim": 256,
@@ -13,8 +12,6 @@ constexpr std::string_view kDefaults = R"({
     "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}},
   "max_position_embeddings": 262144, "sliding_window": 1024})";
 
-}  // namespace
+Family family() { return {.name = "gemma4_unified_text", .defaults = kDefaults, .declare = gemma4_model}; }
 
-Family gemma4_unified_text() { return {.name = "gemma4_unified_text", .defaults = kDefaults, .declare = gemma4_model}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gemma4_unified_text

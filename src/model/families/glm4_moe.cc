@@ -1,10 +1,9 @@
 // GLM-4.5 to 4.7: DeepSeek-V3's experts, and grouped-query attention with RoPE on half of each head.
-#include "model/deepseek_parts.h"
+#include "model/families/common/deepseek.h"
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::glm4_moe {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 151552, "hidden_size": 4096, "intermediate_size": 10944, "moe_intermediate_size": 1408,
@@ -23,8 +22,6 @@ Model declare(const Field& config) {
   return deepseek_model(config, [&](int64_t /*index*/) { return Block("self_attn", attention); });
 }
 
-}  // namespace
+Family family() { return {.name = "glm4_moe", .defaults = kDefaults, .declare = declare}; }
 
-Family glm4_moe() { return {.name = "glm4_moe", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::glm4_moe

@@ -1,8 +1,7 @@
 // GLM-4.7-Flash: DeepSeek-V3's structure.
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::glm4_moe_lite {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 154880, "hidden_size": 2048, "intermediate_size": 10240, "moe_intermediate_size": 1536,
@@ -11,10 +10,6 @@ constexpr std::string_view kDefaults = R"({
   "qk_nope_head_dim": 192, "num_experts_per_tok": 4, "first_k_dense_replace": 1, "norm_topk_prob": true,
   "hidden_act": "silu", "max_position_embeddings": 202752, "rms_norm_eps": 1e-5, "rope_interleave": true})";
 
-}  // namespace
+Family family() { return {.name = "glm4_moe_lite", .defaults = kDefaults, .declare = deepseek_v3::family().declare}; }
 
-Family deepseek_v3();
-
-Family glm4_moe_lite() { return {.name = "glm4_moe_lite", .defaults = kDefaults, .declare = deepseek_v3().declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::glm4_moe_lite

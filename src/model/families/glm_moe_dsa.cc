@@ -1,11 +1,10 @@
 // GLM-5: DeepSeek-V3.2's structure, where a layer may keep the keys that an earlier one's indexer chose.
 #include <algorithm>
 
-#include "model/deepseek_parts.h"
+#include "model/families/common/deepseek.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::glm_moe_dsa {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 154880, "hidden_size": 6144, "intermediate_size": 12288, "moe_intermediate_size": 2048,
@@ -22,7 +21,7 @@ bool has_indexer(const Field& config, int64_t layer) {
     const int64_t period = std::max<int64_t>(config["index_topk_freq"].integer_or(1), 1);
     return std::max<int64_t>(layer - offset + 1, 0) % period == 0;
   }
-  const auto* letters = given.json().get<std::string>();
+  const auto* letters = given.json().get_ptr<const std::string*>();
   const std::string kind = letters != nullptr ? letters->substr(std::min(layer, std::ssize(*letters)), 1)
                                               : layer_entry(given, layer).string();
   const bool own = kind == "F" || kind == "full";
@@ -50,8 +49,6 @@ Model declare(const Field& config) {
   return model;
 }
 
-}  // namespace
+Family family() { return {.name = "glm_moe_dsa", .defaults = kDefaults, .declare = declare}; }
 
-Family glm_moe_dsa() { return {.name = "glm_moe_dsa", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::glm_moe_dsa

@@ -4,8 +4,7 @@
 #include "model/config.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gpt2 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
@@ -47,8 +46,6 @@ Model declare(const Field& config) {
           .tied = config["tie_word_embeddings"].boolean_or(false)};
 }
 
-}  // namespace
+Family family() { return {.name = "gpt2", .defaults = kDefaults, .declare = declare}; }
 
-Family gpt2() { return {.name = "gpt2", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gpt2

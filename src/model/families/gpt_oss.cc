@@ -1,9 +1,8 @@
 // GPT-OSS: attention sinks, a window on every other layer, and stacked experts with biases and a clipped gate.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::gpt_oss {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36, "head_dim": 64,
@@ -27,8 +26,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "gpt_oss", .defaults = kDefaults, .declare = declare}; }
 
-Family gpt_oss() { return {.name = "gpt_oss", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::gpt_oss

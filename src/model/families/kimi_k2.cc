@@ -1,14 +1,12 @@
 // Kimi-K2: DeepSeek-V3 under another name.
 #include "model/family.h"
 
-namespace tare::family {
+namespace tare::families::kimi_k2 {
 
-Family deepseek_v3();
-
-Family kimi_k2() {
-  Family family = deepseek_v3();
-  family.name = "kimi_k2";
-  return family;
+Family family() {
+  Family same = deepseek_v3::family();
+  same.name = "kimi_k2";
+  return same;
 }
 
-}  // namespace tare::family
+}  // namespace tare::families::kimi_k2

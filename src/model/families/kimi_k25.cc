@@ -1,9 +1,8 @@
 // Kimi-K2.5 and later: Kimi-K2 with a vision tower.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::kimi_k25 {
 
 Model declare(const Field& config) {
   Model model = llava_model(config, "deepseek_v3", {"vision_tower", "mm_projector"});
@@ -14,8 +13,6 @@ Model declare(const Field& config) {
   return model;
 }
 
-}  // namespace
+Family family() { return {.name = "kimi_k25", .defaults = "{}", .declare = declare}; }
 
-Family kimi_k25() { return {.name = "kimi_k25", .defaults = "{}", .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::kimi_k25

@@ -1,9 +1,8 @@
 // Llama 1 to 3, and the many models saved under its name.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::llama {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
@@ -15,8 +14,6 @@ Model declare(const Field& config) {
   return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
 }
 
-}  // namespace
+Family family() { return {.name = "llama", .defaults = kDefaults, .declare = declare}; }
 
-Family llama() { return {.name = "llama", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::llama

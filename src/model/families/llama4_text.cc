@@ -1,11 +1,10 @@
 // Llama 4's decoder: chunked attention with RoPE between global layers without it, and stacked experts.
 #include <cmath>
 
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::llama4_text {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 202048, "hidden_size": 5120, "intermediate_size": 8192, "intermediate_size_mlp": 16384,
@@ -15,9 +14,7 @@ constexpr std::string_view kDefaults = R"({
   "floor_scale": 8192, "attn_scale": 0.1})";
 
 // Early configs have numbers where later ones have true and false.
-bool is_on(const Field& field) {
-  return field.json().get<bool>() != nullptr ? field.boolean() : field.integer_or(0) != 0;
-}
+bool is_on(const Field& field) { return field.json().is_boolean() ? field.boolean() : field.integer_or(0) != 0; }
 
 Attention attention_of_layer(const Field& config, Attention attention, int64_t index) {
   const Field list = config["no_rope_layers"];  // Despite its name, 1 marks a layer that has RoPE.
@@ -60,8 +57,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "llama4_text", .defaults = kDefaults, .declare = declare}; }
 
-Family llama4_text() { return {.name = "llama4_text", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::llama4_text

@@ -1,9 +1,8 @@
 // MiniMax-M2: Mixtral's names, sigmoid routing, and queries and keys normalised across their heads.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::minimax_m2 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 200064, "hidden_size": 3072, "intermediate_size": 1536, "num_hidden_layers": 62, "head_dim": 128,
@@ -30,8 +29,6 @@ Model declare(const Field& config) {
   return mixtral_model(config, read_attention(config), experts);
 }
 
-}  // namespace
+Family family() { return {.name = "minimax_m2", .defaults = kDefaults, .declare = declare}; }
 
-Family minimax_m2() { return {.name = "minimax_m2", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::minimax_m2

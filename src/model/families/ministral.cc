@@ -1,14 +1,12 @@
 // Ministral: what transformers calls a Mistral whose config has layer_types.
 #include "model/family.h"
 
-namespace tare::family {
+namespace tare::families::ministral {
 
-Family mistral();
-
-Family ministral() {
-  Family family = mistral();
-  family.name = "ministral";
-  return family;
+Family family() {
+  Family same = mistral::family();
+  same.name = "ministral";
+  return same;
 }
 
-}  // namespace tare::family
+}  // namespace tare::families::ministral

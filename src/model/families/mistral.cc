@@ -1,9 +1,8 @@
 // Mistral: Llama with a sliding window.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::mistral {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
@@ -19,8 +18,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "mistral", .defaults = kDefaults, .declare = declare}; }
 
-Family mistral() { return {.name = "mistral", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::mistral

@@ -1,14 +1,11 @@
 // Mistral Small 3, with its vision tower.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::mistral3 {
 
 Model declare(const Field& config) { return llava_model(config, "mistral"); }
 
-}  // namespace
+Family family() { return {.name = "mistral3", .defaults = "{}", .declare = declare}; }
 
-Family mistral3() { return {.name = "mistral3", .defaults = "{}", .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::mistral3

@@ -1,9 +1,8 @@
 // Mixtral: Mistral with experts in place of its MLP.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::mixtral {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
@@ -16,8 +15,6 @@ Model declare(const Field& config) {
   return mixtral_model(config, attention, mixtral_experts(config));
 }
 
-}  // namespace
+Family family() { return {.name = "mixtral", .defaults = kDefaults, .declare = declare}; }
 
-Family mixtral() { return {.name = "mixtral", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::mixtral

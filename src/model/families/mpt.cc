@@ -6,8 +6,7 @@
 #include "model/config.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::mpt {
 
 constexpr std::string_view kDefaults = R"({
   "d_model": 2048, "n_heads": 16, "n_layers": 24, "expansion_ratio": 4, "max_seq_len": 2048, "vocab_size": 50368,
@@ -64,7 +63,7 @@ int64_t mlp_width(const Field& config, int64_t width) {
 }
 
 double logit_scale(const Field& scale, int64_t width) {
-  if (scale.json().get<std::string>() == nullptr) return positive_or(scale, 1);
+  if (!scale.json().is_string()) return positive_or(scale, 1);
   require_usual(scale, {"inv_sqrt_d_model"});
   return 1 / std::sqrt(width);
 }
@@ -96,8 +95,6 @@ Model declare(const Field& config) {
           .logit_scale = logit_scale(config["logit_scale"], width)};
 }
 
-}  // namespace
+Family family() { return {.name = "mpt", .defaults = kDefaults, .declare = declare}; }
 
-Family mpt() { return {.name = "mpt", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::mpt

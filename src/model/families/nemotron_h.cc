@@ -5,11 +5,10 @@
 #include "model/blocks/after_experts.h"
 #include "model/blocks/mamba.h"
 #include "model/blocks/recurrence.h"
-#include "model/deepseek_parts.h"
+#include "model/families/common/deepseek.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::nemotron_h {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 131072, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128,
@@ -70,7 +69,7 @@ Model declare(const Field& config) {
     given.fail(fmt::format("\"{}\" is no kind of layer that tare knows", kind),
                "use a model with only Mamba2, attention, MLP and expert layers");
   };
-  const auto* letters = given.json().get<std::string>();
+  const auto* letters = given.json().get_ptr<const std::string*>();
   const int64_t count = letters != nullptr ? std::ssize(*letters) : std::ssize(given.items());
   if (count < 1 || count > kMaxLayers) given.fail_type(fmt::format("the kinds of 1 to {} layers", kMaxLayers));
   std::vector<Layer> layers(count);
@@ -95,8 +94,6 @@ Model declare(const Field& config) {
           .notes_width = notes};
 }
 
-}  // namespace
+Family family() { return {.name = "nemotron_h", .defaults = kDefaults, .declare = declare}; }
 
-Family nemotron_h() { return {.name = "nemotron_h", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::nemotron_h

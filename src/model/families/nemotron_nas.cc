@@ -2,11 +2,10 @@
 #include <cmath>
 
 #include "model/blocks/projection.h"
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::nemotron_nas {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 32000, "hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "hidden_act": "silu",
@@ -57,8 +56,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "nemotron-nas", .defaults = kDefaults, .declare = declare}; }
 
-Family nemotron_nas() { return {.name = "nemotron-nas", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::nemotron_nas

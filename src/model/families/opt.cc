@@ -2,8 +2,7 @@
 #include "model/config.h"
 #include "model/family.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::opt {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 50272, "hidden_size": 768, "num_hidden_layers": 12, "ffn_dim": 3072, "num_attention_heads": 12,
@@ -45,8 +44,6 @@ Model declare(const Field& config) {
           .tied = config["tie_word_embeddings"].boolean_or(false)};
 }
 
-}  // namespace
+Family family() { return {.name = "opt", .defaults = kDefaults, .declare = declare}; }
 
-Family opt() { return {.name = "opt", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::opt

@@ -1,9 +1,8 @@
 // Phi-3 and Phi-4: Llama with its projections stored fused.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::phi3 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
@@ -21,8 +20,6 @@ Model declare(const Field& config) {
   return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
 }
 
-}  // namespace
+Family family() { return {.name = "phi3", .defaults = kDefaults, .declare = declare}; }
 
-Family phi3() { return {.name = "phi3", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::phi3

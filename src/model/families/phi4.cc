@@ -1,14 +1,12 @@
 // Phi-4, which some copies of its config name so, although it is published as phi3.
 #include "model/family.h"
 
-namespace tare::family {
+namespace tare::families::phi4 {
 
-Family phi3();
-
-Family phi4() {
-  Family family = phi3();
-  family.name = "phi4";
-  return family;
+Family family() {
+  Family same = phi3::family();
+  same.name = "phi4";
+  return same;
 }
 
-}  // namespace tare::family
+}  // namespace tare::families::phi4

@@ -1,16 +1,10 @@
 // Phi-4-multimodal as transformers saves it. Its towers have other tensors than the published ones that engines load.
 #include "model/family.h"
 
-namespace tare::family {
+namespace tare::families::phi4_multimodal {
 
-Family phi4mm();
+Model declare(const Field& config) { return phi4mm::family().declare(config); }
 
-namespace {
+Family family() { return {.name = "phi4_multimodal", .defaults = phi4mm::family().defaults, .declare = declare}; }
 
-Model declare(const Field& config) { return phi4mm().declare(config); }
-
-}  // namespace
-
-Family phi4_multimodal() { return {.name = "phi4_multimodal", .defaults = phi4mm().defaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::phi4_multimodal

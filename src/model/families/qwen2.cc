@@ -1,9 +1,8 @@
 // Qwen2 and Qwen2.5: Llama with biases on queries, keys and values.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::qwen2 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
@@ -21,8 +20,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "qwen2", .defaults = kDefaults, .declare = declare}; }
 
-Family qwen2() { return {.name = "qwen2", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::qwen2

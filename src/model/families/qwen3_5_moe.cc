@@ -1,14 +1,11 @@
 // Qwen3.5 and later, with experts and the vision tower.
+#include "model/families/common/qwen_hybrid.h"
 #include "model/family.h"
-#include "model/qwen_hybrid_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::qwen3_5_moe {
 
 Model declare(const Field& config) { return qwen_vision_model(config, "qwen3_5_moe_text"); }
 
-}  // namespace
+Family family() { return {.name = "qwen3_5_moe", .defaults = "{}", .declare = declare}; }
 
-Family qwen3_5_moe() { return {.name = "qwen3_5_moe", .defaults = "{}", .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::qwen3_5_moe

@@ -1,9 +1,8 @@
 // Qwen3.5's decoder with experts.
+#include "model/families/common/qwen_hybrid.h"
 #include "model/family.h"
-#include "model/qwen_hybrid_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::qwen3_5_moe_text {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40, "num_key_value_heads": 2, "num_experts": 256,
@@ -17,8 +16,6 @@ Model declare(const Field& config) {
   return qwen_hybrid_model(config, /*interleaved=*/false, [&](int64_t /*index*/) { return Block("mlp", experts); });
 }
 
-}  // namespace
+Family family() { return {.name = "qwen3_5_moe_text", .defaults = kDefaults, .declare = declare}; }
 
-Family qwen3_5_moe_text() { return {.name = "qwen3_5_moe_text", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::qwen3_5_moe_text

@@ -1,10 +1,9 @@
 // Qwen3.5's dense decoder: Gated DeltaNet and gated attention.
+#include "model/families/common/llama.h"
+#include "model/families/common/qwen_hybrid.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
-#include "model/qwen_hybrid_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::qwen3_5_text {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32,
@@ -18,8 +17,6 @@ Model declare(const Field& config) {
                            [&](int64_t /*index*/) { return Block("mlp", llama_mlp(config)); });
 }
 
-}  // namespace
+Family family() { return {.name = "qwen3_5_text", .defaults = kDefaults, .declare = declare}; }
 
-Family qwen3_5_text() { return {.name = "qwen3_5_text", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::qwen3_5_text

@@ -1,9 +1,8 @@
 // Qwen3 with experts in place of some or all of its MLPs.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::qwen3_moe {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
@@ -26,8 +25,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "qwen3_moe", .defaults = kDefaults, .declare = declare}; }
 
-Family qwen3_moe() { return {.name = "qwen3_moe", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::qwen3_moe

@@ -1,10 +1,9 @@
 // Qwen3-Next: Gated DeltaNet and gated attention, with experts in some or all layers.
+#include "model/families/common/llama.h"
+#include "model/families/common/qwen_hybrid.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
-#include "model/qwen_hybrid_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::qwen3_next {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 48,
@@ -23,8 +22,6 @@ Model declare(const Field& config) {
   });
 }
 
-}  // namespace
+Family family() { return {.name = "qwen3_next", .defaults = kDefaults, .declare = declare}; }
 
-Family qwen3_next() { return {.name = "qwen3_next", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::qwen3_next

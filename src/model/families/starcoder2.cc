@@ -1,9 +1,8 @@
 // StarCoder2: Llama's layer with LayerNorm, biases and an MLP without a gate.
+#include "model/families/common/llama.h"
 #include "model/family.h"
-#include "model/llama_parts.h"
 
-namespace tare::family {
-namespace {
+namespace tare::families::starcoder2 {
 
 constexpr std::string_view kDefaults = R"({
   "vocab_size": 49152, "hidden_size": 3072, "intermediate_size": 12288, "num_hidden_layers": 30,
@@ -23,8 +22,6 @@ Model declare(const Field& config) {
   return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
 }
 
-}  // namespace
+Family family() { return {.name = "starcoder2", .defaults = kDefaults, .declare = declare}; }
 
-Family starcoder2() { return {.name = "starcoder2", .defaults = kDefaults, .declare = declare}; }
-
-}  // namespace tare::family
+}  // namespace tare::families::starcoder2

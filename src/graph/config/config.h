@@ -1,0 +1,42 @@
+#pragma once
+
+#include "base/error.h"
+#include "graph/config/fields.h"
+#include "graph/onnx/graph.h"
+
+namespace tare {
+
+inline constexpr const char* kEveryTensor = "DEFAULT";
+
+// A Pulsar2 build config, with its fields checked and in one spelling.
+struct BuildConfig {
+  Field root;
+  FieldNotes notes;
+
+  Field quant(std::string_view key) const { return root["quant"][key]; }
+  Field compiler(std::string_view key) const { return root["compiler"][key]; }
+  // From the working folder, as in Pulsar2, or else from the config's.
+  Path locate(const Field& path) const;
+  void note(const std::string& field, const std::string& instead);
+};
+
+// From read_pasted_text's text.
+bool looks_like_build_config(const std::string& text);
+// JSON or YAML. `path` may be empty, for the settings alone.
+BuildConfig read_build_config(const Path& path, const std::vector<std::string>& settings);
+
+// A missing list is empty.
+std::vector<Field> items_of(const Field& list);
+std::vector<float> floats_of(const Field& list);
+std::vector<int64_t> integers_of(const Field& list);
+// kNone where the field is missing or asks for the default.
+ElementType type_named(const Field& field);
+
+// For each port, the entry that has its `tensor_name`, or else the DEFAULT one, or else one that is not present. An
+// entry that names no port is an Error.
+std::vector<Field> entries_for(const Field& list, const std::vector<Port>& ports);
+
+[[noreturn]] void refuse_name(const Field& field, const std::string& name, std::string_view kind,
+                              const std::vector<std::string>& names);
+
+}  // namespace tare

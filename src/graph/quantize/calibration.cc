@@ -1,0 +1,147 @@
+#include "graph/quantize/calibration.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "graph/onnx/operators.h"
+
+namespace tare {
+namespace {
+
+constexpr float kMaskFill = -9000;  // BERT masks with -10000, and others with less.
+
+bool can_carry_mask(const Node& node) {
+  return kind_of(node) == OpKind::kMoves || node.is("Cast") || node.is("Trilu") || node.is("Clip") ||
+         (kind_of(node) == OpKind::kComputes && is_data_input(node, 1));
+}
+
+// Whether a very low input comes to nothing in it.
+bool drops_masked(const Node& node) {
+  constexpr std::array kOps{"Softmax",         "LogSoftmax", "Sigmoid",       "Exp",  "ReduceMax",
+                            "ReduceLogSumExp", "MaxPool",    "GlobalMaxPool", "TopK", "ArgMax"};
+  return std::ranges::any_of(kOps, [&](const char* op) { return node.is(op); });
+}
+
+std::unordered_set<std::string> tensors_before_drop(const Links& links) {
+  std::unordered_set<std::string> before_drop;
+  for (const Node* node : links.nodes() | std::views::reverse) {
+    const bool leads_there = can_carry_mask(*node) && before_drop.contains(node->outputs[0]);
+    if (leads_there || drops_masked(*node)) before_drop.insert(node->inputs.begin(), node->inputs.end());
+  }
+  return before_drop;
+}
+
+}  // namespace
+
+GraphCalibration::GraphCalibration(const Workbench& bench)
+    : bench_(bench), steering_(bench.model, bench.structure.links) {
+  Progress progress(bench.progress, "calibrating", static_cast<double>(bench.samples.count()));
+  using Extents = std::vector<std::pair<std::string, ValueRange>>;
+  const auto observe = [&](int64_t sample) {
+    Extents extents;
+    const auto watch = [&](const std::string& name, const Tensor& tensor) {
+      if (tensor.is_f32()) extents.emplace_back(name, extent_of(tensor.values()));
+    };
+    bench.run(sample, {.watch = watch});
+    // Some models make NaN on purpose, and select it away.
+    for (const Port& port : bench.model.graph.outputs) {
+      const auto has_nan = [](const auto& own) { return own.second.has_nan; };
+      if (std::ranges::none_of(extents, [&](const auto& own) { return has_nan(own) && own.first == port.name; }))
+        continue;
+      throw Error({.file = bench.model.file,
+                   .place = std::ranges::find_if(extents, has_nan)->first,
+                   .cause = fmt::format("the float model makes NaN here, and gives it out in \"{}\"", port.name),
+                   .remedy = "remove this sample, or mend what made it"});
+    }
+    return extents;
+  };
+  bench.map(bench.all(), observe, [&](const Extents& extents) {
+    for (const auto& [name, extent] : extents) seen_[name] = hull(seen_[name], extent);
+    progress.advance(1);
+  });
+  progress.finish();
+  Parts::Extents ranged;
+  for (const auto& [name, value] : bench.model.constants) {
+    if (value.is_f32()) ranged[name] = extent_of(value.values());
+  }
+  find_masks(ranged);
+  find_exact();
+  ranged.insert(seen_.begin(), seen_.end());
+  std::erase_if(ranged, [&](const auto& own) { return has_no_range(own.first); });
+  parts_ = Parts(bench.structure, std::move(ranged));
+}
+
+// The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.
+void GraphCalibration::find_masks(const Parts::Extents& constants) {
+  const Links& links = bench_.structure.links;
+  const std::unordered_set<std::string> before_drop = tensors_before_drop(links);
+  std::unordered_set<std::string> masked;
+  const auto judge = [&](const std::string& name, const ValueRange& extent, bool is_constant) {
+    const bool is_zero = extent.low == extent.high;
+    const bool is_fill = extent.low < kMaskFill || (is_zero && !is_constant);
+    if (is_unbounded(extent) || (before_drop.contains(name) && is_fill)) masked.insert(name);
+    if (is_zero && !is_constant) unranged_.insert(name);
+  };
+  for (const auto& [name, extent] : seen_) judge(name, extent, false);
+  for (const auto& [name, extent] : constants) judge(name, extent, true);
+  for (const Port& port : bench_.model.graph.inputs) {
+    if (masked.contains(port.name)) masks_.push_back(port.name);
+  }
+  for (const Node* node : links.nodes()) {
+    const bool reads_mask =
+        std::ranges::any_of(node->inputs, [&](const std::string& own) { return masked.contains(own); });
+    for (const std::string& output : node->outputs) {
+      if (reads_mask && can_carry_mask(*node) && before_drop.contains(output)) masked.insert(output);
+      if (masked.contains(output)) masks_.push_back(output);
+    }
+  }
+  unranged_.merge(masked);
+}
+
+void GraphCalibration::find_exact() {
+  for (const Node* node : bench_.structure.links.nodes()) {
+    const bool looks_up = node->op.starts_with("Gather") && bench_.model.constant(node->input(0)) != nullptr;
+    if (looks_up || kind_of(*node) == OpKind::kMultiplies || !node->bodies.empty() || !node->domain.empty()) continue;
+    // The running sums of durations are positions, which grow with the input.
+    const bool counts = node->is_any({"Ceil", "Floor", "Round"}) ||
+                        (node->is_any({"CumSum", "ReduceSum"}) && steering_.holds(node->input(0)));
+    const auto is_inexact = [&](const std::string& own) { return was_seen(own) && !is_exact(own); };
+    if (!counts && std::ranges::any_of(node->inputs, is_inexact)) continue;
+    exact_.insert(node->outputs.begin(), node->outputs.end());
+  }
+}
+
+void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
+  std::unordered_map<std::string, std::mutex> wanted;
+  for (const std::string& name : tensors) {
+    if (was_seen(name) && histograms_.try_emplace(name, extent(name)).second) wanted[name];
+  }
+  if (wanted.empty()) return;
+  Progress progress(bench_.progress, "making histograms", static_cast<double>(bench_.samples.count()));
+  const auto watch = [&](const std::string& name, const Tensor& tensor) {
+    const auto found = wanted.find(name);
+    if (found == wanted.end()) return;
+    Histogram& total = histograms_.at(name);
+    Histogram own;
+    count_in_bins(tensor.values(), total.extent.low, total.extent.high, own.counts);
+    const std::scoped_lock lock(found->second);
+    std::ranges::transform(own.counts, total.counts, total.counts.begin(), std::plus());
+  };
+  bench_.map(
+      bench_.all(), [&](int64_t sample) { return bench_.run(sample, {.watch = watch}); },
+      [&](const auto&) { progress.advance(1); });
+  progress.finish();
+}
+
+ValueRange GraphCalibration::range(const std::string& tensor, RangeRule rule, ElementType type) {
+  const auto histogram = histograms_.find(tensor);
+  if (histogram == histograms_.end()) return extent(tensor);
+  const auto [known, is_new] = ranges_.try_emplace({tensor, rule, type});
+  if (is_new) known->second = choose_range(rule, histogram->second, element_bits(type), is_signed(type));
+  return known->second;
+}
+
+}  // namespace tare

@@ -1,0 +1,124 @@
+#include "graph/quantize/preparation.h"
+
+#include <fmt/format.h>
+
+#include "base/strings.h"
+#include "graph/onnx/float_types.h"
+#include "graph/onnx/opsets.h"
+#include "graph/onnx/simplify.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kComparedSamples = 2;
+// Shares of an output's norm. Sums in another order stay below the first, and FP16's roundings below the second.
+constexpr double kReordered = 1e-3;
+constexpr double kRetyped = 0.05;
+
+// The outputs of one form of the model, to hold the next against.
+class Baseline {
+ public:
+  Baseline(const OnnxModel& model, const Samples& samples) : samples_(samples), outputs_(run(model)) {}
+
+  // What keeps `model` from standing in for it, or nothing.
+  std::string fault_of(const OnnxModel& model, double share) const {
+    Outputs own;
+    try {
+      own = run(model);
+    } catch (const Error& error) {
+      if (error.problem().fault != Fault::kInput) throw;
+      // The report keeps this, so it does not name the sample.
+      const std::string& place = error.problem().place;
+      return fmt::format("{} would not run", place.substr(0, place.rfind(", on the sample ")));
+    }
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (!Agreement(outputs_[i], own[i]).is_within(share))
+        return fmt::format("the output {} would change", model.graph.outputs[i % model.graph.outputs.size()].name);
+    }
+    return "";
+  }
+
+ private:
+  using Outputs = std::vector<Tensor>;  // Sample after sample.
+
+  Outputs run(const OnnxModel& model) const {
+    NodeRunner runner(model);
+    const Interpreter interpreter(model, runner);
+    Outputs outputs;
+    for (const int64_t sample : samples_.spread(kComparedSamples))
+      std::ranges::move(run_on_sample(interpreter, samples_, sample), std::back_inserter(outputs));
+    return outputs;
+  }
+
+  const Samples& samples_;
+  Outputs outputs_;
+};
+
+// Whether the model has changed.
+bool retype(OnnxModel& model, const Baseline& baseline, std::vector<std::string>& warnings) {
+  std::vector<std::string> names;
+  for (const ElementType type : compute_in_f32(model)) names.push_back(element_name(type));
+  if (names.empty()) return false;
+  if (const std::string fault = baseline.fault_of(model, kRetyped); !fault.empty()) {
+    throw Error({.file = model.file,
+                 .cause = fmt::format("its {} weights can be quantized only if it computes in FP32, and then {}",
+                                      comma_list(names), fault),
+                 .remedy = "export the model in FP32"});
+  }
+  warnings.push_back(fmt::format(
+      "the model now computes in FP32 in place of {}; its inputs and outputs keep their types", comma_list(names)));
+  return true;
+}
+
+void raise(OnnxModel& model, int64_t opset, const Baseline& baseline, std::vector<std::string>& warnings) {
+  std::string fault;
+  for (const int64_t tried : {kSixteenBitOpset, kPerAxisOpset}) {
+    if (tried > opset || tried <= model.opset()) continue;
+    OnnxModel raised = model;
+    raise_opset(raised, tried);
+    const std::string own = baseline.fault_of(raised, kReordered);
+    if (own.empty()) model = std::move(raised);
+    if (fault.empty()) fault = own;
+  }
+  if (model.opset() >= opset) return;
+  warnings.push_back(fmt::format(
+      "in opset {}, {}; so the model has opset {}, with the com.microsoft QuantizeLinear that only ONNX Runtime runs",
+      opset, fault, model.opset()));
+}
+
+OnnxModel simplified(OnnxModel model, bool optimizes) {
+  NodeRunner runner(model);
+  prune(model);
+  fold_constants(model, runner, !optimizes);
+  prune(model);
+  if (optimizes) fold_batch_norms(model);
+  prune(model);
+  return model;
+}
+
+}  // namespace
+
+Converted convert_source(const SourceModel& source, int64_t opset, const Samples& samples, const BuildConfig& config,
+                         std::vector<std::string>& warnings) {
+  OnnxModel model = source.model;
+  std::optional<Baseline> baseline(std::in_place, model, samples);
+  if (retype(model, *baseline, warnings)) baseline.emplace(model, samples);
+  raise(model, opset, *baseline, warnings);
+  const Field settings = config.root["onnx_opt"];
+  OnnxModel folded = simplified(model, !settings["disable_onnx_optimization"].boolean_or(false));
+  const std::string fault = baseline->fault_of(folded, kReordered);
+  if (fault.empty()) return {std::move(folded), std::move(model.graph)};
+  if (settings["model_check"].boolean_or(false)) {
+    throw Error({.file = model.file,
+                 .cause = "model_check: once the graph is optimized, " + fault,
+                 .remedy = "set onnx_opt.disable_onnx_optimization"});
+  }
+  warnings.push_back("batch norms are not folded, since " + fault);
+  NodeRunner runner(model);
+  Converted result{model, model.graph};
+  fold_constants(result.model, runner, false);
+  prune(result.model);
+  return result;
+}
+
+}  // namespace tare

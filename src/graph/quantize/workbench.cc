@@ -1,0 +1,52 @@
+#include "graph/quantize/workbench.h"
+
+#include <algorithm>
+
+#include "base/matrix.h"
+#include "base/threads.h"
+
+namespace tare {
+
+// The float constants, their codes, what those stand for, and a copy of the codes while they are written.
+int64_t fixed_memory(const OnnxModel& model) { return (100 * kMiB) + (3 * model.constant_bytes()); }
+
+Workbench::Workbench(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes,
+                     const Samples& data, const MemoryBudget& limit, ProgressSink sink)
+    : model(floats),
+      source(original),
+      structure(floats, fuses),
+      runner(nodes),
+      interpreter(floats, nodes),
+      samples(data),
+      budget(limit),
+      progress(std::move(sink)) {
+  const int64_t fixed = fixed_memory(model) + source.bytes_apart_from(model);
+  budget.spare_after(fixed, "quantize the model in parts");
+  std::vector<std::pair<std::weak_ptr<std::byte>, int64_t>> live;
+  int64_t peak = 1;
+  const auto watch = [&](const std::string& name, const Tensor& tensor) {
+    if (tensor.is_f32()) shapes[name] = tensor.shape;
+    live.emplace_back(tensor.data, tensor.bytes().size());
+    std::erase_if(live, [](const auto& own) { return own.first.expired(); });
+    int64_t bytes = 0;
+    for (const auto& own : live) bytes += own.second;
+    peak = std::max(peak, bytes);
+  };
+  map({0}, [&](int64_t sample) { return run(sample, {.watch = watch}); }, [](const auto&) {});
+  const int64_t per_sample = 4 * peak;  // Two streams, and each operator's own work.
+  memory = fixed + per_sample;
+  at_once =
+      std::min<int64_t>(thread_count(), 1 + (budget.spare_after(memory, "use smaller input_shapes") / per_sample));
+}
+
+void Workbench::for_each(int64_t count, const std::function<int64_t(int64_t)>& sample_of,
+                         const std::function<void(int64_t)>& work, const std::function<void(int64_t)>& finish) const {
+  for (const Range wave : cut(count, at_once)) {
+    parallel_for(wave.count, 1, [&](int64_t index, int64_t) {
+      samples.naming(sample_of(wave.first + index), [&] { work(wave.first + index); });
+    });
+    for (int64_t i = wave.first; i < wave.end(); ++i) finish(i);
+  }
+}
+
+}  // namespace tare

@@ -1,0 +1,158 @@
+#include "hub/cache.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <chrono>
+#include <thread>
+
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "hub/partial_blob.h"
+#include "io/field.h"
+#include "io/model_files.h"
+
+namespace tare {
+namespace {
+
+constexpr int kListingVersion = 1;
+constexpr std::chrono::milliseconds kLockPoll{100};
+
+int64_t size_or_none(const Path& path) { return is_file(path) ? File::open(path).size() : -1; }
+
+std::optional<HubListing> read_listing(const Path& path) try {
+  const Field root = Field::read(path);
+  if (root["format_version"].integer() != kListingVersion) return std::nullopt;
+  HubListing listing;
+  for (const auto& [name, entry] : root["files"].members()) {
+    const std::string hash = entry["lfs_sha256"].or_else(entry["blob_id"]).string();
+    const int64_t size = entry["size"].integer();
+    // To those without access, the hub lists a gated repository with asterisks for hashes.
+    if (!is_hash(hash) || size < 0) return std::nullopt;
+    listing[name] = {.name = name, .hash = hash, .size = size};
+  }
+  return listing;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+std::string listing_text(const HubListing& listing) {
+  JsonObject files;
+  for (const auto& [name, file] : listing) {
+    files.emplace_back(name, JsonObject{{"size", file.size}, {"blob_id", file.hash}});
+  }
+  return dump_json(Json(JsonObject{{"format_version", kListingVersion}, {"files", std::move(files)}}), 1);
+}
+
+void download_blob(const Path& blob, const HubFile& file, const std::function<void(const File&)>& complete,
+                   const std::function<void()>& on_tick) {
+  make_folders(blob.parent_path());
+  PartialBlob partial(blob, file.size);
+  // The fault may lie in what an earlier run left, so a resumed download gets a second try from its start.
+  for (int tries = partial.file().size() > 0 ? 2 : 1; tries > 0; --tries) {
+    complete(partial.file());
+    if (partial.commit(on_tick)) return;
+  }
+  throw Error({.fault = Fault::kMachine,
+               .place = file.name,
+               .cause = fmt::format("the download is corrupt: it does not have the hub's hash, {}", file.hash),
+               .remedy = "try again; if it persists, a proxy, a mirror or the disk is changing the file"});
+}
+
+}  // namespace
+
+std::string with_repository_kind(const std::string& repository) {
+  return split(repository, '/').size() == 3 ? repository : "models/" + repository;
+}
+
+HubListing listing_of(const Path& snapshot) {
+  const Path real = real_path(snapshot);
+  const std::optional<std::string> repository = repository_of(real);
+  if (!repository || !is_hash(real.filename().native())) return {};
+  const HubCache cache(real.parent_path().parent_path().parent_path(), *repository);
+  return cache.listing(real.filename()).value_or(HubListing());
+}
+
+HubCache::HubCache(const Path& root, const std::string& repository)
+    : folder_(root / fmt::format("{}", fmt::join(split(with_repository_kind(repository), '/'), "--"))),
+      locks_(root / ".locks" / folder_.filename()) {}
+
+Path HubCache::snapshot(const std::string& commit) const {
+  expect(is_hash(commit));
+  return folder_ / "snapshots" / commit;
+}
+
+std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
+  if (is_hash(revision)) return revision;
+  const Path ref = folder_ / "refs" / revision;
+  if (const int64_t size = size_or_none(ref); size < 0 || size > kKiB) return std::nullopt;
+  const std::string commit(trim(read_file(ref, kKiB)));
+  return is_hash(commit) ? std::optional(commit) : std::nullopt;
+}
+
+std::optional<HubListing> HubCache::listing(const std::string& commit) const {
+  if (auto own = read_listing(own_listing(commit))) return own;
+  return read_listing(folder_ / "trees" / (commit + ".json"));
+}
+
+void HubCache::remember(const std::string& revision, const std::string& commit, const HubListing& listing) const try {
+  if (commit_of(revision) != commit) replace_file(folder_ / "refs" / revision, commit);
+  if (!this->listing(commit)) replace_file(own_listing(commit), listing_text(listing));
+} catch (const Error&) {
+  return;  // The snapshot is whole, and a cache that is shared read-only should serve it.
+}
+
+bool HubCache::has(const std::string& commit, const HubFile& file) const {
+  return is_inner_name(file.name) && size_or_none(snapshot(commit) / file.name) == file.size;
+}
+
+int64_t HubCache::bytes_held(const HubFile& file) const {
+  if (size_or_none(blob(file)) == file.size) return file.size;
+  return PartialBlob::bytes_left(blob(file), file.size);
+}
+
+File HubCache::lock(const HubFile& file, const std::function<void()>& on_wait) const {
+  // As huggingface_hub sets it whatever the umask, so that all users of a shared cache can take it.
+  constexpr std::filesystem::perms kMode{0664};
+  make_folders(locks_);
+  while (true) {
+    File held = File::open_or_create(locks_ / (file.hash + ".lock"));  // Anew each time: its holder may remove it.
+    std::error_code not_the_owner;
+    std::filesystem::permissions(held.path(), kMode, not_the_owner);
+    if (held.try_lock()) return held;
+    on_wait();
+    std::this_thread::sleep_for(kLockPoll);
+  }
+}
+
+void HubCache::add(const std::string& commit, const HubFile& file, const std::function<void(const File&)>& complete,
+                   const std::function<void()>& on_wait) const {
+  expect(is_inner_name(file.name));
+  const Path contents = blob(file);
+  const Path link = snapshot(commit) / file.name;
+  const File held = lock(file, on_wait);
+  if (has(commit, file)) return;
+  const bool is_new = size_or_none(contents) != file.size;
+  if (is_new) download_blob(contents, file, complete, on_wait);
+  make_folders(link.parent_path());
+  try {
+    make_link(contents.lexically_relative(link.parent_path()), link);
+  } catch (const Error&) {
+    if (!is_new) throw;
+    rename_path(contents, link);  // As huggingface_hub does on a file system without links.
+  }
+}
+
+Path HubCache::blob(const HubFile& file) const {
+  if (is_hash(file.hash)) return folder_ / "blobs" / file.hash;
+  throw Error({.fault = Fault::kMachine,
+               .place = file.name,
+               .cause = fmt::format("the hub gives its hash as \"{}\", which is none", printable(file.hash, 80)),
+               .remedy = "check HF_ENDPOINT, and for a gated repository HF_TOKEN"});
+}
+
+// Not under huggingface_hub's name: given a listing, it refuses offline a snapshot that lacks any listed file.
+Path HubCache::own_listing(const std::string& commit) const { return folder_ / "trees" / (commit + ".tare.json"); }
+
+}  // namespace tare

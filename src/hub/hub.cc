@@ -1,0 +1,269 @@
+#include "hub/hub.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "base/disk_space.h"
+#include "base/error.h"
+#include "base/sizes.h"
+#include "base/strings.h"
+#include "hub/cache.h"
+#include "hub/client.h"
+#include "hub/file_selection.h"
+#include "hub/remote_headers.h"
+#include "io/file_kinds.h"
+#include "io/local_paths.h"
+#include "io/model_files.h"
+#include "io/safetensors.h"
+#include "io/shard_reader.h"
+
+namespace tare {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr Seconds kReportInterval{0.05};
+constexpr size_t kLongestRevision = 255;
+
+void require_repository(const ModelRequest& request) {
+  const std::string& name = request.name;
+  if (name.empty()) throw Error({.cause = "the model's name is empty", .remedy = "give a folder or a hub name"});
+  if (path_exists(name)) {
+    throw Error({.file = name,
+                 .cause = "it is a file, not a model's folder",
+                 .remedy = "give the folder that holds config.json and the weights"});
+  }
+  if (name.starts_with('/') || name.starts_with('.') || name.starts_with('~')) {
+    throw Error({.file = name,
+                 .cause = "there is no such folder",
+                 .remedy = name.starts_with('~') ? "write the home folder in full" : "check the path"});
+  }
+  if (!is_repository_name(name)) {
+    throw Error({.file = name,
+                 .cause = "there is no such folder, and it is not a hub name",
+                 .remedy = "check the path, or write the repository as OWNER/NAME"});
+  }
+  // A mistyped path must not tell the hub the name of a private model.
+  if (ends_like_a_file(name)) {
+    throw Error({.file = name,
+                 .cause = "there is no such folder, and a name that ends like a file's is not looked up on the hub",
+                 .remedy = "check the path, and give the folder that holds config.json and the weights"});
+  }
+  const std::string first = name.substr(0, name.find('/'));
+  std::error_code ignored;
+  if (!request.owner_is_output && (is_folder(first) || std::filesystem::is_symlink(first, ignored))) {
+    throw Error(
+        {.file = name,
+         .cause = fmt::format("there is no such folder, and since {} is here it is not looked up on the hub", first),
+         .remedy = "check the path; for the hub's repository of that name, run tare from another folder"});
+  }
+  const std::string& revision = request.revision;
+  if (!revision.empty() && (!is_inner_name(revision) || revision.size() > kLongestRevision)) {
+    throw Error({.file = name,
+                 .cause = fmt::format("\"{}\" is not a revision", printable(revision)),
+                 .remedy = "give one of its branches, tags or commits"});
+  }
+}
+
+// The cache's answer for a revision, without the network.
+class CachedSnapshot {
+ public:
+  CachedSnapshot(const HubCache& cache, const std::string& revision) {
+    const std::optional<std::string> commit = cache.commit_of(revision);
+    if (!commit || !is_folder(cache.snapshot(*commit))) return;
+    try {
+      const std::vector<std::string> missing = missing_essentials(cache, *commit);
+      if (missing.empty()) folder_ = cache.snapshot(*commit);
+      flaw_ = fmt::format("the cached copy lacks {}", printable(comma_list(missing), 200));
+    } catch (const Error& error) {
+      flaw_ = fmt::format("the cached copy is damaged ({}: {})", error.problem().file, error.problem().cause);
+    }
+  }
+
+  bool is_complete() const { return !folder_.empty(); }
+  const Path& folder() const { return folder_; }
+  const std::string& flaw() const { return flaw_; }  // Why it is not complete.
+
+ private:
+  Path folder_;
+  std::string flaw_ = "it is not in the cache";
+};
+
+// Brings one commit's files into the cache.
+class Download {
+ public:
+  Download(HubClient& client, const HubCache& cache, std::string repository, std::string commit)
+      : client_(client), cache_(cache), repository_(std::move(repository)), commit_(std::move(commit)) {}
+
+  void fetch(std::vector<HubFile> files, const ProgressSink& sink) {
+    std::erase_if(files, [&](const HubFile& file) { return cache_.has(commit_, file); });
+    if (files.empty()) return;
+    double total = 0;  // Not an integer, which sizes from a server could overflow.
+    double held = 0;
+    std::set<std::string> blobs;
+    for (const HubFile& file : files) {
+      if (!blobs.insert(file.hash).second) continue;
+      total += static_cast<double>(file.size);
+      held += static_cast<double>(cache_.bytes_held(file));
+    }
+    require_space(total - held);
+    Progress progress(sink, fmt::format("downloading {}", repository_), total, held);
+    int64_t unreported = 0;
+    Clock::time_point last_report = Clock::now();
+    const auto advance = [&](int64_t bytes) {
+      unreported += bytes;
+      if (Clock::now() - last_report < kReportInterval) return;
+      last_report = Clock::now();
+      progress.advance(static_cast<double>(std::exchange(unreported, 0)));
+    };
+    for (const HubFile& file : files) {
+      cache_.add(
+          commit_, file, [&](const File& partial) { client_.download(commit_, file, partial, advance); },
+          [&] { advance(0); });
+    }
+    progress.finish();
+  }
+
+ private:
+  void require_space(double bytes) const {
+    const Path blobs = cache_.folder() / "blobs";
+    make_folders(blobs);
+    require_disk_space(blobs, static_cast<int64_t>(std::min(bytes, 9e18)), "the download",
+                       "free some space, or set HF_HUB_CACHE to a folder on another disk");
+  }
+
+  HubClient& client_;
+  const HubCache& cache_;
+  std::string repository_;
+  std::string commit_;
+};
+
+std::string revision_of(const ModelRequest& request) { return request.revision.empty() ? "main" : request.revision; }
+
+void warn_of_cached_copy(const ModelRequest& request, const CachedSnapshot& cached, const Problem& problem) {
+  if (request.warnings == nullptr) return;
+  // Warnings go into reports, and libcurl's words may hold the path of a certificate.
+  request.warnings->push_back(
+      fmt::format("the hub {} {}, so the cached copy (commit {}) is used, which may be out of date: {}",
+                  problem.fault == Fault::kInput ? "refused" : "gave no answer for", request.name,
+                  cached.folder().filename().native().substr(0, 12), without_local_paths(problem.cause)));
+}
+
+// Empty where the hub gives no answer, or may not be asked, and the cached snapshot has to do.
+std::optional<std::string> current_commit(HubClient& client, const ModelRequest& request, const HubSettings& settings,
+                                          const CachedSnapshot& cached) {
+  if (settings.offline && cached.is_complete()) return std::nullopt;
+  if (settings.offline) {
+    throw Error({.file = request.name,
+                 .cause = fmt::format("there is no such folder, HF_HUB_OFFLINE is set, and {}", cached.flaw()),
+                 .remedy = fmt::format("check the name and the cache ({}), or unset HF_HUB_OFFLINE to download it",
+                                       settings.cache.string())});
+  }
+  const std::string revision = revision_of(request);
+  try {
+    return cached.is_complete() ? client.commit_of_at_once(revision) : client.commit_of(revision);
+  } catch (const Error& error) {
+    if (cached.is_complete()) {
+      warn_of_cached_copy(request, cached, error.problem());
+      return std::nullopt;
+    }
+    Problem problem = error.problem();
+    if (problem.fault == Fault::kMachine) problem.cause += "; there is no such folder, and " + cached.flaw();
+    throw Error(problem);
+  }
+}
+
+Field config_in(const Path& snapshot) { return Field::read(file_in_model(snapshot, "config.json")); }
+
+ModelOutline outline_of(const CachedSnapshot& cached) {
+  return {config_in(cached.folder()), read_shards(cached.folder())};
+}
+
+}  // namespace
+
+Path locate_model(const ModelRequest& request) {
+  if (!is_folder(request.name)) {
+    require_repository(request);  // Before the settings are read: a mistyped path is not their fault.
+    return fetch_model(request, HubSettings::from_environment());
+  }
+  if (request.revision.empty()) return request.name;
+  throw Error({.file = request.name,
+               .cause = "it is a folder, and only a repository on the hub has revisions",
+               .remedy = "leave out --revision"});
+}
+
+Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
+  require_repository(request);
+  const std::string& repository = request.name;
+  const std::string revision = revision_of(request);
+  const HubCache cache(settings.cache, repository);
+  const CachedSnapshot cached(cache, revision);
+  HubClient client(settings, repository);
+  const std::optional<std::string> commit = current_commit(client, request, settings, cached);
+  if (!commit) return cached.folder();
+
+  const std::optional<HubListing> known = cache.listing(*commit);
+  const HubListing listing = known ? *known : client.list(*commit);
+  Download download(client, cache, repository, *commit);
+  download.fetch(select_first_files(repository, listing), {});
+  const auto fetch_one = [&](const HubFile& file) { download.fetch({file}, {}); };
+  download.fetch(select_other_files(repository, listing, cache.snapshot(*commit), fetch_one), request.progress);
+  // Last, so that until the new snapshot is whole the revision still names the old one.
+  cache.remember(revision, *commit, listing);
+  return cache.snapshot(*commit);
+}
+
+Path fetch_data_file(const std::string& name, const std::string& file, const ProgressSink& progress) {
+  const HubSettings settings = HubSettings::from_environment();
+  const HubCache cache(settings.cache, name);
+  if (const auto commit = cache.commit_of("main"); commit && is_file(cache.snapshot(*commit) / file)) {
+    return cache.snapshot(*commit) / file;
+  }
+  if (settings.offline)
+    throw Error({.file = name, .cause = "it is not in the cache, and HF_HUB_OFFLINE is set", .remedy = "unset that"});
+  HubClient client(settings, name);
+  const std::string commit = client.commit_of("main");
+  const HubListing listing = client.list(commit);
+  if (!listing.contains(file)) {
+    throw Error({.fault = Fault::kMachine, .file = name, .cause = "it has no " + file, .remedy = "check HF_ENDPOINT"});
+  }
+  Download(client, cache, name, commit).fetch({listing.at(file)}, progress);
+  cache.remember("main", commit, listing);
+  return cache.snapshot(commit) / file;
+}
+
+ModelOutline fetch_outline(const ModelRequest& request) {
+  require_repository(request);
+  const HubSettings settings = HubSettings::from_environment();
+  const std::string& repository = request.name;
+  const HubCache cache(settings.cache, repository);
+  const CachedSnapshot cached(cache, revision_of(request));
+  HubClient client(settings, repository);
+  const std::optional<std::string> commit = current_commit(client, request, settings, cached);
+  if (!commit) return outline_of(cached);
+  if (const CachedSnapshot current(cache, *commit); current.is_complete()) return outline_of(current);
+
+  const std::optional<HubListing> known = cache.listing(*commit);
+  const HubListing listing = known ? *known : client.list(*commit);
+  const Path snapshot = cache.snapshot(*commit);
+  Download(client, cache, repository, *commit).fetch(select_planning_files(repository, listing), {});
+  Field config = config_in(snapshot);
+  const std::vector<HubFile> weights = select_weights(repository, listing, snapshot);
+  if (weights.empty()) return {std::move(config), std::nullopt};
+
+  TensorSet tensors(snapshot, /*has_data=*/false);
+  add_hub_headers(settings, repository, *commit, weights, request.progress, tensors);
+  if (listing.contains(kWeightsIndexFile)) {
+    require_true_index(read_weight_map(snapshot / kWeightsIndexFile), tensors, listing.contains(kSingleWeightsFile),
+                       [&](const std::string& name) { return (Path(repository) / name).lexically_normal(); });
+  }
+  return {std::move(config), std::move(tensors)};
+}
+
+}  // namespace tare

@@ -1,0 +1,65 @@
+#include "model/families/common/qwen_hybrid.h"
+
+#include "model/blocks/delta_net.h"
+#include "model/blocks/recurrence.h"
+#include "model/families/common/gemma.h"
+#include "model/families/common/llama.h"
+#include "model/family.h"
+
+namespace tare {
+namespace {
+
+DeltaNet read_delta_net(const Field& config, bool interleaved) {
+  const int64_t key_size = dimension(config["linear_key_head_dim"], kMaxHeadSize);
+  const int64_t value_size = dimension(config["linear_value_head_dim"], kMaxHeadSize);
+  const int64_t value_heads =
+      dimension(config["linear_num_value_heads"], kMaxDimension / std::max(key_size, value_size));
+  const Field key_heads = config["linear_num_key_heads"];
+  if (value_heads % dimension(key_heads) != 0) key_heads.fail_type("a divisor of linear_num_value_heads");
+  return {.key_heads = dimension(key_heads),
+          .value_heads = value_heads,
+          .key_size = key_size,
+          .value_size = value_size,
+          .taps = dimension(config["linear_conv_kernel_dim"], kMaxTaps),
+          .activation = read_activation(config["hidden_act"]),
+          .norm = rms_norm(config).named("norm"),
+          .interleaved = interleaved};
+}
+
+}  // namespace
+
+Model qwen_hybrid_model(const Field& config, bool interleaved, const std::function<Block(int64_t index)>& mlp) {
+  require_usual(config["attn_output_gate"], {true});
+  const Norm norm = gemma_norm(config);
+  Attention attention = llama_attention(config);
+  attention.query_norm = norm.named("q_norm");
+  attention.key_norm = norm.named("k_norm");
+  attention.gated = true;
+  const Block full("self_attn", attention);
+  const Block linear("linear_attn", read_delta_net(config, interleaved));
+  const int64_t period = config["full_attention_interval"].count_or(4);
+  return llama_model(config, norm, [&](int64_t index) {
+    const bool is_linear = is_sliding(config, index, (index + 1) % period != 0, "linear_attention");
+    return llama_layer(norm, is_linear ? linear : full, mlp(index));
+  });
+}
+
+Experts qwen_hybrid_experts(const Field& config) {
+  Experts experts = read_experts(config, config["num_experts"], config["moe_intermediate_size"]);
+  experts.routing.renormalize = true;
+  experts.shared =
+      Mlp{.width = dimension(config["shared_expert_intermediate_size"]), .activation = experts.expert.activation};
+  experts.shared_module = "shared_expert";
+  experts.shared_gate = "shared_expert_gate";
+  return experts;
+}
+
+Model qwen_vision_model(const Field& config, std::string_view usual_type) {
+  Model model = declare_text_model(config, usual_type);
+  model.prefix = "model.language_model";
+  model.towers = {"model.visual"};
+  model.tied = config["tie_word_embeddings"].boolean_or(model.tied);
+  return model;
+}
+
+}  // namespace tare

@@ -1,0 +1,187 @@
+#include "pipeline/estimate/forecast.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "base/ranks.h"
+#include "base/stopwatch.h"
+#include "eval/metrics.h"
+#include "kernels/algebra.h"
+#include "kernels/convert.h"
+#include "kernels/matmul.h"
+#include "methods/scale_search.h"
+
+namespace tare {
+namespace {
+
+constexpr double kDiskBytesPerSecond = 1e9;
+constexpr double kCachedBytesPerSecond = 5e9;
+
+// The time of some products with the work around them, over their own.
+struct Overheads {
+  double forward;  // Norms, activations and attention, at the usual window of 512 tokens.
+  double sums;
+  double gram;  // Of the whole square's products.
+};
+
+// F32 products take twice as long, so the same work around them counts half. Their Gram matrix is an exact triangle.
+Overheads overheads_of(DType compute) {
+  return compute == DType::kBf16 ? Overheads{1.3, 1.2, 0.6} : Overheads{1.15, 1.1, 0.5};
+}
+
+// Seconds per weight.
+struct Rates {
+  double product_per_token;
+  double loading;
+  double rounding;
+  double wide_product;  // Per token too, in F32.
+};
+
+Rates measure_rates(const Plan& plan, DType compute) {
+  constexpr int64_t kSide = 1024;
+  constexpr int64_t kRoundedRows = 256;
+  constexpr int kRuns = 3;
+  constexpr double kWeights = kSide * kSide;
+  Buffer floats;
+  Buffer narrow;
+  const Matrix values = floats.matrix(kSide, kSide);
+  for (int64_t i = 0; i < kSide * kSide; ++i) values.data[i] = static_cast<float>((i * 37 % 101) - 50);
+  const FloatRows weights = convert(values, compute, narrow);
+
+  Arena arena;
+  std::optional<PackedMatrix> packed;
+  Buffer out;
+  QuantizedTensor codes;
+  WeightedEncoder weighted;
+  const auto load = [&] {
+    arena.reset();
+    packed.emplace(weights, arena);
+  };
+  const auto multiply = [&] {
+    if (packed) packed->multiply(weights.with_rows({0, kTokensAtOnce}), out.matrix(kTokensAtOnce, kSide));
+  };
+  const auto multiply_wide = [&] {
+    tare::multiply(values.with_rows({0, kRoundedRows}), values, out.matrix(kRoundedRows, kSide));
+  };
+  const auto round = [&] {
+    const Treatment& treatment = plan.treatments.begin()->second;
+    const Format& format = treatment.scheme->weights;
+    const FloatRows part = weights.with_rows({0, kRoundedRows});
+    const GroupMember member{amax(part), [&](const auto& visit) { visit(part); }};
+    const WeightRounding rounding =
+        (treatment.method.searches ? round_by_least_error : round_by_max)({member}, format)[0];
+    BlockGram gram{treatment.method.gram_block(format)};
+    gram.sums.resize(kSide * gram.block, 1);
+    if (gram.block > 0 && kSide % gram.block == 0) {
+      weighted.encode(part, rounding, gram, codes);
+    } else if (kSide % format.block_cols(kSide) == 0) {
+      encode(part, rounding, codes);
+    }
+  };
+  const double loading = best_seconds(kRuns, load);
+  return {best_seconds(kRuns, multiply) / kWeights / kTokensAtOnce, loading / kWeights,
+          best_seconds(kRuns, round) / (kRoundedRows * kSide),
+          best_seconds(kRuns, multiply_wide) / kWeights / kRoundedRows};
+}
+
+// Per token: the quantized model's own pass and the sums. Only a mixture's branch is also run again for its sites.
+double solving_products(const Step& step, const Plan& plan, const Overheads& overheads) {
+  const double passes = step.experts != nullptr ? 2.4 : 1.1;
+  double products = passes * overheads.forward * static_cast<double>(step.per_token());
+  for (const Site& site : step.parts.sites) {
+    if (!plan.takes(site, kSolver)) continue;
+    const auto inputs = static_cast<double>(site.linears[0].cols);
+    const auto outputs = static_cast<double>(outputs_of(site));
+    double share = 1;  // Of the tokens.
+    if (site.role == Role::kExpert && step.experts != nullptr) {
+      share = static_cast<double>(step.experts->routing.chosen) /
+              static_cast<double>(site.linears[0].stacked > 0 ? 1 : step.experts->count);
+    }
+    products += share * overheads.sums * inputs * ((overheads.gram * inputs) + std::min(inputs, outputs));
+  }
+  return products;
+}
+
+// Whatever the number of tokens, in F32: the factor, the repair, the feedback and the search for scales.
+double factoring_products(const Step& step, const Plan& plan) {
+  constexpr double kPerWeight = 2000;  // As many F32 products as the search and the copies take.
+  double products = 0;
+  for (const Site& site : step.parts.sites) {
+    if (!plan.takes(site, kSolver)) continue;
+    const auto inputs = static_cast<double>(site.linears[0].cols);
+    const auto solvers = static_cast<double>(std::max<int64_t>(site.linears[0].stacked, 1));
+    const double per_weight = (site.split == Split::kInputs ? 1.5 : 2.5) * inputs;
+    products +=
+        (solvers * std::pow(inputs, 3) / 6) + (static_cast<double>(site.weight_count()) * (per_weight + kPerWeight));
+  }
+  return products;
+}
+
+}  // namespace
+
+double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
+                        const OtherWork& other) {
+  const Rates rates = measure_rates(plan, compute);
+  const Overheads overheads = overheads_of(compute);
+  double seconds = (static_cast<double>(other.output_bytes) / kDiskBytesPerSecond) +
+                   (other.products * rates.product_per_token * overheads.forward);
+  for (const Decision& decision : plan.decisions) {
+    const auto bytes = static_cast<double>(decision.tensor.bytes());
+    seconds += bytes / kDiskBytesPerSecond;
+    if (decision.scheme == nullptr) continue;
+    seconds += (2 * bytes / kCachedBytesPerSecond) +
+               (static_cast<double>(element_count(decision.tensor.shape)) * rates.rounding);
+  }
+  if (workload.tokens == 0) return seconds;
+  const bool solves = plan.solves();  // It looks at every linear.
+  for (const Step& step : steps_of(source.model)) {
+    seconds += static_cast<double>(step.stored) * rates.loading;
+    seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
+               overheads.forward;
+    if (solves) {
+      seconds +=
+          solving_products(step, plan, overheads) * static_cast<double>(workload.tokens) * rates.product_per_token;
+      seconds += factoring_products(step, plan) * rates.wide_product;
+    }
+    const int64_t visits = 1 + (step.experts != nullptr ? step.experts->routing.chosen : 0);  // Each reads and writes.
+    seconds += 2 * static_cast<double>(visits * other.spilled_bytes) / kCachedBytesPerSecond;
+  }
+  return seconds;
+}
+
+double measuring_products(const Checkpoint& source, int64_t tokens, DType compute) {
+  constexpr double kLoading = 100;        // Reading, decoding and packing a weight take as long as so many tokens.
+  constexpr double kInputRounding = 1.1;  // One of the two models may round its inputs.
+  constexpr double kWideHead = 2.5;       // F32 products over BF16 ones.
+  const MatrixSpec head = source.model.head();
+  const double slowness = head_compute(*source.weights, head, compute) == compute ? 1 : kWideHead;
+  auto stored = static_cast<double>(head.rows * head.cols);
+  double per_token = slowness * stored;
+  for (const Step& step : steps_of(source.model)) {
+    stored += static_cast<double>(step.stored);
+    per_token += kInputRounding * static_cast<double>(step.per_token());
+  }
+  return 2 * ((kLoading * stored) + (per_token * static_cast<double>(tokens)));
+}
+
+int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute) {
+  constexpr double kShare = 0.1;
+  constexpr double kRounding = 500;  // Loading, rounding and writing a weight take as long as so many tokens.
+  constexpr double kFewest = 32;
+  constexpr double kMost = 16384;  // As many as `eval` takes by default.
+  const Overheads overheads = overheads_of(compute);
+  const bool solves = plan.solves();  // It looks at every linear.
+  double job = 0;
+  for (const Step& step : steps_of(source.model)) {
+    const double solving = solves ? solving_products(step, plan, overheads) / overheads.forward : 0;
+    job += (kRounding * static_cast<double>(step.stored)) + factoring_products(step, plan) +
+           ((static_cast<double>(step.per_token()) + solving) * static_cast<double>(calibrated));
+  }
+  const double fixed = measuring_products(source, 0, compute);
+  const double per_token = measuring_products(source, 1, compute) - fixed;
+  const double budget = kShare * job / static_cast<double>(world().count());  // One rank measures.
+  return static_cast<int64_t>(std::clamp((budget - fixed) / per_token, kFewest, kMost));
+}
+
+}  // namespace tare

@@ -1,0 +1,168 @@
+#include "pipeline/estimate/memory.h"
+
+#include <algorithm>
+
+#include "base/ranks.h"
+#include "base/sizes.h"
+#include "layouts/writer.h"
+#include "methods/gptq.h"
+#include "pipeline/quantize/observations.h"
+
+namespace tare {
+namespace {
+
+constexpr int64_t kFloat = sizeof(float);
+
+// An upper bound, in F32 values, for what a branch keeps beside its weights.
+int64_t scratch_values(const Step& step, int64_t longest_batch) {
+  int64_t values = 4 * longest_batch * step.scope.width;
+  for (const Site& site : step.parts.sites) {
+    if (site.role == Role::kExpert) continue;
+    const bool whole_sequences = site.role != Role::kMlp;
+    const int64_t tokens = whole_sequences ? longest_batch : std::min(longest_batch, kTokensAtOnce);
+    values += 2 * tokens * site.linears[0].cols;
+    for (const MatrixSpec& linear : site.linears) values += (whole_sequences ? 2 : 1) * tokens * linear.rows;
+  }
+  if (step.experts != nullptr) values += kTokensAtOnce * 5 * (step.scope.width + step.experts->expert.width);
+  return values;
+}
+
+int64_t running_memory(const Model& model, const Workload& workload, DType compute) {
+  int64_t weights = 0;
+  int64_t scratch = 0;
+  int64_t routing = 0;
+  for (const Step& step : steps_of(model)) {
+    weights = std::max({weights, step.common, step.per_expert});
+    scratch = std::max(scratch, scratch_values(step, workload.longest_batch));
+    if (step.experts != nullptr) routing = 2 * workload.tokens * step.experts->routing.chosen * int64_t{sizeof(Choice)};
+  }
+  // The arena leaves gaps, and scratch buffers serve branches of two shapes in turn.
+  return (weights * dtype_bytes(compute) * 33 / 32) + (scratch * kFloat * 3 / 2) + routing;
+}
+
+// For one pass through the model.
+int64_t pass_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
+  int64_t band = 0;
+  for (const Site& site : checkpoint.inventory.sites) {
+    for (const MatrixSpec& linear : site.linears) {
+      // A band is read, turned, converted and encoded; running and rounding each have their own copy of it.
+      const TensorInfo* tensor = checkpoint.weights->find(linear.weight_name());
+      if (tensor == nullptr || tensor->shape != linear.stored_shape()) continue;  // `verify` goes on past faults.
+      const int64_t element = dtype_bytes(tensor->dtype);
+      const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(compute) + 2;
+      if (site.role != Role::kHead) band = std::max(band, linear.bands()[0].count * linear.cols * per_value);
+    }
+  }
+  return band + checkpoint.reading_memory +
+         (workload.tokens > 0 ? running_memory(checkpoint.model, workload, compute) : 0);
+}
+
+// oneDNN generates code for each number of rows, and keeps the latest 64. Experts get any number, and batches of short
+// windows differ in size.
+int64_t generated_code(const Model& model, const Workload& workload) {
+  constexpr int64_t kMostProducts = 64;
+  constexpr int64_t kPerBatch = 8;
+  if (workload.tokens == 0) return 0;
+  const int64_t later_batches = divide_up(2 * std::max<int64_t>(workload.tokens - kTokensAtOnce, 0), kTokensAtOnce);
+  return (model.has_experts() ? kMostProducts : std::min(kMostProducts, later_batches * kPerBatch)) * 900 * kKiB;
+}
+
+// The tokenizer is parsed and the text is cut before the model runs, and their memory is then given back.
+int64_t tokenizing_memory(const Model& model, const Workload& workload) {
+  constexpr int64_t kPerTokenOfVocabulary = 900;  // With two merges for each, as Llama 3 and Gemma have.
+  constexpr int64_t kPerToken = 320;              // BPE may take the whole text as one word.
+  return workload.tokens > 0 ? (kPerTokenOfVocabulary * model.vocabulary) + (kPerToken * workload.tokens) : 0;
+}
+
+// A job's fixed memory covers the model's parameters. A checkpoint may also have other tensors, and each quantized
+// linear is up to four, which are held also where they are read as floats.
+int64_t stored_tensor_memory(const Checkpoint& checkpoint) {
+  constexpr int64_t kPerTensor = 4 * kKiB;
+  const int64_t parameters = std::ssize(checkpoint.inventory.parameters);
+  const int64_t others = std::max<int64_t>(std::ssize(checkpoint.weights->tensors()) - parameters, 0);
+  return kPerTensor * (others + (checkpoint.declarations.empty() ? 0 : parameters + others));
+}
+
+// Adds what a job holds once, however many passes it has at a time.
+int64_t with_overheads(int64_t bytes, const Checkpoint& checkpoint, const Workload& workload) {
+  constexpr int64_t kPerToken = 48;  // Its id, in a few copies, and its share of a short window's vectors.
+  return stored_tensor_memory(checkpoint) + (kPerToken * workload.tokens) +
+         std::max(bytes + generated_code(checkpoint.model, workload), tokenizing_memory(checkpoint.model, workload));
+}
+
+// Beside the leader: two probes of the branch, its codes, and one site's sums.
+int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Workload& workload, DType compute) {
+  int64_t most = 0;
+  for (const Step& step : steps_of(checkpoint.model)) {
+    for (const Site& site : step.parts.sites) {
+      if (!plan.takes(site, kSolver)) continue;
+      const int64_t inputs = site.linears[0].cols;
+      const int64_t outputs = outputs_of(site);
+      const int64_t wanted = site.split == Split::kInputs ? outputs : std::min(outputs, inputs);
+      const int64_t rows = kFloat * workload.longest_batch * ((3 * inputs) + wanted);
+      // Ranks hold an expert each, also as they exchange them, and their own one's sums while they add up another's.
+      const bool shared = world().count() > 1 && site.role == Role::kExpert;
+      const int64_t codes = (step.common + (step.per_expert * (shared ? 2 * world().count() : 1))) * 9 / 8;
+      most = std::max(most, ((shared ? 2 : 1) * HessianAccumulator::memory(wanted, inputs, workload.longest_batch)) +
+                                Solver::memory(inputs) + rows + codes);
+    }
+  }
+  return most + (2 * pass_memory(checkpoint, workload, compute));
+}
+
+// A matrix whose rows are turned or reordered is held whole.
+int64_t rearranging_memory(const Checkpoint& checkpoint, const Plan& plan) {
+  int64_t most = 0;
+  const Site* before = nullptr;
+  for (const Site& site : checkpoint.inventory.sites) {
+    const MatrixSpec* maker = nullptr;
+    if (plan.takes(site, kRotation) && site.absorber->linear) maker = &*site.absorber->linear;
+    if (plan.takes(site, kChannelOrder) && before != nullptr) maker = before->linears.data();
+    if (maker != nullptr) most = std::max(most, maker->rows * maker->cols);
+    before = &site;
+  }
+  return most * kFloat;
+}
+
+}  // namespace
+
+int64_t activation_bytes(const Model& model, const Plan& plan, int64_t tokens) {
+  const int64_t per_loop = model.stream_width() + (model.has_experts() ? model.width : 0);
+  return tokens * kFloat * (plan.solves() ? (2 * per_loop) + model.stream_width() + widest_ending(model) : per_loop);
+}
+
+int64_t tensor_memory(int64_t count) { return count * 3 * kKiB; }
+
+int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
+  return with_overheads(pass_memory(checkpoint, workload, compute), checkpoint, workload);
+}
+
+int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
+                          const Workload& workload, DType compute) {
+  // A smoothed band is held as F32 too, and the search decodes each of its candidates.
+  const int64_t per_value = (plan.surveys() || plan.solves() ? 7 * kFloat : 0) + (layout.holds_codes() ? 1 : kFloat);
+  int64_t band = 0;
+  for (const Decision& decision : plan.decisions) {
+    if (decision.matrix && plan.treatment_of(*decision.matrix) != nullptr) {
+      band = std::max(band, decision.matrix->bands()[0].count * decision.matrix->cols);
+    }
+  }
+  int64_t surveyed = 0;
+  if (plan.surveys()) {
+    for (const Step& step : steps_of(checkpoint.model)) {
+      // A rank also holds its own and one other's, as they are sent and merged.
+      surveyed = std::max(surveyed, (world().count() > 1 ? 4 : 2) * Observations::memory(plan, step.parts));
+    }
+  }
+  const int64_t solving = plan.solves() ? solving_memory(checkpoint, plan, workload, compute) : 0;
+  const int64_t own = pass_memory(checkpoint, workload, compute) + (band * per_value) + surveyed + solving +
+                      rearranging_memory(checkpoint, plan) + writing_memory(layout, plan);
+  return with_overheads(own, checkpoint, workload);
+}
+
+int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens, bool resumed) {
+  const int64_t sets = std::min<int64_t>(std::ssize(model.layers) - 1, resumed ? 1 : 2);
+  return sets * (plan.solves() ? 2 : 1) * tokens * model.stream_width() * kFloat;
+}
+
+}  // namespace tare

@@ -1,0 +1,39 @@
+#include "pipeline/quantize/site_message.h"
+
+namespace tare {
+
+// Each entry starts with the linear's index, and whether it is a band.
+void pack_result(const Site& site, const LayerResult& result, Message& parcel) {
+  for (const auto& [matrix, scales] : result.linear_scales) {
+    parcel.put(matrix - site.linears.data(), false, scales.input, scales.weight_peak, scales.before);
+  }
+  for (const auto& [matrix, first_row, codes] : result.weights) {
+    parcel.put(matrix - site.linears.data(), true, first_row, codes->rows);
+    parcel.put(codes->tensor_scale, codes->codes.bytes(), codes->scales.bytes(), codes->zeros.bytes());
+  }
+}
+
+void unpack_results(const Site& site, const Format& format, Message parcel, const ResultSink& sink) {
+  QuantizedTensor codes;
+  while (!parcel.is_empty()) {
+    std::ptrdiff_t member = 0;
+    bool is_band = false;
+    parcel.take(member, is_band);
+    const MatrixSpec* matrix = &site.linears.at(member);
+    if (!is_band) {
+      LinearScales scales;
+      parcel.take(scales.input, scales.weight_peak, scales.before);
+      sink({.linear_scales = {{matrix, std::move(scales)}}});
+      continue;
+    }
+    Range rows;
+    parcel.take(rows.first, rows.count);
+    codes.reshape(format, rows.count, matrix->cols);
+    parcel.take(codes.tensor_scale);
+    for (std::span<std::byte> bytes : {codes.codes.bytes(), codes.scales.bytes(), codes.zeros.bytes()})
+      parcel.take(bytes);
+    sink({.weights = {{matrix, rows.first, &codes}}});
+  }
+}
+
+}  // namespace tare

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <ctime>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "io/shard_writer.h"
+#include "pipeline/quantize/rounding_record.h"
+#include "pipeline/resume/source_watch.h"
+#include "pipeline/resume/staging.h"
+#include "pipeline/run/activation_store.h"
+
+namespace tare {
+
+// How far a job has come, saved in its staging folder so that the same command goes on from there. Every rank holds
+// the same, and calls each function that is not const. docs/long-runs.md gives the files.
+class Resume {
+ public:
+  // With `overwrite`, a state that is damaged or for other inputs is dropped. Otherwise it is an Error.
+  Resume(Staging& staging, bool overwrite);
+
+  // Before anything is used that depends on the input. `name` is a key in the state, and words for the user.
+  void require_same(const std::string& name, const std::string& fingerprint);
+  // Whether the earlier run, if any, had this too. The first rank's counts.
+  bool note(const std::string& name, const std::string& fingerprint);
+  // Whether it goes on from a run that did not record this input.
+  bool began_without(const std::string& name) const { return resumed_ && !state_.inputs.contains(name); }
+  // Whether it holds work that a refusal of this run must not take with it.
+  bool is_worth_keeping() const { return resumed_ || !state_.losses.empty(); }
+  // Each is kept once.
+  void warn(const std::string& warning) { warnings_.insert(warning); }
+  const std::set<std::string>& warnings() const { return warnings_; }
+
+  // Before the source is opened. No state is then saved that a change to the source may have spoilt.
+  void watch_source(const Path& folder);
+  // An Error, and the work is dropped, if the source has changed.
+  void require_unchanged_source();
+
+  // By unit and format, for mixed precision.
+  const std::vector<std::vector<double>>& losses() const { return state_.losses; }
+  void save_losses(std::vector<std::vector<double>> losses);
+
+  // Whether the earlier run made files of just these tensors.
+  bool has_shards(const std::vector<Shard>& shards) const;
+  // Makes the files, or opens those of the earlier run and checks what it saved.
+  ShardWriter& open_shards(const std::vector<Shard>& shards);
+  bool is_written(const std::string& tensor) const { return shards_->is_adopted(tensor); }
+  int64_t layers() const { return state_.layers; }
+  const RoundingRecord& record() const { return state_.record; }
+  // As they were after layers().
+  void load_streams(std::span<ActivationStore* const> streams) const;
+
+  // Merges what each rank has written and found since the last call.
+  void settle(const RoundingRecord& news);
+  // The same, and saves it as the state after so many layers, unless the last save is too recent to be worth another.
+  void save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams = {});
+
+ private:
+  struct State {
+    std::map<std::string, std::string> inputs;
+    std::vector<std::vector<double>> losses;
+    std::string written;                        // See ShardWriter::sync.
+    std::string tensor_checksums;               // See ShardWriter::checksums. Release 0.1 saved none.
+    std::vector<std::string> stream_checksums;  // By rank.
+    int64_t layers = 0;
+    RoundingRecord record;
+  };
+
+  void merge(const RoundingRecord& news);
+  void read_state(const std::string& text);
+  void write_state();
+  void start_again(const std::string& cause, Fault fault = Fault::kInput);
+  std::string adopt_saved_work(const std::vector<Shard>& shards);
+  Path streams_file(int64_t layers) const;
+
+  Staging& staging_;
+  bool overwrite_;
+  bool resumed_ = false;
+  std::map<std::string, std::string> inputs_;  // This run's, so far.
+  std::set<std::string> warnings_;
+  State state_;
+  std::clock_t next_save_ = 0;
+  std::optional<SourceWatch> source_;
+  std::unique_ptr<ShardWriter> shards_;
+};
+
+}  // namespace tare

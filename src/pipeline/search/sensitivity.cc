@@ -1,0 +1,231 @@
+#include "pipeline/search/sensitivity.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "base/ranks.h"
+#include "eval/metrics.h"
+#include "kernels/columns.h"
+#include "kernels/convert.h"
+#include "pipeline/estimate/memory.h"
+#include "pipeline/quantize/observations.h"
+#include "pipeline/resume/activation_snapshot.h"
+#include "pipeline/search/trial_weights.h"
+
+namespace tare {
+namespace {
+
+// Each has a stream of its own, and together they share one reading of the weights.
+constexpr int64_t kTrialsAtOnce = 32;
+// The other streams: the source's, and what it was before the branch.
+constexpr size_t kSource = 0;
+constexpr size_t kBefore = 1;
+constexpr size_t kFirstTrial = 2;
+
+// A store has only one place for the batches that are on disk.
+Matrix held(ConstMatrix rows, Buffer& memory) {
+  const Matrix copy = memory.matrix(rows.rows, rows.cols);
+  copy_into(rows, copy);
+  return copy;
+}
+
+bool holds(const Step& step, const Unit& unit) {
+  return std::ranges::any_of(step.parts.sites, [&](const Site& site) { return site.unit() == unit.name; });
+}
+
+}  // namespace
+
+// One pass over the model, with some of the units.
+class SensitivityMeter::Round {
+ public:
+  Round(const SensitivityMeter& meter, std::span<const Batch> sample, LayerLoop& loop, std::span<const Unit> units)
+      : meter_(meter), sample_(sample), loop_(loop), units_(units), observations_(meter.formats_[0]) {}
+
+  std::vector<std::vector<double>> run(const std::vector<Step>& steps, ActivationSnapshot& waypoint,
+                                       Progress& progress) && {
+    Weights weights(*meter_.source_.weights, meter_.compute_);
+    Pass pass(weights);
+    Pass observed(weights, &observations_);
+    const ActivationSnapshot::Place start = waypoint.load();
+    losses_ = start.figures;
+    if (start.layers == 0) {
+      select(kSource, 1);
+      loop_.embed(pass);
+      copy(kSource, kBefore);  // So that every stream that is saved has been written.
+    }
+    for (const Step& step : steps) {
+      if (step.layer < start.layers) continue;
+      const bool starts_trials = losses_.size() < units_.size() && holds(step, units_[losses_.size()]);
+      if (starts_trials) copy(kSource, kBefore);
+      select(kSource, kFirstTrial + losses_.size());
+      loop_.advance(step, starts_trials ? observed : pass, unseen_);
+      progress.advance(static_cast<double>(step.per_token()) * static_cast<double>(1 + losses_.size()));
+      while (losses_.size() < units_.size() && holds(step, units_[losses_.size()])) start_trial(step);
+      observations_.clear();
+      if (step.ends_layer) waypoint.pass({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
+    }
+    expect(losses_.size() == units_.size());
+    select(kSource, kFirstTrial + losses_.size());
+    loop_.finish();
+    for (size_t trial = 0; trial < losses_.size(); ++trial) {
+      const double divergence = divergence_of(kFirstTrial + trial);
+      const double last = losses_[trial].back();
+      for (double& loss : losses_[trial]) loss = last > 0 ? divergence * loss / last : 0;
+      progress.advance(2.0 *
+                       static_cast<double>(meter_.source_.model.vocabulary * meter_.source_.model.embedding_width));
+    }
+    return std::move(losses_);
+  }
+
+ private:
+  size_t batch_of(size_t stream, size_t index) const { return (stream * sample_.size()) + index; }
+
+  void select(size_t first, size_t count) {
+    std::vector<size_t> batches(count * sample_.size());
+    std::iota(batches.begin(), batches.end(), batch_of(first, 0));
+    std::erase_if(batches, [&](size_t batch) { return batch / sample_.size() == kBefore; });
+    loop_.select(std::move(batches));
+  }
+
+  void copy(size_t from, size_t to) {
+    for (size_t index = 0; index < sample_.size(); ++index) {
+      const ConstMatrix rows = held(loop_.store().read(batch_of(from, index)), held_);
+      loop_.store().write(batch_of(to, index), [&](Matrix out) { copy_into(rows, out); });
+    }
+  }
+
+  // Each token's counts by the token's size, as it will after the next norm.
+  double error_in(size_t stream, Range columns) {
+    double sum = 0;
+    for (size_t index = 0; index < sample_.size(); ++index) {
+      const Matrix error = held(loop_.store().read(batch_of(stream, index)).with_cols(columns), held_);
+      const ConstMatrix source = loop_.store().read(batch_of(kSource, index)).with_cols(columns);
+      subtract_from(error, source);
+      for (int64_t row = 0; row < error.rows; ++row) {
+        const RowProducts squares = row_products(error.row(row), source.row(row), error.cols);
+        if (squares.second > 0) sum += squares.first / squares.second;
+      }
+    }
+    return sum;
+  }
+
+  void start_trial(const Step& step) {
+    const Unit& unit = units_[losses_.size()];
+    const size_t stream = kFirstTrial + losses_.size();
+    std::vector<double>& errors = losses_.emplace_back();
+    select(stream, 1);
+    for (const Plan& format : meter_.formats_) {
+      const TrialWeights trial(*meter_.source_.weights, unit.sites, *format.treatment_of(*unit.sites[0])->scheme,
+                               observations_);
+      Weights weights(trial, meter_.compute_);
+      Pass pass(weights);
+      copy(kBefore, stream);
+      loop_.advance(step, pass, unseen_);
+      errors.push_back(error_in(stream, {0, step.scope.width}));
+      if (step.experts != nullptr && step.experts->sums_into_notes) {
+        errors.back() += error_in(stream, step.experts->sum_columns(step.scope.width));
+      }
+    }
+  }
+
+  double divergence_of(size_t stream) {
+    const Model& model = meter_.source_.model;
+    const auto states_of = [&](size_t own, Buffer& memory) {
+      const auto states = [this, own, &memory](size_t index) {
+        return held(loop_.final_states(batch_of(own, index)), memory);
+      };
+      return FinalStates{*meter_.source_.weights, model.head(), model.logit_cap, meter_.compute_, states};
+    };
+    const FinalStates source = states_of(kSource, held_);
+    const FinalStates trial = states_of(stream, trial_states_);
+    return std::max(tare::measure(sample_, trial, &source, Ranks(), nullptr).comparison.value_or(Comparison()).kl.mean,
+                    0.0);
+  }
+
+  const SensitivityMeter& meter_;
+  std::span<const Batch> sample_;
+  LayerLoop& loop_;
+  std::span<const Unit> units_;
+  Observations observations_;
+  std::vector<std::vector<double>> losses_;  // Of the trials that have started; until the end, errors in the stream.
+  Buffer held_;
+  Buffer trial_states_;
+  Progress unseen_{nullptr, "", 0};
+};
+
+std::vector<Unit> units_of(const Plan& plan, const Inventory& inventory) {
+  std::vector<Unit> units;
+  std::unordered_map<std::string_view, size_t> index;
+  for (const Site& site : inventory.sites) {
+    if (plan.treatment_of(site) == nullptr) continue;
+    const auto [entry, added] = index.emplace(site.unit(), units.size());
+    if (added) units.push_back({site.unit()});
+    units[entry->second].sites.push_back(&site);
+    units[entry->second].weights += site.weight_count();
+  }
+  return units;
+}
+
+int64_t SensitivityMeter::working_memory() const {
+  const Workload workload{kTokens * (kTrialsAtOnce + 1), kTokens};
+  return (2 * tare::working_memory(source_, workload, compute_)) + measuring_memory(source_.model.head(), kTokens);
+}
+
+int64_t SensitivityMeter::activation_bytes() const {
+  const int64_t streams = int64_t{kFirstTrial} + std::min(kTrialsAtOnce, std::ssize(units_));
+  return tare::activation_bytes(source_.model, Plan(), kTokens * streams);
+}
+
+double SensitivityMeter::products() const {
+  const auto count = static_cast<double>(units_.size());
+  double sum = count * 2 * static_cast<double>(source_.model.vocabulary * source_.model.embedding_width);
+  size_t started = 0;
+  for (const Step& step : steps_of(source_.model)) {
+    sum += static_cast<double>(step.per_token()) * (std::ceil(count / kTrialsAtOnce) + static_cast<double>(started));
+    while (started < units_.size() && holds(step, units_[started])) ++started;
+  }
+  return sum * kTokens;
+}
+
+std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std::vector<int32_t>>& windows,
+                                                           const StoreLimits& limits, Resume& resume,
+                                                           const ProgressSink& sink) const {
+  const std::vector<Batch> sample = make_batches(spread_sample(windows, kTokens));
+  std::vector<Batch> streams;
+  for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) {
+    streams.insert(streams.end(), sample.begin(), sample.end());
+  }
+  LayerLoop loop(source_, streams, compute_, limits);
+  const std::vector<Step> steps = steps_of(source_.model);
+  std::vector<std::vector<double>> losses = resume.losses();
+  const auto left = [&] { return std::ssize(units_) - std::ssize(losses); };
+  const double work = products() / kTokens / static_cast<double>(world().count());
+  Progress progress(sink, "trying formats", work,
+                    work * static_cast<double>(losses.size()) / static_cast<double>(units_.size()));
+  resume.save_losses(losses);  // Without a state, the waypoints would not be kept.
+  while (left() > 0) {
+    const Range own = world().share(std::min(left(), kTrialsAtOnce * world().count()));
+    std::vector<double> found;
+    const size_t first = losses.size() + own.first;
+    ActivationSnapshot waypoint(limits.spill_folder / fmt::format("trials-{}-{}", first, own.count), loop.store());
+    if (own.count > 0) {
+      Round round(*this, sample, loop, units_.subspan(first, own.count));
+      for (const std::vector<double>& unit : std::move(round).run(steps, waypoint, progress))
+        found.insert(found.end(), unit.begin(), unit.end());
+    }
+    found = world().concatenate(found);
+    for (const Range unit : cut(std::ssize(found), std::ssize(formats_)))
+      losses.emplace_back(found.begin() + unit.first, found.begin() + unit.end());
+    resume.save_losses(losses);
+    world().wait();
+    waypoint.remove();
+  }
+  progress.finish();
+  return losses;
+}
+
+}  // namespace tare

@@ -1,0 +1,54 @@
+// What quantizing one group of linears, and nothing else, does to a model's output.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "pipeline/resume/resume.h"
+#include "pipeline/run/layer_loop.h"
+
+namespace tare {
+
+// What engines hold as one layer, and so has one format.
+struct Unit {
+  std::string name;
+  std::vector<const Site*> sites;
+  int64_t weights = 0;
+};
+
+// Those that the plan quantizes, in the model's order.
+std::vector<Unit> units_of(const Plan& plan, const Inventory& inventory);
+
+// Takes a trial of each unit, in the last format, through the rest of the model. The other formats are run only through
+// the unit's own branch, and their KL is taken to be in proportion to the error that they leave in the stream there.
+class SensitivityMeter {
+ public:
+  static constexpr int64_t kTokens = 2048;
+
+  // Each plan has all the units in one format.
+  SensitivityMeter(const Checkpoint& source, std::span<const Plan> formats, std::span<const Unit> units, DType compute)
+      : source_(source), formats_(formats), units_(units), compute_(compute) {}
+
+  int64_t working_memory() const;
+  int64_t activation_bytes() const;
+  // Of each rank, with what spills: a waypoint, and the next one while it is written.
+  int64_t disk_bytes(int64_t spilled) const { return spilled + (2 * activation_bytes()); }
+  // Weights times the tokens that go through them.
+  double products() const;
+
+  // KL from the source, by unit and format, on pieces of some of the windows. It goes on from the units that `resume`
+  // has, and from the waypoints that it keeps beside what spills.
+  std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, const StoreLimits& limits,
+                                           Resume& resume, const ProgressSink& sink) const;
+
+ private:
+  class Round;
+
+  const Checkpoint& source_;
+  std::span<const Plan> formats_;
+  std::span<const Unit> units_;
+  DType compute_;
+};
+
+}  // namespace tare

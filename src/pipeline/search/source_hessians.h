@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "methods/hessian.h"
+#include "pipeline/run/layer_loop.h"
+#include "plan/plan.h"
+
+namespace tare {
+
+// Takes calibration text through the source alone, and gives plain GPTQ's Hessians: those of the source's own inputs.
+// They do not depend on the format, so one serves every plan that leaves the branch's basis as it is.
+class SourceHessians {
+ public:
+  SourceHessians(const Checkpoint& source, std::span<const Batch> batches, DType compute, const StoreLimits& limits);
+
+  int64_t memory() const { return loop_.memory() + before_.memory(); }
+
+  void embed(Pass& pass) { loop_.embed(pass); }
+  // The calls below are about the step that was last given here.
+  void advance(const Step& step, Pass& pass, Progress& progress);
+  // Shows the observer the branch as it runs on other weights.
+  void observe(const WeightSource& weights, Observer& observer);
+
+  // A plan's weights for the branch, and the factors that it stores for the site's inputs, if any.
+  struct Basis {
+    const Plan& plan;
+    const WeightSource& floats;
+    std::span<const float> pre_scale;
+  };
+
+  HessianAccumulator of(const Site& site, const Basis& basis);
+  // An expert's is summed again for each plan, since those of a whole layer would not fit in memory.
+  HessianAccumulator of(const Site& site, int64_t expert, const Basis& basis);
+
+  // What is kept of a branch for all plans, in bytes.
+  static int64_t shared_memory(const Step& step);
+
+ private:
+  HessianAccumulator sum(const Site& site, const Basis& basis);
+
+  DType compute_;
+  LayerLoop loop_;
+  ActivationStore before_;  // The loop's rows at the start of the branch.
+  const Step* step_ = nullptr;
+  std::map<std::string, HessianAccumulator> shared_;  // By module.
+};
+
+}  // namespace tare

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "formats/weight_view.h"
+#include "pipeline/quantize/observations.h"
+
+namespace tare {
+
+// A model in which some sites are rounded plainly, as they are read.
+class TrialWeights final : public WeightView {
+ public:
+  // `observations` has seen the sites' inputs.
+  TrialWeights(const WeightSource& source, std::span<const Site* const> sites, const Scheme& scheme,
+               Observations& observations);
+
+  const Scheme* scheme_of(const MatrixSpec& matrix) const override {
+    return peaks_.contains(matrix.module) ? &scheme_ : nullptr;
+  }
+  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override;
+  LinearScales read_scales(const MatrixSpec& matrix) const override;
+
+ private:
+  struct Peaks {
+    float inputs = 0;
+    float weights = 0;
+  };
+
+  const Scheme& scheme_;
+  std::unordered_map<std::string, Peaks> peaks_;  // By module.
+  mutable Buffer band_;
+};
+
+}  // namespace tare

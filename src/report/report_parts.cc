@@ -1,0 +1,41 @@
+#include "report/report_parts.h"
+
+#include <fmt/format.h>
+
+#include <vector>
+
+#include "report/summary.h"
+
+namespace tare {
+
+void ReportParts::add(std::string_view key, Json value, std::string_view label, std::string_view text) {
+  json_[key] = std::move(value);
+  if (!text.empty()) summary_ += summary_line(label, text);
+}
+
+void ReportParts::add_counts(std::string_view key, std::string_view label,
+                             const std::map<std::string, int64_t>& counts) {
+  std::vector<std::string> words;
+  words.reserve(counts.size());
+  for (const auto& [name, count] : counts) words.push_back(fmt::format("{} {}", count, name));
+  add(key, JsonObject(counts.begin(), counts.end()), label, comma_list(words));
+}
+
+void ReportParts::add_field_notes(const FieldNotes& notes) {
+  add("hardware_fields", notes.hardware, "NPU only", comma_list(notes.hardware));
+  JsonArray replaced;
+  for (const auto& [field, instead] : notes.replaced) {
+    summary_ += summary_line(replaced.empty() ? "in place of" : "", fmt::format("{}: {}", field, instead));
+    replaced.emplace_back(JsonObject{{"field", field}, {"instead", instead}});
+  }
+  add("replaced_fields", replaced);
+}
+
+std::string bits_line(const StoredSize& all, const StoredSize& quantized, size_t quantized_layers) {
+  const std::string inside = quantized.weights > 0 ? fmt::format("{:.2f} in the {} quantized layers, ",
+                                                                 quantized.bits_per_weight(), quantized_layers)
+                                                   : "";
+  return summary_line("bits/weight", fmt::format("{}{:.2f} overall", inside, all.bits_per_weight()));
+}
+
+}  // namespace tare

@@ -1,0 +1,66 @@
+#include "report/usual_kl.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+namespace tare {
+namespace {
+
+struct Measurement {
+  std::string_view model;
+  std::string_view algo;
+  double kl;
+  bool float_inputs = false;  // As on a GPU that cannot multiply in the scheme's format.
+};
+
+constexpr std::string_view kGpt2 = "GPT-2";
+constexpr std::string_view kSmolLm2 = "SmolLM2-135M";
+
+// docs/compare.md says how each was measured.
+constexpr auto kMeasurements = std::to_array<Measurement>({
+    {kGpt2, "FP8", 0.0263},
+    {kGpt2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0052},
+    {kGpt2, "W4A16_AWQ", 0.0405},
+    {kGpt2, "W4A8_AWQ", 0.0763},
+    {kGpt2, "NVFP4", 0.1362},
+    {kGpt2, "W4A16_MXFP4", 0.0486},
+    {kSmolLm2, "W8A16", 0.0007},
+    {kSmolLm2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0074},
+    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0051, true},
+    {kSmolLm2, "FP8_PER_CHANNEL_PER_TOKEN", 0.0144},
+    {kSmolLm2, "FP8", 0.0192},
+    {kSmolLm2, "W4A16_NVFP4", 0.0396},
+    {kSmolLm2, "W4A16_AWQ", 0.0553},
+    {kSmolLm2, "W4A16_MXFP4", 0.0912},
+    {kSmolLm2, "NVFP4", 0.1912},
+});
+
+// What shares a scale matters little, but for FP4, whose two formats differ in that, and for INT8's static scales.
+bool is_alike(const Format& first, const Format& second) {
+  return first.element == second.element && (first.element != kE2M1 || first.block == second.block) &&
+         (first.element != kInt8 || first.tensor_scale == second.tensor_scale);
+}
+
+bool applies(const Measurement& measured, const Scheme& scheme) {
+  const Scheme& other = *find_scheme(measured.algo);
+  if (!is_alike(other.weights, scheme.weights)) return false;
+  if (measured.float_inputs || !other.inputs) return !scheme.inputs;
+  return scheme.inputs && is_alike(*other.inputs, *scheme.inputs);
+}
+
+}  // namespace
+
+std::optional<UsualKl> usual_kl(const Scheme& scheme) {
+  std::optional<UsualKl> usual;
+  for (const Measurement& measured : kMeasurements) {
+    if (!applies(measured, scheme)) continue;
+    if (!usual) usual = {measured.kl, measured.kl};
+    usual->least = std::min(usual->least, measured.kl);
+    usual->most = std::max(usual->most, measured.kl);
+    if (std::ranges::count(usual->models, measured.model) == 0) usual->models.emplace_back(measured.model);
+  }
+  return usual;
+}
+
+}  // namespace tare

@@ -1,0 +1,192 @@
+#include "methods/gptq.h"
+
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "kernels/algebra.h"
+#include "kernels/matmul.h"
+#include "methods/scale_search.h"
+#include "support/kernels.h"
+
+namespace tare {
+namespace {
+
+struct Dense {
+  int64_t rows;
+  int64_t cols;
+  std::vector<float> values = std::vector<float>(rows * cols);
+
+  Matrix view() { return {values.data(), rows, cols}; }
+  FloatRows as_floats() const { return as_rows(values.data(), rows, cols); }
+  float& at(int64_t row, int64_t col) { return values[(row * cols) + col]; }
+};
+
+// Each channel leans on the one before, and they differ in size.
+Dense correlated_inputs(int64_t tokens, int64_t cols) {
+  Dense inputs{tokens, cols, normal_values(tokens * cols, 1)};
+  for (int64_t row = 0; row < tokens; ++row) {
+    for (int64_t col = 1; col < cols; ++col) {
+      inputs.at(row, col) =
+          (inputs.at(row, col) * static_cast<float>(1 + (col * 7 % 5)) / 4) + (0.9F * inputs.at(row, col - 1));
+    }
+  }
+  return inputs;
+}
+
+Dense product(Dense& inputs, Dense weights) {
+  Dense out{inputs.rows, weights.rows};
+  for (int64_t row = 0; row < out.rows; ++row) {
+    for (int64_t col = 0; col < out.cols; ++col) {
+      out.at(row, col) =
+          std::inner_product(&inputs.at(row, 0), &inputs.at(row, 0) + inputs.cols, &weights.at(col, 0), 0.0F);
+    }
+  }
+  return out;
+}
+
+double distance(const Dense& first, const Dense& second) {
+  double sum = 0;
+  for (size_t i = 0; i < first.values.size(); ++i) sum += std::pow(first.values[i] - second.values[i], 2);
+  return sum;
+}
+
+Dense decoded(const QuantizedTensor& codes) {
+  Buffer buffer;
+  const auto* values =
+      reinterpret_cast<const float*>(decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, buffer).data);
+  return {codes.rows, codes.cols, {values, values + (codes.rows * codes.cols)}};
+}
+
+using Wanted = HessianAccumulator::Wanted;
+
+Dense solved(Dense& inputs, const Dense& weights, const WeightRounding& rounding, Wanted kind = Wanted::kNothing,
+             Dense wanted = {0, 0}, DType compute = DType::kF32) {
+  HessianAccumulator demand(kind, weights.rows, weights.cols, compute);
+  demand.add(inputs.view(), wanted.view());
+  Solver solver(std::move(demand), rounding.format);
+  QuantizedTensor codes;
+  const SquaredSums sums = solver.encode(weights.as_floats(), 0, rounding, codes);
+  Dense result = decoded(codes);
+  EXPECT_NEAR(sums.error / distance(result, weights), 1, 1e-3);
+  return result;
+}
+
+double damping_for(const Dense& inputs) {
+  return 0.2 + (0.25 * static_cast<double>(inputs.cols) / static_cast<double>(inputs.rows));
+}
+
+// As the paper has it: with the inverse Hessian, from which each column is eliminated once it is rounded.
+Dense textbook_gptq(Dense& inputs, Dense weights, float step) {
+  const int64_t size = weights.cols;
+  std::vector<std::vector<double>> inverse(size, std::vector<double>(size));
+  double trace = 0;
+  for (int64_t i = 0; i < size * size; ++i) {
+    for (int64_t token = 0; token < inputs.rows; ++token) {
+      inverse[i / size][i % size] += inputs.at(token, i / size) * inputs.at(token, i % size);
+    }
+    if (i / size == i % size) trace += inverse[i / size][i % size];
+  }
+  std::vector<int64_t> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(), [&](int64_t col) { return inverse[col][col]; });
+  for (int64_t i = 0; i < size; ++i) {
+    inverse[i][i] += damping_for(inputs) * ((0.7 * inverse[i][i]) + (0.3 * trace / static_cast<double>(size)));
+  }
+  const auto sweep = [&](int64_t pivot) {  // Gauss-Jordan in place. A second time, it takes the column out again.
+    const std::vector<double> row = inverse[pivot];
+    for (int64_t i = 0; i < size; ++i) {
+      const double share = inverse[i][pivot] / row[pivot];
+      for (int64_t j = 0; j < size; ++j) {
+        inverse[i][j] = i == pivot ? row[j] / row[pivot] : inverse[i][j] - (share * row[j]);
+      }
+      inverse[i][pivot] = i == pivot ? 1 / row[pivot] : -share;
+    }
+  };
+  std::ranges::for_each(order, sweep);
+  for (auto col = order.begin(); col != order.end(); ++col) {
+    for (int64_t row = 0; row < weights.rows; ++row) {
+      const float rounded = std::clamp(std::nearbyint(weights.at(row, *col) / step), -8.0F, 7.0F) * step;
+      const double error = (weights.at(row, *col) - rounded) / inverse[*col][*col];
+      for (auto later = col + 1; later != order.end(); ++later) {
+        weights.at(row, *later) -= static_cast<float>(error * inverse[*col][*later]);
+      }
+      weights.at(row, *col) = rounded;
+    }
+    sweep(*col);
+  }
+  return weights;
+}
+
+TEST(Solver, WithOneScaleItIsTheTextbooksGptq) {
+  Dense inputs = correlated_inputs(400, 150);
+  const Dense weights{9, 150, normal_values(1350, 2)};
+  const Dense expected = textbook_gptq(inputs, weights, 0.5);
+  on_each_target([&] {
+    EXPECT_EQ(solved(inputs, weights, {.format = {.element = kInt4}, .tensor_scale = 0.5}).values, expected.values);
+  });
+}
+
+TEST(Solver, LowersTheProductsErrorInEveryFormat) {
+  Dense inputs = correlated_inputs(500, 160);
+  const Dense weights{131, 160, normal_values(20960, 2)};
+  const Dense exact = product(inputs, weights);
+  for (const Format& format :
+       std::vector<Format>{kNvfp4,
+                           kMxfp4,
+                           kMxfp8,
+                           kFp8,
+                           kFp8Rows,
+                           kFp8Tiles,
+                           {.element = kInt8, .block = kWholeRow},
+                           {.element = kInt4, .block = 32, .scale = DType::kBf16},
+                           {.element = kInt4, .block = 80, .scale = DType::kF16, .zero_point = true}}) {
+    const WeightRounding rounding =
+        round_by_least_error({{4.5, [&](const auto& visit) { visit(weights.as_floats()); }}}, format)[0];
+    QuantizedTensor plain;
+    encode(weights.as_floats(), rounding, plain);
+    EXPECT_LT(distance(product(inputs, solved(inputs, weights, rounding)), exact),
+              0.6 * distance(product(inputs, decoded(plain)), exact))
+        << describe(format);
+  }
+}
+
+TEST(Solver, MakesUpForHalfOfWhatTheOutputsLackWithinItsReach) {
+  Dense inputs{2000, 32, normal_values(64000, 1)};
+  const Dense weights{4, 32, normal_values(128, 2)};
+  const WeightRounding fine{.format = {.element = kInt8, .block = kWholeRow}};
+  const auto moved = [&](const std::vector<float>& change, double share) {
+    Dense sum = weights;
+    for (size_t i = 0; i < change.size(); ++i) sum.values[i] += static_cast<float>(share * change[i]);
+    return sum;
+  };
+  const double share = 0.5 / (1 + damping_for(inputs));
+  const std::vector<float> missing = normal_values(128, 3, 0.05F);
+  Dense lacking = inputs;
+  for (float& value : lacking.values) value *= 0.05F;
+  for (const DType compute : {DType::kF32, has_fast_bf16() ? DType::kBf16 : DType::kF32}) {
+    const Dense for_outputs =
+        solved(inputs, weights, fine, Wanted::kOutputs, product(inputs, moved(missing, 1)), compute);
+    EXPECT_LT(distance(for_outputs, moved(missing, share)), 0.15 * distance(weights, moved(missing, share)));
+    const Dense larger = moved(weights.values, 0.05 * share);
+    EXPECT_LT(distance(solved(inputs, weights, fine, Wanted::kInputs, lacking, compute), larger),
+              0.15 * distance(weights, larger));
+  }
+  const Dense far = solved(inputs, weights, fine, Wanted::kOutputs, product(inputs, moved(missing, 20)));
+  EXPECT_NEAR(std::sqrt(distance(far, weights) / distance(weights, {4, 32})), 0.03, 0.002);
+}
+
+TEST(Solver, IsOfNoUseWithoutInputsButTakesASingleToken) {
+  EXPECT_FALSE(Solver(HessianAccumulator(Wanted::kNothing, 4, 32, DType::kF32), kNvfp4).is_usable());
+  Dense token = correlated_inputs(1, 32);
+  const Dense weights{4, 32, normal_values(128, 2)};
+  EXPECT_LT(distance(solved(token, weights, {.format = kMxfp4}), weights), 5);
+}
+
+TEST(Cholesky, RefusesWhatIsNotPositiveDefinite) {
+  Dense matrix{2, 2, {1, 0, 2, 1}};
+  EXPECT_FALSE(factor_cholesky(matrix.view()));
+}
+
+}  // namespace
+}  // namespace tare

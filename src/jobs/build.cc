@@ -15,7 +15,7 @@
 #include "jobs/build_recipe.h"
 #include "jobs/build_report.h"
 #include "jobs/command_line.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 #include "report/pages.h"
 #include "report/report_json.h"
 #include "report/summary.h"

@@ -5,7 +5,7 @@
 
 #include "base/named.h"
 #include "graph/onnx/local_paths.h"
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

@@ -11,8 +11,8 @@
 #include "jobs/description.h"
 #include "jobs/dry_run.h"
 #include "jobs/layout_choice.h"
-#include "jobs/option_checks.h"
 #include "jobs/output_kl.h"
+#include "pipeline/options/option_checks.h"
 #include "report/claims_report.h"
 
 namespace tare {

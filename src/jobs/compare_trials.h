@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "jobs/compare_candidates.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 
 namespace tare {
 

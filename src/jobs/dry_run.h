@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jobs/quantize_request.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 
 namespace tare {
 

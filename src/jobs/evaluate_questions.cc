@@ -11,9 +11,9 @@
 #include "jobs/exam_gates.h"
 #include "jobs/exam_report.h"
 #include "jobs/gate.h"
-#include "jobs/option_checks.h"
-#include "jobs/resources.h"
 #include "jobs/runner.h"
+#include "pipeline/options/option_checks.h"
+#include "pipeline/options/resources.h"
 #include "report/summary.h"
 #include "tare/version.h"
 

@@ -7,7 +7,7 @@
 
 #include "eval/metrics.h"
 #include "jobs/exam.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 
 namespace tare {
 

@@ -9,7 +9,7 @@
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "io/fingerprint.h"
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 #include "tare/version.h"
 
 namespace tare {

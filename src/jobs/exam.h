@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "jobs/journal.h"
-#include "jobs/resources.h"
 #include "jobs/runner.h"
 #include "jobs/running.h"
+#include "pipeline/options/resources.h"
 #include "text/questions.h"
 
 namespace tare {

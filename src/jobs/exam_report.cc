@@ -7,7 +7,7 @@
 
 #include "eval/statistics.h"
 #include "jobs/evaluation.h"
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 #include "report/summary.h"
 
 namespace tare {

@@ -4,10 +4,10 @@
 #include <chrono>
 
 #include "base/strings.h"
-#include "jobs/option_checks.h"
-#include "jobs/resources.h"
 #include "jobs/runner.h"
 #include "jobs/running.h"
+#include "pipeline/options/option_checks.h"
+#include "pipeline/options/resources.h"
 #include "report/summary.h"
 #include "tare/tare.h"
 #include "text/unicode.h"

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "jobs/text_options.h"
+#include "pipeline/options/text_options.h"
 
 namespace tare {
 

@@ -6,7 +6,7 @@
 
 #include "jobs/output.h"
 #include "jobs/quantize_request.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 #include "pipeline/search/sensitivity.h"
 
 namespace tare {

@@ -6,7 +6,7 @@
 #include "base/ranks.h"
 #include "base/sizes.h"
 #include "engines/safeguards.h"
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

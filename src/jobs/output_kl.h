@@ -7,7 +7,7 @@
 
 #include "eval/metrics.h"
 #include "jobs/output.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 #include "pipeline/run/steps.h"
 #include "text/windows.h"
 

@@ -1,6 +1,6 @@
 #include "jobs/page_file.h"
 
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 #include "report/html.h"
 #include "report/report_json.h"
 #include "report/summary.h"

@@ -12,7 +12,7 @@
 #include "jobs/held_out.h"
 #include "jobs/model_card.h"
 #include "jobs/stored_paths.h"
-#include "jobs/text_options.h"
+#include "pipeline/options/text_options.h"
 #include "pipeline/resume/seal.h"
 #include "report/claims_report.h"
 #include "report/pages.h"

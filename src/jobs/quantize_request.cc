@@ -8,9 +8,9 @@
 
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "jobs/option_checks.h"
 #include "jobs/output.h"
 #include "model/family.h"
+#include "pipeline/options/option_checks.h"
 #include "plan/recipe_file.h"
 
 namespace tare {

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "engines/engine.h"
-#include "jobs/text_options.h"
 #include "layouts/checkpoint.h"
+#include "pipeline/options/text_options.h"
 #include "tare/tare.h"
 
 namespace tare {

@@ -4,11 +4,11 @@
 
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "jobs/option_checks.h"
-#include "jobs/resources.h"
 #include "kernels/convert.h"
 #include "methods/method.h"
 #include "methods/scale_search.h"
+#include "pipeline/options/option_checks.h"
+#include "pipeline/options/resources.h"
 #include "plan/recipe.h"
 #include "tare/tensor.h"
 

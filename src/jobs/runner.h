@@ -6,8 +6,8 @@
 #include <string>
 
 #include "eval/generator.h"
-#include "jobs/resources.h"
 #include "layouts/checkpoint.h"
+#include "pipeline/options/resources.h"
 
 namespace tare {
 

@@ -6,7 +6,7 @@
 
 #include "base/named.h"
 #include "io/model_files.h"
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

@@ -2,7 +2,7 @@
 #include "jobs/command_line.h"
 #include "jobs/model_card.h"
 #include "jobs/output.h"
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 #include "report/pages.h"
 
 namespace tare {

@@ -6,9 +6,9 @@
 #include <span>
 #include <string>
 
-#include "jobs/resources.h"
 #include "jobs/runner.h"
 #include "jobs/running.h"
+#include "pipeline/options/resources.h"
 
 namespace tare {
 namespace {

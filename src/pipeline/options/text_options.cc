@@ -1,4 +1,4 @@
-#include "jobs/text_options.h"
+#include "pipeline/options/text_options.h"
 
 #include <fmt/format.h>
 #include <malloc.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

@@ -1,9 +1,9 @@
-#include "jobs/resources.h"
+#include "pipeline/options/resources.h"
 
 #include "base/sizes.h"
 #include "base/strings.h"
-#include "jobs/option_checks.h"
 #include "kernels/matmul.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

@@ -1,4 +1,4 @@
-#include "jobs/option_checks.h"
+#include "pipeline/options/option_checks.h"
 
 #include <fmt/format.h>
 

@@ -1,5 +1,7 @@
 #include "engines/engine.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/strings.h"
@@ -39,6 +41,13 @@ std::vector<std::string> names_of_engines(const Engines& engines) {
   std::vector<std::string> names;
   for (const Engine* engine : engines) names.emplace_back(engine->name());
   return names;
+}
+
+std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what) {
+  if (verdict.answer == Answer::kNotKnown) {
+    return fmt::format("it is not known whether {} loads {}, because {}", engine.title(), what, verdict.reason);
+  }
+  return fmt::format("{} does not load {}, because {}", engine.title(), what, verdict.reason);
 }
 
 std::vector<std::string> titles_of(const Engines& engines) {

@@ -117,4 +117,7 @@ const Engine* find_engine(std::string_view name);
 std::vector<std::string> names_of_engines(const Engines& engines);
 std::vector<std::string> titles_of(const Engines& engines);
 
+// "vLLM does not load it, because ...". `what` stands for "it".
+std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what = "it");
+
 }  // namespace tare

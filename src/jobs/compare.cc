@@ -3,8 +3,8 @@
 #include "base/strings.h"
 #include "jobs/compare_report.h"
 #include "jobs/dry_run.h"
-#include "jobs/page_file.h"
 #include "model/family.h"
+#include "report/page_file.h"
 #include "report/pages.h"
 #include "tare/tare.h"
 

@@ -10,9 +10,9 @@
 #include "jobs/compare_outline.h"
 #include "jobs/description.h"
 #include "jobs/dry_run.h"
-#include "jobs/layout_choice.h"
-#include "jobs/output_kl.h"
 #include "pipeline/options/option_checks.h"
+#include "pipeline/output/output_kl.h"
+#include "pipeline/planning/layout_choice.h"
 #include "report/claims_report.h"
 
 namespace tare {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "eval/metrics.h"
-#include "jobs/output.h"
-#include "jobs/quantize_request.h"
+#include "pipeline/output/output.h"
+#include "pipeline/planning/quantize_request.h"
 
 namespace tare {
 

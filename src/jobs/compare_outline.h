@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "jobs/output.h"
+#include "pipeline/output/output.h"
 
 namespace tare {
 

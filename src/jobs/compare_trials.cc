@@ -4,12 +4,12 @@
 #include <deque>
 
 #include "base/disk_space.h"
-#include "jobs/calibration.h"
-#include "jobs/layout_choice.h"
-#include "jobs/output_kl.h"
 #include "jobs/text_pass.h"
 #include "pipeline/estimate/memory.h"
+#include "pipeline/output/output_kl.h"
+#include "pipeline/planning/layout_choice.h"
 #include "pipeline/search/scheme_trials.h"
+#include "pipeline/texts/calibration.h"
 
 namespace tare {
 namespace {

@@ -2,13 +2,13 @@
 
 #include "base/strings.h"
 #include "hub/hub.h"
-#include "jobs/output_report.h"
 #include "jobs/run_identity.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/quantize/conversion.h"
 #include "pipeline/quantize/kept_tensors.h"
 #include "report/claims_report.h"
+#include "report/output_report.h"
 #include "report/summary.h"
 #include "tare/tare.h"
 

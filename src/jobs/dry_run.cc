@@ -9,14 +9,14 @@
 #include "base/sizes.h"
 #include "hub/hub.h"
 #include "io/pasted_json.h"
-#include "jobs/calibration.h"
-#include "jobs/layout_choice.h"
 #include "jobs/mixed_precision.h"
-#include "jobs/output_kl.h"
-#include "jobs/output_report.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
+#include "pipeline/output/output_kl.h"
+#include "pipeline/planning/layout_choice.h"
+#include "pipeline/texts/calibration.h"
 #include "report/claims_report.h"
+#include "report/output_report.h"
 #include "report/summary.h"
 
 namespace tare {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jobs/quantize_request.h"
 #include "pipeline/options/resources.h"
+#include "pipeline/planning/quantize_request.h"
 
 namespace tare {
 

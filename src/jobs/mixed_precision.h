@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "jobs/output.h"
-#include "jobs/quantize_request.h"
 #include "pipeline/options/resources.h"
+#include "pipeline/output/output.h"
+#include "pipeline/planning/quantize_request.h"
 #include "pipeline/search/sensitivity.h"
 
 namespace tare {

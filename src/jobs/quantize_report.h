@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "jobs/calibration.h"
 #include "jobs/mixed_precision.h"
-#include "jobs/output_kl.h"
-#include "jobs/output_report.h"
+#include "pipeline/output/output_kl.h"
 #include "pipeline/quantize/quantizer.h"
+#include "pipeline/texts/calibration.h"
+#include "report/output_report.h"
 #include "tare/tare.h"
 
 namespace tare {

@@ -9,7 +9,7 @@
 #include "base/strings.h"
 #include "base/threads.h"
 #include "io/fingerprint.h"
-#include "jobs/output.h"
+#include "pipeline/output/output.h"
 #include "tare/version.h"
 
 namespace tare {

@@ -132,13 +132,6 @@ std::string size_lines(const Claims& claims) {
 
 }  // namespace
 
-std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what) {
-  if (verdict.answer == Answer::kNotKnown) {
-    return fmt::format("it is not known whether {} loads {}, because {}", engine.title(), what, verdict.reason);
-  }
-  return fmt::format("{} does not load {}, because {}", engine.title(), what, verdict.reason);
-}
-
 void add_claims(const Claims& claims, Json& report) {
   JsonObject verdicts;
   for (const Claim& claim : claims.all) verdicts.emplace_back(claim.engine->name(), to_json(claim, claims));

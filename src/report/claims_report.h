@@ -8,9 +8,6 @@
 
 namespace tare {
 
-// "vLLM does not load it, because ...". `what` stands for "it".
-std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what = "it");
-
 void add_claims(const Claims& claims, Json& report);
 std::string claims_summary(const Claims& claims);
 

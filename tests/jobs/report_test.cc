@@ -1,8 +1,8 @@
 #include "job_test.h"
 #include "jobs/command_line.h"
 #include "jobs/model_card.h"
-#include "jobs/output.h"
 #include "pipeline/options/resources.h"
+#include "pipeline/output/output.h"
 #include "report/pages.h"
 
 namespace tare {

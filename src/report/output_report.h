@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "jobs/output.h"
+#include "pipeline/output/output.h"
 
 namespace tare {
 

@@ -4,11 +4,11 @@
 #include <functional>
 #include <string>
 
-#include "jobs/quantize_request.h"
+#include "pipeline/planning/quantize_request.h"
 
 namespace tare {
 
 // The least change to the options after which `works` holds, such as "pass --algo FP8, and leave --layout out".
-std::string way_out(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works);
+std::string refusal_advice(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works);
 
 }  // namespace tare

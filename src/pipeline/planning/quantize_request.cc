@@ -1,4 +1,4 @@
-#include "jobs/quantize_request.h"
+#include "pipeline/planning/quantize_request.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,9 +8,9 @@
 
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "jobs/output.h"
 #include "model/family.h"
 #include "pipeline/options/option_checks.h"
+#include "pipeline/output/output.h"
 #include "plan/recipe_file.h"
 
 namespace tare {

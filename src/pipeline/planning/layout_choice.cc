@@ -1,4 +1,4 @@
-#include "jobs/layout_choice.h"
+#include "pipeline/planning/layout_choice.h"
 
 #include <fmt/format.h>
 
@@ -8,8 +8,7 @@
 
 #include "base/strings.h"
 #include "engines/safeguards.h"
-#include "jobs/way_out.h"
-#include "report/claims_report.h"
+#include "pipeline/planning/refusal_advice.h"
 
 namespace tare {
 namespace {
@@ -249,7 +248,7 @@ PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Ch
   } catch (const Error& error) {
     Problem problem = error.problem();
     if (problem.remedy != kOtherLayout) throw;
-    problem.remedy = way_out(request, [&](const QuantizeRequest& changed) {
+    problem.remedy = refusal_advice(request, [&](const QuantizeRequest& changed) {
       if (!may_be_possible(changed)) return false;
       const PlannedOutput planned = choose_plan(changed, planner);
       // Without a target, a layout that merely holds the job is no advice while tare could choose a better one.

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "jobs/output.h"
-#include "jobs/quantize_request.h"
+#include "pipeline/output/output.h"
+#include "pipeline/planning/quantize_request.h"
 
 namespace tare {
 

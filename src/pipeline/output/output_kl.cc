@@ -1,4 +1,4 @@
-#include "jobs/output_kl.h"
+#include "pipeline/output/output_kl.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "jobs/calibration.h"
+#include "pipeline/texts/calibration.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <random>
 #include <unordered_set>
 
-#include "jobs/held_out.h"
+#include "pipeline/texts/held_out.h"
 
 namespace tare {
 namespace {

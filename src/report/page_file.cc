@@ -1,4 +1,4 @@
-#include "jobs/page_file.h"
+#include "report/page_file.h"
 
 #include "pipeline/options/option_checks.h"
 #include "report/html.h"

@@ -1,4 +1,4 @@
-#include "jobs/stored_paths.h"
+#include "report/stored_paths.h"
 
 #include <algorithm>
 

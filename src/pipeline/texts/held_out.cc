@@ -1,4 +1,4 @@
-#include "jobs/held_out.h"
+#include "pipeline/texts/held_out.h"
 
 #include <algorithm>
 #include <span>

@@ -1,4 +1,4 @@
-#include "jobs/side_file_copy.h"
+#include "pipeline/output/side_file_copy.h"
 
 #include <fmt/format.h>
 

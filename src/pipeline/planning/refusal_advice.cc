@@ -1,4 +1,4 @@
-#include "jobs/way_out.h"
+#include "pipeline/planning/refusal_advice.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -94,7 +94,7 @@ std::vector<QuantizeOptions> changes_to_try(const QuantizeRequest& asked) {
 
 }  // namespace
 
-std::string way_out(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works) {
+std::string refusal_advice(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works) {
   for (const QuantizeOptions& changed : changes_to_try(asked)) {
     try {
       if (works(asked.with(changed))) return difference(asked.options, changed);

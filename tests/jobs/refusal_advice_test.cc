@@ -37,7 +37,7 @@ void follow(std::string advice, QuantizeOptions& options) {
   }
 }
 
-class WayOut : public JobTest {
+class RefusalAdvice : public JobTest {
  protected:
   // Empty if the job is planned.
   std::string advice_for(const QuantizeOptions& options) {
@@ -57,7 +57,7 @@ class WayOut : public JobTest {
   std::string cause_;
 };
 
-TEST_F(WayOut, WorksWhenItIsFollowed) {
+TEST_F(RefusalAdvice, WorksWhenItIsFollowed) {
   std::mt19937 random(17);  // NOLINT(bugprone-random-generator-seed): the cases are the same in every run.
   const auto one_of = [&](std::initializer_list<const char*> choices) -> std::string {
     return choices.begin()[random() % choices.size()];
@@ -81,7 +81,7 @@ TEST_F(WayOut, WorksWhenItIsFollowed) {
   EXPECT_GT(followed, 40);
 }
 
-TEST_F(WayOut, IsTheLeastChange) {
+TEST_F(RefusalAdvice, IsTheLeastChange) {
   QuantizeOptions options = plan_of("llama");
   options.algo = "FP8";
   options.layout = "modelopt";
@@ -94,7 +94,7 @@ TEST_F(WayOut, IsTheLeastChange) {
   EXPECT_EQ(advice_for(options), "pass --group-size 128");
 }
 
-TEST_F(WayOut, ComesWithTheReasonOfTheNearestLayout) {
+TEST_F(RefusalAdvice, ComesWithTheReasonOfTheNearestLayout) {
   QuantizeOptions options = plan_of("llama");
   options.algo = "W8A16";
   options.target = "trtllm";
@@ -103,7 +103,7 @@ TEST_F(WayOut, ComesWithTheReasonOfTheNearestLayout) {
   EXPECT_THAT(cause_, AllOf(HasSubstr("it is not known whether"), HasSubstr("modelopt layout")));
 }
 
-TEST_F(WayOut, AJobThatNothingLoadsIsWarnedOf) {
+TEST_F(RefusalAdvice, AJobThatNothingLoadsIsWarnedOf) {
   QuantizeOptions options = plan_of("qwen3_moe");
   options.algo = "W4A8_AWQ";
   options.gpu = "L4";

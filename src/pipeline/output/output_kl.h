@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "eval/metrics.h"
-#include "jobs/output.h"
 #include "pipeline/options/resources.h"
+#include "pipeline/output/output.h"
 #include "pipeline/run/steps.h"
 #include "text/windows.h"
 

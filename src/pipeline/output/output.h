@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "engines/claims.h"
-#include "jobs/side_file_copy.h"
 #include "layouts/checkpoint.h"
 #include "layouts/writer.h"
+#include "pipeline/output/side_file_copy.h"
 #include "pipeline/resume/own_files.h"
 #include "pipeline/resume/resume.h"
 #include "tare/tare.h"

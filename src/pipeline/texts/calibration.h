@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "jobs/quantize_request.h"
+#include "pipeline/planning/quantize_request.h"
 
 namespace tare {
 

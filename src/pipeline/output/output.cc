@@ -1,4 +1,4 @@
-#include "jobs/output.h"
+#include "pipeline/output/output.h"
 
 #include <algorithm>
 #include <utility>

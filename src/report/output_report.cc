@@ -1,4 +1,4 @@
-#include "jobs/output_report.h"
+#include "report/output_report.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -14,7 +14,7 @@
 #include "jobs/build_output.h"
 #include "jobs/build_recipe.h"
 #include "jobs/build_report.h"
-#include "jobs/command_line.h"
+#include "jobs/options/command_line.h"
 #include "pipeline/options/resources.h"
 #include "report/pages.h"
 #include "report/report_json.h"

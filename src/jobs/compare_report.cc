@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "jobs/command_line.h"
 #include "jobs/compare_choice.h"
+#include "jobs/options/command_line.h"
 #include "report/claims_report.h"
 #include "report/page_parts.h"
 #include "report/report_json.h"

@@ -2,7 +2,7 @@
 
 #include "base/strings.h"
 #include "hub/hub.h"
-#include "jobs/run_identity.h"
+#include "jobs/options/resume_identity.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/quantize/conversion.h"

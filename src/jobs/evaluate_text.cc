@@ -7,11 +7,11 @@
 #include "base/strings.h"
 #include "jobs/evaluation.h"
 #include "jobs/gate.h"
-#include "jobs/run_identity.h"
 #include "jobs/text_pass.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/options/text_options.h"
+#include "pipeline/resume/run_identity.h"
 #include "report/summary.h"
 
 namespace tare {

@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "engines/engine.h"
-#include "jobs/command_line.h"
 #include "report/page_parts.h"
 #include "report/pages.h"
+#include "report/shell_word.h"
 #include "tare/version.h"
 
 namespace tare {

@@ -8,8 +8,8 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "jobs/command_line.h"
 #include "jobs/model_card.h"
+#include "jobs/options/command_line.h"
 #include "pipeline/options/text_options.h"
 #include "pipeline/resume/seal.h"
 #include "pipeline/texts/held_out.h"

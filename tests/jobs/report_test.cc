@@ -1,6 +1,6 @@
 #include "job_test.h"
-#include "jobs/command_line.h"
 #include "jobs/model_card.h"
+#include "jobs/options/command_line.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/output/output.h"
 #include "report/pages.h"

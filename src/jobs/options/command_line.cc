@@ -1,4 +1,4 @@
-#include "jobs/command_line.h"
+#include "jobs/options/command_line.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -8,31 +8,10 @@
 #include "base/ranks.h"
 #include "base/threads.h"
 #include "jobs/build_recipe.h"
-#include "text/unicode.h"
+#include "report/shell_word.h"
 
 namespace tare {
 namespace {
-
-bool is_control(unsigned char byte) { return byte < 0x20 || byte == 0x7F; }
-
-bool is_plain(char c) {
-  const bool is_alphanumeric = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-  return is_alphanumeric || std::string_view("_-./:,+@%").find(c) != std::string_view::npos;
-}
-
-// Control characters and bytes that are no UTF-8 take bash's $'...'.
-std::string shell_word(std::string_view text) {
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string quoted;
-  if (is_utf8(text) && std::ranges::none_of(text, is_control)) {
-    for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-    return "'" + quoted + "'";
-  }
-  for (const char c : text) {
-    quoted += is_plain(c) ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
-  }
-  return "$'" + quoted + "'";
-}
 
 // The number of ranks shapes a calibration's bytes. Where they run is the user's to add.
 std::string launcher() {
@@ -106,8 +85,6 @@ Words words_of(const QuantizeOptions& options) {
 }
 
 }  // namespace
-
-std::string shell_path(const std::string& path) { return shell_word(path.starts_with('-') ? "./" + path : path); }
 
 std::string command_line(const QuantizeOptions& options) { return words_of(options).finish(options.common); }
 

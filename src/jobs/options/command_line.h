@@ -7,9 +7,6 @@
 
 namespace tare {
 
-// One word for a shell, on one line, which does not pass for a flag.
-std::string shell_path(const std::string& path);
-
 // Call these while the job's Resources live: they give the thread count in force, on which the bytes depend.
 std::string command_line(const QuantizeOptions& options);
 std::string command_line(const CompareOptions& options);

@@ -23,8 +23,10 @@ Json input_configs(const BuildConfig& config) {
   JsonArray entries;
   for (const Field& entry : items_of(config.quant("input_configs"))) {
     Json& own = entries.emplace_back(entry.json());
-    if (const Field dataset = entry["calibration_dataset"]; dataset.present())
+    if (const Field dataset = entry["calibration_dataset"]; dataset.present()) {
+      own.erase("calibration_dataset");
       own["calibration_dataset"] = last_component(dataset.string());
+    }
   }
   return entries;
 }

@@ -138,6 +138,7 @@ void add_claims(const Claims& claims, Json& report) {
   const Usage& usage = claims.usage;
   const std::vector<int> ranks = claims.ranks();
   const bool has_room = claims.gpu != nullptr && !ranks.empty() && usage.values_per_token > 0;
+  report.erase("engines");  // These keys stay together, even if the report has a placeholder.
   report["engines"] = names_of_engines(claims.engines());
   report["verdicts"] = std::move(verdicts);
   report["gpu"] = claims.gpu != nullptr ? Json(claims.gpu->name) : Json();

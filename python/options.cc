@@ -6,6 +6,7 @@
 #include <concepts>
 
 #include "base/error.h"
+#include "jobs/options/table.h"
 #include "tare/tare.h"
 #include "tare/tensor.h"
 
@@ -48,7 +49,7 @@ class Arguments {
     throw Error({.place = name, .cause = "it is zero or empty", .remedy = "give another value, or leave it out"});
   }
 
-  // False for None.
+  // Returns false for None.
   template <class Value>
   bool read_any(const char* name, Value& field) {
     const nb::handle value = take(name);
@@ -102,139 +103,28 @@ class Arguments {
   size_t taken_ = 0;
 };
 
-void fill(Arguments& from, CommonOptions& options) {
-  from.read("threads", options.threads);
-  from.read("max_memory", options.max_memory);
-  from.read("compute", options.compute);
-  from.read_any("seed", options.seed);
-  options.progress = progress_sink(from.take("progress"));
-}
-
-void fill(Arguments& from, DecodingOptions& options) {
-  from.read("temperature", options.temperature);
-  from.read("top_p", options.top_p);
-  from.read("attention_window", options.attention_window);
-  from.read("kv_cache", options.kv_cache);
-  from.read("speculate", options.speculate);
-  from.read("draft", options.draft);
-}
-
 template <class Options>
-void fill_output(Arguments& from, Options& options) {
-  from.read("output", options.output);
-  from.read("layout", options.layout);
-  from.read("shard_size", options.shard_size);
-  from.read_any("overwrite", options.overwrite);
-}
-
-void fill(Arguments& from, QuantizeOptions& options) {
-  from.read("model", options.model);
-  from.read("revision", options.revision);
-  fill_output(from, options);
-  from.read("algo", options.algo);
-  from.read_any("formats", options.formats);
-  from.read("bits", options.bits);
-  from.read("recipe", options.recipe);
-  from.read("kv_cache", options.kv_cache);
-  from.read("target", options.target);
-  from.read("gpu", options.gpu);
-  from.read("method", options.method);
-  from.read_any("transforms", options.transforms);
-  from.read("group_size", options.group_size);
-  from.read("scale_fmt", options.scale_fmt);
-  from.read("scope", options.scope);
-  from.read_any("exclude", options.exclude);
-  from.read("calib", options.calib);
-  from.read("calib_samples", options.calib_samples);
-  from.read("calib_length", options.calib_length);
-  from.read_any("dry_run", options.dry_run);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, CompareOptions& options) {
-  from.read("model", options.model);
-  from.read("revision", options.revision);
-  from.read("gpu", options.gpu);
-  from.read_any("algo", options.algos);
-  from.read("target", options.target);
-  from.read("calib", options.calib);
-  from.read_any("dry_run", options.dry_run);
-  from.read("html", options.html);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, InspectOptions& options) {
-  from.read("path", options.path);
-  from.read("gpu", options.gpu);
-  from.read("revision", options.revision);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, VerifyOptions& options) {
-  from.read("checkpoint", options.checkpoint);
-  from.read("revision", options.revision);
-  from.read("against", options.against);
-  from.read("target", options.target);
-  from.read("gpu", options.gpu);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, ConvertOptions& options) {
-  from.read("checkpoint", options.checkpoint);
-  from.read("revision", options.revision);
-  fill_output(from, options);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, EvaluateOptions& options) {
-  from.read("model", options.model);
-  from.read("revision", options.revision);
-  from.read("task", options.task);
-  from.read("target", options.target);
-  from.read("gpu", options.gpu);
-  from.read("data", options.data);
-  from.read("against", options.against);
-  from.read("samples", options.samples);
-  from.read("length", options.length);
-  from.read("max_loss", options.max_loss);
-  from.read("protocol", options.protocol);
-  from.read("shots", options.shots);
-  from.read("batch_size", options.batch_size);
-  from.read("answers", options.answers);
-  from.read("html", options.html);
-  from.read("references", options.references);
-  from.read("reference_model", options.reference_model);
-  from.read_any("reference_spec", options.reference_spec);
-  from.read_any("record", options.record);
-  fill(from, options.decoding);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, GenerateOptions& options) {
-  from.read("model", options.model);
-  from.read("revision", options.revision);
-  from.read("prompt", options.prompt);
-  from.read("max_tokens", options.max_tokens);
-  options.on_text = [callback = from.take("on_text")](std::string_view text) {
-    const nb::gil_scoped_acquire gil;
-    check_signals();
-    if (!callback.is_none()) callback(to_python(text));
-  };
-  fill(from, options.decoding);
-  fill(from, options.common);
-}
-
-void fill(Arguments& from, BuildOptions& options) {
-  from.read("config", options.config);
-  from.read("input", options.input);
-  from.read("output_dir", options.output_dir);
-  from.read("output_name", options.output_name);
-  from.read_any("settings", options.settings);
-  from.read("method", options.method);
-  from.read_any("steps", options.steps);
-  from.read("target_cosine", options.target_cosine);
-  from.read_any("overwrite", options.overwrite);
-  fill(from, options.common);
+void fill(Arguments& from, Options& options) {
+  for (const Option& option : option_table(options)) {
+    const auto read = [&]<class Value>(Value* value) {
+      const bool may_be_empty =
+          option.least == 0 || std::is_same_v<Value, bool> || std::is_same_v<Value, Option::Strings>;
+      if (may_be_empty) {
+        from.read_any(option.keyword().c_str(), *value);
+      } else {
+        from.read(option.keyword().c_str(), *value);
+      }
+    };
+    std::visit(read, option.target);
+  }
+  options.common.progress = progress_sink(from.take("progress"));
+  if constexpr (std::is_same_v<Options, GenerateOptions>) {
+    options.on_text = [callback = from.take("on_text")](std::string_view text) {
+      const nb::gil_scoped_acquire gil;
+      check_signals();
+      if (!callback.is_none()) callback(to_python(text));
+    };
+  }
 }
 
 void fill(Arguments& from, TensorOptions& options) {

@@ -13,7 +13,8 @@ std::string command_line(const CompareOptions& options);
 std::string command_line(const EvaluateOptions& options);
 std::string command_line(const BuildOptions& options);
 
-// For a job that is yet to run, perhaps on another machine. It has a thread count only if the options do.
+// This command is for a job that is yet to run, perhaps on another machine, so it has a thread count only if the
+// options do.
 std::string advised_command(const QuantizeOptions& options);
 
 }  // namespace tare

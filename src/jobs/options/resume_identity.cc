@@ -3,28 +3,60 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <map>
+
 #include "base/strings.h"
-#include "jobs/output.h"
+#include "jobs/options/table.h"
+#include "pipeline/output/output.h"
 
 namespace tare {
 namespace {
 
 constexpr const char* kTransforms = "choice of transforms";
 
+// The options that must match, by name. Those at their default are left out.
+class ComparedOptions {
+ public:
+  template <class Options>
+  explicit ComparedOptions(Options options) {
+    for (const Option& option : option_table(options)) {
+      const std::vector<std::string> values = option.values();
+      if (option.resuming == Option::Resuming::kFree || values.empty()) continue;
+      const std::string text = fmt::to_string(fmt::join(values, ","));
+      values_[option.name] = option.resuming == Option::Resuming::kMustMatchInAnyCase ? lower_case(text) : text;
+    }
+  }
+
+  // Version 1 of the resume state has a fixed place for each option of release 0.1.
+  std::string take(std::string_view name, const char* absent = "") {
+    const auto entry = values_.extract(name);
+    return entry.empty() ? absent : entry.mapped();
+  }
+
+  // Any later option follows by its name, so none can be forgotten.
+  std::string rest() const {
+    std::string text;
+    for (const auto& [name, value] : values_) text += fmt::format("|{}={}", name, value);
+    return text;
+  }
+
+ private:
+  std::map<std::string_view, std::string> values_;
+};
+
 }  // namespace
 
 void require_same_job(const QuantizeOptions& options, const Recipe& recipe, const Path& source, Resume& resume) {
-  const std::string names =
-      fmt::format("{}|{}|{}|{}|{}|{}|{}", options.algo, fmt::join(options.formats, ","), options.kv_cache,
-                  options.layout, options.target, options.method, options.scope);
-  // Without these two, the text is that of a run which release 0.1 began.
-  const std::string hardware =
-      options.gpu.empty() && options.scale_fmt.empty() ? "" : fmt::format("|{}|{}", options.gpu, options.scale_fmt);
-  require_same_source_and_options(
-      fmt::format("quantize|{}|{}|{}|{}|{}|{}|{}", lower_case(names + hardware), options.bits, options.group_size,
-                  fmt::join(options.exclude, ","), recipe.has_data, parse_shard_size(options.shard_size),
-                  options.common.seed),
-      source, resume);
+  ComparedOptions given(options);
+  std::string text = "quantize";
+  for (const char* name : {"--algo", "--formats", "--kv-cache", "--layout", "--target", "--method", "--scope"}) {
+    text += "|" + given.take(name);
+  }
+  text += fmt::format("|{}|{}|{}|{}|{}|{}", given.take("--bits", "0"), given.take("--group-size", "0"),
+                      given.take("--exclude"), recipe.has_data, parse_shard_size(given.take("--shard-size")),
+                      given.take("--seed", "0"));
+  given.take("--transforms");  // It has an entry of its own, whose absence marks a run of release 0.1.
+  require_same_source_and_options(text + given.rest(), source, resume);
   resume.require_same("recipe", recipe.fingerprint);
   if (!resume.began_without(kTransforms)) resume.require_same(kTransforms, options.transforms ? "on" : "off");
 }
@@ -39,8 +71,11 @@ bool began_with_first_defaults(const QuantizeOptions& options, const Recipe& rec
 }
 
 void require_same_job(const ConvertOptions& options, const Path& source, Resume& resume) {
-  require_same_source_and_options(
-      fmt::format("convert|{}|{}", lower_case(options.layout), parse_shard_size(options.shard_size)), source, resume);
+  ComparedOptions given(options);
+  given.take("--seed");  // A conversion draws nothing.
+  const std::string text =
+      fmt::format("convert|{}|{}", given.take("--layout"), parse_shard_size(given.take("--shard-size")));
+  require_same_source_and_options(text + given.rest(), source, resume);
 }
 
 }  // namespace tare

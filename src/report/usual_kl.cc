@@ -17,7 +17,7 @@ struct Measurement {
 constexpr std::string_view kGpt2 = "GPT-2";
 constexpr std::string_view kSmolLm2 = "SmolLM2-135M";
 
-// docs/compare.md says how each was measured.
+// docs/quantize.md says how each was measured.
 constexpr auto kMeasurements = std::to_array<Measurement>({
     {kGpt2, "FP8", 0.0263},
     {kGpt2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0052},

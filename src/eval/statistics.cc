@@ -27,17 +27,17 @@ HypothesisTest hypothesis_test(const ReferenceRow& row, int64_t samples) {
           margin - (normal_quantile(row.beta) * scale)};
 }
 
-Estimate score_of(std::span<const double> marks) {
-  const auto count = static_cast<double>(marks.size());
-  const double sum = std::reduce(marks.begin(), marks.end());
+Estimate accuracy_of(std::span<const double> scores) {
+  const auto count = static_cast<double>(scores.size());
+  const double sum = std::reduce(scores.begin(), scores.end());
   double squares = 0;
-  for (const double mark : marks) squares += std::pow(mark - (sum / count), 2);
+  for (const double score : scores) squares += std::pow(score - (sum / count), 2);
   return {100 * sum / count, 100 * std::sqrt(squares / (count - 1) / count)};
 }
 
-bool beats_chance(std::span<const double> marks, double chance) {
-  const int64_t count = std::ssize(marks);
-  const auto right = static_cast<int64_t>(std::reduce(marks.begin(), marks.end()));
+bool beats_chance(std::span<const double> scores, double chance) {
+  const int64_t count = std::ssize(scores);
+  const auto right = static_cast<int64_t>(std::reduce(scores.begin(), scores.end()));
   const double odds = chance / (100 - chance);
   // Each term of the binomial distribution follows from the one before, in logarithms since the first underflows.
   double log_term = static_cast<double>(count) * std::log1p(-chance / 100);
@@ -49,16 +49,17 @@ bool beats_chance(std::span<const double> marks, double chance) {
   return fewer > 0.975;
 }
 
-double least_score(std::span<const double> marks) {
-  const auto count = static_cast<double>(marks.size());
-  const double right = std::reduce(marks.begin(), marks.end());
+double wilson_lower_bound(std::span<const double> scores) {
+  const auto count = static_cast<double>(scores.size());
+  const double right = std::reduce(scores.begin(), scores.end());
   const double z = normal_quantile(0.975);
-  const double reach = z * std::sqrt((right * (count - right) / count) + (z * z / 4));
-  return 100 * std::max((right + (z * z / 2) - reach) / (count + (z * z)), 0.0);
+  const double half_width = z * std::sqrt((right * (count - right) / count) + (z * z / 4));
+  return 100 * std::max((right + (z * z / 2) - half_width) / (count + (z * z)), 0.0);
 }
 
-// Agresti and Min's interval: half a question is added to each of the four outcomes, so no flips do not mean no doubt.
-PairedDifference compare_marks(std::span<const double> model, std::span<const double> source) {
+// The interval is that of Agresti and Min (2005). It adds half a question to each of the four outcomes, so it has
+// some width even if no answer changed.
+PairedDifference paired_difference(std::span<const double> model, std::span<const double> source) {
   PairedDifference paired;
   double sum = 0;
   double squares = 1;
@@ -70,10 +71,10 @@ PairedDifference compare_marks(std::span<const double> model, std::span<const do
     squares += change * change;
   }
   const auto count = static_cast<double>(model.size() + 2);
-  const double reach = normal_quantile(0.975) * std::sqrt(squares - (sum * sum / count)) / count;
+  const double half_width = normal_quantile(0.975) * std::sqrt(squares - (sum * sum / count)) / count;
   paired.difference = 100 * sum / static_cast<double>(model.size());
-  paired.low = 100 * std::max((sum / count) - reach, -1.0);
-  paired.high = 100 * std::min((sum / count) + reach, 1.0);
+  paired.low = 100 * std::max((sum / count) - half_width, -1.0);
+  paired.high = 100 * std::min((sum / count) + half_width, 1.0);
   return paired;
 }
 

@@ -1,4 +1,5 @@
-// Scores are from 0 to 100, and a question's mark from 0 to 1.
+// Confidence intervals and tests for a task's accuracy. Each question has a score from 0 to 1, and an accuracy is
+// their mean in percent.
 #pragma once
 
 #include <cstdint>
@@ -11,29 +12,28 @@ namespace tare {
 
 struct HypothesisTest {
   double threshold;
-  double theta;  // The loss that it catches with probability 1 - beta.
+  double theta;  // The test detects a loss of this many points with probability 1 - beta.
 };
 
-// TensorRT-LLM's one-sided, two-sample z-test.
+// This is the one-sided, two-sample z-test of TensorRT-LLM's accuracy suite.
 HypothesisTest hypothesis_test(const ReferenceRow& row, int64_t samples);
 
-Estimate score_of(std::span<const double> marks);
+Estimate accuracy_of(std::span<const double> scores);
 
-// Whether guessing, which scores `chance`, does as well as these marks less than once in 40 runs. That is the lower end
-// of an exact 95% interval.
-bool beats_chance(std::span<const double> marks, double chance);
+// An exact binomial test: true if guessing, whose accuracy is `chance`, would do as well less than 2.5% of the time.
+bool beats_chance(std::span<const double> scores, double chance);
 
-// The lower end of the score's 95% interval, Wilson's.
-double least_score(std::span<const double> marks);
+// Gives the lower end of the accuracy's 95% score interval (Wilson, 1927).
+double wilson_lower_bound(std::span<const double> scores);
 
 struct PairedDifference {
-  int64_t lost = 0;  // Questions on which the model did worse than its source.
+  int64_t lost = 0;  // The model did worse than its source on this many questions.
   int64_t gained = 0;
-  double difference = 0;  // The model's score less the source's.
-  double low = 0;         // Its 95% interval.
+  double difference = 0;  // This is the model's accuracy minus the source's, and `low` to `high` its 95% interval.
+  double low = 0;
   double high = 0;
 };
 
-PairedDifference compare_marks(std::span<const double> model, std::span<const double> source);
+PairedDifference paired_difference(std::span<const double> model, std::span<const double> source);
 
 }  // namespace tare

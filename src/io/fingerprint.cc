@@ -56,6 +56,16 @@ void Fingerprint::add(std::span<const std::byte> bytes) {
   hex_ = digest(both.data(), both.size());
 }
 
+void Fingerprint::add_file(const Path& path) {
+  const File file = File::open(path);
+  std::vector<std::byte> bytes;
+  for (int64_t at = 0, size = file.size(); at < size; at += std::ssize(bytes)) {
+    bytes.resize(std::min(4 * kMiB, size - at));
+    file.read(at, bytes);
+    add(bytes);
+  }
+}
+
 void Fingerprint::add_contents(const Path& folder) { add_samples(*this, folder, model_files(folder)); }
 
 void Fingerprint::add_model(const Path& folder) {

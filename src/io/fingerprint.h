@@ -18,6 +18,8 @@ class Fingerprint {
   void add_contents(const Path& folder);
   // The same with the times when they were written, which tell of a change between the samples.
   void add_model(const Path& folder);
+  // Adds every byte of a file, in pieces of 4 MiB. Stored reports depend on that size.
+  void add_file(const Path& path);
 
   const std::string& hex() const { return hex_; }
 

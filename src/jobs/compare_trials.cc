@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "base/disk_space.h"
-#include "jobs/text_pass.h"
 #include "pipeline/estimate/memory.h"
+#include "pipeline/evaluate/text_pass.h"
 #include "pipeline/output/output_kl.h"
 #include "pipeline/planning/layout_choice.h"
 #include "pipeline/search/scheme_trials.h"

@@ -22,13 +22,13 @@ TEST(PairedDifference, CountsFlipsAndBoundsTheirSum) {
   std::vector<double> source(86);
   std::fill_n(model.begin(), 53 + 16, 1);
   std::fill_n(source.begin() + 16, 53 + 8, 1);
-  const PairedDifference paired = compare_marks(model, source);
+  const PairedDifference paired = paired_difference(model, source);
   EXPECT_EQ(paired.gained, 16);
   EXPECT_EQ(paired.lost, 8);
   EXPECT_NEAR(paired.difference, 800.0 / 86, 1e-9);
   EXPECT_NEAR(paired.low, -1.9, 0.05);
   EXPECT_NEAR(paired.high, 20.1, 0.05);
-  EXPECT_LT(compare_marks(model, model).low, -2);
+  EXPECT_LT(paired_difference(model, model).low, -2);
 }
 
 }  // namespace

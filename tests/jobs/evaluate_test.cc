@@ -9,7 +9,7 @@ namespace {
 using testing::HasSubstr;
 using Evaluate = JobTest;
 
-// One row per position, from the final states and the stored head, in double precision.
+// Computes one row per position from the final states and the stored head, in double precision.
 std::vector<std::vector<double>> log_probabilities(const Path& folder, const std::vector<int32_t>& window) {
   const Checkpoint checkpoint = open_checkpoint(folder);
   const std::vector<Batch> batches = make_batches({window});
@@ -32,7 +32,7 @@ std::vector<std::vector<double>> log_probabilities(const Path& folder, const std
 }
 
 TEST_F(Evaluate, AgreesWithADirectComputation) {
-  // More than a tile of the vocabulary, and a window of more than kTokensAtOnce.
+  // The vocabulary is larger than one tile, and one window is longer than kTokensAtOnce.
   TinyCheckpoint::random(tiny_config("llama", R"("vocab_size": 2100, "max_position_embeddings": 600)")).write(source_);
   TokenWindows windows = random_windows({7, 2, 515, 20}, 2100);
   windows[0][3] = 2099;

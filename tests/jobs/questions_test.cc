@@ -1,9 +1,9 @@
 #include <cstdlib>
 
 #include "../text/byte_tokenizer.h"
+#include "eval/generator.h"
 #include "job_test.h"
-#include "jobs/exam_gates.h"
-#include "jobs/running.h"
+#include "pipeline/evaluate/runnable_model.h"
 
 namespace tare {
 namespace {
@@ -40,16 +40,16 @@ class Questions : public JobTest {
     copy_contents(scratch_ / "tokenizer.json", folder / "tokenizer.json");
   }
 
-  Field run() { return json_of(report_ = evaluate(exam_)); }
+  Field run() { return json_of(report_ = evaluate(task_)); }
   std::string answers() {
     run();
-    return read_file(exam_.answers, kGiB);
+    return read_file(task_.answers, kGiB);
   }
   std::string refused() {
     return error_of([&] { run(); });
   }
 
-  EvaluateOptions exam_{.model = source_,
+  EvaluateOptions task_{.model = source_,
                         .task = "mmlu",
                         .data = scratch_ / "data",
                         .shots = 1,
@@ -58,18 +58,18 @@ class Questions : public JobTest {
 };
 
 TEST_F(Questions, ThePageHasTheSubjectsAndAFailedGate) {
-  exam_.against = out_;
+  task_.against = out_;
   double difference = 0;
   for (unsigned seed = 2; difference == 0 && seed < 10; ++seed) {
     write_model(out_, seed);
     difference = run()["difference"].number();
   }
-  if (difference > 0) std::swap(exam_.model, exam_.against);
-  exam_.max_loss = 0;
-  exam_.html = scratch_ / "eval.html";
+  if (difference > 0) std::swap(task_.model, task_.against);
+  task_.max_loss = 0;
+  task_.html = scratch_ / "eval.html";
   const Field law = run()["subjects"]["law"];
   ASSERT_FALSE(report_.passed);
-  const std::string page = read_file(exam_.html, kGiB);
+  const std::string page = read_file(task_.html, kGiB);
   EXPECT_THAT(page, HasSubstr(fmt::format("<td>law<td>12<td>{:.1f}<", law["score"].number())));
   EXPECT_THAT(page, HasSubstr(fmt::format("<td>{:.1f}<td>{:+.2f} (", law["source_score"].number(),
                                           law["difference"].number())));
@@ -77,18 +77,18 @@ TEST_F(Questions, ThePageHasTheSubjectsAndAFailedGate) {
 }
 
 TEST_F(Questions, SharingBatchingAndSpeculationChangeNoAnswer) {
-  exam_.decoding.temperature = 2;
+  task_.decoding.temperature = 2;
   const std::string usual = answers();
-  exam_.batch_size = 1;
+  task_.batch_size = 1;
   EXPECT_EQ(answers(), usual);
-  exam_.decoding.speculate = "ngram";
+  task_.decoding.speculate = "ngram";
   EXPECT_EQ(answers(), usual);
-  exam_.common.seed = 1;
+  task_.common.seed = 1;
   EXPECT_NE(answers(), usual);
 }
 
 TEST_F(Questions, APromptThatIsTooLongKeepsBosAndItsEnd) {
-  exam_.length = 12;
+  task_.length = 12;
   EXPECT_THAT(answers(), HasSubstr(fmt::format("[256,{}]", fmt::join(ids_of("0\nAnswer:"), ","))));
   EXPECT_EQ(json_of(report_)["truncated"].integer(), 24);
 }
@@ -123,14 +123,14 @@ TEST_F(Questions, AWindowBoundsTheMemoryOfALongText) {
 }
 
 TEST_F(Questions, AnInterruptedRunGoesOnUnlessItsModelHasChanged) {
-  exam_.decoding.temperature = 2;
+  task_.decoding.temperature = 2;
   const std::string whole = answers();
   const auto interrupt = [&] {
-    exam_.common.progress = [](const ProgressUpdate& update) {
+    task_.common.progress = [](const ProgressUpdate& update) {
       if (update.fraction > 0.5) throw Error({.cause = "interrupted"});
     };
     refused();
-    exam_.common.progress = {};
+    task_.common.progress = {};
   };
   interrupt();
   const File journal = File::open_or_create(list_folder(scratch_ / "cache/evaluations").at(0));
@@ -151,14 +151,14 @@ TEST_F(Questions, ItRunsWithoutAPlaceForItsJournal) {
 
 TEST_F(Questions, ComparesQuestionByQuestionAndGatesTheLoss) {
   write_model(out_, 2);
-  exam_.decoding.temperature = 0.7;
+  task_.decoding.temperature = 0.7;
   const double first = run()["score"].number();
-  exam_.model = out_;
+  task_.model = out_;
   const double second = run()["score"].number();
   ASSERT_NE(first, second);
-  exam_.model = first < second ? source_ : out_;
-  exam_.against = first < second ? out_ : source_;
-  exam_.max_loss = std::abs(first - second);
+  task_.model = first < second ? source_ : out_;
+  task_.against = first < second ? out_ : source_;
+  task_.max_loss = std::abs(first - second);
   const Field json = run();
   EXPECT_FALSE(report_.passed);
   EXPECT_THAT(json["reason"].string(), HasSubstr("no better than chance"));
@@ -170,7 +170,7 @@ TEST_F(Questions, ComparesQuestionByQuestionAndGatesTheLoss) {
 }
 
 TEST_F(Questions, AModelThatKnowsTheAnswersPassesIfTheIntervalAllows) {
-  exam_.shots = 0;
+  task_.shots = 0;
   const std::string given = answers();
   std::map<std::string, std::string> files;
   for (const std::string_view line : split(trim(given), '\n')) {
@@ -180,57 +180,14 @@ TEST_F(Questions, AModelThatKnowsTheAnswersPassesIfTheIntervalAllows) {
     files[subject] += fmt::format("Is {} {}?,1,2,3,{},{}\n", subject, row, row * 7919, answer["text"].string()[0]);
   }
   for (const auto& [subject, rows] : files) scratch_.write(fmt::format("data/{}_test.csv", subject), rows);
-  exam_.against = source_;
-  exam_.max_loss = 7.6;  // With no answer changed, the interval reaches 1.96 / (24 + 2).
+  task_.against = source_;
+  task_.max_loss = 7.6;  // With no answer changed, the interval reaches 1.96 / (24 + 2).
   EXPECT_EQ(run()["score"].number(), 100);
   EXPECT_TRUE(report_.passed) << report_.summary;
   EXPECT_FALSE(json_of(report_)["reason"].present());
-  exam_.max_loss = 7.5;
+  task_.max_loss = 7.5;
   EXPECT_THAT(run()["gates"].items()[0]["reason"].string(), HasSubstr("reaches a loss of 7.54, so it is too wide"));
   EXPECT_FALSE(report_.passed);
-}
-
-// So many right answers, and then wrong ones.
-std::vector<double> marks(int right, int count) {
-  std::vector<double> all(count);
-  std::fill_n(all.begin(), right, 1);
-  return all;
-}
-
-std::string verdict_of(const Gate& gate, double score) {
-  return gate.passes(score) ? "passed" : (gate.doubt.empty() ? "too low" : gate.doubt);
-}
-
-TEST(ExamGates, AgainstASource) {
-  const auto verdict = [](double max_loss, int model, int source, int count, double chance = 25) {
-    return verdict_of(source_gate(max_loss, {marks(model, count), marks(source, count), chance}),
-                      100.0 * model / count);
-  };
-  EXPECT_EQ(verdict(1, 2780, 2800, 4000), "passed");
-  EXPECT_THAT(verdict(1, 2765, 2800, 4000), HasSubstr("a loss of 1.17, so it is too wide"));
-  EXPECT_EQ(verdict(1, 2750, 2800, 4000), "too low");
-  EXPECT_THAT(verdict(1, 1030, 1030, 4000), HasSubstr("the source's score of 25.8 on 4000 questions"));
-  EXPECT_THAT(verdict(5, 1000, 1100, 4000), HasSubstr("the model's score of 25.0"));
-  // Guessing gets 11 of 24 right 2.1% of the time, and 10 5.5%.
-  EXPECT_EQ(verdict(50, 11, 11, 24), "passed");
-  EXPECT_THAT(verdict(50, 10, 10, 24), HasSubstr("no better than chance"));
-  EXPECT_THAT(verdict(1, 20, 20, 1319, 3), HasSubstr("no better than chance"));
-  EXPECT_EQ(verdict(1, 100, 100, 1319, 3), "passed");
-}
-
-TEST(ExamGates, AgainstARow) {
-  const auto verdict = [](double accuracy, double threshold, int right, int count) {
-    return verdict_of(row_gate({.accuracy = accuracy}, threshold, "", {marks(right, count), {}, 25}),
-                      100.0 * right / count);
-  };
-  EXPECT_EQ(verdict(30.56, 28.743, 1180, 4104), "passed");
-  EXPECT_EQ(verdict(30.56, 28.743, 1179, 4104), "too low");
-  EXPECT_THAT(verdict(0, -1.8, 3000, 4104), HasSubstr("the row's accuracy of 0"));
-  EXPECT_THAT(verdict(40, 16.3, 20, 24), HasSubstr("a threshold of 16.3"));
-  EXPECT_THAT(verdict(55, 31.3, 8, 24), HasSubstr("the model's score of 33.3"));
-  const ExamMarks hundred{marks(70, 100), {}, 25};  // Wilson's interval starts at 60.4.
-  EXPECT_EQ(verdict_of(row_loss_gate(10, {.accuracy = 70}, hundred), 70), "passed");
-  EXPECT_THAT(verdict_of(row_loss_gate(9, {.accuracy = 70}, hundred), 70), HasSubstr("reaches 60.4"));
 }
 
 TEST_F(Questions, ItReplacesNeitherItsDataNorAFileThatAppearsMeanwhile) {
@@ -244,16 +201,16 @@ TEST_F(Questions, ItReplacesNeitherItsDataNorAFileThatAppearsMeanwhile) {
   options.common.progress = [&](const ProgressUpdate&) { write_file(options.html, "mine"); };
   EXPECT_THAT(evaluate(options).warnings, testing::Contains(HasSubstr("the page was not written")));
   EXPECT_EQ(read_file(options.html, kMiB), "mine");
-  exam_.common.progress = [&](const ProgressUpdate&) { write_file(exam_.answers, "mine"); };
+  task_.common.progress = [&](const ProgressUpdate&) { write_file(task_.answers, "mine"); };
   EXPECT_THAT(refused(), HasSubstr("no file of answers"));
-  EXPECT_EQ(read_file(exam_.answers, kMiB), "mine");
+  EXPECT_EQ(read_file(task_.answers, kMiB), "mine");
 }
 
 TEST_F(Questions, TheRowFollowsTheCheckpointAndTheRun) {
   options_.algo = "FP8";
   quantized();
-  exam_.model = out_;
-  exam_.references = scratch_.write("table.yaml", R"(org/out:
+  task_.model = out_;
+  task_.references = scratch_.write("table.yaml", R"(org/out:
   - accuracy: 1
   - {quant_algo: FP8, accuracy: 2}
   - {quant_algo: FP8, kv_cache_quant_algo: FP8, accuracy: 99, num_samples: 7}
@@ -261,37 +218,37 @@ TEST_F(Questions, TheRowFollowsTheCheckpointAndTheRun) {
   - {quant_algo: FP8, spec_dec_algo: NGram, extra_acc_spec: "temperature=0.8,top_p=0.95", accuracy: 4}
   - {quant_algo: FP8, dtype: bfloat16, accuracy: 5}
 )");
-  exam_.shots.reset();
+  task_.shots.reset();
   const Field json = run();
   EXPECT_FALSE(report_.passed);
   EXPECT_EQ(json["samples"].integer(), 8);
   EXPECT_NEAR(json["threshold"].number(), 99 - (1.6448536 * 50 * std::sqrt(2.0 / 7)), 1e-5);
-  exam_.decoding.kv_cache = "none";
+  task_.decoding.kv_cache = "none";
   EXPECT_EQ(run()["reference"].number(), 2);
-  exam_.reference_spec = {"dtype=bfloat16"};
+  task_.reference_spec = {"dtype=bfloat16"};
   EXPECT_EQ(run()["reference"].number(), 5);
-  exam_.reference_spec = {"quant_algo=null"};
+  task_.reference_spec = {"quant_algo=null"};
   EXPECT_EQ(run()["reference"].number(), 1);
-  exam_.reference_spec = {};
-  exam_.decoding = {.temperature = 0.8, .top_p = 0.95, .kv_cache = "none", .speculate = "ngram"};
+  task_.reference_spec = {};
+  task_.decoding = {.temperature = 0.8, .top_p = 0.95, .kv_cache = "none", .speculate = "ngram"};
   EXPECT_EQ(run()["reference"].number(), 4);
-  exam_.decoding.top_p = 0.9;
+  task_.decoding.top_p = 0.9;
   EXPECT_THAT(
       refused(),
       HasSubstr("the nearest: [quant_algo=FP8 spec_dec_algo=NGram extra_acc_spec=temperature=0.8,top_p=0.95] 4"));
-  exam_.reference_model = "org/oot";
+  task_.reference_model = "org/oot";
   EXPECT_THAT(refused(), HasSubstr("the nearest: org/out"));
 }
 
 TEST_F(Questions, ARecordedRowIsTheNextRunsReference) {
-  exam_.references = scratch_ / "new.yaml";
-  exam_.record = true;
-  exam_.samples = 10;
+  task_.references = scratch_ / "new.yaml";
+  task_.record = true;
+  task_.samples = 10;
   scratch_.write("data/art_test.csv", "Art?,1,2,3,4,A");
   const Field first = run();
   EXPECT_FALSE(first["passed"].exists());
-  exam_.record = false;
-  exam_.samples = 0;
+  task_.record = false;
+  task_.samples = 0;
   const Field second = run();
   EXPECT_NEAR(second["reference"].number(), first["score"].number(), 1e-3);
   EXPECT_EQ(second["samples"].integer(), 1 + 5);
@@ -307,13 +264,17 @@ TEST_F(Questions, MaxLossGatesKlAndPerplexity) {
     options.max_loss = 1000;
     EXPECT_THAT(json_of(evaluate(options))["reason"].string(), HasSubstr("38 scored tokens are too few"));
     options.data = write_windows(scratch_ / "more.jsonl", random_windows({64, 64}));
-    const Field json = json_of(evaluate(options));
+    const Report passed = evaluate(options);
+    const Field json = json_of(passed);
+    const std::string line = fmt::format("passed: {} {:.5g}, limit {:.5g}", options.task == "kl" ? "KL" : task,
+                                         json["score"].number(), json["threshold"].number());
+    EXPECT_THAT(passed.summary, HasSubstr(line + (options.task == "kl" ? "\n" : " (the source has ")));
     const double loss = json["score"].number() - json["reference"].number();
     EXPECT_EQ(json["reference"].number(), options.task == "kl" ? 0 : json["source_perplexity"].number());
     EXPECT_TRUE(json["passed"].boolean());
     if (loss < 0) std::swap(options.model, options.against);
     options.max_loss = 0.99 * std::abs(loss);
-    EXPECT_THAT(json_of(evaluate(options))["reason"].string(), HasSubstr("it needs at most")) << task;
+    EXPECT_THAT(json_of(evaluate(options))["reason"].string(), HasSubstr(", limit ")) << task;
     options.max_loss = 1.01 * std::abs(loss);
     const Report doubtful = evaluate(options);
     EXPECT_FALSE(doubtful.passed);
@@ -329,22 +290,22 @@ TEST_F(Questions, ACacheCanBeQuantizedForOneRun) {
 }
 
 TEST_F(Questions, WrongOptionsAreRefusedByName) {
-  const EvaluateOptions usual = exam_;
+  const EvaluateOptions usual = task_;
   const std::vector<std::pair<std::function<void()>, std::string>> cases{
-      {[&] { exam_.max_loss = 1; }, "--against"},
-      {[&] { exam_.answers = source_ / "model.safetensors"; }, "no file of answers"},
-      {[&] { exam_.record = true; }, "--references"},
-      {[&] { exam_.reference_spec = {"algo=FP8"}; }, "quant_algo"},
-      {[&] { exam_.decoding.speculate = "mtp"; }, "no layer for multi-token prediction"},
-      {[&] { exam_.decoding.speculate = "eagle"; }, "--draft"},
-      {[&] { exam_.decoding.top_p = 95; }, "--top-p"},
-      {[&] { exam_.decoding.kv_cache = "INT8"; }, "calibrated scales"},
-      {[&] { exam_.common.max_memory = "10M"; }, "--max-memory"},
-      {[&] { exam_.task = "perplexity"; }, "--shots"},
-      {[&] { exam_ = {.model = source_, .task = "gsm8k"}; }, "--data"},
+      {[&] { task_.max_loss = 1; }, "--against"},
+      {[&] { task_.answers = source_ / "model.safetensors"; }, "no file of answers"},
+      {[&] { task_.record = true; }, "--references"},
+      {[&] { task_.reference_spec = {"algo=FP8"}; }, "quant_algo"},
+      {[&] { task_.decoding.speculate = "mtp"; }, "no layer for multi-token prediction"},
+      {[&] { task_.decoding.speculate = "eagle"; }, "--draft"},
+      {[&] { task_.decoding.top_p = 95; }, "--top-p"},
+      {[&] { task_.decoding.kv_cache = "INT8"; }, "calibrated scales"},
+      {[&] { task_.common.max_memory = "10M"; }, "--max-memory"},
+      {[&] { task_.task = "perplexity"; }, "--shots"},
+      {[&] { task_ = {.model = source_, .task = "gsm8k"}; }, "--data"},
   };
   for (const auto& [change, words] : cases) {
-    exam_ = usual;
+    task_ = usual;
     change();
     EXPECT_THAT(refused(), HasSubstr(words));
   }

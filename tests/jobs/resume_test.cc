@@ -3,8 +3,8 @@
 #include <set>
 #include <thread>
 
+#include "eval/tasks/journal.h"
 #include "job_test.h"
-#include "jobs/journal.h"
 #include "report/report_json.h"
 #include "text/byte_tokenizer.h"
 

@@ -6,8 +6,7 @@
 #include <span>
 #include <string>
 
-#include "jobs/runner.h"
-#include "jobs/running.h"
+#include "pipeline/evaluate/text_generator.h"
 #include "pipeline/options/resources.h"
 
 namespace tare {
@@ -26,7 +25,7 @@ Json watch_drafts(std::span<char*> arguments) {
   const DecodingOptions options{.speculate = head == "mtp" ? "mtp" : "eagle", .draft = head == "mtp" ? "" : head};
   JsonArray drafts;
   Completion completion;
-  Runner(checkpoint, options, schedule, resources, {})
+  TextGenerator(checkpoint, options, schedule, resources, {})
       .generate(prompts, std::vector<size_t>{0},
                 {.max_tokens = max_tokens,
                  .reach = schedule.longest(),
@@ -43,7 +42,7 @@ Json watch_drafts(std::span<char*> arguments) {
 
 int main(int count, char** arguments) try {
   if (count < 9) throw std::invalid_argument("usage: tare_drafts FOLDER mtp|EAGLE_FOLDER MAX_TOKENS ID...");
-  fmt::println("{}", dump_json(tare::watch_drafts({arguments, static_cast<size_t>(count)})));
+  fmt::println("{}", tare::dump_json(tare::watch_drafts({arguments, static_cast<size_t>(count)})));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 2;

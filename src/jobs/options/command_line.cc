@@ -6,7 +6,7 @@
 
 #include "base/ranks.h"
 #include "base/threads.h"
-#include "jobs/build_recipe.h"
+#include "graph/quantize/recipe.h"
 #include "jobs/options/table.h"
 #include "report/shell_word.h"
 

@@ -8,7 +8,7 @@
 #include "base/strings.h"
 #include "engines/engine.h"
 #include "formats/presets.h"
-#include "jobs/build_recipe.h"
+#include "graph/quantize/recipe.h"
 #include "layouts/layout.h"
 #include "methods/method.h"
 

@@ -5,42 +5,22 @@
 #include <algorithm>
 #include <array>
 
-#include "base/nearest.h"
 #include "base/sizes.h"
 #include "base/strings.h"
 #include "formats/presets.h"
 
 namespace tare {
 
-void refuse_option(std::string_view option, const std::string& cause, const std::string& remedy) {
-  throw Error({.place = std::string(option), .cause = cause, .remedy = remedy});
-}
-
-void require_within(std::string_view option, int64_t value, int64_t least, int64_t most) {
-  if (value == 0 || (value >= least && value <= most)) return;
-  refuse_option(option, fmt::format("{} is out of range", value),
-                fmt::format("give a number from {} to {}", least, most));
-}
-
-void refuse_choice(std::string_view option, std::string_view value, const std::string& choices,
-                   std::string_view meant) {
-  std::vector<std::string> names;
-  for (const std::string_view name : split(choices, ',')) names.emplace_back(trim(name));
-  const std::string nearest = value.empty() ? "" : suggest(meant.empty() ? value : meant, names, "");
-  refuse_option(option, value.empty() ? "it is required" : fmt::format("\"{}\" is not one that tare has", value),
-                nearest.empty() ? "choose one of " + choices : fmt::format("{} Or choose one of {}", nearest, choices));
-}
-
 void refuse_scheme(std::string_view option, std::string_view name, const std::string& others) {
   const std::string lower = lower_case(name);
-  // llm-compressor has integers of every width, and MXFP6.
+  // These names are valid in llm-compressor, so they get a reason and not a spelling suggestion.
   if (lower.starts_with("mxfp6") ||
       (lower.size() > 3 && lower[0] == 'w' && lower[2] == 'a' && lower.find_first_of("23567") == 1)) {
     refuse_option(option,
                   fmt::format("{} has weights of neither 4 nor 8 bits, which are the widths that tare writes", name),
                   "choose W4A16 or W8A16, or a mix with --algo MIXED_PRECISION");
   }
-  // The nearest spelling to each of these is another format.
+  // For these names the nearest spelling would suggest the wrong format, so the suggestion is listed.
   constexpr auto kMeant = std::to_array<std::pair<std::string_view, std::string_view>>({{"int4", "W4A16"},
                                                                                         {"gptq", "W4A16"},
                                                                                         {"w4a16_sym", "W4A16"},
@@ -68,7 +48,7 @@ Engines find_targets(const std::string& names) {
 const Gpu* find_gpu_option(const std::string& name) {
   const Gpu* gpu = find_gpu(name);
   if (gpu != nullptr || name.empty()) return gpu;
-  // A name that differs by a letter is another card, so none is suggested.
+  // No name is suggested, since one that differs by a letter is a different card.
   refuse_option("--gpu", fmt::format("\"{}\" is not one that tare has", name),
                 fmt::format("choose one of {}. Another card loads what one of its generation does", gpu_names()));
 }

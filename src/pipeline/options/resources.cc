@@ -1,9 +1,9 @@
 #include "pipeline/options/resources.h"
 
+#include "base/option_errors.h"
 #include "base/sizes.h"
 #include "base/strings.h"
 #include "kernels/matmul.h"
-#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {
@@ -15,8 +15,9 @@ DType choose_compute(const std::string& option) {
   if (name == "f32" || (name.empty() && !has_fast_bf16())) return DType::kF32;
   if (!name.empty() && name != "bf16") refuse_choice("--compute", option, "bf16, f32");
   if (has_fast_bf16()) return DType::kBf16;
-  throw Error(
-      {.place = "--compute", .cause = "this processor has no BF16 products", .remedy = "use f32, or leave it out"});
+  throw Error({.place = "--compute",
+               .cause = "this processor has no BF16 matrix instructions",
+               .remedy = "use f32, or leave it out"});
 }
 
 int checked_threads(int threads) {
@@ -45,7 +46,7 @@ int64_t Resources::store_memory(int64_t working_memory, const Inventory& invento
 int64_t fixed_memory(int64_t working_memory, const Inventory& inventory) {
   constexpr int64_t kProgram = 80 * kMiB;  // The libraries, their generated code, and what the heap keeps.
   constexpr int64_t kPerThread = 2 * kMiB;
-  constexpr int64_t kPerTensor = 9 * kKiB;  // With its scales, in headers, plans and reports; 5 to 8 were measured.
+  constexpr int64_t kPerTensor = 9 * kKiB;  // Its entries in headers, plans and reports measured 5 to 8 KiB.
   return working_memory + kProgram + (kPerThread * thread_count()) + (kPerTensor * std::ssize(inventory.parameters));
 }
 

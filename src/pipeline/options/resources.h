@@ -1,3 +1,4 @@
+// The threads, memory and compute type that a job may use.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +14,13 @@
 
 namespace tare {
 
-// The common options, in force while it lives.
+// Applies the common options for as long as it lives.
 struct Resources {
   explicit Resources(const CommonOptions& options);
 
-  // What the activation store may keep in memory, beside the fixed memory.
+  // Gives the bytes that the budget leaves for the activation store.
   int64_t store_memory(int64_t working_memory, const Inventory& inventory) const;
-  // Gives the caller those of the warnings that it has not had yet. A job does this just before its long work.
+  // Sends the caller the warnings that it has not had yet. A job calls this just before its long work.
   void announce(const std::vector<std::string>& warnings) const;
 
   DType compute;
@@ -31,7 +32,7 @@ struct Resources {
   mutable std::unordered_set<std::string> announced_;
 };
 
-// A job's working memory and the program's own.
+// Adds the program's own overhead to a job's working memory, in bytes.
 int64_t fixed_memory(int64_t working_memory, const Inventory& inventory);
 
 }  // namespace tare

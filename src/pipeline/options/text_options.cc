@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "pipeline/options/option_checks.h"
+#include "base/option_errors.h"
 
 namespace tare {
 namespace {

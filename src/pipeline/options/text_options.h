@@ -1,3 +1,4 @@
+// Reads a command's calibration or evaluation text as windows of tokens.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@
 
 namespace tare {
 
-// A command's options for its text, with their names for messages.
+// The `_option` members hold the flags' names, for messages.
 struct TextOptions {
   std::string file;
   BuiltinText builtin;
@@ -21,7 +22,7 @@ struct TextOptions {
   std::string_view samples_option;
   int64_t length;
   std::string_view length_option;
-  // What read_windows gave. Copies share it, since a job may ask twice and a pipe can be read only once.
+  // read_windows caches its result here. Copies share it, since a job may ask twice and a pipe can be read only once.
   std::shared_ptr<std::optional<Windows>> windows = std::make_shared<std::optional<Windows>>();
   // If it is not null, read_windows leaves the tokenizer here for a job's other texts; see KeptTokenizer.
   std::shared_ptr<std::optional<Tokenizer>> tokenizer;
@@ -29,13 +30,13 @@ struct TextOptions {
   int64_t window_count() const { return samples > 0 ? samples : default_samples; }
   int64_t window_length(const Model& model) const;
 
-  // The checks that need no model, so that they come before any download.
+  // Makes the checks that need no model, so that they can come before any download.
   void check() const;
-  // Learned positions end with their table.
+  // Refuses windows that are longer than the model's table of learned positions, if it has one.
   void require_positions(const Model& model) const;
 };
 
-// A copy of some options whose texts share one loading of the tokenizer, while it lives.
+// Keeps the tokenizer loaded while it lives, for all texts that are read with `text` or a copy of it.
 struct KeptTokenizer {
   explicit KeptTokenizer(TextOptions options);
   ~KeptTokenizer();

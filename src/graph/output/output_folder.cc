@@ -1,0 +1,118 @@
+#include "graph/output/output_folder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "io/model_files.h"
+
+namespace tare {
+namespace {
+
+Path model_name(BuildConfig& config) {
+  const Field field = config.root["output_name"];
+  if (field.string_or("").empty()) return "model.quant.onnx";
+  Path name = field.string();
+  if (!is_inner_name(field.string()) || name.has_parent_path()) field.fail_type("a file's name, with no folder");
+  if (name.extension() == ".axmodel") {
+    name.replace_extension(".quant.onnx");
+    config.note("output_name", fmt::format("the model is {}, since tare writes ONNX and not .axmodel", name.string()));
+  }
+  return name;
+}
+
+}  // namespace
+
+BuildOutput::BuildOutput(BuildConfig& config, const OnnxModel& source, bool overwrite, std::string page_prefix)
+    : names{model_name(config)},
+      folder_(config.root["output_dir"].string()),
+      overwrite_(overwrite),
+      page_prefix_(std::move(page_prefix)) {
+  inputs_.insert(real_path(config.root.file()));
+  for (const auto& [path, stamp] : source.stamps) inputs_.insert(real_path(path));
+  require_writable({names.model});
+  const Path staging = folder_ / fmt::format(".{}.partial", names.model.string());
+  made_folder_ = !path_exists(folder_);
+  make_folders(staging);
+  lock_ = File::open_or_create(staging / ".lock");
+  if (!lock_->try_lock())
+    throw Error({.file = final_path(names.model),
+                 .cause = "another build is writing it",
+                 .remedy = "wait for that build to end"});
+  staging_ = staging;
+  work_folder_ = config.root["work_dir"].string_or("").empty() ? staging_ : Path(config.root["work_dir"].string());
+  make_folders(work_folder_);
+}
+
+BuildOutput::~BuildOutput() {
+  try_remove(staging_);
+  if (made_folder_) remove_if_empty(folder_);
+}
+
+bool BuildOutput::is_input(const Path& name) const { return inputs_.contains(real_path(final_path(name))); }
+
+void BuildOutput::require_writable(const std::vector<Path>& planned) const {
+  require_writable(planned, files_written_by_tare(folder_, names, page_prefix_));
+}
+
+void BuildOutput::require_writable(const std::vector<Path>& planned, const std::set<Path>& ours) const {
+  for (const Path& name : planned) {
+    const Path path = final_path(name);
+    if (!path_exists(path)) continue;
+    const auto refuse = [&](const char* cause) {
+      throw Error({.file = path, .cause = cause, .remedy = "choose another output_dir or output_name"});
+    };
+    if (is_input(name)) refuse("it is the input");
+    if (is_folder(path)) refuse("it is a folder");
+    if (!ours.contains(name)) refuse("it is in the way, and tare did not write it, or it has been changed since");
+  }
+  if (path_exists(final_path(names.model)) && !overwrite_) {
+    throw Error(
+        {.file = final_path(names.model), .cause = "it is there already", .remedy = "give --overwrite to replace it"});
+  }
+}
+
+Path BuildOutput::stage(const Path& name) {
+  make_folders((staging_ / name).parent_path());
+  remove_path(staging_ / data_file_of(name));
+  staged_.push_back(name);
+  return staging_ / name;
+}
+
+std::vector<Path> BuildOutput::staged_files() const {
+  std::vector<Path> files;
+  for (const Path& name : staged_) {
+    if (is_file(staging_ / data_file_of(name))) files.push_back(data_file_of(name));
+    files.push_back(name);
+  }
+  return files;
+}
+
+Json BuildOutput::fingerprints() const {
+  JsonObject sums;
+  for (const Path& name : staged_files()) {
+    if (!name.has_parent_path()) sums.emplace_back(name.string(), file_fingerprint(staging_ / name));
+  }
+  return sums;
+}
+
+void BuildOutput::commit() {
+  std::vector<Path> files = staged_files();
+  const std::set<Path> ours = files_written_by_tare(folder_, names, page_prefix_);
+  require_writable(files, ours);
+  const auto is_new = [&](const Path& name) { return std::ranges::count(files, name) > 0; };
+  for (const Path& name : names.named_after_model()) {
+    // An earlier model must not be left to load with the new data, nor its report to vouch for the new files.
+    const bool is_stale = !is_new(name) || is_new(data_file_of(name)) || name == names.report;
+    if (is_stale && ours.contains(name) && !is_input(name)) remove_path(final_path(name));
+  }
+  std::ranges::stable_sort(files, {},
+                           [&](const Path& name) { return std::pair(name == names.report, name == names.model); });
+  for (const Path& name : files) {
+    make_folders(final_path(name).parent_path());
+    rename_path(staging_ / name, final_path(name));
+  }
+  sync_folder(folder_);
+}
+
+}  // namespace tare

@@ -1,0 +1,112 @@
+#include "pipeline/evaluate/runnable_model.h"
+
+#include <fmt/format.h>
+
+#include "base/strings.h"
+#include "io/model_files.h"
+#include "pipeline/options/option_checks.h"
+#include "text/tokenizer.h"
+#include "text/windows.h"
+
+namespace tare {
+namespace {
+
+// If the checkpoint has no scales for the cache that is asked for, the scales are 1, as in the engines.
+const CacheScheme* choose_cache(Checkpoint& checkpoint, const std::string& option) {
+  const CacheScheme* cache = option.empty() ? checkpoint.cache() : find_cache_scheme(option);
+  if (cache == checkpoint.cache()) return cache;
+  checkpoint.weights->clear_cache_rounding();
+  if (cache == nullptr) return nullptr;
+  if (cache->format.element.integer) {
+    refuse_option("--kv-cache", "an INT8 cache needs calibrated scales, which this checkpoint lacks",
+                  "quantize it with --kv-cache INT8");
+  }
+  for (const CacheSpec& spec : checkpoint.inventory.caches) {
+    if (cache->format.block > 0 && (!spec.has_scales || spec.head_size % cache->format.block != 0)) {
+      refuse_option("--kv-cache", fmt::format("this model's cache does not divide into {}'s blocks", cache->name),
+                    "use FP8");
+    }
+    checkpoint.weights->set_cache_rounding(spec, {{cache->format}, {cache->format}});
+  }
+  return cache;
+}
+
+bool has_tokenizer(const Checkpoint& checkpoint) { return Tokenizer::exists_in(checkpoint.folder); }
+
+void require_same_tokens(const Checkpoint& model, const Checkpoint& source) {
+  std::string cause;
+  if (model.model.vocabulary != source.model.vocabulary) {
+    cause = fmt::format("its vocabulary has {} tokens, but the model's has {}", source.model.vocabulary,
+                        model.model.vocabulary);
+  } else if (has_tokenizer(model) && has_tokenizer(source)) {
+    const auto sample = [](const Checkpoint& checkpoint) {
+      return Tokenizer::load(checkpoint.folder).encode_first(builtin_text(BuiltinText::kEvaluation), 4096);
+    };
+    if (sample(model) != sample(source)) cause = "its tokenizer gives other tokens than the model's";
+  }
+  if (cause.empty()) return;
+  throw Error(
+      {.file = source.folder, .cause = cause, .remedy = "pass --against the model that this one was made from"});
+}
+
+}  // namespace
+
+void RunnableModel::add_to(Fingerprint& fingerprint) const {
+  for (const std::string& change : engine_changes) fingerprint.add(engine + change);
+  fingerprint.add_model(checkpoint.folder);
+}
+
+RunnableModel open_runnable(const ModelRequest& request, const DecodingOptions& options,
+                            std::vector<std::string>& warnings) {
+  Checkpoint checkpoint = open_checkpoint(locate_model({request.name, request.revision, request.progress, &warnings}));
+  // The draft head is opened later, but any warning of the hub about it has to come before the run.
+  if (!options.draft.empty()) locate_model({options.draft, "", request.progress, &warnings});
+  checkpoint.require_head("tare cannot run it on text",
+                          "check its weights with `tare verify --against`, and score it in its engine");
+  if (checkpoint.model.classifies) {
+    warnings.push_back(request.name + " is a classifier: its decoder is run with the tied embedding as its head");
+  }
+  const std::vector<std::string> unknown = checkpoint.inventory.leftovers(*checkpoint.weights).unknown;
+  if (!unknown.empty())
+    warnings.push_back(fmt::format("{} has tensors that were not used: {}", request.name, some_of(unknown)));
+  if (options.attention_window > 0) {
+    checkpoint.model.limit_attention(options.attention_window);
+    checkpoint.inventory.state_per_token = checkpoint.model.inventory().state_per_token;
+  }
+  const CacheScheme* cache = choose_cache(checkpoint, options.kv_cache);
+  return {std::move(checkpoint), options, cache};
+}
+
+std::vector<int32_t> eos_tokens(const Checkpoint& checkpoint) {
+  std::vector<Field> settings{checkpoint.config["eos_token_id"], checkpoint.config["text_config"]["eos_token_id"]};
+  if (const Path path = file_in_model(checkpoint.folder, "generation_config.json"); path_exists(path)) {
+    settings.push_back(Field::read(path)["eos_token_id"]);
+  }
+  std::vector<int32_t> tokens;
+  for (const Field& setting : settings) {
+    if (!setting.present()) continue;
+    for (const Field& id : setting.json().is_array() ? setting.items() : std::vector{setting}) {
+      if (id.integer() >= 0 && id.integer() < checkpoint.model.vocabulary)
+        tokens.push_back(static_cast<int32_t>(id.integer()));
+    }
+  }
+  return tokens;
+}
+
+void ModelPair::open_source(const ModelRequest& request, std::vector<std::string>& warnings) {
+  DecodingOptions decoding = model.decoding;
+  decoding.kv_cache = decoding.speculate = decoding.draft = "";
+  source = open_runnable(request, decoding, warnings);
+  require_same_tokens(model.checkpoint, source->checkpoint);
+}
+
+const Path& ModelPair::tokenizer_folder() const {
+  return source && !has_tokenizer(model.checkpoint) ? source->checkpoint.folder : model.checkpoint.folder;
+}
+
+const Model& ModelPair::with_shorter_context() const {
+  const Model& own = model.checkpoint.model;
+  return source && source->checkpoint.model.context < own.context ? source->checkpoint.model : own;
+}
+
+}  // namespace tare

@@ -1,0 +1,249 @@
+#include "report/build_report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "graph/onnx/operators.h"
+#include "graph/quantize/recipe.h"
+#include "report/summary.h"
+
+namespace tare {
+namespace {
+
+using AnalysisRow = std::array<std::string, 7>;
+
+std::string aligned_table(const std::vector<AnalysisRow>& rows) {
+  std::array<size_t, std::tuple_size_v<AnalysisRow>> widths{};
+  for (const AnalysisRow& row : rows) {
+    std::ranges::transform(row, widths, widths.begin(),
+                           [](const std::string& cell, size_t width) { return std::max(cell.size(), width); });
+  }
+  std::string text;
+  for (const AnalysisRow& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}  ", row.at(i), widths.at(i));
+    text += row.back() + "\n";
+  }
+  return text;
+}
+
+Json similarity_json(const Similarity& similarity) {
+  return JsonObject{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
+}
+
+Json node_weight_errors(const QuantizedGraph& graph) {
+  JsonObject errors;
+  for (const Node* node : graph.bench->structure.links.nodes()) {
+    const std::optional<WeightedNode> linear = as_weighted(graph.model, *node);
+    const SharedConstant stored = linear ? graph.rounding.at(node).constants[linear->weight_input] : nullptr;
+    if (!stored) continue;
+    const Similarity own(linear->weights, stored->values);
+    errors.emplace_back(node->name, own.reference > 0 ? std::sqrt(own.error / own.reference) : 0.0);
+  }
+  return errors;
+}
+
+}  // namespace
+
+void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config) {
+  const Workbench& bench = *graph.bench;
+  const auto has_floats = [&](const std::string& name) { return graph.calibration->was_seen(name); };
+  const auto steers = [&](const Node& node) { return graph.calibration->steering().passes(node); };
+  std::map<std::string, int64_t> counts;
+  std::vector<std::string> steering;
+  std::vector<std::string> floats;
+  std::vector<std::string> unsupported;
+  std::vector<std::string> unreached;
+  for (const Node* node : bench.structure.links.nodes()) {
+    const bool gives_floats = std::ranges::any_of(node->outputs, has_floats);
+    if (!gives_floats && as_weighted(graph.model, *node)) unreached.push_back(node->name);
+    if (!gives_floats || graph.calibration->is_exact(node->outputs[0]) || is_entered(*node)) continue;
+    const ElementType type = graph.placement->node_type(*node);
+    ++counts[element_name(type)];
+    if (type == ElementType::kF32) floats.push_back(node->name);
+    if (steers(*node)) steering.push_back(node->name);
+    if (kind_of(*node) == OpKind::kOther && !only_inspects(*node) && !steers(*node))
+      unsupported.push_back(fmt::format("{} ({})", node->name, node->op));
+  }
+  if (counts.empty()) {
+    throw Error({.file = graph.model.file,
+                 .cause = "on these samples it computes nothing in FP32",
+                 .remedy = "export the model in FP32, and give samples that reach its layers"});
+  }
+  const std::string_view rule = rule_name(graph.ranges);
+  add("calibration", JsonObject{{"samples", bench.samples.count()}, {"method", rule}}, "calibration",
+      fmt::format("{} on {} samples", rule, bench.samples.count()));
+  if (const Field asked = config.quant("calibration_method"); asked.string_or(rule) != rule) {
+    warnings.push_back(
+        fmt::format("activation ranges are calibrated by {}, in place of calibration_method's {}; give "
+                    "--quant.calibration_method to keep that",
+                    rule, asked.string()));
+  }
+  add_counts("node_types", "nodes", counts);
+  add("fp32_nodes", floats);
+  add("unreached_nodes", unreached);
+  add("weight_errors", node_weight_errors(graph));
+  add("masks", graph.calibration->masks(), "masks", some_of(graph.calibration->masks()));
+  add("steering_nodes", steering, "shape logic",
+      steering.empty() ? "" : "in FP32, since they lead to a shape, a count or an index: " + some_of(steering));
+  const std::vector<std::string>& uneven = graph.placement->uneven();
+  add("uneven_tensors", uneven, "uneven ranges",
+      uneven.empty() ? "" : "in FP32, since one scale would wipe out a part of each: " + some_of(uneven));
+  JsonArray loops;
+  std::vector<std::string> words;
+  for (const auto& [input, output] : graph.placement->loops()) {
+    loops.emplace_back(JsonObject{{"input", input}, {"output", output}});
+    words.push_back(fmt::format("{} with {}", input, output));
+  }
+  add("cache_loops", loops, "shared scale", some_of(words));
+  add("steps", step_names(recipe), "steps", comma_list(step_names(recipe)));
+  add("step_counts", JsonObject{{"smoothing", graph.balanced.smoothed},
+                                {"residual_smoothing", graph.balanced.streams},
+                                {"equalization", graph.balanced.equalized},
+                                {"solver", graph.solved.compensated},
+                                {"bias_correction", graph.solved.corrected}});
+  add("unsolved_nodes", graph.solved.unsolved);
+  words.clear();
+  for (const auto& [name, cosine] : graph.cosines.means) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
+  add("output_cosines", JsonObject(graph.cosines.means.begin(), graph.cosines.means.end()), "cosine",
+      fmt::format("{}, on {} of those samples", words.empty() ? "none" : some_of(words), graph.judged_samples));
+  add("silent_outputs", graph.cosines.silent);
+  const auto warn = [&](std::string_view text, const std::vector<std::string>& names) {
+    if (!names.empty()) warnings.push_back(fmt::format("{}: {}", text, some_of(names)));
+  };
+  warn("left in FP32, since tare does not quantize their operators", unsupported);
+  warn("left in FP32, since no sample reached them, or they lie in a Scan", unreached);
+  warn("rounded to nearest without GPTQ, since they are shared, transposed, in a subgraph, or saw too few rows",
+       graph.solved.unsolved);
+  warn("no cosine, since on these samples they hold only zeros, or no numbers", graph.cosines.silent);
+  if (!graph.cosines.means.empty() && least_of(graph.cosines) < 0.98) {
+    warnings.emplace_back(
+        "an output's cosine is below 0.98; try --method best, --target-cosine, or U16 in layer_configs");
+  }
+}
+
+std::string BuildReport::add_search(const QuantizedGraph& graph, double target, const BuildConfig& config) {
+  std::vector<std::string> names;
+  names.reserve(graph.raise.layers.size());
+  for (const size_t layer : graph.raise.layers) names.push_back(graph.bench->structure.layers()[layer].nodes[0]->name);
+  const std::string type = element_name(graph.raise.type);
+  const bool is_shown = !graph.cosines.means.empty() && graph.cosines.silent.empty();
+  const bool reached = is_shown && least_of(graph.cosines) >= target;
+  const char* missed = is_shown ? "NOT reached" : "NOT shown, since not every output has one on these samples";
+  passed_ &= reached;
+  const Json entry = names.empty() ? Json() : JsonObject{{"layer_names", names}, {"data_type", type}};
+  add("search",
+      JsonObject{{"target_cosine", target},
+                 {"reached", reached},
+                 {"layer_configs", names.empty() ? JsonArray() : JsonArray(1, entry)}},
+      "search",
+      fmt::format("{} layers raised to {}; a cosine of {} is {}", names.size(), type, target,
+                  reached ? "reached" : missed));
+  JsonArray entries;
+  for (const Field& given : items_of(config.quant("layer_configs"))) entries.push_back(given.json());
+  if (!names.empty()) entries.push_back(entry);
+  return dump_json(JsonObject{{"layer_configs", entries}}, 2) + "\n";
+}
+
+std::pair<std::string, std::string> BuildReport::add_analysis(const QuantizedGraph& graph,
+                                                              const std::vector<NodePrecision>& rows,
+                                                              const BuildConfig& config) {
+  const std::string method = config.quant("precision_analysis_method").string_or("PerLayer");
+  std::vector<AnalysisRow> cells{
+      {"Operator", "Type", "Output Tensor", "Shape", "QDType", "Cosine (" + method + ")", "MSE"}};
+  JsonArray items;
+  for (const NodePrecision& row : rows) {
+    const Node& node = *row.node;
+    const ElementType written = graph.placement->written_type(node.outputs[0]);
+    const std::string type = element_name(written != ElementType::kF32 ? written : graph.placement->node_type(node));
+    const Similarity& own = method == "PerLayer" ? row.per_layer : row.end_to_end;
+    cells.push_back({printable(node.name, 80), printable(node.op, 40), printable(node.outputs[0], 80),
+                     format_shape(row.shape), type, fmt::format("{:.5f}", own.cosine()),
+                     fmt::format("{:.3g}", own.mean_squared_error())});
+    items.emplace_back(JsonObject{{"node", node.name},
+                                  {"op_type", node.op},
+                                  {"tensor", node.outputs[0]},
+                                  {"shape", row.shape},
+                                  {"data_type", type},
+                                  {"per_layer", similarity_json(row.per_layer)},
+                                  {"end_to_end", similarity_json(row.end_to_end)}});
+  }
+  table_ = aligned_table(cells);
+  add("precision_analysis", items);
+  const Json file = JsonObject{{"report_version", kReportVersion}, {"method", method}, {"precision_analysis", items}};
+  return {table_, dump_json(file, 2) + "\n"};
+}
+
+void BuildReport::add_model(const OnnxModel& model, int64_t bytes, const OutputGrids& grids) {
+  bytes_ = bytes;
+  add("opset", model.opset(), "opset", std::to_string(model.opset()));
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [name, constant] : model.constants) {
+    if (constant.foreign) continue;
+    sizes[element_name(constant.type)] += std::ssize(constant.bytes());
+    bytes -= std::ssize(constant.bytes());
+  }
+  sizes["graph"] = bytes;
+  add("size_by_format", JsonObject(sizes.begin(), sizes.end()));
+  JsonObject items;
+  std::vector<std::string> words;
+  for (const auto& [name, grid] : grids) {
+    items.emplace_back(name, JsonObject{{"scale", static_cast<double>(grid.scale)}, {"zeropoint", grid.zero}});
+    words.push_back(fmt::format("{} stands for (code - {}) x {}", name, grid.zero, grid.scale));
+  }
+  add("output_scales", items, "U8 outputs", some_of(words));
+}
+
+void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t level) {
+  JsonArray items;
+  std::string lines;
+  bool passed = !checks.empty();
+  for (const OutputCheck& own : checks) {
+    items.emplace_back(JsonObject{{"output", own.output},
+                                  {"optimized", own.optimized},
+                                  {"cosine", own.cosine},
+                                  {"distance", own.distance},
+                                  {"tolerance", own.tolerance},
+                                  {"passed", own.failure.empty()},
+                                  {"failure", own.failure.empty() ? Json() : Json(own.failure)}});
+    passed &= own.failure.empty();
+    if (own.failure.empty() && checks.size() > 8) continue;
+    const std::string figures = level == 3 ? fmt::format("cosine {:.6f}, minimum {}", own.cosine, own.tolerance)
+                                           : fmt::format("distance {:.2g}, limit {:.2g}", own.distance, own.tolerance);
+    lines += summary_line("", fmt::format("{}, optimizations {}: {}{}{}", own.output, own.optimized ? "on" : "off",
+                                          figures, own.failure.empty() ? "" : "; ", own.failure));
+  }
+  passed_ &= passed;
+  const char* failed = checks.empty() ? "FAILED: every output is empty or on the black list, so none was compared"
+                                      : "FAILED: the written file is not shown to agree with the source";
+  if (checks.empty()) warnings.emplace_back(failed);
+  add("check", JsonObject{{"level", level}, {"passed", passed}, {"outputs", items}}, "check",
+      passed ? "passed: in ONNX Runtime, the written file agrees with the source" : failed);
+  summary_ += lines;
+}
+
+Report BuildReport::finish(const Path& folder, const Path& model) const {
+  JsonObject all{{"report_version", kReportVersion},
+                 {"output", (folder / model).string()},
+                 {"total_size", bytes_},
+                 {"passed", passed_}};
+  for (const auto& [key, name] : files_) all.emplace_back(key, (folder / name).string());
+  std::ranges::copy(json_.get_ref<const JsonObject&>(), std::back_inserter(all));
+  all.emplace_back("warnings", warnings);
+  const std::string title = fmt::format("Wrote {} ({}), a QDQ model for ONNX Runtime\n",
+                                        printable((folder / model).string()), format_size(bytes_));
+  std::string text = table_ + title + summary_;
+  const auto add_line = [&](std::string_view label, const std::string& key, std::string_view rest) {
+    if (files_.contains(key))
+      text += summary_line(label, fmt::format("{}{}", (folder / files_.at(key)).string(), rest));
+  };
+  add_line("rules", "layer_configs_file", "");
+  add_line("report", "page", "");
+  add_line("Pulsar2", "pulsar2_config",
+           " is the config for compiling an .axmodel, which tare does not write; not tried on hardware");
+  return {dump_json(all, 2), text, warnings, passed_};
+}
+
+}  // namespace tare

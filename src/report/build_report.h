@@ -1,0 +1,37 @@
+// The JSON and the summary of `build`, and the contents of its side reports.
+#pragma once
+
+#include "graph/quantize/file_check.h"
+#include "graph/quantize/quantized_graph.h"
+#include "report/report_parts.h"
+#include "tare/tare.h"
+
+namespace tare {
+
+class BuildReport : public ReportParts {
+ public:
+  void add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config);
+  // Reports the search of --target-cosine. The result is a file with the config's layer_configs and the search's entry.
+  std::string add_search(const QuantizedGraph& graph, double target, const BuildConfig& config);
+  // The result is two files: a table, and its rows as JSON.
+  std::pair<std::string, std::string> add_analysis(const QuantizedGraph& graph, const std::vector<NodePrecision>& rows,
+                                                   const BuildConfig& config);
+  // `bytes` is the size of the written model with its external data.
+  void add_model(const OnnxModel& model, int64_t bytes, const OutputGrids& grids);
+  void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
+  // Adds a key whose value is the name of a file in the output folder.
+  void add_file(const std::string& key, const Path& name) { files_[key] = name; }
+
+  // File names start with `folder`, which is empty for the copy of the report that is stored among them.
+  Report finish(const Path& folder, const Path& model) const;
+
+  std::vector<std::string> warnings;
+
+ private:
+  std::map<std::string, Path> files_;
+  std::string table_;
+  int64_t bytes_ = 0;
+  bool passed_ = true;
+};
+
+}  // namespace tare

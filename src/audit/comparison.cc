@@ -1,5 +1,3 @@
-#include "audit/comparison.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,9 +8,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "audit/checks.h"
 #include "audit/degeneracy.h"
 #include "audit/linear_match.h"
-#include "audit/recovery.h"
+#include "audit/transform_recovery.h"
 #include "base/strings.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
@@ -120,7 +119,7 @@ class Comparison {
         {!may_hide_smoothing_, own->file, own->name, "it differs from the source's, in " + file_name(tensor.file)});
   }
 
-  std::vector<std::pair<std::string, double>> finish() && {
+  WeightErrors finish() && {
     if (!smoothed_.empty()) {
       findings_.note("changed by smoothing, in step with the weights that follow: " +
                      some_of(compact_names(smoothed_)));
@@ -371,7 +370,7 @@ class Comparison {
   std::unordered_set<std::string> judged_;
   std::vector<std::string> smoothed_;
   std::vector<std::string> rearranged_;
-  std::vector<std::pair<std::string, double>> errors_;
+  WeightErrors errors_;
   Buffer own_;
   Buffer theirs_;
   Buffer cast_;
@@ -402,7 +401,7 @@ void note_lost(const Checkpoint& checkpoint, const Checkpoint& source, Findings&
 
 struct Outcome {
   Findings findings;
-  std::vector<std::pair<std::string, double>> errors;
+  WeightErrors errors;
 };
 
 Outcome compare_all(const Checkpoint& checkpoint, const Checkpoint& source, bool seeks_transforms,
@@ -447,9 +446,13 @@ std::set<std::string> degenerate_layers(const WeightSource& source, const Findin
 
 }  // namespace
 
-std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source,
-                                                            Provenance& provenance, Findings& findings,
-                                                            const ProgressSink& progress_sink) {
+Checkpoint open_source_of(const Checkpoint& checkpoint, const Path& folder) {
+  const bool separate = std::ranges::none_of(checkpoint.inventory.expert_groups, &ExpertGroup::stacked);
+  return open_checkpoint(folder, {.unknown = Unknown::kTolerate, .as_floats = true, .separate_experts = separate});
+}
+
+WeightErrors compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source, Provenance& provenance,
+                             Findings& findings, const ProgressSink& progress_sink) {
   note_lost(checkpoint, source, findings);
   Outcome outcome = compare_all(checkpoint, source, true, provenance, progress_sink);
   // Where a row's weights are alike, so are their rounding errors, and that looks like half of a smoothing.
@@ -469,6 +472,9 @@ std::vector<std::pair<std::string, double>> compare_tensors(const Checkpoint& ch
     findings.skip("the weights of " + some_of(compact_names({unrecovered.begin(), unrecovered.end()})),
                   "they are as tare wrote them, but the source's are too degenerate to show how they were transformed");
     std::erase_if(outcome.errors, [&](const auto& entry) { return unrecovered.contains(layer_of(entry.first)); });
+  }
+  if (checkpoint.model.layers.empty()) {
+    findings.skip("whether smoothing explains the tensors that changed", "tare does not know the architecture");
   }
   return std::move(outcome.errors);
 }

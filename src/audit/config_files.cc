@@ -1,9 +1,8 @@
-#include "audit/config_files.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "audit/checks.h"
 #include "base/strings.h"
 
 namespace tare {
@@ -37,19 +36,19 @@ void compare_readability(const Checkpoint& checkpoint, Findings& findings) {
   }
 }
 
-// ModelOpt wrote only its own file until 0.31, and vLLM finds that by the producer's name.
-void check_modelopts_pair(const Checkpoint& checkpoint, Findings& findings) {
+// Finds a config file that is silent about the quantization which another declares.
+void check_silent_files(const Checkpoint& checkpoint, Findings& findings) {
   const Declaration& first = checkpoint.declarations[0];
-  if (first.layout != &modelopt_layout() || checkpoint.declarations.size() > 1) return;
-  if (file_name(first.file) != kModelOptFile) {
-    if (path_exists(checkpoint.folder / kModelOptFile)) {
-      findings.error(checkpoint.folder / kModelOptFile, "", "it describes no quantization, but config.json does");
+  const LayoutTraits& traits = first.layout->traits();
+  if (traits.prefers_own_file && checkpoint.declarations.size() == 1) {
+    const Path own = checkpoint.folder / traits.config_files[0];
+    if (file_name(first.file) != own.filename() && path_exists(own)) {
+      findings.error(own, "", "it describes no quantization, but config.json does");
     }
-  } else if (!first.producer.starts_with("modelopt")) {
-    findings.error(
-        checkpoint.config.file(), "",
-        fmt::format("it describes no quantization, and vLLM follows {} alone only if ModelOpt is its producer",
-                    kModelOptFile));
+  }
+  for (const Engine* engine : all_engines()) {
+    const std::string cause = engine->overlooks_config(checkpoint);
+    if (!cause.empty()) findings.error(checkpoint.config.file(), "", cause);
   }
 }
 
@@ -62,7 +61,7 @@ void audit_config_files(const Checkpoint& checkpoint, Findings& findings) {
   }
   compare_lists(checkpoint, findings);
   compare_readability(checkpoint, findings);
-  check_modelopts_pair(checkpoint, findings);
+  check_silent_files(checkpoint, findings);
 }
 
 }  // namespace tare

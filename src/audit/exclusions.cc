@@ -1,13 +1,12 @@
-#include "audit/exclusions.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>
 #include <map>
 
-#include "audit/stored_units.h"
+#include "audit/checks.h"
 #include "base/strings.h"
+#include "engines/stored_modules.h"
 
 namespace tare {
 namespace {
@@ -20,7 +19,7 @@ struct Reading {
         groups(list.declaration()) {}
 
   // Empty if the engine would build the unit as it is stored.
-  std::string fault(const StoredUnit& unit) const {
+  std::string fault(const StoredModule& unit) const {
     const std::string file = file_name(list.declaration().file);
     if (!(engine != nullptr ? engine->builds(list, unit) : list.concerns(unit))) return "";
     const std::string* entry = unit.place == Place::kTower ? tower_excluder(unit) : excluder(unit);
@@ -44,7 +43,7 @@ struct Reading {
   }
 
   // Each engine names a tower's modules in its own way, so any entry that could mean the linear counts.
-  const std::string* tower_excluder(const StoredUnit& unit) const {
+  const std::string* tower_excluder(const StoredModule& unit) const {
     if (unit.quantized > 0) return list.loosely(unit);
     for (const std::string& name : {unit.name, "model." + unit.name, unit.name.substr(unit.name.find('.') + 1)}) {
       const EngineModule renamed{name, {name}, unit.role};
@@ -62,7 +61,7 @@ struct Reading {
 
 void audit_exclusions(const Checkpoint& checkpoint, const Engines& targets, Claims& claims, Findings& findings) {
   if (checkpoint.declarations.empty()) return;
-  const bool has_list = &checkpoint.layout() != &llm_awq_layout();
+  const bool has_list = checkpoint.layout().traits().lists_exclusions;
   std::deque<Reading> readings;
   for (const Claim& claim : claims.all) {
     const bool may_load = claim.verdict.answer <= Answer::kNotKnown && claim.of_format.loads();
@@ -72,7 +71,7 @@ void audit_exclusions(const Checkpoint& checkpoint, const Engines& targets, Clai
     return reading.engine == nullptr || targets.empty() || std::ranges::count(targets, reading.engine) > 0;
   };
   if (std::ranges::none_of(readings, is_asked)) readings.emplace_back(checkpoint, nullptr);
-  for (const StoredUnit& unit : stored_units(checkpoint)) {
+  for (const StoredModule& unit : stored_modules(checkpoint)) {
     if (!has_list && unit.place != Place::kDecoder) continue;
     const bool is_certain = unit.quantized > 0 || (!unit.unclear && has_list);
     std::map<std::string, Engines> faults;
@@ -92,6 +91,23 @@ void audit_exclusions(const Checkpoint& checkpoint, const Engines& targets, Clai
            engines[0] == nullptr ? fault : fmt::format("{}, as read by {}", fault, comma_list(titles_of(engines)))});
     }
   }
+}
+
+Claims audit_engines(const Checkpoint& checkpoint, const Engines& targets, const Gpu* gpu, Findings& findings) {
+  Claims claims(usage_of(checkpoint), gpu);
+  const std::string& file =
+      checkpoint.declarations.empty() ? checkpoint.config.file() : checkpoint.declarations[0].file;
+  for (const Engine* engine : targets) {
+    const Verdict& verdict = claims.of(*engine).verdict;
+    const std::string what = fmt::format("this checkpoint in the {} layout", checkpoint.layout().name());
+    if (!verdict.loads()) findings.error(file, "", describe(*engine, verdict, what));
+  }
+  const auto is_open = [](const Claim& claim) { return claim.verdict.answer == Answer::kNotKnown; };
+  if (targets.empty() && claims.engines().empty() && std::ranges::any_of(claims.all, is_open)) {
+    findings.skip("whether it loads", "tare can vouch for no engine");
+  }
+  findings.attempt([&] { audit_exclusions(checkpoint, targets, claims, findings); });
+  return claims;
 }
 
 }  // namespace tare

@@ -1,9 +1,9 @@
-#include "audit/groups.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
+
+#include "audit/checks.h"
 
 namespace tare {
 namespace {
@@ -70,12 +70,10 @@ void check_shared_scales(const PackedLinear& first, const PackedLinear& other, F
       fmt::format("it differs from {}, but engines fuse the two layers and use only the first", located(mine->tensor)));
 }
 
-// ModelOpt leaves those of INT4 weights and of experts out unless it smooths, and that is sound.
 bool needs_pre_scale(const Checkpoint& checkpoint, const Site& site, const Scheme& scheme) {
   const Layout& layout = checkpoint.layout();
-  const bool always_written =
-      &layout == &modelopt_layout() ? scheme.inputs && site.role != Role::kExpert : !checkpoint.model.layers.empty();
-  return always_written && site.split == Split::kInputs && layout.pre_scale(site, scheme) == Storage::PreScale::kAlways;
+  return layout.requires_pre_scale(site, scheme, !checkpoint.model.layers.empty()) && site.split == Split::kInputs &&
+         layout.pre_scale(site, scheme) == Storage::PreScale::kAlways;
 }
 
 void check_pre_scales(const Checkpoint& checkpoint, Findings& findings) {
@@ -122,8 +120,7 @@ void check_caches(const Checkpoint& checkpoint, Findings& findings) {
     return;
   }
   for (const CacheSpec& cache : checkpoint.inventory.caches) {
-    if (!cache.has_scales || packed.cache_scale(cache.keys, "k_scale") != nullptr ||
-        packed.cache_scale(cache.values, "v_scale") != nullptr) {
+    if (!cache.has_scales || packed.key_scale(cache) != nullptr || packed.value_scale(cache) != nullptr) {
       continue;
     }
     if (packed.cache_scales.empty()) {

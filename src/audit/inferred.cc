@@ -1,10 +1,9 @@
-#include "audit/inferred.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 
+#include "audit/checks.h"
 #include "base/strings.h"
 #include "layouts/stored_names.h"
 #include "model/conventions.h"

@@ -1,18 +1,12 @@
-#include "audit/leftovers.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
+#include "audit/checks.h"
 #include "base/strings.h"
 
 namespace tare {
 namespace {
-
-constexpr auto kWeightCompanions =
-    std::to_array<std::string_view>({"weight_scale", "weight_scale_2", "weight_scale_inv", "weight_global_scale",
-                                     "weight_zero_point", "qzeros", "scaled_zeros", "pre_quant_scale"});
 
 bool is_all_zero(const WeightSource& source, const TensorInfo& tensor) {
   std::vector<std::byte> bytes(std::min(tensor.bytes(), kMiB));
@@ -22,19 +16,21 @@ bool is_all_zero(const WeightSource& source, const TensorInfo& tensor) {
 
 // Returns whether it was reported.
 bool check_companion(const Checkpoint& checkpoint, const TensorInfo& tensor, Findings& findings) {
-  const auto* ending = std::ranges::find_if(kWeightCompanions, [&](std::string_view name) {
+  static const LayoutTraits::Names kCompanions = names_in_all_layouts(&LayoutTraits::companions);
+  const auto ending = std::ranges::find_if(kCompanions, [&](std::string_view name) {
     return tensor.name.size() > name.size() && tensor.name.ends_with(name);
   });
-  if (ending == kWeightCompanions.end()) return false;
+  if (ending == kCompanions.end()) return false;
   const std::string module = tensor.name.substr(0, tensor.name.size() - ending->size() - 1);
   const PackedSet& packed = checkpoint.weights->packed();
   if (packed.unexplained.contains(module)) return true;
   const auto linear = packed.linears.find(module);
+  const auto leaves_it_unused = [&](const Layout* layout) { return layout->traits().unused_zeros == *ending; };
   if (linear == packed.linears.end()) {
     findings.error(tensor, checkpoint.declarations.empty()
                                ? "it belongs to a quantization, but config.json describes none"
                                : "it belongs to a quantized linear, but that has no codes");
-  } else if (*ending != "weight_zero_point" || !is_all_zero(*checkpoint.weights, tensor)) {
+  } else if (std::ranges::none_of(all_layouts(), leaves_it_unused) || !is_all_zero(*checkpoint.weights, tensor)) {
     findings.error(tensor, fmt::format("{} names {}, which has no such tensor, so engines would ignore it",
                                        file_name(checkpoint.declarations[0].file), describe(linear->second->scheme)));
   }

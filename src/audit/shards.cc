@@ -1,11 +1,10 @@
-#include "audit/shards.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <unordered_map>
 
+#include "audit/checks.h"
 #include "io/field.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
@@ -113,8 +112,7 @@ class ShardAudit {
   int64_t file_bytes_ = 0;
 };
 
-}  // namespace
-
+// Works as read_shards does, but records every disagreement between the index and the files, and goes on.
 TensorSet audit_shards(const Path& folder, Findings& findings) {
   ShardAudit audit(folder, findings);
   if (path_exists(folder / kWeightsIndexFile)) {
@@ -128,6 +126,22 @@ TensorSet audit_shards(const Path& folder, Findings& findings) {
     findings.error(folder / kWeightsIndexFile, "", "it is missing, but the folder has shards");
   }
   return std::move(audit).read_files(false);
+}
+
+}  // namespace
+
+std::optional<Checkpoint> open_for_audit(const Path& folder, Findings& findings) {
+  Field config = read_config(folder);
+  TensorSet tensors = audit_shards(folder, findings);
+  try {
+    return open_checkpoint(std::move(config), std::move(tensors),
+                           {.unknown = Unknown::kTolerate, .complain = findings.complain()});
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput || error.problem().place.ends_with("quant_method")) throw;
+    findings.complain()(error.problem());
+    findings.skip("everything but the shards and their index", "the checkpoint cannot be opened");
+    return std::nullopt;
+  }
 }
 
 }  // namespace tare

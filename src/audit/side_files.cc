@@ -1,10 +1,9 @@
-#include "audit/side_files.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
+#include "audit/checks.h"
 #include "base/strings.h"
 #include "io/checksum.h"
 #include "io/file_kinds.h"
@@ -76,8 +75,7 @@ void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, 
   };
   compare_configs(scrubbed(checkpoint.config), scrubbed(source.config), findings);
   for (const Path& file : side_files) {
-    if (file == "config.json" || reports.contains(file) || std::ranges::count(kQuantizationFiles, file.native()) > 0)
-      continue;
+    if (file == "config.json" || reports.contains(file) || is_quantization_file(file.native())) continue;
     const Path own = checkpoint.folder / file;
     findings.attempt([&] {
       if (!path_exists(own)) {

@@ -54,7 +54,7 @@ void check_cache_scales(const Checkpoint& checkpoint, const WeightExtremes& extr
                      fmt::format("it is a factor of {:.3g}, which engines cannot take the reciprocal of", value));
     }
     check_range(scale.tensor, value * kE4M3.largest, extremes, findings);
-    if (leaf_of(name) == "q_scale" || leaf_of(name) == "prob_scale") continue;
+    if (!names_kv_scale(name)) continue;
     measured = measured || value != 1;
     if (unit == nullptr) unit = &scale.tensor;
   }

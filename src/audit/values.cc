@@ -1,5 +1,3 @@
-#include "audit/values.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,7 +6,8 @@
 #include <limits>
 #include <ranges>
 
-#include "audit/displacement.h"
+#include "audit/checks.h"
+#include "audit/code_histogram.h"
 #include "audit/static_scales.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
@@ -94,7 +93,7 @@ class LinearAudit {
   // AutoRound gives a block's scale the sign of its largest value, so that about half are negative in every linear.
   void finish() {
     if (2 * of_mixed_signs_.size() > checkpoint_.weights->packed().linears.size() &&
-        &checkpoint_.layout() != &modelopt_layout()) {
+        checkpoint_.layout().traits().has_signed_scales) {
       return;
     }
     for (Finding& finding : of_mixed_signs_) findings_.add(std::move(finding));
@@ -130,7 +129,7 @@ class LinearAudit {
   // The source, if there is one, settles what statistics can only suggest.
   void check_convention(const PackedLinear& linear) {
     const int64_t rows = std::min(codes_.rows, 1 + (64 * kKiB / codes_.cols));
-    StepCounts counts(codes_.format.element.bits);
+    CodeHistogram counts(codes_.format.element.bits);
     bool lowest_zero = false;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t col = 0; col < codes_.cols; ++col) {
@@ -150,7 +149,7 @@ class LinearAudit {
       findings_.suspect(codes, fmt::format("read as {} says, its codes crowd at both ends of their range, as under "
                                            "another zero-point convention; --against would tell",
                                            config));
-    } else if (lowest_zero && zeros != nullptr && linear.variant == "gptq") {
+    } else if (lowest_zero && zeros != nullptr && zeros->less_one) {
       findings_.warning(
           zeros->tensor,
           "it stores a zero point as all ones, which readers of GPTQ's first format take in different ways");

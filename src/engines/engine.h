@@ -77,8 +77,10 @@ class Engine {
   // A rank's share of the layer is a multiple of this. It is less than the format's block where the engine repeats the
   // scales over smaller ones.
   virtual int64_t finest_block(const Use& use, const Usage& /*usage*/) const { return use.scheme.weights.block; }
-  // Makes it refuse the checkpoint, if anything can.
-  virtual void bar(Safeguards& /*safeguards*/) const {}
+  // Sets the safeguards without which it would take the plan's exclusions to mean something else.
+  virtual void clarify_exclusions(Plan& /*plan*/) const {}
+  // Sets the safeguard that makes it refuse a checkpoint, if it has one.
+  virtual void force_refusal(Safeguards& /*safeguards*/) const {}
 
   // These two are for a checkpoint that it loads.
   virtual Product product(const Use& use, const Usage& /*usage*/, const Gpu& /*gpu*/) const {
@@ -88,6 +90,8 @@ class Engine {
 
   // The config file that it goes by.
   virtual const Declaration& follows(std::span<const Declaration> declarations) const;
+  // Says why it would not see that the checkpoint is quantized. Empty if it would.
+  virtual std::string overlooks_config(const Checkpoint& /*checkpoint*/) const { return ""; }
   // Whether it builds the module by what that file says.
   virtual bool builds(const ExclusionList& list, const EngineModule& unit) const;
   // The entry that excludes the module; null if none does.

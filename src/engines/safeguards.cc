@@ -11,7 +11,7 @@ namespace {
 
 // Per-tensor FP8 has the same tensors in both layouts, and TensorRT-LLM alone prefers hf_quant_config.json.
 bool can_restate(const Plan& plan, Usage usage) {
-  if (plan.schemes.size() != 1 || plan.schemes[0].name != "FP8" || usage.cache != nullptr) return false;
+  if (plan.schemes.size() != 1 || usage.cache != nullptr) return false;
   const bool suits_sglang = judge_format(sglang(), usage, nullptr).loads();
   usage.layout = &compressed_tensors_layout();
   if (!usage.is_known || usage.has_experts() || !transformers().judge_family(usage).loads()) return false;
@@ -69,21 +69,30 @@ Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& sourc
   }
   while (true) {
     Plan plan = make_plan(recipe, layout, source.subject());
-    const bool is_modelopt = &layout == &modelopt_layout();
     Usage usage = usage_of(plan, layout, source);
     // For transformers alone, compressed-tensors itself comes later among the candidates.
     usage.restated = plan.safeguards.restated =
-        is_modelopt && targets != Engines{&transformers()} && can_restate(plan, usage);
+        may_restate(usage) && targets != Engines{&transformers()} && can_restate(plan, usage);
     omit_cache_scales(plan, usage, targets, gpu);
     if (spare_layers(recipe, usage, targets, gpu)) continue;
-    if (is_modelopt) bar_misreaders(plan, usage);  // Any other layout gets this with every output.
+    if (layout.traits().keeps_stock_config) bar_misreaders(plan, usage);  // add_safeguards does so for the others.
     return plan;
   }
 }
 
+bool may_restate(const Usage& usage) {
+  return usage.layout == &modelopt_layout() &&
+         std::ranges::all_of(usage.uses, [](const Use& use) { return use.is({"FP8"}); });
+}
+
+void add_safeguards(Plan& plan, const Usage& usage) {
+  for (const Engine* engine : all_engines()) engine->clarify_exclusions(plan);
+  if (usage.layout->holds_codes() && !usage.layout->traits().keeps_stock_config) bar_misreaders(plan, usage);
+}
+
 void bar_misreaders(Plan& plan, const Usage& usage) {
   for (const Engine* engine : all_engines()) {
-    if (judge_format(*engine, usage, nullptr).answer == Answer::kMisreads) engine->bar(plan.safeguards);
+    if (judge_format(*engine, usage, nullptr).answer == Answer::kMisreads) engine->force_refusal(plan.safeguards);
   }
 }
 

@@ -10,24 +10,15 @@
 namespace tare {
 namespace sglang_rules {
 
-constexpr int64_t kTile = 128;
 constexpr int64_t kHalfTile = 64;
 
 const Format& weights_of(const Use& use) { return use.scheme.weights; }
 bool is_integer(const Use& use) { return weights_of(use).element.integer; }
-bool is_fp8(const Use& use) { return is_fp8(weights_of(use)); }
-bool is_tiled(const Use& use) { return weights_of(use).block_rows > 1; }
 bool is_mxfp8(const Use& use) { return weights_of(use).element == kE4M3 && !is_fp8(use); }
-bool is_mxfp4(const Use& use) { return weights_of(use).element == kE2M1 && !weights_of(use).tensor_scale; }
-bool is_nvfp4(const Use& use) { return weights_of(use).element == kE2M1 && weights_of(use).tensor_scale; }
-bool is_fused(const Use& use) { return use.rows.size() > 1; }
 
 bool is_compressed(const Usage& usage) { return reads_as(usage, compressed_tensors_layout()); }
 bool is_modelopt(const Usage& usage) { return reads_as(usage, modelopt_layout()); }
 
-bool is_deepseek(const Usage& usage) {
-  return usage.is({"deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_k25", "glm_moe_dsa"});
-}
 bool is_gemma4(const Usage& usage) { return usage.is({"gemma4_text", "gemma4_unified_text"}); }
 bool has_llamas_loader(const Usage& usage) { return usage.is({"llama", "mistral", "phi3"}); }
 
@@ -138,7 +129,8 @@ Verdict judge_scheme(const Use& use, const Usage& usage, const Gpu& gpu) {
     return refuses("it runs GPTQ only through Marlin, which does not take " + describe(use.scheme));
   }
   if (reads_as(usage, mxfp4_layout())) return {};
-  return misreads("config.json does not say that it is quantized");
+  if (reads_as(usage, llm_awq_layout())) return misreads("config.json does not say that it is quantized");
+  return no_loader(use);
 }
 
 // What each family's own code does.
@@ -281,7 +273,8 @@ Verdict judge_cache_scales(const Usage& usage) {
   if (usage.is({"ministral"}) || (is_modelopt(usage) && usage.is({"gemma2", "phi4mm", "starcoder2"}))) {
     return refuses("it fails on this family's cache scales");
   }
-  const bool is_nvfp4_alone = !usage.is_mixed() && std::ranges::any_of(usage.uses, is_nvfp4);
+  const bool is_nvfp4_alone =
+      !usage.is_mixed() && std::ranges::any_of(usage.uses, [](const Use& use) { return is_nvfp4(use); });
   if (usage.cache_scales == CacheScales::kOnes || (has_place && (usage.cache->format == kFp8 || is_nvfp4_alone))) {
     return {};
   }
@@ -508,9 +501,8 @@ class Sglang final : public Engine {
   std::string_view version() const override { return "1.0.1"; }
 
   Verdict judge_family(const Usage& usage) const override {
-    const auto is_projection = [](const Use& use) { return use.name.starts_with("linear_"); };
     if (usage.is({"mpt", "phi4", "phi4_multimodal"}) || usage.family == "gemma4_unified_text" ||
-        std::ranges::any_of(usage.uses, is_projection) || std::ranges::any_of(usage.floats, is_projection)) {
+        has_linear_blocks(usage)) {
       return refuses("it has no code for this form of the model type " + usage.family);
     }
     if (usage.family == "llama4_text" && usage.has_experts()) {
@@ -550,6 +542,11 @@ class Sglang final : public Engine {
     constexpr int kSmallestGroup = 32;
     const int block = weights_of(use).block;
     return use.is_expert() && reads_as(usage, awq_layout()) ? std::min(block, kSmallestGroup) : block;
+  }
+
+  // For MXFP8 alone, it reads each exclusion as a module's path, in which a wildcard matches nothing.
+  void clarify_exclusions(Plan& plan) const override {
+    plan.safeguards.repeats_globs_as_paths |= plan.schemes.size() == 1 && plan.schemes[0].name == "MXFP8";
   }
 
   Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {

@@ -18,6 +18,7 @@
 #include <numeric>
 
 #include "engines/engine.h"
+#include "engines/terms.h"
 
 namespace tare {
 namespace tensorrt_llm_rules {
@@ -122,15 +123,12 @@ const Kernel* kernel_for(const Use& use, const Usage& usage) {
 
 std::string scheme_name_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + use.scheme.name; }
 
-bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
 bool is_int4(const Use& use) { return use.scheme.weights.element == kInt4; }
 bool has_byte_codes(const Use& use) { return use.scheme.weights.element.bits == 8; }
-bool is_nvfp4(const Use& use) { return use.is({"NVFP4", "NVFP4_AWQ", "W4A16_NVFP4"}); }
+// Its loaders go by the name of a scheme, and know NVFP4 weights only under these.
+bool is_named_nvfp4(const Use& use) { return use.is({"NVFP4", "NVFP4_AWQ", "W4A16_NVFP4"}); }
 bool is_qkv_group(const Use& use) { return use.is_qkv() && use.rows.size() > 1 && use.name == "q_proj"; }
 bool is_phi(const Usage& usage) { return usage.is({"phi3", "phi4", "phi4mm"}); }
-bool is_deepseek(const Usage& usage) {
-  return usage.is({"deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_k25", "glm_moe_dsa"});
-}
 
 // Codes of a byte each fit a layer that was built for others, so nothing fails. Packed ones do not.
 Verdict mistakes(const Use& use, std::string reason, std::string spare = "") {
@@ -171,8 +169,7 @@ Verdict judge_linear(const Use& use) {
   if (use.role == Role::kHead) return not_known("its versions differ over a quantized head");
   if (is_tiled(use) && weights.block_rows != weights.block) return refuses("it takes only tiles of 128 x 128");
   if (!use.is({"W4A16_AWQ", "W4A8_AWQ", "NVFP4_AWQ"})) return {};
-  const bool is_fused = use.rows.size() > 1;
-  if (is_fused && use.pre_scaled && (use.is({"W4A16_AWQ"}) || (is_nvfp4(use) && use.is_qkv()))) {
+  if (is_fused(use) && use.pre_scaled && (use.is({"W4A16_AWQ"}) || (is_named_nvfp4(use) && use.is_qkv()))) {
     return misreads("it drops the pre_quant_scale of a fused layer");
   }
   if (!is_int4(use)) return {};
@@ -250,7 +247,7 @@ Verdict judge_recurrent(const Use& use, const Usage& usage) {
   const bool is_pair = use.rows.size() > 1;
   const std::string spare = is_mamba ? "in_proj" : "in_proj_qkvz";
   const bool moves_tiles = usage.layout == &fp8_layout() || (is_pair && usage.layout == &modelopt_layout());
-  if (is_int4(use) || (is_pair && is_nvfp4(use)) ||
+  if (is_int4(use) || (is_pair && is_named_nvfp4(use)) ||
       (!is_mamba && (use.pre_scaled || (is_tiled(use) && !moves_tiles)))) {
     return refuses(fmt::format("it cannot reorder the rows of {} in {}", use.name, use.scheme.name), spare);
   }
@@ -309,7 +306,7 @@ Verdict judge_float_layers(const Usage& usage) {
 Verdict judge_cache(const Usage& usage) {
   if (usage.cache == nullptr || usage.cache->format == kFp8) return {};
   if (usage.cache->format != kNvfp4) return refuses("its quantized KV caches are FP8 and NVFP4");
-  const auto lacks_place = [](const Use& use) { return is_qkv_group(use) && !is_nvfp4(use) && !use.is({"FP8"}); };
+  const auto lacks_place = [](const Use& use) { return is_qkv_group(use) && !is_named_nvfp4(use) && !use.is({"FP8"}); };
   return std::ranges::any_of(usage.uses, lacks_place)
              ? refuses("an NVFP4 cache needs attention in FP8, NVFP4 or floats")
              : Verdict();
@@ -395,7 +392,7 @@ Verdict judge_shape(const Use& use, const Kernel& kernel, const Usage& usage, co
     const bool is_whole = use.is_expert() || (is_cut && use.split == Split::kOutputs);
     for (size_t i = 0; i + (is_whole ? 0 : 1) < rows.size(); ++i) require(rows[i], 128, "outputs");
   }
-  if (is_nvfp4(use) && is_cut && use.split == Split::kInputs) require(cols, 32, "inputs");
+  if (is_named_nvfp4(use) && is_cut && use.split == Split::kInputs) require(cols, 32, "inputs");
   // impl_contract.py: padding would move the border between the gate's rows and up's.
   const bool has_gate = use.split == Split::kOutputs && (rows.size() > 1 || use.stacked);
   if (use.is_expert() && use.is({"NVFP4"}) && has_gate) require(all_rows / 2, 64, "outputs");
@@ -409,7 +406,7 @@ bool repeats_scales(const Use& use, const Usage& usage) {
     return usage.layout == &fp8_layout() && usage.is({"qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"});
   }
   if (usage.is({"nemotron_h"})) return !is_int4(use);
-  return is_nvfp4(use) && !usage.is({"glm4_moe"});
+  return is_named_nvfp4(use) && !usage.is({"glm4_moe"});
 }
 
 Verdict judge_ranks(const Usage& usage, int ranks) {
@@ -425,7 +422,7 @@ Verdict judge_ranks(const Usage& usage, int ranks) {
   }
   // modeling_glm.py has the all-reduce round a dense MLP's inputs, whether or not that is quantized.
   const auto is_dense_mlp = [](const Use& use) { return use.role == Role::kMlp && use.block == "mlp"; };
-  if (usage.is({"glm4_moe"}) && std::ranges::any_of(usage.uses, is_nvfp4) &&
+  if (usage.is({"glm4_moe"}) && std::ranges::any_of(usage.uses, is_named_nvfp4) &&
       std::ranges::any_of(usage.floats, is_dense_mlp)) {
     return refuses("it expects the dense MLPs in NVFP4 too");
   }
@@ -466,7 +463,7 @@ class TensorRtLlm final : public Engine {
   }
 
   // It refuses a scheme's name in small letters, which vLLM and tare take.
-  void bar(Safeguards& safeguards) const override { safeguards.lowers_algo = true; }
+  void force_refusal(Safeguards& safeguards) const override { safeguards.lowercase_algo = true; }
 
   // linear.py, and get_mxfp4_quant_algo in model_config.py. Its default back ends for experts keep tile scales as they
   // are.

@@ -1,6 +1,7 @@
-// The terms that vLLM's rules and SGLang's share.
+// The predicates that several engines' rules share.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "engines/gpu.h"
@@ -8,18 +9,37 @@
 
 namespace tare {
 
+inline constexpr int64_t kTile = 128;  // The side of an FP8 tile, and of many kernels' tiles.
+
 inline bool is_hopper(const Gpu& gpu) { return gpu.capability == 90; }
 inline bool is_b200(const Gpu& gpu) { return gpu.capability == 100; }
 inline bool is_turing(const Gpu& gpu) { return !gpu.has_bf16(); }
 
 inline bool is_fp8(const Format& format) { return format.element == kE4M3 && !format.is_microscaled(); }
+inline bool is_mxfp4(const Format& format) { return format.element == kE2M1 && !format.tensor_scale; }
+inline bool is_nvfp4(const Format& format) { return format.element == kE2M1 && format.tensor_scale; }
+inline bool is_fp8(const Use& use) { return is_fp8(use.scheme.weights); }
+inline bool is_mxfp4(const Use& use) { return is_mxfp4(use.scheme.weights); }
+inline bool is_nvfp4(const Use& use) { return is_nvfp4(use.scheme.weights); }
+inline bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
+inline bool is_fused(const Use& use) { return use.rows.size() > 1; }
 inline bool suits_marlin(const Format& weights) {
   return weights.block == kWholeRow || weights.block == 32 || weights.block == 64 || weights.block == 128;
 }
 
-// Both go by config.json, where TensorRT-LLM goes by hf_quant_config.json.
+// Whether config.json names this layout. Only TensorRT-LLM goes by hf_quant_config.json instead.
 inline bool reads_as(const Usage& usage, const Layout& layout) {
   return (usage.restated ? &compressed_tensors_layout() : usage.layout) == &layout;
+}
+
+inline bool is_deepseek(const Usage& usage) {
+  return usage.is({"deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_k25", "glm_moe_dsa"});
+}
+
+// Whether a Nemotron-NAS model has replaced some block by one linear.
+inline bool has_linear_blocks(const Usage& usage) {
+  const auto is_block = [](const Use& use) { return use.name.starts_with("linear_"); };
+  return std::ranges::any_of(usage.uses, is_block) || std::ranges::any_of(usage.floats, is_block);
 }
 
 inline bool has_own_code(const Usage& usage) { return find_member(usage.config.json(), "auto_map") != nullptr; }

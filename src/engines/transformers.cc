@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engines/engine.h"
+#include "engines/terms.h"
 
 namespace tare {
 namespace transformers_rules {
@@ -63,6 +64,8 @@ Verdict judge_layout(const Usage& usage) {
   }
   if (layout == &modelopt_layout() && !usage.restated) return judge_modelopt(usage);
   const bool is_fp8 = layout == &fp8_layout();
+  if (!is_fp8 && !reads_as(usage, compressed_tensors_layout()))
+    return not_known("tare has not tried this layout in it");
   Verdict verdict;
   if (usage.cache != nullptr && (is_fp8 || !takes_cache_scales(usage))) {
     verdict = {is_fp8 ? Answer::kRefuses : Answer::kMisreads, "it has no place for these cache scales"};
@@ -90,7 +93,7 @@ class Transformers final : public Engine {
     return judge_layout(usage);
   }
 
-  void bar(Safeguards& safeguards) const override { safeguards.names_no_weights = true; }
+  void force_refusal(Safeguards& safeguards) const override { safeguards.invalid_weights_name = true; }
 
   // Only compressed-tensors rounds inputs on every GPU. The other layouts are decoded to floats where kernels lack.
   Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {

@@ -12,14 +12,10 @@
 namespace tare {
 namespace vllm_rules {
 
-constexpr int64_t kTile = 128;
 constexpr int64_t kSmallestGroup = 32;  // That the kernels for experts can make of a larger one.
 
 bool is_ada(const Gpu& gpu) { return gpu.capability == 89; }
 
-bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
-bool is_mxfp4(const Format& format) { return format.element == kE2M1 && !format.tensor_scale; }
-bool is_nvfp4(const Format& format) { return format.element == kE2M1 && format.tensor_scale; }
 bool has_integers_alone(const Use& use) { return use.scheme.weights.element.integer && !use.scheme.inputs; }
 bool has_fp8_inputs(const Use& use) { return use.scheme.inputs && use.scheme.inputs->element == kE4M3; }
 bool has_fp8_blocks_of_inputs(const Use& use) { return has_fp8_inputs(use) && use.scheme.inputs->block != 0; }
@@ -393,10 +389,8 @@ class Vllm final : public Engine {
   std::string_view version() const override { return "0.36.0"; }
 
   Verdict judge_family(const Usage& usage) const override {
-    const auto is_projection = [](const Use& use) { return use.name.starts_with("linear_"); };
     // It had MPT until 0.28.
-    if (usage.is({"mpt", "phi4_multimodal"}) || std::ranges::any_of(usage.uses, is_projection) ||
-        std::ranges::any_of(usage.floats, is_projection)) {
+    if (usage.is({"mpt", "phi4_multimodal"}) || has_linear_blocks(usage)) {
       return refuses("it has no code for this form of the model type " + usage.family);
     }
     if (usage.family == "llama4_text" && std::ranges::any_of(usage.uses, &Use::stacked)) {
@@ -425,6 +419,14 @@ class Vllm final : public Engine {
     return use.is_expert() && repeats_scales ? std::min(block, kSmallestGroup) : block;
   }
 
+  // Given no list in the awq layout, it excludes whatever is under a module that has a float tensor of its own, such as
+  // Gemma 4's layer_scalar.
+  void clarify_exclusions(Plan& plan) const override {
+    plan.safeguards.always_lists_exclusions |= std::ranges::any_of(plan.decisions, [](const Decision& own) {
+      return own.scheme == nullptr && !own.tensor.name.ends_with(".weight") && !own.tensor.name.ends_with(".bias");
+    });
+  }
+
   Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {
     const Format& weights = use.scheme.weights;
     // Before Ada, the other layouts' linears keep each member's scale for its rows.
@@ -441,6 +443,18 @@ class Vllm final : public Engine {
     const bool gets_flashinfer = prefers_flashinfer(usage, gpu) && (!is_hopper(gpu) || has_image_prefix(usage));
     const bool rounds = is_b200(gpu) || (is_fp8_cache && !gpu.is_amd() && !gets_flashinfer);
     return {.queries = rounds ? CacheRun::Queries::kAtOne : CacheRun::Queries::kFloats};
+  }
+
+  // ModelOpt wrote only its own file until 0.31, and vLLM recognizes such a checkpoint by the producer's name.
+  std::string overlooks_config(const Checkpoint& checkpoint) const override {
+    const Declaration& first = checkpoint.declarations[0];
+    const std::string file = Path(first.file).filename();
+    if (first.layout != &modelopt_layout() || checkpoint.declarations.size() > 1 ||
+        file != first.layout->traits().config_files[0] || first.producer.starts_with("modelopt")) {
+      return "";
+    }
+    return fmt::format("it describes no quantization, and vLLM follows {} alone only if ModelOpt is its producer",
+                       file);
   }
 
   // It leaves these towers as floats whatever the exclusions say.

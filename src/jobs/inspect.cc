@@ -1,21 +1,18 @@
-#include <fmt/format.h>
-
+// `tare inspect`: tells what a folder, a repository or a lone file is, from headers and configs alone.
 #include <set>
 
-#include "audit/exclusions.h"
+#include "audit/checks.h"
 #include "base/strings.h"
-#include "graph/config/config.h"
 #include "hub/hub.h"
 #include "io/pasted_json.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
-#include "jobs/description.h"
-#include "jobs/inspect_graph.h"
 #include "model/family.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/options/resources.h"
 #include "plan/recipe_file.h"
+#include "report/inspect_report.h"
 #include "report/report_json.h"
 #include "tare/tare.h"
 
@@ -26,65 +23,29 @@ void require_memory(const Resources& resources, int64_t tensors) {
   resources.budget.spare_after(fixed_memory(tensor_memory(tensors), {}), "leave the option out");
 }
 
-void describe_tensors(std::span<const TensorInfo> tensors, Description& description) {
-  std::set<std::string_view> files;
-  int64_t bytes = 0;
-  for (const TensorInfo& tensor : tensors) {
-    files.insert(tensor.file);
-    bytes += tensor.bytes();
-  }
-  description.add_storage(std::ssize(tensors), std::ssize(files), bytes);
-  description.add_types(tensors);
-}
-
 Report inspect_checkpoint(const std::string& path, const Field& config, const TensorSet& tensors, const Gpu* gpu) {
   int64_t faults = 0;
   const Checkpoint checkpoint =
       open_checkpoint(config, tensors, {.unknown = Unknown::kTolerate, .complain = [&](const Problem&) { ++faults; }});
-  Description description(path, "checkpoint", "a checkpoint");
-  description.add_model(config);
-  if (checkpoint.declarations.empty()) {
-    description.add_guessed_layout(tensors.tensors());
-  } else {
-    description.add_declaration(checkpoint.declarations[0]);
-  }
-  describe_tensors(tensors.tensors(), description);
-  if (faults > 0) {
-    description.warn(
-        fmt::format("its tensors and config files do not fit together in {} place{}, which `tare verify` lists", faults,
-                    faults == 1 ? "" : "s"));
-    return description.report();
-  }
-  description.add_weights(checkpoint);
+  if (faults > 0) return describe_checkpoint(path, checkpoint, tensors.tensors(), nullptr, faults);
   Claims claims(usage_of(checkpoint), gpu);
   Findings findings;
   findings.attempt([&] { audit_exclusions(checkpoint, {}, claims, findings); });
-  description.add_engines(claims);
-  return description.report();
+  return describe_checkpoint(path, checkpoint, tensors.tensors(), &claims, 0);
 }
 
 Report inspect_config(const std::string& path, const Field& config, const std::vector<Declaration>& declarations,
                       const Gpu* gpu) {
-  Description description(path, "config", "a model's config");
-  description.add_model(config);
-  if (declarations.empty()) {
-    description.add_floats();
-  } else {
-    description.add_declaration(declarations[0]);
-  }
   std::optional<Checkpoint> imagined;
+  std::vector<std::string> warnings;
   try {
     imagined = imagine_checkpoint(
         config, {.separate_experts = !declarations.empty() && !declarations[0].layout->stacks_experts()});
-    description.add_weights(*imagined);
   } catch (const Error& error) {
-    if (is_known_family(config)) description.warn(error.problem().place + ": " + error.problem().cause);
+    if (is_known_family(config)) warnings.push_back(error.problem().place + ": " + error.problem().cause);
   }
-  description.add_engines({usage_of(declarations, config, imagined ? &*imagined : nullptr), gpu});
-  if (!declarations.empty())
-    description.add("judged_by", "config", "judged by",
-                    "the config alone; its folder's tensors and other files can change that");
-  return description.report();
+  const Checkpoint* implied = imagined ? &*imagined : nullptr;
+  return describe_config(path, declarations, implied, {usage_of(declarations, config, implied), gpu}, warnings);
 }
 
 Report inspect_index(const std::string& path, const Field& index, const Resources& resources) {
@@ -95,38 +56,26 @@ Report inspect_index(const std::string& path, const Field& index, const Resource
     shards.insert(shard.string());
   }
   require_memory(resources, std::ssize(tensors));
-  Description description(path, "index", "the index of a checkpoint's shards");
-  description.add_guessed_layout(tensors);
-  description.add_storage(std::ssize(tensors), std::ssize(shards), index["metadata"]["total_size"].integer_or(-1));
-  return description.report();
+  return describe_index(path, tensors, std::ssize(shards), index["metadata"]["total_size"].integer_or(-1));
 }
 
 Report inspect_shard(const std::string& path, const Resources& resources) {
   std::vector<TensorInfo> tensors;
   for (StoredTensor& tensor : read_header(File::open(path))) tensors.push_back(std::move(tensor.info));
   require_memory(resources, std::ssize(tensors));
-  Description description(path, "safetensors", "a file of tensors");
-  description.add_guessed_layout(tensors);
-  describe_tensors(tensors, description);
-  return description.report();
+  return describe_shard(path, tensors);
 }
 
 Report inspect_file(const std::string& path, const Gpu* gpu, const Resources& resources) {
   if (path.ends_with(".safetensors")) return inspect_shard(path, resources);
   require_memory(resources, 0);
-  if (lower_case(path).ends_with(".onnx")) return inspect_onnx(path);
+  if (lower_case(path).ends_with(".onnx")) return describe_onnx(path, read_onnx(path, false));
   const std::string text = read_pasted_text(path, 256 * kMiB);
-  if (looks_like_build_config(text)) return inspect_build_config(path);
+  if (looks_like_build_config(text)) return describe_build_config(path, read_build_config(path, {}));
   if (std::ssize(text) <= kMaxReferenceBytes && looks_like_references(text)) {
-    Description description(path, "references", "a table of reference accuracies");
-    description.add_references(parse_references(text, path));
-    return description.report();
+    return describe_references(path, parse_references(text, path));
   }
-  if (is_yaml_recipe(text)) {
-    Description description(path, "recipe", "a recipe");
-    description.add_recipe(read_recipe(path, nullptr));
-    return description.report();
-  }
+  if (is_yaml_recipe(text)) return describe_recipe(path, read_recipe(path, nullptr));
   const Field root = parse_pasted_json(text, path);
   if (root["weight_map"].present()) return inspect_index(path, root, resources);
   std::vector<Declaration> declarations;
@@ -139,10 +88,7 @@ Report inspect_file(const std::string& path, const Gpu* gpu, const Resources& re
          .cause = "it is JSON, but of no kind that tare knows",
          .remedy = "give a checkpoint's folder, or its config, quantization config, index or safetensors file"});
   }
-  Description description(path, "quant_config", "a checkpoint's quantization config");
-  description.add_declaration(declarations[0]);
-  description.add_engines({usage_of(declarations, root, nullptr), gpu});
-  return description.report();
+  return describe_quant_config(path, declarations[0], {usage_of(declarations, root, nullptr), gpu});
 }
 
 }  // namespace

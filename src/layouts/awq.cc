@@ -13,6 +13,7 @@ using Order = Packing::Order;
 constexpr std::string_view kGemv = "gemv";
 constexpr std::string_view kGemvFast = "gemv_fast";
 constexpr std::string_view kInterleaved = "interleaved";
+constexpr const char* kAwqConfigFile = "quantize_config.json";
 constexpr int kOffset = 8;
 
 // Where these kernels' loads would run past a row of zero points, it is padded.
@@ -57,6 +58,15 @@ std::string_view packing_of(const TensorInfo& codes, const TensorSet& tensors) {
 class Awq : public Layout {
  public:
   std::string_view name() const override { return "awq"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{.codes = "qweight",
+                                      .once_per_linear = ".qweight",
+                                      .companions = {"qzeros"},
+                                      .telltales = {".qweight"},
+                                      .telltale_rank = 4,
+                                      .config_files = {kAwqConfigFile, "quant_config.json"}};
+    return kTraits;
+  }
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     Format& weights = scheme.weights;
@@ -106,23 +116,11 @@ class Awq : public Layout {
     });
   }
 
-  // llm-awq changed its packing twice without a word in any config.
-  void adapt(Declaration& declaration, TensorSet& tensors) const override {
-    const auto codes = std::ranges::find_if(tensors.tensors(), [](const TensorInfo& tensor) {
-      return tensor.name.ends_with(".qweight") && tensor.shape.size() == 2;
-    });
-    if (codes == tensors.tensors().end() || declaration.groups.empty() || name() == "awq") return;
-    declaration.groups[0].variant = packing_of(*codes, tensors);
-  }
+  std::string_view family() const override { return "awq"; }
 
   Json config_entry(const Plan& plan) const override {
     const std::vector<std::string> excluded = excluded_names(plan);
-    // Given no list, vLLM excludes whatever is under a module that has a float tensor, such as Gemma 4's layer_scalar.
-    const auto is_in_block = [](const Decision& own) {
-      return own.scheme == nullptr && !own.tensor.name.ends_with(".weight") && !own.tensor.name.ends_with(".bias");
-    };
-    const bool needs_list =
-        excluded != std::vector<std::string>{"lm_head"} || std::ranges::any_of(plan.decisions, is_in_block);
+    const bool needs_list = excluded != std::vector<std::string>{"lm_head"} || plan.safeguards.always_lists_exclusions;
     return JsonObject{
         {"quant_method", "awq"}, {"bits", 4},         {"group_size", plan.schemes[0].weights.block},
         {"zero_point", true},    {"version", "gemm"}, {"modules_to_not_convert", needs_list ? Json(excluded) : Json()}};
@@ -134,6 +132,15 @@ class Awq : public Layout {
 class LlmAwq final : public Awq {
  public:
   std::string_view name() const override { return "llm-awq"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{.codes = "qweight",
+                                      .companions = {"scaled_zeros"},
+                                      .telltales = {".act.scales", ".scaled_zeros"},
+                                      .telltale_rank = 5,
+                                      .config_files = {kAwqConfigFile},
+                                      .lists_exclusions = false};
+    return kTraits;
+  }
 
   DType kept_type(DType /*source*/) const override { return DType::kF16; }
 
@@ -146,11 +153,20 @@ class LlmAwq final : public Awq {
     return quant_method(entry).empty() && (entry["zero_point"].present() || entry["w_bit"].present());
   }
 
+  // llm-awq changed its packing twice without a word in any config, so only the tensors tell which one is used.
+  void adapt(Declaration& declaration, TensorSet& tensors) const override {
+    const auto codes = std::ranges::find_if(tensors.tensors(), [](const TensorInfo& tensor) {
+      return tensor.name.ends_with(".qweight") && tensor.shape.size() == 2;
+    });
+    if (codes == tensors.tensors().end() || declaration.groups.empty()) return;
+    declaration.groups[0].variant = packing_of(*codes, tensors);
+  }
+
   Json config_entry(const Plan& /*plan*/) const override { return {}; }
 
   std::vector<ConfigFile> own_files(const Plan& plan) const override {
     const Json settings = JsonObject{{"bits", 4}, {"group_size", plan.schemes[0].weights.block}, {"zero_point", true}};
-    return {{"quantize_config.json", dump_json(settings, 2) + "\n"}};
+    return {{kAwqConfigFile, dump_json(settings, 2) + "\n"}};
   }
 };
 

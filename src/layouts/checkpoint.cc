@@ -195,8 +195,8 @@ void read_cache_scales(Checkpoint& checkpoint, const Complain& complain) {
   };
   for (const CacheSpec& cache : checkpoint.inventory.caches) {
     CacheRounding rounding{{checkpoint.cache()->format}, {checkpoint.cache()->format}};
-    const StoredPart* keys = weights.packed().cache_scale(cache.keys, "k_scale");
-    const StoredPart* values = weights.packed().cache_scale(cache.values, "v_scale");
+    const StoredPart* keys = weights.packed().key_scale(cache);
+    const StoredPart* values = weights.packed().value_scale(cache);
     if (const StoredPart* either = keys != nullptr ? keys : values) {
       const auto expected = checkpoint.layout().cache_scales(cache, checkpoint.float_type);
       rounding.keys.scale = read(keys, expected[0], *either);

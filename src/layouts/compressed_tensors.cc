@@ -170,6 +170,16 @@ Json targets_of(const Plan& plan, const Scheme& scheme) {
 class CompressedTensors final : public Layout {
  public:
   std::string_view name() const override { return "compressed-tensors"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{.codes = "weight_packed",
+                                      .once_per_linear = "weight_scale",
+                                      .companions = {"weight_scale", "weight_global_scale", "weight_zero_point"},
+                                      .unused_zeros = "weight_zero_point",
+                                      .telltales = {".weight_packed"},
+                                      .telltale_rank = 3,
+                                      .recipe_files = {"recipe.yaml"}};
+    return kTraits;
+  }
 
   std::optional<Scheme> fit(Scheme scheme, DType float_type) const override {
     const auto adopt = [&](Format& format) {

@@ -7,6 +7,7 @@
 
 #include "io/model_files.h"
 #include "layouts/layout.h"
+#include "plan/quant_config.h"
 
 namespace tare {
 namespace {
@@ -17,23 +18,16 @@ std::map<std::string, std::string> claims_of(const Declaration& declaration, boo
       {"the KV cache", std::string(declaration.cache != nullptr ? declaration.cache->name : "floats")}};
   for (const SchemeGroup& group : declaration.groups) {
     std::string text = with_group_size ? describe(group.scheme) : group.scheme.name;
-    if (group.variant == "gptq_v2") text += " in GPTQ's second format";
+    text += declaration.layout->variant_note(group.variant);
     if (group.targets.empty()) claims.emplace("the weights", text);
     for (const std::string& target : group.targets) claims.emplace(target, text);
   }
   return claims;
 }
 
-// The two layouts store per-tensor FP8 alike, so each engine may follow the file that it prefers.
-bool restates(const Declaration& other, const Declaration& first) {
-  return first.layout == &modelopt_layout() && other.layout == &compressed_tensors_layout() && first.cache == nullptr &&
-         first.groups.size() == 1 && first.groups[0].scheme.name == "FP8";
-}
-
 std::string difference(const Declaration& first, const Declaration& other) {
-  const auto family = [](const Declaration& of) { return of.layout->name() == "llm-awq" ? "awq" : of.layout->name(); };
-  if (family(first) != family(other) && !restates(other, first)) {
-    return fmt::format("the layout is {} here and {} there", family(other), family(first));
+  if (first.layout->family() != other.layout->family() && !first.layout->is_restated_by(first, other)) {
+    return fmt::format("the layout is {} here and {} there", other.layout->family(), first.layout->family());
   }
   if (!first.unsupported.empty() || !other.unsupported.empty()) return "";
   const bool with_group_size = first.states_group_size && other.states_group_size;
@@ -69,6 +63,12 @@ void Declaration::add(SchemeGroup group) {
   groups.push_back(std::move(group));
 }
 
+std::string quant_algo_of(const Declaration& declaration) {
+  const std::vector<SchemeGroup>& groups = declaration.groups;
+  if (groups.empty()) return "";
+  return groups.size() > 1 || declaration.says_mixed ? std::string(kMixedPrecision) : groups[0].scheme.name;
+}
+
 std::optional<Declaration> read_declaration(const Field& file) {
   const Field nested = file["quantization_config"]
                            .or_else(file["text_config"]["quantization_config"])
@@ -96,15 +96,18 @@ std::optional<Declaration> read_declaration(const Field& file) {
 std::vector<Declaration> read_declarations(const Path& folder, const Field& config) {
   std::vector<Declaration> declarations;
   if (auto declaration = read_declaration(config)) declarations.push_back(*std::move(declaration));
-  for (const std::string_view name : std::span(kQuantizationFiles).first(3)) {
+  for (const std::string_view name : names_in_all_layouts(&LayoutTraits::config_files)) {
     if (!path_exists(folder / name)) continue;
     auto declaration = read_declaration(Field::read(file_in_model(folder, name)));
-    // ModelOpt's own file is the fuller of its two.
-    if (declaration) {
-      declarations.insert(name == kModelOptFile ? declarations.begin() : declarations.end(), *std::move(declaration));
-    }
+    if (!declaration) continue;
+    const bool leads = std::ranges::any_of(all_layouts(), [&](const Layout* layout) {
+      return layout->traits().prefers_own_file && std::ranges::count(layout->traits().config_files, name) > 0;
+    });
+    declarations.insert(leads ? declarations.begin() : declarations.end(), *std::move(declaration));
   }
-  if (declarations.size() > 1) declarations[0].restated = restates(declarations[1], declarations[0]);
+  if (declarations.size() > 1) {
+    declarations[0].restated = declarations[0].layout->is_restated_by(declarations[0], declarations[1]);
+  }
   return declarations;
 }
 

@@ -1,7 +1,6 @@
 // What a checkpoint's config files say of its quantization.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,11 +14,6 @@
 namespace tare {
 
 class Layout;
-
-inline constexpr const char* kModelOptFile = "hf_quant_config.json";
-// The files beside config.json that describe a quantization. Only the first three are read.
-inline constexpr auto kQuantizationFiles = std::to_array<const char*>(
-    {kModelOptFile, "quantize_config.json", "quant_config.json", "quant_cfg.json", "recipe.yaml"});
 
 struct SchemeGroup {
   Scheme scheme;
@@ -36,6 +30,7 @@ struct Declaration {
   // As written; engines differ in how they read them. gptq's are regular expressions, and get "re:" in front.
   std::vector<std::string> exclusions;
   bool states_group_size = true;
+  bool says_mixed = false;              // It calls itself MIXED_PRECISION, even if it lists only one scheme.
   bool restated = false;                // The next declaration says the same in compressed-tensors' terms.
   std::string producer;                 // Empty if it is not given.
   std::vector<Problem> unsupported;     // Sound settings, as far as tare can tell, that it does not implement.
@@ -46,6 +41,9 @@ struct Declaration {
   // Merges it into a group with the same scheme.
   void add(SchemeGroup group);
 };
+
+// Returns the name of its one scheme, or MIXED_PRECISION. Empty if it quantizes no weights.
+std::string quant_algo_of(const Declaration& declaration);
 
 // Of a whole config.json, hf_quant_config.json or quantize_config.json. None if it describes no quantization; an Error
 // if it is of a layout that tare does not know.

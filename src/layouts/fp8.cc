@@ -40,6 +40,13 @@ bool names_e4m3(const std::string& format) {
 class Fp8 final : public Layout {
  public:
   std::string_view name() const override { return "fp8"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{.once_per_linear = "_scale_inv",
+                                      .companions = {"weight_scale", "weight_scale_inv"},
+                                      .telltales = {"_scale_inv"},
+                                      .telltale_rank = 2};
+    return kTraits;
+  }
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     for (const char* name : {"FP8_BLOCK_SCALES", "FP8"}) {
@@ -55,8 +62,11 @@ class Fp8 final : public Layout {
   bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
-    // A multiplier, despite its name.
-    if (linear.scheme.weights.block != 0) return {linear.codes_as_weight(), linear.scales("weight_scale_inv")};
+    if (linear.scheme.weights.block != 0) {
+      Part scales = linear.scales("weight_scale_inv");  // It is a multiplier, despite its name.
+      scales.may_be_e8m0 = true;                        // DeepSeek's later releases store it so.
+      return {linear.codes_as_weight(), scales};
+    }
     std::vector<Part> parts{linear.codes_as_weight(), linear.list(Content::kTensorScale, "weight_scale", DType::kF32)};
     if (linear.scheme.has_static_inputs()) {
       parts.push_back(linear.list(Content::kInputScale, "input_scale", DType::kF32));

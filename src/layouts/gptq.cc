@@ -43,6 +43,15 @@ SchemeGroup read_group(const Field& entry, const Field& overrides) {
 class Gptq final : public Layout {
  public:
   std::string_view name() const override { return "gptq"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{.codes = "qweight",
+                                      .once_per_linear = ".qweight",
+                                      .companions = {"qzeros"},
+                                      .telltales = {".g_idx"},
+                                      .telltale_rank = 6,
+                                      .config_files = {"quantize_config.json"}};
+    return kTraits;
+  }
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     if (!scheme.weights.element.integer || scheme.inputs || scheme.weights.block == 0) return std::nullopt;
@@ -68,6 +77,7 @@ class Gptq final : public Layout {
                     {.bits = bits, .across_rows = true, .turned = true, .offset = offset - (less_one ? 1 : 0)}),
         linear.scales("scales", {.turned = true}),
         linear.list(Content::kGroups, "g_idx", DType::kI32, {linear.matrix.cols})};
+    parts[1].less_one = less_one;
     parts.back().optional = !linear.variant.empty() && !format.shuffled;
     return parts;
   }
@@ -94,6 +104,10 @@ class Gptq final : public Layout {
       }
     }
     declaration.attempt([&] { declaration.add(read_group(entry, entry)); });
+  }
+
+  std::string_view variant_note(std::string_view variant) const override {
+    return variant == kSecondFormat ? " in the gptq_v2 format" : "";
   }
 
   Json config_entry(const Plan& plan) const override {

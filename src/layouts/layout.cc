@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "base/strings.h"
 
@@ -14,9 +15,11 @@ std::array<TensorInfo, 2> Layout::cache_scales(const CacheSpec& cache, DType /*f
 }
 
 std::span<const Layout* const> all_layouts() {
-  static const std::array kLayouts{&mxfp4_layout(),   &fp8_layout(),  &compressed_tensors_layout(),
-                                   &awq_layout(),     &gptq_layout(), &modelopt_layout(),
-                                   &llm_awq_layout(), &plain_layout()};
+  static const std::array kLayouts{
+#define TARE_LAYOUT(name) &name##_layout(),
+#include "layouts/layouts.inc"
+#undef TARE_LAYOUT
+  };
   return kLayouts;
 }
 
@@ -30,6 +33,36 @@ std::string layout_names() {
   for (const Layout* layout : all_layouts()) names.emplace_back(layout->name());
   std::ranges::sort(names);
   return comma_list(names);
+}
+
+LayoutTraits::Names names_in_all_layouts(LayoutTraits::Names LayoutTraits::* list) {
+  LayoutTraits::Names names;
+  for (const Layout* layout : all_layouts()) {
+    for (const std::string_view name : layout->traits().*list) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+bool is_quantization_file(std::string_view name) {
+  return std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0 ||
+         std::ranges::count(names_in_all_layouts(&LayoutTraits::recipe_files), name) > 0;
+}
+
+LayoutGuess guess_layout(std::span<const TensorInfo> tensors) {
+  const auto count = [&](std::string_view ending) {
+    return std::ranges::count_if(tensors, [&](const TensorInfo& tensor) { return tensor.name.ends_with(ending); });
+  };
+  LayoutGuess guess;
+  std::set<std::string_view> counted{""};
+  for (const Layout* layout : all_layouts()) {
+    const LayoutTraits& traits = layout->traits();
+    if (counted.insert(traits.once_per_linear).second) guess.linears += count(traits.once_per_linear);
+    const bool outranks = guess.layout == nullptr || traits.telltale_rank > guess.layout->traits().telltale_rank;
+    if (outranks && std::ranges::any_of(traits.telltales, count)) guess.layout = layout;
+  }
+  return guess;
 }
 
 std::string quant_method(const Field& entry) { return lower_case(entry["quant_method"].string_or("")); }

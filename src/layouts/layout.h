@@ -1,3 +1,5 @@
+// A layout is a way to store a quantized model on disk. It alone knows its tensors' names, their packing and its config
+// files. To add one, derive from Layout in a file of this folder and add a row to layouts.inc.
 #pragma once
 
 #include <array>
@@ -19,21 +21,52 @@ struct ConfigFile {
   std::string text;
 };
 
-// A way to store a quantized model. It alone knows the names, the packing and the config files.
+// What `inspect`, `verify` and the readers need to know of a layout, as data.
+struct LayoutTraits {
+  using Names = std::vector<std::string_view>;
+
+  std::string_view codes = "weight";  // The last part of the name of a tensor of packed codes.
+  std::string_view once_per_linear;   // Each quantized linear has exactly one tensor whose name ends in this.
+  Names companions;                   // Endings of the names of tensors that mean nothing without codes.
+  std::string_view unused_zeros;      // The companion that writers may leave, all zero, beside a symmetric scheme.
+  Names telltales;                    // Endings that identify the layout where no config does.
+  int telltale_rank = 0;              // Where several layouts' telltales occur, the highest rank wins.
+
+  Names config_files;             // The files beside config.json that declare its quantization.
+  bool prefers_own_file = false;  // Those files say more than config.json, and are followed before it.
+  Names recipe_files;             // Files that its tools leave behind, and that nothing reads.
+  bool lists_exclusions = true;   // Its config can name the layers that stay floats.
+  bool has_signed_scales = true;  // Some of its writers store negative scales for integers on purpose.
+  bool keeps_stock_config =
+      false;  // A user who names it gets its own tool's config files, even if engines misread them.
+};
+
 class Layout : public Storage {
  public:
+  virtual const LayoutTraits& traits() const = 0;
+
   // In the order in which they are split into shards, the codes first.
   virtual std::vector<Part> parts(const LinearForm& linear) const = 0;
   // The keys' scale and the values'.
   virtual std::array<TensorInfo, 2> cache_scales(const CacheSpec& cache, DType float_type) const;
   // Whether experts stay stacked in the families that stack them.
   virtual bool stacks_experts() const { return false; }
+  // Whether every writer stores the pre-scales that pre_scale() calls kAlways, so that a missing one is a fault.
+  virtual bool requires_pre_scale(const Site& /*site*/, const Scheme& /*scheme*/, bool is_known_family) const {
+    return is_known_family;
+  }
 
   // `entry` is the object in a config file that holds the settings.
   virtual bool recognizes(const Field& entry) const = 0;
   virtual void read(const Field& entry, Declaration& declaration) const = 0;
   // Settles what only the tensors tell.
   virtual void adapt(Declaration& /*declaration*/, TensorSet& /*tensors*/) const {}
+  // Config files that name layouts of one family do not contradict each other.
+  virtual std::string_view family() const { return name(); }
+  // Whether `other`, in another layout's terms, describes the same tensors as `own`.
+  virtual bool is_restated_by(const Declaration& /*own*/, const Declaration& /*other*/) const { return false; }
+  // Words to follow a scheme's description, for a variant that config files have to agree on.
+  virtual std::string_view variant_note(std::string_view /*variant*/) const { return ""; }
 
   // config.json's quantization_config, or null for none.
   virtual Json config_entry(const Plan& plan) const = 0;
@@ -42,20 +75,28 @@ class Layout : public Storage {
   virtual std::string label(const Scheme& scheme) const { return scheme.name; }
 };
 
-const Layout& modelopt_layout();
-const Layout& compressed_tensors_layout();
-const Layout& awq_layout();
-const Layout& llm_awq_layout();
-const Layout& gptq_layout();
-const Layout& fp8_layout();
-const Layout& mxfp4_layout();
-const Layout& plain_layout();
+#define TARE_LAYOUT(name) const Layout& name##_layout();
+#include "layouts/layouts.inc"
+#undef TARE_LAYOUT
 
+// The layout of an FP8 or NVFP4 job that names no layout, target or GPU, and the first choice for a mix of schemes.
+inline const Layout& default_layout() { return modelopt_layout(); }
 // In the order in which they are tried for a job that names none.
 std::span<const Layout* const> all_layouts();
 // In any letter case. Null for an unknown name.
 const Layout* find_layout(std::string_view name);
 std::string layout_names();
+// The names that any layout has in one of its traits' lists, each once.
+LayoutTraits::Names names_in_all_layouts(LayoutTraits::Names LayoutTraits::* list);
+// Whether a file beside config.json describes a quantization, and so is not carried into another.
+bool is_quantization_file(std::string_view name);
+
+// What the names of tensors tell where no config describes them.
+struct LayoutGuess {
+  const Layout* layout = nullptr;  // Null if several layouts use these names.
+  int64_t linears = 0;             // How many are quantized.
+};
+LayoutGuess guess_layout(std::span<const TensorInfo> tensors);
 
 // The `quantization` object of hf_quant_config.json, which also describes the other layouts in reports.
 Json describe_quantization(const Plan& plan, const Layout& layout);

@@ -10,6 +10,8 @@
 namespace tare {
 namespace {
 
+constexpr const char* kModelOptFile = "hf_quant_config.json";
+
 Json producer() { return JsonObject{{"name", "tare"}, {"version", version()}}; }
 
 Json format_entry(const Format& format, bool dynamic) {
@@ -94,10 +96,9 @@ void check_group_entry(const Field& weights, Declaration& declaration) {
        .cause = "its config_groups describe other weights than its quant_algo, " + describe(scheme)});
 }
 
-// For MXFP8 alone, SGLang reads each entry as a module's path, in which a wildcard matches nothing.
 std::vector<std::string> exclusions_of(const Plan& plan) {
   std::vector<std::string> entries = plan.excluded.globs;
-  if (plan.schemes.size() != 1 || plan.schemes[0].name != "MXFP8") return entries;
+  if (!plan.safeguards.repeats_globs_as_paths) return entries;
   for (const std::string& glob : plan.excluded.globs) {
     if (glob.ends_with('*')) entries.push_back(glob.substr(0, glob.size() - 1));
   }
@@ -108,6 +109,17 @@ std::vector<std::string> exclusions_of(const Plan& plan) {
 class ModelOpt final : public Layout {
  public:
   std::string_view name() const override { return "modelopt"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{.once_per_linear = "weight_scale",
+                                      .companions = {"weight_scale", "weight_scale_2", "pre_quant_scale"},
+                                      .telltales = {"weight_scale_2", ".pre_quant_scale"},
+                                      .config_files = {kModelOptFile},
+                                      .prefers_own_file = true,
+                                      .recipe_files = {"quant_cfg.json"},
+                                      .has_signed_scales = false,
+                                      .keeps_stock_config = true};
+    return kTraits;
+  }
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     Format& weights = scheme.weights;
@@ -147,6 +159,11 @@ class ModelOpt final : public Layout {
     if (scheme.name == "W4A8_AWQ" && site.linears.size() == 1) return PreScale::kAlways;
     if (scheme.name == "W8A8_SQ_PER_CHANNEL") return PreScale::kIfSmoothed;
     return site.split == Split::kInputs || !site.absorber ? PreScale::kIfSmoothed : PreScale::kPossible;
+  }
+
+  // ModelOpt leaves out those of weight-only INT4 and of experts unless it smooths, and that is sound.
+  bool requires_pre_scale(const Site& site, const Scheme& scheme, bool /*is_known_family*/) const override {
+    return scheme.inputs && site.role != Role::kExpert;
   }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
@@ -202,7 +219,14 @@ class ModelOpt final : public Layout {
       if (!declaration.groups.empty()) check_group_entry(entry["config_groups"]["group_0"]["weights"], declaration);
       return;
     }
+    declaration.says_mixed = true;
     for (const auto& [module, settings] : entry["quantized_layers"].members()) add(settings, {module});
+  }
+
+  // Both layouts store per-tensor FP8 alike, so each engine may follow the file that it prefers.
+  bool is_restated_by(const Declaration& own, const Declaration& other) const override {
+    return other.layout == &compressed_tensors_layout() && own.cache == nullptr && own.groups.size() == 1 &&
+           own.groups[0].scheme.name == "FP8";
   }
 
   // vLLM and SGLang read this, and TensorRT-LLM the other file.
@@ -225,7 +249,7 @@ class ModelOpt final : public Layout {
   std::vector<ConfigFile> own_files(const Plan& plan) const override {
     Json settings = describe_quantization(plan, *this);
     // TensorRT-LLM refuses a scheme's name in small letters, which vLLM and tare take. It does take fp8_pb_wo.
-    if (plan.safeguards.lowers_algo) {
+    if (plan.safeguards.lowercase_algo) {
       settings["quant_algo"] = lower_case(plan.schemes.size() > 1 ? kMixedPrecision : plan.schemes[0].name);
     }
     const Json own = JsonObject{{"producer", producer()}, {"quantization", std::move(settings)}};

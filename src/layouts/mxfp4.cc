@@ -8,6 +8,11 @@ namespace {
 class Mxfp4 final : public Layout {
  public:
   std::string_view name() const override { return "mxfp4"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{
+        .once_per_linear = "_proj_blocks", .telltales = {"_proj_blocks"}, .telltale_rank = 1};
+    return kTraits;
+  }
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     const Scheme& own = *find_scheme("W4A16_MXFP4");

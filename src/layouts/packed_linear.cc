@@ -39,7 +39,7 @@ bool takes_type(const Part& wanted, DType stored) {
   const DType dtype = wanted.tensor.dtype;
   if (wanted.content == Content::kShape) return stored == DType::kI64 || stored == DType::kI32;
   if (wanted.content == Content::kScales && holds_exponents(stored)) {
-    return holds_exponents(dtype) || wanted.tensor.name.ends_with("_inv");  // DeepSeek's later releases.
+    return holds_exponents(dtype) || wanted.may_be_e8m0;
   }
   return stored == dtype || (is_plain_float(stored) && is_plain_float(dtype));
 }

@@ -13,7 +13,7 @@ namespace {
 
 bool names_cache_scale(const std::string& name) {
   const std::string leaf = leaf_of(name);
-  return leaf == "k_scale" || leaf == "v_scale" || leaf == "q_scale" || leaf == "kv_scale" || leaf == "prob_scale";
+  return names_kv_scale(name) || leaf == "q_scale" || leaf == "prob_scale";
 }
 
 // Undoes the packing on the shape.
@@ -140,6 +140,11 @@ const StoredPart* PackedSet::cache_scale(const std::string& projection, const st
   return nullptr;
 }
 
+bool names_kv_scale(const std::string& name) {
+  const std::string leaf = leaf_of(name);
+  return leaf == "k_scale" || leaf == "v_scale" || leaf == "kv_scale";
+}
+
 std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor) {
   constexpr std::string_view kBlocks = "_blocks";
   const std::string& name = tensor.name;
@@ -147,7 +152,8 @@ std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor) {
   const bool bytes = dtype == DType::kU8 || dtype == DType::kI8 || dtype == DType::kF8E4M3;
   const std::string leaf = leaf_of(name);
   if (tensor.bytes() == 0) return std::nullopt;
-  if (tensor.shape.size() == 2 && (leaf == "qweight" || leaf == "weight_packed" || (leaf == "weight" && bytes))) {
+  const auto names_codes = [&](const Layout* layout) { return layout->traits().codes == leaf; };
+  if (tensor.shape.size() == 2 && (leaf == "weight" ? bytes : std::ranges::any_of(all_layouts(), names_codes))) {
     return MatrixSpec{parent_of(name)};
   }
   const bool stack = tensor.shape.size() == 3 && (leaf == "gate_up_proj" || leaf == "down_proj");

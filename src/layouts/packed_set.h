@@ -20,9 +20,15 @@ struct PackedSet {
 
   // Whether a tensor of floats is not stored, but made from codes.
   bool stands_for_codes(const std::string& tensor) const;
-  // Engines take k_scale or v_scale under the projection or under the attention. Null if it is not stored.
+  // Each is null if the scale is not stored.
+  const StoredPart* key_scale(const CacheSpec& cache) const { return cache_scale(cache.keys, "k_scale"); }
+  const StoredPart* value_scale(const CacheSpec& cache) const { return cache_scale(cache.values, "v_scale"); }
+  // Looks under the projection and under its attention block, since engines take either.
   const StoredPart* cache_scale(const std::string& projection, const std::string& leaf) const;
 };
+
+// Whether a tensor scales keys or values, rather than queries or attention probabilities.
+bool names_kv_scale(const std::string& name);
 
 // The module whose codes a tensor is, by its name and type in any layout. Only `module` and `stacked` are set.
 std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor);

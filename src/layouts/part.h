@@ -50,8 +50,10 @@ struct Part {
   TensorInfo tensor;
   Packing packing;
   bool reciprocal = false;
-  bool optional = false;  // A reader does without it, and it is not written.
-  bool leads = false;     // It belongs to the module before, and so comes before the codes in a shard.
+  bool optional = false;     // A reader does without it, and it is not written.
+  bool leads = false;        // It belongs to the module before, and so comes before the codes in a shard.
+  bool less_one = false;     // These zero points are stored minus 1, so a zero point of 0 wraps around.
+  bool may_be_e8m0 = false;  // Readers also take these float scales as powers of two, a byte each.
 };
 
 // What decides a linear's parts.

@@ -7,6 +7,10 @@ namespace {
 class Plain final : public Layout {
  public:
   std::string_view name() const override { return "plain"; }
+  const LayoutTraits& traits() const override {
+    static const LayoutTraits kTraits{};
+    return kTraits;
+  }
 
   // Nothing would tell an engine to round the inputs.
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {

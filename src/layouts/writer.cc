@@ -75,7 +75,7 @@ std::vector<ConfigFile> config_files(const Layout& layout, const Plan& plan, Jso
   if (Json entry = layout.config_entry(plan); !entry.is_null()) {
     source_config["quantization_config"] = std::move(entry);
   }
-  if (plan.safeguards.names_no_weights) source_config[kWeightsKey] = kRefusal;
+  if (plan.safeguards.invalid_weights_name) source_config[kWeightsKey] = kRefusal;
   std::vector<ConfigFile> files = layout.own_files(plan);
   files.push_back({"config.json", dump_json(source_config, 2) + "\n"});
   return files;

@@ -36,11 +36,13 @@ struct Exclusions {
 
 // What a checkpoint's configs say beyond its layout's own convention, so that no engine misreads it.
 struct Safeguards {
-  bool restated = false;     // config.json describes the same tensors in compressed-tensors' terms.
-  bool lists_fused = false;  // A mix of schemes also names each fused group.
+  bool restated = false;                 // config.json describes the same tensors in compressed-tensors' terms.
+  bool lists_fused = false;              // A mix of schemes also names each fused group.
+  bool repeats_globs_as_paths = false;   // Each exclusion "module*" is also listed as "module".
+  bool always_lists_exclusions = false;  // The list is written even where it holds only the default.
   // Each of these makes an engine refuse what it would misread.
-  bool names_no_weights = false;  // config.json's transformers_weights names no file.
-  bool lowers_algo = false;       // hf_quant_config.json has its scheme in small letters.
+  bool invalid_weights_name = false;  // config.json's transformers_weights names no file.
+  bool lowercase_algo = false;        // hf_quant_config.json has its scheme in small letters.
 };
 
 // Every decision of a job, made from headers alone.

@@ -38,8 +38,7 @@ PlannedOutput::PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const
       claims(usage_of(plan, layout, *source), gpu),
       shards(plan_shards(output_tensors(layout, plan), shard_bytes)),
       warnings(source->warnings) {
-  // Whoever names `modelopt` gets ModelOpt's own files.
-  if (layout.holds_codes() && &layout != &modelopt_layout()) bar_misreaders(plan, claims.usage);
+  add_safeguards(plan, claims.usage);
   warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
 }
 

@@ -42,8 +42,8 @@ std::vector<const Layout*> candidates(const Recipe& recipe) {
   std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
   std::erase_if(layouts, [&](const Layout* layout) { return !layout->holds_codes() || !can_hold(recipe, *layout); });
   if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
-      recipe.layout == "modelopt") {
-    std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &modelopt_layout(); });
+      recipe.layout == default_layout().name()) {
+    std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &default_layout(); });
   }
   return layouts;
 }
@@ -78,8 +78,7 @@ Objection objection_to(const Claims& claims, const Engines& targets) {
 Objection objection_to(Usage dense, const QuantizeRequest& request) {
   Usage mixture = dense;
   for (Use& use : mixture.uses) use.role = Role::kExpert;
-  dense.restated = dense.layout == &modelopt_layout() &&
-                   std::ranges::all_of(dense.uses, [](const Use& use) { return use.is({"FP8"}); });
+  dense.restated = may_restate(dense);
   for (const Engine* engine : request.targets) {
     const Verdict verdict = judge_format(*engine, dense, request.gpu);
     if (!verdict.loads() && verdict.spare.empty() && !judge_format(*engine, mixture, request.gpu).loads())
@@ -157,10 +156,10 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.layout != nullptr) return {request.layout};
   if (request.targets.empty() && request.gpu == nullptr &&
       std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
-    return {&modelopt_layout()};
+    return {&default_layout()};
   }
   const std::vector<const Layout*> layouts = candidates(request.recipe);
-  return layouts.empty() ? std::vector{&modelopt_layout()} : layouts;  // Planning then says why it cannot hold the job.
+  return layouts.empty() ? std::vector{&default_layout()} : layouts;  // Planning then says why it cannot hold the job.
 }
 
 constexpr int kGoodEnough = 5;

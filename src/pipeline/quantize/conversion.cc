@@ -166,8 +166,7 @@ Plan plan_conversion(const Checkpoint& source, const Layout& layout, bool is_fir
   complete_plan(plan, layout, source.subject(), extra_linears);
   // Another tool may have stored scales where tare would not.
   for (const CacheSpec& cache : source.inventory.caches) {
-    const bool stored =
-        !cache.has_scales && cache.keys != cache.values && packed.cache_scale(cache.keys, "k_scale") != nullptr;
+    const bool stored = !cache.has_scales && cache.keys != cache.values && packed.key_scale(cache) != nullptr;
     if (stored && plan.cache != nullptr) plan.caches.push_back(cache);
   }
   return plan;

@@ -9,7 +9,7 @@
 #include "io/model_files.h"
 #include "io/safetensors.h"
 #include "io/side_files.h"
-#include "layouts/declaration.h"
+#include "layouts/layout.h"
 #include "pipeline/resume/seal.h"
 
 namespace tare {
@@ -82,7 +82,7 @@ std::set<std::string> unlisted_files(const Path& output) {
     std::erase_if(side_files, [&](const Path& file) { return File::open(output / file).change_time() > committed; });
   }
   std::set<std::string> names = weights.files;
-  for (const char* name : {kConfigFile, kWeightsIndexFile, kModelOptFile, "quantize_config.json"}) {
+  for (const char* name : {kConfigFile, kWeightsIndexFile, "hf_quant_config.json", "quantize_config.json"}) {
     if (is_plain_file(output, name)) names.insert(name);
   }
   // Side files are copied before the weights are finished, so a later one has been edited or added.
@@ -152,7 +152,7 @@ bool is_plain_file(const Path& output, const std::string& name) {
 
 bool is_model_part(const std::string& name) {
   return name == kConfigFile || name.ends_with(".safetensors") || name == kWeightsIndexFile || is_pickled_part(name) ||
-         is_adapter_part(name) || std::ranges::count(std::span(kQuantizationFiles).first(3), name) > 0;
+         is_adapter_part(name) || std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0;
 }
 
 }  // namespace tare

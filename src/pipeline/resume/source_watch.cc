@@ -5,7 +5,7 @@
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
 #include "io/side_files.h"
-#include "layouts/declaration.h"
+#include "layouts/layout.h"
 
 namespace tare {
 
@@ -32,7 +32,7 @@ SourceWatch::SourceWatch(Path folder) : folder_(std::move(folder)) {
     if (is_inner_name(name) && !files_.contains(name)) files_.emplace(name, Watched{FileStamp(folder_ / name), may_go});
   };
   for (const char* name : {kConfigFile, kWeightsIndexFile, kSingleWeightsFile}) watch(name, false);
-  for (const char* name : std::span(kQuantizationFiles).first(3)) watch(name, false);
+  for (const auto name : names_in_all_layouts(&LayoutTraits::config_files)) watch(std::string(name), false);
   if (is_file(folder_ / kWeightsIndexFile)) {
     const Field weight_map = read_weight_map(file_in_model(folder_, kWeightsIndexFile));
     for (const auto& [tensor, shard] : weight_map.members()) watch(Path(shard.string()).lexically_normal(), false);

@@ -9,9 +9,9 @@
 
 namespace tare {
 
-class StepCounts {
+class CodeHistogram {
  public:
-  explicit StepCounts(int bits) : range_(1 << bits), counts_(2 * static_cast<size_t>(range_)) {}
+  explicit CodeHistogram(int bits) : range_(1 << bits), counts_(2 * static_cast<size_t>(range_)) {}
 
   // A code less its zero point.
   void add(int steps);

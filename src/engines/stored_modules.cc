@@ -1,4 +1,4 @@
-#include "audit/stored_units.h"
+#include "engines/stored_modules.h"
 
 #include <fmt/format.h>
 
@@ -25,9 +25,9 @@ bool is_never_quantized(const std::string& leaf) {
   return (names_table(leaf) && leaf.find("proj") == std::string::npos) || leaf.ends_with("bias") || leaf == "eh_proj";
 }
 
-class UnitList {
+class ModuleCollector {
  public:
-  explicit UnitList(const Checkpoint& checkpoint)
+  explicit ModuleCollector(const Checkpoint& checkpoint)
       : weights_(*checkpoint.weights),
         is_modelopts_nvfp4_(&checkpoint.layout() == &modelopt_layout() && !checkpoint.declarations[0].groups.empty() &&
                             checkpoint.declarations[0].groups[0].scheme.name == "NVFP4"),
@@ -45,7 +45,7 @@ class UnitList {
       const TensorInfo* tensor = packed != nullptr ? &packed->codes_tensor() : weights_.find(linear.weight_name());
       if (tensor == nullptr || weights_.packed().unexplained.contains(linear.module)) continue;
       const Role role = site.role == Role::kHead && names_classifier(name) ? Role::kMlp : site.role;
-      StoredUnit& unit = add_member(name, role, linear.module, linear.stacked > 0, *tensor, packed != nullptr);
+      StoredModule& unit = add_member(name, role, linear.module, linear.stacked > 0, *tensor, packed != nullptr);
       unit.unclear = unit.unclear || site.unclear;
       unit.unstored_member = site.unstored_member;
     }
@@ -76,7 +76,7 @@ class UnitList {
         *place;
   }
 
-  std::vector<StoredUnit> units;
+  std::vector<StoredModule> units;
 
  private:
   // Engines share the model's head with an MTP layer, and vLLM knows that NVIDIA's Qwen checkpoints omit `fc`.
@@ -95,11 +95,11 @@ class UnitList {
     }
   }
 
-  StoredUnit& add_member(const std::string& name, Role role, const std::string& module, bool stacked,
-                         const TensorInfo& tensor, bool quantized) {
+  StoredModule& add_member(const std::string& name, Role role, const std::string& module, bool stacked,
+                           const TensorInfo& tensor, bool quantized) {
     const auto [entry, added] = index_.emplace(name, units.size());
     if (added) units.push_back({{name, {}, role}, tensor});
-    StoredUnit& unit = units[entry->second];
+    StoredModule& unit = units[entry->second];
     unit.members.push_back(stacked ? fmt::format("{}.0.{}", name, leaf_of(module)) : module);
     ++(quantized ? unit.quantized : unit.floats);
     return unit;
@@ -114,8 +114,8 @@ class UnitList {
 
 }  // namespace
 
-std::vector<StoredUnit> stored_units(const Checkpoint& checkpoint) {
-  UnitList list(checkpoint);
+std::vector<StoredModule> stored_modules(const Checkpoint& checkpoint) {
+  ModuleCollector list(checkpoint);
   for (const Site& site : checkpoint.inventory.sites) list.add_site(site);
   for (const TensorInfo& tensor : checkpoint.weights->tensors()) list.add_other(tensor);
   const Model& model = checkpoint.model;

@@ -1,4 +1,4 @@
-#include "audit/displacement.h"
+#include "audit/code_histogram.h"
 
 #include <algorithm>
 #include <cmath>
@@ -38,15 +38,15 @@ bool is_bell(std::span<const int64_t> counts, int centre) {
 
 }  // namespace
 
-void StepCounts::add(int steps) { ++counts_[std::clamp(steps + range_, 0, (2 * range_) - 1)]; }
+void CodeHistogram::add(int steps) { ++counts_[std::clamp(steps + range_, 0, (2 * range_) - 1)]; }
 
 // INT8's steps are too fine for one of them to stand out.
-bool StepCounts::is_off_by_one() const {
+bool CodeHistogram::is_off_by_one() const {
   return range_ <= 16 && (is_bell(counts_, range_ - 1) || is_bell(counts_, range_ + 1));
 }
 
 // Weights that merely lie to one side of zero can also be half the range away.
-bool StepCounts::is_wrapped() const {
+bool CodeHistogram::is_wrapped() const {
   const int64_t negative = std::reduce(counts_.begin(), counts_.begin() + range_);
   const int64_t total = std::reduce(counts_.begin(), counts_.end());
   if (5 * negative < total || 5 * negative > 4 * total) return false;

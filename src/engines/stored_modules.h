@@ -9,13 +9,13 @@
 
 namespace tare {
 
-struct StoredUnit : EngineModule {
+struct StoredModule : EngineModule {
   TensorInfo tensor;  // Of its first member.
   int64_t floats = 0;
   bool unclear = false;
   std::string unstored_member;
 };
 
-std::vector<StoredUnit> stored_units(const Checkpoint& checkpoint);
+std::vector<StoredModule> stored_modules(const Checkpoint& checkpoint);
 
 }  // namespace tare

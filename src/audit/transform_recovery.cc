@@ -1,4 +1,4 @@
-#include "audit/recovery.h"
+#include "audit/transform_recovery.h"
 
 #include <algorithm>
 #include <cmath>

@@ -3,17 +3,13 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "engines/execution.h"
 #include "eval/statistics.h"
 #include "jobs/options/command_line.h"
-#include "layouts/declaration.h"
 #include "pipeline/evaluate/eval_run.h"
 #include "pipeline/evaluate/task_setup.h"
 #include "pipeline/evaluate/text_pass.h"
 #include "pipeline/options/evaluate_options.h"
-#include "pipeline/options/option_checks.h"
 #include "pipeline/resume/run_identity.h"
-#include "report/claims_report.h"
 #include "report/evaluate_report.h"
 #include "report/page_file.h"
 #include "report/pages.h"
@@ -21,39 +17,6 @@
 
 namespace tare {
 namespace {
-
-void simulate_engine(const EvaluateOptions& options, RunnableModel& model) {
-  const Engine& engine = *find_targets(options.target)[0];
-  const Gpu& gpu = *find_gpu_option(options.gpu);
-  const Usage usage = usage_of(model.checkpoint);
-  Verdict verdict = judge_family(engine, usage);
-  verdict &= judge_format(engine, usage, &gpu);
-  if (!verdict.loads()) {
-    throw Error({.file = options.model,
-                 .place = "--target",
-                 .cause = describe(engine, verdict, fmt::format("it on {}", gpu.name)),
-                 .remedy = "choose a pair that `tare inspect` names, or leave --target and --gpu out"});
-  }
-  model.engine = fmt::format("{} on {}", engine.title(), gpu.name);
-  model.engine_changes = run_as(engine, gpu, model.cache, model.checkpoint);
-}
-
-ModelPair open_models(const EvaluateOptions& options, std::vector<std::string>& warnings) {
-  const auto [model, source] = requests_for(options.model, options.against, options.revision, options.common.progress);
-  ModelPair models{open_runnable(model, options.decoding, warnings)};
-  if (options.max_loss && models.model.checkpoint.model.classifies) {
-    throw Error({.file = options.model,
-                 .place = "--max-loss",
-                 .cause = "it is a classifier, and no task here measures its class scores",
-                 .remedy = "check its weights with `tare verify --against`, and score it in its engine"});
-  }
-  if (!options.target.empty()) simulate_engine(options, models.model);
-  require_alike_models("model", models.model.checkpoint.folder);
-  if (options.against.empty()) return models;
-  models.open_source(source, warnings);
-  require_alike_models("source", models.source->checkpoint.folder);
-  return models;
-}
 
 // Measures perplexity, and with a source KL.
 void evaluate_text(const EvaluateOptions& options, const ModelPair& models, const Resources& resources,
@@ -74,9 +37,7 @@ void evaluate_text(const EvaluateOptions& options, const ModelPair& models, cons
 // Measures accuracy on MMLU or GSM8K.
 void evaluate_task(const EvaluateOptions& options, const Task& task, const ModelPair& models,
                    const Resources& resources, std::vector<std::string>& warnings, EvaluationReport& report) {
-  const std::vector<Declaration>& declarations = models.model.checkpoint.declarations;
-  const std::optional<ReferenceCheck> reference =
-      find_reference(options, task, models.model, declarations.empty() ? "" : quant_algo_of(declarations[0]), warnings);
+  const std::optional<ReferenceCheck> reference = find_reference(options, task, models.model, warnings);
   const TaskPrompts prompts = load_prompts(options, task, models, reference, warnings);
   EvalRun model_run(prompts, models.model, options, resources);
   std::optional<EvalRun> source_run;

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "graph/onnx/onnx_file.h"
+#include "graph/output/pulsar2_config.h"
+#include "io/fingerprint.h"
 #include "io/model_files.h"
 
 namespace tare {
@@ -21,7 +24,38 @@ Path model_name(BuildConfig& config) {
   return name;
 }
 
+bool starts_with(const Path& file, std::string_view start) {
+  return is_file(file) && read_start(file, std::ssize(start)) == start;
+}
+
+// Gives null unless the file is a build's report.
+Json read_report(const Path& file) {
+  if (!is_file(file)) return {};
+  try {
+    Json report = parse_json(read_file(file, kGiB), JsonSyntax::kStrict, file);
+    return find_member(report, "report_version") != nullptr && find_member(report, "pulsar2_config") != nullptr
+               ? report
+               : Json();
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput) throw;
+    return {};
+  }
+}
+
+std::string file_fingerprint(const Path& file) {
+  Fingerprint fingerprint;
+  fingerprint.add_file(file);
+  return fingerprint.hex();
+}
+
 }  // namespace
+
+Path data_file_of(const Path& model) { return model.string() + kDataSuffix; }
+
+std::vector<Path> BuildFiles::named_after_model() const {
+  return {model,          data_file_of(model), pulsar2_model, data_file_of(pulsar2_model),
+          pulsar2_config, layer_configs,       page,          report};
+}
 
 BuildOutput::BuildOutput(BuildConfig& config, const OnnxModel& source, bool overwrite, std::string page_prefix)
     : names{model_name(config)},
@@ -49,10 +83,46 @@ BuildOutput::~BuildOutput() {
   if (made_folder_) remove_if_empty(folder_);
 }
 
+std::set<Path> BuildOutput::known_by_prefix() const {
+  std::set<Path> ours;
+  for (const Path& name : {names.model, names.pulsar2_model, names.frontend}) {
+    if (!is_file(folder_ / name) || !is_written_by_tare(folder_ / name)) continue;
+    ours.insert(name);
+    // The data file of a model with only small constants is empty.
+    const Path data = folder_ / data_file_of(name);
+    if (is_file(data) && (File::open(data).size() == 0 || read_onnx(folder_ / name, false).external_data))
+      ours.insert(data_file_of(name));
+  }
+  if (starts_with(folder_ / names.page, page_prefix_)) ours.insert(names.page);
+  if (starts_with(folder_ / names.pulsar2_config, kPulsar2ConfigPrefix)) ours.insert(names.pulsar2_config);
+  if (!starts_with(folder_ / names.analysis_json, "{\n  \"report_version\": 1,\n  \"method\": ")) return ours;
+  ours.insert(names.analysis_json);
+  if (starts_with(folder_ / names.analysis_table, "Operator  ")) ours.insert(names.analysis_table);
+  return ours;
+}
+
+// A file that the earlier report lists must still have its fingerprint. Any other, such as a file of release 0.1, is
+// recognized by its first bytes.
+std::set<Path> BuildOutput::written_by_tare() const {
+  std::set<Path> ours = known_by_prefix();
+  const Json report = read_report(folder_ / names.report);
+  if (report.is_null()) return ours;
+  ours.insert(names.report);
+  if (find_member(report, "layer_configs_file") != nullptr) ours.insert(names.layer_configs);
+  const Json* listed = find_member(report, "files");
+  for (const Path& name : names.named_after_model()) {
+    const Json* checksum = listed != nullptr ? find_member(*listed, name.string()) : nullptr;
+    if (checksum == nullptr || !checksum->is_string() || !is_file(folder_ / name)) continue;
+    ours.erase(name);
+    if (file_fingerprint(folder_ / name) == checksum->get_ref<const std::string&>()) ours.insert(name);
+  }
+  return ours;
+}
+
 bool BuildOutput::is_input(const Path& name) const { return inputs_.contains(real_path(final_path(name))); }
 
 void BuildOutput::require_writable(const std::vector<Path>& planned) const {
-  require_writable(planned, files_written_by_tare(folder_, names, page_prefix_));
+  require_writable(planned, written_by_tare());
 }
 
 void BuildOutput::require_writable(const std::vector<Path>& planned, const std::set<Path>& ours) const {
@@ -98,7 +168,7 @@ Json BuildOutput::fingerprints() const {
 
 void BuildOutput::commit() {
   std::vector<Path> files = staged_files();
-  const std::set<Path> ours = files_written_by_tare(folder_, names, page_prefix_);
+  const std::set<Path> ours = written_by_tare();
   require_writable(files, ours);
   const auto is_new = [&](const Path& name) { return std::ranges::count(files, name) > 0; };
   for (const Path& name : names.named_after_model()) {

@@ -2,10 +2,32 @@
 // last. It replaces only files that tare wrote, and none that the build reads.
 #pragma once
 
+#include <set>
+
 #include "graph/config/config.h"
-#include "graph/output/files.h"
 
 namespace tare {
+
+// The names are relative to the output folder.
+struct BuildFiles {
+  Path model;
+  Path report = beside_model(".report.json");
+  Path page = beside_model(".report.html");
+  Path pulsar2_config = beside_model(".pulsar2.json");
+  Path pulsar2_model = beside_model(".pulsar2.onnx");
+  Path layer_configs = beside_model(".layer_configs.json");
+  Path analysis_table = "quant/debug/precision_analysis.txt";
+  Path analysis_json = "quant/debug/precision_analysis.json";
+  Path frontend = "frontend/optimized.onnx";
+
+  // "model.quant.onnx" becomes "model.quant" + suffix.
+  Path beside_model(const std::string& suffix) const { return model.stem().string() + suffix; }
+  // Lists the model and the files named after it. Builds of other models in the folder share the rest.
+  std::vector<Path> named_after_model() const;
+};
+
+// Gives the name of a model's external data.
+Path data_file_of(const Path& model);
 
 class BuildOutput {
  public:
@@ -33,6 +55,8 @@ class BuildOutput {
  private:
   Path final_path(const Path& name) const { return folder_ / name; }
   std::vector<Path> staged_files() const;
+  std::set<Path> known_by_prefix() const;
+  std::set<Path> written_by_tare() const;
   bool is_input(const Path& name) const;
   void require_writable(const std::vector<Path>& planned, const std::set<Path>& ours) const;
 

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include "base/strings.h"
+#include "engines/claims.h"
+#include "engines/execution.h"
 #include "io/model_files.h"
 #include "pipeline/options/option_checks.h"
+#include "pipeline/resume/run_identity.h"
 #include "text/tokenizer.h"
 #include "text/windows.h"
 
@@ -47,6 +50,22 @@ void require_same_tokens(const Checkpoint& model, const Checkpoint& source) {
   if (cause.empty()) return;
   throw Error(
       {.file = source.folder, .cause = cause, .remedy = "pass --against the model that this one was made from"});
+}
+
+void simulate_engine(const EvaluateOptions& options, RunnableModel& model) {
+  const Engine& engine = *find_targets(options.target)[0];
+  const Gpu& gpu = *find_gpu_option(options.gpu);
+  const Usage usage = usage_of(model.checkpoint);
+  Verdict verdict = judge_family(engine, usage);
+  verdict &= judge_format(engine, usage, &gpu);
+  if (!verdict.loads()) {
+    throw Error({.file = options.model,
+                 .place = "--target",
+                 .cause = describe(engine, verdict, fmt::format("it on {}", gpu.name)),
+                 .remedy = "choose a pair that `tare inspect` names, or leave --target and --gpu out"});
+  }
+  model.engine = fmt::format("{} on {}", engine.title(), gpu.name);
+  model.engine_changes = run_as(engine, gpu, model.cache, model.checkpoint);
 }
 
 }  // namespace
@@ -93,11 +112,24 @@ std::vector<int32_t> eos_tokens(const Checkpoint& checkpoint) {
   return tokens;
 }
 
-void ModelPair::open_source(const ModelRequest& request, std::vector<std::string>& warnings) {
-  DecodingOptions decoding = model.decoding;
+ModelPair open_models(const EvaluateOptions& options, std::vector<std::string>& warnings) {
+  const auto [model, source] = requests_for(options.model, options.against, options.revision, options.common.progress);
+  ModelPair models{open_runnable(model, options.decoding, warnings)};
+  if (options.max_loss && models.model.checkpoint.model.classifies) {
+    throw Error({.file = options.model,
+                 .place = "--max-loss",
+                 .cause = "it is a classifier, and no task here measures its class scores",
+                 .remedy = "check its weights with `tare verify --against`, and score it in its engine"});
+  }
+  if (!options.target.empty()) simulate_engine(options, models.model);
+  require_alike_models("model", models.model.checkpoint.folder);
+  if (options.against.empty()) return models;
+  DecodingOptions decoding = options.decoding;
   decoding.kv_cache = decoding.speculate = decoding.draft = "";
-  source = open_runnable(request, decoding, warnings);
-  require_same_tokens(model.checkpoint, source->checkpoint);
+  models.source = open_runnable(source, decoding, warnings);
+  require_alike_models("source", models.source->checkpoint.folder);
+  require_same_tokens(models.model.checkpoint, models.source->checkpoint);
+  return models;
 }
 
 const Path& ModelPair::tokenizer_folder() const {

@@ -34,10 +34,11 @@ struct ModelPair {
   RunnableModel model;
   std::optional<RunnableModel> source;
 
-  // The source must tokenize like the model. It decodes like it too, but with its own KV cache and no speculation.
-  void open_source(const ModelRequest& request, std::vector<std::string>& warnings);
   const Path& tokenizer_folder() const;
   const Model& with_shorter_context() const;
 };
+
+// The source must tokenize like the model. It decodes like it too, but with its own KV cache and no speculation.
+ModelPair open_models(const EvaluateOptions& options, std::vector<std::string>& warnings);
 
 }  // namespace tare

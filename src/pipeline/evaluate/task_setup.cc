@@ -8,16 +8,16 @@
 #include "base/ranks.h"
 #include "eval/statistics.h"
 #include "hub/cache.h"
+#include "layouts/declaration.h"
 #include "pipeline/options/decoding_options.h"
 
 namespace tare {
 namespace {
 
 // Describes the run by the fields that select a row. extra_acc_spec lists what differs from the usual protocol.
-ReferenceSpec spec_of(const EvaluateOptions& options, const Task& task, const RunnableModel& model,
-                      const std::string& quant_algo) {
+ReferenceSpec spec_of(const EvaluateOptions& options, const Task& task, const RunnableModel& model) {
   ReferenceSpec spec;
-  spec.set("quant_algo", quant_algo);
+  if (!model.checkpoint.declarations.empty()) spec.set("quant_algo", quant_algo_of(model.checkpoint.declarations[0]));
   if (model.cache != nullptr) spec.set("kv_cache_quant_algo", model.cache->name);
   if (const NamedDrafter* drafter = find_named(kDrafters, options.decoding.speculate))
     spec.set("spec_dec_algo", drafter->name);
@@ -79,13 +79,12 @@ void warn_of_weak_gate(const TaskPrompts& all, const std::optional<ReferenceRow>
 }  // namespace
 
 std::optional<ReferenceCheck> find_reference(const EvaluateOptions& options, const Task& task,
-                                             const RunnableModel& model, const std::string& quant_algo,
-                                             std::vector<std::string>& warnings) {
+                                             const RunnableModel& model, std::vector<std::string>& warnings) {
   if (options.references.empty()) return std::nullopt;
   ReferenceQuery query{.table = options.references,
                        .task = std::string(task.name),
                        .key = options.reference_model,
-                       .spec = spec_of(options, task, model, quant_algo),
+                       .spec = spec_of(options, task, model),
                        .has_eagle3_head = !options.decoding.draft.empty(),
                        .records = options.record};
   if (query.key.empty()) {

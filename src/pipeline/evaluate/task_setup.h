@@ -15,10 +15,9 @@ namespace tare {
 // MMLU is downloaded from here if --data is not given.
 inline constexpr const char* kMmluRepository = "datasets/cais/mmlu";
 
-// Gives nothing without --references. `quant_algo` is the model's, and empty for a float model.
+// Gives nothing without --references.
 std::optional<ReferenceCheck> find_reference(const EvaluateOptions& options, const Task& task,
-                                             const RunnableModel& model, const std::string& quant_algo,
-                                             std::vector<std::string>& warnings);
+                                             const RunnableModel& model, std::vector<std::string>& warnings);
 
 TaskPrompts load_prompts(const EvaluateOptions& options, const Task& task, const ModelPair& models,
                          const std::optional<ReferenceCheck>& reference, std::vector<std::string>& warnings);

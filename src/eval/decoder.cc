@@ -7,10 +7,10 @@
 
 namespace tare {
 
-void run_layer(const Layer& layer, const Scope& scope, Residence& residence, const Batch& batch, Matrix rows) {
+void run_layer(const Layer& layer, const Scope& scope, WeightCache& cache, const Batch& batch, Matrix rows) {
   for (size_t index = 0; index < layer.size(); ++index) {
     const Branch& branch = layer[index];
-    residence.use(
+    cache.use(
         scope.name(std::to_string(index)), [&](Inventory& parts) { branch.declare(scope, parts); },
         [&](Pass& pass) {
           branch.forward(scope, pass, batch, rows);
@@ -32,15 +32,15 @@ ConstMatrix Decoder::run(const Batch& batch, std::span<const int64_t> taps, Matr
   };
   const Matrix rows = stream_.matrix(batch.size(), model_.stream_width());
   const Matrix stream = rows.with_cols({0, model_.width});
-  residence_.use("", declare_ends, [&](Pass& pass) { model_.embed(pass, batch, rows); });
+  cache_.use("", declare_ends, [&](Pass& pass) { model_.embed(pass, batch, rows); });
   for (int64_t index = 0; index < std::ssize(model_.layers); ++index) {
     if (const auto tap = std::ranges::find(taps, index); tap != taps.end()) {
       copy_into(stream, tapped.with_cols({(tap - taps.begin()) * model_.width, model_.width}));
     }
-    run_layer(model_.layers[index], model_.layer_scope(index), residence_, batch, rows);
+    run_layer(model_.layers[index], model_.layer_scope(index), cache_, batch, rows);
   }
   const Matrix states = rows.with_cols({0, model_.embedding_width});
-  residence_.use("", declare_ends, [&](Pass& pass) { model_.finish(pass, stream, states); });
+  cache_.use("", declare_ends, [&](Pass& pass) { model_.finish(pass, stream, states); });
   advance_states(batch);
   return states;
 }
@@ -51,7 +51,7 @@ void Decoder::logits(ConstMatrix states, Matrix out) {
 }
 
 void Decoder::look_up(std::span<const int32_t> tokens, Matrix out) {
-  residence_.look_up(model_.embedding_matrix(), tokens, out);
+  cache_.look_up(model_.embedding_matrix(), tokens, out);
 }
 
 }  // namespace tare

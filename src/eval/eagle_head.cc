@@ -1,5 +1,5 @@
-// An EAGLE-3 head, as its authors and the speculators library save it: Llama's layers, of which the first attends over
-// a token's embedding beside the state.
+// An EAGLE-3 head (Li et al. 2025, arXiv:2503.01840), as its authors and the speculators library save it. It has
+// Llama's layers, of which the first attends over a token's embedding beside the hidden state.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -29,7 +29,7 @@ std::vector<int64_t> read_taps(const Field& config, int64_t layers) {
   }
   std::ranges::sort(taps);
   if (taps.empty() || taps.front() < 0 || taps.back() >= layers || std::ranges::adjacent_find(taps) != taps.end()) {
-    listed.fail(fmt::format("the head does not read different ones of the model's {} layers", layers), kForThisModel);
+    listed.fail(fmt::format("the head must read distinct layers among the model's {}", layers), kForThisModel);
   }
   return taps;
 }
@@ -66,7 +66,7 @@ class EagleHead final : public DraftHead {
         root_{"", dimension(layer_settings(config)["hidden_size"])},
         norm_(rms_norm(layer_settings(config))),
         norms_residual_(config["norm_before_residual"].boolean_or(config["speculators_model_type"].present())),
-        residence_(source, compute, room) {
+        cache_(source, compute, room) {
     const Field settings = layer_settings(config);
     const Model& model = main.model();
     require_usual(config["speculators_model_type"], {"eagle3"});
@@ -107,7 +107,7 @@ class EagleHead final : public DraftHead {
       const Matrix embedded = both.with_cols({0, width()});
       const Matrix normed = both.with_cols({width(), width()});
       if (has(embedding_)) {
-        residence_.look_up(embedding_, batch.tokens, embedded);
+        cache_.look_up(embedding_, batch.tokens, embedded);
       } else {
         main_.look_up(batch.tokens, embedded);
       }
@@ -119,7 +119,7 @@ class EagleHead final : public DraftHead {
       add_into(mixed, states);
     });
     for (size_t index = 0; index < layers_.size(); ++index)
-      run_layer(layers_[index], layer_scope(index), residence_, batch, states);
+      run_layer(layers_[index], layer_scope(index), cache_, batch, states);
     advance_states(batch);
   }
 
@@ -127,7 +127,7 @@ class EagleHead final : public DraftHead {
     const Matrix normed = normed_.matrix(states.rows, width());
     with_ends([&](Pass& pass) { norm_.named("norm").apply(root_, width(), pass, states, normed); });
     if (has(head_)) {
-      residence_.multiply_head(head_, normed, out);
+      cache_.multiply_head(head_, normed, out);
     } else {
       main_.multiply_head(normed, out);
     }
@@ -149,7 +149,7 @@ class EagleHead final : public DraftHead {
     norm_.named("norm").declare(root_, root_.width, parts);
   }
   void with_ends(const std::function<void(Pass&)>& work) {
-    residence_.use("", [&](Inventory& parts) { declare_ends(parts); }, work);
+    cache_.use("", [&](Inventory& parts) { declare_ends(parts); }, work);
   }
 
   void check_tensors() const {
@@ -178,9 +178,9 @@ class EagleHead final : public DraftHead {
   std::vector<int32_t> tokens_;
   MatrixSpec embedding_;
   MatrixSpec head_;
-  Attention attention_;        // The first layer's,
-  std::vector<Layer> layers_;  // which here is only its MLP.
-  Residence residence_;
+  Attention attention_;        // This is the first layer's attention.
+  std::vector<Layer> layers_;  // The first of these has only its MLP.
+  WeightCache cache_;
   Buffer normed_;
 };
 

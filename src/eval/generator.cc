@@ -3,25 +3,26 @@
 #include <algorithm>
 #include <list>
 #include <map>
+#include "kernels/gather.h"
 
 namespace tare {
 namespace {
 
 constexpr int64_t kHeadDrafts = 3;
 
-// A prompt with its output so far, or the start that a group shares.
+// A prompt with its output so far, or the prefix that a group of prompts shares.
 struct Sequence {
   size_t prompt;
-  bool is_start;
+  bool is_prefix;
   std::vector<int32_t> tokens;
   SequenceState state;
   DraftState draft;
-  const Sequence* awaited = nullptr;  // The start that it is yet to fork from.
+  const Sequence* awaited_prefix = nullptr;  // The sequence will fork from this prefix once that has been run.
   std::vector<int32_t> drafts;
   Completion completion;
   bool ended = false;
 
-  int64_t unseen() const { return awaited != nullptr ? 0 : std::ssize(tokens) - state.length(); }
+  int64_t unseen() const { return awaited_prefix != nullptr ? 0 : std::ssize(tokens) - state.length(); }
 };
 
 struct Group {
@@ -46,11 +47,11 @@ class Generator {
   }
 
  private:
-  Sequence& start(size_t prompt, bool is_start, int64_t length) {
+  Sequence& start(size_t prompt, bool is_prefix, int64_t length) {
     const std::vector<int32_t>& tokens = prompts_[prompt].tokens;
     const SequenceState empty(generation_.reach);
     return sequences_.emplace_back(
-        Sequence{prompt, is_start, {tokens.begin(), tokens.begin() + length}, empty, {empty}});
+        Sequence{prompt, is_prefix, {tokens.begin(), tokens.begin() + length}, empty, {empty}});
   }
 
   void admit() {
@@ -64,13 +65,13 @@ class Generator {
       ++active_;
       const int64_t shared = schedule_.shared_tokens(prompt);
       if (group.start == nullptr && shared > 0) group.start = &start(waiting_[0], true, shared);
-      start(waiting_[0], false, std::ssize(prompt.tokens)).awaited = group.start;
+      start(waiting_[0], false, std::ssize(prompt.tokens)).awaited_prefix = group.start;
     }
     for (Sequence& sequence : sequences_) {
-      if (sequence.awaited == nullptr || sequence.awaited->unseen() > 0) continue;
-      sequence.state = SequenceState(sequence.awaited->state);
-      sequence.draft = DraftState(sequence.awaited->draft);
-      sequence.awaited = nullptr;
+      if (sequence.awaited_prefix == nullptr || sequence.awaited_prefix->unseen() > 0) continue;
+      sequence.state = SequenceState(sequence.awaited_prefix->state);
+      sequence.draft = DraftState(sequence.awaited_prefix->draft);
+      sequence.awaited_prefix = nullptr;
     }
   }
 
@@ -114,21 +115,18 @@ class Generator {
   }
 
   void choose_tokens(const Batch& batch, const std::vector<Sequence*>& members, ConstMatrix states) {
-    std::vector<std::pair<Sequence*, int64_t>> choosing;  // With its first row of logits.
-    std::vector<float> last_states;
-    int64_t rows = 0;
+    std::vector<std::pair<Sequence*, int64_t>> choosing;  // Each is paired with its first row of logits.
+    RowBuffer last_states;
     for (size_t index = 0; index < members.size(); ++index) {
       Sequence& sequence = *members[index];
-      if (sequence.is_start || sequence.unseen() > 0) continue;
-      choosing.emplace_back(&sequence, rows);
-      const int64_t end = batch.sequences[index].end();
-      for (int64_t row = end - 1 - std::ssize(sequence.drafts); row < end; ++row, ++rows) {
-        last_states.insert(last_states.end(), states.row(row), states.row(row) + states.cols);
-      }
+      if (sequence.is_prefix || sequence.unseen() > 0) continue;
+      choosing.emplace_back(&sequence, last_states.rows());
+      const int64_t count = 1 + std::ssize(sequence.drafts);
+      last_states.append(states.with_rows({batch.sequences[index].end() - count, count}));
     }
-    if (rows == 0) return;
-    const Matrix logits = logits_.matrix(rows, decoder_.model().vocabulary);
-    decoder_.logits({last_states.data(), rows, states.cols}, logits);
+    if (choosing.empty()) return;
+    const Matrix logits = logits_.matrix(last_states.rows(), decoder_.model().vocabulary);
+    decoder_.logits(last_states.view(), logits);
     for (const auto& [sequence, first] : choosing)
       extend(*sequence, logits.with_rows({first, std::ssize(sequence->drafts) + 1}));
   }
@@ -176,7 +174,7 @@ class Generator {
       if (sequence.ended) continue;
       const ConstMatrix accepted =
           states.with_rows({batch.sequences[index].first, sequence.state.length() - starts[index]});
-      sequence.draft.unread.insert(sequence.draft.unread.end(), accepted.data, accepted.row(accepted.rows));
+      sequence.draft.unread.append(accepted);
       drafting.push_back({sequence.tokens, &sequence.draft, drafts_wanted(sequence, kHeadDrafts), &sequence.drafts});
     }
     draft(head, drafting, generation_.watcher);
@@ -191,8 +189,8 @@ class Generator {
     }
     sequences_.remove_if([&](const Sequence& sequence) {
       const Prompt& prompt = prompts_[sequence.prompt];
-      if (sequence.is_start ? groups_[prompt.group].unfinished > 0 : !sequence.ended) return false;
-      memory_ -= sequence.is_start ? schedule_.shared_memory(prompt) : schedule_.own_memory(prompt);
+      if (sequence.is_prefix ? groups_[prompt.group].unfinished > 0 : !sequence.ended) return false;
+      memory_ -= sequence.is_prefix ? schedule_.shared_memory(prompt) : schedule_.own_memory(prompt);
       return true;
     });
   }
@@ -204,7 +202,7 @@ class Generator {
   const Generation& generation_;
   std::list<Sequence> sequences_;
   std::map<int64_t, Group> groups_;
-  int64_t active_ = 0;  // Sequences, without the starts.
+  int64_t active_ = 0;  // This counts the sequences that are not prefixes.
   int64_t memory_ = 0;
   Buffer tapped_;
   Buffer logits_;

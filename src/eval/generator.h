@@ -1,3 +1,4 @@
+// Generates text for many prompts with continuous batching, shared prefixes and speculative decoding.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@
 namespace tare {
 
 struct Completion {
-  std::vector<int32_t> tokens;  // With any token that ended it.
+  std::vector<int32_t> tokens;  // These include any token that ended the completion.
   int64_t drafted = 0;
   int64_t accepted = 0;
 };
@@ -26,7 +27,7 @@ struct Generation {
   bool looks_up_drafts = false;
   DraftHead* head = nullptr;
 
-  // Is told of each new token, with those before it, and says whether it is the last.
+  // This is called with the output so far after each new token, and says whether that token is the last.
   std::function<bool(std::span<const int32_t> tokens)> ends;
   std::function<void(size_t prompt, Completion completion)> on_completion;
   DraftWatcher watcher;

@@ -15,7 +15,7 @@
 namespace tare {
 namespace {
 
-constexpr int64_t kTileTokens = 2048;  // Of the vocabulary.
+constexpr int64_t kTileTokens = 2048;  // A tile is this much of the vocabulary.
 
 // One model's head, a tile at a time.
 class Head {
@@ -46,7 +46,7 @@ class Head {
 struct Patch {
   Range tile;
   int64_t first_position;
-  std::span<const int32_t> next;  // The token after each position, as far as there is one.
+  std::span<const int32_t> next;  // This has the token after each position, as far as there is one.
 };
 
 // What one model's logits have shown of each position so far.
@@ -57,10 +57,7 @@ class Scorer {
   void tally(ConstMatrix logits, ConstMatrix other, const Patch& patch) {
     const auto& [tile, first_position, next] = patch;
     tally_logits(logits, other, tile.first, std::span(tallies_).subspan(first_position, logits.rows));
-    for (int64_t row = 0; row < std::min(logits.rows, std::ssize(next)); ++row) {
-      const int64_t column = next[row] - tile.first;
-      if (column >= 0 && column < tile.count) next_logits_[first_position + row] = logits.row(row)[column];
-    }
+    pick_logits(logits, tile.first, next, std::span(next_logits_).subspan(first_position, logits.rows));
   }
 
   const Path& folder() const { return model_.source.folder(); }
@@ -95,7 +92,7 @@ void for_each_patch(std::span<const Batch> batches, int64_t vocabulary, const st
   progress.finish();
 }
 
-// Those that this rank scores, as runs of its positions.
+// The sequences that this rank scores, as runs of its positions.
 struct Sequences {
   Sequences(std::span<const Batch> batches, const Ranks& all) : ranks(all) {
     for (const Batch& batch : batches) {
@@ -110,7 +107,7 @@ struct Sequences {
   const Ranks& ranks;
   std::vector<Range> own;
   int64_t rows = 0;
-  int64_t positions = 0;  // Those that are scored.
+  int64_t positions = 0;  // A sequence's last position is not scored, and not counted here.
 };
 
 // Positions within a sequence are not independent, so the error is that of a ratio of sums over sequences.
@@ -145,10 +142,10 @@ Estimate perplexity(const Sequences& sequences, const Scorer& scorer) {
   return {std::exp(loss.mean), std::exp(loss.mean) * loss.standard_error};
 }
 
-// The upper end of a 95% interval for the mean. One sequence has no error of its own and a few may agree by luck, so
-// the error is at least that of as many independent positions.
-double most_of_mean(const Sequences& sequences, int64_t positions,
-                    const std::function<double(int64_t position)>& value) {
+// Returns the upper end of a 95% interval for the mean. One sequence has no error of its own and a few may agree by
+// luck, so the error is at least that of as many independent positions.
+double upper_bound_of_mean(const Sequences& sequences, int64_t positions,
+                           const std::function<double(int64_t position)>& value) {
   const Estimate estimate = mean_over(sequences, value);
   const double variance =
       mean_over(sequences, [&](int64_t position) { return std::pow(value(position) - estimate.mean, 2); }).mean;
@@ -161,9 +158,9 @@ Comparison compare(const Sequences& sequences, int64_t positions, const Scorer& 
   const auto agrees = [&](int64_t position) { return source.at(position).top_token == model.at(position).top_token; };
   const auto added_loss = [&](int64_t position) { return model.loss(position) - source.loss(position); };
   Comparison comparison{mean_over(sequences, kl), mean_over(sequences, agrees).mean, perplexity(sequences, source)};
-  comparison.most_kl = most_of_mean(sequences, positions, kl);
+  comparison.most_kl = upper_bound_of_mean(sequences, positions, kl);
   comparison.most_perplexity =
-      comparison.source_perplexity.mean * std::exp(most_of_mean(sequences, positions, added_loss));
+      comparison.source_perplexity.mean * std::exp(upper_bound_of_mean(sequences, positions, added_loss));
   return comparison;
 }
 
@@ -189,17 +186,17 @@ Metrics measure(std::span<const Batch> batches, const FinalStates& model, const 
   Head source_head(source != nullptr ? *source : model);
   ConstMatrix model_states;
   ConstMatrix source_states;
-  std::array<Buffer, 2> memory;
+  std::array<Buffer, 4> memory;
   const auto load = [&](Range tile) {
     model_head.load(tile);
     if (source != nullptr) source_head.load(tile);
   };
   const auto score = [&](size_t batch, Range rows, const Patch& patch) {
-    if (rows.first == 0) model_states = model.states(batch);
+    if (rows.first == 0) model_states = model.states(batch, memory[2]);
     const ConstMatrix logits = model_head.logits(model_states.with_rows(rows), memory[0]);
     model_scorer.tally(logits, {}, patch);
     if (source == nullptr) return;
-    if (rows.first == 0) source_states = source->states(batch);
+    if (rows.first == 0) source_states = source->states(batch, memory[3]);
     source_scorer->tally(source_head.logits(source_states.with_rows(rows), memory[1]), logits, patch);
   };
   for_each_patch(batches, model.head.rows, load, score, sink);
@@ -218,10 +215,11 @@ std::vector<Comparison> compare_each(std::span<const Batch> batches, std::span<c
   std::vector<Scorer> scorers(2 * models.size(), Scorer(source, scored.rows));
   Head head(source);
   std::array<Buffer, 2> memory;
+  Buffer spilled;
   const auto score = [&](size_t batch, Range rows, const Patch& patch) {
-    const ConstMatrix source_logits = head.logits(source.states(batch).with_rows(rows), memory[0]);
+    const ConstMatrix source_logits = head.logits(source.states(batch, spilled).with_rows(rows), memory[0]);
     for (size_t i = 0; i < models.size(); ++i) {
-      const ConstMatrix logits = head.logits(models[i](batch).with_rows(rows), memory[1]);
+      const ConstMatrix logits = head.logits(models[i](batch, spilled).with_rows(rows), memory[1]);
       scorers[2 * i].tally(logits, {}, patch);
       scorers[(2 * i) + 1].tally(source_logits, logits, patch);
     }

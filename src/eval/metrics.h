@@ -10,13 +10,13 @@
 #include "base/progress.h"
 #include "base/ranks.h"
 #include "formats/weight_source.h"
-#include "model/pass.h"
+#include "model/batch.h"
 
 namespace tare {
 
 // A model that has been run up to its head.
 struct FinalStates {
-  using States = std::function<ConstMatrix(size_t batch)>;  // Valid until the next call.
+  using States = std::function<ConstMatrix(size_t batch, Buffer& scratch)>;  // The result may lie in `scratch`.
 
   const WeightSource& source;
   MatrixSpec head;
@@ -27,14 +27,15 @@ struct FinalStates {
 
 struct Estimate {
   double mean = 0;
-  double standard_error = 0;  // Over sequences; NaN if there is only one.
+  double standard_error = 0;  // This is taken over sequences, and is NaN if there is only one.
 };
 
 struct Comparison {
-  Estimate kl;  // KL(source || model), in nats.
+  Estimate kl;  // This is KL(source || model), in nats.
   double top1_agreement = 0;
   Estimate source_perplexity;
-  // The upper ends of 95% intervals: for KL, and for the model's perplexity given the source's on the same tokens.
+  // These are the upper ends of 95% intervals: for KL, and for the model's perplexity given the source's on the same
+  // tokens.
   double most_kl = 0;
   double most_perplexity = 0;
 };
@@ -50,15 +51,15 @@ struct Metrics {
 Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source, const Ranks& ranks,
                 const ProgressSink& sink);
 
-// The same on one rank, for several models that have the source's head. The source's logits are computed once.
+// Does the same on one rank, for several models that have the source's head. The source's logits are computed once.
 std::vector<Comparison> compare_each(std::span<const Batch> batches, std::span<const FinalStates::States> models,
                                      const FinalStates& source, const ProgressSink& sink);
 
-// The most that either holds. Each of several models counts with its own tokens.
+// Returns the most bytes that measure() or compare_each() holds. `tokens` counts the tokens of every model.
 int64_t measuring_memory(const MatrixSpec& head, int64_t tokens);
 
-// The type that the head's product is taken in. Logits share a large offset, so a head that is not stored as BF16
-// is not rounded to it.
+// Returns the type that the head's product is taken in. Logits share a large offset, so a head that is not stored as
+// BF16 is not rounded to it.
 DType head_compute(const WeightSource& source, const MatrixSpec& head, DType compute);
 
 }  // namespace tare

@@ -1,8 +1,8 @@
-// DeepSeek's multi-token prediction, as vLLM runs it: with the first such layer, and the main embedding and head.
-#include <algorithm>
-
+// DeepSeek-V3's multi-token prediction (MTP), as vLLM runs it: with the first MTP layer, and the main model's embedding
+// and head.
 #include "eval/draft_head.h"
 #include "kernels/convert.h"
+#include "kernels/rows.h"
 
 namespace tare {
 namespace {
@@ -13,7 +13,7 @@ class MtpHead final : public DraftHead {
       : main_(main),
         scope_(main.model().layer_scope(main.model().layers.size())),
         join_{Role::kEmbedding, {scope_.linear("eh_proj", scope_.width, 2 * scope_.width)}},
-        residence_(source, compute, room) {
+        cache_(source, compute, room) {
     Inventory parts;
     declare_ends(parts);
     for (const Branch& branch : layer()) branch.declare(scope_, parts);
@@ -34,13 +34,13 @@ class MtpHead final : public DraftHead {
       const Matrix embedded = both.with_cols({0, width()});
       main_.look_up(batch.tokens, embedded);
       for (size_t index = 0; index < batch.sequences.size(); ++index) {
-        if (batch.first_position(index) == 0) std::fill_n(embedded.row(batch.sequences[index].first), width(), 0.0F);
+        if (batch.first_position(index) == 0) set_to_zero(embedded.with_rows({batch.sequences[index].first, 1}));
       }
       norm("enorm").apply(scope_, width(), pass, embedded);
       norm("hnorm").apply(scope_, width(), pass, states, both.with_cols({width(), width()}));
       pass.project(join_, both, {states});
     });
-    run_layer(layer(), scope_, residence_, batch, states);
+    run_layer(layer(), scope_, cache_, batch, states);
     with_ends([&](Pass& pass) { norm("shared_head.norm").apply(scope_, width(), pass, states); });
     advance_states(batch);
   }
@@ -56,13 +56,13 @@ class MtpHead final : public DraftHead {
     parts.add(join_);
   }
   void with_ends(const std::function<void(Pass&)>& work) {
-    residence_.use("", [&](Inventory& parts) { declare_ends(parts); }, work);
+    cache_.use("", [&](Inventory& parts) { declare_ends(parts); }, work);
   }
 
   Decoder& main_;
   Scope scope_;
   Site join_;
-  Residence residence_;
+  WeightCache cache_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace tare {
 namespace {
 
-// In [0, 1). The standard fixes seed_seq's output, so it is the same everywhere.
+// Returns a number in [0, 1). The standard fixes seed_seq's output, so it is the same everywhere.
 double draw(uint64_t seed, uint64_t sequence, uint64_t position) {
   std::seed_seq mixer{seed, seed >> 32, sequence, position};
   std::array<uint32_t, 2> words{};
@@ -20,7 +20,7 @@ double draw(uint64_t seed, uint64_t sequence, uint64_t position) {
 
 void keep_nucleus(std::vector<double>& weights, double top_p) {
   const double total = std::reduce(weights.begin(), weights.end());
-  // Even all together, the tokens below this are less than what is cut.
+  // Even together, the tokens below this have less probability than is cut.
   const double negligible = (1 - top_p) * total / static_cast<double>(weights.size());
   std::vector<std::pair<double, size_t>> ranked;
   for (size_t token = 0; token < weights.size(); ++token) {

@@ -1,3 +1,4 @@
+// Chooses the next token: greedily, or by temperature and nucleus sampling (Holtzman et al. 2019, arXiv:1904.09751).
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@ struct Sampling {
   uint64_t seed = 0;
 };
 
-// The earliest of the largest.
+// Returns the index of the largest logit, and the first if several are equal.
 int32_t likeliest(std::span<const float> logits);
 
 // The draw depends only on the seed, the sequence's number and the position, and not on what else has been drawn.

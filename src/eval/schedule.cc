@@ -19,7 +19,7 @@ std::map<int64_t, int64_t> common_starts(std::span<const Prompt> prompts) {
     if (added) continue;
     const std::vector<int32_t>& other = first->second->tokens;
     int64_t& length = lengths.try_emplace(prompt.group, std::ssize(other) - 1).first->second;
-    // Each keeps a token of its own, whose logits it needs.
+    // Each prompt keeps a token of its own, whose logits it needs.
     length = std::min(
         {length, std::ssize(prompt.tokens) - 1, std::ranges::mismatch(other, prompt.tokens).in1 - other.begin()});
   }

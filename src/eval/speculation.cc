@@ -11,46 +11,44 @@ namespace {
 struct Round {
   Batch batch;
   std::vector<const Drafting*> members;
-  std::vector<float> states;
+  RowBuffer states;
 
-  void add(const Drafting& sequence, std::span<const int32_t> tokens, std::span<const float> rows) {
+  void add(const Drafting& sequence, std::span<const int32_t> tokens, ConstMatrix rows) {
     batch.sequences.push_back({batch.size(), std::ssize(tokens)});
     batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
     batch.states.push_back(&sequence.state->state);
     members.push_back(&sequence);
-    states.insert(states.end(), rows.begin(), rows.end());
+    states.append(rows);
   }
 };
 
-Round catch_up(std::span<const Drafting> sequences, int64_t width) {
+Round catch_up(std::span<const Drafting> sequences) {
   Round round;
   for (const Drafting& sequence : sequences) {
     auto& [state, unread] = *sequence.state;
-    const int64_t count = std::min(std::ssize(unread) / width, std::ssize(sequence.tokens) - 1 - state.length());
+    const int64_t count = std::min(unread.rows(), std::ssize(sequence.tokens) - 1 - state.length());
     if (count <= 0) continue;
-    round.add(sequence, sequence.tokens.subspan(state.length() + 1, count), std::span(unread).first(count * width));
-    unread = {unread.begin() + (count * width), unread.end()};
+    round.add(sequence, sequence.tokens.subspan(state.length() + 1, count), unread.view().with_rows({0, count}));
+    unread.keep({count, unread.rows() - count});
     state.settle(state.length() + count);
   }
   return round;
 }
 
 // Adds a draft to each member that wants one, and gives the round of those that want more.
-Round take_drafts(DraftHead& head, const Round& done, const DraftWatcher& watcher) {
-  const int64_t width = head.width();
+Round take_drafts(DraftHead& head, Round& done, const DraftWatcher& watcher) {
   std::vector<const Drafting*> wanting;
-  std::vector<float> states;
+  RowBuffer states;
   for (size_t index = 0; index < done.members.size(); ++index) {
     if (done.members[index]->wanted == 0) continue;
     wanting.push_back(done.members[index]);
-    const auto end = done.states.begin() + (done.batch.sequences[index].end() * width);
-    states.insert(states.end(), end - width, end);
+    states.append(done.states.view().with_rows({done.batch.sequences[index].end() - 1, 1}));
   }
   Round next;
   if (wanting.empty()) return next;
   thread_local Buffer buffer;
   const Matrix logits = buffer.matrix(std::ssize(wanting), head.vocabulary());
-  head.logits({states.data(), logits.rows, width}, logits);
+  head.logits(states.view(), logits);
   for (int64_t row = 0; row < logits.rows; ++row) {
     const Drafting& sequence = *wanting[row];
     std::vector<int32_t>& drafts = *sequence.drafts;
@@ -58,7 +56,7 @@ Round take_drafts(DraftHead& head, const Round& done, const DraftWatcher& watche
     if (watcher) watcher(std::ssize(sequence.tokens) + std::ssize(drafts), scores);
     drafts.push_back(head.token_of(likeliest(scores)));
     if (std::ssize(drafts) < sequence.wanted)
-      next.add(sequence, std::span(drafts).last(1), std::span(states).subspan(row * width, width));
+      next.add(sequence, std::span(drafts).last(1), states.view().with_rows({row, 1}));
   }
   return next;
 }
@@ -74,9 +72,8 @@ std::vector<int32_t> look_up_drafts(std::span<const int32_t> tokens, int64_t mos
 }
 
 void draft(DraftHead& head, std::span<const Drafting> sequences, const DraftWatcher& watcher) {
-  for (Round round = catch_up(sequences, head.width()); !round.members.empty();
-       round = take_drafts(head, round, watcher)) {
-    head.step(round.batch, {round.states.data(), round.batch.size(), head.width()});
+  for (Round round = catch_up(sequences); !round.members.empty(); round = take_drafts(head, round, watcher)) {
+    head.step(round.batch, round.states.view());
   }
   for (const Drafting& sequence : sequences) sequence.state->state.roll_back(sequence.state->state.settled());
 }

@@ -1,6 +1,8 @@
-// Each lane holds one query. Scores and outputs are then [key or channel][query], the softmax runs down the lanes with
-// no reduction across them, and both products are one small kernel that broadcasts keys or values. A few queries would
-// leave most lanes idle, so they go one by one, with channels in the lanes.
+// Tiled attention with an online softmax, as in FlashAttention (Dao et al. 2022, arXiv:2205.14135).
+//
+// Each SIMD lane holds one query. Scores and outputs are then [key or channel][query], the softmax runs down the lanes
+// with no reduction across them, and both products are one small kernel that broadcasts keys or values. A few queries
+// would leave most lanes idle, so they go one by one, with channels in the lanes.
 #include "kernels/attention.h"
 
 #include <algorithm>
@@ -24,7 +26,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kRowsAtOnce = 4;  // With two vectors of queries, eight sums: enough to hide the latency.
+constexpr int64_t kRowsAtOnce = 4;  // With two vectors of queries that makes eight sums, which hide the latency.
 constexpr int64_t kKeysPerTile = CachePages::kTokens;
 constexpr int64_t kFewQueries = 8;
 constexpr int64_t kMaxQueries = 2 * kMaxLanes;
@@ -34,16 +36,16 @@ HWY_INLINE int64_t tile_queries() { return 2 * lanes(); }
 
 struct Head {
   const CachePages& cache;
-  int64_t index;   // Among the heads of queries.
-  int64_t shared;  // Among those of keys and values.
+  int64_t index;   // This counts query heads.
+  int64_t shared;  // This counts KV heads.
 
   ConstMatrix keys(int64_t position) const { return cache.keys(position / kKeysPerTile, shared); }
   ConstMatrix values(int64_t position) const { return cache.values(position / kKeysPerTile, shared); }
 };
 
 struct QueryTile {
-  ConstMatrix queries;  // At most tile_queries() rows, of one head.
-  int64_t position;     // Of the first.
+  ConstMatrix queries;  // These are at most tile_queries() rows of one head.
+  int64_t position;     // This is the first query's position.
   Matrix out;
   ConstMatrix chosen;
 };
@@ -147,14 +149,14 @@ void adjust_scores(float* scores, Range keys, int64_t position, const AttentionS
   });
 }
 
-// The softmax so far, per query.
-struct Running {
+// The running maximum and sum of each query's softmax.
+struct OnlineSoftmax {
   alignas(64) std::array<float, kMaxQueries> top;
   alignas(64) std::array<float, kMaxQueries> total;
-  alignas(64) std::array<float, kMaxQueries> keep;  // What the last tile did to the weight of those before it.
+  alignas(64) std::array<float, kMaxQueries> keep;  // The last tile rescaled the earlier weights by this factor.
 };
 
-void exponentiate(float* scores, int64_t keys, Running& running) {
+void exponentiate(float* scores, int64_t keys, OnlineSoftmax& running) {
   for (int64_t query = 0; query < tile_queries(); query += lanes()) {
     float* column = scores + query;
     const Vec old_top = hn::Load(kFloats, &running.top[query]);
@@ -188,7 +190,7 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
     }
   }
 
-  Running running{};
+  OnlineSoftmax running{};
   running.top.fill(shape.sinks.empty() ? std::numeric_limits<float>::lowest() : shape.sinks[head.index]);
   running.total.fill(shape.sinks.empty() ? 0 : 1);
   const int64_t start = shape.first_seen(tile.position) / kRowsAtOnce * kRowsAtOnce;
@@ -218,8 +220,8 @@ void attend_tile(const QueryTile& tile, const Head& head, const AttentionShape& 
   }
 }
 
-// Returns the sum of the weights that the scores become, with any sink's.
-float soften(float* scores, int64_t count, const AttentionShape& shape, int64_t head) {
+// Replaces the scores by unnormalised softmax weights, and returns their sum, which includes any sink's weight.
+float softmax_weights(float* scores, int64_t count, const AttentionShape& shape, int64_t head) {
   const float sink = shape.sinks.empty() ? std::numeric_limits<float>::lowest() : shape.sinks[head];
   Vec tops = splat(sink);
   for (int64_t key = 0; key < count; key += lanes()) {
@@ -245,7 +247,7 @@ float soften(float* scores, int64_t count, const AttentionShape& shape, int64_t 
 // sum += weights x rows
 void add_weighted(const float* weights, ConstMatrix rows, float* sum) {
   for_each_slot(rows.cols, [&](auto slot) HWY_ATTR {
-    // Four sums, so that none waits for its last addition.
+    // There are four sums, so that none waits for its last addition.
     Vec s0 = slot.load(sum);
     Vec s1 = splat(0);
     Vec s2 = splat(0);
@@ -264,7 +266,7 @@ void add_weighted(const float* weights, ConstMatrix rows, float* sum) {
   });
 }
 
-void attend_alone(const QueryTile& tile, const Head& head, const AttentionShape& shape, Buffer& scratch) {
+void attend_one_query(const QueryTile& tile, const Head& head, const AttentionShape& shape, Buffer& scratch) {
   const int64_t start = shape.first_seen(tile.position);
   const int64_t end = tile.position + 1;
   auto* scores = scratch.array<float>(round_up(end - start, kKeysPerTile * kKeysPerTile));
@@ -284,7 +286,7 @@ void attend_alone(const QueryTile& tile, const Head& head, const AttentionShape&
     }
   });
   hide_unchosen(scores, 1, {start, end - start}, tile, shape);
-  const float inverse = 1 / soften(scores, end - start, shape, head.index);
+  const float inverse = 1 / softmax_weights(scores, end - start, shape, head.index);
   std::fill_n(tile.out.data, tile.out.cols, 0.0F);
   for_each_page([&](int64_t first, Range rows) HWY_ATTR {
     add_weighted(scores + (first - start), head.values(first).with_rows(rows), tile.out.data);
@@ -306,7 +308,7 @@ void attend_sequence(ConstMatrix queries, const CachePages& cache, const Attenti
                          .position = cache.length() - queries.rows + rows.first,
                          .out = out.with_rows(rows).with_cols({head * sizes.value_size, sizes.value_size}),
                          .chosen = shape.chosen.with_rows(rows)};
-    (few ? attend_alone : attend_tile)(tile, {cache, head, head / (shape.heads / sizes.heads)}, shape, scratch);
+    (few ? attend_one_query : attend_tile)(tile, {cache, head, head / (shape.heads / sizes.heads)}, shape, scratch);
   });
 }
 

@@ -1,3 +1,4 @@
+// Causal softmax attention over a paged KV cache, with the variants that the model families need.
 #pragma once
 
 #include <algorithm>
@@ -11,25 +12,32 @@ namespace tare {
 
 struct AttentionShape {
   int64_t heads = 0;
-  float scale = 1;                // Multiplies each score.
-  int64_t window = 0;             // The keys that a query sees, its own included; 0 for all before it.
+  float scale = 1;                // This multiplies each score.
+  int64_t window = 0;             // A query sees this many keys, its own included, or all if it is 0.
   int64_t chunk = 0;              // If not 0, a query sees only the keys in its own run of this many positions.
   float cap = 0;                  // If not 0, a score becomes cap x tanh(score / cap).
-  std::span<const float> sinks;   // Per head, a score that joins the softmax and brings no value.
-  std::span<const float> slopes;  // Per head, what a score loses per position of distance (ALiBi).
-  // Sparse attention, if it has columns: per query, the positions of the keys that it keeps, in rising order.
+  std::span<const float> sinks;   // Each head's sink is a score that joins the softmax and brings no value.
+  std::span<const float> slopes;  // A score loses its head's slope per position of distance (ALiBi).
+  // If this has columns, attention is sparse: each query's row lists the positions of the keys that it keeps, in
+  // ascending order.
   ConstMatrix chosen;
 
-  // The first key that the query at this position sees.
+  // Returns the position of the first key that the query at `position` sees.
   int64_t first_seen(int64_t position) const {
     return std::max({int64_t{0}, window > 0 ? position - window + 1 : 0, chunk > 0 ? position / chunk * chunk : 0});
   }
-  // Otherwise the query keeps all that it sees, and its row of `chosen` is not read.
+  // Whether the query sees more keys than it may keep. If not, its row of `chosen` is not read.
   bool chooses(int64_t position) const { return chosen.cols > 0 && position - first_seen(position) >= chosen.cols; }
 };
 
-// Causal attention over one sequence, in F32. The queries are those of its last tokens, a row for each with the heads
-// side by side.
+// Attends over one sequence, in F32. The queries are those of its last tokens, a row for each with the heads side by
+// side.
 void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out);
+
+// Fills `chosen` for the last tokens of one sequence. A key scores the sum, over the query's heads, of the head's
+// weight x relu(query . key), and the query keeps the top chosen.cols. `keys` has one head, and `weights` a column per
+// head.
+void choose_keys(ConstMatrix queries, ConstMatrix weights, const CachePages& keys, const AttentionShape& shape,
+                 Matrix chosen);
 
 }  // namespace tare

@@ -1,3 +1,4 @@
+// A paged KV cache, as in vLLM (Kwon et al. 2023, arXiv:2309.06180).
 #pragma once
 
 #include <cstdint>
@@ -23,25 +24,25 @@ struct CacheShape {
 // One sequence's keys and values, in pages. A copy shares them until it writes to one, so a fork costs no memory.
 class CachePages {
  public:
-  static constexpr int64_t kTokens = 64;  // Per page.
+  static constexpr int64_t kTokens = 64;  // A page holds this many tokens.
 
   explicit CachePages(const CacheShape& shape) : shape_(shape) {}
 
   const CacheShape& shape() const { return shape_; }
   int64_t length() const { return length_; }
 
-  // A row per token, with the heads side by side. `values` is not read where they lie in the keys.
+  // Both have a row per token, with the heads side by side. `values` is not read if values_in_keys is set.
   void append(ConstMatrix keys, ConstMatrix values);
   void truncate(int64_t length);
   // Frees the pages that hold only earlier tokens.
   void forget_before(int64_t position);
 
-  // [token][channel]. Rows past the sequence's end and channels past a value's are finite, and mean nothing.
+  // Both are [token][channel]. Rows past the sequence's end and channels past a value's are finite padding.
   ConstMatrix keys(int64_t page, int64_t head) const { return key_rows(page, head); }
   ConstMatrix values(int64_t page, int64_t head) const { return value_rows(page, head); }
 
  private:
-  using Page = std::vector<float>;  // Per head, its keys and then its values.
+  using Page = std::vector<float>;  // Each head has its keys and then its values.
 
   Matrix key_rows(int64_t page, int64_t head) const {
     const int64_t per_head = kTokens * (shape_.key_stride() + shape_.value_stride());

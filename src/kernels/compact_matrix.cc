@@ -16,9 +16,9 @@ constexpr int64_t kWordBits = 32;
 
 DType scale_type_of(const Format& format) { return dtype_bits(format.scale) == 8 ? format.scale : DType::kF32; }
 
-// From rows of `cols` items, each of which serves `repeats` outputs, to panels of [col][output].
+// Transposes rows of `cols` items, each of which serves `repeats` outputs, into panels of [col][output].
 template <class Item>
-Item* turn_into_panels(const void* rows, int64_t outputs, int64_t cols, int64_t repeats, Arena& arena) {
+Item* transpose_into_panels(const void* rows, int64_t outputs, int64_t cols, int64_t repeats, Arena& arena) {
   constexpr int64_t kSize = sizeof(Item);
   auto* panels = reinterpret_cast<Item*>(arena.take(round_up(outputs, kPanel) * cols * kSize).data());
   parallel_for(outputs, kPanel, [&](int64_t first, int64_t end) {
@@ -59,21 +59,21 @@ CompactMatrix::CompactMatrix(const QuantizedTensor& weights, Arena& arena) {
              .outputs = weights.rows,
              .inputs = weights.cols,
              .block = format.block_cols(weights.cols),
-             .words = turn_into_panels<int32_t>(weights.codes.bytes().data(), weights.rows, steps, 1, arena),
+             .words = transpose_into_panels<int32_t>(weights.codes.bytes().data(), weights.rows, steps, 1, arena),
              .scale_type = scale_type_of(format)};
   const int64_t blocks = format.blocks_across(weights.cols);
   if (blocks == 0) return;
-  const auto turn = [&]<class Item>(const Item* per_block) {
-    return turn_into_panels<Item>(per_block, weights.rows, blocks, format.block_rows, arena);
+  const auto to_panels = [&]<class Item>(const Item* per_block) {
+    return transpose_into_panels<Item>(per_block, weights.rows, blocks, format.block_rows, arena);
   };
   if (panels_.scale_type == DType::kF32) {
     std::vector<float> scales;
     widen_scales(format.scale, weights.scales.bytes(), scales);
-    panels_.scales = reinterpret_cast<std::byte*>(turn(scales.data()));
+    panels_.scales = reinterpret_cast<std::byte*>(to_panels(scales.data()));
   } else {
-    panels_.scales = turn(weights.scales.bytes().data());
+    panels_.scales = to_panels(weights.scales.bytes().data());
   }
-  if (format.zero_point) panels_.zeros = reinterpret_cast<int8_t*>(turn(weights.zeros.bytes().data()));
+  if (format.zero_point) panels_.zeros = reinterpret_cast<int8_t*>(to_panels(weights.zeros.bytes().data()));
 }
 
 CompactMatrix::CompactMatrix(FloatRows weights, Arena& arena)
@@ -81,7 +81,7 @@ CompactMatrix::CompactMatrix(FloatRows weights, Arena& arena)
               .outputs = weights.rows,
               .inputs = weights.cols,
               .block = weights.cols,
-              .words = turn_into_panels<int32_t>(weights.data, weights.rows, weights.cols / 2, 1, arena)} {
+              .words = transpose_into_panels<int32_t>(weights.data, weights.rows, weights.cols / 2, 1, arena)} {
   expect(takes(weights.dtype, weights.cols));
 }
 

@@ -1,3 +1,4 @@
+// Matrix products with weights that stay quantized in memory, for generation.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@ namespace tare {
 
 // Weights [outputs, inputs] that stay as small as they are stored, and are decoded inside each product.
 //
-// They lie in panels of kPanelOutputs outputs. A panel is [step][output] words of 32 bits, each with the codes of
-// consecutive inputs, the first in its low bits; its scales and zero points are [block][output].
+// The weights lie in panels of kPanelOutputs outputs. A panel is [step][output] words of 32 bits, each with the codes
+// of consecutive inputs, the first in its low bits. Its scales and zero points are [block][output].
 class CompactMatrix {
  public:
   static constexpr int64_t kPanelOutputs = 32;
@@ -20,10 +21,10 @@ class CompactMatrix {
 
   struct Panels {
     Code code;
-    Element element;  // Of nibbles.
+    Element element;  // This says what 4-bit codes stand for.
     int64_t outputs;
     int64_t inputs;
-    int64_t block;  // Inputs that share a scale; all of them if there are no scales.
+    int64_t block;  // This many inputs share a scale. Without scales, it is all of them.
     int32_t* words;
     DType scale_type = DType::kF32;
     std::byte* scales = nullptr;
@@ -34,7 +35,7 @@ class CompactMatrix {
   static bool takes(DType dtype, int64_t inputs) { return dtype_bits(dtype) == 16 && inputs % 2 == 0; }
   static int64_t memory(const Format& format, int64_t outputs, int64_t inputs);
 
-  // They lie in the arena, until it is reset. A tensor scale is left to the caller.
+  // The panels are valid until the arena is reset. The caller applies any tensor scale.
   CompactMatrix(const QuantizedTensor& weights, Arena& arena);
   CompactMatrix(FloatRows weights, Arena& arena);
 

@@ -143,7 +143,8 @@ class Decoder {
   static HWY_INLINE Vec from_f16(hn::Vec<Halves> bits) {
     return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), bits));
   }
-  // From bits 7 to 14, with the sign repeated in bit 15. That is nearly the F16 of a 256th of it, subnormals included.
+  // The code is in bits 7 to 14, with the sign repeated in bit 15. That is nearly the F16 of a 256th of its value,
+  // subnormals included.
   static HWY_INLINE Vec from_e4m3(hn::Vec<Halves> bits) {
     return hn::Mul(from_f16(hn::And(bits, hn::Set(Halves(), static_cast<int16_t>(0xBF80)))), splat(256));
   }
@@ -236,7 +237,7 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
   }
 }
 
-// Into [input][output], `stride` apart.
+// Decodes a strip into [input][output], with rows `stride` apart.
 template <Code kCode, class Place, class Float>
 void expand_strip(const Panels& panels, const Decoder<kCode, false>& decoder, Strip strip, Place low_slot,
                   Place high_slot, int64_t stride, Float* out) {
@@ -301,7 +302,7 @@ void multiply_items(const Panels& panels, ConstMatrix in, ConstMatrix block_sums
   });
 }
 
-// In place, from values that are exact in BF16.
+// Packs values that are exact in BF16 into pairs, in place.
 void pair_up(Matrix in, int64_t per_word) {
   const int64_t half = per_word / 2;
   for (int64_t row = 0; row < in.rows; ++row) {
@@ -357,7 +358,7 @@ HWY_EXPORT(expand);
 
 void CompactMatrix::multiply(FloatRows in, Matrix out) const {
   expect(in.cols == panels_.inputs && out.cols == panels_.outputs && in.rows == out.rows);
-  // From here on, decoding once for oneDNN is faster.
+  // With this many rows or more, it is faster to decode the weights once and multiply with oneDNN.
   const int64_t many_rows = in.dtype == DType::kBf16 ? 40 : 96;
   thread_local Buffer scratch;
   if (in.rows >= many_rows) {

@@ -53,7 +53,7 @@ HWY_EXPORT(amax_bits);
 
 namespace {
 
-// Either kind of matrix, with its stride in bytes.
+// A view of FloatRows or of a ConstMatrix, with its stride in bytes.
 struct AnyRows {
   DType dtype;
   const std::byte* data;

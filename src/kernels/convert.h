@@ -1,3 +1,4 @@
+// Copies and conversions between BF16, F16 and F32.
 #pragma once
 
 #include <cstddef>
@@ -10,13 +11,13 @@ namespace tare {
 // Narrowing rounds to nearest, ties to even. The result lies in `buffer`, unless `in` already is what is asked for.
 FloatRows convert(FloatRows in, DType dtype, Buffer& buffer);
 FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer);
-// To the nearest values that the type has.
+// Rounds each value to the nearest one that the type can hold.
 void round_to(DType dtype, std::span<float> values);
 
 void widen_into(FloatRows in, Matrix out);
 void copy_into(ConstMatrix in, Matrix out);
 
-// The largest magnitude. Not finite if any value is not.
+// Returns the largest magnitude, which is not finite if any value is not.
 float amax(FloatRows values);
 float amax(ConstMatrix values);
 

@@ -30,10 +30,11 @@ void scale_to_length(const float* in, int64_t size, float scale, float* out) {
   for_each_slot(size, [&](auto slot) HWY_ATTR { slot.store(hn::Mul(slot.load(in), factor), out); });
 }
 
-// Turns each row of `recalled` and `read`, what the token's key and query find in the chunk's first state, into what
-// it writes and its output. `for_keys` and `for_queries` weigh the writes of the chunk, and `kept` that state.
-void solve_chunk(ConstMatrix for_keys, ConstMatrix for_queries, const float* kept, const float* strengths,
-                 Matrix recalled, ConstMatrix read, Matrix values) {
+// On entry, each row of `recalled` and `read` is what the token's key and query find in the chunk's initial state.
+// `recalled` becomes what the token writes, and `values` its output. `for_keys` and `for_queries` weight the earlier
+// writes of the chunk, and `kept` weights the initial state.
+void solve_chunk(ConstMatrix for_keys, ConstMatrix for_queries, const float* kept, const float* beta, Matrix recalled,
+                 ConstMatrix read, Matrix values) {
   for (int64_t token = 0; token < values.rows; ++token) {
     const float* key_weights = for_keys.row(token);
     const float* query_weights = for_queries.row(token);
@@ -45,7 +46,7 @@ void solve_chunk(ConstMatrix for_keys, ConstMatrix for_queries, const float* kep
         found = hn::MulAdd(written, splat(key_weights[earlier]), found);
         output = hn::MulAdd(written, splat(query_weights[earlier]), output);
       }
-      const Vec written = hn::Mul(hn::Sub(slot.load(values.row(token)), found), splat(strengths[token]));
+      const Vec written = hn::Mul(hn::Sub(slot.load(values.row(token)), found), splat(beta[token]));
       slot.store(written, recalled.row(token));
       slot.store(hn::MulAdd(written, splat(query_weights[token]), output), values.row(token));
     });
@@ -83,11 +84,11 @@ class Chunk {
     multiply_by_transposed(vectors_, first_half(vectors_), overlaps_);
   }
 
-  // For one of its value heads, with a decay and a strength for each token.
-  void apply(const float* decays, const float* strengths, Matrix values, Matrix state) {
+  // Applies the rule to one of the key head's value heads, with a decay and a beta for each token.
+  void apply(const float* decays, const float* beta, Matrix values, Matrix state) {
     const Matrix weights = memory_[2].matrix(2 * tokens_, tokens_);
-    std::array<float, kChunk> kept{};  // Of the first state, at each token.
-    std::array<float, kChunk> left{};  // Of each token's write, at the latest token.
+    std::array<float, kChunk> kept{};  // This share of the initial state remains at each token.
+    std::array<float, kChunk> left{};  // This share of each token's write remains at the latest token.
     for (int64_t token = 0; token < tokens_; ++token) {
       kept[token] = unless_negligible(decays[token] * (token > 0 ? kept[token - 1] : 1));
       for (int64_t earlier = 0; earlier < token; ++earlier)
@@ -100,7 +101,7 @@ class Chunk {
     const Matrix found = memory_[3].matrix(2 * tokens_, values.cols);
     multiply(vectors_, state, found);
     const Matrix written = first_half(found);
-    HWY_DYNAMIC_DISPATCH(solve_chunk)(first_half(weights), second_half(weights), kept.data(), strengths, written,
+    HWY_DYNAMIC_DISPATCH(solve_chunk)(first_half(weights), second_half(weights), kept.data(), beta, written,
                                       second_half(found), values);
     for (int64_t token = 0; token < tokens_; ++token) {
       for (float& value : std::span(written.row(token), written.cols)) value *= left[token];
@@ -114,17 +115,17 @@ class Chunk {
   Matrix second_half(Matrix both) const { return both.with_rows({tokens_, tokens_}); }
 
   int64_t tokens_ = 0;
-  Matrix vectors_;   // The keys, and then the queries.
-  Matrix overlaps_;  // Of each with each key.
+  Matrix vectors_;   // The rows are the keys, and then the queries.
+  Matrix overlaps_;  // These are the dot products of each vector with each key.
   std::array<Buffer, 4> memory_;
 };
 
 }  // namespace
 
 void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix values, Matrix states) {
-  const int64_t group = rows.steps.cols / rule.key_heads;
+  const int64_t group = rows.dt.cols / rule.key_heads;
   const int64_t key_size = rows.keys.cols / rule.key_heads;
-  const int64_t value_size = values.cols / rows.steps.cols;
+  const int64_t value_size = values.cols / rows.dt.cols;
   parallel_for(rule.key_heads, 1, [&](int64_t key_head, int64_t /*end*/) {
     thread_local Chunk chunk;
     thread_local Buffer fresh;
@@ -136,16 +137,15 @@ void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix value
       chunk.load(rows.queries.with_rows(tokens).with_cols(channels), rows.keys.with_rows(tokens).with_cols(channels));
       for (int64_t member = 0; member < group; ++member) {
         const int64_t head = (key_head * group) + member;
-        const float rate = std::exp(rule.log_rates[head]);
+        const float rate = std::exp(rule.a_log[head]);
         std::array<float, kChunk> decays{};
-        std::array<float, kChunk> strengths{};
+        std::array<float, kChunk> beta{};
         for (int64_t i = 0; i < tokens.count; ++i) {
-          decays[i] = unless_negligible(
-              std::exp(-rate * softplus(rows.steps.row(tokens.first + i)[head] + rule.step_biases[head])));
-          strengths[i] = 1 / (1 + std::exp(-rows.strengths.row(tokens.first + i)[head]));
+          decays[i] =
+              unless_negligible(std::exp(-rate * softplus(rows.dt.row(tokens.first + i)[head] + rule.dt_bias[head])));
+          beta[i] = 1 / (1 + std::exp(-rows.beta.row(tokens.first + i)[head]));
         }
-        chunk.apply(decays.data(), strengths.data(),
-                    values.with_rows(tokens).with_cols({head * value_size, value_size}),
+        chunk.apply(decays.data(), beta.data(), values.with_rows(tokens).with_cols({head * value_size, value_size}),
                     state.with_rows({member * key_size, key_size}));
       }
     }

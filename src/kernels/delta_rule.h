@@ -1,4 +1,4 @@
-// How Gated DeltaNet mixes the tokens of one sequence.
+// The gated delta rule, by which Gated DeltaNet mixes the tokens of one sequence (Yang et al. 2024, arXiv:2412.06464).
 #pragma once
 
 #include <cstdint>
@@ -11,24 +11,25 @@ namespace tare {
 // The spans have a value per value head. Consecutive value heads share a key head.
 struct DeltaRule {
   int64_t key_heads = 1;
-  std::span<const float> log_rates;
-  std::span<const float> step_biases;
+  std::span<const float> a_log;
+  std::span<const float> dt_bias;
 };
 
-// A row per token, with the heads side by side. Strengths and steps have a column per value head.
+// Each matrix has a row per token, with the heads side by side. `beta` and `dt` have a column per value head.
 struct DeltaRows {
   ConstMatrix queries;
   ConstMatrix keys;
-  ConstMatrix strengths;
-  ConstMatrix steps;
+  ConstMatrix beta;
+  ConstMatrix dt;
 };
 
-// In place. Each value head has a state, a matrix. For each token, with query and key scaled to length 1:
-//   state = state x exp(-exp(log_rate) x softplus(step + step_bias))
-//   state += outer product of key and sigmoid(strength) x (value - key . state)
+// Replaces the values by the outputs. Each value head has a state, which is a matrix. For each token, with query and
+// key scaled to length 1:
+//   state = state x exp(-exp(A_log) x softplus(dt + dt_bias))
+//   state += outer product of key and sigmoid(beta) x (value - key . state)
 //   value = query . state / sqrt(key size)
-// `states` is [head and key channel][value channel], with no gaps. It is where they start and end; if it is empty they
-// start at 0.
+// `states` is [head and key channel][value channel], with no gaps, and is updated in place. If it is empty, the states
+// start at 0 and are not kept.
 void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix values, Matrix states = {});
 
 }  // namespace tare

@@ -33,8 +33,8 @@ class Products {
     return products;
   }
 
-  // oneDNN's choice for a full batch. Products with any other number of rows are then told to use it. The choice can
-  // depend on the thread count, so the first one holds for every thread.
+  // Returns the layout that oneDNN chooses for a full batch, which products with any other number of rows then use too.
+  // The choice can depend on the thread count, so the first one holds for every thread.
   const memory::desc& packed_layout(const Weights& weights) const {
     constexpr int64_t kUsualRows = 512;
     static std::mutex mutex;
@@ -77,7 +77,8 @@ class Products {
   // Experts multiply any number of rows, and oneDNN's own cache would keep the code of a thousand such products.
   Products() { dnnl::set_primitive_cache_capacity(64); }
 
-  using Key = std::tuple<Weights, int64_t, int64_t, int>;  // With the rows, the output's stride and the threads.
+  // The numbers are the rows, the output's stride and the threads.
+  using Key = std::tuple<Weights, int64_t, int64_t, int>;
 
   dnnl::matmul::primitive_desc describe(const Weights& weights, const memory::desc& layout, int64_t rows,
                                         int64_t out_stride) const {

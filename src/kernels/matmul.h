@@ -12,7 +12,7 @@ bool has_fast_bf16();
 // Weights [outputs, inputs], reordered once into the layout that products read fastest.
 class PackedMatrix {
  public:
-  // They lie in the arena, until it is reset.
+  // The packed weights are valid until the arena is reset.
   PackedMatrix(FloatRows weights, Arena& arena);
 
   int64_t outputs() const { return outputs_; }

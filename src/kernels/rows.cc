@@ -214,8 +214,10 @@ void separate_pairs(Matrix heads, int64_t head_size, int64_t count) {
 }
 
 void apply_sigmoid_gates(ConstMatrix gates, Matrix values) {
-  parallel_rows(values,
-                [&](int64_t row) { HWY_DYNAMIC_DISPATCH(gate_row)(gates.row(row), values.row(row), values.cols); });
+  parallel_rows(values, [&](int64_t row) {
+    if (gates.cols == values.cols) return HWY_DYNAMIC_DISPATCH(gate_row)(gates.row(row), values.row(row), values.cols);
+    scale_and_shift(values.with_rows({row, 1}), 1 / (1 + std::exp(-*gates.row(row))), {});
+  });
 }
 
 void set_to_zero(Matrix values) {
@@ -225,6 +227,20 @@ void set_to_zero(Matrix values) {
 void add_into(ConstMatrix in, Matrix sum) {
   parallel_rows(in, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(multiply_add_row)(in.row(row), 1, sum.row(row), in.cols, sum.row(row));
+  });
+}
+
+void scatter_add_rows(ConstMatrix in, std::span<const int64_t> rows, Matrix sum) {
+  parallel_rows(in, [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(multiply_add_row)(in.row(row), 1, sum.row(rows[row]), in.cols, sum.row(rows[row]));
+  });
+}
+
+void scale_rows(Matrix values, std::span<const float> factors) {
+  if (factors.empty()) return;
+  parallel_rows(values, [&](int64_t row) {
+    const float factor = factors[factors.size() > 1 ? row : 0];
+    HWY_DYNAMIC_DISPATCH(multiply_add_row)(values.row(row), factor, nullptr, values.cols, values.row(row));
   });
 }
 

@@ -58,5 +58,12 @@ void tally_logits(ConstMatrix logits, ConstMatrix other, int64_t first_token, st
   });
 }
 
+void pick_logits(ConstMatrix logits, int64_t first_token, std::span<const int32_t> targets, std::span<float> picked) {
+  for (int64_t row = 0; row < std::min(logits.rows, std::ssize(targets)); ++row) {
+    const int64_t column = targets[row] - first_token;
+    if (column >= 0 && column < logits.cols) picked[row] = logits.row(row)[column];
+  }
+}
+
 }  // namespace tare
 #endif

@@ -1,4 +1,5 @@
-// What perplexity and KL need of a token's logits, gathered one tile of the vocabulary at a time.
+// An online softmax for perplexity and KL divergence, which takes a token's logits one tile of the vocabulary at a
+// time.
 #pragma once
 
 #include <cmath>
@@ -22,7 +23,10 @@ struct LogitTally {
 // `logits` has a row per tally, for the tokens from `first_token` on. `other` has the same shape, or is empty.
 void tally_logits(ConstMatrix logits, ConstMatrix other, int64_t first_token, std::span<LogitTally> tallies);
 
-// KL(p || q) in nats, where p was tallied with q as its other.
+// Copies the logit of token targets[i] from row i to picked[i], for the rows whose target lies in this tile.
+void pick_logits(ConstMatrix logits, int64_t first_token, std::span<const int32_t> targets, std::span<float> picked);
+
+// Returns KL(p || q) in nats. `p` must have been tallied with q's logits as `other`.
 inline double kl_divergence(const LogitTally& p, const LogitTally& q) {
   return (p.gap / p.total) + (q.log_partition() - p.log_partition());
 }

@@ -27,9 +27,9 @@ void convolve_row(ConstMatrix in, ConstMatrix taps, const float* bias, float* ou
 }
 
 // A vector of channels goes through the whole sequence before the next, which keeps its states in the nearest cache.
-void scan_head(const float* steps, const float* decays, float skip, ConstMatrix writes, ConstMatrix reads,
-               Matrix values, Matrix carried) {
-  const int64_t size = writes.cols;
+void scan_head(const float* dt, const float* decays, float d, ConstMatrix b, ConstMatrix c, Matrix values,
+               Matrix carried) {
+  const int64_t size = b.cols;
   const auto memory = hwy::MakeUniqueAlignedArray<float>(size * lanes());
   float* states = memory.get();
   for_each_slot(values.cols, [&](auto slot) HWY_ATTR {
@@ -37,18 +37,18 @@ void scan_head(const float* steps, const float* decays, float skip, ConstMatrix 
     for (int64_t i = 0; i < carried.rows; ++i) hn::Store(slot.load(carried.row(i)), kFloats, states + (i * lanes()));
     for (int64_t token = 0; token < values.rows; ++token) {
       const Vec value = slot.load(values.row(token));
-      const Vec input = hn::Mul(value, splat(steps[token]));
+      const Vec input = hn::Mul(value, splat(dt[token]));
       const Vec decay = splat(decays[token]);
-      const float* write = writes.row(token);
-      const float* read = reads.row(token);
+      const float* b_row = b.row(token);
+      const float* c_row = c.row(token);
       const auto advance = [&](int64_t i, Vec sum) HWY_ATTR {
         float* place = states + (i * lanes());
-        const Vec state = hn::MulAdd(hn::Load(kFloats, place), decay, hn::Mul(input, splat(write[i])));
+        const Vec state = hn::MulAdd(hn::Load(kFloats, place), decay, hn::Mul(input, splat(b_row[i])));
         hn::Store(state, kFloats, place);
-        return hn::MulAdd(state, splat(read[i]), sum);
+        return hn::MulAdd(state, splat(c_row[i]), sum);
       };
-      // Two sums, so that neither waits for its last addition.
-      Vec even = hn::Mul(value, splat(skip));
+      // There are two sums, so that neither waits for its last addition.
+      Vec even = hn::Mul(value, splat(d));
       Vec odd = splat(0);
       for (int64_t i = 0; i + 1 < size; i += 2) {
         even = advance(i, even);
@@ -86,23 +86,22 @@ void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> 
   });
 }
 
-void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values,
-          Matrix states) {
-  const int64_t heads = steps.cols;
+void scan(const StateSpace& system, ConstMatrix dt, ConstMatrix b, ConstMatrix c, Matrix values, Matrix states) {
+  const int64_t heads = dt.cols;
   const int64_t head_size = values.cols / heads;
-  const int64_t state_size = writes.cols / system.groups;
+  const int64_t state_size = b.cols / system.groups;
   parallel_for(heads, 1, [&](int64_t head, int64_t /*end*/) {
-    const float rate = std::exp(system.log_rates[head]);
-    std::vector<float> head_steps(steps.rows);
-    std::vector<float> decays(steps.rows);
-    for (int64_t token = 0; token < steps.rows; ++token) {
-      head_steps[token] = std::max(softplus(steps.row(token)[head] + system.step_biases[head]), system.least_step);
-      decays[token] = std::exp(-head_steps[token] * rate);
+    const float rate = std::exp(system.a_log[head]);
+    std::vector<float> head_dt(dt.rows);
+    std::vector<float> decays(dt.rows);
+    for (int64_t token = 0; token < dt.rows; ++token) {
+      head_dt[token] = std::max(softplus(dt.row(token)[head] + system.dt_bias[head]), system.dt_min);
+      decays[token] = std::exp(-head_dt[token] * rate);
     }
     const Range group{head * system.groups / heads * state_size, state_size};
     const Range channels{head * head_size, head_size};
-    HWY_DYNAMIC_DISPATCH(scan_head)(head_steps.data(), decays.data(), system.skips[head], writes.with_cols(group),
-                                    reads.with_cols(group), values.with_cols(channels),
+    HWY_DYNAMIC_DISPATCH(scan_head)(head_dt.data(), decays.data(), system.d[head], b.with_cols(group),
+                                    c.with_cols(group), values.with_cols(channels),
                                     states.rows > 0 ? states.with_cols(channels) : states);
   });
 }

@@ -1,4 +1,5 @@
-// How Mamba2 mixes the tokens of one sequence. Each matrix of values has a row per token.
+// The causal convolution and the selective scan of Mamba-2 (Dao and Gu 2024, arXiv:2405.21060). Each matrix of values
+// has a row per token of one sequence.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +9,8 @@
 
 namespace tare {
 
-// Each column on its own. `taps` has a row per column, whose last value weighs the token itself and whose others
-// weigh those before it. The bias may be empty, and `out` may not be `in`.
+// Convolves each column on its own. `taps` has a row per column, whose last value weights the token itself and whose
+// others weight the tokens before it. The bias may be empty, and `out` may not be `in`.
 void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> bias, Matrix out);
 
 float softplus(float x);
@@ -17,18 +18,18 @@ float softplus(float x);
 // The spans have a value per head.
 struct StateSpace {
   int64_t groups = 1;
-  std::span<const float> log_rates;
-  std::span<const float> step_biases;
-  std::span<const float> skips;
-  float least_step = 0;
+  std::span<const float> a_log;
+  std::span<const float> dt_bias;
+  std::span<const float> d;
+  float dt_min = 0;
 };
 
-// The selective scan, in place. Each channel u of a head has a state, a vector. For each token:
-//   step = max(softplus(steps[head] + step_bias), least_step)
-//   state = state x exp(-step x exp(log_rate)) + step x u x writes[group]
-//   u = state . reads[group] + skip x u
-// `states` is [place in the vector][channel]. It is where they start and end; if it is empty they start at 0.
-void scan(const StateSpace& system, ConstMatrix steps, ConstMatrix writes, ConstMatrix reads, Matrix values,
-          Matrix states = {});
+// Replaces the values by the outputs. Each channel u of a head has a state, which is a vector. For each token:
+//   delta = max(softplus(dt[head] + dt_bias), dt_min)
+//   state = state x exp(-delta x exp(A_log)) + delta x u x B[group]
+//   u = state . C[group] + D x u
+// `states` is [index in the vector][channel], and is updated in place. If it is empty, the states start at 0 and are
+// not kept.
+void scan(const StateSpace& system, ConstMatrix dt, ConstMatrix b, ConstMatrix c, Matrix values, Matrix states = {});
 
 }  // namespace tare

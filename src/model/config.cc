@@ -12,7 +12,7 @@
 namespace tare {
 namespace {
 
-// Such a list is gone through for every layer. It may also have entries for draft layers.
+// Every layer walks such a list, so its length is limited. It may also have entries for draft layers.
 std::vector<Field> layer_list(const Field& list) {
   constexpr int64_t kMaxEntries = 2 * kMaxLayers;
   if (const auto* entries = list.json().get_ptr<const JsonArray*>();
@@ -60,7 +60,8 @@ Activation read_activation(const Field& field) {
   });
   const Row* row = find_named(kRows, field.string());
   if (row == nullptr) {
-    field.fail(fmt::format("\"{}\" is no activation that tare knows", field.string()), "it knows " + names_of(kRows));
+    field.fail(fmt::format("\"{}\" is not an activation that tare knows", field.string()),
+               "it knows " + names_of(kRows));
   }
   return row->activation;
 }

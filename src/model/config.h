@@ -1,4 +1,4 @@
-// The values that many families' configs share.
+// Reads and checks the config.json values that many families share.
 #pragma once
 
 #include <cstdint>
@@ -26,17 +26,17 @@ double positive_or(const Field& field, double fallback);
 void require_usual(const Field& field, const std::vector<Json>& usual);
 Activation read_activation(const Field& field);
 
-// Heads that share `width` equally, with keys and values of their own.
+// Splits `width` equally among the heads, each of which has its own keys and values.
 Heads equal_heads(const Field& count, int64_t width);
-// From num_attention_heads, num_key_value_heads and head_dim.
+// Reads num_attention_heads, num_key_value_heads and head_dim.
 Heads read_heads(const Field& config);
 
 // Whether layer_types gives a layer the `local` kind of attention, or `otherwise` if the config has no such list.
 bool is_sliding(const Field& config, int64_t layer, bool otherwise, std::string_view local = "sliding_attention");
-// A layer's entry in a list that has one for each.
+// Returns a layer's entry in a list that has one for each layer.
 Field layer_entry(const Field& list, int64_t layer);
 
-// Experts that score by softmax, as many per token as num_experts_per_tok says.
+// Reads experts with softmax routing, of which each token chooses num_experts_per_tok.
 Experts read_experts(const Field& config, const Field& count, const Field& width);
 // Whether a list of numbers, which may be missing, holds the layer's.
 bool lists_layer(const Field& list, int64_t layer);

@@ -73,7 +73,7 @@ const LinearName* find_linear_name(std::string_view leaf) { return find_named(kL
 Role role_by_name(NameParts parts) {
   const std::string_view leaf = parts.back();
   if (is_one_of(leaf, {"kv_b_proj", "wkv_b"})) return Role::kAbsorbed;
-  // Besides routers, the small projections that steer a block, which engines load unquantized.
+  // Routers share this role with the small projections that steer a block, which engines load unquantized.
   if (has_part(parts, {"gate", "router", "shared_expert_gate", "indexer", "compressor"}) ||
       is_one_of(leaf, {"in_proj_a", "in_proj_b", "in_proj_ba", "dt_proj", "x_proj"})) {
     return Role::kRouter;

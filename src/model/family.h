@@ -1,3 +1,4 @@
+// Finds the family that a config.json names, and has it declare the model.
 #pragma once
 
 #include <string_view>
@@ -10,8 +11,8 @@ namespace tare {
 
 // model/families/NAME.cc defines `Family families::NAME::family()`, and the build lists it here.
 struct Family {
-  std::string_view name;      // config.json's model_type.
-  std::string_view defaults;  // JSON: transformers' value for each key that a config may leave out.
+  std::string_view name;      // This is config.json's model_type.
+  std::string_view defaults;  // This JSON holds transformers' value for each key that a config may leave out.
   Model (*declare)(const Field& config);
 };
 
@@ -28,10 +29,10 @@ bool is_known_family(const Field& config);
 
 const Family& require_known_family(const Field& config);
 
-// The decoder of a multimodal model, from its text_config. That is of `usual_type` unless it names another.
+// Declares the decoder of a multimodal model from its text_config, whose model_type defaults to `usual_type`.
 Model declare_text_model(const Field& config, std::string_view usual_type);
 
-// An Error for a family that tare does not know, and for a config that describes no possible model.
+// Throws an Error for a family that tare does not know, and for a config that describes no possible model.
 Model declare_model(const Field& config);
 
 }  // namespace tare

@@ -17,10 +17,10 @@ enum class Role : uint8_t {
   kAttention,
   kLatentAttention,
   kMlp,
-  kExpert,  // A routed one; a shared expert is an MLP.
+  kExpert,  // This is a routed expert. A shared expert is an MLP.
   // The rest stay floats, except for a head that a recipe names.
-  kRouter,    // Or another linear that engines always build unquantized, and whose outputs are compared.
-  kSteering,  // A small one that gates or selects. Engines would take it quantized, so it is listed as excluded.
+  kRouter,    // This also covers other linears that engines always build unquantized and whose outputs are compared.
+  kSteering,  // This small linear gates or selects. Engines would load it quantized, so it is listed as excluded.
   kAbsorbed,  // Engines take it apart and fold it into other products while loading.
   kEmbedding,
   kHead,
@@ -28,22 +28,24 @@ enum class Role : uint8_t {
 
 constexpr bool is_quantizable(Role role) { return role <= Role::kExpert; }
 
-// How tensor parallelism shares a linear out.
+// How tensor parallelism splits a linear: by outputs (column-parallel), by inputs (row-parallel) or not at all.
 enum class Split : uint8_t { kOutputs, kInputs, kNone };
 
-// The linears that read one input. Engines fuse them, so they share a format and their static scales.
+// A site is a group of linears that read the same input, such as q_proj, k_proj and v_proj, or a single linear such as
+// down_proj. It is the unit of quantization: its linears have one Hessian and, because engines fuse them, one format
+// and the same static scales.
 struct Site {
   Role role;
   std::vector<MatrixSpec> linears;
   bool bias = false;
-  std::string fused_module;  // What engines call the group, if it has several members.
+  std::string fused_module;  // This is the engines' name for the group, if it has several members.
   Split split = Split::kOutputs;
-  // For an expert: the module that engines make of all the layer's experts. They share a format, and the sites with
-  // the same split share an input scale.
+  // In a routed expert, this is the module that engines make of all the layer's experts. They share a format, and their
+  // sites with the same split share an input scale.
   std::string experts_module;
-  bool unclear = false;     // It is inferred, from a name that does not say what it is.
-  SharedAbsorber absorber;  // Null where nothing can absorb a divisor of the input.
-  // Its input i is made only from row i of each run of as many rows in the site before it, as in an MLP.
+  bool unclear = false;     // The site was inferred from a name that does not say what it is.
+  SharedAbsorber absorber;  // This is null if nothing can absorb a scale of the input.
+  // Input channel i depends only on output i of the site before (of both gate and up), as in an MLP.
   bool elementwise = false;
   // A member that engines build from another's tensors. It has none of its own, but their lists have to name it.
   std::string unstored_member;
@@ -57,7 +59,7 @@ struct Site {
   }
 };
 
-// The outputs of one of the site's linears, from a row on.
+// Returns the absorber that consists of one linear's outputs, from `first_row` on.
 inline Absorber rows_of(const Site& site, size_t member, int64_t first_row) {
   const MatrixSpec& linear = site.linears[member];
   return {.tensor = linear.weight_name(),
@@ -66,20 +68,20 @@ inline Absorber rows_of(const Site& site, size_t member, int64_t first_row) {
           .first_row = first_row};
 }
 
-// A layer's routed experts, each an MLP, for a reader that has to find them in another form.
+// Describes a layer's routed experts, so that a reader can find them in a checkpoint that stores them in another form.
 struct ExpertGroup {
   std::string module;
   int64_t count = 0;
-  int64_t width = 0;  // Of an expert's input and output.
+  int64_t width = 0;  // This is the width of an expert's input and output.
   int64_t inner_width = 0;
-  bool stacked = false;            // Else each has its own modules, with these names:
-  std::vector<std::string> parts;  // any gate, up and down.
+  bool stacked = false;            // All the experts are stored in two tensors, and not as modules of their own.
+  std::vector<std::string> parts;  // These name a separate expert's modules: any gate, then up, then down.
   bool alternating = false;        // In a stack, the gate's rows alternate with up's.
 };
 
 struct HeadCounts {
   int64_t queries;
-  int64_t keys;  // Engines repeat these where there are more ranks.
+  int64_t keys;  // Engines replicate KV heads when there are more ranks than heads.
 };
 
 inline constexpr size_t kMaxTensors = 500'000;
@@ -87,10 +89,10 @@ inline constexpr size_t kMaxTensors = 500'000;
 struct Parameter {
   std::string name;
   Shape shape;
-  bool f32 = false;  // Published as F32, whatever the model's type.
+  bool f32 = false;  // It is published as F32, whatever the model's type.
 };
 
-// The stored tensors that are no parameters.
+// The stored tensors that are not parameters of the model.
 struct Leftovers {
   std::vector<std::string> buffers;
   std::vector<std::string> carried;
@@ -98,26 +100,28 @@ struct Leftovers {
 };
 
 struct Inventory {
-  std::vector<Parameter> parameters;  // Every tensor that must be stored, in the model's order.
+  std::vector<Parameter> parameters;  // These are all the tensors that must be stored, in the model's order.
   std::vector<Site> sites;
   std::vector<CacheSpec> caches;
   std::vector<ExpertGroup> expert_groups;
   std::vector<HeadCounts> head_counts;
-  std::vector<std::string> buffers;  // Tensors that some checkpoints store, although the model needs none.
-  // Stored beside the decoder and never run, such as a vision tower or an MTP layer: copied, and listed as excluded.
+  std::vector<std::string> buffers;  // Some checkpoints store these tensors, which the model does not need.
+  // These are stored beside the decoder and never run, like a vision tower or an MTP layer. They are copied, and listed
+  // as excluded.
   std::vector<std::string> carried_modules;
-  std::vector<std::string> adapters;      // Parts of a name that mark a tensor as one to copy, such as lora_A.
-  bool carries_the_rest = false;          // It is inferred, so other tensors are to be expected.
-  std::vector<std::string> convolutions;  // Kept, and listed as excluded, since engines build them as linears.
-  bool split_stacks = false;              // The family stacks its experts, but here each has its own tensors.
-  // The F32 values that a sequence's state holds. Those per token are by how far back they are kept; 0 for ever.
+  std::vector<std::string> adapters;  // A tensor is copied if its name has one of these parts, such as lora_A.
+  bool carries_the_rest = false;      // The architecture was inferred, so other tensors are expected and copied.
+  // These stay floats and are listed as excluded, since engines build them as linears.
+  std::vector<std::string> convolutions;
+  bool split_stacks = false;  // The family stacks its experts, but here each has its own tensors.
+  // These count the F32 values in a sequence's state. The map's key is the attention window, or 0 for none.
   std::map<int64_t, int64_t> state_per_token;
   int64_t state_per_sequence = 0;
 
   void add(Site site, SharedAbsorber absorber = nullptr);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }
 
-  // Complains of each parameter that the source does not have as floats of its shape.
+  // Reports each parameter that the source does not have as floats of the right shape.
   void check_in(const WeightSource& source, const Complain& complain) const;
   bool names_adapter(const std::string& tensor) const;
   Leftovers leftovers(const WeightSource& source) const;
@@ -130,11 +134,11 @@ inline bool is_under(std::string_view name, std::string_view module) {
   return name.size() > module.size() && name.starts_with(module) && name[module.size()] == '.';
 }
 
-// Where in the model a block stands.
+// A block's place in the model, from which its tensors get their names.
 struct Scope {
   std::string prefix;
-  int64_t width = 0;     // Of the residual stream.
-  SharedAbsorber input;  // Of the block's input, while it is being declared.
+  int64_t width = 0;     // This is the width of the residual stream.
+  SharedAbsorber input;  // While the block is declared, this can absorb a scale of its input.
 
   std::string name(std::string_view leaf) const;
   Scope operator/(std::string_view module) const { return {name(module), width, input}; }

@@ -1,6 +1,7 @@
 #include "model/layer.h"
 
 #include "kernels/rows.h"
+#include "model/pass.h"
 
 namespace tare {
 
@@ -22,7 +23,7 @@ void Branch::forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix 
   output_norm.apply(layer, layer.width, pass, out);
   add_into(out, stream);
   sum_norm.apply(layer, layer.width, pass, stream);
-  if (!sum_gain.empty()) scale_and_shift(stream, pass.weights().values(layer.name(sum_gain))[0], {});
+  if (!sum_gain.empty()) scale_rows(stream, pass.weights().values(layer.name(sum_gain)));
 }
 
 }  // namespace tare

@@ -1,3 +1,4 @@
+// A layer is a list of residual branches, each of which is a block between optional norms.
 #pragma once
 
 #include <memory>
@@ -6,12 +7,11 @@
 #include <vector>
 
 #include "model/blocks/norm.h"
-#include "model/pass.h"
 
 namespace tare {
 
-// Any value with declare() and forward(), such as Attention, under its module's name. Its forward() may also take the
-// notes; see Model::notes_width.
+// Holds any value with declare() and forward(), such as Attention, under its module's name. Its forward() may also take
+// the side channels; see Model::side_width.
 class Block {
  public:
   template <class Kind>
@@ -20,7 +20,7 @@ class Block {
 
   const std::string& module() const { return module_; }
   Scope scope_in(const Scope& layer) const { return layer / module_; }
-  // Null if it is of another kind.
+  // Returns null if the block is of another kind.
   template <class Kind>
   const Kind* as() const {
     const auto* holder = dynamic_cast<const Holder<Kind>*>(kind_.get());
@@ -28,8 +28,8 @@ class Block {
   }
 
   void declare(const Scope& layer, Inventory& inventory) const { kind_->declare(scope_in(layer), inventory); }
-  void forward(const Scope& layer, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix notes) const {
-    kind_->forward(scope_in(layer), pass, batch, in, out, notes);
+  void forward(const Scope& layer, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const {
+    kind_->forward(scope_in(layer), pass, batch, in, out, side);
   }
 
  private:
@@ -37,7 +37,7 @@ class Block {
     virtual ~AnyKind() = default;
     virtual void declare(const Scope& scope, Inventory& inventory) const = 0;
     virtual void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
-                         Matrix notes) const = 0;
+                         Matrix side) const = 0;
   };
 
   template <class Kind>
@@ -47,9 +47,9 @@ class Block {
     explicit Holder(Kind value) : kind(std::move(value)) {}
     void declare(const Scope& scope, Inventory& inventory) const override { kind.declare(scope, inventory); }
     void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
-                 Matrix notes) const override {
-      if constexpr (requires { kind.forward(scope, pass, batch, in, out, notes); }) {
-        kind.forward(scope, pass, batch, in, out, notes);
+                 Matrix side) const override {
+      if constexpr (requires { kind.forward(scope, pass, batch, in, out, side); }) {
+        kind.forward(scope, pass, batch, in, out, side);
       } else {
         kind.forward(scope, pass, batch, in, out);
       }
@@ -66,10 +66,10 @@ struct Branch {
   Block block;
   Norm output_norm;
   Norm sum_norm;
-  std::string sum_gain;  // A tensor of one value; empty for none.
+  std::string sum_gain;  // This names a tensor of one value, or is empty.
 
   void declare(const Scope& layer, Inventory& inventory) const;
-  // Each row is a token's stream and then its notes.
+  // Each row is a token's residual stream and then its side channels.
   void forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix rows) const;
   bool only_adds() const { return !output_norm && !sum_norm && sum_gain.empty(); }
 };

@@ -1,3 +1,4 @@
+// Multiplies by stored weights, quantized or not, as an engine would.
 #pragma once
 
 #include <optional>
@@ -14,14 +15,17 @@ namespace tare {
 
 struct LinearMemory {
   bool compact = false;  // Weights stay as small as they are stored. Otherwise they are decoded once, as they load.
-  Arena packed;          // Resetting it ends the linears that were made with it.
-  // Only for the loading.
+  Arena packed;          // Resetting this invalidates the linears that were made with it.
+  // These are used only while loading.
   QuantizedTensor codes;
   Buffer staging;
   Buffer converted;
 };
 
-// A product with stored weights, or with some of their rows, as an engine would compute it.
+// A product with a stored matrix, or with some of its rows.
+//
+// Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
+// left is exact in BF16, unless it has block scales that are floats.
 //
 // Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
 // left is exact in BF16, unless it has block scales that are floats.
@@ -30,10 +34,10 @@ class Linear {
   // `compute` is the type that products are taken in.
   Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows, DType compute, LinearMemory& memory);
 
-  // What a compact one takes of its arena.
+  // Returns the bytes that the matrix takes of the arena if LinearMemory::compact is set.
   static int64_t compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute);
 
-  // Rounds and converts an input. It serves every linear for which takes_same_input is true.
+  // Rounds and converts an input. The result serves every linear for which takes_same_input is true.
   FloatRows prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const;
   bool takes_same_input(const Linear& other) const { return input_ == other.input_ && before_ == other.before_; }
 

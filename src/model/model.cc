@@ -9,6 +9,7 @@
 #include "model/blocks/attention.h"
 #include "model/blocks/experts.h"
 #include "model/blocks/latent_attention.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
@@ -78,7 +79,7 @@ Inventory Model::inventory() const {
   return inventory;
 }
 
-// As DeepSeek publishes it, with a copy of the embedding and of the head.
+// The layers are laid out as DeepSeek publishes them, each with a copy of the embedding and of the head.
 Inventory Model::draft_inventory() const {
   Inventory inventory;
   for (size_t draft = 0; draft < draft_layers.size(); ++draft) {
@@ -126,10 +127,7 @@ void Model::embed(Pass& pass, const Batch& batch, Matrix rows) const {
   set_to_zero(rows.with_cols({width, rows.cols - width}));
   Pass::Scratch scratch(pass);
   const Matrix embedded = projects(*this) ? scratch.matrix(stream.rows, embedding_width) : stream;
-  const MatrixSpec table = embedding_matrix();
-  for (int64_t row = 0; row < batch.size(); ++row) {
-    pass.weights().read_rows(table, batch.tokens[row], embedded.with_rows({row, 1}));
-  }
+  pass.weights().look_up(embedding_matrix(), {batch.tokens.begin(), batch.tokens.end()}, embedded);
   scale_and_shift(embedded, static_cast<float>(embedding_scale), {});
   if (projects(*this)) pass.project(project_in(*this), embedded, {stream});
   if (position_embedding.empty()) return;

@@ -36,7 +36,7 @@ void Pass::project_expert(const Site& site, int64_t expert, ConstMatrix in, Matr
       site.bias ? weights_.values(matrix.name("bias")).subspan(rows.first, rows.count) : std::span<const float>(), out);
 }
 
-void Pass::note_routed(const std::string& experts_module, int64_t expert, int64_t tokens) {
+void Pass::record_routed(const std::string& experts_module, int64_t expert, int64_t tokens) {
   if (observer_ != nullptr) observer_->see_routed(experts_module, expert, tokens);
 }
 

@@ -1,3 +1,4 @@
+// What the blocks remember of one sequence: KV caches and recurrent states. A copy is a fork.
 #pragma once
 
 #include <algorithm>
@@ -9,10 +10,9 @@
 
 namespace tare {
 
-// What the blocks remember of one sequence: KV caches and recurrent states. A copy is a fork.
 class SequenceState {
  public:
-  // `reach` is the length that it may grow to. Some kinds of RoPE choose their frequencies by that.
+  // `reach` is the length that the sequence may grow to. Some kinds of RoPE choose their frequencies by that.
   explicit SequenceState(int64_t reach) : reach_(reach) {}
   SequenceState(const SequenceState& other);
   SequenceState(SequenceState&&) = default;
@@ -24,13 +24,14 @@ class SequenceState {
   int64_t length() const { return length_; }
   int64_t settled() const { return settled_; }
 
-  // Promises that it will not be rolled back to less than this. It may include the tokens of the coming pass.
+  // Promises that the sequence will not be rolled back below `length`, which may include the tokens of the coming pass.
   void settle(int64_t length) { settled_ = std::max(settled_, length); }
-  // After every block has seen the tokens.
+  // Call this after every block has seen the tokens.
   void advance(int64_t tokens) { length_ += tokens; }
   void roll_back(int64_t length);
 
-  // A block's own part: any copyable value with truncate(length). The first call makes it from the arguments.
+  // Returns a block's own part, which is any copyable value with truncate(length). The first call makes it from the
+  // arguments.
   template <class Kind, class... Arguments>
   Kind& of(const std::string& module, const Arguments&... arguments) {
     std::unique_ptr<AnyPart>& part = parts_[module];

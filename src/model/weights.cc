@@ -1,5 +1,6 @@
 #include "model/weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -52,7 +53,24 @@ ConstMatrix Weights::floats(const MatrixSpec& matrix) {
 }
 
 void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {
-  const FloatRows stored = source_.read_rows(table, {first, out.rows}, memory_.staging);
+  widen_finite(table, source_.read_rows(table, {first, out.rows}, memory_.staging), out);
+}
+
+void Weights::look_up(const MatrixSpec& table, const std::vector<int64_t>& rows, Matrix out) {
+  constexpr int64_t kRowsAtOnce = 64;
+  for (const Range part : cut(out.rows, kRowsAtOnce)) {
+    FloatRows collected;
+    for (int64_t i = 0; i < part.count; ++i) {
+      const FloatRows row = source_.read_rows(table, {rows[part.first + i], 1}, memory_.staging);
+      const int64_t bytes = std::ssize(row.bytes());
+      if (i == 0) collected = {row.dtype, memory_.converted.resize(part.count * bytes).data(), part.count, row.cols};
+      std::ranges::copy(row.bytes(), &memory_.converted.bytes()[i * bytes]);
+    }
+    widen_finite(table, collected, out.with_rows(part));
+  }
+}
+
+void Weights::widen_finite(const MatrixSpec& table, FloatRows stored, Matrix out) const {
   if (!std::isfinite(amax(stored))) refuse_non_finite(*source_.find(table.weight_name()));
   widen_into(stored, out);
 }

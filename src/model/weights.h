@@ -1,3 +1,4 @@
+// Loads a model's weights on demand.
 #pragma once
 
 #include <map>
@@ -11,7 +12,7 @@
 
 namespace tare {
 
-// A gain or a bias, of any type of float.
+// Reads a gain or a bias, of any type of float, as F32.
 std::vector<float> read_vector(const WeightSource& source, const std::string& name);
 
 // The part of a model that is in memory: each tensor is loaded when a block first asks for it, and stays until
@@ -28,22 +29,25 @@ class Weights {
 
   const Linear& linear(const MatrixSpec& matrix, Range rows, DType compute);
   std::span<const float> values(const std::string& name);
-  // A matrix as F32, for a block that takes it apart.
+  // Returns a matrix as F32, for a block that takes it apart.
   ConstMatrix floats(const MatrixSpec& matrix);
-  // Rows of an embedding, which is never loaded whole.
+  // These read consecutive or scattered rows of an embedding, which is never loaded whole.
   void read_rows(const MatrixSpec& table, int64_t first, Matrix out);
+  void look_up(const MatrixSpec& table, const std::vector<int64_t>& rows, Matrix out);
 
   void release();
   // While this is set, what is loaded outlasts release(). A tensor is always asked for under the same setting.
   void keep_loads(bool keep);
-  // Between a mixture's experts. Compact weights are a decoder's, which holds one expert unless it keeps them all.
+  // Call this between experts. Generation, whose weights are compact, then holds one expert unless it keeps them all.
   void release_expert() {
     if (memory_.compact) release();
   }
 
  private:
+  void widen_finite(const MatrixSpec& table, FloatRows stored, Matrix out) const;
+
   struct Loaded {
-    std::map<std::pair<std::string, int64_t>, Linear> linears;  // By module and first row.
+    std::map<std::pair<std::string, int64_t>, Linear> linears;  // The key is the module and the first row.
     std::unordered_map<std::string, std::vector<float>> values;
   };
 
@@ -52,7 +56,7 @@ class Weights {
   bool keeping_ = false;
   Loaded loaded_;
   LinearMemory memory_;
-  // Those of the other setting of keep_loads().
+  // These hold what was loaded under the other setting of keep_loads().
   Loaded other_loaded_;
   Arena other_arena_;
 };

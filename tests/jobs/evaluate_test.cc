@@ -16,7 +16,8 @@ std::vector<std::vector<double>> log_probabilities(const Path& folder, const std
   LayerLoop loop(checkpoint, batches, DType::kF32, {.memory = kGiB});
   loop.run({}, nullptr, "");
   loop.finish();
-  const ConstMatrix states = loop.final_states(0);
+  Buffer spilled;
+  const ConstMatrix states = loop.final_states(0, spilled);
   const std::vector<float> head = TinyCheckpoint::read(folder).tensors.at("lm_head.weight").values();
   std::vector<std::vector<double>> rows(window.size(), std::vector<double>(checkpoint.model.vocabulary));
   for (int64_t position = 0; position < states.rows; ++position) {

@@ -53,7 +53,8 @@ TEST_F(Mixture, StreamingExpertsEqualsRunningThemTogether) {
       model.embed(pass, batches[index], stream);
       for (const Step& step : steps_of(model)) step.branch->forward(step.scope, pass, batches[index], stream);
       const auto size = static_cast<size_t>(stream.rows * stream.cols);
-      EXPECT_THAT(std::span(loop.final_states(index).data, size),
+      Buffer spilled;
+      EXPECT_THAT(std::span(loop.final_states(index, spilled).data, size),
                   testing::Pointwise(testing::FloatNear(1e-4F), std::vector(stream.data, stream.data + size)))
           << family;
     }

@@ -14,12 +14,12 @@ struct Sequence {
   int64_t tokens;
   int64_t key_size;
   int64_t value_size;
-  std::vector<float> log_rates{-6, -3, -1, 0, 1, 3};  // From a head that forgets nothing to one that keeps nothing.
-  std::vector<float> step_biases{0, -1, -100, 0, 1, 100};
+  std::vector<float> a_log{-6, -3, -1, 0, 1, 3};  // From a head that forgets nothing to one that keeps nothing.
+  std::vector<float> dt_bias{0, -1, -100, 0, 1, 100};
   Strided queries{tokens, kKeyHeads * key_size, 1};
   Strided keys{tokens, kKeyHeads * key_size, 2};
-  Strided strengths{tokens, kValueHeads, 3};
-  Strided steps{tokens, kValueHeads, 4};
+  Strided beta{tokens, kValueHeads, 3};
+  Strided dt{tokens, kValueHeads, 4};
   Strided values{tokens, kValueHeads * value_size, 5};
 
   std::vector<double> unit(const Strided& vectors, int64_t token, int64_t head) const {
@@ -39,11 +39,11 @@ struct Sequence {
     std::vector<double> state(key_size);
     std::vector<double> all;
     for (int64_t token = 0; token < tokens; ++token) {
-      const double step = std::log1p(std::exp(static_cast<double>(steps(token, head)) + step_biases[head]));
-      for (double& value : state) value *= std::exp(-std::exp(log_rates[head]) * step);
+      const double step = std::log1p(std::exp(static_cast<double>(dt(token, head)) + dt_bias[head]));
+      for (double& value : state) value *= std::exp(-std::exp(a_log[head]) * step);
       const std::vector<double> key = unit(keys, token, head);
       const double missing = values(token, col) - std::inner_product(key.begin(), key.end(), state.begin(), 0.0);
-      for (int64_t i = 0; i < key_size; ++i) state[i] += key[i] * missing / (1 + std::exp(-strengths(token, head)));
+      for (int64_t i = 0; i < key_size; ++i) state[i] += key[i] * missing / (1 + std::exp(-beta(token, head)));
       const std::vector<double> query = unit(queries, token, head);
       all.push_back(std::inner_product(query.begin(), query.end(), state.begin(), 0.0) / std::sqrt(key_size));
     }
@@ -51,9 +51,9 @@ struct Sequence {
   }
 
   void apply(Range rows, Matrix out, Matrix states) {
-    apply_delta_rule({kKeyHeads, log_rates, step_biases},
-                     {queries.view().with_rows(rows), keys.view().with_rows(rows), strengths.view().with_rows(rows),
-                      steps.view().with_rows(rows)},
+    apply_delta_rule({kKeyHeads, a_log, dt_bias},
+                     {queries.view().with_rows(rows), keys.view().with_rows(rows), beta.view().with_rows(rows),
+                      dt.view().with_rows(rows)},
                      out.with_rows(rows), states);
   }
 };

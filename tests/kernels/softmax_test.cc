@@ -58,6 +58,14 @@ TEST(LogitTally, EqualModelsDivergeByNothingAndTheFirstTopTokenWins) {
   });
 }
 
+TEST(PickLogits, FindsEachTargetInItsTileAndLeavesARowWithoutOne) {
+  Strided p(4, kVocabulary, 1);
+  const std::vector<int32_t> targets{0, 64, 1002};
+  std::vector<float> picked(4, -99);
+  for (const Range tile : cut(kVocabulary, 64)) pick_logits(p.view().with_cols(tile), tile.first, targets, picked);
+  for (int64_t row = 0; row < 4; ++row) EXPECT_EQ(picked[row], row < 3 ? p(row, targets[row]) : -99);
+}
+
 TEST(LogitTally, ALogitThatOverflowedSpoilsTheResult) {
   for (const float bad : {NAN, INFINITY}) {
     for (const int64_t place : {0, 500, 1002}) {

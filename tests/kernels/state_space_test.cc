@@ -33,32 +33,32 @@ TEST(Scan, MatchesItsUnrolledForm) {
   constexpr int64_t kTokens = 24;
   constexpr int64_t kHeads = 6;
   constexpr int64_t kGroups = 2;
-  const std::vector<float> log_rates = normal_values(kHeads, 1);
-  const std::vector<float> step_biases{0, -1, -3, -100, 1, 100};
-  const std::vector<float> skips = normal_values(kHeads, 2);
-  const StateSpace system{kGroups, log_rates, step_biases, skips, 0.05F};
+  const std::vector<float> a_log = normal_values(kHeads, 1);
+  const std::vector<float> dt_bias{0, -1, -3, -100, 1, 100};
+  const std::vector<float> d = normal_values(kHeads, 2);
+  const StateSpace system{kGroups, a_log, dt_bias, d, 0.05F};
   for (const auto& [head_size, state_size] : {std::pair(1, 1), {19, 7}, {32, 16}}) {
-    Strided steps(kTokens, kHeads, 3);
-    Strided writes(kTokens, kGroups * state_size, 4);
-    Strided reads(kTokens, kGroups * state_size, 5);
+    Strided dt(kTokens, kHeads, 3);
+    Strided b(kTokens, kGroups * state_size, 4);
+    Strided c(kTokens, kGroups * state_size, 5);
     const Strided in(kTokens, kHeads * head_size, 6);
     const auto wanted = [&](int64_t row, int64_t col) {
       const int64_t head = col / head_size;
       const int64_t first = head / (kHeads / kGroups) * state_size;
-      double sum = skips[head] * in(row, col);
+      double sum = d[head] * in(row, col);
       double elapsed = 0;
       for (int64_t token = row; token >= 0; --token) {
-        const double step = std::max(std::log1p(std::exp(steps(token, head) + step_biases[head])), 0.05);
+        const double step = std::max(std::log1p(std::exp(dt(token, head) + dt_bias[head])), 0.05);
         double score = 0;
-        for (int64_t i = first; i < first + state_size; ++i) score += reads(row, i) * writes(token, i);
-        sum += score * std::exp(-elapsed * std::exp(log_rates[head])) * step * in(token, col);
+        for (int64_t i = first; i < first + state_size; ++i) score += c(row, i) * b(token, i);
+        sum += score * std::exp(-elapsed * std::exp(a_log[head])) * step * in(token, col);
         elapsed += step;
       }
       return sum;
     };
     on_each_target([&] {
       Strided out = in;
-      scan(system, steps.view(), writes.view(), reads.view(), out.view());
+      scan(system, dt.view(), b.view(), c.view(), out.view());
       EXPECT_TRUE(out.matches(wanted, 1e-4));
     });
   }

@@ -105,7 +105,7 @@ def test_plans_a_published_config(name, parameters, shared, tare):
         ("mpt", {"norm_type": "rmsnorm"}, "norm_type"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("exaone4-period", {"sliding_window_pattern": "LLX"}, "sliding_window_pattern"),
-        ("nemotron_h", {"hybrid_override_pattern": "MX*"}, "no kind of layer"),
+        ("nemotron_h", {"hybrid_override_pattern": "MX*"}, "not a kind of layer"),
         ("nemotron_h", {"hybrid_override_pattern": ""}, "hybrid_override_pattern"),
         ("nemotron_h", {"n_groups": 3}, "n_groups"),
         ("nemotron-nas", {"num_hidden_layers": 7}, "block_configs"),

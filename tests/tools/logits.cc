@@ -25,10 +25,11 @@ void write_logits(std::span<char*> arguments) {
   const MatrixSpec matrix = checkpoint.model.head();
   LinearMemory memory;
   Buffer logits;
+  Buffer spilled;
   const Matrix rows = logits.matrix(std::ssize(tokens), matrix.rows);
   const Linear head(*checkpoint.weights, matrix, {0, matrix.rows}, head_compute(*checkpoint.weights, matrix, compute),
                     memory);
-  head.multiply(head.prepare(loop.final_states(0), memory.staging, memory.converted), {}, rows);
+  head.multiply(head.prepare(loop.final_states(0, spilled), memory.staging, memory.converted), {}, rows);
   if (checkpoint.model.logit_cap != 0) soft_cap(rows, static_cast<float>(checkpoint.model.logit_cap));
   File::create(arguments[3]).write(0, logits.bytes());
 }

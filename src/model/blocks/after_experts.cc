@@ -1,9 +1,10 @@
 #include "model/blocks/after_experts.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
 
-Site widening_site(const Widening& block, const Scope& scope) {
+Site up_projection_site(const LatentUpProjection& block, const Scope& scope) {
   return {.role = Role::kMlp,
           .linears = {scope.linear("fc2_latent_proj", scope.width, block.latent_width)},
           .split = Split::kNone};
@@ -11,11 +12,13 @@ Site widening_site(const Widening& block, const Scope& scope) {
 
 }  // namespace
 
-void Widening::declare(const Scope& scope, Inventory& inventory) const { inventory.add(widening_site(*this, scope)); }
+void LatentUpProjection::declare(const Scope& scope, Inventory& inventory) const {
+  inventory.add(up_projection_site(*this, scope));
+}
 
-void Widening::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix /*in*/, Matrix out,
-                       Matrix notes) const {
-  pass.project(widening_site(*this, scope), notes.with_cols({0, latent_width}), {out});
+void LatentUpProjection::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix /*in*/, Matrix out,
+                                 Matrix side) const {
+  pass.project(up_projection_site(*this, scope), side.with_cols({0, latent_width}), {out});
 }
 
 void MlpBesideExperts::declare(const Scope& scope, Inventory& inventory) const {
@@ -25,12 +28,12 @@ void MlpBesideExperts::declare(const Scope& scope, Inventory& inventory) const {
 }
 
 void MlpBesideExperts::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
-                               Matrix notes) const {
+                               Matrix side) const {
   mlp.forward(scope / "mlp", pass, batch, in, out);
   mlp_norm.apply(scope, scope.width, pass, out);
   Pass::Scratch scratch(pass);
   const Matrix normed = scratch.matrix(in.rows, scope.width);
-  experts_norm.apply(scope, scope.width, pass, notes.with_cols({0, scope.width}), normed);
+  experts_norm.apply(scope, scope.width, pass, side.with_cols({0, scope.width}), normed);
   add_into(normed, out);
 }
 

@@ -1,4 +1,4 @@
-// Blocks that take up the sum which a mixture of experts has left in the notes.
+// Blocks that read the sum which a mixture of experts has left in the side channels.
 #pragma once
 
 #include <cstdint>
@@ -8,22 +8,22 @@
 
 namespace tare {
 
-// Nemotron's: fc2_latent_proj takes the sum back to the stream's width.
-struct Widening {
+// In Nemotron-H, fc2_latent_proj takes the sum back to the stream's width.
+struct LatentUpProjection {
   int64_t latent_width = 0;
 
   void declare(const Scope& scope, Inventory& inventory) const;
-  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix notes) const;
+  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };
 
-// Gemma's: mlp_norm(mlp(in)) + experts_norm(the sum).
+// Gemma 4 computes mlp_norm(mlp(in)) + experts_norm(the sum).
 struct MlpBesideExperts {
   Mlp mlp;
   Norm mlp_norm;
   Norm experts_norm;
 
   void declare(const Scope& scope, Inventory& inventory) const;
-  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix notes) const;
+  void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };
 
 }  // namespace tare

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "kernels/convert.h"
+#include "kernels/gather.h"
 #include "kernels/rows.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
@@ -61,7 +63,7 @@ SharedAbsorber value_rows(const Attention& block, const Scope& scope) {
   return std::make_shared<Absorber>(std::move(rows));
 }
 
-// A row per token: queries, keys, values and any gates.
+// Each token's row holds its queries, keys and values. Any gates lie apart.
 struct Projected {
   Matrix all;
   Matrix queries;
@@ -92,17 +94,28 @@ void project_inputs(const Attention& block, const Scope& scope, Pass& pass, Cons
   } else {
     pass.project(site, in, {borrows(block) ? queries : out.all});
   }
-  const int64_t size = block.heads.size;
-  for (int64_t head = 0; block.gated && head < block.heads.queries; ++head) {
-    copy_into(queries.with_cols({2 * head * size, size}), out.queries.with_cols({head * size, size}));
-    copy_into(queries.with_cols({((2 * head) + 1) * size, size}), out.gates.with_cols({head * size, size}));
+  if (block.gated) {
+    const int64_t size = block.heads.size;
+    copy_heads(block.heads.queries, {queries.with_cols({0, size}), 2 * size}, {out.queries.with_cols({0, size}), size});
+    copy_heads(block.heads.queries, {queries.with_cols({size, size}), 2 * size},
+               {out.gates.with_cols({0, size}), size});
   }
   if (block.clip != 0) clip(out.all, static_cast<float>(block.clip));
 }
 
-// The norms and RoPE.
-void place(const Attention& block, const Scope& scope, Pass& pass, const Batch& batch, const Projected& rows) {
-  const Matrix turned = rows.all.with_cols({0, rows.queries.cols + (borrows(block) ? 0 : rows.keys.cols)});
+std::vector<float> query_gains(const Attention& block, const Batch& batch) {
+  std::vector<float> gains;
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    for (int64_t row = 0; row < batch.sequences[index].count; ++row) {
+      gains.push_back(block.query_gain(batch.first_position(index) + row));
+    }
+  }
+  return gains;
+}
+
+void normalize_and_rotate(const Attention& block, const Scope& scope, Pass& pass, const Batch& batch,
+                          const Projected& rows) {
+  const Matrix rotated = rows.all.with_cols({0, rows.queries.cols + (borrows(block) ? 0 : rows.keys.cols)});
   const auto normalize = [&] {
     block.query_norm.apply(scope, norm_size(block, block.heads.queries), pass, rows.queries);
     if (borrows(block)) return;
@@ -110,14 +123,8 @@ void place(const Attention& block, const Scope& scope, Pass& pass, const Batch& 
     block.value_norm.apply(scope, block.heads.size, pass, rows.values);
   };
   if (!block.norm_after_rope) normalize();
-  for (size_t index = 0; index < batch.sequences.size(); ++index) {
-    const Range sequence = batch.sequences[index];
-    const int64_t first = batch.first_position(index);
-    block.rope.apply(turned.with_rows(sequence), block.heads.size, first, batch.reach(index));
-    for (int64_t row = 0; block.query_gain && row < sequence.count; ++row) {
-      scale_and_shift(rows.queries.with_rows({sequence.first + row, 1}), block.query_gain(first + row), {});
-    }
-  }
+  block.rope.apply(pass, batch, rotated, block.heads.size);
+  if (block.query_gain) scale_rows(rows.queries, query_gains(block, batch));
   if (block.norm_after_rope) normalize();
 }
 
@@ -138,19 +145,19 @@ void Attention::declare(const Scope& scope, Inventory& inventory) const {
 }
 
 void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
-                        Matrix notes) const {
+                        Matrix side) const {
   Pass::Scratch scratch(pass);
   const Projected rows(*this, scratch, in.rows);
   project_inputs(*this, scope, pass, in, rows);
-  place(*this, scope, pass, batch, rows);
+  normalize_and_rotate(*this, scope, pass, batch, rows);
   const Matrix cached = rows.all.with_cols({rows.queries.cols, 2 * rows.keys.cols});
   if (borrows(*this)) {
-    copy_into(notes.with_cols({first_note, cached.cols}), cached);
+    copy_into(side.with_cols({first_side_column, cached.cols}), cached);
   } else {
     pass.cache(cache_of(*this, scope), rows.keys, rows.values);
   }
   pass.query(cache_of(*this, scope), rows.queries);
-  if (cache_use == CacheUse::kLent) copy_into(cached, notes.with_cols({first_note, cached.cols}));
+  if (cache_use == CacheUse::kLent) copy_into(cached, side.with_cols({first_side_column, cached.cols}));
 
   const AttentionShape shape{.heads = heads.queries,
                              .scale = static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(heads.size)),
@@ -160,7 +167,8 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
                              .sinks = sinks ? pass.weights().values(scope.name("sinks")) : std::span<const float>(),
                              .slopes = slopes};
   const Matrix mixed = scratch.matrix(in.rows, rows.queries.cols);
-  const std::string cache_name = cache_use == CacheUse::kOwn ? scope.prefix : "shared " + std::to_string(first_note);
+  const std::string cache_name =
+      cache_use == CacheUse::kOwn ? scope.prefix : "shared " + std::to_string(first_side_column);
   attend_batch(cache_name, batch, {rows.queries, rows.keys, rows.values}, cache_shape(heads), shape, mixed, cache_use);
   if (gated) apply_sigmoid_gates(rows.gates, mixed);
   pass.project(output_site(*this, scope), mixed, {out});

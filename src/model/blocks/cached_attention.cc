@@ -1,4 +1,5 @@
 #include "model/blocks/cached_attention.h"
+#include "model/pass.h"
 
 namespace tare {
 

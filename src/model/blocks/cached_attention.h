@@ -1,13 +1,14 @@
+// Attends over each sequence of a batch with its KV cache.
 #pragma once
 
 #include <string>
 
 #include "kernels/attention.h"
-#include "model/pass.h"
+#include "model/block_api.h"
 
 namespace tare {
 
-// A row per token of the batch, with the heads side by side.
+// Each matrix has a row per token of the batch, with the heads side by side.
 struct AttentionRows {
   ConstMatrix queries;
   ConstMatrix keys;

@@ -1,17 +1,17 @@
 #include "model/blocks/delta_net.h"
 
-#include <algorithm>
 #include <initializer_list>
 
-#include "base/threads.h"
 #include "kernels/delta_rule.h"
+#include "kernels/gather.h"
 #include "model/blocks/recurrence.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
 
-// A block's parts, under one layer's names.
-struct Parts {
+// The block's sites and recurrence, with one layer's names.
+struct DeltaNetParts {
   int64_t key_width;
   int64_t value_width;
   Recurrence recurrence;
@@ -19,7 +19,7 @@ struct Parts {
   Site controls{Role::kSteering};
   Site output;
 
-  Parts(const DeltaNet& block, const Scope& scope)
+  DeltaNetParts(const DeltaNet& block, const Scope& scope)
       : key_width(block.key_heads * block.key_size),
         value_width(block.value_heads * block.value_size),
         recurrence{.channels = (2 * key_width) + value_width,
@@ -46,28 +46,25 @@ struct Parts {
   }
 };
 
-// Projects into `outs`, which the site's one linear fills in turn, a group's share of each at a time.
+// Projects with the site's one linear and splits the result into `outs`. Each group of its outputs holds an equal share
+// of each of them, in order.
 void project_interleaved(const Site& site, int64_t groups, Pass& pass, ConstMatrix in,
                          std::initializer_list<Matrix> outs) {
   Pass::Scratch scratch(pass);
   const Matrix all = scratch.matrix(in.rows, site.linears[0].rows);
   pass.project(site, in, {all});
-  parallel_rows(all, [&](int64_t row) {
-    const float* from = all.row(row);
-    for (int64_t group = 0; group < groups; ++group) {
-      for (const Matrix& out : outs) {
-        const int64_t share = out.cols / groups;
-        std::copy_n(from, share, out.row(row) + (group * share));
-        from += share;
-      }
-    }
-  });
+  int64_t first = 0;
+  for (const Matrix& out : outs) {
+    const int64_t share = out.cols / groups;
+    copy_heads(groups, {all.with_cols({first, share}), all.cols / groups}, {out.with_cols({0, share}), share});
+    first += share;
+  }
 }
 
 }  // namespace
 
 void DeltaNet::declare(const Scope& scope, Inventory& inventory) const {
-  const Parts parts(*this, scope);
+  const DeltaNetParts parts(*this, scope);
   inventory.add(parts.inputs, scope.input);
   inventory.add(parts.controls, scope.input);
   parts.recurrence.declare(scope, inventory);
@@ -81,7 +78,7 @@ void DeltaNet::declare(const Scope& scope, Inventory& inventory) const {
 }
 
 void DeltaNet::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const {
-  const Parts parts(*this, scope);
+  const DeltaNetParts parts(*this, scope);
   const int64_t channels = parts.recurrence.channels;
   const Range queries{0, parts.key_width};
   const Range keys{parts.key_width, parts.key_width};
@@ -89,26 +86,26 @@ void DeltaNet::forward(const Scope& scope, Pass& pass, const Batch& batch, Const
   Pass::Scratch scratch(pass);
   const Matrix inputs = scratch.matrix(in.rows, channels + parts.recurrence.controls);
   const Matrix gates = scratch.matrix(in.rows, parts.value_width);
-  const Matrix strengths = inputs.with_cols({channels, value_heads});
-  const Matrix steps = inputs.with_cols({channels + value_heads, value_heads});
+  const Matrix beta = inputs.with_cols({channels, value_heads});
+  const Matrix dt = inputs.with_cols({channels + value_heads, value_heads});
   if (interleaved) {
     project_interleaved(parts.inputs, key_heads, pass, in,
                         {inputs.with_cols(queries), inputs.with_cols(keys), inputs.with_cols(values), gates});
-    project_interleaved(parts.controls, key_heads, pass, in, {strengths, steps});
+    project_interleaved(parts.controls, key_heads, pass, in, {beta, dt});
   } else {
     pass.project(parts.inputs, in, {inputs.with_cols({0, channels}), gates});
-    pass.project(parts.controls, in, {strengths, steps});
+    pass.project(parts.controls, in, {beta, dt});
   }
 
   const DeltaRule rule{.key_heads = key_heads,
-                       .log_rates = pass.weights().values(scope.name("A_log")),
-                       .step_biases = pass.weights().values(scope.name("dt_bias"))};
+                       .a_log = pass.weights().values(scope.name("A_log")),
+                       .dt_bias = pass.weights().values(scope.name("dt_bias"))};
   const auto scan_rows = [&](ConstMatrix controls, Matrix rows, Matrix state) {
     apply_delta_rule(rule,
                      {.queries = rows.with_cols(queries),
                       .keys = rows.with_cols(keys),
-                      .strengths = controls.with_cols({0, value_heads}),
-                      .steps = controls.with_cols({value_heads, value_heads})},
+                      .beta = controls.with_cols({0, value_heads}),
+                      .dt = controls.with_cols({value_heads, value_heads})},
                      rows.with_cols(values), state);
   };
   const Matrix mixed = scratch.matrix(in.rows, channels);

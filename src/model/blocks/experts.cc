@@ -1,12 +1,12 @@
 #include "model/blocks/experts.h"
 
-#include <algorithm>
 #include <cmath>
 
-#include "base/threads.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/gather.h"
 #include "model/blocks/norm.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
@@ -84,8 +84,7 @@ void run_shared(const Experts& block, const Mlp& shared, const Scope& scope, Pas
   Pass::Scratch scratch(pass);
   const Matrix gates = scratch.matrix(in.rows, 1);
   pass.project(shared_gate_site(block, scope), in, {gates});
-  parallel_rows(
-      out, [&](int64_t row) { scale_and_shift(out.with_rows({row, 1}), 1 / (1 + std::exp(-*gates.row(row))), {}); });
+  apply_sigmoid_gates(gates, out);
 }
 
 void run_stacked(const Experts& block, const Scope& scope, Pass& pass, int64_t index, Matrix rows) {
@@ -101,13 +100,6 @@ void run_stacked(const Experts& block, const Scope& scope, Pass& pass, int64_t i
     activate_gated(block.expert.activation, hidden, inner.with_cols({width, width}));
   }
   pass.project_expert(stacked_site(block, scope, Split::kInputs), index, hidden, rows);
-}
-
-void weigh(std::span<const Choice> choices, Matrix rows) {
-  parallel_rows(rows, [&](int64_t row) {
-    std::transform(rows.row(row), rows.row(row) + rows.cols, rows.row(row),
-                   [weight = choices[row].weight](float value) { return value * weight; });
-  });
 }
 
 }  // namespace
@@ -142,71 +134,81 @@ void Experts::declare(const Scope& scope, Inventory& inventory) const {
   inventory.expert_groups.push_back(std::move(group));
 }
 
-void Experts::route(const Scope& scope, Pass& pass, ConstMatrix in, int64_t first_token, Assignments& assignments,
-                    Matrix out) const {
+void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix in, Matrix out,
+                      Matrix side) const {
+  ExpertsPass experts(*this, scope, in.rows);
+  experts.route(pass, in, 0, out, side);
   Pass::Scratch scratch(pass);
-  const Matrix logits = scratch.matrix(in.rows, count);
-  score(*this, scope, pass, in, logits);
+  if (latent_width > 0 || !input_gain.empty()) {
+    const Matrix copy = scratch.matrix(in.rows, in.cols);
+    copy_into(in, copy);
+    in = experts.prepare(pass, copy);
+  }
+  const Matrix sums = sums_into_side ? side : out;
+  const ExpertsPass::Storage storage{
+      [&](std::span<const int64_t> tokens, Matrix rows) { gather_rows(in, tokens, rows); },
+      [&](std::span<const int64_t> tokens, ConstMatrix rows) { scatter_add_rows(rows, tokens, sums); }};
+  for (int64_t index = 0; index < count; ++index) experts.run_expert(pass, index, storage);
+}
+
+void ExpertsPass::route(Pass& pass, ConstMatrix in, int64_t first_token, Matrix out, Matrix side) {
+  Pass::Scratch scratch(pass);
+  const Matrix logits = scratch.matrix(in.rows, block_.count);
+  score(block_, scope_, pass, in, logits);
   Routing::Learned learned;
-  if (!selection_bias.empty()) learned.bias = pass.weights().values(scope.name(selection_bias));
-  if (scaled_router) learned.gains = pass.weights().values(scope.name(kExpertGains));
-  routing.assign(logits, learned, first_token, assignments);
-  if (shared) {
-    run_shared(*this, *shared, scope, pass, in, out);
+  if (!block_.selection_bias.empty()) learned.bias = pass.weights().values(scope_.name(block_.selection_bias));
+  if (block_.scaled_router) learned.gains = pass.weights().values(scope_.name(kExpertGains));
+  assign_experts(block_.routing, learned, logits, first_token, assignments_);
+  if (block_.shared) {
+    run_shared(block_, *block_.shared, scope_, pass, in, out);
   } else {
     set_to_zero(out);
   }
+  if (block_.sums_into_side) set_to_zero(side.with_cols({0, block_.expert_width(scope_.width)}));
 }
 
-Matrix Experts::prepare(const Scope& scope, Pass& pass, Matrix rows) const {
-  if (!input_gain.empty()) scale_columns(rows, pass.weights().values(scope.name(input_gain + ".weight")), rows);
-  if (latent_width == 0) return rows;
+Matrix ExpertsPass::prepare(Pass& pass, Matrix rows) const {
+  if (!block_.input_gain.empty()) {
+    scale_columns(rows, pass.weights().values(scope_.name(block_.input_gain + ".weight")), rows);
+  }
+  if (block_.latent_width == 0) return rows;
   Pass::Scratch scratch(pass);
-  const Matrix narrow = scratch.matrix(rows.rows, latent_width);
-  pass.project(narrowing_site(*this, scope), rows, {narrow});
-  copy_into(narrow, rows.with_cols({0, latent_width}));
-  return rows.with_cols({0, latent_width});
+  const Matrix narrow = scratch.matrix(rows.rows, block_.latent_width);
+  pass.project(narrowing_site(block_, scope_), rows, {narrow});
+  copy_into(narrow, rows.with_cols({0, narrow.cols}));
+  return rows.with_cols({0, narrow.cols});
 }
 
-void Experts::run_expert(const Scope& scope, Pass& pass, int64_t index, std::span<const Choice> choices,
-                         Matrix rows) const {
-  pass.note_routed(scope.name("experts"), index, rows.rows);
-  if (weighs_input) weigh(choices, rows);
-  if (stacked) {
-    run_stacked(*this, scope, pass, index, rows);
-  } else {
-    separate_expert(*this, scope).forward(expert_scope(*this, scope, index), pass, {}, rows, rows);
-  }
-  if (!weighs_input) weigh(choices, rows);
-}
-
-void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix in, Matrix out,
-                      Matrix notes) const {
-  Assignments assignments;
-  route(scope, pass, in, 0, assignments, out);
-  Pass::Scratch whole(pass);
-  ConstMatrix inputs = in;
-  if (latent_width > 0 || !input_gain.empty()) {
-    const Matrix copy = whole.matrix(in.rows, in.cols);
-    copy_into(in, copy);
-    inputs = prepare(scope, pass, copy);
-  }
-  const Matrix sums = sums_into_notes ? notes.with_cols({0, inputs.cols}) : out;
-  if (sums_into_notes) set_to_zero(sums);
-  for (int64_t index = 0; index < count; ++index) {
-    const std::vector<Choice>& choices = assignments[index];
-    if (choices.empty()) continue;
+void ExpertsPass::run_expert(Pass& pass, int64_t expert, const Storage& storage) const {
+  if (assignments_.at(expert).tokens.empty()) return;
+  for (const Tokens& tokens : batches_of(expert)) {
     Pass::Scratch scratch(pass);
-    const Matrix rows = scratch.matrix(std::ssize(choices), inputs.cols);
-    for (int64_t row = 0; row < rows.rows; ++row) {
-      copy_into(inputs.with_rows({choices[row].token, 1}), rows.with_rows({row, 1}));
-    }
-    run_expert(scope, pass, index, choices, rows);
-    for (int64_t row = 0; row < rows.rows; ++row) {
-      add_into(rows.with_rows({row, 1}), sums.with_rows({choices[row].token, 1}));
-    }
-    pass.weights().release_expert();
+    const Matrix rows = scratch.matrix(tokens.size(), block_.expert_width(scope_.width));
+    storage.gather(tokens.indices, rows);
+    apply_expert(pass, tokens, rows);
+    storage.scatter_add(tokens.indices, rows);
   }
+  pass.weights().release_expert();
+}
+
+std::vector<ExpertsPass::Tokens> ExpertsPass::batches_of(int64_t expert) const {
+  const auto& [tokens, weights] = assignments_.at(expert);
+  std::vector<Tokens> batches;
+  for (const auto [first, count] : cut(std::ssize(tokens), batch_tokens_)) {
+    batches.push_back({expert, std::span(tokens).subspan(first, count), std::span(weights).subspan(first, count)});
+  }
+  return batches;
+}
+
+void ExpertsPass::apply_expert(Pass& pass, const Tokens& tokens, Matrix rows) const {
+  pass.record_routed(scope_.name("experts"), tokens.expert, rows.rows);
+  if (block_.weighs_input) scale_rows(rows, tokens.weights);
+  if (block_.stacked) {
+    run_stacked(block_, scope_, pass, tokens.expert, rows);
+  } else {
+    separate_expert(block_, scope_).forward(expert_scope(block_, scope_, tokens.expert), pass, {}, rows, rows);
+  }
+  if (!block_.weighs_input) scale_rows(rows, tokens.weights);
 }
 
 }  // namespace tare

@@ -1,22 +1,23 @@
+// The indexer of DeepSeek-V3.2's sparse attention: a small attention of its own that scores the keys, so that each
+// query keeps only the best.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/attention.h"
+#include "model/block_api.h"
 #include "model/blocks/rope.h"
-#include "model/pass.h"
 
 namespace tare {
 
-// DeepSeek's sparse attention: a small attention of its own that scores the keys, so that a query keeps only the best.
 struct Indexer {
   int64_t heads = 0;
   int64_t size = 0;
   int64_t query_rank = 0;
-  int64_t kept = 0;  // Keys per query.
+  int64_t kept = 0;  // Each query keeps this many keys.
   Rope rope;
 
-  // Of a row per token: the attention's input, and its compressed queries.
+  // Both have a row per token: the attention's input, and its compressed queries.
   struct Inputs {
     ConstMatrix stream;
     ConstMatrix compressed;

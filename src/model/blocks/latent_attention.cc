@@ -1,19 +1,16 @@
 #include "model/blocks/latent_attention.h"
 
-#include <algorithm>
-
-#include "base/threads.h"
-#include "kernels/algebra.h"
-#include "kernels/convert.h"
+#include "kernels/gather.h"
 #include "model/blocks/cached_attention.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
 
-// A block's parts, under one layer's names.
+// The block's sites, norms and cache, with one layer's names.
 struct LatentParts {
   int64_t key_size;
-  Site compress;  // With the queries' first linear, if they are compressed too.
+  Site compress;  // This includes the queries' first linear, if they are compressed too.
   Site queries;
   Site expand;
   Site output;
@@ -45,19 +42,6 @@ struct LatentParts {
   }
 };
 
-// `expanded` holds each head's plain key and then its value. Every head's key ends with the one rotary key.
-void assemble(const LatentAttention& block, ConstMatrix expanded, ConstMatrix rotary, Matrix keys, Matrix values) {
-  parallel_rows(expanded, [&](int64_t row) {
-    const float* from = expanded.row(row);
-    float* key = keys.row(row);
-    float* value = values.row(row);
-    for (int64_t head = 0; head < block.heads; ++head, from += block.plain_size + block.value_size) {
-      key = std::copy_n(rotary.row(row), rotary.cols, std::copy_n(from, block.plain_size, key));
-      value = std::copy_n(from + block.plain_size, block.value_size, value);
-    }
-  });
-}
-
 CacheShape latent_cache(const LatentAttention& block) {
   return {1, block.latent_rank + block.rotary_size, block.latent_rank, true};
 }
@@ -68,31 +52,36 @@ void attend_expanded(const LatentAttention& block, const LatentParts& parts, Pas
   const Matrix expanded = scratch.matrix(queries.rows, parts.expand.linears[0].rows);
   pass.project(parts.expand, cached.with_cols({0, block.latent_rank}), {expanded});
   const Matrix keys = scratch.matrix(queries.rows, queries.cols);
-  assemble(block, expanded, cached.with_cols({block.latent_rank, block.rotary_size}), keys, mixed);
+  // `expanded` holds each head's plain key and then its value. Every head's key ends with the one rotary key.
+  const Range plain{0, block.plain_size};
+  const int64_t per_head = block.plain_size + block.value_size;
+  copy_heads(block.heads, {expanded.with_cols(plain), per_head}, {keys.with_cols(plain), parts.key_size});
+  copy_heads(block.heads, {cached.with_cols({block.latent_rank, block.rotary_size}), 0},
+             {keys.with_cols({plain.end(), block.rotary_size}), parts.key_size});
+  copy_heads(block.heads, {expanded.with_cols({plain.end(), block.value_size}), per_head},
+             {mixed.with_cols({0, block.value_size}), block.value_size});
   attend_batch("", batch, {queries, keys, mixed}, {block.heads, parts.key_size, block.value_size}, shape, mixed);
 }
 
-// The same result from the compressed vectors alone: each head's expansion moves into its query and its output.
+// Gives the same result from the compressed vectors alone, by absorbing each head's expansion into its query and
+// output.
 void attend_compressed(const LatentAttention& block, const LatentParts& parts, Pass& pass, const Batch& batch,
                        const AttentionShape& shape, ConstMatrix queries, ConstMatrix cached, Matrix mixed) {
   Pass::Scratch scratch(pass);
   const ConstMatrix expansion = pass.weights().floats(parts.expand.linears[0]);
-  const int64_t head_rows = block.plain_size + block.value_size;
+  const int64_t per_head = (block.plain_size + block.value_size) * expansion.stride;
+  const Range plain{0, block.plain_size};
+  const Range latent{0, block.latent_rank};
   const Matrix wide = scratch.matrix(queries.rows, block.heads * cached.cols);
-  parallel_for(block.heads, 1, [&](int64_t head, int64_t /*end*/) {
-    const ConstMatrix query = queries.with_cols({head * parts.key_size, parts.key_size});
-    multiply(query.with_cols({0, block.plain_size}), expansion.with_rows({head * head_rows, block.plain_size}),
-             wide.with_cols({head * cached.cols, block.latent_rank}));
-    copy_into(query.with_cols({block.plain_size, block.rotary_size}),
-              wide.with_cols({(head * cached.cols) + block.latent_rank, block.rotary_size}));
-  });
+  multiply_heads(block.heads, {queries.with_cols(plain), parts.key_size}, {expansion.with_rows(plain), per_head},
+                 {wide.with_cols(latent), cached.cols});
+  copy_heads(block.heads, {queries.with_cols({plain.end(), block.rotary_size}), parts.key_size},
+             {wide.with_cols({latent.end(), block.rotary_size}), cached.cols});
   const Matrix latents = scratch.matrix(queries.rows, block.heads * block.latent_rank);
   attend_batch(parts.cache.keys, batch, {wide, cached, cached}, latent_cache(block), shape, latents);
-  parallel_for(block.heads, 1, [&](int64_t head, int64_t /*end*/) {
-    multiply_by_transposed(latents.with_cols({head * block.latent_rank, block.latent_rank}),
-                           expansion.with_rows({(head * head_rows) + block.plain_size, block.value_size}),
-                           mixed.with_cols({head * block.value_size, block.value_size}));
-  });
+  multiply_heads_by_transposed(block.heads, {latents.with_cols(latent), block.latent_rank},
+                               {expansion.with_rows({plain.end(), block.value_size}), per_head},
+                               {mixed.with_cols({0, block.value_size}), block.value_size});
 }
 
 }  // namespace
@@ -117,7 +106,7 @@ void LatentAttention::declare(const Scope& scope, Inventory& inventory) const {
 }
 
 void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
-                              Matrix notes) const {
+                              Matrix side) const {
   const LatentParts parts(*this, scope);
   Pass::Scratch scratch(pass);
   const Matrix queries = scratch.matrix(in.rows, heads * parts.key_size);
@@ -134,19 +123,14 @@ void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch
   const Matrix latent = cached.with_cols({0, latent_rank});
   const Matrix rotary = cached.with_cols({latent_rank, rotary_size});
   parts.latent_norm.apply(scope, latent_rank, pass, latent);
-  for (size_t index = 0; index < batch.sequences.size(); ++index) {
-    const auto turn = [&](Matrix rows, int64_t head_size) {
-      rope.apply(rows.with_rows(batch.sequences[index]), head_size, batch.first_position(index), batch.reach(index));
-    };
-    turn(queries.with_cols({plain_size, queries.cols - plain_size}), parts.key_size);
-    turn(rotary, rotary_size);
-  }
+  rope.apply(pass, batch, queries.with_cols({plain_size, queries.cols - plain_size}), parts.key_size);
+  rope.apply(pass, batch, rotary, rotary_size);
   pass.cache(parts.cache, rotary, latent);
 
   AttentionShape shape{.heads = heads, .scale = static_cast<float>(scale), .window = window};
-  Matrix chosen = notes.with_cols({0, noted_keys});
+  Matrix chosen = side.with_cols({0, shared_keys});
   if (indexer) {
-    if (noted_keys == 0) chosen = scratch.matrix(in.rows, indexer->kept);
+    if (shared_keys == 0) chosen = scratch.matrix(in.rows, indexer->kept);
     indexer->choose(scope / "indexer", pass, batch, {in, compressed}, shape, chosen);
   }
   shape.chosen = chosen;

@@ -1,6 +1,7 @@
 #include "model/blocks/layer_input.h"
 
 #include <cmath>
+#include "model/pass.h"
 
 namespace tare {
 namespace {
@@ -30,12 +31,10 @@ void make_inputs(const LayerInput& block, const Scope& root, Pass& pass, std::sp
   const Matrix own = scratch.matrix(inputs.rows, block.size);
   const MatrixSpec embedding = root.linear("embed_tokens", block.vocabulary, root.width);
   const MatrixSpec parts = root.linear(kTable, block.own_vocabulary * block.layers, block.size);
-  for (int64_t row = 0; row < inputs.rows; ++row) {
-    const int64_t token = tokens[row];
-    pass.weights().read_rows(embedding, token, embedded.with_rows({row, 1}));
-    pass.weights().read_rows(parts, ((token < block.own_vocabulary ? token : 0) * block.layers) + block.layer,
-                             own.with_rows({row, 1}));
-  }
+  std::vector<int64_t> rows(tokens.begin(), tokens.end());
+  pass.weights().look_up(embedding, rows, embedded);
+  for (int64_t& row : rows) row = ((row < block.own_vocabulary ? row : 0) * block.layers) + block.layer;
+  pass.weights().look_up(parts, rows, own);
   // The embedding's scale, sqrt(width), and the projection's cancel.
   pass.project_expert(embedding_site(block, root), block.layer, embedded, inputs);
   block.norm.apply(root, block.size, pass, inputs);

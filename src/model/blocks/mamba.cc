@@ -2,6 +2,7 @@
 
 #include "kernels/state_space.h"
 #include "model/blocks/recurrence.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
@@ -52,12 +53,12 @@ void Mamba::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMat
   const Matrix convolved = scratch.matrix(in.rows, channels);
   const auto values = [&](std::string_view name) { return pass.weights().values(scope.name(name)); };
   const StateSpace system{.groups = groups,
-                          .log_rates = values("A_log"),
-                          .step_biases = values("dt_bias"),
-                          .skips = values("D"),
-                          .least_step = static_cast<float>(least_step)};
-  const auto scan_rows = [&, shared = groups * state_size](ConstMatrix steps, Matrix rows, Matrix state) {
-    scan(system, steps, rows.with_cols({inner, shared}), rows.with_cols({inner + shared, shared}),
+                          .a_log = values("A_log"),
+                          .dt_bias = values("dt_bias"),
+                          .d = values("D"),
+                          .dt_min = static_cast<float>(dt_min)};
+  const auto scan_rows = [&, shared = groups * state_size](ConstMatrix dt, Matrix rows, Matrix state) {
+    scan(system, dt, rows.with_cols({inner, shared}), rows.with_cols({inner + shared, shared}),
          rows.with_cols({0, inner}), state);
   };
   recurrence_of(*this).run(scope, pass, batch, scan_rows, all.with_cols({inner, channels + heads}), convolved);

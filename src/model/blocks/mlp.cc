@@ -1,4 +1,5 @@
 #include "model/blocks/mlp.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kernels/rows.h"
+#include "model/pass.h"
 
 namespace tare {
 

@@ -1,16 +1,17 @@
+// RMSNorm and LayerNorm.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
-#include "model/pass.h"
+#include "model/block_api.h"
 
 namespace tare {
 
 struct Norm {
-  std::string module;  // Empty where there is no norm, which then changes nothing.
+  std::string module;  // If this is empty there is no norm, and applying it changes nothing.
   double epsilon = 0;
-  bool centred = false;  // LayerNorm, as opposed to RMSNorm.
+  bool centred = false;  // LayerNorm subtracts the mean, and RMSNorm does not.
   bool gain = true;
   bool bias = false;
   float gain_offset = 0;  // Gemma stores its gains less 1.
@@ -18,9 +19,9 @@ struct Norm {
   explicit operator bool() const { return !module.empty(); }
   Norm named(std::string name) const;
 
-  SharedAbsorber absorber(const Scope& scope) const;  // Null if it has no gain.
+  SharedAbsorber absorber(const Scope& scope) const;  // The result is null if the norm has no gain.
 
-  // It acts on each run of `size` columns, such as a head.
+  // The norm acts on each run of `size` columns, such as a head.
   void declare(const Scope& scope, int64_t size, Inventory& inventory) const;
   void apply(const Scope& scope, int64_t size, Pass& pass, ConstMatrix in, Matrix out) const;
   void apply(const Scope& scope, int64_t size, Pass& pass, Matrix values) const {

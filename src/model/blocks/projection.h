@@ -1,3 +1,4 @@
+// A block of one square linear, which stands in for attention or for an MLP.
 #pragma once
 
 #include <string>
@@ -6,7 +7,6 @@
 
 namespace tare {
 
-// One square linear, which stands in for attention or for an MLP.
 struct Projection {
   Role role;
   std::string module;

@@ -1,24 +1,25 @@
 #include "model/blocks/recurrence.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "kernels/convert.h"
+#include "kernels/gather.h"
 #include "kernels/state_space.h"
+#include "model/pass.h"
 
 namespace tare {
 namespace {
 
-// A recurrent state cannot be undone. It stays at the settled tokens, and those after them are kept and scanned again.
+// A recurrent state cannot be rolled back. It therefore covers only the settled tokens, and the inputs of later ones
+// are kept and scanned again in each pass.
 struct History {
-  int64_t width;  // Of a token's row of inputs.
   int64_t scanned = 0;
-  std::vector<float> state;
+  RowBuffer state;
   int64_t first_kept = 0;
-  std::vector<float> kept;  // Rows, from the first that the convolution of an unscanned token sees.
+  RowBuffer kept;  // These are the inputs from position first_kept on, which the unscanned tokens' convolutions read.
 
-  History(int64_t row_width, int64_t state_values) : width(row_width), state(state_values) {}
-  void truncate(int64_t length) { kept.resize((length - first_kept) * width); }
+  History(int64_t state_rows, int64_t state_cols) : state(state_rows, state_cols) {}
+  void truncate(int64_t length) { kept.keep({0, length - first_kept}); }
 };
 
 struct Mixer {
@@ -46,24 +47,21 @@ struct Mixer {
     scan_rows(rest, trial);
   }
 
-  void mix_on(SequenceState& sequence, ConstMatrix inputs, Matrix mixed) const {
-    auto& history = sequence.of<History>(scope.prefix, inputs.cols, block.state_rows * block.state_cols);
+  void continue_sequence(SequenceState& sequence, ConstMatrix inputs, Matrix mixed) const {
+    auto& history = sequence.of<History>(scope.prefix, block.state_rows, block.state_cols);
     const int64_t end = sequence.length() + inputs.rows;
-    std::vector<float> rows = std::move(history.kept);
-    rows.resize((end - history.first_kept) * inputs.cols);
-    const Matrix all{rows.data(), end - history.first_kept, inputs.cols};
-    const Range added{all.rows - inputs.rows, inputs.rows};
-    copy_into(inputs, all.with_rows(added));
+    const Range added{history.kept.rows(), inputs.rows};
+    history.kept.append(inputs);
+    const Matrix all = history.kept.view();
 
     Pass::Scratch scratch(pass);
     const Matrix all_mixed = scratch.matrix(all.rows, mixed.cols);
     const int64_t settled = std::min(sequence.settled(), end);
-    mix(all, history.scanned - history.first_kept, all_mixed,
-        {history.state.data(), block.state_rows, block.state_cols}, settled - history.scanned);
+    mix(all, history.scanned - history.first_kept, all_mixed, history.state.view(), settled - history.scanned);
     copy_into(all_mixed.with_rows(added), mixed);
 
     const int64_t first_kept = std::max<int64_t>(settled + 1 - block.taps, 0);
-    history.kept.assign(all.row(first_kept - history.first_kept), all.row(all.rows));
+    history.kept.keep({first_kept - history.first_kept, end - first_kept});
     history.first_kept = first_kept;
     history.scanned = settled;
   }
@@ -86,7 +84,7 @@ void Recurrence::run(const Scope& scope, Pass& pass, const Batch& batch, const S
     if (batch.states.empty()) {
       mixer.mix(inputs.with_rows(sequence), 0, mixed.with_rows(sequence));
     } else {
-      mixer.mix_on(*batch.states[index], inputs.with_rows(sequence), mixed.with_rows(sequence));
+      mixer.continue_sequence(*batch.states[index], inputs.with_rows(sequence), mixed.with_rows(sequence));
     }
   }
 }

@@ -1,42 +1,14 @@
 #include "model/blocks/rope.h"
 
-#include <algorithm>
-#include <cmath>
 #include <utility>
 
-#include "base/threads.h"
 #include "kernels/rows.h"
+#include "model/pass.h"
 
 namespace tare {
 
-struct Rope::Table {
-  Frequencies frequencies_for;
-  double amplitude;
-  std::vector<float> frequencies;
-  std::vector<float> cosines;  // [position][pair]
-  std::vector<float> sines;
-
-  void cover(int64_t length, int64_t reach) {
-    std::vector<float> wanted = frequencies_for(reach);
-    const int64_t pairs = std::ssize(wanted);
-    if (wanted == frequencies && std::ssize(cosines) >= length * pairs) return;
-    frequencies = std::move(wanted);
-    length = std::max(length, std::min(2 * length, reach));
-    cosines.resize(length * pairs);
-    sines.resize(length * pairs);
-    parallel_for(length, 64, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin * pairs; i < end * pairs; ++i) {
-        const int64_t position = i / pairs;
-        const float angle = static_cast<float>(position) * frequencies[i % pairs];  // In F32, as models were trained.
-        cosines[i] = static_cast<float>(std::cos(angle) * amplitude);
-        sines[i] = static_cast<float>(std::sin(angle) * amplitude);
-      }
-    });
-  }
-};
-
 Rope::Rope(Frequencies frequencies, double amplitude)
-    : table_(std::make_shared<Table>(Table{std::move(frequencies), amplitude})) {}
+    : frequencies_(std::make_shared<Frequencies>(std::move(frequencies))), amplitude_(amplitude) {}
 
 Rope Rope::with_adjacent_pairs() const {
   Rope rope = *this;
@@ -44,13 +16,19 @@ Rope Rope::with_adjacent_pairs() const {
   return rope;
 }
 
-void Rope::apply(Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const {
-  if (!table_) return;
-  table_->cover(first_position + heads.rows, reach);
-  const int64_t pairs = std::ssize(table_->frequencies);
-  if (adjacent_pairs_) separate_pairs(heads, head_size, 2 * pairs);
-  rotate_heads(heads, head_size, {&table_->cosines[first_position * pairs], heads.rows, pairs},
-               {&table_->sines[first_position * pairs], heads.rows, pairs});
+void Rope::apply(Pass& pass, Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const {
+  if (!frequencies_) return;
+  const Range positions{first_position, heads.rows};
+  RopeTable& table = pass.rope_table(frequencies_.get());
+  table.cover((*frequencies_)(reach), amplitude_, positions.end(), reach);
+  if (adjacent_pairs_) separate_pairs(heads, head_size, 2 * table.cosines().cols);
+  rotate_heads(heads, head_size, table.cosines().with_rows(positions), table.sines().with_rows(positions));
+}
+
+void Rope::apply(Pass& pass, const Batch& batch, Matrix heads, int64_t head_size) const {
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    apply(pass, heads.with_rows(batch.sequences[index]), head_size, batch.first_position(index), batch.reach(index));
+  }
 }
 
 }  // namespace tare

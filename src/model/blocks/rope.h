@@ -1,3 +1,4 @@
+// Rotary position embeddings (Su et al. 2021, arXiv:2104.09864).
 #pragma once
 
 #include <cstdint>
@@ -6,39 +7,39 @@
 #include <string_view>
 #include <vector>
 
-#include "base/matrix.h"
 #include "io/field.h"
+#include "model/block_api.h"
 
 namespace tare {
 
-// Rotary position embeddings. Copies share one table of angles.
 class Rope {
  public:
-  // Radians per position, for each pair of channels. Some kinds of scaling depend on the sequence's length.
+  // Gives the radians per position of each pair of channels. Some kinds of scaling depend on the sequence's length.
   using Frequencies = std::function<std::vector<float>(int64_t length)>;
 
-  Rope() = default;  // Turns nothing.
+  Rope() = default;  // This rotates nothing.
   Rope(Frequencies frequencies, double amplitude);
 
-  // For models that turn neighbouring channels together. They are first moved apart, in queries and keys alike, which
-  // changes no score.
+  // Returns the RoPE of a model that rotates neighbouring channels together. They are first moved apart, in queries and
+  // keys alike, which changes no score.
   Rope with_adjacent_pairs() const;
 
   // `heads` holds tokens of one sequence, from `first_position` on. `reach` is its whole length.
-  void apply(Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const;
+  void apply(Pass& pass, Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const;
+  void apply(Pass& pass, const Batch& batch, Matrix heads, int64_t head_size) const;
 
  private:
-  struct Table;
-  std::shared_ptr<Table> table_;
+  std::shared_ptr<const Frequencies> frequencies_;  // Copies share it, and its address names their table in a Pass.
+  double amplitude_ = 1;
   bool adjacent_pairs_ = false;
 };
 
-// The entry that names the kind of scaling, in whichever spelling the config has.
+// Returns the config's entry that names the kind of scaling, in whichever spelling it has.
 Field rope_parameters(const Field& config, std::string_view layer_type = "full_attention");
 
-// From a config as transformers 4 or 5 saves it. `layer_type` chooses among parameters that are given per layer type.
+// Reads a config as transformers 4 or 5 saves it. `layer_type` chooses among parameters that are given per layer type.
 Rope read_rope(const Field& config, int64_t head_size, std::string_view layer_type = "full_attention");
-// From the given parameters, which may be missing. `usual_base` serves where they have no rope_theta.
+// Reads the given parameters, which may be missing. `usual_base` serves where they have no rope_theta.
 Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, const Field& usual_base);
 
 }  // namespace tare

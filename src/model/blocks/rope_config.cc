@@ -1,4 +1,4 @@
-// The kinds of RoPE scaling, from their config entries.
+// Reads each kind of RoPE scaling from its config entries.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 namespace tare {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kFullCircle = 2 * std::numbers::pi;
 
 struct Settings {
   Field config;
@@ -23,7 +23,7 @@ struct Settings {
   int64_t head_size;
 
   double context() const { return positive(config["max_position_embeddings"]); }
-  // Phi-3 keeps it beside the parameters, and that place wins.
+  // Phi-3 keeps this key beside the parameters, and that place wins.
   double trained_context() const {
     constexpr std::string_view kKey = "original_max_position_embeddings";
     const Field trained = config[kKey].or_else(parameters[kKey]);
@@ -67,29 +67,31 @@ Rope dynamic(const Settings& settings) {
   return {by_length, 1};
 }
 
-// Pairs that turn often within the trained context stay, slow ones are divided by the factor, and the rest are mixed.
+// Pairs that rotate often within the trained context keep their frequency, slow ones are divided by the factor, and the
+// rest are interpolated.
 Rope llama3(const Settings& settings) {
   const double slow = positive(settings.parameters["low_freq_factor"]);
   const double fast = positive(settings.parameters["high_freq_factor"]);
   return fixed(settings, [&](int64_t /*pair*/, double frequency) {
-    const double turns = settings.trained_context() * frequency / kTurn;
-    if (turns < slow) return frequency / settings.factor();
-    return turns >= fast ? frequency
-                         : std::lerp(frequency / settings.factor(), frequency, (turns - slow) / (fast - slow));
+    const double rotations = settings.trained_context() * frequency / kFullCircle;
+    if (rotations < slow) return frequency / settings.factor();
+    return rotations >= fast ? frequency
+                             : std::lerp(frequency / settings.factor(), frequency, (rotations - slow) / (fast - slow));
   });
 }
 
-// The same idea, with the mix linear in the pair's index, and larger attention logits.
+// YaRN (Peng et al. 2023, arXiv:2309.00071) interpolates linearly in the pair's index, and enlarges the attention
+// logits.
 Rope yarn(const Settings& settings) {
   const Field& parameters = settings.parameters;
   const double factor = settings.factor_or_stretch();
-  const auto pair_turning = [&](std::string_view key, double fallback) {
-    const double turns = parameters[key].number_or(0) != 0 ? positive(parameters[key]) : fallback;
-    return static_cast<double>(settings.pairs) * std::log(settings.trained_context() / (turns * kTurn)) /
+  const auto pair_with_rotations = [&](std::string_view key, double fallback) {
+    const double rotations = parameters[key].number_or(0) != 0 ? positive(parameters[key]) : fallback;
+    return static_cast<double>(settings.pairs) * std::log(settings.trained_context() / (rotations * kFullCircle)) /
            std::log(settings.base);
   };
-  double first = pair_turning("beta_fast", 32);
-  double last = pair_turning("beta_slow", 1);
+  double first = pair_with_rotations("beta_fast", 32);
+  double last = pair_with_rotations("beta_slow", 1);
   if (parameters["truncate"].boolean_or(true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -108,6 +110,7 @@ Rope yarn(const Settings& settings) {
   return fixed(settings, mix, parameters["attention_factor"].number_or(amplitude));
 }
 
+// LongRoPE (Ding et al. 2024, arXiv:2402.13753) has a divisor per pair, and other divisors beyond the trained context.
 Rope longrope(const Settings& settings) {
   const auto divided_by = [&](const Field& list) {
     const std::vector<Field> divisors = list.items();
@@ -125,7 +128,7 @@ Rope longrope(const Settings& settings) {
   return {by_length, settings.parameters["attention_factor"].number_or(amplitude)};
 }
 
-// The frequencies and the pairs are the whole head's, but only the first pairs turn.
+// The frequencies and the pairs are the whole head's, but only the first pairs rotate.
 Rope proportional(const Settings& settings) {
   Settings whole = settings;
   whole.pairs = settings.head_size / 2;
@@ -171,7 +174,7 @@ Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, 
   if (!(share.number_or(1) > 0 && share.number_or(1) <= 1)) share.fail_type("above 0 and at most 1");
   const auto rotated = static_cast<int64_t>(static_cast<double>(head_size) * share.number_or(1));
   if (rotated == 0 || rotated % 2 != 0) {
-    config.fail(fmt::format("RoPE cannot turn {} channels of a head in pairs", rotated), "correct the head size");
+    config.fail(fmt::format("RoPE cannot rotate {} channels of a head in pairs", rotated), "correct the head size");
   }
   const Field base = parameters["rope_theta"].or_else(usual_base);
   const Field type = parameters["rope_type"].or_else(parameters["type"]);
@@ -179,7 +182,7 @@ Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, 
   // The first Phi-3 configs call LongRoPE yarn.
   const Kind* kind = find_named(kKinds, name == "yarn" && parameters["long_factor"].present() ? "longrope" : name);
   if (kind == nullptr) {
-    type.fail(fmt::format("\"{}\" is no RoPE type that tare knows", type.string()), "it knows " + names_of(kKinds));
+    type.fail(fmt::format("\"{}\" is not a RoPE type that tare knows", type.string()), "it knows " + names_of(kKinds));
   }
   return kind->make({config, parameters, positive_or(base, 10000), rotated / 2, head_size});
 }

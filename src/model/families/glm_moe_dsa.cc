@@ -36,16 +36,16 @@ Model declare(const Field& config) {
   std::vector<bool> indexed(dimension(config["num_hidden_layers"], kMaxLayers));
   for (int64_t index = 0; index < std::ssize(indexed); ++index) indexed[index] = has_indexer(config, index);
   if (!indexed[0]) config.fail("the first layer has no indexer, and none before it to share", "correct indexer_types");
-  const int64_t noted = std::ranges::count(indexed, false) > 0 ? indexer.kept : 0;
+  const int64_t shared_keys = std::ranges::count(indexed, false) > 0 ? indexer.kept : 0;
   const LatentAttention plain = deepseek_attention(config);
   Model model = deepseek_model(config, [&](int64_t index) {
     const bool draft = index >= std::ssize(indexed);
     LatentAttention attention = plain;
     if (draft || indexed[index]) attention.indexer = indexer;
-    if (!draft) attention.noted_keys = noted;
+    if (!draft) attention.shared_keys = shared_keys;
     return Block("self_attn", attention);
   });
-  model.notes_width = noted;
+  model.side_width = shared_keys;
   return model;
 }
 

@@ -11,11 +11,11 @@ constexpr std::string_view kDefaults = R"({
 
 Attention read_attention(const Field& config) {
   const Heads heads = read_heads(config);
-  const int64_t turned = config["rotary_dim"].present() ? dimension(config["rotary_dim"], heads.size) : heads.size;
+  const int64_t rotated = config["rotary_dim"].present() ? dimension(config["rotary_dim"], heads.size) : heads.size;
   const bool has_share =
       rope_parameters(config)["partial_rotary_factor"].or_else(config["partial_rotary_factor"]).present();
   return {.heads = heads,
-          .rope = read_rope(config, has_share ? heads.size : turned),
+          .rope = read_rope(config, has_share ? heads.size : rotated),
           .query_norm = rms_norm(config).named("q_norm"),
           .key_norm = rms_norm(config).named("k_norm"),
           .norm_across_heads = true};

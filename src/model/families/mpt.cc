@@ -28,7 +28,8 @@ void refuse_variants(const Field& config) {
   }
 }
 
-// A geometric series over the next power of two. With fewer heads than that, every second term comes first.
+// The slopes are a geometric series over the next power of two. With fewer heads than that, every second term comes
+// first.
 std::vector<float> alibi_slopes(int64_t heads, double largest_exponent) {
   const auto terms = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(heads)));
   std::vector<float> slopes(heads);

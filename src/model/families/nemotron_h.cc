@@ -29,7 +29,7 @@ Mamba read_mamba(const Field& config, const Norm& norm) {
           .state_size = dimension(config["ssm_state_size"], std::min(kMaxHeadSize, kMaxDimension / dimension(groups))),
           .taps = dimension(config["mamba_d_conv"].or_else(config["conv_kernel"]), kMaxTaps),
           .activation = read_activation(config["mamba_hidden_act"]),
-          .least_step = config["mamba_dt_min"].or_else(config["time_step_min"]).number(),
+          .dt_min = config["mamba_dt_min"].or_else(config["time_step_min"]).number(),
           .bias = config["use_bias"].boolean_or(false),
           .convolution_bias = config["mamba_conv_bias"].or_else(config["use_conv_bias"]).boolean(),
           .norm = norm.named("norm")};
@@ -45,9 +45,9 @@ Layer experts_layer(const Field& config, const Norm& norm, Mlp mlp) {
   experts.shared = mlp;
   if (!config["moe_latent_size"].present()) return {Branch{.norm = norm, .block = {"mixer", experts}}};
   experts.latent_width = dimension(config["moe_latent_size"], dimension(config["hidden_size"]));
-  experts.sums_into_notes = true;
+  experts.sums_into_side = true;
   return {Branch{.norm = norm, .block = {"mixer", experts}},
-          Branch{.block = {"mixer", Widening{experts.latent_width}}}};
+          Branch{.block = {"mixer", LatentUpProjection{experts.latent_width}}}};
 }
 
 Model declare(const Field& config) {
@@ -57,7 +57,7 @@ Model declare(const Field& config) {
                 .gated = false,
                 .bias = config["mlp_bias"].boolean_or(false),
                 .input_modules = {"up_proj"}};
-  // A list of names, or a string with a letter for each layer.
+  // The layers' kinds are a list of names, or a string with a letter for each layer.
   const Field kinds = config["hybrid_override_pattern"].or_else(config["layer_types"]);
   const Field given = config["layers_block_type"].present() ? config["layers_block_type"] : kinds;
   const auto mixer = [&](const std::string& kind) -> Block {
@@ -66,19 +66,19 @@ Model declare(const Field& config) {
       return {"mixer", Attention{.heads = read_heads(config)}};
     }
     if (kind == "-" || kind == "mlp") return {"mixer", mlp};
-    given.fail(fmt::format("\"{}\" is no kind of layer that tare knows", kind),
+    given.fail(fmt::format("\"{}\" is not a kind of layer that tare knows", kind),
                "use a model with only Mamba2, attention, MLP and expert layers");
   };
   const auto* letters = given.json().get_ptr<const std::string*>();
   const int64_t count = letters != nullptr ? std::ssize(*letters) : std::ssize(given.items());
   if (count < 1 || count > kMaxLayers) given.fail_type(fmt::format("the kinds of 1 to {} layers", kMaxLayers));
   std::vector<Layer> layers(count);
-  int64_t notes = 0;
+  int64_t side_width = 0;
   for (int64_t index = 0; index < count; ++index) {
     const std::string kind = letters != nullptr ? letters->substr(index, 1) : layer_entry(given, index).string();
     if (kind == "E" || kind == "moe") {
       layers[index] = experts_layer(config, norm.named("norm"), mlp);
-      notes = config["moe_latent_size"].integer_or(0);
+      side_width = config["moe_latent_size"].integer_or(0);
     } else {
       layers[index] = {Branch{.norm = norm.named("norm"), .block = mixer(kind)}};
     }
@@ -91,7 +91,7 @@ Model declare(const Field& config) {
           .layers = std::move(layers),
           .final_norm = norm.named("norm_f"),
           .tied = config["tie_word_embeddings"].boolean_or(false),
-          .notes_width = notes};
+          .side_width = side_width};
 }
 
 Family family() { return {.name = "nemotron_h", .defaults = kDefaults, .declare = declare}; }

@@ -22,7 +22,7 @@ Block attention_block(const Field& settings, Attention attention) {
   return {"self_attn", attention};
 }
 
-// Two thirds of ffn_mult times the stream's width, rounded up to a multiple of 256.
+// The default width is two thirds of ffn_mult times the stream's, rounded up to a multiple of 256.
 int64_t mlp_width(const Field& settings, int64_t width) {
   if (settings["intermediate_size"].present()) return dimension(settings["intermediate_size"]);
   const double scaled = std::floor(2 * positive(settings["ffn_mult"]) * static_cast<double>(width) / 3);

@@ -34,7 +34,8 @@ int64_t running_memory(const Model& model, const Workload& workload, DType compu
   for (const Step& step : steps_of(model)) {
     weights = std::max({weights, step.common, step.per_expert});
     scratch = std::max(scratch, scratch_values(step, workload.longest_batch));
-    if (step.experts != nullptr) routing = 2 * workload.tokens * step.experts->routing.chosen * int64_t{sizeof(Choice)};
+    if (step.experts != nullptr)
+      routing = 2 * workload.tokens * step.experts->routing.chosen * Assignment::kBytesPerToken;
   }
   // The arena leaves gaps, and scratch buffers serve branches of two shapes in turn.
   return (weights * dtype_bytes(compute) * 33 / 32) + (scratch * kFloat * 3 / 2) + routing;

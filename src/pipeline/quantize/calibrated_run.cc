@@ -7,50 +7,51 @@
 namespace tare {
 
 CalibratedRun::CalibratedRun(const Checkpoint& source, const Plan& plan, std::vector<Batch> batches, DType compute,
-                             const StoreLimits& limits, Heartbeat& pulse)
+                             const StoreLimits& limits, Heartbeat& heartbeat)
     : source_(source),
       plan_(plan),
       batches_(std::move(batches)),
-      loop_(source, batches_, compute, limits),
-      streams_{&loop_.store()} {
+      reference_(source, batches_, compute, limits),
+      streams_{&reference_.store()} {
   if (!plan.solves()) return;
-  follower_ = std::make_unique<Follower>(source, plan, loop_, compute,
-                                         StoreLimits{limits.memory - loop_.memory(), limits.spill_folder},
-                                         [&pulse] { pulse.beat(); });
-  streams_.push_back(&follower_->store());
+  quantized_ = std::make_unique<CalibrationStream>(
+      source, plan, reference_, compute, StoreLimits{limits.memory - reference_.memory(), limits.spill_folder},
+      [&heartbeat] { heartbeat.beat(); });
+  streams_.push_back(&quantized_->store());
 }
 
 int64_t CalibratedRun::disk_bytes(const Resume& resume) const {
-  return loop_.spilled_bytes() + (follower_ ? follower_->spilled_bytes() : 0) +
+  return reference_.spilled_bytes() + (quantized_ ? quantized_->spilled_bytes() : 0) +
          saved_stream_bytes(source_.model, plan_, workload_of(batches_).tokens, resume.layers() > 0);
 }
 
 void CalibratedRun::run(Quantizer& quantizer, Resume& resume, const ProgressSink& progress) {
   if (resume.layers() > 0) {
     resume.load_streams(streams_);
-  } else if (follower_) {
-    follower_->embed();
+  } else if (quantized_) {
+    quantized_->embed();
   }
   const auto before = [&](const Step& step) {
     quantizer.start(step.parts);
-    if (follower_) follower_->start(step);
+    if (quantized_) quantized_->start(step);
   };
   const auto after = [&](const Step& step) {
-    quantizer.finish(step.parts, follower_.get());
+    quantizer.finish(step.parts, quantized_.get());
     if (step.ends_layer && step.layer + 1 < std::ssize(source_.model.layers)) {
       resume.save(quantizer.take_record(), step.layer + 1, streams_);
     }
   };
-  loop_.run({&quantizer.observer(), &quantizer.weights(), before, after, resume.layers()}, progress, "quantizing");
+  reference_.run({&quantizer.observer(), &quantizer.weights(), before, after, resume.layers()}, progress, "quantizing");
   round_head(quantizer);
 }
 
 void CalibratedRun::round_head(Quantizer& quantizer) {
   const Site& head = source_.inventory.sites.back();
   if (head.role != Role::kHead || plan_.treatment_of(head) == nullptr) return;
-  loop_.finish();
+  reference_.finish();
+  Buffer spilled;
   for (size_t batch = 0; batch < batches_.size(); ++batch)
-    quantizer.observer().see_input(head, loop_.final_states(batch));
+    quantizer.observer().see_input(head, reference_.final_states(batch, spilled));
   quantizer.finish({.sites = {head}}, nullptr);
 }
 

@@ -1,20 +1,22 @@
+// Takes this rank's part of the calibration text through the source model and, if the plan uses the solver, through the
+// quantized model too.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "pipeline/quantize/follower.h"
+#include "pipeline/quantize/calibration_stream.h"
 #include "pipeline/quantize/quantizer.h"
 
 namespace tare {
 
-// This rank's part of the text, on its way through the source and, for a solver, through the quantized model.
 class CalibratedRun {
  public:
   CalibratedRun(const Checkpoint& source, const Plan& plan, std::vector<Batch> batches, DType compute,
-                const StoreLimits& limits, Heartbeat& pulse);
+                const StoreLimits& limits, Heartbeat& heartbeat);
 
-  // What spills, and the saved streams: those after a layer, and those before it unless they are there already.
+  // Counts the spilled activations and the streams saved for resuming: those after a layer, and those before it unless
+  // they are already on disk.
   int64_t disk_bytes(const Resume& resume) const;
   void run(Quantizer& quantizer, Resume& resume, const ProgressSink& progress);
 
@@ -24,8 +26,8 @@ class CalibratedRun {
   const Checkpoint& source_;
   const Plan& plan_;
   std::vector<Batch> batches_;
-  LayerLoop loop_;
-  std::unique_ptr<Follower> follower_;
+  LayerLoop reference_;
+  std::unique_ptr<CalibrationStream> quantized_;
   std::vector<ActivationStore*> streams_;
 };
 

@@ -106,7 +106,7 @@ void Observations::clear() {
 }
 
 int64_t Observations::memory(const Plan& plan, const Inventory& parts) {
-  constexpr int64_t kPerChannel = 56;  // Its sums, and the divisors made of them.
+  constexpr int64_t kPerChannel = 56;  // These bytes hold a channel's sums, and the divisors made of them.
   int64_t bytes = 0;
   std::unordered_set<std::string_view> counted;
   for (const Site& site : parts.sites) {

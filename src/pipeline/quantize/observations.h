@@ -1,3 +1,4 @@
+// Gathers the activation statistics that a plan needs, for the branch that is being run.
 #pragma once
 
 #include <string>
@@ -10,17 +11,16 @@
 
 namespace tare {
 
-// What has been seen of one stream of activations.
+// The statistics of one site's inputs, or of one cache's keys or values.
 struct Seen {
   Peak peak;
-  Channels channels;  // Only in a plan that surveys.
-  BlockGram gram;     // Only where a search weighs errors by it.
+  Channels channels;  // These are gathered only if the plan needs statistics per channel.
+  BlockGram gram;     // This is gathered only where a scale search weights its errors by it.
 
-  // With each channel divided, if there are divisors. An Error at `module` if it is not finite.
+  // Returns the amax, after dividing each channel by any divisors. Throws an Error at `module` if it is not finite.
   float top(std::span<const float> divisors, const std::string& module) const;
 };
 
-// Gathers, of the branch that is being run, the statistics that a plan needs.
 class Observations final : public Observer {
  public:
   explicit Observations(const Plan& plan) : plan_(plan), per_channel_(plan.surveys()) {}
@@ -29,18 +29,18 @@ class Observations final : public Observer {
   void see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) override;
   void see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) override;
 
-  // Empty where nothing was seen. All of a layer's experts have the same for their first product.
+  // These are empty where nothing was seen. All of a layer's experts share the statistics of their first product.
   Seen& input(const Site& site) { return seen_[input_name(site)]; }
   const Seen& keys(const CacheSpec& cache) { return seen_[cache.keys + ":keys"]; }
   Seen& values(const CacheSpec& cache) { return seen_[cache.values + ":values"]; }
-  // Tokens per expert; empty if the layer was not run.
+  // Returns the number of tokens per expert, or nothing if the layer was not run.
   std::vector<int64_t> routed(const ExpertGroup& group);
 
-  // Each rank then has what all of them have seen.
+  // Gives every rank the statistics of all ranks.
   void merge_ranks();
   void clear();
 
-  // An upper bound for one branch, in bytes.
+  // Returns an upper bound for one branch, in bytes.
   static int64_t memory(const Plan& plan, const Inventory& parts);
 
  private:

@@ -4,7 +4,6 @@
 
 #include "base/threads.h"
 #include "kernels/columns.h"
-#include "kernels/rows.h"
 
 namespace tare {
 
@@ -12,7 +11,7 @@ bool weighs_tokens(const Plan& plan, const Site& site) {
   return plan.takes(site, kTokenWeights) && site.split == Split::kInputs;
 }
 
-std::vector<float> inverse_sizes(ConstMatrix stream) {
+std::vector<float> inverse_rms(ConstMatrix stream) {
   std::vector<float> weights(stream.rows);
   parallel_rows(stream, [&](int64_t row) {
     const double squares = row_products(stream.row(row), stream.row(row), stream.cols).first;
@@ -21,22 +20,17 @@ std::vector<float> inverse_sizes(ConstMatrix stream) {
   return weights;
 }
 
-std::vector<float> expert_token_weights(const Step& step, std::span<const Choice> choices,
+std::vector<float> expert_token_weights(const Step& step, const ExpertsPass::Tokens& tokens,
                                         const ActivationStore* after) {
-  std::vector<float> weights(choices.size(), 1);
+  std::vector<float> weights(tokens.size(), 1);
   if (after != nullptr) {
     Buffer memory;
-    const Matrix stream = memory.matrix(std::ssize(choices), step.scope.width);
-    after->gather([&](int64_t row) { return choices[row].token; }, stream);
-    weights = inverse_sizes(stream);
+    const Matrix stream = memory.matrix(tokens.size(), step.scope.width);
+    after->gather(tokens.indices, stream);
+    weights = inverse_rms(stream);
   }
-  for (size_t row = 0; row < choices.size() && !step.experts->weighs_input; ++row) weights[row] *= choices[row].weight;
+  for (size_t row = 0; row < weights.size() && !step.experts->weighs_input; ++row) weights[row] *= tokens.weights[row];
   return weights;
-}
-
-void weigh_rows(std::span<const float> weights, Matrix rows) {
-  if (weights.empty()) return;
-  parallel_rows(rows, [&](int64_t row) { scale_and_shift(rows.with_rows({row, 1}), weights[row], {}); });
 }
 
 }  // namespace tare

@@ -10,14 +10,13 @@
 
 namespace tare {
 
-// Whether the site's tokens count by inverse_sizes.
+// Whether the site's tokens are weighted by inverse_rms.
 bool weighs_tokens(const Plan& plan, const Site& site);
-// The next norm divides each token by its size, and its error with it. `stream` is the source's, after the branch.
-std::vector<float> inverse_sizes(ConstMatrix stream);
-// An expert's tokens count by their routing weights, and by inverse_sizes too unless `after` is null.
-std::vector<float> expert_token_weights(const Step& step, std::span<const Choice> choices,
+// Returns 1 / RMS of each row, since the next norm divides each token, and its error, by that RMS. `stream` is the
+// source's, after the branch.
+std::vector<float> inverse_rms(ConstMatrix stream);
+// An expert's tokens are weighted by their routing weights, and by inverse_rms too unless `after` is null.
+std::vector<float> expert_token_weights(const Step& step, const ExpertsPass::Tokens& tokens,
                                         const ActivationStore* after);
-// `weights` may be empty.
-void weigh_rows(std::span<const float> weights, Matrix rows);
 
 }  // namespace tare

@@ -19,8 +19,9 @@ constexpr int64_t kChecksumBytes = 32;
 std::string checksum(const std::string& header, ActivationStore& store, size_t batches) {
   Fingerprint sum;
   sum.add(header);
+  Buffer scratch;
   for (size_t batch = 0; batch < batches; ++batch) {
-    const ConstMatrix rows = store.read(batch);
+    const ConstMatrix rows = store.read(batch, scratch);
     sum.add(std::as_bytes(std::span(rows.data, rows.rows * rows.cols)));
   }
   return sum.hex();

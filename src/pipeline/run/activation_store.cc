@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/threads.h"
+#include "kernels/convert.h"
+#include "kernels/gather.h"
 #include "kernels/rows.h"
 
 namespace tare {
@@ -44,31 +46,40 @@ ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, 
   if (spilled_bytes() > 0) spill_ = File::temporary(limits.spill_folder);
 }
 
-Matrix ActivationStore::place_of(size_t batch) {
+Matrix ActivationStore::place_of(size_t batch, Buffer& scratch) const {
   const int64_t rows = batches_[batch].size();
-  if (file_of(batch) != nullptr) return visiting_.matrix(rows, width_);
-  return {reinterpret_cast<float*>(&resident_.bytes()[offsets_[batch]]), rows, width_};
+  if (file_of(batch) != nullptr) return scratch.matrix(rows, width_);
+  return {reinterpret_cast<float*>(resident_.bytes().data() + offsets_[batch]), rows, width_};
 }
 
-ConstMatrix ActivationStore::read(size_t batch) {
-  const Matrix rows = place_of(batch);
-  if (const File* file = file_of(batch)) file->read(offsets_[batch] - memory(), visiting_.bytes());
+ConstMatrix ActivationStore::read(size_t batch, Buffer& scratch) const {
+  const Matrix rows = place_of(batch, scratch);
+  if (const File* file = file_of(batch)) file->read(offsets_[batch] - memory(), scratch.bytes());
   return rows;
 }
 
-void ActivationStore::write(size_t batch, const std::function<void(Matrix)>& fill) {
-  fill(place_of(batch));
-  if (const File* file = file_of(batch)) file->write(offsets_[batch] - memory(), visiting_.bytes());
+void ActivationStore::write(size_t batch, Buffer& scratch, const std::function<void(Matrix)>& fill) {
+  fill(place_of(batch, scratch));
+  if (const File* file = file_of(batch)) file->write(offsets_[batch] - memory(), scratch.bytes());
 }
 
-void ActivationStore::update(size_t batch, const std::function<void(Matrix)>& change) {
-  read(batch);
-  write(batch, change);
+void ActivationStore::update(size_t batch, Buffer& scratch, const std::function<void(Matrix)>& change) {
+  read(batch, scratch);
+  write(batch, scratch, change);
 }
 
-void ActivationStore::save(size_t batches, const File& file, int64_t offset) {
+void ActivationStore::copy_from(const ActivationStore& source, size_t from, size_t to, size_t count) {
+  Buffer read_scratch;
+  Buffer write_scratch;
+  for (size_t i = 0; i < count; ++i) {
+    write(to + i, write_scratch, [&](Matrix rows) { copy_into(source.read(from + i, read_scratch), rows); });
+  }
+}
+
+void ActivationStore::save(size_t batches, const File& file, int64_t offset) const {
+  Buffer scratch;
   for (size_t batch = 0; batch < batches; ++batch) {
-    const ConstMatrix rows = read(batch);
+    const ConstMatrix rows = read(batch, scratch);
     const auto bytes = std::as_bytes(std::span(rows.data, rows.rows * rows.cols));
     file.write(offset + offsets_[batch], bytes);
     file.start_sync(offset + offsets_[batch], std::ssize(bytes));
@@ -76,38 +87,39 @@ void ActivationStore::save(size_t batches, const File& file, int64_t offset) {
 }
 
 void ActivationStore::load(size_t batches, const File& file, int64_t offset) {
+  Buffer scratch;
   for (size_t batch = 0; batch < batches; ++batch) {
-    write(batch, [&](Matrix rows) {
+    write(batch, scratch, [&](Matrix rows) {
       file.read(offset + offsets_[batch], std::as_writable_bytes(std::span(rows.data, rows.rows * rows.cols)));
     });
   }
 }
 
-void ActivationStore::read_row(int64_t token, std::span<float> row) const {
-  const int64_t offset = token * row_bytes();
-  if (spill_ && offset >= memory()) {
-    spill_->read(offset - memory(), std::as_writable_bytes(row));
-  } else {
-    std::ranges::copy(resident_.bytes().subspan(offset, row.size_bytes()), std::as_writable_bytes(row).begin());
-  }
+int64_t ActivationStore::count_resident(std::span<const int64_t> tokens) const {
+  return std::ranges::lower_bound(tokens, resident().rows) - tokens.begin();
 }
 
-void ActivationStore::gather(const TokenOf& token_of, Matrix rows) const {
-  parallel_rows(rows, [&](int64_t row) { read_row(token_of(row), std::span(rows.row(row), rows.cols)); });
+void ActivationStore::gather(std::span<const int64_t> tokens, Matrix rows) const {
+  const int64_t held = count_resident(tokens);
+  gather_rows(resident(), tokens.first(held), rows.with_rows({0, held}));
+  const Matrix spilled = rows.with_rows({held, rows.rows - held});
+  parallel_rows(spilled, [&](int64_t row) {
+    spill_->read((tokens[held + row] * row_bytes()) - memory(),
+                 std::as_writable_bytes(std::span(spilled.row(row), rows.cols)));
+  });
 }
 
-void ActivationStore::scatter_add(const TokenOf& token_of, ConstMatrix rows, int64_t first_column) {
-  const Matrix sums = visiting_.matrix(rows.rows, first_column + rows.cols);
-  gather(token_of, sums);
-  add_into(rows, sums.with_cols({first_column, rows.cols}));
+void ActivationStore::scatter_add(std::span<const int64_t> tokens, ConstMatrix rows, int64_t first_column,
+                                  Buffer& scratch) {
+  const Range columns{first_column, rows.cols};
+  const int64_t held = count_resident(tokens);
+  if (held > 0) scatter_add_rows(rows.with_rows({0, held}), tokens.first(held), resident().with_cols(columns));
+  if (held == rows.rows) return;
+  const Matrix sums = scratch.matrix(rows.rows - held, columns.end());
+  gather(tokens.subspan(held), sums);
+  add_into(rows.with_rows({held, sums.rows}), sums.with_cols(columns));
   parallel_rows(sums, [&](int64_t row) {
-    const int64_t offset = token_of(row) * row_bytes();
-    const auto bytes = std::as_bytes(std::span(sums.row(row), sums.cols));
-    if (spill_ && offset >= memory()) {
-      spill_->write(offset - memory(), bytes);
-    } else {
-      std::ranges::copy(bytes, &resident_.bytes()[offset]);
-    }
+    spill_->write((tokens[held + row] * row_bytes()) - memory(), std::as_bytes(std::span(sums.row(row), sums.cols)));
   });
 }
 

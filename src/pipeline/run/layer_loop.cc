@@ -20,8 +20,9 @@ LayerLoop::LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batche
 
 void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
   const std::span<const Batch> batches = stream_.batches();
+  Buffer spilled;
   for (const size_t index : selected_) {
-    stream_.update(index, [&](Matrix rows) {
+    stream_.update(index, spilled, [&](Matrix rows) {
       step.branch->forward(step.scope, pass, batches[index], rows);
       pass.require_finite(rows.with_cols({0, step.scope.width}), step.scope.prefix);
     });
@@ -32,59 +33,56 @@ void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
 void LayerLoop::route(const Step& step, Pass& pass, Progress& progress) {
   const Branch& branch = *step.branch;
   expect(branch.norm && branch.only_adds());
-  const Scope scope = branch.block.scope_in(step.scope);
-  assignments_.assign(step.experts->count, {});
+  const int64_t width = step.scope.width;
+  ExpertsPass& experts = experts_.emplace(*step.experts, branch.block.scope_in(step.scope), kTokensAtOnce);
+  Buffer spilled_stream;
+  Buffer spilled_inputs;
   for (const size_t index : selected_) {
-    stream_.update(index, [&](Matrix rows) {
-      const Matrix stream = rows.with_cols({0, scope.width});
-      if (step.experts->sums_into_notes) set_to_zero(rows.with_cols(step.experts->sum_columns(scope.width)));
-      expert_inputs_.write(index, [&](Matrix in) {
+    stream_.update(index, spilled_stream, [&](Matrix rows) {
+      const Matrix stream = rows.with_cols({0, width});
+      expert_inputs_.write(index, spilled_inputs, [&](Matrix in) {
         Pass::Scratch scratch(pass);
         const Matrix shared = scratch.matrix(in.rows, in.cols);
-        branch.norm.apply(step.scope, scope.width, pass, stream, in);
-        step.experts->route(scope, pass, in, stream_.first_token(index), assignments_, shared);
+        branch.norm.apply(step.scope, width, pass, stream, in);
+        experts.route(pass, in, stream_.first_token(index), shared, rows.with_cols({width, rows.cols - width}));
         add_into(shared, stream);
-        step.experts->prepare(scope, pass, in);
+        experts.prepare(pass, in);
       });
       progress.advance(static_cast<double>(step.common) * static_cast<double>(stream.rows));
     });
   }
 }
 
-void LayerLoop::gather_expert_inputs(std::span<const Choice> choices, Matrix rows) const {
-  expert_inputs_.gather([&](int64_t row) { return choices[row].token; }, rows);
+void LayerLoop::advance_common(const Step& step, Pass& pass, Progress& progress) {
+  if (step.experts != nullptr) return route(step, pass, progress);
+  run_branch(step, pass, progress);
 }
 
-void LayerLoop::run_expert(const Step& step, int64_t expert, Pass& pass, Progress& progress) {
-  const Scope scope = step.branch->block.scope_in(step.scope);
-  const Range sums = step.experts->sum_columns(scope.width);
-  pass.weights().release();
-  for (const Range part : cut(std::ssize(choices_of(expert)), kTokensAtOnce)) {
-    const std::span<const Choice> choices = choices_of(expert).subspan(part.first, part.count);
-    Pass::Scratch scratch(pass);
-    const Matrix rows = scratch.matrix(part.count, sums.count);
-    gather_expert_inputs(choices, rows);
-    step.experts->run_expert(scope, pass, expert, choices, rows);
-    pass.require_finite(rows, scope.name("experts." + std::to_string(expert)));
-    stream_.scatter_add([&](int64_t row) { return choices[row].token; }, rows, sums.first);
-    progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(part.count));
+void LayerLoop::advance_experts(const Step& step, Range experts, Pass& pass, Progress& progress) {
+  Buffer spilled;
+  for (int64_t expert = experts.first; expert < experts.end(); ++expert) {
+    const auto gather = [&](std::span<const int64_t> tokens, Matrix rows) { expert_inputs_.gather(tokens, rows); };
+    const auto scatter_add = [&](std::span<const int64_t> tokens, ConstMatrix rows) {
+      pass.require_finite(rows, experts_->scope().name("experts." + std::to_string(expert)));
+      stream_.scatter_add(tokens, rows, step.experts->sum_columns(step.scope.width).first, spilled);
+      progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(rows.rows));
+    };
+    pass.weights().release();
+    experts_->run_expert(pass, expert, {gather, scatter_add});
   }
 }
 
 void LayerLoop::embed(Pass& pass) {
   const Model& model = checkpoint_.model;
+  Buffer spilled;
   for (const size_t index : selected_) {
-    stream_.write(index, [&](Matrix rows) { model.embed(pass, batches()[index], rows); });
+    stream_.write(index, spilled, [&](Matrix rows) { model.embed(pass, batches()[index], rows); });
   }
 }
 
 void LayerLoop::advance(const Step& step, Pass& pass, Progress& progress) {
-  if (step.experts != nullptr) {
-    route(step, pass, progress);
-    for (int64_t expert = 0; expert < step.experts->count; ++expert) run_expert(step, expert, pass, progress);
-  } else {
-    run_branch(step, pass, progress);
-  }
+  advance_common(step, pass, progress);
+  if (step.experts != nullptr) advance_experts(step, {0, step.experts->count}, pass, progress);
   pass.weights().release();
 }
 
@@ -120,8 +118,9 @@ void LayerLoop::finish() {
   const Model& model = checkpoint_.model;
   Weights weights(*checkpoint_.weights, compute_);
   Pass pass(weights);
+  Buffer spilled;
   for (const size_t index : selected_) {
-    stream_.update(index, [&](Matrix rows) {
+    stream_.update(index, spilled, [&](Matrix rows) {
       const Matrix states = rows.with_cols({0, model.embedding_width});
       model.finish(pass, rows.with_cols({0, model.width}), states);
       pass.require_finite(states, "the final norm");
@@ -132,11 +131,11 @@ void LayerLoop::finish() {
 FinalStates LayerLoop::finish_for_head() {
   finish();
   return {*checkpoint_.weights, checkpoint_.model.head(), checkpoint_.model.logit_cap, compute_,
-          [this](size_t batch) { return final_states(batch); }};
+          [this](size_t batch, Buffer& scratch) { return final_states(batch, scratch); }};
 }
 
-ConstMatrix LayerLoop::final_states(size_t batch) {
-  return stream_.read(batch).with_cols({0, checkpoint_.model.embedding_width});
+ConstMatrix LayerLoop::final_states(size_t batch, Buffer& scratch) const {
+  return stream_.read(batch, scratch).with_cols({0, checkpoint_.model.embedding_width});
 }
 
 }  // namespace tare

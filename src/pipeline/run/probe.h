@@ -1,3 +1,4 @@
+// Runs a block only as far as one site, to capture that site's inputs.
 #pragma once
 
 #include <functional>
@@ -6,7 +7,6 @@
 
 namespace tare {
 
-// Runs a block only as far as one site, for that site's inputs.
 class Probe final : Observer {
  public:
   Probe(const WeightSource& source, DType compute, const Site& site)

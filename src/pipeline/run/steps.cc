@@ -4,10 +4,10 @@
 
 namespace tare {
 
-void Step::norm_and_run_expert(Pass& pass, int64_t expert, std::span<const Choice> choices, Matrix rows) const {
-  const Scope block = branch->block.scope_in(scope);
-  branch->norm.apply(scope, block.width, pass, rows);
-  experts->run_expert(block, pass, expert, choices, experts->prepare(block, pass, rows));
+void Step::norm_and_apply_expert(Pass& pass, const ExpertsPass& routed, const ExpertsPass::Tokens& tokens,
+                                 Matrix rows) const {
+  branch->norm.apply(scope, scope.width, pass, rows);
+  routed.apply_expert(pass, tokens, routed.prepare(pass, rows));
 }
 
 std::vector<Step> steps_of(const Model& model) {

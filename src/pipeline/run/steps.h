@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "layouts/checkpoint.h"
+#include "model/batch.h"
 #include "model/blocks/experts.h"
 
 namespace tare {
@@ -13,29 +14,30 @@ namespace tare {
 struct Step {
   Scope scope;
   const Branch* branch;
-  const Experts* experts;  // Null unless the block is a mixture of experts.
+  const Experts* experts;  // This is null unless the block is a mixture of experts.
   Inventory parts;
   int64_t layer = 0;
   bool ends_layer = false;
 
-  // Counts of weights.
+  // These count weights: all of the branch's, one routed expert's, and those outside the routed experts.
   int64_t stored = 0;
   int64_t per_expert = 0;
-  int64_t common = 0;  // Those outside the routed experts.
+  int64_t common = 0;
 
   int64_t per_token() const { return common + (experts != nullptr ? per_expert * experts->routing.chosen : 0); }
   // Whether the site's outputs are all that the branch adds to the stream.
   bool ends_with(const Site& site) const {
     return site.split == Split::kInputs && experts == nullptr && branch->only_adds();
   }
-  // Replaces each row, a token's stream before the branch, by what the expert adds for that token.
-  void norm_and_run_expert(Pass& pass, int64_t expert, std::span<const Choice> choices, Matrix rows) const;
+  // Replaces each token's residual stream from before the branch by what the expert adds for that token.
+  void norm_and_apply_expert(Pass& pass, const ExpertsPass& routed, const ExpertsPass::Tokens& tokens,
+                             Matrix rows) const;
 };
 
 std::vector<Step> steps_of(const Model& model);
-// Of one expert, if it has several.
+// Counts the outputs of the site's linears, or of one expert if they are stacked.
 int64_t outputs_of(const Site& site);
-// The most inputs that a site has which a step ends with.
+// Returns the widest input among the sites that end a step; see Step::ends_with.
 int64_t widest_ending(const Model& model);
 
 struct Workload {

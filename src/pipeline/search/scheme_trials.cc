@@ -14,7 +14,7 @@
 namespace tare {
 namespace {
 
-class Audience final : public Observer {
+class ObserverGroup final : public Observer {
  public:
   void add(Observer& observer) { observers_.push_back(&observer); }
 
@@ -30,18 +30,11 @@ class Audience final : public Observer {
   std::vector<Observer*> observers_;
 };
 
-// One plan's held-out text in one branch. `loop` has that text selected.
+// Takes one plan's held-out text through a branch. `loop` must have that text selected.
 class TrialStream final : public QuantizedStream {
  public:
-  TrialStream(const Plan& plan, const Step& step, SourceHessians& hessians, LayerLoop& loop, DType compute,
-              Progress& heartbeat)
-      : plan_(plan), step_(step), hessians_(hessians), loop_(loop), compute_(compute), heartbeat_(heartbeat) {}
-
-  void follow(const WeightSource& floats) override {
-    floats_ = &floats;
-    rounded_ = std::make_unique<RoundedWeights>(plan_, floats);
-  }
-  void take(const LayerResult& result) override { rounded_->take(result); }
+  TrialStream(const Plan& plan, SourceHessians& hessians, LayerLoop& loop, DType compute, Progress& heartbeat)
+      : QuantizedStream(plan, compute), hessians_(hessians), loop_(loop), heartbeat_(heartbeat) {}
 
   HessianAccumulator demand_of(const Site& site) override {
     return hessians_.of(site, {plan_, *floats_, rounded_->read_scales(site.linears[0]).before});
@@ -50,35 +43,13 @@ class TrialStream final : public QuantizedStream {
     return hessians_.of(site, expert, {plan_, *floats_, rounded_->read_scales(site.linears[0]).before});
   }
 
-  void advance() override {
-    with_codes([&](Pass& pass) {
-      step_.experts != nullptr ? loop_.route(step_, pass, heartbeat_) : loop_.advance(step_, pass, heartbeat_);
-    });
-  }
-  void advance(Range experts) override {
-    with_codes([&](Pass& pass) {
-      for (int64_t expert = experts.first; expert < experts.end(); ++expert) {
-        loop_.run_expert(step_, expert, pass, heartbeat_);
-      }
-    });
-  }
-
  private:
-  void with_codes(const std::function<void(Pass&)>& run) {
-    Weights weights(*rounded_, compute_);
-    Pass pass(weights);
-    run(pass);
-    rounded_->drop_codes();
-  }
+  LayerLoop& loop() override { return loop_; }
+  Progress& heartbeat() override { return heartbeat_; }
 
-  const Plan& plan_;
-  const Step& step_;
   SourceHessians& hessians_;
   LayerLoop& loop_;
-  DType compute_;
   Progress& heartbeat_;
-  const WeightSource* floats_ = nullptr;
-  std::unique_ptr<RoundedWeights> rounded_;
 };
 
 bool takes_any(const Plan& plan, const Step& step, MethodSteps steps) {
@@ -151,23 +122,24 @@ class SchemeTrials::Run {
   }
 
   void advance(const Step& step, Progress& progress) {
-    // They last for one branch, so that only one holds its buffers at a time.
+    // The quantizers last for one branch, so that only one holds its buffers at a time.
     std::vector<std::unique_ptr<Quantizer>> quantizers;
-    Audience audience;
+    ObserverGroup observers;
     for (const Plan* plan : plans_) {
       const Subject branch{source_.model, step.parts, *source_.weights, source_.float_type};
       quantizers.push_back(std::make_unique<Quantizer>(*plan, branch, [](const LayerResult& /*result*/) {}));
       quantizers.back()->start(step.parts);
-      if (!takes_any(*plan, step, kRotation)) audience.add(quantizers.back()->observer());
+      if (!takes_any(*plan, step, kRotation)) observers.add(quantizers.back()->observer());
     }
-    with_source(&audience, [&](Pass& pass) { hessians_.advance(step, pass, heartbeat_); });
+    with_source(&observers, [&](Pass& pass) { hessians_.advance(step, pass, heartbeat_); });
     select(source_stream());
     with_source(nullptr, [&](Pass& pass) { loop_.advance(step, pass, heartbeat_); });
     for (size_t trial = 0; trial < plans_.size(); ++trial) {
       const std::unique_ptr<Quantizer> quantizer = std::move(quantizers[trial]);
       attempt(trial, [&] {
         if (takes_any(*plans_[trial], step, kRotation)) hessians_.observe(quantizer->weights(), quantizer->observer());
-        TrialStream stream(*plans_[trial], step, hessians_, loop_, compute_, heartbeat_);
+        TrialStream stream(*plans_[trial], hessians_, loop_, compute_, heartbeat_);
+        stream.start(step);
         quantizer->finish(step.parts, &stream);
       });
       progress.advance(static_cast<double>(step.stored));
@@ -175,16 +147,18 @@ class SchemeTrials::Run {
   }
 
   FinalStates::States states_of(size_t stream) {
-    return [this, stream](size_t batch) { return loop_.final_states((stream * text_.size()) + batch); };
+    return [this, stream](size_t batch, Buffer& scratch) {
+      return loop_.final_states((stream * text_.size()) + batch, scratch);
+    };
   }
 
   void score() {
-    std::vector<TrialResult*> sound;
+    std::vector<TrialResult*> succeeded;
     std::vector<FinalStates::States> states;
     for (size_t trial = 0; trial < plans_.size(); ++trial) {
       attempt(trial, [&] {
         loop_.finish();
-        sound.push_back(&results_[trial]);
+        succeeded.push_back(&results_[trial]);
         states.push_back(states_of(trial));
       });
     }
@@ -193,7 +167,7 @@ class SchemeTrials::Run {
     const Model& model = source_.model;
     const FinalStates source{*source_.weights, model.head(), model.logit_cap, compute_, states_of(source_stream())};
     const std::vector<Comparison> comparisons = compare_each(text_, states, source, pulse_.sink());
-    for (size_t i = 0; i < sound.size(); ++i) sound[i]->comparison = comparisons[i];
+    for (size_t i = 0; i < succeeded.size(); ++i) succeeded[i]->comparison = comparisons[i];
   }
 
   const Checkpoint& source_;
@@ -205,7 +179,7 @@ class SchemeTrials::Run {
   LayerLoop loop_;
   std::vector<TrialResult> results_;
   Heartbeat pulse_;
-  Progress heartbeat_;  // It only lets the sink end the job.
+  Progress heartbeat_;  // This only lets the sink cancel the job.
 };
 
 SchemeTrials::SchemeTrials(const Checkpoint& source, std::vector<const Plan*> plans, Texts texts, DType compute)

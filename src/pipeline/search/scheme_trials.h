@@ -1,4 +1,4 @@
-// What several schemes would each cost a model, from one pass over its weights that writes nothing.
+// Measures what each of several schemes would cost a model, in one pass over its weights that writes nothing.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ namespace tare {
 
 struct TrialResult {
   std::optional<Comparison> comparison;
-  std::string failure;  // Why there is none.
+  std::string failure;  // This says why there is no comparison.
 };
 
 // Each plan is carried out as in a job, with its transforms, its scale search and the solver, and held-out text follows
@@ -32,7 +32,7 @@ class SchemeTrials {
 
   int64_t working_memory() const;
   int64_t activation_bytes() const;
-  // In the order of the plans.
+  // The results are in the order of the plans.
   std::vector<TrialResult> run(const StoreLimits& limits, const ProgressSink& sink) const;
 
  private:

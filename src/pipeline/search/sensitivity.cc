@@ -19,19 +19,12 @@
 namespace tare {
 namespace {
 
-// Each has a stream of its own, and together they share one reading of the weights.
+// Each trial has a stream of its own, and this many share one reading of the weights.
 constexpr int64_t kTrialsAtOnce = 32;
-// The other streams: the source's, and what it was before the branch.
+// Two streams come before the trials': the source's, and the source's as it entered the branch.
 constexpr size_t kSource = 0;
 constexpr size_t kBefore = 1;
 constexpr size_t kFirstTrial = 2;
-
-// A store has only one place for the batches that are on disk.
-Matrix held(ConstMatrix rows, Buffer& memory) {
-  const Matrix copy = memory.matrix(rows.rows, rows.cols);
-  copy_into(rows, copy);
-  return copy;
-}
 
 bool holds(const Step& step, const Unit& unit) {
   return std::ranges::any_of(step.parts.sites, [&](const Site& site) { return site.unit() == unit.name; });
@@ -39,34 +32,34 @@ bool holds(const Step& step, const Unit& unit) {
 
 }  // namespace
 
-// One pass over the model, with some of the units.
+// One pass over the model, which tries some of the units.
 class SensitivityMeter::Round {
  public:
   Round(const SensitivityMeter& meter, std::span<const Batch> sample, LayerLoop& loop, std::span<const Unit> units)
       : meter_(meter), sample_(sample), loop_(loop), units_(units), observations_(meter.formats_[0]) {}
 
-  std::vector<std::vector<double>> run(const std::vector<Step>& steps, ActivationSnapshot& waypoint,
+  std::vector<std::vector<double>> run(const std::vector<Step>& steps, ActivationSnapshot& snapshot,
                                        Progress& progress) && {
     Weights weights(*meter_.source_.weights, meter_.compute_);
     Pass pass(weights);
     Pass observed(weights, &observations_);
-    const ActivationSnapshot::Place start = waypoint.load();
+    const ActivationSnapshot::Place start = snapshot.load();
     losses_ = start.figures;
     if (start.layers == 0) {
       select(kSource, 1);
       loop_.embed(pass);
-      copy(kSource, kBefore);  // So that every stream that is saved has been written.
+      copy(kSource, kBefore);  // Every stream that a snapshot saves must have been written.
     }
     for (const Step& step : steps) {
       if (step.layer < start.layers) continue;
       const bool starts_trials = losses_.size() < units_.size() && holds(step, units_[losses_.size()]);
       if (starts_trials) copy(kSource, kBefore);
       select(kSource, kFirstTrial + losses_.size());
-      loop_.advance(step, starts_trials ? observed : pass, unseen_);
+      loop_.advance(step, starts_trials ? observed : pass, no_progress_);
       progress.advance(static_cast<double>(step.per_token()) * static_cast<double>(1 + losses_.size()));
       while (losses_.size() < units_.size() && holds(step, units_[losses_.size()])) start_trial(step);
       observations_.clear();
-      if (step.ends_layer) waypoint.pass({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
+      if (step.ends_layer) snapshot.pass({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
     }
     expect(losses_.size() == units_.size());
     select(kSource, kFirstTrial + losses_.size());
@@ -92,18 +85,17 @@ class SensitivityMeter::Round {
   }
 
   void copy(size_t from, size_t to) {
-    for (size_t index = 0; index < sample_.size(); ++index) {
-      const ConstMatrix rows = held(loop_.store().read(batch_of(from, index)), held_);
-      loop_.store().write(batch_of(to, index), [&](Matrix out) { copy_into(rows, out); });
-    }
+    loop_.store().copy_from(loop_.store(), batch_of(from, 0), batch_of(to, 0), sample_.size());
   }
 
-  // Each token's counts by the token's size, as it will after the next norm.
+  // Sums each token's squared error relative to its squared norm, as it will count after the next norm.
   double error_in(size_t stream, Range columns) {
     double sum = 0;
     for (size_t index = 0; index < sample_.size(); ++index) {
-      const Matrix error = held(loop_.store().read(batch_of(stream, index)).with_cols(columns), held_);
-      const ConstMatrix source = loop_.store().read(batch_of(kSource, index)).with_cols(columns);
+      const ConstMatrix trial = loop_.store().read(batch_of(stream, index), spilled_).with_cols(columns);
+      const Matrix error = error_.matrix(trial.rows, trial.cols);
+      copy_into(trial, error);
+      const ConstMatrix source = loop_.store().read(batch_of(kSource, index), spilled_).with_cols(columns);
       subtract_from(error, source);
       for (int64_t row = 0; row < error.rows; ++row) {
         const RowProducts squares = row_products(error.row(row), source.row(row), error.cols);
@@ -124,9 +116,9 @@ class SensitivityMeter::Round {
       Weights weights(trial, meter_.compute_);
       Pass pass(weights);
       copy(kBefore, stream);
-      loop_.advance(step, pass, unseen_);
+      loop_.advance(step, pass, no_progress_);
       errors.push_back(error_in(stream, {0, step.scope.width}));
-      if (step.experts != nullptr && step.experts->sums_into_notes) {
+      if (step.experts != nullptr && step.experts->sums_into_side) {
         errors.back() += error_in(stream, step.experts->sum_columns(step.scope.width));
       }
     }
@@ -134,14 +126,14 @@ class SensitivityMeter::Round {
 
   double divergence_of(size_t stream) {
     const Model& model = meter_.source_.model;
-    const auto states_of = [&](size_t own, Buffer& memory) {
-      const auto states = [this, own, &memory](size_t index) {
-        return held(loop_.final_states(batch_of(own, index)), memory);
+    const auto states_of = [&](size_t own) {
+      const auto states = [this, own](size_t index, Buffer& scratch) {
+        return loop_.final_states(batch_of(own, index), scratch);
       };
       return FinalStates{*meter_.source_.weights, model.head(), model.logit_cap, meter_.compute_, states};
     };
-    const FinalStates source = states_of(kSource, held_);
-    const FinalStates trial = states_of(stream, trial_states_);
+    const FinalStates source = states_of(kSource);
+    const FinalStates trial = states_of(stream);
     return std::max(tare::measure(sample_, trial, &source, Ranks(), nullptr).comparison.value_or(Comparison()).kl.mean,
                     0.0);
   }
@@ -151,10 +143,11 @@ class SensitivityMeter::Round {
   LayerLoop& loop_;
   std::span<const Unit> units_;
   Observations observations_;
-  std::vector<std::vector<double>> losses_;  // Of the trials that have started; until the end, errors in the stream.
-  Buffer held_;
-  Buffer trial_states_;
-  Progress unseen_{nullptr, "", 0};
+  // Each started trial has a value per format: its error in the stream, until run() scales that to KL.
+  std::vector<std::vector<double>> losses_;
+  Buffer spilled_;
+  Buffer error_;
+  Progress no_progress_{nullptr, "", 0};
 };
 
 std::vector<Unit> units_of(const Plan& plan, const Inventory& inventory) {
@@ -206,15 +199,15 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std
   const double work = products() / kTokens / static_cast<double>(world().count());
   Progress progress(sink, "trying formats", work,
                     work * static_cast<double>(losses.size()) / static_cast<double>(units_.size()));
-  resume.save_losses(losses);  // Without a state, the waypoints would not be kept.
+  resume.save_losses(losses);  // Without a state, the snapshots would not be kept.
   while (left() > 0) {
     const Range own = world().share(std::min(left(), kTrialsAtOnce * world().count()));
     std::vector<double> found;
     const size_t first = losses.size() + own.first;
-    ActivationSnapshot waypoint(limits.spill_folder / fmt::format("trials-{}-{}", first, own.count), loop.store());
+    ActivationSnapshot snapshot(limits.spill_folder / fmt::format("trials-{}-{}", first, own.count), loop.store());
     if (own.count > 0) {
       Round round(*this, sample, loop, units_.subspan(first, own.count));
-      for (const std::vector<double>& unit : std::move(round).run(steps, waypoint, progress))
+      for (const std::vector<double>& unit : std::move(round).run(steps, snapshot, progress))
         found.insert(found.end(), unit.begin(), unit.end());
     }
     found = world().concatenate(found);
@@ -222,7 +215,7 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std
       losses.emplace_back(found.begin() + unit.first, found.begin() + unit.end());
     resume.save_losses(losses);
     world().wait();
-    waypoint.remove();
+    snapshot.remove();
   }
   progress.finish();
   return losses;

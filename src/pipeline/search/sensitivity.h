@@ -1,4 +1,5 @@
-// What quantizing one group of linears, and nothing else, does to a model's output.
+// Measures what quantizing one group of linears, and nothing else, does to a model's output. Mixed precision allocates
+// its bits by that.
 #pragma once
 
 #include <span>
@@ -10,14 +11,14 @@
 
 namespace tare {
 
-// What engines hold as one layer, and so has one format.
+// The sites that engines hold as one layer, and that therefore share a format.
 struct Unit {
   std::string name;
   std::vector<const Site*> sites;
   int64_t weights = 0;
 };
 
-// Those that the plan quantizes, in the model's order.
+// Returns the units that the plan quantizes, in the model's order.
 std::vector<Unit> units_of(const Plan& plan, const Inventory& inventory);
 
 // Takes a trial of each unit, in the last format, through the rest of the model. The other formats are run only through
@@ -32,13 +33,13 @@ class SensitivityMeter {
 
   int64_t working_memory() const;
   int64_t activation_bytes() const;
-  // Of each rank, with what spills: a waypoint, and the next one while it is written.
+  // Counts each rank's spilled activations, its snapshot, and the next snapshot while that is written.
   int64_t disk_bytes(int64_t spilled) const { return spilled + (2 * activation_bytes()); }
-  // Weights times the tokens that go through them.
+  // Estimates the work, as weights times the tokens that go through them.
   double products() const;
 
-  // KL from the source, by unit and format, on pieces of some of the windows. It goes on from the units that `resume`
-  // has, and from the waypoints that it keeps beside what spills.
+  // Returns the KL from the source by unit and format, on pieces of some of the windows. It continues from the units
+  // that `resume` has, and from the snapshots that it keeps in the spill folder.
   std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, const StoreLimits& limits,
                                            Resume& resume, const ProgressSink& sink) const;
 

@@ -4,6 +4,7 @@
 
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/rows.h"
 #include "pipeline/quantize/token_weights.h"
 #include "pipeline/run/probe.h"
 
@@ -16,7 +17,7 @@ HessianAccumulator empty_hessian(const Site& site, DType compute) {
 
 void add(Matrix inputs, std::span<const float> pre_scale, std::span<const float> weights, HessianAccumulator& hessian) {
   if (!pre_scale.empty()) scale_columns(inputs, pre_scale, inputs);
-  weigh_rows(weights, inputs);
+  scale_rows(inputs, weights);
   hessian.add(inputs, {});
 }
 
@@ -31,18 +32,17 @@ SourceHessians::SourceHessians(const Checkpoint& source, std::span<const Batch> 
 void SourceHessians::advance(const Step& step, Pass& pass, Progress& progress) {
   step_ = &step;
   shared_.clear();
-  for (size_t batch = 0; batch < loop_.batches().size(); ++batch) {
-    before_.write(batch, [&](Matrix rows) { copy_into(loop_.store().read(batch), rows); });
-  }
+  before_.copy_from(loop_.store(), 0, 0, loop_.batches().size());
   loop_.advance(step, pass, progress);
 }
 
 void SourceHessians::observe(const WeightSource& weights, Observer& observer) {
   Weights loaded(weights, compute_);
   Pass pass(loaded, &observer);
+  Buffer spilled;
   for (size_t batch = 0; batch < loop_.batches().size(); ++batch) {
     Pass::Scratch scratch(pass);
-    const ConstMatrix before = before_.read(batch);
+    const ConstMatrix before = before_.read(batch, spilled);
     const Matrix rows = scratch.matrix(before.rows, before.cols);
     copy_into(before, rows);
     step_->branch->forward(step_->scope, pass, loop_.batches()[batch], rows);
@@ -52,12 +52,13 @@ void SourceHessians::observe(const WeightSource& weights, Observer& observer) {
 HessianAccumulator SourceHessians::sum(const Site& site, const Basis& basis) {
   HessianAccumulator hessian = empty_hessian(site, compute_);
   Probe probe(basis.floats, compute_, site);
+  Buffer spilled;
   for (size_t batch = 0; batch < loop_.batches().size(); ++batch) {
-    const Matrix inputs = probe.inputs(before_.read(batch), [&](Pass& pass, Matrix rows) {
+    const Matrix inputs = probe.inputs(before_.read(batch, spilled), [&](Pass& pass, Matrix rows) {
       step_->branch->forward(step_->scope, pass, loop_.batches()[batch], rows);
     });
     add(inputs, basis.pre_scale,
-        weighs_tokens(basis.plan, site) ? inverse_sizes(loop_.stream(batch)) : std::vector<float>(), hessian);
+        weighs_tokens(basis.plan, site) ? inverse_rms(loop_.stream(batch, spilled)) : std::vector<float>(), hessian);
   }
   return hessian;
 }
@@ -73,16 +74,14 @@ HessianAccumulator SourceHessians::of(const Site& site, const Basis& basis) {
 HessianAccumulator SourceHessians::of(const Site& site, int64_t expert, const Basis& basis) {
   HessianAccumulator hessian = empty_hessian(site, compute_);
   Probe probe(basis.floats, compute_, site);
-  const Scope scope = step_->branch->block.scope_in(step_->scope);
   const ActivationStore* after = weighs_tokens(basis.plan, site) ? &loop_.store() : nullptr;
   Buffer memory;
-  for (const Range part : cut(std::ssize(loop_.choices_of(expert)), kTokensAtOnce)) {
-    const std::span<const Choice> choices = loop_.choices_of(expert).subspan(part.first, part.count);
-    const Matrix before = memory.matrix(part.count, scope.width);
-    before_.gather([&](int64_t row) { return choices[row].token; }, before);
-    const Matrix inputs =
-        probe.inputs(before, [&](Pass& pass, Matrix rows) { step_->norm_and_run_expert(pass, expert, choices, rows); });
-    add(inputs, basis.pre_scale, expert_token_weights(*step_, choices, after), hessian);
+  for (const ExpertsPass::Tokens& tokens : loop_.experts().batches_of(expert)) {
+    const Matrix before = memory.matrix(tokens.size(), step_->scope.width);
+    before_.gather(tokens.indices, before);
+    const Matrix inputs = probe.inputs(
+        before, [&](Pass& pass, Matrix rows) { step_->norm_and_apply_expert(pass, loop_.experts(), tokens, rows); });
+    add(inputs, basis.pre_scale, expert_token_weights(*step_, tokens, after), hessian);
   }
   return hessian;
 }

@@ -1,3 +1,5 @@
+// Takes calibration text through the source alone, and gives plain GPTQ's Hessians: those of the source's own inputs.
+// They do not depend on the format, so one serves every plan that does not transform the branch.
 #pragma once
 
 #include <map>
@@ -10,8 +12,6 @@
 
 namespace tare {
 
-// Takes calibration text through the source alone, and gives plain GPTQ's Hessians: those of the source's own inputs.
-// They do not depend on the format, so one serves every plan that leaves the branch's basis as it is.
 class SourceHessians {
  public:
   SourceHessians(const Checkpoint& source, std::span<const Batch> batches, DType compute, const StoreLimits& limits);
@@ -32,10 +32,10 @@ class SourceHessians {
   };
 
   HessianAccumulator of(const Site& site, const Basis& basis);
-  // An expert's is summed again for each plan, since those of a whole layer would not fit in memory.
+  // An expert's Hessian is summed again for each plan, since those of a whole layer would not fit in memory.
   HessianAccumulator of(const Site& site, int64_t expert, const Basis& basis);
 
-  // What is kept of a branch for all plans, in bytes.
+  // Returns the bytes of a branch's Hessians that are kept for all plans.
   static int64_t shared_memory(const Step& step);
 
  private:
@@ -43,9 +43,9 @@ class SourceHessians {
 
   DType compute_;
   LayerLoop loop_;
-  ActivationStore before_;  // The loop's rows at the start of the branch.
+  ActivationStore before_;  // This holds the stream as it entered the branch.
   const Step* step_ = nullptr;
-  std::map<std::string, HessianAccumulator> shared_;  // By module.
+  std::map<std::string, HessianAccumulator> shared_;  // The key is Site::unit().
 };
 
 }  // namespace tare

@@ -10,20 +10,22 @@ namespace tare {
 TrialWeights::TrialWeights(const WeightSource& source, std::span<const Site* const> sites, const Scheme& scheme,
                            Observations& observations)
     : WeightView(source), scheme_(scheme) {
+  Buffer band;
   for (const Site* site : sites) {
     for (const MatrixSpec& linear : site->linears) {
       Peaks& peaks = peaks_[linear.module];
       peaks.inputs = observations.input(*site).top({}, linear.module);
       if (!scheme.weights.tensor_scale) continue;
       for (const Range rows : linear.bands())
-        peaks.weights = std::max(peaks.weights, amax(source.read_rows(linear, rows, band_)));
+        peaks.weights = std::max(peaks.weights, amax(source.read_rows(linear, rows, band)));
     }
   }
 }
 
 void TrialWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
   const WeightRounding rounding = round_by_max({{peaks_.at(matrix.module).weights}}, scheme_.weights)[0];
-  encode(read_rows(matrix, rows, band_), rounding, codes);
+  Buffer band;
+  encode(read_rows(matrix, rows, band), rounding, codes);
 }
 
 LinearScales TrialWeights::read_scales(const MatrixSpec& matrix) const {

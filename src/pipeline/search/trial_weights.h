@@ -1,3 +1,4 @@
+// A view of a model in which some sites are rounded to nearest as they are read.
 #pragma once
 
 #include <span>
@@ -9,7 +10,6 @@
 
 namespace tare {
 
-// A model in which some sites are rounded plainly, as they are read.
 class TrialWeights final : public WeightView {
  public:
   // `observations` has seen the sites' inputs.
@@ -29,8 +29,7 @@ class TrialWeights final : public WeightView {
   };
 
   const Scheme& scheme_;
-  std::unordered_map<std::string, Peaks> peaks_;  // By module.
-  mutable Buffer band_;
+  std::unordered_map<std::string, Peaks> peaks_;  // The key is the module.
 };
 
 }  // namespace tare

@@ -9,11 +9,11 @@
 namespace tare {
 
 LatentAttention deepseek_attention(const Field& config);
-// For that attention, with RoPE on the halves of its first channels.
+// Reads that attention's indexer, which applies RoPE to the two halves of its first channels.
 Indexer deepseek_indexer(const Field& config);
-// Sigmoid scores with a selection bias, groups and any shared expert.
+// Reads experts with sigmoid scores, a selection bias, groups and any shared expert.
 Experts grouped_experts(const Field& config, const Field& activation);
-// Dense layers and then such experts, and the layers for multi-token prediction, which are numbered on from the rest.
+// Declares dense layers, then layers with such experts, then any layers for multi-token prediction.
 Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention);
 
 }  // namespace tare

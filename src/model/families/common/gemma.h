@@ -8,9 +8,9 @@
 namespace tare {
 
 Norm gemma_norm(const Field& config);
-// Llama's, with the scale that query_pre_attn_scalar gives.
+// This is Llama's attention, with the scale that query_pre_attn_scalar gives.
 Attention gemma_attention(const Field& config);
-// Llama's, with a scaled embedding and a norm on both sides of each block.
+// This is Llama's model, with a scaled embedding and a norm on both sides of each block.
 Model gemma_model(const Field& config, const std::function<Attention(int64_t index)>& attention);
 
 }  // namespace tare

@@ -18,7 +18,7 @@ Heads read_layer_heads(const Field& config, int64_t layer, bool sliding) {
   Field keys = config["num_key_value_heads"];
   if (config["per_layer_config"].present()) {
     for (const auto& [number, own] : config["per_layer_config"].members()) {
-      if (!is_number(number) || number.size() > 9) own.fail("this is no layer's number", "remove it");
+      if (!is_number(number) || number.size() > 9) own.fail("this key is not a layer's number", "remove it");
       if (std::stoll(number) != layer) continue;
       for (const auto& [key, value] : own.members()) {
         if (key != "head_dim" && key != "num_key_value_heads")
@@ -65,8 +65,9 @@ std::vector<Attention> read_attentions(const Field& config) {
   return all;
 }
 
-// Each of the last layers reads the cache of the latest layer of its kind before them. Returns where the notes end.
-int64_t share_caches(const Field& shared, std::span<Attention> all, int64_t first_note) {
+// Each of the last layers reads the cache of the latest layer of its kind before them. Returns the number of side
+// channels in use.
+int64_t share_caches(const Field& shared, std::span<Attention> all, int64_t first_side_column) {
   const int64_t count = shared.integer_or(0) != 0 ? dimension(shared, std::ssize(all)) : 0;
   const auto lenders = all.first(all.size() - count) | std::views::reverse;
   for (Attention& borrower : all.last(count)) {
@@ -77,14 +78,14 @@ int64_t share_caches(const Field& shared, std::span<Attention> all, int64_t firs
     }
     if (lender->cache_use != CacheUse::kLent) {
       lender->cache_use = CacheUse::kLent;
-      lender->first_note = first_note;
-      first_note += 2 * lender->heads.keys * lender->heads.size;
+      lender->first_side_column = first_side_column;
+      first_side_column += 2 * lender->heads.keys * lender->heads.size;
     }
     borrower.cache_use = CacheUse::kBorrowed;
-    borrower.first_note = lender->first_note;
+    borrower.first_side_column = lender->first_side_column;
     borrower.buffers = {"k_proj.weight", "v_proj.weight", "k_proj.bias", "v_proj.bias", "k_norm.weight"};
   }
-  return first_note;
+  return first_side_column;
 }
 
 Branch experts_branch(const Field& config) {
@@ -97,7 +98,7 @@ Branch experts_branch(const Field& config) {
       .router_module = "router.proj",
       .scaled_router = true,
       .input_gain = "pre_feedforward_layernorm_2",
-      .sums_into_notes = true};
+      .sums_into_side = true};
   return {.norm = {.module = "router.norm", .epsilon = rms_norm(config).epsilon, .gain = false},
           .block = {"", experts}};
 }
@@ -146,13 +147,13 @@ Layer read_layer(const Field& config, int64_t index, const Attention& attention)
 Model gemma4_model(const Field& config) {
   require_usual(config["use_bidirectional_attention"], {"vision", false});
   std::vector<Attention> attentions = read_attentions(config);
-  const int64_t notes = share_caches(config["num_kv_shared_layers"], attentions,
-                                     has_experts(config) ? dimension(config["hidden_size"]) : 0);
+  const int64_t side_width = share_caches(config["num_kv_shared_layers"], attentions,
+                                          has_experts(config) ? dimension(config["hidden_size"]) : 0);
   Model model = llama_model(config, rms_norm(config),
                             [&](int64_t index) { return read_layer(config, index, attentions[index]); });
   model.embedding_scale = std::sqrt(model.width);
   model.logit_cap = positive_or(config["final_logit_softcapping"], 0);
-  model.notes_width = notes;
+  model.side_width = side_width;
   if (has_layer_inputs(config))
     model.declare_shared = std::bind_front(&LayerInput::declare_shared, read_layer_input(config, 0));
   return model;

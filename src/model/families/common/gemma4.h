@@ -6,7 +6,7 @@
 namespace tare {
 
 Model gemma4_model(const Field& config);
-// The decoder beside the modules for pictures and sound.
+// Declares the decoder beside the modules for images and audio.
 Model gemma4_multimodal_model(const Field& config, std::string_view usual_type);
 
 }  // namespace tare

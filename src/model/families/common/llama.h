@@ -8,21 +8,21 @@
 namespace tare {
 
 Norm rms_norm(const Field& config);
-// Heads and RoPE, with the biases that attention_bias asks for.
+// Reads the heads and RoPE, with the biases that attention_bias asks for.
 Attention llama_attention(const Field& config);
 Mlp llama_mlp(const Field& config);
-// Attention and then the MLP, each after its norm.
+// The layer is attention and then the MLP, each after its norm.
 Layer llama_layer(const Norm& norm, Block attention, Block mlp);
-// The embedding, num_hidden_layers layers, the last norm and the head.
+// The model is the embedding, num_hidden_layers layers, the last norm and the head.
 Model llama_model(const Field& config, const Norm& norm, const std::function<Layer(int64_t index)>& layer);
-// A decoder beside a vision tower and its projector, as LLaVA has them. See declare_text_model.
+// Declares a decoder beside a vision tower and its projector, as LLaVA has them. See declare_text_model.
 Model llava_model(const Field& config, std::string_view usual_type,
                   std::vector<std::string> towers = {"vision_tower", "multi_modal_projector"});
 
 Experts mixtral_experts(const Field& config);
 Model mixtral_model(const Field& config, const Attention& attention, const Experts& experts);
 
-// Qwen's rule: with use_sliding_window, the layers from max_window_layers on have one. 0 for none.
+// Returns the layer's window, or 0. With use_sliding_window, the layers from max_window_layers on have one.
 int64_t qwen_window(const Field& config, int64_t layer);
 // Whether mlp_only_layers or decoder_sparse_step gives the layer an MLP in place of experts.
 bool qwen_layer_is_dense(const Field& config, int64_t layer);

@@ -7,11 +7,11 @@
 
 namespace tare {
 
-// Runs of Gated DeltaNet with a gated attention after each. See DeltaNet::interleaved.
+// Declares runs of Gated DeltaNet layers with a gated attention after each. See DeltaNet::interleaved.
 Model qwen_hybrid_model(const Field& config, bool interleaved, const std::function<Block(int64_t index)>& mlp);
-// With a shared expert that has a gate.
+// Reads experts that include a gated shared expert.
 Experts qwen_hybrid_experts(const Field& config);
-// A decoder beside Qwen's vision tower.
+// Declares a decoder beside Qwen's vision tower.
 Model qwen_vision_model(const Field& config, std::string_view usual_type);
 
 }  // namespace tare

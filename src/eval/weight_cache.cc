@@ -1,4 +1,4 @@
-#include "eval/residence.h"
+#include "eval/weight_cache.h"
 
 #include "eval/metrics.h"
 
@@ -23,7 +23,7 @@ int64_t memory_of(const Inventory& parts, const Weights& weights) {
 
 }  // namespace
 
-bool Residence::keeps(const std::string& part, const std::function<int64_t()>& bytes) {
+bool WeightCache::keeps(const std::string& part, const std::function<int64_t()>& bytes) {
   if (const auto known = kept_.find(part); known != kept_.end()) return known->second;
   const int64_t needed = bytes() * 33 / 32;  // The arena leaves gaps.
   const bool fits = needed <= room_;
@@ -32,8 +32,8 @@ bool Residence::keeps(const std::string& part, const std::function<int64_t()>& b
   return kept_[part] = fits;
 }
 
-void Residence::use(const std::string& part, const std::function<void(Inventory&)>& declare,
-                    const std::function<void(Pass&)>& work) {
+void WeightCache::use(const std::string& part, const std::function<void(Inventory&)>& declare,
+                      const std::function<void(Pass&)>& work) {
   weights_.keep_loads(keeps(part, [&] {
     Inventory parts;
     declare(parts);
@@ -43,7 +43,7 @@ void Residence::use(const std::string& part, const std::function<void(Inventory&
   weights_.release();
 }
 
-void Residence::multiply_head(const MatrixSpec& head, ConstMatrix states, Matrix logits) {
+void WeightCache::multiply_head(const MatrixSpec& head, ConstMatrix states, Matrix logits) {
   const DType compute = head_compute(weights_.source(), head, weights_.compute());
   weights_.keep_loads(
       keeps(head.weight_name(), [&] { return Linear::compact_memory(weights_.source(), head, compute); }));

@@ -1,4 +1,4 @@
-#include "model/blocks/router.h"
+#include "kernels/routing.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,8 +12,8 @@ namespace {
 
 constexpr double kClosed = -std::numeric_limits<double>::infinity();
 
-// The indices of the `count` largest values. The earlier of two equal ones comes first.
-std::vector<int64_t> largest(std::span<const double> values, int64_t count) {
+// Returns the indices of the `count` largest values. The earlier of two equal ones comes first.
+std::vector<int64_t> top_k(std::span<const double> values, int64_t count) {
   std::vector<int64_t> order(values.size());
   std::iota(order.begin(), order.end(), 0);
   std::partial_sort(order.begin(), order.begin() + count, order.end(),
@@ -22,7 +22,7 @@ std::vector<int64_t> largest(std::span<const double> values, int64_t count) {
   return order;
 }
 
-std::vector<double> scores_of(const Routing& routing, std::span<const float> logits) {
+std::vector<double> router_scores(const Routing& routing, std::span<const float> logits) {
   std::vector<double> scores(logits.size());
   if (routing.sigmoid) {
     std::ranges::transform(logits, scores.begin(), [](double logit) { return 1 / (1 + std::exp(-logit)); });
@@ -40,23 +40,23 @@ void close_groups(const Routing& routing, std::span<double> merits) {
   std::vector<double> group_merits(routing.groups);
   for (int64_t group = 0; group < routing.groups; ++group) {
     const auto members = merits.subspan(group * size, size);
-    for (const int64_t best : largest(members, std::min<int64_t>(2, size))) group_merits[group] += members[best];
+    for (const int64_t best : top_k(members, std::min<int64_t>(2, size))) group_merits[group] += members[best];
   }
-  const std::vector<int64_t> open = largest(group_merits, routing.open_groups);
+  const std::vector<int64_t> open = top_k(group_merits, routing.open_groups);
   for (int64_t group = 0; group < routing.groups; ++group) {
     if (std::ranges::count(open, group) == 0) std::ranges::fill(merits.subspan(group * size, size), kClosed);
   }
 }
 
-using Picks = std::vector<std::pair<int64_t, float>>;  // Each an expert and its weight.
+using Picks = std::vector<std::pair<int64_t, float>>;  // Each pair is an expert and its routing weight.
 
-Picks pick(const Routing& routing, std::span<const float> logits, std::span<const float> bias) {
-  const std::vector<double> scores = scores_of(routing, logits);
-  std::vector<double> merits(logits.begin(), logits.end());  // They order the experts even where scores saturate.
+Picks pick_experts(const Routing& routing, std::span<const float> logits, std::span<const float> bias) {
+  const std::vector<double> scores = router_scores(routing, logits);
+  std::vector<double> merits(logits.begin(), logits.end());  // Logits order the experts even where scores saturate.
   if (!bias.empty() || routing.groups > 1) merits = scores;
   for (size_t expert = 0; expert < bias.size(); ++expert) merits[expert] += bias[expert];
   if (routing.groups > 1) close_groups(routing, merits);
-  const std::vector<int64_t> chosen = largest(merits, routing.chosen);
+  const std::vector<int64_t> chosen = top_k(merits, routing.chosen);
   double total = 1e-20;
   for (const int64_t expert : chosen) total += scores[expert];
   Picks picks;
@@ -68,16 +68,16 @@ Picks pick(const Routing& routing, std::span<const float> logits, std::span<cons
 
 }  // namespace
 
-void Routing::assign(ConstMatrix logits, const Learned& learned, int64_t first_token, Assignments& assignments) const {
+void assign_experts(const Routing& routing, const Routing::Learned& learned, ConstMatrix logits, int64_t first_token,
+                    std::span<Assignment> assignments) {
   std::vector<Picks> picks(logits.rows);
   parallel_rows(logits, [&](int64_t row) {
-    picks[row] = pick(*this, {logits.row(row), static_cast<size_t>(logits.cols)}, learned.bias);
+    picks[row] = pick_experts(routing, {logits.row(row), static_cast<size_t>(logits.cols)}, learned.bias);
   });
-  assignments.resize(logits.cols);
   for (int64_t row = 0; row < logits.rows; ++row) {
     for (const auto& [expert, weight] : picks[row]) {
-      assignments[expert].push_back(
-          {first_token + row, learned.gains.empty() ? weight : weight * learned.gains[expert]});
+      assignments[expert].tokens.push_back(first_token + row);
+      assignments[expert].weights.push_back(learned.gains.empty() ? weight : weight * learned.gains[expert]);
     }
   }
 }

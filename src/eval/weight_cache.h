@@ -1,3 +1,5 @@
+// Holds a model's weights over many passes. Each part stays in memory if there is room for it when it is first used,
+// and is otherwise read again for every pass. That changes no result.
 #pragma once
 
 #include <cstdint>
@@ -9,19 +11,17 @@
 
 namespace tare {
 
-// A model's weights, for many passes. Each part stays in memory if there is room for it when it is first used, and is
-// otherwise read again for every pass. That changes no result.
-class Residence {
+class WeightCache {
  public:
-  // `room` is in bytes, and may be shared with other residences.
-  Residence(const WeightSource& source, DType compute, int64_t& room)
+  // `room` is in bytes, and may be shared with other caches.
+  WeightCache(const WeightSource& source, DType compute, int64_t& room)
       : weights_(source, compute, /*compact=*/true), pass_(weights_), room_(room) {}
 
   // `declare` is called once for each name, and lists what `work` loads.
   void use(const std::string& part, const std::function<void(Inventory&)>& declare,
            const std::function<void(Pass&)>& work);
   void look_up(const MatrixSpec& table, std::span<const int32_t> tokens, Matrix out) {
-    for (int64_t row = 0; row < out.rows; ++row) weights_.read_rows(table, tokens[row], out.with_rows({row, 1}));
+    weights_.look_up(table, {tokens.begin(), tokens.end()}, out);
   }
   void multiply_head(const MatrixSpec& head, ConstMatrix states, Matrix logits);
 

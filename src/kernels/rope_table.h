@@ -1,0 +1,29 @@
+// The cosines and sines by which RoPE rotates queries and keys.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/matrix.h"
+
+namespace tare {
+
+class RopeTable {
+ public:
+  // Makes the table hold at least `length` positions for these frequencies, which are in radians per position. It grows
+  // ahead of need, up to `reach` positions.
+  void cover(const std::vector<float>& frequencies, double amplitude, int64_t length, int64_t reach);
+
+  // Both are [position][pair], and include the amplitude.
+  ConstMatrix cosines() const { return {cosines_.data(), length_, std::ssize(frequencies_)}; }
+  ConstMatrix sines() const { return {sines_.data(), length_, std::ssize(frequencies_)}; }
+
+ private:
+  std::vector<float> frequencies_;
+  double amplitude_ = 0;
+  int64_t length_ = 0;
+  std::vector<float> cosines_;
+  std::vector<float> sines_;
+};
+
+}  // namespace tare

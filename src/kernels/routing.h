@@ -1,0 +1,41 @@
+// Top-k routing for a mixture of experts (Shazeer et al. 2017, arXiv:1701.06538), with DeepSeek-V3's groups and
+// selection bias (DeepSeek-AI 2024, arXiv:2412.19437).
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/matrix.h"
+
+namespace tare {
+
+struct Routing {
+  int64_t chosen = 0;        // The number of experts per token.
+  bool sigmoid = false;      // Scores are sigmoids of the logits, and not a softmax over all experts.
+  bool renormalize = false;  // The chosen scores are divided by their sum.
+  double scale = 1;
+  // A token can choose only from the best `open_groups` of the equal `groups`. A group scores the sum of its best two.
+  int64_t groups = 1;
+  int64_t open_groups = 1;
+
+  // Each span is empty, or has a value per expert.
+  struct Learned {
+    std::span<const float> bias;   // This is added to a score when experts are chosen, and not when they are weighted.
+    std::span<const float> gains;  // These multiply the routing weights.
+  };
+};
+
+// The tokens that chose one expert, in ascending order, and their routing weights.
+struct Assignment {
+  static constexpr int64_t kBytesPerToken = 16;  // Memory estimates use this upper bound.
+
+  std::vector<int64_t> tokens;
+  std::vector<float> weights;
+};
+
+// Appends token first_token + i to the assignment of each expert that row i of the logits chooses.
+void assign_experts(const Routing& routing, const Routing::Learned& learned, ConstMatrix logits, int64_t first_token,
+                    std::span<Assignment> assignments);
+
+}  // namespace tare

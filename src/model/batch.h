@@ -1,0 +1,28 @@
+// The unit of work of a forward pass.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/matrix.h"
+#include "model/sequence_state.h"
+
+namespace tare {
+
+// Sequences that go through a block together, as the rows of one matrix.
+struct Batch {
+  std::vector<int32_t> tokens;
+  std::vector<Range> sequences;
+  std::vector<SequenceState*> states;  // Each sequence continues its state. This is empty for whole sequences.
+
+  int64_t size() const { return std::ssize(tokens); }
+  int64_t first_position(size_t sequence) const { return states.empty() ? 0 : states[sequence]->length(); }
+  int64_t reach(size_t sequence) const {
+    return states.empty() ? sequences[sequence].count : states[sequence]->reach();
+  }
+};
+
+// Blocks that treat tokens one by one take at most this many at a time, which keeps their work in the cache.
+inline constexpr int64_t kTokensAtOnce = 512;
+
+}  // namespace tare

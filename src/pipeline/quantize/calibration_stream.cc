@@ -1,0 +1,197 @@
+#include "pipeline/quantize/calibration_stream.h"
+
+#include <array>
+
+#include "kernels/columns.h"
+#include "kernels/convert.h"
+#include "kernels/rounding.h"
+#include "kernels/rows.h"
+#include "pipeline/quantize/token_weights.h"
+#include "pipeline/run/probe.h"
+
+namespace tare {
+namespace {
+
+using Wanted = HessianAccumulator::Wanted;
+using Run = std::function<void(Pass&, Matrix)>;
+
+}  // namespace
+
+// Accumulates one site's Hessian from its inputs in the quantized model, and its target from the source model.
+class CalibrationStream::HessianBuilder {
+ public:
+  HessianBuilder(CalibrationStream& stream, const Site& site, int64_t expert)
+      : site_(site),
+        expert_(expert),
+        treatment_(*stream.plan_.treatment_of(site)),
+        scales_(stream.rounded_->read_scales(site.linears[0])),
+        repairs_stream_(treatment_.method.has(kResidualRepair) && stream.step_->ends_with(site)),
+        source_(*stream.floats_, stream.compute_, site),
+        quantized_(*stream.rounded_, stream.compute_, site),
+        hessian_(wanted(), outputs_of(site), site.linears[0].cols, stream.compute_) {}
+
+  // A batch's rows in one of the two models, and the function that takes them to the site.
+  struct ModelRows {
+    ConstMatrix rows;
+    Run run;
+  };
+
+  // Returns the site's inputs in the quantized model, which are valid until the next call.
+  Matrix inputs_from(const ModelRows& quantized) { return quantized_.inputs(quantized.rows, quantized.run); }
+
+  // The residual stream before the branch in the quantized model, and after it in the source.
+  struct Streams {
+    ConstMatrix before;
+    ConstMatrix wanted;
+  };
+
+  // Adds a batch, and overwrites `inputs`. `weights` may be empty.
+  void add(Matrix inputs, const ModelRows& source, const Streams& streams, std::span<const float> weights) {
+    pre_scale(inputs);
+    if (const std::optional<Format>& format = treatment_.scheme->inputs) {
+      const auto scale = static_cast<float>(scales_.input);
+      round_values(inputs, {*format, scale}, scale, inputs);
+    }
+    Matrix target;
+    if (repairs_stream_) {
+      target = missing_from(streams.before, streams.wanted);
+    } else if (wanted() == Wanted::kOutputs) {
+      target = outputs_for(source_.inputs(source.rows, source.run));
+    } else if (wanted() == Wanted::kInputs) {
+      target = source_.inputs(source.rows, source.run);
+      pre_scale(target);
+      subtract_from(target, inputs);
+    }
+    scale_rows(inputs, weights);
+    scale_rows(target, weights);
+    hessian_.add(inputs, target);
+  }
+
+  HessianAccumulator finish() && { return std::move(hessian_); }
+
+ private:
+  // The target is the source's outputs or its inputs, whichever are narrower.
+  Wanted wanted() const {
+    if (repairs_stream_) return Wanted::kOutputs;
+    if (!treatment_.method.has(kRepair)) return Wanted::kNothing;
+    return outputs_of(site_) < site_.linears[0].cols ? Wanted::kOutputs : Wanted::kInputs;
+  }
+
+  void pre_scale(Matrix inputs) const {
+    if (!scales_.before.empty()) scale_columns(inputs, scales_.before, inputs);
+  }
+
+  Matrix missing_from(ConstMatrix stream, ConstMatrix wanted_stream) {
+    const Matrix missing = memory_[0].matrix(stream.rows, stream.cols);
+    copy_into(stream, missing);
+    subtract_from(missing, wanted_stream);
+    if (site_.bias) scale_and_shift(missing, 1, source_.weights().values(site_.linears[0].name("bias")));
+    scale_and_shift(missing, -1, {});
+    return missing;
+  }
+
+  Matrix outputs_for(ConstMatrix inputs) {
+    const Matrix outputs = memory_[0].matrix(inputs.rows, outputs_of(site_));
+    int64_t first = 0;
+    for (const MatrixSpec& matrix : site_.linears) {
+      const Range rows{matrix.stacked > 0 ? expert_ * matrix.expert_rows() : 0, matrix.expert_rows()};
+      const Linear& linear = source_.weights().linear(matrix, rows, source_.weights().compute());
+      linear.multiply(linear.prepare(inputs, memory_[1], memory_[2]), {}, outputs.with_cols({first, rows.count}));
+      first += rows.count;
+    }
+    return outputs;
+  }
+
+  const Site& site_;
+  int64_t expert_;
+  const Treatment& treatment_;
+  LinearScales scales_;
+  bool repairs_stream_;
+  Probe source_;
+  Probe quantized_;
+  HessianAccumulator hessian_;
+  std::array<Buffer, 3> memory_;
+};
+
+CalibrationStream::CalibrationStream(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& reference,
+                                     DType compute, const StoreLimits& limits, std::function<void()> beat)
+    : QuantizedStream(plan, compute),
+      checkpoint_(checkpoint),
+      reference_(reference),
+      loop_(checkpoint, reference.batches(), compute, limits),
+      source_before_(reference.batches(), checkpoint.model.stream_width(),
+                     {limits.memory - loop_.memory(), limits.spill_folder}),
+      last_inputs_(reference.batches(), widest_ending(checkpoint.model),
+                   {limits.memory - loop_.memory() - source_before_.memory(), limits.spill_folder}),
+      heartbeat_([beat = std::move(beat)](const ProgressUpdate& /*update*/) { beat(); }, "", 0) {}
+
+void CalibrationStream::embed() {
+  Weights weights(*checkpoint_.weights, compute_);
+  Pass pass(weights);
+  loop_.embed(pass);
+}
+
+void CalibrationStream::start(const Step& step) {
+  QuantizedStream::start(step);
+  last_site_ = nullptr;
+  source_before_.copy_from(reference_.store(), 0, 0, reference_.batches().size());
+}
+
+HessianAccumulator CalibrationStream::demand_of(const Site& site) {
+  HessianBuilder builder(*this, site, 0);
+  // The shortcut in advance_common() would leave out what the branch writes to the side channels.
+  if (step_->ends_with(site) && checkpoint_.model.side_width == 0) last_site_ = &site;
+  std::array<Buffer, 4> spilled;
+  for (size_t index = 0; index < reference_.batches().size(); ++index) {
+    const Run run = [&](Pass& pass, Matrix rows) {
+      step_->branch->forward(step_->scope, pass, reference_.batches()[index], rows);
+    };
+    const ConstMatrix after = reference_.stream(index, spilled[0]);
+    const std::vector<float> weights = weighs_tokens(plan_, site) ? inverse_rms(after) : std::vector<float>();
+    const ConstMatrix before = loop_.store().read(index, spilled[1]);
+    const Matrix inputs = builder.inputs_from({before, run});
+    if (last_site_ == &site)
+      last_inputs_.write(index, spilled[2], [&](Matrix rows) { copy_into(inputs, rows.with_cols({0, inputs.cols})); });
+    builder.add(inputs, {source_before_.read(index, spilled[3]), run}, {before.with_cols({0, after.cols}), after},
+                weights);
+    heartbeat_.advance(0);
+  }
+  return std::move(builder).finish();
+}
+
+// The target is what the source's expert makes of the same tokens, even of one that the source routes elsewhere.
+HessianAccumulator CalibrationStream::demand_of(const Site& site, int64_t expert) {
+  HessianBuilder builder(*this, site, expert);
+  const ExpertsPass& routed = loop_.experts();
+  const ActivationStore* after = weighs_tokens(plan_, site) ? &reference_.store() : nullptr;
+  std::array<Buffer, 2> memory;
+  for (const ExpertsPass::Tokens& tokens : routed.batches_of(expert)) {
+    const Matrix inputs = memory[0].matrix(tokens.size(), step_->experts->expert_width(step_->scope.width));
+    const Matrix source_before = memory[1].matrix(tokens.size(), step_->scope.width);
+    loop_.expert_inputs().gather(tokens.indices, inputs);
+    source_before_.gather(tokens.indices, source_before);
+    const std::vector<float> weights = expert_token_weights(*step_, tokens, after);
+    const Run run = [&](Pass& pass, Matrix rows) { routed.apply_expert(pass, tokens, rows); };
+    const Run norm_and_run = [&](Pass& pass, Matrix rows) { step_->norm_and_apply_expert(pass, routed, tokens, rows); };
+    builder.add(builder.inputs_from({inputs, run}), {source_before, norm_and_run}, {}, weights);
+    heartbeat_.advance(0);
+  }
+  return std::move(builder).finish();
+}
+
+void CalibrationStream::advance_common(Pass& pass) {
+  if (last_site_ == nullptr) return QuantizedStream::advance_common(pass);
+  std::array<Buffer, 2> spilled;
+  for (size_t index = 0; index < reference_.batches().size(); ++index) {
+    loop_.store().update(index, spilled[0], [&](Matrix rows) {
+      Pass::Scratch scratch(pass);
+      const ConstMatrix inputs = last_inputs_.read(index, spilled[1]).with_cols({0, last_site_->linears[0].cols});
+      const Matrix outputs = scratch.matrix(rows.rows, step_->scope.width);
+      pass.project(*last_site_, inputs, {outputs});
+      pass.require_finite(outputs, step_->scope.prefix);
+      add_into(outputs, rows.with_cols({0, outputs.cols}));
+    });
+  }
+}
+
+}  // namespace tare

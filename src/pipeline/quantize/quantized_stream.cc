@@ -1,0 +1,28 @@
+#include "pipeline/quantize/quantized_stream.h"
+
+#include "pipeline/run/layer_loop.h"
+
+namespace tare {
+
+void QuantizedStream::follow(const WeightSource& floats) {
+  floats_ = &floats;
+  rounded_ = std::make_unique<RoundedWeights>(plan_, floats);
+}
+
+void QuantizedStream::advance_common(Pass& pass) { loop().advance_common(*step_, pass, heartbeat()); }
+
+void QuantizedStream::advance() {
+  Weights weights(*rounded_, compute_);
+  Pass pass(weights);
+  advance_common(pass);
+  rounded_->drop_codes();
+}
+
+void QuantizedStream::advance(Range experts) {
+  Weights weights(*rounded_, compute_);
+  Pass pass(weights);
+  loop().advance_experts(*step_, experts, pass, heartbeat());
+  rounded_->drop_codes();
+}
+
+}  // namespace tare

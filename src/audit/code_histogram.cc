@@ -9,7 +9,7 @@ namespace tare {
 namespace {
 
 // Whether the counts rise to one peak at `centre` and are alike on both sides of it, as far as they can show.
-bool is_bell(std::span<const int64_t> counts, int centre) {
+bool is_bell_curve(std::span<const int64_t> counts, int centre) {
   constexpr double kFewest = 2048;
   constexpr double kLeastKurtosis = 2.2;  // A uniform distribution has 1.8, and a normal one 3.
   double total = 0;
@@ -42,7 +42,7 @@ void CodeHistogram::add(int steps) { ++counts_[std::clamp(steps + range_, 0, (2 
 
 // INT8's steps are too fine for one of them to stand out.
 bool CodeHistogram::is_off_by_one() const {
-  return range_ <= 16 && (is_bell(counts_, range_ - 1) || is_bell(counts_, range_ + 1));
+  return range_ <= 16 && (is_bell_curve(counts_, range_ - 1) || is_bell_curve(counts_, range_ + 1));
 }
 
 // Weights that merely lie to one side of zero can also be half the range away.
@@ -52,7 +52,7 @@ bool CodeHistogram::is_wrapped() const {
   if (5 * negative < total || 5 * negative > 4 * total) return false;
   std::vector<int64_t> wrapped(range_);
   for (size_t bin = 0; bin < counts_.size(); ++bin) wrapped[bin % range_] += counts_[bin];
-  return is_bell(wrapped, range_ / 2);
+  return is_bell_curve(wrapped, range_ / 2);
 }
 
 }  // namespace tare

@@ -1,7 +1,6 @@
-// Recognizes integer weights that are read under another zero-point convention than they were written in.
-//
-// Trained weights form a bell around zero, and the wrong convention moves that bell by exactly one step or by half the
-// range. Nothing else counts, since weights may as well be constant, one-sided, or a ramp.
+// Recognizes integer weights that are read under another zero-point convention than they were written in. Trained
+// weights form a bell curve around zero, and the wrong convention moves it by exactly one step or by half the range. No
+// other shape counts as a fault, since sound weights may be constant, one-sided, or a ramp.
 #pragma once
 
 #include <cstdint>
@@ -13,17 +12,17 @@ class CodeHistogram {
  public:
   explicit CodeHistogram(int bits) : range_(1 << bits), counts_(2 * static_cast<size_t>(range_)) {}
 
-  // A code less its zero point.
+  // Counts one code, minus its zero point.
   void add(int steps);
 
-  // As when zero points that are stored less 1 are taken as they are, or the other way round.
+  // This happens when zero points that are stored minus 1 are taken as they are, or the other way round.
   bool is_off_by_one() const;
-  // As when signed codes or zero points are taken as unsigned.
+  // This happens when signed codes or zero points are taken as unsigned.
   bool is_wrapped() const;
 
  private:
   int range_;
-  std::vector<int64_t> counts_;  // From -range_ steps on.
+  std::vector<int64_t> counts_;  // The first bin is that of -range_ steps.
 };
 
 }  // namespace tare

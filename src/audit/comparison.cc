@@ -1,3 +1,4 @@
+// Compares a checkpoint's tensors with its source's, allowing for rounding, smoothing, rotations and reordering.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,7 +10,6 @@
 #include <unordered_set>
 
 #include "audit/checks.h"
-#include "audit/degeneracy.h"
 #include "audit/linear_match.h"
 #include "audit/transform_recovery.h"
 #include "base/strings.h"
@@ -20,12 +20,12 @@ namespace tare {
 namespace {
 
 constexpr double kBiasTolerance = 0.1;  // The factors that a bias is checked with may be only estimates.
-constexpr double kLeastShift = 0.02;    // Of the bias; above what storing it does.
+constexpr double kLeastShift = 0.02;    // Relative to the bias, and above its rounding error.
 
-// What rounding alone hardly ever passes.
+// Returns a relative error that rounding alone hardly ever exceeds.
 double usual_error(const PackedLinear& linear) { return linear.scheme.weights.element.bits == 4 ? 0.2 : 0.05; }
 
-// Relative to what is expected.
+// Returns the Euclidean distance, relative to the expected vector's norm.
 double distance(const std::vector<float>& own, const std::vector<float>& expected) {
   const RowProducts sums = row_products(expected.data(), own.data(), std::ssize(own));
   return Match{sums.first, std::max(sums.first + sums.second - (2 * sums.mixed), 0.0)}.relative();
@@ -41,10 +41,10 @@ double cosine(const std::vector<float>& first, const std::vector<float>& second)
 }
 
 // Smoothing is recognized from the stored weights: a norm's divisors from its gain, and a linear's from the factor
-// that best fits each of its rows. What reads those channels must then have been multiplied by the same.
+// that best fits each of its rows. The linears that read those channels must have been multiplied by the same.
 class Comparison {
  public:
-  // Unless it `seeks_transforms`, each tensor is compared as it is.
+  // Without `seeks_transforms`, each tensor is compared as it is.
   Comparison(const Checkpoint& checkpoint, const Checkpoint& source, bool seeks_transforms, Provenance& provenance,
              Findings& findings)
       : checkpoint_(checkpoint),
@@ -65,7 +65,7 @@ class Comparison {
     may_hide_smoothing_ = checkpoint.model.layers.empty() && has_smoothable_scheme() && has_changed_vector();
   }
 
-  // Before any is compared, since the site before it may have changed with it.
+  // Applies the site's rotation or reordering to the source. It changes the site before too, so it has to come first.
   void rearrange_source(const Site* before, const Site& site) {
     const auto note = [&](bool found) {
       if (found) rearranged_.push_back(site.linears[0].weight_name());
@@ -121,11 +121,11 @@ class Comparison {
 
   WeightErrors finish() && {
     if (!smoothed_.empty()) {
-      findings_.note("changed by smoothing, in step with the weights that follow: " +
+      findings_.note("smoothing scales were folded into these tensors, and the layers after them compensate: " +
                      some_of(compact_names(smoothed_)));
     }
     if (!rearranged_.empty()) {
-      findings_.note("their inputs are turned, reordered or shifted, in step with what makes them: " +
+      findings_.note("these layers were rotated, reordered or shifted, so they are compared after allowing for that: " +
                      some_of(compact_names(rearranged_)));
     }
     return std::move(errors_);
@@ -149,26 +149,26 @@ class Comparison {
     });
   }
 
-  // What the absorber's bias has lost, the site's own must have gained.
+  // Applies the shift that centered a site's inputs. What the producer's bias lost, the site's own must have gained.
   void shift_source(const Site& site, std::span<const float> divisors) {
-    const Absorber& maker = *site.absorber;
-    if (!is_comparable(maker.bias) || is_same(maker.bias) || is_same(site.linears[0].name("bias"))) return;
-    const std::vector<float> before = values_of(source_, maker.bias);
-    const std::vector<float> after = values_of(stored_, maker.bias);
-    std::vector<float> shifts(site.linears[0].cols / maker.repeats);
+    const Absorber& producer = *site.absorber;
+    if (!is_comparable(producer.bias) || is_same(producer.bias) || is_same(site.linears[0].name("bias"))) return;
+    const std::vector<float> before = values_of(source_, producer.bias);
+    const std::vector<float> after = values_of(stored_, producer.bias);
+    std::vector<float> shifts(site.linears[0].cols / producer.repeats);
     std::vector<float> expected = before;
     Match change;
     for (int64_t channel = 0; channel < site.linears[0].cols; ++channel) {
-      const int64_t row = maker.row_of(channel);
+      const int64_t row = producer.row_of(channel);
       const float shift = before[row] - (after[row] * (divisors.empty() ? 1 : divisors[channel]));
-      shifts[maker.source_of(channel)] = shift;
+      shifts[producer.source_of(channel)] = shift;
       expected[row] = after[row];
       change.weight += before[row] * before[row];
       change.error += shift * shift;
     }
     if (!std::isfinite(change.error)) return;
     source_.shift(site, shifts);
-    if (are_near(after, expected)) judged_.insert(maker.bias);  // A fused one has other rows too.
+    if (are_near(after, expected)) judged_.insert(producer.bias);  // A fused bias has other rows too.
     if (change.relative() > kLeastShift) rearranged_.push_back(site.linears[0].weight_name());
   }
 
@@ -185,14 +185,14 @@ class Comparison {
     });
   }
 
-  // As the checkpoint's files have it.
+  // Returns the tensor that the files hold, which for a quantized linear is its codes.
   const TensorInfo& stored_tensor(const std::string& name) const {
     const auto& linears = stored_.packed().linears;
     const auto linear = linears.find(leaf_of(name) == "weight" ? parent_of(name) : name);
     return linear != linears.end() ? linear->second->codes_tensor() : *stored_.find(name);
   }
 
-  // But for a cast to another type of float.
+  // Whether a tensor equals the source's, apart from a cast to another float type.
   bool is_same(const std::string& name) {
     const TensorInfo& own = *stored_.find(name);
     const TensorInfo& theirs = *source_.find(name);
@@ -220,7 +220,7 @@ class Comparison {
     return values;
   }
 
-  // Empty where nothing was folded.
+  // Returns the smoothing divisor of each channel. Empty if none were folded into the absorber.
   std::vector<float> divisors_of(const Absorber& absorber, int64_t channels) {
     std::vector<float> divisors;
     if (absorber.linear) {
@@ -263,11 +263,11 @@ class Comparison {
       if (nearer && after != before) accept_smoothed(name);
     } else if (after == before) {
       findings_.error(*stored_.find(name),
-                      "it is the source's, but the outputs that it is added to are scaled otherwise");
+                      "this bias equals the source's, although smoothing scaled the outputs that it is added to");
     }
   }
 
-  // Takes the factors, unless the linear is nearer to its source without them.
+  // Matches a linear with the smoothing factors applied. If it is nearer to its source without them, they are cleared.
   Match match_inputs(const MatrixSpec& linear, std::span<const float>& factors, const Absorber* absorber) {
     const auto absorbing = absorbing_.find(linear.module);
     const std::vector<bool> free_rows = absorbing != absorbing_.end() ? absorbing->second : std::vector<bool>();
@@ -287,9 +287,10 @@ class Comparison {
     }
     factors = {};
     if (absorber->linear && within_rounding_.contains(absorber->linear->module)) return unscaled;
-    findings_.error(stored_tensor(absorber->tensor),
-                    fmt::format("its outputs are scaled otherwise than the source's, but {} does not make up for that",
-                                located(stored_tensor(linear.weight_name()))));
+    findings_.error(
+        stored_tensor(absorber->tensor),
+        fmt::format("its outputs are scaled relative to the source's, as by smoothing, but {} does not compensate",
+                    located(stored_tensor(linear.weight_name()))));
     judged_.insert(absorber->tensor);
     return unscaled;
   }
@@ -321,7 +322,7 @@ class Comparison {
 
   // A method such as GPTQ trades error in the weights for less in the outputs, but not by this much.
   void grade(const MatrixSpec& linear, std::span<const float> factors, double error) {
-    constexpr double kTimesPlain = 2.5;
+    constexpr double kTimesRtn = 2.5;
     constexpr double kForFloats = 0.02;
     constexpr double kForDecoded = 0.4;
     const std::string name = linear.weight_name();
@@ -347,11 +348,11 @@ class Comparison {
     }
     errors_.emplace_back(linear.module, error);
     if (error < usual_error(*packed)) return;
-    const double plain = matcher_.plain_error(linear, factors);
-    if (error < std::min(kTimesPlain * plain, 0.5 * (1 + plain)) || provenance_.measured(linear.module, error)) return;
+    const double plain = matcher_.rtn_error(linear, factors);
+    if (error < std::min(kTimesRtn * plain, 0.5 * (1 + plain)) || provenance_.measured(linear.module, error)) return;
     findings_.add({!may_hide_smoothing_ || !resembles_source(linear), packed->codes_tensor().file,
                    packed->codes_tensor().name,
-                   fmt::format("it differs by {:.0f}% from the source's, in {}; plain rounding gives {:.1f}%",
+                   fmt::format("it differs by {:.0f}% from the source's, in {}; round-to-nearest gives {:.1f}%",
                                100 * error, theirs, 100 * plain)});
   }
 
@@ -364,8 +365,8 @@ class Comparison {
   bool source_is_quantized_;
   bool may_hide_smoothing_ = false;
   std::unordered_map<std::string, std::vector<bool>> absorbing_;     // By module: the rows that can take divisors.
-  std::unordered_map<std::string, std::vector<float>> row_factors_;  // Of those that have taken some.
-  // Those whose factors may instead come from rounding a second time, which keeps many codes and moves their scales.
+  std::unordered_map<std::string, std::vector<float>> row_factors_;  // By module: the factors found.
+  // These modules' factors may instead come from rounding a second time, which keeps many codes and moves their scales.
   std::unordered_set<std::string> within_rounding_;
   std::unordered_set<std::string> judged_;
   std::vector<std::string> smoothed_;
@@ -431,7 +432,7 @@ Outcome compare_all(const Checkpoint& checkpoint, const Checkpoint& source, bool
   return outcome;
 }
 
-// Of the layers that have findings.
+// Returns the degenerate layers among those that have findings.
 std::set<std::string> degenerate_layers(const WeightSource& source, const Findings& findings) {
   std::set<std::string> doubted;
   for (const Finding& finding : findings.all()) doubted.insert(layer_of(finding.tensor));
@@ -469,8 +470,9 @@ WeightErrors compare_tensors(const Checkpoint& checkpoint, const Checkpoint& sou
   }
   for (const std::string& note : outcome.findings.notes()) findings.note(note);
   if (!unrecovered.empty()) {
-    findings.skip("the weights of " + some_of(compact_names({unrecovered.begin(), unrecovered.end()})),
-                  "they are as tare wrote them, but the source's are too degenerate to show how they were transformed");
+    findings.skip(
+        "the weights of " + some_of(compact_names({unrecovered.begin(), unrecovered.end()})),
+        "their checksums match, but the source's weights are too degenerate to show which transform tare applied");
     std::erase_if(outcome.errors, [&](const auto& entry) { return unrecovered.contains(layer_of(entry.first)); });
   }
   if (checkpoint.model.layers.empty()) {

@@ -1,3 +1,4 @@
+// Checks a checkpoint's config files against each other.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,9 +18,9 @@ void compare_lists(const Checkpoint& checkpoint, Findings& findings) {
     std::vector<std::string> odd;
     std::ranges::set_symmetric_difference(here, there, std::back_inserter(odd));
     if (!odd.empty()) {
-      findings.error(
-          other.file, odd[0],
-          fmt::format("its exclusions differ from those of {}: only one has {}", file_name(first.file), some_of(odd)));
+      findings.error(other.file, odd[0],
+                     fmt::format("its exclusions differ from those of {}: only one of the two lists {}",
+                                 file_name(first.file), some_of(odd)));
     }
   }
 }
@@ -31,7 +32,8 @@ void compare_readability(const Checkpoint& checkpoint, Findings& findings) {
   for (const Declaration& other : checkpoint.declarations) {
     for (const Problem& problem : other.unsupported) {
       findings.error(other.file, "",
-                     fmt::format("{}: {}; {} says otherwise", problem.place, problem.cause, file_name(readable->file)));
+                     fmt::format("{}: {}; {} declares a setting that tare can read, so the two disagree", problem.place,
+                                 problem.cause, file_name(readable->file)));
     }
   }
 }

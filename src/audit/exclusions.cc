@@ -1,3 +1,4 @@
+// Checks that each engine loads a checkpoint, and builds every linear as it is stored.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,14 +12,14 @@
 namespace tare {
 namespace {
 
-// With no engine, it reads names as tare's own --exclude does.
+// One engine's reading of the exclusions. Without an engine, names are read as tare's own --exclude reads them.
 struct Reading {
   Reading(const Checkpoint& checkpoint, const Engine* reader)
       : engine(reader),
         list(engine != nullptr ? engine->follows(checkpoint.declarations) : checkpoint.declarations[0]),
         groups(list.declaration()) {}
 
-  // Empty if the engine would build the unit as it is stored.
+  // Says how the engine would build the module otherwise than it is stored. Empty if it would not.
   std::string fault(const StoredModule& unit) const {
     const std::string file = file_name(list.declaration().file);
     if (!(engine != nullptr ? engine->builds(list, unit) : list.concerns(unit))) return "";
@@ -79,7 +80,7 @@ void audit_exclusions(const Checkpoint& checkpoint, const Engines& targets, Clai
       const std::string fault = reading.fault(unit);
       if (fault.empty()) continue;
       if (is_asked(reading)) faults[fault].push_back(reading.engine);
-      // An MTP layer is built only to speculate.
+      // Engines build an MTP layer only for speculative decoding, so a fault there does not stop the load.
       if (is_certain && reading.engine != nullptr && unit.place != Place::kDraft &&
           claims.of(*reading.engine).verdict.answer <= Answer::kNotKnown) {
         claims.deny(*reading.engine, fmt::format("of {}: {}", unit.name, fault));
@@ -104,7 +105,7 @@ Claims audit_engines(const Checkpoint& checkpoint, const Engines& targets, const
   }
   const auto is_open = [](const Claim& claim) { return claim.verdict.answer == Answer::kNotKnown; };
   if (targets.empty() && claims.engines().empty() && std::ranges::any_of(claims.all, is_open)) {
-    findings.skip("whether it loads", "tare can vouch for no engine");
+    findings.skip("whether it loads", "no engine is known to load it");
   }
   findings.attempt([&] { audit_exclusions(checkpoint, targets, claims, findings); });
   return claims;

@@ -1,3 +1,4 @@
+// Collects what `verify` finds: errors, warnings, notes, and what it could not check.
 #pragma once
 
 #include <set>
@@ -11,11 +12,11 @@
 namespace tare {
 
 struct Finding {
-  bool is_error = true;  // Else a warning.
+  bool is_error = true;  // False for a warning.
   std::string file;
-  std::string tensor;         // Or a module, or empty.
+  std::string tensor;         // It may also name a module, or be empty.
   std::string message;        // It names any other file that is involved.
-  bool is_suspicion = false;  // It rests on what models are usually like.
+  bool is_suspicion = false;  // It rests on statistics, which a sound model can fail.
 };
 
 struct Unchecked {
@@ -33,21 +34,21 @@ class Findings {
     add({false, file, tensor, message});
   }
   void warning(const TensorInfo& tensor, const std::string& message) { warning(tensor.file, tensor.name, message); }
-  // One that repeats an earlier finding is dropped.
+  // Drops a finding that repeats an earlier one.
   void add(Finding finding);
   void suspect(const TensorInfo& tensor, const std::string& message, bool is_error = false) {
     add({is_error, tensor.file, tensor.name, message, true});
   }
-  // For a checkpoint whose oddities are known to be its source's. Returns how many there were.
+  // Removes the suspicions, and returns how many there were.
   int64_t drop_suspicions();
   void skip(std::string what, std::string why) { unchecked_.push_back({std::move(what), std::move(why)}); }
-  // A fact that is worth knowing, and is no fault.
+  // Records a fact that is worth knowing, but is no fault.
   void note(std::string text) { notes_.push_back(std::move(text)); }
 
   Complain complain() {
     return [this](const Problem& problem) { error(problem.file, problem.place, problem.cause); };
   }
-  // Files the input's fault as an error, and says whether there was none.
+  // Runs a check, and records an Error about the input as a finding. Returns whether there was none.
   bool attempt(const std::function<void()>& check);
 
   const std::vector<Finding>& all() const { return findings_; }
@@ -62,9 +63,8 @@ class Findings {
   std::vector<std::string> notes_;
 };
 
-// Without its folder.
 std::string file_name(const std::string& path);
-// "NAME in FILE"
+// Returns "NAME in FILE".
 std::string located(const TensorInfo& tensor);
 
 }  // namespace tare

@@ -1,3 +1,4 @@
+// Checks the linears that engines fuse or load together, and the scales that every layer needs.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace tare {
 namespace {
 
-// A linear that is stored in some form that is understood.
+// A linear that tare can read, as floats or as codes.
 struct Member {
   const TensorInfo* tensor;
   const PackedLinear* packed;  // Null for floats.
@@ -29,7 +30,7 @@ std::vector<Member> members_of(const Site& site, const StoredWeights& weights) {
   return members;
 }
 
-// Blames those that are in the minority.
+// Reports the members whose format differs from the majority's.
 void check_formats(const std::vector<Member>& members, std::string_view relation, Findings& findings) {
   std::map<std::string, int64_t> counts;
   for (const Member& member : members) ++counts[member.kind()];
@@ -93,7 +94,7 @@ void check_pre_scales(const Checkpoint& checkpoint, Findings& findings) {
     if (part == nullptr) return;
     if (site.role != Role::kExpert) examples.emplace(kind(site, linear), &part->tensor);
     if (linear.scheme.smoothing != Smoothing::kNone) return;
-    findings.error(part->tensor, fmt::format("{} names {}, under which vLLM and SGLang ignore a pre-scale",
+    findings.error(part->tensor, fmt::format("{} names {}, a scheme without pre-scales, so engines may ignore this one",
                                              file_name(checkpoint.declarations[0].file), linear.scheme.name));
   });
   const Layout& layout = checkpoint.layout();
@@ -104,8 +105,9 @@ void check_pre_scales(const Checkpoint& checkpoint, Findings& findings) {
     for (const Part& part : layout.parts({linear.matrix, linear.scheme})) {
       if (part.content != Content::kPreScale) continue;
       findings.error(linear.codes_tensor().file, part.tensor.name,
-                     example != examples.end() ? "this scale is missing, but there is " + located(*example->second)
-                                               : "this scale is missing");
+                     example != examples.end()
+                         ? "this scale is missing, although other layers have one, such as " + located(*example->second)
+                         : "this scale is missing");
     }
   });
 }
@@ -130,9 +132,10 @@ void check_caches(const Checkpoint& checkpoint, Findings& findings) {
     }
     for (const TensorInfo& scale : checkpoint.layout().cache_scales(cache, checkpoint.float_type)) {
       const TensorInfo& example = packed.cache_scales.begin()->second.tensor;
-      findings.error(example.file, scale.name,
-                     fmt::format("this scale is missing, but {} quantizes the KV cache and there is {}",
-                                 file_name(config), example.name));
+      findings.error(
+          example.file, scale.name,
+          fmt::format("this scale is missing, but {} quantizes the KV cache and other layers have theirs, such as {}",
+                      file_name(config), example.name));
     }
   }
 }

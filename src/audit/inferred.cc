@@ -1,3 +1,4 @@
+// Checks a model of an unknown family for missing layers, linears, experts and heads.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr int64_t kMostCounted = 4096;
 
-// 0 if no key holds a plausible one.
+// Returns the first plausible count under one of the keys, or 0.
 int64_t declared_count(const Checkpoint& checkpoint, std::initializer_list<std::string_view> keys) {
   const Field text = checkpoint.config["text_config"].or_else(checkpoint.config);
   for (const std::string_view key : keys) {
@@ -121,7 +122,8 @@ void check_inferred_tie(const Checkpoint& checkpoint, Findings& findings) {
                                                                  "tok_embeddings", "embed_in", "embeddings", "embed"});
   const TensorInfo* head = find_table(*checkpoint.weights, {"lm_head", "head", "embed_out", "output", "output_layer"});
   if (!tied.present() || embedding == nullptr) {
-    findings.skip("the tie of head and embedding", "config.json or the names do not tell what it should be");
+    findings.skip("whether the head is tied to the embedding as declared",
+                  "config.json does not say, or no tensor is named like an embedding");
   } else if (!tied.boolean() && head == nullptr && is_for_generation(checkpoint.config, checkpoint.folder)) {
     findings.error(checkpoint.config.file(), "lm_head.weight",
                    "this tensor is missing, but the head is not tied to " + located(*embedding));

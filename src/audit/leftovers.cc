@@ -1,3 +1,4 @@
+// Checks the tensors that belong to no decoder layer.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +15,7 @@ bool is_all_zero(const WeightSource& source, const TensorInfo& tensor) {
   return std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes);
 }
 
-// Returns whether it was reported.
+// Reports a scale or zero point that no linear uses. Returns whether the tensor is such a companion of codes.
 bool check_companion(const Checkpoint& checkpoint, const TensorInfo& tensor, Findings& findings) {
   static const LayoutTraits::Names kCompanions = names_in_all_layouts(&LayoutTraits::companions);
   const auto ending = std::ranges::find_if(kCompanions, [&](std::string_view name) {
@@ -28,8 +29,8 @@ bool check_companion(const Checkpoint& checkpoint, const TensorInfo& tensor, Fin
   const auto leaves_it_unused = [&](const Layout* layout) { return layout->traits().unused_zeros == *ending; };
   if (linear == packed.linears.end()) {
     findings.error(tensor, checkpoint.declarations.empty()
-                               ? "it belongs to a quantization, but config.json describes none"
-                               : "it belongs to a quantized linear, but that has no codes");
+                               ? "it is a scale or zero point, but config.json describes no quantization"
+                               : "it is a scale or zero point, but its linear has no quantized weights");
   } else if (std::ranges::none_of(all_layouts(), leaves_it_unused) || !is_all_zero(*checkpoint.weights, tensor)) {
     findings.error(tensor, fmt::format("{} names {}, which has no such tensor, so engines would ignore it",
                                        file_name(checkpoint.declarations[0].file), describe(linear->second->scheme)));
@@ -63,7 +64,8 @@ void audit_leftovers(const Checkpoint& checkpoint, Findings& findings) {
     }
   }
   if (!unused.empty()) {
-    findings.suspect(*weights.find(unused[0]), "no part of the model that config.json describes: " + some_of(unused));
+    findings.suspect(*weights.find(unused[0]),
+                     "the model that config.json describes does not use these tensors: " + some_of(unused));
   }
   check_draft_layers(checkpoint, findings);
 }

@@ -33,8 +33,9 @@ void note_undeclared(const Checkpoint& checkpoint, Findings& findings) {
 void settle_suspicions(Provenance& provenance, Findings& findings) {
   if (std::ranges::none_of(findings.all(), &Finding::is_suspicion) || !provenance.is_own_quantization()) return;
   const Finding first = *std::ranges::find_if(findings.all(), &Finding::is_suspicion);
-  findings.note(fmt::format("oddities that come from the source: {}, such as {}: {}", findings.drop_suspicions(),
-                            first.tensor.empty() ? file_name(first.file) : first.tensor, first.message));
+  findings.note(fmt::format(
+      "unusual values that come from the source, since the files are as tare wrote them: {}, such as {}: {}",
+      findings.drop_suspicions(), first.tensor.empty() ? file_name(first.file) : first.tensor, first.message));
 }
 
 void note_limits(const Checkpoint& checkpoint, Provenance& provenance, bool has_source, Findings& findings) {

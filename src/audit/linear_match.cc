@@ -37,7 +37,7 @@ Matrix LinearMatcher::read_stored(const MatrixSpec& matrix, Range rows) {
 
 Match LinearMatcher::match(const MatrixSpec& matrix, std::span<const float> factors,
                            const std::vector<bool>& free_rows) {
-  // Of the source's row and its difference from the stored one, so that a small error is not lost in rounding.
+  // The sums are of the source's row and of its difference from the stored one, so a small error does not cancel away.
   std::vector<RowProducts> sums(matrix.expert_rows());
   for (const Range rows : matrix.bands()) {
     const ConstMatrix source = read_source(matrix, rows, factors);
@@ -62,7 +62,7 @@ Match LinearMatcher::match(const MatrixSpec& matrix, std::span<const float> fact
   return match;
 }
 
-double LinearMatcher::plain_error(const MatrixSpec& matrix, std::span<const float> factors) {
+double LinearMatcher::rtn_error(const MatrixSpec& matrix, std::span<const float> factors) {
   Format format = stored_.scheme_of(matrix)->weights;
   if (!format.is_microscaled()) format.scale = DType::kF32;
   if (format.block_rows == 1 && matrix.cols % format.block_cols(matrix.cols) != 0) format.block = kWholeRow;

@@ -1,4 +1,4 @@
-// How near a stored linear is to its source's.
+// Measures how near a stored linear is to its source's.
 #pragma once
 
 #include <span>
@@ -8,13 +8,13 @@
 
 namespace tare {
 
-// Sums of squares over the matrix.
+// Sums of squares of the source's weights and of the error.
 struct Match {
   double weight = 0;
   double error = 0;
-  double weight_by_rows = 0;  // With each free row of the source at its best factor.
+  double weight_by_rows = 0;  // The same two sums, with each free row at its best factor.
   double error_by_rows = 0;
-  std::vector<float> row_factors;  // For the rows of one expert.
+  std::vector<float> row_factors;  // Those factors, for the rows of one expert.
 
   double relative() const;
 };
@@ -23,11 +23,11 @@ class LinearMatcher {
  public:
   LinearMatcher(const StoredWeights& stored, const WeightSource& source) : stored_(stored), source_(source) {}
 
-  // Against the source with each column multiplied by its factor, if there are any. A pre-scale is taken into account.
-  // `free_rows` is for one expert, and may be empty for none.
+  // Compares with the source after multiplying its columns by `factors`, if any, and allows for a stored pre-scale.
+  // `free_rows` marks the rows of one expert that smoothing may have scaled, and may be empty.
   Match match(const MatrixSpec& matrix, std::span<const float> factors, const std::vector<bool>& free_rows);
-  // The relative error that plain rounding gives the first band of that.
-  double plain_error(const MatrixSpec& matrix, std::span<const float> factors);
+  // Returns the relative error that round-to-nearest gives on the first band of that scaled source.
+  double rtn_error(const MatrixSpec& matrix, std::span<const float> factors);
 
  private:
   Matrix read_source(const MatrixSpec& matrix, Range rows, std::span<const float> factors);

@@ -24,9 +24,9 @@ class Provenance {
       : report_(std::move(report)), check_integrity_(std::move(check_integrity)) {}
 
   Integrity integrity();
-  // Whether it is as `quantize` left it. `convert` only passes on what it was given, faults included.
+  // Whether the files are as `quantize` left them. `convert` does not count, since it passes its source's faults on.
   bool is_own_quantization() { return record().has_value(); }
-  // These are false of any other.
+  // These two are false for any other checkpoint.
   bool is_transformed() { return record() && record()->transformed; }
   bool warned(const std::string& warning) { return record() && record()->warnings.contains(warning); }
   // Whether `quantize` measured about this relative error in the module.

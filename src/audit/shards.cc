@@ -1,3 +1,4 @@
+// Checks a checkpoint's shards against their index, and opens what can be read.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -45,8 +46,8 @@ class ShardAudit {
       const Path path = file_in_model(tensors_.folder(), shard);
       for (auto& [info, reader] : read_shard(path)) {
         data_bytes_ += info.bytes();
-        if (const TensorInfo* twin = tensors_.find(info.name)) {
-          findings_.error(info, fmt::format("it is stored a second time, in {}", file_name(twin->file)));
+        if (const TensorInfo* duplicate = tensors_.find(info.name)) {
+          findings_.error(info, fmt::format("it is stored a second time, in {}", file_name(duplicate->file)));
         } else {
           tensors_.add(std::move(info), std::move(reader));
         }
@@ -86,13 +87,14 @@ class ShardAudit {
       if (shard == shard_of_.end()) {
         findings_.error(tensor, fmt::format("{} does not list it", kWeightsIndexFile));
       } else if (tensors_.folder() / shard->second != tensor.file) {
-        findings_.error(tensor, fmt::format("{} puts it in {}, but it is here", kWeightsIndexFile, shard->second));
+        findings_.error(tensor,
+                        fmt::format("{} puts it in {}, but it is in this file", kWeightsIndexFile, shard->second));
       }
     }
     for (const auto& [name, shard] : shard_of_) {
       if (tensors_.find(name) != nullptr || unread_.contains(shard)) continue;
       findings_.error(tensors_.folder() / shard, name,
-                      fmt::format("{} puts it in this shard, but it is in none", kWeightsIndexFile));
+                      fmt::format("{} puts it in this shard, but no shard holds it", kWeightsIndexFile));
     }
     // Some writers count the headers too.
     if (unread_.empty() && declared_bytes_ >= 0 && declared_bytes_ != data_bytes_ && declared_bytes_ != file_bytes_) {
@@ -121,7 +123,7 @@ TensorSet audit_shards(const Path& folder, Findings& findings) {
   }
   const std::vector<Path> entries = list_folder(folder);
   const auto is_shard = [](const Path& path) { return is_shard_name(path.filename()); };
-  if (std::ranges::none_of(entries, is_shard)) return read_shards(folder);  // It says what is wrong.
+  if (std::ranges::none_of(entries, is_shard)) return read_shards(folder);  // It throws, and says why.
   if (!path_exists(folder / kSingleWeightsFile)) {
     findings.error(folder / kWeightsIndexFile, "", "it is missing, but the folder has shards");
   }

@@ -1,3 +1,4 @@
+// Compares a checkpoint's config, tokenizer and other side files with its source's.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -60,7 +61,8 @@ void compare_configs(const Field& own, const Field& theirs, Findings& findings) 
                                  printable(dump_json(value.json()), 80)));
   }
   if (!one_sided.empty()) {
-    findings.warning(own.file(), "", "only it or only the source's sets " + comma_list(one_sided));
+    findings.warning(own.file(), "",
+                     "these keys are set in only one of this config and the source's: " + comma_list(one_sided));
   }
 }
 
@@ -84,9 +86,9 @@ void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, 
         if (const auto clean = scrubber.rewritten(file); clean && read_start(own, std::ssize(*clean) + 1) == *clean)
           return;
         const bool truncates = has_gained_truncation(own, source.folder / file);
-        findings.add(
-            {truncates, own, "",
-             truncates ? "it truncates every text, which the source's does not" : "it differs from the source's"});
+        findings.add({truncates, own, "",
+                      truncates ? "this tokenizer truncates every text, which the source's does not"
+                                : "it differs from the source's"});
       }
     });
   }

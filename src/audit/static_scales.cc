@@ -9,14 +9,14 @@
 namespace tare {
 namespace {
 
-constexpr double kWithered = 1e-3;
+constexpr double kVanishing = 1e-3;
 constexpr double kLargestUsual = 1e5;
 constexpr double kSmallestUsual = 1e-10;
 
 // `range` is the largest activation that the scale is made for.
 void check_range(const TensorInfo& scale, double range, const WeightExtremes& extremes, Findings& findings) {
   const double most = std::max(kLargestUsual, extremes.largest_activation());
-  if (range > most || (range < kSmallestUsual && !extremes.has_withered())) {
+  if (range > most || (range < kSmallestUsual && !extremes.has_vanishing_weights())) {
     findings.suspect(
         scale,
         fmt::format("it is made for activations of up to {:.3g}, which is far from what these weights give", range),
@@ -51,7 +51,7 @@ void check_cache_scales(const Checkpoint& checkpoint, const WeightExtremes& extr
     const double value = read_scalar(scale, findings.complain());
     if (!std::isnormal(static_cast<float>(value))) {
       findings.error(scale.tensor,
-                     fmt::format("it is a factor of {:.3g}, which engines cannot take the reciprocal of", value));
+                     fmt::format("this scale is {:.3g}, too extreme for engines to take its reciprocal", value));
     }
     check_range(scale.tensor, value * kE4M3.largest, extremes, findings);
     if (!names_kv_scale(name)) continue;
@@ -69,14 +69,14 @@ void check_cache_scales(const Checkpoint& checkpoint, const WeightExtremes& extr
 void WeightExtremes::add_matrix(double peak, int64_t inputs) {
   if (!std::isfinite(peak)) return;
   amplification_ = std::max(amplification_, peak * static_cast<double>(inputs));
-  has_withered_ = has_withered_ || peak < kWithered;
+  has_vanishing_weights_ = has_vanishing_weights_ || peak < kVanishing;
 }
 
-// Gemma's norms multiply by 1 + weight. A bias of zeros has not withered.
+// Gemma's norms multiply by 1 + weight. A bias of zeros does not count as vanishing.
 void WeightExtremes::add_vector(double peak) {
   if (!std::isfinite(peak)) return;
   gain_ = std::max(gain_, 1 + peak);
-  has_withered_ = has_withered_ || (peak > 0 && peak < kWithered);
+  has_vanishing_weights_ = has_vanishing_weights_ || (peak > 0 && peak < kVanishing);
 }
 
 double WeightExtremes::largest_activation() const { return std::pow(gain_ * amplification_, 2); }

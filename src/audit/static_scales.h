@@ -6,21 +6,21 @@
 
 namespace tare {
 
-// How large and how small the weights are, which bounds what the activations can be.
+// Tracks how large and how small the weights are, which bounds what the activations can be.
 class WeightExtremes {
  public:
-  // `peak` is the largest magnitude in it.
+  // `peak` is the tensor's largest magnitude.
   void add_matrix(double peak, int64_t inputs);
   void add_vector(double peak);
 
-  // After a norm, a linear, and a product of two such outputs, as in a gated MLP.
+  // Bounds what a norm, a linear and a product of two such outputs can give, as in a gated MLP.
   double largest_activation() const;
-  bool has_withered() const { return has_withered_; }
+  bool has_vanishing_weights() const { return has_vanishing_weights_; }
 
  private:
   double gain_ = 1;
   double amplification_ = 1;
-  bool has_withered_ = false;
+  bool has_vanishing_weights_ = false;
 };
 
 void audit_static_scales(const Checkpoint& checkpoint, const WeightExtremes& extremes, Findings& findings);

@@ -1,3 +1,4 @@
+// Reads every code, scale and float of a checkpoint, and finds the values that cannot be right.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -16,10 +17,10 @@ namespace tare {
 namespace {
 
 constexpr float kSmallestNormal = std::numeric_limits<float>::min();
-constexpr double kImplausible = 1e5;   // As the largest weight.
+constexpr double kImplausible = 1e5;   // No real weight is this large.
 constexpr double kOverflowing = 1e15;  // A norm's sum of squares is then beyond F32.
 
-// Of an integer format, without its zero point.
+// Returns a code as a signed integer, before its zero point is subtracted.
 int integer_at(const QuantizedTensor& codes, int64_t index) {
   if (codes.format.element.bits == 8) return std::to_integer<int8_t>(codes.codes.bytes()[index]);
   return ((std::to_integer<int>(codes.codes.bytes()[index / 2] >> (index % 2 * 4)) & 15) ^ 8) - 8;
@@ -106,12 +107,12 @@ class LinearAudit {
     if (std::ranges::count_if(scales_, is_zero) == 0) return;
     for (int64_t block = 0; block < std::ssize(scales_); ++block) {
       if (!is_zero(scales_[block]) || is_zero_block(codes_, block)) continue;
-      // A subnormal scale, which GPUs flush to zero, is right for weights that have withered that far.
+      // GPUs flush a subnormal scale to zero, but it is right for weights that small, so it is only a suspicion.
       const TensorInfo& scales = linear.part(Content::kScales)->tensor;
-      findings_.add(
-          {true, scales.file, scales.name,
-           fmt::format("it holds a scale of zero, which wipes out codes of {}", located(linear.codes_tensor())),
-           scales_[block] != 0});
+      findings_.add({true, scales.file, scales.name,
+                     fmt::format("it holds a scale of zero, although that block of {} has nonzero codes",
+                                 located(linear.codes_tensor())),
+                     scales_[block] != 0});
       return;
     }
   }
@@ -150,9 +151,9 @@ class LinearAudit {
                                            "another zero-point convention; --against would tell",
                                            config));
     } else if (lowest_zero && zeros != nullptr && zeros->less_one) {
-      findings_.warning(
-          zeros->tensor,
-          "it stores a zero point as all ones, which readers of GPTQ's first format take in different ways");
+      findings_.warning(zeros->tensor,
+                        "a zero point of 0 is stored minus 1 and wraps around, and readers of this format differ in "
+                        "how they decode that");
     }
   }
 
@@ -184,15 +185,15 @@ class LinearAudit {
     // A few outliers may be the model's own.
     const bool overflows = top > (mostly_large ? kImplausible : kOverflowing);
     if (!overflows) extremes_.add_matrix(top, linear.matrix.cols);
-    // An expert that training never reached may have withered away.
-    const bool withered =
+    // The weights of an expert that training never reached may have decayed to almost nothing.
+    const bool vanishing =
         top > 0 && top < 1 / kOverflowing && linear.matrix.module.find(".experts.") == std::string::npos;
     if (!has_source_ && std::isfinite(bound) && top > kImplausible) {
       findings_.suspect(
           scales,
           fmt::format("it gives weights of up to {:.3g}, which is beyond F16: it may be stored as its reciprocal", top),
           overflows);
-    } else if (!has_source_ && withered) {
+    } else if (!has_source_ && vanishing) {
       findings_.suspect(scales,
                         fmt::format("it gives weights of at most {:.3g}; --against would tell if that is right", top));
     }
@@ -200,7 +201,7 @@ class LinearAudit {
          {std::pair(Content::kTensorScale, linear.tensor_scale), {Content::kInputScale, linear.input_scale}}) {
       if (scale >= kSmallestNormal && scale <= 1 / kSmallestNormal) continue;
       findings_.error(linear.part(content)->tensor,
-                      fmt::format("it is a factor of {:.3g}, which engines cannot take the reciprocal of", scale));
+                      fmt::format("this scale is {:.3g}, too extreme for engines to take its reciprocal", scale));
     }
     // TensorRT-LLM brings W4A8's weights into E4M3 by this scale.
     if (peak != nullptr && std::isfinite(top) &&

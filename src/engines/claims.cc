@@ -26,7 +26,7 @@ bool divides(int ranks, const Use& use, int64_t block) {
   return std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % (ranks * height) == 0; });
 }
 
-// No engine splits a head, and few split a group or a tile. `engine` may be null.
+// Returns the tensor-parallel sizes that split no head, group or tile. `engine` may be null.
 std::vector<int> dividing_ranks(const Usage& usage, const Engine* engine) {
   std::vector<int> sizes{1};
   for (int ranks = 2; ranks <= kMostRanks; ranks *= 2) {
@@ -60,8 +60,8 @@ std::vector<const Gpu*> gpus_to_try(const Gpu* named) {
   return gpus;
 }
 
-// What holds for several GPUs is what holds for the best. Of two that do not load it, the newer one gives the reason,
-// since the older one may only lack the hardware.
+// Keeps the best verdict over several GPUs. Of two that do not load it, the newer one gives the reason, since the older
+// one may only lack the hardware.
 class BestVerdict {
  public:
   void add(Verdict verdict, const Gpu& gpu) {

@@ -1,4 +1,4 @@
-// What tare says of a checkpoint and each engine, on one GPU or on any.
+// Says which engines load a checkpoint, on which GPUs, and over how many of them.
 #pragma once
 
 #include <string>
@@ -11,9 +11,9 @@ namespace tare {
 struct Claim {
   const Engine* engine = nullptr;
   Verdict verdict;
-  Verdict of_format;             // Given code for the family, and GPUs that are large enough.
-  std::vector<const Gpu*> gpus;  // That it loads on.
-  std::vector<int> ranks;        // The sizes of tensor parallelism that work on all of those; empty unless it serves.
+  Verdict of_format;             // The verdict if it had the family's code and enough memory.
+  std::vector<const Gpu*> gpus;  // Those on which it loads.
+  std::vector<int> ranks;        // The tensor-parallel sizes that work on all of those, for a server.
 };
 
 struct Claims {
@@ -21,10 +21,10 @@ struct Claims {
   Claims(Usage asked, const Gpu* on);
 
   const Claim& of(const Engine& engine) const;
-  // For a fault that the usage does not show.
+  // Overrules an engine's verdict, for a fault that the usage does not show.
   void deny(const Engine& engine, std::string reason);
   Engines engines() const;  // Those that load it.
-  // Those that every server which loads it takes. Without any, those that its shapes divide by, and that fit.
+  // Returns the tensor-parallel sizes that suit the shapes, fit the GPU, and work in every server that loads it.
   std::vector<int> ranks() const;
   // Whether every quantized layer is multiplied in its format, by the GPU and by a server that loads it there.
   bool is_native(const Gpu& on) const;
@@ -38,9 +38,9 @@ struct Claims {
   std::vector<Claim> all;  // In the order of all_engines().
 };
 
-// Of the family alone. With no model, there is nothing against it.
+// Judges the model's family alone. If no model is known, the answer is that it loads.
 Verdict judge_family(const Engine& engine, const Usage& usage);
-// Of the format alone, on one rank of that GPU, or of the one that suits it best if that is null.
+// Judges the format alone, on one such GPU. If `gpu` is null, the GPU that suits it best counts.
 Verdict judge_format(const Engine& engine, const Usage& usage, const Gpu* gpu);
 
 // How many tokens of KV cache the ranks hold together beside the weights. Negative if the weights do not fit.

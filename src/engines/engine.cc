@@ -14,16 +14,6 @@ const Declaration& Engine::follows(std::span<const Declaration> declarations) co
   return in_config != declarations.end() ? *in_config : declarations[0];
 }
 
-bool Engine::builds(const ExclusionList& list, const EngineModule& unit) const { return list.concerns(unit); }
-
-const std::string* Engine::excluder(const ExclusionList& list, const EngineModule& unit) const {
-  return list.as_layout_reads(unit);
-}
-
-bool Engine::expects_codes(const ExclusionList& list, const EngineModule& unit) const {
-  return list.expects_codes(unit);
-}
-
 const Engines& all_engines() {
   static const Engines kAll{&tensorrt_llm(), &vllm(), &sglang(), &transformers()};
   return kAll;

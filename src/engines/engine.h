@@ -14,7 +14,7 @@
 
 namespace tare {
 
-// From the best to the worst. Reports give the last two as "does not load".
+// The answers run from best to worst. Reports give the last two as "does not load".
 enum class Answer : uint8_t {
   kLoads,
   kNotKnown,
@@ -24,8 +24,8 @@ enum class Answer : uint8_t {
 
 struct Verdict {
   Answer answer = Answer::kLoads;
-  std::string reason;  // Goes on from "vLLM does not load it, because".
-  std::string spare;   // A pattern for --exclude that would mend it, if a few layers are the only cause.
+  std::string reason;  // It completes "vLLM does not load it, because".
+  std::string spare;   // An --exclude pattern that would fix it, if a few layers are the only cause.
 
   bool loads() const { return answer == Answer::kLoads; }
   // Keeps the worse of the two, or else the first.
@@ -46,16 +46,16 @@ inline Verdict misreads(std::string reason, std::string spare = "") {
 // How an engine multiplies by a quantized layer.
 struct Product {
   std::optional<Format> inputs;  // None where they stay floats.
-  bool power_of_two = false;     // It rounds FP8 tiles again, with scales that are powers of two.
-  bool unifies_scales = false;   // It rounds a fused group again, at the largest of its members' scales.
+  bool power_of_two = false;     // It requantizes FP8 tiles to scales that are powers of two.
+  bool unifies_scales = false;   // It requantizes a fused layer to its members' largest scale.
 };
 
-// How it runs a quantized KV cache.
+// How an engine runs a quantized KV cache.
 struct CacheRun {
   // Some attention kernels round the queries to the cache's format too, and no checkpoint here has a scale for them.
   enum class Queries : uint8_t { kFloats, kAtOne, kAtKeyScale };
 
-  bool reads_scales = true;  // Else they are 1.
+  bool reads_scales = true;  // If false, it uses scales of 1.
   Queries queries = Queries::kFloats;
 };
 
@@ -65,7 +65,7 @@ class Engine {
 
   virtual std::string_view name() const = 0;  // As --target takes it.
   virtual std::string_view title() const = 0;
-  virtual std::string_view version() const = 0;  // That the rules are of.
+  virtual std::string_view version() const = 0;  // The release that the rules describe.
   // A server holds the model on its GPUs as it is stored, and splits it by tensor parallelism.
   virtual bool is_server() const { return true; }
 
@@ -82,23 +82,27 @@ class Engine {
   // Sets the safeguard that makes it refuse a checkpoint, if it has one.
   virtual void force_refusal(Safeguards& /*safeguards*/) const {}
 
-  // These two are for a checkpoint that it loads.
+  // These two say what it computes for a checkpoint that it loads.
   virtual Product product(const Use& use, const Usage& /*usage*/, const Gpu& /*gpu*/) const {
     return {use.scheme.inputs};
   }
   virtual CacheRun cache_run(const Usage& /*usage*/, const Gpu& /*gpu*/) const { return {}; }
 
-  // The config file that it goes by.
+  // Returns the config file that it follows.
   virtual const Declaration& follows(std::span<const Declaration> declarations) const;
   // Says why it would not see that the checkpoint is quantized. Empty if it would.
   virtual std::string overlooks_config(const Checkpoint& /*checkpoint*/) const { return ""; }
   // Whether it builds the module by what that file says.
-  virtual bool builds(const ExclusionList& list, const EngineModule& unit) const;
-  // The entry that excludes the module; null if none does.
-  virtual const std::string* excluder(const ExclusionList& list, const EngineModule& unit) const;
+  virtual bool builds(const ExclusionList& list, const EngineModule& unit) const { return list.concerns(unit); }
+  // Returns the entry that excludes the module, or null.
+  virtual const std::string* excluder(const ExclusionList& list, const EngineModule& unit) const {
+    return list.as_layout_reads(unit);
+  }
   // Whether a module that is not excluded has to be quantized. Some engines go by its tensors, and some never
   // quantize its kind.
-  virtual bool expects_codes(const ExclusionList& list, const EngineModule& unit) const;
+  virtual bool expects_codes(const ExclusionList& list, const EngineModule& unit) const {
+    return list.expects_codes(unit);
+  }
   // Whether a fused group's exclusion has to name the member that has no tensors too.
   virtual bool counts_unstored_members() const { return false; }
 
@@ -116,7 +120,7 @@ const Engine& sglang();
 const Engine& transformers();
 
 const Engines& all_engines();
-// In any letter case, by its name or its title. Null for an unknown one.
+// Finds an engine by its name or title, in any letter case. Returns null for an unknown one.
 const Engine* find_engine(std::string_view name);
 std::vector<std::string> names_of_engines(const Engines& engines);
 std::vector<std::string> titles_of(const Engines& engines);

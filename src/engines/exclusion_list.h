@@ -1,19 +1,19 @@
 // A config file's list of exclusions, with the ways in which engines match a module against it.
 #pragma once
 
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
-#include "engines/entry_index.h"
 #include "layouts/layout.h"
 #include "model/inventory.h"
 
 namespace tare {
 
 enum class Place : uint8_t {
-  kDecoder,  // Or a head.
+  kDecoder,  // The head counts as a part of it.
   kDraft,    // An MTP layer.
   kTower,
 };
@@ -24,10 +24,24 @@ struct EngineModule {
   std::vector<std::string> members;  // As the checkpoint names them.
   Role role;
   Place place = Place::kDecoder;
-  int64_t quantized = 0;  // Of its members.
+  int64_t quantized = 0;  // How many of its members are.
 };
 
-// Each look-up gives the entry that matches, or null.
+// Finds the few entries of a long list that can concern a module, by filing each under the layer number that it names.
+class EntryIndex {
+ public:
+  // Each is a name, a glob, or "re:" and a regular expression.
+  explicit EntryIndex(std::span<const std::string> entries);
+
+  // Returns, in the list's order, the entries that may match the name or hold it by any engine's rule.
+  std::vector<size_t> candidates(std::string_view name) const;
+
+ private:
+  std::unordered_map<std::string, std::vector<size_t>> by_number_;
+  std::vector<size_t> others_;
+};
+
+// Each look-up returns the entry that matches, or null.
 class ExclusionList {
  public:
   using Entry = const std::string*;
@@ -39,10 +53,10 @@ class ExclusionList {
   bool empty() const { return entries_.empty(); }
 
   Entry exact(const std::string& name) const;
-  // As tare's own --exclude reads a pattern.
+  // Reads the entries as tare's own --exclude reads a pattern.
   Entry by_pattern(const std::string& name, bool only_expressions) const;
   Entry by_glob(const std::string& name) const;
-  // An entry that is a part of the name, and one that the name is a part of.
+  // by_substring finds an entry that occurs in the name, and holding finds one that the name occurs in.
   Entry by_substring(const std::string& name) const;
   Entry holding(const std::string& name) const;
   Entry by_ancestor(const std::string& name) const;
@@ -56,9 +70,9 @@ class ExclusionList {
   }
   static Entry either(Entry first, Entry second) { return first != nullptr ? first : second; }
 
-  // Any entry that could mean the module.
+  // Finds any entry that could mean the module.
   Entry loosely(const EngineModule& unit) const;
-  // The rest is what most loaders of the layout do, for an engine to depart from.
+  // The rest is what most loaders of the layout do. An Engine overrides it where it differs.
   Entry as_layout_reads(const EngineModule& unit) const;
   bool concerns(const EngineModule& unit) const;
   bool expects_codes(const EngineModule& unit) const;

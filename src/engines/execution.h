@@ -8,7 +8,7 @@
 
 namespace tare {
 
-// `cache` is the one that the checkpoint runs with, or null. The result says in words what was changed.
+// `cache` is the scheme of the KV cache at run time, or null. Returns a sentence for each kind of change.
 std::vector<std::string> run_as(const Engine& engine, const Gpu& gpu, const CacheScheme* cache, Checkpoint& checkpoint);
 
 }  // namespace tare

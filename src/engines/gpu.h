@@ -24,8 +24,8 @@ struct Gpu {
 };
 
 std::span<const Gpu> all_gpus();
-// In any letter case, with or without spaces, dashes and the words NVIDIA, GeForce, RTX, Tesla, AMD and Instinct. Null
-// for an unknown name.
+// Ignores letter case, spaces, dashes and the words NVIDIA, GeForce, RTX, Tesla, AMD and Instinct. Returns null for an
+// unknown name.
 const Gpu* find_gpu(std::string_view name);
 std::string gpu_names();
 

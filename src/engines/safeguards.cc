@@ -21,7 +21,7 @@ bool can_restate(const Plan& plan, Usage usage) {
 }
 
 // Keeps a few layers as floats if a target needs that. Without a target, it does so for an engine that would misread
-// them, or if no engine would load the result. False if it keeps none.
+// them, or if no engine would load the result. Returns whether it changed the recipe.
 bool spare_layers(Recipe& recipe, const Usage& usage, const Engines& targets, const Gpu* gpu) {
   const auto loads = [&](const Engine* engine) { return judge_format(*engine, usage, gpu).loads(); };
   const bool is_needed = !targets.empty() || std::ranges::none_of(all_engines(), loads);

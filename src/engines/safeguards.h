@@ -1,12 +1,12 @@
-// Where tare chooses the layout, every engine must run the checkpoint rightly or refuse it. Several would rather skip
-// the scales that they do not expect, and run the codes as if they were weights.
+// Adjusts a plan so that every engine either runs the output correctly or refuses it. Left alone, several skip the
+// scales that they do not expect, and run the codes as if they were weights.
 #pragma once
 
 #include "engines/engine.h"
 
 namespace tare {
 
-// The recipe's plan with its safeguards. Without targets it is for every engine, and `gpu` may be null.
+// Plans a recipe in a layout that tare chose. Without targets the plan is for every engine. `gpu` may be null.
 Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& source, const Engines& targets,
                     const Gpu* gpu);
 
@@ -16,7 +16,7 @@ bool may_restate(const Usage& usage);
 // Adds the safeguards that every output gets, whoever chose its layout.
 void add_safeguards(Plan& plan, const Usage& usage);
 
-// Makes the engines that would misread it refuse it.
+// Makes each engine that would misread the output refuse it instead.
 void bar_misreaders(Plan& plan, const Usage& usage);
 
 }  // namespace tare

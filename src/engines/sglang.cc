@@ -238,7 +238,7 @@ Verdict judge_in_mix(const Use& use, const Usage& usage) {
           "it needs this family's fused layers, such as gate_up_proj, listed by that name in a mix"};
 }
 
-// For a layer that stays floats among quantized ones.
+// Judges a layer that stays floats among quantized ones.
 Verdict judge_exclusion(const Use& use, const Usage& usage) {
   if (!is_quantizable(use.role)) return {};
   const bool is_gptq = reads_as(usage, gptq_layout());
@@ -372,7 +372,7 @@ Verdict judge_kernel(const Use& use, const Usage& usage, const Gpu& gpu, int ran
 // The kernels' limits on what one rank holds.
 
 struct Share {
-  std::vector<int64_t> members;  // Each one's outputs.
+  std::vector<int64_t> members;  // Each member's outputs.
   int64_t outputs = 0;
   int64_t inputs = 0;
 

@@ -13,14 +13,14 @@
 namespace tare {
 namespace {
 
-// A reranker's or reward model's head, which engines build as an ordinary linear.
+// Whether it is a reranker's or reward model's head, which engines build as an ordinary linear.
 bool names_classifier(const std::string& module) {
   const std::vector<std::string_view> parts = split(module, '.');
   return std::ranges::any_of(std::span(parts).first(std::min<size_t>(parts.size(), 2)),
                              [](std::string_view part) { return part == "score" || part == "classifier"; });
 }
 
-// Tables of other names than the customary ones, and what engines build as plain floats in DeepSeek's MTP layer.
+// Engines never quantize embedding tables under any name, nor the eh_proj of DeepSeek's MTP layer.
 bool is_never_quantized(const std::string& leaf) {
   return (names_table(leaf) && leaf.find("proj") == std::string::npos) || leaf.ends_with("bias") || leaf == "eh_proj";
 }

@@ -1,4 +1,4 @@
-// The modules that engines build from a checkpoint's matrices, and whether each is stored as floats or as codes.
+// Lists the modules that engines build from a checkpoint's matrices, and whether each is stored as floats or as codes.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 namespace tare {
 
 struct StoredModule : EngineModule {
-  TensorInfo tensor;  // Of its first member.
+  TensorInfo tensor;  // It is the first member's.
   int64_t floats = 0;
   bool unclear = false;
   std::string unstored_member;

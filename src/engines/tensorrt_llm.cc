@@ -73,7 +73,7 @@ struct Kernel {
   std::string_view gpus;
   int64_t cols = 1;  // Each rank's inputs and outputs are multiples of these.
   int64_t rows = 1;
-  bool checks_shape = true;  // Else other shapes may work too.
+  bool checks_shape = true;  // If false, other shapes may work too.
 };
 
 // get_quant_method in linear.py, the kernels' own files, and the table of GPUs in quantization.md. Before Blackwell,
@@ -312,7 +312,7 @@ Verdict judge_cache(const Usage& usage) {
              : Verdict();
 }
 
-// What holds on every GPU. One error anywhere stops the whole load, and then no layer is misread or worth sparing.
+// Judges what holds on every GPU. One error stops the whole load, and then no layer is misread or worth sparing.
 Verdict judge_checkpoint(const Usage& usage) {
   std::vector<Verdict> verdicts{judge_cache(usage)};
   for (const Use& use : usage.uses) {
@@ -362,7 +362,7 @@ int64_t key_heads(const Usage& usage) {
   return fewest;
 }
 
-// Each member's outputs on one rank.
+// Returns each member's outputs on one rank.
 std::vector<int64_t> rows_on_rank(const Use& use, const Usage& usage, int ranks) {
   std::vector<int64_t> rows = use.rows;
   for (size_t i = 0; i < rows.size() && use.split == Split::kOutputs; ++i) {

@@ -128,7 +128,7 @@ int64_t bytes_of(const std::vector<Part>& parts) {
   return bytes;
 }
 
-// Engines load an MTP layer only to speculate.
+// Engines load an MTP layer only for speculative decoding, so its weights are not counted.
 bool is_draft(const TensorInfo& tensor, const Model& model) {
   if (is_under(tensor.name, "mtp")) return true;
   for (size_t draft = 0; draft < model.draft_layers.size(); ++draft) {
@@ -148,7 +148,7 @@ int64_t weight_bytes(const Checkpoint& checkpoint, const auto& packed) {
   return bytes;
 }
 
-// The bytes of each quantized linear, for a checkpoint that is not at hand.
+// Works out the bytes of each quantized linear, for a checkpoint that is not at hand.
 class Sizes {
  public:
   Sizes(const Layout& layout, DType float_type) : layout_(layout), float_type_(float_type) {}

@@ -1,4 +1,4 @@
-// What a checkpoint asks of an engine. A plan and the checkpoint that it becomes give the same.
+// Sums up what a checkpoint asks of an engine. A plan and the checkpoint that it becomes have the same Usage.
 #pragma once
 
 #include <algorithm>
@@ -35,7 +35,7 @@ struct Use {
   }
   // Whether a matrix does not divide into its format's tiles.
   bool has_partial_tiles() const;
-  // Whether it has such a tile where an engine may cut or join it.
+  // Whether it has a partial tile where an engine may cut or join the matrix.
   bool is_ragged() const;
 
   bool operator==(const Use&) const = default;
@@ -48,28 +48,28 @@ struct Usage {
   bool restated = false;            // See Safeguards.
   bool lists_fused = false;         // Its list of quantized layers names the fused groups too.
   bool lists_only_wrapped = false;  // That list lacks the names that a multimodal model's decoder has by itself.
-  bool is_whole = true;             // Else it asks for something that tare does not implement.
+  bool is_whole = true;             // False if it asks for something that tare does not implement.
 
   Field config{Json(), ""};
   std::string family;       // config.json's model_type. Empty if no model is known.
-  std::string text_family;  // That of its decoder, which differs in a multimodal model.
+  std::string text_family;  // The decoder's model_type, which differs in a multimodal model.
   std::string architecture;
   bool is_known = false;  // Whether tare has the family.
   DType float_type = DType::kBf16;
   bool split_stacks = false;  // See Inventory.
   std::vector<HeadCounts> head_counts;
-  std::vector<int64_t> head_sizes;  // In the KV cache, each once. A latent cache has 0.
+  std::vector<int64_t> head_sizes;  // The KV cache's distinct head sizes; 0 for a latent cache.
 
   std::vector<Use> uses;    // The quantized layers, each kind once.
-  std::vector<Use> floats;  // The others.
+  std::vector<Use> floats;  // The layers that stay floats.
   const CacheScheme* cache = nullptr;
   CacheScales cache_scales = CacheScales::kCalibrated;
   bool has_unscaled_cache = false;  // Some layer's cache has no place for scales.
 
-  int64_t weight_bytes = 0;      // On the GPUs, where floats have 16 bits; 0 if it is not known.
-  int64_t values_per_token = 0;  // In the KV cache, over all layers.
+  int64_t weight_bytes = 0;      // With floats at 16 bits, as on a GPU; 0 if it is not known.
+  int64_t values_per_token = 0;  // The KV cache's values, over all layers.
 
-  // Whether the model or its decoder is of one of these.
+  // Whether the model or its decoder is of one of these families.
   bool is(std::initializer_list<std::string_view> families) const;
   bool is_mixed() const;
   bool has_experts() const;
@@ -78,7 +78,7 @@ struct Usage {
 
 Usage usage_of(const Checkpoint& checkpoint);
 Usage usage_of(const Plan& plan, const Layout& layout, const Checkpoint& source);
-// Of a config without its weights. `imagined` is its model, or null if there is none to be had.
+// This one is for a config without weights. `imagined` is the model that it implies, or null if that is not known.
 Usage usage_of(std::span<const Declaration> declarations, const Field& config, const Checkpoint* imagined);
 
 }  // namespace tare

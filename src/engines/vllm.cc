@@ -12,7 +12,7 @@
 namespace tare {
 namespace vllm_rules {
 
-constexpr int64_t kSmallestGroup = 32;  // That the kernels for experts can make of a larger one.
+constexpr int64_t kSmallestGroup = 32;  // Its kernels for experts can split a group down to this.
 
 bool is_ada(const Gpu& gpu) { return gpu.capability == 89; }
 
@@ -22,7 +22,7 @@ bool has_fp8_blocks_of_inputs(const Use& use) { return has_fp8_inputs(use) && us
 bool is_w4afp8(const Use& use) { return use.scheme.weights.element.integer && has_fp8_inputs(use); }
 bool is_w8a8(const Use& use) { return use.scheme.weights.element == kInt8 && use.scheme.inputs; }
 
-// The width of the residual stream, and that inside an expert.
+// These return the width of the residual stream, and the width inside an expert.
 int64_t outer_width(const Use& experts) { return experts.split == Split::kInputs ? experts.rows[0] : experts.cols; }
 int64_t inner_width(const Use& experts) { return experts.split == Split::kInputs ? experts.cols : experts.rows[0]; }
 
@@ -154,8 +154,8 @@ Verdict judge_float_type(const Use& use, const Usage& usage, const Gpu& gpu) {
 
 // What the kernels ask of each rank's shapes.
 
-// The inputs of the linear that ends the block which `use` begins.
-int64_t mixer_width(const Use& use, const Usage& usage) {
+// Returns the inputs of the linear that ends the block which `use` begins.
+int64_t block_inner_width(const Use& use, const Usage& usage) {
   for (const std::vector<Use>* kinds : {&usage.uses, &usage.floats}) {
     for (const Use& kind : *kinds) {
       const bool is_its_end = (kind.name == "out_proj") == (use.name == "in_proj");
@@ -170,7 +170,7 @@ std::vector<int64_t> parts_of(const Use& use, const Usage& usage) {
   const int64_t rows = use.rows[0];
   if (use.rows.size() > 1) return use.rows;
   if (use.name == "gate_up_proj") return {rows / 2, rows / 2};
-  const int64_t inner = mixer_width(use, usage);
+  const int64_t inner = block_inner_width(use, usage);
   if (use.name == "qkv_proj" || use.name == "c_attn") return {inner, (rows - inner) / 2, (rows - inner) / 2};
   if (use.name != "in_proj") return use.rows;
   const int64_t heads = usage.config["mamba_num_heads"].count_or(kTile);
@@ -374,7 +374,7 @@ std::optional<Format> inputs_of(const Use& use, const Usage& usage, const Gpu& g
   return rounds ? use.scheme.inputs : std::nullopt;
 }
 
-// Experts get it only on the RTX 5090, since other kernels come first on Hopper and the B200.
+// Experts get DeepGEMM only on the RTX 5090, since other kernels come first on Hopper and the B200.
 bool uses_deep_gemm(const Use& use, const Usage& usage, const Gpu& gpu) {
   if (gpu.capability < 90 || (gpu.is_blackwell() && usage.is({"qwen3_5_text", "qwen3_5_moe_text"}))) return false;
   if (use.is_expert()) return gpu.is_blackwell() && !is_b200(gpu) && !usage.text_family.starts_with("gemma4");

@@ -43,7 +43,7 @@ Report verify(const VerifyOptions& options) {
   const Checkpoint& checkpoint = *result.checkpoint;
   const bool is_inferred = checkpoint.model.layers.empty();
   const int64_t reading = working_memory(checkpoint, {}, DType::kF32);
-  resources.store_memory(has_source ? (3 * reading) + recovering_memory(checkpoint.inventory) : reading,
+  resources.store_memory(has_source ? (3 * reading) + recovery_memory(checkpoint.inventory) : reading,
                          checkpoint.inventory);
   Provenance provenance(folder / kReportFile, [&] { return integrity_of(checkpoint); });
 

@@ -1,4 +1,5 @@
-// AutoAWQ's layout, and llm-awq's, which it came from. Both are written as GEMM, and also read in the later packings.
+// The layouts of AutoAWQ and of llm-awq, the code of the AWQ paper (Lin et al., 2023, arXiv:2306.00978). tare writes
+// the GEMM packing, and also reads the later GEMV ones.
 #include <algorithm>
 
 #include "base/strings.h"
@@ -16,10 +17,10 @@ constexpr std::string_view kInterleaved = "interleaved";
 constexpr const char* kAwqConfigFile = "quantize_config.json";
 constexpr int kOffset = 8;
 
-// Where these kernels' loads would run past a row of zero points, it is padded.
+// The GEMV kernels would read past a short row of zero points, so rows are padded to this many words.
 int zero_word_multiple(int group) { return group > 0 && group < 128 ? std::min(128 / group, 4) : 1; }
 
-// llm-awq divides what an activation gives by a stored vector, where that cannot be folded through it.
+// No scale can be folded through an activation function, so llm-awq divides its output by a stored vector.
 bool follows_activation(const MatrixSpec& linear) {
   const std::string leaf = leaf_of(linear.module);
   return leaf == "down_proj" || leaf == "c_proj" || leaf == "dense_4h_to_h";
@@ -36,17 +37,17 @@ std::vector<Part> packed_parts(const LinearForm& linear) {
             linear.scales("scales", {.pad = 8 * multiple})};
   }
   if (!linear.variant.empty()) {
-    const Packing padded{.turned = true, .pad = 8 * multiple};
+    const Packing padded{.transposed = true, .pad = 8 * multiple};
     return {linear.grid(Content::kCodes, codes, DType::kI16,
                         {.bits = 4, .across_rows = true, .order = Order::kInterleaved, .offset = kOffset}),
             linear.grid(Content::kScaledZeros, zeros, DType::kF16, padded), linear.scales("scales", padded)};
   }
-  const Packing gemm{.bits = 4, .across_rows = true, .turned = true, .order = Order::kAwq, .offset = kOffset};
+  const Packing gemm{.bits = 4, .across_rows = true, .transposed = true, .order = Order::kAwq, .offset = kOffset};
   return {linear.grid(Content::kCodes, codes, DType::kI32, gemm),
-          linear.grid(Content::kZeros, zeros, DType::kI32, gemm), linear.scales("scales", {.turned = true})};
+          linear.grid(Content::kZeros, zeros, DType::kI32, gemm), linear.scales("scales", {.transposed = true})};
 }
 
-// Empty for GEMM.
+// Tells the packing from the tensors' types and shapes. The result is empty for GEMM.
 std::string_view packing_of(const TensorInfo& codes, const TensorSet& tensors) {
   const std::string module = parent_of(codes.name);
   if (codes.dtype == DType::kI16) return tensors.find(module + ".scaled_zeros") != nullptr ? kInterleaved : kGemvFast;
@@ -57,16 +58,7 @@ std::string_view packing_of(const TensorInfo& codes, const TensorSet& tensors) {
 
 class Awq : public Layout {
  public:
-  std::string_view name() const override { return "awq"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{.codes = "qweight",
-                                      .once_per_linear = ".qweight",
-                                      .companions = {"qzeros"},
-                                      .telltales = {".qweight"},
-                                      .telltale_rank = 4,
-                                      .config_files = {kAwqConfigFile, "quant_config.json"}};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     Format& weights = scheme.weights;
@@ -79,7 +71,7 @@ class Awq : public Layout {
 
   std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
     if (linear.stacked > 0) return kNoStacks;
-    return linear.rows % 8 != 0 ? "it packs outputs in eights" : "";
+    return linear.rows % 8 != 0 ? "its number of outputs is not a multiple of 8" : "";
   }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
@@ -131,16 +123,7 @@ class Awq : public Layout {
 
 class LlmAwq final : public Awq {
  public:
-  std::string_view name() const override { return "llm-awq"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{.codes = "qweight",
-                                      .companions = {"scaled_zeros"},
-                                      .telltales = {".act.scales", ".scaled_zeros"},
-                                      .telltale_rank = 5,
-                                      .config_files = {kAwqConfigFile},
-                                      .lists_exclusions = false};
-    return kTraits;
-  }
+  using Awq::Awq;
 
   DType kept_type(DType /*source*/) const override { return DType::kF16; }
 
@@ -173,12 +156,24 @@ class LlmAwq final : public Awq {
 }  // namespace
 
 const Layout& awq_layout() {
-  static const Awq kLayout;
+  static const Awq kLayout({.name = "awq",
+                            .codes = "qweight",
+                            .once_per_linear = ".qweight",
+                            .companions = {"qzeros"},
+                            .telltales = {".qweight"},
+                            .telltale_rank = 4,
+                            .config_files = {kAwqConfigFile, "quant_config.json"}});
   return kLayout;
 }
 
 const Layout& llm_awq_layout() {
-  static const LlmAwq kLayout;
+  static const LlmAwq kLayout({.name = "llm-awq",
+                               .codes = "qweight",
+                               .companions = {"scaled_zeros"},
+                               .telltales = {".act.scales", ".scaled_zeros"},
+                               .telltale_rank = 5,
+                               .config_files = {kAwqConfigFile},
+                               .lists_exclusions = false});
   return kLayout;
 }
 

@@ -115,7 +115,7 @@ bool has_packed_stack(const PackedSet& packed) {
   return std::ranges::any_of(packed.linears, [](const auto& entry) { return entry.second->matrix.stacked > 0; });
 }
 
-void reform_structure(Checkpoint& checkpoint, TensorSet& tensors, const PackedSet& packed, const Opening& opening) {
+void reshape_structure(Checkpoint& checkpoint, TensorSet& tensors, const PackedSet& packed, const Opening& opening) {
   const auto is_stack = [](const ExpertGroup& group) { return group.stacked; };
   if (opening.separate_experts && !has_packed_stack(packed) &&
       std::ranges::any_of(checkpoint.inventory.expert_groups, is_stack)) {
@@ -124,12 +124,12 @@ void reform_structure(Checkpoint& checkpoint, TensorSet& tensors, const PackedSe
   }
   std::vector<ExpertGroup> groups = checkpoint.model.draft_inventory().expert_groups;
   groups.insert(groups.end(), checkpoint.inventory.expert_groups.begin(), checkpoint.inventory.expert_groups.end());
-  checkpoint.reading_memory += reform_experts(groups, tensors);
+  checkpoint.reading_memory += reshape_experts(groups, tensors);
 }
 
 void infer_structure(Checkpoint& checkpoint, TensorSet& tensors, Unknown unknown) {
   try {
-    checkpoint.reading_memory += reform_experts(infer_expert_groups(tensors.tensors()), tensors);
+    checkpoint.reading_memory += reshape_experts(infer_expert_groups(tensors.tensors()), tensors);
     checkpoint.inventory = infer_inventory(checkpoint.config, tensors.tensors());
   } catch (const Error& error) {
     if (unknown != Unknown::kTolerate || error.problem().fault != Fault::kInput) throw;
@@ -150,7 +150,7 @@ PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Openin
   PackedSet packed = take_packed(declaration, checkpoint.inventory, checkpoint.float_type, tensors, complain);
   checkpoint.reading_memory += packed.reading_memory;
   if (!opening.as_floats) return packed;
-  // Some writers store these beside a scheme that has no use for them, and a new quantization has none either.
+  // Some writers store these beside a scheme that does not use them. They must not reach a new quantization.
   for (const auto& [module, linear] : packed.linears) {
     for (const char* companion : {"input_scale", "input_zero_point", "weight_zero_point"}) {
       if (tensors.find(linear->matrix.name(companion)) != nullptr) tensors.take(linear->matrix.name(companion));
@@ -159,7 +159,7 @@ PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Openin
   return {};
 }
 
-// Those of an unknown architecture and of an MTP layer, which have to go with the codes.
+// Adds the caches that only their stored scales reveal, as in an unknown architecture or an MTP layer.
 void add_stored_caches(Checkpoint& checkpoint) {
   std::set<std::string> known;
   for (const CacheSpec& cache : checkpoint.inventory.caches) {
@@ -176,7 +176,7 @@ void add_stored_caches(Checkpoint& checkpoint) {
   }
 }
 
-// A cache with neither scale runs at 1.
+// A cache that has neither scale runs with both at 1.
 void read_cache_scales(Checkpoint& checkpoint, const Complain& complain) {
   StoredWeights& weights = *checkpoint.weights;
   const auto read = [&](const StoredPart* scale, const TensorInfo& expected, const StoredPart& other) {
@@ -251,7 +251,7 @@ void Checkpoint::require_head(const std::string& consequence, const std::string&
 
 Checkpoint open_checkpoint(const Path& folder, const Opening& opening) {
   Field config = read_config(folder);
-  // Before any complaint about the weights, which would be mended in vain.
+  // An unknown family is refused first, so that nobody repairs the weights in vain.
   if (opening.unknown == Unknown::kRefuse) require_known_family(config);
   return open_checkpoint(std::move(config), read_shards(folder), opening);
 }
@@ -274,13 +274,13 @@ Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& openi
   }
   PackedSet packed = take_declared(checkpoint, tensors, opening, complain);
   if (known) {
-    reform_structure(checkpoint, tensors, packed, opening);
+    reshape_structure(checkpoint, tensors, packed, opening);
   } else {
     infer_structure(checkpoint, tensors, opening.unknown);
   }
   checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors), std::move(packed));
   checkpoint.inventory.check_in(*checkpoint.weights, complain);
-  check_strays(checkpoint.inventory, checkpoint.config, *checkpoint.weights, complain);
+  check_prefixed_names(checkpoint.inventory, checkpoint.config, *checkpoint.weights, complain);
   if (checkpoint.cache() != nullptr && !opening.as_floats) {
     add_stored_caches(checkpoint);
     read_cache_scales(checkpoint, complain);

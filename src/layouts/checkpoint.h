@@ -1,3 +1,4 @@
+// Opens a checkpoint in any layout that tare reads, and checks its tensors against its config.
 #pragma once
 
 #include <memory>
@@ -15,33 +16,32 @@
 
 namespace tare {
 
-// A model in any layout that tare reads, with its tensors checked against its config.
 struct Checkpoint {
   Path folder;
   Field config;
-  std::vector<Declaration> declarations;  // The first is followed. Empty for floats.
+  std::vector<Declaration> declarations;  // tare follows the first. Empty for floats.
   Model model;
   Inventory inventory;
   DType float_type = DType::kBf16;
   std::unique_ptr<StoredWeights> weights;
 
-  std::set<std::string> weight_files;  // Their names.
+  std::set<std::string> weight_files;  // Without their folder.
   int64_t stored_bytes = 0;            // 0 if only the config is known.
-  int64_t reading_memory = 0;          // What decoding or turning its tensors takes.
-  std::vector<std::string> warnings;   // For whoever makes another checkpoint of it.
+  int64_t reading_memory = 0;          // Bytes needed to decode or transpose its tensors.
+  std::vector<std::string> warnings;   // They concern any checkpoint made from this one.
 
   const Layout& layout() const { return declarations.empty() ? plain_layout() : *declarations[0].layout; }
   const CacheScheme* cache() const { return declarations.empty() ? nullptr : declarations[0].cache; }
   Subject subject() const { return {model, inventory, *weights, float_type}; }
-  // An Error for an embedding model or a classifier that has no logits.
+  // Throws if the model has no logits, as an embedding model or a classifier does not.
   void require_head(const std::string& consequence, const std::string& remedy) const;
 };
 
 Field read_config(const Path& folder);
-// Of a folder, or of a repository without downloading its weights.
+// Reads the config and headers of a folder, or of a repository without downloading its weights.
 ModelOutline outline_model(const ModelRequest& request);
 
-// Complains unless the two are floats with the same values.
+// Complains unless a tied head and its embedding are floats with the same values.
 void check_tie(const StoredWeights& weights, const TensorInfo& head, const TensorInfo& embedding,
                const Complain& complain);
 
@@ -49,21 +49,21 @@ void check_tie(const StoredWeights& weights, const TensorInfo& head, const Tenso
 enum class Unknown : uint8_t {
   kRefuse,
   kInfer,
-  kTolerate,  // Infers it, and where that fails gives a warning and an empty inventory.
+  kTolerate,  // Like kInfer, but a failure gives a warning and an empty inventory.
 };
 
 struct Opening {
   Unknown unknown = Unknown::kRefuse;
   bool as_floats = false;         // Quantized weights are only decoded, as the source of a new quantization.
-  bool separate_experts = false;  // Also in a family that stacks them, if they are floats.
-  // For faults in the tensors. If it returns, so that all are found, only what is `readable` may be read, and what a
-  // declaration lists as unsupported is left to the caller.
+  bool separate_experts = false;  // Splits stacked float experts into a tensor each.
+  // Receives each fault in the tensors; by default the first one throws. If it returns, only `readable` linears may be
+  // read, and the caller has to handle the settings that a declaration lists as unsupported.
   Complain complain;
 };
 
 Checkpoint open_checkpoint(const Path& folder, const Opening& opening = {});
 Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& opening = {});
-// With the tensors that the config implies, which cannot be read. It says nothing of a multimodal model's towers.
+// Builds a checkpoint from a config alone. Its tensors have shapes but no data, and any towers are left out.
 Checkpoint imagine_checkpoint(Field config, const Opening& opening = {});
 
 }  // namespace tare

@@ -12,7 +12,7 @@
 namespace tare {
 namespace {
 
-constexpr std::string_view kUnpacked = "unpacked";  // Integers of a byte each, however few their bits.
+constexpr std::string_view kUnpacked = "unpacked";  // Integers take a byte each, however few their bits.
 constexpr const char* kUseLlmCompressor = "use llm-compressor's tools on this checkpoint";
 
 std::string_view format_name(const Scheme& scheme) {
@@ -122,12 +122,12 @@ SchemeGroup read_group(const Field& group, const Field& usual_format, Declaratio
   return read;
 }
 
-// Engines would look for such a module's linears under names of their own.
+// Matches a module and all below it, since engines give the linears there names of their own.
 std::string pattern_below(const std::string& module) {
   return fmt::format("re:{}(\\..*)?$", escaped_for_regex(module));
 }
 
-// transformers matches its own names of a multimodal model's modules, which are not the published ones.
+// Adds the names under which transformers holds a multimodal model's modules, which are not the published ones.
 std::vector<std::string> with_held_names(const Plan& plan, const std::vector<std::string>& names) {
   const std::string example = plan.treatments.empty() ? "" : plan.treatments.begin()->first;
   // Qwen2-VL's decoder is published as `model` itself, with the tower beside it.
@@ -169,17 +169,7 @@ Json targets_of(const Plan& plan, const Scheme& scheme) {
 
 class CompressedTensors final : public Layout {
  public:
-  std::string_view name() const override { return "compressed-tensors"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{.codes = "weight_packed",
-                                      .once_per_linear = "weight_scale",
-                                      .companions = {"weight_scale", "weight_global_scale", "weight_zero_point"},
-                                      .unused_zeros = "weight_zero_point",
-                                      .telltales = {".weight_packed"},
-                                      .telltale_rank = 3,
-                                      .recipe_files = {"recipe.yaml"}};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType float_type) const override {
     const auto adopt = [&](Format& format) {
@@ -304,7 +294,14 @@ class CompressedTensors final : public Layout {
 }  // namespace
 
 const Layout& compressed_tensors_layout() {
-  static const CompressedTensors kLayout;
+  static const CompressedTensors kLayout({.name = "compressed-tensors",
+                                          .codes = "weight_packed",
+                                          .once_per_linear = "weight_scale",
+                                          .companions = {"weight_scale", "weight_global_scale", "weight_zero_point"},
+                                          .unused_zeros = "weight_zero_point",
+                                          .telltales = {".weight_packed"},
+                                          .telltale_rank = 3,
+                                          .recipe_files = {"recipe.yaml"}});
   return kLayout;
 }
 

@@ -12,8 +12,8 @@
 namespace tare {
 namespace {
 
-// What each target is said to be, in words that are the same for what stores and runs alike.
-std::map<std::string, std::string> claims_of(const Declaration& declaration, bool with_group_size) {
+// Describes each target's scheme in words that are equal exactly when two files agree.
+std::map<std::string, std::string> schemes_by_target(const Declaration& declaration, bool with_group_size) {
   std::map<std::string, std::string> claims{
       {"the KV cache", std::string(declaration.cache != nullptr ? declaration.cache->name : "floats")}};
   for (const SchemeGroup& group : declaration.groups) {
@@ -31,8 +31,8 @@ std::string difference(const Declaration& first, const Declaration& other) {
   }
   if (!first.unsupported.empty() || !other.unsupported.empty()) return "";
   const bool with_group_size = first.states_group_size && other.states_group_size;
-  auto here = claims_of(other, with_group_size);
-  auto there = claims_of(first, with_group_size);
+  auto here = schemes_by_target(other, with_group_size);
+  auto there = schemes_by_target(first, with_group_size);
   for (const auto& [subject, text] : there) here.emplace(subject, "floats");
   for (const auto& [subject, text] : here) {
     const std::string& theirs = there.emplace(subject, "floats").first->second;

@@ -18,41 +18,40 @@ class Layout;
 struct SchemeGroup {
   Scheme scheme;
   std::vector<std::string> targets;  // Names of modules, or "re:" patterns; empty for every linear.
-  std::string variant;               // Where the layout has several ways to store the scheme.
+  std::string variant;               // Picks one of the layout's ways to store the scheme.
 };
 
-// One file's account.
+// The quantization that one config file declares.
 struct Declaration {
   const Layout* layout = nullptr;
   std::string file;
   std::vector<SchemeGroup> groups;
   const CacheScheme* cache = nullptr;
-  // As written; engines differ in how they read them. gptq's are regular expressions, and get "re:" in front.
+  // These are kept as written, since engines read them differently. Regular expressions have "re:" in front.
   std::vector<std::string> exclusions;
   bool states_group_size = true;
   bool says_mixed = false;              // It calls itself MIXED_PRECISION, even if it lists only one scheme.
   bool restated = false;                // The next declaration says the same in compressed-tensors' terms.
   std::string producer;                 // Empty if it is not given.
-  std::vector<Problem> unsupported;     // Sound settings, as far as tare can tell, that it does not implement.
-  std::vector<Problem> contradictions;  // Of settings that tare does not follow, with those that it does.
+  std::vector<Problem> unsupported;     // Settings that may be sound, but that tare does not implement.
+  std::vector<Problem> contradictions;  // Settings that tare ignores, and that contradict the ones it follows.
 
-  // Runs `read`, and files what it refuses under `unsupported`.
+  // Runs `read`, and records any Error that it throws in `unsupported`.
   void attempt(const std::function<void()>& read);
-  // Merges it into a group with the same scheme.
+  // Adds a group, merged into an earlier one if that has the same scheme.
   void add(SchemeGroup group);
 };
 
 // Returns the name of its one scheme, or MIXED_PRECISION. Empty if it quantizes no weights.
 std::string quant_algo_of(const Declaration& declaration);
 
-// Of a whole config.json, hf_quant_config.json or quantize_config.json. None if it describes no quantization; an Error
-// if it is of a layout that tare does not know.
+// Reads a whole config file. Returns none if it describes no quantization, and throws for an unknown layout.
 std::optional<Declaration> read_declaration(const Field& file);
 
-// From each such file of a checkpoint, the one that tare follows first. Empty for floats.
+// Reads each config file of a checkpoint. The one that tare follows comes first, and a float model has none.
 std::vector<Declaration> read_declarations(const Path& folder, const Field& config);
 
-// Complains of each that names other formats than the first does. Exclusions are not compared.
+// Complains of each declaration whose formats differ from the first one's. Exclusions are not compared.
 void check_agreement(std::span<const Declaration> declarations, const Complain& complain);
 
 // Finds the group that a linear's name puts it in, whatever the exclusions say.
@@ -63,7 +62,7 @@ class GroupFinder {
   GroupFinder& operator=(const GroupFinder&) = delete;
   ~GroupFinder() = default;
 
-  // Null if there is none. The longest name that matches counts, then the first expression, then a group of all.
+  // The longest matching name wins, then the first regular expression, then a group of all linears. May be null.
   const SchemeGroup* find(const std::string& module) const;
 
  private:

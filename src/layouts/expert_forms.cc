@@ -15,10 +15,10 @@ using Tensor = TensorSet::Tensor;
 
 constexpr const char* kSameModel = "check that config.json and the weights are from the same model";
 
-// One of an expert's two products: up with any gate, or down.
+// One of an expert's two matrix products: the up projection with any gate, or the down projection.
 struct Product {
-  std::string stack;               // The name of all the experts' together.
-  std::vector<std::string> parts;  // The modules that share its outputs, where each expert has its own.
+  std::string stack;               // The name of the tensor that stacks all experts.
+  std::vector<std::string> parts;  // Its linears' names where each expert is stored apart.
   int64_t outputs;
   int64_t inputs;
 
@@ -38,18 +38,18 @@ std::string part_name(const ExpertGroup& group, int64_t expert, const std::strin
   return fmt::format("{}.{}.{}.{}", group.module, expert, part, leaf);
 }
 
-// The bytes from `first` on.
+// Returns a reader that starts at byte `first` of another.
 TensorSet::Reader slice(const std::shared_ptr<TensorSet::Reader>& whole, int64_t first) {
   return [whole, first](int64_t offset, std::span<std::byte> bytes) { (*whole)(first + offset, bytes); };
 }
 
-class Reformer {
+class ExpertReshaper {
  public:
-  explicit Reformer(TensorSet& tensors) : tensors_(tensors) {}
+  explicit ExpertReshaper(TensorSet& tensors) : tensors_(tensors) {}
 
-  int64_t memory() const { return 3 * largest_expert_; }  // Two kinds of unit are held, and one is being turned.
+  int64_t memory() const { return 3 * largest_expert_; }  // A joined expert, a transposed one, and the scratch between.
 
-  void reform(const ExpertGroup& group) {
+  void reshape(const ExpertGroup& group) {
     const std::array<Product, 2> products = products_of(group);
     for (const Product& product : products) {
       if (tensors_.find(product.stack + ".weight") == nullptr) continue;
@@ -65,13 +65,13 @@ class Reformer {
       for (const Product& product : products) stack(group, product);
       return;
     }
-    // What is missing, and what is quantized in the declared form, is for others to judge.
+    // Missing and quantized stacks are checked elsewhere.
     if (first == nullptr || second == nullptr || !is_plain_float(first->dtype) || !is_plain_float(second->dtype)) {
       return;
     }
     const bool inputs_first = has_inputs_first(group, products, *first, *second);
     for (const Product& product : products) {
-      if (inputs_first != group.stacked) turn(product.stack);
+      if (inputs_first != group.stacked) swap_last_axes(product.stack);
       if (!group.stacked) split(group, product);
     }
   }
@@ -97,21 +97,21 @@ class Reformer {
   }
 
   // Swaps a stack's last two axes.
-  void turn(const std::string& name) {
+  void swap_last_axes(const std::string& name) {
     Tensor stack = tensors_.take(name);
     Shape& shape = stack.info.shape;
     const int64_t expert_bytes = stack.info.bytes() / shape[0];
     largest_expert_ = std::max(largest_expert_, expert_bytes);
-    const auto produce = [read = stack.read, shape, element = dtype_bytes(stack.info.dtype), stored = unturned_](
+    const auto produce = [read = stack.read, shape, element = dtype_bytes(stack.info.dtype), stored = scratch_](
                              int64_t expert, std::span<std::byte> out) {
       read(expert * std::ssize(out), stored->resize(std::ssize(out)));
       transpose(stored->bytes().data(), shape[1], shape[2], element, out.data());
     };
     std::swap(shape[1], shape[2]);
-    tensors_.add(stack.info, turned_.make(stack.info.bytes(), expert_bytes, produce));
+    tensors_.add(stack.info, transposed_.make(stack.info.bytes(), expert_bytes, produce));
   }
 
-  // From [experts, outputs, inputs].
+  // Splits a stack of [experts, outputs, inputs] into a tensor for each expert and linear.
   void split(const ExpertGroup& group, const Product& product) {
     const Tensor stack = tensors_.take(product.stack);
     const auto whole = std::make_shared<TensorSet::Reader>(stack.read);
@@ -129,12 +129,12 @@ class Reformer {
 
   void stack(const ExpertGroup& group, const Product& product) {
     join(group, product, "weight", {product.inputs}, product.stack);
-    turn(product.stack);
+    swap_last_axes(product.stack);
     if (tensors_.find(part_name(group, 0, product.parts[0], "bias")) == nullptr) return;
     join(group, product, "bias", {}, product.stack + "_bias");
   }
 
-  // To [experts, outputs, ...row_shape].
+  // Joins the experts' tensors into one of [experts, outputs, ...row_shape].
   void join(const ExpertGroup& group, const Product& product, std::string_view leaf, const Shape& row_shape,
             const std::string& name) {
     const int64_t members = std::ssize(product.parts);
@@ -151,7 +151,7 @@ class Reformer {
     joined.shape = row_shape;
     joined.shape.insert(joined.shape.begin(), {group.count, product.outputs});
     const int64_t expert_bytes = joined.bytes() / group.count;
-    // A run is what lies together both in a part and in the stack.
+    // A run is a stretch of bytes that is contiguous both in an expert's own tensor and in the stack.
     const int64_t run = expert_bytes / (group.alternating && members > 1 ? product.outputs : members);
     const auto produce = [parts = std::move(parts), members, run](int64_t expert, std::span<std::byte> out) {
       for (int64_t i = 0; i < std::ssize(out) / run; ++i) {
@@ -178,17 +178,17 @@ class Reformer {
 
   TensorSet& tensors_;
   UnitReaders joined_;
-  UnitReaders turned_;
-  std::shared_ptr<Buffer> unturned_ = std::make_shared<Buffer>();
+  UnitReaders transposed_;
+  std::shared_ptr<Buffer> scratch_ = std::make_shared<Buffer>();
   int64_t largest_expert_ = 0;
 };
 
 }  // namespace
 
-int64_t reform_experts(std::span<const ExpertGroup> groups, TensorSet& tensors) {
-  Reformer reformer(tensors);
-  for (const ExpertGroup& group : groups) reformer.reform(group);
-  return reformer.memory();
+int64_t reshape_experts(std::span<const ExpertGroup> groups, TensorSet& tensors) {
+  ExpertReshaper reshaper(tensors);
+  for (const ExpertGroup& group : groups) reshaper.reshape(group);
+  return reshaper.memory();
 }
 
 }  // namespace tare

@@ -10,7 +10,7 @@
 
 namespace tare {
 
-// Makes each group read in its declared form. Returns the most memory that this takes, in bytes.
-int64_t reform_experts(std::span<const ExpertGroup> groups, TensorSet& tensors);
+// Makes each group's tensors read in its declared form. Returns the peak memory that reading takes, in bytes.
+int64_t reshape_experts(std::span<const ExpertGroup> groups, TensorSet& tensors);
 
 }  // namespace tare

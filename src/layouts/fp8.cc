@@ -39,14 +39,7 @@ bool names_e4m3(const std::string& format) {
 
 class Fp8 final : public Layout {
  public:
-  std::string_view name() const override { return "fp8"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{.once_per_linear = "_scale_inv",
-                                      .companions = {"weight_scale", "weight_scale_inv"},
-                                      .telltales = {"_scale_inv"},
-                                      .telltale_rank = 2};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     for (const char* name : {"FP8_BLOCK_SCALES", "FP8"}) {
@@ -121,7 +114,11 @@ class Fp8 final : public Layout {
 }  // namespace
 
 const Layout& fp8_layout() {
-  static const Fp8 kLayout;
+  static const Fp8 kLayout({.name = "fp8",
+                            .once_per_linear = "_scale_inv",
+                            .companions = {"weight_scale", "weight_scale_inv"},
+                            .telltales = {"_scale_inv"},
+                            .telltale_rank = 2});
   return kLayout;
 }
 

@@ -1,4 +1,4 @@
-// The layout of AutoGPTQ and GPTQModel. Its first format stores each zero point less 1, and its second as it is.
+// The layout of AutoGPTQ and GPTQModel. The format `gptq` stores each zero point minus 1, and `gptq_v2` as it is.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,24 +10,24 @@
 namespace tare {
 namespace {
 
-constexpr std::string_view kSecondFormat = "gptq_v2";
-constexpr std::string_view kFirstFormat = "gptq";
+constexpr std::string_view kGptqV2 = "gptq_v2";
+constexpr std::string_view kGptqV1 = "gptq";
 constexpr const char* kUseGptqModel = "use GPTQModel on this checkpoint";
 
-// The first cannot hold a zero point of 0, but is the one that every reader takes.
-std::string_view usual_format(const Format& weights) { return weights.zero_point ? kSecondFormat : kFirstFormat; }
+// `gptq` cannot hold a zero point of 0, but it is the format that every reader takes.
+std::string_view usual_format(const Format& weights) { return weights.zero_point ? kGptqV2 : kGptqV1; }
 
 SchemeGroup read_group(const Field& entry, const Field& overrides) {
   const auto setting = [&](std::string_view key) { return overrides[key].or_else(entry[key]); };
   const int64_t bits = setting("bits").integer();
   if (bits != 4 && bits != 8) setting("bits").fail("tare reads this layout with 4 or 8 bits", kUseGptqModel);
-  if (leaf_of(setting("pack_dtype").string_or("int32")) != "int32") {  // Or torch.int32.
+  if (leaf_of(setting("pack_dtype").string_or("int32")) != "int32") {  // Some writers put "torch." in front.
     setting("pack_dtype").fail("tare reads only int32", kUseGptqModel);
   }
   if (entry["rotation"].present()) entry["rotation"].fail("tare does not implement rotations", kUseGptqModel);
   const Field stored = entry["checkpoint_format"].or_else(entry["format"]);
-  const std::string format = lower_case(leaf_of(stored.string_or(kFirstFormat)));  // Or FORMAT.GPTQ.
-  if ((format != kFirstFormat && format != kSecondFormat) || entry["is_marlin_format"].boolean_or(false)) {
+  const std::string format = lower_case(leaf_of(stored.string_or(kGptqV1)));  // Some write FORMAT.GPTQ.
+  if ((format != kGptqV1 && format != kGptqV2) || entry["is_marlin_format"].boolean_or(false)) {
     stored.fail("tare reads the formats gptq and gptq_v2", kUseGptqModel);
   }
   const int group = read_group_size(setting("group_size"));
@@ -42,16 +42,7 @@ SchemeGroup read_group(const Field& entry, const Field& overrides) {
 
 class Gptq final : public Layout {
  public:
-  std::string_view name() const override { return "gptq"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{.codes = "qweight",
-                                      .once_per_linear = ".qweight",
-                                      .companions = {"qzeros"},
-                                      .telltales = {".g_idx"},
-                                      .telltale_rank = 6,
-                                      .config_files = {"quantize_config.json"}};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     if (!scheme.weights.element.integer || scheme.inputs || scheme.weights.block == 0) return std::nullopt;
@@ -62,20 +53,22 @@ class Gptq final : public Layout {
 
   std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
     if (linear.stacked > 0) return kNoStacks;
-    return linear.rows % 8 != 0 || linear.cols % 8 != 0 ? "it packs inputs and outputs in eights" : "";
+    return linear.rows % 8 != 0 || linear.cols % 8 != 0
+               ? "its numbers of inputs and outputs are not both multiples of 8"
+               : "";
   }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
     const Format& format = linear.scheme.weights;
     const int bits = format.element.bits;
     const int offset = 1 << (bits - 1);
-    const bool less_one = (linear.variant.empty() ? usual_format(format) : linear.variant) == kFirstFormat;
+    const bool less_one = (linear.variant.empty() ? usual_format(format) : linear.variant) == kGptqV1;
     std::vector<Part> parts{
         linear.grid(Content::kCodes, linear.matrix.name("qweight"), DType::kI32,
-                    {.bits = bits, .turned = true, .offset = offset}),
+                    {.bits = bits, .transposed = true, .offset = offset}),
         linear.grid(Content::kZeros, linear.matrix.name("qzeros"), DType::kI32,
-                    {.bits = bits, .across_rows = true, .turned = true, .offset = offset - (less_one ? 1 : 0)}),
-        linear.scales("scales", {.turned = true}),
+                    {.bits = bits, .across_rows = true, .transposed = true, .offset = offset - (less_one ? 1 : 0)}),
+        linear.scales("scales", {.transposed = true}),
         linear.list(Content::kGroups, "g_idx", DType::kI32, {linear.matrix.cols})};
     parts[1].less_one = less_one;
     parts.back().optional = !linear.variant.empty() && !format.shuffled;
@@ -107,7 +100,7 @@ class Gptq final : public Layout {
   }
 
   std::string_view variant_note(std::string_view variant) const override {
-    return variant == kSecondFormat ? " in the gptq_v2 format" : "";
+    return variant == kGptqV2 ? " in the gptq_v2 format" : "";
   }
 
   Json config_entry(const Plan& plan) const override {
@@ -140,7 +133,13 @@ class Gptq final : public Layout {
 }  // namespace
 
 const Layout& gptq_layout() {
-  static const Gptq kLayout;
+  static const Gptq kLayout({.name = "gptq",
+                             .codes = "qweight",
+                             .once_per_linear = ".qweight",
+                             .companions = {"qzeros"},
+                             .telltales = {".g_idx"},
+                             .telltale_rank = 6,
+                             .config_files = {"quantize_config.json"}});
   return kLayout;
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "io/json.h"
@@ -25,6 +26,7 @@ struct ConfigFile {
 struct LayoutTraits {
   using Names = std::vector<std::string_view>;
 
+  std::string_view name;
   std::string_view codes = "weight";  // The last part of the name of a tensor of packed codes.
   std::string_view once_per_linear;   // Each quantized linear has exactly one tensor whose name ends in this.
   Names companions;                   // Endings of the names of tensors that mean nothing without codes.
@@ -32,22 +34,23 @@ struct LayoutTraits {
   Names telltales;                    // Endings that identify the layout where no config does.
   int telltale_rank = 0;              // Where several layouts' telltales occur, the highest rank wins.
 
-  Names config_files;             // The files beside config.json that declare its quantization.
-  bool prefers_own_file = false;  // Those files say more than config.json, and are followed before it.
-  Names recipe_files;             // Files that its tools leave behind, and that nothing reads.
-  bool lists_exclusions = true;   // Its config can name the layers that stay floats.
-  bool has_signed_scales = true;  // Some of its writers store negative scales for integers on purpose.
-  bool keeps_stock_config =
-      false;  // A user who names it gets its own tool's config files, even if engines misread them.
+  Names config_files;               // The files beside config.json that declare its quantization.
+  bool prefers_own_file = false;    // Those files say more than config.json, and are followed before it.
+  Names recipe_files;               // Files that its tools leave behind, and that nothing reads.
+  bool lists_exclusions = true;     // Its config can name the layers that stay floats.
+  bool has_signed_scales = true;    // Some of its writers store negative scales for integers on purpose.
+  bool keeps_stock_config = false;  // Named by --layout, it gets no key that makes an engine refuse it.
 };
 
 class Layout : public Storage {
  public:
-  virtual const LayoutTraits& traits() const = 0;
+  explicit Layout(LayoutTraits traits) : traits_(std::move(traits)) {}
+  const LayoutTraits& traits() const { return traits_; }
+  std::string_view name() const final { return traits_.name; }
 
-  // In the order in which they are split into shards, the codes first.
+  // Lists the tensors that store one quantized linear, the codes first. Shards hold them in this order.
   virtual std::vector<Part> parts(const LinearForm& linear) const = 0;
-  // The keys' scale and the values'.
+  // Returns the tensors of the keys' scale and of the values'.
   virtual std::array<TensorInfo, 2> cache_scales(const CacheSpec& cache, DType float_type) const;
   // Whether experts stay stacked in the families that stack them.
   virtual bool stacks_experts() const { return false; }
@@ -56,10 +59,10 @@ class Layout : public Storage {
     return is_known_family;
   }
 
-  // `entry` is the object in a config file that holds the settings.
+  // These two read a config file. `entry` is the object in it that holds the settings.
   virtual bool recognizes(const Field& entry) const = 0;
   virtual void read(const Field& entry, Declaration& declaration) const = 0;
-  // Settles what only the tensors tell.
+  // Completes a declaration with what only the tensors reveal.
   virtual void adapt(Declaration& /*declaration*/, TensorSet& /*tensors*/) const {}
   // Config files that name layouts of one family do not contradict each other.
   virtual std::string_view family() const { return name(); }
@@ -68,11 +71,14 @@ class Layout : public Storage {
   // Words to follow a scheme's description, for a variant that config files have to agree on.
   virtual std::string_view variant_note(std::string_view /*variant*/) const { return ""; }
 
-  // config.json's quantization_config, or null for none.
+  // Returns config.json's quantization_config, or null to write none.
   virtual Json config_entry(const Plan& plan) const = 0;
   virtual std::vector<ConfigFile> own_files(const Plan& /*plan*/) const { return {}; }
-  // The `quant_algo` that it is reported under.
+  // Returns the `quant_algo` under which a scheme is reported.
   virtual std::string label(const Scheme& scheme) const { return scheme.name; }
+
+ private:
+  LayoutTraits traits_;
 };
 
 #define TARE_LAYOUT(name) const Layout& name##_layout();
@@ -81,9 +87,9 @@ class Layout : public Storage {
 
 // The layout of an FP8 or NVFP4 job that names no layout, target or GPU, and the first choice for a mix of schemes.
 inline const Layout& default_layout() { return modelopt_layout(); }
-// In the order in which they are tried for a job that names none.
+// The layouts come in the order of layouts.inc.
 std::span<const Layout* const> all_layouts();
-// In any letter case. Null for an unknown name.
+// Ignores letter case, and returns null for an unknown name.
 const Layout* find_layout(std::string_view name);
 std::string layout_names();
 // The names that any layout has in one of its traits' lists, each once.
@@ -98,13 +104,13 @@ struct LayoutGuess {
 };
 LayoutGuess guess_layout(std::span<const TensorInfo> tensors);
 
-// The `quantization` object of hf_quant_config.json, which also describes the other layouts in reports.
+// Builds the `quantization` object of hf_quant_config.json. Reports describe every layout in that form.
 Json describe_quantization(const Plan& plan, const Layout& layout);
 
-// For layouts to share.
+// The rest is shared by the layouts' own files.
 std::string quant_method(const Field& entry);  // In lower case; empty if it is not given.
 std::string escaped_for_regex(std::string_view name);
-// The excluded linears, and the modules that are excluded whole.
+// Returns the excluded linears, followed by the modules that are excluded whole.
 std::vector<std::string> excluded_names(const Plan& plan);
 inline constexpr const char* kNoStacks = "it has no form for stacked experts";
 

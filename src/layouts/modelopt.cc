@@ -44,7 +44,7 @@ void add_details(const Scheme& scheme, bool smoothed, Json& entry) {
   entry["pre_quant_scale"] = smoothed;
 }
 
-// Each quantized linear, or the module of a layer's experts in place of them, which is what engines look up.
+// Maps each quantized linear to its scheme. A layer's experts appear as one module, which is what engines look up.
 std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
   constexpr std::string_view kExperts = ".experts";
   std::map<std::string, const Scheme*> layers;
@@ -77,7 +77,7 @@ Json config_groups(const Plan& plan) {
   return groups;
 }
 
-// vLLM takes NVFP4 whose flat block has no activations for weights alone.
+// NVFP4 with null input_activations in config.json means weights alone, as vLLM reads it.
 bool has_null_activations(const Field& entry) {
   const Field inputs = entry["config_groups"]["group_0"]["input_activations"];
   return inputs.exists() && !inputs.present();
@@ -108,18 +108,7 @@ std::vector<std::string> exclusions_of(const Plan& plan) {
 
 class ModelOpt final : public Layout {
  public:
-  std::string_view name() const override { return "modelopt"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{.once_per_linear = "weight_scale",
-                                      .companions = {"weight_scale", "weight_scale_2", "pre_quant_scale"},
-                                      .telltales = {"weight_scale_2", ".pre_quant_scale"},
-                                      .config_files = {kModelOptFile},
-                                      .prefers_own_file = true,
-                                      .recipe_files = {"quant_cfg.json"},
-                                      .has_signed_scales = false,
-                                      .keeps_stock_config = true};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     Format& weights = scheme.weights;
@@ -132,7 +121,7 @@ class ModelOpt final : public Layout {
   }
 
   std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& scheme) const override {
-    if (scheme.weights.element == kInt4 && linear.expert_rows() % 2 != 0) return "it packs outputs in pairs";
+    if (scheme.weights.element == kInt4 && linear.expert_rows() % 2 != 0) return "its number of outputs is odd";
     return "";
   }
 
@@ -152,7 +141,7 @@ class ModelOpt final : public Layout {
     return scheme.smoothing == Smoothing::kAwq && !is_w4a8 ? PreScale::kPossible : exported;
   }
 
-  // As ModelOpt's export leaves them.
+  // These are the pre-scales that ModelOpt's own export stores.
   PreScale first_pre_scale(const Site& site, const Scheme& scheme) const override {
     if (scheme.smoothing == Smoothing::kNone) return PreScale::kNever;
     if (site.role == Role::kExpert) return PreScale::kPossible;
@@ -171,7 +160,7 @@ class ModelOpt final : public Layout {
     const MatrixSpec& matrix = linear.matrix;
     std::vector<Part> parts{linear.codes_as_weight({.across_rows = format.element == kInt4})};
     if (format.block != 0) {
-      Shape& shape = parts.emplace_back(linear.scales("weight_scale", {.turned = matrix.stacked > 0})).tensor.shape;
+      Shape& shape = parts.emplace_back(linear.scales("weight_scale", {.transposed = matrix.stacked > 0})).tensor.shape;
       if (matrix.stacked == 0 && format.block == kWholeRow) shape.pop_back();
       if (matrix.stacked == 0 && format.block_rows > 1) shape = {shape[0], 1, shape[1], 1};
     }
@@ -265,7 +254,15 @@ class ModelOpt final : public Layout {
 }  // namespace
 
 const Layout& modelopt_layout() {
-  static const ModelOpt kLayout;
+  static const ModelOpt kLayout({.name = "modelopt",
+                                 .once_per_linear = "weight_scale",
+                                 .companions = {"weight_scale", "weight_scale_2", "pre_quant_scale"},
+                                 .telltales = {"weight_scale_2", ".pre_quant_scale"},
+                                 .config_files = {kModelOptFile},
+                                 .prefers_own_file = true,
+                                 .recipe_files = {"quant_cfg.json"},
+                                 .has_signed_scales = false,
+                                 .keeps_stock_config = true});
   return kLayout;
 }
 

@@ -1,4 +1,4 @@
-// The layout that GPT-OSS is released in: only its stacked experts are quantized, and they are stored upright.
+// The layout that GPT-OSS is released in. Only its stacked experts are quantized, as [experts, outputs, inputs].
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
 
@@ -7,12 +7,7 @@ namespace {
 
 class Mxfp4 final : public Layout {
  public:
-  std::string_view name() const override { return "mxfp4"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{
-        .once_per_linear = "_proj_blocks", .telltales = {"_proj_blocks"}, .telltale_rank = 1};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
     const Scheme& own = *find_scheme("W4A16_MXFP4");
@@ -49,7 +44,8 @@ class Mxfp4 final : public Layout {
 }  // namespace
 
 const Layout& mxfp4_layout() {
-  static const Mxfp4 kLayout;
+  static const Mxfp4 kLayout(
+      {.name = "mxfp4", .once_per_linear = "_proj_blocks", .telltales = {"_proj_blocks"}, .telltale_rank = 1});
   return kLayout;
 }
 

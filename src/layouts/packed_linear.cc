@@ -14,14 +14,14 @@
 namespace tare {
 
 struct ReadingMemory {
-  // A turned grid has no rows to read apart, so it is held whole while its bands are read.
-  struct Upright {
+  // The rows of a transposed grid are not contiguous, so the whole grid is kept while its bands are read.
+  struct Untransposed {
     std::string tensor;
     int64_t expert = 0;
     Buffer words;
   };
 
-  std::array<Upright, 4> upright;  // By Content.
+  std::array<Untransposed, 4> untransposed;  // By Content.
   Buffer stored;
   Buffer spare;
   Buffer floats;
@@ -64,17 +64,17 @@ void read_grid(const PackedLinear& linear, const StoredPart& part, Range rows, i
   const int64_t first = grid_of(part, format, rows.first % matrix.expert_rows(), matrix.cols).bytes();
   expect(first + band.bytes() <= whole.bytes());
   ReadingMemory& memory = *linear.memory;
-  if (part.packing.turned) {
-    ReadingMemory::Upright& upright = memory.upright.at(static_cast<size_t>(part.content));
-    if (upright.tensor != part.tensor.name || upright.expert != expert) {
-      upright.tensor.clear();
+  if (part.packing.transposed) {
+    ReadingMemory::Untransposed& untransposed = memory.untransposed.at(static_cast<size_t>(part.content));
+    if (untransposed.tensor != part.tensor.name || untransposed.expert != expert) {
+      untransposed.tensor.clear();
       part.read(expert * whole.bytes(), memory.stored.resize(whole.bytes()));
       transpose(memory.stored.bytes().data(), whole.word_cols, whole.word_rows, whole.word_bytes,
-                upright.words.resize(whole.bytes()).data());
-      upright.tensor = part.tensor.name;
-      upright.expert = expert;
+                untransposed.words.resize(whole.bytes()).data());
+      untransposed.tensor = part.tensor.name;
+      untransposed.expert = expert;
     }
-    unpack(&upright.words.bytes()[first], part.packing, band, held_bits, held);
+    unpack(&untransposed.words.bytes()[first], part.packing, band, held_bits, held);
   } else if (is_stored_as_held(part.packing, band, held_bits)) {
     part.read((expert * whole.bytes()) + first, held);
   } else {
@@ -243,7 +243,7 @@ FloatRows PackedLinear::read_floats(Range rows, DType dtype, Buffer& buffer) con
 int64_t PackedLinear::reading_memory() const {
   int64_t bytes = 0;
   for (const StoredPart& stored : parts) {
-    if (stored.packing.turned) bytes += 2 * stored.tensor.bytes() / std::max<int64_t>(matrix.stacked, 1);
+    if (stored.packing.transposed) bytes += 2 * stored.tensor.bytes() / std::max<int64_t>(matrix.stacked, 1);
   }
   return bytes;
 }

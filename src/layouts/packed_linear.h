@@ -1,3 +1,4 @@
+// Reads one quantized linear from the tensors that its layout lists.
 #pragma once
 
 #include <memory>
@@ -12,11 +13,11 @@ namespace tare {
 
 inline constexpr const char* kExportAgain = "quantize the source model again";
 
-// A part as it was found: its tensor has the stored type, shape and file.
+// A part as it was found in a checkpoint, with the stored type, shape and file.
 struct StoredPart : Part {
   TensorSet::Reader read;
 
-  // Of a part that holds floats, E4M3 or powers of two, in the stored order and before any reciprocal is taken.
+  // Reads scales as floats, in the stored order and before any reciprocal is taken.
   std::vector<float> values(Range elements) const;
   std::vector<float> values() const { return values({0, element_count(tensor.shape)}); }
   Problem problem(const std::string& cause) const {
@@ -28,13 +29,12 @@ struct StoredPart : Part {
 struct ReadingMemory;
 std::shared_ptr<ReadingMemory> make_reading_memory();
 
-// A quantized linear of a checkpoint in any layout.
 struct PackedLinear {
   MatrixSpec matrix;
   Scheme scheme;  // With the type that its scales are stored in.
   std::string variant;
   std::vector<StoredPart> parts;
-  bool readable = true;  // Else a part is missing or misshapen, and was complained of.
+  bool readable = true;  // False after a complaint of a missing or misshapen part.
   double tensor_scale = 1;
   double input_scale = 1;
   float weight_peak = 0;
@@ -44,23 +44,23 @@ struct PackedLinear {
   // shape, and of a single scale that is not finite and positive.
   void claim(const std::vector<Part>& wanted, TensorSet& tensors, const Complain& complain);
 
-  // Null if it is not stored.
+  // Returns null if the linear stores no such part.
   const StoredPart* part(Content content) const;
   const TensorInfo& codes_tensor() const { return parts[0].tensor; }
 
   // The rows start at a multiple of 128 within one expert. It complains of block scales that are not finite, or
   // negative on a float grid; of zero points beside a symmetric scheme; and of a group index out of range.
   void read_codes(Range rows, QuantizedTensor& codes, const Complain& complain = throw_error) const;
-  // Whether its group index says anything but that groups are consecutive.
+  // Whether its group index reorders the inputs, as GPTQ's act-order does.
   bool is_shuffled(const Complain& complain = throw_error) const;
   LinearScales read_scales() const;
-  // The weights that it stands for, with any pre-scale folded in.
+  // Decodes the rows, with any pre-scale folded in.
   FloatRows read_floats(Range rows, DType dtype, Buffer& buffer) const;
-  // What reading takes beside a band, in bytes.
+  // Returns the bytes that reading needs beyond the band itself.
   int64_t reading_memory() const;
 };
 
-// One number, which must be finite and positive; 1 after a complaint.
+// Reads a single scale. If it is not finite and positive, this complains and returns 1.
 double read_scalar(const StoredPart& part, const Complain& complain);
 
 }  // namespace tare

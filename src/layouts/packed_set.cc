@@ -16,18 +16,18 @@ bool names_cache_scale(const std::string& name) {
   return names_kv_scale(name) || leaf == "q_scale" || leaf == "prob_scale";
 }
 
-// Undoes the packing on the shape.
+// Works out a matrix's size from the shape of its packed codes.
 void size_from_codes(const Part& codes, const Shape& stored, MatrixSpec& matrix) {
   const Shape grid(stored.begin() + (matrix.stacked > 0 ? 1 : 0), stored.end());
   int64_t rows = grid[0];
   int64_t cols = element_count(grid) / rows;
-  if (codes.packing.turned) std::swap(rows, cols);
+  if (codes.packing.transposed) std::swap(rows, cols);
   (codes.packing.across_rows ? rows : cols) *= dtype_bits(codes.tensor.dtype) / codes.packing.bits;
   matrix.rows = rows * std::max<int64_t>(matrix.stacked, 1);
   matrix.cols = cols;
 }
 
-// Why no tensors could hold it; empty if some could.
+// Says why a matrix of this size cannot be packed. Empty if it can.
 std::string misfit(const MatrixSpec& matrix, const Part& codes, const Format& format) {
   const int64_t step = codes.packing.order == Packing::Order::kInterleaved ? 64 : 8 / format.element.bits;
   if (matrix.cols % step != 0) return fmt::format("its {} inputs cannot be packed", matrix.cols);
@@ -35,9 +35,9 @@ std::string misfit(const MatrixSpec& matrix, const Part& codes, const Format& fo
   return fmt::format("its {} inputs do not divide into blocks of {}", matrix.cols, format.block);
 }
 
-class Taker {
+class PackedSetBuilder {
  public:
-  Taker(const Declaration& declaration, DType float_type, TensorSet& tensors, const Complain& complain)
+  PackedSetBuilder(const Declaration& declaration, DType float_type, TensorSet& tensors, const Complain& complain)
       : declaration_(declaration),
         finder_(declaration),
         float_type_(float_type),
@@ -78,10 +78,10 @@ class Taker {
  private:
   TensorInfo as_floats(const MatrixSpec& matrix, const TensorInfo& codes) {
     if (tensors_.find(matrix.weight_name()) != nullptr) {
-      const TensorInfo twin = tensors_.take(matrix.weight_name()).info;
-      if (twin.name != codes.name) {
-        complain_({.file = twin.file,
-                   .place = twin.name,
+      const TensorInfo duplicate = tensors_.take(matrix.weight_name()).info;
+      if (duplicate.name != codes.name) {
+        complain_({.file = duplicate.file,
+                   .place = duplicate.name,
                    .cause = fmt::format("it is stored both as this and as {} in {}", codes.name, codes.file),
                    .remedy = "remove whichever is left from an earlier save"});
       }
@@ -89,7 +89,7 @@ class Taker {
     return {matrix.weight_name(), float_type_, matrix.stored_shape(), codes.file};
   }
 
-  // So that a linear which has been complained of is not also missed.
+  // Adds a placeholder, so that a linear which has been complained of is not reported as missing too.
   void stand_in(const MatrixSpec& matrix, const TensorInfo& codes) { tensors_.add(as_floats(matrix, codes), nullptr); }
 
   void add_floats(const std::shared_ptr<PackedLinear>& linear, const TensorInfo& codes, PackedSet& packed) {
@@ -171,7 +171,7 @@ PackedSet take_packed(const Declaration& declaration, const Inventory& inventory
     for (const MatrixSpec& linear : site.linears) known.emplace(linear.module, &linear);
   }
   PackedSet packed;
-  Taker taker(declaration, float_type, tensors, complain);
+  PackedSetBuilder builder(declaration, float_type, tensors, complain);
   const std::vector<TensorInfo> stored = tensors.tensors();
   for (const TensorInfo& tensor : stored) {
     if (names_cache_scale(tensor.name)) {
@@ -179,7 +179,7 @@ PackedSet take_packed(const Declaration& declaration, const Inventory& inventory
       packed.cache_scales.emplace(tensor.name, StoredPart{{Content::kInputScale, std::move(info)}, std::move(read)});
     } else if (const auto holder = holder_of_codes(tensor); holder && !packed.linears.contains(holder->module)) {
       const auto spec = known.find(holder->module);
-      taker.take_linear(spec != known.end() ? *spec->second : *holder, tensor, packed);
+      builder.take_linear(spec != known.end() ? *spec->second : *holder, tensor, packed);
     }
   }
   return packed;

@@ -1,4 +1,4 @@
-// The quantized part of a checkpoint.
+// Finds the quantized linears and the cache scales among a checkpoint's tensors.
 #pragma once
 
 #include <map>
@@ -13,12 +13,12 @@ namespace tare {
 
 struct PackedSet {
   std::map<std::string, std::shared_ptr<const PackedLinear>> linears;  // By module.
-  std::map<std::string, StoredPart> cache_scales;                      // By name: all that are named as one is.
+  std::map<std::string, StoredPart> cache_scales;                      // By tensor name.
   // Modules with codes that cannot be read: the declaration has no scheme for them, or none that tare implements.
   std::map<std::string, TensorInfo> unexplained;
   int64_t reading_memory = 0;
 
-  // Whether a tensor of floats is not stored, but made from codes.
+  // Whether a float tensor is decoded from codes rather than stored.
   bool stands_for_codes(const std::string& tensor) const;
   // Each is null if the scale is not stored.
   const StoredPart* key_scale(const CacheSpec& cache) const { return cache_scale(cache.keys, "k_scale"); }
@@ -30,7 +30,7 @@ struct PackedSet {
 // Whether a tensor scales keys or values, rather than queries or attention probabilities.
 bool names_kv_scale(const std::string& name);
 
-// The module whose codes a tensor is, by its name and type in any layout. Only `module` and `stacked` are set.
+// Returns the module whose codes a tensor holds, by its name and type in any layout. The sizes are not set.
 std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor);
 
 // Takes each quantized linear's parts and the cache's scales out of `tensors`, and puts in a tensor that reads as the

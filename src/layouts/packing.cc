@@ -11,9 +11,9 @@ namespace tare {
 namespace {
 
 using Order = Packing::Order;
-using Entries = std::vector<uint8_t>;  // A row, a byte each.
+using Entries = std::vector<uint8_t>;  // One row's entries, a byte each.
 
-// Where an entry lies among a row of words: the first at bit `first`, and the others `step` bits apart.
+// Where a row's entries lie in its words: the first at bit `first`, and the others `step` bits apart.
 struct Lane {
   int64_t first;
   int64_t step;
@@ -48,7 +48,7 @@ void read_row(const uint8_t* bytes, Lane lane, int bits, Entries& entries) {
   }
 }
 
-// Into bits that are 0.
+// The bits that it writes to must be 0 beforehand.
 void write_row(const Entries& entries, Lane lane, int bits, uint8_t* bytes) {
   const auto count = std::ssize(entries);
   const uint8_t* in = entries.data();
@@ -63,7 +63,7 @@ void write_row(const Entries& entries, Lane lane, int bits, uint8_t* bytes) {
   }
 }
 
-// Modulo the entries' range, with the sign then carried through the byte.
+// Adds an offset modulo 2^bits, and sign-extends the result to a byte.
 void add_signed(Entries& entries, int offset, int bits) {
   const int half = 1 << (bits - 1);
   for (uint8_t& entry : entries) entry = ((entry + offset + half) & ((2 * half) - 1)) - half;

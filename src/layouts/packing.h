@@ -1,4 +1,4 @@
-// Between a grid as a QuantizedTensor holds it, with entries of `held_bits` and no gaps, and its upright words.
+// Converts a grid between QuantizedTensor's dense entries of `held_bits` and a layout's words, before any transpose.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace tare {
 
-// Whether the two are the same bytes.
+// Whether both forms have the same bytes, so that no conversion is needed.
 bool is_stored_as_held(const Packing& packing, const Grid& grid, int held_bits);
 
 void pack(std::span<const std::byte> held, int held_bits, const Packing& packing, const Grid& grid, std::byte* words);

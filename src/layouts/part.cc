@@ -21,7 +21,7 @@ Part LinearForm::grid(Content content, std::string name, DType dtype, const Pack
   Part part{content, {std::move(name), dtype}, packing};
   const Grid words = grid_of(part, scheme.weights, matrix.expert_rows(), matrix.cols);
   Shape& shape = part.tensor.shape;
-  shape = packing.turned ? Shape{words.word_cols, words.word_rows} : Shape{words.word_rows, words.word_cols};
+  shape = packing.transposed ? Shape{words.word_cols, words.word_rows} : Shape{words.word_rows, words.word_cols};
   if (matrix.stacked > 0) shape.insert(shape.begin(), matrix.stacked);
   return part;
 }
@@ -29,7 +29,7 @@ Part LinearForm::grid(Content content, std::string name, DType dtype, const Pack
 Part LinearForm::codes_as_weight(Packing packing) const {
   const Element& element = scheme.weights.element;
   if (packing.bits == 0) packing.bits = element.bits;
-  packing.turned = matrix.transposed;
+  packing.transposed = matrix.transposed;
   const DType whole = element.integer ? DType::kI8 : DType::kF8E4M3;
   return grid(Content::kCodes, matrix.weight_name(), packing.bits == 8 ? whole : DType::kU8, packing);
 }

@@ -10,16 +10,16 @@
 namespace tare {
 
 enum class Content : uint8_t {
-  // Grids, with a row for each row of the matrix or of its tiles.
+  // These are grids, with a row for each row of the matrix or of its tiles.
   kCodes,
   kScales,
   kZeros,
-  kScaledZeros,  // -scale x the unsigned zero point.
-  // Single numbers.
+  kScaledZeros,  // Each is -scale x the unsigned zero point.
+  // These are single numbers.
   kTensorScale,
   kInputScale,
-  kWeightPeak,  // Over E4M3's largest value.
-  // Lists.
+  kWeightPeak,  // The largest weight, divided by E4M3's largest value.
+  // These are vectors.
   kPreScale,
   kGroups,
   kShape,
@@ -33,15 +33,15 @@ constexpr bool is_scalar(Content content) {
 struct Packing {
   enum class Order : uint8_t {
     kPlain,        // The first entry has the lowest bits.
-    kAwq,          // 0, 2, 4, 6, 1, 3, 5, 7.
+    kAwq,          // A word holds entries 0, 2, 4, 6, 1, 3, 5, 7.
     kInterleaved,  // llm-awq's later kernels, which take four rows in runs of 64.
   };
 
-  int bits = 0;              // Of an entry; 0 where it fills a word.
+  int bits = 0;              // The width of an entry; 0 if it fills a word.
   bool across_rows = false;  // A word holds entries of consecutive rows, not of consecutive columns.
-  bool turned = false;       // The matrix of words is stored transposed.
+  bool transposed = false;   // The matrix of words is stored transposed.
   Order order = Order::kPlain;
-  int offset = 0;  // Added to a signed entry.
+  int offset = 0;  // It is added to a signed entry.
   int pad = 1;     // A row has a multiple of this many words.
 };
 
@@ -56,23 +56,23 @@ struct Part {
   bool may_be_e8m0 = false;  // Readers also take these float scales as powers of two, a byte each.
 };
 
-// What decides a linear's parts.
+// Everything that decides a linear's parts, with helpers that build them.
 struct LinearForm {
   const MatrixSpec& matrix;
   const Scheme& scheme;
   DType float_type = DType::kBf16;
   bool pre_scaled = false;
-  std::string_view variant;  // SchemeGroup's; empty for what tare writes.
+  std::string_view variant;  // As in SchemeGroup. Empty for what tare writes.
 
   Part grid(Content content, std::string name, DType dtype, const Packing& packing = {}) const;
-  // Under the matrix's own name, where a transposed one stays transposed: engines turn that tensor and no other.
+  // Stores the codes under the weight's own name. A transposed weight stays transposed, as engines expect of that name.
   Part codes_as_weight(Packing packing = {}) const;
-  // The block scales, in the format's type. Powers of two are stored as U8.
+  // Stores the block scales in the format's type, and powers of two as U8.
   Part scales(std::string_view companion, const Packing& packing = {}) const;
   Part list(Content content, std::string_view companion, DType dtype, Shape shape = {}) const;
 };
 
-// One matrix of a part's grid, upright. A stack has one for each expert.
+// The size of a part's grid before any transpose. A stack has one such grid for each expert.
 struct Grid {
   int64_t rows = 0;
   int64_t cols = 0;
@@ -85,7 +85,7 @@ struct Grid {
   int64_t bytes() const { return word_rows * row_bytes(); }
 };
 
-// For `rows` rows of a matrix with `cols` columns.
+// Returns the grid for `rows` rows of a matrix with `cols` columns.
 Grid grid_of(const Part& part, const Format& format, int64_t rows, int64_t cols);
 
 }  // namespace tare

@@ -1,4 +1,4 @@
-// Floats. Quantized weights are stored as the values that their codes stand for.
+// The layout of an unquantized checkpoint. Quantized weights are stored decoded, as floats.
 #include "layouts/layout.h"
 
 namespace tare {
@@ -6,11 +6,7 @@ namespace {
 
 class Plain final : public Layout {
  public:
-  std::string_view name() const override { return "plain"; }
-  const LayoutTraits& traits() const override {
-    static const LayoutTraits kTraits{};
-    return kTraits;
-  }
+  using Layout::Layout;
 
   // Nothing would tell an engine to round the inputs.
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
@@ -27,7 +23,7 @@ class Plain final : public Layout {
 
   std::vector<Part> parts(const LinearForm& linear) const override {
     return {linear.grid(Content::kCodes, linear.matrix.weight_name(), linear.float_type,
-                        {.turned = linear.matrix.transposed})};
+                        {.transposed = linear.matrix.transposed})};
   }
 
   bool recognizes(const Field& /*entry*/) const override { return false; }
@@ -38,7 +34,7 @@ class Plain final : public Layout {
 }  // namespace
 
 const Layout& plain_layout() {
-  static const Plain kLayout;
+  static const Plain kLayout({.name = "plain"});
   return kLayout;
 }
 

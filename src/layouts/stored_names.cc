@@ -47,7 +47,7 @@ bool has_class(const Field& config, std::initializer_list<std::string_view> endi
   });
 }
 
-// What a base model's names lack: "model.", or nothing if they are whole.
+// Returns the prefix, such as "model.", that a base model's names lack. Empty if they lack none.
 std::string lacking_prefix(const Model& model, const TensorSet& tensors) {
   const std::string embedding = model.embedding_matrix().weight_name();
   std::string prefix = first_part(embedding) + '.';
@@ -82,7 +82,7 @@ void settle_head(Model& model, const Field& config, TensorSet& tensors) {
   model.prefix.erase(0, prefix.size());
 }
 
-// The part of a name that a training wrapper has left in it, or nothing.
+// Returns the part of a name that a training wrapper has left in it, if any.
 std::string_view wrapper_in(std::string_view name, bool has_own_code) {
   constexpr auto kOfPyTorch =
       std::to_array<std::string_view>({"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"});
@@ -144,8 +144,8 @@ void check_wrappers(const Model& model, const Field& config, const TensorSet& te
   }
 }
 
-void check_strays(const Inventory& inventory, const Field& config, const WeightSource& source,
-                  const Complain& complain) {
+void check_prefixed_names(const Inventory& inventory, const Field& config, const WeightSource& source,
+                          const Complain& complain) {
   if (config["auto_map"].present()) return;  // The model's own code may read any name.
   // vLLM makes the classifier of some rerankers from rows of their head.
   if (!inventory.carries_the_rest && has_class(config, {"ForSequenceClassification"}) &&

@@ -1,3 +1,4 @@
+// Reconciles the tensor names that a checkpoint has with those that its family declares.
 #pragma once
 
 #include "io/field.h"
@@ -6,18 +7,17 @@
 
 namespace tare {
 
-// Whether it is meant to predict tokens, and so needs a head.
+// Whether the model is meant to predict tokens, and so needs a head.
 bool is_for_generation(const Field& config, const Path& folder);
 
-// Reconciles a model's names with a checkpoint's. Where engines take either spelling, as with a multimodal model's
-// prefix, the model takes the checkpoint's; elsewhere the tensors get the one that engines need.
-// The names also tell whether the model has a head.
+// Where engines take either spelling, as with a multimodal model's prefix, the model takes the checkpoint's. Elsewhere
+// the tensors get the one that engines need. The names also tell whether the model has a head.
 void reconcile_names(Model& model, const Field& config, TensorSet& tensors);
 
 // Engines pass over a name that they do not know, and leave the weight that it was meant for untrained. Each of these
 // complains of the first such tensor: one that has a training wrapper's name, or a weight's name behind a prefix.
 void check_wrappers(const Model& model, const Field& config, const TensorSet& tensors, const Complain& complain);
-void check_strays(const Inventory& inventory, const Field& config, const WeightSource& source,
-                  const Complain& complain);
+void check_prefixed_names(const Inventory& inventory, const Field& config, const WeightSource& source,
+                          const Complain& complain);
 
 }  // namespace tare

@@ -89,7 +89,7 @@ int64_t writing_memory(const Layout& layout, const Plan& plan) {
     previous = decision.tensor.shape;
     int64_t bytes = 0;
     for (const Part& part : written_parts(layout, plan, *decision.matrix)) {
-      bytes += part.packing.turned ? 2 * part.tensor.bytes() : 0;
+      bytes += part.packing.transposed ? 2 * part.tensor.bytes() : 0;
     }
     most = std::max(most, bytes / std::max<int64_t>(decision.matrix->stacked, 1));
   }
@@ -104,11 +104,11 @@ void LayoutWriter::write_grid(const Part& part, const LayerResult::Band& band, s
   const Grid grid = grid_of(part, format, band.codes->rows, matrix.cols);
   const int64_t start = band.first_row / matrix.expert_rows() * whole.bytes();
   const int64_t first = grid_of(part, format, band.first_row % matrix.expert_rows(), matrix.cols).bytes();
-  if (part.packing.turned) {
-    std::byte* upright = upright_.at(static_cast<size_t>(part.content)).resize(whole.bytes()).data();
-    pack(held, held_bits, part.packing, grid, upright + first);
+  if (part.packing.transposed) {
+    std::byte* untransposed = untransposed_.at(static_cast<size_t>(part.content)).resize(whole.bytes()).data();
+    pack(held, held_bits, part.packing, grid, untransposed + first);
     if (first + grid.bytes() < whole.bytes()) return;
-    transpose(upright, whole.word_rows, whole.word_cols, whole.word_bytes, words_.resize(whole.bytes()).data());
+    transpose(untransposed, whole.word_rows, whole.word_cols, whole.word_bytes, words_.resize(whole.bytes()).data());
     shards_.write(part.tensor.name, start, words_.bytes());
   } else if (is_stored_as_held(part.packing, grid, held_bits)) {
     shards_.write(part.tensor.name, start + first, held);

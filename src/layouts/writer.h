@@ -1,3 +1,4 @@
+// Writes a plan's results as the tensors and config files that a layout lists.
 #pragma once
 
 #include <array>
@@ -9,15 +10,15 @@
 
 namespace tare {
 
-// Of a linear that the plan quantizes.
+// Returns the parts that are written for a linear which the plan quantizes.
 std::vector<Part> written_parts(const Layout& layout, const Plan& plan, const MatrixSpec& matrix);
-// Every tensor of the output, in the order in which they are split into shards.
+// Lists every tensor of the output, in the order in which shards hold them.
 std::vector<TensorInfo> output_tensors(const Layout& layout, const Plan& plan);
 
-// config.json, made from the source's, and any file of the layout's own.
+// Builds config.json from the source's, and any config file of the layout's own.
 std::vector<ConfigFile> config_files(const Layout& layout, const Plan& plan, Json source_config);
 
-// The most that a LayoutWriter holds beside a band, in bytes.
+// Returns the most bytes that a LayoutWriter holds beyond a band.
 int64_t writing_memory(const Layout& layout, const Plan& plan);
 
 // Stores results as the layout's parts. A matrix's bands must come in order, and before those of the next.
@@ -37,7 +38,7 @@ class LayoutWriter {
   const Layout& layout_;
   const Plan& plan_;
   ShardWriter& shards_;
-  std::array<Buffer, 3> upright_;  // By Content: the grids that are to be turned once they are whole.
+  std::array<Buffer, 3> untransposed_;  // By Content: grids that are transposed once they are complete.
   Buffer words_;
   Buffer spare_;
 };

@@ -1,17 +1,17 @@
-#include "plan/exclusions.h"
-
+// Lists the modules that stay floats, under every name by which an engine may look for them.
 #include <algorithm>
 #include <set>
 #include <unordered_set>
 
 #include "model/conventions.h"
+#include "plan/plan.h"
 
 namespace tare {
 namespace {
 
-class Lister {
+class ExclusionLister {
  public:
-  Lister(const Plan& plan, const Model& model, const Inventory& inventory) : model_(model) {
+  ExclusionLister(const Plan& plan, const Model& model, const Inventory& inventory) : model_(model) {
     for (const Site& site : inventory.sites) {
       if (site.role == Role::kExpert || plan.treatment_of(site) == nullptr) continue;
       for (std::string module = site.unit(); module.find('.') != std::string::npos;) {
@@ -33,7 +33,7 @@ class Lister {
       return;
     }
     const std::string block = parent_of(site.unit());
-    const bool varies = site.role == Role::kLatentAttention;  // What is absorbed is excluded in every layer anyway.
+    const bool varies = site.role == Role::kLatentAttention;  // kv_b_proj is excluded in every layer anyway.
     const bool whole = (varies || site.role == Role::kAbsorbed) && !partly_quantized_.contains(block);
     for (const MatrixSpec& linear : site.linears) {
       linears_.insert(linear.module);
@@ -104,7 +104,7 @@ class Lister {
 }  // namespace
 
 Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory) {
-  Lister lister(plan, model, inventory);
+  ExclusionLister lister(plan, model, inventory);
   // Engines build a head even where it is tied, and would expect it quantized.
   if (!plan.treatments.contains(model.head_module)) lister.add_linear(model.head_module);
   for (const std::string& module : inventory.carried_modules) lister.add_carried(module, plan);

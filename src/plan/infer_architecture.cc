@@ -31,7 +31,7 @@ std::string module_of(const std::string& tensor) {
 
 std::string joined(NameParts parts) { return fmt::format("{}", fmt::join(parts, ".")); }
 
-// In the model's order, where layer 2 comes before layer 10.
+// Sorts the tensors so that layer 2 comes before layer 10.
 std::vector<const TensorInfo*> in_natural_order(std::span<const TensorInfo> tensors) {
   std::vector<std::pair<std::string, const TensorInfo*>> keyed;
   for (const TensorInfo& tensor : tensors) {
@@ -48,9 +48,9 @@ std::vector<const TensorInfo*> in_natural_order(std::span<const TensorInfo> tens
   return ordered;
 }
 
-class Inference {
+class InventoryBuilder {
  public:
-  explicit Inference(const Field& config) {
+  explicit InventoryBuilder(const Field& config) {
     const Field text = config["text_config"].or_else(config);
     layer_count_ = text["num_hidden_layers"].or_else(text["n_layers"]).count_or(INT64_MAX);
     if (const Field heads = text["num_attention_heads"]; heads.json().is_number_integer()) {
@@ -192,9 +192,9 @@ std::vector<ExpertGroup> infer_expert_groups(std::span<const TensorInfo> tensors
 }
 
 Inventory infer_inventory(const Field& config, std::span<const TensorInfo> tensors) {
-  Inference inference(config);
-  for (const TensorInfo* tensor : in_natural_order(tensors)) inference.see(*tensor);
-  return std::move(inference).finish(config);
+  InventoryBuilder builder(config);
+  for (const TensorInfo* tensor : in_natural_order(tensors)) builder.see(*tensor);
+  return std::move(builder).finish(config);
 }
 
 std::string describe_inference(const Inventory& inventory) {

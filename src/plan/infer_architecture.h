@@ -1,4 +1,4 @@
-// The structure of a model of no known family, from its tensors' names and shapes. It can be rounded, but not run.
+// Infers a model of an unknown family from its tensors' names and shapes. It can then be rounded, but not run.
 #pragma once
 
 #include <span>
@@ -10,13 +10,13 @@
 
 namespace tare {
 
-// The experts that are stored in stacks, with the form in which engines would load them.
+// Finds the experts that are stored in stacks, and the form in which engines would load them.
 std::vector<ExpertGroup> infer_expert_groups(std::span<const TensorInfo> tensors);
 
-// Once those are in that form. A linear whose name says too little is marked unclear.
+// The experts must already have that form. A linear whose name says too little is marked unclear.
 Inventory infer_inventory(const Field& config, std::span<const TensorInfo> tensors);
 
-// What was inferred, in a sentence.
+// Says in a sentence what was inferred.
 std::string describe_inference(const Inventory& inventory);
 
 }  // namespace tare

@@ -1,3 +1,4 @@
+// Selects modules by name, as --exclude, recipes and the lists in config files do.
 #pragma once
 
 #include <optional>
@@ -19,10 +20,8 @@ struct ModuleName {
   std::string unwrapped;
 };
 
-// Selects modules by name, with or without a wrapper's prefix on either side.
-// A plain name or a glob (*, ?, [a-z]) matches any run of whole dotted parts, so it also
-// selects everything below a module, and needs no prefix. After "re:" comes a regular expression for the start of
-// the name.
+// A plain name or a glob (*, ?, [a-z]) matches any run of whole dotted parts, so it also selects everything below a
+// module. After "re:" comes a regular expression for the start of the name. A multimodal wrapper's prefix is optional.
 class Pattern {
  public:
   explicit Pattern(std::string text);
@@ -37,7 +36,7 @@ class Pattern {
 
   std::string text_;
   std::optional<Regex> regex_;
-  std::string glob_;     // For the name with a dot on each side.
+  std::string glob_;     // It is matched against the name with a dot on each side.
   std::string literal_;  // A piece of the glob that every match holds, to rule most names out quickly.
 };
 
@@ -48,7 +47,7 @@ class PatternIndex {
   std::vector<size_t> candidates(const ModuleName& module) const;
 
  private:
-  std::unordered_multimap<std::string_view, size_t> plain_;  // By the name, which the pattern holds.
+  std::unordered_multimap<std::string_view, size_t> plain_;  // The keys point into the patterns.
   std::vector<size_t> others_;
 };
 

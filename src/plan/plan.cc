@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "plan/exclusions.h"
 #include "plan/selection.h"
 #include "plan/step_choice.h"
 
@@ -128,8 +127,9 @@ void decide_tensors(Plan& plan, const Storage& storage, const Subject& subject,
     for (const std::string& name : *names) decide(name, false);
   }
   if (!leftovers.unknown.empty()) {
-    plan.warnings.push_back(fmt::format("copied unchanged, but no part of the model that config.json describes: {}",
-                                        some_of(leftovers.unknown)));
+    plan.warnings.push_back(fmt::format(
+        "these tensors are copied unchanged, but the model that config.json describes does not use them: {}",
+        some_of(leftovers.unknown)));
   }
 }
 

@@ -1,3 +1,4 @@
+// Resolves a recipe against a model and a layout into one decision for each tensor, before any work is done.
 #pragma once
 
 #include <deque>
@@ -14,22 +15,22 @@ namespace tare {
 // What becomes of a quantized linear.
 struct Treatment {
   const Scheme* scheme = nullptr;
-  Method method;            // With only the steps that are taken here.
+  Method method;            // It holds only the steps that this linear takes.
   bool pre_scaled = false;  // It stores a factor for each input channel, which takes any smoothing.
 };
 
 // One tensor of the source, and what becomes of it.
 struct Decision {
-  TensorInfo tensor;                 // With the type that it has as floats in the output.
-  std::optional<MatrixSpec> matrix;  // If it is a linear's weight.
+  TensorInfo tensor;                 // Its type is the one that it would have as floats in the output.
+  std::optional<MatrixSpec> matrix;  // It is set for a linear's weight.
   const Scheme* scheme = nullptr;    // Null if it is kept as floats.
   bool declared = true;              // Whether the model uses it.
 };
 
 // What stays floats, for layouts to tell engines in their own ways. Each list is sorted.
 struct Exclusions {
-  std::vector<std::string> globs;    // All of it, in the forms that every reader of ModelOpt's list takes alike.
-  std::vector<std::string> linears;  // By their full names, except for routed experts.
+  std::vector<std::string> globs;    // Everything, as globs that every engine reads alike.
+  std::vector<std::string> linears;  // Full names of the linears, apart from routed experts.
   std::vector<std::string> fused;    // What engines call the groups among those.
   std::vector<std::string> modules;  // Layers' experts, towers and MTP layers, with all that is below them.
 };
@@ -40,7 +41,7 @@ struct Safeguards {
   bool lists_fused = false;              // A mix of schemes also names each fused group.
   bool repeats_globs_as_paths = false;   // Each exclusion "module*" is also listed as "module".
   bool always_lists_exclusions = false;  // The list is written even where it holds only the default.
-  // Each of these makes an engine refuse what it would misread.
+  // Each of the last two makes an engine refuse what it would misread.
   bool invalid_weights_name = false;  // config.json's transformers_weights names no file.
   bool lowercase_algo = false;        // hf_quant_config.json has its scheme in small letters.
 };
@@ -55,7 +56,7 @@ struct Plan {
   ~Plan() = default;
 
   DType float_type = DType::kBf16;
-  std::deque<Scheme> schemes;                             // Each once.
+  std::deque<Scheme> schemes;                             // Each scheme appears once.
   std::unordered_map<std::string, Treatment> treatments;  // By module.
   const CacheScheme* cache = nullptr;
   float cache_headroom = 1;  // The cache's scales are this many times those that just fit.
@@ -67,13 +68,13 @@ struct Plan {
   Exclusions excluded;
   std::vector<std::pair<std::string, const Scheme*>> listed;  // Each quantized module that engines look up.
   std::vector<std::pair<std::string, const Scheme*>> fused;   // What engines call the groups among those.
-  std::vector<CacheSpec> caches;                              // Those that get scales.
+  std::vector<CacheSpec> caches;                              // The caches that get scales.
   std::vector<std::string> warnings;
 
-  // Null for floats.
+  // These return null for a linear that stays floats.
   const Treatment* treatment_of(const MatrixSpec& linear) const;
   const Treatment* treatment_of(const Site& site) const { return treatment_of(site.linears[0]); }
-  // Those that any linear gets.
+  // Returns the steps that at least one linear takes.
   MethodSteps steps() const;
   bool takes(const Site& site, MethodSteps step) const;
   bool solves() const { return (steps() & kSolver) != 0; }
@@ -91,17 +92,19 @@ struct Subject {
 };
 
 inline constexpr const char* kLayoutOption = "--layout";
-// The remedy of each Error for what a layout cannot hold, for a caller to improve on.
+// Each Error for what a layout cannot hold has this remedy, which a caller may replace by a better one.
 inline constexpr const char* kOtherLayout = "choose another layout";
 
 Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subject);
 
-// For a plan that has its schemes, treatments and cache: checks them against the layout, and decides the rest.
-// `extra_linears` are quantized ones outside the inventory.
+// Checks a plan's schemes, treatments and cache against the layout, and decides the rest. `extra_linears` are quantized
+// linears outside the inventory.
 void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
                    const std::vector<MatrixSpec>& extra_linears = {});
+// The plan must already have its decisions.
+Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory);
 
-// Each is an Error if the layout cannot hold it.
+// Each of these throws if the layout cannot hold what it is given.
 Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type);
 // `group_size` is INT4's, for a setting that leaves it open.
 Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type, int group_size = kUsualGroupSize);

@@ -15,17 +15,17 @@ inline constexpr std::string_view kMixedPrecision = "MIXED_PRECISION";
 
 bool is_mixed(const Field& entry);
 
-// With the entry's group size and zero points. None where it says null or "none". A recipe may use llm-compressor's
-// names too.
+// Reads a scheme with its group size and zero points, or none for null or "none". With `takes_presets`, it also takes
+// llm-compressor's names.
 std::optional<Scheme> read_scheme(const Field& entry, bool takes_presets = false);
 const CacheScheme* read_cache_scheme(const Field& entry);
 
-// A positive number, or -1 for kWholeRow, which is also the default.
+// Reads a positive number, or -1 for kWholeRow, which is also the default.
 int read_group_size(const Field& size);
-// [rows, columns]
+// Reads [rows, columns] into the format.
 void read_tile_size(const Field& sizes, Format& format);
 
-// A list of strings, one string, or nothing.
+// Reads a list of strings, one string, or nothing.
 std::vector<std::string> read_names(const Field& list);
 
 }  // namespace tare

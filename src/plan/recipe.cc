@@ -70,7 +70,7 @@ void set_group_size(Scheme& scheme, int64_t size, const Problem& where) {
     problem.cause = fmt::format("the weights of {} are always {}", scheme.name, describe(weights));
     problem.remedy = "leave the group size out";
   } else if (size != kWholeRow && (size <= 0 || size % kMultiple != 0 || size > kMiB)) {
-    problem.cause = fmt::format("{} is no size for a group", size);
+    problem.cause = fmt::format("{} is not a valid group size", size);
     problem.remedy = "give a multiple of 16, such as 32, 64 or 128, or -1 for whole rows";
   } else {
     weights.block = static_cast<int>(size);

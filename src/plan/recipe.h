@@ -1,3 +1,4 @@
+// A recipe says what the user asked for, from flags or a file, before it meets a model.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,7 @@
 
 namespace tare {
 
-// By --scope's names, in any letter case.
+// Finds one of --scope's names, in any letter case.
 std::optional<Extent> find_extent(std::string_view name);
 std::string extent_names();
 
@@ -19,11 +20,11 @@ struct Setting {
   std::optional<Scheme> scheme;    // None keeps them as floats.
   std::optional<bool> zero_point;  // None leaves it to the layout.
   const Method* method = nullptr;  // Null for the best.
-  MethodSteps added = 0;           // To the method's.
+  MethodSteps added = 0;           // Steps that are added to the method's, or removed from them.
   MethodSteps removed = 0;
-  bool transforms = false;           // Those that suit the scheme are added too.
-  bool states_group_size = false;    // Else the planner chooses INT4's.
-  std::optional<bool> power_of_two;  // Of the scales of FP8 tiles. None leaves it to the method.
+  bool transforms = false;           // Adds the transforms that suit the scheme.
+  bool states_group_size = false;    // If false, the planner chooses INT4's group size.
+  std::optional<bool> power_of_two;  // Makes FP8 tile scales powers of two. None leaves it to the method.
 
   Method resolve(bool has_data) const;
   bool leaves_group_size() const { return scheme && scheme->weights.element == kInt4 && !states_group_size; }
@@ -34,30 +35,29 @@ struct Rule {
   Setting setting;
 };
 
-// What the user asked for, before it meets a model.
 struct Recipe {
-  Setting usual;            // For the linears that no rule names.
+  Setting usual;            // It applies to the linears that no rule names.
   std::vector<Rule> rules;  // The last that matches counts.
-  // If there are any, each unit is to get one of these or stay floats, within `bits` nominal bits per weight. The
-  // coarsest is the last.
+  // For mixed precision: each unit gets one of these settings or stays floats, within `bits` nominal bits per weight.
+  // The coarsest comes last.
   std::vector<Setting> choices;
   double bits = 0;
   const CacheScheme* cache = nullptr;  // Null leaves the KV cache as it is.
   std::optional<Extent> extent;
-  std::vector<Pattern> exclude;  // Each must match.
-  // From a file, which may have been written for a sibling model, so one that matches nothing is only a warning.
+  std::vector<Pattern> exclude;  // Each must match some module.
+  // These come from a file, perhaps a sibling model's, so one that matches nothing is only a warning.
   std::vector<Pattern> listed_exclude;
   std::vector<int64_t> excluded_layers;  // Negative ones count from the end.
   bool has_data = true;
-  bool is_first_release = false;  // It gets the tensors of release 0.1, which began the run.
-  bool rounds = true;             // Else only the steps that keep the function are done.
-  std::string layout;             // The one that the file asks for.
+  bool is_first_release = false;  // The run was begun by release 0.1, and keeps that release's tensors.
+  bool rounds = true;             // If false, only the function-preserving transforms are applied.
+  std::string layout;             // The layout that the file asks for.
   std::string target;
   std::string file;
-  std::string fingerprint;  // Of the text that was read, since a pipe gives it only once.
+  std::string fingerprint;  // The hash of the text that was read, since a pipe gives it only once.
   std::vector<std::string> warnings;
 
-  // The usual one, each rule's and the choices, if they quantize.
+  // These list the usual setting, each rule's and the choices, apart from those that keep floats.
   std::vector<Setting*> settings();
   std::vector<const Setting*> settings() const;
   // Whether any scale or method needs the model to be run. `best` makes do without, if it has to.
@@ -65,10 +65,10 @@ struct Recipe {
 };
 
 inline constexpr int kUsualGroupSize = 128;
-// The largest of 128, 64 and 32 that divides so many inputs. The kernels of vLLM and SGLang take no other.
+// Returns the largest of 128, 64 and 32 that divides `inputs`. The kernels of vLLM and SGLang take no other size.
 std::optional<int> group_size_for(int64_t inputs);
 
-// kWholeRow stands for one group per row. An Error at `where` if the scheme's blocks cannot have that size.
+// kWholeRow stands for one group per row. Throws an Error at `where` if the scheme's blocks cannot have that size.
 void set_group_size(Scheme& scheme, int64_t size, const Problem& where);
 
 }  // namespace tare

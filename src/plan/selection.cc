@@ -106,14 +106,14 @@ class Matcher {
   size_t unused_ = 0;
 };
 
-// In a mixture of experts they hold nearly all the weights, and what else such a model has varies the most.
+// An unknown MoE gets only its experts quantized. They hold nearly all the weights, and its other layers vary the most.
 Extent default_extent(const Recipe& recipe, const Model& model, const Inventory& inventory,
                       std::vector<std::string>& warnings) {
   const bool inferred = model.layers.empty();
   if (!inferred || !recipe.file.empty() || std::ranges::count(inventory.sites, Role::kExpert, &Site::role) == 0) {
     return Extent::kAll;
   }
-  warnings.emplace_back("only the routed experts are quantized; --scope widens that");
+  warnings.emplace_back("only the routed experts are quantized; pass --scope to quantize more layers");
   return Extent::kExperts;
 }
 

@@ -1,4 +1,4 @@
-// Which of a recipe's settings each linear gets.
+// Decides which of a recipe's settings each linear gets.
 #pragma once
 
 #include <string>
@@ -9,8 +9,8 @@
 
 namespace tare {
 
-// One per site of the inventory, and null for a site that stays floats. What engines hold as one layer gets one
-// setting throughout.
+// Returns a setting for each site of the inventory, or null where it stays floats. Linears that engines hold as one
+// layer get the same setting.
 std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Model& model,
                                          const Inventory& inventory, const WeightSource& source,
                                          std::vector<std::string>& warnings);

@@ -30,7 +30,7 @@ std::vector<std::string> gpus_of(const Claim& claim) {
   return gpus_where([&](const Gpu& gpu) { return std::ranges::count(claim.gpus, &gpu) > 0; });
 }
 
-// Of the whole table, also where one GPU is named.
+// Considers every GPU that tare knows, even where one is named.
 std::vector<std::string> native_gpus(const Claims& claims) {
   const Claims anywhere(claims.usage, nullptr);
   return gpus_where([&](const Gpu& gpu) { return anywhere.is_native(gpu); });
@@ -49,7 +49,7 @@ Json to_json(const Claim& claim, const Claims& claims) {
       {"serve_options", loads ? Json(trim(engine.serve_options(claims.usage, claims.gpu, ranks))) : Json()}};
 }
 
-// "vLLM (not on T4)", for one that does not load it everywhere.
+// Returns the engine's title, as in "vLLM (not on T4)" if it does not load the checkpoint on every GPU.
 std::string with_gpus(const Claim& claim, const Claims& claims) {
   std::string title(claim.engine->title());
   if (claims.gpu != nullptr || claim.gpus.size() == all_gpus().size()) return title;
@@ -70,7 +70,7 @@ std::string engine_lines(const Claims& claims) {
         std::ranges::find(others, claim.verdict.reason, [](const auto& entry) { return entry.first->reason; });
     (alike != others.end() ? *alike : others.emplace_back(&claim.verdict, Engines())).second.push_back(claim.engine);
   }
-  std::string line = loading.empty() ? "no engine that tare can vouch for" : comma_list(loading);
+  std::string line = loading.empty() ? "no engine, as far as tare knows" : comma_list(loading);
   if (claims.gpu != nullptr) line += fmt::format(", on {}", claims.gpu->name);
   if (!loading.empty() && !claims.usage.is_known) line += ", where they have the model's family";
   std::string text = summary_line("loads in", line);

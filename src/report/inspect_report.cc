@@ -47,10 +47,7 @@ class Description : public ReportParts {
         "model", layers.json().is_number_integer() ? fmt::format("{}, {} layers", type, layers.integer()) : type);
   }
 
-  void add_layout(const Layout& layout) {
-    json_["layout"] = layout.name();
-    summary_ += summary_line("layout", layout.name());
-  }
+  void add_layout(const Layout& layout) { add("layout", layout.name(), "layout", layout.name()); }
 
   void add_cache(const CacheScheme* cache) {
     json_["kv_cache_quant_algo"] = cache != nullptr ? Json(cache->name) : Json();
@@ -72,10 +69,7 @@ class Description : public ReportParts {
     const Layout& layout = *declaration.layout;
     const std::vector<SchemeGroup>& groups = declaration.groups;
     add_layout(layout);
-    if (!declaration.producer.empty()) {
-      json_["producer"] = declaration.producer;
-      summary_ += summary_line("producer", declaration.producer);
-    }
+    if (!declaration.producer.empty()) add("producer", declaration.producer, "producer", declaration.producer);
     json_["quant_algo"] = groups.empty() ? Json() : Json(quant_algo_of(declaration));
     if (groups.size() == 1 && groups[0].scheme.weights.block > 0) json_["group_size"] = groups[0].scheme.weights.block;
     JsonArray schemes;
@@ -148,15 +142,13 @@ class Description : public ReportParts {
     std::vector<std::string> shares;
     shares.reserve(bytes.size());
     for (const auto& [name, size] : bytes) shares.push_back(fmt::format("{} {}", format_size(size), name));
-    json_["bytes_by_dtype"] = JsonObject(bytes.begin(), bytes.end());
-    summary_ += summary_line("types", comma_list(shares));
+    add("bytes_by_dtype", JsonObject(bytes.begin(), bytes.end()), "types", comma_list(shares));
   }
 
   void add_weights(const Checkpoint& checkpoint) {
     int64_t weights = 0;
     for (const TensorInfo& tensor : checkpoint.weights->tensors()) weights += element_count(tensor.shape);
-    json_["parameter_count"] = weights;
-    summary_ += summary_line("parameters", count_in_words(weights));
+    add("parameter_count", weights, "parameters", count_in_words(weights));
     if (checkpoint.stored_bytes == 0 || weights == 0) return;
     const StoredSize all{weights, checkpoint.stored_bytes};
     StoredSize quantized;

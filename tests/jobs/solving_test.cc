@@ -102,7 +102,7 @@ TEST_F(Solving, VerifyFindsAStepThatIsOnlyHalfDone) {
   const TinyCheckpoint whole = quantized();
   const Report verdict = verify({.checkpoint = out_, .against = source_});
   EXPECT_TRUE(verdict.passed) << verdict.summary;
-  EXPECT_THAT(verdict.json, HasSubstr("turned, reordered or shifted"));
+  EXPECT_THAT(verdict.json, HasSubstr("rotated, reordered or shifted"));
   for (const char* leaf :
        {"self_attn.v_proj.weight", "self_attn.v_proj.bias", "self_attn.out_proj.weight", "self_attn.out_proj.bias",
         "self_attn_layer_norm.bias", "self_attn.k_proj.bias", "fc1.weight", "fc1.bias", "fc2.weight"}) {

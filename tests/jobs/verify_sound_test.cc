@@ -1,7 +1,7 @@
 // `verify` finds nothing in what tare has made, whatever the source's weights look like.
 #include <functional>
 
-#include "engines/entry_index.h"
+#include "engines/exclusion_list.h"
 #include "job_test.h"
 
 namespace tare {

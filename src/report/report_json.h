@@ -1,20 +1,22 @@
-// A finished report's JSON, for what is made from it.
+// Reads a finished report's JSON, for the summaries and pages that are made from it.
 #pragma once
+
+#include <string>
+#include <vector>
 
 #include "io/field.h"
 #include "tare/tare.h"
 
 namespace tare {
 
-// Its strings are valid UTF-8, whatever bytes a path held.
-inline Field read_back(const Report& report) {
-  return {parse_json(report.json, JsonSyntax::kStrict, "the report"), "the report"};
-}
+// The result's strings are valid UTF-8, whatever bytes a path held.
+Field read_back(const Report& report);
+void add_keys(const JsonObject& keys, Report& report);
 
-inline void add_keys(const JsonObject& keys, Report& report) {
-  Json json = parse_json(report.json, JsonSyntax::kStrict, "the report");
-  for (const auto& [key, value] : keys) json[key] = value;
-  report.json = dump_json(json, 2);
-}
+inline constexpr int64_t kMostItemsShown = 40;
+// Writes any value for people to read, and cuts a long one short. Null and an empty list give an empty string.
+std::string text_of(const Field& value);
+// Gives text_of each item. The list may be missing.
+std::vector<std::string> strings_of(const Field& list);
 
 }  // namespace tare

@@ -1,8 +1,12 @@
 #include "report/usual_kl.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <string_view>
+
+#include "report/report_json.h"
 
 namespace tare {
 namespace {
@@ -61,6 +65,33 @@ std::optional<UsualKl> usual_kl(const Scheme& scheme) {
     if (std::ranges::count(usual->models, measured.model) == 0) usual->models.emplace_back(measured.model);
   }
   return usual;
+}
+
+std::string kl_fact(const Field& report) {
+  if (!report["kl"].present()) return "";
+  const Field engine = report["computed_as"];
+  return fmt::format("{:#.3g}, and the same top-1 for {:.1f}%, on {} tokens of {}{}", report["kl"].number(),
+                     100 * report["top1_agreement"].number(), report["kl_text"]["tokens"].integer(),
+                     report["kl_text"]["source"].string(), engine.present() ? ", as " + engine.string() : "");
+}
+
+std::string usual_kl_fact(const Field& report) {
+  constexpr int64_t kFewestToJudge = 256;
+  constexpr double kMargin = 1.5;  // A KL moves by this much from one piece of the text to another.
+  constexpr double kFarAbove = 3;
+  const Field usual = report["usual_kl"];
+  if (!usual.present()) return report["kl"].present() ? "not known for this format and text" : "";
+  const double kl = report["kl"].number();
+  const double least = usual["least"].number();
+  const double most = usual["most"].number();
+  std::string_view finding = "this is about usual";
+  if (kl * kMargin < least) finding = "this is lower";
+  if (kl > kMargin * most) finding = "this is higher";
+  if (kl > kFarAbove * most) finding = "this is far higher, so check it with tare eval";
+  if (report["kl_text"]["tokens"].integer() < kFewestToJudge) finding = "this is from too few tokens to judge";
+  return fmt::format("{:#.2g}{} with the default method on {}{}; {}", least,
+                     most > least ? fmt::format(" to {:#.2g}", most) : "", text_of(usual["models"]),
+                     report["quantization"]["kv_cache_quant_algo"].present() ? ", with a float cache" : "", finding);
 }
 
 }  // namespace tare

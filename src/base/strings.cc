@@ -62,6 +62,12 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+bool add_once(std::vector<std::string>& items, const std::string& item) {
+  if (std::ranges::count(items, item) > 0) return false;
+  items.push_back(item);
+  return true;
+}
+
 std::string comma_list(const std::vector<std::string>& items) { return fmt::format("{}", fmt::join(items, ", ")); }
 
 std::string some_of(const std::vector<std::string>& items) {

@@ -11,6 +11,9 @@ std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 
+// Appends the item unless the list already has it, and returns whether it did.
+bool add_once(std::vector<std::string>& items, const std::string& item);
+
 // "a, b, c".
 std::string comma_list(const std::vector<std::string>& items);
 // "a, b, c and 7 more".

@@ -7,7 +7,6 @@
 #include "jobs/options/command_line.h"
 #include "pipeline/options/resources.h"
 #include "report/build_report.h"
-#include "report/html.h"
 #include "report/pages.h"
 #include "report/report_json.h"
 

@@ -1,8 +1,11 @@
+// `tare compare`: plans a job for each scheme, measures them together, and recommends one.
 #include <fmt/format.h>
 
 #include "base/strings.h"
-#include "jobs/compare_report.h"
-#include "jobs/dry_run.h"
+#include "report/compare_report.h"
+#include "jobs/options/command_line.h"
+#include "pipeline/evaluate/text_pass.h"
+#include "pipeline/planning/outline.h"
 #include "model/family.h"
 #include "report/page_file.h"
 #include "report/pages.h"
@@ -13,9 +16,9 @@ namespace {
 
 constexpr const char* kWithoutKl = "pass --dry-run to compare sizes and engines";
 
-// A new folder, named after the model and the scheme. It is in the working one, unless that is the model's.
+// Names a new folder after the model and the scheme. It lies in the working folder, unless that is the model's own.
 std::string free_output_name(const std::string& model, const std::string& algo) {
-  constexpr size_t kLongest = 160;  // Of 255 bytes.
+  constexpr size_t kLongest = 160;  // A file name has at most 255 bytes.
   // A link keeps its own name, since the hub's cache names its folders by commits.
   std::string stem = (std::filesystem::absolute(model) / "").lexically_normal().parent_path().filename();
   if (stem.empty() || stem.size() > kLongest) stem = "model";
@@ -26,10 +29,10 @@ std::string free_output_name(const std::string& model, const std::string& algo) 
   return free;
 }
 
-// The model's folder, with all that it takes to run it.
+// Finds or downloads the model, and refuses one whose KL cannot be measured.
 Path locate_runnable(const CompareOptions& options, std::vector<std::string>& warnings) {
   if (path_exists(options.model) && !is_folder(options.model)) {
-    throw Error({.file = options.model, .cause = "it is a file, and KL takes a model's weights", .remedy = kWithoutKl});
+    throw Error({.file = options.model, .cause = "it is a file, but measuring KL needs a model's folder with its weights", .remedy = kWithoutKl});
   }
   Path folder = locate_model({options.model, options.revision, options.common.progress, &warnings});
   const Field config = read_config(folder);
@@ -66,14 +69,15 @@ Report compare(const CompareOptions& options) {
     return plan_candidates(options, jobs, outline, is_at_hand ? outline.tensors->folder() : Path());
   }();
   list.warnings.insert(list.warnings.begin(), warnings.begin(), warnings.end());
+  for (Candidate& candidate : list.candidates) candidate.command = advised_command(candidate.job);
 
   std::optional<TrialTexts> texts;
   if (!options.dry_run && !list.candidates.empty()) {
-    texts = measure_candidates(folder, resources, options.common.progress, list);
+    texts = measure_candidates(folder, spill_folder(), resources, options.common.progress, list);
   }
-  Report report = compare_report(options, list, texts);
+  Report report = compare_report(options.model, list, texts, command_line(options));
   if (options.html.empty()) return report;
-  // The command stays the summary's last line.
+  // The recommended command stays the summary's last line.
   std::string summary = std::exchange(report.summary, "");
   write_page("compare", options.html, compare_page, report);
   report.summary = summary.insert(summary.rfind("  recommended "), report.summary);

@@ -1,8 +1,11 @@
+// `tare quantize`: plans the output, calibrates, rounds, writes, and measures the result.
 #include "base/ranks.h"
 #include "hub/hub.h"
-#include "jobs/dry_run.h"
+#include "jobs/options/command_line.h"
+#include "pipeline/planning/outline.h"
+#include "report/stored_paths.h"
 #include "jobs/options/resume_identity.h"
-#include "jobs/quantize_report.h"
+#include "report/quantize_report.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
@@ -16,20 +19,36 @@
 namespace tare {
 namespace {
 
-// Ranks record them out of turn.
-std::vector<LayerError> in_models_order(std::vector<LayerError> errors, const Inventory& inventory) {
-  std::unordered_map<std::string, size_t> places;
-  for (const Site& site : inventory.sites) {
-    for (const MatrixSpec& linear : site.linears) places.emplace(linear.module, places.size());
-  }
-  std::ranges::sort(errors, {}, [&](const LayerError& error) { return places[error.first]; });
-  return errors;
+Report dry_run(const QuantizeRequest& asked, const Resources& resources) {
+  const QuantizeOptions& options = asked.options;
+  std::vector<std::string> warnings;
+  const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress, &warnings});
+  asked.require_runnable(outline.config);
+  const auto open = [&](const Opening& opening) { return open_outline(outline, opening); };
+  std::optional<MixSearch> search;
+  if (!asked.recipe.choices.empty()) search.emplace(asked, plan_output(asked, open), resources);
+  const std::optional<Mix> mix = search ? std::optional(search->guess()) : std::nullopt;
+  const QuantizeRequest& request = mix ? mix->request : asked;
+  const PlannedOutput planned = plan_output(request, open);
+  return dry_run_report(planned, mix, estimate_job(request, planned, search ? &*search : nullptr, resources), warnings);
 }
 
-Report write_output(const QuantizeOptions& options, QuantizeRequest request, const Resources& resources,
-                    Staging& staging, Resume& resume) {
+Report commit_with_reports(const QuantizeOutcome& outcome, OutputWriter& writer) {
+  QuantizeOptions pinned = outcome.options;
+  // A branch moves on, so the command names the commit, which is also the name of the snapshot's folder.
+  if (!is_folder(pinned.model)) pinned.revision = outcome.planned.source->folder.filename();
+  Report report = quantize_report(outcome, command_line(pinned));
+  for (ConfigFile& file : report_files(outcome, report, command_line(without_folders(pinned)))) writer.add_file(std::move(file));
+  writer.commit();
+  return report;
+}
+
+Report write_output(QuantizeRequest request, const Resources& resources, Staging& staging, Resume& resume) {
+  const QuantizeOptions& options = request.options;
   Heartbeat pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
+
+  // Plan the output. A budget of bits first has to be measured into a recipe.
   const Path folder = locate_source({options.model, options.revision, progress}, staging, resume);
   const Field config = read_config(folder);
   request.require_runnable(config);
@@ -38,17 +57,17 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
   const auto open = [&](const Opening& opening) { return open_checkpoint(folder, opening); };
   std::optional<Mix> mix;
   if (!request.recipe.choices.empty()) {
-    const Mixer mixer(request, plan_output(request, open), resources);
+    const MixSearch search(request, plan_output(request, open), resources);
     require_same_job(options, request.recipe, folder, resume);
-    mix = mixer.measure(staging, resume, progress);
+    mix = search.measure(staging, resume, progress);
     request = mix->request;
   }
   const PlannedOutput planned =
       request.recipe.is_first_release ? plan_as_begun(request, open, resume) : plan_output(request, open);
   const Checkpoint& source = *planned.source;
 
-  QuantizeOutcome outcome{
-      .output = options.output, .planned = planned, .warnings = planned.warnings, .mix = mix ? &*mix : nullptr};
+  // Read the text, and check the memory, the earlier run and the disk before the long work.
+  QuantizeOutcome outcome{.options = options, .planned = planned, .mix = mix, .warnings = planned.warnings};
   std::vector<Batch> batches;
   if (request.text && request.runs(source.model)) {
     outcome.calibration = read_calibration(request, source, planned.plan, outcome.warnings, [&](int64_t calibrated) {
@@ -68,6 +87,8 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
   resources.announce(outcome.warnings);
   outcome.resumed_layers = resume.layers();
   if (mix) writer.add_file(mix->recipe_file(planned));
+
+  // Round the weights, and write each as it is finished.
   const ResultSink sink = [&pulse, write = writer.sink()](const LayerResult& result) {
     write(result);
     pulse.beat();
@@ -84,19 +105,16 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
   quantizer.reset();
   calibration.reset();
   writer.complete();
+
+  // Measure the written files against the source.
   if (outcome.calibration && outcome.calibration->held_out && world().leads()) {
     outcome.kl = measure_output(
         {planned, staging, *outcome.calibration->held_out, engine_to_follow(planned.claims, request.targets)},
         resources, progress, outcome.warnings);
   }
-  outcome.fallbacks = resume.record().fallbacks;
-  outcome.errors = in_models_order(resume.record().errors, source.inventory);
-  outcome.expert_tokens = resume.record().expert_tokens;
+  outcome.record = resume.record();
   outcome.side_files = writer.side_files();
-  Report report = report_on(outcome);
-  for (ConfigFile& file : report_files(options, outcome, report)) writer.add_file(std::move(file));
-  writer.commit();
-  return report;
+  return commit_with_reports(outcome, writer);
 }
 
 }  // namespace
@@ -104,7 +122,7 @@ Report write_output(const QuantizeOptions& options, QuantizeRequest request, con
 Report quantize(const QuantizeOptions& options) {
   const Resources resources(options.common);
   const QuantizeRequest request(options);
-  if (options.dry_run) return dry_run(options, request, resources);
+  if (options.dry_run) return dry_run(request, resources);
   if (!may_be_possible(request)) {
     // The headers are enough to refuse it with advice that holds for this model, so no weights are downloaded.
     const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress});
@@ -113,7 +131,7 @@ Report quantize(const QuantizeOptions& options) {
 
   check_output(options.output, {options.model, options.recipe, request.text ? request.text->file : ""});
   return write_resumably(options.output, options.overwrite, [&](Staging& staging, Resume& resume) {
-    return write_output(options, request, resources, staging, resume);
+    return write_output(request, resources, staging, resume);
   });
 }
 

@@ -33,7 +33,7 @@ Sizes sizes_of(const PlannedOutput& planned) {
   return sizes;
 }
 
-// Empty where codes are carried over.
+// The result is empty for a conversion, which carries the codes over.
 std::string methods_of(const Plan& plan) {
   std::set<std::string_view> names;
   for (const auto& [module, treatment] : plan.treatments) {
@@ -58,13 +58,12 @@ std::string format_summary(const PlannedOutput& planned) {
 
 std::string adapter_summary(const Plan& plan) {
   if (const MethodSteps transforms = plan.steps() & kTransformSteps; transforms != 0) {
-    return summary_line("adapters", "the source's will not fit, after " + comma_list(step_names(transforms)));
+    return summary_line("adapters", "those trained on the source will not fit, after " + comma_list(step_names(transforms)));
   }
   if (!plan.solves()) return "";
   const bool could_gain =
       std::ranges::any_of(plan.schemes, [](const Scheme& scheme) { return with_transforms({}, scheme).steps != 0; });
-  return summary_line("adapters", could_gain ? "the source's fit; if you use none, --transforms may lower the error"
-                                             : "the source's fit");
+  return summary_line("adapters", fmt::format("those trained on the source still fit{}", could_gain ? "; if you use none, --transforms may lower the error" : ""));
 }
 
 }  // namespace
@@ -97,7 +96,11 @@ std::string plan_summary(const PlannedOutput& planned) {
     text += bits_line(sizes.all, sizes.quantized, plan.treatments.size());
     text += summary_line("excluded", some_of(compact_names(plan.excluded.globs)));
   }
-  return plan.dropped.empty() ? text : text + summary_line("not needed", some_of(compact_names(plan.dropped)));
+  return plan.dropped.empty() ? text : text + summary_line("dropped", some_of(compact_names(plan.dropped)) + " (unused by the model)");
+}
+
+Json computed_as_json(const Engine* engine, const Claims& claims) {
+  return engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), claims.gpu->name)) : Json();
 }
 
 void add_written(const std::string& output, const SideFiles& side_files, Json& report) {

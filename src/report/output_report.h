@@ -1,4 +1,4 @@
-// What is said of a checkpoint that is written, or would be.
+// The parts of a report that `quantize`, its dry run and `convert` share.
 #pragma once
 
 #include <string>
@@ -7,9 +7,12 @@
 
 namespace tare {
 
-// The part of a report that is known before the work.
+// These two give what is known before the work.
 Json plan_json(const PlannedOutput& planned);
 std::string plan_summary(const PlannedOutput& planned);
+
+// Gives "vLLM on H100" for a KL that followed that engine's arithmetic, and null without an engine.
+Json computed_as_json(const Engine* engine, const Claims& claims);
 
 void add_written(const std::string& output, const SideFiles& side_files, Json& report);
 std::string skipped_summary(const SideFiles& side_files);

@@ -1,7 +1,7 @@
 #include "report/page_file.h"
 
 #include "pipeline/options/option_checks.h"
-#include "report/html.h"
+#include "report/pages.h"
 #include "report/report_json.h"
 #include "report/summary.h"
 

@@ -25,16 +25,22 @@ void replace_in(Json& value, const Replacements& replacements) {
   }
 }
 
-// As a report holds it, with any bytes that are no UTF-8 replaced.
+// Gives the text as a report holds it, with any bytes that are not UTF-8 replaced.
 std::string as_reported(const std::string& text) {
   return parse_json(dump_json(text), JsonSyntax::kStrict, "a path").get_ref<const std::string&>();
 }
 
-}  // namespace
-
 std::string last_part(const std::string& path) {
   if (path.starts_with("./") && path.rfind('/') == 1) return path;  // It names no folder.
   return last_component(path);
+}
+
+}  // namespace
+
+QuantizeOptions without_folders(QuantizeOptions options) {
+  if (is_folder(options.model)) options.model = last_part(options.model);
+  for (std::string* path : {&options.output, &options.recipe, &options.calib}) *path = last_part(*path);
+  return options;
 }
 
 void shorten_paths(std::vector<std::string> paths, Json& report) {

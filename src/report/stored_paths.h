@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "io/json.h"
+#include "tare/tare.h"
 
 namespace tare {
 
-// "/home/me/logs/chat.jsonl" gives "chat.jsonl".
-std::string last_part(const std::string& path);
+// Keeps only the last part of each local path, so that "/home/me/logs/chat.jsonl" becomes "chat.jsonl".
+QuantizeOptions without_folders(QuantizeOptions options);
 
 // Shortens each mention of these paths, in every string of a report.
 void shorten_paths(std::vector<std::string> paths, Json& report);

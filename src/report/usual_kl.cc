@@ -15,7 +15,7 @@ struct Measurement {
   std::string_view model;
   std::string_view algo;
   double kl;
-  bool float_inputs = false;  // As on a GPU that cannot multiply in the scheme's format.
+  bool float_inputs = false;  // The inputs stayed floats, as on a GPU that cannot multiply in the scheme's format.
 };
 
 constexpr std::string_view kGpt2 = "GPT-2";
@@ -40,7 +40,7 @@ constexpr auto kMeasurements = std::to_array<Measurement>({
     {kSmolLm2, "NVFP4", 0.1912},
 });
 
-// What shares a scale matters little, but for FP4, whose two formats differ in that, and for INT8's static scales.
+// The block size matters little, except between NVFP4 and MXFP4. For INT8 it matters whether the scale is static.
 bool is_alike(const Format& first, const Format& second) {
   return first.element == second.element && (first.element != kE2M1 || first.block == second.block) &&
          (first.element != kInt8 || first.tensor_scale == second.tensor_scale);

@@ -1,5 +1,5 @@
 #include "job_test.h"
-#include "jobs/compare_choice.h"
+#include "pipeline/compare/recommendation.h"
 
 namespace tare {
 namespace {

@@ -1,5 +1,4 @@
 #include "job_test.h"
-#include "report/pages.h"
 #include "report/usual_kl.h"
 #include "text/builtin_text.h"
 #include "text/byte_tokenizer.h"

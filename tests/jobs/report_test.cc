@@ -1,5 +1,4 @@
 #include "job_test.h"
-#include "jobs/model_card.h"
 #include "jobs/options/command_line.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/output/output.h"

@@ -22,7 +22,7 @@ struct History {
   void truncate(int64_t length) { kept.keep({0, length - first_kept}); }
 };
 
-struct Mixer {
+struct MixSearch {
   const Recurrence& block;
   const Scope& scope;
   Pass& pass;
@@ -78,7 +78,7 @@ void Recurrence::declare(const Scope& scope, Inventory& inventory) const {
 
 void Recurrence::run(const Scope& scope, Pass& pass, const Batch& batch, const Scan& scan, ConstMatrix inputs,
                      Matrix mixed) const {
-  const Mixer mixer{*this, scope, pass, scan};
+  const MixSearch mixer{*this, scope, pass, scan};
   for (size_t index = 0; index < batch.sequences.size(); ++index) {
     const Range sequence = batch.sequences[index];
     if (batch.states.empty()) {

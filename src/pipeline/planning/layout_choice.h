@@ -1,3 +1,4 @@
+// Chooses the layout of a `quantize` job by what the engines load, and plans the job in it.
 #pragma once
 
 #include <functional>
@@ -7,14 +8,17 @@
 
 namespace tare {
 
-// False if no model could make the job possible.
+using CheckpointOpener = std::function<Checkpoint(const Opening&)>;
+
+// Returns false if no model could make the job possible.
 bool may_be_possible(const QuantizeRequest& request);
 
-// Plans the job in the layout that it names. Failing that it takes one that its target loads, or else modelopt for
-// FP8 and NVFP4, or else one that vLLM loads, or any engine.
-PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open);
-// For a run that release 0.1 began, which chose layouts by other rules: the plan whose tensors it has made.
-PlannedOutput plan_as_begun(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open,
-                            const Resume& resume);
+// Plans the job in the layout that it names. Otherwise it takes one that its targets load, or else modelopt for FP8 and
+// NVFP4, or else one that vLLM loads, or any engine. A refusal that other options may mend has kOtherLayout as remedy.
+PlannedOutput choose_plan(const QuantizeRequest& request, const CheckpointOpener& open);
+// Does the same, but searches for options that would work, and gives those as a refusal's remedy.
+PlannedOutput plan_output(const QuantizeRequest& request, const CheckpointOpener& open);
+// Release 0.1 chose layouts by other rules. For a run that it began, this finds the plan whose tensors it has written.
+PlannedOutput plan_as_begun(const QuantizeRequest& request, const CheckpointOpener& open, const Resume& resume);
 
 }  // namespace tare

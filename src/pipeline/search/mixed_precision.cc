@@ -1,4 +1,4 @@
-#include "jobs/mixed_precision.h"
+#include "pipeline/search/mixed_precision.h"
 
 #include <fmt/format.h>
 
@@ -14,16 +14,14 @@
 #include "pipeline/resume/run_identity.h"
 #include "pipeline/resume/seal.h"
 #include "plan/recipe_file.h"
-#include "report/report_parts.h"
-#include "report/summary.h"
 
 namespace tare {
 namespace {
 
-// Costs are in half bits, to be whole numbers.
+// A cost is in half bits per weight, so that NVFP4's 4.5 bits are a whole number.
 constexpr int64_t kFloatCost = 32;
 
-// ModelOpt counts no scales but NVFP4's.
+// Nominal bits are counted as ModelOpt counts them, which leaves out every scale but NVFP4's.
 int64_t cost_of(const Plan& format) {
   const Format& weights = format.schemes[0].weights;
   return (2 * weights.element.bits) + (weights.scale == DType::kF8E4M3 ? 1 : 0);
@@ -31,23 +29,7 @@ int64_t cost_of(const Plan& format) {
 
 bool is_counted(const Site& site) { return site.role != Role::kEmbedding; }
 
-// Of the linears that nominal bits count, with every scale.
-double stored_bits(const PlannedOutput& planned) {
-  std::unordered_set<std::string_view> counted;
-  int64_t weights = 0;
-  for (const Site& site : planned.source->inventory.sites) {
-    if (!is_counted(site)) continue;
-    weights += site.weight_count();
-    for (const MatrixSpec& linear : site.linears) counted.insert(linear.module);
-  }
-  int64_t bytes = planned.total_bytes();
-  for (const Decision& decision : planned.plan.decisions) {
-    if (!decision.matrix || !counted.contains(decision.matrix->module)) bytes -= decision.tensor.bytes();
-  }
-  return StoredSize{weights, bytes}.bits_per_weight();
-}
-
-// `weights` is the format that was tried, whose groups must not be chosen again.
+// `weights` is the format that was measured. The rule states its group size, so that planning cannot choose another.
 std::string rule_for(const Setting& setting, const Format& weights, const std::vector<const Unit*>& units) {
   const Scheme scheme = setting.scheme.value_or(Scheme());
   std::string rule = fmt::format("  - quant_algo: {}\n", preset_name(scheme));
@@ -71,6 +53,21 @@ std::string rule_for(const Setting& setting, const Format& weights, const std::v
 
 }  // namespace
 
+double stored_bits(const PlannedOutput& planned) {
+  std::unordered_set<std::string_view> counted;
+  int64_t weights = 0;
+  for (const Site& site : planned.source->inventory.sites) {
+    if (!is_counted(site)) continue;
+    weights += site.weight_count();
+    for (const MatrixSpec& linear : site.linears) counted.insert(linear.module);
+  }
+  int64_t bytes = planned.total_bytes();
+  for (const Decision& decision : planned.plan.decisions) {
+    if (!decision.matrix || !counted.contains(decision.matrix->module)) bytes -= decision.tensor.bytes();
+  }
+  return 8 * static_cast<double>(bytes) / static_cast<double>(weights);
+}
+
 ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
   std::string text = rules;
   // A named layout gets fewer safeguards, so one that tare chose is left to be chosen again.
@@ -82,18 +79,7 @@ ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
   return {kMixRecipeFile, sealed(kMixRecipeFile, text)};
 }
 
-Json Mix::to_json(const PlannedOutput& planned) const {
-  return JsonObject{
-      {"budget", budget}, {"nominal_bits", nominal_bits}, {"stored_bits", stored_bits(planned)}, {"groups", units}};
-}
-
-std::string Mix::summary(const PlannedOutput& planned) const {
-  return summary_line("groups", counts) +
-         summary_line("linears", fmt::format("{:.2f} nominal bits per weight, {:.2f} on disk", nominal_bits,
-                                             stored_bits(planned)));
-}
-
-Mixer::Mixer(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
+MixSearch::MixSearch(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
     : request_(request), planned_(std::move(planned)), resources_(resources) {
   const Checkpoint& source = *planned_.source;
   source.require_head("MIXED_PRECISION cannot measure its formats", "choose one scheme, or give a recipe");
@@ -118,14 +104,14 @@ Mixer::Mixer(const QuantizeRequest& request, PlannedOutput planned, const Resour
                .remedy = fmt::format("give at least {:.2f} and less than 16", std::ceil(lowest * 100) / 100)});
 }
 
-// For the units.
-int64_t Mixer::budget() const {
-  constexpr double kForDecimals = 1 + 1e-12;
-  return static_cast<int64_t>(2 * request_.recipe.bits * static_cast<double>(weights_) * kForDecimals) -
+// Gives the half bits that are left for the units, after the linears that stay floats.
+int64_t MixSearch::budget() const {
+  constexpr double kSlack = 1 + 1e-12;  // A budget such as 5.8 has no exact binary value.
+  return static_cast<int64_t>(2 * request_.recipe.bits * static_cast<double>(weights_) * kSlack) -
          (kept_weights_ * kFloatCost);
 }
 
-Mix Mixer::choose(const Losses& losses) const {
+Mix MixSearch::choose(const Losses& losses) const {
   std::vector<std::vector<Offer>> offers(units_.size());
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     for (size_t format = 0; format < formats_.size(); ++format) {
@@ -167,7 +153,7 @@ Mix Mixer::choose(const Losses& losses) const {
   return mix;
 }
 
-Mix Mixer::measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const {
+Mix MixSearch::measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const {
   const Checkpoint& source = *planned_.source;
   std::vector<std::string> warnings;
   const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, warnings);
@@ -178,11 +164,11 @@ Mix Mixer::measure(const Staging& staging, Resume& resume, const ProgressSink& p
   for (const Path& saved : list_folder(staging.scratch())) needed -= File::open(saved).size();
   staging.require_space(needed);
   resources_.announce(warnings);
-  world().wait();  // Until every rank has looked at the disk.
+  world().wait();  // No rank may write until every rank has checked the free space.
   return choose(meter().measure(text.windows, {spare, staging.scratch()}, resume, progress));
 }
 
-Mix Mixer::guess() const {
+Mix MixSearch::guess() const {
   Losses losses(units_.size());
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     for (const Plan& format : formats_)
@@ -191,7 +177,7 @@ Mix Mixer::guess() const {
   Mix mix = choose(losses);
   mix.units.clear();
   mix.request.recipe.warnings.emplace_back(
-      "no format is tried in a dry run, so the real run will put them in other layers");
+      "a dry run measures no format, so the real run will assign the formats to other layers");
   return mix;
 }
 

@@ -11,28 +11,29 @@
 
 namespace tare {
 
-// How a checkpoint would be served, by the engines that were asked for or else by any.
+// How a checkpoint would be served by the target engines, or by any engine if there are no targets.
 struct Serving {
   Serving(Claims given, const Engines& targets);
 
   Claims claims;
-  bool native = false;                  // Without a GPU, on any of the table.
-  std::optional<int> gpus;              // The fewest that hold it. None if no GPU is named, or no number does.
-  std::optional<int64_t> cache_tokens;  // On so many.
-  std::string objection;                // Why it cannot be served; empty if it can.
+  bool native = false;                  // If no GPU is named, this holds if it is native on any known GPU.
+  std::optional<int> gpus;              // This is the fewest that hold it, if a GPU is named and some number does.
+  std::optional<int64_t> cache_tokens;  // So many tokens of KV cache fit on those GPUs beside the weights.
+  std::string objection;                // This says why it cannot be served, and is empty if it can.
   bool lacks_kernels = false;           // The objection is to the format, and not to the family or the size.
 };
 
 struct Candidate {
-  QuantizeOptions job;  // That would make it.
+  QuantizeOptions job;  // `quantize` would make the candidate with these options.
   Scheme scheme;
   std::string_view layout;
   int64_t total_size;
   Serving serving;
   std::vector<std::string> warnings;
 
+  std::string command;  // The report gives `job` as this command line.
   std::optional<Comparison> measured;
-  const Engine* computed_as = nullptr;  // Null where it was computed as stored.
+  const Engine* computed_as = nullptr;  // This is null if the KL followed no engine's arithmetic.
 };
 
 struct RuledOut {
@@ -46,14 +47,15 @@ struct Shortlist {
   Serving source;
   std::vector<Candidate> candidates;
   std::vector<RuledOut> ruled_out;
-  std::vector<std::string> warnings;  // Of the model.
+  std::vector<std::string> warnings;  // These are about the model, and not about one scheme.
 };
 
-// The default job for each scheme that the options name, or for each sensible one. It refuses a wrong option.
+// Gives the default job for each scheme that the options name, or else for each of a short list. A wrong option is an
+// Error.
 std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options);
 
 // A scheme that no server runs is ruled out, unless the options name it. `folder` is empty unless the model's files are
-// at hand.
+// on this machine.
 Shortlist plan_candidates(const CompareOptions& options, const std::vector<QuantizeOptions>& jobs,
                           const ModelOutline& outline, const Path& folder);
 

@@ -1,4 +1,4 @@
-#include "jobs/compare_candidates.h"
+#include "pipeline/compare/candidates.h"
 
 #include <fmt/format.h>
 
@@ -7,24 +7,24 @@
 
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "jobs/compare_outline.h"
-#include "jobs/dry_run.h"
+#include "pipeline/compare/folded_model.h"
 #include "layouts/declaration.h"
+#include "pipeline/planning/outline.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/output/output_kl.h"
 #include "pipeline/planning/layout_choice.h"
-#include "report/claims_report.h"
 
 namespace tare {
 namespace {
 
-// Of two with as many bits, a dry run prefers the earlier. Each scheme that is left out has a near relative here which
-// loses less or loads in more engines.
-constexpr auto kSensible = std::to_array<std::string_view>(
+// Between two with as many bits, a dry run prefers the earlier. Each scheme that is left out has a near relative here
+// which loses less or loads in more engines.
+constexpr auto kDefaultSchemes = std::to_array<std::string_view>(
     {"FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES", "FP8", "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", "W8A16",
      "W4A16_AWQ", "W4A16_NVFP4", "W4A8_AWQ", "NVFP4", "W4A16_MXFP4"});
 
-// Those that have to load it: the targets, or else one of the servers that have the family, or else one of any.
+// All the targets have to load a scheme. Without targets, one server that has the model's family is enough, and if no
+// server has it, any one engine.
 Engines engines_that_count(const Claims& claims, const Engines& targets) {
   if (!targets.empty()) return targets;
   Engines servers = all_engines();
@@ -34,7 +34,7 @@ Engines engines_that_count(const Claims& claims, const Engines& targets) {
   return servers.empty() ? all_engines() : servers;
 }
 
-// Of two that come as near, the most used has more to say.
+// Picks the refusal of the engine that comes nearest to loading it. vLLM wins a tie, since it has the most users.
 const Claim* most_telling(const Claims& claims, const std::vector<const Claim*>& refusals) {
   return std::ranges::max(refusals, {}, [&](const Claim* claim) {
     return std::pair(claims.nearness(*claim->engine), claim->engine == &vllm());
@@ -49,7 +49,7 @@ std::optional<int> fewest_gpus(const Claims& claims, bool all_have_to_serve) {
   return sizes.empty() ? std::nullopt : std::optional(std::ranges::min(sizes));
 }
 
-// The source's own row. A lone config gives a quantized source's size only as the engines would hold it.
+// Makes the source's own row. From a lone config, a quantized source's size is known only as engines would hold it.
 Shortlist start_with_source(const ModelOutline& outline, const Checkpoint& source, const QuantizeRequest& request) {
   const std::vector<Declaration> declared =
       outline.tensors ? source.declarations : read_declarations(source.folder, source.config);
@@ -71,7 +71,7 @@ Candidate plan_candidate(const QuantizeOptions& job, const Field& config, const 
   QuantizeRequest request(job);
   request.require_runnable(config);
   if (!folder.empty() && !Tokenizer::exists_in(folder)) request.do_without_tokenizer(folder);
-  const PlannedOutput planned = plan_output(request, [&](const Opening& opening) { return model.open(opening); });
+  const PlannedOutput planned = choose_plan(request, [&](const Opening& opening) { return model.open(opening); });
   const int64_t folded = FoldedModel::folded_bytes(planned);
   Usage usage = planned.claims.usage;
   usage.weight_bytes += folded;
@@ -107,7 +107,7 @@ Serving::Serving(Claims given, const Engines& targets) : claims(std::move(given)
     objection = describe(*claim.engine, claim.verdict);
     lacks_kernels = !claim.of_format.loads() && judge_family(*claim.engine, claims.usage).loads();
   }
-  // A row's KL and whether it is native are of the same engine.
+  // A row's KL and its `native` column must describe the same engine.
   const Engine* followed = engine_to_follow(claims, targets);
   native = followed != nullptr
                ? claims.is_native(*claims.gpu, *followed)
@@ -117,15 +117,15 @@ Serving::Serving(Claims given, const Engines& targets) : claims(std::move(given)
   if (!objection.empty() && claims.usage.is_known) gpus.reset();
   if (gpus && claims.usage.values_per_token > 0) cache_tokens = tare::cache_tokens(claims.usage, *claims.gpu, *gpus);
   if (!gpus && objection.empty())
-    objection = fmt::format("no number of {} that it splits over holds it", claims.gpu->name);
+    objection = fmt::format("it fits on no number of {} GPUs that tensor parallelism can split it over", claims.gpu->name);
 }
 
 std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
   if (lower_case(options.calib) == "none") {
-    refuse_option("--calib", "compare measures calibrated jobs", "leave it out, or pass --dry-run to run no model");
+    refuse_option("--calib", "compare needs text, since it measures each scheme after calibration", "leave it out, or pass --dry-run to run no model");
   }
   std::vector<std::string> names = options.algos;
-  if (names.empty()) names.assign(kSensible.begin(), kSensible.end());
+  if (names.empty()) names.assign(kDefaultSchemes.begin(), kDefaultSchemes.end());
   std::vector<QuantizeOptions> jobs;
   for (const std::string& name : names) {
     if (lower_case(trim(name)) == "mixed_precision") {

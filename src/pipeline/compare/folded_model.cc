@@ -1,4 +1,4 @@
-#include "jobs/compare_outline.h"
+#include "pipeline/compare/folded_model.h"
 
 #include <unordered_map>
 #include <unordered_set>

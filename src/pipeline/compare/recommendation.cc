@@ -1,4 +1,4 @@
-#include "jobs/compare_choice.h"
+#include "pipeline/compare/recommendation.h"
 
 #include <fmt/format.h>
 
@@ -11,7 +11,7 @@ namespace {
 // A scheme that only just fits leaves no room for a long prompt, or for a second user.
 constexpr int64_t kAmpleCache = 16384;
 
-// Those that are still in the running, and the steps that have narrowed them.
+// Holds the candidates that are still in the running, and the criteria that have dropped the others.
 class Contest {
  public:
   explicit Contest(std::vector<const Candidate*> entrants) : left_(std::move(entrants)) {}
@@ -55,7 +55,7 @@ Recommendation recommend(const Shortlist& list) {
   for (const Candidate& candidate : list.candidates) {
     if (candidate.serving.objection.empty()) entrants.push_back(&candidate);
   }
-  if (entrants.empty()) return {nullptr, "no scheme here is known to be served as asked"};
+  if (entrants.empty()) return {nullptr, "no scheme here is known to load in the given engines and on the given GPU"};
   const auto is_no_gain = [&](const Candidate& own) {
     return list.source.objection.empty() && !saves_memory(own, list.source.claims.usage);
   };

@@ -1,4 +1,4 @@
-#include "jobs/compare_report.h"
+#include "report/compare_report.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,10 +6,9 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "jobs/compare_choice.h"
-#include "jobs/options/command_line.h"
+#include "pipeline/compare/recommendation.h"
 #include "report/claims_report.h"
-#include "report/page_parts.h"
+#include "report/output_report.h"
 #include "report/report_json.h"
 #include "report/summary.h"
 
@@ -40,12 +39,10 @@ Json candidate_json(const Candidate& candidate) {
     row["kl"] = candidate.measured->kl.mean;
     row["kl_stderr"] = candidate.measured->kl.standard_error;
     row["top1_agreement"] = candidate.measured->top1_agreement;
-    const Engine* engine = candidate.computed_as;
-    const Gpu* gpu = candidate.serving.claims.gpu;
-    row["computed_as"] = engine != nullptr ? Json(fmt::format("{} on {}", engine->title(), gpu->name)) : Json();
+    row["computed_as"] = computed_as_json(candidate.computed_as, candidate.serving.claims);
   }
   row["warnings"] = candidate.warnings;
-  row["command"] = advised_command(candidate.job);
+  row["command"] = candidate.command;
   return row;
 }
 
@@ -78,7 +75,7 @@ TextRow table_row(const Field& row, const std::string& name, bool has_gpu, bool 
   return cells;
 }
 
-// The first and the last column are words, and the others figures.
+// The first and last columns hold words and are aligned left. The others hold figures and are aligned right.
 std::string aligned(const std::vector<TextRow>& table) {
   std::vector<size_t> widths(table[0].size());
   for (const TextRow& row : table) {
@@ -93,7 +90,7 @@ std::string aligned(const std::vector<TextRow>& table) {
   return text;
 }
 
-std::string to_summary(const Field& report) {
+std::string comparison_summary(const Field& report) {
   const Field gpu = report["gpu"];
   std::string text = text_of(report["model"]) + (gpu.present() ? " on " + gpu.string() : "") + "\n\n";
   text += aligned(comparison_table(report)) + "\n";
@@ -101,8 +98,9 @@ std::string to_summary(const Field& report) {
     for (const std::string& line : reasons_of(report[key])) text += fmt::format("  {:<14}{}\n", label, line);
   }
   if (const std::string note = method_note(report); !note.empty()) text += fmt::format("  {:<14}{}\n", "KL", note);
-  text += summary_line("engines", "those that load each scheme's default layout; --target may find one for another");
-  if (!gpu.present()) text += summary_line("GPUs", "--gpu NAME tells how many each takes, and what is native on it");
+  text += summary_line("native", "yes if the GPU multiplies in the scheme's format; otherwise it only saves memory");
+  text += summary_line("engines", "those that load the scheme's default layout; --target ENGINE tries other layouts");
+  if (!gpu.present()) text += summary_line("GPUs", "pass --gpu NAME to see how many each scheme needs, and which are native there");
   if (!report["recommended"].present()) return text + summary_line("recommended", "none: " + report["reason"].string());
   text += summary_line("recommended", report["recommended"].string());
   text += summary_line("chosen by", report["reason"].string());
@@ -147,7 +145,7 @@ std::string method_note(const Field& report) {
   const Field text = report["kl_text"];
   if (!text.present()) return "";
   std::string note =
-      fmt::format("on {} tokens of {}, after GPTQ on {} others; a full job's may be half that",
+      fmt::format("measured on {} tokens of {}, after a short GPTQ run on {} other tokens; a full quantize run may halve it",
                   text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
   std::string usual;
   for (const Field& row : report["candidates"].items()) {
@@ -159,7 +157,7 @@ std::string method_note(const Field& report) {
   return note;
 }
 
-Report compare_report(const CompareOptions& options, const Shortlist& list, const std::optional<TrialTexts>& texts) {
+Report compare_report(const std::string& model, const Shortlist& list, const std::optional<TrialTexts>& texts, const std::string& command) {
   const Recommendation chosen = recommend(list);
   const Gpu* gpu = list.source.claims.gpu;
   JsonArray candidates;
@@ -168,11 +166,11 @@ Report compare_report(const CompareOptions& options, const Shortlist& list, cons
   for (const auto& [algo, reason] : list.ruled_out)
     ruled_out.emplace_back(JsonObject{{"algo", algo}, {"reason", reason}});
   std::vector<std::string> warnings = list.warnings;
-  for (const std::string& warning : chosen.candidate != nullptr ? chosen.candidate->warnings : list.warnings) {
-    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+  if (chosen.candidate != nullptr) {
+    for (const std::string& warning : chosen.candidate->warnings) add_once(warnings, warning);
   }
   Json json = JsonObject{{"report_version", kReportVersion},
-                         {"model", options.model},
+                         {"model", model},
                          {"gpu", gpu != nullptr ? Json(gpu->name) : Json()},
                          {"source", row_json(list.source_format, list.source_size, list.source)},
                          {"candidates", std::move(candidates)},
@@ -183,11 +181,11 @@ Report compare_report(const CompareOptions& options, const Shortlist& list, cons
   }
   json["recommended"] = chosen.candidate != nullptr ? Json(chosen.candidate->job.algo) : Json();
   json["reason"] = chosen.reason;
-  json["recommended_command"] = chosen.candidate != nullptr ? Json(advised_command(chosen.candidate->job)) : Json();
-  json["command"] = command_line(options);
+  json["recommended_command"] = chosen.candidate != nullptr ? Json(chosen.candidate->command) : Json();
+  json["command"] = command;
   json["warnings"] = warnings;
   Report report{.json = dump_json(json, 2), .warnings = warnings};
-  report.summary = to_summary(read_back(report));
+  report.summary = comparison_summary(read_back(report));
   return report;
 }
 

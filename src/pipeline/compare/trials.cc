@@ -1,4 +1,4 @@
-#include "jobs/compare_trials.h"
+#include "pipeline/compare/trials.h"
 
 #include <algorithm>
 #include <deque>
@@ -14,7 +14,7 @@
 namespace tare {
 namespace {
 
-// So many are scored, as pieces from all over the text that `eval` takes by default.
+// The scored tokens are short pieces from all over the text that `eval` takes by default.
 constexpr int64_t kScoredTokens = 4096;
 constexpr int64_t kEvaluationTokens = 16384;
 constexpr int64_t kFewestCalibrationTokens = 8192;
@@ -38,7 +38,7 @@ void round_inputs_as(const Engine& engine, const Claims& claims, const Inventory
   }
 }
 
-// NVFP4 before Blackwell is W4A16_NVFP4, for example. One trial then serves both, and no noise sets them apart.
+// Before Blackwell, for example, NVFP4 runs as W4A16_NVFP4. One trial then serves both, so no noise sets them apart.
 bool computes_alike(const Plan& first, const Plan& second) {
   return first.treatments.size() == second.treatments.size() &&
          std::ranges::all_of(first.treatments, [&](const auto& entry) {
@@ -50,11 +50,11 @@ bool computes_alike(const Plan& first, const Plan& second) {
          });
 }
 
-// The trials of one form of the model. Only Llama 4 has two, since some layouts take its stacks of experts apart.
-struct Form {
+// The trials that share one opened model. Only Llama 4 needs two, since some layouts split its stacked experts.
+struct TrialGroup {
   std::shared_ptr<const Checkpoint> source;
   std::deque<Plan> plans;
-  std::vector<std::pair<Candidate*, size_t>> rows;  // Each with its plan.
+  std::vector<std::pair<Candidate*, size_t>> rows;  // Each candidate comes with the index of its plan.
 
   void add(Candidate& candidate, Plan plan) {
     const auto alike = std::ranges::find_if(plans, [&](const Plan& other) { return computes_alike(plan, other); });
@@ -63,8 +63,8 @@ struct Form {
   }
 };
 
-std::deque<Form> plan_trials(const Path& folder, std::vector<Candidate>& candidates) {
-  std::deque<Form> forms;
+std::deque<TrialGroup> plan_trials(const Path& folder, std::vector<Candidate>& candidates) {
+  std::deque<TrialGroup> groups;
   for (Candidate& candidate : candidates) {
     const QuantizeRequest request(candidate.job);
     PlannedOutput planned =
@@ -73,16 +73,16 @@ std::deque<Form> plan_trials(const Path& folder, std::vector<Candidate>& candida
     candidate.computed_as = engine_to_follow(planned.claims, request.targets);
     if (candidate.computed_as != nullptr)
       round_inputs_as(*candidate.computed_as, planned.claims, inventory, planned.plan);
-    const auto alike = std::ranges::find(forms, inventory.sites.size(),
-                                         [](const Form& form) { return form.source->inventory.sites.size(); });
-    (alike != forms.end() ? *alike : forms.emplace_back(planned.source)).add(candidate, std::move(planned.plan));
+    const auto alike = std::ranges::find(groups, inventory.sites.size(),
+                                         [](const TrialGroup& group) { return group.source->inventory.sites.size(); });
+    (alike != groups.end() ? *alike : groups.emplace_back(planned.source)).add(candidate, std::move(planned.plan));
   }
-  return forms;
+  return groups;
 }
 
-TrialTexts read_texts(const Form& form, std::vector<std::string>& warnings) {
-  const Checkpoint& source = *form.source;
-  const Calibration text = read_calibration(QuantizeRequest(form.rows[0].first->job), source, form.plans[0], warnings,
+TrialTexts read_texts(const TrialGroup& group, std::vector<std::string>& warnings) {
+  const Checkpoint& source = *group.source;
+  const Calibration text = read_calibration(QuantizeRequest(group.rows[0].first->job), source, group.plans[0], warnings,
                                             [](int64_t /*calibrated*/) { return kEvaluationTokens; });
   TrialTexts texts{text.own, text.held_out.value_or(Windows())};
   // A wider model's Hessians take more tokens to estimate.
@@ -94,29 +94,29 @@ TrialTexts read_texts(const Form& form, std::vector<std::string>& warnings) {
 
 }  // namespace
 
-TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
+TrialTexts measure_candidates(const Path& folder, const Path& spill_folder, const Resources& resources, const ProgressSink& progress,
                               Shortlist& list) {
-  const std::deque<Form> forms = plan_trials(folder, list.candidates);
-  TrialTexts texts = read_texts(forms[0], list.warnings);
-  // fixed_memory counts one source with one plan.
+  const std::deque<TrialGroup> groups = plan_trials(folder, list.candidates);
+  TrialTexts texts = read_texts(groups[0], list.warnings);
+  // fixed_memory counts only one source with one plan, so the other plans are counted here.
   int64_t planning = 0;
-  for (const Form& form : forms) {
-    planning += tensor_memory(std::ssize(form.source->inventory.parameters) * (std::ssize(form.plans) + 1));
+  for (const TrialGroup& group : groups) {
+    planning += tensor_memory(std::ssize(group.source->inventory.parameters) * (std::ssize(group.plans) + 1));
   }
-  for (const Form& form : forms) {
+  for (const TrialGroup& group : groups) {
     std::vector<const Plan*> plans;
-    plans.reserve(form.plans.size());
-    for (const Plan& plan : form.plans) plans.push_back(&plan);
-    const SchemeTrials trials(*form.source, plans,
+    plans.reserve(group.plans.size());
+    for (const Plan& plan : group.plans) plans.push_back(&plan);
+    const SchemeTrials trials(*group.source, plans,
                               {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
                               resources.compute);
     const int64_t spare = resources.budget.spare_after(
-        fixed_memory(trials.working_memory() + planning, form.source->inventory), "pass --dry-run");
-    require_disk_space(spill_folder(), std::max<int64_t>(trials.activation_bytes() - spare, 0), "the comparison",
+        fixed_memory(trials.working_memory() + planning, group.source->inventory), "pass --dry-run");
+    require_disk_space(spill_folder, std::max<int64_t>(trials.activation_bytes() - spare, 0), "the comparison",
                        "set TMPDIR to another disk, or raise --max-memory");
     resources.announce(list.warnings);
-    const std::vector<TrialResult> results = trials.run({spare, spill_folder()}, progress);
-    for (const auto& [candidate, plan] : form.rows) {
+    const std::vector<TrialResult> results = trials.run({spare, spill_folder}, progress);
+    for (const auto& [candidate, plan] : group.rows) {
       candidate->measured = results[plan].comparison;
       if (!candidate->measured) list.ruled_out.push_back({candidate->job.algo, results[plan].failure});
     }

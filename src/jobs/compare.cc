@@ -2,11 +2,10 @@
 #include <fmt/format.h>
 
 #include "base/strings.h"
-#include "report/compare_report.h"
 #include "jobs/options/command_line.h"
-#include "pipeline/evaluate/text_pass.h"
-#include "pipeline/planning/outline.h"
 #include "model/family.h"
+#include "pipeline/planning/outline.h"
+#include "report/compare_report.h"
 #include "report/page_file.h"
 #include "report/pages.h"
 #include "tare/tare.h"
@@ -32,7 +31,9 @@ std::string free_output_name(const std::string& model, const std::string& algo) 
 // Finds or downloads the model, and refuses one whose KL cannot be measured.
 Path locate_runnable(const CompareOptions& options, std::vector<std::string>& warnings) {
   if (path_exists(options.model) && !is_folder(options.model)) {
-    throw Error({.file = options.model, .cause = "it is a file, but measuring KL needs a model's folder with its weights", .remedy = kWithoutKl});
+    throw Error({.file = options.model,
+                 .cause = "it is a file, but measuring KL needs a model's folder with its weights",
+                 .remedy = kWithoutKl});
   }
   Path folder = locate_model({options.model, options.revision, options.common.progress, &warnings});
   const Field config = read_config(folder);
@@ -73,7 +74,7 @@ Report compare(const CompareOptions& options) {
 
   std::optional<TrialTexts> texts;
   if (!options.dry_run && !list.candidates.empty()) {
-    texts = measure_candidates(folder, spill_folder(), resources, options.common.progress, list);
+    texts = measure_candidates(folder, resources, options.common.progress, list);
   }
   Report report = compare_report(options.model, list, texts, command_line(options));
   if (options.html.empty()) return report;

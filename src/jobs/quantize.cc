@@ -2,17 +2,17 @@
 #include "base/ranks.h"
 #include "hub/hub.h"
 #include "jobs/options/command_line.h"
-#include "pipeline/planning/outline.h"
-#include "report/stored_paths.h"
 #include "jobs/options/resume_identity.h"
-#include "report/quantize_report.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/planning/layout_choice.h"
+#include "pipeline/planning/outline.h"
 #include "pipeline/quantize/calibrated_run.h"
 #include "pipeline/quantize/kept_tensors.h"
 #include "pipeline/quantize/quantizer.h"
+#include "report/quantize_report.h"
+#include "report/stored_paths.h"
 #include "tare/tare.h"
 #include "text/tokenizer.h"
 
@@ -38,7 +38,8 @@ Report commit_with_reports(const QuantizeOutcome& outcome, OutputWriter& writer)
   // A branch moves on, so the command names the commit, which is also the name of the snapshot's folder.
   if (!is_folder(pinned.model)) pinned.revision = outcome.planned.source->folder.filename();
   Report report = quantize_report(outcome, command_line(pinned));
-  for (ConfigFile& file : report_files(outcome, report, command_line(without_folders(pinned)))) writer.add_file(std::move(file));
+  for (ConfigFile& file : report_files(outcome, report, command_line(without_folders(pinned))))
+    writer.add_file(std::move(file));
   writer.commit();
   return report;
 }

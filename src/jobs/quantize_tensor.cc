@@ -1,3 +1,4 @@
+// quantize_tensor() of the API: rounds one matrix, without a model or data.
 #include <fmt/format.h>
 
 #include <cmath>

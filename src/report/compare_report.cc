@@ -100,7 +100,8 @@ std::string comparison_summary(const Field& report) {
   if (const std::string note = method_note(report); !note.empty()) text += fmt::format("  {:<14}{}\n", "KL", note);
   text += summary_line("native", "yes if the GPU multiplies in the scheme's format; otherwise it only saves memory");
   text += summary_line("engines", "those that load the scheme's default layout; --target ENGINE tries other layouts");
-  if (!gpu.present()) text += summary_line("GPUs", "pass --gpu NAME to see how many each scheme needs, and which are native there");
+  if (!gpu.present())
+    text += summary_line("GPUs", "pass --gpu NAME to see how many each scheme needs, and which are native there");
   if (!report["recommended"].present()) return text + summary_line("recommended", "none: " + report["reason"].string());
   text += summary_line("recommended", report["recommended"].string());
   text += summary_line("chosen by", report["reason"].string());
@@ -144,9 +145,9 @@ std::vector<std::string> reasons_of(const Field& rows) {
 std::string method_note(const Field& report) {
   const Field text = report["kl_text"];
   if (!text.present()) return "";
-  std::string note =
-      fmt::format("measured on {} tokens of {}, after a short GPTQ run on {} other tokens; a full quantize run may halve it",
-                  text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
+  std::string note = fmt::format(
+      "measured on {} tokens of {}, after a short GPTQ run on {} other tokens; a full quantize run may halve it",
+      text["tokens"].integer(), text["source"].string(), report["calibration"]["tokens"].integer());
   std::string usual;
   for (const Field& row : report["candidates"].items()) {
     if (!row["computed_as"].present()) continue;
@@ -157,7 +158,8 @@ std::string method_note(const Field& report) {
   return note;
 }
 
-Report compare_report(const std::string& model, const Shortlist& list, const std::optional<TrialTexts>& texts, const std::string& command) {
+Report compare_report(const std::string& model, const Shortlist& list, const std::optional<TrialTexts>& texts,
+                      const std::string& command) {
   const Recommendation chosen = recommend(list);
   const Gpu* gpu = list.source.claims.gpu;
   JsonArray candidates;

@@ -58,12 +58,14 @@ std::string format_summary(const PlannedOutput& planned) {
 
 std::string adapter_summary(const Plan& plan) {
   if (const MethodSteps transforms = plan.steps() & kTransformSteps; transforms != 0) {
-    return summary_line("adapters", "those trained on the source will not fit, after " + comma_list(step_names(transforms)));
+    return summary_line("adapters",
+                        "those trained on the source will not fit, after " + comma_list(step_names(transforms)));
   }
   if (!plan.solves()) return "";
   const bool could_gain =
       std::ranges::any_of(plan.schemes, [](const Scheme& scheme) { return with_transforms({}, scheme).steps != 0; });
-  return summary_line("adapters", fmt::format("those trained on the source still fit{}", could_gain ? "; if you use none, --transforms may lower the error" : ""));
+  return summary_line("adapters", fmt::format("those trained on the source still fit{}",
+                                              could_gain ? "; if you use none, --transforms may lower the error" : ""));
 }
 
 }  // namespace
@@ -96,7 +98,9 @@ std::string plan_summary(const PlannedOutput& planned) {
     text += bits_line(sizes.all, sizes.quantized, plan.treatments.size());
     text += summary_line("excluded", some_of(compact_names(plan.excluded.globs)));
   }
-  return plan.dropped.empty() ? text : text + summary_line("dropped", some_of(compact_names(plan.dropped)) + " (unused by the model)");
+  return plan.dropped.empty()
+             ? text
+             : text + summary_line("dropped", some_of(compact_names(plan.dropped)) + " (unused by the model)");
 }
 
 Json computed_as_json(const Engine* engine, const Claims& claims) {

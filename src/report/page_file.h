@@ -1,4 +1,4 @@
-// The file that --html names.
+// Writes the page that --html names.
 #pragma once
 
 #include <string>
@@ -9,10 +9,10 @@
 
 namespace tare {
 
-// Before the work. Only an empty file or an earlier page of this command may be replaced.
+// Call this before the work. Only an empty file or an earlier page of this command may be replaced.
 void check_page_path(std::string_view command, const std::string& path);
-// Adds a line to the summary. The path may have been taken during the work, which must cost neither that file nor the
-// result, and so gives a warning.
+// Also adds a line to the summary. If another file has appeared at the path during the work, this only warns, so that
+// neither that file nor the result is lost.
 void write_page(std::string_view command, const std::string& path, std::string (*page)(const Field&), Report& report);
 
 }  // namespace tare

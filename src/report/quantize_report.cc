@@ -35,8 +35,9 @@ Json calibration_json(const std::optional<Calibration>& text) {
 std::string calibration_summary(const std::optional<Calibration>& text) {
   std::string line = summary_line("calibration", text ? describe(text->own) : "none");
   if (!text || text->added_tokens() == 0) return line;
-  return line + summary_line("", fmt::format("plus {} tokens of {}, since that text is too short or repetitive for GPTQ",
-                                             text->added_tokens(), text->all.source));
+  return line +
+         summary_line("", fmt::format("plus {} tokens of {}, since that text is too short or repetitive for GPTQ",
+                                      text->added_tokens(), text->all.source));
 }
 
 // A scheme's share includes its scales.
@@ -76,16 +77,15 @@ JsonObject kl_keys(const QuantizeOutcome& outcome) {
   if (!outcome.kl) return {};
   const auto& [comparison, engine] = *outcome.kl;
   const Windows& text = *outcome.calibration->held_out;
-  return {
-      {"kl", comparison.kl.mean},
-      {"kl_stderr", comparison.kl.standard_error},
-      {"top1_agreement", comparison.top1_agreement},
-      {"kl_text", JsonObject{{"source", text.source},
-                             {"samples", text.windows.size()},
-                             {"length", longest_window(text)},
-                             {"tokens", text.tokens()}}},
-      {"computed_as", computed_as_json(engine, outcome.planned.claims)},
-      {"usual_kl", usual_kl_json(outcome.planned, *outcome.kl, text)}};
+  return {{"kl", comparison.kl.mean},
+          {"kl_stderr", comparison.kl.standard_error},
+          {"top1_agreement", comparison.top1_agreement},
+          {"kl_text", JsonObject{{"source", text.source},
+                                 {"samples", text.windows.size()},
+                                 {"length", longest_window(text)},
+                                 {"tokens", text.tokens()}}},
+          {"computed_as", computed_as_json(engine, outcome.planned.claims)},
+          {"usual_kl", usual_kl_json(outcome.planned, *outcome.kl, text)}};
 }
 
 std::string kl_summary(const Field& report) {
@@ -104,12 +104,16 @@ std::vector<LayerError> in_models_order(std::vector<LayerError> errors, const In
 }
 
 Json mix_json(const Mix& mix, const PlannedOutput& planned) {
-  return JsonObject{{"budget", mix.budget}, {"nominal_bits", mix.nominal_bits}, {"stored_bits", stored_bits(planned)}, {"groups", mix.units}};
+  return JsonObject{{"budget", mix.budget},
+                    {"nominal_bits", mix.nominal_bits},
+                    {"stored_bits", stored_bits(planned)},
+                    {"groups", mix.units}};
 }
 
 std::string mix_summary(const Mix& mix, const PlannedOutput& planned) {
   return summary_line("layer groups", mix.counts) +
-         summary_line("linears", fmt::format("{:.2f} nominal bits per weight, {:.2f} on disk", mix.nominal_bits, stored_bits(planned)));
+         summary_line("linears", fmt::format("{:.2f} nominal bits per weight, {:.2f} on disk", mix.nominal_bits,
+                                             stored_bits(planned)));
 }
 
 Json outcome_json(const QuantizeOutcome& outcome, const std::vector<LayerError>& errors) {
@@ -121,7 +125,8 @@ Json outcome_json(const QuantizeOutcome& outcome, const std::vector<LayerError>&
   json.update(kl_keys(outcome));
   json["weight_errors"] = JsonObject(errors.begin(), errors.end());
   json["expert_tokens"] = std::move(expert_tokens);
-  json["unsolved"] = JsonObject{{"few_tokens", outcome.record.fallbacks.few_tokens}, {"singular", outcome.record.fallbacks.singular}};
+  json["unsolved"] =
+      JsonObject{{"few_tokens", outcome.record.fallbacks.few_tokens}, {"singular", outcome.record.fallbacks.singular}};
   json["resumed_layers"] = outcome.resumed_layers;
   json["ranks"] = world().count();
   if (outcome.mix) json["mixed_precision"] = mix_json(*outcome.mix, outcome.planned);
@@ -134,8 +139,8 @@ std::string expert_coverage(const std::vector<ExpertTokens>& layers) {
   for (const ExpertTokens& layer : layers) all.insert(all.end(), layer.tokens.begin(), layer.tokens.end());
   if (all.empty()) return "";
   std::ranges::sort(all);
-  return summary_line("experts",
-                      fmt::format("each saw {} to {} calibration tokens, median {}", all.front(), all.back(), all[all.size() / 2]));
+  return summary_line("experts", fmt::format("each saw {} to {} calibration tokens, median {}", all.front(), all.back(),
+                                             all[all.size() / 2]));
 }
 
 std::vector<std::string> unreached_experts(const std::vector<ExpertTokens>& layers) {
@@ -214,8 +219,9 @@ std::string tensor_table(const Plan& plan) {
 Report quantize_report(const QuantizeOutcome& outcome, const std::string& command) {
   std::vector<std::string> warnings = outcome.warnings;
   if (const std::vector<std::string> unreached = unreached_experts(outcome.record.expert_tokens); !unreached.empty()) {
-    warnings.push_back("no calibration token reached these experts, so they take the input scales of their whole layer: " +
-                       some_of(unreached));
+    warnings.push_back(
+        "no calibration token reached these experts, so they take the input scales of their whole layer: " +
+        some_of(unreached));
   }
   if (const auto& names = outcome.record.fallbacks.few_tokens; !names.empty()) {
     warnings.push_back(fmt::format("rounded without GPTQ, since fewer than {} calibration tokens reached them: {}",
@@ -235,7 +241,9 @@ Report quantize_report(const QuantizeOutcome& outcome, const std::string& comman
 std::vector<ConfigFile> report_files(const QuantizeOutcome& outcome, const Report& report, const std::string& command) {
   const QuantizeOptions& options = outcome.options;
   Json stored = read_back(report).json();
-  shorten_paths({outcome.planned.source->folder, is_folder(options.model) ? options.model : "", options.output, options.recipe, options.calib}, stored);
+  shorten_paths({outcome.planned.source->folder, is_folder(options.model) ? options.model : "", options.output,
+                 options.recipe, options.calib},
+                stored);
   // The names of the user's other files can be as private as their folder's.
   if (const size_t count = outcome.side_files.skipped.size(); count > 0) {
     stored["skipped_files"] = JsonArray{fmt::format("{}, whose names are not stored", count)};
@@ -264,8 +272,8 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
   summary += plan_summary(planned) + (mix ? mix_summary(*mix, planned) : "");
   summary += summary_line("host memory", "at most " + format_size(estimate.peak_memory) + " while it runs");
   summary += summary_line("disk", "about " + format_size(estimate.peak_disk) + " while it runs");
-  summary += summary_line("time", fmt::format("about {} on {} thread{}", format_duration(estimate.seconds), thread_count(),
-                                              thread_count() == 1 ? "" : "s"));
+  summary += summary_line("time", fmt::format("about {} on {} thread{}", format_duration(estimate.seconds),
+                                              thread_count(), thread_count() == 1 ? "" : "s"));
   return {dump_json(json, 2), summary + claims_summary(planned.claims), warnings};
 }
 

@@ -9,7 +9,9 @@
 
 namespace tare {
 
-Field read_back(const Report& report) { return {parse_json(report.json, JsonSyntax::kStrict, "the report"), "the report"}; }
+Field read_back(const Report& report) {
+  return {parse_json(report.json, JsonSyntax::kStrict, "the report"), "the report"};
+}
 
 void add_keys(const JsonObject& keys, Report& report) {
   Json json = parse_json(report.json, JsonSyntax::kStrict, "the report");

@@ -1,3 +1,4 @@
+// Builds a JSON report and its summary together, for `build` and `inspect`.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +11,12 @@
 
 namespace tare {
 
-// A report's facts, each gathered once for its JSON and for its summary.
 class ReportParts {
  public:
-  // A key of the JSON, and its line of the summary unless `text` is empty.
+  // Adds a key to the JSON, and a line to the summary unless `text` is empty.
   void add(std::string_view key, Json value, std::string_view label = "", std::string_view text = "");
   void add_counts(std::string_view key, std::string_view label, const std::map<std::string, int64_t>& counts);
-  // The fields of a build config that tare does not follow.
+  // Lists the fields of a build config that tare does not follow.
   void add_field_notes(const FieldNotes& notes);
 
  protected:
@@ -26,7 +26,7 @@ class ReportParts {
 
 struct StoredSize {
   int64_t weights = 0;
-  int64_t bytes = 0;  // With every scale.
+  int64_t bytes = 0;  // This includes every scale.
 
   double bits_per_weight() const { return 8 * static_cast<double>(bytes) / static_cast<double>(weights); }
 };

@@ -1,3 +1,4 @@
+// The two-column summaries that commands print.
 #pragma once
 
 #include <fmt/format.h>
@@ -13,15 +14,14 @@
 
 namespace tare {
 
-// Of the JSON that commands print. Within a version, keys are only ever added.
+// This is the version of the JSON that commands print. Within a version, keys are only ever added.
 inline constexpr int kReportVersion = 1;
 
-// One line of a summary's two columns.
 inline std::string summary_line(std::string_view label, std::string_view value) {
   return fmt::format("  {:<14}{}\n", label, printable(value));
 }
 
-// From each layer's name and relative error.
+// `errors` has each layer's name and relative weight error.
 inline std::string worst_layers(std::vector<std::pair<std::string, double>> errors) {
   constexpr size_t kShown = 3;
   std::ranges::stable_sort(errors, std::greater(), &std::pair<std::string, double>::second);

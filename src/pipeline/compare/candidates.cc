@@ -7,12 +7,12 @@
 
 #include "base/strings.h"
 #include "formats/presets.h"
-#include "pipeline/compare/folded_model.h"
 #include "layouts/declaration.h"
-#include "pipeline/planning/outline.h"
+#include "pipeline/compare/folded_model.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/output/output_kl.h"
 #include "pipeline/planning/layout_choice.h"
+#include "pipeline/planning/outline.h"
 
 namespace tare {
 namespace {
@@ -117,12 +117,14 @@ Serving::Serving(Claims given, const Engines& targets) : claims(std::move(given)
   if (!objection.empty() && claims.usage.is_known) gpus.reset();
   if (gpus && claims.usage.values_per_token > 0) cache_tokens = tare::cache_tokens(claims.usage, *claims.gpu, *gpus);
   if (!gpus && objection.empty())
-    objection = fmt::format("it fits on no number of {} GPUs that tensor parallelism can split it over", claims.gpu->name);
+    objection =
+        fmt::format("it fits on no number of {} GPUs that tensor parallelism can split it over", claims.gpu->name);
 }
 
 std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
   if (lower_case(options.calib) == "none") {
-    refuse_option("--calib", "compare needs text, since it measures each scheme after calibration", "leave it out, or pass --dry-run to run no model");
+    refuse_option("--calib", "compare needs text, since it measures each scheme after calibration",
+                  "leave it out, or pass --dry-run to run no model");
   }
   std::vector<std::string> names = options.algos;
   if (names.empty()) names.assign(kDefaultSchemes.begin(), kDefaultSchemes.end());

@@ -94,7 +94,7 @@ TrialTexts read_texts(const TrialGroup& group, std::vector<std::string>& warning
 
 }  // namespace
 
-TrialTexts measure_candidates(const Path& folder, const Path& spill_folder, const Resources& resources, const ProgressSink& progress,
+TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
                               Shortlist& list) {
   const std::deque<TrialGroup> groups = plan_trials(folder, list.candidates);
   TrialTexts texts = read_texts(groups[0], list.warnings);
@@ -112,10 +112,10 @@ TrialTexts measure_candidates(const Path& folder, const Path& spill_folder, cons
                               resources.compute);
     const int64_t spare = resources.budget.spare_after(
         fixed_memory(trials.working_memory() + planning, group.source->inventory), "pass --dry-run");
-    require_disk_space(spill_folder, std::max<int64_t>(trials.activation_bytes() - spare, 0), "the comparison",
+    require_disk_space(spill_folder(), std::max<int64_t>(trials.activation_bytes() - spare, 0), "the comparison",
                        "set TMPDIR to another disk, or raise --max-memory");
     resources.announce(list.warnings);
-    const std::vector<TrialResult> results = trials.run({spare, spill_folder}, progress);
+    const std::vector<TrialResult> results = trials.run({spare, spill_folder()}, progress);
     for (const auto& [candidate, plan] : group.rows) {
       candidate->measured = results[plan].comparison;
       if (!candidate->measured) list.ruled_out.push_back({candidate->job.algo, results[plan].failure});

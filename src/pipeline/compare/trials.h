@@ -15,7 +15,7 @@ struct TrialTexts {
 };
 
 // Each candidate is computed as an engine would compute it on the GPU. One that cannot be measured is ruled out.
-TrialTexts measure_candidates(const Path& folder, const Path& spill_folder, const Resources& resources, const ProgressSink& progress,
+TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
                               Shortlist& list);
 
 }  // namespace tare

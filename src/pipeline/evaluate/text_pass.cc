@@ -7,6 +7,7 @@
 
 #include "base/disk_space.h"
 #include "base/environment.h"
+#include "base/strings.h"
 #include "eval/tasks/journal.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/resume/activation_snapshot.h"
@@ -67,8 +68,7 @@ class TextPass {
     try {
       use_snapshot();
     } catch (const Error& error) {
-      if (const std::string warning = unresumable_warning(error); std::ranges::count(warnings_, warning) == 0)
-        warnings_.push_back(warning);
+      add_once(warnings_, unresumable_warning(error));
       remove_snapshot();
       snapshot_.reset();
     }

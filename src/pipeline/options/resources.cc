@@ -35,7 +35,7 @@ Resources::Resources(const CommonOptions& options)
 
 void Resources::announce(const std::vector<std::string>& warnings) const {
   for (const std::string& warning : warnings) {
-    if (on_warning_ && announced_.insert(warning).second) on_warning_(warning);
+    if (on_warning_ && add_once(announced_, warning)) on_warning_(warning);
   }
 }
 

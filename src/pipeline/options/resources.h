@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "base/dtype.h"
@@ -29,7 +28,7 @@ struct Resources {
 
  private:
   WarningSink on_warning_;
-  mutable std::unordered_set<std::string> announced_;
+  mutable std::vector<std::string> announced_;
 };
 
 // Adds the program's own overhead to a job's working memory, in bytes.

@@ -12,8 +12,8 @@ namespace tare {
 namespace {
 
 int64_t disk_needed(const std::vector<Shard>& shards) {
-  int64_t bytes = kMiB;                // The config files, and the file system's own needs.
-  constexpr int64_t kPerTensor = 400;  // Its entries in a header and in the index.
+  int64_t bytes = kMiB;                // This covers the config files and the file system's own needs.
+  constexpr int64_t kPerTensor = 400;  // A tensor has an entry in a header and in the index.
   for (const Shard& shard : shards) bytes += (kPerTensor * std::ssize(shard.tensors)) + shard.data_bytes();
   return bytes;
 }
@@ -63,8 +63,9 @@ Report write_resumably(const Path& output, bool overwrite, const std::function<R
   try {
     return job(staging, resume);
   } catch (const Error& error) {
-    // The same command would fail again. An earlier run's work and the trials of formats stay, since the fault may be
-    // only in this command's options, and so does work that only a file of the user's keeps from its place.
+    // After bad input the same command would fail again, so the staging folder is cleared. It is kept if it holds an
+    // earlier run's work or measured formats, since only this command's options may be wrong. It is also kept if the
+    // output is finished, and only a file of the user's is in its way.
     if (error.problem().fault == Fault::kInput && !resume.is_worth_keeping() && !staging.is_committing())
       staging.clear();
     throw;
@@ -93,11 +94,12 @@ OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resum
       tensors_(planned.layout, planned.plan, shards_) {
   staging.require_space(disk_needed(planned.shards) + copy_.bytes() - shards_.adopted_bytes() +
                         world().sum(spilled_bytes));
-  world().wait();  // Until every rank has looked at the disk.
+  world().wait();  // No rank may write until every rank has checked the free space.
   if (world().leads()) stage_side_files();
 }
 
-// Before the long work, so that a fault in one cannot cost it. An earlier run may have had others.
+// This comes before the long work, so that an unreadable side file cannot waste it. An earlier run's copies are
+// removed.
 void OutputWriter::stage_side_files() {
   for (const Path& entry : list_folder(staging_.folder())) {
     if (std::ranges::count(planned_.shards, entry.filename().native(), &Shard::file) == 0) remove_path(entry);

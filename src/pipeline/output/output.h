@@ -1,4 +1,4 @@
-// What the commands that write a checkpoint share.
+// The planned output of `quantize` and `convert`, and the writer that stages it and moves it into place.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@
 namespace tare {
 
 int64_t parse_shard_size(const std::string& option);
-// An Error for an unknown name.
+// Throws an Error for an unknown name.
 const Layout& require_layout(const std::string& name);
 
 struct PlannedOutput {
@@ -36,13 +36,13 @@ struct PlannedOutput {
   std::vector<std::string> warnings;
 };
 
-// Before any download, so that a refusal comes at once.
+// Refuses an output that is missing or would overwrite an input. Call it before any download.
 void check_output(const std::string& output, std::initializer_list<std::string> inputs);
 
 // Runs a job in the output's staging folder, from where an earlier run left it.
 Report write_resumably(const Path& output, bool overwrite, const std::function<Report(Staging&, Resume&)>& job);
 
-// The source's folder, downloaded if need be. From here on it is watched for changes.
+// Gives the source's folder, and downloads it if need be. From here on, `resume` watches it for changes.
 Path locate_source(ModelRequest request, const Staging& staging, Resume& resume);
 
 // Fills a staging folder.
@@ -56,9 +56,10 @@ class OutputWriter {
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   const SideFiles& side_files() const { return copy_.files(); }
-  // Makes the staging folder a checkpoint that the first rank can open. With several ranks, Resume has settled.
+  // Makes the staging folder a checkpoint that the first rank can open. With several ranks, call Resume::settle
+  // first.
   void complete();
-  // Does that if need be, adds the further files, and moves all into place.
+  // Completes the folder, with any files that were added since, and moves it into place.
   SideFiles commit();
 
  private:
@@ -71,7 +72,7 @@ class OutputWriter {
   std::vector<ConfigFile> configs_;
   ShardWriter& shards_;
   LayoutWriter tensors_;
-  std::optional<std::map<std::string, uint32_t>> checksums_;  // Of the shards, once they are complete.
+  std::optional<std::map<std::string, uint32_t>> checksums_;  // The shards have these once they are complete.
 };
 
 }  // namespace tare

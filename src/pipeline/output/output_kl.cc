@@ -16,7 +16,7 @@ Comparison measure_files(const KlRequest& request, const Resources& resources, c
                                                planned.source->inventory);
   Checkpoint output = open_checkpoint(request.staging.folder());
   if (request.engine != nullptr) run_as(*request.engine, *planned.claims.gpu, output.cache(), output);
-  // The job has a quantized source as floats, but that runs with its own rounding of inputs.
+  // The job opened a quantized source as floats, but the reference must run with its own rounding of inputs.
   std::optional<Checkpoint> reopened;
   if (!planned.source->declarations.empty()) reopened = open_checkpoint(planned.source->folder);
   const Checkpoint& source = reopened ? *reopened : *planned.source;
@@ -77,7 +77,7 @@ std::optional<OutputKl> measure_output(const KlRequest& request, const Resources
     if (in_sink) throw;
     cause = error.what();
   }
-  warnings.push_back("the output is whole, but its KL was not measured (" + cause +
+  warnings.push_back("the output is complete, but its KL was not measured (" + cause +
                      "); `tare eval --task kl` does that");
   return std::nullopt;
 }

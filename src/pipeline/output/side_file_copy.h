@@ -1,3 +1,5 @@
+// Copies a source's side files, such as its tokenizer, into an output, without the local paths in them. It also lists
+// what stays behind.
 #pragma once
 
 #include <string>
@@ -11,17 +13,16 @@ namespace tare {
 
 struct SideFiles {
   std::vector<std::string> copied;
-  std::vector<std::string> skipped;  // The source's entries that are neither copied nor rewritten.
+  std::vector<std::string> skipped;  // These entries of the source are neither copied nor rewritten.
 };
 
-// Takes a source's side files into an output, without their local paths, and accounts for what stays behind.
 class SideFileCopy {
  public:
   SideFileCopy(const Checkpoint& source, const Path& output);
 
   const SideFiles& files() const { return files_; }
   int64_t bytes() const;
-  // The source's config.json, as the output's starts from it.
+  // Gives the source's config.json, cleaned so that the output's can start from it.
   Json config();
 
   void stage(const Staging& staging);

@@ -13,8 +13,8 @@
 namespace tare {
 namespace {
 
-// What the recipe would ask of an engine in a dense model. An Error if the layout cannot hold it.
-Usage prospect(const Recipe& recipe, const Layout& layout) {
+// Gives what the recipe would ask of an engine in a dense model. Throws an Error if the layout cannot hold the recipe.
+Usage dense_usage(const Recipe& recipe, const Layout& layout) {
   Usage usage{.layout = &layout, .lists_fused = true, .cache = recipe.cache};
   for (const Setting* setting : recipe.settings()) {
     const Scheme scheme = fit_setting(*setting, layout, DType::kBf16);
@@ -24,12 +24,11 @@ Usage prospect(const Recipe& recipe, const Layout& layout) {
   return usage;
 }
 
-bool can_hold(const Recipe& recipe, const Layout& layout) {
+std::optional<Usage> try_dense_usage(const Recipe& recipe, const Layout& layout) {
   try {
-    prospect(recipe, layout);
-    return true;
+    return dense_usage(recipe, layout);
   } catch (const Error&) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -37,18 +36,7 @@ bool is_modelopts_own(const Setting* setting) {
   return !setting->scheme || setting->scheme->name == "FP8" || setting->scheme->name == "NVFP4";
 }
 
-// Those that can hold the recipe, the preferred first.
-std::vector<const Layout*> candidates(const Recipe& recipe) {
-  std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
-  std::erase_if(layouts, [&](const Layout* layout) { return !layout->holds_codes() || !can_hold(recipe, *layout); });
-  if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
-      recipe.layout == default_layout().name()) {
-    std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &default_layout(); });
-  }
-  return layouts;
-}
-
-// The first target that does not load a checkpoint, with its verdict.
+// This names the first target that does not load a checkpoint. `engine` is null if all of them do.
 struct Objection {
   const Engine* engine = nullptr;
   Verdict verdict;
@@ -63,7 +51,7 @@ Problem refusal_by(const Objection& objection, const QuantizeRequest& request, c
   what += fmt::format(" in the {} layout", layout.name());
   std::string cause = describe(*objection.engine, objection.verdict, what);
   if (request.layout == nullptr)
-    cause += request.targets.size() > 1 ? "; no other layout suits all the targets" : "; no other layout will do";
+    cause += request.targets.size() > 1 ? "; no other layout suits all the targets" : "; no other layout works either";
   return {.place = "--target", .cause = cause, .remedy = kOtherLayout};
 }
 
@@ -74,7 +62,7 @@ Objection objection_to(const Claims& claims, const Engines& targets) {
   return {};
 }
 
-// Before the model is opened, a target may still load what a dense model or a mixture would ask of it.
+// The model is not open yet, so a target objects only if it would load neither a dense model nor a mixture of experts.
 Objection objection_to(Usage dense, const QuantizeRequest& request) {
   Usage mixture = dense;
   for (Use& use : mixture.uses) use.role = Role::kExpert;
@@ -87,7 +75,8 @@ Objection objection_to(Usage dense, const QuantizeRequest& request) {
   return {};
 }
 
-// Scales that are powers of two gain about as much where tiles are rounded again as they lose elsewhere.
+// Some kernels requantize FP8 tiles to scales that are powers of two. Storing such scales gains about as much there as
+// it loses elsewhere, so it pays only if every target does that.
 bool targets_round_tiles_again(const Usage& usage, const QuantizeRequest& request) {
   bool has_tiles = false;
   for (const Use& use : usage.uses) {
@@ -100,10 +89,10 @@ bool targets_round_tiles_again(const Usage& usage, const QuantizeRequest& reques
   return has_tiles;
 }
 
-// Opens the source in each form of its experts at most once.
+// Plans a source in several layouts. It opens the source at most twice: with its experts stacked, and separate.
 class Planner {
  public:
-  explicit Planner(const std::function<Checkpoint(const Opening&)>& open) : open_(open) {
+  explicit Planner(const CheckpointOpener& open) : open_(open) {
     sources_[0] = std::make_shared<const Checkpoint>(open({.unknown = Unknown::kInfer, .as_floats = true}));
   }
 
@@ -133,7 +122,7 @@ class Planner {
   }
 
  private:
-  const std::function<Checkpoint(const Opening&)>& open_;
+  const CheckpointOpener& open_;
   std::array<std::shared_ptr<const Checkpoint>, 2> sources_;
 };
 
@@ -152,19 +141,26 @@ void require_family(const Checkpoint& source, const Engines& targets) {
   }
 }
 
+// The preferred layout comes first. Some may be unable to hold the recipe.
 std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.layout != nullptr) return {request.layout};
   if (request.targets.empty() && request.gpu == nullptr &&
       std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&default_layout()};
   }
-  const std::vector<const Layout*> layouts = candidates(request.recipe);
-  return layouts.empty() ? std::vector{&default_layout()} : layouts;  // Planning then says why it cannot hold the job.
+  const Recipe& recipe = request.recipe;
+  std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
+  std::erase_if(layouts, [](const Layout* layout) { return !layout->holds_codes(); });
+  if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
+      recipe.layout == default_layout().name()) {
+    std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &default_layout(); });
+  }
+  return layouts;
 }
 
 constexpr int kGoodEnough = 5;
 
-// On the GPU that is named, or else on any.
+// Asks about the GPU that is named, or else about every GPU.
 bool vllm_misreads(const Claims& claims) {
   return std::ranges::any_of(all_gpus(), [&](const Gpu& gpu) {
     return (claims.gpu == nullptr || claims.gpu == &gpu) &&
@@ -172,7 +168,8 @@ bool vllm_misreads(const Claims& claims) {
   });
 }
 
-// Nothing makes vLLM or SGLang refuse what it would misread, so another layout is better than that.
+// Rates a layout, up to kGoodEnough. Nothing can make vLLM or SGLang refuse a checkpoint that they would misread, so
+// such a layout rates lower than one that they do not load.
 int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
   const Claims& claims = planned.claims;
   if (!request.targets.empty()) {
@@ -195,61 +192,73 @@ int merit(const QuantizeRequest& request, const PlannedOutput& planned) {
   return nearest < 3 && !claims.engines().empty() ? 2 : nearest;
 }
 
-// A refusal that other options may mend has kOtherLayout for its remedy.
-PlannedOutput choose_plan(const QuantizeRequest& request, Planner& planner) {
+PlannedOutput best_plan(const QuantizeRequest& request, Planner& planner) {
   std::optional<PlannedOutput> best;
+  int best_merit = 0;
   std::optional<Problem> refusal;
   for (const Layout* layout : layouts_to_try(request)) {
+    if (!try_dense_usage(request.recipe, *layout)) continue;
     try {
-      prospect(request.recipe, *layout);
       PlannedOutput planned = planner.plan_with_best_scales(request, *layout);
-      if (!best || merit(request, planned) > merit(request, *best)) best.emplace(std::move(planned));
-      if (merit(request, *best) == kGoodEnough) break;
+      if (const int own = merit(request, planned); !best || own > best_merit) {
+        best.emplace(std::move(planned));
+        best_merit = own;
+      }
+      if (best_merit == kGoodEnough) break;
     } catch (const Error& error) {
-      // That a layout for experts alone does not suit the model says the least.
+      // If a layout that is only for experts does not suit the model, that tells the user little.
       if (!refusal && (layout->widest_extent() == Extent::kAll || request.layout != nullptr)) refusal = error.problem();
     }
   }
-  if (!best) throw Error(refusal.value_or(Problem{}));
+  if (!best) {
+    // If no layout can hold the recipe, this throws the reason of the named or the default one.
+    if (!refusal) dense_usage(request.recipe, request.layout != nullptr ? *request.layout : default_layout());
+    throw Error(refusal.value_or(Problem{}));
+  }
   if (const Objection objection = objection_to(best->claims, request.targets); objection.engine != nullptr) {
     throw Error(refusal_by(objection, request, best->layout));
   }
   return *std::move(best);
 }
 
-void warn_of_caveats(PlannedOutput& planned) {
+PlannedOutput checked_plan(const QuantizeRequest& request, Planner& planner) {
+  require_family(planner.source(), request.targets);
+  PlannedOutput planned = best_plan(request, planner);
   if (!planned.source->declarations.empty()) {
     planned.warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
   }
   const Claims& claims = planned.claims;
-  if (claims.gpu == nullptr || !claims.usage.is_known || !claims.engines().empty()) return;
+  if (claims.gpu == nullptr || !claims.usage.is_known || !claims.engines().empty()) return planned;
   const Engine* nearest = std::ranges::max(all_engines(), {}, [&](const Engine* own) { return claims.nearness(*own); });
   planned.warnings.push_back(fmt::format("no engine is known to load the output on {}: {}", claims.gpu->name,
                                          describe(*nearest, claims.of(*nearest).verdict)));
+  return planned;
 }
 
 }  // namespace
 
 bool may_be_possible(const QuantizeRequest& request) {
   return std::ranges::any_of(layouts_to_try(request), [&](const Layout* layout) {
-    return can_hold(request.recipe, *layout) &&
-           objection_to(prospect(request.recipe, *layout), request).engine == nullptr;
+    const std::optional<Usage> usage = try_dense_usage(request.recipe, *layout);
+    return usage && objection_to(*usage, request).engine == nullptr;
   });
 }
 
-PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open) {
+PlannedOutput choose_plan(const QuantizeRequest& request, const CheckpointOpener& open) {
   Planner planner(open);
-  require_family(planner.source(), request.targets);
+  return checked_plan(request, planner);
+}
+
+PlannedOutput plan_output(const QuantizeRequest& request, const CheckpointOpener& open) {
+  Planner planner(open);
   try {
-    PlannedOutput planned = choose_plan(request, planner);
-    warn_of_caveats(planned);
-    return planned;
+    return checked_plan(request, planner);
   } catch (const Error& error) {
     Problem problem = error.problem();
     if (problem.remedy != kOtherLayout) throw;
     problem.remedy = refusal_advice(request, [&](const QuantizeRequest& changed) {
       if (!may_be_possible(changed)) return false;
-      const PlannedOutput planned = choose_plan(changed, planner);
+      const PlannedOutput planned = best_plan(changed, planner);
       // Without a target, a layout that merely holds the job is no advice while tare could choose a better one.
       return changed.layout == nullptr || !planned.claims.usage.is_known || !planned.claims.engines().empty();
     });
@@ -257,8 +266,7 @@ PlannedOutput plan_output(const QuantizeRequest& request, const std::function<Ch
   }
 }
 
-PlannedOutput plan_as_begun(const QuantizeRequest& request, const std::function<Checkpoint(const Opening&)>& open,
-                            const Resume& resume) {
+PlannedOutput plan_as_begun(const QuantizeRequest& request, const CheckpointOpener& open, const Resume& resume) {
   std::vector<QuantizeRequest> tries{request};
   for (const Layout* layout : layouts_to_try(request)) {
     tries.push_back(request);
@@ -267,7 +275,7 @@ PlannedOutput plan_as_begun(const QuantizeRequest& request, const std::function<
   }
   for (const QuantizeRequest& tried : tries) {
     try {
-      PlannedOutput planned = plan_output(tried, open);
+      PlannedOutput planned = choose_plan(tried, open);
       if (!resume.has_shards(planned.shards)) continue;
       if (request.layout == nullptr) bar_misreaders(planned.plan, planned.claims.usage);
       return planned;

@@ -16,7 +16,7 @@
 namespace tare {
 namespace {
 
-// Among several schemes it is meant for those that have groups to choose.
+// If a recipe has several schemes, --group-size applies only to those in INT4, whose group size is a choice.
 void apply_group_size(Recipe& recipe, int64_t size) {
   std::vector<Scheme*> schemes;
   for (Setting* setting : recipe.settings()) {
@@ -81,7 +81,7 @@ Recipe recipe_with_budget(const QuantizeOptions& options) {
           "give some, such as W4A16_AWQ,FP8, or pass --recipe");
   require(options.bits > 0 && options.bits < 1000, "--bits", "MIXED_PRECISION needs a budget",
           "give the nominal bits per weight, such as 5.8");
-  require(lower_case(options.calib) != "none", "--calib", "MIXED_PRECISION needs text to try its formats on",
+  require(lower_case(options.calib) != "none", "--calib", "MIXED_PRECISION needs text to measure its formats on",
           "leave --calib out for the built-in text");
   Recipe recipe{.bits = options.bits};
   for (const std::string& name : options.formats) {
@@ -109,7 +109,7 @@ Recipe named_recipe(const QuantizeOptions& options) {
   return options.recipe.empty() ? Recipe{.usual = {*scheme}} : read_recipe(options.recipe, scheme);
 }
 
-// Flags override the file.
+// Flags override the recipe's file.
 Recipe overridden(Recipe recipe, const QuantizeOptions& options) {
   recipe.has_data = lower_case(options.calib) != "none";
   apply_method(recipe, options.method, options.transforms);
@@ -196,26 +196,23 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
 
 std::string QuantizeRequest::advice_without_calibration() const {
   std::vector<std::string> changes;
-  const auto advise = [&](const std::string& change) {
-    if (std::ranges::count(changes, change) == 0) changes.push_back(change);
-  };
   for (const Setting* setting : recipe.settings()) {
     const Scheme scheme = setting->scheme.value_or(Scheme());
     if (scheme.has_static_inputs()) {
       const Scheme& nearest = uncalibrated_form(scheme);
       const bool needs_int4 = nearest.weights.element == kE2M1 && !has_layout_for(nearest, targets, gpu);
       const std::string name = needs_int4 ? "W4A16_AWQ" : nearest.name;
-      advise(recipe.rules.empty() ? "pass --algo " + name
-                                  : fmt::format("put {} for {} in the recipe", name, scheme.name));
+      add_once(changes, recipe.rules.empty() ? "pass --algo " + name
+                                             : fmt::format("put {} for {} in the recipe", name, scheme.name));
     }
     Setting plain = *setting;
     plain.transforms = false;
-    if (setting->transforms) advise("leave --transforms out");
-    if (plain.resolve(false).needs_data()) advise("pass --method mse");
+    if (setting->transforms) add_once(changes, "leave --transforms out");
+    if (plain.resolve(false).needs_data()) add_once(changes, "pass --method mse");
   }
   if (!recipe.choices.empty()) changes = {"choose one scheme with --algo"};
-  if (recipe.cache != nullptr) advise("pass --kv-cache none");
-  if (text && !text->file.empty()) advise("leave --calib out");
+  if (recipe.cache != nullptr) add_once(changes, "pass --kv-cache none");
+  if (text && !text->file.empty()) add_once(changes, "leave --calib out");
   return fmt::format("to do without calibration, {}", fmt::join(changes, " and "));
 }
 

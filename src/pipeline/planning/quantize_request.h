@@ -1,3 +1,4 @@
+// Resolves the options of `quantize` into a recipe, and checks them as far as that is possible without a model.
 #pragma once
 
 #include <optional>
@@ -9,33 +10,33 @@
 
 namespace tare {
 
-// The options of `quantize`, checked as far as they can be without a model.
 struct QuantizeRequest {
   explicit QuantizeRequest(const QuantizeOptions& given);
-  // With other options. Unless they name another scheme, the recipe is not read again, since it may have been a pipe.
+  // Gives the request for other options. The recipe file may have been a pipe, so it is read again only if they name
+  // another scheme or recipe.
   QuantizeRequest with(const QuantizeOptions& changed) const;
 
-  // A model of an unknown family cannot be run. That is an Error if a scale or a method needs it, or text was given.
+  // A model of an unknown family cannot be run. That is an Error if a scale or a method needs data, or text was given.
   void require_runnable(const Field& config) const;
   bool runs(const Model& model) const { return text && !model.layers.empty(); }
 
-  // `best` gives the built-in text up, unless a scale needs it.
+  // Without a tokenizer the built-in text is of no use. The job then runs without data, or fails if a scale needs it.
   void do_without_tokenizer(const Path& folder);
-  // Those of release 0.1, so that a run which it began ends as one model: `best` transforms, INT4 has its scheme's
-  // own groups, and no text is added.
+  // Takes the defaults of release 0.1, so that a run which it began ends as one consistent model: `best` includes the
+  // transforms, INT4 keeps its scheme's own group size, and no text is added.
   void adopt_first_defaults(const Field& config);
-  // The options that would make this a job which runs no model, and has no scale of 1 for want of it.
+  // Names the options with which the job would run no model and still have no scale left at 1.
   std::string advice_without_calibration() const;
 
   QuantizeOptions options;
-  Recipe named;  // By --algo, --recipe or --formats, before the other options override it.
+  Recipe named;  // This is what --algo, --recipe or --formats gives, before the other options override it.
   Recipe recipe;
-  const Layout* layout = nullptr;  // Null where tare chooses.
+  const Layout* layout = nullptr;  // If this is null, tare chooses.
   Engines targets;                 // Each has to load the output.
   const Gpu* gpu = nullptr;
   int64_t shard_bytes;
-  std::optional<TextOptions> text;  // To calibrate on; none if no model is run.
-  bool adds_text = true;            // To one that is too short or alike for the solver.
+  std::optional<TextOptions> text;  // There is no calibration text if no model is run.
+  bool adds_text = true;            // A text that is too short or repetitive for GPTQ gets some of the built-in one.
 
  private:
   QuantizeRequest(QuantizeOptions given, Recipe named_by_them);

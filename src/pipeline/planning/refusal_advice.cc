@@ -10,7 +10,7 @@
 namespace tare {
 namespace {
 
-std::string difference(const QuantizeOptions& asked, const QuantizeOptions& changed) {
+std::string describe_change(const QuantizeOptions& asked, const QuantizeOptions& changed) {
   std::vector<std::string> passed;
   std::vector<std::string> omitted;
   const auto compare = [&](const char* option, const std::string& before, const std::string& after) {
@@ -37,7 +37,7 @@ std::string difference(const QuantizeOptions& asked, const QuantizeOptions& chan
   return fmt::format("{}", fmt::join(parts, ", and "));
 }
 
-// Those with as many bits come first. Each is without the options that belonged to the scheme that was asked for.
+// Schemes with as many bits as the requested one come first. Each drops the options that belonged to that one.
 std::vector<QuantizeOptions> with_other_schemes(const QuantizeRequest& asked) {
   QuantizeOptions other = asked.options;
   if (!asked.targets.empty() && other.target.empty()) {
@@ -57,7 +57,7 @@ std::vector<QuantizeOptions> with_other_schemes(const QuantizeRequest& asked) {
   return tries;
 }
 
-// From the least change to the greatest.
+// The smallest change comes first.
 std::vector<QuantizeOptions> changes_to_try(const QuantizeRequest& asked) {
   std::vector<QuantizeOptions> tries;
   const auto add = [&](QuantizeOptions options, bool keeps_scheme) {
@@ -97,7 +97,7 @@ std::vector<QuantizeOptions> changes_to_try(const QuantizeRequest& asked) {
 std::string refusal_advice(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works) {
   for (const QuantizeOptions& changed : changes_to_try(asked)) {
     try {
-      if (works(asked.with(changed))) return difference(asked.options, changed);
+      if (works(asked.with(changed))) return describe_change(asked.options, changed);
     } catch (const Error& error) {
       if (error.problem().fault != Fault::kInput) throw;
     }

@@ -1,4 +1,4 @@
-// The remedy for a job that its layout cannot hold, or that a target does not load.
+// Finds the remedy for a job that its layout cannot hold, or that a target does not load.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,8 @@
 
 namespace tare {
 
-// The least change to the options after which `works` holds, such as "pass --algo FP8, and leave --layout out".
+// Describes the smallest change to the options after which `works` holds, such as "pass --algo FP8, and leave --layout
+// out".
 std::string refusal_advice(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works);
 
 }  // namespace tare

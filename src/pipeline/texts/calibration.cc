@@ -14,12 +14,12 @@ namespace {
 using TokenRows = std::vector<std::vector<int32_t>>;
 
 constexpr int64_t kAddedLength = 512;
-// The share of the built-in text that a text's tokens make up. 16,000 tokens of prose reach the first figure, 8,000
-// of one kind of question lie halfway, and logs or templated prompts have about 0.1.
+// Coverage is the share of the built-in text's tokens that occur in the user's text. 16,000 tokens of prose reach the
+// first figure, 8,000 of one kind of question lie halfway, and logs or templated prompts have about 0.1.
 constexpr double kAmpleCoverage = 0.44;
 constexpr double kPoorCoverage = 0.3;
 
-// Of neighbouring tokens. Prose has about two for every three tokens, and a repeated text gains none.
+// Counts distinct pairs of adjacent tokens. Prose has about two for every three tokens, and repetition adds none.
 int64_t distinct_pairs(const TokenRows& windows, int64_t most) {
   std::unordered_set<int64_t> pairs;
   for (const std::vector<int32_t>& window : windows) {
@@ -30,7 +30,7 @@ int64_t distinct_pairs(const TokenRows& windows, int64_t most) {
   return std::ssize(pairs);
 }
 
-// For each token of the vocabulary, whether the text has it.
+// Tells for each token of the vocabulary whether the text has it.
 std::vector<bool> tokens_in(const Windows& text, int64_t vocabulary) {
   std::vector<bool> seen(vocabulary);
   for (const std::vector<int32_t>& window : text.windows) {
@@ -39,7 +39,6 @@ std::vector<bool> tokens_in(const Windows& text, int64_t vocabulary) {
   return seen;
 }
 
-// The share of `ordinary`'s tokens that have been seen.
 double coverage(const std::vector<bool>& seen, const Windows& ordinary) {
   int64_t covered = 0;
   for (const std::vector<int32_t>& window : ordinary.windows) {
@@ -48,7 +47,7 @@ double coverage(const std::vector<bool>& seen, const Windows& ordinary) {
   return static_cast<double>(covered) / static_cast<double>(ordinary.tokens());
 }
 
-// As many windows as make up for what `own` lacks.
+// The less varied `own` is, the more windows this gives.
 Windows windows_to_add(const Windows& own, const TextOptions& text, const Checkpoint& source) {
   const int64_t most = most_added_tokens(source.model);
   const int64_t length = std::clamp<int64_t>(source.model.context, 2, std::min(kAddedLength, most));

@@ -1,4 +1,4 @@
-// The text that a job calibrates on.
+// Reads the text that a job calibrates on, and tops it up if it is too short or repetitive.
 #pragma once
 
 #include <functional>
@@ -10,19 +10,19 @@
 
 namespace tare {
 
-// The solver fits the weights to its text. On a short or narrow one it would do worse, on other text, than plain
-// rounding does, so it gets up to this many tokens of varied text too. A wider model has more to estimate.
+// GPTQ fits the weights to its text. After a short or repetitive one, the model would do worse on other text than after
+// plain rounding, so tare adds up to this many tokens of varied text. A wider model has a larger Hessian to estimate.
 int64_t most_added_tokens(const Model& model);
 
 struct Calibration {
   Windows own;
-  Windows all;                      // Those, and then the ones that were added, whose source it names.
-  std::optional<Windows> held_out;  // To measure the result on. A model without a head has none.
+  Windows all;                      // This has `own` and then the added windows, whose source it names.
+  std::optional<Windows> held_out;  // The output is measured on this. A model without a head has none.
 
   int64_t added_tokens() const { return all.tokens() - own.tokens(); }
 };
 
-// The tokens to hold out, given those that are calibrated on.
+// Gives the number of tokens to hold out, from the number that are calibrated on.
 using HeldOutTokens = std::function<int64_t(int64_t calibrated)>;
 
 Calibration read_calibration(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,

@@ -42,7 +42,7 @@ void drop_seen(const Windows& seen, Windows& text) {
   text.windows = std::move(unseen);
 }
 
-// A pipe cannot be read again.
+// Gives the windows of the calibration file that follow those in use. A pipe has none, since it cannot be read again.
 std::optional<Windows> later_windows(const TextOptions& calibration, WindowRequest wanted, const Model& model,
                                      const Path& folder) {
   if (calibration.file.empty() || !is_file(calibration.file)) return std::nullopt;
@@ -77,7 +77,7 @@ Windows read_held_out(const HeldOutRequest& request, const Model& model, const P
   if (auto text = unseen_of(later_windows(request.calibration, wanted, model, folder), kLaterWindows)) {
     return *std::move(text);
   }
-  constexpr uint64_t kSeed = 17;  // Any but the one of the ids that a calibration may get.
+  constexpr uint64_t kSeed = 17;  // It must differ from the seed of the calibration's random ids.
   Windows drawn = random_windows(wanted, kSeed);
   drawn.source = kRandomIds;
   return drawn;

@@ -1,4 +1,4 @@
-// Text to measure on that a job did not calibrate on.
+// Finds text that a job did not calibrate on, to measure its output on.
 #pragma once
 
 #include <string_view>
@@ -14,11 +14,11 @@ inline constexpr std::string_view kRandomIds = "random token ids";
 
 struct HeldOutRequest {
   const TextOptions& calibration;
-  const Windows& seen;  // All that was calibrated on.
-  int64_t tokens;       // The most that is wanted.
+  const Windows& seen;  // This is all that was calibrated on.
+  int64_t tokens;       // The result has at most so many.
 };
 
-// The first windows of the built-in evaluation text, as `eval` takes them, less any that the calibration has too. A
+// Takes the first windows of the built-in evaluation text, as `eval` does, less any that the calibration has too. A
 // model without a tokenizer gets what is left of its calibration file, or else seeded random ids.
 Windows read_held_out(const HeldOutRequest& request, const Model& model, const Path& folder);
 

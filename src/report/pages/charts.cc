@@ -82,9 +82,11 @@ void add_grid(const std::vector<MapRow>& rows, Json& map) {
     JsonArray cells(layers.size());
     for (const auto& [layer, cell] : row.cells) {
       const int shade = most > least ? static_cast<int>(kShades * (cell.worst.error - least) / (most - least)) : 0;
-      cells[std::distance(layers.begin(), layers.find(layer))] =
-          JsonObject{{"shade", std::min(shade, kShades - 1)}, {"name", printable(cell.worst.name)},
-                     {"worst", cell.worst.error}, {"best", cell.best}, {"count", cell.count}};
+      cells[std::distance(layers.begin(), layers.find(layer))] = JsonObject{{"shade", std::min(shade, kShades - 1)},
+                                                                            {"name", printable(cell.worst.name)},
+                                                                            {"worst", cell.worst.error},
+                                                                            {"best", cell.best},
+                                                                            {"count", cell.count}};
     }
     map["rows"].push_back(JsonObject{{"name", printable(row.pattern.substr(prefix.size()), 60)}, {"cells", cells}});
   }
@@ -94,7 +96,8 @@ void add_grid(const std::vector<MapRow>& rows, Json& map) {
 
 Json error_map(const Field& report) {
   std::vector<NamedError> linears;
-  for (const auto& member : report["weight_errors"].json().items()) {
+  const Field errors = report["weight_errors"];
+  for (const auto& member : errors.json().items()) {
     if (member.value().is_number_float()) linears.push_back({member.key(), member.value().get<double>()});
   }
   int64_t left_out = 0;
@@ -133,7 +136,8 @@ Json kl_plot(const Field& report) {
     return kTop + std::lround(static_cast<double>(height) * (highest - decade) / (highest - lowest));
   };
   Json plot = JsonObject{{"left", kLeft}, {"right", kRight}, {"top", kTop}, {"bottom", kTop + height}};
-  plot.update(JsonObject{{"source_x", x_of(source_size)}, {"limit", kTolerableKl}, {"limit_y", y_of(std::log10(kTolerableKl))}});
+  plot.update(JsonObject{
+      {"source_x", x_of(source_size)}, {"limit", kTolerableKl}, {"limit_y", y_of(std::log10(kTolerableKl))}});
   for (int decade = lowest; decade <= highest; ++decade) {
     plot["kl_lines"].push_back(JsonObject{{"y", y_of(decade)}, {"label", fmt::format("{:g}", std::pow(10.0, decade))}});
   }
@@ -150,9 +154,13 @@ Json kl_plot(const Field& report) {
   int64_t following = std::ssize(rows);
   for (const Field& row : rows) {
     const int64_t y = y_of(log_kl(row));
-    label_y = std::min(std::max(y, label_y + kLineHeight), kTop + height - (kLineHeight / 2) - (--following * kLineHeight));
-    plot["points"].push_back(JsonObject{{"name", row["algo"].string()}, {"native", row["native"].boolean_or(false)},
-                                        {"x", x_of(row["total_size"].number())}, {"y", y}, {"label_y", label_y}});
+    label_y =
+        std::min(std::max(y, label_y + kLineHeight), kTop + height - (kLineHeight / 2) - (--following * kLineHeight));
+    plot["points"].push_back(JsonObject{{"name", row["algo"].string()},
+                                        {"native", row["native"].boolean_or(false)},
+                                        {"x", x_of(row["total_size"].number())},
+                                        {"y", y},
+                                        {"label_y", label_y}});
   }
   return plot;
 }

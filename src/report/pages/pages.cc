@@ -76,7 +76,9 @@ std::string code_span(std::string_view name) {
 std::string difference_of(const Field& scores) {
   if (!scores["difference"].present()) return "";
   const std::vector<Field> interval = scores["interval"].items();
-  const auto bound = [&](int end) { return interval[end].present() ? fmt::format("{:.2f}", interval[end].number()) : ""; };
+  const auto bound = [&](int end) {
+    return interval[end].present() ? fmt::format("{:.2f}", interval[end].number()) : "";
+  };
   return fmt::format("{:+.2f} ({} to {})", scores["difference"].number(), bound(0), bound(1));
 }
 
@@ -119,7 +121,8 @@ std::string quantize_page(const Field& report) {
       Json::array({fmt::format("Rounded without GPTQ, since fewer than {} tokens reached them", kFewestTokens),
                    "unsolved.few_tokens"}),
       Json::array({"Rounded without GPTQ, since their inputs give a singular Hessian", "unsolved.singular"})};
-  return render_template("quantize.html", report, {{"view", view}, {"map", error_map(report)}, {"fallbacks", fallbacks}});
+  return render_template("quantize.html", report,
+                         {{"view", view}, {"map", error_map(report)}, {"fallbacks", fallbacks}});
 }
 
 std::string model_card_section(const Field& report) {
@@ -152,7 +155,8 @@ std::string build_page(const Field& report) {
   Json view = JsonObject{{"nodes", sorted_items(report["precision_analysis"], cosine)},
                          {"checks", sorted_items(report["check"]["outputs"], passed)},
                          {"cosines", JsonArray()}};
-  for (const Json& own : report["output_cosines"].json()) view["cosines"].push_back(own.is_number() ? own : Json(0));
+  const Field cosines = report["output_cosines"];
+  for (const Json& own : cosines.json()) view["cosines"].push_back(own.is_number() ? own : Json(0));
   return render_template("build.html", report, {{"view", view}, {"map", error_map(report)}});
 }
 

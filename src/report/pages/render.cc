@@ -52,7 +52,8 @@ std::vector<std::string> grouped_names(const Field& list) {
   std::vector<std::string> lines;
   lines.reserve(kinds.size());
   for (const auto& [pattern, names] : kinds) {
-    lines.push_back(some_of(compact_names(names)) + (names.size() > 1 ? fmt::format(" ({} in all)", names.size()) : ""));
+    lines.push_back(some_of(compact_names(names)) +
+                    (names.size() > 1 ? fmt::format(" ({} in all)", names.size()) : ""));
   }
   return lines;
 }
@@ -108,7 +109,8 @@ std::string render_template(const std::string& name, const Field& report, const 
   inja::Environment env;
   env.set_html_autoescape(name.ends_with(".html"));
   env.set_search_included_templates_in_files(false);
-  env.set_include_callback([&](const Path& /*folder*/, const std::string& part) { return env.parse(template_text(part)); });
+  env.set_include_callback(
+      [&](const Path& /*folder*/, const std::string& part) { return env.parse(template_text(part)); });
   add_lookups(env, Field(std::move(data), "the report"));
   add_formatters(env);
   return env.render(template_text(name), variables);

@@ -115,6 +115,21 @@ TEST_F(Reports, EvalChecksThePagesPathBeforeTheWork) {
   EXPECT_TRUE(files_in(scratch_.folder()) == before);
 }
 
+TEST(EvalPage, SortsTheSubjectsAndKeepsTheirNamesText) {
+  Json report = parse_json(R"({"model": "m", "task": "mmlu", "score": 50, "command": "tare", "subjects": {
+      "law": {"samples": 4, "score": 25.0, "source_score": 25.0, "difference": 0.0, "interval": [-1, 1], "lost": 0},
+      "<b>\u0007": {"samples": 8, "score": 75.0, "source_score": 87.5, "difference": -12.5, "interval": [-30, 5]}}})",
+                           JsonSyntax::kStrict, "report");
+  const std::string odd = "<td>&lt;b&gt;\\x07<td>8<td>75.0";
+  const std::string alone = evaluate_page({report, "report"});
+  EXPECT_THAT(alone, AllOf(testing::StartsWith(page_start("eval")), HasSubstr(odd), HasSubstr("width:75.00%")));
+  EXPECT_LT(alone.find("<td>law"), alone.find(odd));
+  report["source_score"] = 56.25;
+  const std::string paired = evaluate_page({report, "report"});
+  EXPECT_THAT(paired, HasSubstr("87.5<td>-12.50 (-30.00 to 5.00)"));
+  EXPECT_LT(paired.find(odd), paired.find("<td>law"));
+}
+
 TEST(CommandLine, KeepsAZeroThatIsNoDefault) {
   const Resources resources({.threads = 1});
   EXPECT_EQ(command_line(EvaluateOptions{.model = "m",

@@ -101,7 +101,6 @@ TEST_F(Reports, EvalChecksThePagesPathBeforeTheWork) {
 
   quantized();
   options.model = scratch_ / "absent";
-  options.answers = scratch_ / "answers";
   const auto before = files_in(scratch_.folder());
   for (const auto& [path, cause] : {std::pair(source_, "it is a folder"),
                                     {scratch_ / "new/", "it is a folder"},
@@ -110,6 +109,7 @@ TEST_F(Reports, EvalChecksThePagesPathBeforeTheWork) {
                                     {data_, "another option"},
                                     {out_ / kReportPage, "no page that eval wrote"}}) {
     options.html = path;
+    options.answers = path.filename() == "answers" ? path : "";
     EXPECT_THAT(error_of([&] { evaluate(options); }), HasSubstr(cause));
   }
   EXPECT_TRUE(files_in(scratch_.folder()) == before);

@@ -15,6 +15,8 @@
 #include "base/strings.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "transforms/centering.h"
+#include "transforms/rotation.h"
 
 namespace tare {
 namespace {
@@ -22,8 +24,7 @@ namespace {
 constexpr double kBiasTolerance = 0.1;  // The factors that a bias is checked with may be only estimates.
 constexpr double kLeastShift = 0.02;    // Relative to the bias, and above its rounding error.
 
-// Returns a relative error that rounding alone hardly ever exceeds.
-double usual_error(const PackedLinear& linear) { return linear.scheme.weights.element.bits == 4 ? 0.2 : 0.05; }
+double usual_error(const PackedLinear& linear) { return linear.scheme.weights.element.tuning.usual_error; }
 
 // Returns the Euclidean distance, relative to the expected vector's norm.
 double distance(const std::vector<float>& own, const std::vector<float>& expected) {
@@ -167,7 +168,7 @@ class Comparison {
       change.error += shift * shift;
     }
     if (!std::isfinite(change.error)) return;
-    source_.shift(site, shifts);
+    shift_inputs(site, shifts, source_);
     if (are_near(after, expected)) judged_.insert(producer.bias);  // A fused bias has other rows too.
     if (change.relative() > kLeastShift) rearranged_.push_back(site.linears[0].weight_name());
   }

@@ -19,7 +19,8 @@ Matrix LinearMatcher::read_source(const MatrixSpec& matrix, Range rows, std::spa
   const Matrix values = source_values_.matrix(rows.count, matrix.cols);
   widen_into(source_.read_rows(matrix, rows, raw_), values);
   if (!factors.empty()) scale_columns(values, factors, values);
-  std::vector<float> undone = stored_.is_quantized(matrix) ? stored_.read_scales(matrix).before : std::vector<float>();
+  std::vector<float> undone =
+      stored_.is_quantized(matrix) ? stored_.read_scales(matrix).pre_quant_scale : std::vector<float>();
   for (float& factor : undone) factor = 1 / factor;
   if (!undone.empty()) scale_columns(values, undone, values);
   return values;
@@ -27,7 +28,7 @@ Matrix LinearMatcher::read_source(const MatrixSpec& matrix, Range rows, std::spa
 
 Matrix LinearMatcher::read_stored(const MatrixSpec& matrix, Range rows) {
   if (stored_.is_quantized(matrix)) {
-    stored_.read_codes(matrix, rows, codes_);
+    stored_.read_codes(matrix, rows, codes_, stored_values_);
     decode(codes_, static_cast<float>(codes_.tensor_scale), DType::kF32, stored_values_);
   } else {
     widen_into(stored_.read_rows(matrix, rows, raw_), stored_values_.matrix(rows.count, matrix.cols));

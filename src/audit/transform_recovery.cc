@@ -9,6 +9,8 @@
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "model/conventions.h"
+#include "transforms/channel_order.h"
+#include "transforms/rotation.h"
 
 namespace tare {
 namespace {
@@ -137,9 +139,9 @@ bool recover_rotation(const StoredWeights& stored, const Site& reader, Rearrange
   const double as_it_is = sign_agreement(stored, source, reader.linears[0]);
   if (as_it_is > kClear) return false;
   RearrangedWeights scratch(static_cast<const WeightSource&>(source));
-  scratch.rotate(reader);
+  rotate_values(reader, scratch);
   if (sign_agreement(stored, scratch, reader.linears[0]) < std::max(kClear, as_it_is)) return false;
-  source.rotate(reader);
+  rotate_values(reader, source);
   return true;
 }
 
@@ -177,7 +179,7 @@ bool recover_order(const StoredWeights& stored, const Site& producer, const Site
     }
   }
   if (!(total > kLeastLikeness * static_cast<double>(own.rows))) return false;
-  source.reorder(producer, reader, order);
+  reorder_channels(producer, reader, order, source);
   return true;
 }
 

@@ -22,8 +22,10 @@ constexpr double kOverflowing = 1e15;  // A norm's sum of squares is then beyond
 
 // Returns a code as a signed integer, before its zero point is subtracted.
 int integer_at(const QuantizedTensor& codes, int64_t index) {
-  if (codes.format.element.bits == 8) return std::to_integer<int8_t>(codes.codes.bytes()[index]);
-  return ((std::to_integer<int>(codes.codes.bytes()[index / 2] >> (index % 2 * 4)) & 15) ^ 8) - 8;
+  const Element& element = codes.format.element;
+  const int64_t bit = index * element.storage_bits;
+  const int sign = 1 << (element.bits - 1);
+  return ((std::to_integer<int>(codes.codes.bytes()[bit / 8] >> (bit % 8)) & ((2 * sign) - 1)) ^ sign) - sign;
 }
 
 int zero_at(const QuantizedTensor& codes, int64_t row, int64_t col) {
@@ -214,7 +216,7 @@ class LinearAudit {
 
   void check_lists(const PackedLinear& linear) {
     findings_.attempt([&] {
-      for (const float factor : linear.read_scales().before) {
+      for (const float factor : linear.read_scales().pre_quant_scale) {
         if (std::max(factor, 1 / factor) < kImplausible * kImplausible) continue;
         findings_.error(linear.part(Content::kPreScale)->tensor,
                         fmt::format("it multiplies an input by {:.3g}", factor));

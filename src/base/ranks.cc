@@ -166,10 +166,10 @@ void Ranks::require_alike(const std::string& what, const std::string& own) const
 }
 
 std::vector<double> Ranks::concatenate(const std::vector<double>& own) const {
-  Message parcel;
-  parcel.put(own);
+  Message message;
+  message.put(own);
   std::vector<double> all;
-  for (std::string& bytes : gather(parcel.bytes())) {
+  for (std::string& bytes : gather(message.bytes())) {
     std::vector<double> part;
     Message(std::move(bytes)).take(part);
     all.insert(all.end(), part.begin(), part.end());

@@ -1,3 +1,4 @@
+// Number formats as plain data: the grid that each value is rounded to, and the blocks and scales around it.
 #pragma once
 
 #include <cstdint>
@@ -9,27 +10,53 @@
 
 namespace tare {
 
-// A grid of small floats, or of whole numbers in two's complement. Values round to the nearest point, ties to the even
+// The constants of the methods that depend on how coarse a grid is.
+struct Tuning {
+  float clip_step = 0;  // Each candidate of the scale search clips this much more of an integer block's range.
+  // The search minimizes fourth powers of the errors. Least squares would clip a long, coarse block's largest weights,
+  // which costs a model more than the finer steps gain.
+  bool fourth_powers = false;
+  double repair_limit = 0;        // The solver's repair moves the weights by at most this share of their norm.
+  bool wants_transforms = false;  // Smoothing and rotation lower the error enough for --transforms to add them.
+  double usual_error = 0;         // Rounding alone hardly ever gives a larger relative error than this.
+
+  bool operator==(const Tuning&) const = default;
+};
+
+inline constexpr Tuning kCoarseTuning{
+    .clip_step = 0.05F, .fourth_powers = true, .repair_limit = 0.12, .wants_transforms = true, .usual_error = 0.2};
+inline constexpr Tuning kFineTuning{.clip_step = 0.01F, .repair_limit = 0.03, .usual_error = 0.05};
+
+// A grid of small floats, or of integers in two's complement. Values round to the nearest point, with ties to the even
 // code, and saturate.
 struct Element {
   std::string_view name;
   int bits = 0;
+  int storage_bits = bits;  // In memory a code takes 4 or 8 bits, with zeros above its own. Layouts may pack it closer.
   int mantissa_bits = 0;
-  int min_exponent = 0;  // Of the smallest normal value.
+  int min_exponent = 0;  // The smallest normal value has this exponent.
   float largest = 0;
   bool keeps_negative_zero = false;  // Whether -0 itself sets the sign bit; a negative that rounds to 0 always does.
   bool integer = false;
+  Tuning tuning;
 
+  constexpr bool in_nibbles() const { return storage_bits == 4; }
   bool operator==(const Element&) const = default;
 };
 
-inline constexpr Element kE4M3{
-    .name = "E4M3", .bits = 8, .mantissa_bits = 3, .min_exponent = -6, .largest = 448, .keeps_negative_zero = true};
-inline constexpr Element kE2M1{.name = "E2M1", .bits = 4, .mantissa_bits = 1, .min_exponent = 0, .largest = 6};
-inline constexpr Element kInt4{.name = "INT4", .bits = 4, .largest = 7, .integer = true};
-inline constexpr Element kInt8{.name = "INT8", .bits = 8, .largest = 127, .integer = true};
+inline constexpr Element kE4M3{.name = "E4M3",
+                               .bits = 8,
+                               .mantissa_bits = 3,
+                               .min_exponent = -6,
+                               .largest = 448,
+                               .keeps_negative_zero = true,
+                               .tuning = kFineTuning};
+inline constexpr Element kE2M1{.name = "E2M1", .bits = 4, .mantissa_bits = 1, .largest = 6, .tuning = kCoarseTuning};
+inline constexpr Element kInt4{.name = "INT4", .bits = 4, .largest = 7, .integer = true, .tuning = kCoarseTuning};
+inline constexpr Element kInt8{.name = "INT8", .bits = 8, .largest = 127, .integer = true, .tuning = kFineTuning};
 
-// Whose way of choosing the plain scale is followed. Codes decode alike under all of them.
+// Names the tool whose formula gives a block's plain scale, the one used without a search. Codes decode alike under all
+// the rules.
 enum class ScaleRule : uint8_t {
   kModelOpt,           // The largest magnitude goes to the largest value. Powers of two round up, MXFP4's ties down.
   kCompressedTensors,  // Integers span their whole range, and powers of two round up from 1.75.
@@ -42,18 +69,18 @@ inline constexpr int kWholeRow = -1;
 // value = (element - zero point) x block scale x tensor scale
 struct Format {
   Element element;
-  int block = 0;  // The values along a row that share a block scale, or kWholeRow; 0 where there is none.
+  int block = 0;  // This many values along a row share a scale. It may be kWholeRow, or 0 for no block scales.
   int block_rows = 1;
-  DType scale = DType::kF32;       // Of the block scales or, where there are none, of the tensor scale.
+  DType scale = DType::kF32;       // The block scales have this type or, without any, the tensor scale does.
   bool tensor_scale = block == 0;  // Activations with neither kind get a tensor scale on the fly.
-  bool zero_point = false;         // One per block.
-  bool shuffled = false;           // A list says which block each column is in.
+  bool zero_point = false;         // Each block has a zero point.
+  bool shuffled = false;           // A list (GPTQ's g_idx) says which block each column is in.
   ScaleRule rule = ScaleRule::kModelOpt;
   bool power_of_two = false;  // Block scales of a float type are chosen among the powers of two.
 
-  // The largest value, in units of the tensor scale.
+  // Returns the largest value, in units of the tensor scale.
   constexpr float largest() const { return element.largest * (scale == DType::kF8E4M3 ? kE4M3.largest : 1); }
-  constexpr int64_t code_bytes(int64_t values) const { return values * element.bits / 8; }
+  constexpr int64_t code_bytes(int64_t values) const { return values * element.storage_bits / 8; }
   constexpr int64_t block_cols(int64_t cols) const { return block > 0 ? block : cols; }
   // Blocks at the edges may be partial.
   constexpr int64_t blocks_across(int64_t cols) const { return block == 0 ? 0 : divide_up(cols, block_cols(cols)); }
@@ -74,17 +101,16 @@ inline constexpr Format kNvfp4{.element = kE2M1, .block = 16, .scale = DType::kF
 inline constexpr Format kMxfp4{.element = kE2M1, .block = 32, .scale = DType::kF8E8M0};
 inline constexpr Format kMxfp8{.element = kE4M3, .block = 32, .scale = DType::kF8E8M0};
 
-// Whether the two differ at most in what a layout chooses: the rule, and the width and values of scales that are
-// floats.
+// Whether the two differ at most in what a layout chooses: the rule, and the type and values of float scales.
 bool same_grid(const Format& first, const Format& second);
 
-// "INT4 in groups of 128, with zero points"
+// Returns words such as "INT4 in groups of 128, with zero points".
 std::string describe(const Format& format);
 
-// How an engine rounds activations or its cache. Any block scales are made on the fly.
+// Says how an engine rounds activations or its KV cache. Any block scales are made on the fly.
 struct RuntimeRounding {
   Format format;
-  float scale = 1;  // The stored tensor scale, if the format has one.
+  float scale = 1;  // This is the stored tensor scale, if the format has one.
 
   bool operator==(const RuntimeRounding&) const = default;
 };

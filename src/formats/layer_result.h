@@ -1,3 +1,4 @@
+// The output of quantization, in a form that is independent of any layout.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@
 
 namespace tare {
 
-// What quantizing a layer gives, in no layout's terms. It is handed on in parts, as each is ready, so that memory
-// follows a band of rows and not the layer. A part refers to memory that is reused once it has been handed on.
+// A layer's results are passed on in parts, as each is ready, so that memory follows a band of rows and not the layer.
+// A part points into memory that is reused once the sink returns.
 struct LayerResult {
   struct Band {
     const MatrixSpec* matrix;

@@ -1,4 +1,4 @@
-// The names that users may give a scheme: tare's own, and llm-compressor's. A checkpoint's config has only the first.
+// The names that users may give a scheme: tare's own, and llm-compressor's presets. Configs store only tare's own.
 #pragma once
 
 #include <span>
@@ -14,12 +14,12 @@ struct Preset {
   Scheme scheme;
 };
 
-// Those of llm-compressor's that tare has no other name for.
+// Returns the llm-compressor presets whose names are not in tare's own table of schemes.
 std::span<const Preset> presets();
-// In any letter case. Null for an unknown name.
+// Looks among the presets and the schemes, ignoring letter case. Returns null for an unknown name.
 const Scheme* find_preset(std::string_view name);
 std::string preset_names();
-// The name that find_preset turns into this scheme, whatever its group size.
+// Returns the name that find_preset maps to this scheme, whatever its group size.
 std::string preset_name(const Scheme& scheme);
 
 }  // namespace tare

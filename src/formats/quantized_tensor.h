@@ -1,3 +1,4 @@
+// Quantized weights in memory: codes, scales and their format. Only layouts know how they are packed on disk.
 #pragma once
 
 #include <vector>
@@ -12,15 +13,15 @@ struct QuantizedTensor {
   Format format;
   int64_t rows = 0;
   int64_t cols = 0;
-  double tensor_scale = 1;      // An F32 or the reciprocal of one, which a double gives back exactly.
-  Buffer codes;                 // Row-major. Of two 4-bit codes in a byte, the earlier is the low one.
-  Buffer scales;                // One per block, row-major, of the type format.scale.
-  Buffer zeros;                 // An int8_t per block, if the format has zero points.
-  std::vector<int32_t> groups;  // Each column's block; empty where blocks are consecutive.
+  double tensor_scale = 1;      // It is an F32 or the reciprocal of one; a double holds either reversibly.
+  Buffer codes;                 // Codes are row-major. The earlier of two in a byte is the low nibble.
+  Buffer scales;                // Each block has one, row-major, of the type format.scale.
+  Buffer zeros;                 // Each block has an int8_t, if the format has zero points.
+  std::vector<int32_t> groups;  // It gives each column's block, or is empty if blocks are consecutive.
 
   int64_t block_count() const { return format.blocks_down(rows) * format.blocks_across(cols); }
 
-  // Reuses the buffers.
+  // The buffers are reused, and their contents become undefined.
   void reshape(const Format& new_format, int64_t new_rows, int64_t new_cols) {
     format = new_format;
     rows = new_rows;
@@ -33,11 +34,11 @@ struct QuantizedTensor {
   }
 };
 
-// What a quantized linear has beside its codes and their scales.
+// The scales that a quantized linear has beside those of its weights.
 struct LinearScales {
-  double input = 1;           // The inputs' tensor scale, where their format has one.
-  float weight_peak = 0;      // The largest magnitude in its fused group, where the scheme stores that.
-  std::vector<float> before;  // Multiplies each input channel before it is rounded; empty for none.
+  double input = 1;       // This is the inputs' tensor scale, where their format has one.
+  float weight_peak = 0;  // This is the largest weight magnitude in its fused group, where the scheme stores that.
+  std::vector<float> pre_quant_scale;  // It multiplies each input channel before rounding, or is empty.
 };
 
 }  // namespace tare

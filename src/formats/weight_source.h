@@ -1,3 +1,4 @@
+// The interface through which all code reads a model's weights, whatever their layout.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,7 @@ struct MatrixSpec {
   std::string module;  // Its tensors are module + ".weight", and so on.
   int64_t rows = 0;
   int64_t cols = 0;
-  bool transposed = false;  // Stored as [cols, rows].
+  bool transposed = false;  // It is stored as [cols, rows].
   // If not 0, the rows are those of this many experts in turn, on a first axis of their own. Such a tensor has the
   // module's own name, and its companions join it with an underscore.
   int64_t stacked = 0;
@@ -30,17 +31,17 @@ struct MatrixSpec {
   std::string weight_name() const { return stacked > 0 ? module : name("weight"); }
   Shape stored_shape() const;
   int64_t expert_rows() const { return stacked > 0 ? rows / stacked : rows; }
-  // Bands of a few megabytes, in which to stream it. A transposed matrix has no rows to read apart, so it is one band,
-  // and a stack has one per expert.
+  // Cuts the rows into bands of a few megabytes, for streaming. A transposed matrix's rows cannot be read separately,
+  // so it is one band, and a stack has one band per expert.
   std::vector<Range> bands() const;
 };
 
 // An attention layer's KV cache.
 struct CacheSpec {
-  std::string keys;  // The modules that its two scales are stored under.
+  std::string keys;  // Its two scales are stored under these modules.
   std::string values;
   int64_t head_size = 0;
-  bool has_scales = true;  // A latent or shared cache has none, and runs at 1.
+  bool has_scales = true;  // A latent or shared cache stores none, and runs with scales of 1.
 };
 
 struct CacheRounding {
@@ -49,7 +50,8 @@ struct CacheRounding {
   std::optional<RuntimeRounding> queries;  // Some attention kernels multiply in the cache's format.
 };
 
-// A checkpoint in any layout, seen as the float model that it stands for.
+// A checkpoint in any layout, seen as the float model that it stands for. Several threads may read one at once, since
+// all scratch memory comes from the caller.
 class WeightSource {
  public:
   virtual ~WeightSource() = default;
@@ -59,16 +61,16 @@ class WeightSource {
   virtual const TensorInfo* find(const std::string& name) const = 0;
   virtual const Path& folder() const = 0;
 
-  // For a tensor that is not quantized.
+  // Reads from a tensor that is not quantized.
   virtual void read_bytes(const std::string& name, int64_t offset, std::span<std::byte> bytes) const = 0;
-  // In the type that find() gives, decoded if need be. The result lies in `buffer`.
+  // Reads floats, decoding them if need be. The result lies at the start of `buffer`.
   virtual FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const = 0;
 
-  // Null for a matrix of floats, which has no codes or scales to read.
+  // Returns null for a matrix of floats, which has no codes or scales to read.
   virtual const Scheme* scheme_of(const MatrixSpec& matrix) const = 0;
   bool is_quantized(const MatrixSpec& matrix) const { return scheme_of(matrix) != nullptr; }
-  // The rows start at a multiple of 128 within one expert.
-  virtual void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const = 0;
+  // The rows must start at a multiple of 128 within one expert. The contents of `scratch` are lost.
+  virtual void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const = 0;
   virtual LinearScales read_scales(const MatrixSpec& matrix) const = 0;
   virtual std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const = 0;
 };

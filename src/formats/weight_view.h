@@ -1,3 +1,4 @@
+// The base of weight sources that present another source with some changes.
 #pragma once
 
 #include <string>
@@ -8,7 +9,7 @@
 
 namespace tare {
 
-// Another source, but for what a subclass overrides and for the vectors that it has changed, which are F32.
+// Forwards to its source, except for what a subclass overrides and for the changed vectors, which it holds as F32.
 class WeightView : public WeightSource {
  public:
   explicit WeightView(const WeightSource& source) : source_(source) {}
@@ -23,17 +24,18 @@ class WeightView : public WeightSource {
 
   // Its matrices are floats, whatever the source stores.
   const Scheme* scheme_of(const MatrixSpec& /*matrix*/) const override { return nullptr; }
-  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override {
-    source_.read_codes(matrix, rows, codes);
+  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const override {
+    source_.read_codes(matrix, rows, codes, scratch);
   }
   LinearScales read_scales(const MatrixSpec& matrix) const override { return source_.read_scales(matrix); }
   std::optional<CacheRounding> cache_rounding(const CacheSpec& /*cache*/) const override { return std::nullopt; }
 
+  // Replaces a bias or a norm's gain.
+  void change_vector(const std::string& name, std::vector<float> values);
   bool changes_vector(const std::string& name) const { return vectors_.contains(name); }
 
  protected:
   const WeightSource& source() const { return source_; }
-  void change_vector(const std::string& name, std::vector<float> values);
   void restore_vectors() { vectors_.clear(); }
 
  private:

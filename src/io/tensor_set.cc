@@ -58,6 +58,7 @@ void TensorSet::index_name(size_t tensor) {
 TensorSet::Reader UnitReaders::make(int64_t total_bytes, int64_t unit_bytes, Producer produce) {
   return
       [=, held = held_, reader = readers_++, produce = std::move(produce)](int64_t offset, std::span<std::byte> bytes) {
+        const std::scoped_lock lock(held->mutex);
         while (!bytes.empty()) {
           const int64_t unit = offset / unit_bytes;
           const int64_t size = std::min(unit_bytes, total_bytes - (unit * unit_bytes));

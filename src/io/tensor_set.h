@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -59,6 +60,7 @@ class UnitReaders {
 
  private:
   struct Held {
+    std::recursive_mutex mutex;  // Reads run one at a time, so that producers may share scratch memory too.
     int64_t reader = -1;
     int64_t unit = 0;
     Buffer bytes;

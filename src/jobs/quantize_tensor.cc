@@ -46,7 +46,7 @@ FloatRows checked_rows(std::span<const float> weights, int64_t cols, const Forma
                  .remedy = "give one or more whole rows"});
   }
   // Rows of 4-bit codes are whole bytes, and only tiles may be partial.
-  const int64_t multiple = format.block > 0 && format.block_rows == 1 ? format.block : 8 / format.element.bits;
+  const int64_t multiple = format.block > 0 && format.block_rows == 1 ? format.block : 8 / format.element.storage_bits;
   if (cols % multiple != 0) {
     throw Error({.place = "weights",
                  .cause = fmt::format("its {} columns are no multiple of {}", cols, multiple),
@@ -56,7 +56,7 @@ FloatRows checked_rows(std::span<const float> weights, int64_t cols, const Forma
 }
 
 std::vector<uint8_t> one_code_per_byte(const QuantizedTensor& tensor) {
-  const int bits = tensor.format.element.bits;
+  const int bits = tensor.format.element.storage_bits;
   const std::span<const std::byte> packed = tensor.codes.bytes();
   std::vector<uint8_t> codes(tensor.rows * tensor.cols);
   for (size_t i = 0; i < codes.size(); ++i) {

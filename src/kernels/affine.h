@@ -1,4 +1,5 @@
-// Whole tensors on one grid of integers, rounded as ONNX's QuantizeLinear does. These run on their caller's thread.
+// Rounds whole tensors to one grid of integers, as ONNX's QuantizeLinear does. Each function runs on its caller's
+// thread.
 #pragma once
 
 #include <cstdint>
@@ -10,17 +11,17 @@ namespace tare {
 struct AffineGrid {
   float scale = 1;
   int32_t zero = 0;
-  int32_t lowest = 0;  // Codes.
+  int32_t lowest = 0;  // The codes run from `lowest` to `highest`.
   int32_t highest = 0;
 
   bool operator==(const AffineGrid&) const = default;
 };
 
-// To the nearest points, ties to the even multiple of the scale. NaN becomes the lowest. `out` may be `in`.
+// Rounds to the nearest point, with ties to the even multiple of the scale. NaN becomes the lowest. `out` may be `in`.
 void round_affine(std::span<const float> in, const AffineGrid& grid, float* out);
 
 struct ValueRange {
-  float low = 0;  // 0 is always within it.
+  float low = 0;  // The range always includes 0.
   float high = 0;
   bool has_nan = false;
 };

@@ -24,7 +24,7 @@ void product(ConstMatrix first, char form, ConstMatrix second, float kept, Matri
                      second.stride, kept, out.data, out.stride) == dnnl::status::success);
 }
 
-// Takes as many columns of each, from the given one on, as the sum has room for.
+// sum += transposed first x second, for as many columns of each, from the given ones on, as the sum has room for.
 void add_bf16_product(FloatRows first, int64_t first_col, FloatRows second, int64_t second_col, Matrix sum) {
   using dnnl::memory;
   static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
@@ -43,7 +43,8 @@ void add_bf16_product(FloatRows first, int64_t first_col, FloatRows second, int6
   stream.wait();
 }
 
-void divide(ConstMatrix lower, CBLAS_TRANSPOSE form, Matrix rows) {
+// rows = rows x L^-1, with L transposed if `form` says so.
+void solve_triangular(ConstMatrix lower, CBLAS_TRANSPOSE form, Matrix rows) {
   cblas_strsm(CblasRowMajor, CblasRight, CblasLower, form, CblasNonUnit, narrow(rows.rows), narrow(rows.cols), 1,
               lower.data, narrow(lower.stride), rows.data, narrow(rows.stride));
 }
@@ -81,6 +82,12 @@ void add_upper_gram(FloatRows rows, Matrix sum) {
   }
 }
 
+std::vector<float> diagonal_of(ConstMatrix square) {
+  std::vector<float> diagonal(square.rows);
+  for (int64_t i = 0; i < square.rows; ++i) diagonal[i] = square.row(i)[i];
+  return diagonal;
+}
+
 bool factor_cholesky(Matrix symmetric) {
   char triangle = 'U';  // LAPACK's matrices are column-major.
   blasint size = narrow(symmetric.rows);
@@ -91,11 +98,17 @@ bool factor_cholesky(Matrix symmetric) {
   return failed_at == 0 && std::isnormal(symmetric.row(size - 1)[size - 1]);
 }
 
-void solve_triangular(ConstMatrix lower, Matrix rows) { divide(lower, CblasNoTrans, rows); }
+void invert_triangular(ConstMatrix lower, Matrix inverse) {
+  for (int64_t row = 0; row < inverse.rows; ++row) {
+    std::fill_n(inverse.row(row), inverse.cols, 0.0F);
+    inverse.row(row)[row] = 1;
+  }
+  solve_triangular(lower, CblasNoTrans, inverse);
+}
 
 void cholesky_solve(ConstMatrix lower, Matrix rows) {
-  divide(lower, CblasTrans, rows);
-  divide(lower, CblasNoTrans, rows);
+  solve_triangular(lower, CblasTrans, rows);
+  solve_triangular(lower, CblasNoTrans, rows);
 }
 
 }  // namespace tare

@@ -2,6 +2,8 @@
 // caller's thread.
 #pragma once
 
+#include <vector>
+
 #include "base/matrix.h"
 
 namespace tare {
@@ -13,14 +15,17 @@ void multiply_by_transposed(ConstMatrix first, ConstMatrix second, Matrix out);
 // sum += transposed first x second. Rows are BF16 or F32, and both of one type.
 void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum);
 void add_transposed_product(FloatRows first, FloatRows second, Matrix sum);
-// The same with `rows` on both sides. Only the upper triangle of the sum is sure to be updated.
+// sum += transposed rows x rows. Only the upper triangle of the sum is sure to be updated.
 void add_upper_gram(FloatRows rows, Matrix sum);
 
-// Replaces the lower triangle by L, where the symmetric matrix is L x transposed L, and leaves the rest alone. False if
-// it is not positive definite.
+std::vector<float> diagonal_of(ConstMatrix square);
+
+// Replaces the lower triangle by the Cholesky factor L, where the matrix is L L^T, and leaves the rest alone. Returns
+// false if the matrix is not positive definite.
 bool factor_cholesky(Matrix symmetric);
-// rows = rows x the inverse of L, or of the matrix that L is the factor of.
-void solve_triangular(ConstMatrix lower, Matrix rows);
+// inverse = L^-1
+void invert_triangular(ConstMatrix lower, Matrix inverse);
+// rows = rows x (L L^T)^-1
 void cholesky_solve(ConstMatrix lower, Matrix rows);
 
 }  // namespace tare

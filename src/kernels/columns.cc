@@ -46,6 +46,12 @@ void multiply_row(const float* in, const float* factors, int64_t size, float* ou
   for_each_slot(size, [&](auto slot) HWY_ATTR { slot.store(hn::Mul(slot.load(in), slot.load(factors)), out); });
 }
 
+void add_scaled_row(const float* in, float factor, int64_t size, float* sum) {
+  for_each_slot(size, [&](auto slot) HWY_ATTR {
+    slot.store(hn::Add(hn::Mul(slot.load(in), splat(factor)), slot.load(sum)), sum);
+  });
+}
+
 void subtract_row(float* values, const float* subtrahend, int64_t size) {
   for_each_slot(size,
                 [&](auto slot) HWY_ATTR { slot.store(hn::Sub(slot.load(values), slot.load(subtrahend)), values); });
@@ -71,6 +77,7 @@ namespace tare {
 
 HWY_EXPORT(sum_columns);
 HWY_EXPORT(multiply_row);
+HWY_EXPORT(add_scaled_row);
 HWY_EXPORT(subtract_row);
 HWY_EXPORT(multiply_rows);
 
@@ -87,6 +94,23 @@ void scale_columns(ConstMatrix in, std::span<const float> factors, Matrix out) {
 
 RowProducts row_products(const float* first, const float* second, int64_t size) {
   return HWY_DYNAMIC_DISPATCH(multiply_rows)(first, second, size);
+}
+
+std::vector<RowProducts> row_products(ConstMatrix first, ConstMatrix second) {
+  std::vector<RowProducts> products(first.rows);
+  parallel_rows(first, [&](int64_t row) { products[row] = row_products(first.row(row), second.row(row), first.cols); });
+  return products;
+}
+
+double squared_norm(ConstMatrix values) {
+  double sum = 0;
+  for (const RowProducts& row : row_products(values, values)) sum += row.first;
+  return sum;
+}
+
+void add_scaled(ConstMatrix in, float factor, Matrix sum) {
+  parallel_rows(in,
+                [&](int64_t row) { HWY_DYNAMIC_DISPATCH(add_scaled_row)(in.row(row), factor, in.cols, sum.row(row)); });
 }
 
 void subtract_from(Matrix values, ConstMatrix subtrahend) {

@@ -40,7 +40,9 @@ Item* transpose_into_panels(const void* rows, int64_t outputs, int64_t cols, int
 }  // namespace
 
 bool CompactMatrix::takes(const Format& format, int64_t inputs) {
-  const int64_t per_word = kWordBits / format.element.bits;
+  const Element& element = format.element;
+  if (!element.in_nibbles() && element != kInt8 && element != kE4M3) return false;  // Only these bytes have a decoder.
+  const int64_t per_word = kWordBits / element.storage_bits;
   return !format.shuffled && inputs % per_word == 0 && format.block_cols(inputs) % per_word == 0;
 }
 
@@ -53,8 +55,8 @@ CompactMatrix::CompactMatrix(const QuantizedTensor& weights, Arena& arena) {
   const Format& format = weights.format;
   expect(takes(format, weights.cols) && weights.groups.empty());
   const Code byte = format.element.integer ? Code::kInt8 : Code::kE4M3;
-  const int64_t steps = weights.cols * format.element.bits / kWordBits;
-  panels_ = {.code = format.element.bits == 4 ? Code::kNibble : byte,
+  const int64_t steps = weights.cols * format.element.storage_bits / kWordBits;
+  panels_ = {.code = format.element.in_nibbles() ? Code::kNibble : byte,
              .element = format.element,
              .outputs = weights.rows,
              .inputs = weights.cols,

@@ -93,7 +93,7 @@ float amax_any(const AnyRows& in) {
 }
 
 template <class T>
-void transpose_as(const std::byte* in_bytes, int64_t rows, int64_t cols, std::byte* out_bytes) {
+void transpose_as(const std::byte* in_bytes, int64_t rows, int64_t cols, std::byte* out_bytes, int64_t out_stride) {
   constexpr int64_t kTile = 16;
   const auto* in = reinterpret_cast<const T*>(in_bytes);
   auto* out = reinterpret_cast<T*>(out_bytes);
@@ -101,7 +101,7 @@ void transpose_as(const std::byte* in_bytes, int64_t rows, int64_t cols, std::by
     for (int64_t first = 0; first < rows; first += kTile) {
       const int64_t last = std::min(rows, first + kTile);
       for (int64_t col = begin; col < end; ++col) {
-        for (int64_t row = first; row < last; ++row) out[(col * rows) + row] = in[(row * cols) + col];
+        for (int64_t row = first; row < last; ++row) out[(col * out_stride) + row] = in[(row * cols) + col];
       }
     }
   });
@@ -115,6 +115,20 @@ FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer) { return convert_
 void widen_into(FloatRows in, Matrix out) { convert_into(in, out); }
 void copy_into(ConstMatrix in, Matrix out) { convert_into(in, out); }
 
+Matrix widen_in_place(FloatRows in, Buffer& buffer) {
+  const Matrix out = buffer.matrix(in.rows, in.cols);
+  expect(in.data == buffer.bytes().data());
+  if (in.dtype == DType::kF32 || in.size() == 0) return out;
+  // The later half of the rows that are left never lands on a row that is still to be read.
+  for (int64_t left = in.rows; left > 1; left -= left / 2) {
+    const Range half{left - (left / 2), left / 2};
+    widen_into(in.with_rows(half), out.with_rows(half));
+  }
+  const std::vector<std::byte> first_row(in.data, in.at(in.cols));
+  widen_into({in.dtype, first_row.data(), 1, in.cols}, out.with_rows({0, 1}));
+  return out;
+}
+
 void round_to(DType dtype, std::span<float> values) {
   if (dtype == DType::kF32) return;
   const Matrix row{values.data(), 1, std::ssize(values)};
@@ -125,14 +139,16 @@ void round_to(DType dtype, std::span<float> values) {
 float amax(FloatRows values) { return amax_any(values); }
 float amax(ConstMatrix values) { return amax_any(values); }
 
-void transpose(const std::byte* in, int64_t rows, int64_t cols, int64_t element_bytes, std::byte* out) {
+void transpose(const std::byte* in, int64_t rows, int64_t cols, int64_t element_bytes, std::byte* out,
+               int64_t out_stride) {
+  if (out_stride == 0) out_stride = rows;
   if (element_bytes == 1) {
-    transpose_as<uint8_t>(in, rows, cols, out);
+    transpose_as<uint8_t>(in, rows, cols, out, out_stride);
   } else if (element_bytes == 2) {
-    transpose_as<uint16_t>(in, rows, cols, out);
+    transpose_as<uint16_t>(in, rows, cols, out, out_stride);
   } else {
     expect(element_bytes == 4);
-    transpose_as<uint32_t>(in, rows, cols, out);
+    transpose_as<uint32_t>(in, rows, cols, out, out_stride);
   }
 }
 

@@ -10,17 +10,18 @@ HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 namespace {
 
-// Four vectors of rows at a time, since each column has to wait for the one before.
+// Each column depends on the one before, so four vectors of rows go together to hide the latency.
 template <bool kInteger>
-void pass_errors_on(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded, uint8_t* codes) {
+void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded,
+                         uint8_t* codes) {
   constexpr int64_t kWidth = 4 * kMaxLanes;
   const Levels<kInteger> levels(run.format, DType::kF32);
   const int64_t count = run.values.rows;
-  alignas(64) std::array<float, kLongestRun * kWidth> left;  // What rounding took from each column so far.
+  alignas(64) std::array<float, kLongestRun * kWidth> residuals;  // These are the finished columns' errors.
   const auto at = [](const float* place, int64_t vector)
                       HWY_ATTR { return hn::LoadU(kFloats, place + (vector * lanes())); };
   errors.fill(0);
-  for (int64_t first = 0; first < kFeedbackRows; first += 4 * lanes()) {
+  for (int64_t first = 0; first < kRowsPerTask; first += 4 * lanes()) {
     for (int64_t col = count - 1; col >= 0; --col) {
       Vec sum0 = splat(0);
       Vec sum1 = sum0;
@@ -28,7 +29,7 @@ void pass_errors_on(const FeedbackRun& run, const RowGrids& grids, PerRow& error
       Vec sum3 = sum0;
       for (int64_t done = count - 1; done > col; --done) {
         const Vec share = splat(run.factor.row(done)[col]);
-        const float* taken = &left[done * kWidth];
+        const float* taken = &residuals[done * kWidth];
         sum0 = hn::MulAdd(at(taken, 0), share, sum0);
         sum1 = hn::MulAdd(at(taken, 1), share, sum1);
         sum2 = hn::MulAdd(at(taken, 2), share, sum2);
@@ -45,11 +46,11 @@ void pass_errors_on(const FeedbackRun& run, const RowGrids& grids, PerRow& error
         const Vec level = levels.nearest(quotient, zero);
         const Vec got = hn::Mul(hn::Sub(level, zero), step);
         const Vec error = hn::Mul(hn::Sub(wanted, got), splat(pivot));
-        hn::StoreU(hn::Sub(value, got), kFloats, &left[(col * kWidth) + (vector * lanes())]);
+        hn::StoreU(hn::Sub(value, got), kFloats, &residuals[(col * kWidth) + (vector * lanes())]);
         hn::StoreU(hn::MulAdd(error, error, at(&errors[row], 0)), kFloats, &errors[row]);
         if (codes == nullptr) return;
         hn::StoreU(got, kFloats, rounded.row(col) + row);
-        store_codes(levels.code(quotient, level), codes + (col * kFeedbackRows) + row);
+        store_codes(levels.code(quotient, level), codes + (col * kRowsPerTask) + row);
       };
       round(sum0, 0);
       round(sum1, 1);
@@ -62,7 +63,8 @@ void pass_errors_on(const FeedbackRun& run, const RowGrids& grids, PerRow& error
 }  // namespace
 
 void run_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded, uint8_t* codes) {
-  (run.format.element.integer ? pass_errors_on<true> : pass_errors_on<false>)(run, grids, errors, rounded, codes);
+  (run.format.element.integer ? round_with_feedback<true> : round_with_feedback<false>)(run, grids, errors, rounded,
+                                                                                        codes);
 }
 
 }  // namespace tare::HWY_NAMESPACE

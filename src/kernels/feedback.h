@@ -1,4 +1,5 @@
-// GPTQ's inner loop: a run of columns is rounded from the last to the first, and each passes its error on to the rest.
+// The SIMD loop inside solve_rows. It rounds a run of columns from the last to the first, and the columns that remain
+// compensate for each one's error. Matrices here are transposed: a row holds one column of kRowsPerTask weights.
 #pragma once
 
 #include <array>
@@ -6,14 +7,11 @@
 
 #include "base/matrix.h"
 #include "formats/format.h"
+#include "kernels/solve_rows.h"
 
 namespace tare {
 
-// So many rows of weights go through together. Matrices below hold a column of the weights in each of their rows.
-inline constexpr int64_t kFeedbackRows = 128;
-inline constexpr int64_t kLongestRun = 256;
-
-using PerRow = std::array<float, kFeedbackRows>;
+using PerRow = std::array<float, kRowsPerTask>;
 
 struct RowGrids {
   PerRow steps;
@@ -22,13 +20,13 @@ struct RowGrids {
 
 struct FeedbackRun {
   const Format& format;
-  ConstMatrix factor;  // The run's triangle of the Hessian's lower Cholesky factor.
+  ConstMatrix factor;  // This is the run's diagonal block of the Hessian's lower Cholesky factor.
   ConstMatrix values;
 };
 
-// Each row's share of the squared error in the product.
+// Returns what the run adds to each row's loss, the squared error of the layer's output.
 PerRow feedback_errors(const FeedbackRun& run, const RowGrids& grids);
-// The values that the codes stand for, and the codes, a byte each.
+// Writes the rounded values, and their codes at a byte each.
 void feedback_round(const FeedbackRun& run, const RowGrids& grids, Matrix rounded, uint8_t* codes);
 
 }  // namespace tare

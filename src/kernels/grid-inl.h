@@ -1,4 +1,4 @@
-// The one rounding rule of an Element, for search, simulation and export alike.
+// Rounding to a float Element and packing its codes. Search, simulation and export all share this one rule.
 #if defined(TARE_KERNELS_GRID_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TARE_KERNELS_GRID_INL_H
 #undef TARE_KERNELS_GRID_INL_H
@@ -100,7 +100,7 @@ class Grid {
   static HWY_INLINE IntVec whole(int32_t value) { return hn::Set(kInts, value); }
   static HWY_INLINE IntVec bits(Vec value) { return hn::BitCast(kInts, value); }
 
-  // The bits of the power of two at or below the magnitude. Subnormals share the first binade's step.
+  // Returns the bits of the power of two at or below the magnitude. Subnormals share the first binade's step.
   HWY_INLINE IntVec binade(Vec magnitude) const {
     return hn::Max(hn::And(bits(magnitude), whole(kExponentMask)), whole(smallest_normal_));
   }

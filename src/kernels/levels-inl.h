@@ -1,3 +1,4 @@
+// Gives integer and float Elements one interface, for the kernels that take both.
 #if defined(TARE_KERNELS_LEVELS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TARE_KERNELS_LEVELS_INL_H
 #undef TARE_KERNELS_LEVELS_INL_H
@@ -10,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 
-// The codes of integers or of floats, behind one face. A level is an element's value.
+// A level is a point of the element's grid, before any scale or zero point. A code is the level's bit pattern.
 template <bool kInteger>
 class Levels {
  public:

@@ -1,3 +1,4 @@
+// Rounding for NVFP4, the MX formats and per-tensor FP8. See rounding_paths.h.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -101,7 +102,7 @@ void plain_scale_codes(const Values& values, const WeightRounding& rounding, uin
   }
 }
 
-// What one unit of the element's grid is worth in each block.
+// Finds each block's step, which is its scale times the multiplier.
 void block_steps(const Format& format, const uint8_t* scale_codes, double multiplier, PerBlock& steps) {
   steps[0] = static_cast<float>(multiplier);
   if (format.block == 0) return;
@@ -115,7 +116,7 @@ void block_steps(const Format& format, const uint8_t* scale_codes, double multip
   }
 }
 
-// In units of the tensor scale. Where the powers overflow or vanish, the first candidate stays.
+// Errors are in units of the tensor scale. Where their powers overflow or vanish, the first candidate is kept.
 void block_errors(const Values& magnitudes, const Format& format, const uint8_t* scale_codes, PerBlock& errors) {
   const Grid grid(format.element);
   PerBlock steps;
@@ -180,7 +181,7 @@ HWY_INLINE Vec with_ties_down(Vec value) {
   return hn::Or(hn::BitCast(kFloats, below), hn::IfThenElseZero(hn::Le(value, splat(0)), splat(-0.0F)));
 }
 
-// Sums of kMaxLanes interleaved columns, which narrower vectors fill in turn: the same order on every target.
+// It sums kMaxLanes interleaved columns at any vector width, so the order of additions is the same on every target.
 HWY_INLINE float sum_of_squares(const Values& values) {
   Aligned<float, kMaxLanes> columns;
   for (int64_t column = 0; column < kMaxLanes; column += lanes()) {
@@ -241,7 +242,7 @@ SquaredSums encode_range(FloatRows weights, const WeightRounding& rounding, Rang
     const FloatRows next{weights.dtype, weights.at(first + count), first + (2 * kChunk) <= weights.size() ? 1 : 0,
                          kChunk};
     (ties_down ? encode_elements<true> : encode_elements<false>)(values, rounding, steps, next, codes, errors);
-    if (format.element.bits == 4) pack_nibbles(codes.data(), kChunk);
+    if (format.element.in_nibbles()) pack_nibbles(codes.data(), kChunk);
     std::memcpy(&out.codes.bytes()[format.code_bytes(first)], codes.data(), format.code_bytes(count));
     sums += {sum_of_squares(errors), sum_of_squares(values)};
   }
@@ -263,8 +264,8 @@ void decode_range(const QuantizedTensor& tensor, float multiplier, Range range, 
     }
     block_steps(format, stored.data(), multiplier, steps);
     std::memcpy(stored.data(), &tensor.codes.bytes()[format.code_bytes(first)], format.code_bytes(count));
-    if (format.element.bits == 4) unpack_nibbles(stored.data(), kChunk, unpacked.data());
-    const Codes& codes = format.element.bits == 4 ? unpacked : stored;
+    if (format.element.in_nibbles()) unpack_nibbles(stored.data(), kChunk, unpacked.data());
+    const Codes& codes = format.element.in_nibbles() ? unpacked : stored;
     const auto decode_vector = [&](int64_t i, Vec step)
                                    HWY_ATTR { store(hn::Mul(grid.decode(load_codes(&codes[i])), step), &values[i]); };
     for_each_in_blocks(format.block, decode_vector, steps);

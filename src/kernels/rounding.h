@@ -1,5 +1,5 @@
-// Between floats and the codes of a Format. Plain rounding gives the same result on every SIMD target, and all results
-// are the same for any number of threads.
+// Converts between floats and the codes of a Format. Rounding without a search gives the same result on every SIMD
+// target, and all results are the same for any number of threads.
 #pragma once
 
 #include "base/matrix.h"
@@ -17,7 +17,7 @@ struct WeightRounding {
   DType arithmetic = DType::kF32;
 };
 
-// Every scale that is worth trying for a block.
+// Returns the candidate scales that a full search tries for a block.
 Range all_candidates(const Format& format);
 
 struct SquaredSums {
@@ -31,18 +31,18 @@ struct SquaredSums {
   }
 };
 
-// If a weight is not finite, neither is the sum of the weights' squares, and the codes mean nothing.
+// Rounds to nearest. If a weight is not finite, neither is the returned sum of squares, and the codes mean nothing.
 SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedTensor& out);
 
-// (element - zero point) x (block scale x multiplier). With a multiplier of 1, the values of a microscaled format and
-// of one without blocks are exact in BF16.
+// Gives (element - zero point) x (block scale x multiplier). With a multiplier of 1, the values of a microscaled format
+// and of one without blocks are exact in BF16.
 FloatRows decode(const QuantizedTensor& tensor, float multiplier, DType dtype, Buffer& out);
 
 // Rounds as an engine does at run time, and gives element x (block scale x multiplier). A tensor scale that is made on
 // the fly counts as a block scale. `out` may be `in`.
 void round_values(ConstMatrix in, const RuntimeRounding& rounding, float multiplier, Matrix out);
 
-// The values of scales of any type.
+// Converts stored scales of any type to F32.
 void widen_scales(DType dtype, std::span<const std::byte> scales, std::vector<float>& values);
 
 }  // namespace tare

@@ -1,14 +1,17 @@
-// The two implementations behind rounding.h. Each call works on one thread.
+// Declares the two implementations behind rounding.h. Each call works on one thread.
 #pragma once
 
 #include "kernels/rounding.h"
 
 namespace tare {
 
-// Least squares would clip a long 4-bit block's largest weights, which costs a model more than the finer steps gain.
-inline bool searches_by_fourth_powers(const Format& format) { return format.element.bits == 4 && !format.tensor_scale; }
+// NVFP4, the one format with both a tensor scale and block scales, has blocks short enough for least squares.
+inline bool searches_by_fourth_powers(const Format& format) {
+  return format.element.tuning.fourth_powers && !format.tensor_scale;
+}
 
-// Microscaled formats, and floats with a tensor scale alone. A range counts values, and holds whole blocks.
+// This path takes microscaled formats, and floats with only a tensor scale. A range counts values, and holds whole
+// blocks.
 namespace micro_blocks {
 
 inline constexpr int64_t kE4M3Candidates = 9;
@@ -20,7 +23,8 @@ void round_row(const float* in, int64_t size, const RuntimeRounding& rounding, f
 
 }  // namespace micro_blocks
 
-// All other formats: groups, rows and tiles of any size, whose scales are floats. Without blocks, a row is a tile.
+// This path takes all other formats: groups, rows and tiles of any size, whose scales are floats. In a format without
+// blocks, each row counts as a tile.
 namespace tiles {
 
 int64_t candidate_count(const Format& format);

@@ -149,6 +149,11 @@ void multiply_add_row(const float* in, float scale, const float* addend, int64_t
   });
 }
 
+// Unlike multiply_add_row, this keeps the sign of a zero, which an FP8 weight's code shows.
+void scale_row(float* values, float factor, int64_t count) {
+  for_each_slot(count, [&](auto slot) HWY_ATTR { slot.store(hn::Mul(slot.load(values), splat(factor)), values); });
+}
+
 void rotate_row(float* row, int64_t count, int64_t head_size, const float* cosines, const float* sines, int64_t pairs) {
   for (float* head = row; head < row + count; head += head_size) {
     for_each_slot(pairs, [&](auto slot) HWY_ATTR {
@@ -172,6 +177,7 @@ HWY_EXPORT(normalize_row);
 HWY_EXPORT(activate_row);
 HWY_EXPORT(gate_row);
 HWY_EXPORT(multiply_add_row);
+HWY_EXPORT(scale_row);
 HWY_EXPORT(rotate_row);
 HWY_EXPORT(separate_row);
 HWY_EXPORT(activate_pairs_row);
@@ -240,7 +246,7 @@ void scale_rows(Matrix values, std::span<const float> factors) {
   if (factors.empty()) return;
   parallel_rows(values, [&](int64_t row) {
     const float factor = factors[factors.size() > 1 ? row : 0];
-    HWY_DYNAMIC_DISPATCH(multiply_add_row)(values.row(row), factor, nullptr, values.cols, values.row(row));
+    HWY_DYNAMIC_DISPATCH(scale_row)(values.row(row), factor, values.cols);
   });
 }
 

@@ -1,3 +1,4 @@
+// Rounding for formats whose blocks have float scales: groups, rows and tiles. See rounding_paths.h.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -15,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 namespace {
 
-// A block's scale and zero point, in every lane.
+// Every lane holds the block's scale and zero point.
 struct Mapping {
   Vec step;
   Vec zero;
@@ -26,7 +27,7 @@ struct Extremes {
   Vec high;
 };
 
-// One tile's values without gaps, then zeros up to a whole vector. Each thread has its own.
+// Holds one tile's values without gaps, padded with zeros to a whole vector. Each thread has its own.
 struct Workspace {
   Buffer values;
   Buffer codes;
@@ -49,15 +50,15 @@ HWY_INLINE Extremes extremes(const float* values, int64_t count) {
   return {hn::MinOfLanes(kFloats, low), hn::MaxOfLanes(kFloats, high)};
 }
 
-// As it will be stored, and neither 0 nor infinite.
+// Rounds a scale to its stored type, and keeps it from becoming 0 or infinite.
 HWY_INLINE Vec usable_step(Vec step, DType dtype) {
   const bool half = dtype == DType::kF16;
   const float most = half ? 65504 : 0x1p127F;
   return in_type(dtype, hn::Clamp(step, splat(half ? 0x1p-24F : 0x1p-100F), splat(most)));
 }
 
-// The step that each tool gives a block of zeros.
-float step_of_nothing(const Format& format) {
+// Returns the scale that the rule's tool gives a block of zeros.
+float step_for_zeros(const Format& format) {
   if (format.rule != ScaleRule::kCompressedTensors) return 1;
   if (format.scale == DType::kF32) return 0x1p-23F;
   return format.scale == DType::kF16 ? 0x1p-10F : 0x1p-7F;
@@ -70,17 +71,17 @@ HWY_INLINE Mapping span_range(const Format& format, Extremes range, DType arithm
   if (format.rule == ScaleRule::kAwq) width = hn::Max(width, splat(1e-5F));
   const Vec exact = hn::Div(width, hn::Sub(highest, lowest));
   const Vec step =
-      usable_step(hn::IfThenElse(hn::Eq(width, splat(0)), splat(step_of_nothing(format)), exact), format.scale);
+      usable_step(hn::IfThenElse(hn::Eq(width, splat(0)), splat(step_for_zeros(format)), exact), format.scale);
   const Vec zero = in_type(arithmetic, hn::Sub(lowest, in_type(arithmetic, hn::Div(range.low, step))));
   return {step, hn::Round(hn::Clamp(zero, lowest, highest))};
 }
 
 HWY_INLINE Mapping symmetric(const Format& format, Vec step) {
-  return {usable_step(hn::IfThenElse(hn::Eq(step, splat(0)), splat(step_of_nothing(format)), step), format.scale),
+  return {usable_step(hn::IfThenElse(hn::Eq(step, splat(0)), splat(step_for_zeros(format)), step), format.scale),
           splat(0)};
 }
 
-// The least that is no smaller. Adding a whole mantissa carries into the exponent unless the mantissa is 0.
+// Rounds up to a power of two. Adding a whole mantissa carries into the exponent unless the mantissa is 0.
 HWY_INLINE Vec power_of_two_above(Vec step) {
   const hn::RebindToUnsigned<decltype(kFloats)> words;
   const auto mantissa = hn::Set(words, 0x007F'FFFFU);
@@ -90,19 +91,20 @@ HWY_INLINE Vec power_of_two_above(Vec step) {
 HWY_INLINE Mapping candidate_mapping(const Format& format, Extremes range, int64_t candidate, DType arithmetic) {
   const Element& element = format.element;
   const auto index = static_cast<float>(candidate);
-  const float notch = element.bits == 4 ? 0.05F : 0.01F;
+  const float clip_step = element.tuning.clip_step;
   if (format.rule != ScaleRule::kAwq || candidate > 0) {
     range = {hn::Min(range.low, splat(0)), hn::Max(range.high, splat(0))};
   }
   if (format.zero_point) {
-    const auto shrunk = [&](Vec end, int64_t notches)
-                            HWY_ATTR { return hn::Mul(end, splat(1 - (1.6F * notch * static_cast<float>(notches)))); };
+    const auto shrunk = [&](Vec end, int64_t steps) HWY_ATTR {
+      return hn::Mul(end, splat(1 - (1.6F * clip_step * static_cast<float>(steps))));
+    };
     return span_range(format, {shrunk(range.low, candidate / 4), shrunk(range.high, candidate % 4)}, arithmetic);
   }
   if (element.integer && candidate > 0) {
     const Vec fitting =
         hn::Max(hn::Div(range.high, splat(element.largest)), hn::Div(range.low, splat(-element.largest - 1)));
-    return symmetric(format, hn::Mul(fitting, splat(1 - (notch * (index - 1)))));
+    return symmetric(format, hn::Mul(fitting, splat(1 - (clip_step * (index - 1)))));
   }
   const float top = element.largest + (element.integer && format.rule != ScaleRule::kModelOpt ? 0.5F : 0);
   const Vec plain = hn::Div(hn::Max(hn::Neg(range.low), range.high), splat(top));
@@ -116,7 +118,7 @@ HWY_INLINE Mapping search(const AnyLevels& levels, const WeightRounding& roundin
   const Extremes range = extremes(values, count);
   Mapping best = candidate_mapping(rounding.format, range, rounding.candidates.first, rounding.arithmetic);
   if (rounding.candidates.count == 1) return best;
-  // In units of the first step, where the powers can neither overflow nor vanish.
+  // Errors are measured in units of the first candidate's step, where the powers can neither overflow nor vanish.
   const Vec unit = hn::Div(splat(1), best.step);
   const bool fourth = searches_by_fourth_powers(rounding.format);
   const auto half_power = [fourth](Vec value) HWY_ATTR { return fourth ? hn::Mul(value, value) : value; };
@@ -190,7 +192,7 @@ SquaredSums encode_as(FloatRows weights, const WeightRounding& rounding, Range t
       out.zeros.bytes()[tile] = static_cast<std::byte>(static_cast<int>(hn::GetLane(mapping.zero)));
     }
     sums += encode_values(levels, mapping, values, count, codes);
-    if (format.element.bits == 4) pack_nibbles(codes, count);
+    if (format.element.in_nibbles()) pack_nibbles(codes, count);
     for (int64_t row = 0; row < rows; ++row) {
       std::memcpy(&out.codes.bytes()[format.code_bytes(first + (row * weights.cols))],
                   codes + format.code_bytes(row * cols), format.code_bytes(cols));
@@ -207,9 +209,9 @@ void decode_as(const QuantizedTensor& tensor, int64_t row, const float* scales, 
   const int64_t room = round_up(tensor.cols, kNibbleRun);
   auto* values = workspace().values.array<float>(room);
   auto* stored = workspace().codes.array<uint8_t>(2 * room);
-  uint8_t* codes = format.element.bits == 4 ? stored + room : stored;
+  uint8_t* codes = format.element.in_nibbles() ? stored + room : stored;
   std::memcpy(stored, &tensor.codes.bytes()[format.code_bytes(row * tensor.cols)], format.code_bytes(tensor.cols));
-  if (format.element.bits == 4) unpack_nibbles(stored, room, codes);
+  if (format.element.in_nibbles()) unpack_nibbles(stored, room, codes);
   for (int64_t i = 0; i < tensor.cols; i += lanes()) {
     hn::StoreU(levels.level(load_codes(codes + i)), kFloats, values + i);
   }
@@ -277,7 +279,8 @@ HWY_EXPORT(encode_tiles);
 HWY_EXPORT(decode_tiled_row);
 HWY_EXPORT(round_tiled_row);
 
-// Four positions for each end of the range; ten steps down from the one that just fits; or eight over an octave.
+// An asymmetric grid tries four positions for each end of its range. Symmetric integers try the plain scale, and ten
+// from the one that just fits downwards. Floats try eight over an octave.
 int64_t tiles::candidate_count(const Format& format) {
   if (format.power_of_two) return 1;
   if (format.zero_point) return 16;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <mutex>
 
 #include "kernels/columns.h"
 #include "kernels/convert.h"
@@ -21,6 +22,7 @@ struct ReadingMemory {
     Buffer words;
   };
 
+  std::recursive_mutex mutex;                // Several threads may read, and read_floats calls read_codes.
   std::array<Untransposed, 4> untransposed;  // By Content.
   Buffer stored;
   Buffer spare;
@@ -196,10 +198,11 @@ const StoredPart* PackedLinear::part(Content content) const {
 
 void PackedLinear::read_codes(Range rows, QuantizedTensor& codes, const Complain& complain) const {
   expect(readable);
+  const std::scoped_lock lock(memory->mutex);
   const Format& format = scheme.weights;
   codes.reshape(format, rows.count, matrix.cols);
   codes.tensor_scale = tensor_scale;
-  read_grid(*this, parts[0], rows, format.element.bits, codes.codes.bytes());
+  read_grid(*this, parts[0], rows, format.element.storage_bits, codes.codes.bytes());
   if (const StoredPart* scales = part(Content::kScales)) {
     read_grid(*this, *scales, rows, dtype_bits(format.scale), codes.scales.bytes());
     check_scales(*scales, codes, memory->scales, complain);
@@ -219,8 +222,8 @@ LinearScales PackedLinear::read_scales() const {
   LinearScales scales{.input = input_scale, .weight_peak = weight_peak};
   const StoredPart* stored = part(Content::kPreScale);
   if (stored == nullptr) return scales;
-  scales.before = stored->values();
-  for (float& factor : scales.before) {
+  scales.pre_quant_scale = stored->values();
+  for (float& factor : scales.pre_quant_scale) {
     if (!std::isfinite(factor) || factor <= 0) {
       throw Error(stored->problem(fmt::format("it holds {}, but a scale must be finite and positive", factor)));
     }
@@ -230,13 +233,14 @@ LinearScales PackedLinear::read_scales() const {
 }
 
 FloatRows PackedLinear::read_floats(Range rows, DType dtype, Buffer& buffer) const {
+  const std::scoped_lock lock(memory->mutex);
   read_codes(rows, memory->codes);
   const auto multiplier = static_cast<float>(tensor_scale);
   if (part(Content::kPreScale) == nullptr) return decode(memory->codes, multiplier, dtype, buffer);
   Buffer& wide = dtype == DType::kF32 ? buffer : memory->floats;
   decode(memory->codes, multiplier, DType::kF32, wide);
   const Matrix values = wide.matrix(rows.count, matrix.cols);
-  scale_columns(values, read_scales().before, values);
+  scale_columns(values, read_scales().pre_quant_scale, values);
   return convert(values, dtype, buffer);
 }
 

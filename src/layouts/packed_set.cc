@@ -29,7 +29,7 @@ void size_from_codes(const Part& codes, const Shape& stored, MatrixSpec& matrix)
 
 // Says why a matrix of this size cannot be packed. Empty if it can.
 std::string misfit(const MatrixSpec& matrix, const Part& codes, const Format& format) {
-  const int64_t step = codes.packing.order == Packing::Order::kInterleaved ? 64 : 8 / format.element.bits;
+  const int64_t step = codes.packing.order == Packing::Order::kInterleaved ? 64 : 8 / format.element.storage_bits;
   if (matrix.cols % step != 0) return fmt::format("its {} inputs cannot be packed", matrix.cols);
   if (!format.is_microscaled() || matrix.cols % format.block == 0) return "";
   return fmt::format("its {} inputs do not divide into blocks of {}", matrix.cols, format.block);

@@ -1,6 +1,9 @@
 #include "layouts/stored_weights.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/sizes.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 
@@ -15,15 +18,21 @@ FloatRows StoredWeights::read_rows(const MatrixSpec& matrix, Range rows, Buffer&
   const TensorInfo& tensor = *floats_.find(matrix.weight_name());
   const int64_t element = dtype_bytes(tensor.dtype);
   const int64_t first = rows.first * matrix.cols * element;
-  const std::span<std::byte> out = buffer.resize(rows.count * matrix.cols * element);
+  const int64_t bytes = rows.count * matrix.cols * element;
   if (matrix.transposed) {
     expect(rows.count == matrix.expert_rows() && rows.first % rows.count == 0);
-    floats_.read(tensor.name, first, unturned_.resize(std::ssize(out)));
-    transpose(unturned_.bytes().data(), matrix.cols, rows.count, element, out.data());
+    // The stored rows pass through the end of the buffer in strips, so that no second copy of the matrix is held.
+    const int64_t stored_row = rows.count * element;
+    const int64_t strip_rows = std::min(matrix.cols, round_up(divide_up(kMiB, stored_row), 64));
+    const std::span<std::byte> memory = buffer.resize(bytes + (strip_rows * stored_row));
+    for (const Range strip : cut(matrix.cols, strip_rows)) {
+      floats_.read(tensor.name, first + (strip.first * stored_row), memory.subspan(bytes, strip.count * stored_row));
+      transpose(&memory[bytes], strip.count, rows.count, element, &memory[strip.first * element], matrix.cols);
+    }
   } else {
-    floats_.read(tensor.name, first, out);
+    floats_.read(tensor.name, first, buffer.resize(bytes));
   }
-  return {tensor.dtype, out.data(), rows.count, matrix.cols};
+  return {tensor.dtype, buffer.resize(bytes).data(), rows.count, matrix.cols};
 }
 
 const Scheme* StoredWeights::scheme_of(const MatrixSpec& matrix) const {
@@ -32,12 +41,12 @@ const Scheme* StoredWeights::scheme_of(const MatrixSpec& matrix) const {
   return linear != nullptr ? &linear->scheme : nullptr;
 }
 
-void StoredWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
+void StoredWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const {
   packed_linear(matrix)->read_codes(rows, codes);
   const auto how = executions_.find(matrix.module);
   if (how == executions_.end()) return;
   if (const std::optional<RuntimeRounding>& again = how->second.weights) {
-    const FloatRows values = decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, decoded_);
+    const FloatRows values = decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, scratch);
     encode(values, {.format = again->format, .tensor_scale = again->scale}, codes);
   }
 }

@@ -1,3 +1,4 @@
+// The WeightSource of a checkpoint on disk, in any layout.
 #pragma once
 
 #include <unordered_map>
@@ -11,11 +12,11 @@ namespace tare {
 
 // How an engine multiplies by a quantized linear, where that is not as the checkpoint describes it.
 struct Execution {
-  Scheme scheme;                           // With the inputs' format at run time.
+  Scheme scheme;                           // Its inputs have the format that is used at run time.
   std::optional<RuntimeRounding> weights;  // The stored weights are decoded, and rounded again to this.
 };
 
-// A checkpoint's tensors. `floats` has them all, with the quantized weights decoded.
+// `floats` reads every tensor, decoding the quantized weights. `packed` reads those as codes.
 class StoredWeights final : public WeightSource {
  public:
   explicit StoredWeights(TensorSet floats, PackedSet packed = {})
@@ -23,7 +24,7 @@ class StoredWeights final : public WeightSource {
 
   const PackedSet& packed() const { return packed_; }
   bool has_data() const { return floats_.has_data(); }
-  // Null for floats.
+  // Returns null for a matrix of floats.
   const PackedLinear* packed_linear(const MatrixSpec& matrix) const;
   void set_cache_rounding(const CacheSpec& cache, const CacheRounding& rounding) {
     caches_.insert_or_assign(cache.keys, rounding);
@@ -41,7 +42,7 @@ class StoredWeights final : public WeightSource {
   FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const override;
 
   const Scheme* scheme_of(const MatrixSpec& matrix) const override;
-  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override;
+  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const override;
   LinearScales read_scales(const MatrixSpec& matrix) const override { return packed_linear(matrix)->read_scales(); }
   std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const override;
 
@@ -50,8 +51,6 @@ class StoredWeights final : public WeightSource {
   PackedSet packed_;
   std::unordered_map<std::string, CacheRounding> caches_;
   std::unordered_map<std::string, Execution> executions_;
-  mutable Buffer unturned_;
-  mutable Buffer decoded_;
 };
 
 }  // namespace tare

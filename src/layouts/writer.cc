@@ -144,7 +144,7 @@ void LayoutWriter::write_band(const LayerResult::Band& band) {
       write_grid(part, band, decode(codes, static_cast<float>(codes.tensor_scale), dtype, spare_).bytes(),
                  dtype_bits(dtype));
     } else if (part.content == Content::kCodes) {
-      write_grid(part, band, codes.codes.bytes(), format.element.bits);
+      write_grid(part, band, codes.codes.bytes(), format.element.storage_bits);
     } else if (part.content == Content::kScales) {
       write_grid(part, band, codes.scales.bytes(), dtype_bits(format.scale));
     } else if (part.content == Content::kZeros) {
@@ -175,7 +175,7 @@ void LayoutWriter::write_scales(const LayerResult::Scales& scales) {
       write_floats(part, {values.weight_peak > 0 ? values.weight_peak / kE4M3.largest : 1});
     }
     if (part.content != Content::kPreScale) continue;
-    std::vector<double> factors(values.before.begin(), values.before.end());
+    std::vector<double> factors(values.pre_quant_scale.begin(), values.pre_quant_scale.end());
     factors.resize(scales.matrix->cols, 1);
     write_floats(part, factors);
   }

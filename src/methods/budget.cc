@@ -16,7 +16,7 @@ Offer operator+(const Offer& first, const Offer& second) {
   return {first.cost + second.cost, first.loss + second.loss};
 }
 
-// What is best if a unit of cost counts as this much loss.
+// Returns the best offer if a unit of cost counts as `price` units of loss.
 Offer best_at(const std::vector<Offer>& group, double price) {
   return std::ranges::min(group, {}, [&](const Offer& offer) { return std::pair(priced(offer, price), offer.cost); });
 }
@@ -27,10 +27,10 @@ Offer total_at(const Groups& groups, double price) {
   return total;
 }
 
-// The lowest at which the best offers fit the budget.
+// Returns the lowest price (the Lagrange multiplier) at which the best offers fit the budget.
 double clearing_price(const Groups& groups, int64_t budget) {
   constexpr int kHalvings = 100;
-  double high = 1;  // Above every loss, so that the cheapest offers win.
+  double high = 1;  // It ends up above every loss, so that the cheapest offers win.
   for (const std::vector<Offer>& group : groups)
     high = std::max(high, 2 * std::ranges::max(group, {}, &Offer::loss).loss);
   expect(total_at(groups, high).cost <= budget);
@@ -45,7 +45,7 @@ double clearing_price(const Groups& groups, int64_t budget) {
 // A choice for the groups so far.
 struct Partial {
   Offer sum;
-  uint32_t before;  // Among the choices for one group fewer.
+  uint32_t before;  // It indexes the choices for one group fewer.
   uint32_t offer;
 };
 
@@ -61,8 +61,8 @@ void drop_dominated(std::vector<Partial>& partials) {
 
 }  // namespace
 
-// Keeps the least loss for each cost, group by group. No choice within the budget loses less than its priced sum less
-// the priced budget, which rules out all but a few.
+// Dynamic programming keeps the least loss for each cost, group by group. No choice within the budget loses less than
+// its priced sum minus the priced budget, and this Lagrangian bound prunes all but a few.
 std::vector<size_t> spend_budget(const Groups& groups, int64_t budget) {
   const double price = clearing_price(groups, budget);
   const double bound = priced({budget, total_at(groups, price).loss}, price) * (1 + 1e-9);

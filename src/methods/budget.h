@@ -1,3 +1,4 @@
+// Bit allocation for mixed precision: chooses one format for each group of layers, within a budget.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@ struct Offer {
   double loss = 0;
 };
 
-// One offer of each group, so that the losses have the least sum that the budget allows: a multiple-choice knapsack,
-// solved exactly. The budget covers the cheapest offers.
+// Picks one offer from each group, for the least total loss within the budget. This is a multiple-choice knapsack, and
+// is solved exactly. The budget must cover the cheapest offers.
 std::vector<size_t> spend_budget(const std::vector<std::vector<Offer>>& groups, int64_t budget);
 
 }  // namespace tare

@@ -1,46 +1,44 @@
-// GPTQ, with the search for each block's scale inside it.
+// The solver: GPTQ (Frantar et al., 2022, arXiv:2210.17323). It rounds a matrix column by column, and updates the
+// remaining columns to compensate, so that the error in the layer's output is least. tare adds two things:
+// - Each block's scale is searched when the block is reached, by GPTQ's own loss.
+// - A "repair" first moves the weights to cancel errors that earlier layers have made, as in GPTAQ (Li et al., 2025,
+//   arXiv:2504.02692) and QEP (Arai and Ichikawa, 2025, arXiv:2504.09629).
 #pragma once
 
 #include <vector>
 
-#include "kernels/rounding.h"
+#include "kernels/solve_rows.h"
 #include "methods/hessian.h"
 
 namespace tare {
 
 class Solver {
  public:
-  Solver(HessianAccumulator demand, const Format& format);
+  // Damps, orders and factors the Hessian, once for all the matrices of a site.
+  Solver(HessianAccumulator sums, const Format& format);
 
-  // False if the inputs were all zero, or their Hessian singular even when it is damped.
+  // Returns false if the inputs were all zero, or if their Hessian is singular even after damping.
   bool is_usable() const { return !runs_.empty(); }
 
-  // As encode(), for the outputs from `first_output` on.
+  // Rounds a band of rows, as tare::encode does. Its first row is the site's output number `first_output`.
   SquaredSums encode(FloatRows weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out);
 
-  // Beside the demand's, and a band's.
+  // Returns the bytes that it holds beside the accumulator and the copies of a band.
   static int64_t memory(int64_t inputs);
 
  private:
-  struct Run {
-    Range places;   // In the solver's order, which it takes from the end.
-    int64_t block;  // Whose scale it has.
-  };
-  class Rows;
-
-  void choose_order(const Format& format);
-  bool factor();
-  // How far the weights should move to meet the demand.
+  void choose_act_order(const std::vector<float>& diagonal, const Format& format);
   void find_repair(ConstMatrix weights, int64_t first_output, Matrix repair);
 
-  // The Hessian's lower triangle becomes the Cholesky factor of its damped form, in the solver's order.
-  HessianAccumulator demand_;
-  float unit_ = 0;                // What the sums are multiplied by, for a mean diagonal of 1.
-  std::vector<float> damping_;    // By column.
-  std::vector<int64_t> columns_;  // By place.
-  std::vector<Run> runs_;
+  HessianAccumulator sums_;
+  Matrix cholesky_;                 // The factor takes the place of the Hessian's lower triangle.
+  float normalizer_ = 0;            // It scales the sums so that the Hessian's diagonal has a mean of 1.
+  std::vector<float> damping_;      // Each column has its own.
+  std::vector<int32_t> order_;      // It maps a position in act-order to its column,
+  std::vector<int32_t> positions_;  // and this maps a column to its position.
+  std::vector<ColumnRun> runs_;
   Buffer inverses_memory_;
-  Matrix inverses_;  // Of each run's triangle of the factor, in the rows of its places.
+  Matrix run_inverses_;
   Buffer source_;
   Buffer target_;
   Buffer ordered_;

@@ -1,43 +1,43 @@
 #include "methods/hessian.h"
 
-#include <algorithm>
-
 #include "base/ranks.h"
 #include "kernels/algebra.h"
 #include "kernels/convert.h"
+#include "kernels/rows.h"
 
 namespace tare {
 
 HessianAccumulator::HessianAccumulator(Wanted wanted, int64_t outputs, int64_t inputs, DType compute)
     : wanted_(wanted), compute_(compute) {
-  int64_t pulled = 0;
-  if (wanted != Wanted::kNothing) pulled = wanted == Wanted::kInputs ? inputs : outputs;
-  const Matrix both = memory_.matrix(inputs + pulled, inputs);
-  std::fill_n(both.data, both.rows * both.cols, 0.0F);
+  int64_t targets = 0;
+  if (wanted != Wanted::kNothing) targets = wanted == Wanted::kInputs ? inputs : outputs;
+  const Matrix both = memory_.matrix(inputs + targets, inputs);
+  set_to_zero(both);
   hessian_ = both.with_rows({0, inputs});
-  pull_ = both.with_rows({inputs, pulled});
+  cross_covariance_ = both.with_rows({inputs, targets});
 }
 
 HessianAccumulator HessianAccumulator::copy() const {
-  HessianAccumulator twin(wanted_, pull_.rows, hessian_.cols, compute_);
-  twin.tokens_ = tokens_;
-  std::ranges::copy(memory_.bytes(), twin.memory_.bytes().begin());
-  return twin;
+  HessianAccumulator other(wanted_, cross_covariance_.rows, hessian_.cols, compute_);
+  other.tokens_ = tokens_;
+  copy_into(hessian_, other.hessian_);
+  copy_into(cross_covariance_, other.cross_covariance_);
+  return other;
 }
 
-void HessianAccumulator::add(ConstMatrix inputs, ConstMatrix wanted) {
+void HessianAccumulator::add(ConstMatrix inputs, ConstMatrix target) {
   tokens_ += inputs.rows;
   const FloatRows narrow = convert(inputs, compute_, narrow_inputs_);
   add_upper_gram(narrow, hessian_);
-  if (wanted_ != Wanted::kNothing) add_transposed_product(convert(wanted, compute_, narrow_wanted_), narrow, pull_);
+  if (wanted_ == Wanted::kNothing) return;
+  add_transposed_product(convert(target, compute_, narrow_target_), narrow, cross_covariance_);
 }
 
 void HessianAccumulator::sum_over_ranks(int64_t receiver) {
   tokens_ = world().sum(tokens_);
-  world().sum(std::span(hessian_.data, (hessian_.rows + pull_.rows) * hessian_.cols), receiver);
+  world().sum(std::span(hessian_.data, (hessian_.rows + cross_covariance_.rows) * hessian_.cols), receiver);
 }
 
-// With more outputs than inputs, only a site that writes to the stream wants outputs.
 int64_t HessianAccumulator::memory(int64_t outputs, int64_t inputs, int64_t tokens) {
   return (inputs + outputs) * ((int64_t{sizeof(float)} * inputs) + (dtype_bytes(DType::kBf16) * tokens));
 }

@@ -1,29 +1,31 @@
+// The calibration statistics that GPTQ needs for one site, a group of linears that share their input.
 #pragma once
 
 #include "base/buffer.h"
 
 namespace tare {
 
-// What a site's linears should compute, summed over the calibration tokens.
+// Sums two products over the calibration tokens. With X the site's inputs in the quantized model, one row per token,
+// they are the Hessian X^T X, and the cross-covariance T^T X with a target T, from which the solver fits its repair.
 class HessianAccumulator {
  public:
-  // Beside a token's inputs in the quantized model.
+  // Says what the target T is.
   enum class Wanted : uint8_t {
-    kNothing,
-    kInputs,   // What those lack of the source's.
-    kOutputs,  // What the linears should make of them, before any bias.
+    kNothing,  // There is no target, as in plain GPTQ.
+    kInputs,   // T is the source model's inputs minus X.
+    kOutputs,  // T is what the linears should output, before any bias.
   };
 
-  // Products are taken in `compute`.
+  // The products are computed in the type `compute`, and summed in F32.
   HessianAccumulator(Wanted wanted, int64_t outputs, int64_t inputs, DType compute);
 
   HessianAccumulator copy() const;
-  void add(ConstMatrix inputs, ConstMatrix wanted);
-  // Adds the other ranks', on one of them or on all; see Ranks::sum.
+  void add(ConstMatrix inputs, ConstMatrix target);
+  // Adds up the sums of all ranks, on one of them or on all; see Ranks::sum.
   void sum_over_ranks(int64_t receiver);
   int64_t tokens() const { return tokens_; }
 
-  // With a batch of `tokens`.
+  // Returns the bytes that it holds while it adds batches of `tokens`.
   static int64_t memory(int64_t outputs, int64_t inputs, int64_t tokens);
 
  private:
@@ -33,10 +35,10 @@ class HessianAccumulator {
   DType compute_;
   int64_t tokens_ = 0;
   Buffer memory_;
-  Matrix hessian_;  // The upper triangle of transposed inputs x inputs.
-  Matrix pull_;     // Transposed wanted x inputs.
+  Matrix hessian_;           // Only its upper triangle is kept up to date.
+  Matrix cross_covariance_;  // It follows the Hessian in memory.
   Buffer narrow_inputs_;
-  Buffer narrow_wanted_;
+  Buffer narrow_target_;
 };
 
 }  // namespace tare

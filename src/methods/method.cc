@@ -65,7 +65,7 @@ Method best_method(const Scheme& scheme, bool has_data) {
 }
 
 Method with_transforms(Method method, const Scheme& scheme) {
-  if (scheme.weights.element.bits == 4) method.steps |= kSmoothing | kRotation;
+  if (scheme.weights.element.tuning.wants_transforms) method.steps |= kSmoothing | kRotation;
   if (scheme.inputs) method.steps |= kCentering;
   if (scheme.inputs && scheme.inputs->element.integer && !method.is_for_smoothing) {
     method.steps |= kSmoothing;

@@ -9,7 +9,7 @@ namespace tare {
 namespace {
 
 constexpr int64_t kBins = Histogram::kBins;
-constexpr double kOutsidePercentile = 1e-4;  // At each end.
+constexpr double kOutsidePercentile = 1e-4;  // This share of the values is cut off each end.
 
 double bin_width(const Histogram& histogram) {
   return (static_cast<double>(histogram.extent.high) - histogram.extent.low) / kBins;
@@ -51,7 +51,8 @@ double squared_error(const Histogram& histogram, const AffineGrid& grid) {
   return sum;
 }
 
-// Between the values, clipped to the grid, and those within it with each code's count spread over its occupied bins.
+// Returns the KL divergence of TensorRT's entropy calibration. It compares the values, clipped to the grid, with those
+// inside the grid, after spreading each code's count over its occupied bins.
 double divergence(const Histogram& histogram, const AffineGrid& grid) {
   struct Cell {
     double count = 0;
@@ -90,12 +91,12 @@ ValueRange search(const ValueRange& whole, bool symmetric, int steps,
   constexpr float kShrink = 0.96F;
   ValueRange best = whole;
   double least = cost(best);
-  for (int turn = 0; turn < (symmetric ? 1 : 4); ++turn) {
+  for (int sweep = 0; sweep < (symmetric ? 1 : 4); ++sweep) {
     ValueRange tried = best;
     float share = 1;
     for (int step = 0; step <= steps; ++step, share *= kShrink) {
-      if (symmetric || turn % 2 == 0) tried.high = whole.high * share;
-      if (symmetric || turn % 2 == 1) tried.low = whole.low * share;
+      if (symmetric || sweep % 2 == 0) tried.high = whole.high * share;
+      if (symmetric || sweep % 2 == 1) tried.low = whole.low * share;
       if (const double own = cost(tried); own < least) {
         least = own;
         best = tried;

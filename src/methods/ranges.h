@@ -1,4 +1,4 @@
-// The range of values that an activation's grid should span.
+// Chooses the range that an ONNX activation's grid spans: by min-max, percentile, squared error or KL divergence.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +10,12 @@ namespace tare {
 
 enum class RangeRule : uint8_t { kMinMax, kPercentile, kMse, kKl };
 
-// Of a tensor whose extent is known.
+// Counts a tensor's values in equal bins over its extent, which must be known first.
 struct Histogram {
   static constexpr int64_t kBins = 4096;
 
   ValueRange extent;
-  std::vector<int64_t> counts = std::vector<int64_t>(kBins + 1);  // The last is of the zeros.
+  std::vector<int64_t> counts = std::vector<int64_t>(kBins + 1);  // The last entry counts the zeros.
 };
 
 // Unsigned codes span the range; signed ones are symmetric about a zero point of 0.

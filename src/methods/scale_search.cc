@@ -4,8 +4,7 @@
 #include <array>
 #include <limits>
 
-#include "base/threads.h"
-#include "kernels/algebra.h"
+#include "kernels/block_grams.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 
@@ -19,7 +18,7 @@ float rounded(DType dtype, float value) {
   return value;
 }
 
-// As it will be stored, for a format without blocks.
+// Rounds the tensor scale of a format without blocks to its stored type.
 float stored_scale(const Format& format, float scale) {
   return rounded(format.scale, format.scale == DType::kF16 ? std::max(scale, 0x1p-24F) : scale);
 }
@@ -47,15 +46,6 @@ float search_tensor_scale(const std::vector<GroupMember>& group, const Format& f
     });
   }
   return scale(std::ranges::min_element(errors) - errors.begin());
-}
-
-void copy_block(const QuantizedTensor& from, int64_t block, QuantizedTensor& to) {
-  const auto copy = [&](const Buffer& source, int64_t bytes, Buffer& target) {
-    std::ranges::copy(source.bytes().subspan(block * bytes, bytes), &target.bytes()[block * bytes]);
-  };
-  copy(from.codes, from.format.code_bytes(from.format.block), to.codes);
-  copy(from.scales, dtype_bytes(from.format.scale), to.scales);
-  if (from.format.zero_point) copy(from.zeros, 1, to.zeros);
 }
 
 }  // namespace
@@ -105,33 +95,12 @@ SquaredSums WeightedEncoder::encode(FloatRows weights, const WeightRounding& rou
   WeightRounding single = rounding;
   single.candidates = {0, 1};
   SquaredSums sums = tare::encode(weights, single, out);
-  const int64_t blocks = weights.cols / gram.block;
   std::vector<double> least(out.block_count(), std::numeric_limits<double>::infinity());
   for (; single.candidates.first < rounding.candidates.end(); ++single.candidates.first) {
     tare::encode(weights, single, tried_);
-    const Matrix errors = errors_of(tried_, values);
-    parallel_for(blocks, 1, [&](int64_t block, int64_t /*end*/) {
-      thread_local Buffer memory;
-      const Matrix products = memory.matrix(weights.rows, gram.block);
-      const ConstMatrix part = errors.with_cols({block * gram.block, gram.block});
-      multiply(part, gram.of_block(block), products);
-      double ridge = std::numeric_limits<float>::min();
-      for (int64_t i = 0; i < gram.block; ++i) ridge += gram.of_block(block).row(i)[i];
-      ridge *= kDamping / static_cast<double>(gram.block);
-      for (int64_t row = 0; row < weights.rows; ++row) {
-        const RowProducts sum = row_products(part.row(row), products.row(row), gram.block);
-        const double error = sum.mixed + (ridge * sum.first);
-        if (!(error < least[(row * blocks) + block])) continue;
-        least[(row * blocks) + block] = error;
-        copy_block(tried_, (row * blocks) + block, out);
-      }
-    });
+    keep_better_blocks(errors_of(tried_, values), gram.view(), kDamping, tried_, least, out);
   }
-  const Matrix errors = errors_of(out, values);
-  sums.error = 0;
-  for (int64_t row = 0; row < errors.rows; ++row) {
-    sums.error += row_products(errors.row(row), errors.row(row), errors.cols).first;
-  }
+  sums.error = squared_norm(errors_of(out, values));
   return sums;
 }
 

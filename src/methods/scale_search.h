@@ -1,4 +1,4 @@
-// Rounding to nearest, and the choice of its scales.
+// Chooses the scales for round-to-nearest: from the largest magnitude (`max`), or by a search (`mse`, and AWQ's).
 #pragma once
 
 #include <functional>
@@ -11,18 +11,19 @@ namespace tare {
 
 // One of the matrices that engines fuse. It may be too large to hold, so it is seen a band of rows at a time.
 struct GroupMember {
-  float amax = 0;  // Needed only for a format with a tensor scale.
+  float amax = 0;  // Only a format with a tensor scale needs it.
   std::function<void(const std::function<void(FloatRows)>&)> for_each_band;
   DType dtype = DType::kF32;
 };
 
-// The plain scales of the format's rule, for each member.
+// Gives each member the plain scales of the format's rule.
 std::vector<WeightRounding> round_by_max(const std::vector<GroupMember>& group, const Format& format);
 
-// The scales with the least error in the weights. The group shares its tensor scale.
+// Gives each member the scales with the least error in its weights. The group shares one tensor scale.
 std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>& group, const Format& format);
 
-// AWQ's clip search: as encode(), but each block takes the candidate with the least error in its part of the product.
+// AWQ's clip search. It rounds as encode() does, but each block takes the candidate scale with the least error in that
+// block's part of the layer's output.
 class WeightedEncoder {
  public:
   SquaredSums encode(FloatRows weights, const WeightRounding& rounding, const BlockGram& gram, QuantizedTensor& out);

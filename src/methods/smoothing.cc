@@ -18,7 +18,8 @@ struct Exponents {
   double of_weights;
 };
 
-// AWQ's first form, which starts from no change at all, and its later one, which SmoothQuant shares.
+// AWQ tries the paper's form, which scales by the inputs alone and starts from no change. Both methods try the form
+// that also divides by the weights (AutoAWQ's duo_scaling).
 std::vector<Exponents> candidates_of(Smoothing smoothing) {
   std::vector<Exponents> candidates;
   for (int tenths = 0; tenths < 10; ++tenths) {
@@ -59,7 +60,7 @@ std::vector<double> averaged_over_ties(const std::vector<double>& values, std::s
 
 std::vector<float> divisors_for(const std::vector<double>& inputs, const std::vector<double>& weights,
                                 Exponents power) {
-  const double limit = std::log(256.0);  // What absorbs them may be stored as F16.
+  const double limit = std::log(256.0);  // The tensor that absorbs the divisors may be stored as F16.
   std::vector<double> logs(inputs.size());
   for (size_t i = 0; i < logs.size(); ++i) logs[i] = (power.of_inputs * inputs[i]) - (power.of_weights * weights[i]);
   const double middle = std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size());
@@ -97,10 +98,10 @@ class ErrorModel {
     return sum;
   }
 
-  // An integer's error is set by the step, and so by the largest input. A float's follows the value, and stays as it
-  // is.
+  // An integer input's error is set by the step, and so by the largest input. A float's error is relative, so
+  // smoothing does not change it.
   double from_inputs(const std::vector<float>& divisors) const {
-    constexpr double kUsualPeak = 3;  // Of one token's channel, over its root mean square.
+    constexpr double kUsualPeak = 3;  // Within a token, a channel reaches about this multiple of its RMS.
     const std::optional<Format>& format = problem_.scheme.inputs;
     if (!format || !format->element.integer) return 0;
     double top = 0;

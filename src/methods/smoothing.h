@@ -1,4 +1,6 @@
-// Evening out input channels: W x = (W s) (x / s), with a divisor s for each input channel.
+// Chooses the divisors of smoothing, which moves outliers from the activations into the weights: W x = (W s) (x / s),
+// with a divisor s for each input channel. The candidates are those of SmoothQuant (Xiao et al., 2022,
+// arXiv:2211.10438) and AWQ (Lin et al., 2023, arXiv:2306.00978). transforms/smoothing.h applies them.
 #pragma once
 
 #include <vector>
@@ -11,18 +13,18 @@ namespace tare {
 struct SmoothingProblem {
   const Scheme& scheme;
   const Channels& inputs;
-  const Channels& weights;           // Of every matrix that reads the inputs.
-  ConstMatrix sample;                // Some of their rows.
+  const Channels& weights;           // These cover every matrix that reads the inputs.
+  ConstMatrix sample;                // It holds some of those matrices' rows.
   std::span<const int64_t> sources;  // Channels with the same entry, which is below their count, share a divisor.
 };
 
-// Of the method's family of divisors, those with the least expected error in the product.
+// Returns, of the method's candidate divisors, those with the least expected error in the product.
 std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& problem);
 
-// SmoothQuant's own, with a given alpha.
+// Returns SmoothQuant's divisors for a given migration strength, alpha.
 std::vector<float> smooth_quant_divisors(const Channels& inputs, const Channels& weights, double alpha);
 
-// The channels by the size of their inputs over that of their weights, so that a block holds like with like.
+// Sorts the channels by the ratio of their inputs' size to their weights' size, so that similar ones share a block.
 std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights);
 
 }  // namespace tare

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "base/threads.h"
-#include "kernels/algebra.h"
+#include "kernels/block_grams.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/rows.h"
 
 namespace tare {
 
@@ -84,21 +84,16 @@ float Channels::peak(std::span<const float> divisors) const {
 
 void BlockGram::add(ConstMatrix batch) {
   sums.resize(batch.cols * block);
-  parallel_for(batch.cols, block, [&](int64_t first, int64_t /*end*/) {
-    const ConstMatrix part = batch.with_cols({first, block});
-    add_transposed_product(part, part, {&sums[first * block], block, block});
-  });
+  add_block_grams(batch, {sums.data(), batch.cols, block});
 }
 
 void BlockGram::merge(const BlockGram& other) {
   sums.resize(std::max(sums.size(), other.sums.size()));
-  for (size_t i = 0; i < other.sums.size(); ++i) sums[i] += other.sums[i];
+  add_into(other.view(), {sums.data(), other.view().rows, other.block});
 }
 
 void BlockGram::divide_columns(std::span<const float> divisors) {
-  for (int64_t row = 0; !sums.empty() && row < std::ssize(divisors); ++row) {
-    for (int64_t i = 0; i < block; ++i) sums[(row * block) + i] /= divisors[row] * divisors[(row / block * block) + i];
-  }
+  if (!sums.empty()) divide_block_grams(divisors, {sums.data(), std::ssize(divisors), block});
 }
 
 float scale_for(float peak, float top) {

@@ -1,3 +1,4 @@
+// Running statistics of activations or weights. Each takes batches of rows, and can be merged with another.
 #pragma once
 
 #include <vector>
@@ -17,13 +18,13 @@ class Peak {
   float value_ = 0;
 };
 
-// Per column of the rows seen so far. The lists are empty until there is one.
+// Statistics for each column of the rows seen so far. The vectors are empty until a row has been added.
 struct Channels {
   int64_t rows = 0;
   std::vector<float> peaks;
   std::vector<float> highs;
   std::vector<float> lows;
-  std::vector<double> values;  // Sums, from here on.
+  std::vector<double> values;  // This and the next two are sums over the rows.
   std::vector<double> magnitudes;
   std::vector<double> squares;
 
@@ -31,13 +32,13 @@ struct Channels {
   void merge(const Channels& other);
   // Column i becomes what column order[i] was.
   void reorder(std::span<const int64_t> order);
-  // As if these had been taken from each row. The magnitudes become estimates.
+  // Updates the statistics as if `shifts` had been subtracted from each row. The magnitudes become estimates.
   void subtract(std::span<const float> shifts);
-  // Of the columns, each divided by its divisor, if there are any. Not finite if a value was not.
+  // Returns the largest magnitude after dividing each column by any divisor. It is not finite if a value was not.
   float peak(std::span<const float> divisors) const;
 };
 
-// The blocks on the diagonal of the sum of each row's product with itself: [columns, block].
+// The diagonal blocks of the Gram matrix X^T X of the rows seen so far, stacked as [columns, block].
 struct BlockGram {
   int64_t block = 0;
   std::vector<float> sums;
@@ -45,10 +46,10 @@ struct BlockGram {
   void add(ConstMatrix batch);
   void merge(const BlockGram& other);
   void divide_columns(std::span<const float> divisors);
-  ConstMatrix of_block(int64_t index) const { return {&sums[index * block * block], block, block}; }
+  ConstMatrix view() const { return {sums.data(), sums.empty() ? 0 : std::ssize(sums) / block, block}; }
 };
 
-// The tensor scale that puts `peak` at `top`, or 1 where everything is zero.
+// Returns the tensor scale that puts `peak` at `top`, or 1 where everything is zero.
 float scale_for(float peak, float top);
 
 }  // namespace tare

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/convert.h"
+#include "kernels/gather.h"
 
 namespace tare {
 
@@ -11,19 +12,24 @@ WeightSurvey::WeightSurvey(const std::vector<const MatrixSpec*>& matrices, const
   int64_t total = 0;
   for (const MatrixSpec* matrix : matrices) total += matrix->rows;
   sample = memory_.matrix(std::min(total, kSampleRows), matrices[0]->cols);
-  Buffer stored;
-  Buffer wide;
+  Buffer memory;
   int64_t taken = 0;
   for (const MatrixSpec* matrix : matrices) {
     for (const Range rows : matrix->bands()) {
-      const Matrix band = wide.matrix(rows.count, matrix->cols);
-      widen_into(source.read_rows(*matrix, rows, stored), band);
+      const Matrix band = read_widened(source, *matrix, rows, memory);
+      std::vector<int64_t> picked;
       for (; taken < sample.rows && taken * total / sample.rows < columns.rows + band.rows; ++taken) {
-        copy_into(band.with_rows({(taken * total / sample.rows) - columns.rows, 1}), sample.with_rows({taken, 1}));
+        picked.push_back((taken * total / sample.rows) - columns.rows);
       }
+      gather_rows(band, picked, sample.with_rows({taken - std::ssize(picked), std::ssize(picked)}));
       columns.add(band);
     }
   }
+}
+
+Matrix read_widened(const WeightSource& source, const MatrixSpec& matrix, Range rows, Buffer& buffer) {
+  buffer.matrix(rows.count, matrix.cols);  // The buffer would lose the rows if it had to grow afterwards.
+  return widen_in_place(source.read_rows(matrix, rows, buffer), buffer);
 }
 
 }  // namespace tare

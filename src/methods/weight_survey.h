@@ -1,3 +1,4 @@
+// What the transforms need to know about the weights that read one input.
 #pragma once
 
 #include <vector>
@@ -7,7 +8,7 @@
 
 namespace tare {
 
-// The columns' statistics, and rows taken evenly from all the matrices.
+// Reads the matrices once, for the statistics of their columns and an evenly spaced sample of their rows.
 class WeightSurvey {
  public:
   WeightSurvey(const std::vector<const MatrixSpec*>& matrices, const WeightSource& source);
@@ -18,5 +19,8 @@ class WeightSurvey {
  private:
   Buffer memory_;
 };
+
+// Reads rows as F32. It widens them within `buffer`, and so needs no other memory.
+Matrix read_widened(const WeightSource& source, const MatrixSpec& matrix, Range rows, Buffer& buffer);
 
 }  // namespace tare

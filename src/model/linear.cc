@@ -31,7 +31,7 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
   if (const Scheme* scheme = source.scheme_of(matrix)) {
     LinearScales scales = source.read_scales(matrix);
     if (scheme->inputs) input_ = {*scheme->inputs, static_cast<float>(scales.input)};
-    before_ = std::move(scales.before);
+    before_ = std::move(scales.pre_quant_scale);
   }
   auto& [compact, packed, codes, staging, converted] = memory;
   const bool as_stored = compact && can_stay_as_stored(source, matrix);
@@ -41,7 +41,7 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
     if (band.count <= 0) continue;
     FloatRows weights;
     if (source.is_quantized(matrix)) {
-      source.read_codes(matrix, band, codes);
+      source.read_codes(matrix, band, codes, staging);
       weight_scale_ = static_cast<float>(codes.tensor_scale);
       weights = decode(codes, 1, compute, staging);
     } else {

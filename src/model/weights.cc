@@ -38,7 +38,7 @@ ConstMatrix Weights::floats(const MatrixSpec& matrix) {
   if (!added) return all;
   for (const Range band : matrix.bands()) {
     if (source_.is_quantized(matrix)) {
-      source_.read_codes(matrix, band, memory_.codes);
+      source_.read_codes(matrix, band, memory_.codes, memory_.staging);
       const auto scale = static_cast<float>(memory_.codes.tensor_scale);
       widen_into(decode(memory_.codes, scale, DType::kF32, memory_.staging), all.with_rows(band));
     } else {
@@ -46,7 +46,7 @@ ConstMatrix Weights::floats(const MatrixSpec& matrix) {
     }
   }
   if (source_.is_quantized(matrix)) {
-    if (const std::vector<float> before = source_.read_scales(matrix).before; !before.empty())
+    if (const std::vector<float> before = source_.read_scales(matrix).pre_quant_scale; !before.empty())
       scale_columns(all, before, all);
   }
   return all;

@@ -4,7 +4,8 @@
 #include <unordered_set>
 
 #include "base/strings.h"
-#include "transforms/rearranged_weights.h"
+#include "transforms/centering.h"
+#include "transforms/rotation.h"
 
 namespace tare {
 namespace {
@@ -13,7 +14,7 @@ void drop(Plan& plan, const Site& site, MethodSteps steps) {
   for (const MatrixSpec& linear : site.linears) plan.treatments.at(linear.module).method.steps &= ~steps;
 }
 
-// The steps that gain little are not worth a change to a matrix that is to stay as it is.
+// Drops the transforms that gain too little to justify changing a matrix that stays unquantized.
 void spare_floats(Plan& plan, const Inventory& inventory) {
   std::unordered_set<const Absorber*> read_as_floats;
   for (const Site& site : inventory.sites) {
@@ -22,9 +23,10 @@ void spare_floats(Plan& plan, const Inventory& inventory) {
   const Site* before = nullptr;
   for (const Site& site : inventory.sites) {
     if (const Treatment* own = plan.treatment_of(site); own != nullptr && site.absorber) {
-      const std::optional<MatrixSpec>& maker = site.absorber->linear;
-      // Latent attention's values come from floats in any case.
-      const bool made_as_floats = maker && plan.treatment_of(*maker) == nullptr && site.role != Role::kLatentAttention;
+      const std::optional<MatrixSpec>& producer = site.absorber->linear;
+      // Latent attention's values always come from an unquantized matrix.
+      const bool made_as_floats =
+          producer && plan.treatment_of(*producer) == nullptr && site.role != Role::kLatentAttention;
       if (made_as_floats || read_as_floats.contains(site.absorber.get())) {
         const bool mild = own->method.smoothing == Smoothing::kMild && !own->pre_scaled;
         drop(plan, site, kRotation | kCentering | (mild ? kSmoothing : 0));

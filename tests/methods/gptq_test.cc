@@ -2,8 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include <cstring>
 #include <numeric>
 
+#include "base/threads.h"
+#include "formats/weight_source.h"
 #include "kernels/algebra.h"
 #include "kernels/matmul.h"
 #include "methods/scale_search.h"
@@ -62,9 +65,9 @@ using Wanted = HessianAccumulator::Wanted;
 
 Dense solved(Dense& inputs, const Dense& weights, const WeightRounding& rounding, Wanted kind = Wanted::kNothing,
              Dense wanted = {0, 0}, DType compute = DType::kF32) {
-  HessianAccumulator demand(kind, weights.rows, weights.cols, compute);
-  demand.add(inputs.view(), wanted.view());
-  Solver solver(std::move(demand), rounding.format);
+  HessianAccumulator hessian(kind, weights.rows, weights.cols, compute);
+  hessian.add(inputs.view(), wanted.view());
+  Solver solver(std::move(hessian), rounding.format);
   QuantizedTensor codes;
   const SquaredSums sums = solver.encode(weights.as_floats(), 0, rounding, codes);
   Dense result = decoded(codes);
@@ -174,6 +177,79 @@ TEST(Solver, MakesUpForHalfOfWhatTheOutputsLackWithinItsReach) {
   }
   const Dense far = solved(inputs, weights, fine, Wanted::kOutputs, product(inputs, moved(missing, 20)));
   EXPECT_NEAR(std::sqrt(distance(far, weights) / distance(weights, {4, 32})), 0.03, 0.002);
+}
+
+// A large model's matrices are solved a band at a time, each band against its own rows of the cross-covariance.
+TEST(Solver, RepairsAndRoundsAMatrixThatCrossesABand) {
+  const MatrixSpec matrix{"tall", 65700, 64};
+  const std::vector<Range> bands = matrix.bands();
+  ASSERT_EQ(bands.size(), 2);
+  // The rows repeat, which keeps the reference cheap. The period divides neither a band nor a thread's share of one.
+  constexpr int64_t kPeriod = 9;
+  const auto repeated = [&](const Dense& few) {
+    Dense all{matrix.rows, few.cols};
+    for (const Range rows : cut(all.rows, kPeriod)) {
+      std::memcpy(&all.at(rows.first, 0), few.values.data(), rows.count * few.cols * sizeof(float));
+    }
+    return all;
+  };
+  // Each token has one input, so the Hessian is a multiple of the identity and the repair has a closed form.
+  Dense single{128, 64};
+  for (int64_t token = 0; token < single.rows; ++token) single.at(token, token % 64) = 1;
+  Dense correlated = correlated_inputs(200, 64);
+  Dense few{kPeriod, 64, normal_values(kPeriod * 64, 2)};
+  const std::vector<float> missing = normal_values(kPeriod * 64, 3, 0.2F);
+  Dense repaired = few;
+  Dense outputs{single.rows, matrix.rows};
+  for (int64_t i = 0; i < kPeriod * 64; ++i) {
+    const auto moved = static_cast<float>(few.values[i] + (0.5 * missing[i] / (1 + damping_for(single))));
+    repaired.values[i] = std::clamp(std::nearbyint(moved * 2), -8.0F, 7.0F) / 2;
+  }
+  for (int64_t token = 0; token < single.rows; ++token) {
+    Dense column{kPeriod, 1};
+    for (int64_t row = 0; row < kPeriod; ++row) {
+      column.values[row] = few.at(row, token % 64) + missing[(row * 64) + (token % 64)];
+    }
+    std::memcpy(&outputs.at(token, 0), repeated(column).values.data(), matrix.rows * sizeof(float));
+  }
+  const Dense weights = repeated(few);
+  const auto expect_solution = [&](Dense& inputs, Wanted kind, const Dense& expected, int threads) {
+    const ThreadLimit limit(threads);
+    const WeightRounding rounding{.format = {.element = kInt4}, .tensor_scale = 0.5};
+    HessianAccumulator hessian(kind, matrix.rows, matrix.cols, DType::kF32);
+    hessian.add(inputs.view(), outputs.view());
+    Solver solver(std::move(hessian), rounding.format);
+    Dense all = repeated(expected);
+    QuantizedTensor codes;
+    for (const Range band : bands) {
+      solver.encode(weights.as_floats().with_rows(band), band.first, rounding, codes);
+      EXPECT_TRUE(std::ranges::equal(decoded(codes).values, std::span(&all.at(band.first, 0), band.count * all.cols)))
+          << "from row " << band.first;
+    }
+  };
+  expect_solution(correlated, Wanted::kNothing, textbook_gptq(correlated, few, 0.5), 3);
+  expect_solution(single, Wanted::kOutputs, repaired, 1);
+}
+
+// A new element that is held in 4 or 8 bits is one declaration, and needs no change to the kernels or the methods.
+TEST(Solver, TakesElementsThatAreOnlyDeclared) {
+  constexpr Element kInt3{
+      .name = "INT3", .bits = 3, .storage_bits = 4, .largest = 3, .integer = true, .tuning = kCoarseTuning};
+  constexpr Element kE2M3{
+      .name = "E2M3", .bits = 6, .storage_bits = 8, .mantissa_bits = 3, .largest = 7.5, .tuning = kFineTuning};
+  Dense inputs = correlated_inputs(200, 64);
+  const Dense weights{16, 64, normal_values(1024, 2)};
+  const Dense exact = product(inputs, weights);
+  for (const auto& [format, usual] :
+       {std::pair(Format{.element = kInt3, .block = 32}, 0.21),
+        std::pair(Format{.element = kE2M3, .block = 32, .scale = DType::kF8E8M0}, 0.028)}) {
+    const WeightRounding rounding{.format = format, .candidates = all_candidates(format)};
+    QuantizedTensor plain;
+    encode(weights.as_floats(), rounding, plain);
+    EXPECT_NEAR(std::sqrt(distance(decoded(plain), weights) / distance(weights, {16, 64})), usual, 0.2 * usual);
+    EXPECT_LT(distance(product(inputs, solved(inputs, weights, rounding)), exact),
+              0.6 * distance(product(inputs, decoded(plain)), exact));
+  }
 }
 
 TEST(Solver, IsOfNoUseWithoutInputsButTakesASingleToken) {

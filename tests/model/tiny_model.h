@@ -53,7 +53,8 @@ class TinyModel final : public WeightSource {
     return {DType::kF32, out, stored.rows, stored.cols};
   }
   const Scheme* scheme_of(const MatrixSpec& /*matrix*/) const override { return nullptr; }
-  void read_codes(const MatrixSpec& matrix, Range /*rows*/, QuantizedTensor& /*codes*/) const override {
+  void read_codes(const MatrixSpec& matrix, Range /*rows*/, QuantizedTensor& /*codes*/,
+                  Buffer& /*scratch*/) const override {
     FAIL() << matrix.module << " is not quantized";
   }
   LinearScales read_scales(const MatrixSpec& /*matrix*/) const override { return {}; }

@@ -66,8 +66,8 @@ class Fit {
  public:
   Fit(const WeightedNode& linear, bool compensates, DType compute) : linear_(linear), matrix_(linear.matrix()) {
     for (int64_t group = 0; compensates && group < linear.groups; ++group) {
-      demands_.emplace_back(of_outputs() ? HessianAccumulator::Wanted::kOutputs : HessianAccumulator::Wanted::kInputs,
-                            height(), linear.columns(), compute);
+      hessians_.emplace_back(of_outputs() ? HessianAccumulator::Wanted::kOutputs : HessianAccumulator::Wanted::kInputs,
+                             height(), linear.columns(), compute);
     }
   }
 
@@ -75,7 +75,7 @@ class Fit {
     if (rows.own.shape != rows.source.shape) return;  // Rounding changed a size that the data decides.
     sources_.add(as_matrix(rows.source));
     owns_.add(as_matrix(rows.own));
-    if (demands_.empty()) return;
+    if (hessians_.empty()) return;
     waiting_sources_.insert(waiting_sources_.end(), rows.source.values().begin(), rows.source.values().end());
     waiting_owns_.insert(waiting_owns_.end(), rows.own.values().begin(), rows.own.values().end());
     if (std::ssize(waiting_owns_) >= kRowsAtOnce * rows.own.shape[1]) flush();
@@ -91,7 +91,7 @@ class Fit {
     Buffer decoded;
     std::vector<float> own_scales;
     for (int64_t group = 0; group < linear_.groups; ++group) {
-      Solver solver(std::move(demands_[group]), kInt8Rows);
+      Solver solver(std::move(hessians_[group]), kInt8Rows);
       if (!solver.is_usable() && linear_.groups == 1) return false;
       const WeightRounding rounding{.format = kInt8Rows, .candidates = all_candidates(kInt8Rows)};
       for (const Range band : cut(height(), 1024)) {
@@ -140,7 +140,7 @@ class Fit {
       } else {
         subtract_from(wanted, own);
       }
-      demands_[group].add(own, wanted);
+      hessians_[group].add(own, wanted);
     }
     waiting_sources_.clear();
     waiting_owns_.clear();
@@ -148,7 +148,7 @@ class Fit {
 
   const WeightedNode& linear_;
   Tensor matrix_;
-  std::vector<HessianAccumulator> demands_;
+  std::vector<HessianAccumulator> hessians_;
   Channels sources_;
   Channels owns_;
   std::vector<float> waiting_sources_;

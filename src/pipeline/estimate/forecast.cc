@@ -18,11 +18,11 @@ namespace {
 constexpr double kDiskBytesPerSecond = 1e9;
 constexpr double kCachedBytesPerSecond = 5e9;
 
-// The time of some products with the work around them, over their own.
+// Each factor turns the time of some matrix products into their time with the work around them.
 struct Overheads {
-  double forward;  // Norms, activations and attention, at the usual window of 512 tokens.
-  double sums;
-  double gram;  // Of the whole square's products.
+  double forward;  // It adds norms, activations and attention, at the usual window of 512 tokens.
+  double sums;     // It applies to accumulating the Hessian and the cross-covariance.
+  double gram;     // A symmetric Hessian takes this share of a full square's products.
 };
 
 // F32 products take twice as long, so the same work around them counts half. Their Gram matrix is an exact triangle.
@@ -30,12 +30,12 @@ Overheads overheads_of(DType compute) {
   return compute == DType::kBf16 ? Overheads{1.3, 1.2, 0.6} : Overheads{1.15, 1.1, 0.5};
 }
 
-// Seconds per weight.
+// Each rate is in seconds per weight.
 struct Rates {
   double product_per_token;
   double loading;
   double rounding;
-  double wide_product;  // Per token too, in F32.
+  double wide_product;  // This is product_per_token in F32.
 };
 
 Rates measure_rates(const Plan& plan, DType compute) {
@@ -85,7 +85,8 @@ Rates measure_rates(const Plan& plan, DType compute) {
           best_seconds(kRuns, multiply_wide) / kWeights / kRoundedRows};
 }
 
-// Per token: the quantized model's own pass and the sums. Only a mixture's branch is also run again for its sites.
+// Counts GPTQ's products per token: the quantized stream's pass, and the Hessians. Only an MoE branch is run again for
+// its sites.
 double solving_products(const Step& step, const Plan& plan, const Overheads& overheads) {
   const double passes = step.experts != nullptr ? 2.4 : 1.1;
   double products = passes * overheads.forward * static_cast<double>(step.per_token());
@@ -93,7 +94,7 @@ double solving_products(const Step& step, const Plan& plan, const Overheads& ove
     if (!plan.takes(site, kSolver)) continue;
     const auto inputs = static_cast<double>(site.linears[0].cols);
     const auto outputs = static_cast<double>(outputs_of(site));
-    double share = 1;  // Of the tokens.
+    double share = 1;  // This share of the tokens reaches the site.
     if (site.role == Role::kExpert && step.experts != nullptr) {
       share = static_cast<double>(step.experts->routing.chosen) /
               static_cast<double>(site.linears[0].stacked > 0 ? 1 : step.experts->count);
@@ -103,9 +104,9 @@ double solving_products(const Step& step, const Plan& plan, const Overheads& ove
   return products;
 }
 
-// Whatever the number of tokens, in F32: the factor, the repair, the feedback and the search for scales.
+// Counts the F32 products that do not depend on the tokens: the Cholesky factor, the repair and solve_rows.
 double factoring_products(const Step& step, const Plan& plan) {
-  constexpr double kPerWeight = 2000;  // As many F32 products as the search and the copies take.
+  constexpr double kPerWeight = 2000;  // The scale search and the copies take as long as this many F32 products.
   double products = 0;
   for (const Site& site : step.parts.sites) {
     if (!plan.takes(site, kSolver)) continue;
@@ -134,7 +135,7 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
                (static_cast<double>(element_count(decision.tensor.shape)) * rates.rounding);
   }
   if (workload.tokens == 0) return seconds;
-  const bool solves = plan.solves();  // It looks at every linear.
+  const bool solves = plan.solves();  // The call looks at every linear.
   for (const Step& step : steps_of(source.model)) {
     seconds += static_cast<double>(step.stored) * rates.loading;
     seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
@@ -153,7 +154,7 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
 double measuring_products(const Checkpoint& source, int64_t tokens, DType compute) {
   constexpr double kLoading = 100;        // Reading, decoding and packing a weight take as long as so many tokens.
   constexpr double kInputRounding = 1.1;  // One of the two models may round its inputs.
-  constexpr double kWideHead = 2.5;       // F32 products over BF16 ones.
+  constexpr double kWideHead = 2.5;       // F32 products take this many times as long as BF16 ones.
   const MatrixSpec head = source.model.head();
   const double slowness = head_compute(*source.weights, head, compute) == compute ? 1 : kWideHead;
   auto stored = static_cast<double>(head.rows * head.cols);
@@ -169,9 +170,9 @@ int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t ca
   constexpr double kShare = 0.1;
   constexpr double kRounding = 500;  // Loading, rounding and writing a weight take as long as so many tokens.
   constexpr double kFewest = 32;
-  constexpr double kMost = 16384;  // As many as `eval` takes by default.
+  constexpr double kMost = 16384;  // `eval` takes this many by default.
   const Overheads overheads = overheads_of(compute);
-  const bool solves = plan.solves();  // It looks at every linear.
+  const bool solves = plan.solves();  // The call looks at every linear.
   double job = 0;
   for (const Step& step : steps_of(source.model)) {
     const double solving = solves ? solving_products(step, plan, overheads) / overheads.forward : 0;

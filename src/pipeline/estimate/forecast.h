@@ -1,3 +1,4 @@
+// Estimates how long a job will take, before it starts.
 #pragma once
 
 #include "pipeline/run/steps.h"
@@ -8,18 +9,17 @@ namespace tare {
 struct OtherWork {
   int64_t output_bytes = 0;
   int64_t spilled_bytes = 0;
-  double products = 0;  // Weights times tokens, in passes before the calibration.
+  double products = 0;  // It counts weights times tokens, for any passes before the calibration.
 };
 
-// How long a job will take here. It times this machine's products and rounding for a moment, and assumes the speed
-// of an ordinary SSD.
+// Times this machine's products and rounding for a moment, and assumes the speed of an ordinary SSD.
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
                         const OtherWork& other);
 
-// What it takes to measure a job's output against its source on so many tokens, in weights times tokens.
+// Returns the cost of measuring a job's output against its source on so many tokens, in weights times tokens.
 double measuring_products(const Checkpoint& source, int64_t tokens, DType compute);
-// The tokens that make this about a tenth of a job which calibrates on `calibrated`. It counts products and times
-// nothing, so that the same job is always measured on the same text.
+// Returns how many tokens can be measured for about a tenth of the cost of a job that calibrates on `calibrated`. It
+// counts products and times nothing, so that the same job is always measured on the same text.
 int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute);
 
 }  // namespace tare

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kFloat = sizeof(float);
 
-// An upper bound, in F32 values, for what a branch keeps beside its weights.
+// Bounds what a branch keeps beside its weights, in F32 values.
 int64_t scratch_values(const Step& step, int64_t longest_batch) {
   int64_t values = 4 * longest_batch * step.scope.width;
   for (const Site& site : step.parts.sites) {
@@ -41,12 +41,12 @@ int64_t running_memory(const Model& model, const Workload& workload, DType compu
   return (weights * dtype_bytes(compute) * 33 / 32) + (scratch * kFloat * 3 / 2) + routing;
 }
 
-// For one pass through the model.
+// Bounds the memory of one pass through the model.
 int64_t pass_memory(const Checkpoint& checkpoint, const Workload& workload, DType compute) {
   int64_t band = 0;
   for (const Site& site : checkpoint.inventory.sites) {
     for (const MatrixSpec& linear : site.linears) {
-      // A band is read, turned, converted and encoded; running and rounding each have their own copy of it.
+      // A band is read, transposed, converted and encoded; running and rounding each have their own copy of it.
       const TensorInfo* tensor = checkpoint.weights->find(linear.weight_name());
       if (tensor == nullptr || tensor->shape != linear.stored_shape()) continue;  // `verify` goes on past faults.
       const int64_t element = dtype_bytes(tensor->dtype);
@@ -70,7 +70,7 @@ int64_t generated_code(const Model& model, const Workload& workload) {
 
 // The tokenizer is parsed and the text is cut before the model runs, and their memory is then given back.
 int64_t tokenizing_memory(const Model& model, const Workload& workload) {
-  constexpr int64_t kPerTokenOfVocabulary = 900;  // With two merges for each, as Llama 3 and Gemma have.
+  constexpr int64_t kPerTokenOfVocabulary = 900;  // This allows two merges for each, as Llama 3 and Gemma have.
   constexpr int64_t kPerToken = 320;              // BPE may take the whole text as one word.
   return workload.tokens > 0 ? (kPerTokenOfVocabulary * model.vocabulary) + (kPerToken * workload.tokens) : 0;
 }
@@ -86,12 +86,12 @@ int64_t stored_tensor_memory(const Checkpoint& checkpoint) {
 
 // Adds what a job holds once, however many passes it has at a time.
 int64_t with_overheads(int64_t bytes, const Checkpoint& checkpoint, const Workload& workload) {
-  constexpr int64_t kPerToken = 48;  // Its id, in a few copies, and its share of a short window's vectors.
+  constexpr int64_t kPerToken = 48;  // It covers a few copies of its id, and its share of a short window's vectors.
   return stored_tensor_memory(checkpoint) + (kPerToken * workload.tokens) +
          std::max(bytes + generated_code(checkpoint.model, workload), tokenizing_memory(checkpoint.model, workload));
 }
 
-// Beside the leader: two probes of the branch, its codes, and one site's sums.
+// Bounds what GPTQ adds to the source model's pass: two more passes over the branch, its codes and one site's Hessian.
 int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Workload& workload, DType compute) {
   int64_t most = 0;
   for (const Step& step : steps_of(checkpoint.model)) {
@@ -101,7 +101,7 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
       const int64_t outputs = outputs_of(site);
       const int64_t wanted = site.split == Split::kInputs ? outputs : std::min(outputs, inputs);
       const int64_t rows = kFloat * workload.longest_batch * ((3 * inputs) + wanted);
-      // Ranks hold an expert each, also as they exchange them, and their own one's sums while they add up another's.
+      // A rank holds every rank's expert during the exchange, and its own Hessian while it adds to another's.
       const bool shared = world().count() > 1 && site.role == Role::kExpert;
       const int64_t codes = (step.common + (step.per_expert * (shared ? 2 * world().count() : 1))) * 9 / 8;
       most = std::max(most, ((shared ? 2 : 1) * HessianAccumulator::memory(wanted, inputs, workload.longest_batch)) +
@@ -111,15 +111,15 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
   return most + (2 * pass_memory(checkpoint, workload, compute));
 }
 
-// A matrix whose rows are turned or reordered is held whole.
+// A matrix whose rows are rotated or reordered is held whole.
 int64_t rearranging_memory(const Checkpoint& checkpoint, const Plan& plan) {
   int64_t most = 0;
   const Site* before = nullptr;
   for (const Site& site : checkpoint.inventory.sites) {
-    const MatrixSpec* maker = nullptr;
-    if (plan.takes(site, kRotation) && site.absorber->linear) maker = &*site.absorber->linear;
-    if (plan.takes(site, kChannelOrder) && before != nullptr) maker = before->linears.data();
-    if (maker != nullptr) most = std::max(most, maker->rows * maker->cols);
+    const MatrixSpec* producer = nullptr;
+    if (plan.takes(site, kRotation) && site.absorber->linear) producer = &*site.absorber->linear;
+    if (plan.takes(site, kChannelOrder) && before != nullptr) producer = before->linears.data();
+    if (producer != nullptr) most = std::max(most, producer->rows * producer->cols);
     before = &site;
   }
   return most * kFloat;

@@ -78,7 +78,7 @@ class CalibrationStream::HessianBuilder {
   }
 
   void pre_scale(Matrix inputs) const {
-    if (!scales_.before.empty()) scale_columns(inputs, scales_.before, inputs);
+    if (!scales_.pre_quant_scale.empty()) scale_columns(inputs, scales_.pre_quant_scale, inputs);
   }
 
   Matrix missing_from(ConstMatrix stream, ConstMatrix wanted_stream) {
@@ -137,7 +137,7 @@ void CalibrationStream::start(const Step& step) {
   source_before_.copy_from(reference_.store(), 0, 0, reference_.batches().size());
 }
 
-HessianAccumulator CalibrationStream::demand_of(const Site& site) {
+HessianAccumulator CalibrationStream::hessian_of(const Site& site) {
   HessianBuilder builder(*this, site, 0);
   // The shortcut in advance_common() would leave out what the branch writes to the side channels.
   if (step_->ends_with(site) && checkpoint_.model.side_width == 0) last_site_ = &site;
@@ -160,7 +160,7 @@ HessianAccumulator CalibrationStream::demand_of(const Site& site) {
 }
 
 // The target is what the source's expert makes of the same tokens, even of one that the source routes elsewhere.
-HessianAccumulator CalibrationStream::demand_of(const Site& site, int64_t expert) {
+HessianAccumulator CalibrationStream::hessian_of(const Site& site, int64_t expert) {
   HessianBuilder builder(*this, site, expert);
   const ExpertsPass& routed = loop_.experts();
   const ActivationStore* after = weighs_tokens(plan_, site) ? &reference_.store() : nullptr;

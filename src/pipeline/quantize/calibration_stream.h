@@ -20,8 +20,8 @@ class CalibrationStream final : public QuantizedStream {
   ActivationStore& store() { return loop_.store(); }
 
   void start(const Step& step) override;
-  HessianAccumulator demand_of(const Site& site) override;
-  HessianAccumulator demand_of(const Site& site, int64_t expert) override;
+  HessianAccumulator hessian_of(const Site& site) override;
+  HessianAccumulator hessian_of(const Site& site, int64_t expert) override;
 
   int64_t spilled_bytes() const {
     return loop_.spilled_bytes() + source_before_.spilled_bytes() + last_inputs_.spilled_bytes();

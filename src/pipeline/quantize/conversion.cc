@@ -38,14 +38,16 @@ Needs scan_needs(const PackedSet& packed) {
 }
 
 bool has_pre_scale(const PackedLinear& linear) {
-  return std::ranges::any_of(linear.read_scales().before, [](float factor) { return factor != 1; });
+  return std::ranges::any_of(linear.read_scales().pre_quant_scale, [](float factor) { return factor != 1; });
 }
 
-class Carrier {
+// Passes codes on unchanged, and converts their scales to the types of the new layout.
+class Converter {
  public:
-  Carrier(const Plan& plan, const Layout& layout, const ResultSink& sink) : plan_(plan), layout_(layout), sink_(sink) {}
+  Converter(const Plan& plan, const Layout& layout, const ResultSink& sink)
+      : plan_(plan), layout_(layout), sink_(sink) {}
 
-  // Of the largest change since the last call.
+  // The record holds the largest change to a scale since the last call.
   RoundingRecord take_record() {
     const ScaleChange change = std::exchange(change_, {});
     return change.relative > 0 ? RoundingRecord{.errors = {{change.module, change.relative}}} : RoundingRecord();
@@ -59,10 +61,10 @@ class Carrier {
     for (const Range rows : matrix.bands()) {
       linear.read_codes(rows, codes_);
       widen_scales(codes_.format.scale, codes_.scales.bytes(), scales_);
-      for (const float scale : scales_) top = std::max(top, std::abs(scale));
-      if (format.block == 0) note(format.scale, {static_cast<float>(codes_.tensor_scale)}, matrix.module);
+      top = std::max(top, amax(as_rows(scales_.data(), 1, std::ssize(scales_))));
+      if (format.block == 0) check_scales(format.scale, {static_cast<float>(codes_.tensor_scale)}, matrix.module);
       if (format.block != 0 && format.scale != codes_.format.scale) {
-        note(format.scale, scales_, matrix.module);
+        check_scales(format.scale, scales_, matrix.module);
         const FloatRows stored = convert(as_rows(scales_.data(), 1, std::ssize(scales_)), format.scale, converted_);
         std::ranges::copy(stored.bytes(), codes_.scales.resize(std::ssize(stored.bytes())).begin());
       }
@@ -79,25 +81,26 @@ class Carrier {
     const MatrixSpec& matrix = linear.matrix;
     LinearScales scales = linear.read_scales();
     if (scales.weight_peak == 0) scales.weight_peak = group_peak;
-    for (const Part& part :
-         layout_.parts({matrix, *plan_.treatment_of(matrix)->scheme, plan_.float_type, !scales.before.empty()})) {
+    for (const Part& part : layout_.parts(
+             {matrix, *plan_.treatment_of(matrix)->scheme, plan_.float_type, !scales.pre_quant_scale.empty()})) {
       if (part.reciprocal || part.optional) continue;
       if (part.content == Content::kInputScale) {
-        note(part.tensor.dtype, {static_cast<float>(scales.input)}, matrix.module);
+        check_scales(part.tensor.dtype, {static_cast<float>(scales.input)}, matrix.module);
       }
-      if (part.content == Content::kPreScale) note(part.tensor.dtype, scales.before, matrix.module);
+      if (part.content == Content::kPreScale) check_scales(part.tensor.dtype, scales.pre_quant_scale, matrix.module);
     }
     sink_({.linear_scales = {{&matrix, std::move(scales)}}});
   }
 
   void carry_cache(const CacheSpec& cache, const CacheRounding& rounding) {
-    note(layout_.cache_scales(cache, plan_.float_type)[0].dtype, {rounding.keys.scale, rounding.values.scale},
-         parent_of(cache.keys));
+    check_scales(layout_.cache_scales(cache, plan_.float_type)[0].dtype, {rounding.keys.scale, rounding.values.scale},
+                 parent_of(cache.keys));
     sink_({.cache_scales = {{&cache, rounding.keys.scale, rounding.values.scale}}});
   }
 
  private:
-  void note(DType dtype, const std::vector<float>& scales, const std::string& module) {
+  // Records how much the scales change when they are stored as `dtype`, and refuses any that it cannot hold.
+  void check_scales(DType dtype, const std::vector<float>& scales, const std::string& module) {
     std::vector<float> rounded = scales;
     round_to(dtype, rounded);
     for (size_t i = 0; i < scales.size(); ++i) {
@@ -128,7 +131,7 @@ std::unordered_map<std::string_view, const Site*> sites_by_module(const Inventor
   return sites;
 }
 
-// Those that the plan keeps: one that the model does not use has been dropped.
+// Only the linears in the plan are listed, since it drops any that the model does not use.
 std::vector<std::vector<const PackedLinear*>> linears_by_layer(const Plan& plan, const StoredWeights& weights) {
   std::map<int64_t, std::vector<const PackedLinear*>> numbered;
   for (const Decision& decision : plan.decisions) {
@@ -189,23 +192,23 @@ ScaleChange carry_codes(const Plan& plan, const Checkpoint& source, const Layout
     if (layer < resume.layers()) done = total;
   }
   Progress progress(progress_sink, "converting", total, done);
-  Carrier carrier(plan, layout, sink);
+  Converter converter(plan, layout, sink);
   for (int64_t layer = resume.layers(); layer < std::ssize(layers); ++layer) {
     std::unordered_map<std::string, float> peaks;
     for (const PackedLinear* linear : layers[layer]) {
       float& peak = peaks[group_of(*linear)];
-      peak = std::max(peak, carrier.carry_weights(*linear));
+      peak = std::max(peak, converter.carry_weights(*linear));
       progress.advance(bytes_of(linear));
     }
-    for (const PackedLinear* linear : layers[layer]) carrier.carry_scales(*linear, peaks[group_of(*linear)]);
-    if (layer + 1 < std::ssize(layers)) resume.save(carrier.take_record(), layer + 1);
+    for (const PackedLinear* linear : layers[layer]) converter.carry_scales(*linear, peaks[group_of(*linear)]);
+    if (layer + 1 < std::ssize(layers)) resume.save(converter.take_record(), layer + 1);
   }
   for (const CacheSpec& cache : plan.caches) {
     if (const std::optional<CacheRounding> rounding = weights.cache_rounding(cache)) {
-      carrier.carry_cache(cache, *rounding);
+      converter.carry_cache(cache, *rounding);
     }
   }
-  resume.settle(carrier.take_record());
+  resume.settle(converter.take_record());
   progress.finish();
   const std::vector<LayerError>& changes = resume.record().errors;
   const auto largest = std::ranges::max_element(changes, {}, &LayerError::second);

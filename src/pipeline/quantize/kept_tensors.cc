@@ -45,18 +45,18 @@ void copy_kept_tensor(const Decision& decision, const WeightSource& source, Buff
 void keep_values(const Decision& decision, int64_t first, FloatRows values, const ResultSink& sink) {
   const int64_t element = dtype_bytes(decision.tensor.dtype);
   Buffer converted;
-  Buffer turned;
+  Buffer transposed;
   std::span<const std::byte> bytes = in_kept_type(decision.tensor, values, converted).bytes();
   if (decision.matrix && decision.matrix->transposed) {
-    transpose(bytes.data(), values.rows, values.cols, element, turned.resize(std::ssize(bytes)).data());
-    bytes = turned.bytes();
+    transpose(bytes.data(), values.rows, values.cols, element, transposed.resize(std::ssize(bytes)).data());
+    bytes = transposed.bytes();
   }
   sink({.kept = {{&decision.tensor, first * element, bytes}}});
 }
 
 void copy_kept_tensors(const Plan& plan, const WeightSource& source, const std::unordered_set<std::string>& held_back,
                        const ResultSink& sink, Resume& resume, const ProgressSink& progress_sink) {
-  constexpr int64_t kBetweenSaves = kGiB;  // For each rank.
+  constexpr int64_t kBetweenSaves = kGiB;  // Each rank copies this much between saves.
   std::vector<const Decision*> copied;
   std::vector<int64_t> sizes;
   for (const Decision& decision : plan.decisions) {

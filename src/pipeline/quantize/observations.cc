@@ -80,21 +80,21 @@ void Observations::merge_ranks() {
   for (const auto& [module, counts] : routed_) own.put(module, counts);
   clear();
   world().visit_each(own.bytes(), [&](std::string bytes) {
-    Message parcel(std::move(bytes));
+    Message message(std::move(bytes));
     size_t count = 0;
     std::string name;
-    for (parcel.take(count); count > 0; --count) {
+    for (message.take(count); count > 0; --count) {
       Seen theirs;
-      parcel.take(name);
-      with_members(theirs, [&](auto&... members) { parcel.take(members...); });
+      message.take(name);
+      with_members(theirs, [&](auto&... members) { message.take(members...); });
       Seen& seen = seen_[name];
       seen.peak.merge(theirs.peak);
       seen.channels.merge(theirs.channels);
       seen.gram.block = theirs.gram.block;
       seen.gram.merge(theirs.gram);
     }
-    for (std::vector<int64_t> counts; !parcel.is_empty();) {
-      parcel.take(name, counts);
+    for (std::vector<int64_t> counts; !message.is_empty();) {
+      message.take(name, counts);
       for (int64_t expert = 0; expert < std::ssize(counts); ++expert) see_routed(name, expert, counts[expert]);
     }
   });

@@ -27,12 +27,12 @@ class QuantizedStream {
   // Call this after it, with the branch's weights as they are to be rounded.
   void follow(const WeightSource& floats);
   // The site's own scales, and the results of the sites before it, must have been taken.
-  virtual HessianAccumulator demand_of(const Site& site) = 0;
+  virtual HessianAccumulator hessian_of(const Site& site) = 0;
   void take(const LayerResult& result) { rounded_->take(result); }
   // Runs everything in the branch but its routed experts, once that is rounded.
   void advance();
   // The routed experts then follow in the same way.
-  virtual HessianAccumulator demand_of(const Site& site, int64_t expert) = 0;
+  virtual HessianAccumulator hessian_of(const Site& site, int64_t expert) = 0;
   void advance(Range experts);
 
  protected:

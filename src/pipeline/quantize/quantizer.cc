@@ -1,11 +1,10 @@
 #include "pipeline/quantize/quantizer.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/ranks.h"
-#include "methods/smoothing.h"
-#include "methods/weight_survey.h"
+#include "model/weights.h"
+#include "pipeline/quantize/branch_transforms.h"
 #include "pipeline/quantize/kept_tensors.h"
 #include "pipeline/quantize/quantizer_job.h"
 
@@ -26,45 +25,10 @@ Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink)
 
 void Quantizer::start(const Inventory& parts) {
   rearranged_.restore();
-  for (const Site& site : parts.sites) {
-    if (plan_.takes(site, kRotation)) rearranged_.rotate(site);
-  }
+  rotate_branch(plan_, parts, rearranged_);
 }
 
-void Quantizer::center_inputs(const Inventory& parts) {
-  for (const Site& site : parts.sites) {
-    if (!plan_.takes(site, kCentering)) continue;
-    Seen& seen = observations_.input(site);
-    if (seen.top({}, site.linears[0].module) == 0) continue;
-    const Absorber& maker = *site.absorber;
-    const int64_t width = site.linears[0].cols;
-    std::vector<float> means(width / maker.repeats);
-    for (int64_t i = 0; i < width; ++i) {
-      means[maker.source_of(i)] +=
-          static_cast<float>(seen.channels.values[i] / static_cast<double>(seen.channels.rows * maker.repeats));
-    }
-    rearranged_.shift(site, means);
-    std::vector<float> taken(width);
-    for (int64_t i = 0; i < width; ++i) taken[i] = means[maker.source_of(i)];
-    seen.channels.subtract(taken);
-    if (!maker.cache.empty()) observations_.values({.values = maker.cache}).channels.subtract(means);
-  }
-}
-
-void Quantizer::order_channels(const Inventory& parts) {
-  for (size_t i = 1; i < parts.sites.size(); ++i) {
-    const Site& site = parts.sites[i];
-    if (!plan_.takes(site, kChannelOrder)) continue;
-    Seen& seen = observations_.input(site);
-    if (seen.top({}, site.linears[0].module) == 0) continue;
-    const std::vector<int64_t> order =
-        choose_order(seen.channels, WeightSurvey({site.linears.data()}, rearranged_).columns);
-    rearranged_.reorder(parts.sites[i - 1], site, order);
-    seen.channels.reorder(order);
-  }
-}
-
-void Quantizer::keep_transformed(const Inventory& parts, const SmoothedBranch& weights) {
+void Quantizer::keep_transformed(const Inventory& parts, const SmoothedWeights& weights) {
   for (const Parameter& parameter : parts.parameters) {
     const auto own = own_floats_.find(parameter.name);
     if (own == own_floats_.end()) continue;
@@ -81,7 +45,7 @@ void Quantizer::keep_transformed(const Inventory& parts, const SmoothedBranch& w
   }
 }
 
-LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedBranch& weights) {
+LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedWeights& weights) {
   LayerResult result;
   for (const CacheSpec& cache : parts.caches) {
     if (plan_.caches.empty() || !cache.has_scales) continue;
@@ -93,26 +57,24 @@ LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedBranch
   return result;
 }
 
-void Quantizer::transform(const Inventory& parts, QuantizedStream* follower, const std::function<void(Job&)>& round) {
-  center_inputs(parts);
-  order_channels(parts);
-  const SmoothedBranch weights(plan_, parts, rearranged_, observations_);
+void Quantizer::transform(const Inventory& parts, QuantizedStream* stream, const std::function<void(Job&)>& round) {
+  const SmoothedWeights weights = transform_branch(plan_, parts, observations_, rearranged_);
   const LayerResult caches = cache_scales(parts, weights);
   if (world().leads()) {
     keep_transformed(parts, weights);
     sink_(caches);
   }
-  if (follower != nullptr) {
-    follower->follow(weights);
-    follower->take(caches);
+  if (stream != nullptr) {
+    stream->follow(weights);
+    stream->take(caches);
   }
-  Job job(*this, parts, weights, follower);
+  Job job(*this, parts, weights, stream);
   round(job);
 }
 
-void Quantizer::finish(const Inventory& parts, QuantizedStream* follower) {
+void Quantizer::finish(const Inventory& parts, QuantizedStream* stream) {
   observations_.merge_ranks();
-  transform(parts, follower, [&](Job& job) { follower != nullptr ? job.round_in_step(parts) : job.round_plainly(); });
+  transform(parts, stream, [&](Job& job) { stream != nullptr ? job.round_in_order(parts) : job.round_to_nearest(); });
   for (const ExpertGroup& group : parts.expert_groups) {
     if (std::vector<int64_t> tokens = observations_.routed(group); !tokens.empty() && world().leads()) {
       record_.expert_tokens.emplace_back(group.module, std::move(tokens));

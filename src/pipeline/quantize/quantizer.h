@@ -1,3 +1,4 @@
+// Carries out a plan one branch at a time: transforms the branch, rounds it, and passes the results to a sink.
 #pragma once
 
 #include <string>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "pipeline/quantize/observations.h"
 #include "pipeline/quantize/quantized_stream.h"
 #include "pipeline/quantize/site_rounder.h"
 #include "pipeline/resume/resume.h"
@@ -14,37 +16,35 @@
 
 namespace tare {
 
-// A Hessian from fewer says too little.
+// A site that saw fewer calibration tokens is rounded to nearest, since its Hessian says too little.
 inline constexpr int64_t kFewestTokens = 32;
 
-// Carries a plan out: once a branch has been observed, transforms it, rounds it and hands the results on.
-// Of several ranks, each hands on a part, and records only that.
+// With several ranks, each passes on a part of the results, and records only that part.
 class Quantizer {
  public:
   Quantizer(const Plan& plan, const Subject& subject, ResultSink sink);
 
-  // Before a branch is run on weights() and observed.
+  // Call this first, then run the branch on weights() with observer(), and then call finish().
   void start(const Inventory& parts);
   const WeightSource& weights() const { return rearranged_; }
   Observer& observer() { return observations_; }
-  // A scale for which nothing was seen is 1. Nothing is solved without a follower, which is taken past the branch.
-  void finish(const Inventory& parts, QuantizedStream* follower);
-  // For a model that is not run. It leaves out what `resume` has recorded, and saves between layers.
+  // GPTQ needs `stream`, which is then advanced past the branch. If it is null, weights are rounded to nearest. A scale
+  // whose activations were never seen is 1.
+  void finish(const Inventory& parts, QuantizedStream* stream);
+  // Quantizes a whole model without running it. It skips what `resume` has recorded, and saves between layers.
   void round_without_data(const Inventory& model, Resume& resume, const ProgressSink& progress);
 
-  // The tensors that its steps may change. It hands on those among them that stay floats too.
+  // Returns the tensors that its transforms may change. It passes these to the sink even if they stay floats.
   const std::unordered_set<std::string>& own_tensors() const { return own_tensors_; }
-  // Since the last call.
+  // Returns what was recorded since the last call.
   RoundingRecord take_record() { return std::exchange(record_, {}); }
 
  private:
   class Job;
 
-  void transform(const Inventory& parts, QuantizedStream* follower, const std::function<void(Job&)>& round);
-  void center_inputs(const Inventory& parts);
-  void order_channels(const Inventory& parts);
-  void keep_transformed(const Inventory& parts, const SmoothedBranch& weights);
-  LayerResult cache_scales(const Inventory& parts, const SmoothedBranch& weights);
+  void transform(const Inventory& parts, QuantizedStream* stream, const std::function<void(Job&)>& round);
+  void keep_transformed(const Inventory& parts, const SmoothedWeights& weights);
+  LayerResult cache_scales(const Inventory& parts, const SmoothedWeights& weights);
 
   const Plan& plan_;
   RearrangedWeights rearranged_;

@@ -18,19 +18,20 @@ std::string input_scale_name(const Site& site) {
   return site.unit() + (site.split == Split::kInputs ? ".down" : ".up");
 }
 
-// By its name, since an inferred site has nothing else.
+// The layer is read from the name, since an inferred site has nothing else.
 int64_t layer_of(const Site& site) { return NamePattern(site.unit()).layer; }
 
 }  // namespace
 
-Quantizer::Job::Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights,
-                    QuantizedStream* follower)
-    : own_(quantizer), plan_(quantizer.plan_), weights_(weights), follower_(follower) {
+Quantizer::Job::Job(Quantizer& quantizer, const Inventory& parts, const SmoothedWeights& weights,
+                    QuantizedStream* stream)
+    : quantizer_(quantizer), plan_(quantizer.plan_), weights_(weights), stream_(stream) {
   for (const Site& site : parts.sites) {
     if (!plan_.rounds || plan_.treatment_of(site) == nullptr) continue;
     sites_.push_back(&site);
     float& peak = input_peaks_[input_scale_name(site)];
-    peak = std::max(peak, own_.observations_.input(site).top(weights.input_divisors(site), site.linears[0].module));
+    peak =
+        std::max(peak, quantizer_.observations_.input(site).top(weights.input_divisors(site), site.linears[0].module));
   }
 }
 
@@ -38,39 +39,40 @@ LinearScales Quantizer::Job::scales_of(const Site& site) {
   const std::optional<Format>& inputs = plan_.treatment_of(site)->scheme->inputs;
   return {
       .input = inputs && inputs->tensor_scale ? scale_for(input_peaks_[input_scale_name(site)], inputs->largest()) : 1,
-      .before = weights_.pre_scale(site)};
+      .pre_quant_scale = weights_.pre_quant_scale(site)};
 }
 
-Quantizer::Job::Task Quantizer::Job::begin(const Site& site, bool writes, Message* parcel) {
-  const auto sink = [this, &site, writes, parcel](const LayerResult& result) {
-    if (writes) own_.sink_(result);
-    if (follower_ != nullptr) follower_->take(result);
-    if (parcel != nullptr) pack_result(site, result, *parcel);
+Quantizer::Job::Task Quantizer::Job::begin(const Site& site, bool writes, Message* message) {
+  const auto sink = [this, &site, writes, message](const LayerResult& result) {
+    if (writes) quantizer_.sink_(result);
+    if (stream_ != nullptr) stream_->take(result);
+    if (message != nullptr) pack_result(site, result, *message);
   };
   Task task{site, writes, sink,
-            SiteRounder(site, *plan_.treatment_of(site), weights_, own_.observations_.input(site).gram, own_.memory_)};
+            SiteRounder(site, *plan_.treatment_of(site), weights_, quantizer_.observations_.input(site).gram,
+                        quantizer_.memory_)};
   LinearScales scales = scales_of(site);
   scales.weight_peak = task.rounder.peak();
   for (const MatrixSpec& matrix : site.linears) sink({.linear_scales = {{&matrix, scales}}});
   return task;
 }
 
-std::optional<HessianAccumulator> Quantizer::Job::demand_of(const Site& site, int64_t expert, int64_t receiver) {
+std::optional<HessianAccumulator> Quantizer::Job::hessian_of(const Site& site, int64_t expert, int64_t receiver) {
   if (!plan_.takes(site, kSolver)) return std::nullopt;
-  HessianAccumulator demand =
-      site.role == Role::kExpert ? follower_->demand_of(site, expert) : follower_->demand_of(site);
-  demand.sum_over_ranks(receiver);
-  return demand;
+  HessianAccumulator hessian =
+      site.role == Role::kExpert ? stream_->hessian_of(site, expert) : stream_->hessian_of(site);
+  hessian.sum_over_ranks(receiver);
+  return hessian;
 }
 
-void Quantizer::Job::round(Task& task, int64_t expert, std::optional<HessianAccumulator> demand) {
-  if (demand) {
-    const bool few = demand->tokens() < kFewestTokens;
+void Quantizer::Job::round(Task& task, int64_t expert, std::optional<HessianAccumulator> hessian) {
+  if (hessian) {
+    const bool few = hessian->tokens() < kFewestTokens;
     if (!few) {
-      Solver solver(std::move(*demand), plan_.treatment_of(task.site)->scheme->weights);
+      Solver solver(std::move(*hessian), plan_.treatment_of(task.site)->scheme->weights);
       if (solver.is_usable()) return task.rounder.round(expert, &solver, task.sink);
     }
-    Fallbacks& fallbacks = own_.record_.fallbacks;
+    Fallbacks& fallbacks = quantizer_.record_.fallbacks;
     for (const MatrixSpec& linear : task.site.linears) {
       const std::string name = linear.stacked > 0 ? fmt::format("{}.{}", linear.module, expert) : linear.module;
       if (task.writes) (few ? fallbacks.few_tokens : fallbacks.singular).push_back(name);
@@ -80,10 +82,10 @@ void Quantizer::Job::round(Task& task, int64_t expert, std::optional<HessianAccu
 }
 
 void Quantizer::Job::end(const Task& task) {
-  if (task.writes) task.rounder.add_errors(own_.record_.errors);
+  if (task.writes) task.rounder.add_errors(quantizer_.record_.errors);
 }
 
-void Quantizer::Job::round_plainly(std::span<const Site* const> sites, Progress* progress) {
+void Quantizer::Job::round_to_nearest(std::span<const Site* const> sites, Progress* progress) {
   std::vector<int64_t> costs(sites.size());
   std::ranges::transform(sites, costs.begin(), &Site::weight_count);
   const std::vector<bool> own = world().deal(costs);
@@ -112,21 +114,21 @@ void Quantizer::Job::round_by_layers(Resume& resume, const ProgressSink& sink) {
   for (auto first = sites_.begin(); first != sites_.end();) {
     const auto last =
         std::find_if(first, sites_.end(), [&](const Site* site) { return layer_of(*site) != layer_of(**first); });
-    round_plainly({first, last}, &progress);
-    if (last != sites_.end()) resume.save(own_.take_record(), resume.layers() + 1);
+    round_to_nearest({first, last}, &progress);
+    if (last != sites_.end()) resume.save(quantizer_.take_record(), resume.layers() + 1);
     first = last;
   }
   progress.finish();
 }
 
-void Quantizer::Job::round_in_step(const Inventory& parts) {
+void Quantizer::Job::round_in_order(const Inventory& parts) {
   for (const Site* site : sites_) {
     if (site->role == Role::kExpert) continue;
     Task task = begin(*site, world().leads());
-    round(task, 0, demand_of(*site, 0, Ranks::kEveryRank));
+    round(task, 0, hessian_of(*site, 0, Ranks::kEveryRank));
     end(task);
   }
-  follower_->advance();
+  stream_->advance();
   std::erase_if(sites_, [](const Site* site) { return site->role != Role::kExpert; });
   for (const ExpertGroup& group : parts.expert_groups) {
     if (group.stacked && !sites_.empty()) {
@@ -135,47 +137,48 @@ void Quantizer::Job::round_in_step(const Inventory& parts) {
     }
     for (const Range experts : cut(group.count, world().count())) {
       for (size_t part = 0; part < 2 && !sites_.empty(); ++part) round_experts(experts, part);
-      follower_->advance(experts);
+      stream_->advance(experts);
     }
   }
 }
 
-// All its experts have the same two sites.
+// All experts of a stack share the same two sites.
 void Quantizer::Job::round_stack(const ExpertGroup& group) {
   std::vector<Task> tasks;
   for (int64_t expert = 0; expert < group.count; ++expert) {
     for (size_t part = 0; part < 2; ++part) {
       const Site& site = *sites_.at(part);
       if (tasks.size() == part) tasks.push_back(begin(site, world().leads()));
-      round(tasks[part], expert, demand_of(site, expert, Ranks::kEveryRank));
+      round(tasks[part], expert, hessian_of(site, expert, Ranks::kEveryRank));
     }
-    follower_->advance({expert, 1});
+    stream_->advance({expert, 1});
   }
   for (const Task& task : tasks) end(task);
 }
 
-// One of the two sites of an expert for each rank, which gets its sums from all of them and gives them its codes.
+// Each rank rounds site `part` (0 or 1) of one expert. It receives that site's Hessian from all ranks, and sends its
+// codes back to them.
 void Quantizer::Job::round_experts(Range experts, size_t part) {
   const auto site_of = [&](int64_t rank) -> const Site& { return *sites_.at((2 * (experts.first + rank)) + part); };
   const int64_t own = world().index();
-  std::optional<HessianAccumulator> own_demand;
+  std::optional<HessianAccumulator> own_hessian;
   for (int64_t rank = 0; rank < experts.count; ++rank) {
     const Site& site = site_of(rank);
-    for (const MatrixSpec& matrix : site.linears) follower_->take({.linear_scales = {{&matrix, scales_of(site)}}});
-    std::optional<HessianAccumulator> demand = demand_of(site, experts.first + rank, rank);
-    if (rank == own) own_demand = std::move(demand);
+    for (const MatrixSpec& matrix : site.linears) stream_->take({.linear_scales = {{&matrix, scales_of(site)}}});
+    std::optional<HessianAccumulator> hessian = hessian_of(site, experts.first + rank, rank);
+    if (rank == own) own_hessian = std::move(hessian);
   }
-  Message parcel;
+  Message message;
   if (own < experts.count) {
-    Task task = begin(site_of(own), true, world().count() > 1 ? &parcel : nullptr);
-    round(task, experts.first + own, std::move(own_demand));
+    Task task = begin(site_of(own), true, world().count() > 1 ? &message : nullptr);
+    round(task, experts.first + own, std::move(own_hessian));
     end(task);
   }
-  std::vector<std::string> parcels = world().gather(parcel.bytes());
+  std::vector<std::string> messages = world().gather(message.bytes());
   for (int64_t rank = 0; rank < experts.count; ++rank) {
     if (rank == own) continue;
-    unpack_results(site_of(rank), plan_.treatment_of(site_of(rank))->scheme->weights, Message(std::move(parcels[rank])),
-                   [&](const LayerResult& result) { follower_->take(result); });
+    unpack_results(site_of(rank), plan_.treatment_of(site_of(rank))->scheme->weights,
+                   Message(std::move(messages[rank])), [&](const LayerResult& result) { stream_->take(result); });
   }
 }
 

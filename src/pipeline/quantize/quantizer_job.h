@@ -1,3 +1,4 @@
+// The order in which a Quantizer rounds sites and experts, and how ranks share that work.
 #pragma once
 
 #include <optional>
@@ -11,41 +12,41 @@
 
 namespace tare {
 
-// The rounding of one transformed branch, or of a model that is not run. Ranks share out the sites that need no
-// follower, and the experts. The rest each of them solves alike, since its follower needs the result at once.
+// Rounds one transformed branch, or a whole model that is not run. Ranks divide the experts among them, and all sites
+// if there is no quantized stream. Every rank solves each other site, since its own stream needs the result at once.
 class Quantizer::Job {
  public:
-  Job(Quantizer& quantizer, const Inventory& parts, const SmoothedBranch& weights, QuantizedStream* follower);
+  Job(Quantizer& quantizer, const Inventory& parts, const SmoothedWeights& weights, QuantizedStream* stream);
 
-  void round_plainly() { round_plainly(sites_, nullptr); }
+  void round_to_nearest() { round_to_nearest(sites_, nullptr); }
   void round_by_layers(Resume& resume, const ProgressSink& sink);
-  // In the order in which the follower runs them.
-  void round_in_step(const Inventory& parts);
+  // Rounds the sites in the order in which they run, so that each sees the errors of those before it.
+  void round_in_order(const Inventory& parts);
 
  private:
   // A site's rounding on this rank.
   struct Task {
     const Site& site;
-    bool writes;  // Else another rank does.
+    bool writes;  // If false, another rank writes the results.
     ResultSink sink;
     SiteRounder rounder;
   };
 
   LinearScales scales_of(const Site& site);
-  // Hands on its scales. Results also go into any parcel.
-  Task begin(const Site& site, bool writes, Message* parcel = nullptr);
-  std::optional<HessianAccumulator> demand_of(const Site& site, int64_t expert, int64_t receiver);
-  void round(Task& task, int64_t expert, std::optional<HessianAccumulator> demand);
+  // Passes on the site's scales. The task's results are also packed into `message`, unless it is null.
+  Task begin(const Site& site, bool writes, Message* message = nullptr);
+  std::optional<HessianAccumulator> hessian_of(const Site& site, int64_t expert, int64_t receiver);
+  void round(Task& task, int64_t expert, std::optional<HessianAccumulator> hessian);
   void end(const Task& task);
 
-  void round_plainly(std::span<const Site* const> sites, Progress* progress);
+  void round_to_nearest(std::span<const Site* const> sites, Progress* progress);
   void round_stack(const ExpertGroup& group);
   void round_experts(Range experts, size_t part);
 
-  Quantizer& own_;
+  Quantizer& quantizer_;
   const Plan& plan_;
-  const SmoothedBranch& weights_;
-  QuantizedStream* follower_;
+  const SmoothedWeights& weights_;
+  QuantizedStream* stream_;
   std::vector<const Site*> sites_;
   std::unordered_map<std::string, float> input_peaks_;
 };

@@ -27,7 +27,8 @@ const Scheme* RoundedWeights::scheme_of(const MatrixSpec& matrix) const {
   return bands_.contains(matrix.module) ? plan_.treatment_of(matrix)->scheme : nullptr;
 }
 
-void RoundedWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
+void RoundedWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes,
+                                Buffer& /*scratch*/) const {
   copy(bands_.at(matrix.module).at(rows.first), codes);
 }
 

@@ -1,3 +1,4 @@
+// The weights that the quantized stream runs on while a branch is being rounded.
 #pragma once
 
 #include <map>
@@ -10,7 +11,7 @@
 
 namespace tare {
 
-// Floats, in which the linears and caches of one branch become quantized as their results arrive.
+// It starts as the float weights. Each linear and cache becomes quantized when its result arrives.
 class RoundedWeights final : public WeightView {
  public:
   RoundedWeights(const Plan& plan, const WeightSource& floats) : WeightView(floats), plan_(plan) {}
@@ -20,14 +21,14 @@ class RoundedWeights final : public WeightView {
   void drop_codes() { bands_.clear(); }
 
   const Scheme* scheme_of(const MatrixSpec& matrix) const override;
-  // Of a whole band.
-  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override;
+  // The rows must be exactly one of the matrix's bands.
+  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const override;
   LinearScales read_scales(const MatrixSpec& matrix) const override { return scales_.at(matrix.module); }
   std::optional<CacheRounding> cache_rounding(const CacheSpec& cache) const override;
 
  private:
   const Plan& plan_;
-  std::unordered_map<std::string, std::map<int64_t, QuantizedTensor>> bands_;  // By module and first row.
+  std::unordered_map<std::string, std::map<int64_t, QuantizedTensor>> bands_;  // The keys are module and first row.
   std::unordered_map<std::string, LinearScales> scales_;
   std::unordered_map<std::string, CacheRounding> caches_;
 };

@@ -1,3 +1,4 @@
+// What the report says about the sites that have been rounded. It is saved with the resume state.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 
 namespace tare {
 
-// A module, and |quantized - source| / |source| over its weights, after any step that keeps the function.
+// Pairs a module with the relative error of its weights, |quantized - source| / |source|, after any transforms.
 using LayerError = std::pair<std::string, double>;
 
 // The linears that were meant for the solver, and were rounded without it.
@@ -23,7 +24,6 @@ struct ExpertTokens {
   std::vector<int64_t> tokens;
 };
 
-// What the report tells of the sites that have been rounded.
 struct RoundingRecord {
   std::vector<LayerError> errors;
   std::vector<ExpertTokens> expert_tokens;
@@ -33,7 +33,7 @@ struct RoundingRecord {
   void append(const Field& json);
 };
 
-// From a list of lists.
+// Reads a JSON list of lists of numbers.
 std::vector<std::vector<double>> number_rows(const Field& json);
 
 }  // namespace tare

@@ -3,35 +3,35 @@
 namespace tare {
 
 // Each entry starts with the linear's index, and whether it is a band.
-void pack_result(const Site& site, const LayerResult& result, Message& parcel) {
+void pack_result(const Site& site, const LayerResult& result, Message& message) {
   for (const auto& [matrix, scales] : result.linear_scales) {
-    parcel.put(matrix - site.linears.data(), false, scales.input, scales.weight_peak, scales.before);
+    message.put(matrix - site.linears.data(), false, scales.input, scales.weight_peak, scales.pre_quant_scale);
   }
   for (const auto& [matrix, first_row, codes] : result.weights) {
-    parcel.put(matrix - site.linears.data(), true, first_row, codes->rows);
-    parcel.put(codes->tensor_scale, codes->codes.bytes(), codes->scales.bytes(), codes->zeros.bytes());
+    message.put(matrix - site.linears.data(), true, first_row, codes->rows);
+    message.put(codes->tensor_scale, codes->codes.bytes(), codes->scales.bytes(), codes->zeros.bytes());
   }
 }
 
-void unpack_results(const Site& site, const Format& format, Message parcel, const ResultSink& sink) {
+void unpack_results(const Site& site, const Format& format, Message message, const ResultSink& sink) {
   QuantizedTensor codes;
-  while (!parcel.is_empty()) {
+  while (!message.is_empty()) {
     std::ptrdiff_t member = 0;
     bool is_band = false;
-    parcel.take(member, is_band);
+    message.take(member, is_band);
     const MatrixSpec* matrix = &site.linears.at(member);
     if (!is_band) {
       LinearScales scales;
-      parcel.take(scales.input, scales.weight_peak, scales.before);
+      message.take(scales.input, scales.weight_peak, scales.pre_quant_scale);
       sink({.linear_scales = {{matrix, std::move(scales)}}});
       continue;
     }
     Range rows;
-    parcel.take(rows.first, rows.count);
+    message.take(rows.first, rows.count);
     codes.reshape(format, rows.count, matrix->cols);
-    parcel.take(codes.tensor_scale);
+    message.take(codes.tensor_scale);
     for (std::span<std::byte> bytes : {codes.codes.bytes(), codes.scales.bytes(), codes.zeros.bytes()})
-      parcel.take(bytes);
+      message.take(bytes);
     sink({.weights = {{matrix, rows.first, &codes}}});
   }
 }

@@ -1,4 +1,4 @@
-// What one rank has made of a site, for the others' followers.
+// Serializes a site's results, which one rank sends to the others for their quantized streams.
 #pragma once
 
 #include "base/message.h"
@@ -7,8 +7,8 @@
 
 namespace tare {
 
-// Its scales and its bands.
-void pack_result(const Site& site, const LayerResult& result, Message& parcel);
-void unpack_results(const Site& site, const Format& format, Message parcel, const ResultSink& sink);
+// Only the linears' scales and the bands of codes are packed.
+void pack_result(const Site& site, const LayerResult& result, Message& message);
+void unpack_results(const Site& site, const Format& format, Message message, const ResultSink& sink);
 
 }  // namespace tare

@@ -18,11 +18,11 @@ void require_representable(const SquaredSums& sums, FloatRows band, const Tensor
   if (format.scale != DType::kF16) return;  // Only the squares overflowed.
   throw Error({.file = tensor.file,
                .place = tensor.name,
-               .cause = fmt::format("its values reach {}, which is too much for scales in F16", top),
+               .cause = fmt::format("its values reach {}, which is too large for scales stored as F16", top),
                .remedy = "exclude it, or choose another layout"});
 }
 
-std::vector<GroupMember> members_of(const Site& site, const Scheme& scheme, const SmoothedBranch& weights,
+std::vector<GroupMember> members_of(const Site& site, const Scheme& scheme, const SmoothedWeights& weights,
                                     Buffer& memory) {
   std::vector<GroupMember> group;
   for (const MatrixSpec& matrix : site.linears) {
@@ -49,7 +49,7 @@ std::vector<GroupMember> members_of(const Site& site, const Scheme& scheme, cons
 
 }  // namespace
 
-SiteRounder::SiteRounder(const Site& site, const Treatment& treatment, const SmoothedBranch& weights, BlockGram gram,
+SiteRounder::SiteRounder(const Site& site, const Treatment& treatment, const SmoothedWeights& weights, BlockGram gram,
                          RoundingMemory& memory)
     : site_(site),
       weights_(weights),

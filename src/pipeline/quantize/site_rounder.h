@@ -1,3 +1,4 @@
+// Rounds the weights of one site, a band of rows at a time.
 #pragma once
 
 #include <string>
@@ -8,32 +9,32 @@
 #include "methods/gptq.h"
 #include "methods/scale_search.h"
 #include "pipeline/quantize/rounding_record.h"
-#include "pipeline/quantize/smoothed_branch.h"
+#include "plan/plan.h"
+#include "transforms/smoothing.h"
 
 namespace tare {
 
-// For one site after another.
+// These buffers are reused from one site to the next.
 struct RoundingMemory {
   Buffer band;
   QuantizedTensor codes;
   WeightedEncoder weighted;
 };
 
-// Rounds one site's linears, all at once or a stack's experts one by one.
 class SiteRounder {
  public:
-  SiteRounder(const Site& site, const Treatment& treatment, const SmoothedBranch& weights, BlockGram gram,
+  SiteRounder(const Site& site, const Treatment& treatment, const SmoothedWeights& weights, BlockGram gram,
               RoundingMemory& memory);
 
-  // The group's largest magnitude, if its scheme has a use for it.
+  // Returns the largest weight magnitude in the site, or 0 if the scheme does not need it.
   float peak() const;
-  // `expert` counts only in a stack. `solver` may be null.
+  // Rounds all the linears or, in a stack, one expert's rows. Without a solver it rounds to nearest.
   void round(int64_t expert, Solver* solver, const ResultSink& sink);
   void add_errors(std::vector<LayerError>& errors) const;
 
  private:
   const Site& site_;
-  const SmoothedBranch& weights_;
+  const SmoothedWeights& weights_;
   BlockGram gram_;
   RoundingMemory& memory_;
   std::vector<GroupMember> group_;

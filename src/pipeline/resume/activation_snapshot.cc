@@ -10,9 +10,9 @@
 namespace tare {
 namespace {
 
-constexpr int64_t kWaypointVersion = 1;
+constexpr int64_t kSnapshotVersion = 1;
 constexpr int64_t kLongestHeader = 64 * kKiB;
-constexpr double kSavedBytesPerSecond = 10e6;  // Of the pass: a fiftieth of what an ordinary SSD writes.
+constexpr double kSavedBytesPerSecond = 10e6;  // This is a fiftieth of what an ordinary SSD writes.
 constexpr double kLeastSeconds = 1;
 constexpr int64_t kChecksumBytes = 32;
 
@@ -49,7 +49,7 @@ ActivationSnapshot::Place ActivationSnapshot::load() {
   Place place;
   try {
     const Field header(parse_json(line, JsonSyntax::kStrict, file_), file_);
-    if (header["waypoint_version"].integer() != kWaypointVersion) return {};
+    if (header["waypoint_version"].integer() != kSnapshotVersion) return {};
     place = {header["layers"].count(), static_cast<size_t>(header["batches"].count()), number_rows(header["figures"])};
   } catch (const Error&) {
     return {};
@@ -67,7 +67,7 @@ void ActivationSnapshot::pass(const Place& place) {
   const int64_t bytes = store_.bytes_of(place.batches);
   const std::chrono::duration<double> unsaved = std::chrono::steady_clock::now() - saved_at_;
   if (!lock_ || unsaved.count() < std::max(kLeastSeconds, static_cast<double>(bytes) / kSavedBytesPerSecond)) return;
-  const Json header = JsonObject{{"waypoint_version", kWaypointVersion},
+  const Json header = JsonObject{{"waypoint_version", kSnapshotVersion},
                                  {"layers", place.layers},
                                  {"batches", place.batches},
                                  {"figures", place.figures}};

@@ -1,3 +1,4 @@
+// Lets a pass that writes no output, such as an evaluation, resume from the last layer that it saved.
 #pragma once
 
 #include <chrono>
@@ -8,26 +9,25 @@
 
 namespace tare {
 
-// How far one process has taken its activations through a model, for a pass that writes nothing else. It only saves
-// time: a file that is missing, damaged or in another process's hands means a start from the first layer.
-// docs/long-runs.md gives the file's layout.
+// A snapshot only saves time. If its file is missing, damaged or locked by another process, the pass starts from the
+// first layer. docs/long-runs.md gives the file's layout.
 class ActivationSnapshot {
  public:
   struct Place {
-    int64_t layers = 0;                        // That are done.
-    size_t batches = 0;                        // The store's first so many are in use.
-    std::vector<std::vector<double>> figures;  // What else the pass has found by then.
+    int64_t layers = 0;                        // This many layers are done.
+    size_t batches = 0;                        // This many of the store's batches are in use.
+    std::vector<std::vector<double>> figures;  // The pass keeps its results so far here.
   };
 
-  // The file's name must stand for all that the activations depend on. It leaves `kept_free` bytes of its disk.
+  // The file's name must identify all that the activations depend on. Saving leaves `kept_free` bytes free on its disk.
   ActivationSnapshot(Path file, ActivationStore& store, int64_t kept_free = 0);
   ActivationSnapshot(const ActivationSnapshot&) = delete;
   ActivationSnapshot& operator=(const ActivationSnapshot&) = delete;
-  ~ActivationSnapshot();  // Leaves only the file, if there is one.
+  ~ActivationSnapshot();  // It removes the lock and any partial file, and keeps the snapshot.
 
-  // Fills the store, if there is a place to go on from.
+  // Fills the store from the file, and returns where to resume. Without a usable file that is layer 0.
   Place load();
-  // Saves it, unless so little time has passed since the last one that saving would slow the pass by over 2% or so.
+  // Saves a snapshot, unless the last one is so recent that saving would slow the pass by more than about 2%.
   void pass(const Place& place);
   void remove() noexcept;
 

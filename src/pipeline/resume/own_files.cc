@@ -30,12 +30,12 @@ std::set<std::string> listed_files(const Path& output) {
 }
 
 // What the safetensors files at the top of a folder say of their writer.
-struct Weights {
+struct WeightFiles {
   std::set<std::string> files;
   int64_t bytes = 0;
   int64_t first_written = INT64_MAX;
   int64_t last_written = 0;
-  bool has_own_headers = true;  // Byte for byte those that tare would write.
+  bool has_own_headers = true;  // The headers are byte for byte those that tare would write.
   bool has_own_order = false;   // The safetensors library sorts the tensors of a type by name, and tare does not.
 
   void add(const Path& path) {
@@ -56,10 +56,10 @@ struct Weights {
 };
 
 // Release 0.1 wrote no manifest, and a copy may have lost its own. `quantize` left a report that names the side files.
-// `convert` left no mark, so its output is told by its headers, and only if it is quantized: floats may be the only
-// copy.
+// `convert` left no mark, so its output is recognized by its headers, and only if it is quantized: floats may be the
+// only copy.
 std::set<std::string> unlisted_files(const Path& output) {
-  Weights weights;
+  WeightFiles weights;
   for (const Path& entry : list_folder(output)) {
     const std::string name = entry.filename();
     if (is_safetensors_part(name) && name != kWeightsIndexFile && is_plain_file(output, name)) weights.add(entry);
@@ -93,7 +93,7 @@ std::set<std::string> unlisted_files(const Path& output) {
   return names;
 }
 
-// Release 0.1 sealed nothing, so there a file goes by how it starts.
+// Release 0.1 sealed nothing, so its files are recognized by how they start.
 bool is_own_run_file(const Path& output, const std::string& name, bool has_manifest) {
   if (!is_plain_file(output, name)) return false;
   if (name != kModelCardSection && name != kMixRecipeFile) return true;

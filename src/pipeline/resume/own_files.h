@@ -1,4 +1,4 @@
-// Which files in an output's folder tare wrote. Only those may be replaced.
+// Tells which files in an output folder tare wrote. Only those may be replaced.
 #pragma once
 
 #include <array>
@@ -12,24 +12,25 @@
 
 namespace tare {
 
-// Where MIXED_PRECISION saves its choice, within the output.
+// MIXED_PRECISION saves its choice in this file of the output.
 inline constexpr const char* kMixRecipeFile = "tare_recipe.yaml";
 inline constexpr const char* kReportFile = "tare_report.json";
 inline constexpr const char* kReportPage = "tare_report.html";
 inline constexpr const char* kModelCardSection = "QUANTIZATION.md";
-// These tell of one run. They are never copied from a source, and are left out of the manifest so that it repeats.
+// These describe one run. They are never copied from a source, and the manifest omits them to stay reproducible.
 inline constexpr std::array kRunFiles{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection};
 
-// Lists the other files with their sizes and checksums. docs/long-runs.md gives its keys.
+// The manifest lists the other files with their sizes and checksums. docs/long-runs.md gives its keys.
 inline constexpr const char* kManifestFile = ".tare-files.json";
 
-// Relative to the folder, and from its subfolders too.
+// Lists the files in the folder and its subfolders, by their relative names.
 std::vector<std::string> files_below(const Path& folder);
 
-// Of all that the folder holds. A file whose checksum is given is not read.
+// The manifest covers all that the folder holds. A file whose checksum is given is not read.
 void write_manifest(const Path& folder, const std::map<std::string, uint32_t>& checksums);
 
-// Those that are still as tare wrote them, the manifest among them. Without a manifest, they are told by their form.
+// Returns the files that are still as tare wrote them, including the manifest. Without a manifest, it recognizes them
+// by their headers and contents.
 std::set<std::string> find_own_files(const Path& output);
 
 // Whether `name` is in the output and is reached through no link.

@@ -37,7 +37,7 @@ std::string fingerprint_of(const Json& state) {
 
 std::string checksum_text(const File& file) { return fmt::format("{:08x}", checksum_of(file)); }
 
-// The first that any rank has.
+// Returns the first text from any rank that is not empty.
 std::string any_of_ranks(const std::string& own) {
   for (const std::string& text : world().gather(own)) {
     if (!text.empty()) return text;
@@ -86,9 +86,9 @@ void Resume::write_state() {
                  {"layers", state_.layers},          {"record", state_.record.to_json()}};
   json["tensor_checksums"] = state_.tensor_checksums;
   json["stream_checksums"] = state_.stream_checksums;
-  // Of the state as it will be read, in which a name that was not UTF-8 differs.
+  // The checksum covers the state as it will be read back, since writing changes a name that is not UTF-8.
   json["checksum"] = fingerprint_of(parsed(dump_json(json), staging_.state_file()).json());
-  // The files that it speaks of must have their names on the disk before it does.
+  // The files that the state refers to must reach the disk before the state does.
   sync_folder(staging_.folder());
   sync_folder(staging_.scratch());
   replace_file(staging_.state_file(), dump_json(json));

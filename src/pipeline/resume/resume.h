@@ -1,3 +1,4 @@
+// Saves a job's progress in its staging folder, so that repeating the command resumes it.
 #pragma once
 
 #include <ctime>
@@ -18,31 +19,31 @@
 
 namespace tare {
 
-// How far a job has come, saved in its staging folder so that the same command goes on from there. Every rank holds
-// the same, and calls each function that is not const. docs/long-runs.md gives the files.
+// Every rank holds the same state, and must call each function that is not const. docs/long-runs.md gives the files.
 class Resume {
  public:
   // With `overwrite`, a state that is damaged or for other inputs is dropped. Otherwise it is an Error.
   Resume(Staging& staging, bool overwrite);
 
-  // Before anything is used that depends on the input. `name` is a key in the state, and words for the user.
+  // Refuses to resume a run whose input differed. Call it before using anything that depends on that input. `name` is a
+  // key in the saved state, and also appears in the message.
   void require_same(const std::string& name, const std::string& fingerprint);
-  // Whether the earlier run, if any, had this too. The first rank's counts.
+  // Records the first rank's fingerprint of an input. Returns false if an earlier run recorded a different one.
   bool note(const std::string& name, const std::string& fingerprint);
-  // Whether it goes on from a run that did not record this input.
+  // Whether it resumes a run that did not record this input.
   bool began_without(const std::string& name) const { return resumed_ && !state_.inputs.contains(name); }
-  // Whether it holds work that a refusal of this run must not take with it.
+  // Whether it holds saved work, which must survive if this run is refused.
   bool is_worth_keeping() const { return resumed_ || !state_.losses.empty(); }
-  // Each is kept once.
+  // A repeated warning is kept once.
   void warn(const std::string& warning) { warnings_.insert(warning); }
   const std::set<std::string>& warnings() const { return warnings_; }
 
-  // Before the source is opened. No state is then saved that a change to the source may have spoilt.
+  // Call this before opening the source. No state is then saved after the source has changed.
   void watch_source(const Path& folder);
-  // An Error, and the work is dropped, if the source has changed.
+  // If the source has changed, this drops the saved work and throws an Error.
   void require_unchanged_source();
 
-  // By unit and format, for mixed precision.
+  // These are mixed precision's measurements, by unit and format.
   const std::vector<std::vector<double>>& losses() const { return state_.losses; }
   void save_losses(std::vector<std::vector<double>> losses);
 
@@ -53,12 +54,12 @@ class Resume {
   bool is_written(const std::string& tensor) const { return shards_->is_adopted(tensor); }
   int64_t layers() const { return state_.layers; }
   const RoundingRecord& record() const { return state_.record; }
-  // As they were after layers().
+  // Restores the activations that were saved after layers().
   void load_streams(std::span<ActivationStore* const> streams) const;
 
   // Merges what each rank has written and found since the last call.
   void settle(const RoundingRecord& news);
-  // The same, and saves it as the state after so many layers, unless the last save is too recent to be worth another.
+  // Merges likewise, and saves the state as that after `layers` layers, unless the last save is too recent.
   void save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams = {});
 
  private:
@@ -67,7 +68,7 @@ class Resume {
     std::vector<std::vector<double>> losses;
     std::string written;                        // See ShardWriter::sync.
     std::string tensor_checksums;               // See ShardWriter::checksums. Release 0.1 saved none.
-    std::vector<std::string> stream_checksums;  // By rank.
+    std::vector<std::string> stream_checksums;  // Each rank has one.
     int64_t layers = 0;
     RoundingRecord record;
   };

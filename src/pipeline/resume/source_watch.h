@@ -1,3 +1,4 @@
+// Notices when a source model is written to while a job reads it, as by a trainer's next save.
 #pragma once
 
 #include <cstdint>
@@ -25,19 +26,18 @@ class FileStamp {
   std::filesystem::perms permissions_{};
 };
 
-// Notices a source that is written to while a job reads it, as a trainer's next save does.
 class SourceWatch {
  public:
-  explicit SourceWatch(Path folder);  // Before anything is read from it.
+  explicit SourceWatch(Path folder);  // Construct it before anything is read from the folder.
 
   const Path& folder() const { return folder_; }
-  // One of its files that is no longer what it was.
+  // Returns a file that has changed, if any has.
   std::optional<Path> changed_file();
 
  private:
   struct Watched {
     FileStamp stamp;
-    bool may_go;  // A side file is copied at the start.
+    bool may_go;  // A side file may be removed, since it was copied at the start.
   };
 
   Path folder_;

@@ -18,7 +18,7 @@
 namespace tare {
 namespace {
 
-// In the work folder while files are being moved. Until a later run has undone the moves, it has a line for each file:
+// This file is in the work folder during a commit. Until a later run has undone the moves, it has a line for each file:
 // "-NAME" for an old one that goes, and "+NAME" for a new one.
 constexpr std::string_view kMovingMark = "moving";
 constexpr std::string_view kRanksLock = "ranks";
@@ -88,7 +88,7 @@ void Staging::begin(bool overwrite) {
   }
   was_begun_ = path_exists(work_);
   const bool is_surveyed = is_folder(output_) && !was_begun_;
-  if (is_surveyed) survey(overwrite);  // Before anything is made in a folder that may be refused.
+  if (is_surveyed) survey(overwrite);  // Nothing may be made in a folder that is then refused.
   for (Path missing = real_path(output_); !path_exists(missing); missing = missing.parent_path()) {
     created_.push_back(missing);
   }
@@ -111,7 +111,7 @@ void Staging::begin(bool overwrite) {
   }
 }
 
-// Of a commit that was cut off: the new files go back, and the rest of the old ones go aside.
+// After an interrupted commit, this moves the new files back to staging, and sets the remaining old ones aside.
 void Staging::undo_moves() const {
   const std::string mark = is_file(work_ / kMovingMark) ? read_file(work_ / kMovingMark, 64 * kMiB) : "";
   if (mark.empty()) return;
@@ -154,7 +154,7 @@ Staging::~Staging() { clean_up(); }
 
 void Staging::clean_up() noexcept {
   if (!world().leads() || (!committed_ && is_file(state_file()))) return;
-  try_remove(state_file());  // First, since it must never outlast what it speaks of.
+  try_remove(state_file());  // The state goes first, since it must never outlast the files that it refers to.
   try_remove(unfinished_ ? folder() : work_);
   for (const Path& made : created_) remove_if_empty(made);
 }
@@ -271,7 +271,7 @@ void Staging::move_into_place(const std::vector<std::string>& old, const std::ve
     }
     sync_folder(output_);
   } catch (const Error&) {
-    // Backwards, so that the new config.json goes first and the old one returns last.
+    // The moves are undone in reverse, so that the new config.json goes first and the old one returns last.
     while (moved_in > 0) move_file(staged[--moved_in], output_, folder());
     while (moved_out > 0) move_file(old[--moved_out], aside, output_);
     unfinished_ = was_unfinished;

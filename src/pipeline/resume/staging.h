@@ -1,3 +1,4 @@
+// Builds an output out of sight and then moves it into place, so that it is either complete or does not load.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +12,10 @@
 
 namespace tare {
 
-// Where an output is built. It is a hidden folder inside the output, which may be a mount point or have a parent
-// that cannot be written. Its files move up on commit, config.json last, so the output is whole or does not load.
-// They replace only files that tare wrote. Without a commit, all that this run made is removed unless it has saved a
-// state to resume from, and a commit that fails puts the old files back. Of several ranks, the first does all this.
+// The staging folder is hidden inside the output, because the output may be a mount point or have a read-only parent. A
+// commit moves the files up, config.json last, and replaces only files that tare wrote. If it fails, it puts the old
+// files back. Without a commit, all that this run made is removed, unless it has saved a state to resume from. With
+// several ranks, the first does all this.
 class Staging {
  public:
   // Refuses an output that is in use, that holds a model which tare did not write, that is some other folder of the
@@ -25,7 +26,7 @@ class Staging {
   ~Staging();
 
   Path folder() const { return work_ / "files"; }
-  // For what is no part of the output.
+  // This folder is for files that are not part of the output.
   Path scratch() const { return work_ / "scratch"; }
   Path state_file() const { return scratch() / "resume.json"; }
   const Path& output() const { return output_; }
@@ -33,13 +34,13 @@ class Staging {
   bool has_made(const Path& folder) const;
   // Empties both folders.
   void clear() const;
-  // An Error if the output would replace `input`.
+  // Throws an Error if the output would replace `input`.
   static void protect(const Path& input, const Path& output);
   void require_space(int64_t bytes) const;
   // Drops each staged document, such as a README, whose place the user's own has taken, and returns their names. Any
   // other file of the user's that is in the way is an Error.
   std::vector<std::string> give_way() const;
-  // Every rank calls it, and the first does the work. `checksums` are of those files whose writer knows them.
+  // Every rank calls it, and the first does the work. `checksums` holds any that are known already.
   void commit(const std::map<std::string, uint32_t>& checksums = {});
   bool is_committing() const { return committing_; }
 
@@ -53,9 +54,9 @@ class Staging {
 
   Path output_;
   Path work_;
-  std::vector<Path> created_;  // The output and its parents, if this run made them, innermost first.
-  std::optional<File> lock_;   // The first rank's keeps other runs out, and the others' do if they outlive it.
-  std::map<std::string, FileStamp> own_;  // The files of tare's that the output held at the start.
+  std::vector<Path> created_;  // This run made these of the output and its parents, innermost first.
+  std::optional<File> lock_;   // It keeps other runs out. Every rank holds one, in case it outlives the first.
+  std::map<std::string, FileStamp> own_;  // The output held these files of tare's at the start.
   bool was_begun_ = false;                // An earlier run has left its work folder.
   bool unfinished_ = false;               // The output holds a part of a checkpoint.
   bool committing_ = false;

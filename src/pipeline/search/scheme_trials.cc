@@ -36,11 +36,11 @@ class TrialStream final : public QuantizedStream {
   TrialStream(const Plan& plan, SourceHessians& hessians, LayerLoop& loop, DType compute, Progress& heartbeat)
       : QuantizedStream(plan, compute), hessians_(hessians), loop_(loop), heartbeat_(heartbeat) {}
 
-  HessianAccumulator demand_of(const Site& site) override {
-    return hessians_.of(site, {plan_, *floats_, rounded_->read_scales(site.linears[0]).before});
+  HessianAccumulator hessian_of(const Site& site) override {
+    return hessians_.of(site, {plan_, *floats_, rounded_->read_scales(site.linears[0]).pre_quant_scale});
   }
-  HessianAccumulator demand_of(const Site& site, int64_t expert) override {
-    return hessians_.of(site, expert, {plan_, *floats_, rounded_->read_scales(site.linears[0]).before});
+  HessianAccumulator hessian_of(const Site& site, int64_t expert) override {
+    return hessians_.of(site, expert, {plan_, *floats_, rounded_->read_scales(site.linears[0]).pre_quant_scale});
   }
 
  private:

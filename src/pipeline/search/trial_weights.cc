@@ -22,10 +22,9 @@ TrialWeights::TrialWeights(const WeightSource& source, std::span<const Site* con
   }
 }
 
-void TrialWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const {
+void TrialWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const {
   const WeightRounding rounding = round_by_max({{peaks_.at(matrix.module).weights}}, scheme_.weights)[0];
-  Buffer band;
-  encode(read_rows(matrix, rows, band), rounding, codes);
+  encode(read_rows(matrix, rows, scratch), rounding, codes);
 }
 
 LinearScales TrialWeights::read_scales(const MatrixSpec& matrix) const {

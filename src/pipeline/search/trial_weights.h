@@ -1,4 +1,4 @@
-// A view of a model in which some sites are rounded to nearest as they are read.
+// The weights with which mixed precision tries a scheme on some sites.
 #pragma once
 
 #include <span>
@@ -10,6 +10,7 @@
 
 namespace tare {
 
+// The given sites are rounded to nearest as they are read. All others stay floats.
 class TrialWeights final : public WeightView {
  public:
   // `observations` has seen the sites' inputs.
@@ -19,7 +20,7 @@ class TrialWeights final : public WeightView {
   const Scheme* scheme_of(const MatrixSpec& matrix) const override {
     return peaks_.contains(matrix.module) ? &scheme_ : nullptr;
   }
-  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes) const override;
+  void read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const override;
   LinearScales read_scales(const MatrixSpec& matrix) const override;
 
  private:

@@ -1,0 +1,38 @@
+// GPTQ's main loop over the rows of a weight matrix. methods/gptq.h prepares its inputs and cites the method.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/matrix.h"
+#include "kernels/rounding.h"
+
+namespace tare {
+
+inline constexpr int64_t kRowsPerTask = 128;  // One thread solves this many rows together.
+inline constexpr int64_t kLongestRun = 256;
+
+// Columns that share a scale and are rounded together, as one of GPTQ's lazy batches. There are at most kLongestRun.
+struct ColumnRun {
+  Range positions;  // These index HessianFactor::order.
+  int64_t block;    // The run uses this block's scale.
+};
+
+// The damped Hessian H = L L^T, with its rows and columns permuted. Columns are rounded from the last position to the
+// first, so L serves where the paper needs the Cholesky factor of H's inverse.
+struct HessianFactor {
+  ConstMatrix cholesky;            // L is its lower triangle.
+  ConstMatrix run_inverses;        // A run's rows hold the inverse of its diagonal block of L.
+  std::span<const int32_t> order;  // Each position holds this column of the weights.
+  std::span<const ColumnRun> runs;
+};
+
+// Whether each run is one whole block. Its scale is then searched when the run is reached, and not beforehand.
+constexpr bool has_scale_per_run(const Format& format) {
+  return format.block > 0 && format.block <= kLongestRun && format.block_rows == 1;
+}
+
+// Rounds `weights` as encode() does, but lets the columns that are not yet rounded compensate for each error.
+void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding, QuantizedTensor& out);
+
+}  // namespace tare

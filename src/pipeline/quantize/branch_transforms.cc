@@ -1,0 +1,121 @@
+#include "pipeline/quantize/branch_transforms.h"
+
+#include <unordered_map>
+#include <vector>
+
+#include "methods/smoothing.h"
+#include "methods/weight_survey.h"
+#include "transforms/centering.h"
+#include "transforms/channel_order.h"
+#include "transforms/rotation.h"
+
+namespace tare {
+namespace {
+
+using Readers = std::vector<const Site*>;
+
+// Lists, for each absorber that is to take divisors, every site that reads its output, quantized or not.
+std::vector<Readers> folds_of(const Plan& plan, const Inventory& inventory) {
+  std::vector<Readers> folds;
+  std::unordered_map<const Absorber*, size_t> index;
+  for (const Site& site : inventory.sites) {
+    if (!plan.takes(site, kSmoothing) || plan.treatment_of(site)->pre_scaled) continue;
+    if (index.emplace(site.absorber.get(), folds.size()).second) folds.emplace_back();
+  }
+  for (const Site& site : inventory.sites) {
+    if (const auto fold = index.find(site.absorber.get()); fold != index.end()) folds[fold->second].push_back(&site);
+  }
+  return folds;
+}
+
+// Returns nothing if no token reached the readers. `absorber` is null for a pre_quant_scale.
+std::vector<float> smoothing_divisors(const Plan& plan, const Readers& readers, const Absorber* absorber,
+                                      Observations& observations, const WeightSource& source) {
+  Channels inputs;
+  std::vector<const MatrixSpec*> matrices;
+  const Treatment* treatment = nullptr;
+  std::unordered_set<const Seen*> merged;
+  for (const Site* site : readers) {
+    if (!plan.takes(*site, kSmoothing)) continue;
+    if (treatment == nullptr) treatment = plan.treatment_of(*site);
+    const Seen& seen = observations.input(*site);
+    seen.top({}, site->linears[0].module);  // It throws if an activation was not finite.
+    if (merged.insert(&seen).second) inputs.merge(seen.channels);
+    for (const MatrixSpec& linear : site->linears) matrices.push_back(&linear);
+  }
+  if (treatment == nullptr || inputs.rows == 0) return {};
+  std::vector<int64_t> sources(matrices[0]->cols);
+  for (int64_t i = 0; i < std::ssize(sources); ++i) sources[i] = absorber != nullptr ? absorber->source_of(i) : i;
+  const WeightSurvey weights(matrices, source);
+  return choose_divisors(treatment->method.smoothing,
+                         {*treatment->scheme, inputs, weights.columns, weights.sample, sources});
+}
+
+SmoothedWeights smooth_branch(const Plan& plan, const Inventory& parts, Observations& observations,
+                              const WeightSource& source) {
+  SmoothedWeights weights(source, plan.float_type);
+  for (const Readers& readers : folds_of(plan, parts)) {
+    std::vector<float> divisors = smoothing_divisors(plan, readers, readers[0]->absorber.get(), observations, source);
+    if (!divisors.empty()) weights.fold(readers, std::move(divisors));
+  }
+  for (const Site& site : parts.sites) {
+    if (!plan.takes(site, kSmoothing) || !plan.treatment_of(site)->pre_scaled) continue;
+    if (!weights.input_divisors(site).empty()) continue;
+    std::vector<float> divisors = smoothing_divisors(plan, {&site}, nullptr, observations, source);
+    if (!divisors.empty()) weights.pre_scale(site, std::move(divisors));
+  }
+  return weights;
+}
+
+}  // namespace
+
+std::unordered_set<std::string> transformed_tensors(const Plan& plan, const Inventory& inventory) {
+  std::unordered_set<std::string> names;
+  for (const Readers& readers : folds_of(plan, inventory)) {
+    names.insert({readers[0]->absorber->tensor, readers[0]->absorber->bias});
+    for (const Site* site : readers) {
+      for (const MatrixSpec& linear : site->linears) names.insert(linear.weight_name());
+    }
+  }
+  const Site* before = nullptr;
+  for (const Site& site : inventory.sites) {
+    if (plan.takes(site, kRotation)) names.insert({site.absorber->tensor, site.absorber->bias});
+    if (plan.takes(site, kCentering)) {
+      names.insert(site.absorber->bias);
+      for (const MatrixSpec& linear : site.linears) names.insert(linear.name("bias"));
+    }
+    if (before != nullptr && plan.takes(site, kChannelOrder)) {
+      for (const MatrixSpec& linear : before->linears) names.insert({linear.weight_name(), linear.name("bias")});
+    }
+    if (plan.takes(site, kRotation | kChannelOrder)) names.insert(site.linears[0].weight_name());
+    before = &site;
+  }
+  return names;
+}
+
+void rotate_branch(const Plan& plan, const Inventory& parts, RearrangedWeights& weights) {
+  for (const Site& site : parts.sites) {
+    if (plan.takes(site, kRotation)) rotate_values(site, weights);
+  }
+}
+
+SmoothedWeights transform_branch(const Plan& plan, const Inventory& parts, Observations& observations,
+                                 RearrangedWeights& weights) {
+  // A site whose inputs were all zero, or were never seen, is left as it is.
+  const auto applies = [&](const Site& site, MethodSteps step) {
+    return plan.takes(site, step) && observations.input(site).top({}, site.linears[0].module) != 0;
+  };
+  for (const Site& site : parts.sites) {
+    if (!applies(site, kCentering)) continue;
+    const std::vector<float> means = center_inputs(site, observations.input(site).channels, weights);
+    if (!site.absorber->cache.empty()) observations.values({.values = site.absorber->cache}).channels.subtract(means);
+  }
+  for (size_t i = 1; i < parts.sites.size(); ++i) {
+    const Site& site = parts.sites[i];
+    if (applies(site, kChannelOrder))
+      sort_channels(parts.sites[i - 1], site, observations.input(site).channels, weights);
+  }
+  return smooth_branch(plan, parts, observations, weights);
+}
+
+}  // namespace tare

@@ -34,11 +34,11 @@ std::vector<float> smoothing_divisors(const Plan& plan, const Readers& readers, 
   Channels inputs;
   std::vector<const MatrixSpec*> matrices;
   const Treatment* treatment = nullptr;
-  std::unordered_set<const Seen*> merged;
+  std::unordered_set<const ActivationStatistics*> merged;
   for (const Site* site : readers) {
     if (!plan.takes(*site, kSmoothing)) continue;
     if (treatment == nullptr) treatment = plan.treatment_of(*site);
-    const Seen& seen = observations.input(*site);
+    const ActivationStatistics& seen = observations.input(*site);
     seen.top({}, site->linears[0].module);  // It throws if an activation was not finite.
     if (merged.insert(&seen).second) inputs.merge(seen.channels);
     for (const MatrixSpec& linear : site->linears) matrices.push_back(&linear);

@@ -12,8 +12,8 @@ namespace tare {
 namespace {
 
 // Calls `visit` once, with every member.
-template <class AnySeen, class Visit>
-void with_members(AnySeen& seen, const Visit& visit) {
+template <class AnyStatistics, class Visit>
+void with_members(AnyStatistics& seen, const Visit& visit) {
   auto& channels = seen.channels;
   visit(seen.peak, channels.rows, channels.peaks, channels.highs, channels.lows, channels.values, channels.magnitudes,
         channels.squares, seen.gram.block, seen.gram.sums);
@@ -21,7 +21,7 @@ void with_members(AnySeen& seen, const Visit& visit) {
 
 }  // namespace
 
-float Seen::top(std::span<const float> divisors, const std::string& module) const {
+float ActivationStatistics::top(std::span<const float> divisors, const std::string& module) const {
   const float top = channels.rows > 0 ? channels.peak(divisors) : peak.value();
   if (std::isfinite(top)) return top;
   throw Error({.place = module,
@@ -36,7 +36,7 @@ const std::string& Observations::input_name(const Site& site) {
 void Observations::see_input(const Site& site, ConstMatrix rows) {
   const Treatment* treatment = plan_.treatment_of(site);
   if (treatment == nullptr) return;
-  Seen& seen = seen_[input_name(site)];
+  ActivationStatistics& seen = seen_[input_name(site)];
   if (per_channel_) {
     seen.channels.add(rows);
   } else {
@@ -49,7 +49,7 @@ void Observations::see_input(const Site& site, ConstMatrix rows) {
 void Observations::see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) {
   if (plan_.cache == nullptr || !cache.has_scales) return;
   seen_[cache.keys + ":keys"].peak.add(keys);
-  Seen& seen = seen_[cache.values + ":values"];
+  ActivationStatistics& seen = seen_[cache.values + ":values"];
   if (per_channel_) {
     seen.channels.add(values);
   } else {
@@ -84,10 +84,10 @@ void Observations::merge_ranks() {
     size_t count = 0;
     std::string name;
     for (message.take(count); count > 0; --count) {
-      Seen theirs;
+      ActivationStatistics theirs;
       message.take(name);
       with_members(theirs, [&](auto&... members) { message.take(members...); });
-      Seen& seen = seen_[name];
+      ActivationStatistics& seen = seen_[name];
       seen.peak.merge(theirs.peak);
       seen.channels.merge(theirs.channels);
       seen.gram.block = theirs.gram.block;

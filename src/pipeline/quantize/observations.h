@@ -12,7 +12,7 @@
 namespace tare {
 
 // The statistics of one site's inputs, or of one cache's keys or values.
-struct Seen {
+struct ActivationStatistics {
   Peak peak;
   Channels channels;  // These are gathered only if the plan needs statistics per channel.
   BlockGram gram;     // This is gathered only where a scale search weights its errors by it.
@@ -30,9 +30,9 @@ class Observations final : public Observer {
   void see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) override;
 
   // These are empty where nothing was seen. All of a layer's experts share the statistics of their first product.
-  Seen& input(const Site& site) { return seen_[input_name(site)]; }
-  const Seen& keys(const CacheSpec& cache) { return seen_[cache.keys + ":keys"]; }
-  Seen& values(const CacheSpec& cache) { return seen_[cache.values + ":values"]; }
+  ActivationStatistics& input(const Site& site) { return seen_[input_name(site)]; }
+  const ActivationStatistics& keys(const CacheSpec& cache) { return seen_[cache.keys + ":keys"]; }
+  ActivationStatistics& values(const CacheSpec& cache) { return seen_[cache.values + ":values"]; }
   // Returns the number of tokens per expert, or nothing if the layer was not run.
   std::vector<int64_t> routed(const ExpertGroup& group);
 
@@ -48,7 +48,7 @@ class Observations final : public Observer {
 
   const Plan& plan_;
   bool per_channel_;
-  std::unordered_map<std::string, Seen> seen_;
+  std::unordered_map<std::string, ActivationStatistics> seen_;
   std::unordered_map<std::string, std::vector<int64_t>> routed_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "base/threads.h"
 #include "kernels/columns.h"
 
 namespace tare {
@@ -12,11 +11,12 @@ bool weighs_tokens(const Plan& plan, const Site& site) {
 }
 
 std::vector<float> inverse_rms(ConstMatrix stream) {
-  std::vector<float> weights(stream.rows);
-  parallel_rows(stream, [&](int64_t row) {
-    const double squares = row_products(stream.row(row), stream.row(row), stream.cols).first;
-    weights[row] = static_cast<float>(squares > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares) : 0);
-  });
+  std::vector<float> weights;
+  weights.reserve(stream.rows);
+  for (const RowProducts& squares : row_products(stream, stream)) {
+    weights.push_back(
+        static_cast<float>(squares.first > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares.first) : 0));
+  }
   return weights;
 }
 

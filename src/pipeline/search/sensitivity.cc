@@ -97,8 +97,7 @@ class SensitivityMeter::Round {
       copy_into(trial, error);
       const ConstMatrix source = loop_.store().read(batch_of(kSource, index), spilled_).with_cols(columns);
       subtract_from(error, source);
-      for (int64_t row = 0; row < error.rows; ++row) {
-        const RowProducts squares = row_products(error.row(row), source.row(row), error.cols);
+      for (const RowProducts& squares : row_products(error, source)) {
         if (squares.second > 0) sum += squares.first / squares.second;
       }
     }

@@ -47,11 +47,11 @@ endif()
 include(cmake/folders.cmake)
 tare_folder(base LINKS OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 tare_folder(formats USES base)
-tare_folder(io USES base LINKS utf8proc::utf8proc simdutf::simdutf yaml-cpp::yaml-cpp LibArchive::LibArchive
+tare_folder(io USES base LINKS simdutf::simdutf yaml-cpp::yaml-cpp LibArchive::LibArchive
             PkgConfig::xxhash ZLIB::ZLIB)
 tare_folder(hub COLD USES io LINKS cpr::cpr CURL::libcurl OpenSSL::Crypto)
 tare_folder(kernels USES formats LINKS hwy::hwy DNNL::dnnl LAPACK::LAPACK)
-tare_folder(text USES io LINKS PCRE2::8BIT sentencepiece utf8proc::utf8proc)
+tare_folder(text USES io LINKS PCRE2::8BIT sentencepiece simdutf::simdutf utf8proc::utf8proc)
 tare_folder(model USES kernels text)
 tare_folder(methods USES kernels)
 tare_folder(transforms USES model methods)

@@ -4,7 +4,7 @@ if(NOT TARE_TESTS)
   return()
 endif()
 
-set(TARE_FUZZ_LIBRARIES "" CACHE PATH "For scripts/fuzz: the ordinary build that supplies all but the parsers")
+set(TARE_FUZZ_LIBRARIES "" CACHE PATH "For scripts/fuzz: the ordinary build that supplies the folders without parsers")
 
 file(GLOB targets CONFIGURE_DEPENDS tests/fuzz/*.cc)
 if(NOT TARE_FUZZ_LIBRARIES)
@@ -16,31 +16,34 @@ if(NOT TARE_FUZZ_LIBRARIES)
   return()
 endif()
 
-# Instrumenting the kernels would take longer than all of these together, and no parser runs them.
-set(parsers
-    base/dtype base/error base/nearest base/sizes base/strings
-    io/archive io/csv io/field io/http io/hub_answers io/hub_selection io/image* io/json io/model_files io/npy
-    io/numpy_layout io/pasted_json io/pickle* io/safetensors io/shard_reader io/text_file io/yaml
-    io/file_kinds io/local_paths io/python_source io/side_files
-    text/*
-    plan/pattern plan/quant_config plan/recipe*
-    eval/reference*
-    graph/config*
-    layouts/awq layouts/compressed_tensors layouts/declaration layouts/fp8 layouts/gptq layouts/modelopt layouts/mxfp4
-    model/*_parts model/blocks/rope_config model/config model/families/* model/inventory)
-list(TRANSFORM parsers REPLACE ".+" "src/\\0.cc")
-file(GLOB parsers CONFIGURE_DEPENDS ${parsers})
 list(FILTER targets EXCLUDE REGEX "/replay\\.cc$")
-add_executable(tare_fuzz ${parsers} ${targets})
-target_include_directories(tare_fuzz PRIVATE src include)
-target_precompile_headers(tare_fuzz PRIVATE <algorithm> <filesystem> <functional> <map> <ranges> <fmt/format.h>)
+add_executable(tare_fuzz ${targets})
+tare_unity(tare_fuzz ${targets})
 
-# The linker takes from these only what the instrumented objects lack. Each folder uses only those after it.
-foreach(folder IN ITEMS graph eval layouts plan methods model text kernels io formats base)
-  target_link_libraries(tare_fuzz PRIVATE ${TARE_FUZZ_LIBRARIES}/libtare_${folder}.a)
-  get_target_property(libraries tare_${folder} LINK_LIBRARIES)
-  list(FILTER libraries EXCLUDE REGEX "^tare_")
-  list(APPEND third_party ${libraries})
-endforeach()
-target_link_libraries(tare_fuzz PRIVATE ${third_party})
+# This links the folders that the targets use, directly or not. Those that parse nothing come from the ordinary build,
+# since instrumenting the kernels would take longer than all the rest.
+set(prebuilt tare_formats tare_kernels tare_methods tare_transforms)
+set(pending tare_layouts tare_eval tare_graph)
+while(pending)
+  list(POP_FRONT pending library)
+  if(library IN_LIST seen_by_fuzzer)
+    continue()
+  endif()
+  list(APPEND seen_by_fuzzer ${library})
+  if(NOT library MATCHES "^tare_")
+    list(APPEND third_party ${library})
+    continue()
+  endif()
+  get_target_property(uses ${library} LINK_LIBRARIES)
+  list(APPEND pending ${uses})
+  target_link_libraries(tare_fuzz PRIVATE $<COMPILE_ONLY:${library}>)
+  if(library IN_LIST prebuilt)
+    list(APPEND archives ${TARE_FUZZ_LIBRARIES}/lib${library}.a)
+  else()
+    set_target_properties(${library} PROPERTIES OPTIMIZE_DEPENDENCIES ON)
+    add_dependencies(tare_fuzz ${library})
+    list(APPEND archives ${PROJECT_BINARY_DIR}/lib${library}.a)
+  endif()
+endwhile()
+target_link_libraries(tare_fuzz PRIVATE -Wl,--start-group ${archives} -Wl,--end-group ${third_party})
 target_link_options(tare_fuzz PRIVATE -fsanitize=fuzzer)

@@ -1,4 +1,4 @@
-// A table as text, where its comments have to survive.
+// Edits a reference table as text, because its comments would not survive a YAML library.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -19,6 +19,7 @@ bool is_flattened(std::string_view text) {
   return trim(text).find('\n') == std::string_view::npos ? kAnywhere.matches(text) : kKeyAndRow.matches(text);
 }
 
+// Restores the line breaks of a table that was pasted from a web page as one paragraph.
 class Unflattener {
  public:
   Unflattener(std::string_view text, const std::string& file) : file_(file) {
@@ -65,7 +66,7 @@ class Unflattener {
                 : word(at + 1).starts_with('#') && (!in_comment_ || word(at).find('/') != std::string_view::npos));
   }
 
-  // It runs to the next comment, model, row or field.
+  // A comment runs to the next comment, model, row or field.
   std::string comment(size_t& at) {
     in_comment_ = true;
     const auto ends = [&] {
@@ -73,7 +74,7 @@ class Unflattener {
     };
     std::string text(word(at++));
     if (text == "#" && at < words_.size() && word(at) != "#" && ends())
-      refuse(at, "it cannot be told how much this # comments out");
+      refuse(at, "tare cannot tell how much this # comments out");
     while (!ends()) text += fmt::format(" {}", word(at++));
     in_comment_ = false;
     return text + "\n";

@@ -41,7 +41,7 @@ ReferenceRow read_row(const Field& fields) {
 
 std::string leaf_name(std::string_view name) { return lower_case(name.substr(name.rfind('/') + 1)); }
 
-// The pairs of letters in `name` that `other` has too, as a share of both's.
+// Returns the Dice similarity of the two names' letter pairs.
 double likeness(const std::string& name, const std::string& other) {
   double shared = 0;
   for (size_t at = 0; at + 1 < name.size(); ++at) shared += other.find(name.substr(at, 2)) != std::string::npos ? 1 : 0;

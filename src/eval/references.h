@@ -18,7 +18,7 @@ struct ReferenceSpec {
   static constexpr size_t kSpeculation = 3;
   std::array<std::string, 5> values;
 
-  // False if there is no such field. "auto" for dtype, and "null" or "none", make it absent.
+  // Returns false if there is no such field. The values "null" and "none", and "auto" for dtype, clear the field.
   bool set(std::string_view field, std::string_view value);
   int differences(const ReferenceSpec& other) const;
   std::string describe() const;
@@ -30,10 +30,10 @@ struct ReferenceRow {
   double alpha = 0.05;
   double beta = 0.2;
   double sigma = 50;
-  int64_t samples = 0;  // 0 for the task's usual number.
+  int64_t samples = 0;  // Zero stands for the task's usual number.
   bool higher_is_better = true;
-  std::optional<double> threshold;  // Stands in for the test's.
-  std::string task;                 // If its provenance says.
+  std::optional<double> threshold;  // This replaces the threshold that the hypothesis test would give.
+  std::string task;                 // This is set if the row's provenance names a task.
 };
 
 struct ReferenceModel {
@@ -47,22 +47,24 @@ struct ReferenceTable {
 
   int64_t row_count() const;
   const ReferenceModel* find(std::string_view key) const;
-  // The model that a hub name or a folder's name stands for, with any format's name after it. Null unless it is clear.
+  // Returns the model that a hub name or a folder's name stands for, ignoring a suffix such as -FP8. It is null unless
+  // exactly one model matches.
   const ReferenceModel* guess(std::string_view name) const;
   std::vector<std::string> keys_like(std::string_view name) const;
 };
 
 inline constexpr int64_t kMaxReferenceBytes = 16 * kMiB;
 
-// It is YAML, which may have lost its line breaks in a paste. A file of comments alone has no models.
+// Parses the YAML, which may have lost its line breaks in a paste. A file with only comments has no models.
 ReferenceTable parse_references(const std::string& text, const std::string& file);
 ReferenceTable read_references(const Path& path);
 bool looks_like_references(std::string_view text);
 
-// As YAML again, with its comments. Other text comes back as it is.
+// Restores a pasted table's line breaks, and keeps its comments. Any other text is returned as it is.
 std::string unflatten_references(const std::string& text, const std::string& file);
 
-// The file's text with a row added after the model's others. An Error if the file's style does not allow that.
+// Returns the file's text with a row added after the model's others. It throws if the file's layout does not allow
+// that.
 std::string with_reference_row(const Path& path, const std::string& key, const JsonObject& row);
 
 }  // namespace tare

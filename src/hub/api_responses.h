@@ -1,4 +1,4 @@
-// The JSON that the hub's API answers with. What makes no sense is an Error of Fault::kMachine.
+// Parses the JSON responses of the hub's API. A malformed one is an Error of Fault::kMachine.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace tare {
 [[noreturn]] void fail_answer(const std::string& repository, const std::string& cause);
 
 std::string read_commit(const std::string& repository, const std::string& answer);
-// One page of a commit's tree.
+// Adds one page of a commit's file tree to the listing.
 void add_listed_files(const std::string& repository, const std::string& answer, HubListing& listing);
 
 }  // namespace tare

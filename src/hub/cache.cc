@@ -113,11 +113,12 @@ int64_t HubCache::bytes_held(const HubFile& file) const {
 }
 
 File HubCache::lock(const HubFile& file, const std::function<void()>& on_wait) const {
-  // As huggingface_hub sets it whatever the umask, so that all users of a shared cache can take it.
+  // huggingface_hub sets this mode whatever the umask, so that all users of a shared cache can take the lock.
   constexpr std::filesystem::perms kMode{0664};
   make_folders(locks_);
   while (true) {
-    File held = File::open_or_create(locks_ / (file.hash + ".lock"));  // Anew each time: its holder may remove it.
+    // It is reopened each time, since its holder may remove it.
+    File held = File::open_or_create(locks_ / (file.hash + ".lock"));
     std::error_code not_the_owner;
     std::filesystem::permissions(held.path(), kMode, not_the_owner);
     if (held.try_lock()) return held;
@@ -140,7 +141,7 @@ void HubCache::add(const std::string& commit, const HubFile& file, const std::fu
     make_link(contents.lexically_relative(link.parent_path()), link);
   } catch (const Error&) {
     if (!is_new) throw;
-    rename_path(contents, link);  // As huggingface_hub does on a file system without links.
+    rename_path(contents, link);  // huggingface_hub does the same on a file system without links.
   }
 }
 
@@ -152,7 +153,7 @@ Path HubCache::blob(const HubFile& file) const {
                .remedy = "check HF_ENDPOINT, and for a gated repository HF_TOKEN"});
 }
 
-// Not under huggingface_hub's name: given a listing, it refuses offline a snapshot that lacks any listed file.
+// The name differs from huggingface_hub's, which would refuse an offline snapshot that lacks any listed file.
 Path HubCache::own_listing(const std::string& commit) const { return folder_ / "trees" / (commit + ".tare.json"); }
 
 }  // namespace tare

@@ -1,3 +1,4 @@
+// Reads and writes huggingface_hub's cache, so that neither program downloads what the other has.
 #pragma once
 
 #include <cstdint>
@@ -11,18 +12,18 @@
 namespace tare {
 
 struct HubFile {
-  std::string name;  // Its path in the repository.
-  std::string hash;  // Its etag: the SHA-256 of a large file, Git's hash of a small one.
+  std::string name;  // This is its path in the repository.
+  std::string hash;  // This is its etag: the SHA-256 of a large file, or Git's hash of a small one.
   int64_t size = 0;
 };
 
 // The files of one commit, by name. Names and hashes are the server's: HubCache checks those that it uses.
 using HubListing = std::map<std::string, HubFile>;
 
-// "models/ORG/NAME". A data set's name has its kind already: "datasets/ORG/NAME".
+// Returns "models/ORG/NAME". A data set's name has its kind already: "datasets/ORG/NAME".
 std::string with_repository_kind(const std::string& repository);
 
-// The files of the commit whose snapshot this is, also those that were not downloaded. None for another folder.
+// Returns all files of the snapshot's commit, also those that were not downloaded. Any other folder has none.
 HubListing listing_of(const Path& snapshot);
 
 // One repository in huggingface_hub's cache:
@@ -38,14 +39,15 @@ class HubCache {
   const Path& folder() const { return folder_; }
   Path snapshot(const std::string& commit) const;
 
-  // What is missing or damaged counts as unknown.
+  // These return nothing if the cache's record is missing or damaged.
   std::optional<std::string> commit_of(const std::string& revision) const;
   std::optional<HubListing> listing(const std::string& commit) const;
-  // Does nothing in a cache that cannot be written.
+  // Records the revision's commit and its listing. It does nothing in a cache that cannot be written.
   void remember(const std::string& revision, const std::string& commit, const HubListing& listing) const;
 
-  bool has(const std::string& commit, const HubFile& file) const;  // In the snapshot, and of the right size.
-  int64_t bytes_held(const HubFile& file) const;                   // In its blob, whole or not.
+  // The file must be in the snapshot, with the right size.
+  bool has(const std::string& commit, const HubFile& file) const;
+  int64_t bytes_held(const HubFile& file) const;  // This counts a partial download too.
 
   // Puts the file in the snapshot. Unless its blob is there, `complete` gets the part that has arrived so far.
   // Contents without the file's hash are an Error, and are not kept. `on_wait` is called now and then while they are

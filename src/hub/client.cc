@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kQueryRetries = 4;
 constexpr int kDownloadRetries = 6;
-constexpr Seconds kBriefly{3};
+constexpr Seconds kBriefTimeout{3};
 constexpr int64_t kMaxAnswerBytes = 32 * kMiB;
 constexpr size_t kMaxPages = 1000;
 
@@ -24,10 +24,10 @@ constexpr size_t kMaxPages = 1000;
 HubClient::HubClient(HubSettings settings, std::string repository)
     : settings_(std::move(settings)), repository_(std::move(repository)), http_(settings_.http) {}
 
-std::string HubClient::commit_of(const std::string& revision) { return ask_commit(revision, query_patience()); }
+std::string HubClient::commit_of(const std::string& revision) { return ask_commit(revision, query_policy()); }
 
 std::string HubClient::commit_of_at_once(const std::string& revision) {
-  return ask_commit(revision, {.silence = settings_.query_timeout, .whole = kBriefly});
+  return ask_commit(revision, {.silence = settings_.query_timeout, .whole = kBriefTimeout});
 }
 
 HubListing HubClient::list(const std::string& commit) {
@@ -39,7 +39,7 @@ HubListing HubClient::list(const std::string& commit) {
     if (!pages.insert(url).second || pages.size() > kMaxPages) {
       fail_answer(repository_, fmt::format("its list of files runs in a circle, or past {} pages", kMaxPages));
     }
-    const HttpReply reply = query(url, commit, query_patience());
+    const HttpReply reply = query(url, commit, query_policy());
     add_listed_files(repository_, reply.body, listing);
     url = next_page(url, reply.header("link"));
   }
@@ -48,37 +48,37 @@ HubListing HubClient::list(const std::string& commit) {
 
 void HubClient::download(const std::string& commit, const HubFile& file, const File& partial,
                          const std::function<void(int64_t)>& on_growth) {
-  if (const auto refusal = http_.download(url_of(commit, file), download_patience(), partial, file.size, on_growth)) {
+  if (const auto refusal = http_.download(url_of(commit, file), download_policy(), partial, file.size, on_growth)) {
     refuse(*refusal, commit, file.name);
   }
 }
 
 std::string HubClient::read(const std::string& commit, const HubFile& file, int64_t first, int64_t count) {
-  HttpReply reply = http_.get_range(url_of(commit, file), download_patience(), first, count, file.size);
+  HttpReply reply = http_.get_range(url_of(commit, file), download_policy(), first, count, file.size);
   if (reply.status != 206) refuse(reply, commit, file.name);
   return std::move(reply.body);
 }
 
 std::string HubClient::url_of(const std::string& commit, const HubFile& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, url_escape(file.name, "/"));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, url_escape_path(file.name));
 }
 
-std::string HubClient::ask_commit(const std::string& revision, const RetryPolicy& patience) {
+std::string HubClient::ask_commit(const std::string& revision, const RetryPolicy& policy) {
   if (is_hash(revision)) return revision;
   const std::string url =
       fmt::format("{}/api/{}/revision/{}", settings_.endpoint, with_repository_kind(repository_), url_escape(revision));
-  return read_commit(repository_, query(url, revision, patience).body);
+  return read_commit(repository_, query(url, revision, policy).body);
 }
 
-HttpReply HubClient::query(const std::string& url, const std::string& revision, const RetryPolicy& patience) {
-  HttpReply reply = http_.get(url, patience, kMaxAnswerBytes);
+HttpReply HubClient::query(const std::string& url, const std::string& revision, const RetryPolicy& policy) {
+  HttpReply reply = http_.get(url, policy, kMaxAnswerBytes);
   if (reply.status != 200) refuse(reply, revision, "");
   return reply;
 }
 
-RetryPolicy HubClient::query_patience() const { return {.silence = settings_.query_timeout, .retries = kQueryRetries}; }
+RetryPolicy HubClient::query_policy() const { return {.silence = settings_.query_timeout, .retries = kQueryRetries}; }
 
-RetryPolicy HubClient::download_patience() const {
+RetryPolicy HubClient::download_policy() const {
   return {.silence = settings_.download_timeout, .retries = kDownloadRetries};
 }
 

@@ -1,3 +1,4 @@
+// The calls to the hub's API, and the errors that its refusals become.
 #pragma once
 
 #include <cstdint>
@@ -10,27 +11,27 @@
 
 namespace tare {
 
-// One repository on the hub. A refusal is the input's fault; an answer that makes no sense is the machine's.
+// A client for one repository. A refusal is the input's fault, and a malformed response is the machine's.
 class HubClient {
  public:
   HubClient(HubSettings settings, std::string repository);
 
   std::string commit_of(const std::string& revision);
-  // One brief attempt, for a caller that can do without the answer.
+  // This makes one brief attempt, for a caller that can do without the answer.
   std::string commit_of_at_once(const std::string& revision);
   HubListing list(const std::string& commit);
   // See HttpClient::download.
   void download(const std::string& commit, const HubFile& file, const File& partial,
                 const std::function<void(int64_t)>& on_growth);
-  // `count` bytes of the file, from `first` on.
+  // Returns `count` bytes of the file, from offset `first`.
   std::string read(const std::string& commit, const HubFile& file, int64_t first, int64_t count);
 
  private:
   std::string url_of(const std::string& commit, const HubFile& file) const;
-  std::string ask_commit(const std::string& revision, const RetryPolicy& patience);
-  HttpReply query(const std::string& url, const std::string& revision, const RetryPolicy& patience);
-  RetryPolicy query_patience() const;
-  RetryPolicy download_patience() const;
+  std::string ask_commit(const std::string& revision, const RetryPolicy& policy);
+  HttpReply query(const std::string& url, const std::string& revision, const RetryPolicy& policy);
+  RetryPolicy query_policy() const;
+  RetryPolicy download_policy() const;
   [[noreturn]] void refuse(const HttpReply& reply, const std::string& revision, const std::string& file_name) const;
 
   HubSettings settings_;

@@ -1,15 +1,18 @@
 #include "hub/http.h"
 
+#include <cpr/session.h>
+#include <cpr/util.h>
 #include <curl/curl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <exception>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/sizes.h"
@@ -26,15 +29,16 @@ constexpr long kMaxRedirects = 10;
 constexpr std::string_view kNetworkRemedy =
     "check the network, any proxy and HF_ENDPOINT, then try again; what has been downloaded is kept";
 
-// Thrown through the retry loop by whatever another attempt may mend.
+// The retry loop catches this, for failures that another attempt may cure.
 struct RetryableError : std::runtime_error {
   explicit RetryableError(const std::string& cause, Seconds wait = {}) : std::runtime_error(cause), asked_wait(wait) {}
   Seconds asked_wait;
 };
 
+// cpr has no URL parser, so this wraps libcurl's.
 class Url {
  public:
-  // Relative to what was set before, if anything.
+  // The text is resolved against the URL that was set before, if any.
   bool set(const std::string& text) { return curl_url_set(handle_.get(), CURLUPART_URL, text.c_str(), 0) == CURLUE_OK; }
   void clear(CURLUPart part) { curl_url_set(handle_.get(), part, nullptr, 0); }
 
@@ -57,21 +61,19 @@ class Url {
       {.fault = Fault::kMachine, .file = shown.get(CURLUPART_URL), .cause = cause, .remedy = std::string(remedy)});
 }
 
-[[noreturn]] void fail_transfer(const std::string& url, CURLcode code, const std::string& cause) {
-  switch (code) {
-    case CURLE_PEER_FAILED_VERIFICATION:
-    case CURLE_SSL_CACERT_BADFILE:
-      fail(url, cause, "set SSL_CERT_FILE to a bundle of certificates that vouches for the server or your proxy");
-    case CURLE_TOO_MANY_REDIRECTS:
-    case CURLE_UNSUPPORTED_PROTOCOL:
-    case CURLE_URL_MALFORMAT:
-      fail(url, cause);
-    default:
-      throw RetryableError(cause);
+[[noreturn]] void fail_transfer(const std::string& url, const cpr::Error& error) {
+  using enum cpr::ErrorCode;
+  const std::string cause = error.message.empty() ? "the transfer failed" : error.message;
+  if (error.code == PEER_FAILED_VERIFICATION || error.code == SSL_CACERT_BADFILE) {
+    fail(url, cause, "set SSL_CERT_FILE to a bundle of certificates that vouches for the server or your proxy");
   }
+  if (error.code == TOO_MANY_REDIRECTS || error.code == UNSUPPORTED_PROTOCOL || error.code == URL_MALFORMAT) {
+    fail(url, cause);
+  }
+  throw RetryableError(cause);
 }
 
-// The number that follows the first `marker`, or -1.
+// Returns the number that follows the first `marker`, or -1.
 int64_t number_after(std::string_view text, std::string_view marker) {
   const size_t at = text.find(marker);
   int64_t number = -1;
@@ -84,118 +86,35 @@ int64_t number_after(std::string_view text, std::string_view marker) {
 bool is_success(int status) { return status == 200 || status == 206; }
 bool is_transient(int status) { return status == 408 || status == 429 || status >= 500; }
 
-// What a request does with a successful answer. Each may throw.
+// A request's callbacks. The first two see only successful responses, and each may throw.
 struct Receiver {
   std::function<void(const HttpReply&)> on_start = [](const HttpReply&) {};
   std::function<void(std::string_view)> on_data;
   std::function<void()> on_tick = [] {};
 };
 
-// One attempt's state, behind libcurl's callbacks, through which no exception may pass.
-class Transfer {
- public:
-  Transfer(const RetryPolicy& patience, const Receiver& receiver) : patience_(patience), receiver_(receiver) {}
-
-  static size_t header_callback(char* data, size_t /*one*/, size_t size, void* self) {
-    return guard(self, [&](Transfer& transfer) { transfer.take_header({data, size}); }) ? size : 0;
-  }
-  static size_t data_callback(char* data, size_t /*one*/, size_t size, void* self) {
-    return guard(self, [&](Transfer& transfer) { transfer.take_data({data, size}); }) ? size : 0;
-  }
-  static int tick_callback(void* self, curl_off_t /*unused*/, curl_off_t /*unused*/, curl_off_t /*unused*/,
-                           curl_off_t /*unused*/) {
-    return guard(self, [](Transfer& transfer) { transfer.tick(); }) ? 0 : 1;
-  }
-
-  void rethrow() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
-  HttpReply finish() {
-    start();
-    return std::move(reply_);
-  }
-
- private:
-  template <class Step>
-  static bool guard(void* self, const Step& step) {
-    auto& transfer = *static_cast<Transfer*>(self);
+// No exception may pass through libcurl, so a callback that throws leaves its exception in `failure`, and ends the
+// transfer by returning false.
+auto guarded(std::exception_ptr& failure, auto callback) {
+  return [&failure, callback](auto... arguments) {
     try {
-      if (!transfer.failure_) step(transfer);
+      if (!failure) callback(arguments...);
     } catch (...) {
-      transfer.failure_ = std::current_exception();
+      failure = std::current_exception();
     }
-    return !transfer.failure_;
+    return !failure;
+  };
+}
+
+// A status line starts the reply afresh, since each redirect has headers of its own.
+void add_header_line(std::string_view line, HttpReply& reply) {
+  if (line.starts_with("HTTP/")) {
+    reply = {.status = static_cast<int>(number_after(line, " "))};
+  } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+    std::string& value = reply.headers[lower_case(line.substr(0, colon))];
+    value.append(value.empty() ? "" : ", ").append(trim(line.substr(colon + 1)));
   }
-
-  void take_header(std::string_view line) {
-    if (line.starts_with("HTTP/")) {
-      reply_ = {.status = static_cast<int>(number_after(line, " "))};
-    } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string& value = reply_.headers[lower_case(line.substr(0, colon))];
-      value.append(value.empty() ? "" : ", ").append(trim(line.substr(colon + 1)));
-    }
-    last_heard_ = Clock::now();
-  }
-
-  void start() {
-    if (is_success(reply_.status) && !std::exchange(started_, true)) receiver_.on_start(reply_);
-  }
-
-  // The body of a refusal is dropped, and does not count as a sign of life, so an endless one ends as a stall.
-  void take_data(std::string_view data) {
-    if (!is_success(reply_.status)) return;
-    start();
-    receiver_.on_data(data);
-    last_heard_ = Clock::now();
-  }
-
-  void tick() const {
-    const Clock::time_point now = Clock::now();
-    if (now - last_heard_ > patience_.silence || now - began_ > patience_.whole) {
-      throw RetryableError(fmt::format("no answer for {:g} s", std::min(patience_.silence, patience_.whole).count()));
-    }
-    receiver_.on_tick();
-  }
-
-  const RetryPolicy& patience_;
-  const Receiver& receiver_;
-  HttpReply reply_;
-  bool started_ = false;
-  std::exception_ptr failure_;
-  Clock::time_point began_ = Clock::now();
-  Clock::time_point last_heard_ = began_;
-};
-
-// Spaces one request's attempts, and ends them.
-class Retries {
- public:
-  Retries(std::string url, int limit, Seconds first_wait)
-      : url_(std::move(url)), limit_(limit), first_wait_(first_wait) {}
-
-  void reset() { used_ = 0; }
-
-  void wait_after(const RetryableError& setback, const std::function<void()>& on_tick) {
-    if (setback.asked_wait > kLongestWait) {
-      fail(url_, fmt::format("{}, and asks for a wait of {:g} s", setback.what(), setback.asked_wait.count()),
-           "try again after that time");
-    }
-    if (used_ == limit_) {
-      fail(url_, limit_ == 0 ? setback.what() : fmt::format("{} (tried {} times)", setback.what(), limit_ + 1));
-    }
-    const auto end = Clock::now() + std::max(setback.asked_wait, first_wait_ * std::exp2(used_++));
-    while (Clock::now() < end) {
-      on_tick();
-      std::this_thread::sleep_for(std::min<Seconds>(kTick, end - Clock::now()));
-    }
-  }
-
- private:
-  std::string url_;
-  int limit_;
-  Seconds first_wait_;
-  int used_ = 0;
-};
+}
 
 [[noreturn]] void fail_size(const std::string& url, const std::string& sent, int64_t size) {
   fail(url, fmt::format("the server has {} bytes where {} were expected", sent, size),
@@ -207,13 +126,13 @@ class Retries {
   fail_size(url, sent, size);
 }
 
-// The size of the whole file by a successful answer, or -1.
+// Returns the size of the whole file as a successful response states it, or -1.
 int64_t stated_size(const HttpReply& reply) {
   return reply.status == 206 ? number_after(reply.header("content-range"), "/")
                              : number_after(reply.header("content-length"), "");
 }
 
-// Where in the file a successful answer starts: at 0 from a server that ignores Range.
+// Returns the offset at which a successful response starts. That is 0 if the server ignores Range.
 int64_t start_of_answer(const HttpReply& reply, const std::string& url, int64_t asked) {
   const std::string range = reply.header("content-range");
   const int64_t start = reply.status == 206 ? number_after(range, "bytes ") : 0;
@@ -223,8 +142,8 @@ int64_t start_of_answer(const HttpReply& reply, const std::string& url, int64_t 
   return start;
 }
 
-// libcurl's own bundle lies where it was installed, so the wheel's copy has to take the system's. Null if there is
-// none.
+// libcurl's own bundle lies where libcurl was installed, so the wheel's copy has to take the system's. Returns null if
+// there is none.
 const char* default_certificates(CURL* curl) {
   const char* own = nullptr;
   curl_easy_getinfo(curl, CURLINFO_CAINFO, &own);
@@ -240,75 +159,111 @@ const char* default_certificates(CURL* curl) {
 class HttpClient::Connection {
  public:
   explicit Connection(HttpOptions options) : options_(std::move(options)) {
-    expect(curl_ != nullptr);
-    set(CURLOPT_USERAGENT, "tare");
+    session_.SetUserAgent("tare");
+    session_.SetRedirect(cpr::Redirect(kMaxRedirects));
+    session_.SetAcceptEncoding({cpr::AcceptEncodingMethods::disabled});  // Ranges and sizes count the stored bytes.
+    // cpr has no setters for the rest, or none that can clear the option.
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_QUICK_EXIT, 1L);  // Otherwise giving up waits for a name lookup that hangs.
-    set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, kMaxRedirects);
+    set(CURLOPT_COOKIEFILE, nullptr);
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_BUFFERSIZE, static_cast<long>(512 * kKiB));
-    set(CURLOPT_ERRORBUFFER, message_.data());
-    set(CURLOPT_HEADERFUNCTION, &Transfer::header_callback);
-    set(CURLOPT_WRITEFUNCTION, &Transfer::data_callback);
-    set(CURLOPT_XFERINFOFUNCTION, &Transfer::tick_callback);
     set(CURLOPT_CAINFO,
-        options_.certificate_file.empty() ? default_certificates(curl_.get()) : options_.certificate_file.c_str());
+        options_.certificate_file.empty() ? default_certificates(curl_) : options_.certificate_file.c_str());
     if (!options_.certificate_folder.empty()) set(CURLOPT_CAPATH, options_.certificate_folder.c_str());
-    if (!options_.token.empty()) {
-      authorization_.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + options_.token).c_str()));
+  }
+
+  // Calls `attempt` until it ends without a RetryableError, with exponential backoff.
+  template <class Attempt>
+  auto retry(const std::string& url, const RetryPolicy& policy, const Receiver& receiver, const Attempt& attempt) {
+    for (failures_ = 0;;) {
+      try {
+        return attempt();
+      } catch (const RetryableError& error) {
+        if (error.asked_wait > kLongestWait) {
+          fail(url, fmt::format("{}, and asks for a wait of {:g} s", error.what(), error.asked_wait.count()),
+               "try again after that time");
+        }
+        if (failures_ == policy.retries) {
+          fail(url, failures_ == 0 ? error.what() : fmt::format("{} (tried {} times)", error.what(), failures_ + 1));
+        }
+        const auto end = Clock::now() + std::max(error.asked_wait, options_.first_wait * std::exp2(failures_++));
+        while (Clock::now() < end) {
+          receiver.on_tick();
+          std::this_thread::sleep_for(std::min<Seconds>(kTick, end - Clock::now()));
+        }
+      }
     }
   }
 
-  Retries retries(const std::string& url, const RetryPolicy& patience) const {
-    return {url, patience.retries, options_.first_wait};
+  // Sends one request. `range` is "FIRST-", "FIRST-LAST" or empty.
+  HttpReply send(const std::string& url, const std::string& range, const RetryPolicy& policy,
+                 const Receiver& receiver) {
+    prepare(url, range);
+    HttpReply reply;
+    bool started = false;
+    std::exception_ptr failure;
+    const Clock::time_point began = Clock::now();
+    Clock::time_point last_heard = began;
+    const auto start = [&] {
+      if (is_success(reply.status) && !std::exchange(started, true)) receiver.on_start(reply);
+    };
+    session_.SetHeaderCallback({guarded(failure, [&](std::string_view line, intptr_t /*unused*/) {
+      add_header_line(line, reply);
+      last_heard = Clock::now();
+    })});
+    // The body of a refusal is dropped and is no sign of life, so an endless one ends as a stall.
+    session_.SetWriteCallback({guarded(failure, [&](std::string_view data, intptr_t /*unused*/) {
+      if (!is_success(reply.status)) return;
+      start();
+      receiver.on_data(data);
+      last_heard = Clock::now();
+    })});
+    session_.SetProgressCallback({guarded(failure, [&](auto... /*counts*/) {
+      if (Clock::now() - last_heard > policy.silence || Clock::now() - began > policy.whole) {
+        throw RetryableError(fmt::format("no answer for {:g} s", std::min(policy.silence, policy.whole).count()));
+      }
+      receiver.on_tick();
+    })});
+    const cpr::Error error = session_.Get().error;
+    set(CURLOPT_NOPROGRESS, 1L);  // The callback's captures end with this call.
+    if (failure) std::rethrow_exception(failure);
+    if (error) fail_transfer(url, error);
+    start();
+    if (!is_transient(reply.status)) return reply;
+    throw RetryableError(fmt::format("the server answers {}", reply.status), asked_wait(reply));
   }
 
-  // `range` is "FIRST-", "FIRST-LAST" or empty.
-  HttpReply attempt(const std::string& url, const std::string& range, const RetryPolicy& patience,
-                    const Receiver& receiver) {
-    const std::string origin = url_origin(url);
-    set(CURLOPT_URL, url.c_str());
-    set(CURLOPT_RANGE, range.empty() ? nullptr : range.c_str());
-    set(CURLOPT_REDIR_PROTOCOLS_STR, origin.starts_with("https:") ? "https" : "http,https");
-    // On a redirect libcurl itself withholds this header from another scheme, host or port.
-    set(CURLOPT_HTTPHEADER, origin == url_origin(options_.token_url) ? authorization_.get() : nullptr);
-    Transfer transfer(patience, receiver);
-    attach(&transfer);
-    const CURLcode code = curl_easy_perform(curl_.get());
-    attach(nullptr);
-    transfer.rethrow();
-    if (code != CURLE_OK) fail_transfer(url, code, message_[0] != 0 ? message_.data() : curl_easy_strerror(code));
-    HttpReply reply = transfer.finish();
-    if (is_transient(reply.status)) {
-      throw RetryableError(fmt::format("the server answers {}", reply.status), asked_wait(reply));
-    }
-    return reply;
-  }
+  void reset_backoff() { failures_ = 0; }
 
  private:
-  template <class Value>
-  void set(CURLoption option, Value value) {
-    curl_easy_setopt(curl_.get(), option, value);
+  void set(CURLoption option, auto value) { curl_easy_setopt(curl_, option, value); }
+
+  void prepare(const std::string& url, const std::string& range) {
+    const std::string origin = url_origin(url);
+    cpr::Header headers;
+    if (!range.empty()) headers["Range"] = "bytes=" + range;
+    // On a redirect libcurl itself withholds this header from another scheme, host or port.
+    if (!options_.token.empty() && origin == url_origin(options_.token_url)) {
+      headers["Authorization"] = "Bearer " + options_.token;
+    }
+    session_.SetUrl(url);
+    session_.SetHeader(headers);
+    set(CURLOPT_REDIR_PROTOCOLS_STR, origin.starts_with("https:") ? "https" : "http,https");
   }
 
-  void attach(Transfer* transfer) {
-    for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) set(option, transfer);
-    set(CURLOPT_NOPROGRESS, transfer != nullptr ? 0L : 1L);
-  }
-
-  // From Retry-After, or from the hub's `RateLimit: "api";r=0;t=55`.
+  // The wait comes from Retry-After, or from the hub's `RateLimit: "api";r=0;t=55`.
   Seconds asked_wait(const HttpReply& reply) const {
     curl_off_t seconds = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &seconds);
+    curl_easy_getinfo(curl_, CURLINFO_RETRY_AFTER, &seconds);
     if (seconds == 0 && reply.status == 429) seconds = number_after(reply.header("ratelimit"), ";t=");
     return Seconds(static_cast<double>(seconds));
   }
 
   HttpOptions options_;
-  std::array<char, CURL_ERROR_SIZE> message_{};
-  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> authorization_{nullptr, curl_slist_free_all};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
+  int failures_ = 0;
+  cpr::Session session_;
+  CURL* curl_ = session_.GetCurlHolder()->handle;
 };
 
 std::string HttpReply::header(const std::string& lower_case_name) const {
@@ -320,30 +275,25 @@ HttpClient::HttpClient(HttpOptions options) : connection_(std::make_unique<Conne
 
 HttpClient::~HttpClient() = default;
 
-HttpReply HttpClient::get(const std::string& url, const RetryPolicy& patience, int64_t max_bytes) {
-  Retries retries = connection_->retries(url, patience);
-  while (true) {
-    std::string body;
-    const Receiver receiver{.on_data = [&](std::string_view data) {
-      body += data;
-      if (std::ssize(body) > max_bytes) fail(url, fmt::format("the answer exceeds {}", format_size(max_bytes)));
-    }};
-    try {
-      HttpReply reply = connection_->attempt(url, "", patience, receiver);
-      reply.body = std::move(body);
-      return reply;
-    } catch (const RetryableError& setback) {
-      retries.wait_after(setback, receiver.on_tick);
-    }
-  }
+HttpReply HttpClient::get(const std::string& url, const RetryPolicy& policy, int64_t max_bytes) {
+  std::string body;
+  const Receiver receiver{.on_data = [&](std::string_view data) {
+    body += data;
+    if (std::ssize(body) > max_bytes) fail(url, fmt::format("the answer exceeds {}", format_size(max_bytes)));
+  }};
+  return connection_->retry(url, policy, receiver, [&] {
+    body.clear();
+    HttpReply reply = connection_->send(url, "", policy, receiver);
+    reply.body = std::move(body);
+    return reply;
+  });
 }
 
-HttpReply HttpClient::get_range(const std::string& url, const RetryPolicy& patience, int64_t first, int64_t count,
+HttpReply HttpClient::get_range(const std::string& url, const RetryPolicy& policy, int64_t first, int64_t count,
                                 int64_t size) {
   struct Surplus : std::exception {};
-  Retries retries = connection_->retries(url, patience);
   std::string body;
-  int64_t unwanted = 0;  // Bytes that the answer has before the range.
+  int64_t unwanted = 0;  // The response has this many more bytes before the range.
   const auto start = [&](const HttpReply& reply) {
     const int64_t total = stated_size(reply);
     if (total >= 0 && total != size) fail_size(url, std::to_string(total), size);
@@ -356,53 +306,48 @@ HttpReply HttpClient::get_range(const std::string& url, const RetryPolicy& patie
     if (std::ssize(body) > count) throw Surplus();
   };
   const Receiver receiver{.on_start = start, .on_data = store};
-  while (std::ssize(body) < count) {
+  return connection_->retry(url, policy, receiver, [&]() -> HttpReply {
     body.clear();
     try {
-      HttpReply reply = connection_->attempt(url, fmt::format("{}-{}", first, first + count - 1), patience, receiver);
+      HttpReply reply = connection_->send(url, fmt::format("{}-{}", first, first + count - 1), policy, receiver);
       if (!is_success(reply.status)) return reply;
-      if (std::ssize(body) < count)
-        throw RetryableError(fmt::format("the answer has {} of {} bytes", body.size(), count));
     } catch (const Surplus&) {
       body.resize(count);
-    } catch (const RetryableError& setback) {
-      retries.wait_after(setback, receiver.on_tick);
+    } catch (const RetryableError&) {
+      if (std::ssize(body) < count) throw;
     }
-  }
-  return {.status = 206, .body = std::move(body)};
+    if (std::ssize(body) == count) return {.status = 206, .body = std::move(body)};
+    throw RetryableError(fmt::format("the answer has {} of {} bytes", body.size(), count));
+  });
 }
 
-std::optional<HttpReply> HttpClient::download(const std::string& url, const RetryPolicy& patience, const File& file,
+std::optional<HttpReply> HttpClient::download(const std::string& url, const RetryPolicy& policy, const File& file,
                                               int64_t size, const std::function<void(int64_t)>& on_growth) {
   if (file.size() > size) file.resize(0);
-  Retries retries = connection_->retries(url, patience);
   int64_t held = file.size();
   int64_t position = 0;
-  const auto store = [&](std::string_view data) {
-    if (std::ssize(data) > size - position) fail_size(url, file, fmt::format("more than {}", size), size);
-    file.write(position, data);
-    position += std::ssize(data);
-    if (position <= held) return;
-    retries.reset();
-    on_growth(position - std::exchange(held, position));
-  };
   const auto start = [&](const HttpReply& reply) {
     const int64_t total = stated_size(reply);
     if (total >= 0 && total != size) fail_size(url, file, std::to_string(total), size);
     position = start_of_answer(reply, url, file.size());
   };
+  const auto store = [&](std::string_view data) {
+    if (std::ssize(data) > size - position) fail_size(url, file, fmt::format("more than {}", size), size);
+    file.write(position, data);
+    position += std::ssize(data);
+    if (position <= held) return;
+    connection_->reset_backoff();
+    on_growth(position - std::exchange(held, position));
+  };
   const Receiver receiver{.on_start = start, .on_data = store, .on_tick = [&] { on_growth(0); }};
-  while (held < size) {
-    try {
-      HttpReply reply = connection_->attempt(url, held > 0 ? fmt::format("{}-", held) : "", patience, receiver);
-      if (reply.status == 416) fail_size(url, file, fmt::format("at most {}", held), size);
-      if (!is_success(reply.status)) return reply;
-      if (held < size) throw RetryableError(fmt::format("the answer ends at byte {} of {}", position, size));
-    } catch (const RetryableError& setback) {
-      if (held < size) retries.wait_after(setback, receiver.on_tick);
-    }
-  }
-  return std::nullopt;
+  return connection_->retry(url, policy, receiver, [&]() -> std::optional<HttpReply> {
+    if (held == size) return std::nullopt;
+    HttpReply reply = connection_->send(url, held > 0 ? fmt::format("{}-", held) : "", policy, receiver);
+    if (reply.status == 416) fail_size(url, file, fmt::format("at most {}", held), size);
+    if (!is_success(reply.status)) return reply;
+    if (held < size) throw RetryableError(fmt::format("the answer ends at byte {} of {}", position, size));
+    return std::nullopt;
+  });
 }
 
 std::string url_origin(const std::string& url) {
@@ -414,17 +359,12 @@ std::string url_origin(const std::string& url) {
                      parsed.get(CURLUPART_PORT, CURLU_DEFAULT_PORT));
 }
 
-std::string url_escape(std::string_view text, std::string_view kept) {
-  constexpr std::string_view kUnreserved = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~";
-  std::string escaped;
-  for (const char c : text) {
-    if (kUnreserved.find(c) != std::string_view::npos || kept.find(c) != std::string_view::npos) {
-      escaped += c;
-    } else {
-      escaped += fmt::format("%{:02X}", static_cast<unsigned char>(c));
-    }
-  }
-  return escaped;
+std::string url_escape(std::string_view text) { return std::string(cpr::util::urlEncode(text)); }
+
+std::string url_escape_path(std::string_view path) {
+  std::vector<std::string> parts;
+  for (const std::string_view part : split(path, '/')) parts.push_back(url_escape(part));
+  return fmt::format("{}", fmt::join(parts, "/"));
 }
 
 std::string next_page(const std::string& url, std::string_view link_header) {

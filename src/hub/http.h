@@ -1,4 +1,5 @@
-// HTTP GET that survives a poor network. A failure that outlasts the retries is an Error of Fault::kMachine.
+// An HTTP client for the hub, on cpr. It adds what a large download over a poor network needs: retries, resuming and
+// stall detection. A failure that outlasts the retries is an Error of Fault::kMachine.
 #pragma once
 
 #include <chrono>
@@ -17,29 +18,29 @@ namespace tare {
 using Seconds = std::chrono::duration<double>;
 
 struct HttpOptions {
-  std::string token;  // Sent as a bearer token, to the scheme, host and port of token_url only.
+  std::string token;  // The bearer token is sent only to the scheme, host and port of token_url.
   std::string token_url;
-  Path certificate_file;  // Empty for libcurl's own.
+  Path certificate_file;  // If this is empty, libcurl's or the system's bundle is used.
   Path certificate_folder;
-  Seconds first_wait{0.25};  // Before the first retry; each further one waits twice as long.
+  Seconds first_wait{0.25};  // The wait before the first retry. Each later wait is twice as long.
 };
 
 struct RetryPolicy {
-  Seconds silence;                 // An attempt is given up once nothing has arrived for this long,
-  Seconds whole = Seconds::max();  // or once it has taken this long.
-  int retries = 0;                 // After drops, stalls, 408, 429 and 5xx.
+  Seconds silence;                 // An attempt is abandoned once nothing has arrived for this long.
+  Seconds whole = Seconds::max();  // An attempt is also abandoned once it has taken this long.
+  int retries = 0;                 // Drops, stalls, 408, 429 and 5xx are retried this many times.
 };
 
-// The last answer, after redirects.
+// The final response, after redirects.
 struct HttpReply {
   int status = 0;
-  std::map<std::string, std::string> headers;  // By lower-case name.
+  std::map<std::string, std::string> headers;  // The keys are in lower case.
   std::string body;
 
-  std::string header(const std::string& lower_case_name) const;  // Empty if it is missing.
+  std::string header(const std::string& lower_case_name) const;  // A missing header gives "".
 };
 
-// Keeps its connections open between requests. For one thread at a time.
+// A client keeps its connections open between requests. Only one thread may use it at a time.
 class HttpClient {
  public:
   explicit HttpClient(HttpOptions options);
@@ -47,17 +48,17 @@ class HttpClient {
   HttpClient& operator=(const HttpClient&) = delete;
   ~HttpClient();
 
-  // A refusal that no retry would change, such as a 404, is returned.
-  HttpReply get(const std::string& url, const RetryPolicy& patience, int64_t max_bytes);
+  // Returns the response, also if it is a refusal that no retry would change, such as a 404.
+  HttpReply get(const std::string& url, const RetryPolicy& policy, int64_t max_bytes);
 
-  // The `count` bytes from `first` on, of the `size` bytes at `url`; or a refusal. A server that ignores Range is cut
-  // off once it has sent them. A success has the status 206.
-  HttpReply get_range(const std::string& url, const RetryPolicy& patience, int64_t first, int64_t count, int64_t size);
+  // Returns `count` bytes from offset `first` of the `size` bytes at `url`, with the status 206, or else the refusal. A
+  // server that ignores Range is cut off once it has sent those bytes.
+  HttpReply get_range(const std::string& url, const RetryPolicy& policy, int64_t first, int64_t count, int64_t size);
 
-  // Completes `file`, which holds the start of the `size` bytes at `url`, and returns nothing; or returns a refusal.
-  // `on_growth` gets the number of bytes gained, and 0 now and then while waiting, so that it can throw to cancel.
-  // An attempt that gains bytes starts the count of retries again.
-  std::optional<HttpReply> download(const std::string& url, const RetryPolicy& patience, const File& file, int64_t size,
+  // Completes `file`, which holds the start of the `size` bytes at `url`. Returns the refusal, if there is one.
+  // `on_growth` gets the number of bytes gained, and 0 now and then while waiting, so that it can throw to cancel. An
+  // attempt that gains bytes resets the count of retries.
+  std::optional<HttpReply> download(const std::string& url, const RetryPolicy& policy, const File& file, int64_t size,
                                     const std::function<void(int64_t)>& on_growth);
 
  private:
@@ -65,13 +66,14 @@ class HttpClient {
   std::unique_ptr<Connection> connection_;
 };
 
-// "scheme://host:port" in lower case, or empty for what is no HTTP or HTTPS URL.
+// Returns "scheme://host:port" in lower case, or "" unless the URL is an HTTP or HTTPS one.
 std::string url_origin(const std::string& url);
 
-// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
-std::string url_escape(std::string_view text, std::string_view kept = "");
+// Percent-encodes all but letters, digits and "-._~". The second function also keeps slashes.
+std::string url_escape(std::string_view text);
+std::string url_escape_path(std::string_view path);
 
-// The URL that a Link header gives as rel="next", resolved against `url`. Empty on the last page.
+// Returns the URL that a Link header gives as rel="next", resolved against `url`, or "" on the last page.
 std::string next_page(const std::string& url, std::string_view link_header);
 
 }  // namespace tare

@@ -88,7 +88,7 @@ class CachedSnapshot {
 
   bool is_complete() const { return !folder_.empty(); }
   const Path& folder() const { return folder_; }
-  const std::string& flaw() const { return flaw_; }  // Why it is not complete.
+  const std::string& flaw() const { return flaw_; }  // This says why it is not complete.
 
  private:
   Path folder_;
@@ -104,7 +104,7 @@ class Download {
   void fetch(std::vector<HubFile> files, const ProgressSink& sink) {
     std::erase_if(files, [&](const HubFile& file) { return cache_.has(commit_, file); });
     if (files.empty()) return;
-    double total = 0;  // Not an integer, which sizes from a server could overflow.
+    double total = 0;  // Sizes from a server could overflow an integer.
     double held = 0;
     std::set<std::string> blobs;
     for (const HubFile& file : files) {
@@ -155,7 +155,7 @@ void warn_of_cached_copy(const ModelRequest& request, const CachedSnapshot& cach
                   cached.folder().filename().native().substr(0, 12), without_local_paths(problem.cause)));
 }
 
-// Empty where the hub gives no answer, or may not be asked, and the cached snapshot has to do.
+// Returns nothing if the hub does not answer, or may not be asked, and the cached snapshot is used instead.
 std::optional<std::string> current_commit(HubClient& client, const ModelRequest& request, const HubSettings& settings,
                                           const CachedSnapshot& cached) {
   if (settings.offline && cached.is_complete()) return std::nullopt;
@@ -189,7 +189,8 @@ ModelOutline outline_of(const CachedSnapshot& cached) {
 
 Path locate_model(const ModelRequest& request) {
   if (!is_folder(request.name)) {
-    require_repository(request);  // Before the settings are read: a mistyped path is not their fault.
+    // This comes before the settings are read, so that a mistyped path is reported as one.
+    require_repository(request);
     return fetch_model(request, HubSettings::from_environment());
   }
   if (request.revision.empty()) return request.name;
@@ -214,7 +215,7 @@ Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
   download.fetch(select_first_files(repository, listing), {});
   const auto fetch_one = [&](const HubFile& file) { download.fetch({file}, {}); };
   download.fetch(select_other_files(repository, listing, cache.snapshot(*commit), fetch_one), request.progress);
-  // Last, so that until the new snapshot is whole the revision still names the old one.
+  // This comes last, so that the revision names the old snapshot until the new one is whole.
   cache.remember(revision, *commit, listing);
   return cache.snapshot(*commit);
 }
@@ -226,7 +227,9 @@ Path fetch_data_file(const std::string& name, const std::string& file, const Pro
     return cache.snapshot(*commit) / file;
   }
   if (settings.offline)
-    throw Error({.file = name, .cause = "it is not in the cache, and HF_HUB_OFFLINE is set", .remedy = "unset that"});
+    throw Error({.file = name,
+                 .cause = "it is not in the cache, and HF_HUB_OFFLINE is set",
+                 .remedy = "unset HF_HUB_OFFLINE to download it"});
   HubClient client(settings, name);
   const std::string commit = client.commit_of("main");
   const HubListing listing = client.list(commit);

@@ -1,3 +1,4 @@
+// Resolves a model's name to a local folder, downloading from the Hugging Face hub if need be.
 #pragma once
 
 #include <optional>
@@ -13,30 +14,30 @@
 namespace tare {
 
 struct ModelRequest {
-  std::string name;      // A folder, or a repository on the hub.
-  std::string revision;  // A branch, tag or commit; empty for main.
+  std::string name;      // This is a folder, or a repository on the hub.
+  std::string revision;  // This is a branch, tag or commit. Empty means main.
   ProgressSink progress;
-  std::vector<std::string>* warnings = nullptr;  // Is told when the cache stands in for the hub.
+  std::vector<std::string>* warnings = nullptr;  // A warning is added if the cache stands in for the hub.
   bool owner_is_output = false;  // A folder named like the repository's owner is there only to hold the output.
 };
 
-// The folder that holds the model: `name` itself, or the repository's snapshot in huggingface_hub's cache, after
-// downloading what it lacks of the config, the safetensors weights and the side files.
+// Returns the folder that holds the model: `name` itself, or the repository's snapshot in huggingface_hub's cache. It
+// first downloads what the snapshot lacks of the config, the safetensors weights and the side files.
 Path locate_model(const ModelRequest& request);
 
-// For a name that is no folder, with settings other than the environment's.
+// Does the same for a name that is not a folder, with settings other than the environment's.
 Path fetch_model(const ModelRequest& request, const HubSettings& settings);
 
-// One file of a data set's main branch, in the same cache. `name` is as in "datasets/cais/mmlu".
+// Downloads one file of a data set's main branch into the same cache. `name` is like "datasets/cais/mmlu".
 Path fetch_data_file(const std::string& name, const std::string& file, const ProgressSink& progress);
 
 struct ModelOutline {
   Field config;
-  std::optional<TensorSet> tensors;  // None for a repository without safetensors weights.
+  std::optional<TensorSet> tensors;  // A repository without safetensors weights has none.
 };
 
-// What planning needs of a repository: from its cached snapshot if that is complete, and otherwise from the config, the
-// index and the headers alone, so that the tensors have no data.
+// Returns what planning needs of a repository. Unless its cached snapshot is complete, this fetches only the config,
+// the index and the headers, and the tensors then have no data.
 ModelOutline fetch_outline(const ModelRequest& request);
 
 }  // namespace tare

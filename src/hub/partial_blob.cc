@@ -18,8 +18,8 @@
 namespace tare {
 namespace {
 
-// The first four of the eight hex digits in the names of tare's own. huggingface_hub's are left alone, since they may
-// be in use, and Xet does not fill them in order.
+// tare's partial files have these as the first four of their eight hex digits. huggingface_hub's are left alone, since
+// they may be in use, and Xet does not fill them in order.
 constexpr std::string_view kOwnDigits = "7a4e";
 constexpr std::string_view kExtension = ".incomplete";
 

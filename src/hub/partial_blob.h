@@ -15,9 +15,9 @@ class PartialBlob {
   PartialBlob(Path blob, int64_t size);
   PartialBlob(const PartialBlob&) = delete;
   PartialBlob& operator=(const PartialBlob&) = delete;
-  ~PartialBlob();  // Leaves what has arrived, for a later run.
+  ~PartialBlob();  // The partial file stays on disk, for a later run.
 
-  // The bytes that a new one would start with.
+  // Returns how many bytes earlier runs have left for this blob.
   static int64_t bytes_left(const Path& blob, int64_t size);
 
   const File& file() const { return file_; }

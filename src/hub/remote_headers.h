@@ -1,3 +1,4 @@
+// Reads safetensors headers from the hub with Range requests, so that a dry run downloads no weights.
 #pragma once
 
 #include <string>

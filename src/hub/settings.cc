@@ -29,7 +29,7 @@ std::string home_folder() {
   return user != nullptr ? user->pw_dir : "~";
 }
 
-// As Python's expanduser and expandvars: ~, $NAME and ${NAME}. An unset name stays as it is.
+// Expands ~, $NAME and ${NAME}, as Python's expanduser and expandvars do. An unset name stays as it is.
 std::string expand(std::string_view text) {
   constexpr std::string_view kNameCharacters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
   std::string expanded;

@@ -1,3 +1,4 @@
+// The hub's settings, from the same environment variables as huggingface_hub's.
 #pragma once
 
 #include <string>
@@ -8,11 +9,11 @@
 namespace tare {
 
 struct HubSettings {
-  // By huggingface_hub's variables and defaults. An empty variable counts as unset.
+  // The defaults are huggingface_hub's too. An empty variable counts as unset.
   static HubSettings from_environment();
 
   Path cache;
-  std::string endpoint = "https://huggingface.co";  // Without a final slash.
+  std::string endpoint = "https://huggingface.co";  // It has no final slash.
   bool offline = false;
   Seconds query_timeout{10};
   Seconds download_timeout{10};

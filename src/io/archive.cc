@@ -57,7 +57,7 @@ class Utf8Names {
   locale_t previous_ = ::uselocale(locale_);
 };
 
-// Reads through the file seam.
+// This gives libarchive its bytes through File, so that read errors are tare's own.
 class Archive {
  public:
   Archive(const Path& path, int64_t max_total) : file_(File::open(path)), size_(file_.size()), max_total_(max_total) {
@@ -72,7 +72,7 @@ class Archive {
     fail("", "it is neither a folder nor a whole tar or zip archive");
   }
 
-  // Null after the last.
+  // Returns null after the last entry.
   archive_entry* next() {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(handle_.get(), &entry);

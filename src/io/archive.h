@@ -1,3 +1,4 @@
+// Reads a data set's files from a folder or an archive, without unpacking it.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@
 namespace tare {
 
 struct Member {
-  std::string name;   // Without its folders.
-  std::string place;  // For messages: its path, through the archive's.
+  std::string name;   // This is the file's name, without its folders.
+  std::string place;  // Messages show this: the archive's path, and then the file's within it.
   std::string bytes;
 };
 

@@ -10,9 +10,10 @@
 
 namespace tare {
 
-// A piece's share of the checksum of a whole that goes on for `following` more bytes. The shares' XOR is the checksum.
+// Returns a piece's contribution to the checksum of a file that has `following` more bytes after it. The XOR of all
+// contributions is the checksum.
 uint32_t checksum_share(std::span<const std::byte> piece, int64_t following);
-// The same for a piece whose own checksum is known.
+// Does the same for a piece whose own checksum is known.
 uint32_t checksum_share(uint32_t checksum, int64_t following);
 
 uint32_t checksum_of(const File& file, int64_t offset, int64_t bytes);

@@ -1,3 +1,4 @@
+// Typed access to a user's JSON or YAML, with errors that name the file and the key.
 #pragma once
 
 #include <cstdint>
@@ -17,27 +18,27 @@ namespace tare {
 // or of another type is an Error that names the file and the key.
 class Field {
  public:
-  // Read leniently, in any encoding that read_text takes.
+  // Reads lenient JSON, in any encoding that read_text takes.
   static Field read(const Path& path, int64_t max_bytes = 64 * kMiB);
   // `place` is put before the keys in errors, as in "line 7".
   Field(Json root, std::string file, std::string place = "");
 
   const std::string& file() const;
-  const Json& json() const;  // Null where the key is missing.
+  const Json& json() const;  // A missing key gives null.
 
   Field operator[](std::string_view key) const;
   bool exists() const { return value_ != nullptr; }  // The key is there, if only as null.
   bool present() const { return !json().is_null(); }
-  // This field if it is present, else the other: for a setting with two spellings.
+  // Returns this field if it is present, and otherwise the other. It serves settings with two spellings.
   Field or_else(const Field& other) const { return present() || !other.present() ? *this : other; }
 
-  // This object, with each member of `defaults` whose key it lacks. A key that is null is not lacking.
+  // Returns this object with the members of `defaults` that it lacks. A key whose value is null keeps that value.
   Field with_defaults(const Json& defaults) const;
 
   bool boolean() const;
   int64_t integer() const;
-  int64_t count() const;  // From 1 to kMaxCount.
-  double number() const;  // Also takes transformers' {"__float__": "Infinity"}.
+  int64_t count() const;  // It must be from 1 to kMaxCount.
+  double number() const;  // It also takes transformers' {"__float__": "Infinity"}.
   const std::string& string() const;
   std::vector<Field> items() const;
   std::vector<std::pair<std::string, Field>> members() const;
@@ -50,7 +51,7 @@ class Field {
   std::string string_or(std::string_view fallback) const { return present() ? string() : std::string(fallback); }
 
   [[noreturn]] void fail(const std::string& cause, const std::string& remedy) const;
-  // "it should be <expected>, but is <the value>".
+  // Throws "it should be <expected>, but is <the value>".
   [[noreturn]] void fail_type(std::string_view expected) const;
 
   static constexpr int64_t kMaxCount = INT32_MAX;

@@ -12,7 +12,7 @@
 namespace tare {
 namespace {
 
-// transformers', vLLM's and sentence-transformers'.
+// transformers, vLLM and sentence-transformers read these.
 constexpr auto kSettings = std::to_array<std::string_view>(
     {kConfigFile, "generation_config.json", "tokenizer_config.json", "preprocessor_config.json",
      "processor_config.json", "video_preprocessor_config.json", "audio_tokenizer_config.json", "decision_config.json",
@@ -79,7 +79,7 @@ std::string extension_of(std::string_view name) {
   return dot == std::string_view::npos ? "" : lower_case(name.substr(dot + 1));
 }
 
-// Those of a document's name, without the extension of prose.
+// Splits a document's name into words, without an extension such as .md.
 std::vector<std::string> words_of(std::string_view name) {
   std::string text(is_among(extension_of(name), kProseKinds) ? name.substr(0, name.rfind('.')) : name);
   std::ranges::replace_if(text, [](char c) { return c == '_' || c == '-' || c == '.'; }, ' ');
@@ -87,7 +87,7 @@ std::vector<std::string> words_of(std::string_view name) {
   return {words.begin(), words.end()};
 }
 
-// Mistral's, as in tokenizer.model.v3 and tokenizer.model.v7m1, and tekken_240911.json.
+// Matches Mistral's names, such as tokenizer.model.v3, tokenizer.model.v7m1 and tekken_240911.json.
 bool is_versioned_tokenizer(std::string_view name) {
   const auto has_version = [&](std::string_view start, std::string_view end) {
     return has_ends(name, start, end) && name.size() > start.size() + end.size() &&
@@ -108,8 +108,8 @@ bool is_legal(std::string_view name) {
   for (const std::string& word : words) {
     const std::string lower = lower_case(word);
     if (is_among(lower, kSecretWords)) return false;
-    // Among other words it takes a capital, which tells LICENSE-MODEL from license_plates.txt.
-    // Other words than "license" also begin letters and memos, so they count only in a name that is all capitals.
+    // Among other words, "license" needs a capital, which tells LICENSE-MODEL from license_plates.txt. Words such as
+    // "notice" also begin letters and memos, so they count only in a name that is all capitals.
     const bool stands_out =
         lower.starts_with("licen") ? word[0] != lower[0] : std::ranges::all_of(words, is_in_capitals);
     is_titled = is_titled || (is_among(lower, kLegalWords) && (words.size() == 1 || stands_out));

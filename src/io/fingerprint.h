@@ -14,9 +14,10 @@ class Fingerprint {
  public:
   void add(std::span<const std::byte> bytes);
   void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
-  // Its weights, index and configs, by their names, their sizes and samples of their bytes. A copy gives the same.
+  // Adds a model's weights, index and configs: their names, their sizes and samples of their bytes. A copy of the
+  // folder gives the same fingerprint.
   void add_contents(const Path& folder);
-  // The same with the times when they were written, which tell of a change between the samples.
+  // Adds the same and the files' modification times, which reveal a change between the sampled bytes.
   void add_model(const Path& folder);
   // Adds every byte of a file, in pieces of 4 MiB. Stored reports depend on that size.
   void add_file(const Path& path);

@@ -22,7 +22,7 @@ size_t string_length(std::string_view text) {
   return std::min(end + 1, text.size());
 }
 
-// npos for a comment that never ends.
+// Returns npos for a comment that never ends.
 size_t comment_length(std::string_view text) {
   if (text.starts_with("//") || text.starts_with('#')) return std::min(text.find('\n'), text.size());
   if (!text.starts_with("/*")) return 0;
@@ -39,7 +39,12 @@ size_t bare_number_length(std::string_view text) {
 
 bool is_bare_number(std::string_view word) { return !word.empty() && bare_number_length(word) == word.size(); }
 
-// Every line stays where it is.
+bool starts_with_colon(std::string_view text) {
+  const size_t next = text.find_first_not_of(" \t\r\n");
+  return next != std::string_view::npos && text[next] == ':';
+}
+
+// Rewrites lenient JSON as strict JSON. Line breaks are kept, so that errors name the right line.
 std::string to_strict(std::string_view text) {
   std::string strict;
   strict.reserve(text.size());
@@ -59,7 +64,7 @@ std::string to_strict(std::string_view text) {
       if ((c == '}' || c == ']') && comma != std::string::npos) strict[comma] = ' ';
       comma = c == ',' && previous != '[' && previous != '{' ? strict.size() : std::string::npos;
       previous = c;
-      if (const size_t bare = bare_number_length(text); bare > 0) {
+      if (const size_t bare = bare_number_length(text); bare > 0 && !starts_with_colon(text.substr(bare))) {
         length = bare;
         ++bare_numbers;
         strict += fmt::format(R"("{}{}")", kBareNumber, text.substr(0, length));

@@ -20,7 +20,7 @@ inline constexpr int kMaxJsonDepth = 100;
 
 enum class JsonSyntax : uint8_t {
   kStrict,
-  kLenient,  // Also comments, trailing commas, and Python's Infinity and NaN.
+  kLenient,  // This also allows comments, trailing commas, and Python's Infinity and NaN.
 };
 
 // `file` and `first_line` say where the text is from, for errors. Of repeated keys the last counts, as in Python.
@@ -36,10 +36,10 @@ Json parse_json_members(std::string_view text, const std::string& file, const Me
 // back as they were read. The text is on one line if `indent` is 0.
 std::string dump_json(const Json& value, int indent = 0);
 
-// Null if `value` lacks the key or is no object.
+// Returns null if `value` lacks the key or is not an object.
 const Json* find_member(const Json& value, std::string_view key);
 
-// The value of an Infinity or NaN that was read, bare or as transformers' {"__float__": "Infinity"}.
+// Returns the value of an Infinity or NaN that was read, bare or as transformers' {"__float__": "Infinity"}.
 std::optional<double> non_finite_number(const Json& value);
 
 }  // namespace tare

@@ -20,12 +20,12 @@ constexpr auto kTextKeys = std::to_array<std::string_view>(
      "pattern", "regex", "instruction", "instructions", "vocab"});
 constexpr auto kPathKeys =
     std::to_array<std::string_view>({"path", "paths", "file", "files", "dir", "folder", "tower"});
-// Under these a name with one slash is no repository either.
+// Under these keys, a name with one slash is a path too, and not a repository.
 constexpr auto kLocalKeys = std::to_array<std::string_view>({"_file", "_files", "_dir", "_folder"});
 constexpr auto kSecretKeys =
     std::to_array<std::string_view>({"api_key", "access_key", "secret", "secret_key", "password"});
 constexpr auto kDataEndings = std::to_array<std::string_view>({".json", ".jsonl", ".csv", ".parquet", ".arrow"});
-// Where trainers save, so that a name which starts with one is no repository.
+// Trainers save to these folders, so a name that starts with one is not a repository.
 constexpr auto kRunFolders = std::to_array<std::string_view>(
     {"checkpoints", "ckpt", "ckpts", "experiments", "models", "out", "output", "outputs", "results", "runs", "saves"});
 constexpr std::string_view kRemoved = "REMOVED";
@@ -47,7 +47,7 @@ bool starts_from_a_folder(std::string_view text) {
   return text.starts_with("./") || text.starts_with("../") || text.starts_with("$HOME/");
 }
 
-// As a trainer's settings name it, from their own folder.
+// Whether the text is a relative path to a data set, as a trainer's settings give it.
 bool is_data_path(std::string_view text) {
   return text.find('/') != std::string_view::npos && text.find(':') == std::string_view::npos &&
          ends_with_any(text, kDataEndings);
@@ -66,17 +66,18 @@ bool is_local_name(std::string_view name) {
          (parts.size() == 2 && std::ranges::count(kRunFolders, parts[0]) > 0);
 }
 
-// The repository, if it is a snapshot in the hub's cache.
+// Returns the path's last component, or the repository's name if it is a snapshot in the hub's cache.
 std::string short_name(std::string_view path) {
   path = path.substr(0, path.find_last_not_of("/\\") + 1);
   if (const std::optional<std::string> repository = repository_of(path)) return *repository;
   return std::string(path.substr(path.find_last_of("/\\") + 1));
 }
 
-std::string with_words_changed(std::string_view text, const std::function<std::string(std::string_view)>& change) {
+std::string with_words_changed(std::string_view text, const std::function<std::string(std::string_view)>& change,
+                               std::string_view word_ends = kWordEnds) {
   std::string result;
   while (!text.empty()) {
-    const std::string_view word = text.substr(0, text.find_first_of(kWordEnds));
+    const std::string_view word = text.substr(0, text.find_first_of(word_ends));
     result += change(word);
     result += text.substr(word.size(), 1);
     text.remove_prefix(std::min(word.size() + 1, text.size()));
@@ -84,7 +85,7 @@ std::string with_words_changed(std::string_view text, const std::function<std::s
   return result;
 }
 
-// The hub's have at least 30 letters and digits after their mark.
+// A hub token has at least 30 letters and digits after its prefix.
 bool is_hub_token(std::string_view word) {
   const auto is_alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
   return word.starts_with("hf_") && word.size() >= 33 && std::ranges::all_of(word.substr(3, 30), is_alphanumeric);
@@ -117,6 +118,27 @@ std::string without_local_paths(std::string_view text) {
     if (is_hub_token(word)) return std::string(kRemoved);
     return is_surely_a_path(word) ? short_name(word) : std::string(word);
   });
+}
+
+std::string without_folders(std::string_view text) {
+  // Metadata may hold a vocabulary, whose tokens can start with a slash and a sign.
+  const auto is_path = [](std::string_view word) {
+    return word.starts_with("file:/") ||
+           (is_surely_a_path(word) && (word[0] != '/' || std::isalpha(static_cast<unsigned char>(word[1])) != 0));
+  };
+  const auto shorten = [&](std::string_view word) {
+    // A label may come first, as in "weights:/home/...". After a URL's scheme, two slashes follow.
+    const size_t label = is_path(word) ? 0 : word.find(':') + 1;
+    if (!is_path(word.substr(label))) return std::string(word);
+    const size_t name = word.find_last_of("/\\", word.find_last_not_of("/\\")) + 1;
+    return std::string(word.substr(0, label)).append(word.substr(name));
+  };
+  return with_words_changed(text, shorten, std::string(kWordEnds) + "{}");
+}
+
+std::string last_component(const std::string& path) {
+  const Path normal = Path(path).lexically_normal();
+  return (normal.has_filename() ? normal : normal.parent_path()).filename();
 }
 
 PathScrubber::PathScrubber(Path folder, const std::vector<Path>& side_files) : folder_(std::move(folder)) {

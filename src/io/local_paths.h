@@ -1,4 +1,5 @@
-// Trainers leave the paths of their machine in a model's configs and README. An output gets those files without them.
+// Keeps local paths out of what tare writes, since outputs get published. Trainers and exporters leave such paths in a
+// model's configs, README and ONNX metadata.
 #pragma once
 
 #include <map>
@@ -18,11 +19,11 @@ class PathScrubber {
   // `side_files` are those of the model in `folder`.
   PathScrubber(Path folder, const std::vector<Path>& side_files);
 
-  // The settings of one of the side files, without local paths or a token for the hub.
+  // Returns the settings of one of the side files, without local paths or a hub token.
   Json scrubbed(Json settings, const std::string& file);
-  // What to write in place of a side file, or nothing if it can be copied as it is.
+  // Returns what to write in place of a side file, or nothing if it can be copied as it is.
   std::optional<std::string> rewritten(const std::string& file);
-  // As "file: key", the settings so far that a loader might follow and that now lead nowhere.
+  // Returns, as "file: key", the scrubbed settings that a loader might follow and that now lead nowhere.
   const std::set<std::string>& loose_ends() const { return loose_ends_; }
 
  private:
@@ -31,12 +32,20 @@ class PathScrubber {
   std::string scrubbed_readme(std::string_view text);
 
   Path folder_;
-  std::set<std::string> held_;                  // The side files and their folders.
-  std::map<std::string, std::string> renamed_;  // The absolute paths that were found, and what stands for them.
+  std::set<std::string> held_;                  // These are the side files and their folders.
+  std::map<std::string, std::string> renamed_;  // It maps each absolute path that was found to its replacement.
   std::set<std::string> loose_ends_;
 };
 
-// Each word that is an absolute path is cut to its last part.
+// Cuts each word that is an absolute path to its last component, or to the repository's name for a snapshot in the
+// hub's cache, and removes hub tokens.
 std::string without_local_paths(std::string_view text);
+
+// Cuts each absolute path, POSIX's or Windows', to its last component. It serves ONNX metadata, where a path may stand
+// in a Python dict or after a label. URLs stay.
+std::string without_folders(std::string_view text);
+
+// "data/images/" gives "images".
+std::string last_component(const std::string& path);
 
 }  // namespace tare

@@ -69,7 +69,14 @@ std::string without_table_pipes(const std::string& text) {
 }
 
 Field parse_pasted_json(std::string_view text, const Path& path) {
-  const size_t first = text.find('{');
+  // The object starts at the first brace that is not in a comment line.
+  size_t first = std::string_view::npos;
+  for (const std::string_view line : lines_of(text)) {
+    if (line.find('{') == std::string_view::npos || trim(line).starts_with('#') || trim(line).starts_with("//"))
+      continue;
+    first = trim(text).starts_with("/*") ? 0 : text.find('{', line.data() - text.data());
+    break;
+  }
   if (first == std::string_view::npos) {
     throw Error({.file = path, .cause = "it holds no JSON object", .remedy = "give the whole file, from { to }"});
   }

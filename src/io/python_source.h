@@ -8,7 +8,8 @@
 namespace tare {
 
 struct PythonNeeds {
-  // Dotted, with a relative import's leading dots. `from a import b` gives both a and a.b, since b may be a module.
+  // Names are dotted, with a relative import's leading dots. `from a import b` gives both a and a.b, since b may be a
+  // module.
   std::vector<std::string> modules;
   // Strings that may name a file or a folder of the model, such as those in VOCAB_FILES_NAMES.
   std::vector<std::string> paths;

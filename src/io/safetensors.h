@@ -16,10 +16,10 @@ inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
 struct StoredTensor {
   TensorInfo info;
-  int64_t offset = 0;  // From the start of the file.
+  int64_t offset = 0;  // This is counted from the start of the file.
 };
 
-// The tensors in the order of their data. The whole header is checked, against the file's size too.
+// Returns the tensors in the order of their data. The whole header is validated, against the file's size too.
 std::vector<StoredTensor> read_header(const File& file);
 std::vector<StoredTensor> parse_header(std::string_view json, int64_t file_size, const std::string& file);
 

@@ -1,3 +1,4 @@
+// Opens a model's safetensors files as one TensorSet.
 #pragma once
 
 #include <functional>
@@ -9,14 +10,14 @@
 
 namespace tare {
 
-// The tensors of a model's folder, in one file or in the shards that its index names. Every header is checked on
-// opening. Data is read, never mapped, so a file that shrinks is an error and not a crash.
+// Returns the tensors of a model's folder, from one file or from the shards that its index names. Every header is
+// validated on opening. Data is read, never mapped, so a file that shrinks is an error and not a crash.
 TensorSet read_shards(const Path& folder);
 
-// One file's tensors, each with its reader.
+// Returns one file's tensors, each with its reader.
 std::vector<TensorSet::Tensor> read_shard(const Path& path);
 
-// An index's shard for each tensor.
+// Returns an index's map from each tensor to its shard.
 Field read_weight_map(const Path& index);
 
 // Each tensor must be in the shard that the index gives it, and a model.safetensors that is there (`has_single`) must

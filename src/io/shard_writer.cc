@@ -145,8 +145,8 @@ const File& ShardWriter::file(size_t shard) {
   return *open_file_;
 }
 
-// The disk then works while the next band is made. A long job also hands its pages back, since the kernel reuses those
-// far faster than it finds fresh ones.
+// Starts writeback, so that the disk works while the next band is computed. A long job also evicts its pages, since the
+// kernel reuses those far faster than it finds fresh ones.
 void ShardWriter::send_to_disk(int64_t offset, int64_t bytes) {
   constexpr size_t kInFlight = 32;
   constexpr int64_t kLeftInCache = 256 * kMiB;

@@ -1,3 +1,4 @@
+// Writes sharded safetensors whose offsets are planned in advance, so that ranks and resumed runs can fill one output.
 #pragma once
 
 #include <deque>
@@ -16,7 +17,7 @@
 namespace tare {
 
 struct Shard {
-  std::string file;  // Its name.
+  std::string file;  // This is a name, without a folder.
   std::vector<TensorInfo> tensors;
 
   int64_t data_bytes() const;
@@ -28,16 +29,16 @@ std::vector<Shard> plan_shards(std::vector<TensorInfo> tensors, int64_t shard_by
 // Fills the planned files in any order. They get their headers last, and cannot be loaded until then.
 class ShardWriter {
  public:
-  // Unless it `creates` them, the files are those of another writer with the same shards.
+  // If `creates` is false, it opens the files of another writer with the same shards.
   ShardWriter(Path folder, std::vector<Shard> shards, bool creates = true);
 
-  // Has what was written reach the disk. Returns a character per tensor, in order: 1 if it is whole, else 0.
+  // Flushes what was written to the disk. Returns a character per tensor, in order: 1 if it is whole, else 0.
   std::string sync();
-  // Eight hex digits per tensor, in order: the checksum of one that is whole, else zeros.
+  // Returns eight hex digits per tensor, in order: the checksum of one that is whole, else zeros.
   std::string checksums() const;
   // Takes the tensors that another writer marked as whole. What is written to them is then ignored.
   void adopt(std::string_view marks, std::string_view checksums);
-  // What checksums() would be if the marked tensors are what the files now hold.
+  // Reads the marked tensors back from the files, and returns their checksums in the form of checksums().
   std::string read_checksums(std::string_view marks) const;
   bool is_adopted(const std::string& name) const { return slots_.at(name).adopted; }
   int64_t adopted_bytes() const;
@@ -68,7 +69,7 @@ class ShardWriter {
   // Only one is open at a time, since a small --shard-size makes more files than a process may hold.
   std::optional<File> open_file_;
   size_t open_shard_ = 0;
-  std::deque<Range> sent_;  // Of the open file, and still in the page cache.
+  std::deque<Range> sent_;  // These ranges of the open file are still in the page cache.
   int64_t sent_bytes_ = 0;
 };
 

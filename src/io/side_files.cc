@@ -95,7 +95,7 @@ class Selection {
     }
   }
 
-  // A folder that is loaded by itself, with its weights. An adapter in it is taken whole or not at all.
+  // Adds a subfolder that is loaded by itself, with its weights. An adapter in it is taken whole or not at all.
   void add_part(const std::string& folder) {
     if (folder.empty() || !parts_.insert(folder).second) return;
     add_loader_files(folder);
@@ -117,7 +117,7 @@ class Selection {
     if (!is_data && !is_weights && !leaf.starts_with('.')) add(name);
   }
 
-  // With the packages on the way to it.
+  // Adds a Python module, and the packages on the way to it.
   void add_module(std::string folder, std::string_view module) {
     const size_t dots = std::min(module.find_first_not_of('.'), module.size());
     for (size_t level = 1; level < dots; ++level) folder = folder_of(folder);
@@ -129,7 +129,7 @@ class Selection {
     }
   }
 
-  // "module.Class", perhaps after "owner/repository--".
+  // `name` is "module.Class", perhaps after "owner/repository--".
   void add_class(const std::string& folder, std::string_view name) {
     if (const size_t dashes = name.rfind("--"); dashes != std::string_view::npos) name.remove_prefix(dashes + 2);
     if (name.size() <= kKiB) add_module(folder, name.substr(0, name.rfind('.')));
@@ -159,7 +159,7 @@ class Selection {
     }
   }
 
-  // sentence-transformers' list of the stages that make an embedding.
+  // modules.json is sentence-transformers' list of the stages that make an embedding.
   void follow_modules(const std::string& folder, const Field& modules) {
     for (const Field& module : modules.items()) {
       const std::string part = joined(folder, module["path"].string_or(""));

@@ -13,14 +13,14 @@ namespace tare {
 
 // A folder or a repository. Names are relative to its top, which is the folder "".
 struct FileTree {
-  std::function<std::set<std::string>(const std::string& folder)> files_in;  // Without their folder.
-  std::function<Path(const std::string& name)> fetch;  // Where to read a listed file; empty if it is not to be had.
+  std::function<std::set<std::string>(const std::string& folder)> files_in;  // The names come without their folder.
+  std::function<Path(const std::string& name)> fetch;  // It returns where to read a listed file, or an empty path.
 };
 
-// They include config.json. Only configs and code are fetched, to follow what they name.
+// The result includes config.json. Only configs and code are fetched, to follow what they name.
 std::set<std::string> select_side_files(const FileTree& tree);
 
-// Those of a folder, sorted. One that is a broken link, or a link that file_in_model refuses, is an error.
+// Returns a folder's side files, sorted. A broken link, or a link that file_in_model refuses, is an error.
 std::vector<Path> list_side_files(const Path& folder);
 
 }  // namespace tare

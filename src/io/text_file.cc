@@ -1,11 +1,10 @@
 #include "io/text_file.h"
 
 #include <fmt/format.h>
-#include <utf8proc.h>
+#include <simdutf.h>
 
 #include <algorithm>
-#include <array>
-#include <optional>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -14,96 +13,69 @@
 namespace tare {
 namespace {
 
-using namespace std::string_view_literals;
+constexpr size_t kLongestCharacter = 4;  // In bytes, in every encoding.
 
-// Where a piece of text begins.
-struct Origin {
-  const Path& path;
-  int64_t line = 1;
-};
-
-[[noreturn]] void fail_after(const Origin& origin, std::string_view read_so_far, const std::string& cause) {
-  throw Error({.file = origin.path,
-               .place = fmt::format("line {}", origin.line + std::ranges::count(read_so_far, '\n')),
-               .cause = cause,
-               .remedy = "save it as UTF-8 text"});
+template <class Unit>
+std::basic_string<Unit> code_units(std::string_view bytes, bool big_endian) {
+  std::basic_string<Unit> units(bytes.size() / sizeof(Unit), 0);
+  auto* const raw = reinterpret_cast<char*>(units.data());
+  bytes.copy(raw, units.size() * sizeof(Unit));
+  for (size_t i = 0; big_endian && i < units.size(); ++i)
+    std::ranges::reverse(std::span(raw + (i * sizeof(Unit)), sizeof(Unit)));
+  return units;
 }
 
-std::optional<WideEncoding> wide_encoding(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return WideEncoding{4, false};
-  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return WideEncoding{4, true};
-  if (bytes.starts_with("\xFF\xFE")) return WideEncoding{2, false};
-  if (bytes.starts_with("\xFE\xFF")) return WideEncoding{2, true};
-  return std::nullopt;
-}
-
-std::string to_utf8(const Origin& origin, std::string_view bytes, WideEncoding encoding) {
+// Returns the longest valid start of `bytes` as UTF-8, and leaves the rest in `bytes`.
+std::string take_valid(std::string& bytes, simdutf::encoding_type encoding) {
   std::string text;
-  const auto next_unit = [&] {
-    if (bytes.size() < encoding.unit_bytes) fail_after(origin, text, "it ends in the middle of a character");
-    uint32_t unit = 0;
-    for (size_t i = 0; i < encoding.unit_bytes; ++i) {
-      unit = unit << 8 | static_cast<unsigned char>(bytes[encoding.big_endian ? i : encoding.unit_bytes - 1 - i]);
-    }
-    bytes.remove_prefix(encoding.unit_bytes);
-    return unit;
-  };
-  while (!bytes.empty()) {
-    uint32_t point = next_unit();
-    if (encoding.unit_bytes == 2 && point >> 10 == 0xD800 >> 10) {
-      const uint32_t low = next_unit();
-      if (low >> 10 == 0xDC00 >> 10) point = 0x10000 + ((point & 0x3FF) << 10 | (low & 0x3FF));
-    }
-    const auto code_point = static_cast<utf8proc_int32_t>(point);
-    if (!utf8proc_codepoint_valid(code_point))
-      fail_after(origin, text, "it holds an invalid UTF-16 or UTF-32 character");
-    std::array<utf8proc_uint8_t, 4> encoded{};
-    text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(code_point, encoded.data()));
+  if (encoding == simdutf::UTF16_LE || encoding == simdutf::UTF16_BE) {
+    const auto units = code_units<char16_t>(bytes, encoding == simdutf::UTF16_BE);
+    const size_t count = simdutf::validate_utf16_with_errors(units.data(), units.size()).count;
+    text.resize(simdutf::utf8_length_from_utf16(units.data(), count));
+    text.resize(simdutf::convert_valid_utf16_to_utf8(units.data(), count, text.data()));
+    bytes.erase(0, count * sizeof(char16_t));
+  } else if (encoding == simdutf::UTF32_LE || encoding == simdutf::UTF32_BE) {
+    const auto units = code_units<char32_t>(bytes, encoding == simdutf::UTF32_BE);
+    const size_t count = simdutf::validate_utf32_with_errors(units.data(), units.size()).count;
+    text.resize(simdutf::utf8_length_from_utf32(units.data(), count));
+    text.resize(simdutf::convert_valid_utf32_to_utf8(units.data(), count, text.data()));
+    bytes.erase(0, count * sizeof(char32_t));
+  } else {
+    const size_t count = simdutf::validate_utf8_with_errors(bytes.data(), bytes.size()).count;
+    text = std::exchange(bytes, bytes.substr(count));
+    text.resize(count);
   }
   return text;
 }
 
-void require_utf8(const Origin& origin, std::string_view text) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (int64_t at = 0; at < std::ssize(text);) {
-    utf8proc_int32_t point = bytes[at];
-    const int64_t length = point < 0x80 ? 1 : utf8proc_iterate(bytes + at, std::ssize(text) - at, &point);
-    if (point == 0) {
-      fail_after(origin, text.substr(0, at),
-                 "it holds a zero byte: it is compressed, binary, or UTF-16 without a byte-order mark");
-    }
-    if (length < 0) {
-      fail_after(origin, text.substr(0, at),
-                 fmt::format("the byte 0x{:02X} is not UTF-8: it is binary, or in another encoding", bytes[at]));
-    }
-    at += length;
-  }
+simdutf::encoding_type encoding_of(std::string_view start) {
+  return simdutf::BOM::check_bom(start.data(), start.size());
 }
 
+// A file that two programs have saved in turn can start with two marks.
 void erase_marks(std::string& text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  constexpr std::string_view kByteOrderMark = "\uFEFF";
   size_t start = 0;
   while (std::string_view(text).substr(start).starts_with(kByteOrderMark)) start += kByteOrderMark.size();
   text.erase(0, start);
 }
 
-std::string without_marks(const Path& path, std::string text) {
-  if (const auto encoding = wide_encoding(text)) text = to_utf8({path}, text, *encoding);
-  erase_marks(text);
-  refuse_lfs_pointer(path, text);
-  return text;
-}
-
-// How many bytes at the end may belong to a character that goes on. Wide text ends with a whole unit.
-size_t open_ending(std::string_view bytes, std::optional<WideEncoding> wide) {
-  if (wide) {
-    const auto high_byte = static_cast<unsigned char>(bytes[bytes.size() - (wide->big_endian ? 2 : 1)]);
-    return wide->unit_bytes == 2 && high_byte >> 2 == 0xD8 >> 2 ? 2 : 0;
+// `text` starts on `line`, and `invalid` is what follows it in the file and cannot be decoded.
+void require_text(const Path& path, int64_t line, std::string_view text, std::string_view invalid,
+                  simdutf::encoding_type encoding) {
+  const size_t zero = text.find('\0');
+  if (zero == std::string_view::npos && invalid.empty()) return;
+  std::string cause = "it holds an invalid or incomplete UTF-16 or UTF-32 character";
+  if (zero != std::string_view::npos) {
+    cause = "it holds a zero byte: it is compressed, binary, or UTF-16 without a byte-order mark";
+  } else if (encoding == simdutf::UTF8 || encoding == simdutf::unspecified) {
+    cause = fmt::format("the byte 0x{:02X} is not UTF-8: it is binary, or in another encoding",
+                        static_cast<uint8_t>(invalid[0]));
   }
-  for (size_t count = 1; count <= 3; ++count) {
-    if (static_cast<unsigned char>(bytes[bytes.size() - count]) >= 0xC0) return count;
-  }
-  return 0;
+  throw Error({.file = path,
+               .place = fmt::format("line {}", line + std::ranges::count(text.substr(0, zero), '\n')),
+               .cause = cause,
+               .remedy = "save it as UTF-8 text"});
 }
 
 }  // namespace
@@ -125,15 +97,17 @@ void refuse_lfs_pointer(const Path& path, std::string_view start) {
 }
 
 std::string decode_text(const Path& path, std::string bytes) {
-  std::string text = without_marks(path, std::move(bytes));
-  require_utf8({path}, text);
+  const simdutf::encoding_type encoding = encoding_of(bytes);
+  std::string text = take_valid(bytes, encoding);
+  erase_marks(text);
+  refuse_lfs_pointer(path, text);
+  require_text(path, 1, text, bytes, encoding);
   return text;
 }
 
 std::string read_text(const Path& path, int64_t max_bytes) {
-  std::string text = without_marks(path, read_file(path, max_bytes));
+  std::string text = decode_text(path, read_file(path, max_bytes));
   unify_line_ends(text);
-  require_utf8({path}, text);
   return text;
 }
 
@@ -142,22 +116,18 @@ bool TextReader::read_more(std::string& text) {
   if (ended_) return false;
   const std::string fresh = stream_.read(kPiece);
   ended_ = std::ssize(fresh) < kPiece;
-  if (std::exchange(first_piece_, false)) wide_ = wide_encoding(fresh);
-  std::string piece = held_ + fresh;
-  held_ = piece.substr(piece.size() - (ended_ ? 0 : open_ending(piece, wide_)));
-  piece.resize(piece.size() - held_.size());
-
-  const Origin origin{stream_.path(), line_};
-  if (wide_) piece = to_utf8(origin, piece, *wide_);
-  if (before_text_) {
+  const bool is_first = start_.empty();
+  if (is_first) start_ = fresh.substr(0, kLongestCharacter);
+  std::string piece = take_valid(held_ += fresh, encoding_of(start_));
+  if (is_first) {
     erase_marks(piece);
-    refuse_lfs_pointer(origin.path, piece);
-    before_text_ = piece.empty();
+    refuse_lfs_pointer(stream_.path(), piece);
   }
   // A CR at the end of the last piece has been given as LF already.
   if (std::exchange(after_return_, piece.ends_with('\r')) && piece.starts_with('\n')) piece.erase(0, 1);
   unify_line_ends(piece);
-  require_utf8(origin, piece);
+  const bool may_go_on = !ended_ && held_.size() < kLongestCharacter;
+  require_text(stream_.path(), line_, piece, may_go_on ? "" : held_, encoding_of(start_));
   line_ += std::ranges::count(piece, '\n');
   text += piece;
   return true;

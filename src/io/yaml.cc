@@ -35,9 +35,9 @@ constexpr int64_t kMaxPunctuation = 2 * kMaxYamlValues;
 }
 
 // Counts the values of a text without making them.
-class Census final : public YAML::EventHandler {
+class SizeChecker final : public YAML::EventHandler {
  public:
-  explicit Census(const std::string& file) : file_(file) {}
+  explicit SizeChecker(const std::string& file) : file_(file) {}
 
   // At a stray comma the parser starts one empty document after another, for ever.
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -87,8 +87,8 @@ void require_affordable(const std::string& text, const std::string& file) {
   }
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  Census census(file);
-  while (parser.HandleNextDocument(census)) {
+  SizeChecker checker(file);
+  while (parser.HandleNextDocument(checker)) {
   }
 }
 

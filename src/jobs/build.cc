@@ -55,7 +55,7 @@ class Build {
     const ProgressSink& progress = options_.common.progress;
     const Samples samples(config_, source.model.graph.inputs, output_.work_folder(), progress, report_.warnings);
     resources_.budget.spare_after(fixed_memory(source.model), "quantize the model in parts");
-    Converted floats = float_graph(source, samples, config_, recipe_, report_.warnings);
+    PreparedModel floats = float_graph(source, samples, config_, recipe_, report_.warnings);
     if (dumps_frontend()) write_onnx(floats.model, output_.stage(names_.frontend));
 
     QuantizedGraph graph(std::move(floats.model), floats.unfolded, config_, recipe_,
@@ -73,8 +73,8 @@ class Build {
     }
     const QdqModel qdq = export_qdq(graph, config_);
     const GraphPass simulated = simulation(graph.rounding, graph.runner);
-    write_model(qdq, source, &samples, [&](const Frame& inputs, int64_t seed) {
-      return graph.bench->interpreter.run(inputs, simulated, seed);
+    write_model(qdq, source, &samples, [&](const TensorMap& inputs, int64_t seed) {
+      return graph.context->interpreter.run(inputs, simulated, seed);
     });
   }
 

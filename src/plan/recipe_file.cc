@@ -21,7 +21,7 @@ constexpr int64_t kMaxRecipeBytes = 16 * kMiB;
 constexpr size_t kMaxPatterns = 100'000;
 constexpr int64_t kRecipeVersion = 1;
 
-// Meta's recipe for Llama 3: only the MLPs of the inner layers.
+// Meta's recipe for Llama 3 quantizes only the MLPs of the inner layers.
 constexpr const char* kMetaRecipe = R"(
 quant_algo: FP8_PER_CHANNEL_PER_TOKEN
 scope: mlp
@@ -47,7 +47,7 @@ void require_known_keys(const Field& entry, std::span<const std::string_view> ow
   }
 }
 
-// With its steps, in a setting that has no scheme yet.
+// Reads the method and its steps into a setting that has no scheme yet.
 Setting read_method(const Field& entry, const Setting& inherited) {
   Setting setting{.method = inherited.method, .added = inherited.added, .removed = inherited.removed};
   if (const Field name = entry["method"]; name.present()) {
@@ -97,7 +97,7 @@ Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recip
   return setting;
 }
 
-// The file's groups and zero points hold for another scheme too, if that is of the kind that they were meant for.
+// The file's group size and zero point carry over to the overriding scheme, if both have the same integer weights.
 Setting override_scheme(const Field& entry, const Scheme& scheme, Recipe& recipe) {
   Setting replacement = recipe.usual;
   replacement.scheme = scheme;

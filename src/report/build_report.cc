@@ -35,7 +35,7 @@ Json similarity_json(const Similarity& similarity) {
 
 Json node_weight_errors(const QuantizedGraph& graph) {
   JsonObject errors;
-  for (const Node* node : graph.bench->structure.links.nodes()) {
+  for (const Node* node : graph.context->structure.links.nodes()) {
     const std::optional<WeightedNode> linear = as_weighted(graph.model, *node);
     const SharedConstant stored = linear ? graph.rounding.at(node).constants[linear->weight_input] : nullptr;
     if (!stored) continue;
@@ -48,18 +48,18 @@ Json node_weight_errors(const QuantizedGraph& graph) {
 }  // namespace
 
 void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config) {
-  const Workbench& bench = *graph.bench;
+  const GraphContext& context = *graph.context;
   const auto has_floats = [&](const std::string& name) { return graph.calibration->was_seen(name); };
-  const auto steers = [&](const Node& node) { return graph.calibration->steering().passes(node); };
+  const auto steers = [&](const Node& node) { return graph.calibration->shape_tensors().keeps_float(node); };
   std::map<std::string, int64_t> counts;
   std::vector<std::string> steering;
   std::vector<std::string> floats;
   std::vector<std::string> unsupported;
   std::vector<std::string> unreached;
-  for (const Node* node : bench.structure.links.nodes()) {
+  for (const Node* node : context.structure.links.nodes()) {
     const bool gives_floats = std::ranges::any_of(node->outputs, has_floats);
     if (!gives_floats && as_weighted(graph.model, *node)) unreached.push_back(node->name);
-    if (!gives_floats || graph.calibration->is_exact(node->outputs[0]) || is_entered(*node)) continue;
+    if (!gives_floats || graph.calibration->is_exact(node->outputs[0]) || is_control_flow(*node)) continue;
     const ElementType type = graph.placement->node_type(*node);
     ++counts[element_name(type)];
     if (type == ElementType::kF32) floats.push_back(node->name);
@@ -73,8 +73,8 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
                  .remedy = "export the model in FP32, and give samples that reach its layers"});
   }
   const std::string_view rule = rule_name(graph.ranges);
-  add("calibration", JsonObject{{"samples", bench.samples.count()}, {"method", rule}}, "calibration",
-      fmt::format("{} on {} samples", rule, bench.samples.count()));
+  add("calibration", JsonObject{{"samples", context.samples.count()}, {"method", rule}}, "calibration",
+      fmt::format("{} on {} samples", rule, context.samples.count()));
   if (const Field asked = config.quant("calibration_method"); asked.string_or(rule) != rule) {
     warnings.push_back(
         fmt::format("activation ranges are calibrated by {}, in place of calibration_method's {}; give "
@@ -99,12 +99,12 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   }
   add("cache_loops", loops, "shared scale", some_of(words));
   add("steps", step_names(recipe), "steps", comma_list(step_names(recipe)));
-  add("step_counts", JsonObject{{"smoothing", graph.balanced.smoothed},
-                                {"residual_smoothing", graph.balanced.streams},
-                                {"equalization", graph.balanced.equalized},
-                                {"solver", graph.solved.compensated},
-                                {"bias_correction", graph.solved.corrected}});
-  add("unsolved_nodes", graph.solved.unsolved);
+  add("step_counts", JsonObject{{"smoothing", graph.smoothing.smoothed},
+                                {"residual_smoothing", graph.smoothing.streams},
+                                {"equalization", graph.smoothing.equalized},
+                                {"solver", graph.gptq.compensated},
+                                {"bias_correction", graph.gptq.corrected}});
+  add("unsolved_nodes", graph.gptq.unsolved);
   words.clear();
   for (const auto& [name, cosine] : graph.cosines.means) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
   add("output_cosines", JsonObject(graph.cosines.means.begin(), graph.cosines.means.end()), "cosine",
@@ -116,9 +116,9 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   warn("left in FP32, since tare does not quantize their operators", unsupported);
   warn("left in FP32, since no sample reached them, or they lie in a Scan", unreached);
   warn("rounded to nearest without GPTQ, since they are shared, transposed, in a subgraph, or saw too few rows",
-       graph.solved.unsolved);
+       graph.gptq.unsolved);
   warn("no cosine, since on these samples they hold only zeros, or no numbers", graph.cosines.silent);
-  if (!graph.cosines.means.empty() && least_of(graph.cosines) < 0.98) {
+  if (!graph.cosines.means.empty() && min_cosine(graph.cosines) < 0.98) {
     warnings.emplace_back(
         "an output's cosine is below 0.98; try --method best, --target-cosine, or U16 in layer_configs");
   }
@@ -126,11 +126,12 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
 
 std::string BuildReport::add_search(const QuantizedGraph& graph, double target, const BuildConfig& config) {
   std::vector<std::string> names;
-  names.reserve(graph.raise.layers.size());
-  for (const size_t layer : graph.raise.layers) names.push_back(graph.bench->structure.layers()[layer].nodes[0]->name);
-  const std::string type = element_name(graph.raise.type);
+  names.reserve(graph.promotion.layers.size());
+  for (const size_t layer : graph.promotion.layers)
+    names.push_back(graph.context->structure.layers()[layer].nodes[0]->name);
+  const std::string type = element_name(graph.promotion.type);
   const bool is_shown = !graph.cosines.means.empty() && graph.cosines.silent.empty();
-  const bool reached = is_shown && least_of(graph.cosines) >= target;
+  const bool reached = is_shown && min_cosine(graph.cosines) >= target;
   const char* missed = is_shown ? "NOT reached" : "NOT shown, since not every output has one on these samples";
   passed_ &= reached;
   const Json entry = names.empty() ? Json() : JsonObject{{"layer_names", names}, {"data_type", type}};

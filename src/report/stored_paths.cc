@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "graph/onnx/local_paths.h"
+#include "io/local_paths.h"
 
 namespace tare {
 namespace {

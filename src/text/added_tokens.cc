@@ -45,7 +45,7 @@ AddedTokens::Match AddedTokens::longest_prefix(std::string_view text) const {
 void AddedTokens::split(std::string_view text, const std::function<void(int32_t)>& on_token,
                         const std::function<void(std::string_view)>& on_gap) const {
   size_t done = 0;
-  size_t space_end = 0;  // Remembered, so that tokens within a long run of white space scan it only once.
+  size_t space_end = 0;  // This is kept so that tokens within a long run of white space scan it only once.
   for (size_t at = 0; at < text.size();) {
     const auto [token, length] = longest_prefix(text.substr(at));
     const size_t begin = at;

@@ -1,3 +1,4 @@
+// The added tokens of a Hugging Face tokenizer, such as <|im_start|>.
 #pragma once
 
 #include <bitset>
@@ -12,9 +13,9 @@ namespace tare {
 
 struct AddedToken {
   int32_t id;
-  bool lstrip;       // Also takes the white space before it.
-  bool rstrip;       // Also takes the white space after it.
-  bool single_word;  // Counts only where no letter or digit touches it.
+  bool lstrip;       // The match also takes the white space before it.
+  bool rstrip;       // The match also takes the white space after it.
+  bool single_word;  // It matches only where no letter or digit touches it.
   bool special;      // It is left out of decoded text.
 };
 
@@ -23,7 +24,7 @@ class AddedTokens {
  public:
   void add(std::string_view spelling, const AddedToken& token);
 
-  // Calls these in the text's order. A gap is a view into the text, and never empty.
+  // Calls the two functions in the text's order. A gap is a view into the text, and is never empty.
   void split(std::string_view text, const std::function<void(int32_t id)>& on_token,
              const std::function<void(std::string_view gap)>& on_gap) const;
 
@@ -36,7 +37,7 @@ class AddedTokens {
 
   // A trie whose root is node 0.
   std::vector<std::optional<AddedToken>> nodes_{1};
-  std::unordered_map<size_t, size_t> children_;  // By node * 256 + byte.
+  std::unordered_map<size_t, size_t> children_;  // The key is node * 256 + byte.
   std::bitset<256> first_bytes_;
 };
 

@@ -31,7 +31,7 @@ void require_plain_bpe(const Field& model) {
   }
 }
 
-// Written as "a b" or ["a", "b"].
+// A merge is written as "a b" or ["a", "b"].
 std::pair<std::string_view, std::string_view> read_pair(const Field& merge) {
   if (const auto* text = merge.json().get_ptr<const std::string*>()) {
     const std::vector<std::string_view> parts = split(*text, ' ');
@@ -96,9 +96,9 @@ void Bpe::read_merges(const Field& merges) {
   }
 }
 
-TokenBytes Bpe::bytes(const Unspell& unspell) const {
+TokenBytes Bpe::bytes(const TokenDecoder& decode) const {
   TokenBytes all;
-  for (const auto& [spelling, id] : vocabulary_) all.emplace(id, unspell(spelling));
+  for (const auto& [spelling, id] : vocabulary_) all.emplace(id, decode(spelling));
   return all;
 }
 
@@ -184,7 +184,7 @@ void Bpe::merge(std::vector<int32_t>& ids) const {
     return at >= 0 && ids[at] != kAbsorbed && links[at].next < count ? find_merge(ids[at], ids[links[at].next])
                                                                      : nullptr;
   };
-  std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> queue;  // By rank, then position.
+  std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> queue;  // It is ordered by rank, then position.
   const auto offer = [&](int32_t at) {
     if (const Merge* found = merge_at(at)) queue.push(pack(found->rank, at));
   };

@@ -14,18 +14,18 @@
 
 namespace tare {
 
-// Byte-pair encoding: a word starts as its characters, and the neighbours with the lowest-ranked merge are joined
-// until no merge applies.
+// Byte-pair encoding (Sennrich et al., 2015, arXiv:1508.07909): a word starts as its characters, and the neighbours
+// with the lowest-ranked merge are joined until no merge applies.
 class Bpe {
  public:
-  explicit Bpe(const Field& model);  // tokenizer.json's `model`.
+  explicit Bpe(const Field& model);  // The field is tokenizer.json's `model`.
   Bpe(const Field& vocabulary, const Field& merges);
-  // As in tiktoken: any two tokens that spell a third merge, with its id as their rank.
+  // This follows tiktoken: any two tokens that spell a third merge, with its id as their rank.
   explicit Bpe(StringMap<int32_t> ranks);
 
   int32_t size() const { return static_cast<int32_t>(vocabulary_.size()); }
   std::optional<int32_t> find(std::string_view token) const;
-  TokenBytes bytes(const Unspell& unspell) const;
+  TokenBytes bytes(const TokenDecoder& decode) const;
 
   // Appends to `ids`, in n log n time.
   void encode(std::string_view word, std::vector<int32_t>& ids) const;
@@ -44,8 +44,8 @@ class Bpe {
   void merge(std::vector<int32_t>& ids) const;
 
   StringMap<int32_t> vocabulary_;
-  std::unordered_map<uint64_t, Merge> merges_;        // By the pair's ids.
-  std::array<std::optional<int32_t>, 256> byte_ids_;  // <0x00> to <0xFF>; empty without byte_fallback.
+  std::unordered_map<uint64_t, Merge> merges_;        // The key packs the pair's ids.
+  std::array<std::optional<int32_t>, 256> byte_ids_;  // These are <0x00> to <0xFF>, with byte_fallback.
   std::optional<std::string> unknown_token_;          // Without one, unknown characters are left out.
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;  // A word that is in the vocabulary is one token.

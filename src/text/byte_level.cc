@@ -42,7 +42,7 @@ std::string cased_words(std::string_view restriction) {
 }
 
 struct Style {
-  std::string pattern;  // Empty for GPT-2's.
+  std::string pattern;  // It is empty for GPT-2's pattern.
   bool nfc = false;
   ClassDefaults defaults;
 };
@@ -81,7 +81,7 @@ TokenizerParts assemble(Bpe model, const Style& style, bool add_prefix_space, co
   return {.normalizer = style.nfc ? Normalizer(Field(JsonObject{{"type", "NFC"}}, file)) : Normalizer(),
           .pre_tokenizer = PreTokenizer(Field(JsonObject{{"type", "Sequence"}, {"pretokenizers", steps}}, file)),
           .model = [shared](Piece word, std::vector<int32_t>& ids) { shared->encode(word.text, ids); },
-          .vocabulary_bytes = [shared] { return shared->bytes(unspell_byte_level); }};
+          .vocabulary_bytes = [shared] { return shared->bytes(decode_byte_level); }};
 }
 
 struct RankLine {

@@ -1,3 +1,4 @@
+// Streams a calibration or evaluation data file.
 #pragma once
 
 #include <cstdint>
@@ -18,18 +19,18 @@ class DataFile {
   explicit DataFile(const Path& path);
 
   bool has_records() const { return shape_ != Shape::kPlainText; }
-  // For plain text. It is valid while this is.
+  // Returns the contents of a plain text file. The source is valid while this object is.
   TextSource text();
 
-  // A string, or an object with `text` or `input_ids`. Any other record is an error that names its line. It is valid
-  // until the next call.
+  // Returns the next record: a string, or an object with `text` or `input_ids`. Any other record is an error that names
+  // its line. The record is valid until the next call.
   std::optional<Record> next_record();
 
  private:
   enum class Shape : uint8_t {
     kPlainText,
-    kLines,    // A record on each line.
-    kObjects,  // Records that take several lines each.
+    kLines,    // Each line is a record.
+    kObjects,  // Each record takes several lines.
     kArray,
   };
 

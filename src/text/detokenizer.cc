@@ -26,19 +26,20 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
   return result.append(text);
 }
 
-// <0x0A> is that byte.
-std::string unspell_fallback(std::string_view spelling) {
+// Decodes a byte-fallback token, such as <0x0A>.
+std::string decode_byte_fallback(std::string_view spelling) {
   int byte = 0;
   const bool is_byte = spelling.size() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>') &&
                        std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr == &spelling[5];
   return is_byte ? std::string(1, static_cast<char>(byte)) : std::string(spelling);
 }
 
-Unspell replacing(std::string from, std::string to) {
+TokenDecoder replacing(std::string from, std::string to) {
   return [from = std::move(from), to = std::move(to)](std::string_view text) { return replaced(text, from, to); };
 }
 
-// The bytes that a character with this first byte has, and the range of its second. 0 bytes if none starts so.
+// The length of a UTF-8 character with a given first byte, and the range of its second byte. The length is 0 for an
+// invalid first byte.
 struct Lead {
   size_t length = 0;
   unsigned char least = 0x80;
@@ -58,7 +59,7 @@ Lead lead_of(unsigned char byte) {
 
 }  // namespace
 
-std::string unspell_byte_level(std::string_view spelling) {
+std::string decode_byte_level(std::string_view spelling) {
   static const StringMap<char> kBytes = [] {
     StringMap<char> bytes;
     for (int byte = 0; byte < 256; ++byte)
@@ -76,25 +77,25 @@ std::string unspell_byte_level(std::string_view spelling) {
   return bytes;
 }
 
-std::string unspell_sentencepiece(std::string_view spelling) {
-  return unspell_fallback(replaced(spelling, kSpaceMark, " "));
+std::string decode_sentencepiece(std::string_view spelling) {
+  return decode_byte_fallback(replaced(spelling, kSpaceMark, " "));
 }
 
-Unspell read_decoder(const Field& decoder, bool byte_level) {
-  if (!decoder.present()) return byte_level ? unspell_byte_level : unspell_sentencepiece;
-  std::vector<Unspell> steps;
+TokenDecoder read_decoder(const Field& decoder, bool byte_level) {
+  if (!decoder.present()) return byte_level ? decode_byte_level : decode_sentencepiece;
+  std::vector<TokenDecoder> steps;
   bool fused = false;
   for (const Field& step : flatten_steps(decoder, "decoders")) {
     const std::string type = step["type"].string();
     if (type == "ByteLevel") {
-      steps.emplace_back(unspell_byte_level);
+      steps.emplace_back(decode_byte_level);
     } else if (type == "Metaspace") {
       steps.push_back(replacing(step["replacement"].string_or(kSpaceMark), " "));
     } else if (type == "Replace" && step["pattern"]["String"].present() &&
                step["content"].string().size() <= step["pattern"]["String"].string().size()) {
       steps.push_back(replacing(step["pattern"]["String"].string(), step["content"].string()));
     } else if (type == "ByteFallback") {
-      steps.emplace_back(unspell_fallback);
+      steps.emplace_back(decode_byte_fallback);
     } else if (type == "Fuse") {
       fused = true;
     } else if (type != "Strip" || !fused) {  // After Fuse it acts only on the start of the whole text.
@@ -104,7 +105,7 @@ Unspell read_decoder(const Field& decoder, bool byte_level) {
   }
   return [steps](std::string_view spelling) {
     std::string bytes(spelling);
-    for (const Unspell& step : steps) bytes = step(bytes);
+    for (const TokenDecoder& step : steps) bytes = step(bytes);
     return bytes;
   };
 }

@@ -1,3 +1,4 @@
+// Turns token ids back into text.
 #pragma once
 
 #include <cstdint>
@@ -14,12 +15,12 @@ namespace tare {
 
 using TokenBytes = std::unordered_map<int32_t, std::string>;
 
-// From a token's spelling in the vocabulary to its bytes, by tokenizer.json's `decoder`. Without one, it goes by
-// whether the pre-tokenizer is `byte_level`.
-using Unspell = std::function<std::string(std::string_view spelling)>;
-Unspell read_decoder(const Field& decoder, bool byte_level);
-std::string unspell_byte_level(std::string_view spelling);
-std::string unspell_sentencepiece(std::string_view spelling);
+// A function from a token's spelling in the vocabulary to its bytes. read_decoder() builds one from tokenizer.json's
+// `decoder`, or without that from whether the pre-tokenizer is `byte_level`.
+using TokenDecoder = std::function<std::string(std::string_view spelling)>;
+TokenDecoder read_decoder(const Field& decoder, bool byte_level);
+std::string decode_byte_level(std::string_view spelling);
+std::string decode_sentencepiece(std::string_view spelling);
 
 // Gives the text that tokens add to what came before, so a leading space is kept. Special tokens and ids beyond the
 // vocabulary add nothing.
@@ -34,8 +35,8 @@ class Detokenizer {
   TokenBytes bytes_;
 };
 
-// Removes them from `bytes`, and gives them as UTF-8, with U+FFFD for what is not. Unless `to_the_end`, a character
-// that more bytes could complete is left.
+// Removes the characters from `bytes` and returns them as UTF-8, with U+FFFD for invalid bytes. Unless `to_the_end`, a
+// character that more bytes could complete is left in `bytes`.
 std::string take_characters(std::string& bytes, bool to_the_end);
 
 }  // namespace tare

@@ -1,4 +1,5 @@
-// As lm-evaluation-harness asks and marks it, but for the draw of the shots.
+// GSM8K (Cobbe et al., 2021, arXiv:2110.14168). The prompts and the scoring are lm-evaluation-harness's, except for how
+// the few-shot examples are drawn.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -22,7 +23,7 @@ constexpr std::string_view kBeforeResult = "#### ";
 
 struct Problems {
   std::string file;
-  std::vector<std::pair<std::string, std::string>> rows;  // Each a question and its worked answer.
+  std::vector<std::pair<std::string, std::string>> rows;  // Each row is a question and its worked answer.
 };
 
 Problems read_problems(const Member& member) {
@@ -47,7 +48,8 @@ Problems read_problems(const Member& member) {
   throw Error({.file = member.place, .cause = "it has no problems", .remedy = "get the file again"});
 }
 
-// The one file named as the split is, or as in train-first200.jsonl. The plain name wins over train_socratic.jsonl.
+// Reads the one file that is named after the split, as train-first200.jsonl is. train.jsonl wins over
+// train_socratic.jsonl.
 Problems read_split(const Path& data, const std::string& split) {
   std::vector<Member> found;
   const auto wanted = [&](std::string_view name) { return name.starts_with(split) && name.ends_with(".jsonl"); };
@@ -99,7 +101,7 @@ QuestionSet read_gsm8k(const QuestionRequest& request) {
   QuestionSet set{.available = std::ssize(test.rows)};
   int64_t bytes = 0;
   for (const int64_t index : sample_indices(set.available, request.samples, random)) {
-    random.seed(index);  // So that a problem has the same shots in any sample.
+    random.seed(index);  // A problem then has the same shots in any sample.
     std::vector<size_t> shots;
     std::string prompt;
     while (std::ssize(shots) < request.shots) {

@@ -1,3 +1,4 @@
+// MMLU (Hendrycks et al., 2020, arXiv:2009.03300), with TensorRT-LLM's prompts or lm-evaluation-harness's.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -23,7 +24,7 @@ constexpr size_t kCells = 6;
 constexpr int64_t kMaxSubjectBytes = 32 * kMiB;
 constexpr const char* kColumns = "give each row six cells: the question, four choices and the right letter";
 
-using Row = std::array<std::string, kCells>;  // The last is a capital letter.
+using Row = std::array<std::string, kCells>;  // The last cell is the answer, as a capital letter.
 
 struct Table {
   std::string file;
@@ -35,7 +36,7 @@ bool is_letter(std::string_view cell) {
   return letter.size() == 1 && letter[0] >= 'a' && letter[0] <= 'd';
 }
 
-// Where each of the six is, if the row is a header. Other columns, such as an index, are passed over.
+// Returns the column of each of the six cells, if the row is a header. Other columns, such as an index, are ignored.
 std::optional<std::array<size_t, kCells>> header_columns(const CsvRow& row, const std::string& file) {
   const std::array<std::vector<std::string_view>, kCells> names{
       {{"question", "input", "prompt", "0"},

@@ -5,8 +5,8 @@
 
 namespace tare {
 
-// A pattern of tokenizer.json: {"String": text} or {"Regex": text}. The second is written for Oniguruma, and is
-// rewritten where PCRE2 would read it differently. What cannot be rewritten is refused.
+// Compiles a pattern of tokenizer.json: {"String": text} or {"Regex": text}. The second is written for Oniguruma, and
+// is rewritten where PCRE2 would read it differently. What cannot be rewritten is refused.
 Regex read_pattern(const Field& pattern);
 
 }  // namespace tare

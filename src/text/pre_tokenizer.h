@@ -10,7 +10,7 @@
 namespace tare {
 
 struct Piece {
-  std::string_view text;  // Never empty.
+  std::string_view text;  // It is never empty.
   bool starts_text;       // Nothing, not even an added token, comes before it.
 };
 
@@ -32,7 +32,7 @@ class PreTokenizer {
   std::vector<Step> steps_;
 };
 
-// Any bytes as a byte-level vocabulary spells them, one character each.
+// Maps each byte to the one character that a byte-level vocabulary has for it.
 std::string byte_level_spelling(std::string_view bytes);
 
 }  // namespace tare

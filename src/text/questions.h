@@ -1,4 +1,4 @@
-// MMLU and GSM8K, as prompts.
+// Reads the MMLU and GSM8K benchmarks as prompts, and scores the answers.
 #pragma once
 
 #include <cstdint>
@@ -13,26 +13,26 @@
 namespace tare {
 
 struct Question {
-  std::string subject;  // Empty where there are none.
-  int64_t index;        // Among its file's questions, from 0.
+  std::string subject;  // GSM8K has no subjects.
+  int64_t index;        // This counts from 0 among its file's questions.
   std::string prompt;
-  std::string key;  // The right answer.
+  std::string key;  // This is the right answer.
 };
 
 struct QuestionSet {
-  std::vector<Question> questions;  // By subject.
+  std::vector<Question> questions;  // They are grouped by subject.
   int64_t available = 0;
   std::vector<std::string> warnings;
 };
 
-inline constexpr int64_t kMaxPromptBytes = 512 * kMiB;  // Of them all.
+inline constexpr int64_t kMaxPromptBytes = 512 * kMiB;  // This limits all prompts together.
 [[noreturn]] void refuse_long_prompts(const Path& data);
 
 struct QuestionRequest {
-  Path data;  // A folder or an archive.
+  Path data;  // This is a folder or an archive.
   int64_t samples;
   int64_t shots;
-  bool harness_style = false;  // lm-evaluation-harness's MMLU prompts, not TensorRT-LLM's.
+  bool harness_style = false;  // This chooses lm-evaluation-harness's MMLU prompts over TensorRT-LLM's.
 };
 
 // Each subject gives samples / subjects questions, rounded up, or all that it has.
@@ -44,11 +44,12 @@ QuestionSet read_gsm8k(const QuestionRequest& request);
 
 struct NumberMarks {
   bool strict;    // The first number after "#### " is right.
-  bool flexible;  // The last number is.
+  bool flexible;  // The last number in the text is right.
 };
 NumberMarks mark_number(std::string_view text, std::string_view key);
 
-// The first `count` of 0 to total - 1, as NumPy's legacy shuffle leaves them. With no more than that it draws nothing.
+// Returns the first `count` of 0 to total - 1 after NumPy's legacy shuffle. If total <= count, it returns them all in
+// order and draws nothing.
 std::vector<int64_t> sample_indices(int64_t total, int64_t count, std::mt19937& random);
 
 }  // namespace tare

@@ -19,7 +19,7 @@ bool is_long(std::string_view value) {
   return value.size() > kLongValue && (string || (value.starts_with('[') && value.ends_with(']')));
 }
 
-// The start of a JSON string's contents, cut where that splits no character, escape or surrogate pair.
+// Returns the start of a JSON string's contents, cut where that splits no character, escape or surrogate pair.
 std::string_view first_piece(std::string_view contents) {
   size_t end = 0;
   while (end < contents.size() && (end < kLongValue || continues_character(contents[end]))) {

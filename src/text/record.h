@@ -15,7 +15,8 @@ namespace tare {
 
 inline constexpr std::string_view kRecordForms = R"(write each line as {"text": "..."} or {"input_ids": [15, 2, 7]})";
 
-// The JSON value that the text starts with, going by quotes and brackets alone; all of the text if it never closes.
+// Returns the JSON value at the start of the text, going by quotes and brackets alone, or all of it if the value never
+// closes.
 std::string_view first_value(std::string_view text);
 std::string_view after_space(std::string_view text);
 
@@ -24,10 +25,10 @@ class Record {
   // `source` must outlive the record. It starts on `line`, and `place` says where that is, for errors.
   Record(std::string_view source, const std::string& file, int64_t line, const std::string& place);
 
-  // The record with each long string and list left empty.
+  // Returns the record with each long string and list left empty.
   const Field& outline() const { return outline_; }
 
-  // The record itself if it is a string, and otherwise its `text`.
+  // Returns the record itself if it is a string, and otherwise its `text`.
   TextSource text() const;
   void for_each_item(const std::string& key, const std::function<void(const Field&)>& visit) const;
 

@@ -26,7 +26,7 @@ template <class T, auto Release>
 using Owned = std::unique_ptr<T, Releaser<Release>>;
 using Code = Owned<pcre2_code, pcre2_code_free>;
 
-// Address space only, until a repeated group on a long run needs it.
+// This reserves only address space, until a repeated group on a long run needs it.
 constexpr int64_t kLargestStack = 256 * kMiB;
 // Real patterns go back over a run of letters or spaces a few times. One that does far more is stopped.
 constexpr size_t kFreeSteps = 10'000'000;
@@ -76,7 +76,7 @@ struct Regex::Compiled {
                  .remedy = std::string(kTokenizeYourself)});
   }
 
-  // The begin and end of the first match at or after `from`.
+  // Returns the begin and end of the first match at or after `from`.
   std::optional<std::pair<size_t, size_t>> find(std::string_view text, size_t from) const {
     thread_local const Workspace workspace;
     const size_t steps = kFreeSteps + (kStepsPerByte * (text.size() - from));

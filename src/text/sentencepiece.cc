@@ -60,7 +60,7 @@ TokenizerParts read_sentencepiece(const Path& file, const std::string& contents)
   parts.vocabulary_bytes = [model] {
     TokenBytes bytes;
     for (int id = 0; id < model->GetPieceSize(); ++id) {
-      if (!model->IsControl(id)) bytes.emplace(id, unspell_sentencepiece(model->IdToPiece(id)));
+      if (!model->IsControl(id)) bytes.emplace(id, decode_sentencepiece(model->IdToPiece(id)));
     }
     return bytes;
   };

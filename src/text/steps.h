@@ -7,7 +7,7 @@
 
 namespace tare {
 
-// The steps of a normalizer, pre-tokenizer or post-processor in order: none for null, and for a Sequence those
+// Returns the steps of a normalizer, pre-tokenizer or post-processor in order. Null has none, and a Sequence has those
 // listed under `list_key`, however deeply they nest.
 std::vector<Field> flatten_steps(const Field& stage, std::string_view list_key);
 

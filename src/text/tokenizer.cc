@@ -16,7 +16,7 @@
 namespace tare {
 namespace {
 
-// One text's way through the parts.
+// Takes one text through the tokenizer's stages.
 class Encoder {
  public:
   explicit Encoder(const TokenizerParts& parts) : parts_(parts) {}
@@ -119,7 +119,7 @@ std::vector<int32_t> Tokenizer::encode_first(std::string_view text, int64_t coun
 // Cutting a text changes the tokens near the cut, and no kind of boundary is safe for every tokenizer. So the cut
 // moves twice as far until the wanted tokens stay the same.
 std::vector<int32_t> Tokenizer::encode_first(const TextSource& source, int64_t count) const {
-  constexpr int64_t kBytesPerToken = 5;  // A little more than usual.
+  constexpr int64_t kBytesPerToken = 5;  // Typical text has a little fewer.
   constexpr int64_t kMoreThanFits = int64_t{1} << 40;
   constexpr size_t kLongestCharacter = 4;
   std::vector<int32_t> previous;

@@ -1,3 +1,4 @@
+// Tokenizes text as the model's own Hugging Face, SentencePiece or tiktoken tokenizer does.
 #pragma once
 
 #include <cstdint>
@@ -15,18 +16,18 @@ namespace tare {
 
 struct TokenizerParts;
 
-// Cheap to copy, and safe from several threads at once.
+// A tokenizer is cheap to copy, and several threads may use one at once.
 class Tokenizer {
  public:
-  // From tokenizer.json, or else a SentencePiece model, a tiktoken file, or vocab.json with merges.txt.
+  // Loads tokenizer.json, or else a SentencePiece model, a tiktoken file, or vocab.json with merges.txt.
   static Tokenizer load(const Path& model_folder);
   static bool exists_in(const Path& model_folder);  // One of those is there, whether or not it can be read.
 
-  const Path& file() const { return file_; }  // The one that holds the vocabulary.
+  const Path& file() const { return file_; }  // This file holds the vocabulary.
 
   // No special tokens are added, though those spelled out in the text are found.
   std::vector<int32_t> encode(std::string_view text) const;
-  // The first `count` of encode(text), or all if there are fewer, without the work of encoding a far longer text.
+  // Returns the first `count` ids of encode(text), or all if there are fewer, without encoding a far longer text.
   std::vector<int32_t> encode_first(std::string_view text, int64_t count) const;
   std::vector<int32_t> encode_first(const TextSource& source, int64_t count) const;
 

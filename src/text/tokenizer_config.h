@@ -1,3 +1,4 @@
+// Completes a vocabulary that has no tokenizer.json with its special and added tokens.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +28,7 @@ class TokenizerConfig {
 
   Field operator[](std::string_view key) const { return config_[key]; }
 
-  // Without a final "Fast". If none is named it follows from config.json's model_type, or is empty.
+  // The name has no final "Fast". If the config names no class, it follows from config.json's model_type, or is empty.
   const std::string& tokenizer_class() const { return class_; }
   [[noreturn]] void refuse_class(const Path& vocabulary, std::string_view unknown) const;
 
@@ -44,7 +45,7 @@ class TokenizerConfig {
   std::string class_;
 };
 
-// An added token's spelling, and its flags.
+// These validate an added token's spelling, and read its flags.
 std::string checked_spelling(const Field& token, const std::string& spelling);
 AddedToken read_added_token(const Field& token, int32_t id);
 

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t kLargestFile = 128 * kMiB;
 
-// In the order of their ids.
+// Returns the tokens in the order of their ids.
 std::vector<Field> tokens_in_config(const Path& path) {
   if (!path_exists(path)) return {};
   const Field listed = Field::read(path)["added_tokens_decoder"];
@@ -56,7 +56,7 @@ void add_tokens(const std::vector<Field>& tokens, const Bpe& model, TokenizerPar
   }
 }
 
-// The ids that a step puts before a single sequence.
+// Returns the ids that a post-processor step puts before a single sequence.
 std::vector<Field> leading_ids(const Field& step) {
   const std::string type = step["type"].string();
   if (type == "ByteLevel") return {};
@@ -92,7 +92,7 @@ std::optional<int32_t> read_bos(const Field& post_processor) {
 
 TokenizerParts read_tokenizer_json(const Path& model_folder) {
   const Field root = Field::read(model_folder / "tokenizer.json", kLargestFile);
-  // First, since an unsupported model explains more than the unsupported normalizer that comes with it.
+  // The model is read first, since an unsupported one explains more than the unsupported normalizer that comes with it.
   const auto model = std::make_shared<const Bpe>(root["model"]);
   TokenizerParts parts{.normalizer = Normalizer(root["normalizer"]),
                        .pre_tokenizer = PreTokenizer(root["pre_tokenizer"]),
@@ -107,9 +107,9 @@ TokenizerParts read_tokenizer_json(const Path& model_folder) {
   // The decoder is copied, so that the rest of the file can go. Added tokens go through it too.
   parts.vocabulary_bytes = [model, byte_level, added = std::exchange(parts.added_text, {}),
                             decoder = Field(root["decoder"].json(), root.file(), "decoder")] {
-    const Unspell unspell = read_decoder(decoder, byte_level);
-    TokenBytes bytes = model->bytes(unspell);
-    for (const auto& [id, spelling] : added) bytes[id] = unspell(spelling);
+    const TokenDecoder decode = read_decoder(decoder, byte_level);
+    TokenBytes bytes = model->bytes(decode);
+    for (const auto& [id, spelling] : added) bytes[id] = decode(spelling);
     return bytes;
   };
   return parts;

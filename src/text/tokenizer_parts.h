@@ -17,7 +17,7 @@
 
 namespace tare {
 
-// What a tokenizer's files come to, in the order that text passes through.
+// A tokenizer's stages, in the order that text passes through them.
 struct TokenizerParts {
   AddedTokens raw_tokens;
   Normalizer normalizer;
@@ -35,7 +35,7 @@ TokenizerParts read_tokenizer_json(const Path& model_folder);
 
 inline constexpr int64_t kLargestVocabularyFile = 32 * kMiB;
 
-// The bare vocabularies. Each also reads the files of a TokenizerConfig.
+// These read a vocabulary that has no tokenizer.json. Each also reads the files of a TokenizerConfig.
 TokenizerParts read_sentencepiece(const Path& file, const std::string& contents);
 TokenizerParts read_ranks(const Path& file);  // tiktoken's lines of `BASE64 RANK`.
 TokenizerParts read_vocab_and_merges(const Path& model_folder);

@@ -1,5 +1,6 @@
 #include "text/unicode.h"
 
+#include <simdutf.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -40,15 +41,7 @@ void order_marks(std::vector<int32_t>& points) {
 
 }  // namespace
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    int32_t point = 0;
-    const int64_t length = utf8proc_iterate(bytes_of(text), std::ssize(text), &point);
-    if (length < 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
+bool is_utf8(std::string_view text) { return simdutf::validate_utf8(text.data(), text.size()); }
 
 std::string_view first_character(std::string_view text) {
   size_t length = 1;

@@ -1,4 +1,4 @@
-// Characters of UTF-8 text. All but is_utf8 take the text to be valid.
+// Helpers for UTF-8 text. All but is_utf8 assume that the text is valid.
 #pragma once
 
 #include <cstdint>
@@ -11,21 +11,21 @@ bool is_utf8(std::string_view text);
 
 constexpr bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
-// The bytes of one character; empty for an empty text.
+// These return the bytes of one character, or nothing for an empty text.
 std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
 
 int32_t code_point(std::string_view character);
 void append_character(std::string& text, int32_t point);
 
-// Bytes of Unicode's White_Space at either end.
+// These count the bytes of Unicode's White_Space at either end.
 size_t leading_space(std::string_view text);
 size_t trailing_space(std::string_view text);
 
 enum class NormalForm : uint8_t { kNfc, kNfd, kNfkc, kNfkd };
 std::string normal_form(std::string_view text, NormalForm form);
 
-// Each character on its own, so a final sigma gets no special form.
+// Each character is mapped on its own, so a final sigma gets no special form.
 std::string unicode_lower_case(std::string_view text);
 
 }  // namespace tare

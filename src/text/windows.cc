@@ -15,7 +15,7 @@
 namespace tare {
 namespace {
 
-// One token to predict, and one to predict it from.
+// A window needs one token to predict, and one to predict it from.
 constexpr int64_t kShortestWindow = 2;
 
 bool is_blank(const TextSource& source) {
@@ -92,7 +92,7 @@ class WindowCutter {
                  .remedy = "use the tokenizer that belongs to this model"});
   }
 
-  // Without the padding that an attention_mask marks.
+  // Returns the record's ids, without the padding that an attention_mask marks.
   std::vector<int32_t> read_ids(const Record& record) const {
     const Field mask = record.outline()["attention_mask"];
     std::vector<bool> attended;

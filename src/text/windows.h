@@ -14,16 +14,16 @@ namespace tare {
 
 struct WindowRequest {
   std::optional<Path> file;
-  BuiltinText builtin = BuiltinText::kCalibration;  // Used where there is no file.
-  int64_t samples = 0;                              // The most windows wanted.
-  int64_t length = 0;                               // The most tokens in one, BOS included.
+  BuiltinText builtin = BuiltinText::kCalibration;  // This is used if there is no file.
+  int64_t samples = 0;                              // At most this many windows are made.
+  int64_t length = 0;                               // A window has at most this many tokens, BOS included.
   int64_t vocabulary = 0;                           // Every id must be below it.
   std::optional<Tokenizer>* tokenizer = nullptr;    // If not null, it keeps the tokenizer for later requests.
 };
 
 struct Windows {
-  std::vector<std::vector<int32_t>> windows;  // At least one, each of at least 2 tokens.
-  std::string source;                         // The file as given, or "built-in text".
+  std::vector<std::vector<int32_t>> windows;  // There is at least one, and each has at least 2 tokens.
+  std::string source;                         // This is the file as given, or "built-in text".
   bool starts_with_bos = false;               // Every window was given the model's BOS. False for `input_ids`.
 
   int64_t tokens() const;
@@ -32,9 +32,9 @@ struct Windows {
 // Plain text is tokenized once and cut into consecutive windows; each JSON record is cut on its own. There may be
 // fewer windows than were asked for. The tokenizer is loaded only if there is text to encode.
 Windows load_windows(const WindowRequest& request, const Path& model_folder);
-// None where the input is at fault, as for a model without a tokenizer that tare can use.
+// Returns nothing if the input is at fault, as for a model without a tokenizer that tare can use.
 std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder);
-// As many as are asked for, of ids that are drawn evenly.
+// Returns as many windows as are asked for, of uniformly random ids.
 Windows random_windows(const WindowRequest& request, uint64_t seed);
 
 }  // namespace tare

@@ -14,7 +14,7 @@ TEST(Http, AnOriginIsSchemeHostAndPort) {
 
 TEST(Http, EscapesAllButWhatIsKept) {
   EXPECT_EQ(url_escape("refs/pr/1"), "refs%2Fpr%2F1");
-  EXPECT_EQ(url_escape("a-b/é #?%.c", "/"), "a-b/%C3%A9%20%23%3F%25.c");
+  EXPECT_EQ(url_escape_path("a-b/é #?%.c"), "a-b/%C3%A9%20%23%3F%25.c");
 }
 
 TEST(Http, FindsTheNextPageAmongLinks) {

@@ -57,7 +57,7 @@ TEST(Field, FallbacksStandForMissingAndNullOnly) {
 TEST(Field, WholeNumbersAreExact) {
   EXPECT_EQ(field("9223372036854775807").integer(), INT64_MAX);
   EXPECT_EQ(field("4e3").integer(), 4000);
-  for (const char* text : {"1.5", "1e17", "9223372036854775808", "NaN", "Infinity", "true", "\"1\""}) {
+  for (const char* text : {"1.5", "1e+17", "9223372036854775808", "NaN", "Infinity", "true", "\"1\""}) {
     EXPECT_THAT(error_of([&] { field(text).integer(); }), HasSubstr(std::string("a whole number, but is ") + text));
   }
 }

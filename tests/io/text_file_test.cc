@@ -51,11 +51,11 @@ TEST(TextFile, OtherBytesAreRefusedWithTheirLine) {
 }
 
 TEST(TextFile, BrokenWideTextIsRefused) {
-  EXPECT_THAT(refusal_of("\xFE\xFF\0\n\0"sv), HasSubstr("line 2: it ends in the middle"));
-  EXPECT_THAT(refusal_of("\xFE\xFF\xD8\0"sv), HasSubstr("ends in the middle"));
-  EXPECT_THAT(refusal_of("\xFE\xFF\xD8\0\0x"sv), HasSubstr("invalid UTF-16"));
-  EXPECT_THAT(refusal_of("\xFE\xFF\xDC\0"sv), HasSubstr("invalid UTF-16"));
-  EXPECT_THAT(refusal_of("\0\0\xFE\xFF\xFF\xFF\xFF\xFF"sv), HasSubstr("invalid UTF-16 or UTF-32"));
+  EXPECT_THAT(refusal_of("\xFE\xFF\0\n\0"sv), HasSubstr("line 2: it holds an invalid or incomplete"));
+  EXPECT_THAT(refusal_of("\xFE\xFF\xD8\0"sv), HasSubstr("incomplete UTF-16"));
+  EXPECT_THAT(refusal_of("\xFE\xFF\xD8\0\0x"sv), HasSubstr("invalid or incomplete UTF-16"));
+  EXPECT_THAT(refusal_of("\xFE\xFF\xDC\0"sv), HasSubstr("invalid or incomplete UTF-16"));
+  EXPECT_THAT(refusal_of("\0\0\xFE\xFF\xFF\xFF\xFF\xFF"sv), HasSubstr("invalid or incomplete UTF-16 or UTF-32"));
 }
 
 // With each shift, the reader's pieces end at another place in the characters and line ends.

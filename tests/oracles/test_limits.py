@@ -226,7 +226,7 @@ BEYOND = {
     "pickled key": (BUILD, lambda: pickled(graphs.npy({"a" * 4097: np.ones(1)})), "longer than 4096 bytes"),
     "shared arrays": (BUILD, lambda: pickled(graphs.npy(dict.fromkeys(map(str, range(999)), np.ones(MIB)))), "8 times"),
     "pixels": (BUILD, lambda: job("Image") | {"samples/a.png": png(20_000, 10_001)}, "200 megapixels"),
-    "turns": (BUILD, endless_loop, "100000 turns"),
+    "turns": (BUILD, endless_loop, "100000 iterations"),
     "repository's name": (f"inspect acme/{'a' * 97}", dict, "not a hub name"),
     "revision": (f"inspect acme/tiny --revision {'a' * 256}", dict, "is not a revision"),
     "samples": (f"{PERPLEXITY} --samples {2**24 + 1}", dict, "16777216"),

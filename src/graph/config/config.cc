@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kMaxConfigBytes = 16 * kMiB;
 
 Field parse_config(const Path& path) {
-  std::string text = without_fences(without_table_pipes(read_pasted_text(path, kMaxConfigBytes)));
+  const std::string text = without_fences(without_table_pipes(read_pasted_text(path, kMaxConfigBytes)));
   if (Regex(R"(^\s*(\[\[?[a-z_.]+\]\]?\s*$|[a-z_]+ *= |[a-z_]+ *\{))").matches(text) &&
       !Regex(R"(^\s*\{)").matches(text)) {
     throw Error({.file = path, .cause = "it looks like TOML or prototxt", .remedy = "write it as JSON or YAML"});
@@ -26,16 +26,7 @@ Field parse_config(const Path& path) {
       !Regex(R"(^[ \t]*\{[ \t]*($|//|#))").matches(text)) {
     return parse_yaml(text, path);
   }
-  // A comment before the object may hold a brace.
-  for (size_t at = 0; (at = text.find_first_not_of(" \t\n", at)) != std::string::npos;) {
-    const std::string_view rest = std::string_view(text).substr(at);
-    if (!rest.starts_with('#') && !rest.starts_with("//")) break;
-    while (at < text.size() && text[at] != '\n') text[at++] = ' ';
-  }
-  const std::string_view last_line = trim(text).substr(trim(text).rfind('\n') + 1);
-  const bool is_bare = trim(text).starts_with("/*") ||
-                       (trim(text).starts_with('{') && last_line.find_first_of("/#") != std::string::npos);
-  return is_bare ? Field(parse_json(text, JsonSyntax::kLenient, path), path) : parse_pasted_json(text, path);
+  return parse_pasted_json(text, path);
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Reads the build configs of Pulsar2, Axera's NPU compiler, which `tare build` takes.
 #pragma once
 
 #include "base/error.h"
@@ -15,25 +16,25 @@ struct BuildConfig {
 
   Field quant(std::string_view key) const { return root["quant"][key]; }
   Field compiler(std::string_view key) const { return root["compiler"][key]; }
-  // From the working folder, as in Pulsar2, or else from the config's.
+  // Resolves a path from the working folder, as Pulsar2 does, or else from the config's folder.
   Path locate(const Field& path) const;
   void note(const std::string& field, const std::string& instead);
 };
 
-// From read_pasted_text's text.
+// `text` is what read_pasted_text returns.
 bool looks_like_build_config(const std::string& text);
-// JSON or YAML. `path` may be empty, for the settings alone.
+// Reads JSON or YAML, and applies the command line's `settings`. `path` may be empty, for the settings alone.
 BuildConfig read_build_config(const Path& path, const std::vector<std::string>& settings);
 
 // A missing list is empty.
 std::vector<Field> items_of(const Field& list);
 std::vector<float> floats_of(const Field& list);
 std::vector<int64_t> integers_of(const Field& list);
-// kNone where the field is missing or asks for the default.
+// Returns kNone if the field is missing or asks for the default.
 ElementType type_named(const Field& field);
 
-// For each port, the entry that has its `tensor_name`, or else the DEFAULT one, or else one that is not present. An
-// entry that names no port is an Error.
+// Returns for each port the entry with its `tensor_name`, or else the DEFAULT entry, or else an absent field. An entry
+// that names no port is an Error.
 std::vector<Field> entries_for(const Field& list, const std::vector<Port>& ports);
 
 [[noreturn]] void refuse_name(const Field& field, const std::string& name, std::string_view kind,

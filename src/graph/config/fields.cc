@@ -21,8 +21,8 @@ struct Spec {
   std::string_view path;
   Kind kind;
   bool is_list = false;
-  std::string_view choices = {};  // Between spaces.
-  std::string_view instead = {};  // What tare does if it is set, or kHardware. Empty where it takes effect.
+  std::string_view choices = {};  // They are separated by spaces.
+  std::string_view instead = {};  // This is what tare does instead, or kHardware. It is empty if the field works.
 };
 
 constexpr std::string_view kHardware = "hardware";

@@ -5,7 +5,7 @@
 
 namespace tare {
 
-// Each is an Error. The config has been normalized.
+// Throws for the first such value. The config must be normalized.
 void check_config_limits(const Field& root);
 
 }  // namespace tare

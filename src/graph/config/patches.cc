@@ -14,7 +14,7 @@
 namespace tare {
 namespace {
 
-// "name:1x3x224x224", where the name may hold colons too.
+// `part` is like "name:1x3x224x224", where the name may hold colons too.
 void fix_shape(Graph& graph, const Field& field, std::string_view part) {
   const size_t colon = part.rfind(':');
   const std::string name(trim(part.substr(0, colon)));
@@ -105,7 +105,7 @@ Attribute attribute_from(const Field& value, const std::optional<Attribute>& old
   return is_real ? Attribute(static_cast<float>(value.number())) : value.integer();
 }
 
-// Pulsar2 makes an AxReshape of these, whose shape is an attribute.
+// Pulsar2 converts each of these to an AxReshape, whose shape is an attribute.
 bool takes_shape(const Node& node) { return node.is_any({"Flatten", "Reshape", "Squeeze", "Unsqueeze"}); }
 
 // With `of_axera`, the node stands for the operator that Pulsar2 makes of it, which may have attributes that ONNX

@@ -42,7 +42,7 @@ void permute(Port& port, const Integers& order) {
   std::ranges::transform(order, port.shape->begin(), [&](int64_t axis) { return old[axis]; });
 }
 
-// One input's entry, read against that input.
+// One entry of input_processors, resolved against its input.
 struct Conversion {
   Conversion(const Field& processor, const Field& calibration, const Port& input) : entry(processor), port(input) {
     const std::string format = entry["src_format"].string_or("");
@@ -96,7 +96,7 @@ struct Conversion {
   Tensor deviation;
 };
 
-// Rows of three factors and an offset, for R, G and B. Both ranges are BT.601's.
+// Returns a row of three factors and an offset for each of R, G and B. Both ranges are BT.601's.
 std::vector<float> colour_matrix(const Field& entry) {
   const std::string mode = entry["csc_mode"].string_or("NoCSC");
   if (mode == "FullRange")
@@ -148,7 +148,7 @@ void add_yuv(Chain& chain, const Conversion& how, std::vector<Dimension>& source
   source[3].size = packed ? 2 : 1;
 }
 
-// A negative amount cuts.
+// Adds the slicing and the padding, each as a Pad. A negative amount crops.
 void add_margins(Chain& chain, const Conversion& how, Port& source, BuildConfig& config) {
   for (const std::string key : {"slicing", "padding"}) {
     Integers amounts = integers_of(how.entry[key]);
@@ -170,7 +170,7 @@ void add_margins(Chain& chain, const Conversion& how, Port& source, BuildConfig&
   }
 }
 
-// Gives the port that the caller feeds.
+// Returns the port that the caller feeds.
 Port add_input(Chain& chain, const Conversion& how, BuildConfig& config) {
   Port source = how.port;
   source.type = how.source_type;
@@ -222,7 +222,7 @@ void add_output(Chain& chain, const Field& entry, const OutputGrids& grids, Port
   port.type = ElementType::kU8;
 }
 
-// Of the DequantizeLinear that gives the tensor, if it has one scale.
+// Returns the U8 grid for the DequantizeLinear that produces the tensor, if that has a single scale.
 std::optional<AffineGrid> grid_behind(const OnnxModel& model, const Links& links, const std::string& tensor) {
   const Node* maker = links.producer(tensor);
   if (maker == nullptr || maker->op != "DequantizeLinear") return std::nullopt;
@@ -318,12 +318,12 @@ OnnxModel output_processing(const OnnxModel& model, BuildConfig& config) {
   return alone;
 }
 
-Frame unprocessed(const OnnxModel& processing, const BuildConfig& config, const std::vector<Port>& ports,
-                  const Frame& sample) {
+TensorMap unprocessed(const OnnxModel& processing, const BuildConfig& config, const std::vector<Port>& ports,
+                      const TensorMap& sample) {
   const std::vector<Field> entries = entries_for(config.root["input_processors"], ports);
   const std::vector<Field> calibration = entries_for(config.quant("input_configs"), ports);
   NodeRunner runner(processing);
-  Frame fed;
+  TensorMap fed;
   for (size_t i = 0; i < ports.size(); ++i) {
     const Conversion how(entries[i], calibration[i], ports[i]);
     Tensor& value = fed[ports[i].name] = sample.at(ports[i].name);

@@ -52,7 +52,8 @@ StoredImage decode_stored(std::string_view bytes, const std::string& file) {
                .remedy = "save it as JPEG or PNG"});
 }
 
-// 1 to 8. Damaged EXIF is common and leaves the pixels whole, so it counts as 1: upright.
+// Returns EXIF's orientation, from 1 to 8. Damaged EXIF is common and leaves the pixels whole, so it counts as 1:
+// upright.
 uint32_t exif_orientation(std::string_view tiff) {
   constexpr uint32_t kOrientationTag = 0x0112;
   constexpr uint32_t kLongType = 4;
@@ -100,7 +101,7 @@ Image upright(Image stored, uint32_t orientation) {
 struct Neighbours {
   int64_t before;
   int64_t after;
-  float weight;  // Of the one after.
+  float weight;  // This is the weight of the second pixel.
 
   float mix(float at_before, float at_after) const { return at_before + weight * (at_after - at_before); }
 };

@@ -1,3 +1,4 @@
+// Decodes and resizes calibration images.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +14,11 @@ struct Image {
   std::vector<uint8_t> rgb;  // [height][width][3]
 };
 
-// A JPEG or a PNG of any colour type, told by its contents. EXIF's orientation is applied, and alpha is dropped. `file`
-// names the source in errors.
+// Decodes a JPEG or a PNG of any colour type, recognised by its contents. EXIF's orientation is applied, and alpha is
+// dropped. `file` names the source in errors.
 Image decode_image(std::string_view bytes, const std::string& file);
 
-// Bilinear, with pixels at their centres and no antialiasing, as OpenCV's resize.
+// Resizes bilinearly, with half-pixel centres and no antialiasing, as OpenCV's resize does.
 Image resize_image(const Image& image, int64_t height, int64_t width);
 
 }  // namespace tare

@@ -116,7 +116,7 @@ class HeaderReader {
 
 struct Header {
   NumpyLayout layout;
-  size_t bytes = 0;  // From the start of the file.
+  size_t bytes = 0;  // This is counted from the start of the file.
 
   bool holds_objects() const { return layout.type.starts_with("|O"); }
 };

@@ -316,7 +316,7 @@ class Reader {
 }  // namespace
 
 std::string_view PickleValue::type_name() const {
-  // In the order of Kind.
+  // The names are in the order of Kind.
   constexpr auto kNames = std::to_array<std::string_view>(
       {"NoneType", "bool", "int", "float", "str", "bytes", "tuple", "list", "set", "dict", "type"});
   return kind == Kind::kCall ? text : kNames.at(static_cast<size_t>(kind));

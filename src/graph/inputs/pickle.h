@@ -15,13 +15,13 @@ struct PickleValue {
   enum class Kind : uint8_t { kNone, kBool, kInt, kFloat, kText, kBytes, kTuple, kList, kSet, kDict, kGlobal, kCall };
 
   Kind kind = Kind::kNone;
-  int64_t integer = 0;                     // Of a bool or an int. A float's value is not kept.
+  int64_t integer = 0;                     // This holds a bool or an int. A float's value is not kept.
   std::string_view text;                   // UTF-8, bytes, or the "module.name" of a global or of what is called.
   std::vector<const PickleValue*> items;   // Keys and values alternate in a dict, and in a call that makes one.
-  const PickleValue* arguments = nullptr;  // Of a call: a tuple.
-  const PickleValue* state = nullptr;      // Of a call: what __setstate__ would be given, if anything.
+  const PickleValue* arguments = nullptr;  // A call has a tuple here.
+  const PickleValue* state = nullptr;      // For a call, this is what __setstate__ would be given, if anything.
 
-  std::string_view type_name() const;  // Python's: "list", or a call's "module.name".
+  std::string_view type_name() const;  // The name is Python's: "list", or a call's "module.name".
 };
 
 class Pickle {

@@ -8,7 +8,7 @@
 
 namespace tare {
 
-// The arrays in the pickle that follows the header when numpy.save is given a dict. NumPy's scalars have no axes.
+// Returns the arrays in the pickle that numpy.save writes for a dict. NumPy's scalars have no axes.
 std::map<std::string, Array> unpickle_arrays(std::string_view pickle, const std::string& file);
 
 }  // namespace tare

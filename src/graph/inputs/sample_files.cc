@@ -109,8 +109,8 @@ Tensor read_picture(std::string_view bytes, const Port& port, const Field& entry
   return out;
 }
 
-Frame read_sample_folder(const Path& folder, const std::vector<Port>& ports) {
-  Frame frame;
+TensorMap read_sample_folder(const Path& folder, const std::vector<Port>& ports) {
+  TensorMap frame;
   for (const Port& port : ports) {
     std::string name = port.name;
     std::ranges::replace(name, '/', '_');

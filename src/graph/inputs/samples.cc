@@ -9,9 +9,9 @@
 #include "base/threads.h"
 #include "graph/inputs/npy.h"
 #include "graph/inputs/sample_files.h"
-#include "graph/onnx/local_paths.h"
 #include "io/archive.h"
 #include "io/fingerprint.h"
+#include "io/local_paths.h"
 
 namespace tare {
 namespace {
@@ -136,7 +136,7 @@ class Samples::Source {
   std::vector<Input> inputs_;
   std::set<std::string> names_;
   std::vector<std::string> others_;
-  std::unordered_map<std::string, TensorStore::Ticket> kept_;  // By fingerprint.
+  std::unordered_map<std::string, TensorStore::Ticket> kept_;  // The key is a fingerprint of the values.
 };
 
 Samples::Samples(const BuildConfig& config, const std::vector<Port>& inputs, const Path& work_folder,
@@ -177,8 +177,8 @@ Samples::Samples(const BuildConfig& config, const std::vector<Port>& inputs, con
   reading.finish();
 }
 
-Frame Samples::read(int64_t sample) const {
-  Frame frame;
+TensorMap Samples::read(int64_t sample) const {
+  TensorMap frame;
   for (const auto& [input, tickets] : tickets_) frame[input] = store_.get(tickets[sample]);
   return frame;
 }

@@ -17,8 +17,8 @@ class Samples {
   int64_t count() const { return std::ssize(names_); }
   const std::string& name(int64_t sample) const { return names_[sample]; }
   Tensor read(int64_t sample, const std::string& input) const { return store_.get(tickets_.at(input)[sample]); }
-  Frame read(int64_t sample) const;
-  // Gives what `work` does, and adds the sample's name to its Error.
+  TensorMap read(int64_t sample) const;
+  // Returns the result of `work`, and adds the sample's name to any Error from it.
   template <class Work>
   auto naming(int64_t sample, const Work& work) const {
     try {
@@ -29,7 +29,7 @@ class Samples {
       throw Error(problem);
     }
   }
-  // At most `most` of them, evenly spread.
+  // Returns at most `most` sample indices, evenly spread.
   std::vector<int64_t> spread(int64_t most) const;
 
  private:
@@ -37,7 +37,7 @@ class Samples {
 
   TensorStore store_;
   std::vector<std::string> names_;
-  std::map<std::string, std::vector<TensorStore::Ticket>> tickets_;  // By input.
+  std::map<std::string, std::vector<TensorStore::Ticket>> tickets_;  // The key is an input's name.
 };
 
 }  // namespace tare

@@ -8,11 +8,11 @@
 
 namespace tare {
 
-// Tensors that wait in a temporary file. Safe from several threads at once.
+// Keeps tensors in a temporary file. Several threads may use one store at once.
 class TensorStore {
  public:
   struct Ticket {
-    Tensor outline;  // Without its data.
+    Tensor outline;  // This has the type and the shape, but no data.
     int64_t offset = 0;
     int64_t capacity = 0;
   };
@@ -27,7 +27,7 @@ class TensorStore {
   File file_;
   std::mutex mutex_;
   int64_t end_ = 0;
-  std::multimap<int64_t, int64_t> gaps_;  // Offsets by capacity.
+  std::multimap<int64_t, int64_t> gaps_;  // It maps a free gap's capacity to its offset.
 };
 
 }  // namespace tare

@@ -13,7 +13,7 @@ constexpr ElementType kF32 = ElementType::kF32;
 
 // Constants that are only cast to FP32, or only meet elementwise operators, are no reason to change a model.
 Types types_of_weights(const OnnxModel& model) {
-  std::unordered_map<std::string, std::pair<ElementType, int64_t>> weights;  // Types and ranks.
+  std::unordered_map<std::string, std::pair<ElementType, int64_t>> weights;  // The pairs are type and rank.
   for (const auto& [name, value] : model.constants) weights[name] = {value.type, value.rank()};
   Types types;
   for_each_node(model.graph, [&](const Node& node) {
@@ -23,7 +23,7 @@ Types types_of_weights(const OnnxModel& model) {
       const auto [type, rank] = weights.at(input);
       if (node.is("Cast")) {
         weights[node.outputs[0]] = {static_cast<ElementType>(node.get<int64_t>("to", 0)), rank};
-      } else if (kind == OpKind::kMultiplies || (rank > 1 && kind != OpKind::kComputes && !only_inspects(node))) {
+      } else if (kind == OpKind::kMatrixProduct || (rank > 1 && kind != OpKind::kArithmetic && !only_inspects(node))) {
         types.insert(type);
       }
     }

@@ -98,7 +98,7 @@ std::vector<std::string> results_of_bodies(const Node& node, const std::string& 
   std::vector<std::string> results;
   if (node.bodies.empty()) return results;
   const size_t index = std::ranges::find(node.outputs, output) - node.outputs.begin();
-  // A Loop's body gives its condition first, and a Loop that takes no turn gives what it was given.
+  // A Loop's body outputs its condition first, and a Loop with no iterations outputs its initial values.
   const size_t place = node.is("Loop") ? index + 1 : index;
   if (node.is("Loop") && !node.input(index + 2).empty()) results.push_back(node.inputs[index + 2]);
   for (const Graph& body : node.bodies) {

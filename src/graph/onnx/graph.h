@@ -1,4 +1,5 @@
-// An ONNX model in tare's own terms. Throughout it, bodies included, every tensor and every node has a name of its own.
+// An ONNX model in memory. Every tensor and every node has a unique name, also within subgraphs. The subgraphs of If,
+// Loop and Scan are called bodies here.
 #pragma once
 
 #include <functional>
@@ -14,7 +15,7 @@
 
 namespace tare {
 
-// A part of the file that tare only carries: a serialized message.
+// A serialized protobuf message that tare copies without reading it.
 struct Opaque {
   std::string bytes;
 };
@@ -22,7 +23,7 @@ struct Opaque {
 using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Opaque>;
 
 struct Dimension {
-  int64_t size = -1;  // Negative where it is not fixed.
+  int64_t size = -1;  // The size is negative for a dynamic axis.
   std::string name;
 };
 
@@ -31,7 +32,7 @@ struct Port {
   std::string name;
   ElementType type = ElementType::kNone;
   std::optional<std::vector<Dimension>> shape;
-  Opaque other_type;  // For one from a file that is no tensor.
+  Opaque other_type;  // This is the TypeProto of a port that is not a tensor.
   bool sequence = false;
 
   std::string describe() const;  // "FP32 [batch, 3, 224, 224]"
@@ -39,48 +40,48 @@ struct Port {
 
 struct Graph;
 
-// The nodes that tare adds to even out channels.
-enum class Helper : uint8_t { kNo, kDivides, kRestores };
+// Marks a Mul that smoothing has added, to divide a tensor's channels or to restore them.
+enum class SmoothingRole : uint8_t { kNone, kDivides, kRestores };
 
 struct Node {
   std::string op;
-  std::vector<std::string> inputs;  // An empty name is an optional one that is left out.
+  std::vector<std::string> inputs;  // An empty name stands for an omitted optional input.
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes;
   std::string name;
-  std::string domain;  // Empty for ONNX's own.
+  std::string domain;  // The domain is empty for ONNX's own operators.
   std::vector<Graph> bodies;
-  Helper helper = Helper::kNo;
+  SmoothingRole smoothing_role = SmoothingRole::kNone;
 
   bool is(std::string_view standard_op) const { return domain.empty() && op == standard_op; }
   bool is_any(std::initializer_list<std::string_view> standard_ops) const;
-  const std::string& input(size_t index) const;  // Empty past the last.
+  const std::string& input(size_t index) const;  // An index past the last input gives "".
   template <class T>
   T get(const std::string& attribute, const T& fallback) const {
     const auto found = attributes.find(attribute);
     const T* value = found != attributes.end() ? std::get_if<T>(&found->second) : nullptr;
     return value != nullptr ? *value : fallback;
   }
-  // What its bodies read from outside it.
+  // Returns the tensors that its bodies read from the enclosing graphs.
   std::vector<std::string> captures() const;
 };
 
 struct Graph {
   std::string name;
-  std::string attribute;  // Of the node that it is a body of.
+  std::string attribute;  // For a body, this is the attribute of its node, such as "then_branch".
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<Node> nodes;  // Each after those that it reads.
+  std::vector<Node> nodes;  // They are in topological order.
 };
 
 struct OnnxModel {
   std::string file;
   Graph graph;
-  std::map<std::string, Tensor> constants;  // The initializers and Constant nodes, of the bodies too.
-  std::map<std::string, int64_t> opsets;    // By domain.
+  std::map<std::string, Tensor> constants;  // These are the initializers and Constant nodes, also of the bodies.
+  std::map<std::string, int64_t> opsets;    // The key is the domain.
   Opaque metadata;
   bool external_data = false;
-  std::map<std::string, std::string> stamps;  // By each file that it was read from, its size and times before that.
+  std::map<std::string, std::string> stamps;  // It maps each source file to its size and times before it was read.
 
   int64_t opset() const { return opsets.at(""); }
   const Tensor* constant(const std::string& name) const;
@@ -88,15 +89,15 @@ struct OnnxModel {
   int64_t constant_bytes() const;
 };
 
-// A graph comes before its nodes' bodies, and a node before those of its bodies.
+// These visit a graph before its nodes' bodies, and a node before the nodes of its bodies.
 void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit);
 void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>& visit);
 void for_each_node(const Graph& graph, const std::function<void(const Node&)>& visit);
 
-// Wherever nodes read or make them. Ports and constants keep their names.
+// Renames tensors wherever nodes read or write them. Ports and constants keep their names.
 void rename_tensors(Graph& graph, const std::unordered_map<std::string, std::string>& names);
 
-// The tensors from which an If, a Loop or a Scan takes that output. None for a node without bodies.
+// Returns the tensors from which an If, a Loop or a Scan takes that output. A node without bodies has none.
 std::vector<std::string> results_of_bodies(const Node& node, const std::string& output);
 
 // Gives out names that a model does not use, for tensors and nodes alike.
@@ -107,14 +108,14 @@ class Namer {
 
   void reserve(const std::string& name) { taken_.try_emplace(name, 0); }
   std::string fresh(const std::string& wanted);
-  // Stores a constant, and gives its name.
+  // Stores a constant under a fresh name, and returns that name.
   std::string add(OnnxModel& model, const std::string& wanted, Tensor value);
 
  private:
-  std::unordered_map<std::string, int64_t> taken_;  // With the last number that was tried after it.
+  std::unordered_map<std::string, int64_t> taken_;  // The value is the last numeric suffix that was tried for the name.
 };
 
-// Who makes and who reads each tensor. It holds while no node is added or removed.
+// The producer and the consumers of each tensor. Adding or removing a node invalidates it.
 class Links {
  public:
   struct Use {
@@ -127,8 +128,9 @@ class Links {
   const std::vector<const Node*>& nodes() const { return nodes_; }
   const Node* producer(const std::string& tensor) const;
   const std::vector<Use>& uses(const std::string& tensor) const;
-  bool is_output(const std::string& tensor) const { return outputs_.contains(tensor); }  // Of any graph.
-  // Null unless one node reads the tensor once, and it is no output.
+  // The outputs of bodies count too.
+  bool is_output(const std::string& tensor) const { return outputs_.contains(tensor); }
+  // Returns the tensor's only consumer. It is null if there are several uses, or if the tensor is an output.
   const Node* only_reader(const std::string& tensor) const;
   const Graph& home(const Node& node) const { return *homes_.at(&node); }
 

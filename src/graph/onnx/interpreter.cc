@@ -9,7 +9,7 @@
 namespace tare {
 namespace {
 
-constexpr int64_t kMaxTurns = 100'000;
+constexpr int64_t kMaxIterations = 100'000;
 
 bool is_single(const Tensor& tensor, ElementType type) {
   return tensor.type == type && !tensor.foreign && tensor.size() == 1;
@@ -17,20 +17,20 @@ bool is_single(const Tensor& tensor, ElementType type) {
 
 bool is_true(const Tensor& condition) { return *condition.data != std::byte{0}; }
 
-// Nothing, unless they are tensors of one shape.
-std::optional<Tensor> stacked(const std::vector<Tensor>& turns, const Port& port) {
-  Shape shape{std::ssize(turns)};
-  if (turns.empty()) {
+// Stacks a Loop's scan output. Returns nothing unless all iterations gave tensors of one shape.
+std::optional<Tensor> stacked(const std::vector<Tensor>& iterations, const Port& port) {
+  Shape shape{std::ssize(iterations)};
+  if (iterations.empty()) {
     for (const Dimension& dim : port.shape.value_or(std::vector<Dimension>()))
       shape.push_back(std::max<int64_t>(dim.size, 0));
     return Tensor::allocate(port.type, shape);
   }
-  shape.insert(shape.end(), turns[0].shape.begin(), turns[0].shape.end());
-  Tensor all = Tensor::allocate(turns[0].type, shape);
+  shape.insert(shape.end(), iterations[0].shape.begin(), iterations[0].shape.end());
+  Tensor all = Tensor::allocate(iterations[0].type, shape);
   std::byte* next = all.data.get();
-  for (const Tensor& turn : turns) {
-    if (turn.foreign || turn.type != all.type || turn.shape != turns[0].shape) return std::nullopt;
-    next = std::ranges::copy(turn.bytes(), next).out;
+  for (const Tensor& iteration : iterations) {
+    if (iteration.foreign || iteration.type != all.type || iteration.shape != iterations[0].shape) return std::nullopt;
+    next = std::ranges::copy(iteration.bytes(), next).out;
   }
   return all;
 }
@@ -62,28 +62,28 @@ void Interpreter::refuse(const Node& node, const std::string& cause) const {
                .remedy = "check that the model runs in ONNX Runtime, on inputs like the calibration samples"});
 }
 
-const Tensor& Interpreter::find(const std::string& name, const Frame& frame) const {
+const Tensor& Interpreter::find(const std::string& name, const TensorMap& frame) const {
   static const Tensor kLeftOut;
   if (name.empty()) return kLeftOut;
   const auto found = frame.find(name);
   return found != frame.end() ? found->second : model_.constants.at(name);
 }
 
-std::vector<Tensor> Interpreter::run(Frame frame, const GraphPass& pass, int64_t seed) const {
-  Draws draws(model_, seed);
+std::vector<Tensor> Interpreter::run(TensorMap frame, const GraphPass& pass, int64_t seed) const {
+  RandomState random_state(model_, seed);
   std::vector<Tensor> inputs;
   inputs.reserve(frame.size());
   for (const Port& port : model_.graph.inputs) inputs.push_back(frame.at(port.name));
-  return run_graph(model_.graph, inputs, frame, pass, draws);
+  return run_graph(model_.graph, inputs, frame, pass, random_state);
 }
 
-std::vector<Tensor> Interpreter::run_graph(const Graph& graph, const std::vector<Tensor>& inputs, Frame& frame,
-                                           const GraphPass& pass, Draws& draws) const {
+std::vector<Tensor> Interpreter::run_graph(const Graph& graph, const std::vector<Tensor>& inputs, TensorMap& frame,
+                                           const GraphPass& pass, RandomState& random_state) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (pass.watch) pass.watch(graph.inputs[i].name, inputs[i]);
     frame[graph.inputs[i].name] = inputs[i];
   }
-  for (const Node& node : graph.nodes) step(node, frame, pass, draws);
+  for (const Node& node : graph.nodes) step(node, frame, pass, random_state);
   std::vector<Tensor> outputs;
   outputs.reserve(graph.outputs.size());
   for (const Port& port : graph.outputs) outputs.push_back(find(port.name, frame));
@@ -92,21 +92,21 @@ std::vector<Tensor> Interpreter::run_graph(const Graph& graph, const std::vector
   return outputs;
 }
 
-std::vector<Tensor> Interpreter::run_if(const Node& node, const std::vector<Tensor>& inputs, Frame& frame,
-                                        const GraphPass& pass, Draws& draws) const {
+std::vector<Tensor> Interpreter::run_if(const Node& node, const std::vector<Tensor>& inputs, TensorMap& frame,
+                                        const GraphPass& pass, RandomState& random_state) const {
   if (inputs.size() != 1 || !is_single(inputs[0], ElementType::kBool)) refuse(node, "its condition is not one bool");
   const auto body =
       std::ranges::find(node.bodies, is_true(inputs[0]) ? "then_branch" : "else_branch", &Graph::attribute);
   if (body == node.bodies.end() || !body->inputs.empty() || body->outputs.size() != node.outputs.size()) {
     refuse(node, "its branches do not fit it");
   }
-  return run_graph(*body, {}, frame, pass, draws);
+  return run_graph(*body, {}, frame, pass, random_state);
 }
 
-// The body takes the turn's number, the condition and the carried values. It gives the condition, the carried values
-// and those to stack.
-std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> inputs, Frame& frame,
-                                          const GraphPass& pass, Draws& draws) const {
+// The body takes the iteration number, the condition and the loop-carried values. It returns the condition, the
+// loop-carried values and the scan outputs.
+std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> inputs, TensorMap& frame,
+                                          const GraphPass& pass, RandomState& random_state) const {
   inputs.resize(std::max<size_t>(inputs.size(), 2));
   const size_t carried = inputs.size() - 2;
   if (inputs[0].type == ElementType::kNone) inputs[0] = Tensor::list({INT64_MAX});
@@ -116,37 +116,38 @@ std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> 
     refuse(node, "its body or its count does not fit it");
   }
   const Graph& body = node.bodies[0];
-  const int64_t turns = inputs[0].values<int64_t>()[0];
+  const int64_t iterations = inputs[0].values<int64_t>()[0];
   std::vector<std::vector<Tensor>> scanned(node.outputs.size() - carried);
-  for (int64_t turn = 0; turn < turns; ++turn) {
+  for (int64_t iteration = 0; iteration < iterations; ++iteration) {
     if (!is_single(inputs[1], ElementType::kBool)) refuse(node, "its condition is not one bool");
     if (!is_true(inputs[1])) break;
-    if (turn == kMaxTurns) refuse(node, fmt::format("it takes more than the limit of {} turns", kMaxTurns));
-    inputs[0] = Tensor::of(ElementType::kS64, {}, std::vector{turn});
-    const std::vector<Tensor> outputs = run_graph(body, inputs, frame, pass, draws);
+    if (iteration == kMaxIterations)
+      refuse(node, fmt::format("it takes more than the limit of {} iterations", kMaxIterations));
+    inputs[0] = Tensor::of(ElementType::kS64, {}, std::vector{iteration});
+    const std::vector<Tensor> outputs = run_graph(body, inputs, frame, pass, random_state);
     std::copy_n(outputs.begin(), 1 + carried, inputs.begin() + 1);
     for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(outputs[1 + carried + i]);
   }
   inputs.erase(inputs.begin(), inputs.begin() + 2);
   for (size_t i = 0; i < scanned.size(); ++i) {
     std::optional<Tensor> all = stacked(scanned[i], body.outputs[1 + carried + i]);
-    if (!all) refuse(node, "what its turns give cannot be stacked");
+    if (!all) refuse(node, "its scan outputs differ in shape between iterations, so they cannot be stacked");
     inputs.push_back(*std::move(all));
   }
   return inputs;
 }
 
-void Interpreter::step(const Node& node, Frame& frame, const GraphPass& pass, Draws& draws) const {
+void Interpreter::step(const Node& node, TensorMap& frame, const GraphPass& pass, RandomState& random_state) const {
   std::vector<Tensor> values;
   values.reserve(node.inputs.size());
   for (const std::string& name : node.inputs) values.push_back(find(name, frame));
-  if (is_entered(node)) {
-    values = node.op == "If" ? run_if(node, values, frame, pass, draws)
-                             : run_loop(node, std::move(values), frame, pass, draws);
+  if (is_control_flow(node)) {
+    values = node.op == "If" ? run_if(node, values, frame, pass, random_state)
+                             : run_loop(node, std::move(values), frame, pass, random_state);
   } else {
     for (const std::string& name : node.captures()) values.push_back(find(name, frame));
     if (is_random(node)) {
-      values = draws.run(node, values);
+      values = random_state.run(node, values);
     } else {
       values = pass.compute ? pass.compute(node, std::move(values)) : runner_.run(node, values);
     }

@@ -19,10 +19,10 @@ std::optional<size_t> constant_side(const OnnxModel& model, const Node& node) {
   return first ? 0 : 1;
 }
 
-// These two pass null on.
+// These two return null for a null node, so that a pattern can be matched as a chain of calls.
 const Node* Structure::next(const Node* node, std::string_view op) const {
   const Node* reader = node != nullptr ? links.only_reader(node->outputs[0]) : nullptr;
-  const bool fits = reader != nullptr && reader->is(op) && reader->helper == Helper::kNo;
+  const bool fits = reader != nullptr && reader->is(op) && reader->smoothing_role == SmoothingRole::kNone;
   return fits && &links.home(*reader) == &links.home(*node) ? reader : nullptr;
 }
 
@@ -39,7 +39,7 @@ const Node* Structure::bias_adder(const Node& node) const {
   return bias.size() == linear->outputs && bias.rank() > 0 && bias.shape.back() == bias.size() ? add : nullptr;
 }
 
-// (x - mean) / sqrt(mean of its squares + epsilon).
+// Matches LayerNorm: (x - mean) / sqrt(variance + epsilon).
 GraphLayer Structure::match_norm(const Node& mean) const {
   const Node* centre = next(&mean, "Sub");
   if (centre == nullptr || centre->input(0) != mean.input(0) || links.uses(centre->outputs[0]).size() != 2) return {};
@@ -52,7 +52,7 @@ GraphLayer Structure::match_norm(const Node& mean) const {
   return with_gains({{&mean, centre, square, variance, padded, root, divide}, {"LayerNormalization"}});
 }
 
-// x / sqrt(mean of its squares + epsilon), or x times the reciprocal.
+// Matches RMSNorm: x / sqrt(mean(x^2) + epsilon), or x times the reciprocal.
 GraphLayer Structure::match_rms_norm(const Node& square) const {
   const Node* mean = next(&square, "ReduceMean");
   const Node* padded = next_with_constant(mean, "Add");
@@ -73,7 +73,7 @@ GraphLayer Structure::with_gains(GraphLayer layer) const {
   return layer;
 }
 
-// x (1 + erf(x / sqrt 2)) / 2, with the halving last, or on either factor.
+// Matches GELU: x (1 + erf(x / sqrt 2)) / 2. The halving may come last, or on either factor.
 GraphLayer Structure::match_gelu(const Node& first) const {
   const std::optional<size_t> side = constant_side(model, first);
   const Node* erf = side ? next(&first, "Erf") : nullptr;
@@ -119,7 +119,7 @@ Structure::Structure(const OnnxModel& source, bool fuses) : model(source), links
     by_last[last] = std::move(layer);
   }
   for (const Node* node : links.nodes()) {
-    if (node->helper == Helper::kDivides) {
+    if (node->smoothing_role == SmoothingRole::kDivides) {
       const size_t index = layer_of_[node] = layer_of(*links.producer(node->inputs[0]));
       layers_[index].nodes.push_back(node);
       inner_.insert(node->inputs[0]);
@@ -127,14 +127,14 @@ Structure::Structure(const OnnxModel& source, bool fuses) : model(source), links
     }
     if (taken.contains(node) && !by_last.contains(node)) continue;
     GraphLayer& layer = layers_.emplace_back(taken.contains(node) ? by_last[node] : GraphLayer{{node}});
-    // A rule for Add is not meant for the linears whose bias it adds.
+    // A layer_configs rule for Add must not select the linears whose bias is an Add.
     const bool is_linear = layer.names.size() > 1 && layer.names[1] == "MatMul";
     for (const Node* own : layer.nodes) {
       layer_of_[own] = layers_.size() - 1;
       if (own != node) inner_.insert(own->outputs[0]);
       if (!is_linear) layer.names.push_back(own->op);
     }
-    if (node->helper == Helper::kRestores) inner_.insert(node->outputs[0]);
+    if (node->smoothing_role == SmoothingRole::kRestores) inner_.insert(node->outputs[0]);
   }
 }
 

@@ -1,16 +1,17 @@
+// Groups nodes into the fused operators that engines run, such as MatMul with its bias, GELU and LayerNorm.
 #pragma once
 
 #include "graph/onnx/graph.h"
 
 namespace tare {
 
-// Nodes that engines run as one operator, so that nothing between them is rounded. Most layers are one node.
+// Nodes that engines fuse into one operator, so that nothing between them is quantized. Most layers are one node.
 struct GraphLayer {
-  std::vector<const Node*> nodes;  // In order.
-  std::vector<std::string> names;  // Its op types: FullyConnected, Gelu, Silu or a norm's, and its nodes'.
+  std::vector<const Node*> nodes;  // They are in the order in which they run.
+  std::vector<std::string> names;  // A rule selects it by these: the fused operator's name, then its nodes' op types.
 };
 
-// A model's links and layers. It holds while no node is added or removed.
+// A model's links and layers. Adding or removing a node invalidates it.
 class Structure {
  public:
   // Without `fuses`, each node of the source is a layer.
@@ -20,7 +21,7 @@ class Structure {
   size_t layer_of(const Node& node) const { return layer_of_.at(&node); }
   // Whether the tensor stays within its layer.
   bool is_inner(const std::string& tensor) const { return inner_.contains(tensor); }
-  // The Add of a MatMul's bias, or null.
+  // Returns the Add that adds a MatMul's bias, or null.
   const Node* bias_adder(const Node& node) const;
 
   const OnnxModel& model;
@@ -41,7 +42,7 @@ class Structure {
   std::unordered_set<std::string> inner_;
 };
 
-// Of a node with two inputs, the one that is a float constant, if just one is.
+// Returns which of a node's two inputs is a float constant, if exactly one is.
 std::optional<size_t> constant_side(const OnnxModel& model, const Node& node);
 
 }  // namespace tare

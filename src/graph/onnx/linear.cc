@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "kernels/columns.h"
 #include "kernels/convert.h"
 
 namespace tare {
@@ -13,8 +14,8 @@ int64_t product(const Shape& shape, int64_t first, int64_t end) {
   return std::accumulate(shape.begin() + first, shape.begin() + end, int64_t{1}, std::multiplies());
 }
 
-// [first, second, inner] becomes [second, first, inner].
-Tensor swapped(const Tensor& tensor, int64_t first, int64_t second, Shape shape) {
+// Transposes [first, second, inner] to [second, first, inner].
+Tensor transposed(const Tensor& tensor, int64_t first, int64_t second, Shape shape) {
   if (first == 1 || second == 1) return {tensor.type, std::move(shape), tensor.data};
   const Tensor out = Tensor::allocate(tensor.type, std::move(shape));
   const int64_t run = std::ssize(tensor.bytes()) / (first * second);
@@ -28,7 +29,7 @@ Tensor swapped(const Tensor& tensor, int64_t first, int64_t second, Shape shape)
   return out;
 }
 
-// One from each of `most` equal stretches.
+// Draws one index from each of `most` equal strata of [0, count).
 std::vector<int64_t> pick(int64_t count, int64_t most, uint64_t seed) {
   std::vector<int64_t> picked(std::min(count, most));
   std::mt19937_64 random(seed);
@@ -39,26 +40,26 @@ std::vector<int64_t> pick(int64_t count, int64_t most, uint64_t seed) {
   return picked;
 }
 
-// Where a convolution's window lies along one axis.
-struct Slide {
+// The geometry of a convolution along one spatial axis.
+struct ConvAxis {
   int64_t size;
   int64_t places;
   int64_t taps;
   int64_t stride;
   int64_t dilation;
-  int64_t before;  // Padding.
+  int64_t before;  // This is the padding at the start.
 };
 
-std::vector<Slide> slides_of(const Node& node, const Shape& weights, const Shape& data) {
+std::vector<ConvAxis> conv_axes(const Node& node, const Shape& weights, const Shape& data) {
   const auto list = [&](const std::string& name, size_t index, int64_t fallback) {
     const auto values = node.get<std::vector<int64_t>>(name, {});
     return index < values.size() ? values[index] : fallback;
   };
   const auto padding = node.get<std::string>("auto_pad", "");
-  std::vector<Slide> slides;
+  std::vector<ConvAxis> slides;
   for (size_t i = 0; i + 2 < data.size(); ++i) {
-    Slide& own = slides.emplace_back(data[i + 2], 0, weights[i + 2], list("strides", i, 1), list("dilations", i, 1),
-                                     list("pads", i, 0));
+    ConvAxis& own = slides.emplace_back(data[i + 2], 0, weights[i + 2], list("strides", i, 1), list("dilations", i, 1),
+                                        list("pads", i, 0));
     const int64_t reach = ((own.taps - 1) * own.dilation) + 1;
     own.places = ((own.size + own.before + list("pads", i + data.size() - 2, 0) - reach) / own.stride) + 1;
     if (!padding.starts_with("SAME")) continue;
@@ -69,10 +70,10 @@ std::vector<Slide> slides_of(const Node& node, const Shape& weights, const Shape
   return slides;
 }
 
-// Of each tap within a channel; negative in the padding.
-std::vector<int64_t> tap_offsets(const std::vector<Slide>& slides, int64_t place, int64_t places) {
+// Returns the offset of each kernel tap within an input channel, or -1 for a tap in the padding.
+std::vector<int64_t> tap_offsets(const std::vector<ConvAxis>& slides, int64_t place, int64_t places) {
   std::vector<int64_t> offsets{0};
-  for (const Slide& own : slides) {
+  for (const ConvAxis& own : slides) {
     places /= own.places;
     const int64_t start = ((place / places % own.places) * own.stride) - own.before;
     std::vector<int64_t> longer;
@@ -114,11 +115,11 @@ int64_t WeightedNode::input_axis() const {
 int64_t WeightedNode::output_axis() const { return weights.rank() > 2 || weight_input == 0 ? input_axis() : 1; }
 
 Tensor WeightedNode::matrix() const {
-  return swapped(weights, axis == 0 ? 1 : weights.shape[0], outputs, {outputs, columns()});
+  return transposed(weights, axis == 0 ? 1 : weights.shape[0], outputs, {outputs, columns()});
 }
 
 Tensor WeightedNode::from_matrix(const Tensor& rows) const {
-  return swapped(rows, outputs, axis == 0 ? 1 : weights.shape[0], weights.shape);
+  return transposed(rows, outputs, axis == 0 ? 1 : weights.shape[0], weights.shape);
 }
 
 Tensor WeightedNode::with_outputs_scaled(std::span<const float> factors) const {
@@ -132,11 +133,12 @@ Tensor WeightedNode::with_outputs_scaled(std::span<const float> factors) const {
 Tensor WeightedNode::with_inputs_scaled(std::span<const float> factors) const {
   const Tensor rows = matrix().clone();
   const int64_t taps = product(weights.shape, 2, weights.rank());
-  const int64_t width = columns();
-  for (int64_t row = 0; row < outputs; ++row) {
-    const float* own = &factors[row / (outputs / groups) * (width / taps)];
-    float* values = as_matrix(rows).row(row);
-    for (int64_t col = 0; col < width; ++col) values[col] *= own[col / taps];
+  const int64_t height = outputs / groups;
+  std::vector<float> by_column(columns());
+  for (int64_t group = 0; group < groups; ++group) {
+    for (int64_t col = 0; col < columns(); ++col) by_column[col] = factors[((group * columns()) + col) / taps];
+    const Matrix own = as_matrix(rows).with_rows({group * height, height});
+    scale_columns(own, by_column, own);
   }
   return from_matrix(rows);
 }
@@ -144,7 +146,7 @@ Tensor WeightedNode::with_inputs_scaled(std::span<const float> factors) const {
 Tensor WeightedNode::by_input_channel() const {
   const int64_t taps = product(weights.shape, 2, weights.rank());
   const int64_t channels = columns() / taps;
-  return channels_last(swapped(matrix(), groups, outputs / groups, {outputs / groups, groups * channels, taps}), 2);
+  return channels_last(transposed(matrix(), groups, outputs / groups, {outputs / groups, groups * channels, taps}), 2);
 }
 
 Tensor WeightedNode::rows_of(const Tensor& data, int64_t most, uint64_t seed) const {
@@ -157,9 +159,9 @@ Tensor WeightedNode::rows_of(const Tensor& data, int64_t most, uint64_t seed) co
       next = std::copy_n(as_matrix(all).row(row), all.shape[1], next);
     return rows;
   }
-  const std::vector<Slide> slides = slides_of(*node, weights.shape, data.shape);
+  const std::vector<ConvAxis> slides = conv_axes(*node, weights.shape, data.shape);
   int64_t places = 1;
-  for (const Slide& own : slides) places *= own.places;
+  for (const ConvAxis& own : slides) places *= own.places;
   const int64_t plane = product(data.shape, 2, data.rank());
   const std::vector<int64_t> picked = pick(data.shape[0] * places, most, seed);
   const Tensor rows = Tensor::allocate(ElementType::kF32, {std::ssize(picked), groups * columns()});

@@ -9,8 +9,8 @@ namespace tare {
 struct WeightedNode {
   const Node* node;
   Tensor weights;
-  size_t weight_input;  // The other of the first two is the data.
-  int64_t axis;         // Of the weights' output channels.
+  size_t weight_input;  // The other of the node's first two inputs is the data.
+  int64_t axis;         // The weights have their output channels on this axis.
   int64_t outputs;
   int64_t groups;
 
@@ -21,18 +21,19 @@ struct WeightedNode {
   bool has_plain_outputs() const;
   // Whether the result is the product of the matrix with rows of the data.
   bool has_rows() const { return node->op != "ConvTranspose"; }
-  // The axis of the data's channels, from the end, and that of the result's.
+  // These are the channel axes of the input and of the output, counted from the end: 1 is the last axis.
   int64_t input_axis() const;
   int64_t output_axis() const;
 
   Tensor matrix() const;                         // [outputs, columns]
-  Tensor from_matrix(const Tensor& rows) const;  // Of any type.
+  Tensor from_matrix(const Tensor& rows) const;  // It undoes matrix(), for any element type.
   Tensor with_outputs_scaled(std::span<const float> factors) const;
   Tensor with_inputs_scaled(std::span<const float> factors) const;
-  // The weights with one column per input channel.
+  // Returns the weights as a matrix with one column per input channel.
   Tensor by_input_channel() const;
 
-  // The data as rows [count, groups x columns], at most `most` of them. `seed` picks which.
+  // Returns the input as rows of [groups x columns] (im2col, for a convolution). If there are more than `most` rows,
+  // `seed` picks a sample of them.
   Tensor rows_of(const Tensor& data, int64_t most, uint64_t seed) const;
 };
 

@@ -42,7 +42,7 @@ class Renamer {
     for (Port& port : graph.outputs) {
       resolve(port.name);
       if (scopes_.size() == 1 || made.erase(port.name) > 0) continue;
-      // A body's output must be its own, and its constants move out of it.
+      // A body must produce its outputs itself, and its constants are about to move to the model's table.
       const std::string copy = namer_.fresh(port.name + "_copy");
       graph.nodes.push_back({"Identity", {port.name}, {copy}, {}, namer_.fresh(copy)});
       port.name = copy;
@@ -81,7 +81,7 @@ class Renamer {
   std::vector<std::unordered_map<std::string, std::string>> scopes_;
 };
 
-// Nodes that are in order stay as they are.
+// The topological sort is stable, so a graph that is already in order stays as it is.
 void sort_nodes(const OnnxModel& model, Graph& graph) {
   std::unordered_map<std::string, size_t> makers;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -118,7 +118,7 @@ void sort_nodes(const OnnxModel& model, Graph& graph) {
 
 }  // namespace
 
-void settle_names(OnnxModel& model, LocalConstants constants) {
+void canonicalize(OnnxModel& model, LocalConstants constants) {
   Renamer(model, constants).settle(model.graph, constants);
   for_each_graph(model.graph, [&](Graph& graph) { sort_nodes(model, graph); });
 }

@@ -10,8 +10,8 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "graph/onnx/local_paths.h"
 #include "graph/onnx/naming.h"
+#include "io/local_paths.h"
 #include "io/model_files.h"
 #include "io/text_file.h"
 #include "tare/version.h"
@@ -182,7 +182,7 @@ class Reader {
          "export the model again");
   }
 
-  // Its indices are places in the flattened tensor, or rows of coordinates.
+  // A sparse tensor's indices are offsets into the flattened tensor, or rows of coordinates.
   Tensor dense(onnx::SparseTensorProto& proto) {
     const std::string& name = proto.values().name();
     const auto require = [&](bool holds) {
@@ -270,7 +270,7 @@ void write_attribute(const std::string& name, const Attribute& value, AttributeP
   if (const auto* own = std::get_if<std::vector<float>>(&value)) proto.mutable_floats()->Add(own->begin(), own->end());
 }
 
-// The one graph that reads each tensor, or null if several do.
+// Maps each tensor to the one graph that reads it, or to null if several do.
 using Readers = std::unordered_map<std::string, onnx::GraphProto*>;
 
 void write_graph(const Graph& graph, onnx::GraphProto& proto, Readers& readers) {
@@ -297,7 +297,7 @@ void write_graph(const Graph& graph, onnx::GraphProto& proto, Readers& readers) 
   }
 }
 
-// The oldest that has the opset, so that as many runtimes as possible load the file.
+// Returns the oldest IR version that has the opset, so that as many runtimes as possible load the file.
 int64_t ir_version_for(int64_t opset) {
   if (opset >= 23) return opset - 12;
   return opset >= 21 ? 10 : (opset >= 19 ? 9 : 8);
@@ -340,7 +340,7 @@ OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with
   model.opsets.try_emplace("", 13);  // A model of other domains' operators alone need not name it.
   LocalConstants constants;
   model.graph = Reader(model, with_external_data).graph(*proto.mutable_graph(), constants);
-  settle_names(model, std::move(constants));
+  canonicalize(model, std::move(constants));
   onnx::ModelProto rest;
   if (proto.has_domain()) rest.set_domain(proto.domain());
   if (proto.has_model_version()) rest.set_model_version(proto.model_version());

@@ -1,4 +1,4 @@
-// Between OnnxModel and its file. Only this knows libonnx and protobuf.
+// Reads and writes ONNX files. No other module includes libonnx or protobuf.
 #pragma once
 
 #include "base/file.h"
@@ -9,16 +9,16 @@ namespace tare {
 // Local functions are inlined. Without `with_external_data`, constants that lie in other files have no data.
 OnnxModel read_onnx(const Path& path, bool with_external_data = true);
 
-// An Error if a file that the model was read from has been changed, replaced or removed since.
+// Throws if a file that the model was read from has been changed, replaced or removed since.
 void require_unchanged(const OnnxModel& model);
 
 // ONNX Runtime runs opsets 7 to 25. A model of another is converted to the nearest of those, by libonnx.
 void make_runnable(OnnxModel& model);
 
-// A value of the type that ONNX gives the node's attribute, or nothing if its operator has no such attribute.
+// Returns a value of the type that ONNX's schema gives the attribute, or nothing if the operator has no such attribute.
 std::optional<Attribute> blank_attribute(const OnnxModel& model, const Node& node, const std::string& name);
 
-// With the constants inside.
+// Returns the ModelProto's bytes, with all constants inline.
 std::string serialize(const OnnxModel& model);
 
 // Whether its constants go to a second file, which has this suffix after the model's name.

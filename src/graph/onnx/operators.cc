@@ -7,7 +7,7 @@ namespace {
 
 struct Traits {
   OpKind kind;
-  uint64_t data_inputs;  // A bit for each; the last stands for all later ones.
+  uint64_t data_inputs;  // There is one bit per input. The last bit stands for all later inputs.
 };
 
 const std::map<std::string, Traits>& table() {
@@ -16,15 +16,15 @@ const std::map<std::string, Traits>& table() {
     const auto add = [&](OpKind kind, uint64_t data_inputs, std::string_view ops) {
       for (const std::string_view op : split(ops, ' ')) rows.emplace(op, Traits{kind, data_inputs});
     };
-    add(OpKind::kMultiplies, 0b11, "Conv ConvTranspose Gemm MatMul Einsum");
-    add(OpKind::kMoves, 0b1,
+    add(OpKind::kMatrixProduct, 0b11, "Conv ConvTranspose Gemm MatMul Einsum");
+    add(OpKind::kDataMovement, 0b1,
         "DepthToSpace Expand Flatten Gather GatherElements GatherND GlobalMaxPool Identity MaxPool Reshape Slice "
         "SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Dropout");
-    add(OpKind::kMoves, ~uint64_t{0}, "Concat");
-    add(OpKind::kMoves, 0b101, "ScatterND ScatterElements");
-    add(OpKind::kComputes, ~uint64_t{0}, "Add Div Max Mean Min Mul Sub Sum");
-    add(OpKind::kComputes, 0b110, "Where");
-    add(OpKind::kComputes, 0b1,
+    add(OpKind::kDataMovement, ~uint64_t{0}, "Concat");
+    add(OpKind::kDataMovement, 0b101, "ScatterND ScatterElements");
+    add(OpKind::kArithmetic, ~uint64_t{0}, "Add Div Max Mean Min Mul Sub Sum");
+    add(OpKind::kArithmetic, 0b110, "Where");
+    add(OpKind::kArithmetic, 0b1,
         "Abs AveragePool BatchNormalization Celu Clip Cos CumSum Elu Erf Exp Gelu GlobalAveragePool GridSample "
         "GroupNormalization HardSigmoid HardSwish InstanceNormalization LRN LayerNormalization LeakyRelu Log "
         "LogSoftmax "
@@ -43,8 +43,8 @@ Traits traits_of(const Node& node) {
 }  // namespace
 
 OpKind kind_of(const Node& node) {
-  if (node.is("Resize") && node.get<std::string>("mode", "nearest") == "nearest") return OpKind::kMoves;
-  if (node.is("Pad") && node.input(2).empty()) return OpKind::kMoves;
+  if (node.is("Resize") && node.get<std::string>("mode", "nearest") == "nearest") return OpKind::kDataMovement;
+  if (node.is("Pad") && node.input(2).empty()) return OpKind::kDataMovement;
   if (node.is("Dropout") && !node.input(2).empty()) return OpKind::kOther;  // In training, it scales what it keeps.
   if (node.get<std::string>("reduction", "none") != "none") return OpKind::kOther;
   return traits_of(node).kind;
@@ -57,7 +57,7 @@ bool is_data_input(const Node& node, size_t input) {
 bool gathers_inputs(const Node& node) { return node.is("Concat") || node.op.starts_with("Scatter"); }
 
 bool rounds_constants(const Node& node) {
-  return kind_of(node) != OpKind::kComputes || node.is("Add") || node.is("Sub") || node.is("Mul");
+  return kind_of(node) != OpKind::kArithmetic || node.is("Add") || node.is("Sub") || node.is("Mul");
 }
 
 bool only_inspects(const Node& node) {
@@ -68,7 +68,7 @@ bool only_inspects(const Node& node) {
   return false;
 }
 
-std::vector<std::string> roundable_op_types() {
+std::vector<std::string> quantizable_op_types() {
   std::vector<std::string> names{"FullyConnected", "Silu"};
   for (const auto& [name, traits] : table()) names.push_back(name);
   return names;

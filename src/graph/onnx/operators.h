@@ -6,10 +6,10 @@
 namespace tare {
 
 enum class OpKind : uint8_t {
-  kOther,  // Stays a float.
-  kMoves,  // Its results are values of its inputs, so they can share a grid.
-  kComputes,
-  kMultiplies,  // Sums products, on integers where both sides are rounded.
+  kOther,         // The operator stays in floats.
+  kDataMovement,  // Its outputs are values of its inputs, so they can share a scale.
+  kArithmetic,
+  kMatrixProduct,  // It sums products, in integers if both operands are quantized.
 };
 
 OpKind kind_of(const Node& node);
@@ -17,12 +17,12 @@ OpKind kind_of(const Node& node);
 bool is_data_input(const Node& node, size_t input);
 // Whether it moves several inputs into one result.
 bool gathers_inputs(const Node& node);
-// Whether a constant that is its data is stored on a grid.
+// Whether the node's constant data inputs are stored quantized.
 bool rounds_constants(const Node& node);
-// Whether it needs no more of a float tensor than its shape, or gives no floats for it.
+// Whether the node reads only the shape of a float tensor, or turns it into something other than floats.
 bool only_inspects(const Node& node);
 
-// The operators that can be rounded, and Pulsar2's names for fused ones.
-std::vector<std::string> roundable_op_types();
+// Returns the operators that can be quantized, and Pulsar2's names for the fused ones.
+std::vector<std::string> quantizable_op_types();
 
 }  // namespace tare

@@ -23,7 +23,7 @@ struct Edit {
   std::vector<Node> before = {};
   std::vector<Node> after = {};
 
-  // Removes an attribute, and gives its value.
+  // Removes an attribute, and returns its value.
   template <class T>
   std::optional<T> take(const std::string& name) {
     const auto found = node.attributes.extract(name);
@@ -39,7 +39,7 @@ struct Edit {
     const Integers values = take<Integers>(name).value_or(Integers());
     if (!values.empty()) set_input(index, Tensor::list(values));
   }
-  // Gives the new node's output.
+  // Adds a node before this one, and returns its output.
   std::string prepend(const std::string& op, std::vector<std::string> inputs, Attributes attributes = {}) {
     const std::string name = namer.fresh(node.name + "_" + op);
     before.push_back({op, std::move(inputs), {namer.fresh(name + "_output")}, std::move(attributes), name});
@@ -75,8 +75,8 @@ void move_pads(Edit& edit) {
   if (const float fill = edit.take<float>("value").value_or(0); fill != 0) edit.set_input(2, scalar(fill));
 }
 
-// Coordinates were asymmetric. ONNX Runtime took the nearest pixel by the floor along an axis that grows, and by the
-// ceiling along one that shrinks, so scales that may do both take a Resize for each.
+// Before opset 11, coordinates were asymmetric. ONNX Runtime took the nearest pixel by the floor along an axis that
+// grows, and by the ceiling along one that shrinks, so scales that may do both need two Resize nodes.
 void keep_coordinates(Edit& edit) {
   Node& node = edit.node;
   const std::string scales = node.input(1);
@@ -105,7 +105,7 @@ void move_axes(Edit& edit) { edit.list_to_input("axes", 1); }
 
 void move_split(Edit& edit) { edit.list_to_input("split", 1); }
 
-// They worked on all axes from `axis` on, as one.
+// Before opset 13, Softmax and its kin treated all axes from `axis` on as one.
 void flatten_around(Edit& edit) {
   Node& node = edit.node;
   const int64_t axis = edit.take<int64_t>("axis").value_or(1);
@@ -136,7 +136,7 @@ void rename_mode(Edit& edit) {
   edit.node.attributes["mode"] = mode.starts_with("bi") ? mode.substr(2) : mode;
 }
 
-// The scale and the bias were per group, and are now per channel.
+// Before opset 21, the scale and the bias were per group, not per channel.
 void repeat_per_channel(Edit& edit) {
   const std::string channels =
       edit.prepend("Shape", {edit.node.input(0)}, {{"start", int64_t{1}}, {"end", int64_t{2}}});
@@ -149,12 +149,12 @@ void repeat_per_channel(Edit& edit) {
 }
 
 struct Change {
-  int64_t opset;  // The first with the new form.
+  int64_t opset;  // This is the first opset with the new form.
   std::string_view ops;
   void (*apply)(Edit&);
 };
 
-// Every other operator means in opset 21 what it meant in opset 7, or when it came.
+// Every other operator means the same in opset 21 as in opset 7, or in the opset that introduced it.
 constexpr auto kChanges = std::to_array<Change>({
     {9, "BatchNormalization", drop_spatial},
     {9, "Upsample", move_scales},
@@ -179,7 +179,7 @@ constexpr auto kChanges = std::to_array<Change>({
 
 }  // namespace
 
-void raise_opset(OnnxModel& model, int64_t opset) {
+void upgrade_opset(OnnxModel& model, int64_t opset) {
   Namer namer(model);
   const int64_t from = model.opset();
   for_each_graph(model.graph, [&](Graph& graph) {

@@ -1,4 +1,4 @@
-// Raises a model's opset, which QuantizeLinear needs for per-axis scales and for 16 bits.
+// Upgrades a model's opset, as QuantizeLinear needs for per-axis scales and for 16 bits.
 #pragma once
 
 #include "graph/onnx/graph.h"
@@ -8,9 +8,9 @@ namespace tare {
 inline constexpr int64_t kPerAxisOpset = 13;
 inline constexpr int64_t kSixteenBitOpset = 21;
 
-// From opset 7 or later to one of those two. Every node and tensor keeps its name. libonnx's converter will not do: it
-// changes what Resize, Upsample, Hardmax and GroupNormalization compute, and refuses what only ONNX Runtime defines.
-// An operator with no later form stays as it is, so the result needs to be run before it is trusted.
-void raise_opset(OnnxModel& model, int64_t opset);
+// Upgrades from opset 7 or later to one of those two. Every node and tensor keeps its name. libonnx's converter is not
+// used, since it changes what Resize, Upsample, Hardmax and GroupNormalization compute, and refuses operators that only
+// ONNX Runtime defines. An operator with no later form stays as it is, so run the result before trusting it.
+void upgrade_opset(OnnxModel& model, int64_t opset);
 
 }  // namespace tare

@@ -9,7 +9,7 @@
 namespace tare {
 namespace {
 
-bool draws_itself(const Node& node) {
+bool is_random_op(const Node& node) {
   if (!node.domain.empty()) return false;
   return node.op.starts_with("Random") || node.op == "Multinomial" || node.op == "Bernoulli" ||
          (node.op == "Dropout" && !node.input(2).empty());
@@ -18,7 +18,7 @@ bool draws_itself(const Node& node) {
 }  // namespace
 
 bool is_random(const Node& node) {
-  return draws_itself(node) ||
+  return is_random_op(node) ||
          std::ranges::any_of(node.bodies, [](const Graph& body) { return std::ranges::any_of(body.nodes, is_random); });
 }
 
@@ -26,7 +26,7 @@ void set_seeds(Node& node, int64_t seed) {
   for (Graph& body : node.bodies) {
     for (Node& inner : body.nodes) set_seeds(inner, seed);
   }
-  if (!draws_itself(node)) return;
+  if (!is_random_op(node)) return;
   const std::string given = fmt::format("{} {}", node.get("seed", 0.0F), node.get<int64_t>("seed", 0));
   Fingerprint print;
   print.add(fmt::format("{} {}", seed, node.attributes.contains("seed") ? given : node.name));
@@ -35,7 +35,7 @@ void set_seeds(Node& node, int64_t seed) {
   node.attributes["seed"] = node.op == "Dropout" ? Attribute(own) : Attribute(static_cast<float>(own));
 }
 
-std::vector<Tensor> Draws::run(const Node& node, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> RandomState::run(const Node& node, const std::vector<Tensor>& inputs) {
   Node seeded = node;
   set_seeds(seeded, seed_);
   return runners_.try_emplace(&node, model_).first->second.run(seeded, inputs);

@@ -1,4 +1,4 @@
-// Random operators, made to draw the same numbers in every form of a model, so that the forms can be compared.
+// Seeds ONNX's random operators, so that the float and the quantized model draw the same numbers and can be compared.
 #pragma once
 
 #include "graph/onnx/runtime.h"
@@ -8,14 +8,14 @@ namespace tare {
 // Whether the node or one in its bodies draws random numbers.
 bool is_random(const Node& node);
 
-// Gives those a seed that follows from `seed` and from their names. Nodes that had one seed get one seed again.
+// Gives each random node a seed made from `seed` and its name. Nodes that shared a seed still share one.
 void set_seeds(Node& node, int64_t seed);
 
-// The generators of one run of a model. They give what a new ONNX Runtime session of it would after set_seeds(): in
-// the next turn of a Loop, a node goes on with its sequence.
-class Draws {
+// The random generators of one run of a model. They give what a new ONNX Runtime session would after set_seeds(): in
+// the next iteration of a Loop, a node continues its sequence.
+class RandomState {
  public:
-  Draws(const OnnxModel& model, int64_t seed) : model_(model), seed_(seed) {}
+  RandomState(const OnnxModel& model, int64_t seed) : model_(model), seed_(seed) {}
 
   std::vector<Tensor> run(const Node& node, const std::vector<Tensor>& inputs);
 

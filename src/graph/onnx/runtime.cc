@@ -13,7 +13,7 @@
 namespace tare {
 namespace {
 
-// Never released, since tensors may outlive any static object.
+// These handles are never released, since tensors may outlive any static object.
 struct Library {
   const OrtApi* api = nullptr;
   OrtEnv* environment = nullptr;
@@ -77,7 +77,7 @@ std::shared_ptr<void> to_value(const Tensor& tensor) {
   return std::shared_ptr<OrtValue>(value, api().ReleaseValue);
 }
 
-// kNone for what is no tensor.
+// Returns kNone for a value that is not a tensor.
 ElementType type_of(const OrtTypeInfo* info, Shape& shape) {
   const OrtTensorTypeAndShapeInfo* tensor = nullptr;
   check(api().CastTypeInfoToTensorInfo(info, &tensor));
@@ -151,7 +151,7 @@ Session::Session(const OnnxModel& model) : file_(model.file) {
   session_.reset(session, api().ReleaseSession);
 }
 
-std::vector<Tensor> Session::run(const Frame& inputs, const std::vector<std::string>& outputs) const {
+std::vector<Tensor> Session::run(const TensorMap& inputs, const std::vector<std::string>& outputs) const {
   std::vector<const char*> input_names;
   std::vector<std::shared_ptr<void>> owners;
   std::vector<const OrtValue*> values;
@@ -177,7 +177,7 @@ std::vector<Tensor> NodeRunner::run(const Node& node, const std::vector<Tensor>&
   Node& own = alone.graph.nodes[0];
   own.name.clear();
   const std::vector<std::string> captures = node.captures();
-  Frame frame;
+  TensorMap frame;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (i < own.inputs.size() && own.inputs[i].empty()) continue;
     const std::string& name =

@@ -1,4 +1,4 @@
-// ONNX Runtime, which is loaded on first use. Only this knows its API.
+// Runs models and single nodes in ONNX Runtime, which is loaded on first use. No other module calls its API.
 #pragma once
 
 #include <mutex>
@@ -10,31 +10,31 @@ struct OrtSession;
 
 namespace tare {
 
-// Tensors by name.
-using Frame = std::unordered_map<std::string, Tensor>;
+// Maps names to tensors.
+using TensorMap = std::unordered_map<std::string, Tensor>;
 
 class Session {
  public:
-  // On all threads. 8-bit products are kept from saturating, as they would on x86-64 without VNNI.
+  // Runs a file on all threads. 8-bit products are kept from saturating, as they would on x86-64 without VNNI.
   Session(const Path& file, bool optimized);
-  // On its caller's thread, unoptimized.
+  // Runs a model on the caller's thread, without graph optimizations.
   explicit Session(const OnnxModel& model);
 
-  // Safe from several threads at once.
-  std::vector<Tensor> run(const Frame& inputs, const std::vector<std::string>& outputs) const;
+  // Several threads may call this at once.
+  std::vector<Tensor> run(const TensorMap& inputs, const std::vector<std::string>& outputs) const;
 
  private:
   std::string file_;
   std::shared_ptr<OrtSession> session_;
 };
 
-// Computes single nodes. Constants are inputs like any other, so that nodes of one kind share a session, and no weight
-// is held twice. Safe from several threads at once.
+// Computes single nodes. Constants are fed like any other input, so that nodes of one kind share a session and no
+// weight is held twice. Several threads may use one runner at once.
 class NodeRunner {
  public:
   explicit NodeRunner(const OnnxModel& model) : file_(model.file), opsets_(model.opsets) {}
 
-  // The node's inputs, and then its captures.
+  // `inputs` holds the node's inputs, and then its captures.
   std::vector<Tensor> run(const Node& node, const std::vector<Tensor>& inputs);
 
  private:

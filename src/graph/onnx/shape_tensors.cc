@@ -8,7 +8,7 @@
 namespace tare {
 namespace {
 
-using Slots = std::unordered_map<std::string_view, uint32_t>;  // By operator, a bit for each input.
+using Slots = std::unordered_map<std::string_view, uint32_t>;  // It maps an operator to a mask with one bit per input.
 
 Slots slots_of(std::initializer_list<std::pair<uint32_t, std::string_view>> rows) {
   Slots slots;
@@ -50,7 +50,7 @@ bool takes_index(const Node& node, size_t input) {
   return has_slot(kSlots, node, input);
 }
 
-// Conditions, coordinates, and what is about to become a whole number.
+// Whether the input is a condition or a coordinate, or is about to be rounded to a whole number.
 bool takes_decision(const Node& node, size_t input) {
   static const Slots kSlots =
       slots_of({{0b1, "Ceil Floor If Round"}, {0b10, "Compress GridSample Loop MaxRoiPool"}, {0b110, "RoiAlign"}});
@@ -66,7 +66,7 @@ bool compares(const Node& node) {
          cast_type(node) == ElementType::kBool;
 }
 
-// Whether it gives places, by the order of its inputs or by chance.
+// Whether the node outputs positions, chosen by the order of its inputs or at random.
 bool selects(const Node& node) {
   return node.is_any(
              {"ArgMax", "ArgMin", "Hardmax", "Multinomial", "NonMaxSuppression", "NonZero", "TopK", "Unique"}) ||
@@ -78,7 +78,7 @@ bool reads_values(const Node& node, size_t input) {
   return !node.is_any({"Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike"});
 }
 
-// Where(x > 0, x, y) is an activation function, and decides no place.
+// Where(x > 0, x, y) is an activation function, and selects no position.
 bool is_activation(const OnnxModel& model, const Links& links, const Node& comparison) {
   const auto is_scalar = [&](const std::string& name) {
     return model.constant(name) != nullptr && model.constant(name)->size() == 1;
@@ -100,7 +100,7 @@ bool serves_others(const Links& links, const std::string& tensor) {
   return std::ranges::count_if(links.uses(tensor), is_other) + (links.is_output(tensor) ? 1 : 0) > 1;
 }
 
-// By each input of a body, the tensors that it takes its values from.
+// Maps each input of a body to the tensors that feed it.
 std::unordered_map<std::string, std::vector<std::string>> find_feeds(const Links& links) {
   std::unordered_map<std::string, std::vector<std::string>> feeds;
   for (const Node* node : links.nodes()) {
@@ -121,14 +121,14 @@ std::unordered_map<std::string, std::vector<std::string>> find_feeds(const Links
 
 }  // namespace
 
-void Steering::reach(const std::string& tensor, Goal goal) {
+void ShapeTensors::reach(const std::string& tensor, Goal goal) {
   const auto [known, is_new] = tensors_.try_emplace(tensor, goal);
   if (!is_new && known->second >= goal) return;
   known->second = goal;
   open_.push_back(tensor);
 }
 
-void Steering::start_at(const OnnxModel& model, const Links& links, const Node& node) {
+void ShapeTensors::start_at(const OnnxModel& model, const Links& links, const Node& node) {
   const bool decides =
       selects(node) || is_wide_integer(cast_type(node)) || (compares(node) && !is_activation(model, links, node));
   if (decides) nodes_.insert(&node);
@@ -137,18 +137,18 @@ void Steering::start_at(const OnnxModel& model, const Links& links, const Node& 
     if (takes_index(node, i)) reach(node.inputs[i], Goal::kIndex);
     if (takes_length(node, i)) reach(node.inputs[i], Goal::kLength);
   }
-  // A Loop's body gives its condition first.
+  // A Loop's body outputs its condition first.
   if (node.is("Loop") && !node.bodies.empty() && !node.bodies[0].outputs.empty())
     reach(node.bodies[0].outputs[0].name, Goal::kOrder);
 }
 
-void Steering::follow(const Node& node, const std::string& output, Goal goal) {
+void ShapeTensors::follow(const Node& node, const std::string& output, Goal goal) {
   if (!node.bodies.empty()) {
     for (const std::string& result : results_of_bodies(node, output)) reach(result, goal);
     return;
   }
   const bool multiplies =
-      kind_of(node) == OpKind::kMultiplies || !node.domain.empty() || node.is_any({"GRU", "LSTM", "RNN"});
+      kind_of(node) == OpKind::kMatrixProduct || !node.domain.empty() || node.is_any({"GRU", "LSTM", "RNN"});
   if (multiplies && goal == Goal::kOrder) return;
   nodes_.insert(&node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -158,7 +158,7 @@ void Steering::follow(const Node& node, const std::string& output, Goal goal) {
   }
 }
 
-Steering::Steering(const OnnxModel& model, const Links& links) {
+ShapeTensors::ShapeTensors(const OnnxModel& model, const Links& links) {
   for (const Node* node : links.nodes()) start_at(model, links, *node);
   const auto feeds = find_feeds(links);
   while (!open_.empty()) {
@@ -172,8 +172,8 @@ Steering::Steering(const OnnxModel& model, const Links& links) {
   }
 }
 
-bool Steering::has_products() const {
-  return std::ranges::any_of(nodes_, [](const Node* node) { return kind_of(*node) == OpKind::kMultiplies; });
+bool ShapeTensors::has_products() const {
+  return std::ranges::any_of(nodes_, [](const Node* node) { return kind_of(*node) == OpKind::kMatrixProduct; });
 }
 
 }  // namespace tare

@@ -1,24 +1,25 @@
-// The values that decide a shape, a count or an index. A scale would clip them to the samples' range, or tie them.
+// Finds the tensors that decide a shape, a count or an index. They stay in floats, since quantizing would clip them to
+// the calibration range, or create ties.
 #pragma once
 
 #include "graph/onnx/graph.h"
 
 namespace tare {
 
-// It holds while no node is added or removed.
-//
-// A length, such as the sum of a voice's durations, moves all that follows it, so nothing that it is computed from gets
-// a scale. An index is followed back as long as its values serve nothing else, and then to the product before that.
-// An order or a comparison is followed only to the product before it: a classifier's ArgMax and a detector's TopK would
-// otherwise keep the whole network in floats.
-class Steering {
+// The search goes backwards from each such use, and how far depends on the use. Adding or removing a node invalidates
+// the result.
+// | A length, such as the sum of a speech model's durations, shifts everything after it, so nothing that it is computed
+// from is quantized. An index is followed as long as its values have no other use, and then to the preceding matrix
+// product. An ordering or a comparison is followed only to the preceding product: a classifier's ArgMax and a
+// detector's TopK would otherwise keep the whole network in floats.
+class ShapeTensors {
  public:
-  Steering(const OnnxModel& model, const Links& links);
+  ShapeTensors(const OnnxModel& model, const Links& links);
 
-  bool holds(const std::string& tensor) const { return tensors_.contains(tensor); }
-  // Whether the node reads and writes floats for that reason.
-  bool passes(const Node& node) const { return nodes_.contains(&node); }
-  // Whether it passes a product.
+  bool contains(const std::string& tensor) const { return tensors_.contains(tensor); }
+  // Whether the node's inputs and outputs stay in floats for that reason.
+  bool keeps_float(const Node& node) const { return nodes_.contains(&node); }
+  // Whether one of those nodes is a matrix product or a convolution.
   bool has_products() const;
 
  private:

@@ -14,7 +14,7 @@ bool is_foldable(const Node& node) {
   return node.domain.empty() && node.bodies.empty() && !is_random(node) && !node.op.ends_with("uantizeLinear");
 }
 
-// A Dropout that never trains then passes for what it is, an Identity.
+// This turns a Dropout that never trains into the form that is treated as an Identity.
 void drop_training_mode(const OnnxModel& model, Node& node) {
   const Tensor* mode = node.is("Dropout") ? model.constant(node.input(2)) : nullptr;
   if (mode != nullptr && mode->size() == 1 && *mode->data == std::byte{0}) node.inputs.resize(2);
@@ -28,7 +28,7 @@ bool fold(OnnxModel& model, const Node& node, NodeRunner& runner) {
     size += values.emplace_back(name.empty() ? Tensor() : *model.constant(name)).size();
   }
   if (!node.is("Identity") || values.size() != node.outputs.size()) values = runner.run(node, values);
-  constexpr int64_t kMostGrowth = 1 << 20;  // Values. A broadcast constant is better left to be made at run time.
+  constexpr int64_t kMostGrowth = 1 << 20;  // This counts values. A broadcast constant is better made at run time.
   if (std::ranges::any_of(values, [&](const Tensor& own) { return own.foreign || own.size() > size + kMostGrowth; })) {
     return false;
   }
@@ -42,7 +42,7 @@ bool fold_batch_norm(OnnxModel& model, Node& maker, const Node& norm, Namer& nam
   const std::optional<WeightedNode> linear = as_weighted(model, maker);
   if (!linear || !linear->takes_bias() || !linear->has_plain_outputs()) return false;
   if (norm.inputs.size() != 5 || norm.outputs.size() != 1 || norm.get<int64_t>("training_mode", 0) != 0) return false;
-  std::vector<std::span<const float>> parts;  // Scale, bias, mean and variance.
+  std::vector<std::span<const float>> parts;  // They are the scale, the bias, the mean and the variance.
   for (const std::string& name : norm.inputs | std::views::drop(1)) {
     const Tensor* part = model.float_constant(name);
     if (part == nullptr || part->size() != linear->outputs) return false;

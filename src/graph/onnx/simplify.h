@@ -5,14 +5,14 @@
 
 namespace tare {
 
-// Computes the nodes that read only constants. With `only_identities`, just Identity and Cast, behind which exporters
-// hide weights that are equal or stored in another type.
+// Folds the nodes that read only constants. With `only_identities` it folds just Identity and Cast, behind which
+// exporters put weights that are duplicates or are stored in another type.
 void fold_constants(OnnxModel& model, NodeRunner& runner, bool only_identities);
 
-// Into the Conv, ConvTranspose or Gemm before each, which takes over its output's name.
+// Folds each batch norm into the Conv, ConvTranspose or Gemm before it, which takes over the name of its output.
 void fold_batch_norms(OnnxModel& model);
 
-// Gives each Conv and Gemm with constant weights a bias, if only of zeros.
+// Gives a bias of zeros to each Conv and Gemm that has constant weights and no bias.
 void add_biases(OnnxModel& model);
 
 // Drops the nodes and constants that no output depends on.

@@ -18,7 +18,7 @@ struct TypeRow {
   int bits;
 };
 
-// By ONNX's number.
+// The index is ONNX's number for the type.
 constexpr auto kTypes = std::to_array<TypeRow>(
     {{"none", 0}, {"FP32", 32},  {"U8", 8},    {"S8", 8},    {"U16", 16},     {"S16", 16}, {"S32", 32},
      {"S64", 64}, {"string", 0}, {"bool", 8},  {"FP16", 16}, {"FP64", 64},    {"U32", 32}, {"U64", 64},

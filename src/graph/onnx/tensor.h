@@ -1,3 +1,4 @@
+// The values that flow through an ONNX graph.
 #pragma once
 
 #include <cstring>
@@ -10,7 +11,7 @@
 
 namespace tare {
 
-// ONNX's numbers. A tensor may have one that is not named here.
+// The numbers are those of ONNX's TensorProto.DataType. A tensor may have one that is not named here.
 enum class ElementType : int32_t {
   kNone = 0,
   kF32 = 1,
@@ -29,10 +30,10 @@ enum class ElementType : int32_t {
   kBf16 = 16,
 };
 
-int element_bits(ElementType type);          // 0 for strings and unknown types.
-std::string element_name(ElementType type);  // As Pulsar2 spells it: FP32, U8, S16.
+int element_bits(ElementType type);          // Strings and unknown types have 0.
+std::string element_name(ElementType type);  // The names are Pulsar2's: FP32, U8, S16.
 
-// The types of indices and counts. Narrower integers hold pictures and codes.
+// Whether the type is one for indices and counts. Narrower integers hold images and quantized values.
 inline bool is_wide_integer(ElementType type) {
   return type == ElementType::kS32 || type == ElementType::kS64 || type == ElementType::kU32 ||
          type == ElementType::kU64;
@@ -40,14 +41,14 @@ inline bool is_wide_integer(ElementType type) {
 
 // A value of a graph. Copies share their data, which is not written once it is shared.
 struct Tensor {
-  ElementType type = ElementType::kNone;  // kNone for an optional input that is left out.
+  ElementType type = ElementType::kNone;  // The type is kNone for an omitted optional input.
   Shape shape;
   std::shared_ptr<std::byte> data;
-  std::shared_ptr<void> foreign;  // In place of data: what only ONNX Runtime can read, such as strings.
-  bool sequence = false;          // Of tensors of that type. It is foreign.
+  std::shared_ptr<void> foreign;  // This replaces `data` for what only ONNX Runtime can read, such as strings.
+  bool sequence = false;          // A sequence of tensors of that type is always foreign.
 
   static Tensor allocate(ElementType type, Shape shape);
-  static Tensor from(Array array);  // kNone if ONNX lacks its type.
+  static Tensor from(Array array);  // The type is kNone if ONNX lacks the array's.
   template <class T>
   static Tensor of(ElementType type, Shape shape, const std::vector<T>& values) {
     Tensor tensor = allocate(type, std::move(shape));
@@ -70,18 +71,19 @@ struct Tensor {
   Tensor clone() const;
 };
 
-// Of the type kNone if it holds no plain numbers. A finite value stays finite.
+// Converts to F32, clamping so that a finite value stays finite. The type is kNone if the tensor holds no plain
+// numbers.
 Tensor as_f32(const Tensor& tensor);
 
 // Sums that compare a tensor with a reference, over the places where the reference is finite.
 struct Similarity {
-  double reference = 0;  // Sums of squares.
+  double reference = 0;  // These three are sums of squares.
   double own = 0;
   double error = 0;
   int64_t count = 0;
 
   Similarity() = default;
-  // Tensors of different shapes have nothing in common.
+  // A tensor of another shape than the reference has a cosine of 0.
   Similarity(const Tensor& reference_values, const Tensor& own_values);
 
   Similarity& operator+=(const Similarity& other);

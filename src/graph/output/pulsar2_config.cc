@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "graph/onnx/local_paths.h"
+#include "io/local_paths.h"
 
 namespace tare {
 namespace {

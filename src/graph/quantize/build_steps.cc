@@ -24,7 +24,7 @@ void require_model_type(const OnnxModel& model, bool is_quantized) {
 std::optional<ValueRange> range_in_u8(const QuantizedGraph& graph, const std::string& output, const Field& dtype) {
   const GraphCalibration& seen = *graph.calibration;
   if (!seen.was_seen(output) || seen.has_no_range(output)) return std::nullopt;
-  if (!seen.parts().survive(output, ElementType::kU8, OpKind::kComputes)) {
+  if (!seen.split_ranges().fits_one_scale(output, ElementType::kU8, OpKind::kArithmetic)) {
     dtype.fail(fmt::format("one scale of U8 would wipe out a part of \"{}\"", output),
                "leave that output FP32, or export its parts as outputs of their own");
   }
@@ -59,12 +59,12 @@ OnnxModel read_patched_model(BuildConfig& config, std::vector<std::string>& warn
   return model;
 }
 
-Converted float_graph(const SourceModel& source, const Samples& samples, const BuildConfig& config,
-                      const GraphRecipe& recipe, std::vector<std::string>& warnings) {
+PreparedModel float_graph(const SourceModel& source, const Samples& samples, const BuildConfig& config,
+                          const GraphRecipe& recipe, std::vector<std::string>& warnings) {
   const bool needs_16_bits = asks_for_16_bits(config) || recipe.target_cosine > 0 ||
-                             Steering(source.model, Links(source.model.graph)).has_products();
-  Converted converted =
-      convert_source(source, needs_16_bits ? kSixteenBitOpset : kPerAxisOpset, samples, config, warnings);
+                             ShapeTensors(source.model, Links(source.model.graph)).has_products();
+  PreparedModel converted =
+      prepare_model(source, needs_16_bits ? kSixteenBitOpset : kPerAxisOpset, samples, config, warnings);
   if (recipe.bias_correction) add_biases(converted.model);
   warn_of_lost_layers(config, converted.model, warnings);
   return converted;
@@ -79,12 +79,12 @@ std::vector<NodePrecision> precision_analysis(const QuantizedGraph& graph, const
   const auto input_of = [&](int64_t i) {
     return given ? read_sample_folder(config.locate(folder), graph.model.graph.inputs) : samples.read(chosen[i]);
   };
-  return analyse(*graph.bench, *graph.placement, graph.rounding, std::ssize(chosen), input_of);
+  return analyse(*graph.context, *graph.placement, graph.rounding, std::ssize(chosen), input_of);
 }
 
 QdqModel export_qdq(const QuantizedGraph& graph, BuildConfig& config) {
   QdqModel qdq{with_qdq(graph.model, graph.rounding)};
-  correct_sizes(qdq.model.graph.outputs, graph.bench->shapes);
+  correct_sizes(qdq.model.graph.outputs, graph.context->shapes);
   qdq.grids = output_grids(qdq.model, config, [&](const std::string& output, const Field& dtype) {
     return range_in_u8(graph, output, dtype);
   });
@@ -93,7 +93,7 @@ QdqModel export_qdq(const QuantizedGraph& graph, BuildConfig& config) {
 
 QdqModel keep_qdq(const SourceModel& source, BuildConfig& config) {
   QdqModel qdq{source.model};
-  if (qdq.model.opset() < kPerAxisOpset) raise_opset(qdq.model, kPerAxisOpset);
+  if (qdq.model.opset() < kPerAxisOpset) upgrade_opset(qdq.model, kPerAxisOpset);
   config.note("quant", "the model is quantized already, and keeps its scales");
   qdq.grids = output_grids(qdq.model, config, [](const std::string&, const Field&) { return std::nullopt; });
   return qdq;

@@ -15,8 +15,8 @@ bool is_prequantized(const BuildConfig& config);
 OnnxModel read_patched_model(BuildConfig& config, std::vector<std::string>& warnings);
 
 // Gives the float graph to quantize, in an opset that has the types that the config and the recipe need.
-Converted float_graph(const SourceModel& source, const Samples& samples, const BuildConfig& config,
-                      const GraphRecipe& recipe, std::vector<std::string>& warnings);
+PreparedModel float_graph(const SourceModel& source, const Samples& samples, const BuildConfig& config,
+                          const GraphRecipe& recipe, std::vector<std::string>& warnings);
 
 // Runs the precision analysis, on the config's input_sample_dir or else on a few calibration samples.
 std::vector<NodePrecision> precision_analysis(const QuantizedGraph& graph, const Samples& samples,

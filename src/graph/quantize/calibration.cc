@@ -14,11 +14,11 @@ namespace {
 constexpr float kMaskFill = -9000;  // BERT masks with -10000, and others with less.
 
 bool can_carry_mask(const Node& node) {
-  return kind_of(node) == OpKind::kMoves || node.is("Cast") || node.is("Trilu") || node.is("Clip") ||
-         (kind_of(node) == OpKind::kComputes && is_data_input(node, 1));
+  return kind_of(node) == OpKind::kDataMovement || node.is("Cast") || node.is("Trilu") || node.is("Clip") ||
+         (kind_of(node) == OpKind::kArithmetic && is_data_input(node, 1));
 }
 
-// Whether a very low input comes to nothing in it.
+// Whether a very negative input has no effect on the node's output.
 bool drops_masked(const Node& node) {
   constexpr std::array kOps{"Softmax",         "LogSoftmax", "Sigmoid",       "Exp",  "ReduceMax",
                             "ReduceLogSumExp", "MaxPool",    "GlobalMaxPool", "TopK", "ArgMax"};
@@ -36,58 +36,58 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
 
 }  // namespace
 
-GraphCalibration::GraphCalibration(const Workbench& bench)
-    : bench_(bench), steering_(bench.model, bench.structure.links) {
-  Progress progress(bench.progress, "calibrating", static_cast<double>(bench.samples.count()));
+GraphCalibration::GraphCalibration(const GraphContext& context)
+    : context_(context), shape_tensors_(context.model, context.structure.links) {
+  Progress progress(context.progress, "calibrating", static_cast<double>(context.samples.count()));
   using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
     Extents extents;
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
       if (tensor.is_f32()) extents.emplace_back(name, extent_of(tensor.values()));
     };
-    bench.run(sample, {.watch = watch});
-    // Some models make NaN on purpose, and select it away.
-    for (const Port& port : bench.model.graph.outputs) {
+    context.run(sample, {.watch = watch});
+    // Some models make NaN on purpose and then discard it, so only NaN in an output is an error.
+    for (const Port& port : context.model.graph.outputs) {
       const auto has_nan = [](const auto& own) { return own.second.has_nan; };
       if (std::ranges::none_of(extents, [&](const auto& own) { return has_nan(own) && own.first == port.name; }))
         continue;
-      throw Error({.file = bench.model.file,
+      throw Error({.file = context.model.file,
                    .place = std::ranges::find_if(extents, has_nan)->first,
                    .cause = fmt::format("the float model makes NaN here, and gives it out in \"{}\"", port.name),
                    .remedy = "remove this sample, or mend what made it"});
     }
     return extents;
   };
-  bench.map(bench.all(), observe, [&](const Extents& extents) {
+  context.map(context.all(), observe, [&](const Extents& extents) {
     for (const auto& [name, extent] : extents) seen_[name] = hull(seen_[name], extent);
     progress.advance(1);
   });
   progress.finish();
-  Parts::Extents ranged;
-  for (const auto& [name, value] : bench.model.constants) {
+  SplitRanges::Extents ranged;
+  for (const auto& [name, value] : context.model.constants) {
     if (value.is_f32()) ranged[name] = extent_of(value.values());
   }
   find_masks(ranged);
   find_exact();
   ranged.insert(seen_.begin(), seen_.end());
   std::erase_if(ranged, [&](const auto& own) { return has_no_range(own.first); });
-  parts_ = Parts(bench.structure, std::move(ranged));
+  split_ranges_ = SplitRanges(context.structure, std::move(ranged));
 }
 
 // The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.
-void GraphCalibration::find_masks(const Parts::Extents& constants) {
-  const Links& links = bench_.structure.links;
+void GraphCalibration::find_masks(const SplitRanges::Extents& constants) {
+  const Links& links = context_.structure.links;
   const std::unordered_set<std::string> before_drop = tensors_before_drop(links);
   std::unordered_set<std::string> masked;
   const auto judge = [&](const std::string& name, const ValueRange& extent, bool is_constant) {
     const bool is_zero = extent.low == extent.high;
     const bool is_fill = extent.low < kMaskFill || (is_zero && !is_constant);
     if (is_unbounded(extent) || (before_drop.contains(name) && is_fill)) masked.insert(name);
-    if (is_zero && !is_constant) unranged_.insert(name);
+    if (is_zero && !is_constant) unquantizable_.insert(name);
   };
   for (const auto& [name, extent] : seen_) judge(name, extent, false);
   for (const auto& [name, extent] : constants) judge(name, extent, true);
-  for (const Port& port : bench_.model.graph.inputs) {
+  for (const Port& port : context_.model.graph.inputs) {
     if (masked.contains(port.name)) masks_.push_back(port.name);
   }
   for (const Node* node : links.nodes()) {
@@ -98,16 +98,17 @@ void GraphCalibration::find_masks(const Parts::Extents& constants) {
       if (masked.contains(output)) masks_.push_back(output);
     }
   }
-  unranged_.merge(masked);
+  unquantizable_.merge(masked);
 }
 
 void GraphCalibration::find_exact() {
-  for (const Node* node : bench_.structure.links.nodes()) {
-    const bool looks_up = node->op.starts_with("Gather") && bench_.model.constant(node->input(0)) != nullptr;
-    if (looks_up || kind_of(*node) == OpKind::kMultiplies || !node->bodies.empty() || !node->domain.empty()) continue;
+  for (const Node* node : context_.structure.links.nodes()) {
+    const bool looks_up = node->op.starts_with("Gather") && context_.model.constant(node->input(0)) != nullptr;
+    if (looks_up || kind_of(*node) == OpKind::kMatrixProduct || !node->bodies.empty() || !node->domain.empty())
+      continue;
     // The running sums of durations are positions, which grow with the input.
     const bool counts = node->is_any({"Ceil", "Floor", "Round"}) ||
-                        (node->is_any({"CumSum", "ReduceSum"}) && steering_.holds(node->input(0)));
+                        (node->is_any({"CumSum", "ReduceSum"}) && shape_tensors_.contains(node->input(0)));
     const auto is_inexact = [&](const std::string& own) { return was_seen(own) && !is_exact(own); };
     if (!counts && std::ranges::any_of(node->inputs, is_inexact)) continue;
     exact_.insert(node->outputs.begin(), node->outputs.end());
@@ -120,7 +121,7 @@ void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
     if (was_seen(name) && histograms_.try_emplace(name, extent(name)).second) wanted[name];
   }
   if (wanted.empty()) return;
-  Progress progress(bench_.progress, "making histograms", static_cast<double>(bench_.samples.count()));
+  Progress progress(context_.progress, "making histograms", static_cast<double>(context_.samples.count()));
   const auto watch = [&](const std::string& name, const Tensor& tensor) {
     const auto found = wanted.find(name);
     if (found == wanted.end()) return;
@@ -130,8 +131,8 @@ void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
     const std::scoped_lock lock(found->second);
     std::ranges::transform(own.counts, total.counts, total.counts.begin(), std::plus());
   };
-  bench_.map(
-      bench_.all(), [&](int64_t sample) { return bench_.run(sample, {.watch = watch}); },
+  context_.map(
+      context_.all(), [&](int64_t sample) { return context_.run(sample, {.watch = watch}); },
       [&](const auto&) { progress.advance(1); });
   progress.finish();
 }

@@ -15,18 +15,19 @@ namespace {
 
 constexpr int64_t kCheckedSamples = 4;
 
-Frame frame_of(const std::vector<Port>& ports, const std::vector<Tensor>& values) {
-  Frame frame;
+TensorMap frame_of(const std::vector<Port>& ports, const std::vector<Tensor>& values) {
+  TensorMap frame;
   for (size_t i = 0; i < ports.size(); ++i) frame[ports[i].name] = values[i];
   return frame;
 }
 
-// Floats are normal, bytes are a picture's levels, and wider integers, which may be indices, are 0 or 1.
-Frame noise_for(const std::vector<Port>& ports, NodeRunner& runner) {
+// Floats are drawn from a normal distribution, bytes are pixel levels, and wider integers, which may be indices, are 0
+// or 1.
+TensorMap noise_for(const std::vector<Port>& ports, NodeRunner& runner) {
   constexpr int64_t kOpenSize = 32;
   std::mt19937 random;
   std::normal_distribution<float> normal;
-  Frame frame;
+  TensorMap frame;
   for (const Port& port : ports) {
     Shape shape;
     for (const Dimension& dim : port.shape.value_or(std::vector<Dimension>()))
@@ -40,7 +41,7 @@ Frame noise_for(const std::vector<Port>& ports, NodeRunner& runner) {
   return frame;
 }
 
-// A new session starts its generators afresh, so a model that draws takes a seeded copy for each run.
+// A new session restarts its random generators, so a model with random nodes gets a seeded copy for each run.
 class FileRunner {
  public:
   FileRunner(const CheckedFile& file, bool optimized) : file_(file), optimized_(optimized) {
@@ -48,8 +49,8 @@ class FileRunner {
     if (std::ranges::none_of(file.written.graph.nodes, is_random)) session_.emplace(file.path, optimized);
   }
 
-  // An output of U8 codes is given as what they stand for.
-  std::vector<Tensor> run(const Frame& fed, int64_t seed) const {
+  // A U8 output is returned dequantized.
+  std::vector<Tensor> run(const TensorMap& fed, int64_t seed) const {
     std::vector<Tensor> outputs = (session_ ? *session_ : seeded(seed)).run(fed, names_);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const auto grid = file_.grids.find(names_[i]);
@@ -85,8 +86,8 @@ class FileRunner {
   std::optional<Session> session_;
 };
 
-// Integer kernels round otherwise than the simulation, and later layers amplify that, so the file's error is not the
-// simulation's. It is of the same size.
+// Integer kernels round differently from the simulation, and later layers amplify that. So the file's error need only
+// be of the same size as the simulation's.
 OutputCheck judge(OutputCheck check, const Agreement& file, const Agreement& simulated, const BuildConfig& config) {
   constexpr double kLeeway = 1.5;
   const bool by_cosine = config.compiler("check").integer() == 3;
@@ -107,7 +108,7 @@ OutputCheck judge(OutputCheck check, const Agreement& file, const Agreement& sim
   return check;
 }
 
-// The simulation's outputs on the grids of output_dtype.
+// Rounds the simulation's outputs as output_dtype asks.
 std::vector<Tensor> on_grids(std::vector<Tensor> outputs, const std::vector<Port>& ports, const OutputGrids& grids) {
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!grids.contains(ports[i].name)) continue;
@@ -128,7 +129,7 @@ std::vector<OutputCheck> check_file(const CheckedFile& file, const SourceModel& 
   const auto processed = [&](const std::vector<Tensor>& outputs) {
     return Interpreter(after, runner).run(frame_of(after.graph.inputs, outputs));
   };
-  std::vector<Frame> feeds;
+  std::vector<TensorMap> feeds;
   if (const Field folder = config.compiler("input_sample_dir"); !folder.string_or("").empty()) {
     feeds.push_back(read_sample_folder(config.locate(folder), before.graph.inputs));
   } else if (samples == nullptr) {
@@ -139,9 +140,10 @@ std::vector<OutputCheck> check_file(const CheckedFile& file, const SourceModel& 
   }
   // Without a simulation there is no measure for what integer kernels change, so the optimized file need only run.
   const std::array sessions{FileRunner(file, false), FileRunner(file, true)};
-  std::vector<std::array<Agreement, 3>> totals(graph.outputs.size());  // Of those two, and of the simulation.
+  // They are for those two sessions and the simulation.
+  std::vector<std::array<Agreement, 3>> totals(graph.outputs.size());
   for (int64_t seed = 0; seed < std::ssize(feeds); ++seed) {
-    const Frame inputs = frame_of(graph.inputs, Interpreter(before, runner).run(feeds[seed]));
+    const TensorMap inputs = frame_of(graph.inputs, Interpreter(before, runner).run(feeds[seed]));
     const std::vector<Tensor> raw = source.interpreter.run(inputs, {}, seed);
     const std::vector<Tensor> wanted = processed(raw);
     const std::array got{

@@ -1,4 +1,4 @@
-// compiler.check: the written file in ONNX Runtime, against the source.
+// Implements compiler.check: runs the written file in ONNX Runtime, and compares its outputs with the source model's.
 #pragma once
 
 #include "graph/config/processors.h"
@@ -9,25 +9,25 @@ namespace tare {
 struct OutputCheck {
   std::string output;
   bool optimized;
-  double cosine = 0;     // With the source.
-  double distance = 0;   // From the source, over the source's norm.
-  double tolerance = 0;  // Of the distance, or for level 3 the least cosine.
-  std::string failure;   // Empty if it has passed.
+  double cosine = 0;     // This is the cosine similarity with the source's output.
+  double distance = 0;   // This is the L2 distance from the source's output, over that output's norm.
+  double tolerance = 0;  // This bounds the distance, or for check level 3 the cosine.
+  std::string failure;   // It is empty if the check has passed.
 };
 
-// Gives the simulation's outputs for inputs and a seed.
-using Simulator = std::function<std::vector<Tensor>(const Frame&, int64_t)>;
+// Returns the fake-quantized graph's outputs for some inputs and a seed.
+using Simulator = std::function<std::vector<Tensor>(const TensorMap&, int64_t)>;
 
 struct CheckedFile {
   Path path;
-  const OnnxModel& written;  // With its processors.
+  const OnnxModel& written;  // This includes the input and output processors.
   const OutputGrids& grids;
   Path work_folder;
-  Simulator simulate;  // Without one, the file is to compute what the source does.
+  Simulator simulate;  // If this is empty, the file must compute what the source does.
 };
 
-// On compiler.input_sample_dir, or else on a few samples, or on noise if `samples` is null. Outputs that are always
-// empty or on the black list are left out.
+// Checks on compiler.input_sample_dir, or else on a few samples, or on noise if `samples` is null. Outputs that are
+// always empty, or are in check_tensor_black_list, are left out.
 std::vector<OutputCheck> check_file(const CheckedFile& file, const SourceModel& source, const Samples* samples,
                                     BuildConfig& config);
 

@@ -18,31 +18,31 @@ constexpr int64_t kSamplesPerTrim = 8;
 constexpr int64_t kRowsAtOnce = 256;
 constexpr int64_t kMostRowsOfASample = 1024;
 
-// One graph's live tensors, for every sample.
-class Stream {
+// One graph's live tensors for every sample. They wait on disk between linears.
+class ActivationStream {
  public:
-  Stream(const Workbench& bench, GraphPass pass, const Path& folder)
-      : bench_(bench), pass_(std::move(pass)), store_(folder), tickets_(bench.samples.count()) {}
+  ActivationStream(const GraphContext& context, GraphPass pass, const Path& folder)
+      : context_(context), pass_(std::move(pass)), store_(folder), tickets_(context.samples.count()) {}
 
-  // Runs the nodes, and gives the value that `wanted` then has.
+  // Runs the nodes on a sample, and returns the value that `wanted` then has.
   Tensor advance(int64_t sample, std::span<const Node> nodes, const std::string& wanted) {
     std::unordered_map<std::string, TensorStore::Ticket>& tickets = tickets_[sample];
-    Frame frame;
-    Draws draws(bench_.model, sample);
+    TensorMap frame;
+    RandomState random_state(context_.model, sample);
     const auto load = [&](const std::string& name) {
-      if (name.empty() || frame.contains(name) || bench_.model.constant(name) != nullptr) return;
-      frame[name] = tickets.contains(name) ? store_.get(tickets[name]) : bench_.samples.read(sample, name);
+      if (name.empty() || frame.contains(name) || context_.model.constant(name) != nullptr) return;
+      frame[name] = tickets.contains(name) ? store_.get(tickets[name]) : context_.samples.read(sample, name);
     };
     for (const Node& node : nodes) {
       std::ranges::for_each(node.inputs, load);
       std::ranges::for_each(node.captures(), load);
-      bench_.interpreter.step(node, frame, pass_, draws);
-      for (const std::string& name : bench_.interpreter.last_read_by(node)) {
+      context_.interpreter.step(node, frame, pass_, random_state);
+      for (const std::string& name : context_.interpreter.last_read_by(node)) {
         if (const auto dead = tickets.extract(name)) store_.drop(dead.mapped());
       }
     }
     for (const auto& [name, value] : frame) {
-      const bool is_made = bench_.structure.links.producer(name) != nullptr;
+      const bool is_made = context_.structure.links.producer(name) != nullptr;
       if (is_made && !tickets.contains(name)) tickets[name] = store_.put(value);
     }
     load(wanted);
@@ -50,40 +50,40 @@ class Stream {
   }
 
  private:
-  const Workbench& bench_;
+  const GraphContext& context_;
   GraphPass pass_;
   TensorStore store_;
   std::vector<std::unordered_map<std::string, TensorStore::Ticket>> tickets_;
 };
 
-struct Rows {
-  Tensor source;  // What the linear reads in the float graph,
-  Tensor own;     // and in the quantized one.
+struct InputRows {
+  Tensor source;  // This is what the linear reads in the float graph.
+  Tensor own;     // This is what it reads in the quantized graph.
 };
 
-// What one linear's rows add up to, group by group.
-class Fit {
+// Accumulates one linear's input means and, for each convolution group, its Hessian.
+class LinearFit {
  public:
-  Fit(const WeightedNode& linear, bool compensates, DType compute) : linear_(linear), matrix_(linear.matrix()) {
+  LinearFit(const WeightedNode& linear, bool compensates, DType compute) : linear_(linear), matrix_(linear.matrix()) {
     for (int64_t group = 0; compensates && group < linear.groups; ++group) {
       hessians_.emplace_back(of_outputs() ? HessianAccumulator::Wanted::kOutputs : HessianAccumulator::Wanted::kInputs,
                              height(), linear.columns(), compute);
     }
   }
 
-  void add(const Rows& rows) {
+  void add(const InputRows& rows) {
     if (rows.own.shape != rows.source.shape) return;  // Rounding changed a size that the data decides.
     sources_.add(as_matrix(rows.source));
-    owns_.add(as_matrix(rows.own));
+    quantized_inputs_.add(as_matrix(rows.own));
     if (hessians_.empty()) return;
     waiting_sources_.insert(waiting_sources_.end(), rows.source.values().begin(), rows.source.values().end());
-    waiting_owns_.insert(waiting_owns_.end(), rows.own.values().begin(), rows.own.values().end());
-    if (std::ssize(waiting_owns_) >= kRowsAtOnce * rows.own.shape[1]) flush();
+    waiting_quantized_.insert(waiting_quantized_.end(), rows.own.values().begin(), rows.own.values().end());
+    if (std::ssize(waiting_quantized_) >= kRowsAtOnce * rows.own.shape[1]) flush();
   }
 
-  int64_t rows() const { return owns_.rows; }
+  int64_t rows() const { return quantized_inputs_.rows; }
 
-  // The rounded matrix and its scales, or false.
+  // Runs GPTQ, and sets the dequantized matrix and its row scales. Returns false if the Hessian is unusable.
   bool solve(Tensor& matrix, std::vector<float>& scales) {
     flush();
     matrix = Tensor::allocate(ElementType::kF32, matrix_.shape);
@@ -97,7 +97,7 @@ class Fit {
       for (const Range band : cut(height(), 1024)) {
         const int64_t first = (group * height()) + band.first;
         const FloatRows weights = as_rows(as_matrix(matrix_).row(first), band.count, linear_.columns());
-        // A group whose inputs are always 0 has nothing to make up for.
+        // A group whose inputs are always 0 has no Hessian, and is rounded to nearest.
         solver.is_usable() ? solver.encode(weights, band.first, rounding, codes) : encode(weights, rounding, codes);
         widen_into(decode(codes, 1, DType::kF32, decoded), as_matrix(matrix).with_rows({first, band.count}));
         widen_scales(DType::kF32, codes.scales.bytes(), own_scales);
@@ -107,7 +107,7 @@ class Fit {
     return true;
   }
 
-  // The bias with which these weights give each channel the mean that it has in the float graph.
+  // Returns the bias with which these weights give each output channel the mean that it has in the float graph.
   Tensor corrected(const Tensor& bias, const Tensor& rounded_matrix) const {
     const Tensor result = bias.clone();
     for (int64_t row = 0; row < linear_.outputs; ++row) {
@@ -116,7 +116,7 @@ class Fit {
       const float* own = as_matrix(rounded_matrix).row(row);
       double gap = 0;
       for (int64_t col = 0; col < matrix_.shape[1]; ++col) {
-        gap += (source[col] * sources_.values[first + col]) - (own[col] * owns_.values[first + col]);
+        gap += (source[col] * sources_.values[first + col]) - (own[col] * quantized_inputs_.values[first + col]);
       }
       result.values()[row] += static_cast<float>(gap / static_cast<double>(rows()));
     }
@@ -129,11 +129,11 @@ class Fit {
 
   void flush() {
     const int64_t width = linear_.groups * linear_.columns();
-    const int64_t count = std::ssize(waiting_owns_) / width;
+    const int64_t count = std::ssize(waiting_quantized_) / width;
     for (int64_t group = 0; count > 0 && group < linear_.groups; ++group) {
       const Range columns{group * linear_.columns(), linear_.columns()};
       const Matrix source = Matrix{waiting_sources_.data(), count, width}.with_cols(columns);
-      const Matrix own = Matrix{waiting_owns_.data(), count, width}.with_cols(columns);
+      const Matrix own = Matrix{waiting_quantized_.data(), count, width}.with_cols(columns);
       const Matrix wanted = of_outputs() ? outputs_.matrix(count, height()) : source;
       if (of_outputs()) {
         multiply_by_transposed(source, as_matrix(matrix_).with_rows({group * height(), height()}), wanted);
@@ -143,77 +143,79 @@ class Fit {
       hessians_[group].add(own, wanted);
     }
     waiting_sources_.clear();
-    waiting_owns_.clear();
+    waiting_quantized_.clear();
   }
 
   const WeightedNode& linear_;
   Tensor matrix_;
   std::vector<HessianAccumulator> hessians_;
   Channels sources_;
-  Channels owns_;
+  Channels quantized_inputs_;
   std::vector<float> waiting_sources_;
-  std::vector<float> waiting_owns_;
+  std::vector<float> waiting_quantized_;
   Buffer outputs_;
 };
 
-class Walk {
+class GptqPass {
  public:
-  Walk(const Workbench& bench, const Rounder& rounder, const Solving& how, GraphRounding& rounding)
-      : bench_(bench),
+  GptqPass(const GraphContext& context, const Rounder& rounder, const GraphGptqOptions& options,
+           GraphRounding& rounding)
+      : context_(context),
         rounder_(rounder),
-        how_(how),
+        options_(options),
         rounding_(rounding),
-        source_(bench, {}, how.work_folder),
-        own_(bench, simulation(rounding, bench.runner), how.work_folder) {}
+        source_(context, {}, options.work_folder),
+        own_(context, simulation(rounding, context.runner), options.work_folder) {}
 
   void visit(const Node& node) {
-    const std::optional<WeightedNode> linear = as_weighted(bench_.model, node);
+    const std::optional<WeightedNode> linear = as_weighted(context_.model, node);
     if (!linear) return;
     const SharedConstant weights = rounding_.at(&node).constants[linear->weight_input];
     if (!weights) return;
-    const bool reachable = linear->has_rows() && &bench_.structure.links.home(node) == &bench_.model.graph;
-    const bool wanted = how_.compensates && element_bits(weights->codes.type) == 8;
+    const bool reachable = linear->has_rows() && &context_.structure.links.home(node) == &context_.model.graph;
+    const bool wanted = options_.compensates && element_bits(weights->codes.type) == 8;
     // Weights that several linears share are stored once.
-    const auto is_linear = [&](const Links::Use& use) { return as_weighted(bench_.model, *use.node).has_value(); };
+    const auto is_linear = [&](const Links::Use& use) { return as_weighted(context_.model, *use.node).has_value(); };
     const bool shared =
-        std::ranges::count_if(bench_.structure.links.uses(node.inputs[linear->weight_input]), is_linear) > 1;
+        std::ranges::count_if(context_.structure.links.uses(node.inputs[linear->weight_input]), is_linear) > 1;
     const bool compensates = wanted && reachable && !shared;
-    const bool corrects = how_.corrects_biases && reachable && rounder_.bias_of(*linear).node != nullptr;
+    const bool corrects = options_.corrects_biases && reachable && rounder_.bias_of(*linear).node != nullptr;
     if (!((compensates || corrects) && fit(*linear, compensates, corrects)) && wanted)
       result.unsolved.push_back(node.name);
   }
 
-  Solved result;
+  GraphGptqResult result;
 
  private:
-  void gather(const WeightedNode& linear, Fit& fit) {
+  void gather(const WeightedNode& linear, LinearFit& fit) {
     const Node& node = *linear.node;
     const std::span<const Node> nodes(next_, &node);
     next_ = &node;
     const std::string& input = node.inputs[linear.data_input()];
-    const int64_t most =
-        std::min(kMostRowsOfASample, divide_up(std::max<int64_t>(4 * linear.columns(), 16384), bench_.samples.count()));
+    const int64_t most = std::min(kMostRowsOfASample,
+                                  divide_up(std::max<int64_t>(4 * linear.columns(), 16384), context_.samples.count()));
     const auto rows_of = [&](int64_t sample) {
       const Tensor source = source_.advance(sample, nodes, input);
       Tensor own = own_.advance(sample, nodes, input);
       if (const auto& on = rounding_.at(&node).reads[linear.data_input()]) own = rounded(own, on->grid);
-      return Rows{linear.rows_of(source, most, sample), linear.rows_of(own, most, sample)};
+      return InputRows{linear.rows_of(source, most, sample), linear.rows_of(own, most, sample)};
     };
-    bench_.map(bench_.all(), rows_of, [&](const Rows& rows) {
+    context_.map(context_.all(), rows_of, [&](const InputRows& rows) {
       fit.add(rows);
-      // Each sample's tickets lie between the tensors that were freed, so the heap would grow with their number.
+      // Each sample's bookkeeping lies between freed tensors on the heap, which would otherwise grow with the number of
+      // samples.
       if (++samples_seen_ % kSamplesPerTrim == 0) ::malloc_trim(0);
     });
   }
 
-  // Whether the weights were solved.
+  // Returns whether GPTQ has set the weights.
   bool fit(const WeightedNode& linear, bool compensates, bool corrects) {
     const int64_t width = linear.columns();
     if (compensates) {
       const int64_t sums = HessianAccumulator::memory(std::min(linear.outputs, width), width, 4 * kMostRowsOfASample);
-      bench_.budget.spare_after(bench_.memory + sums + Solver::memory(width), "leave the solver out of --steps");
+      context_.budget.spare_after(context_.memory + sums + Solver::memory(width), "leave the solver out of --steps");
     }
-    Fit fit(linear, compensates, how_.compute);
+    LinearFit fit(linear, compensates, options_.compute);
     gather(linear, fit);
     if (fit.rows() < kFewestRows) return false;
     const SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
@@ -226,33 +228,35 @@ class Walk {
     if (const auto [adder, input] = rounder_.bias_of(linear); adder != nullptr) {
       WeightedNode rounded_linear = linear;
       rounded_linear.weights = weights->values;
-      const Tensor& bias = *bench_.model.constant(adder->inputs[input]);
+      const Tensor& bias = *context_.model.constant(adder->inputs[input]);
       rounder_.set_bias(linear, corrects ? fit.corrected(bias, rounded_linear.matrix()) : bias, rounding_);
     }
     return solved;
   }
 
-  const Workbench& bench_;
+  const GraphContext& context_;
   const Rounder& rounder_;
-  const Solving& how_;
+  const GraphGptqOptions& options_;
   GraphRounding& rounding_;
-  Stream source_;
-  Stream own_;
+  ActivationStream source_;
+  ActivationStream own_;
   int64_t samples_seen_ = 0;
-  const Node* next_ = bench_.model.graph.nodes.data();  // The first that the streams have not run.
+  const Node* next_ = context_.model.graph.nodes.data();  // This is the first node that the streams have not run.
 };
 
 }  // namespace
 
-Solved solve(const Workbench& bench, const Rounder& rounder, const Solving& how, GraphRounding& rounding) {
-  Walk walk(bench, rounder, how, rounding);
-  Progress progress(bench.progress, "fitting the linears", static_cast<double>(bench.structure.links.nodes().size()));
-  for (const Node* node : bench.structure.links.nodes()) {
-    walk.visit(*node);
+GraphGptqResult run_graph_gptq(const GraphContext& context, const Rounder& rounder, const GraphGptqOptions& options,
+                               GraphRounding& rounding) {
+  GptqPass pass(context, rounder, options, rounding);
+  Progress progress(context.progress, "fitting the linears",
+                    static_cast<double>(context.structure.links.nodes().size()));
+  for (const Node* node : context.structure.links.nodes()) {
+    pass.visit(*node);
     progress.advance(1);
   }
   progress.finish();
-  return walk.result;
+  return pass.result;
 }
 
 }  // namespace tare

@@ -7,37 +7,38 @@
 
 namespace tare {
 
-Precisions Raise::applied_to(Precisions precisions) const {
+Precisions Promotion::applied_to(Precisions precisions) const {
   for (const size_t layer : layers) {
     precisions[layer] = {type, type == ElementType::kF32 ? type : precisions[layer].weights, ElementType::kNone, true};
   }
   return precisions;
 }
 
-Raise find_raise(const Workbench& bench, const Placement& placement, const Precisions& precisions,
-                 const std::function<GraphRounding(const Precisions&)>& round, const OutputJudge& ranker,
-                 const OutputJudge& judge, double target) {
-  const auto cosine = [&](const OutputJudge& by, const Raise& raise) {
-    return least_of(by.measure(round(raise.applied_to(precisions))));
+Promotion find_promotion(const GraphContext& context, const Placement& placement, const Precisions& precisions,
+                         const std::function<GraphRounding(const Precisions&)>& round, const OutputComparer& ranker,
+                         const OutputComparer& judge, double target) {
+  const auto cosine = [&](const OutputComparer& by, const Promotion& promotion) {
+    return min_cosine(by.measure(round(promotion.applied_to(precisions))));
   };
   const OutputCosines plain = judge.measure(round(precisions));
-  if (plain.means.empty() || least_of(plain) >= target) return {};
-  Raise all;
+  if (plain.means.empty() || min_cosine(plain) >= target) return {};
+  Promotion all;
   for (const ElementType type : {ElementType::kU16, ElementType::kF32}) {
     all = {type};
     for (size_t i = 0; i < precisions.size(); ++i) {
-      const Node& node = *bench.structure.layers()[i].nodes[0];
-      const bool follows = kind_of(node) == OpKind::kMoves && !precisions[i].named && !node.op.starts_with("Gather") &&
-                           !bench.structure.links.is_output(node.outputs[0]);
-      if (!follows && node.helper == Helper::kNo && element_bits(placement.node_type(node)) < element_bits(type))
+      const Node& node = *context.structure.layers()[i].nodes[0];
+      const bool follows = kind_of(node) == OpKind::kDataMovement && !precisions[i].named &&
+                           !node.op.starts_with("Gather") && !context.structure.links.is_output(node.outputs[0]);
+      if (!follows && node.smoothing_role == SmoothingRole::kNone &&
+          element_bits(placement.node_type(node)) < element_bits(type))
         all.layers.push_back(i);
     }
     if (cosine(judge, all) >= target) break;
   }
   std::unordered_map<size_t, double> alone;
-  Progress progress(bench.progress, "ranking the layers", static_cast<double>(all.layers.size()));
+  Progress progress(context.progress, "ranking the layers", static_cast<double>(all.layers.size()));
   for (const size_t layer : all.layers) {
-    Raise others = all;
+    Promotion others = all;
     std::erase(others.layers, layer);
     alone[layer] = cosine(ranker, others);
     progress.advance(1);
@@ -46,7 +47,7 @@ Raise find_raise(const Workbench& bench, const Placement& placement, const Preci
   std::ranges::stable_sort(all.layers, {}, [&](size_t layer) { return alone.at(layer); });
   size_t too_few = 0;
   while (all.layers.size() > too_few + 1) {
-    Raise fewer = all;
+    Promotion fewer = all;
     fewer.layers.resize((too_few + all.layers.size()) / 2);
     if (cosine(judge, fewer) >= target) {
       all = fewer;
@@ -54,9 +55,9 @@ Raise find_raise(const Workbench& bench, const Placement& placement, const Preci
       too_few = fewer.layers.size();
     }
   }
-  Progress pruning(bench.progress, "sparing layers", static_cast<double>(all.layers.size()));
+  Progress pruning(context.progress, "sparing layers", static_cast<double>(all.layers.size()));
   for (const size_t layer : std::vector(all.layers.rbegin(), all.layers.rend())) {
-    Raise fewer = all;
+    Promotion fewer = all;
     std::erase(fewer.layers, layer);
     if (cosine(judge, fewer) >= target) all = fewer;
     pruning.advance(1);

@@ -11,7 +11,7 @@
 namespace tare {
 namespace {
 
-// Without the words that tell a state's two ends apart.
+// Returns the name without the words that tell a state's input from its output.
 std::string state_name(const std::string& name) {
   std::string spaced = lower_case(name);
   std::ranges::replace_if(spaced, [](char c) { return c == '.' || c == '/'; }, '_');
@@ -26,7 +26,7 @@ std::string state_name(const std::string& name) {
   return rest.find_first_not_of("0123456789") == std::string::npos ? "" : rest;  // input_1 is not output_1's state.
 }
 
-// A state keeps its shape, but for an axis that it grows along.
+// A state keeps its shape, except along one axis where it may grow.
 bool may_be_one_state(const Shape& before, const Shape& after) {
   int64_t changed = 0;
   for (size_t i = 0; i < before.size(); ++i)
@@ -34,7 +34,7 @@ bool may_be_one_state(const Shape& before, const Shape& after) {
   return changed <= 1;
 }
 
-// What the tensor's values are moved to, forwards; or where they are moved from.
+// Follows data movement from a tensor, forwards or backwards, and returns the tensors that it reaches.
 std::unordered_set<std::string> moved(const Links& links, const std::string& start, bool forwards) {
   std::unordered_set<std::string> reached{start};
   for (std::vector<std::string> open{start}; !open.empty();) {
@@ -45,10 +45,10 @@ std::unordered_set<std::string> moved(const Links& links, const std::string& sta
     };
     if (forwards) {
       for (const auto& [node, input] : links.uses(name)) {
-        if (kind_of(*node) == OpKind::kMoves && is_data_input(*node, input))
+        if (kind_of(*node) == OpKind::kDataMovement && is_data_input(*node, input))
           std::ranges::for_each(node->outputs, reach);
       }
-    } else if (const Node* node = links.producer(name); node != nullptr && kind_of(*node) == OpKind::kMoves) {
+    } else if (const Node* node = links.producer(name); node != nullptr && kind_of(*node) == OpKind::kDataMovement) {
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         if (is_data_input(*node, i)) reach(node->inputs[i]);
       }
@@ -57,7 +57,7 @@ std::unordered_set<std::string> moved(const Links& links, const std::string& sta
   return reached;
 }
 
-// Whether the scale of a row, which follows the largest weights, could wipe out all that read one channel.
+// Whether a row's scale, which follows its largest weights, could round all the weights of one input channel to zero.
 bool has_uneven_inputs(const WeightedNode& linear) {
   constexpr float kApart = 16;
   Channels weights;
@@ -68,7 +68,7 @@ bool has_uneven_inputs(const WeightedNode& linear) {
 
 }  // namespace
 
-bool Placement::is_roundable(const std::string& tensor) const {
+bool Placement::is_quantizable(const std::string& tensor) const {
   return calibration_.was_seen(tensor) && !calibration_.has_no_range(tensor) && !structure_.is_inner(tensor);
 }
 
@@ -83,23 +83,23 @@ ElementType Placement::widest_need(const std::string& tensor, ElementType least)
 
 ElementType Placement::own_type(const Node& node) const {
   const std::string& output = node.outputs[0];
-  if (kind_of(node) == OpKind::kOther || calibration_.steering().passes(node)) return ElementType::kF32;
-  if (node.helper == Helper::kRestores) return widest_need(output, ElementType::kF32);
+  if (kind_of(node) == OpKind::kOther || calibration_.shape_tensors().keeps_float(node)) return ElementType::kF32;
+  if (node.smoothing_role == SmoothingRole::kRestores) return widest_need(output, ElementType::kF32);
   if (!calibration_.was_seen(output) || calibration_.is_exact(output)) return ElementType::kF32;
-  if (kind_of(node) != OpKind::kMoves) return precision_of(node).data;
+  if (kind_of(node) != OpKind::kDataMovement) return precision_of(node).data;
   if (calibration_.has_no_range(output)) return ElementType::kF32;
-  const ElementType type = mover_type(node);
+  const ElementType type = movement_type(node);
   const auto survives = [&](const std::string& name) {
-    return calibration_.parts().survive(name, type, OpKind::kMoves);
+    return calibration_.split_ranges().fits_one_scale(name, type, OpKind::kDataMovement);
   };
   const bool keeps_parts =
       std::ranges::all_of(node.outputs, survives) && (gathers_inputs(node) || survives(node.input(0)));
   return keeps_parts ? type : ElementType::kF32;
 }
 
-ElementType Placement::mover_type(const Node& node) const {
+ElementType Placement::movement_type(const Node& node) const {
   const Precision& asked = precision_of(node);
-  // A range that asks for floats is meant for all that it holds.
+  // A layer_configs range that asks for FP32 also applies to the data movement within it.
   if (asked.named || asked.data == ElementType::kF32) return asked.data;
   ElementType type = ElementType::kF32;
   for (const std::string& own : node.outputs)
@@ -108,11 +108,11 @@ ElementType Placement::mover_type(const Node& node) const {
 }
 
 ElementType Placement::output_type(const Node& node, const std::string& output) const {
-  if (!is_roundable(output) || calibration_.is_exact(output) || calibration_.steering().holds(output))
+  if (!is_quantizable(output) || calibration_.is_exact(output) || calibration_.shape_tensors().contains(output))
     return ElementType::kF32;
   const Precision& asked = precision_of(node);
   const ElementType type = node_type(node);
-  const bool moves = kind_of(node) == OpKind::kMoves;
+  const bool moves = kind_of(node) == OpKind::kDataMovement;
   if (asked.output != ElementType::kNone && (!moves || asked.named) && kind_of(node) != OpKind::kOther)
     return asked.output;
   return type == ElementType::kF32 || moves ? type : widest_need(output, type);
@@ -120,22 +120,23 @@ ElementType Placement::output_type(const Node& node, const std::string& output) 
 
 void Placement::place_output(const Node& node, const std::string& output) {
   const ElementType type = output_type(node, output);
-  const bool survives = calibration_.parts().survive(output, type, OpKind::kMoves);
+  const bool survives = calibration_.split_ranges().fits_one_scale(output, type, OpKind::kDataMovement);
   written_[output] = survives ? type : ElementType::kF32;
-  const bool is_passed_on = kind_of(node) == OpKind::kMoves && node_type(node) == ElementType::kF32 &&
-                            is_roundable(output) &&
-                            !calibration_.parts().survive(output, mover_type(node), OpKind::kMoves);
+  const bool is_passed_on =
+      kind_of(node) == OpKind::kDataMovement && node_type(node) == ElementType::kF32 && is_quantizable(output) &&
+      !calibration_.split_ranges().fits_one_scale(output, movement_type(node), OpKind::kDataMovement);
   if (!survives || is_passed_on) uneven_.push_back(output);
 }
 
 ElementType Placement::weight_type(const Node& node) const {
   const ElementType asked = precision_of(node).weights;
-  // The errors of 8 bits move most sums of durations by a frame, and all that follows with them.
-  if (calibration_.steering().passes(node) && element_bits(asked) == 8) return ElementType::kS16;
+  // With 8-bit weights, most sums of durations are off by a frame, which shifts all that follows.
+  if (calibration_.shape_tensors().keeps_float(node) && element_bits(asked) == 8) return ElementType::kS16;
   const std::optional<WeightedNode> linear = as_weighted(structure_.model, node);
-  if (!linear || calibration_.parts().survive(node.inputs[linear->data_input()], node_type(node), OpKind::kMultiplies))
+  if (!linear || calibration_.split_ranges().fits_one_scale(node.inputs[linear->data_input()], node_type(node),
+                                                            OpKind::kMatrixProduct))
     return asked;
-  // Weights that make up for uneven inputs are as uneven themselves.
+  // Weights that compensate for inputs of very different ranges differ as widely themselves.
   return !linear->has_rows() || has_uneven_inputs(*linear) ? ElementType::kF32 : asked;
 }
 
@@ -147,13 +148,14 @@ ElementType Placement::written_type(const std::string& tensor) const {
 ElementType Placement::read_type(const Node& node, size_t input) const {
   const std::string& name = node.inputs[input];
   const Node* maker = structure_.links.producer(name);
-  // A bound is applied to the sums of the node before it.
+  // Engines fuse a Relu or a Clip into the node before it, and apply it to the unquantized sums.
   const bool bounds = (node.is("Relu") || node.is("Clip")) && structure_.fused && maker != nullptr &&
-                      structure_.links.only_reader(name) == &node && kind_of(*maker) != OpKind::kMoves;
-  const bool rounds = is_data_input(node, input) && is_roundable(name) && !bounds &&
-                      (!calibration_.is_exact(name) || kind_of(node) == OpKind::kMultiplies);
-  // A gatherer's result has been tried already.
-  return rounds && (gathers_inputs(node) || calibration_.parts().survive(name, node_type(node), kind_of(node)))
+                      structure_.links.only_reader(name) == &node && kind_of(*maker) != OpKind::kDataMovement;
+  const bool rounds = is_data_input(node, input) && is_quantizable(name) && !bounds &&
+                      (!calibration_.is_exact(name) || kind_of(node) == OpKind::kMatrixProduct);
+  // For a Concat or a Scatter, own_type() has already checked the output.
+  return rounds && (gathers_inputs(node) ||
+                    calibration_.split_ranges().fits_one_scale(name, node_type(node), kind_of(node)))
              ? node_type(node)
              : ElementType::kF32;
 }
@@ -162,10 +164,11 @@ bool Placement::stores(const Node& node, size_t input) const {
   const std::string& name = node.inputs[input];
   if (node_type(node) == ElementType::kF32 || !is_data_input(node, input) || !rounds_constants(node)) return false;
   if (structure_.model.float_constant(name) == nullptr || calibration_.has_no_range(name)) return false;
-  // Factors and offsets for uneven parts are as uneven themselves.
-  if (!calibration_.parts().survive(node.outputs[0], node_type(node), OpKind::kMoves)) return false;
+  // The factors and offsets for parts of very different ranges differ as widely themselves.
+  if (!calibration_.split_ranges().fits_one_scale(node.outputs[0], node_type(node), OpKind::kDataMovement))
+    return false;
   if (structure_.layers()[structure_.layer_of(node)].nodes[0] != &node || structure_.is_inner(node.outputs[0])) {
-    return kind_of(node) == OpKind::kMultiplies && !as_weighted(structure_.model, node);
+    return kind_of(node) == OpKind::kMatrixProduct && !as_weighted(structure_.model, node);
   }
   return !as_weighted(structure_.model, node) && !calibration_.has_no_range(node.outputs[0]);
 }
@@ -180,7 +183,7 @@ const std::string& Placement::root(const std::string& tensor) const {
 }
 
 bool Placement::join(const std::string& first, const std::string& second, ElementType type) {
-  const Parts& parts = calibration_.parts();
+  const SplitRanges& parts = calibration_.split_ranges();
   const auto group_of = [&](const std::string& tensor) -> Group& {
     return groups_.try_emplace(root(tensor), Group{parts.extent(tensor), parts.coarsest_scale(tensor)}).first->second;
   };
@@ -197,7 +200,7 @@ bool Placement::join(const std::string& first, const std::string& second, Elemen
   return true;
 }
 
-// Of several inputs, one that others read too keeps its own, finer scale.
+// An input of a Concat or a Scatter keeps its own, finer scale if other nodes read it too.
 void Placement::join_moved(const Node& node) {
   const bool gathers = gathers_inputs(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -207,37 +210,37 @@ void Placement::join_moved(const Node& node) {
         (read_type(node, i) == ElementType::kF32 || (gathers && structure_.links.only_reader(input) == nullptr)))
       continue;
     for (const std::string& output : node.outputs) {
-      if (is_roundable(output) && join(input, output, node_type(node)) && !gathers) copies_.insert(output);
+      if (is_quantizable(output) && join(input, output, node_type(node)) && !gathers) copies_.insert(output);
     }
   }
 }
 
-void Placement::join_loops(const Workbench& bench) {
+void Placement::join_loops(const GraphContext& context) {
   const Graph& graph = structure_.model.graph;
   std::unordered_map<std::string, std::unordered_set<std::string>> origins;
   for (const Port& output : graph.outputs) origins[output.name] = moved(structure_.links, output.name, false);
   for (const Port& input : graph.inputs) {
-    if (!is_roundable(input.name)) continue;
+    if (!is_quantizable(input.name)) continue;
     const std::string state = state_name(input.name);
     for (const Port& output : graph.outputs) {
-      if (!is_roundable(output.name) || bench.shapes.at(input.name).size() != bench.shapes.at(output.name).size())
+      if (!is_quantizable(output.name) || context.shapes.at(input.name).size() != context.shapes.at(output.name).size())
         continue;
       const std::unordered_set<std::string>& before = origins[output.name];
       const bool is_named_so = !state.empty() && state == state_name(output.name) &&
-                               may_be_one_state(bench.shapes.at(input.name), bench.shapes.at(output.name));
+                               may_be_one_state(context.shapes.at(input.name), context.shapes.at(output.name));
       if (!before.contains(input.name) && !is_named_so) continue;
       const ElementType type = widest_need(input.name, written_type(output.name));
       if (!join(input.name, output.name, type)) continue;
       loops_.push_back({input.name, output.name});
       for (const std::string& name : moved(structure_.links, input.name, true)) {
-        if (before.contains(name) && is_roundable(name)) join(input.name, name, type);
+        if (before.contains(name) && is_quantizable(name)) join(input.name, name, type);
       }
     }
   }
 }
 
-Placement::Placement(const Workbench& bench, const GraphCalibration& calibration, const Precisions& precisions)
-    : structure_(bench.structure), calibration_(calibration), precisions_(precisions) {
+Placement::Placement(const GraphContext& context, const GraphCalibration& calibration, const Precisions& precisions)
+    : structure_(context.structure), calibration_(calibration), precisions_(precisions) {
   const std::vector<const Node*>& nodes = structure_.links.nodes();
   for (const Node* node : nodes | std::views::reverse) node_types_[node] = own_type(*node);
   for (const Node* node : nodes) {
@@ -248,9 +251,9 @@ Placement::Placement(const Workbench& bench, const GraphCalibration& calibration
                               reader->inputs[0] == output;
       if (!output.empty() && !is_bounded) place_output(*node, output);
     }
-    if (kind_of(*node) == OpKind::kMoves && node_type(*node) != ElementType::kF32) join_moved(*node);
+    if (kind_of(*node) == OpKind::kDataMovement && node_type(*node) != ElementType::kF32) join_moved(*node);
   }
-  join_loops(bench);
+  join_loops(context);
   std::unordered_set<std::string> listed;
   const auto list = [&](const std::string& name) {
     if (!copies_.contains(name) && listed.insert(name).second) sources_[root(name)].push_back(name);

@@ -19,7 +19,7 @@ using Names = std::unordered_set<std::string>;
 
 bool is_supported(ElementType type) { return type <= ElementType::kS16; }
 
-// Under the key itself, and under its plural.
+// Returns the values under the key and under its plural.
 std::vector<Field> listed(const Field& entry, const std::string& key) {
   std::vector<Field> fields = items_of(entry[key + "s"]);
   if (!entry[key].string_or("").empty()) fields.push_back(entry[key]);
@@ -48,7 +48,7 @@ Level level_of(const Field& entry) {
   return by_name ? kName : kOpType;
 }
 
-// The nodes on a path from a start to an end, with those of their bodies.
+// Returns the nodes on any path from a start tensor to an end tensor, with the nodes of their bodies.
 Names nodes_between(const Graph& graph, const Field& entry) {
   const Links links(graph);
   const Names starts = names_in(entry, "start_tensor_name");
@@ -83,9 +83,9 @@ void check_names(const std::vector<Field>& fields, const std::vector<std::string
   }
 }
 
-// Configs pass from model to model, so an operator that this one lacks is no fault, unless it is a near miss.
+// Configs are reused between models, so an operator that this model lacks is only a warning, unless its case is wrong.
 void check_op_types(const Field& entry, const Names& present, std::vector<std::string>& warnings) {
-  std::vector<std::string> known = roundable_op_types();
+  std::vector<std::string> known = quantizable_op_types();
   known.insert(known.end(), present.begin(), present.end());
   for (const Field& field : listed(entry, "op_type")) {
     const std::string& op = field.string();
@@ -109,8 +109,8 @@ void override_with(const std::array<ElementType, 3>& types, Level level, Precisi
   if (output != ElementType::kNone) own.output = output;
 }
 
-// FP32 for the operators on which Pulsar2's manual vouches for it, and 16 bits for the others.
-void raise_to_highest(const GraphLayer& layer, Precision& own) {
+// highest_mix_precision gives FP32 to the operators for which Pulsar2's manual allows it, and 16 bits to the others.
+void promote_to_highest(const GraphLayer& layer, Precision& own) {
   const bool takes_floats =
       layer.nodes.size() == 1 &&
       layer.nodes[0]->is_any({"Add", "Concat", "Div", "LeakyRelu", "Mul", "Relu", "Sigmoid", "Softmax", "Sub"});
@@ -159,7 +159,8 @@ void warn_of_lost_layers(const BuildConfig& config, const OnnxModel& model, std:
       if (!left.contains(name.string())) lost.push_back(name.string());
     }
   }
-  if (!lost.empty()) warnings.push_back("layer_configs: folded away, so that their rules do nothing: " + some_of(lost));
+  if (!lost.empty())
+    warnings.push_back("layer_configs: these nodes were folded away, so their rules do nothing: " + some_of(lost));
 }
 
 bool asks_for_16_bits(const BuildConfig& config) {
@@ -194,7 +195,7 @@ Precisions resolve_precisions(const BuildConfig& config, const Structure& struct
     }
   }
   if (config.quant("highest_mix_precision").boolean_or(false)) {
-    for (size_t i = 0; i < precisions.size(); ++i) raise_to_highest(structure.layers()[i], precisions[i]);
+    for (size_t i = 0; i < precisions.size(); ++i) promote_to_highest(structure.layers()[i], precisions[i]);
   }
   return precisions;
 }

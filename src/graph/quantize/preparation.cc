@@ -11,16 +11,16 @@ namespace tare {
 namespace {
 
 constexpr int64_t kComparedSamples = 2;
-// Shares of an output's norm. Sums in another order stay below the first, and FP16's roundings below the second.
+// These are relative errors of an output. Reordered sums stay below the first, and FP16's rounding below the second.
 constexpr double kReordered = 1e-3;
 constexpr double kRetyped = 0.05;
 
-// The outputs of one form of the model, to hold the next against.
+// The outputs of one form of the model, to compare the next form with.
 class Baseline {
  public:
   Baseline(const OnnxModel& model, const Samples& samples) : samples_(samples), outputs_(run(model)) {}
 
-  // What keeps `model` from standing in for it, or nothing.
+  // Returns why `model` cannot replace the baseline, or "".
   std::string fault_of(const OnnxModel& model, double share) const {
     Outputs own;
     try {
@@ -39,7 +39,7 @@ class Baseline {
   }
 
  private:
-  using Outputs = std::vector<Tensor>;  // Sample after sample.
+  using Outputs = std::vector<Tensor>;  // Each sample's outputs follow the previous sample's.
 
   Outputs run(const OnnxModel& model) const {
     NodeRunner runner(model);
@@ -54,7 +54,7 @@ class Baseline {
   Outputs outputs_;
 };
 
-// Whether the model has changed.
+// Returns whether the model has changed.
 bool retype(OnnxModel& model, const Baseline& baseline, std::vector<std::string>& warnings) {
   std::vector<std::string> names;
   for (const ElementType type : compute_in_f32(model)) names.push_back(element_name(type));
@@ -70,14 +70,14 @@ bool retype(OnnxModel& model, const Baseline& baseline, std::vector<std::string>
   return true;
 }
 
-void raise(OnnxModel& model, int64_t opset, const Baseline& baseline, std::vector<std::string>& warnings) {
+void upgrade(OnnxModel& model, int64_t opset, const Baseline& baseline, std::vector<std::string>& warnings) {
   std::string fault;
   for (const int64_t tried : {kSixteenBitOpset, kPerAxisOpset}) {
     if (tried > opset || tried <= model.opset()) continue;
-    OnnxModel raised = model;
-    raise_opset(raised, tried);
-    const std::string own = baseline.fault_of(raised, kReordered);
-    if (own.empty()) model = std::move(raised);
+    OnnxModel upgraded = model;
+    upgrade_opset(upgraded, tried);
+    const std::string own = baseline.fault_of(upgraded, kReordered);
+    if (own.empty()) model = std::move(upgraded);
     if (fault.empty()) fault = own;
   }
   if (model.opset() >= opset) return;
@@ -98,12 +98,12 @@ OnnxModel simplified(OnnxModel model, bool optimizes) {
 
 }  // namespace
 
-Converted convert_source(const SourceModel& source, int64_t opset, const Samples& samples, const BuildConfig& config,
-                         std::vector<std::string>& warnings) {
+PreparedModel prepare_model(const SourceModel& source, int64_t opset, const Samples& samples, const BuildConfig& config,
+                            std::vector<std::string>& warnings) {
   OnnxModel model = source.model;
   std::optional<Baseline> baseline(std::in_place, model, samples);
   if (retype(model, *baseline, warnings)) baseline.emplace(model, samples);
-  raise(model, opset, *baseline, warnings);
+  upgrade(model, opset, *baseline, warnings);
   const Field settings = config.root["onnx_opt"];
   OnnxModel folded = simplified(model, !settings["disable_onnx_optimization"].boolean_or(false));
   const std::string fault = baseline->fault_of(folded, kReordered);
@@ -115,7 +115,7 @@ Converted convert_source(const SourceModel& source, int64_t opset, const Samples
   }
   warnings.push_back("batch norms are not folded, since " + fault);
   NodeRunner runner(model);
-  Converted result{model, model.graph};
+  PreparedModel result{model, model.graph};
   fold_constants(result.model, runner, false);
   prune(result.model);
   return result;

@@ -1,4 +1,4 @@
-// Makes the user's model ready to be rounded. Each rewrite is run beside the source, and undone or refused if it
+// Prepares the user's model for quantization. Each rewrite is run beside the source, and is undone or refused if it
 // changes an output.
 #pragma once
 
@@ -7,14 +7,14 @@
 
 namespace tare {
 
-struct Converted {
+struct PreparedModel {
   OnnxModel model;
-  Graph unfolded;  // Before nodes were folded away, so with all of the source's tensors.
+  Graph unfolded;  // This is the graph before folding, so it has all of the source's tensors.
 };
 
-// The model computes in FP32, its constants and batch norms are folded, and its opset is at least `opset`, unless the
-// source has an operator that cannot be raised so far.
-Converted convert_source(const SourceModel& source, int64_t opset, const Samples& samples, const BuildConfig& config,
-                         std::vector<std::string>& warnings);
+// The result computes in FP32, has its constants and batch norms folded, and has at least that opset, unless the source
+// has an operator that cannot be upgraded so far.
+PreparedModel prepare_model(const SourceModel& source, int64_t opset, const Samples& samples, const BuildConfig& config,
+                            std::vector<std::string>& warnings);
 
 }  // namespace tare

@@ -43,7 +43,8 @@ class Writer {
     std::unordered_map<const StoredConstant*, std::string> constants;
   };
 
-  // ONNX Runtime has both operators in a domain of its own too, for a model whose opset could not be raised.
+  // ONNX Runtime also has both operators in a domain of its own, which serves a model whose opset could not be
+  // upgraded.
   std::string domain_for(ElementType type) {
     if (out_.opset() >= (element_bits(type) == 16 ? kSixteenBitOpset : kPerAxisOpset)) return "";
     return out_.opsets.try_emplace("com.microsoft", 1).first->first;

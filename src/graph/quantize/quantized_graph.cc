@@ -5,7 +5,7 @@
 namespace tare {
 namespace {
 
-// The most samples that outputs are compared on: where that decides something, and otherwise.
+// Outputs are compared on at most this many samples: the first number if the comparison decides something.
 constexpr int64_t kDecidingSamples = 32;
 constexpr int64_t kFewSamples = 8;
 
@@ -17,27 +17,27 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const Bu
   Precisions precisions;
   const auto calibrate = [&] {
     const bool fuses = !config.quant("disable_quant_optimization").boolean_or(false);
-    bench.emplace(model, resources.source, fuses, runner, resources.samples, resources.budget, resources.progress);
-    calibration.emplace(*bench);
-    precisions = resolve_precisions(config, bench->structure, unfolded);
-    placement.emplace(*bench, *calibration, precisions);
+    context.emplace(model, resources.source, fuses, runner, resources.samples, resources.budget, resources.progress);
+    calibration.emplace(*context);
+    precisions = resolve_precisions(config, context->structure, unfolded);
+    placement.emplace(*context, *calibration, precisions);
   };
   calibrate();
   if (recipe.smoothing || recipe.equalization || recipe.residual_smoothing) {
-    Balanced result =
-        balance(*bench, *placement,
-                {recipe.smoothing, recipe.equalization, recipe.residual_smoothing, recipe.smoothing_strength});
-    balanced = result.counts;
-    if (balanced.smoothed + balanced.equalized + balanced.streams > 0) {
+    SmoothedGraph result =
+        smooth_graph(*context, *placement,
+                     {recipe.smoothing, recipe.equalization, recipe.residual_smoothing, recipe.smoothing_strength});
+    smoothing = result.counts;
+    if (smoothing.smoothed + smoothing.equalized + smoothing.streams > 0) {
       model = std::move(result.model);
       calibrate();
     }
   }
   if (recipe.ranges != RangeRule::kMinMax) calibration->add_histograms(placement->all_sources());
-  Rounder rounder(*bench, *calibration,
+  Rounder rounder(*context, *calibration,
                   {recipe.weight_scales, config.quant("conv_bias_data_type").string_or("S32") == "S32"});
   const bool decides = recipe.target_cosine > 0 || !recipe.ranges;
-  const OutputJudge judge(*bench, decides ? kDecidingSamples : kFewSamples, resources.work_folder);
+  const OutputComparer judge(*context, decides ? kDecidingSamples : kFewSamples, resources.work_folder);
   if (recipe.ranges) {
     ranges = *recipe.ranges;
   } else {
@@ -45,21 +45,21 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const Bu
     constexpr double kClearWin = 0.8;
     double least = HUGE_VAL;
     for (const RangeRule rule : {RangeRule::kMse, RangeRule::kMinMax, RangeRule::kPercentile, RangeRule::kKl}) {
-      const double error = 1 - least_of(judge.measure(rounder.round(*placement, rule)));
+      const double error = 1 - min_cosine(judge.measure(rounder.round(*placement, rule)));
       if (error < least * (rule == RangeRule::kMinMax ? 1 : kClearWin))
         std::tie(least, ranges) = std::pair(error, rule);
     }
   }
   if (recipe.target_cosine > 0) {
-    const auto round = [&](const Precisions& own) { return rounder.round({*bench, *calibration, own}, ranges); };
-    const OutputJudge ranker(*bench, kFewSamples, resources.work_folder);
-    raise = find_raise(*bench, *placement, precisions, round, ranker, judge, recipe.target_cosine);
-    placement.emplace(*bench, *calibration, raise.applied_to(precisions));
+    const auto round = [&](const Precisions& own) { return rounder.round({*context, *calibration, own}, ranges); };
+    const OutputComparer ranker(*context, kFewSamples, resources.work_folder);
+    promotion = find_promotion(*context, *placement, precisions, round, ranker, judge, recipe.target_cosine);
+    placement.emplace(*context, *calibration, promotion.applied_to(precisions));
   }
   rounding = rounder.round(*placement, ranges);
   if (recipe.solver || recipe.bias_correction) {
-    solved = solve(*bench, rounder, {recipe.solver, recipe.bias_correction, resources.compute, resources.work_folder},
-                   rounding);
+    gptq = run_graph_gptq(*context, rounder,
+                          {recipe.solver, recipe.bias_correction, resources.compute, resources.work_folder}, rounding);
   }
   cosines = judge.measure(rounding);
   judged_samples = judge.samples();

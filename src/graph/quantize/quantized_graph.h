@@ -1,4 +1,4 @@
-// From a float graph and its samples to every grid and code.
+// The outline of graph quantization: calibrate, smooth, choose ranges and precisions, round, then run GPTQ.
 #pragma once
 
 #include "graph/quantize/gptq.h"
@@ -8,8 +8,8 @@
 namespace tare {
 
 struct GraphRecipe {
-  std::optional<RangeRule> ranges;  // Without one, the rule that gives the best outputs is taken.
-  bool weight_scales = false;       // Searched for the least squared error.
+  std::optional<RangeRule> ranges;  // If this is empty, the rule that gives the best outputs is chosen.
+  bool weight_scales = false;       // Weight scales are searched for the least squared error.
   bool smoothing = false;
   bool residual_smoothing = false;
   bool equalization = false;
@@ -36,16 +36,16 @@ class QuantizedGraph {
   QuantizedGraph(const QuantizedGraph&) = delete;
   QuantizedGraph& operator=(const QuantizedGraph&) = delete;
 
-  OnnxModel model;  // In floats, after any smoothing.
+  OnnxModel model;  // This is the float model, after any smoothing.
   NodeRunner runner;
-  std::optional<Workbench> bench;
+  std::optional<GraphContext> context;
   std::optional<GraphCalibration> calibration;
   std::optional<Placement> placement;
   GraphRounding rounding;
   RangeRule ranges = RangeRule::kMinMax;
-  BalanceCounts balanced;
-  Solved solved;
-  Raise raise;
+  SmoothingCounts smoothing;
+  GraphGptqResult gptq;
+  Promotion promotion;
   OutputCosines cosines;
   int64_t judged_samples = 0;
 };

@@ -7,7 +7,7 @@
 
 #include "base/named.h"
 #include "base/option_errors.h"
-#include "graph/onnx/local_paths.h"
+#include "io/local_paths.h"
 #include "methods/method.h"
 
 namespace tare {

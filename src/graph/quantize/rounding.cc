@@ -96,17 +96,17 @@ GraphPass simulation(const GraphRounding& rounding, NodeRunner& runner) {
 }
 
 Links::Use Rounder::bias_of(const WeightedNode& linear) const {
-  if (const Node* add = bench_.structure.bias_adder(*linear.node)) return {add, *constant_side(bench_.model, *add)};
-  const Tensor* bias = bench_.model.float_constant(linear.node->input(2));
+  if (const Node* add = context_.structure.bias_adder(*linear.node)) return {add, *constant_side(context_.model, *add)};
+  const Tensor* bias = context_.model.float_constant(linear.node->input(2));
   const bool fits = bias != nullptr && bias->shape == Shape{linear.outputs} && linear.has_plain_outputs();
   return {fits ? linear.node : nullptr, 2};
 }
 
-// ONNX Runtime makes an S32 of a float bias too, where it fuses.
+// Widens the weight scales so that the bias fits in S32. ONNX Runtime also converts a float bias to S32 when it fuses.
 bool Rounder::widen_for_bias(const WeightedNode& linear, const NodeRounding& own, std::vector<float>& scales) const {
   const auto [adder, input] = bias_of(linear);
   if (adder == nullptr || !own.data_grid) return false;
-  const std::span<const float> bias = bench_.model.constant(adder->inputs[input])->values();
+  const std::span<const float> bias = context_.model.constant(adder->inputs[input])->values();
   bool widened = false;
   for (size_t i = 0; i < scales.size(); ++i) {
     const float least = std::max(std::abs(bias[i]) * 0x1p-30F, 0x1p-120F) / own.data_grid->grid.scale;
@@ -147,7 +147,7 @@ void Rounder::round_weights(const WeightedNode& linear, ElementType type, GraphR
   SharedConstant& known = weights_[{name, linear.axis, type}];
   if (!known) {
     if (is_unbounded(extent_of(linear.weights.values()))) {
-      throw Error({.file = bench_.model.file,
+      throw Error({.file = context_.model.file,
                    .place = name,
                    .cause = "these weights hold NaN or infinity",
                    .remedy = "export the model again, or keep their layer in FP32"});
@@ -161,12 +161,12 @@ void Rounder::round_weights(const WeightedNode& linear, ElementType type, GraphR
     set_weights(linear, type, linear.matrix(), std::move(scales), rounding);
   }
   if (bias_of(linear).node == linear.node && options_.integer_biases && own.data_grid) {
-    set_bias(linear, *bench_.model.constant(linear.node->inputs[2]), rounding);
+    set_bias(linear, *context_.model.constant(linear.node->inputs[2]), rounding);
   }
 }
 
 GraphRounding Rounder::round(const Placement& placement, RangeRule rule) {
-  const OnnxModel& model = bench_.model;
+  const OnnxModel& model = context_.model;
   const auto grid_of = [&](const std::string& name, ElementType type) -> std::optional<TensorGrid> {
     if (type == ElementType::kF32) return std::nullopt;
     ValueRange range;
@@ -179,7 +179,7 @@ GraphRounding Rounder::round(const Placement& placement, RangeRule rule) {
     return TensorGrid{type, grid_for(range, element_bits(type), is_signed(type))};
   };
   GraphRounding rounding;
-  for (const Node* node : bench_.structure.links.nodes()) {
+  for (const Node* node : context_.structure.links.nodes()) {
     NodeRounding& own = rounding[node];
     own.constants.resize(node->inputs.size());
     for (size_t i = 0; i < node->inputs.size(); ++i) {

@@ -1,4 +1,4 @@
-// Every grid and every code of a quantized graph: what the simulation runs, and what the file then holds.
+// The scales and the quantized constants of a graph. The simulation runs them, and the written file holds them.
 #pragma once
 
 #include "formats/format.h"
@@ -15,31 +15,31 @@ struct TensorGrid {
 };
 
 struct StoredConstant {
-  Tensor codes;               // Of the type kF32 for a constant that has only been changed.
-  std::vector<float> scales;  // One, or one along `axis`.
+  Tensor codes;  // The type is kF32 for a constant that is changed but not quantized, such as a corrected bias.
+  std::vector<float> scales;  // There is one scale, or one for each index along `axis`.
   int64_t axis = 0;
   int32_t zero = 0;
-  Tensor values;  // What the codes stand for.
+  Tensor values;  // These are the dequantized codes.
 };
 
 using SharedConstant = std::shared_ptr<const StoredConstant>;
 
-// By input and by output. Each is empty where the node takes or gives the value as it is.
+// The lists have an entry per input or per output. An entry is empty where the value is not quantized.
 struct NodeRounding {
   std::vector<std::optional<TensorGrid>> reads;
   std::vector<SharedConstant> constants;
   std::vector<std::optional<TensorGrid>> writes;
-  std::optional<TensorGrid> data_grid;  // Of the data that meets its weights.
+  std::optional<TensorGrid> data_grid;  // This is the grid of the activation that its weights multiply.
 };
 
 using GraphRounding = std::unordered_map<const Node*, NodeRounding>;
 
 Tensor rounded(const Tensor& tensor, const AffineGrid& grid);
 
-// Computes each node as the written file will. Both must outlive it.
+// Returns a pass that fake-quantizes each node as the written file will compute it. Both arguments must outlive it.
 GraphPass simulation(const GraphRounding& rounding, NodeRunner& runner);
 
-// Rounds to nearest. It remembers the constants that it has rounded, so that more placements cost little.
+// Rounds to nearest. It caches the constants that it has rounded, so that trying more placements costs little.
 class Rounder {
  public:
   struct Options {
@@ -47,15 +47,15 @@ class Rounder {
     bool integer_biases = true;
   };
 
-  Rounder(const Workbench& bench, GraphCalibration& calibration, Options options)
-      : bench_(bench), calibration_(calibration), options_(options) {}
+  Rounder(const GraphContext& context, GraphCalibration& calibration, Options options)
+      : context_(context), calibration_(calibration), options_(options) {}
 
   GraphRounding round(const Placement& placement, RangeRule rule);
 
-  // In place of the node's weights: a matrix whose rows are multiples of their scales.
+  // Replaces the node's weights with a matrix whose rows are multiples of their scales.
   void set_weights(const WeightedNode& linear, ElementType type, const Tensor& matrix, std::vector<float> scales,
                    GraphRounding& rounding) const;
-  // The node that adds the linear's bias, and that input of it. The node is null if there is none.
+  // Returns the node that adds the linear's bias, and which of its inputs the bias is. The node is null without a bias.
   Links::Use bias_of(const WeightedNode& linear) const;
   void set_bias(const WeightedNode& linear, const Tensor& bias, GraphRounding& rounding) const;
 
@@ -63,11 +63,13 @@ class Rounder {
   void round_weights(const WeightedNode& linear, ElementType type, GraphRounding& rounding);
   bool widen_for_bias(const WeightedNode& linear, const NodeRounding& own, std::vector<float>& scales) const;
 
-  const Workbench& bench_;
+  const GraphContext& context_;
   GraphCalibration& calibration_;
   Options options_;
-  std::map<std::tuple<std::string, int64_t, ElementType>, SharedConstant> weights_;           // By name and axis.
-  std::map<std::tuple<std::string, ElementType, float, int32_t>, SharedConstant> constants_;  // By name and grid.
+  // The key has the name and the axis.
+  std::map<std::tuple<std::string, int64_t, ElementType>, SharedConstant> weights_;
+  // The key has the name and the grid.
+  std::map<std::tuple<std::string, ElementType, float, int32_t>, SharedConstant> constants_;
   std::unordered_map<std::string, ValueRange> constant_extents_;
 };
 

@@ -6,36 +6,36 @@
 
 namespace tare {
 
-double least_of(const OutputCosines& cosines) {
+double min_cosine(const OutputCosines& cosines) {
   double least = cosines.means.empty() ? 0 : 1;
   for (const auto& [name, cosine] : cosines.means) least = std::min(least, cosine);
   return least;
 }
 
-OutputJudge::OutputJudge(const Workbench& bench, int64_t most, const Path& work_folder)
-    : bench_(bench), chosen_(bench.samples.spread(most)), store_(work_folder) {
+OutputComparer::OutputComparer(const GraphContext& context, int64_t most, const Path& work_folder)
+    : context_(context), chosen_(context.samples.spread(most)), store_(work_folder) {
   auto next = chosen_.begin();
-  bench.map(
-      chosen_, [&](int64_t sample) { return bench.source.interpreter.run(bench.samples.read(sample), {}, sample); },
+  context.map(
+      chosen_, [&](int64_t sample) { return context.source.interpreter.run(context.samples.read(sample), {}, sample); },
       [&](const std::vector<Tensor>& outputs) {
         std::vector<TensorStore::Ticket>& tickets = references_[*next++];
         for (const Tensor& output : outputs) tickets.push_back(store_.put(output));
       });
 }
 
-OutputCosines OutputJudge::measure(const GraphRounding& rounding) const {
-  const GraphPass pass = simulation(rounding, bench_.runner);
+OutputCosines OutputComparer::measure(const GraphRounding& rounding) const {
+  const GraphPass pass = simulation(rounding, context_.runner);
   const auto compare = [&](int64_t sample) {
-    const std::vector<Tensor> outputs = bench_.run(sample, pass);
+    const std::vector<Tensor> outputs = context_.run(sample, pass);
     std::vector<Agreement> own;
     own.reserve(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) own.emplace_back(store_.get(references_.at(sample)[i]), outputs[i]);
     return own;
   };
-  const std::vector<Port>& ports = bench_.model.graph.outputs;
+  const std::vector<Port>& ports = context_.model.graph.outputs;
   std::vector<std::vector<double>> cosines(ports.size());
   std::vector<Agreement> totals(ports.size());
-  bench_.map(chosen_, compare, [&](const std::vector<Agreement>& own) {
+  context_.map(chosen_, compare, [&](const std::vector<Agreement>& own) {
     for (size_t i = 0; i < own.size(); ++i) {
       totals[i] += own[i];
       if (own[i].is_evidence()) cosines[i].push_back(own[i].cosine());
@@ -50,25 +50,28 @@ OutputCosines OutputJudge::measure(const GraphRounding& rounding) const {
   return result;
 }
 
-std::vector<NodePrecision> analyse(const Workbench& bench, const Placement& placement, const GraphRounding& rounding,
-                                   int64_t count, const std::function<Frame(int64_t)>& input_of) {
-  const GraphPass simulated = simulation(rounding, bench.runner);
+std::vector<NodePrecision> analyse(const GraphContext& context, const Placement& placement,
+                                   const GraphRounding& rounding, int64_t count,
+                                   const std::function<TensorMap(int64_t)>& input_of) {
+  const GraphPass simulated = simulation(rounding, context.runner);
   std::unordered_map<const Node*, NodePrecision> rows;
-  std::unordered_map<const Node*, std::deque<Tensor>> awaited;  // The float results that the quantized graph is behind.
-  Frame inner;                                                  // Within a layer, errors are passed on.
+  // The quantized graph has yet to reach these float results.
+  std::unordered_map<const Node*, std::deque<Tensor>> awaited;
+  TensorMap inner;  // Within a layer, errors are passed on.
   const auto in_floats = [&](const Node& node, std::vector<Tensor> inputs) {
-    const std::vector<Tensor> outputs = bench.runner.run(node, inputs);
+    const std::vector<Tensor> outputs = context.runner.run(node, inputs);
     if (!outputs[0].is_f32()) return outputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const std::string& name = node.inputs[i];
       if (inner.contains(name)) inputs[i] = inner[name];
       if (placement.written_type(name) == ElementType::kF32) continue;
-      const Node* maker = bench.structure.links.producer(name);
+      const Node* maker = context.structure.links.producer(name);
       const auto& on = rounding.at(maker).writes[std::ranges::find(maker->outputs, name) - maker->outputs.begin()];
       inputs[i] = rounded(inputs[i], on->grid);
     }
     const Tensor own = simulated.compute(node, std::move(inputs))[0];
-    if (bench.structure.is_inner(node.outputs[0]) && node.helper != Helper::kRestores) inner[node.outputs[0]] = own;
+    if (context.structure.is_inner(node.outputs[0]) && node.smoothing_role != SmoothingRole::kRestores)
+      inner[node.outputs[0]] = own;
     rows.try_emplace(&node, &node, own.shape).first->second.per_layer += Similarity(outputs[0], own);
     awaited[&node].push_back(outputs[0]);
     return outputs;
@@ -81,22 +84,22 @@ std::vector<NodePrecision> analyse(const Workbench& bench, const Placement& plac
     }
     return outputs;
   };
-  Progress progress(bench.progress, "analysing precision", static_cast<double>(count));
+  Progress progress(context.progress, "analysing precision", static_cast<double>(count));
   for (int64_t i = 0; i < count; ++i, progress.advance(1)) {
-    Frame floats = input_of(i);
-    Frame own = floats;
-    Draws float_draws(bench.model, i);
-    Draws own_draws(bench.model, i);
-    for (const Node& node : bench.model.graph.nodes) {
-      bench.interpreter.step(node, floats, {in_floats}, float_draws);
-      bench.interpreter.step(node, own, {quantized}, own_draws);
+    TensorMap floats = input_of(i);
+    TensorMap own = floats;
+    RandomState float_random(context.model, i);
+    RandomState own_random(context.model, i);
+    for (const Node& node : context.model.graph.nodes) {
+      context.interpreter.step(node, floats, {in_floats}, float_random);
+      context.interpreter.step(node, own, {quantized}, own_random);
       awaited.clear();
       std::erase_if(inner, [&](const auto& entry) { return !floats.contains(entry.first); });
     }
   }
   progress.finish();
   std::vector<NodePrecision> ordered;
-  for (const Node* node : bench.structure.links.nodes()) {
+  for (const Node* node : context.structure.links.nodes()) {
     if (rows.contains(node)) ordered.push_back(rows.at(node));
   }
   return ordered;

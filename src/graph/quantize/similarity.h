@@ -1,4 +1,4 @@
-// How near a quantized graph comes to the source, in the simulation.
+// Measures how close the simulated quantized graph is to the source model.
 #pragma once
 
 #include "graph/quantize/rounding.h"
@@ -6,23 +6,24 @@
 namespace tare {
 
 struct OutputCosines {
-  std::vector<std::pair<std::string, double>> means;  // By output, over the samples on which it shows something.
-  std::vector<std::string> silent;                    // The outputs that hold only zeros, or no numbers.
+  // Each output's mean leaves out the samples where it is all zeros.
+  std::vector<std::pair<std::string, double>> means;
+  std::vector<std::string> silent;  // These outputs hold only zeros, or no numbers.
 };
 
-// 0 if no output has one.
-double least_of(const OutputCosines& cosines);
+// Returns the lowest of the outputs' cosines, or 0 if no output has one.
+double min_cosine(const OutputCosines& cosines);
 
-// On at most `most` samples, whose outputs in the source wait on disk.
-class OutputJudge {
+// Compares outputs on at most `most` samples. The source's outputs are computed once, and kept on disk.
+class OutputComparer {
  public:
-  OutputJudge(const Workbench& bench, int64_t most, const Path& work_folder);
+  OutputComparer(const GraphContext& context, int64_t most, const Path& work_folder);
 
   OutputCosines measure(const GraphRounding& rounding) const;
   int64_t samples() const { return std::ssize(chosen_); }
 
  private:
-  const Workbench& bench_;
+  const GraphContext& context_;
   std::vector<int64_t> chosen_;
   TensorStore store_;
   std::map<int64_t, std::vector<TensorStore::Ticket>> references_;
@@ -30,13 +31,14 @@ class OutputJudge {
 
 struct NodePrecision {
   const Node* node;
-  Shape shape;           // Of its first output.
-  Similarity per_layer;  // Where it is given the float model's inputs.
+  Shape shape;           // This is the shape of its first output.
+  Similarity per_layer;  // This is measured with the float model's inputs, so it is the node's own error.
   Similarity end_to_end;
 };
 
-// For each node that gives floats. `input_of` gives each of `count` inputs.
-std::vector<NodePrecision> analyse(const Workbench& bench, const Placement& placement, const GraphRounding& rounding,
-                                   int64_t count, const std::function<Frame(int64_t)>& input_of);
+// Returns a row for each node that outputs floats. `input_of` gives each of `count` inputs.
+std::vector<NodePrecision> analyse(const GraphContext& context, const Placement& placement,
+                                   const GraphRounding& rounding, int64_t count,
+                                   const std::function<TensorMap(int64_t)>& input_of);
 
 }  // namespace tare

@@ -4,20 +4,20 @@
 #include <numeric>
 
 #include "graph/onnx/simplify.h"
-#include "graph/quantize/junctions.h"
 #include "graph/quantize/rounding.h"
+#include "graph/quantize/smoothing_sites.h"
 #include "methods/smoothing.h"
 
 namespace tare {
 namespace {
 
-using Survey = std::unordered_map<std::string, Channels>;
+using ChannelsByTensor = std::unordered_map<std::string, Channels>;
 
 // `axes` has each tensor's channel axis, from the end.
-Survey survey(const Workbench& bench, const std::unordered_map<std::string, int64_t>& axes) {
-  Survey total;
+ChannelsByTensor channel_statistics(const GraphContext& context, const std::unordered_map<std::string, int64_t>& axes) {
+  ChannelsByTensor total;
   if (axes.empty()) return total;
-  Progress progress(bench.progress, "surveying channels", static_cast<double>(bench.samples.count()));
+  Progress progress(context.progress, "surveying channels", static_cast<double>(context.samples.count()));
   const auto observe = [&](int64_t sample) {
     std::vector<std::pair<std::string, Channels>> seen;
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
@@ -25,11 +25,11 @@ Survey survey(const Workbench& bench, const std::unordered_map<std::string, int6
       seen.emplace_back(name, Channels())
           .second.add(as_matrix(channels_last(tensor, std::min(axes.at(name), tensor.rank()))));
     };
-    bench.run(sample, {.watch = watch});
+    context.run(sample, {.watch = watch});
     return seen;
   };
-  std::unordered_set<std::string> ragged;  // Their number of channels varies.
-  bench.map(bench.all(), observe, [&](const auto& seen) {
+  std::unordered_set<std::string> ragged;  // These tensors' number of channels varies between samples.
+  context.map(context.all(), observe, [&](const auto& seen) {
     for (const auto& [name, own] : seen) {
       if (total[name].rows > 0 && total[name].peaks.size() != own.peaks.size()) ragged.insert(name);
       if (!ragged.contains(name)) total[name].merge(own);
@@ -41,15 +41,15 @@ Survey survey(const Workbench& bench, const std::unordered_map<std::string, int6
   return total;
 }
 
-// A channel that is quiet in the samples may be loud in other data, and must not be clipped then. So only the loudest
-// quarter count as louder than the rest.
+// A channel that is small in the samples may be large in other data, and must not be clipped then. So only the largest
+// quarter of the channels count as outliers, and this returns the peak at that quartile.
 float usual_peak(std::vector<float> peaks) {
   const auto at = peaks.begin() + (std::ssize(peaks) * 3 / 4);
   std::ranges::nth_element(peaks, at);
   return *at;
 }
 
-std::vector<float> divisors_of(const Junction& site, Channels inputs, const Balancing& how) {
+std::vector<float> divisors_of(const SmoothingSite& site, Channels inputs, const SmoothingOptions& options) {
   constexpr int64_t kSampleRows = 256;
   const int64_t channels = std::ssize(inputs.peaks);
   Channels weights;
@@ -62,7 +62,7 @@ std::vector<float> divisors_of(const Junction& site, Channels inputs, const Bala
       sample.insert(sample.end(), rows.row(part.first), rows.row(part.first + 1));
     }
   }
-  if (how.strength && !site.slides()) return smooth_quant_divisors(inputs, weights, *how.strength);
+  if (options.strength && !site.is_convolution()) return smooth_quant_divisors(inputs, weights, *options.strength);
   const float usual = usual_peak(inputs.peaks);
   for (float& peak : inputs.peaks) peak = std::max(peak, usual);
   std::vector<int64_t> sources(channels);
@@ -72,8 +72,8 @@ std::vector<float> divisors_of(const Junction& site, Channels inputs, const Bala
                          {scheme, inputs, weights, {sample.data(), std::ssize(sample) / channels, channels}, sources});
 }
 
-// Each loud channel is brought down to the usual peak, in every sum. Empty if the sums' channels differ in number.
-std::vector<float> divisors_of(const ResidualStream& stream, const Survey& seen) {
+// Brings each outlier channel down to the usual peak, in every sum. Returns nothing if the sums differ in width.
+std::vector<float> divisors_of(const ResidualStream& stream, const ChannelsByTensor& seen) {
   std::vector<float> divisors;
   for (const std::string& sum : stream.sums) {
     if (!seen.contains(sum)) return {};
@@ -99,7 +99,7 @@ class Editor {
     });
   }
 
-  void apply(const Junction& site, const std::vector<float>& divisors) {
+  void apply(const SmoothingSite& site, const std::vector<float>& divisors) {
     for (const WeightedNode& linear : site.linears) {
       Node& node = *nodes_.at(linear.node->name);
       replace(node.inputs[linear.weight_input], as_weighted(model_, node)->with_inputs_scaled(divisors));
@@ -130,7 +130,7 @@ class Editor {
           std::string& name = scaled[{node.inputs[input], factors}];
           if (name.empty()) {
             name = namer_.fresh(node.inputs[input] + "_rescaled");
-            nodes.push_back(mul(node.inputs[input], factors, name, Helper::kRestores));
+            nodes.push_back(mul(node.inputs[input], factors, name, SmoothingRole::kRestores));
           }
           node.inputs[input] = name;
         }
@@ -138,7 +138,7 @@ class Editor {
         nodes.push_back(std::move(node));
         if (!after_.contains(output)) continue;
         const std::string raw = nodes.back().outputs[0] = namer_.fresh(output + "_unbalanced");
-        nodes.push_back(mul(raw, after_[output], output, Helper::kDivides));
+        nodes.push_back(mul(raw, after_[output], output, SmoothingRole::kDivides));
       }
       graph.nodes = std::move(nodes);
     });
@@ -146,7 +146,7 @@ class Editor {
   }
 
  private:
-  // Under a new name, since other nodes may read the old one.
+  // The value gets a new name, since other nodes may read the old one.
   void replace(std::string& input, Tensor value) { input = namer_.add(model_, input + "_balanced", std::move(value)); }
 
   void absorb(const std::vector<Links::Use>& absorbers, const std::vector<float>& factors) {
@@ -169,40 +169,41 @@ class Editor {
     std::ranges::transform(all, factors, all.begin(), std::multiplies());
   }
 
-  Node mul(const std::string& input, const std::vector<float>& factors, const std::string& output, Helper helper) {
+  Node mul(const std::string& input, const std::vector<float>& factors, const std::string& output,
+           SmoothingRole smoothing_role) {
     return {.op = "Mul",
             .inputs = {input, namer_.add(model_, output + "_factors", Tensor::floats({std::ssize(factors)}, factors))},
             .outputs = {output},
             .name = namer_.fresh(output + "_Mul"),
-            .helper = helper};
+            .smoothing_role = smoothing_role};
   }
 
   OnnxModel& model_;
   const Structure& source_;
   Namer namer_;
   std::unordered_map<std::string, Node*> nodes_;
-  std::unordered_map<std::string, std::map<size_t, std::vector<float>>> before_;  // Factors, by node and input.
-  std::unordered_map<std::string, std::vector<float>> after_;                     // By tensor.
+  std::unordered_map<std::string, std::map<size_t, std::vector<float>>> before_;  // The keys are a node and its input.
+  std::unordered_map<std::string, std::vector<float>> after_;                     // The key is a tensor.
 };
 
 }  // namespace
 
-Balanced balance(const Workbench& bench, const Placement& placement, const Balancing& how) {
-  const std::vector<Junction> junctions = find_junctions(bench, placement, how.smooths, how.equalizes);
+SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placement, const SmoothingOptions& options) {
+  const std::vector<SmoothingSite> sites = find_smoothing_sites(context, placement, options.smooths, options.equalizes);
   const std::vector<ResidualStream> streams =
-      how.smooths_streams ? find_streams(bench, placement) : std::vector<ResidualStream>();
+      options.smooths_streams ? find_residual_streams(context, placement) : std::vector<ResidualStream>();
   std::unordered_map<std::string, int64_t> axes;
-  for (const Junction& own : junctions) axes[own.tensor] = own.axis();
+  for (const SmoothingSite& own : sites) axes[own.tensor] = own.axis();
   for (const ResidualStream& own : streams) {
     for (const std::string& sum : own.sums) axes[sum] = 1;
   }
-  const Survey seen = survey(bench, axes);
-  Balanced result{bench.model};
-  Editor editor(result.model, bench.structure);
-  for (const Junction& own : junctions) {
+  const ChannelsByTensor seen = channel_statistics(context, axes);
+  SmoothedGraph result{context.model};
+  Editor editor(result.model, context.structure);
+  for (const SmoothingSite& own : sites) {
     if (!seen.contains(own.tensor)) continue;
-    editor.apply(own, divisors_of(own, seen.at(own.tensor), how));
-    ++(own.slides() ? result.counts.equalized : result.counts.smoothed);
+    editor.apply(own, divisors_of(own, seen.at(own.tensor), options));
+    ++(own.is_convolution() ? result.counts.equalized : result.counts.smoothed);
   }
   for (const ResidualStream& own : streams) {
     const std::vector<float> divisors = divisors_of(own, seen);

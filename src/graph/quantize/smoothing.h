@@ -1,28 +1,30 @@
-// Evening out a tensor's channels before it is rounded. The weights that read it make up for that.
+// Rescales the channels of activations so that they quantize better, and folds the inverse into the weights. Before
+// MatMul and Gemm this is SmoothQuant (Xiao et al., 2022, arXiv:2211.10438). Between convolutions it is the cross-layer
+// equalization of Nagel et al. (see gptq.h), with factors from the activations.
 #pragma once
 
 #include "graph/quantize/placement.h"
 
 namespace tare {
 
-struct Balancing {
-  bool smooths = false;            // Before MatMul and Gemm. Where nothing absorbs a divisor, a Mul is added.
-  bool equalizes = false;          // Between two convolutions.
-  bool smooths_streams = false;    // Residual ones. A Mul before each norm undoes it.
-  std::optional<double> strength;  // SmoothQuant's alpha. Without it, each tensor takes the one with the least error.
+struct SmoothingOptions {
+  bool smooths = false;    // This covers MatMul and Gemm. A Mul is added where no constant can absorb the divisors.
+  bool equalizes = false;  // This covers pairs of convolutions.
+  bool smooths_streams = false;    // This covers residual streams. A Mul before each norm undoes it.
+  std::optional<double> strength;  // This is SmoothQuant's alpha. If it is empty, each tensor's is searched.
 };
 
-struct BalanceCounts {
+struct SmoothingCounts {
   int64_t smoothed = 0;
   int64_t equalized = 0;
   int64_t streams = 0;
 };
 
-struct Balanced {
-  OnnxModel model;  // Computes what the source does.
-  BalanceCounts counts;
+struct SmoothedGraph {
+  OnnxModel model;  // It computes the same function as before.
+  SmoothingCounts counts;
 };
 
-Balanced balance(const Workbench& bench, const Placement& placement, const Balancing& how);
+SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placement, const SmoothingOptions& options);
 
 }  // namespace tare

@@ -10,26 +10,26 @@
 namespace tare {
 namespace {
 
-// The fewest steps of a scale that a part must span. An addend needs fewer, since it is often meant to be small. An
-// output gets more, since leaving it in floats costs nothing.
+// A part must span at least this many quantization steps. An addend needs fewer, since it is often meant to be small.
+// An output gets more, since leaving it in floats costs nothing.
 constexpr double kSteps = 16;
 constexpr double kStepsOfAddend = 4;
 constexpr double kStepsOfOutput = 64;
 
 // Whether each value of its result is one of an input's.
 bool places_values(const Node& node) {
-  return kind_of(node) == OpKind::kMoves || !node.bodies.empty() || node.is_any({"Where", "Max", "Min", "Pad"});
+  return kind_of(node) == OpKind::kDataMovement || !node.bodies.empty() || node.is_any({"Where", "Max", "Min", "Pad"});
 }
 
 // Whether parts of its input are still parts of its result, in about the same proportion.
 bool keeps_parts(const Structure& structure, const Node& node) {
   if (node.is("Conv")) return node.get<int64_t>("group", 1) > 1;
-  return kind_of(node) == OpKind::kComputes &&
+  return kind_of(node) == OpKind::kArithmetic &&
          !structure.layers()[structure.layer_of(node)].names[0].ends_with("Normalization") &&
          !node.is_any({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Tanh"});
 }
 
-// The least magnitude but 0 that the node multiplies by, or infinity if it has no constant factors.
+// Returns the smallest nonzero magnitude that the node multiplies by, or infinity if it has no constant factors.
 double least_factor(const OnnxModel& model, const Node& node) {
   const std::optional<size_t> side = constant_side(model, node);
   double least = HUGE_VAL;
@@ -40,7 +40,7 @@ double least_factor(const OnnxModel& model, const Node& node) {
   return least;
 }
 
-// Of the layer's output channels, the narrowest over the widest, as far as its weights tell. 1 if it has none.
+// Estimates from the layer's weights the ratio of its narrowest output channel to its widest. It is 1 without weights.
 double least_share(const Structure& structure, const Node& node) {
   const auto linear = as_weighted(structure.model, *structure.layers()[structure.layer_of(node)].nodes[0]);
   if (!linear) return 1;
@@ -68,56 +68,58 @@ double limit_in(const std::unordered_map<std::string, double>& limits, const std
 
 }  // namespace
 
-Parts::Parts(const Structure& structure, Extents extents) : extents_(std::move(extents)) {
-  for (const Port& port : structure.model.graph.outputs) given_out_.insert(port.name);
-  const auto is_given_out = [&](const std::string& name) { return given_out_.contains(name); };
+SplitRanges::SplitRanges(const Structure& structure, Extents extents) : extents_(std::move(extents)) {
+  for (const Port& port : structure.model.graph.outputs) graph_outputs_.insert(port.name);
+  const auto is_graph_output = [&](const std::string& name) { return graph_outputs_.contains(name); };
   for (const Node* node : structure.links.nodes() | std::views::reverse) {
-    if (kind_of(*node) == OpKind::kMoves && std::ranges::any_of(node->outputs, is_given_out))
-      given_out_.insert(node->inputs.begin(), node->inputs.end());
+    if (kind_of(*node) == OpKind::kDataMovement && std::ranges::any_of(node->outputs, is_graph_output))
+      graph_outputs_.insert(node->inputs.begin(), node->inputs.end());
   }
   find_parts(structure, structure.model.graph);
   find_needs(structure);
 }
 
-ValueRange Parts::extent(const std::string& tensor) const {
+ValueRange SplitRanges::extent(const std::string& tensor) const {
   const auto found = extents_.find(tensor);
   return found != extents_.end() ? found->second : ValueRange();
 }
 
-double Parts::span(const std::string& tensor) const {
+double SplitRanges::span(const std::string& tensor) const {
   const ValueRange own = extent(tensor);
   return static_cast<double>(own.high) - own.low;
 }
 
-Parts::Spans Parts::narrowest(const std::string& tensor) const {
+SplitRanges::Spans SplitRanges::narrowest(const std::string& tensor) const {
   const auto found = narrowest_.find(tensor);
   return found != narrowest_.end() ? found->second : Spans{span(tensor), span(tensor), span(tensor)};
 }
 
-double Parts::limit(const std::string& tensor, OpKind user) const {
+double SplitRanges::limit(const std::string& tensor, OpKind user) const {
   if (span(tensor) == 0) return HUGE_VAL;
-  if (user == OpKind::kMultiplies) return narrowest(tensor)[kSideBySide] / kSteps;
-  const double computed = std::min(narrowest(tensor)[kDrowned] / kSteps, limit_in(computed_limits_, tensor));
-  return user == OpKind::kMoves ? std::min(computed, limit_in(moved_limits_, tensor)) : computed;
+  if (user == OpKind::kMatrixProduct) return narrowest(tensor)[kConcatenated] / kSteps;
+  const double computed = std::min(narrowest(tensor)[kSummed] / kSteps, limit_in(computed_limits_, tensor));
+  return user == OpKind::kDataMovement ? std::min(computed, limit_in(moved_limits_, tensor)) : computed;
 }
 
-bool Parts::survive(const std::string& tensor, ElementType type, OpKind user) const {
+bool SplitRanges::fits_one_scale(const std::string& tensor, ElementType type, OpKind user) const {
   return type == ElementType::kF32 ||
          grid_for(extent(tensor), element_bits(type), is_signed(type)).scale <= limit(tensor, user);
 }
 
 // A narrow part of one addend is covered by the others, unless they are narrow too.
-Parts::Spans Parts::parts_of_sum(const std::vector<std::string>& addends, double own) const {
+SplitRanges::Spans SplitRanges::parts_of_sum(const std::vector<std::string>& addends, double own) const {
   Spans spans{};
   double least = own;
   for (const std::string& addend : addends) {
     std::ranges::transform(spans, narrowest(addend), spans.begin(), std::ranges::max);
     least = std::min(least, span(addend));
   }
-  return {spans[kSideBySide], std::min(spans[kDrowned], least * kSteps / kStepsOfAddend), std::min(spans[kAny], least)};
+  return {spans[kConcatenated], std::min(spans[kSummed], least * kSteps / kStepsOfAddend),
+          std::min(spans[kScaled], least)};
 }
 
-Parts::Spans Parts::parts_of(const Structure& structure, const Node& node, const std::string& output) const {
+SplitRanges::Spans SplitRanges::parts_of(const Structure& structure, const Node& node,
+                                         const std::string& output) const {
   const OnnxModel& model = structure.model;
   const double own = span(output);
   std::vector<std::string> inputs = results_of_bodies(node, output);
@@ -137,28 +139,29 @@ Parts::Spans Parts::parts_of(const Structure& structure, const Node& node, const
     std::ranges::transform(spans, narrowest(input), spans.begin(),
                            [&](double least, double part) { return std::min(least, part * factor); });
   }
-  spans[kAny] = std::min(spans[kAny], span(inputs[0]) * least_factor(model, node));
+  spans[kScaled] = std::min(spans[kScaled], span(inputs[0]) * least_factor(model, node));
   return spans;
 }
 
-void Parts::find_parts(const Structure& structure, const Graph& graph) {
+void SplitRanges::find_parts(const Structure& structure, const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (const Graph& body : node.bodies) find_parts(structure, body);
     for (const std::string& output : node.outputs) {
       if (span(output) == 0) continue;
       Spans spans = parts_of(structure, node, output);
-      if (given_out_.contains(output))
-        spans[kAny] = std::min(spans[kAny], span(output) * least_share(structure, node) * kStepsOfOutput / kSteps);
+      if (graph_outputs_.contains(output))
+        spans[kScaled] =
+            std::min(spans[kScaled], span(output) * least_share(structure, node) * kStepsOfOutput / kSteps);
       for (double& part : spans) part = std::min(part, span(output));
       narrowest_[output] = spans;
     }
   }
 }
 
-// Backwards: a Split or a Slice needs of its input what its results need.
-void Parts::find_needs(const Structure& structure) {
+// This goes backwards, since a Split or a Slice needs its input as finely resolved as its outputs.
+void SplitRanges::find_needs(const Structure& structure) {
   for (const Node* node : structure.links.nodes() | std::views::reverse) {
-    const bool moves = kind_of(*node) == OpKind::kMoves;
+    const bool moves = kind_of(*node) == OpKind::kDataMovement;
     const std::optional<size_t> side = constant_side(structure.model, *node);
     const bool is_pointwise = node->is_any({"Abs", "Clip", "LeakyRelu", "Neg", "Relu"}) ||
                               (side && node->is_any({"Add", "Div", "Mul", "Sub"}));
@@ -167,8 +170,8 @@ void Parts::find_needs(const Structure& structure) {
       if (span(output) == 0) continue;
       const double cut = std::min(limit_in(moved_limits_, output), limit_in(computed_limits_, output));
       if (is_pointwise) lower(computed_limits_, input, span(input) > 0 ? cut * span(input) / span(output) : HUGE_VAL);
-      if (given_out_.contains(output)) lower(moved_limits_, output, narrowest(output)[kAny] / kStepsOfOutput);
-      if (moves && !gathers_inputs(*node)) lower(moved_limits_, input, limit(output, OpKind::kMoves));
+      if (graph_outputs_.contains(output)) lower(moved_limits_, output, narrowest(output)[kScaled] / kStepsOfOutput);
+      if (moves && !gathers_inputs(*node)) lower(moved_limits_, input, limit(output, OpKind::kDataMovement));
     }
   }
 }

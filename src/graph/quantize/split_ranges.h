@@ -1,5 +1,5 @@
-// Tensors that hold parts of very different ranges, as a detector's boxes and scores. One scale for all of such a
-// tensor would leave the narrowest part with a code or two.
+// Finds tensors whose parts have very different ranges, such as a detector's boxes and scores. One scale for such a
+// tensor would leave its narrowest part with only a code or two.
 #pragma once
 
 #include <array>
@@ -10,25 +10,26 @@
 
 namespace tare {
 
-class Parts {
+class SplitRanges {
  public:
   using Extents = std::unordered_map<std::string, ValueRange>;
 
-  Parts() = default;
+  SplitRanges() = default;
   // `extents` has the activations and constants that can have a scale.
-  Parts(const Structure& structure, Extents extents);
+  SplitRanges(const Structure& structure, Extents extents);
 
-  // Whether the tensor's own range, in that type, keeps every part. `user` is the kind of node that reads it. Its
-  // maker counts as one that moves it, since all readers then get what was rounded.
-  bool survive(const std::string& tensor, ElementType type, OpKind user) const;
-  // The largest scale that it may share with other tensors.
-  double coarsest_scale(const std::string& tensor) const { return limit(tensor, OpKind::kComputes); }
+  // Whether one scale of that type, over the tensor's own range, resolves every part. `user` is the kind of node that
+  // reads it. For its producer pass kDataMovement, since all consumers then get the quantized values.
+  bool fits_one_scale(const std::string& tensor, ElementType type, OpKind user) const;
+  // Returns the largest scale that the tensor may share with others.
+  double coarsest_scale(const std::string& tensor) const { return limit(tensor, OpKind::kArithmetic); }
   ValueRange extent(const std::string& tensor) const;
 
  private:
-  // The span of a tensor's narrowest part. Each way of counting parts includes those before it.
-  enum Way : uint8_t { kSideBySide, kDrowned, kAny, kWays };
-  using Spans = std::array<double, kWays>;
+  // Spans holds the width of a tensor's narrowest part, under three definitions of a part that each include the one
+  // before: values that were concatenated, a small addend of a sum too, and a channel with small factors too.
+  enum PartKind : uint8_t { kConcatenated, kSummed, kScaled, kPartKinds };
+  using Spans = std::array<double, kPartKinds>;
 
   double span(const std::string& tensor) const;
   Spans narrowest(const std::string& tensor) const;
@@ -39,10 +40,11 @@ class Parts {
   void find_needs(const Structure& structure);
 
   Extents extents_;
-  std::unordered_set<std::string> given_out_;  // The outputs, and what is only moved to them.
+  std::unordered_set<std::string>
+      graph_outputs_;  // These are the outputs, and what reaches them by data movement alone.
   std::unordered_map<std::string, Spans> narrowest_;
-  // The largest scales that spare what is later cut from a tensor: for the nodes that move it, and for all but
-  // products.
+  // These are the largest scales that preserve what is later sliced from a tensor. The first applies to data movement,
+  // and the second to everything but products.
   std::unordered_map<std::string, double> moved_limits_;
   std::unordered_map<std::string, double> computed_limits_;
 };

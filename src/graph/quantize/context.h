@@ -1,3 +1,5 @@
+// What each stage of graph quantization works with, and the loop that runs samples in parallel within the memory
+// budget.
 #pragma once
 
 #include <utility>
@@ -9,26 +11,26 @@
 
 namespace tare {
 
-// The least memory that quantizing a model takes.
+// Returns the least memory that quantizing the model takes.
 int64_t fixed_memory(const OnnxModel& model);
 
-// A float model with what it takes to run it on the samples. It holds while no node is added or removed.
-struct Workbench {
-  // Runs the first sample, to learn how many fit in memory at once.
-  Workbench(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes, const Samples& data,
-            const MemoryBudget& limit, ProgressSink sink);
+// A float model, with what it takes to run it on the samples. Adding or removing a node invalidates it.
+struct GraphContext {
+  // This runs the first sample, to learn how many fit in memory at once.
+  GraphContext(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes, const Samples& data,
+               const MemoryBudget& limit, ProgressSink sink);
 
-  // The outputs on a sample, with that sample's random draws.
+  // Returns the outputs on a sample, whose index seeds the random nodes.
   std::vector<Tensor> run(int64_t sample, const GraphPass& pass = {}) const {
     return interpreter.run(samples.read(sample), pass, sample);
   }
 
-  // Calls work(i) for each i below `count`, several at once; and on this thread, in order, finish(i) for each that is
-  // done. An Error in the work names the sample `sample_of(i)`.
+  // Calls work(i) for each i below `count`, several at once, and then finish(i) in order on this thread. An Error in
+  // the work names the sample `sample_of(i)`.
   void for_each(int64_t count, const std::function<int64_t(int64_t)>& sample_of,
                 const std::function<void(int64_t)>& work, const std::function<void(int64_t)>& finish) const;
 
-  // The same for those samples, with a result for each.
+  // Does the same for the chosen samples, and passes each result of `work` to `finish`.
   template <class Work, class Finish>
   void map(const std::vector<int64_t>& chosen, const Work& work, const Finish& finish) const {
     std::vector<decltype(work(int64_t{}))> results(at_once);
@@ -48,8 +50,8 @@ struct Workbench {
   const MemoryBudget& budget;
   ProgressSink progress;
   int64_t at_once = 1;
-  int64_t memory = 0;                             // With one sample in work.
-  std::unordered_map<std::string, Shape> shapes;  // Of the F32 tensors of the first sample.
+  int64_t memory = 0;                             // This is the memory needed with one sample in flight.
+  std::unordered_map<std::string, Shape> shapes;  // These are the shapes of the first sample's F32 tensors.
 };
 
 }  // namespace tare

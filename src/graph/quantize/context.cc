@@ -1,4 +1,4 @@
-#include "graph/quantize/workbench.h"
+#include "graph/quantize/context.h"
 
 #include <algorithm>
 
@@ -7,11 +7,11 @@
 
 namespace tare {
 
-// The float constants, their codes, what those stand for, and a copy of the codes while they are written.
+// This covers the float constants, their codes, the dequantized codes, and a copy of the codes while they are written.
 int64_t fixed_memory(const OnnxModel& model) { return (100 * kMiB) + (3 * model.constant_bytes()); }
 
-Workbench::Workbench(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes,
-                     const Samples& data, const MemoryBudget& limit, ProgressSink sink)
+GraphContext::GraphContext(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes,
+                           const Samples& data, const MemoryBudget& limit, ProgressSink sink)
     : model(floats),
       source(original),
       structure(floats, fuses),
@@ -33,14 +33,15 @@ Workbench::Workbench(const OnnxModel& floats, const SourceModel& original, bool 
     peak = std::max(peak, bytes);
   };
   map({0}, [&](int64_t sample) { return run(sample, {.watch = watch}); }, [](const auto&) {});
-  const int64_t per_sample = 4 * peak;  // Two streams, and each operator's own work.
+  const int64_t per_sample = 4 * peak;  // This allows for two streams, and for each operator's own scratch.
   memory = fixed + per_sample;
   at_once =
       std::min<int64_t>(thread_count(), 1 + (budget.spare_after(memory, "use smaller input_shapes") / per_sample));
 }
 
-void Workbench::for_each(int64_t count, const std::function<int64_t(int64_t)>& sample_of,
-                         const std::function<void(int64_t)>& work, const std::function<void(int64_t)>& finish) const {
+void GraphContext::for_each(int64_t count, const std::function<int64_t(int64_t)>& sample_of,
+                            const std::function<void(int64_t)>& work,
+                            const std::function<void(int64_t)>& finish) const {
   for (const Range wave : cut(count, at_once)) {
     parallel_for(wave.count, 1, [&](int64_t index, int64_t) {
       samples.naming(sample_of(wave.first + index), [&] { work(wave.first + index); });

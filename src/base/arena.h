@@ -9,7 +9,7 @@
 
 namespace tare {
 
-// Hands out aligned pieces of memory that are all given back at once, and then serve again with no new page faults.
+// Hands out aligned blocks of memory that are all released at once. The memory is then reused, with no new page faults.
 class Arena {
  public:
   std::span<std::byte> take(int64_t bytes);
@@ -18,7 +18,7 @@ class Arena {
  private:
   std::vector<Buffer> chunks_;
   size_t current_ = 0;
-  int64_t used_ = 0;  // Of the current chunk.
+  int64_t used_ = 0;  // This counts bytes of the current chunk.
 };
 
 }  // namespace tare

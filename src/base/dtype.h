@@ -8,7 +8,7 @@
 
 namespace tare {
 
-// safetensors' element types.
+// The element types of safetensors.
 enum class DType : uint8_t {
   kBool,
   kF4,
@@ -53,7 +53,7 @@ struct TensorInfo {
   std::string name;
   DType dtype = DType::kF32;
   Shape shape;
-  std::string file;  // Empty until it is stored.
+  std::string file;  // This is empty until the tensor is stored.
 
   int64_t bytes() const { return element_count(shape) * dtype_bits(dtype) / 8; }
 };

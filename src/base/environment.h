@@ -5,7 +5,7 @@
 
 namespace tare {
 
-// The first of these that is set and not empty, or else "".
+// Returns the first of these variables that is set and not empty, or else "".
 std::string environment_variable(std::initializer_list<const char*> names);
 
 }  // namespace tare

@@ -161,7 +161,7 @@ void File::sync() const {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("sync", path_, errno);
 }
 
-// Only a hint, whose failure the real sync would report.
+// This is only a hint, and the real sync reports any failure.
 void File::start_sync(int64_t offset, int64_t bytes) const {
   ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
 }
@@ -277,7 +277,7 @@ Path real_path(const Path& path) {
   if (path.empty()) fail("resolve", path, ENOENT);
   std::error_code error;
   Path real = fs::absolute(path, error);
-  // Twice, because the first pass leaves the links that follow "missing/..".
+  // A second pass resolves the links that follow "missing/..", which the first leaves.
   for (int pass = 0; pass < 2 && !error; ++pass) real = fs::weakly_canonical(real, error);
   check("resolve", path, error);
   return real.has_filename() ? real : real.parent_path();
@@ -304,7 +304,7 @@ void make_folders(const Path& folder) {
 }
 
 void make_link(const Path& target, const Path& link) {
-  // Made aside and renamed, so that a reader never finds the name missing.
+  // The link is made under another name and renamed, so that a reader never finds the name missing.
   const Path aside = link.parent_path() / fmt::format(".{}.{}", link.filename().string(), ::getpid());
   remove_path(aside);
   std::error_code error;

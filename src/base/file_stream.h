@@ -16,7 +16,7 @@ class FileStream {
   ~FileStream();
 
   const Path& path() const { return path_; }
-  // The next bytes. There are fewer than `count` only at the end.
+  // Returns the next `count` bytes, or fewer at the end.
   std::string read(int64_t count);
 
  private:

@@ -19,7 +19,7 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-// [0, total) in consecutive pieces of at most `step`.
+// Splits [0, total) into consecutive ranges of at most `step`.
 inline std::vector<Range> cut(int64_t total, int64_t step) {
   std::vector<Range> ranges;
   for (int64_t first = 0; first < total; first += step) ranges.push_back({first, std::min(step, total - first)});
@@ -31,7 +31,7 @@ struct MatrixOf {
   T* data = nullptr;
   int64_t rows = 0;
   int64_t cols = 0;
-  int64_t stride = cols;  // Elements from one row to the next.
+  int64_t stride = cols;  // This counts elements from one row to the next.
 
   T* row(int64_t index) const { return data + (index * stride); }
   MatrixOf with_rows(Range range) const { return {row(range.first), range.count, cols, stride}; }

@@ -16,7 +16,7 @@ namespace tare {
 namespace {
 
 int64_t limit_in(const Path& file) {
-  int64_t limit = INT64_MAX;  // Stays so where the file says "max".
+  int64_t limit = INT64_MAX;  // It stays so if the file says "max".
   if (!is_file(file)) return limit;
   const std::string text = read_file(file, kMiB);
   std::from_chars(text.data(), text.data() + text.size(), limit);
@@ -47,7 +47,7 @@ MemoryBudget::MemoryBudget(int64_t bytes)
     : chosen_(bytes > 0), limit_(chosen_ ? bytes : machine_limit() / world().on_this_machine()) {}
 
 int64_t MemoryBudget::spare_after(int64_t needed, std::string_view or_else) const {
-  // Unasked, tare leaves half of the rest to the page cache and to other programs.
+  // Without --max-memory, tare leaves half of the rest to the page cache and to other programs.
   if (needed <= limit_) return (limit_ - needed) / (chosen_ ? 1 : 2);
   throw Error({.fault = chosen_ ? Fault::kInput : Fault::kMachine,
                .place = chosen_ ? "--max-memory" : "",

@@ -11,10 +11,10 @@ class MemoryBudget {
   // Zero takes the machine's memory or the container's limit, whichever is less.
   explicit MemoryBudget(int64_t bytes);
 
-  // What is left for data that could also spill to disk, beside the `needed` bytes that cannot. An Error if those
-  // alone are too many.
+  // Returns the bytes left for data that could also spill to disk, beside the `needed` bytes that cannot. It throws if
+  // those alone exceed the budget, with `or_else` in the remedy.
   int64_t spare_after(int64_t needed, std::string_view or_else = "use shorter windows") const;
-  // The same for weights, which would be read again for every token, and so get more of what is left.
+  // Does the same for weights. They get a larger share, since any that do not fit are read again for every token.
   int64_t room_for_weights(int64_t needed) const;
 
  private:

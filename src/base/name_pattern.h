@@ -6,7 +6,7 @@
 
 namespace tare {
 
-// A name with * for each part that is a number. The first of those is taken for its layer.
+// A tensor's name with * for each part that is a number. The first of those numbers is taken as its layer.
 struct NamePattern {
   explicit NamePattern(std::string_view name);
 

@@ -1,4 +1,4 @@
-// Look-up in a table whose rows have a `name`.
+// Looks up rows in a table by their `name`.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace tare {
 
-// In any letter case. Null if no row has that name.
+// Letter case is ignored. Returns null if no row has that name.
 template <class Table>
 const typename Table::value_type* find_named(const Table& table, std::string_view name) {
   const std::string wanted = lower_case(name);

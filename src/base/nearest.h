@@ -6,7 +6,7 @@
 
 namespace tare {
 
-// The remedy for a name that is none of `names`: the one that was probably meant, or else `otherwise`.
+// Returns the remedy for a name that is not among `names`: "did you mean" the nearest one, or else `otherwise`.
 std::string suggest(std::string_view name, const std::vector<std::string>& names, const std::string& otherwise);
 
 }  // namespace tare

@@ -31,7 +31,7 @@ class Heartbeat {
  public:
   explicit Heartbeat(ProgressSink sink) : sink_(std::move(sink)) {}
 
-  ProgressSink sink();  // Valid while this is.
+  ProgressSink sink();  // The result is valid while this object is.
   void beat() const;
 
  private:

@@ -1,11 +1,11 @@
-// Which of a job's ranks reports a failure. One, some or all of them may have failed, and the others may be waiting
-// in an exchange, so they cannot simply agree.
+// Elects the one MPI rank that reports a failure. Any number of ranks may have failed while the others wait in a
+// collective call, so they cannot use a collective call to agree.
 #pragma once
 
 namespace tare {
 
-// True for one of the ranks that call it, which must then call abort_ranks(); the others wait here to be ended by
-// that. Before the ranks have joined, it is true for the launcher's first.
+// Returns true on one of the ranks that call it, which must then call abort_ranks(). The others wait here to be ended
+// by that. Before the ranks have joined, it is true on rank 0.
 bool claim_failure_report();
 
 }  // namespace tare

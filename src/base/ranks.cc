@@ -86,8 +86,8 @@ int64_t launched_ranks() {
 constexpr int kFailureTag = 1;
 
 // Whether one of the first `senders` ranks says within this time that it has failed.
-bool hears_of_failure(int64_t senders, std::chrono::milliseconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool hears_of_failure(int64_t senders, std::chrono::milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (std::chrono::steady_clock::now() < deadline) {
     for (int rank = 0; rank < senders; ++rank) {
       int arrived = 0;
@@ -122,7 +122,7 @@ Range Ranks::share(int64_t total) const {
   return {first, (total * (index_ + 1) / count_) - first};
 }
 
-// The largest first, each to the rank that has the least so far.
+// The costliest task goes first, each to the rank that has the least work so far.
 std::vector<bool> Ranks::deal(std::span<const int64_t> costs) const {
   std::vector<size_t> order(costs.size());
   std::iota(order.begin(), order.end(), 0);

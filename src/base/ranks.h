@@ -10,8 +10,8 @@
 
 namespace tare {
 
-// The processes that share one job. By default there is one. Those functions that exchange anything must be called by
-// every rank in the same order, and from the main thread.
+// The MPI processes that share one job. By default there is one. A function that exchanges data is collective: every
+// rank must call it, in the same order, from its main thread.
 class Ranks {
  public:
   int64_t index() const { return index_; }
@@ -19,26 +19,26 @@ class Ranks {
   int64_t on_this_machine() const { return on_this_machine_; }
   bool leads() const { return index_ == 0; }
 
-  // This rank's consecutive part of so many items.
+  // Returns this rank's contiguous share of `total` items.
   Range share(int64_t total) const;
   template <class List>
   List share_of(const List& all) const {
     const Range own = share(std::ssize(all));
     return {all.begin() + own.first, all.begin() + own.end()};
   }
-  // Which of some tasks are this rank's, so that all have about the same cost.
+  // Marks the tasks that are this rank's, so that all ranks get about the same total cost.
   std::vector<bool> deal(std::span<const int64_t> costs) const;
 
-  // Every rank's, in their order.
+  // Returns every rank's bytes, in rank order.
   std::vector<std::string> gather(const std::string& own) const;
-  // The same, holding only one at a time.
+  // Visits the same, holding only one rank's bytes at a time.
   void visit_each(const std::string& own, const std::function<void(std::string)>& visit) const;
-  // An Error unless all have the same. `what` is a noun, such as "source".
+  // Throws unless all ranks have the same value. `what` is a noun for the message, such as "source".
   void require_alike(const std::string& what, const std::string& own) const;
   std::vector<double> concatenate(const std::vector<double>& own) const;
   void wait() const { gather(""); }
   int64_t sum(int64_t own) const;
-  // In place: on every rank, or on one.
+  // The sum is reduced in place, on `receiver` or on every rank.
   static constexpr int64_t kEveryRank = -1;
   void sum(std::span<float> values, int64_t receiver) const;
 

@@ -12,7 +12,7 @@
 namespace tare {
 namespace {
 
-// Zero for a unit that is none.
+// Returns 0 for an unknown unit.
 double bytes_per(std::string_view unit) {
   if (unit.ends_with('b')) unit.remove_suffix(1);
   if (unit.empty()) return 1;

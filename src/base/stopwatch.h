@@ -7,7 +7,7 @@
 
 namespace tare {
 
-// The shortest of several runs, in seconds, after one to warm up.
+// Returns the time of the fastest of several runs, in seconds, after one run to warm up.
 inline double best_seconds(int runs, const std::function<void()>& work) {
   work();
   double best = std::numeric_limits<double>::infinity();

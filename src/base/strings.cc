@@ -9,7 +9,8 @@
 namespace tare {
 namespace {
 
-// The first that starts a dotted part and does not run on into letters. Empty, and at the end, if there is none.
+// Returns the first number that starts a dotted part and does not run on into letters, or else an empty view at the
+// end.
 std::string_view first_number(std::string_view name) {
   constexpr size_t kMostDigits = 9;
   for (const std::string_view part : split(name, '.')) {

@@ -6,7 +6,7 @@
 
 namespace tare {
 
-// ASCII only: these serve names and options.
+// These handle only ASCII, since they serve names and options.
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
@@ -14,9 +14,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 // Appends the item unless the list already has it, and returns whether it did.
 bool add_once(std::vector<std::string>& items, const std::string& item);
 
-// "a, b, c".
+// Gives "a, b, c".
 std::string comma_list(const std::vector<std::string>& items);
-// "a, b, c and 7 more".
+// Gives "a, b, c and 7 more".
 std::string some_of(const std::vector<std::string>& items);
 
 // Names that differ only in their first number become one, as in "layers.{0..3,7}.mlp". The order of first

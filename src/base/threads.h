@@ -1,3 +1,4 @@
+// Parallel loops on OpenMP, whose results do not depend on the number of threads.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +25,7 @@ class ThreadLimit {
 // on the number of threads, so sums kept per range repeat exactly. The lowest failing range's exception is rethrown.
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
 
-// Calls body(row) for each row of a matrix, in tasks that are worth a thread's while.
+// Calls body(row) for each row of a matrix, in tasks of about 32K elements.
 template <class AnyMatrix, class Body>
 void parallel_rows(const AnyMatrix& matrix, const Body& body) {
   parallel_for(matrix.rows, 1 + (32768 / (matrix.cols + 1)), [&](int64_t begin, int64_t end) {

@@ -10,7 +10,7 @@
 
 namespace tare {
 
-// How an engine multiplies by a quantized linear, where that is not as the checkpoint describes it.
+// Says how an engine multiplies by a quantized linear, where that differs from what the checkpoint describes.
 struct Execution {
   Scheme scheme;                           // Its inputs have the format that is used at run time.
   std::optional<RuntimeRounding> weights;  // The stored weights are decoded, and rounded again to this.

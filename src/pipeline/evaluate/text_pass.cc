@@ -53,7 +53,7 @@ class TextPass {
     if (snapshot_) warn_on_error([&] { hooks.first_layer = snapshot_->load().layers; });
     hooks.after_branch = [&](const Step& step) {
       if (snapshot_ && step.ends_layer)
-        warn_on_error([&] { snapshot_->pass({step.layer + 1, loop_.batches().size()}); });
+        warn_on_error([&] { snapshot_->save_if_due({step.layer + 1, loop_.batches().size()}); });
     };
     loop_.run(hooks, progress, title);
     return loop_.finish_for_head();

@@ -63,7 +63,7 @@ ActivationSnapshot::Place ActivationSnapshot::load() {
   return stored == checksum(line, store_, place.batches) ? place : Place();
 }
 
-void ActivationSnapshot::pass(const Place& place) {
+void ActivationSnapshot::save_if_due(const Place& place) {
   const int64_t bytes = store_.bytes_of(place.batches);
   const std::chrono::duration<double> unsaved = std::chrono::steady_clock::now() - saved_at_;
   if (!lock_ || unsaved.count() < std::max(kLeastSeconds, static_cast<double>(bytes) / kSavedBytesPerSecond)) return;

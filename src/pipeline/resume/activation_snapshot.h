@@ -28,7 +28,7 @@ class ActivationSnapshot {
   // Fills the store from the file, and returns where to resume. Without a usable file that is layer 0.
   Place load();
   // Saves a snapshot, unless the last one is so recent that saving would slow the pass by more than about 2%.
-  void pass(const Place& place);
+  void save_if_due(const Place& place);
   void remove() noexcept;
 
  private:

@@ -77,7 +77,7 @@ std::set<std::string> unlisted_files(const Path& output) {
     if (!is_quantized || !(weights.has_own_order || quantization["producer"]["name"].string_or("") == "tare"))
       return {};
     side_files = list_side_files(output);
-    // One that the user has moved in may keep an old time of writing.
+    // A file that the user has moved in may keep an old modification time.
     const int64_t committed = File::open(output / kConfigFile).change_time();
     std::erase_if(side_files, [&](const Path& file) { return File::open(output / file).change_time() > committed; });
   }

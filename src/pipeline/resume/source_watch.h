@@ -10,7 +10,7 @@
 
 namespace tare {
 
-// What the file system says of a file, which tells without reading it whether it has been written since.
+// Records a file's metadata, which tells without reading the file whether it has been written since.
 class FileStamp {
  public:
   explicit FileStamp(const Path& path);

@@ -59,7 +59,7 @@ class SensitivityMeter::Round {
       progress.advance(static_cast<double>(step.per_token()) * static_cast<double>(1 + losses_.size()));
       while (losses_.size() < units_.size() && holds(step, units_[losses_.size()])) start_trial(step);
       observations_.clear();
-      if (step.ends_layer) snapshot.pass({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
+      if (step.ends_layer) snapshot.save_if_due({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
     }
     expect(losses_.size() == units_.size());
     select(kSource, kFirstTrial + losses_.size());

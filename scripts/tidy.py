@@ -1,5 +1,7 @@
 """tidy.py BUILD RECORDS: runs clang-tidy on each translation unit that has not already passed as it is now.
 
+A unit is most often a whole directory, which the build compiles as one (see cmake/folders.cmake).
+
 A pass is recorded as an empty file in RECORDS, named by a hash of all that decides the result. No path of the checkout
 goes into the hash, so a fresh clone checks only what differs from the clones before it.
 """
@@ -66,7 +68,6 @@ def check(unit: Unit, build: Path, records: Path) -> str:
 def main(build: Path, records: Path) -> int:
     entries = json.loads((build / "compile_commands.json").read_text())
     units = [Unit(Path(entry["file"]), Path(entry["directory"]), shlex.split(entry["command"])) for entry in entries]
-    units = [unit for unit in units if not unit.source.is_relative_to(build.resolve())]  # Generated code is left out.
     records.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda unit: check(unit, build, records), units))

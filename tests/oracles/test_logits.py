@@ -1,6 +1,7 @@
 """tare's forward pass computes what transformers' does, for a whole prompt and token by token."""
 
 import itertools
+from pathlib import Path
 
 import expert_models
 import numpy
@@ -11,7 +12,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # The largest error allowed, as a share of the largest logit. In BF16, transformers itself is off by up to 5%.
-TOLERANCE = {"f32": 1e-4, "bf16": 0.05}
+# Without BF16 instructions that case is left out, and scripts/test says so.
+TOLERANCE = {"f32": 1e-4} | ({"bf16": 0.05} if "avx512_bf16" in Path("/proc/cpuinfo").read_text().split() else {})
 # Here a near tie also moves many later tokens, through a recurrent state or an indexer's choice of keys. With BF16
 # instructions, a tenth of transformers' own logits are then off by over 10%, and most of a long prompt's.
 PASS_CHOICES_ON = ("qwen3_5_moe", "deepseek_v32", "glm_moe_dsa")

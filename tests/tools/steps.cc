@@ -13,7 +13,8 @@ namespace {
 
 void write_logits(std::span<char*> arguments) {
   const Checkpoint checkpoint = open_checkpoint(arguments[1]);
-  const DType compute = std::string_view(arguments[2]) == "bf16" && has_fast_bf16() ? DType::kBf16 : DType::kF32;
+  const DType compute = std::string_view(arguments[2]) == "bf16" ? DType::kBf16 : DType::kF32;
+  if (compute == DType::kBf16 && !has_fast_bf16()) throw std::runtime_error("this processor has no BF16 products");
   std::vector<int32_t> tokens;
   for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
   const int64_t length = std::ssize(tokens);

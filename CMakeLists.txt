@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 4.0)
 project(tare VERSION 0.1.0 LANGUAGES CXX)
 
 option(TARE_TESTS "Build the tests and the benchmark programs" ON)

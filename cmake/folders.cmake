@@ -1,7 +1,8 @@
 # Compiles the sources of each directory as one unit. Most of a file's cost is the standard library and nlohmann's
 # templates, which a unit pays once. A name in an unnamed namespace must therefore be unique within its directory.
 function(tare_unity target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # With relative paths in the units, clones share their compiled objects and their lint results.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
   foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH directory)
     cmake_path(GET directory FILENAME group)

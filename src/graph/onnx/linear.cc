@@ -6,6 +6,8 @@
 
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/gather.h"
+#include "kernels/rows.h"
 
 namespace tare {
 namespace {
@@ -124,9 +126,7 @@ Tensor WeightedNode::from_matrix(const Tensor& rows) const {
 
 Tensor WeightedNode::with_outputs_scaled(std::span<const float> factors) const {
   const Tensor rows = matrix().clone();
-  for (int64_t row = 0; row < outputs; ++row) {
-    for (float& value : rows.values().subspan(row * columns(), columns())) value *= factors[row];
-  }
+  scale_rows(as_matrix(rows), factors);
   return from_matrix(rows);
 }
 
@@ -154,9 +154,7 @@ Tensor WeightedNode::rows_of(const Tensor& data, int64_t most, uint64_t seed) co
     Tensor all = channels_last(data, std::min(input_axis(), data.rank()));
     if (all.shape[0] <= most) return all;
     const Tensor rows = Tensor::allocate(ElementType::kF32, {most, columns()});
-    float* next = rows.values().data();
-    for (const int64_t row : pick(all.shape[0], most, seed))
-      next = std::copy_n(as_matrix(all).row(row), all.shape[1], next);
+    gather_rows(as_matrix(all), pick(all.shape[0], most, seed), as_matrix(rows));
     return rows;
   }
   const std::vector<ConvAxis> slides = conv_axes(*node, weights.shape, data.shape);

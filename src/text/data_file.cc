@@ -50,18 +50,52 @@ void refuse_by_extension(const Path& path, const std::string& extension) {
 
 std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
 
+std::optional<Json> try_parse(std::string_view text) {
+  try {
+    return parse_json(text, JsonSyntax::kStrict, "");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool opens_object(std::string_view text) {
+  if (!text.starts_with('{')) return false;
+  const std::string_view inside = after_space(text.substr(1));
+  return inside.starts_with('"') || inside.starts_with('\'');
+}
+
 // An array that runs past the end of the text counts too.
 bool is_one_array(std::string_view text) { return text.starts_with('[') && first_value(text).size() == text.size(); }
 
-// A pipe has no extension, so its start must tell. Prose, code and logs can start with a bracket too, but there the
-// first value is followed by something other than a second record.
-bool starts_with_records(std::string_view text) {
-  const bool in_array = is_one_array(text);
-  if (in_array) text = after_space(text.substr(1));
-  const bool is_object = text.starts_with('{') && after_space(text.substr(1)).starts_with('"');
-  if (!is_object && !(in_array && text.starts_with('"'))) return false;
-  const std::string_view next = after_space(text.substr(first_value(text).size()));
-  return next.empty() || next.starts_with("\uFEFF") || next.find_first_of(in_array ? ",]{" : "{\"") == 0;
+// Most of the first lines decide, so that a title or a broken line does not turn JSON lines into plain text.
+bool mostly_json_lines(std::string_view text) {
+  constexpr int kLinesToSee = 20;
+  int lead = 0;
+  for (int seen = 0; seen < kLinesToSee && !text.empty(); ++seen) {
+    const std::string_view line = first_line(text);
+    lead += opens_object(line) || (line.starts_with('[') && try_parse(line)) ? 1 : -1;
+    text = after_space(text.substr(line.size()));
+  }
+  return lead > 0;
+}
+
+// Prose, code and logs can start with a bracket too. Unless `whole`, the file goes on after the text.
+bool looks_like_records(std::string_view text, bool whole) {
+  if (is_one_array(text)) {
+    const std::string_view items = after_space(text.substr(1));
+    const std::string_view item = first_value(items);
+    const std::string_view next = after_space(items.substr(item.size()));
+    if (opens_object(item) || (try_parse(item) && (next.starts_with(',') || next == "]"))) return true;
+    if (!whole && next.empty() && (item.starts_with('"') || item.starts_with('['))) return true;
+  } else if (opens_object(text)) {
+    const std::string_view object = first_value(text);
+    if (!whole && object.size() == text.size()) return true;
+    const std::optional<Json> record = try_parse(object);
+    if (record && (object.size() == text.size() || has_any(*record, kSampleKeys) || has_any(*record, kChatKeys))) {
+      return true;
+    }
+  }
+  return mostly_json_lines(text);
 }
 
 void require_sample(const Field& record) {
@@ -106,7 +140,7 @@ DataFile::DataFile(const Path& path) : file_(path), reader_(path) {
                  .remedy = "give a file with text in it, or none to use the built-in text"});
   }
   const std::string_view head = trim(text_);
-  if (!is_among(kJsonExtensions, extension) && !starts_with_records(head)) return;
+  if (!is_among(kJsonExtensions, extension) && !looks_like_records(head, reader_.ended())) return;
   if (is_one_array(head)) {
     shape_ = Shape::kArray;
   } else {

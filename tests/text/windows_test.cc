@@ -113,8 +113,13 @@ TEST_F(LoadWindows, TakesTextThatOnlyStartsLikeJsonAsText) {
 TEST_F(LoadWindows, NeverTakesBrokenRecordsAsText) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"{\"text\": \"01\"}\n\n{\"text\": \"01\n", "line 3: not valid JSON"},
+      {"{\"text\": \"01\"}\nprose\nprose\nprose", "line 2: not valid JSON"},
+      {"My data\n{\"text\": \"01\"}\n{\"text\": \"01\"}", "line 1: not valid JSON"},
+      {"{'text': '01'}\n{'text': '01'}", "line 1: not valid JSON"},
       {"[{\"text\": \"01\"},\n{\"text\": \"01\"}", "line 2: not valid JSON: the array is not closed"},
       {"[{\"text\": \"01\"}\n{\"text\": \"01\"}]", "line 2: not valid JSON: a comma is missing"},
+      {"{\"text\": \"01\"}\n" + std::string(200, '['), "line 2: its JSON is nested"},
+      {"[1, 2]\n[3, 4]", "line 1: a record should be an object"},
       {"{\"text\": 5}", "line 1: text: it should be a string"},
       {"[\"01\",\n {\"body\": \"01\", \"text\": null}]", "line 2, record 2: the record has neither"},
       {R"({"question": "01", "answer": "23"})", "its keys are question, answer"},
@@ -124,15 +129,6 @@ TEST_F(LoadWindows, NeverTakesBrokenRecordsAsText) {
       EXPECT_THAT(refusal(name, contents), AllOf(HasSubstr(name), HasSubstr(place)));
     }
   }
-  // Only the extension says that these are meant as records.
-  const std::vector<std::pair<std::string, std::string>> by_extension = {
-      {"{\"text\": \"01\"}\nprose\nprose\nprose", "line 2: not valid JSON"},
-      {"My data\n{\"text\": \"01\"}\n{\"text\": \"01\"}", "line 1: not valid JSON"},
-      {"{'text': '01'}\n{'text': '01'}", "line 1: not valid JSON"},
-      {"{\"text\": \"01\"}\n" + std::string(200, '['), "line 2: its JSON is nested"},
-      {"[1, 2]\n[3, 4]", "line 1: a record should be an object"},
-  };
-  for (const auto& [contents, place] : by_extension) EXPECT_THAT(refusal("d.jsonl", contents), HasSubstr(place));
   EXPECT_THAT(refusal("d.jsonl", "Only prose."), AllOf(HasSubstr("line 1"), HasSubstr(".txt")));
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/stopwatch.h"
 #include "layouts/checkpoint.h"
+#include "model/pass.h"
 
 int main(int count, char** arguments) try {
   using namespace tare;

@@ -104,7 +104,8 @@ std::string yaml_row(const JsonObject& row, const std::string& indent, std::stri
   for (const auto& [name, value] : row) {
     text += fmt::format("{}{} {}:", indent, text.empty() ? '-' : ' ', name);
     const auto* inner = value.get_ptr<const JsonObject*>();
-    const std::string scalar = name == "accuracy" ? fmt::format("{:.3f}", value.get<double>()) : yaml_scalar(value);
+    const std::string scalar =
+        name == "accuracy" && value.is_number_float() ? fmt::format("{:.3f}", value.get<double>()) : yaml_scalar(value);
     text += fmt::format("{}{}", inner != nullptr ? "" : " " + scalar, line_end);
     for (const auto& [key, item] : inner != nullptr ? *inner : JsonObject()) {
       text += fmt::format("{}    {}: {}{}", indent, key, yaml_scalar(item), line_end);

@@ -88,13 +88,13 @@ int64_t Field::count() const {
 
 double Field::number() const {
   if (json().is_number()) return json().get<double>();
-  const std::optional<double> special = non_finite_number(json());
+  const std::optional<double> special = bare_number(json());
   if (!special) fail_type("a number");
   return *special;
 }
 
 const std::string& Field::string() const {
-  if (!json().is_string() || non_finite_number(json())) fail_type("a string");
+  if (!json().is_string() || bare_number(json())) fail_type("a string");
   return json().get_ref<const std::string&>();
 }
 

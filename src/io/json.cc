@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -10,7 +11,8 @@
 namespace tare {
 namespace {
 
-// nlohmann neither reads nor writes a bare Infinity or NaN, so each is held as a string with this prefix.
+// nlohmann neither reads nor writes a bare Infinity or NaN, or a long integer, so each is held as a string with this
+// prefix.
 constexpr std::string_view kBareNumber = "tare bare number ";
 
 // Two bytes of text can make a value of 40, so a limit on the file's size alone would allow many gigabytes.
@@ -37,7 +39,15 @@ size_t bare_number_length(std::string_view text) {
   return 0;
 }
 
-bool is_bare_number(std::string_view word) { return !word.empty() && bare_number_length(word) == word.size(); }
+// The parser would make a double of an integer beyond 64 bits, such as transformers' usual model_max_length.
+bool is_long_integer(std::string_view word) {
+  if (word.starts_with('-')) word.remove_prefix(1);
+  return word.size() >= 19 && word.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool is_bare_number(std::string_view word) {
+  return is_long_integer(word) || (!word.empty() && bare_number_length(word) == word.size());
+}
 
 bool starts_with_colon(std::string_view text) {
   const size_t next = text.find_first_not_of(" \t\r\n");
@@ -98,7 +108,9 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool number_unsigned(uint64_t value) override {
     return value <= INT64_MAX ? add(static_cast<int64_t>(value)) : add(value);
   }
-  bool number_float(double value, const std::string& /*spelling*/) override { return add(value); }
+  bool number_float(double value, const std::string& spelling) override {
+    return is_long_integer(spelling) ? add(std::string(kBareNumber) + spelling) : add(value);
+  }
   bool string(std::string& value) override { return add(std::move(value)); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_array(size_t /*size*/) override { return open(); }
@@ -218,13 +230,13 @@ const Json* find_member(const Json& value, std::string_view key) {
   return member != value.end() ? &*member : nullptr;
 }
 
-std::optional<double> non_finite_number(const Json& value) {
+std::optional<double> bare_number(const Json& value) {
   const Json* wrapped = find_member(value, "__float__");
   const auto* text = (wrapped != nullptr ? *wrapped : value).get_ptr<const std::string*>();
   const std::string_view prefix = wrapped != nullptr ? "" : kBareNumber;
   if (text == nullptr || !text->starts_with(prefix)) return std::nullopt;
   const std::string word = text->substr(prefix.size());
-  return is_bare_number(word) ? std::optional(std::stod(word)) : std::nullopt;
+  return is_bare_number(word) ? std::optional(std::strtod(word.c_str(), nullptr)) : std::nullopt;
 }
 
 }  // namespace tare

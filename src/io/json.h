@@ -40,6 +40,6 @@ std::string dump_json(const Json& value, int indent = 0);
 const Json* find_member(const Json& value, std::string_view key);
 
 // Returns the value of an Infinity or NaN that was read, bare or as transformers' {"__float__": "Infinity"}.
-std::optional<double> non_finite_number(const Json& value);
+std::optional<double> bare_number(const Json& value);
 
 }  // namespace tare

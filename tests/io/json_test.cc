@@ -17,7 +17,8 @@ Json strict(std::string_view text) { return parse_json(text, JsonSyntax::kStrict
 Json lenient(std::string_view text) { return parse_json(text, JsonSyntax::kLenient, "a.json"); }
 
 TEST(Json, KeepsOrderAndSpelling) {
-  constexpr std::string_view kText = R"({"z":[1e-05,1.0,-0.0,-7,18446744073709551615],"a":[true,null,"é\n\"",{}]})";
+  constexpr std::string_view kText =
+      R"({"z":[1e-05,1.0,-0.0,-7,18446744073709551615,123456789012345678901234567890],"a":[true,null,"é\n\"",{}]})";
   EXPECT_EQ(dump_json(strict(kText)), kText);
   EXPECT_EQ(dump_json(lenient(kText)), kText);
 }
@@ -59,7 +60,7 @@ TEST(Json, OnlyLenientSyntaxTakesCommentsCommasAndBareNumbers) {
     EXPECT_EQ(dump_json(lenient(text)), meaning);
     EXPECT_THAT(error_of([&] { strict(text); }), HasSubstr("not valid JSON"));
   }
-  EXPECT_EQ(non_finite_number(lenient("-Infinity")), -HUGE_VAL);
+  EXPECT_EQ(bare_number(lenient("-Infinity")), -HUGE_VAL);
 }
 
 TEST(Json, BrokenTextIsRefused) {

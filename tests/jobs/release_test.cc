@@ -36,10 +36,11 @@ TEST_F(FirstRelease, ItsRecipeGivesEachLayerTheSameScheme) {
   options_.recipe = scratch_ / "mixed/tare_recipe.yaml";
   quantized();
   const auto schemes_in = [](const Path& folder) {
-    return dump_json(Field::read(folder / "hf_quant_config.json")["quantization"]["quantized_layers"].json());
+    return Field::read(folder / "hf_quant_config.json")["quantization"]["quantized_layers"];
   };
-  EXPECT_THAT(schemes_in(out_), testing::HasSubstr("NVFP4"));
-  EXPECT_EQ(schemes_in(out_), schemes_in(scratch_ / "mixed"));
+  const auto stored = schemes_in(scratch_ / "mixed").members();
+  ASSERT_EQ(stored.size(), 2 * 7);
+  for (const auto& [name, scheme] : stored) EXPECT_EQ(schemes_in(out_)[name].json(), scheme.json()) << name;
 }
 
 TEST_F(FirstRelease, TodaysReportHasEveryKeyOfItsReport) {

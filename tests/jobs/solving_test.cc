@@ -65,7 +65,7 @@ TEST_F(Solving, WhatFallsBackIsNamed) {
       .write(source_);
   options_.calib_samples = 1;
   quantized();
-  EXPECT_THAT(report_.warnings, Contains(HasSubstr("fewer than 32 tokens reached them: model.layers.")));
+  EXPECT_THAT(report_.warnings, Contains(HasSubstr("fewer than 32 calibration tokens reached them: model.layers.")));
   for (const Field& name : json_of(report_)["unsolved"]["few_tokens"].items())
     EXPECT_THAT(name.string(), HasSubstr(".experts."));
   EXPECT_TRUE(verify({.checkpoint = out_, .against = source_}).passed);

@@ -27,7 +27,10 @@ inline Json tiny_config(std::string_view family, std::string_view changes = "") 
                            JsonSyntax::kStrict, "tiny config");
   config["model_type"] = family;
   const Json changed = parse_json(fmt::format("{{{}}}", changes), JsonSyntax::kLenient, "changes");
-  for (const auto& [key, value] : changed.get_ref<const JsonObject&>()) config[key] = value;
+  for (const auto& [key, value] : changed.get_ref<const JsonObject&>()) {
+    config.erase(key);  // Stored resume states depend on the order of the keys.
+    config[key] = value;
+  }
   return config;
 }
 

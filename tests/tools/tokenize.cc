@@ -50,7 +50,7 @@ Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t 
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.size() == 3 && args[1] == "decode") {
-    fmt::println("{}", dump_json(tare::decode_ids(args[0], args[2])));
+    fmt::println("{}", tare::dump_json(tare::decode_ids(args[0], args[2])));
     return 0;
   }
   if (args.size() != 2 && args.size() != 4) {
@@ -60,7 +60,7 @@ int main(int argc, char** argv) try {
   const tare::Json result = args.size() == 2
                                 ? tare::encode_texts(args[0], args[1])
                                 : tare::cut_windows(args[0], args[1], std::stoll(args[2]), std::stoll(args[3]));
-  fmt::println("{}", dump_json(result));
+  fmt::println("{}", tare::dump_json(result));
   return 0;
 } catch (const tare::Error& error) {
   fmt::println(stderr, "error: {}", error.what());

@@ -29,7 +29,7 @@ TEST(OptionTable, EachRowHasAFieldOfItsOwn) {
       for (const Option& option : table) EXPECT_EQ(option.values().size(), &option == &table[row]) << option.name;
     }
   };
-  std::apply([&](auto... all) { (check(all), ...); },
+  std::apply([&](const auto&... all) { (check(all), ...); },
              std::tuple<QuantizeOptions, CompareOptions, InspectOptions, VerifyOptions, ConvertOptions, EvaluateOptions,
                         GenerateOptions, BuildOptions>());
 }

@@ -69,6 +69,10 @@ bool add_once(std::vector<std::string>& items, const std::string& item) {
   return true;
 }
 
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string comma_list(const std::vector<std::string>& items) { return fmt::format("{}", fmt::join(items, ", ")); }
 
 std::string some_of(const std::vector<std::string>& items) {

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/lists.h"  // IWYU pragma: export
 
 namespace tare {
 
@@ -14,6 +17,8 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 // Appends the item unless the list already has it, and returns whether it did.
 bool add_once(std::vector<std::string>& items, const std::string& item);
 
+// Gives "1 file" or "2 files".
+std::string counted(int64_t count, std::string_view noun);
 // Gives "a, b, c".
 std::string comma_list(const std::vector<std::string>& items);
 // Gives "a, b, c and 7 more".

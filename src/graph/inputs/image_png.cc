@@ -62,10 +62,10 @@ class PngDecoder {
     png_set_strip_16(png_);
     png_set_strip_alpha(png_);
     png_set_gray_to_rgb(png_);
-    const int keeps_float = png_set_interlace_handling(png_);
+    const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
     expect(static_cast<int64_t>(png_get_rowbytes(png_, info_)) == 3 * image.width);
-    for (int pass = 0; pass < keeps_float; ++pass) {
+    for (int pass = 0; pass < passes; ++pass) {
       for (int64_t y = 0; y < image.height; ++y) png_read_row(png_, image_row(image, y), nullptr);
     }
     png_read_end(png_, info_);

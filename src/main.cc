@@ -1,21 +1,54 @@
+// Runs a command, and prints its progress, its warnings and its result or error.
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <new>
 #include <set>
+#include <span>
 
 #include "base/error.h"
-#include "base/rank_failure.h"
 #include "base/ranks.h"
+#include "base/sizes.h"
 #include "cli/arguments.h"
-#include "cli/error_report.h"
-#include "cli/progress_line.h"
+#include "io/json.h"
+#include "report/summary.h"
 
 namespace tare {
 namespace {
+
+// Shows progress on standard error: one line that is rewritten on a terminal, and a line now and then in a log.
+class ProgressLine {
+ public:
+  void show(const ProgressUpdate& update) {
+    using namespace std::chrono_literals;
+    if (update.fraction >= 1) return clear();
+    if (Clock::now() - last_shown_ < (terminal_ ? 100ms : 5000ms)) return;
+    last_shown_ = Clock::now();
+    const std::string left =
+        update.seconds_left < 0 ? "" : fmt::format(", {} left", format_duration(update.seconds_left));
+    const std::string line =
+        fmt::format("{}: {:.0f}%{}", printable(update.task, 52), std::floor(100 * update.fraction), left);
+    std::fputs((terminal_ ? "\r" + line + "\x1b[K" : line + "\n").c_str(), stderr);
+    visible_ = terminal_;
+  }
+
+  void clear() {
+    if (visible_) std::fputs("\r\x1b[K", stderr);
+    visible_ = false;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool terminal_ = ::isatty(STDERR_FILENO) != 0;
+  bool visible_ = false;
+  Clock::time_point last_shown_ = Clock::now();
+};
 
 void print_result(const std::string& text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
@@ -62,6 +95,29 @@ int run(const Invocation& invocation, ProgressLine& line) {
   if (!streams) print_result(invocation.json ? report.json + "\n" : report.summary);
   if (streams && !invocation.quiet) std::fputs(report.summary.c_str(), stderr);
   return report.passed ? 0 : 1;
+}
+
+// Whether --json is among arguments that may not parse.
+bool asks_for_json(int count, char** arguments) {
+  for (const std::string_view word : std::span(arguments, count)) {
+    if (word == "--") break;
+    if (word == "--json") return true;
+  }
+  return false;
+}
+
+// Returns an error as --json prints it. Bytes that are not UTF-8 become U+FFFD.
+std::string error_json(const Problem& problem) {
+  // Any path fits, but a cause may quote a line of any length.
+  const auto text = [](const std::string& part) {
+    constexpr size_t kLongest = 8192;
+    return part.size() <= kLongest ? part : printable(part, kLongest);
+  };
+  const JsonObject error{{"file", text(problem.file)},
+                         {"place", text(problem.place)},
+                         {"cause", text(problem.cause)},
+                         {"remedy", text(problem.remedy)}};
+  return dump_json(Json(JsonObject{{"report_version", kReportVersion}, {"error", error}}), 2);
 }
 
 int exit_code(int count, char** arguments) {

@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file_stream.h"
 #include "base/sizes.h"
 
 namespace tare {
@@ -60,21 +59,6 @@ struct stat status_of(int descriptor, const Path& path) {
   return status;
 }
 
-// Reads on from the descriptor's position, and gives fewer bytes than `count` only at the end.
-std::string read_next(int descriptor, const Path& path, int64_t count) {
-  std::string bytes(count, '\0');
-  int64_t filled = 0;
-  while (filled < count) {
-    const ssize_t got = ::read(descriptor, bytes.data() + filled, count - filled);
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) fail("read", path, errno);
-    if (got == 0) break;
-    filled += got;
-  }
-  bytes.resize(filled);
-  return bytes;
-}
-
 int64_t nanoseconds(const timespec& time) { return (time.tv_sec * 1'000'000'000) + time.tv_nsec; }
 
 }  // namespace
@@ -97,6 +81,8 @@ File File::create(const Path& path) { return {path, O_RDWR | O_CREAT | O_TRUNC};
 File File::open_or_create(const Path& path) { return {path, O_RDWR | O_CREAT}; }
 
 File File::open_to_write(const Path& path) { return {path, O_WRONLY}; }
+
+File File::open_stream(const Path& path) { return {path, O_RDONLY}; }
 
 File File::temporary(const Path& folder) {
   std::string name = folder / "tare-spill-XXXXXX";
@@ -151,6 +137,33 @@ void File::write(int64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
+void File::read_pieces(int64_t step, const std::function<void(int64_t, std::span<const std::byte>)>& visit) const {
+  std::vector<std::byte> bytes;
+  for (int64_t offset = 0, total = size(); offset < total; offset += step) {
+    bytes.resize(std::min(step, total - offset));
+    read(offset, bytes);
+    visit(offset, bytes);
+  }
+}
+
+std::string File::read_next(int64_t count) const {
+  std::string bytes(count, '\0');
+  int64_t filled = 0;
+  while (filled < count) {
+    const ssize_t got = ::read(descriptor_, bytes.data() + filled, count - filled);
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail("read", path_, errno);
+    if (got == 0) break;
+    filled += got;
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+void File::copy_into(const File& copy) const {
+  read_pieces(kMiB, [&](int64_t offset, std::span<const std::byte> bytes) { copy.write(offset, bytes); });
+}
+
 void File::resize(int64_t size) const {
   if (::ftruncate(descriptor_, size) != 0) fail("resize", path_, errno);
 }
@@ -178,17 +191,9 @@ bool File::try_lock() const {
 
 void File::lock_shared() const { ::flock(descriptor_, LOCK_SH); }
 
-FileStream::FileStream(Path path) : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) fail("open", path_, errno);
-}
-
-FileStream::~FileStream() { ::close(descriptor_); }
-
-std::string FileStream::read(int64_t count) { return read_next(descriptor_, path_, count); }
-
 std::string read_file(const Path& path, int64_t max_bytes) {
   if (is_folder(path)) fail("read", path, EISDIR);
-  const File file(path, O_RDONLY);
+  const File file = File::open_stream(path);
   const auto require_within_limit = [&](int64_t size) {
     if (size <= max_bytes) return;
     throw Error({.file = path,
@@ -200,7 +205,7 @@ std::string read_file(const Path& path, int64_t max_bytes) {
   contents.reserve(file.size());
   constexpr int64_t kChunk = 64 * kKiB;
   while (true) {
-    const std::string chunk = read_next(file.descriptor_, path, kChunk);
+    const std::string chunk = file.read_next(kChunk);
     require_within_limit(std::ssize(contents) + std::ssize(chunk));
     contents += chunk;
     if (std::ssize(chunk) < kChunk) return contents;
@@ -236,13 +241,7 @@ void replace_file(const Path& path, std::string_view contents) {
 void copy_contents(const Path& from, const Path& to) {
   const File source = File::open(from);
   const File copy = File::create(to);
-  const int64_t size = source.size();
-  std::vector<std::byte> buffer(std::min(size, kMiB));
-  for (int64_t offset = 0; offset < size; offset += kMiB) {
-    const auto part = std::span(buffer).first(std::min(kMiB, size - offset));
-    source.read(offset, part);
-    copy.write(offset, part);
-  }
+  source.copy_into(copy);
   copy.sync();
 }
 

@@ -24,6 +24,7 @@ class File {
   // Opens an existing file write-only. If it could read, an NFS client would fetch whole pages, and write them back
   // over the bytes that other machines wrote.
   static File open_to_write(const Path& path);
+  static File open_stream(const Path& path);  // It may be a pipe, which only read_next() can read.
   static File temporary(const Path& folder);  // The file has no name, so nothing is left behind.
 
   File(File&& other) noexcept;
@@ -43,6 +44,11 @@ class File {
   void write(int64_t offset, std::span<const std::byte> bytes) const;
   void write(int64_t offset, std::string_view text) const { write(offset, std::as_bytes(std::span(text))); }
 
+  // Visits the whole file in order, `step` bytes at a time.
+  void read_pieces(int64_t step, const std::function<void(int64_t offset, std::span<const std::byte>)>& visit) const;
+  std::string read_next(int64_t count) const;  // It reads on from the last call, and gives fewer bytes only at the end.
+  void copy_into(const File& copy) const;
+
   void resize(int64_t size) const;
   void sync() const;
   // Starts writing these bytes back now, so that a later sync has less to wait for.
@@ -56,7 +62,6 @@ class File {
   void lock_shared() const;
 
  private:
-  friend std::string read_file(const Path& path, int64_t max_bytes);
   friend void sync_folder(const Path& folder);
   File(Path path, int flags);
 

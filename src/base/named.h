@@ -3,7 +3,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/strings.h"
 
@@ -21,10 +20,7 @@ const typename Table::value_type* find_named(const Table& table, std::string_vie
 
 template <class Table>
 std::string names_of(const Table& table) {
-  std::vector<std::string> names;
-  names.reserve(table.size());
-  for (const auto& row : table) names.emplace_back(row.name);
-  return comma_list(names);
+  return comma_list(mapped<std::string>(table, [](const auto& row) { return row.name; }));
 }
 
 }  // namespace tare

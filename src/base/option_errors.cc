@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <vector>
-
 #include "base/error.h"
 #include "base/nearest.h"
 #include "base/strings.h"
@@ -22,8 +20,7 @@ void require_within(std::string_view option, int64_t value, int64_t least, int64
 
 void refuse_choice(std::string_view option, std::string_view value, const std::string& choices,
                    std::string_view meant) {
-  std::vector<std::string> names;
-  for (const std::string_view name : split(choices, ',')) names.emplace_back(trim(name));
+  const auto names = mapped<std::string>(split(choices, ','), trim);
   const std::string nearest = value.empty() ? "" : suggest(meant.empty() ? value : meant, names, "");
   refuse_option(option, value.empty() ? "it is required" : fmt::format("\"{}\" is not one that tare has", value),
                 nearest.empty() ? "choose one of " + choices : fmt::format("{} Or choose one of {}", nearest, choices));

@@ -16,8 +16,8 @@
 #include <utility>
 
 #include "base/environment.h"
+#include "base/lists.h"
 #include "base/message.h"
-#include "base/rank_failure.h"
 
 namespace tare {
 namespace {
@@ -65,15 +65,8 @@ const Mpi& mpi() {
   return kMpi;
 }
 
-Ranks& joined() {
-  static Ranks ranks;
-  return ranks;
-}
-
-bool& is_running() {
-  static bool running = false;
-  return running;
-}
+constinit Ranks joined_ranks;
+constinit bool mpi_is_running = false;
 
 int64_t number_in(const char* variable) { return std::strtoll(environment_variable({variable}).c_str(), nullptr, 10); }
 
@@ -172,7 +165,7 @@ std::vector<double> Ranks::concatenate(const std::vector<double>& own) const {
   for (std::string& bytes : gather(message.bytes())) {
     std::vector<double> part;
     Message(std::move(bytes)).take(part);
-    all.insert(all.end(), part.begin(), part.end());
+    append(all, part);
   }
   return all;
 }
@@ -198,7 +191,7 @@ void Ranks::sum(std::span<float> values, int64_t receiver) const {
   }
 }
 
-const Ranks& world() { return joined(); }
+const Ranks& world() { return joined_ranks; }
 
 void join_ranks() {
   const int64_t started = launched_ranks();
@@ -213,30 +206,29 @@ void join_ranks() {
     throw Error({.cause = fmt::format("{} tasks were started, but Open MPI finds {}", started, count),
                  .remedy = "give srun --mpi=pmix, or use mpirun; to run alone, unset SLURM_STEP_NUM_TASKS"});
   }
-  Ranks& ranks = joined();
-  is_running() = true;
-  ranks.index_ = index;
-  ranks.count_ = count;
+  mpi_is_running = true;
+  joined_ranks.index_ = index;
+  joined_ranks.count_ = count;
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
-  ranks.on_this_machine_ = std::ranges::count(ranks.gather(host.data()), host.data());
+  joined_ranks.on_this_machine_ = std::ranges::count(joined_ranks.gather(host.data()), host.data());
 }
 
 void leave_ranks() {
-  if (std::exchange(is_running(), false)) mpi().finalize();
+  if (std::exchange(mpi_is_running, false)) mpi().finalize();
 }
 
 bool claim_failure_report() {
   if (launched_ranks() <= 1) return true;
   const char* own_rank = number_in("OMPI_COMM_WORLD_SIZE") > 0 ? "OMPI_COMM_WORLD_RANK" : "SLURM_PROCID";
-  if (is_running() ? is_first_to_fail(world()) : number_in(own_rank) == 0) return true;
+  if (mpi_is_running ? is_first_to_fail(world()) : number_in(own_rank) == 0) return true;
   // The launcher ends every rank as soon as one exits with an error.
   std::this_thread::sleep_for(std::chrono::seconds(5));
   return false;
 }
 
 void abort_ranks(int exit_code) {
-  if (!is_running()) return;
+  if (!mpi_is_running) return;
   // Open MPI 5 can put a stray NUL into output that it is still forwarding when the abort reaches it.
   std::this_thread::sleep_for(std::chrono::milliseconds(300));
   mpi().abort(mpi().all, exit_code);

@@ -55,6 +55,10 @@ const Ranks& world();
 // Makes world() the processes that mpirun or srun started, if there are several. Only then is Open MPI loaded.
 void join_ranks();
 void leave_ranks();
+// Returns true on the one rank that is to report a failure, which must then call abort_ranks(). The others wait here to
+// be ended by that. Before the ranks have joined, it is true on rank 0. It is not collective, since any number of ranks
+// may have failed while the others wait in a collective call.
+bool claim_failure_report();
 // Ends every other rank too, which would otherwise wait for this one.
 void abort_ranks(int exit_code);
 

@@ -64,7 +64,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 bool add_once(std::vector<std::string>& items, const std::string& item) {
-  if (std::ranges::count(items, item) > 0) return false;
+  if (contains(items, item)) return false;
   items.push_back(item);
   return true;
 }
@@ -92,12 +92,9 @@ std::vector<std::string> compact_names(const std::vector<std::string>& names) {
     if (added) stems.push_back(entry->first);
     if (!number.empty()) entry->second.insert(std::stoll(std::string(number)));
   }
-  std::vector<std::string> compact;
-  compact.reserve(stems.size());
-  for (const Stem& stem : stems) {
-    compact.push_back(fmt::format("{}{}{}", stem.first, as_ranges(numbers[stem]), stem.second));
-  }
-  return compact;
+  return mapped(stems, [&](const Stem& stem) {
+    return fmt::format("{}{}{}", stem.first, as_ranges(numbers[stem]), stem.second);
+  });
 }
 
 }  // namespace tare

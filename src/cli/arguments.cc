@@ -4,7 +4,6 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <utility>
 
 #include "base/error.h"
 #include "jobs/options/table.h"

@@ -2,14 +2,17 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <openssl/evp.h>
 
+#include <array>
 #include <chrono>
+#include <memory>
+#include <random>
 #include <thread>
 
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
-#include "hub/partial_blob.h"
 #include "io/field.h"
 #include "io/model_files.h"
 
@@ -44,6 +47,99 @@ std::string listing_text(const HubListing& listing) {
   }
   return dump_json(Json(JsonObject{{"format_version", kListingVersion}, {"files", std::move(files)}}), 1);
 }
+
+// tare's partial files have these as the first four of their eight hex digits. huggingface_hub's are left alone, since
+// they may be in use, and Xet does not fill them in order.
+constexpr std::string_view kOwnDigits = "7a4e";
+constexpr std::string_view kExtension = ".incomplete";
+
+Path new_partial_name(Path blob) {
+  return blob += fmt::format(".{}{:04x}{}", kOwnDigits, std::random_device()() & 0xFFFF, kExtension);
+}
+
+std::vector<Path> leftovers_of(const Path& blob) {
+  const std::string hash = blob.filename();
+  std::vector<Path> entries = is_folder(blob.parent_path()) ? list_folder(blob.parent_path()) : std::vector<Path>();
+  std::erase_if(entries, [&](const Path& entry) {
+    const std::string name = entry.filename();
+    return entry.extension() != kExtension ||
+           (entry.stem() != hash && !name.starts_with(fmt::format("{}.{}", hash, kOwnDigits)));
+  });
+  return entries;
+}
+
+std::optional<File> longest_of(const std::vector<Path>& leftovers, int64_t size) {
+  std::optional<File> longest;
+  for (const Path& path : leftovers) {
+    try {
+      File file = File::open(path);
+      if (file.size() <= size && (!longest || file.size() > longest->size())) longest = std::move(file);
+    } catch (const Error&) {
+      // Another process may rename it at any moment.
+    }
+  }
+  return longest;
+}
+
+// The hub names a large file by its SHA-256, and a small one as Git does.
+bool has_hash(const File& file, const std::string& hash, const std::function<void()>& on_tick) {
+  const bool is_git = hash.size() == 40;
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  expect(context != nullptr && EVP_DigestInit_ex(context.get(), is_git ? EVP_sha1() : EVP_sha256(), nullptr) == 1);
+  const std::string header = fmt::format("blob {}", file.size());
+  if (is_git) EVP_DigestUpdate(context.get(), header.c_str(), header.size() + 1);
+  file.read_pieces(kMiB, [&](int64_t /*offset*/, std::span<const std::byte> bytes) {
+    EVP_DigestUpdate(context.get(), bytes.data(), bytes.size());
+    on_tick();
+  });
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned int length = 0;
+  EVP_DigestFinal_ex(context.get(), digest.data(), &length);
+  return fmt::format("{:02x}", fmt::join(std::span(digest).first(length), "")) == hash;
+}
+
+// A download on its way into the hub's cache. Like huggingface_hub's, it is in a file of this process's own,
+// HASH.XXXXXXXX.incomplete, because some cluster file systems grant a lock to everyone who asks.
+class PartialBlob {
+ public:
+  // It starts with what an earlier run left, which is copied, not renamed, so that no two processes ever write to one
+  // file. `blob` is named after the hash of its `size` bytes.
+  PartialBlob(Path blob, int64_t size) : blob_(std::move(blob)), file_(File::create(new_partial_name(blob_))) {
+    std::vector<Path> leftovers = leftovers_of(blob_);
+    std::erase(leftovers, file_.path());
+    if (const std::optional<File> longest = longest_of(leftovers, size)) longest->copy_into(file_);
+    for (const Path& leftover : leftovers) try_remove(leftover);
+  }
+  PartialBlob(const PartialBlob&) = delete;
+  PartialBlob& operator=(const PartialBlob&) = delete;
+  // Unless it is empty, the partial file stays on disk for a later run.
+  ~PartialBlob() {
+    std::error_code ignored;
+    if (std::filesystem::file_size(file_.path(), ignored) == 0) try_remove(file_.path());
+  }
+
+  const File& file() const { return file_; }
+
+  // Moves it into place if it has the right hash, and otherwise empties it. `on_tick` is called now and then.
+  bool commit(const std::function<void()>& on_tick) {
+    if (!has_hash(file_, blob_.filename(), on_tick)) {
+      file_.resize(0);
+      return false;
+    }
+    if (!path_exists(file_.path())) {  // `hf cache prune`, or a process that the lock let through, has removed it.
+      File named = File::create(new_partial_name(blob_));
+      file_.copy_into(named);
+      file_ = std::move(named);
+    }
+    file_.sync();
+    rename_path(file_.path(), blob_);
+    return true;
+  }
+
+ private:
+  Path blob_;
+  File file_;
+};
 
 void download_blob(const Path& blob, const HubFile& file, const std::function<void(const File&)>& complete,
                    const std::function<void()>& on_tick) {
@@ -109,7 +205,8 @@ bool HubCache::has(const std::string& commit, const HubFile& file) const {
 
 int64_t HubCache::bytes_held(const HubFile& file) const {
   if (size_or_none(blob(file)) == file.size) return file.size;
-  return PartialBlob::bytes_left(blob(file), file.size);
+  const std::optional<File> longest = longest_of(leftovers_of(blob(file)), file.size);
+  return longest ? longest->size() : 0;
 }
 
 File HubCache::lock(const HubFile& file, const std::function<void()>& on_wait) const {

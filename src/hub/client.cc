@@ -7,27 +7,64 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "hub/api_responses.h"
+#include "io/field.h"
 #include "io/model_files.h"
 
 namespace tare {
 namespace {
 
-constexpr int kQueryRetries = 4;
-constexpr int kDownloadRetries = 6;
 constexpr Seconds kBriefTimeout{3};
 constexpr int64_t kMaxAnswerBytes = 32 * kMiB;
 constexpr size_t kMaxPages = 1000;
 
+[[noreturn]] void fail_answer(const std::string& repository, const std::string& cause) {
+  throw Error({.fault = Fault::kMachine,
+               .file = repository,
+               .cause = fmt::format("the hub's answer makes no sense: {}", cause),
+               .remedy = "check HF_ENDPOINT, and that no proxy or sign-in page answers in the hub's place"});
+}
+
+template <class Read>
+auto read_answer(const std::string& repository, const std::string& answer, const Read& read) {
+  try {
+    return read(Field(parse_json(answer, JsonSyntax::kStrict, ""), ""));
+  } catch (const Error& error) {
+    const Problem& problem = error.problem();
+    fail_answer(repository, problem.place + (problem.place.empty() ? "" : ": ") + problem.cause);
+  }
+}
+
 }  // namespace
+
+std::string read_commit(const std::string& repository, const std::string& answer) {
+  return read_answer(repository, answer, [](const Field& model) {
+    if (!is_hash(model["sha"].string())) model["sha"].fail_type("a commit's hash");
+    return model["sha"].string();
+  });
+}
+
+void add_listed_files(const std::string& repository, const std::string& answer, HubListing& listing) {
+  read_answer(repository, answer, [&](const Field& page) {
+    for (const Field& entry : page.items()) {
+      if (entry["type"].string() != "file") continue;
+      const Field contents = entry["lfs"].or_else(entry);
+      const HubFile file{
+          .name = entry["path"].string(), .hash = contents["oid"].string(), .size = contents["size"].integer()};
+      if (file.size < 0) contents["size"].fail_type("a number of bytes");
+      listing[file.name] = file;
+    }
+  });
+}
 
 HubClient::HubClient(HubSettings settings, std::string repository)
     : settings_(std::move(settings)), repository_(std::move(repository)), http_(settings_.http) {}
 
-std::string HubClient::commit_of(const std::string& revision) { return ask_commit(revision, query_policy()); }
-
-std::string HubClient::commit_of_at_once(const std::string& revision) {
-  return ask_commit(revision, {.silence = settings_.query_timeout, .whole = kBriefTimeout});
+std::string HubClient::commit_of(const std::string& revision, bool at_once) {
+  if (is_hash(revision)) return revision;
+  const std::string url =
+      fmt::format("{}/api/{}/revision/{}", settings_.endpoint, with_repository_kind(repository_), url_escape(revision));
+  const RetryPolicy brief{.silence = settings_.query_timeout, .whole = kBriefTimeout};
+  return read_commit(repository_, query(url, revision, at_once ? brief : query_policy_).body);
 }
 
 HubListing HubClient::list(const std::string& commit) {
@@ -39,7 +76,7 @@ HubListing HubClient::list(const std::string& commit) {
     if (!pages.insert(url).second || pages.size() > kMaxPages) {
       fail_answer(repository_, fmt::format("its list of files runs in a circle, or past {} pages", kMaxPages));
     }
-    const HttpReply reply = query(url, commit, query_policy());
+    const HttpReply reply = query(url, commit, query_policy_);
     add_listed_files(repository_, reply.body, listing);
     url = next_page(url, reply.header("link"));
   }
@@ -48,13 +85,13 @@ HubListing HubClient::list(const std::string& commit) {
 
 void HubClient::download(const std::string& commit, const HubFile& file, const File& partial,
                          const std::function<void(int64_t)>& on_growth) {
-  if (const auto refusal = http_.download(url_of(commit, file), download_policy(), partial, file.size, on_growth)) {
+  if (const auto refusal = http_.download(url_of(commit, file), download_policy_, partial, file.size, on_growth)) {
     refuse(*refusal, commit, file.name);
   }
 }
 
 std::string HubClient::read(const std::string& commit, const HubFile& file, int64_t first, int64_t count) {
-  HttpReply reply = http_.get_range(url_of(commit, file), download_policy(), first, count, file.size);
+  HttpReply reply = http_.get_range(url_of(commit, file), download_policy_, first, count, file.size);
   if (reply.status != 206) refuse(reply, commit, file.name);
   return std::move(reply.body);
 }
@@ -63,23 +100,10 @@ std::string HubClient::url_of(const std::string& commit, const HubFile& file) co
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, url_escape_path(file.name));
 }
 
-std::string HubClient::ask_commit(const std::string& revision, const RetryPolicy& policy) {
-  if (is_hash(revision)) return revision;
-  const std::string url =
-      fmt::format("{}/api/{}/revision/{}", settings_.endpoint, with_repository_kind(repository_), url_escape(revision));
-  return read_commit(repository_, query(url, revision, policy).body);
-}
-
 HttpReply HubClient::query(const std::string& url, const std::string& revision, const RetryPolicy& policy) {
   HttpReply reply = http_.get(url, policy, kMaxAnswerBytes);
   if (reply.status != 200) refuse(reply, revision, "");
   return reply;
-}
-
-RetryPolicy HubClient::query_policy() const { return {.silence = settings_.query_timeout, .retries = kQueryRetries}; }
-
-RetryPolicy HubClient::download_policy() const {
-  return {.silence = settings_.download_timeout, .retries = kDownloadRetries};
 }
 
 void HubClient::refuse(const HttpReply& reply, const std::string& revision, const std::string& file_name) const {

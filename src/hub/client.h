@@ -4,10 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
+#include "base/progress.h"
 #include "hub/cache.h"
 #include "hub/http.h"
 #include "hub/settings.h"
+#include "io/tensor_set.h"
 
 namespace tare {
 
@@ -16,9 +19,8 @@ class HubClient {
  public:
   HubClient(HubSettings settings, std::string repository);
 
-  std::string commit_of(const std::string& revision);
-  // This makes one brief attempt, for a caller that can do without the answer.
-  std::string commit_of_at_once(const std::string& revision);
+  // With `at_once` this makes one brief attempt, for a caller that can do without the answer.
+  std::string commit_of(const std::string& revision, bool at_once = false);
   HubListing list(const std::string& commit);
   // See HttpClient::download.
   void download(const std::string& commit, const HubFile& file, const File& partial,
@@ -28,15 +30,23 @@ class HubClient {
 
  private:
   std::string url_of(const std::string& commit, const HubFile& file) const;
-  std::string ask_commit(const std::string& revision, const RetryPolicy& policy);
   HttpReply query(const std::string& url, const std::string& revision, const RetryPolicy& policy);
-  RetryPolicy query_policy() const;
-  RetryPolicy download_policy() const;
   [[noreturn]] void refuse(const HttpReply& reply, const std::string& revision, const std::string& file_name) const;
 
   HubSettings settings_;
   std::string repository_;
   HttpClient http_;
+  RetryPolicy query_policy_{.silence = settings_.query_timeout, .retries = 4};
+  RetryPolicy download_policy_{.silence = settings_.download_timeout, .retries = 6};
 };
+
+// These parse the API's answers. The second adds one page of a commit's file tree to the listing.
+std::string read_commit(const std::string& repository, const std::string& answer);
+void add_listed_files(const std::string& repository, const std::string& answer, HubListing& listing);
+
+// Adds the tensors of a commit's safetensors files, in order and without readers. Only the headers are fetched, several
+// at once. A tensor's file is REPOSITORY/NAME.
+void add_hub_headers(const HubSettings& settings, const std::string& repository, const std::string& commit,
+                     const std::vector<HubFile>& files, const ProgressSink& sink, TensorSet& tensors);
 
 }  // namespace tare

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -76,9 +75,9 @@ std::vector<HubFile> select_first_files(const std::string& repository, const Hub
 std::vector<HubFile> select_other_files(const std::string& repository, const HubListing& listing, const Path& snapshot,
                                         const std::function<void(const HubFile&)>& fetch) {
   const std::vector<HubFile> weights = select_weights(repository, listing, snapshot);
-  std::vector<HubFile> files;
-  for (const std::string& name : side_files_of(listing, snapshot, fetch)) files.push_back(listing.at(name));
-  files.insert(files.end(), weights.begin(), weights.end());
+  auto files =
+      mapped(side_files_of(listing, snapshot, fetch), [&](const std::string& name) { return listing.at(name); });
+  append(files, weights);
   return files;
 }
 

@@ -12,7 +12,6 @@
 #include <exception>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "base/sizes.h"
@@ -362,9 +361,7 @@ std::string url_origin(const std::string& url) {
 std::string url_escape(std::string_view text) { return std::string(cpr::util::urlEncode(text)); }
 
 std::string url_escape_path(std::string_view path) {
-  std::vector<std::string> parts;
-  for (const std::string_view part : split(path, '/')) parts.push_back(url_escape(part));
-  return fmt::format("{}", fmt::join(parts, "/"));
+  return fmt::format("{}", fmt::join(mapped(split(path, '/'), url_escape), "/"));
 }
 
 std::string next_page(const std::string& url, std::string_view link_header) {

@@ -11,12 +11,10 @@
 
 #include "base/disk_space.h"
 #include "base/error.h"
-#include "base/sizes.h"
 #include "base/strings.h"
 #include "hub/cache.h"
 #include "hub/client.h"
 #include "hub/file_selection.h"
-#include "hub/remote_headers.h"
 #include "io/file_kinds.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
@@ -72,37 +70,38 @@ void require_repository(const ModelRequest& request) {
 }
 
 // The cache's answer for a revision, without the network.
-class CachedSnapshot {
- public:
+struct CachedSnapshot {
   CachedSnapshot(const HubCache& cache, const std::string& revision) {
     const std::optional<std::string> commit = cache.commit_of(revision);
     if (!commit || !is_folder(cache.snapshot(*commit))) return;
     try {
       const std::vector<std::string> missing = missing_essentials(cache, *commit);
-      if (missing.empty()) folder_ = cache.snapshot(*commit);
-      flaw_ = fmt::format("the cached copy lacks {}", printable(comma_list(missing), 200));
+      if (missing.empty()) folder = cache.snapshot(*commit);
+      flaw = fmt::format("the cached copy lacks {}", printable(comma_list(missing), 200));
     } catch (const Error& error) {
-      flaw_ = fmt::format("the cached copy is damaged ({}: {})", error.problem().file, error.problem().cause);
+      flaw = fmt::format("the cached copy is damaged ({}: {})", error.problem().file, error.problem().cause);
     }
   }
 
-  bool is_complete() const { return !folder_.empty(); }
-  const Path& folder() const { return folder_; }
-  const std::string& flaw() const { return flaw_; }  // This says why it is not complete.
+  bool is_complete() const { return !folder.empty(); }
 
- private:
-  Path folder_;
-  std::string flaw_ = "it is not in the cache";
+  Path folder;
+  std::string flaw = "it is not in the cache";  // This says why it is not complete.
 };
 
-// Brings one commit's files into the cache.
-class Download {
- public:
-  Download(HubClient& client, const HubCache& cache, std::string repository, std::string commit)
-      : client_(client), cache_(cache), repository_(std::move(repository)), commit_(std::move(commit)) {}
+// One repository, on the hub and in the cache.
+struct HubRepository {
+  HubRepository(const HubSettings& settings, const std::string& repository)
+      : name(repository), cache(settings.cache, repository), client(settings, repository) {}
 
-  void fetch(std::vector<HubFile> files, const ProgressSink& sink) {
-    std::erase_if(files, [&](const HubFile& file) { return cache_.has(commit_, file); });
+  HubListing list(const std::string& commit) {
+    const std::optional<HubListing> known = cache.listing(commit);
+    return known ? *known : client.list(commit);
+  }
+
+  // Brings a commit's files into the cache.
+  void fetch(const std::string& commit, std::vector<HubFile> files, const ProgressSink& sink = {}) {
+    std::erase_if(files, [&](const HubFile& file) { return cache.has(commit, file); });
     if (files.empty()) return;
     double total = 0;  // Sizes from a server could overflow an integer.
     double held = 0;
@@ -110,10 +109,12 @@ class Download {
     for (const HubFile& file : files) {
       if (!blobs.insert(file.hash).second) continue;
       total += static_cast<double>(file.size);
-      held += static_cast<double>(cache_.bytes_held(file));
+      held += static_cast<double>(cache.bytes_held(file));
     }
-    require_space(total - held);
-    Progress progress(sink, fmt::format("downloading {}", repository_), total, held);
+    make_folders(cache.folder() / "blobs");
+    require_disk_space(cache.folder() / "blobs", static_cast<int64_t>(std::min(total - held, 9e18)), "the download",
+                       "free some space, or set HF_HUB_CACHE to a folder on another disk");
+    Progress progress(sink, fmt::format("downloading {}", name), total, held);
     int64_t unreported = 0;
     Clock::time_point last_report = Clock::now();
     const auto advance = [&](int64_t bytes) {
@@ -123,25 +124,16 @@ class Download {
       progress.advance(static_cast<double>(std::exchange(unreported, 0)));
     };
     for (const HubFile& file : files) {
-      cache_.add(
-          commit_, file, [&](const File& partial) { client_.download(commit_, file, partial, advance); },
+      cache.add(
+          commit, file, [&](const File& partial) { client.download(commit, file, partial, advance); },
           [&] { advance(0); });
     }
     progress.finish();
   }
 
- private:
-  void require_space(double bytes) const {
-    const Path blobs = cache_.folder() / "blobs";
-    make_folders(blobs);
-    require_disk_space(blobs, static_cast<int64_t>(std::min(bytes, 9e18)), "the download",
-                       "free some space, or set HF_HUB_CACHE to a folder on another disk");
-  }
-
-  HubClient& client_;
-  const HubCache& cache_;
-  std::string repository_;
-  std::string commit_;
+  std::string name;
+  HubCache cache;
+  HubClient client;
 };
 
 std::string revision_of(const ModelRequest& request) { return request.revision.empty() ? "main" : request.revision; }
@@ -152,7 +144,7 @@ void warn_of_cached_copy(const ModelRequest& request, const CachedSnapshot& cach
   request.warnings->push_back(
       fmt::format("the hub {} {}, so the cached copy (commit {}) is used, which may be out of date: {}",
                   problem.fault == Fault::kInput ? "refused" : "gave no answer for", request.name,
-                  cached.folder().filename().native().substr(0, 12), without_local_paths(problem.cause)));
+                  cached.folder.filename().native().substr(0, 12), without_local_paths(problem.cause)));
 }
 
 // Returns nothing if the hub does not answer, or may not be asked, and the cached snapshot is used instead.
@@ -161,29 +153,26 @@ std::optional<std::string> current_commit(HubClient& client, const ModelRequest&
   if (settings.offline && cached.is_complete()) return std::nullopt;
   if (settings.offline) {
     throw Error({.file = request.name,
-                 .cause = fmt::format("there is no such folder, HF_HUB_OFFLINE is set, and {}", cached.flaw()),
+                 .cause = fmt::format("there is no such folder, HF_HUB_OFFLINE is set, and {}", cached.flaw),
                  .remedy = fmt::format("check the name and the cache ({}), or unset HF_HUB_OFFLINE to download it",
                                        settings.cache.string())});
   }
-  const std::string revision = revision_of(request);
   try {
-    return cached.is_complete() ? client.commit_of_at_once(revision) : client.commit_of(revision);
+    return client.commit_of(revision_of(request), /*at_once=*/cached.is_complete());
   } catch (const Error& error) {
     if (cached.is_complete()) {
       warn_of_cached_copy(request, cached, error.problem());
       return std::nullopt;
     }
     Problem problem = error.problem();
-    if (problem.fault == Fault::kMachine) problem.cause += "; there is no such folder, and " + cached.flaw();
+    if (problem.fault == Fault::kMachine) problem.cause += "; there is no such folder, and " + cached.flaw;
     throw Error(problem);
   }
 }
 
 Field config_in(const Path& snapshot) { return Field::read(file_in_model(snapshot, "config.json")); }
 
-ModelOutline outline_of(const CachedSnapshot& cached) {
-  return {config_in(cached.folder()), read_shards(cached.folder())};
-}
+ModelOutline outline_of(const CachedSnapshot& cached) { return {config_in(cached.folder), read_shards(cached.folder)}; }
 
 }  // namespace
 
@@ -201,70 +190,61 @@ Path locate_model(const ModelRequest& request) {
 
 Path fetch_model(const ModelRequest& request, const HubSettings& settings) {
   require_repository(request);
-  const std::string& repository = request.name;
-  const std::string revision = revision_of(request);
-  const HubCache cache(settings.cache, repository);
-  const CachedSnapshot cached(cache, revision);
-  HubClient client(settings, repository);
-  const std::optional<std::string> commit = current_commit(client, request, settings, cached);
-  if (!commit) return cached.folder();
+  HubRepository hub(settings, request.name);
+  const CachedSnapshot cached(hub.cache, revision_of(request));
+  const std::optional<std::string> commit = current_commit(hub.client, request, settings, cached);
+  if (!commit) return cached.folder;
 
-  const std::optional<HubListing> known = cache.listing(*commit);
-  const HubListing listing = known ? *known : client.list(*commit);
-  Download download(client, cache, repository, *commit);
-  download.fetch(select_first_files(repository, listing), {});
-  const auto fetch_one = [&](const HubFile& file) { download.fetch({file}, {}); };
-  download.fetch(select_other_files(repository, listing, cache.snapshot(*commit), fetch_one), request.progress);
+  const HubListing listing = hub.list(*commit);
+  hub.fetch(*commit, select_first_files(hub.name, listing));
+  const auto fetch_one = [&](const HubFile& file) { hub.fetch(*commit, {file}); };
+  hub.fetch(*commit, select_other_files(hub.name, listing, hub.cache.snapshot(*commit), fetch_one), request.progress);
   // This comes last, so that the revision names the old snapshot until the new one is whole.
-  cache.remember(revision, *commit, listing);
-  return cache.snapshot(*commit);
+  hub.cache.remember(revision_of(request), *commit, listing);
+  return hub.cache.snapshot(*commit);
 }
 
 Path fetch_data_file(const std::string& name, const std::string& file, const ProgressSink& progress) {
   const HubSettings settings = HubSettings::from_environment();
-  const HubCache cache(settings.cache, name);
-  if (const auto commit = cache.commit_of("main"); commit && is_file(cache.snapshot(*commit) / file)) {
-    return cache.snapshot(*commit) / file;
+  HubRepository hub(settings, name);
+  if (const auto commit = hub.cache.commit_of("main"); commit && is_file(hub.cache.snapshot(*commit) / file)) {
+    return hub.cache.snapshot(*commit) / file;
   }
   if (settings.offline)
     throw Error({.file = name,
                  .cause = "it is not in the cache, and HF_HUB_OFFLINE is set",
                  .remedy = "unset HF_HUB_OFFLINE to download it"});
-  HubClient client(settings, name);
-  const std::string commit = client.commit_of("main");
-  const HubListing listing = client.list(commit);
+  const std::string commit = hub.client.commit_of("main");
+  const HubListing listing = hub.client.list(commit);
   if (!listing.contains(file)) {
     throw Error({.fault = Fault::kMachine, .file = name, .cause = "it has no " + file, .remedy = "check HF_ENDPOINT"});
   }
-  Download(client, cache, name, commit).fetch({listing.at(file)}, progress);
-  cache.remember("main", commit, listing);
-  return cache.snapshot(commit) / file;
+  hub.fetch(commit, {listing.at(file)}, progress);
+  hub.cache.remember("main", commit, listing);
+  return hub.cache.snapshot(commit) / file;
 }
 
 ModelOutline fetch_outline(const ModelRequest& request) {
   require_repository(request);
   const HubSettings settings = HubSettings::from_environment();
-  const std::string& repository = request.name;
-  const HubCache cache(settings.cache, repository);
-  const CachedSnapshot cached(cache, revision_of(request));
-  HubClient client(settings, repository);
-  const std::optional<std::string> commit = current_commit(client, request, settings, cached);
+  HubRepository hub(settings, request.name);
+  const CachedSnapshot cached(hub.cache, revision_of(request));
+  const std::optional<std::string> commit = current_commit(hub.client, request, settings, cached);
   if (!commit) return outline_of(cached);
-  if (const CachedSnapshot current(cache, *commit); current.is_complete()) return outline_of(current);
+  if (const CachedSnapshot current(hub.cache, *commit); current.is_complete()) return outline_of(current);
 
-  const std::optional<HubListing> known = cache.listing(*commit);
-  const HubListing listing = known ? *known : client.list(*commit);
-  const Path snapshot = cache.snapshot(*commit);
-  Download(client, cache, repository, *commit).fetch(select_planning_files(repository, listing), {});
+  const HubListing listing = hub.list(*commit);
+  const Path snapshot = hub.cache.snapshot(*commit);
+  hub.fetch(*commit, select_planning_files(hub.name, listing));
   Field config = config_in(snapshot);
-  const std::vector<HubFile> weights = select_weights(repository, listing, snapshot);
+  const std::vector<HubFile> weights = select_weights(hub.name, listing, snapshot);
   if (weights.empty()) return {std::move(config), std::nullopt};
 
   TensorSet tensors(snapshot, /*has_data=*/false);
-  add_hub_headers(settings, repository, *commit, weights, request.progress, tensors);
+  add_hub_headers(settings, hub.name, *commit, weights, request.progress, tensors);
   if (listing.contains(kWeightsIndexFile)) {
     require_true_index(read_weight_map(snapshot / kWeightsIndexFile), tensors, listing.contains(kSingleWeightsFile),
-                       [&](const std::string& name) { return (Path(repository) / name).lexically_normal(); });
+                       [&](const std::string& name) { return (Path(hub.name) / name).lexically_normal(); });
   }
   return {std::move(config), std::move(tensors)};
 }

@@ -1,5 +1,4 @@
-#include "hub/remote_headers.h"
-
+// Reads safetensors headers from the hub with Range requests, so that a dry run downloads no weights.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "hub/client.h"
 #include "io/safetensors.h"
 
@@ -39,9 +39,7 @@ Header fetch_header(HubClient& client, const std::string& commit, const HubFile&
 void add_hub_headers(const HubSettings& settings, const std::string& repository, const std::string& commit,
                      const std::vector<HubFile>& files, const ProgressSink& sink, TensorSet& tensors) {
   std::vector<std::promise<Header>> promised(files.size());
-  std::vector<std::future<Header>> headers;
-  headers.reserve(files.size());
-  for (auto& promise : promised) headers.push_back(promise.get_future());
+  std::vector<std::future<Header>> headers = mapped(promised, [](auto& promise) { return promise.get_future(); });
 
   // Files are claimed in order, so all before one that fails are finished.
   std::atomic<size_t> next = 0;

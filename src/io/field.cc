@@ -31,6 +31,11 @@ Field Field::read(const Path& path, int64_t max_bytes) {
   return {parse_json(text, JsonSyntax::kLenient, path), path};
 }
 
+std::optional<Field> Field::try_read(const Path& path) try { return read(path); } catch (const Error& error) {
+  if (error.problem().fault != Fault::kInput) throw;
+  return std::nullopt;
+}
+
 Field::Field(Json root, std::string file, std::string place)
     : document_(std::make_shared<Document>(Document{std::move(root), std::move(file), std::move(place)})),
       value_(&document_->root) {}
@@ -57,9 +62,7 @@ Field Field::operator[](std::string_view key) const {
 Field Field::with_defaults(const Json& defaults) const {
   if (!json().is_object()) fail_type("an object");
   Json merged = json();
-  for (const auto& [key, value] : defaults.get_ref<const JsonObject&>()) {
-    merged.emplace(key, Json(value));
-  }
+  for (const auto& [key, value] : defaults.get_ref<const JsonObject&>()) merged.emplace(key, Json(value));
   Field field(std::move(merged), file(), document_->place);
   field.keys_ = keys_;
   return field;
@@ -94,8 +97,9 @@ double Field::number() const {
 }
 
 const std::string& Field::string() const {
-  if (!json().is_string() || bare_number(json())) fail_type("a string");
-  return json().get_ref<const std::string&>();
+  const auto* text = json().get_ptr<const std::string*>();
+  if (text == nullptr || (text->starts_with(kBareNumber) && bare_number(json()))) fail_type("a string");
+  return *text;
 }
 
 std::vector<Field> Field::items() const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,7 @@ class Field {
  public:
   // Reads lenient JSON, in any encoding that read_text takes.
   static Field read(const Path& path, int64_t max_bytes = 64 * kMiB);
+  static std::optional<Field> try_read(const Path& path);  // It returns nothing if the file is at fault.
   // `place` is put before the keys in errors, as in "line 7".
   Field(Json root, std::string file, std::string place = "");
 

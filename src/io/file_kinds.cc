@@ -66,10 +66,6 @@ constexpr auto kLegalEndings = std::to_array<std::string_view>(
 constexpr auto kSecretWords =
     std::to_array<std::string_view>({"key", "keys", "token", "secret", "private", "internal", "notes"});
 
-bool is_among(std::string_view word, std::span<const std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
-
 bool has_ends(std::string_view name, std::string_view start, std::string_view end) {
   return name.starts_with(start) && name.ends_with(end);
 }
@@ -81,10 +77,9 @@ std::string extension_of(std::string_view name) {
 
 // Splits a document's name into words, without an extension such as .md.
 std::vector<std::string> words_of(std::string_view name) {
-  std::string text(is_among(extension_of(name), kProseKinds) ? name.substr(0, name.rfind('.')) : name);
+  std::string text(contains(kProseKinds, extension_of(name)) ? name.substr(0, name.rfind('.')) : name);
   std::ranges::replace_if(text, [](char c) { return c == '_' || c == '-' || c == '.'; }, ' ');
-  const std::vector<std::string_view> words = split(text, ' ');
-  return {words.begin(), words.end()};
+  return mapped<std::string>(split(text, ' '));
 }
 
 // Matches Mistral's names, such as tokenizer.model.v3, tokenizer.model.v7m1 and tekken_240911.json.
@@ -101,18 +96,18 @@ bool is_in_capitals(std::string_view word) {
 }
 
 bool is_legal(std::string_view name) {
-  if (is_among(extension_of(name), kFileKinds) && !name.ends_with(".MODEL")) return false;
+  if (contains(kFileKinds, extension_of(name)) && !name.ends_with(".MODEL")) return false;
   const std::vector<std::string> words = words_of(name);
   std::string phrase;
   bool is_titled = false;
   for (const std::string& word : words) {
     const std::string lower = lower_case(word);
-    if (is_among(lower, kSecretWords)) return false;
+    if (contains(kSecretWords, lower)) return false;
     // Among other words, "license" needs a capital, which tells LICENSE-MODEL from license_plates.txt. Words such as
     // "notice" also begin letters and memos, so they count only in a name that is all capitals.
     const bool stands_out =
         lower.starts_with("licen") ? word[0] != lower[0] : std::ranges::all_of(words, is_in_capitals);
-    is_titled = is_titled || (is_among(lower, kLegalWords) && (words.size() == 1 || stands_out));
+    is_titled = is_titled || (contains(kLegalWords, lower) && (words.size() == 1 || stands_out));
     phrase += " " + lower;
   }
   return is_titled || std::ranges::any_of(kLegalEndings, [&](std::string_view end) {
@@ -126,11 +121,11 @@ bool is_settings_file(std::string_view name) {
   const bool is_transformer_module =
       has_ends(name, "sentence_", "_config.json") &&
       (name.find("bert") != std::string_view::npos || name.starts_with("sentence_xlnet"));
-  return is_among(name, kSettings) || is_transformer_module;
+  return contains(kSettings, name) || is_transformer_module;
 }
 
 bool is_loader_file(std::string_view name) {
-  return is_settings_file(name) || is_among(name, kTokenizerFiles) || is_versioned_tokenizer(name) ||
+  return is_settings_file(name) || contains(kTokenizerFiles, name) || is_versioned_tokenizer(name) ||
          (name.ends_with(".tiktoken") && !name.starts_with('.'));
 }
 
@@ -163,7 +158,15 @@ bool is_adapter_part(std::string_view name) {
 
 bool ends_like_a_file(std::string_view name) {
   const std::string extension = extension_of(name);
-  return is_among(extension, kFileKinds) || is_among(extension, kProseKinds);
+  return contains(kFileKinds, extension) || contains(kProseKinds, extension);
+}
+
+bool ends_with_any(std::string_view text, std::span<const std::string_view> endings) {
+  return std::ranges::any_of(endings, [&](std::string_view ending) { return text.ends_with(ending); });
+}
+
+bool has_any_part(std::string_view text, std::span<const std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
 }  // namespace tare

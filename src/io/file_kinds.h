@@ -1,6 +1,7 @@
 // What a file in a model's folder is, as far as its name tells. Each function takes a name without a folder.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 namespace tare {
@@ -27,5 +28,8 @@ bool is_adapter_part(std::string_view name);  // This matches a PEFT adapter's c
 
 // Whether a model's name has the extension of some file, so that it was meant as a path.
 bool ends_like_a_file(std::string_view name);
+
+bool ends_with_any(std::string_view text, std::span<const std::string_view> endings);
+bool has_any_part(std::string_view text, std::span<const std::string_view> parts);
 
 }  // namespace tare

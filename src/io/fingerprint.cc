@@ -57,13 +57,7 @@ void Fingerprint::add(std::span<const std::byte> bytes) {
 }
 
 void Fingerprint::add_file(const Path& path) {
-  const File file = File::open(path);
-  std::vector<std::byte> bytes;
-  for (int64_t at = 0, size = file.size(); at < size; at += std::ssize(bytes)) {
-    bytes.resize(std::min(4 * kMiB, size - at));
-    file.read(at, bytes);
-    add(bytes);
-  }
+  File::open(path).read_pieces(4 * kMiB, [&](int64_t /*offset*/, std::span<const std::byte> bytes) { add(bytes); });
 }
 
 void Fingerprint::add_contents(const Path& folder) { add_samples(*this, folder, model_files(folder)); }

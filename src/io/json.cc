@@ -11,10 +11,6 @@
 namespace tare {
 namespace {
 
-// nlohmann neither reads nor writes a bare Infinity or NaN, or a long integer, so each is held as a string with this
-// prefix.
-constexpr std::string_view kBareNumber = "tare bare number ";
-
 // Two bytes of text can make a value of 40, so a limit on the file's size alone would allow many gigabytes.
 constexpr int64_t kMaxValues = 10'000'000;
 
@@ -126,11 +122,12 @@ class Builder final : public nlohmann::json_sax<Json> {
     auto [keys, values] = close();
     JsonObject object;
     object.reserve(keys.size());
-    std::unordered_map<std::string_view, size_t> places;
+    std::unordered_map<std::string_view, size_t> places;  // A small object is searched instead, which is faster.
     for (size_t i = 0; i < keys.size(); ++i) {
-      const auto [place, is_new] = places.emplace(keys[i], object.size());
-      if (is_new) object.emplace_back(keys[i], nullptr);
-      object.data()[place->second].second = std::move(values[i]);
+      const size_t place = keys.size() > 16 ? places.emplace(keys[i], object.size()).first->second
+                                            : static_cast<size_t>(object.find(keys[i]) - object.begin());
+      if (place == object.size()) object.emplace_back(keys[i], nullptr);
+      object.data()[place].second = std::move(values[i]);
     }
     return add(std::move(object));
   }
@@ -201,8 +198,7 @@ class Builder final : public nlohmann::json_sax<Json> {
 }  // namespace
 
 Json parse_json(std::string_view text, JsonSyntax syntax, const std::string& file, int64_t first_line) {
-  const std::string strict = syntax == JsonSyntax::kLenient ? to_strict(text) : "";
-  if (syntax == JsonSyntax::kLenient) text = strict;
+  if (syntax == JsonSyntax::kLenient) return Builder(to_strict(text), file, first_line).parse();
   return Builder(text, file, first_line).parse();
 }
 

@@ -18,6 +18,10 @@ using JsonObject = Json::object_t;
 
 inline constexpr int kMaxJsonDepth = 100;
 
+// nlohmann neither reads nor writes a bare Infinity or NaN, or a long integer, so each is held as a string with this
+// prefix.
+inline constexpr std::string_view kBareNumber = "tare bare number ";
+
 enum class JsonSyntax : uint8_t {
   kStrict,
   kLenient,  // This also allows comments, trailing commas, and Python's Infinity and NaN.

@@ -5,7 +5,6 @@
 #include <cctype>
 #include <functional>
 
-#include "base/error.h"
 #include "base/strings.h"
 #include "io/field.h"
 #include "io/file_kinds.h"
@@ -30,11 +29,6 @@ constexpr auto kRunFolders = std::to_array<std::string_view>(
     {"checkpoints", "ckpt", "ckpts", "experiments", "models", "out", "output", "outputs", "results", "runs", "saves"});
 constexpr std::string_view kRemoved = "REMOVED";
 constexpr std::string_view kWordEnds = " \t\r\n\"'`=,;()[]<>";
-
-template <class Endings>
-bool ends_with_any(std::string_view key, const Endings& endings) {
-  return std::ranges::any_of(endings, [&](std::string_view ending) { return key.ends_with(ending); });
-}
 
 bool is_absolute(std::string_view text) {
   const bool has_drive = text.size() > 3 && std::isalpha(static_cast<unsigned char>(text[0])) != 0 && text[1] == ':' &&
@@ -63,7 +57,7 @@ bool is_local_name(std::string_view name) {
   if (name.empty()) return false;
   const std::vector<std::string_view> parts = split(name, '/');
   return !is_repository_name(name) || parts.back().starts_with("checkpoint-") ||
-         (parts.size() == 2 && std::ranges::count(kRunFolders, parts[0]) > 0);
+         (parts.size() == 2 && contains(kRunFolders, parts[0]));
 }
 
 // Returns the path's last component, or the repository's name if it is a snapshot in the hub's cache.
@@ -104,11 +98,6 @@ void erase_members(JsonObject& object, const Unwanted& unwanted) {
     if (!unwanted(member)) kept.emplace_back(member.first, std::move(member.second));
   }
   object.swap(kept);
-}
-
-std::optional<Field> read_settings(const Path& file) try { return Field::read(file); } catch (const Error& error) {
-  if (error.problem().fault != Fault::kInput) throw;
-  return std::nullopt;
 }
 
 }  // namespace
@@ -238,7 +227,7 @@ std::optional<std::string> PathScrubber::rewritten(const std::string& file) {
     return clean != text ? std::optional(std::move(clean)) : std::nullopt;
   }
   if (!is_settings_file(name) && name != kAdapterConfigFile) return std::nullopt;
-  const std::optional<Field> settings = read_settings(folder_ / file);
+  const std::optional<Field> settings = Field::try_read(folder_ / file);
   if (!settings) return std::nullopt;
   const std::string clean = dump_json(scrubbed(settings->json(), file), 2);
   return clean != dump_json(settings->json(), 2) ? std::optional(clean + "\n") : std::nullopt;

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "io/lines.h"
 #include "io/text_file.h"
 
 namespace tare {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/strings.h"
+#include "io/file_kinds.h"
 
 namespace tare {
 namespace {
@@ -74,15 +75,10 @@ void add_imports(std::span<const std::string_view> words, std::vector<std::strin
 }
 
 void add_paths(const Statement& statement, std::vector<std::string>& paths) {
-  const bool looks_up = std::ranges::any_of(statement.words, [](std::string_view word) {
-    const std::string name = lower_case(word);
-    return std::ranges::any_of(kLookups, [&](std::string_view part) { return name.find(part) != std::string::npos; });
-  });
+  const auto is_lookup = [](std::string_view word) { return has_any_part(lower_case(word), kLookups); };
+  const bool looks_up = std::ranges::any_of(statement.words, is_lookup);
   for (const std::string_view text : statement.strings) {
-    if (text.size() > kLongestModuleName) continue;
-    if (looks_up || std::ranges::any_of(kModelKinds, [&](std::string_view kind) { return text.ends_with(kind); })) {
-      paths.emplace_back(text);
-    }
+    if (text.size() <= kLongestModuleName && (looks_up || ends_with_any(text, kModelKinds))) paths.emplace_back(text);
   }
 }
 

@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
-#include <iterator>
 #include <map>
 #include <utility>
 
@@ -62,11 +60,13 @@ ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards, bool creates)
     : folder_(std::move(folder)), shards_(std::move(shards)) {
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
     std::vector<StoredTensor> placed;
-    for (const TensorInfo& tensor : shards_[shard].tensors) placed.push_back({tensor});
-    headers_.push_back(lay_out_header(placed));
-    for (const StoredTensor& tensor : placed) {
-      expect(slots_.emplace(tensor.info.name, Slot{shard, tensor.offset, tensor.info.bytes()}).second);
+    for (const TensorInfo& tensor : shards_[shard].tensors) {
+      expect(places_.emplace(tensor.name, slots_.size()).second);
+      slots_.push_back({shard, tensor.bytes()});
+      placed.push_back({tensor});
     }
+    headers_.push_back(lay_out_header(placed));
+    for (const StoredTensor& tensor : placed) slots_[places_.at(tensor.info.name)].offset = tensor.offset;
     const Path path = folder_ / shards_[shard].file;
     const int64_t size = std::ssize(headers_.back()) + shards_[shard].data_bytes();
     if (creates) File::create(path).resize(size);
@@ -82,34 +82,23 @@ ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards, bool creates)
 std::string ShardWriter::sync() {
   for (const size_t shard : std::exchange(unsynced_, {})) file(shard).sync();
   std::string marks;
-  for (const Shard& shard : shards_) {
-    for (const TensorInfo& tensor : shard.tensors)
-      marks += slots_.at(tensor.name).written == tensor.bytes() ? '1' : '0';
-  }
+  for (const Slot& slot : slots_) marks += slot.written == slot.bytes ? '1' : '0';
   return marks;
 }
 
 std::string ShardWriter::checksums() const {
   std::string digits;
-  for (const Shard& shard : shards_) {
-    for (const TensorInfo& tensor : shard.tensors) {
-      const Slot& slot = slots_.at(tensor.name);
-      fmt::format_to(std::back_inserter(digits), "{:08x}", slot.written == slot.bytes ? slot.checksum : 0);
-    }
-  }
+  for (const Slot& slot : slots_) digits += fmt::format("{:08x}", slot.written == slot.bytes ? slot.checksum : 0);
   return digits;
 }
 
 std::string ShardWriter::read_checksums(std::string_view marks) const {
   expect(marks.size() == slots_.size());
   std::string digits;
-  size_t index = 0;
-  for (const Shard& shard : shards_) {
-    const File stored = File::open(folder_ / shard.file);
-    for (const TensorInfo& tensor : shard.tensors) {
-      const Slot& slot = slots_.at(tensor.name);
-      const uint32_t checksum = marks[index++] == '1' ? checksum_of(stored, slot.offset, slot.bytes) : 0;
-      fmt::format_to(std::back_inserter(digits), "{:08x}", checksum);
+  for (size_t shard = 0, i = 0; shard < shards_.size(); ++shard) {
+    const File stored = File::open(folder_ / shards_[shard].file);
+    for (; i < slots_.size() && slots_[i].shard == shard; ++i) {
+      digits += fmt::format("{:08x}", marks[i] == '1' ? checksum_of(stored, slots_[i].offset, slots_[i].bytes) : 0);
     }
   }
   return digits;
@@ -117,22 +106,18 @@ std::string ShardWriter::read_checksums(std::string_view marks) const {
 
 void ShardWriter::adopt(std::string_view marks, std::string_view checksums) {
   expect(marks.size() == slots_.size() && checksums.size() == kChecksumDigits * marks.size());
-  size_t index = 0;
-  for (const Shard& shard : shards_) {
-    for (const TensorInfo& tensor : shard.tensors) {
-      const std::string_view digits = checksums.substr(kChecksumDigits * index, kChecksumDigits);
-      if (marks[index++] != '1') continue;
-      Slot& slot = slots_.at(tensor.name);
-      std::from_chars(digits.data(), digits.data() + digits.size(), slot.checksum, 16);
-      slot.written = slot.bytes;
-      slot.adopted = true;
-    }
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (marks[i] != '1') continue;
+    const char* digits = &checksums[kChecksumDigits * i];
+    std::from_chars(digits, digits + kChecksumDigits, slots_[i].checksum, 16);
+    slots_[i].written = slots_[i].bytes;
+    slots_[i].adopted = true;
   }
 }
 
 int64_t ShardWriter::adopted_bytes() const {
   int64_t bytes = 0;
-  for (const auto& [name, slot] : slots_) bytes += slot.adopted ? slot.bytes : 0;
+  for (const Slot& slot : slots_) bytes += slot.adopted ? slot.bytes : 0;
   return bytes;
 }
 
@@ -159,7 +144,7 @@ void ShardWriter::send_to_disk(int64_t offset, int64_t bytes) {
 }
 
 void ShardWriter::write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) {
-  Slot& slot = slots_.at(name);
+  Slot& slot = slots_[places_.at(name)];
   expect(offset >= 0 && offset + std::ssize(bytes) <= slot.bytes);
   if (slot.adopted) return;
   unsynced_.insert(slot.shard);
@@ -170,7 +155,7 @@ void ShardWriter::write(const std::string& name, int64_t offset, std::span<const
 }
 
 std::map<std::string, uint32_t> ShardWriter::finish() {
-  for (const auto& [name, slot] : slots_) expect(slot.written == slot.bytes);
+  for (const Slot& slot : slots_) expect(slot.written == slot.bytes);
   std::map<std::string, uint32_t> checksums;
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
     file(shard).write(0, headers_[shard]);
@@ -180,7 +165,7 @@ std::map<std::string, uint32_t> ShardWriter::finish() {
     uint32_t& checksum = checksums[shards_[shard].file];
     checksum = checksum_share(std::as_bytes(std::span(headers_[shard])), data_bytes);
     for (const TensorInfo& tensor : shards_[shard].tensors) {
-      const Slot& slot = slots_.at(tensor.name);
+      const Slot& slot = slots_[places_.at(tensor.name)];
       checksum ^= checksum_share(slot.checksum, size - slot.offset - slot.bytes);
     }
   }

@@ -40,7 +40,7 @@ class ShardWriter {
   void adopt(std::string_view marks, std::string_view checksums);
   // Reads the marked tensors back from the files, and returns their checksums in the form of checksums().
   std::string read_checksums(std::string_view marks) const;
-  bool is_adopted(const std::string& name) const { return slots_.at(name).adopted; }
+  bool is_adopted(const std::string& name) const { return slots_[places_.at(name)].adopted; }
   int64_t adopted_bytes() const;
 
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
@@ -51,8 +51,8 @@ class ShardWriter {
  private:
   struct Slot {
     size_t shard;
-    int64_t offset;
     int64_t bytes;
+    int64_t offset = 0;
     int64_t written = 0;
     uint32_t checksum = 0;
     bool adopted = false;
@@ -64,7 +64,8 @@ class ShardWriter {
   Path folder_;
   std::vector<Shard> shards_;
   std::vector<std::string> headers_;
-  std::unordered_map<std::string, Slot> slots_;
+  std::vector<Slot> slots_;                         // There is one per tensor, in order.
+  std::unordered_map<std::string, size_t> places_;  // It maps a name to its slot.
   std::set<size_t> unsynced_;
   // Only one is open at a time, since a small --shard-size makes more files than a process may hold.
   std::optional<File> open_file_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <optional>
-#include <span>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -30,10 +28,6 @@ constexpr auto kHeads = std::to_array<std::pair<const char*, const char*>>(
 constexpr auto kTokenizerFolders =
     std::to_array<const char*>({"audio_tokenizer", "char_tokenizer", "decoder_tokenizer", "protein_tokenizer",
                                 "qformer_tokenizer", "speech_tokenizer"});
-
-bool has_any(std::string_view text, std::span<const std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
-}
 
 std::string joined(const std::string& folder, std::string_view name) {
   std::string path = (Path(folder) / name).lexically_normal();
@@ -112,7 +106,7 @@ class Selection {
 
   void add_named_file(const std::string& name) {
     const std::string leaf = leaf_name(name);
-    const bool is_data = std::ranges::any_of(kDataKinds, [&](std::string_view kind) { return leaf.ends_with(kind); });
+    const bool is_data = ends_with_any(leaf, kDataKinds);
     const bool is_weights = is_safetensors_part(leaf) || is_pickled_part(leaf) || is_adapter_part(leaf);
     if (!is_data && !is_weights && !leaf.starts_with('.')) add(name);
   }
@@ -141,14 +135,8 @@ class Selection {
     const std::string folder = folder_of(name);
     if (name.ends_with(".py")) return follow_code(folder, scan_python(read_file(file, 64 * kMiB)));
     if (leaf_name(name) == kModulesFile) return follow_modules(folder, Field::read(file));
-    std::optional<Field> settings;
-    try {
-      settings = Field::read(file);
-    } catch (const Error& error) {
-      if (error.problem().fault != Fault::kInput) throw;
-      return;  // It names nothing to a loader either, and whoever needs it will say what is wrong.
-    }
-    follow_settings(folder, "", settings->json(), false);
+    // A broken file names nothing to a loader either, and whoever needs it will say what is wrong.
+    if (const auto settings = Field::try_read(file)) follow_settings(folder, "", settings->json(), false);
   }
 
   void follow_code(const std::string& folder, const PythonNeeds& needs) {
@@ -172,11 +160,11 @@ class Selection {
   void follow_settings(const std::string& folder, const std::string& key, const Json& value, bool names_classes) {
     if (const auto* text = value.get_ptr<const std::string*>(); text != nullptr && text->size() <= kKiB) {
       if (names_classes) add_class(folder, *text);
-      if (has_any(key, kTrainingKeys)) return;
+      if (has_any_part(key, kTrainingKeys)) return;
       // A full path may be the model's own folder as it was once called, and the output gets only its last part.
       const std::string name = joined(folder, text->starts_with('/') ? leaf_name(*text) : *text);
-      if (has_any(key, kFileKeys)) add_named_file(name);
-      if (has_any(key, kFolderKeys)) add_part(name);
+      if (has_any_part(key, kFileKeys)) add_named_file(name);
+      if (has_any_part(key, kFolderKeys)) add_part(name);
     } else if (const auto* items = value.get_ptr<const JsonArray*>()) {
       for (const Json& item : *items) follow_settings(folder, key, item, names_classes);
     } else if (const auto* members = value.get_ptr<const JsonObject*>()) {

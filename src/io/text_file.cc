@@ -114,7 +114,7 @@ std::string read_text(const Path& path, int64_t max_bytes) {
 bool TextReader::read_more(std::string& text) {
   constexpr int64_t kPiece = 64 * kKiB;
   if (ended_) return false;
-  const std::string fresh = stream_.read(kPiece);
+  const std::string fresh = stream_.read_next(kPiece);
   ended_ = std::ssize(fresh) < kPiece;
   const bool is_first = start_.empty();
   if (is_first) start_ = fresh.substr(0, kLongestCharacter);

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <ranges>
 #include <string>
 
 #include "base/file.h"
-#include "base/file_stream.h"
 
 namespace tare {
 
@@ -17,20 +17,26 @@ std::string read_text(const Path& path, int64_t max_bytes);
 std::string decode_text(const Path& path, std::string bytes);
 void unify_line_ends(std::string& text);
 
+// Yields the text's lines one at a time, since a list of them all could take 16 times the size of a file.
+inline auto lines_of(std::string_view text) {
+  return std::views::split(text, '\n') |
+         std::views::transform([](const auto& line) { return std::string_view(line.begin(), line.end()); });
+}
+
 // Throws if `start`, the first bytes of the file, is the pointer that Git leaves when LFS is not installed.
 void refuse_lfs_pointer(const Path& path, std::string_view start);
 
 // Gives what read_text would, a piece at a time, so the file or pipe may be of any size.
 class TextReader {
  public:
-  explicit TextReader(const Path& path) : stream_(path) {}
+  explicit TextReader(const Path& path) : stream_(File::open_stream(path)) {}
 
   // Appends some whole characters to `text`. Returns false if the end had already been reached.
   bool read_more(std::string& text);
   bool ended() const { return ended_; }
 
  private:
-  FileStream stream_;
+  File stream_;
   std::string start_;  // The file's first bytes, where its byte-order mark is.
   std::string held_;   // The bytes of a character that goes on in the next piece.
   int64_t line_ = 1;

@@ -146,18 +146,16 @@ class Converter {
 
 }  // namespace
 
-Field parse_yaml(const std::string& text, const std::string& file) {
-  try {
-    require_affordable(text, file);
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
-    if (documents.empty()) refuse(file, YAML::Mark::null_mark(), "it is empty", "give the whole file");
-    if (documents.size() > 1) refuse(file, documents[1].Mark(), "it holds a second document", "keep one of them");
-    return {Converter(file).convert(documents[0], 1), file};
-  } catch (const YAML::Exception& error) {
-    refuse(file, error.mark, "it is not valid YAML: " + error.msg,
-           "indent with spaces, and put quotes around a pattern that starts with * or holds a colon");
-  }
+Field parse_yaml(const std::string& text, const std::string& file) try {
+  require_affordable(text, file);
+  std::vector<YAML::Node> documents = YAML::LoadAll(text);
+  while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
+  if (documents.empty()) refuse(file, YAML::Mark::null_mark(), "it is empty", "give the whole file");
+  if (documents.size() > 1) refuse(file, documents[1].Mark(), "it holds a second document", "keep one of them");
+  return {Converter(file).convert(documents[0], 1), file};
+} catch (const YAML::Exception& error) {
+  refuse(file, error.mark, "it is not valid YAML: " + error.msg,
+         "indent with spaces, and put quotes around a pattern that starts with * or holds a colon");
 }
 
 }  // namespace tare

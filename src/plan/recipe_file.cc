@@ -9,8 +9,8 @@
 #include "base/strings.h"
 #include "formats/presets.h"
 #include "io/fingerprint.h"
-#include "io/lines.h"
 #include "io/pasted_json.h"
+#include "io/text_file.h"
 #include "io/yaml.h"
 #include "plan/quant_config.h"
 

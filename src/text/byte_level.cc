@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "io/lines.h"
 #include "io/text_file.h"
 #include "text/bpe.h"
 #include "text/tokenizer_config.h"
@@ -57,7 +56,7 @@ Style style_of_ranks(const Path& file, const TokenizerConfig& config, int32_t ra
     constexpr int kExtraTokens = 205;
     Style style = qwen_style();
     std::vector<std::string>& tokens = style.defaults.special_tokens;
-    tokens.insert(tokens.end(), {"<|im_start|>", "<|im_end|>"});
+    append(tokens, {"<|im_start|>", "<|im_end|>"});
     for (int extra = 0; extra < kExtraTokens; ++extra) tokens.push_back(fmt::format("<|extra_{}|>", extra));
     return style;
   }

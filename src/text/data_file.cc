@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "base/sizes.h"
@@ -25,8 +24,6 @@ constexpr std::array kArchiveExtensions = {".gz", ".bz2", ".xz", ".zst", ".zip",
 constexpr std::array kSampleKeys = {"text", "input_ids"};
 constexpr std::array kChatKeys = {"messages", "conversations", "conversation"};
 
-bool is_among(const auto& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
-
 bool has_any(const Json& record, const auto& keys) {
   return std::ranges::any_of(keys, [&](const char* key) {
     const Json* value = find_member(record, key);
@@ -35,13 +32,13 @@ bool has_any(const Json& record, const auto& keys) {
 }
 
 void refuse_by_extension(const Path& path, const std::string& extension) {
-  if (is_among(kTableExtensions, extension)) {
+  if (contains(kTableExtensions, extension)) {
     throw Error({.file = path,
                  .cause = fmt::format("tables ({}) are not read", extension),
                  .remedy = R"(save its text column as JSON lines, in pandas with )"
                            R"(table[["text"]].to_json("data.jsonl", orient="records", lines=True))"});
   }
-  if (is_among(kArchiveExtensions, extension)) {
+  if (contains(kArchiveExtensions, extension)) {
     throw Error({.file = path,
                  .cause = fmt::format("compressed files and archives ({}) are not read", extension),
                  .remedy = "unpack it first"});
@@ -113,9 +110,8 @@ void require_sample(const Field& record) {
     record.fail(fmt::format("a record should be an object, but is {}", printable(dump_json(json), 80)),
                 std::string(kRecordForms));
   }
-  std::vector<std::string> keys;
-  keys.reserve(object->size());
-  for (const auto& [key, value] : *object) keys.push_back(value.is_null() ? key + " (null)" : key);
+  const auto keys =
+      mapped(*object, [](const auto& item) { return item.first + (item.second.is_null() ? " (null)" : ""); });
   record.fail(fmt::format("the record has neither `text` nor `input_ids`; {}",
                           keys.empty() ? "it is empty" : "its keys are " + printable(comma_list(keys))),
               std::string(kRecordForms));
@@ -140,7 +136,7 @@ DataFile::DataFile(const Path& path) : file_(path), reader_(path) {
                  .remedy = "give a file with text in it, or none to use the built-in text"});
   }
   const std::string_view head = trim(text_);
-  if (!is_among(kJsonExtensions, extension) && !looks_like_records(head, reader_.ended())) return;
+  if (!contains(kJsonExtensions, extension) && !looks_like_records(head, reader_.ended())) return;
   if (is_one_array(head)) {
     shape_ = Shape::kArray;
   } else {

@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
 #include <vector>
 
 #include "base/error.h"
-#include "text/pre_tokenizer.h"
-#include "text/steps.h"
 #include "text/string_map.h"
+#include "text/tokenizer_parts.h"
 #include "text/unicode.h"
 
 namespace tare {

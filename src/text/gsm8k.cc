@@ -3,13 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "io/archive.h"
 #include "io/field.h"
-#include "io/lines.h"
 #include "io/text_file.h"
 #include "text/questions.h"
 #include "text/regex.h"
@@ -106,7 +104,7 @@ QuestionSet read_gsm8k(const QuestionRequest& request) {
     std::string prompt;
     while (std::ssize(shots) < request.shots) {
       const size_t shot = random() % train.rows.size();
-      if (std::ranges::count(shots, shot) > 0) continue;
+      if (contains(shots, shot)) continue;
       shots.push_back(shot);
       prompt += fmt::format("Question: {}\nAnswer: {}\n\n", train.rows[shot].first, train.rows[shot].second);
     }

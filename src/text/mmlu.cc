@@ -60,7 +60,7 @@ std::optional<std::array<size_t, kCells>> header_columns(const CsvRow& row, cons
                  .remedy = "name the columns question, A, B, C, D and answer"});
   };
   const bool is_whole = std::ranges::max(columns) < cells.size();
-  if (is_whole && std::ranges::count(cells, "e") > 0) refuse("the header has a fifth choice, and MMLU has four");
+  if (is_whole && contains(cells, "e")) refuse("the header has a fifth choice, and MMLU has four");
   if (is_whole) return columns;
   if (is_letter(cells.back()) || columns.back() == cells.size() || cells[columns.back()] == "5") return std::nullopt;
   // Names that tare does not know go by their place, if those that it knows are in theirs.
@@ -83,8 +83,7 @@ Table read_table(const Member& member) {
       throw Error({.file = member.place, .place = row.place(), .cause = cause, .remedy = remedy});
     };
     if (row.cells.size() > width || row.cells.size() <= (header ? std::ranges::max(*header) : kCells - 1)) {
-      refuse(fmt::format("it has {} cell{}, not {}", row.cells.size(), row.cells.size() == 1 ? "" : "s", width),
-             kColumns);
+      refuse(fmt::format("it has {}, not {}", counted(std::ssize(row.cells), "cell"), width), kColumns);
     }
     Row& cells = table.rows.emplace_back();
     for (size_t column = 0; column < kCells; ++column) {
@@ -144,7 +143,7 @@ std::string_view as_pandas_prints(std::string_view cell) {
   constexpr auto kMissing =
       std::to_array<std::string_view>({"None", "NA", "N/A", "n/a", "NaN", "-NaN", "-nan", "NULL", "null", "<NA>",
                                        "#N/A", "#NA", "#N/A N/A", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"});
-  return std::ranges::count(kMissing, cell) > 0 ? "nan" : cell;
+  return contains(kMissing, cell) ? "nan" : cell;
 }
 
 std::string_view stripped(std::string_view text) {
@@ -158,10 +157,10 @@ std::string asked(const Row& row, bool harness_style) {
                      cell(2), cell(3), cell(4));
 }
 
-std::string opening(std::string name, const Subject& subject, const Table& test, const QuestionRequest& request) {
+std::string opening(std::string name, const Subject& subject, const QuestionRequest& request) {
   const int64_t shots = subject.shots ? std::ssize(subject.shots->rows) : 0;
   if (shots < request.shots) {
-    throw Error({.file = subject.shots ? subject.shots->file : test.file,
+    throw Error({.file = subject.shots ? subject.shots->file : subject.test->file,
                  .cause = subject.shots
                               ? fmt::format("it has {} of the {} worked examples that are needed", shots, request.shots)
                               : fmt::format("there is no {}_dev.csv with its worked examples", name),
@@ -170,7 +169,7 @@ std::string opening(std::string name, const Subject& subject, const Table& test,
   std::ranges::replace(name, '_', ' ');
   std::string text = fmt::format("The following are multiple choice questions (with answers) about {}{}.\n\n",
                                  request.harness_style ? "" : " ", name);
-  for (int64_t shot = 0; subject.shots && shot < request.shots; ++shot) {
+  for (int64_t shot = 0; shot < request.shots; ++shot) {
     const Row& row = subject.shots->rows[shot];
     text += fmt::format("{} {}\n\n", asked(row, request.harness_style), row.back());
   }
@@ -209,9 +208,8 @@ QuestionSet read_mmlu(const QuestionRequest& request) {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): the protocol's.
   int64_t bytes = 0;
   for (const auto& [name, subject] : subjects) {
-    if (!subject.test) continue;
     const std::vector<Row>& rows = subject.test->rows;
-    const std::string start = opening(name, subject, *subject.test, request);
+    const std::string start = opening(name, subject, request);
     set.available += std::ssize(rows);
     for (const int64_t index :
          sample_indices(std::ssize(rows), divide_up(request.samples, std::ssize(subjects)), random)) {

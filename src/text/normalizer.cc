@@ -1,10 +1,7 @@
-#include "text/normalizer.h"
-
 #include <fmt/format.h>
 
 #include "base/error.h"
-#include "text/pattern.h"
-#include "text/steps.h"
+#include "text/tokenizer_parts.h"
 #include "text/unicode.h"
 #include "text/unsupported.h"
 
@@ -22,10 +19,6 @@ const std::string& insertion(const Field& field) {
     refuse_unsupported(field, fmt::format("inserting more than {} bytes", kLongestInsertion));
   }
   return field.string();
-}
-
-Step normalize_to(NormalForm form) {
-  return [form](std::string_view text) { return normal_form(text, form); };
 }
 
 Step prepend(const Field& step) {
@@ -52,10 +45,9 @@ Step strip(const Field& step) {
 
 Step read_step(const Field& step) {
   const std::string type = step["type"].string();
-  if (type == "NFC") return normalize_to(NormalForm::kNfc);
-  if (type == "NFD") return normalize_to(NormalForm::kNfd);
-  if (type == "NFKC") return normalize_to(NormalForm::kNfkc);
-  if (type == "NFKD") return normalize_to(NormalForm::kNfkd);
+  if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+    return [type](std::string_view text) { return normal_form(text, type); };
+  }
   if (type == "Lowercase") return unicode_lower_case;
   if (type == "Prepend") return prepend(step);
   if (type == "Replace") return replace(step);

@@ -1,5 +1,3 @@
-#include "text/pattern.h"
-
 #include <fmt/format.h>
 
 #include <cctype>
@@ -7,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "text/tokenizer_parts.h"
 #include "text/unicode.h"
 #include "text/unsupported.h"
 

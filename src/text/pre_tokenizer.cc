@@ -1,15 +1,13 @@
-#include "text/pre_tokenizer.h"
-
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
 #include <utility>
 
 #include "base/error.h"
-#include "text/pattern.h"
-#include "text/steps.h"
+#include "text/tokenizer_parts.h"
 #include "text/unicode.h"
 #include "text/unsupported.h"
 
@@ -23,12 +21,10 @@ using SplitStep = PreTokenizer::Step;
 enum class Behavior : uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 Behavior read_behavior(const Field& field) {
-  const std::string name = field.string_or("Isolated");
-  if (name == "Removed") return Behavior::kRemoved;
-  if (name == "Isolated") return Behavior::kIsolated;
-  if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
-  if (name == "MergedWithNext") return Behavior::kMergedWithNext;
-  if (name == "Contiguous") return Behavior::kContiguous;
+  // The names are in the order of Behavior.
+  constexpr std::array kNames{"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"};
+  const auto* found = std::find(kNames.begin(), kNames.end(), field.string_or("Isolated"));
+  if (found != kNames.end()) return static_cast<Behavior>(found - kNames.begin());
   field.fail_type("Removed, Isolated, MergedWithPrevious, MergedWithNext or Contiguous");
 }
 
@@ -46,9 +42,7 @@ SplitStep split_at(Regex pattern, Behavior behavior, bool invert = false) {
     bool after_delimiter = false;
     const auto flush = [&] {
       const bool removed = after_delimiter && behavior == Behavior::kRemoved;
-      if (begin < end && !removed) {
-        sink({piece.text.substr(begin, end - begin), piece.starts_text && begin == 0});
-      }
+      if (begin < end && !removed) sink({piece.text.substr(begin, end - begin), piece.starts_text && begin == 0});
       begin = end;
     };
     const auto visit = [&](std::string_view part, bool is_match) {

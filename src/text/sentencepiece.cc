@@ -2,11 +2,11 @@
 #include <fmt/format.h>
 #include <sentencepiece_processor.h>
 
-#include <algorithm>
 #include <array>
 #include <memory>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_parts.h"
 
@@ -42,7 +42,7 @@ TokenizerParts read_sentencepiece(const Path& file, const std::string& contents)
   const auto model = load(file, contents);
   const TokenizerConfig config(file.parent_path());
   const std::string& name = config.tokenizer_class();
-  const bool with_bos = std::ranges::count(kClassesWithBos, name) > 0;
+  const bool with_bos = contains(kClassesWithBos, name);
   if (!with_bos && name != "PreTrainedTokenizer" && name != "TokenizersBackend") {
     config.refuse_class(file, "how this SentencePiece model is used");
   }
@@ -55,7 +55,7 @@ TokenizerParts read_sentencepiece(const Path& file, const std::string& contents)
   parts.model = [first = at_start ? model : later, later, file](Piece piece, std::vector<int32_t>& ids) {
     std::vector<int> found;
     require_ok((piece.starts_text ? first : later)->Encode(piece.text, &found), file);
-    ids.insert(ids.end(), found.begin(), found.end());
+    append(ids, found);
   };
   parts.vocabulary_bytes = [model] {
     TokenBytes bytes;

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <charconv>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "text/bpe.h"
 #include "text/string_map.h"
 #include "text/unsupported.h"
@@ -18,10 +20,8 @@ std::string class_of_model(const Field& model) {
   if (model["tokenizer_class"].present()) return model["tokenizer_class"].string();
   const std::string type = model["model_type"].string_or("");
   if (type.starts_with("qwen2") || type.starts_with("qwen3")) return "Qwen2Tokenizer";
-  for (const char* like_gpt2 : {"gpt2", "gpt_bigcode", "gptj", "opt", "starcoder2"}) {
-    if (type == like_gpt2) return "GPT2Tokenizer";
-  }
-  return "";
+  constexpr std::array kLikeGpt2{"gpt2", "gpt_bigcode", "gptj", "opt", "starcoder2"};
+  return contains(kLikeGpt2, type) ? "GPT2Tokenizer" : "";
 }
 
 // A special token is a string, or an object with flags.

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "text/bpe.h"
-#include "text/steps.h"
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_parts.h"
 #include "text/unsupported.h"
@@ -26,10 +26,7 @@ std::vector<Field> tokens_in_config(const Path& path) {
   std::vector<std::pair<std::string, Field>> members = listed.members();
   std::ranges::stable_sort(
       members, {}, [](const auto& member) { return std::pair(member.first.size(), std::string_view(member.first)); });
-  std::vector<Field> tokens;
-  tokens.reserve(members.size());
-  for (const auto& [id, token] : members) tokens.push_back(token);
-  return tokens;
+  return mapped(members, [](const auto& member) { return member.second; });
 }
 
 // The tokenizers library ignores the ids written beside added tokens. It takes the vocabulary's, or the next free one.
@@ -69,9 +66,7 @@ std::vector<Field> leading_ids(const Field& step) {
   std::vector<Field> ids;
   for (const Field& item : step["single"].items()) {
     if (item["Sequence"].present() || ids.size() > 1) break;
-    for (const Field& id : step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"].items()) {
-      ids.push_back(id);
-    }
+    append(ids, step["special_tokens"][item["SpecialToken"]["id"].string()]["ids"].items());
   }
   return ids;
 }
@@ -90,6 +85,18 @@ std::optional<int32_t> read_bos(const Field& post_processor) {
 
 }  // namespace
 
+std::vector<Field> flatten_steps(const Field& stage, std::string_view list_key) {
+  constexpr size_t kMostSteps = 64;
+  if (!stage.present()) return {};
+  if (stage["type"].string() != "Sequence") return {stage};
+  std::vector<Field> steps;
+  for (const Field& item : stage[list_key].items()) {
+    append(steps, flatten_steps(item, list_key));
+    if (steps.size() > kMostSteps) refuse_unsupported(stage, fmt::format("a Sequence of over {} steps", kMostSteps));
+  }
+  return steps;
+}
+
 TokenizerParts read_tokenizer_json(const Path& model_folder) {
   const Field root = Field::read(model_folder / "tokenizer.json", kLargestFile);
   // The model is read first, since an unsupported one explains more than the unsupported normalizer that comes with it.
@@ -99,7 +106,7 @@ TokenizerParts read_tokenizer_json(const Path& model_folder) {
                        .bos = read_bos(root["post_processor"])};
   std::vector<Field> tokens;
   if (root["added_tokens"].present()) tokens = root["added_tokens"].items();
-  for (const Field& token : tokens_in_config(model_folder / "tokenizer_config.json")) tokens.push_back(token);
+  append(tokens, tokens_in_config(model_folder / "tokenizer_config.json"));
   add_tokens(tokens, *model, parts);
   parts.model = [model](Piece word, std::vector<int32_t>& ids) { model->encode(word.text, ids); };
   const bool byte_level = std::ranges::any_of(flatten_steps(root["pre_tokenizer"], "pretokenizers"),

@@ -1,3 +1,4 @@
+// The stages that a tokenizer is made of, and the readers of each kind of vocabulary file.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +11,62 @@
 
 #include "base/file.h"
 #include "base/sizes.h"
+#include "io/field.h"
 #include "text/added_tokens.h"
 #include "text/detokenizer.h"
-#include "text/normalizer.h"
-#include "text/pre_tokenizer.h"
+#include "text/regex.h"
 
 namespace tare {
+
+// tokenizer.json's `normalizer`: rewrites text before it is cut into words.
+class Normalizer {
+ public:
+  Normalizer() = default;
+  explicit Normalizer(const Field& normalizer);
+
+  std::string apply(std::string_view text) const;
+  // Whether the result has lost the text's first character.
+  bool strips_start_of(std::string_view text) const;
+
+ private:
+  std::vector<std::function<std::string(std::string_view)>> steps_;
+  bool strips_left_ = false;
+  std::string file_;
+};
+
+struct Piece {
+  std::string_view text;  // It is never empty.
+  bool starts_text;       // Nothing, not even an added token, comes before it.
+};
+
+// tokenizer.json's `pre_tokenizer`: cuts text into the words that merges stay within.
+class PreTokenizer {
+ public:
+  // A piece lasts only for the call that is given it.
+  using Sink = std::function<void(Piece)>;
+  using Step = std::function<void(Piece, const Sink&)>;
+
+  PreTokenizer() = default;
+  explicit PreTokenizer(const Field& pre_tokenizer);
+
+  void split(Piece piece, const Sink& sink) const { split_from(0, piece, sink); }
+
+ private:
+  void split_from(size_t step, Piece piece, const Sink& sink) const;
+
+  std::vector<Step> steps_;
+};
+
+// Maps each byte to the one character that a byte-level vocabulary has for it.
+std::string byte_level_spelling(std::string_view bytes);
+
+// Returns the steps of a normalizer, pre-tokenizer or post-processor in order. Null has none, and a Sequence has those
+// listed under `list_key`, however deeply they nest.
+std::vector<Field> flatten_steps(const Field& stage, std::string_view list_key);
+
+// Compiles a pattern of tokenizer.json: {"String": text} or {"Regex": text}. The second is written for Oniguruma, and
+// is rewritten where PCRE2 would read it differently. What cannot be rewritten is refused.
+Regex read_pattern(const Field& pattern);
 
 // A tokenizer's stages, in the order that text passes through them.
 struct TokenizerParts {

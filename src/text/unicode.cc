@@ -79,10 +79,8 @@ size_t trailing_space(std::string_view text) {
   return text.size() - rest.size();
 }
 
-std::string normal_form(std::string_view text, NormalForm form) {
-  const bool compatible = form == NormalForm::kNfkc || form == NormalForm::kNfkd;
-  const bool composed = form == NormalForm::kNfc || form == NormalForm::kNfkc;
-  const utf8proc_option_t decompose = compatible ? UTF8PROC_COMPAT : UTF8PROC_STABLE;
+std::string normal_form(std::string_view text, std::string_view form) {
+  const utf8proc_option_t decompose = form.starts_with("NFK") ? UTF8PROC_COMPAT : UTF8PROC_STABLE;
 
   std::vector<int32_t> points;
   points.reserve(text.size());
@@ -94,7 +92,7 @@ std::string normal_form(std::string_view text, NormalForm form) {
     points.insert(points.end(), parts.begin(), parts.begin() + count);
   }
   order_marks(points);
-  if (composed) {
+  if (form.ends_with('C')) {
     points.resize(utf8proc_normalize_utf32(points.data(), std::ssize(points),
                                            utf8proc_option_t(UTF8PROC_COMPOSE | UTF8PROC_STABLE)));
   }

@@ -22,8 +22,7 @@ void append_character(std::string& text, int32_t point);
 size_t leading_space(std::string_view text);
 size_t trailing_space(std::string_view text);
 
-enum class NormalForm : uint8_t { kNfc, kNfd, kNfkc, kNfkd };
-std::string normal_form(std::string_view text, NormalForm form);
+std::string normal_form(std::string_view text, std::string_view form);  // The form is NFC, NFD, NFKC or NFKD.
 
 // Each character is mapped on its own, so a final sigma gets no special form.
 std::string unicode_lower_case(std::string_view text);

@@ -7,7 +7,7 @@
 
 namespace tare {
 
-// What a user can always do when tare cannot tokenize for her model.
+// What a user can always do when tare cannot tokenize for a model.
 inline constexpr std::string_view kTokenizeYourself =
     R"(tokenize the data yourself, and give it as JSON lines such as {"input_ids": [15, 2, 7]})";
 

@@ -157,13 +157,11 @@ Windows load_windows(const WindowRequest& request, const Path& model_folder) {
   return std::move(cutter).take();
 }
 
-std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder) {
-  try {
-    return load_windows(request, model_folder);
-  } catch (const Error& error) {
-    if (error.problem().fault != Fault::kInput) throw;
-    return std::nullopt;
-  }
+std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder) try {
+  return load_windows(request, model_folder);
+} catch (const Error& error) {
+  if (error.problem().fault != Fault::kInput) throw;
+  return std::nullopt;
 }
 
 Windows random_windows(const WindowRequest& request, uint64_t seed) {

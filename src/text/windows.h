@@ -4,13 +4,18 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
-#include "text/builtin_text.h"  // IWYU pragma: export
 #include "text/tokenizer.h"
 
 namespace tare {
+
+// Two varied texts that share no passage, so that a model is not scored on what it was calibrated with.
+enum class BuiltinText : uint8_t { kCalibration, kEvaluation };
+
+std::string_view builtin_text(BuiltinText text);
 
 struct WindowRequest {
   std::optional<Path> file;

@@ -10,7 +10,7 @@
 #include "graph/inputs/image.h"
 #include "graph/inputs/npy.h"
 #include "graph/inputs/pickled_arrays.h"
-#include "hub/api_responses.h"
+#include "hub/client.h"
 #include "hub/file_selection.h"
 #include "hub/http.h"
 #include "io/csv.h"
@@ -25,9 +25,9 @@
 #include "model/family.h"
 #include "plan/recipe_file.h"
 #include "text/data_file.h"
-#include "text/pattern.h"
 #include "text/questions.h"
 #include "text/tokenizer.h"
+#include "text/tokenizer_parts.h"
 #include "text/unicode.h"
 
 namespace tare {

@@ -1,7 +1,7 @@
 #include "job_test.h"
 #include "report/usual_kl.h"
-#include "text/builtin_text.h"
 #include "text/byte_tokenizer.h"
+#include "text/windows.h"
 
 namespace tare {
 namespace {

@@ -1,4 +1,4 @@
-#include "text/builtin_text.h"
+#include "text/windows.h"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 #include "jobs/options/resume_identity.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
-#include "pipeline/planning/conversion_choice.h"
+#include "pipeline/planning/layout_choice.h"
 #include "pipeline/quantize/conversion.h"
 #include "pipeline/quantize/kept_tensors.h"
 #include "report/convert_report.h"

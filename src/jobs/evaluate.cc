@@ -6,7 +6,6 @@
 #include "eval/statistics.h"
 #include "jobs/options/command_line.h"
 #include "pipeline/evaluate/eval_run.h"
-#include "pipeline/evaluate/task_setup.h"
 #include "pipeline/evaluate/text_pass.h"
 #include "pipeline/options/evaluate_options.h"
 #include "pipeline/resume/run_identity.h"

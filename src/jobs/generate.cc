@@ -8,7 +8,7 @@
 #include "eval/tasks/prompts.h"
 #include "pipeline/evaluate/runnable_model.h"
 #include "pipeline/evaluate/text_generator.h"
-#include "pipeline/options/decoding_options.h"
+#include "pipeline/options/option_checks.h"
 #include "report/evaluate_report.h"
 #include "tare/tare.h"
 #include "text/unicode.h"

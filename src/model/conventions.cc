@@ -4,6 +4,7 @@
 #include <array>
 #include <initializer_list>
 
+#include "base/lists.h"
 #include "base/named.h"
 
 namespace tare {
@@ -54,9 +55,7 @@ constexpr auto kLinears = std::to_array<LinearName>({
     {"dense_4h_to_h", kInputs},
 });
 
-bool is_one_of(std::string_view part, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, part) != names.end();
-}
+bool is_one_of(std::string_view part, std::initializer_list<std::string_view> names) { return contains(names, part); }
 
 bool has_part(NameParts parts, std::initializer_list<std::string_view> names) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return is_one_of(part, names); });

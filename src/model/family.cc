@@ -5,7 +5,6 @@
 #include "base/named.h"
 
 namespace tare {
-
 namespace {
 
 const std::vector<Family>& all_families() {
@@ -17,9 +16,9 @@ const std::vector<Family>& all_families() {
   return kAll;
 }
 
-}  // namespace
-
 bool is_known_type(const Field& model_type) { return find_named(all_families(), model_type.string()) != nullptr; }
+
+}  // namespace
 
 bool is_known_family(const Field& config) {
   // An embedding model such as EmbeddingGemma has a known decoder's weights, but is no decoder.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 #include "io/field.h"
 #include "model/model.h"
@@ -14,6 +13,8 @@ struct Family {
   std::string_view name;      // This is config.json's model_type.
   std::string_view defaults;  // This JSON holds transformers' value for each key that a config may leave out.
   Model (*declare)(const Field& config);
+
+  Family named(std::string_view other) const { return {other, defaults, declare}; }
 };
 
 #define TARE_FAMILY(name)    \
@@ -23,7 +24,6 @@ struct Family {
 #include "families.inc"
 #undef TARE_FAMILY
 
-bool is_known_type(const Field& model_type);
 // Whether tare has the model_type, and that of its text_config.
 bool is_known_family(const Field& config);
 

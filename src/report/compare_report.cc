@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "pipeline/compare/recommendation.h"
+#include "pipeline/compare/candidates.h"
 #include "report/claims_report.h"
 #include "report/output_report.h"
 #include "report/report_json.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "pipeline/compare/trials.h"
+#include "pipeline/compare/candidates.h"
 
 namespace tare {
 

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "eval/statistics.h"
-#include "pipeline/evaluate/task_setup.h"
+#include "pipeline/evaluate/eval_run.h"
 #include "pipeline/options/text_options.h"
 #include "report/summary.h"
 #include "tare/version.h"

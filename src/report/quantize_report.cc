@@ -12,7 +12,7 @@
 #include "base/strings.h"
 #include "pipeline/quantize/quantizer.h"
 #include "pipeline/resume/seal.h"
-#include "pipeline/texts/held_out.h"
+#include "pipeline/texts/calibration.h"
 #include "report/claims_report.h"
 #include "report/output_report.h"
 #include "report/pages.h"

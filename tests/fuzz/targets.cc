@@ -9,7 +9,6 @@
 #include "graph/config/config.h"
 #include "graph/inputs/image.h"
 #include "graph/inputs/npy.h"
-#include "graph/inputs/pickled_arrays.h"
 #include "hub/client.h"
 #include "hub/file_selection.h"
 #include "hub/http.h"

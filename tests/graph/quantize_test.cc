@@ -4,9 +4,9 @@
 
 #include "graph/graph_models.h"
 #include "graph/onnx/onnx_file.h"
-#include "graph/quantize/preparation.h"
-#include "graph/quantize/qdq.h"
+#include "graph/quantize/build_steps.h"
 #include "graph/quantize/quantized_graph.h"
+#include "graph/quantize/rounding.h"
 #include "support/scratch.h"
 
 namespace tare {

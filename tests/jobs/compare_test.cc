@@ -1,5 +1,5 @@
 #include "job_test.h"
-#include "pipeline/compare/recommendation.h"
+#include "pipeline/compare/candidates.h"
 
 namespace tare {
 namespace {

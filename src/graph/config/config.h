@@ -2,12 +2,23 @@
 #pragma once
 
 #include "base/error.h"
-#include "graph/config/fields.h"
 #include "graph/onnx/graph.h"
+#include "io/field.h"
 
 namespace tare {
 
 inline constexpr const char* kEveryTensor = "DEFAULT";
+
+struct FieldNotes {
+  std::vector<std::string> hardware;  // These fields were given, and have no effect off the NPU.
+  std::vector<std::pair<std::string, std::string>> replaced;  // Each pair is a field, and what tare does in its place.
+};
+
+// Returns the config in a canonical form: enums in their own case, a lone item as a list, and no nulls. An unknown
+// field or a wrong type is an Error. Each of `settings` is FIELD=VALUE, as a dotted flag gives it.
+Json normalize_config(const Field& config, const std::vector<std::string>& settings);
+
+FieldNotes notes_on(const Json& normalized);
 
 // A Pulsar2 build config, with its fields checked and in one spelling.
 struct BuildConfig {
@@ -39,5 +50,8 @@ std::vector<Field> entries_for(const Field& list, const std::vector<Port>& ports
 
 [[noreturn]] void refuse_name(const Field& field, const std::string& name, std::string_view kind,
                               const std::vector<std::string>& names);
+
+// Changes the float model as the config's input_shapes, const_processors, op_processors and quant_op_processors say.
+void apply_patches(OnnxModel& model, BuildConfig& config);
 
 }  // namespace tare

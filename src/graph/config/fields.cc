@@ -1,4 +1,5 @@
-#include "graph/config/fields.h"
+// The fields of a Pulsar2 build config, and what becomes of each.
+#include "graph/config/config.h"
 
 #include <fmt/format.h>
 
@@ -217,10 +218,8 @@ Json read_item(const Field& field, const Spec& spec) {
 
 Json read_value(const Field& field, const Spec& spec) {
   if (!spec.is_list) return read_item(field, spec);
-  JsonArray items;
   const bool is_lone = !field.json().is_array();
-  for (const Field& item : is_lone ? std::vector{field} : field.items()) items.push_back(read_item(item, spec));
-  return items;
+  return mapped(is_lone ? std::vector{field} : field.items(), [&](const Field& item) { return read_item(item, spec); });
 }
 
 Json read_object(const Field& field, const std::string& prefix) {

@@ -1,9 +1,10 @@
-#include "graph/config/patches.h"
+#include "graph/config/config.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "base/strings.h"
 #include "graph/inputs/npy.h"
@@ -28,12 +29,7 @@ void fix_shape(Graph& graph, const Field& field, std::string_view part) {
     }
   }
   const auto port = std::ranges::find(graph.inputs, name, &Port::name);
-  if (port == graph.inputs.end()) {
-    std::vector<std::string> names;
-    names.reserve(graph.inputs.size());
-    for (const Port& own : graph.inputs) names.push_back(own.name);
-    refuse_name(field, name, "input", names);
-  }
+  if (port == graph.inputs.end()) refuse_name(field, name, "input", mapped(graph.inputs, &Port::name));
   const std::vector<Dimension> old = port->shape.value_or(shape);
   if (old.size() != shape.size())
     field.fail(fmt::format("{} is {}", name, port->describe()), "give a size for each axis");
@@ -51,8 +47,7 @@ void fix_shape(Graph& graph, const Field& field, std::string_view part) {
 }
 
 Tensor read_values(const Field& entry, const BuildConfig& config, const Tensor& old) {
-  std::vector<double> values;
-  for (const Field& item : items_of(entry["data"])) values.push_back(item.number());
+  std::vector<double> values = mapped(items_of(entry["data"]), &Field::number);
   if (!entry["data_path"].string_or("").empty()) {
     const Path path = config.locate(entry["data_path"]);
     constexpr int64_t kMaxBytes = 4 * kGiB;
@@ -78,12 +73,8 @@ Tensor read_values(const Field& entry, const BuildConfig& config, const Tensor& 
 
 void replace_constant(OnnxModel& model, const Field& entry, const BuildConfig& config) {
   const std::string name = entry["name"].string();
-  if (model.constant(name) == nullptr) {
-    std::vector<std::string> names;
-    names.reserve(model.constants.size());
-    for (const auto& [own, value] : model.constants) names.push_back(own);
-    refuse_name(entry["name"], name, "constant", names);
-  }
+  if (model.constant(name) == nullptr)
+    refuse_name(entry["name"], name, "constant", mapped(std::views::keys(model.constants)));
   Tensor& old = model.constants.at(name);
   Tensor values = read_values(entry, config, old);
   if (values.type == ElementType::kNone || values.size() != old.size()) {
@@ -135,7 +126,7 @@ void patch_node(OnnxModel& model, const Field& entry, bool of_axera, BuildConfig
         patch_attribute(model, node, key, value, of_axera, config);
     }
   });
-  if (std::ranges::count(names, name) == 0) refuse_name(entry["op_name"], name, "node", names);
+  if (!contains(names, name)) refuse_name(entry["op_name"], name, "node", names);
 }
 
 }  // namespace

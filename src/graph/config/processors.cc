@@ -10,14 +10,11 @@
 
 #include "graph/inputs/sample_files.h"
 #include "graph/onnx/opsets.h"
-#include "graph/quantize/qdq.h"
 #include "methods/ranges.h"
 
 namespace tare {
 namespace {
 
-using Integers = std::vector<int64_t>;
-using Attributes = std::map<std::string, Attribute>;
 constexpr ElementType kF32 = ElementType::kF32;
 
 // A run of nodes, each of which reads the one before.
@@ -128,7 +125,7 @@ void add_yuv(Chain& chain, const Conversion& how, std::vector<Dimension>& source
         packed ? (pixel / 2 * 4) + 1 - swap : ((height + (pixel / width / 2)) * width) + (pixel % width / 2 * 2);
     const auto own =
         packed ? std::array{(2 * pixel) + swap, pair, pair + 2} : std::array{pixel, pair + swap, pair + 1 - swap};
-    places.insert(places.end(), own.begin(), own.end());
+    append(places, own);
   }
   chain.add("Flatten");
   chain.add("Gather", {Tensor::of(ElementType::kS32, {height, width, 3}, places)}, {{"axis", int64_t{1}}});
@@ -164,9 +161,9 @@ void add_margins(Chain& chain, const Conversion& how, Port& source, BuildConfig&
       if (amounts[i] != 0) dim = {dim.size < 0 ? -1 : dim.size - amounts[i]};
     }
     const double fill = how.entry["padding_constant_value"].number_or(0);
-    chain.add("Pad",
-              {Tensor::list(amounts), how.port.type == kF32 ? Tensor::floats({}, {static_cast<float>(fill)})
-                                                            : integers(how.port.type, {}, static_cast<int64_t>(fill))});
+    chain.add("Pad", {Tensor::list(amounts), how.port.type == kF32
+                                                 ? Tensor::floats({}, {static_cast<float>(fill)})
+                                                 : Tensor::filled(how.port.type, {}, static_cast<int64_t>(fill))});
   }
 }
 
@@ -184,7 +181,7 @@ Port add_input(Chain& chain, const Conversion& how, BuildConfig& config) {
   if (!how.yuv.empty()) add_yuv(chain, how, *source.shape);
   if (!margins.nodes.empty()) {
     margins.nodes[0].inputs[0] = std::exchange(chain.tensor, margins.tensor);
-    chain.nodes.insert(chain.nodes.end(), margins.nodes.begin(), margins.nodes.end());
+    append(chain.nodes, margins.nodes);
   }
   if (how.mean.is_f32()) chain.add("Sub", {how.mean});
   if (how.mean.is_f32()) chain.add("Div", {how.deviation});
@@ -218,7 +215,7 @@ void add_output(Chain& chain, const Field& entry, const OutputGrids& grids, Port
   }
   if (!grids.contains(port.name)) return;
   const AffineGrid& grid = grids.at(port.name);
-  chain.add("QuantizeLinear", {Tensor::floats({}, {grid.scale}), integers(ElementType::kU8, {}, grid.zero)});
+  chain.add("QuantizeLinear", {Tensor::floats({}, {grid.scale}), Tensor::filled(ElementType::kU8, {}, grid.zero)});
   port.type = ElementType::kU8;
 }
 
@@ -274,7 +271,7 @@ void add_outputs(OnnxModel& model, const BuildConfig& config, const OutputGrids&
     if (chain.nodes.empty()) continue;
     rename_tensors(graph, {{name, chain.nodes[0].inputs[0]}});
     chain.nodes.back().outputs[0] = name;
-    graph.nodes.insert(graph.nodes.end(), chain.nodes.begin(), chain.nodes.end());
+    append(graph.nodes, chain.nodes);
   }
 }
 

@@ -8,8 +8,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "graph/inputs/numpy_layout.h"
-#include "graph/inputs/pickled_arrays.h"
 #include "io/text_file.h"
 
 namespace tare {

@@ -1,4 +1,5 @@
-#include "graph/inputs/numpy_layout.h"
+// Converts an array's bytes from NumPy's layout to row-major order.
+#include "graph/inputs/npy.h"
 
 #include <fmt/format.h>
 
@@ -32,13 +33,6 @@ constexpr auto kTypes = std::to_array<std::pair<std::string_view, DType>>({
 
 std::string_view without_byte_order(std::string_view type) {
   return type.substr(type.find_first_of("<>|=") == 0 ? 1 : 0);
-}
-
-std::optional<DType> find_type(std::string_view type) {
-  for (const auto& [code, dtype] : kTypes) {
-    if (code == without_byte_order(type)) return dtype;
-  }
-  return std::nullopt;
 }
 
 std::string_view describe_values(std::string_view type) {
@@ -102,8 +96,9 @@ Array to_array(const NumpyLayout& layout, std::string bytes, const std::string& 
   const auto error = [&](const std::string& cause, const char* remedy = "save it again with numpy.save") {
     return Error({.file = file, .place = place, .cause = cause, .remedy = remedy});
   };
-  const std::optional<DType> dtype = find_type(layout.type);
-  if (!dtype) {
+  const auto* known =
+      std::ranges::find(kTypes, without_byte_order(layout.type), &std::pair<std::string_view, DType>::first);
+  if (known == kTypes.end()) {
     throw error(fmt::format("it holds {} (dtype '{}')", describe_values(layout.type), printable(layout.type, 40)),
                 "save booleans, integers, or floats of 16, 32 or 64 bits");
   }
@@ -113,13 +108,14 @@ Array to_array(const NumpyLayout& layout, std::string bytes, const std::string& 
   Shape shape;
   for (const int64_t axis : layout.axes) shape.push_back(layout.stored[axis]);
 
-  const int64_t value_bytes = dtype_bytes(*dtype);
+  const DType dtype = known->second;
+  const int64_t value_bytes = dtype_bytes(dtype);
   const std::optional<int64_t> needed = byte_count(shape, value_bytes);
   if (!needed) throw error(fmt::format("its shape {} is impossible", format_shape(shape)));
   if (*needed != std::ssize(bytes)) {
     const bool cut = std::ssize(bytes) < *needed;
     throw error(fmt::format("it is {}: {} {} takes {} bytes, and it has {}", cut ? "truncated" : "too long",
-                            dtype_name(*dtype), format_shape(shape), *needed, bytes.size()),
+                            dtype_name(dtype), format_shape(shape), *needed, bytes.size()),
                 cut ? "copy or save it again" : "save it again, with one array to a file");
   }
 
@@ -127,11 +123,11 @@ Array to_array(const NumpyLayout& layout, std::string bytes, const std::string& 
     for (auto value = bytes.begin(); value != bytes.end(); value += value_bytes)
       std::reverse(value, value + value_bytes);
   }
-  if (*dtype == DType::kBool) {
+  if (dtype == DType::kBool) {
     for (char& value : bytes) value = value == 0 ? 0 : 1;  // NumPy takes any other byte for true.
   }
   if (!std::ranges::is_sorted(layout.axes)) bytes = to_row_major(layout, bytes, value_bytes);
-  return {.dtype = *dtype, .shape = std::move(shape), .bytes = std::move(bytes)};
+  return {.dtype = dtype, .shape = std::move(shape), .bytes = std::move(bytes)};
 }
 
 }  // namespace tare

@@ -178,11 +178,6 @@ class Reader {
     push({.kind = Kind::kGlobal, .text = *found});
   }
 
-  void global_from_lines() {
-    const std::string_view module = line();
-    push_global(module, line());
-  }
-
   void global_from_stack() {
     const Items names = pop(2);
     if (names[0]->kind != Kind::kText || names[1]->kind != Kind::kText) fail("it is damaged: a global has no name");
@@ -287,8 +282,10 @@ class Reader {
       case Op::kLongBinGet:
         return recall(number(4));
 
-      case Op::kGlobal:
-        return global_from_lines();
+      case Op::kGlobal: {
+        const std::string_view module = line();
+        return push_global(module, line());
+      }
       case Op::kStackGlobal:
         return global_from_stack();
       case Op::kReduce:
@@ -322,8 +319,9 @@ std::string_view PickleValue::type_name() const {
   return kind == Kind::kCall ? text : kNames.at(static_cast<size_t>(kind));
 }
 
-Pickle::Pickle(std::string_view bytes, std::span<const std::string_view> globals, const std::string& file,
-               const std::string& remedy)
-    : root_(Reader(bytes, globals, file, remedy, values_).read()) {}
+const PickleValue& read_pickle(std::string_view bytes, std::span<const std::string_view> globals,
+                               const std::string& file, const std::string& remedy, std::deque<PickleValue>& values) {
+  return *Reader(bytes, globals, file, remedy, values).read();
+}
 
 }  // namespace tare

@@ -24,19 +24,9 @@ struct PickleValue {
   std::string_view type_name() const;  // The name is Python's: "list", or a call's "module.name".
 };
 
-class Pickle {
- public:
-  // A global that is not among `globals` is an error. The values point into `bytes` and into the globals' names.
-  Pickle(std::string_view bytes, std::span<const std::string_view> globals, const std::string& file,
-         const std::string& remedy);
-  Pickle(const Pickle&) = delete;
-  Pickle& operator=(const Pickle&) = delete;
-
-  const PickleValue& root() const { return *root_; }
-
- private:
-  std::deque<PickleValue> values_;
-  const PickleValue* root_;
-};
+// Adds the pickle's values to `values`, and returns the outermost. They point into `bytes` and into the names in
+// `globals`. Any other global is an error.
+const PickleValue& read_pickle(std::string_view bytes, std::span<const std::string_view> globals,
+                               const std::string& file, const std::string& remedy, std::deque<PickleValue>& values);
 
 }  // namespace tare

@@ -1,4 +1,4 @@
-#include "graph/inputs/pickled_arrays.h"
+#include "graph/inputs/npy.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "graph/inputs/numpy_layout.h"
 #include "graph/inputs/pickle.h"
 
 namespace tare {
@@ -179,8 +178,8 @@ class ArrayReader {
 }  // namespace
 
 std::map<std::string, Array> unpickle_arrays(std::string_view pickle, const std::string& file) {
-  const Pickle values(pickle, kGlobals, file, kRemedy);
-  return ArrayReader(file, std::ssize(pickle)).read(values.root());
+  std::deque<PickleValue> values;
+  return ArrayReader(file, std::ssize(pickle)).read(read_pickle(pickle, kGlobals, file, kRemedy, values));
 }
 
 }  // namespace tare

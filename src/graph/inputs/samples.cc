@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/strings.h"
@@ -14,12 +15,6 @@
 #include "io/local_paths.h"
 
 namespace tare {
-namespace {
-
-constexpr int64_t kMaxArchiveBytes = 1024 * kGiB;
-constexpr int64_t kUsualCount = 32;
-
-}  // namespace
 
 // One entry of input_configs, and the inputs that it feeds.
 class Samples::Source {
@@ -34,6 +29,7 @@ class Samples::Source {
   void feed(const Port& port, const Field& processor) { inputs_.push_back({port, processor}); }
 
   int64_t most() const {
+    constexpr int64_t kUsualCount = 32;
     const int64_t size = entry_["calibration_size"].integer_or(kUsualCount);
     if (size < -1) entry_["calibration_size"].fail_type("a count, or -1 for all");
     return size == -1 ? INT64_MAX : (size == 0 ? kUsualCount : size);
@@ -41,6 +37,7 @@ class Samples::Source {
 
   // Finds all the names, and keeps the members that are chosen.
   void read(const std::function<bool(const std::string&)>& chosen, TensorStore& store) {
+    constexpr int64_t kMaxArchiveBytes = 1024 * kGiB;
     names_.clear();
     others_.clear();
     const auto wanted = [&](std::string_view file) {
@@ -109,9 +106,7 @@ class Samples::Source {
       return checked_value(Tensor::from(parse_npy(std::move(bytes), member.place)), port, member.place);
     }
     if (dict.contains(port.name)) return checked_value(Tensor::from(std::move(dict[port.name])), port, member.place);
-    std::vector<std::string> keys;
-    keys.reserve(dict.size());
-    for (const auto& [key, array] : dict) keys.push_back(key);
+    const std::vector<std::string> keys = mapped(std::views::keys(dict));
     throw Error({.file = member.place,
                  .cause = fmt::format("it has no array for the input \"{}\", only {}", port.name, some_of(keys)),
                  .remedy = "save a dict with a key for each input"});

@@ -1,6 +1,6 @@
-#include "graph/onnx/float_types.h"
+// tare quantizes FP32 tensors, so a model whose weights are FP16, BF16 or FP64 is first converted to compute in FP32.
+#include "graph/onnx/simplify.h"
 
-#include <algorithm>
 #include <set>
 
 #include "graph/onnx/operators.h"
@@ -66,7 +66,7 @@ void cast_ports(OnnxModel& model, const Types& types, Namer& namer) {
   }
   rename_tensors(graph, inner);
   graph.nodes.insert(graph.nodes.begin(), first.begin(), first.end());
-  graph.nodes.insert(graph.nodes.end(), last.begin(), last.end());
+  append(graph.nodes, last);
 }
 
 }  // namespace

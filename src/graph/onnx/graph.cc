@@ -19,10 +19,6 @@ std::string Port::describe() const {
   return fmt::format("{} [{}]", element_name(type), comma_list(sizes));
 }
 
-bool Node::is_any(std::initializer_list<std::string_view> standard_ops) const {
-  return domain.empty() && std::ranges::count(standard_ops, op) > 0;
-}
-
 const std::string& Node::input(size_t index) const {
   static const std::string kNothing;
   return index < inputs.size() ? inputs[index] : kNothing;
@@ -59,20 +55,6 @@ int64_t OnnxModel::constant_bytes() const {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : constants) bytes += std::ssize(tensor.bytes());
   return bytes;
-}
-
-void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit) {
-  visit(graph);
-  for (Node& node : graph.nodes) {
-    for (Graph& body : node.bodies) for_each_graph(body, visit);
-  }
-}
-
-void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>& visit) {
-  visit(graph);
-  for (const Node& node : graph.nodes) {
-    for (const Graph& body : node.bodies) for_each_graph(body, visit);
-  }
 }
 
 void for_each_node(const Graph& graph, const std::function<void(const Node&)>& visit) {
@@ -140,11 +122,6 @@ Links::Links(const Graph& graph) {
   });
   uses_.erase("");
   producers_.erase("");
-}
-
-const Node* Links::producer(const std::string& tensor) const {
-  const auto found = producers_.find(tensor);
-  return found != producers_.end() ? found->second : nullptr;
 }
 
 const std::vector<Links::Use>& Links::uses(const std::string& tensor) const {

@@ -11,16 +11,25 @@
 #include <variant>
 #include <vector>
 
+#include "base/lists.h"  // IWYU pragma: export
 #include "graph/onnx/tensor.h"
 
 namespace tare {
+
+template <class Map>
+Map::mapped_type find_or(const Map& map, const std::string& name, const typename Map::mapped_type& fallback) {
+  const auto found = map.find(name);
+  return found != map.end() ? found->second : fallback;
+}
 
 // A serialized protobuf message that tare copies without reading it.
 struct Opaque {
   std::string bytes;
 };
 
-using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Opaque>;
+using Integers = std::vector<int64_t>;
+using Attribute = std::variant<int64_t, float, std::string, Integers, std::vector<float>, Opaque>;
+using Attributes = std::map<std::string, Attribute>;
 
 struct Dimension {
   int64_t size = -1;  // The size is negative for a dynamic axis.
@@ -47,14 +56,14 @@ struct Node {
   std::string op;
   std::vector<std::string> inputs;  // An empty name stands for an omitted optional input.
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute> attributes;
+  Attributes attributes;
   std::string name;
   std::string domain;  // The domain is empty for ONNX's own operators.
   std::vector<Graph> bodies;
   SmoothingRole smoothing_role = SmoothingRole::kNone;
 
   bool is(std::string_view standard_op) const { return domain.empty() && op == standard_op; }
-  bool is_any(std::initializer_list<std::string_view> standard_ops) const;
+  bool is_any(std::initializer_list<std::string_view> ops) const { return domain.empty() && contains(ops, op); }
   const std::string& input(size_t index) const;  // An index past the last input gives "".
   template <class T>
   T get(const std::string& attribute, const T& fallback) const {
@@ -90,8 +99,13 @@ struct OnnxModel {
 };
 
 // These visit a graph before its nodes' bodies, and a node before the nodes of its bodies.
-void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit);
-void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>& visit);
+template <class AnyGraph, class Visit>
+void for_each_graph(AnyGraph& graph, const Visit& visit) {
+  visit(graph);
+  for (auto& node : graph.nodes) {
+    for (auto& body : node.bodies) for_each_graph(body, visit);
+  }
+}
 void for_each_node(const Graph& graph, const std::function<void(const Node&)>& visit);
 
 // Renames tensors wherever nodes read or write them. Ports and constants keep their names.
@@ -126,7 +140,7 @@ class Links {
   explicit Links(const Graph& graph);
 
   const std::vector<const Node*>& nodes() const { return nodes_; }
-  const Node* producer(const std::string& tensor) const;
+  const Node* producer(const std::string& tensor) const { return find_or(producers_, tensor, nullptr); }
   const std::vector<Use>& uses(const std::string& tensor) const;
   // The outputs of bodies count too.
   bool is_output(const std::string& tensor) const { return outputs_.contains(tensor); }
@@ -141,5 +155,16 @@ class Links {
   std::unordered_set<std::string> outputs_;
   std::unordered_map<const Node*, const Graph*> homes_;
 };
+
+// A graph's own constants, before they move into the model's one table.
+struct LocalConstants {
+  std::vector<std::pair<std::string, Tensor>> values;
+  std::vector<LocalConstants> of_bodies;  // They are in the order of the graph's nodes and their bodies.
+};
+
+// Sorts the nodes topologically, makes every name unique, and moves all constants into one table. It renames only
+// unnamed and repeated nodes, and a body's tensors whose names are used elsewhere. A tensor without a producer, and a
+// cycle, are Errors.
+void canonicalize(OnnxModel& model, LocalConstants constants);
 
 }  // namespace tare

@@ -25,7 +25,7 @@ std::optional<Tensor> stacked(const std::vector<Tensor>& iterations, const Port&
       shape.push_back(std::max<int64_t>(dim.size, 0));
     return Tensor::allocate(port.type, shape);
   }
-  shape.insert(shape.end(), iterations[0].shape.begin(), iterations[0].shape.end());
+  append(shape, iterations[0].shape);
   Tensor all = Tensor::allocate(iterations[0].type, shape);
   std::byte* next = all.data.get();
   for (const Tensor& iteration : iterations) {
@@ -71,9 +71,7 @@ const Tensor& Interpreter::find(const std::string& name, const TensorMap& frame)
 
 std::vector<Tensor> Interpreter::run(TensorMap frame, const GraphPass& pass, int64_t seed) const {
   RandomState random_state(model_, seed);
-  std::vector<Tensor> inputs;
-  inputs.reserve(frame.size());
-  for (const Port& port : model_.graph.inputs) inputs.push_back(frame.at(port.name));
+  const auto inputs = mapped(model_.graph.inputs, [&](const Port& port) { return frame.at(port.name); });
   return run_graph(model_.graph, inputs, frame, pass, random_state);
 }
 
@@ -84,9 +82,7 @@ std::vector<Tensor> Interpreter::run_graph(const Graph& graph, const std::vector
     frame[graph.inputs[i].name] = inputs[i];
   }
   for (const Node& node : graph.nodes) step(node, frame, pass, random_state);
-  std::vector<Tensor> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const Port& port : graph.outputs) outputs.push_back(find(port.name, frame));
+  std::vector<Tensor> outputs = mapped(graph.outputs, [&](const Port& port) { return find(port.name, frame); });
   for (const Port& port : graph.outputs) frame.erase(port.name);
   for (const Port& port : graph.inputs) frame.erase(port.name);
   return outputs;
@@ -138,9 +134,7 @@ std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> 
 }
 
 void Interpreter::step(const Node& node, TensorMap& frame, const GraphPass& pass, RandomState& random_state) const {
-  std::vector<Tensor> values;
-  values.reserve(node.inputs.size());
-  for (const std::string& name : node.inputs) values.push_back(find(name, frame));
+  std::vector<Tensor> values = mapped(node.inputs, [&](const std::string& name) { return find(name, frame); });
   if (is_control_flow(node)) {
     values = node.op == "If" ? run_if(node, values, frame, pass, random_state)
                              : run_loop(node, std::move(values), frame, pass, random_state);

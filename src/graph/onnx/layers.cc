@@ -63,7 +63,7 @@ GraphLayer Structure::match_rms_norm(const Node& square) const {
   if (divide == nullptr || model.constant(divide->input(0)) != nullptr)
     layer.nodes.push_back(next(layer.nodes.back(), "Mul"));
   const Node* last = layer.nodes.back();
-  return last != nullptr && std::ranges::count(last->inputs, square.input(0)) > 0 ? with_gains(layer) : GraphLayer();
+  return last != nullptr && contains(last->inputs, square.input(0)) ? with_gains(layer) : GraphLayer();
 }
 
 GraphLayer Structure::with_gains(GraphLayer layer) const {

@@ -1,6 +1,5 @@
-#include "graph/onnx/naming.h"
-
-#include <fmt/format.h>
+// Brings a graph that was just read into the form that OnnxModel promises.
+#include "graph/onnx/graph.h"
 
 #include <algorithm>
 #include <queue>

@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "graph/onnx/naming.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
 #include "io/text_file.h"

@@ -6,8 +6,8 @@ namespace tare {
 namespace {
 
 struct Traits {
-  OpKind kind;
-  uint64_t data_inputs;  // There is one bit per input. The last bit stands for all later inputs.
+  OpKind kind = OpKind::kOther;
+  uint64_t data_inputs = 0;  // There is one bit per input. The last bit stands for all later inputs.
 };
 
 const std::map<std::string, Traits>& table() {
@@ -27,18 +27,14 @@ const std::map<std::string, Traits>& table() {
     add(OpKind::kArithmetic, 0b1,
         "Abs AveragePool BatchNormalization Celu Clip Cos CumSum Elu Erf Exp Gelu GlobalAveragePool GridSample "
         "GroupNormalization HardSigmoid HardSwish InstanceNormalization LRN LayerNormalization LeakyRelu Log "
-        "LogSoftmax "
-        "LpNormalization Mish Neg PRelu Pad Pow RMSNormalization ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin "
-        "Reciprocal ReduceSum Relu Resize Selu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh");
+        "LogSoftmax LpNormalization Mish Neg PRelu Pad Pow RMSNormalization ReduceL1 ReduceL2 ReduceMax ReduceMean "
+        "ReduceMin Reciprocal ReduceSum Relu Resize Selu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh");
     return rows;
   }();
   return kTable;
 }
 
-Traits traits_of(const Node& node) {
-  const auto found = table().find(node.op);
-  return node.domain.empty() && found != table().end() ? found->second : Traits{OpKind::kOther, 0};
-}
+Traits traits_of(const Node& node) { return node.domain.empty() ? find_or(table(), node.op, {}) : Traits(); }
 
 }  // namespace
 
@@ -61,11 +57,8 @@ bool rounds_constants(const Node& node) {
 }
 
 bool only_inspects(const Node& node) {
-  for (const char* op : {"Shape", "Size", "Cast", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN",
-                         "IsInf", "ArgMax", "ArgMin", "NonZero"}) {
-    if (node.is(op)) return true;
-  }
-  return false;
+  return node.is_any({"Shape", "Size", "Cast", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN",
+                      "IsInf", "ArgMax", "ArgMin", "NonZero"});
 }
 
 std::vector<std::string> quantizable_op_types() {

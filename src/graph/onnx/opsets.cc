@@ -9,9 +9,6 @@
 namespace tare {
 namespace {
 
-using Integers = std::vector<int64_t>;
-using Attributes = std::map<std::string, Attribute>;
-
 Tensor scalar(float value) { return Tensor::floats({}, {value}); }
 
 // One node while it is rewritten, with the nodes that it comes to need.
@@ -96,14 +93,10 @@ void keep_coordinates(Edit& edit) {
   node.attributes["nearest_mode"] = "floor";
 }
 
-void rename_scatter(Edit& edit) { edit.node.op = "ScatterElements"; }
-
 // Without training_mode, which came with that input, the ratio has no effect.
 void drop_ratio(Edit& edit) { edit.node.attributes.erase("ratio"); }
 
 void move_axes(Edit& edit) { edit.list_to_input("axes", 1); }
-
-void move_split(Edit& edit) { edit.list_to_input("split", 1); }
 
 // Before opset 13, Softmax and its kin treated all axes from `axis` on as one.
 void flatten_around(Edit& edit) {
@@ -163,10 +156,10 @@ constexpr auto kChanges = std::to_array<Change>({
     {11, "Clip", move_limits},
     {11, "Pad", move_pads},
     {11, "Resize Upsample", keep_coordinates},
-    {11, "Scatter", rename_scatter},
+    {11, "Scatter", [](Edit& edit) { edit.node.op = "ScatterElements"; }},
     {12, "Dropout", drop_ratio},
     {13, "ReduceSum Squeeze Unsqueeze", move_axes},
-    {13, "Split", move_split},
+    {13, "Split", [](Edit& edit) { edit.list_to_input("split", 1); }},
     {13, "Softmax LogSoftmax Hardmax", flatten_around},
     {16, "RoiAlign", keep_box_corners},
     {18, "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare",
@@ -188,8 +181,7 @@ void upgrade_opset(OnnxModel& model, int64_t opset) {
       Edit edit{model, namer, opset, std::move(node)};
       for (const Change& change : kChanges) {
         if (change.opset <= from || change.opset > opset) continue;
-        if (std::ranges::any_of(split(change.ops, ' '), [&](std::string_view op) { return edit.node.is(op); }))
-          change.apply(edit);
+        if (edit.node.domain.empty() && contains(split(change.ops, ' '), edit.node.op)) change.apply(edit);
       }
       std::ranges::move(edit.before, std::back_inserter(nodes));
       nodes.push_back(std::move(edit.node));

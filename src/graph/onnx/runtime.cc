@@ -159,17 +159,12 @@ std::vector<Tensor> Session::run(const TensorMap& inputs, const std::vector<std:
     input_names.push_back(name.c_str());
     values.push_back(static_cast<const OrtValue*>(owners.emplace_back(to_value(tensor)).get()));
   }
-  std::vector<const char*> output_names;
-  output_names.reserve(outputs.size());
-  for (const std::string& name : outputs) output_names.push_back(name.c_str());
+  const std::vector<const char*> output_names = mapped(outputs, [](const std::string& name) { return name.c_str(); });
   std::vector<OrtValue*> results(outputs.size());
   check(api().Run(session_.get(), nullptr, input_names.data(), values.data(), values.size(), output_names.data(),
                   results.size(), results.data()),
         file_);
-  std::vector<Tensor> tensors;
-  tensors.reserve(results.size());
-  for (OrtValue* result : results) tensors.push_back(from_value({result, api().ReleaseValue}));
-  return tensors;
+  return mapped(results, [](OrtValue* result) { return from_value({result, api().ReleaseValue}); });
 }
 
 std::vector<Tensor> NodeRunner::run(const Node& node, const std::vector<Tensor>& inputs) {

@@ -19,8 +19,7 @@ Slots slots_of(std::initializer_list<std::pair<uint32_t, std::string_view>> rows
 }
 
 bool has_slot(const Slots& slots, const Node& node, size_t input) {
-  const auto found = slots.find(node.op);
-  return found != slots.end() && input < 32 && ((found->second >> input) & 1) != 0;
+  return input < 32 && ((find_or(slots, node.op, 0) >> input) & 1) != 0;
 }
 
 bool takes_length(const Node& node, size_t input) {

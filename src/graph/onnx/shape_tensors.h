@@ -8,7 +8,7 @@ namespace tare {
 
 // The search goes backwards from each such use, and how far depends on the use. Adding or removing a node invalidates
 // the result.
-// | A length, such as the sum of a speech model's durations, shifts everything after it, so nothing that it is computed
+// A length, such as the sum of a speech model's durations, shifts everything after it, so nothing that it is computed
 // from is quantized. An index is followed as long as its values have no other use, and then to the preceding matrix
 // product. An ordering or a comparison is followed only to the preceding product: a classifier's ArgMax and a
 // detector's TopK would otherwise keep the whole network in floats.

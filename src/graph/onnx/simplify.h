@@ -1,4 +1,4 @@
-// Rewrites that leave a float model's results as they are.
+// Rewrites that leave a float model's results as they are, apart from rounding.
 #pragma once
 
 #include "graph/onnx/runtime.h"
@@ -17,5 +17,9 @@ void add_biases(OnnxModel& model);
 
 // Drops the nodes and constants that no output depends on.
 void prune(OnnxModel& model);
+
+// Converts every tensor of a weight's type to FP32, and returns those types. The model's inputs and outputs keep their
+// types, through a Cast. A model with only FP32 weights is left as it is.
+std::vector<ElementType> compute_in_f32(OnnxModel& model);
 
 }  // namespace tare

@@ -72,6 +72,13 @@ Tensor Tensor::allocate(ElementType type, Shape shape) {
   return tensor;
 }
 
+Tensor Tensor::filled(ElementType type, Shape shape, int64_t value) {
+  const Tensor tensor = allocate(type, std::move(shape));
+  const size_t bytes = element_bits(type) / 8;
+  for (size_t at = 0; at < tensor.bytes().size(); at += bytes) std::memcpy(tensor.data.get() + at, &value, bytes);
+  return tensor;
+}
+
 Tensor Tensor::from(Array array) {
   const auto* row = std::ranges::find(kFromDType, array.dtype, &std::pair<DType, ElementType>::first);
   if (row == kFromDType.end()) return {};

@@ -55,6 +55,7 @@ struct Tensor {
     if (!values.empty()) std::memcpy(tensor.data.get(), values.data(), tensor.bytes().size());
     return tensor;
   }
+  static Tensor filled(ElementType type, Shape shape, int64_t value);  // The type may be any integer.
   static Tensor floats(Shape shape, const std::vector<float>& values) {
     return of(ElementType::kF32, std::move(shape), values);
   }

@@ -121,10 +121,6 @@ std::set<Path> BuildOutput::written_by_tare() const {
 
 bool BuildOutput::is_input(const Path& name) const { return inputs_.contains(real_path(final_path(name))); }
 
-void BuildOutput::require_writable(const std::vector<Path>& planned) const {
-  require_writable(planned, written_by_tare());
-}
-
 void BuildOutput::require_writable(const std::vector<Path>& planned, const std::set<Path>& ours) const {
   for (const Path& name : planned) {
     const Path path = final_path(name);
@@ -170,7 +166,7 @@ void BuildOutput::commit() {
   std::vector<Path> files = staged_files();
   const std::set<Path> ours = written_by_tare();
   require_writable(files, ours);
-  const auto is_new = [&](const Path& name) { return std::ranges::count(files, name) > 0; };
+  const auto is_new = [&](const Path& name) { return contains(files, name); };
   for (const Path& name : names.named_after_model()) {
     // An earlier model must not be left to load with the new data, nor its report to vouch for the new files.
     const bool is_stale = !is_new(name) || is_new(data_file_of(name)) || name == names.report;

@@ -42,7 +42,7 @@ class BuildOutput {
   const Path& work_folder() const { return work_folder_; }
 
   // Refuses now, before the work, what commit() would refuse.
-  void require_writable(const std::vector<Path>& planned) const;
+  void require_writable(const std::vector<Path>& planned) const { require_writable(planned, written_by_tare()); }
   // Gives the path at which to write the file that will have this name.
   Path stage(const Path& name);
   // Maps the name of each staged file that is named after the model to its fingerprint.

@@ -33,8 +33,7 @@ Json input_configs(const BuildConfig& config) {
 
 // An input with no processor gets mean 0 and std 1, since Pulsar2 would otherwise apply the calibration's values.
 JsonArray input_processors(const BuildConfig& config, const std::vector<Port>& inputs) {
-  JsonArray entries;
-  for (const Field& entry : items_of(config.root["input_processors"])) entries.push_back(entry.json());
+  JsonArray entries = mapped(items_of(config.root["input_processors"]), &Field::json);
   const std::vector<Field> given = entries_for(config.root["input_processors"], inputs);
   const std::vector<Field> calibration = entries_for(config.quant("input_configs"), inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {

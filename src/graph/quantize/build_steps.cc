@@ -2,12 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "graph/config/patches.h"
 #include "graph/inputs/sample_files.h"
 #include "graph/onnx/onnx_file.h"
 #include "graph/onnx/opsets.h"
 #include "graph/onnx/simplify.h"
-#include "graph/quantize/qdq.h"
 
 namespace tare {
 namespace {

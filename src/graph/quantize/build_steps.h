@@ -3,7 +3,6 @@
 #pragma once
 
 #include "graph/config/processors.h"
-#include "graph/quantize/preparation.h"
 #include "graph/quantize/quantized_graph.h"
 
 namespace tare {
@@ -13,6 +12,16 @@ bool is_prequantized(const BuildConfig& config);
 
 // Reads the config's model, applies its patches, and checks the config against it before any long work.
 OnnxModel read_patched_model(BuildConfig& config, std::vector<std::string>& warnings);
+
+struct PreparedModel {
+  OnnxModel model;
+  Graph unfolded;  // This is the graph before folding, so it has all of the source's tensors.
+};
+
+// The result computes in FP32, has its constants and batch norms folded, and has at least that opset, unless the source
+// has an operator that cannot be upgraded so far.
+PreparedModel prepare_model(const SourceModel& source, int64_t opset, const Samples& samples, const BuildConfig& config,
+                            std::vector<std::string>& warnings);
 
 // Gives the float graph to quantize, in an opset that has the types that the config and the recipe need.
 PreparedModel float_graph(const SourceModel& source, const Samples& samples, const BuildConfig& config,

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 
 #include "graph/onnx/operators.h"
@@ -14,15 +13,14 @@ namespace {
 constexpr float kMaskFill = -9000;  // BERT masks with -10000, and others with less.
 
 bool can_carry_mask(const Node& node) {
-  return kind_of(node) == OpKind::kDataMovement || node.is("Cast") || node.is("Trilu") || node.is("Clip") ||
+  return kind_of(node) == OpKind::kDataMovement || node.is_any({"Cast", "Trilu", "Clip"}) ||
          (kind_of(node) == OpKind::kArithmetic && is_data_input(node, 1));
 }
 
 // Whether a very negative input has no effect on the node's output.
 bool drops_masked(const Node& node) {
-  constexpr std::array kOps{"Softmax",         "LogSoftmax", "Sigmoid",       "Exp",  "ReduceMax",
-                            "ReduceLogSumExp", "MaxPool",    "GlobalMaxPool", "TopK", "ArgMax"};
-  return std::ranges::any_of(kOps, [&](const char* op) { return node.is(op); });
+  return node.is_any({"Softmax", "LogSoftmax", "Sigmoid", "Exp", "ReduceMax", "ReduceLogSumExp", "MaxPool",
+                      "GlobalMaxPool", "TopK", "ArgMax"});
 }
 
 std::unordered_set<std::string> tensors_before_drop(const Links& links) {
@@ -38,7 +36,6 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
 
 GraphCalibration::GraphCalibration(const GraphContext& context)
     : context_(context), shape_tensors_(context.model, context.structure.links) {
-  Progress progress(context.progress, "calibrating", static_cast<double>(context.samples.count()));
   using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
     Extents extents;
@@ -58,11 +55,9 @@ GraphCalibration::GraphCalibration(const GraphContext& context)
     }
     return extents;
   };
-  context.map(context.all(), observe, [&](const Extents& extents) {
+  context.map_all("calibrating", observe, [&](const Extents& extents) {
     for (const auto& [name, extent] : extents) seen_[name] = hull(seen_[name], extent);
-    progress.advance(1);
   });
-  progress.finish();
   SplitRanges::Extents ranged;
   for (const auto& [name, value] : context.model.constants) {
     if (value.is_f32()) ranged[name] = extent_of(value.values());
@@ -121,7 +116,6 @@ void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
     if (was_seen(name) && histograms_.try_emplace(name, extent(name)).second) wanted[name];
   }
   if (wanted.empty()) return;
-  Progress progress(context_.progress, "making histograms", static_cast<double>(context_.samples.count()));
   const auto watch = [&](const std::string& name, const Tensor& tensor) {
     const auto found = wanted.find(name);
     if (found == wanted.end()) return;
@@ -131,10 +125,8 @@ void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
     const std::scoped_lock lock(found->second);
     std::ranges::transform(own.counts, total.counts, total.counts.begin(), std::plus());
   };
-  context_.map(
-      context_.all(), [&](int64_t sample) { return context_.run(sample, {.watch = watch}); },
-      [&](const auto&) { progress.advance(1); });
-  progress.finish();
+  const auto observe = [&](int64_t sample) { return context_.run(sample, {.watch = watch}); };
+  context_.map_all("making histograms", observe, [](const auto&) {});
 }
 
 ValueRange GraphCalibration::range(const std::string& tensor, RangeRule rule, ElementType type) {

@@ -10,16 +10,8 @@ namespace tare {
 // This covers the float constants, their codes, the dequantized codes, and a copy of the codes while they are written.
 int64_t fixed_memory(const OnnxModel& model) { return (100 * kMiB) + (3 * model.constant_bytes()); }
 
-GraphContext::GraphContext(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes,
-                           const Samples& data, const MemoryBudget& limit, ProgressSink sink)
-    : model(floats),
-      source(original),
-      structure(floats, fuses),
-      runner(nodes),
-      interpreter(floats, nodes),
-      samples(data),
-      budget(limit),
-      progress(std::move(sink)) {
+GraphContext::GraphContext(const OnnxModel& floats, bool fuses, NodeRunner& nodes, const GraphResources& resources)
+    : GraphResources(resources), model(floats), structure(floats, fuses), runner(nodes), interpreter(floats, nodes) {
   const int64_t fixed = fixed_memory(model) + source.bytes_apart_from(model);
   budget.spare_after(fixed, "quantize the model in parts");
   std::vector<std::pair<std::weak_ptr<std::byte>, int64_t>> live;

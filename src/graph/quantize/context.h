@@ -14,11 +14,19 @@ namespace tare {
 // Returns the least memory that quantizing the model takes.
 int64_t fixed_memory(const OnnxModel& model);
 
+struct GraphResources {
+  const SourceModel& source;
+  const Samples& samples;
+  const MemoryBudget& budget;
+  DType compute;
+  Path work_folder;
+  ProgressSink progress;
+};
+
 // A float model, with what it takes to run it on the samples. Adding or removing a node invalidates it.
-struct GraphContext {
+struct GraphContext : GraphResources {
   // This runs the first sample, to learn how many fit in memory at once.
-  GraphContext(const OnnxModel& floats, const SourceModel& original, bool fuses, NodeRunner& nodes, const Samples& data,
-               const MemoryBudget& limit, ProgressSink sink);
+  GraphContext(const OnnxModel& floats, bool fuses, NodeRunner& nodes, const GraphResources& resources);
 
   // Returns the outputs on a sample, whose index seeds the random nodes.
   std::vector<Tensor> run(int64_t sample, const GraphPass& pass = {}) const {
@@ -39,16 +47,22 @@ struct GraphContext {
         [&](int64_t i) { results[i % at_once] = work(chosen[i]); },
         [&](int64_t i) { finish(std::exchange(results[i % at_once], {})); });
   }
+  // Does the same for every sample, as a task of that title.
+  template <class Work, class Finish>
+  void map_all(const std::string& title, const Work& work, const Finish& finish) const {
+    Progress task(progress, title, static_cast<double>(samples.count()));
+    map(all(), work, [&](const auto& result) {
+      finish(result);
+      task.advance(1);
+    });
+    task.finish();
+  }
   std::vector<int64_t> all() const { return samples.spread(samples.count()); }
 
   const OnnxModel& model;
-  const SourceModel& source;
   const Structure structure;
   NodeRunner& runner;
   const Interpreter interpreter;
-  const Samples& samples;
-  const MemoryBudget& budget;
-  ProgressSink progress;
   int64_t at_once = 1;
   int64_t memory = 0;                             // This is the memory needed with one sample in flight.
   std::unordered_map<std::string, Shape> shapes;  // These are the shapes of the first sample's F32 tensors.

@@ -45,7 +45,6 @@ TensorMap noise_for(const std::vector<Port>& ports, NodeRunner& runner) {
 class FileRunner {
  public:
   FileRunner(const CheckedFile& file, bool optimized) : file_(file), optimized_(optimized) {
-    for (const Port& port : file.written.graph.outputs) names_.push_back(port.name);
     if (std::ranges::none_of(file.written.graph.nodes, is_random)) session_.emplace(file.path, optimized);
   }
 
@@ -72,8 +71,7 @@ class FileRunner {
       // The optimizer removes a Dropout whose mask is not read, even one that is training.
       node.outputs.resize(2);
       if (node.outputs[1].empty()) node.outputs[1] = namer.fresh("mask");
-      if (std::ranges::count(names_, node.outputs[1]) == 0)
-        copy.graph.outputs.push_back({node.outputs[1], ElementType::kBool});
+      if (!contains(names_, node.outputs[1])) copy.graph.outputs.push_back({node.outputs[1], ElementType::kBool});
     }
     const Path path = file_.work_folder / "seeded copy";
     write_onnx(copy, path);
@@ -82,7 +80,7 @@ class FileRunner {
 
   const CheckedFile& file_;
   bool optimized_;
-  std::vector<std::string> names_;
+  std::vector<std::string> names_ = mapped(file_.written.graph.outputs, &Port::name);
   std::optional<Session> session_;
 };
 

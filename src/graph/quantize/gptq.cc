@@ -1,4 +1,6 @@
-#include "graph/quantize/gptq.h"
+// GPTQ (Frantar et al., 2022, arXiv:2210.17323) and bias correction (Nagel et al., 2019, arXiv:1906.04721) on a graph.
+// The samples go through the float graph and the quantized one side by side, and each linear is fitted in turn.
+#include "graph/quantize/quantized_graph.h"
 
 #include <malloc.h>
 
@@ -21,8 +23,8 @@ constexpr int64_t kMostRowsOfASample = 1024;
 // One graph's live tensors for every sample. They wait on disk between linears.
 class ActivationStream {
  public:
-  ActivationStream(const GraphContext& context, GraphPass pass, const Path& folder)
-      : context_(context), pass_(std::move(pass)), store_(folder), tickets_(context.samples.count()) {}
+  ActivationStream(const GraphContext& context, GraphPass pass)
+      : context_(context), pass_(std::move(pass)), store_(context.work_folder), tickets_(context.samples.count()) {}
 
   // Runs the nodes on a sample, and returns the value that `wanted` then has.
   Tensor advance(int64_t sample, std::span<const Node> nodes, const std::string& wanted) {
@@ -76,8 +78,8 @@ class LinearFit {
     sources_.add(as_matrix(rows.source));
     quantized_inputs_.add(as_matrix(rows.own));
     if (hessians_.empty()) return;
-    waiting_sources_.insert(waiting_sources_.end(), rows.source.values().begin(), rows.source.values().end());
-    waiting_quantized_.insert(waiting_quantized_.end(), rows.own.values().begin(), rows.own.values().end());
+    append(waiting_sources_, rows.source.values());
+    append(waiting_quantized_, rows.own.values());
     if (std::ssize(waiting_quantized_) >= kRowsAtOnce * rows.own.shape[1]) flush();
   }
 
@@ -101,7 +103,7 @@ class LinearFit {
         solver.is_usable() ? solver.encode(weights, band.first, rounding, codes) : encode(weights, rounding, codes);
         widen_into(decode(codes, 1, DType::kF32, decoded), as_matrix(matrix).with_rows({first, band.count}));
         widen_scales(DType::kF32, codes.scales.bytes(), own_scales);
-        scales.insert(scales.end(), own_scales.begin(), own_scales.end());
+        append(scales, own_scales);
       }
     }
     return true;
@@ -158,14 +160,13 @@ class LinearFit {
 
 class GptqPass {
  public:
-  GptqPass(const GraphContext& context, const Rounder& rounder, const GraphGptqOptions& options,
-           GraphRounding& rounding)
+  GptqPass(const GraphContext& context, const Rounder& rounder, const GraphRecipe& recipe, GraphRounding& rounding)
       : context_(context),
         rounder_(rounder),
-        options_(options),
+        recipe_(recipe),
         rounding_(rounding),
-        source_(context, {}, options.work_folder),
-        own_(context, simulation(rounding, context.runner), options.work_folder) {}
+        source_(context, {}),
+        own_(context, simulation(rounding, context.runner)) {}
 
   void visit(const Node& node) {
     const std::optional<WeightedNode> linear = as_weighted(context_.model, node);
@@ -173,13 +174,13 @@ class GptqPass {
     const SharedConstant weights = rounding_.at(&node).constants[linear->weight_input];
     if (!weights) return;
     const bool reachable = linear->has_rows() && &context_.structure.links.home(node) == &context_.model.graph;
-    const bool wanted = options_.compensates && element_bits(weights->codes.type) == 8;
+    const bool wanted = recipe_.solver && element_bits(weights->codes.type) == 8;
     // Weights that several linears share are stored once.
     const auto is_linear = [&](const Links::Use& use) { return as_weighted(context_.model, *use.node).has_value(); };
     const bool shared =
         std::ranges::count_if(context_.structure.links.uses(node.inputs[linear->weight_input]), is_linear) > 1;
     const bool compensates = wanted && reachable && !shared;
-    const bool corrects = options_.corrects_biases && reachable && rounder_.bias_of(*linear).node != nullptr;
+    const bool corrects = recipe_.bias_correction && reachable && rounder_.bias_of(*linear).node != nullptr;
     if (!((compensates || corrects) && fit(*linear, compensates, corrects)) && wanted)
       result.unsolved.push_back(node.name);
   }
@@ -215,7 +216,7 @@ class GptqPass {
       const int64_t sums = HessianAccumulator::memory(std::min(linear.outputs, width), width, 4 * kMostRowsOfASample);
       context_.budget.spare_after(context_.memory + sums + Solver::memory(width), "leave the solver out of --steps");
     }
-    LinearFit fit(linear, compensates, options_.compute);
+    LinearFit fit(linear, compensates, context_.compute);
     gather(linear, fit);
     if (fit.rows() < kFewestRows) return false;
     const SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
@@ -236,7 +237,7 @@ class GptqPass {
 
   const GraphContext& context_;
   const Rounder& rounder_;
-  const GraphGptqOptions& options_;
+  const GraphRecipe& recipe_;
   GraphRounding& rounding_;
   ActivationStream source_;
   ActivationStream own_;
@@ -246,9 +247,9 @@ class GptqPass {
 
 }  // namespace
 
-GraphGptqResult run_graph_gptq(const GraphContext& context, const Rounder& rounder, const GraphGptqOptions& options,
+GraphGptqResult run_graph_gptq(const GraphContext& context, const Rounder& rounder, const GraphRecipe& recipe,
                                GraphRounding& rounding) {
-  GptqPass pass(context, rounder, options, rounding);
+  GptqPass pass(context, rounder, recipe, rounding);
   Progress progress(context.progress, "fitting the linears",
                     static_cast<double>(context.structure.links.nodes().size()));
   for (const Node* node : context.structure.links.nodes()) {

@@ -1,7 +1,7 @@
-#include "graph/quantize/mixed_precision.h"
+// Searches for the fewest layers to promote to a higher precision, so that the outputs reach a target cosine.
+#include "graph/quantize/quantized_graph.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "graph/onnx/operators.h"
 

@@ -21,7 +21,7 @@ std::string state_name(const std::string& name) {
   const std::vector<std::string_view> ends = split("in out input output new next prev past present", ' ');
   std::string rest;
   for (const std::string_view word : split(spaced, '_')) {
-    if (std::ranges::count(ends, word) == 0) rest += word;
+    if (!contains(ends, word)) rest += word;
   }
   return rest.find_first_not_of("0123456789") == std::string::npos ? "" : rest;  // input_1 is not output_1's state.
 }
@@ -138,11 +138,6 @@ ElementType Placement::weight_type(const Node& node) const {
     return asked;
   // Weights that compensate for inputs of very different ranges differ as widely themselves.
   return !linear->has_rows() || has_uneven_inputs(*linear) ? ElementType::kF32 : asked;
-}
-
-ElementType Placement::written_type(const std::string& tensor) const {
-  const auto found = written_.find(tensor);
-  return found != written_.end() ? found->second : ElementType::kF32;
 }
 
 ElementType Placement::read_type(const Node& node, size_t input) const {
@@ -270,7 +265,7 @@ Placement::Placement(const GraphContext& context, const GraphCalibration& calibr
 
 std::vector<std::string> Placement::all_sources() const {
   std::vector<std::string> names;
-  for (const auto& [top, sources] : sources_) names.insert(names.end(), sources.begin(), sources.end());
+  for (const auto& [top, sources] : sources_) append(names, sources);
   return names;
 }
 

@@ -18,7 +18,7 @@ class Placement {
 
   // Each of these returns kF32 where nothing is quantized.
   ElementType node_type(const Node& node) const { return node_types_.at(&node); }
-  ElementType written_type(const std::string& tensor) const;
+  ElementType written_type(const std::string& tensor) const { return find_or(written_, tensor, ElementType::kF32); }
   // The node reads an activation in this type. The activation is requantized if it was written in another.
   ElementType read_type(const Node& node, size_t input) const;
   ElementType weight_type(const Node& node) const;

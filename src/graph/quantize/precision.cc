@@ -86,11 +86,11 @@ void check_names(const std::vector<Field>& fields, const std::vector<std::string
 // Configs are reused between models, so an operator that this model lacks is only a warning, unless its case is wrong.
 void check_op_types(const Field& entry, const Names& present, std::vector<std::string>& warnings) {
   std::vector<std::string> known = quantizable_op_types();
-  known.insert(known.end(), present.begin(), present.end());
+  append(known, present);
   for (const Field& field : listed(entry, "op_type")) {
     const std::string& op = field.string();
     if (present.contains(op)) continue;
-    const std::string remedy = std::ranges::count(known, op) > 0 ? "" : suggest(op, known, "");
+    const std::string remedy = contains(known, op) ? "" : suggest(op, known, "");
     const auto same_letters = [&](const std::string& own) { return own != op && lower_case(own) == lower_case(op); };
     if (std::ranges::any_of(known, same_letters)) field.fail(fmt::format("\"{}\" is no operator", op), remedy);
     warnings.push_back(fmt::format("layer_configs: the model has no {}{}{}", op, remedy.empty() ? "" : "; ", remedy));
@@ -128,7 +128,7 @@ void check_layer_configs(BuildConfig& config, const OnnxModel& model, std::vecto
   for (const Port& port : model.graph.inputs) tensors.push_back(port.name);
   for_each_node(model.graph, [&](const Node& node) {
     nodes.push_back(node.name);
-    tensors.insert(tensors.end(), node.outputs.begin(), node.outputs.end());
+    append(tensors, node.outputs);
     ops.insert(node.op);
   });
   for (const auto& [name, value] : model.constants) tensors.push_back(name);

@@ -1,9 +1,10 @@
-#include "graph/quantize/preparation.h"
+// Prepares the user's model for quantization. Each rewrite is run beside the source, and is undone or refused if it
+// changes an output.
+#include "graph/quantize/build_steps.h"
 
 #include <fmt/format.h>
 
 #include "base/strings.h"
-#include "graph/onnx/float_types.h"
 #include "graph/onnx/opsets.h"
 #include "graph/onnx/simplify.h"
 
@@ -46,7 +47,7 @@ class Baseline {
     const Interpreter interpreter(model, runner);
     Outputs outputs;
     for (const int64_t sample : samples_.spread(kComparedSamples))
-      std::ranges::move(run_on_sample(interpreter, samples_, sample), std::back_inserter(outputs));
+      append(outputs, samples_.naming(sample, [&] { return interpreter.run(samples_.read(sample), {}, sample); }));
     return outputs;
   }
 
@@ -56,8 +57,7 @@ class Baseline {
 
 // Returns whether the model has changed.
 bool retype(OnnxModel& model, const Baseline& baseline, std::vector<std::string>& warnings) {
-  std::vector<std::string> names;
-  for (const ElementType type : compute_in_f32(model)) names.push_back(element_name(type));
+  const std::vector<std::string> names = mapped(compute_in_f32(model), element_name);
   if (names.empty()) return false;
   if (const std::string fault = baseline.fault_of(model, kRetyped); !fault.empty()) {
     throw Error({.file = model.file,

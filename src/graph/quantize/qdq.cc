@@ -1,4 +1,5 @@
-#include "graph/quantize/qdq.h"
+// Writes a quantized graph in ONNX's QDQ form.
+#include "graph/quantize/rounding.h"
 
 #include <algorithm>
 
@@ -53,7 +54,7 @@ class Writer {
   std::string add_pair(Graph& graph, const std::string& name, const std::string& from, std::string to,
                        const TensorGrid& on) {
     const std::string scale = namer_.add(out_, name + "_scale", Tensor::floats({}, {on.grid.scale}));
-    const std::string zero = namer_.add(out_, name + "_zero_point", integers(on.type, {}, on.grid.zero));
+    const std::string zero = namer_.add(out_, name + "_zero_point", Tensor::filled(on.type, {}, on.grid.zero));
     const std::string codes = namer_.fresh(name + "_quantized");
     if (to.empty()) to = namer_.fresh(name + "_dequantized");
     const std::string domain = domain_for(on.type);
@@ -70,7 +71,7 @@ class Writer {
     const std::vector<std::string> parts{
         namer_.add(out_, name + "_quantized", stored.codes),
         namer_.add(out_, name + "_scale", Tensor::floats(shape, stored.scales)),
-        namer_.add(out_, name + "_zero_point", integers(stored.codes.type, shape, stored.zero))};
+        namer_.add(out_, name + "_zero_point", Tensor::filled(stored.codes.type, shape, stored.zero))};
     Node& node = graph.nodes.emplace_back("DequantizeLinear", parts, std::vector{namer_.fresh(name + "_dequantized")});
     node.name = namer_.fresh(name + "_DequantizeLinear");
     node.domain = domain_for(stored.codes.type);
@@ -104,13 +105,6 @@ class Writer {
 };
 
 }  // namespace
-
-Tensor integers(ElementType type, Shape shape, int64_t value) {
-  const Tensor tensor = Tensor::allocate(type, std::move(shape));
-  const size_t bytes = element_bits(type) / 8;
-  for (size_t at = 0; at < tensor.bytes().size(); at += bytes) std::memcpy(tensor.data.get() + at, &value, bytes);
-  return tensor;
-}
 
 OnnxModel with_qdq(const OnnxModel& model, const GraphRounding& rounding) {
   OnnxModel out = model;

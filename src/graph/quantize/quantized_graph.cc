@@ -17,16 +17,14 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const Bu
   Precisions precisions;
   const auto calibrate = [&] {
     const bool fuses = !config.quant("disable_quant_optimization").boolean_or(false);
-    context.emplace(model, resources.source, fuses, runner, resources.samples, resources.budget, resources.progress);
+    context.emplace(model, fuses, runner, resources);
     calibration.emplace(*context);
     precisions = resolve_precisions(config, context->structure, unfolded);
     placement.emplace(*context, *calibration, precisions);
   };
   calibrate();
   if (recipe.smoothing || recipe.equalization || recipe.residual_smoothing) {
-    SmoothedGraph result =
-        smooth_graph(*context, *placement,
-                     {recipe.smoothing, recipe.equalization, recipe.residual_smoothing, recipe.smoothing_strength});
+    SmoothedGraph result = smooth_graph(*context, *placement, recipe);
     smoothing = result.counts;
     if (smoothing.smoothed + smoothing.equalized + smoothing.streams > 0) {
       model = std::move(result.model);
@@ -37,7 +35,7 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const Bu
   Rounder rounder(*context, *calibration,
                   {recipe.weight_scales, config.quant("conv_bias_data_type").string_or("S32") == "S32"});
   const bool decides = recipe.target_cosine > 0 || !recipe.ranges;
-  const OutputComparer judge(*context, decides ? kDecidingSamples : kFewSamples, resources.work_folder);
+  const OutputComparer judge(*context, decides ? kDecidingSamples : kFewSamples);
   if (recipe.ranges) {
     ranges = *recipe.ranges;
   } else {
@@ -52,15 +50,12 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const Bu
   }
   if (recipe.target_cosine > 0) {
     const auto round = [&](const Precisions& own) { return rounder.round({*context, *calibration, own}, ranges); };
-    const OutputComparer ranker(*context, kFewSamples, resources.work_folder);
+    const OutputComparer ranker(*context, kFewSamples);
     promotion = find_promotion(*context, *placement, precisions, round, ranker, judge, recipe.target_cosine);
     placement.emplace(*context, *calibration, promotion.applied_to(precisions));
   }
   rounding = rounder.round(*placement, ranges);
-  if (recipe.solver || recipe.bias_correction) {
-    gptq = run_graph_gptq(*context, rounder,
-                          {recipe.solver, recipe.bias_correction, resources.compute, resources.work_folder}, rounding);
-  }
+  if (recipe.solver || recipe.bias_correction) gptq = run_graph_gptq(*context, rounder, recipe, rounding);
   cosines = judge.measure(rounding);
   judged_samples = judge.samples();
 }

@@ -1,32 +1,58 @@
-// The outline of graph quantization: calibrate, smooth, choose ranges and precisions, round, then run GPTQ.
+// The stages of graph quantization, and the class that runs them: calibrate, smooth, choose ranges and precisions,
+// round, then run GPTQ.
 #pragma once
 
-#include "graph/quantize/gptq.h"
-#include "graph/quantize/mixed_precision.h"
-#include "graph/quantize/smoothing.h"
+#include "graph/quantize/similarity.h"
 
 namespace tare {
 
 struct GraphRecipe {
   std::optional<RangeRule> ranges;  // If this is empty, the rule that gives the best outputs is chosen.
   bool weight_scales = false;       // Weight scales are searched for the least squared error.
-  bool smoothing = false;
-  bool residual_smoothing = false;
-  bool equalization = false;
-  bool solver = false;
+  bool smoothing = false;  // This covers MatMul and Gemm. A Mul is added where no constant can absorb the divisors.
+  bool residual_smoothing = false;  // This covers residual streams. A Mul before each norm undoes it.
+  bool equalization = false;        // This covers pairs of convolutions.
+  bool solver = false;              // This turns on GPTQ, which here also corrects for the error in a linear's inputs.
   bool bias_correction = false;
-  std::optional<double> smoothing_strength;
+  std::optional<double> smoothing_strength;  // This is SmoothQuant's alpha. If it is empty, each tensor's is searched.
   double target_cosine = 0;
 };
 
-struct GraphResources {
-  const SourceModel& source;
-  const Samples& samples;
-  const MemoryBudget& budget;
-  DType compute;
-  Path work_folder;
-  ProgressSink progress;
+struct SmoothingCounts {
+  int64_t smoothed = 0;
+  int64_t equalized = 0;
+  int64_t streams = 0;
 };
+
+struct SmoothedGraph {
+  OnnxModel model;  // It computes the same function as before.
+  SmoothingCounts counts;
+};
+
+SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placement, const GraphRecipe& recipe);
+
+struct Promotion {
+  ElementType type = ElementType::kU16;  // It is kF32 if 16 bits everywhere fall short.
+  std::vector<size_t> layers;
+
+  Precisions applied_to(Precisions precisions) const;
+};
+
+// `ranker` ranks the layers by the error that each causes alone, and `judge` decides whether a set reaches the target.
+// A binary search finds the shortest prefix of that ranking, and then each layer that is not needed is dropped from it.
+// If no set reaches the target, all layers are promoted.
+Promotion find_promotion(const GraphContext& context, const Placement& placement, const Precisions& precisions,
+                         const std::function<GraphRounding(const Precisions&)>& round, const OutputComparer& ranker,
+                         const OutputComparer& judge, double target);
+
+struct GraphGptqResult {
+  int64_t compensated = 0;
+  int64_t corrected = 0;
+  std::vector<std::string> unsolved;  // These nodes' 8-bit weights stay rounded to nearest.
+};
+
+GraphGptqResult run_graph_gptq(const GraphContext& context, const Rounder& rounder, const GraphRecipe& recipe,
+                               GraphRounding& rounding);
 
 class QuantizedGraph {
  public:

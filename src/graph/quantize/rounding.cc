@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/threads.h"
-#include "graph/onnx/operators.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 

@@ -75,4 +75,8 @@ class Rounder {
 
 inline constexpr Format kInt8Rows{.element = kInt8, .block = kWholeRow};
 
+// Returns the model with its QuantizeLinear and DequantizeLinear nodes. Nodes and unquantized tensors keep their names.
+// A quantized output `y` is computed as `y_float`.
+OnnxModel with_qdq(const OnnxModel& model, const GraphRounding& rounding);
+
 }  // namespace tare

@@ -12,14 +12,13 @@ double min_cosine(const OutputCosines& cosines) {
   return least;
 }
 
-OutputComparer::OutputComparer(const GraphContext& context, int64_t most, const Path& work_folder)
-    : context_(context), chosen_(context.samples.spread(most)), store_(work_folder) {
+OutputComparer::OutputComparer(const GraphContext& context, int64_t most)
+    : context_(context), chosen_(context.samples.spread(most)), store_(context.work_folder) {
   auto next = chosen_.begin();
   context.map(
       chosen_, [&](int64_t sample) { return context.source.interpreter.run(context.samples.read(sample), {}, sample); },
       [&](const std::vector<Tensor>& outputs) {
-        std::vector<TensorStore::Ticket>& tickets = references_[*next++];
-        for (const Tensor& output : outputs) tickets.push_back(store_.put(output));
+        references_[*next++] = mapped(outputs, [&](const Tensor& output) { return store_.put(output); });
       });
 }
 

@@ -17,7 +17,7 @@ double min_cosine(const OutputCosines& cosines);
 // Compares outputs on at most `most` samples. The source's outputs are computed once, and kept on disk.
 class OutputComparer {
  public:
-  OutputComparer(const GraphContext& context, int64_t most, const Path& work_folder);
+  OutputComparer(const GraphContext& context, int64_t most);
 
   OutputCosines measure(const GraphRounding& rounding) const;
   int64_t samples() const { return std::ssize(chosen_); }

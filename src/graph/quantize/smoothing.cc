@@ -1,10 +1,12 @@
-#include "graph/quantize/smoothing.h"
+// Rescales the channels of activations so that they quantize better, and folds the inverse into the weights. Before
+// MatMul and Gemm this is SmoothQuant (Xiao et al., 2022, arXiv:2211.10438). Between convolutions it is the cross-layer
+// equalization of Nagel et al. (see gptq.cc), with factors from the activations.
+#include "graph/quantize/quantized_graph.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "graph/onnx/simplify.h"
-#include "graph/quantize/rounding.h"
 #include "graph/quantize/smoothing_sites.h"
 #include "methods/smoothing.h"
 
@@ -17,7 +19,6 @@ using ChannelsByTensor = std::unordered_map<std::string, Channels>;
 ChannelsByTensor channel_statistics(const GraphContext& context, const std::unordered_map<std::string, int64_t>& axes) {
   ChannelsByTensor total;
   if (axes.empty()) return total;
-  Progress progress(context.progress, "surveying channels", static_cast<double>(context.samples.count()));
   const auto observe = [&](int64_t sample) {
     std::vector<std::pair<std::string, Channels>> seen;
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
@@ -29,14 +30,12 @@ ChannelsByTensor channel_statistics(const GraphContext& context, const std::unor
     return seen;
   };
   std::unordered_set<std::string> ragged;  // These tensors' number of channels varies between samples.
-  context.map(context.all(), observe, [&](const auto& seen) {
+  context.map_all("surveying channels", observe, [&](const auto& seen) {
     for (const auto& [name, own] : seen) {
       if (total[name].rows > 0 && total[name].peaks.size() != own.peaks.size()) ragged.insert(name);
       if (!ragged.contains(name)) total[name].merge(own);
     }
-    progress.advance(1);
   });
-  progress.finish();
   for (const std::string& name : ragged) total.erase(name);
   return total;
 }
@@ -49,7 +48,7 @@ float usual_peak(std::vector<float> peaks) {
   return *at;
 }
 
-std::vector<float> divisors_of(const SmoothingSite& site, Channels inputs, const SmoothingOptions& options) {
+std::vector<float> divisors_of(const SmoothingSite& site, Channels inputs, std::optional<double> strength) {
   constexpr int64_t kSampleRows = 256;
   const int64_t channels = std::ssize(inputs.peaks);
   Channels weights;
@@ -62,7 +61,7 @@ std::vector<float> divisors_of(const SmoothingSite& site, Channels inputs, const
       sample.insert(sample.end(), rows.row(part.first), rows.row(part.first + 1));
     }
   }
-  if (options.strength && !site.is_convolution()) return smooth_quant_divisors(inputs, weights, *options.strength);
+  if (strength && !site.is_convolution()) return smooth_quant_divisors(inputs, weights, *strength);
   const float usual = usual_peak(inputs.peaks);
   for (float& peak : inputs.peaks) peak = std::max(peak, usual);
   std::vector<int64_t> sources(channels);
@@ -188,10 +187,11 @@ class Editor {
 
 }  // namespace
 
-SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placement, const SmoothingOptions& options) {
-  const std::vector<SmoothingSite> sites = find_smoothing_sites(context, placement, options.smooths, options.equalizes);
+SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placement, const GraphRecipe& recipe) {
+  const std::vector<SmoothingSite> sites =
+      find_smoothing_sites(context, placement, recipe.smoothing, recipe.equalization);
   const std::vector<ResidualStream> streams =
-      options.smooths_streams ? find_residual_streams(context, placement) : std::vector<ResidualStream>();
+      recipe.residual_smoothing ? find_residual_streams(context, placement) : std::vector<ResidualStream>();
   std::unordered_map<std::string, int64_t> axes;
   for (const SmoothingSite& own : sites) axes[own.tensor] = own.axis();
   for (const ResidualStream& own : streams) {
@@ -202,7 +202,7 @@ SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placeme
   Editor editor(result.model, context.structure);
   for (const SmoothingSite& own : sites) {
     if (!seen.contains(own.tensor)) continue;
-    editor.apply(own, divisors_of(own, seen.at(own.tensor), options));
+    editor.apply(own, divisors_of(own, seen.at(own.tensor), recipe.smoothing_strength));
     ++(own.is_convolution() ? result.counts.equalized : result.counts.smoothed);
   }
   for (const ResidualStream& own : streams) {

@@ -33,11 +33,6 @@ bool Agreement::is_within(double share) const {
   return sums.error <= share * share * sums.reference;
 }
 
-std::vector<Tensor> run_on_sample(const Interpreter& interpreter, const Samples& samples, int64_t sample,
-                                  const GraphPass& pass) {
-  return samples.naming(sample, [&] { return interpreter.run(samples.read(sample), pass, sample); });
-}
-
 int64_t SourceModel::bytes_apart_from(const OnnxModel& other) const {
   std::unordered_set<const std::byte*> shared;
   for (const auto& [name, value] : other.constants) shared.insert(value.data.get());

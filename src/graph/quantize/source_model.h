@@ -25,10 +25,6 @@ struct Agreement {
   bool is_within(double share) const;
 };
 
-// Returns the outputs on a sample, whose index seeds the random nodes. An Error names the sample.
-std::vector<Tensor> run_on_sample(const Interpreter& interpreter, const Samples& samples, int64_t sample,
-                                  const GraphPass& pass = {});
-
 // It shares its constants with the model that it was copied from. Several threads may run it at once.
 struct SourceModel {
   explicit SourceModel(OnnxModel source) : model(std::move(source)), runner(model), interpreter(model, runner) {}

@@ -61,11 +61,6 @@ void lower(std::unordered_map<std::string, double>& limits, const std::string& t
   known = std::min(known, limit);
 }
 
-double limit_in(const std::unordered_map<std::string, double>& limits, const std::string& tensor) {
-  const auto found = limits.find(tensor);
-  return found != limits.end() ? found->second : HUGE_VAL;
-}
-
 }  // namespace
 
 SplitRanges::SplitRanges(const Structure& structure, Extents extents) : extents_(std::move(extents)) {
@@ -79,26 +74,20 @@ SplitRanges::SplitRanges(const Structure& structure, Extents extents) : extents_
   find_needs(structure);
 }
 
-ValueRange SplitRanges::extent(const std::string& tensor) const {
-  const auto found = extents_.find(tensor);
-  return found != extents_.end() ? found->second : ValueRange();
-}
-
 double SplitRanges::span(const std::string& tensor) const {
   const ValueRange own = extent(tensor);
   return static_cast<double>(own.high) - own.low;
 }
 
 SplitRanges::Spans SplitRanges::narrowest(const std::string& tensor) const {
-  const auto found = narrowest_.find(tensor);
-  return found != narrowest_.end() ? found->second : Spans{span(tensor), span(tensor), span(tensor)};
+  return find_or(narrowest_, tensor, {span(tensor), span(tensor), span(tensor)});
 }
 
 double SplitRanges::limit(const std::string& tensor, OpKind user) const {
   if (span(tensor) == 0) return HUGE_VAL;
   if (user == OpKind::kMatrixProduct) return narrowest(tensor)[kConcatenated] / kSteps;
-  const double computed = std::min(narrowest(tensor)[kSummed] / kSteps, limit_in(computed_limits_, tensor));
-  return user == OpKind::kDataMovement ? std::min(computed, limit_in(moved_limits_, tensor)) : computed;
+  const double computed = std::min(narrowest(tensor)[kSummed] / kSteps, find_or(computed_limits_, tensor, HUGE_VAL));
+  return user == OpKind::kDataMovement ? std::min(computed, find_or(moved_limits_, tensor, HUGE_VAL)) : computed;
 }
 
 bool SplitRanges::fits_one_scale(const std::string& tensor, ElementType type, OpKind user) const {
@@ -168,7 +157,8 @@ void SplitRanges::find_needs(const Structure& structure) {
     const std::string& input = node->input(!moves && side == 0 ? 1 : 0);
     for (const std::string& output : node->outputs) {
       if (span(output) == 0) continue;
-      const double cut = std::min(limit_in(moved_limits_, output), limit_in(computed_limits_, output));
+      const double cut =
+          std::min(find_or(moved_limits_, output, HUGE_VAL), find_or(computed_limits_, output, HUGE_VAL));
       if (is_pointwise) lower(computed_limits_, input, span(input) > 0 ? cut * span(input) / span(output) : HUGE_VAL);
       if (graph_outputs_.contains(output)) lower(moved_limits_, output, narrowest(output)[kScaled] / kStepsOfOutput);
       if (moves && !gathers_inputs(*node)) lower(moved_limits_, input, limit(output, OpKind::kDataMovement));

@@ -23,7 +23,7 @@ class SplitRanges {
   bool fits_one_scale(const std::string& tensor, ElementType type, OpKind user) const;
   // Returns the largest scale that the tensor may share with others.
   double coarsest_scale(const std::string& tensor) const { return limit(tensor, OpKind::kArithmetic); }
-  ValueRange extent(const std::string& tensor) const;
+  ValueRange extent(const std::string& tensor) const { return find_or(extents_, tensor, {}); }
 
  private:
   // Spans holds the width of a tensor's narrowest part, under three definitions of a part that each include the one
@@ -40,8 +40,7 @@ class SplitRanges {
   void find_needs(const Structure& structure);
 
   Extents extents_;
-  std::unordered_set<std::string>
-      graph_outputs_;  // These are the outputs, and what reaches them by data movement alone.
+  std::unordered_set<std::string> graph_outputs_;  // These include what reaches an output by data movement alone.
   std::unordered_map<std::string, Spans> narrowest_;
   // These are the largest scales that preserve what is later sliced from a tensor. The first applies to data movement,
   // and the second to everything but products.

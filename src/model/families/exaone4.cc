@@ -19,9 +19,7 @@ bool is_local(const Field& pattern, int64_t index) {
 
 Model declare(const Field& config) {
   const Norm norm = rms_norm(config);
-  Attention local = llama_attention(config);
-  local.query_norm = norm.named("q_norm");
-  local.key_norm = norm.named("k_norm");
+  Attention local = with_qk_norms(llama_attention(config), norm);
   Attention global = local;
   local.window = config["sliding_window"].count_or(0);
   if (local.window != 0) global.rope = {};

@@ -1,5 +1,5 @@
 // Gemma 4, with its towers.
-#include "model/families/common/gemma4.h"
+#include "model/families/common/gemma.h"
 #include "model/family.h"
 
 namespace tare::families::gemma4 {

@@ -1,5 +1,5 @@
 // Gemma 4's decoder: wider heads in the global layers, shared caches, per-layer inputs, and experts beside the MLP.
-#include "model/families/common/gemma4.h"
+#include "model/families/common/gemma.h"
 #include "model/family.h"
 
 namespace tare::families::gemma4_text {

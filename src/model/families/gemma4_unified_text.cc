@@ -1,5 +1,5 @@
 // The decoder of Gemma 4's unified models, which has neither per-layer inputs nor experts.
-#include "model/families/common/gemma4.h"
+#include "model/families/common/gemma.h"
 #include "model/family.h"
 
 namespace tare::families::gemma4_unified_text {

@@ -15,10 +15,7 @@ constexpr std::string_view kDefaults = R"({
 Model declare(const Field& config) {
   Attention attention = llama_attention(config);
   attention.output_bias = false;
-  if (config["use_qk_norm"].boolean_or(false)) {
-    attention.query_norm = rms_norm(config).named("q_norm");
-    attention.key_norm = rms_norm(config).named("k_norm");
-  }
+  if (config["use_qk_norm"].boolean_or(false)) attention = with_qk_norms(attention, rms_norm(config));
   return deepseek_model(config, [&](int64_t /*index*/) { return Block("self_attn", attention); });
 }
 

@@ -3,10 +3,6 @@
 
 namespace tare::families::kimi_k2 {
 
-Family family() {
-  Family same = deepseek_v3::family();
-  same.name = "kimi_k2";
-  return same;
-}
+Family family() { return deepseek_v3::family().named("kimi_k2"); }
 
 }  // namespace tare::families::kimi_k2

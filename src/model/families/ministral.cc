@@ -3,10 +3,6 @@
 
 namespace tare::families::ministral {
 
-Family family() {
-  Family same = mistral::family();
-  same.name = "ministral";
-  return same;
-}
+Family family() { return mistral::family().named("ministral"); }
 
 }  // namespace tare::families::ministral

@@ -3,10 +3,6 @@
 
 namespace tare::families::phi4 {
 
-Family family() {
-  Family same = phi3::family();
-  same.name = "phi4";
-  return same;
-}
+Family family() { return phi3::family().named("phi4"); }
 
 }  // namespace tare::families::phi4

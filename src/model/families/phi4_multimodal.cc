@@ -3,8 +3,6 @@
 
 namespace tare::families::phi4_multimodal {
 
-Model declare(const Field& config) { return phi4mm::family().declare(config); }
-
-Family family() { return {.name = "phi4_multimodal", .defaults = phi4mm::family().defaults, .declare = declare}; }
+Family family() { return phi4mm::family().named("phi4_multimodal"); }
 
 }  // namespace tare::families::phi4_multimodal

@@ -11,9 +11,7 @@ constexpr std::string_view kDefaults = R"({
 
 Model declare(const Field& config) {
   const Norm norm = rms_norm(config);
-  Attention attention = llama_attention(config);
-  attention.query_norm = norm.named("q_norm");
-  attention.key_norm = norm.named("k_norm");
+  Attention attention = with_qk_norms(llama_attention(config), norm);
   return llama_model(config, norm, [&](int64_t index) {
     attention.window = qwen_window(config, index);
     return llama_layer(norm, {"self_attn", attention}, {"mlp", llama_mlp(config)});

@@ -12,9 +12,7 @@ constexpr std::string_view kDefaults = R"({
 
 Model declare(const Field& config) {
   const Norm norm = rms_norm(config);
-  Attention attention = llama_attention(config);
-  attention.query_norm = norm.named("q_norm");
-  attention.key_norm = norm.named("k_norm");
+  Attention attention = with_qk_norms(llama_attention(config), norm);
   if (config["use_sliding_window"].boolean_or(false)) attention.window = config["sliding_window"].count_or(0);
   Experts experts =
       read_experts(config, config["num_local_experts"].or_else(config["num_experts"]), config["moe_intermediate_size"]);

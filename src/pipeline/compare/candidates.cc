@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/strings.h"
 #include "formats/presets.h"
 #include "layouts/declaration.h"
-#include "pipeline/compare/folded_model.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/output/output_kl.h"
 #include "pipeline/planning/layout_choice.h"
@@ -44,7 +45,7 @@ const Claim* most_telling(const Claims& claims, const std::vector<const Claim*>&
 std::optional<int> fewest_gpus(const Claims& claims, bool all_have_to_serve) {
   std::vector<int> sizes = claims.ranks();
   for (const Claim& claim : claims.all) {
-    if (!all_have_to_serve) sizes.insert(sizes.end(), claim.ranks.begin(), claim.ranks.end());
+    if (!all_have_to_serve) append(sizes, claim.ranks);
   }
   return sizes.empty() ? std::nullopt : std::optional(std::ranges::min(sizes));
 }
@@ -67,12 +68,69 @@ Shortlist start_with_source(const ModelOutline& outline, const Checkpoint& sourc
           .warnings = source.warnings};
 }
 
-Candidate plan_candidate(const QuantizeOptions& job, const Field& config, const Path& folder, FoldedModel& model) {
+// An inferred model's experts may have any names, and a stack is one tensor anyway.
+bool can_fold(const Site& site, const Checkpoint& source) {
+  return site.role == Role::kExpert && site.linears[0].stacked == 0 && !source.model.layers.empty();
+}
+
+// Leaves one expert in each layer, and no tensor that can be read. A layer's experts have the same shapes and get the
+// same treatment, so the first stands for all of them. DeepSeek-R1 is then planned on 1,700 tensors in place of 46,000.
+Checkpoint fold(const Checkpoint& whole) {
+  Checkpoint folded{.folder = whole.folder,
+                    .config = whole.config,
+                    .declarations = whole.declarations,
+                    .model = whole.model,
+                    .inventory = whole.inventory,
+                    .float_type = whole.float_type,
+                    .stored_bytes = whole.stored_bytes,
+                    .warnings = whole.warnings};
+  std::unordered_set<std::string> dropped;
+  std::erase_if(folded.inventory.sites, [&](const Site& site) {
+    if (!can_fold(site, whole) || is_under(site.linears[0].module, site.experts_module + ".0")) return false;
+    for (const MatrixSpec& linear : site.linears) dropped.insert(linear.weight_name());
+    return true;
+  });
+  std::erase_if(folded.inventory.parameters, [&](const Parameter& kept) { return dropped.contains(kept.name); });
+  TensorSet tensors(whole.folder, false);
+  for (const TensorInfo& tensor : whole.weights->tensors()) {
+    if (!dropped.contains(tensor.name)) tensors.add(tensor, nullptr);
+  }
+  folded.weights = std::make_unique<StoredWeights>(std::move(tensors));
+  return folded;
+}
+
+int64_t written_bytes(const PlannedOutput& planned, const MatrixSpec& linear) {
+  if (planned.plan.treatment_of(linear) == nullptr) {
+    const DType type = planned.layout.kept_type(planned.source->weights->find(linear.weight_name())->dtype);
+    return linear.rows * linear.cols * dtype_bytes(type);
+  }
+  int64_t bytes = 0;
+  for (const Part& part : written_parts(planned.layout, planned.plan, linear)) bytes += part.tensor.bytes();
+  return bytes;
+}
+
+// Gives the bytes that a plan for the folded model leaves out of the whole output's size.
+int64_t folded_bytes(const PlannedOutput& planned) {
+  const Checkpoint& source = *planned.source;
+  std::unordered_map<std::string_view, int64_t> experts;
+  for (const ExpertGroup& group : source.inventory.expert_groups) experts.emplace(group.module, group.count);
+  int64_t bytes = 0;
+  for (const Site& site : source.inventory.sites) {
+    if (!can_fold(site, source)) continue;
+    for (const MatrixSpec& linear : site.linears) {
+      bytes += (experts.at(site.experts_module) - 1) * written_bytes(planned, linear);
+    }
+  }
+  return bytes;
+}
+
+Candidate plan_candidate(const QuantizeOptions& job, const Field& config, const Path& folder,
+                         const CheckpointOpener& open) {
   QuantizeRequest request(job);
   request.require_runnable(config);
   if (!folder.empty() && !Tokenizer::exists_in(folder)) request.do_without_tokenizer(folder);
-  const PlannedOutput planned = choose_plan(request, [&](const Opening& opening) { return model.open(opening); });
-  const int64_t folded = FoldedModel::folded_bytes(planned);
+  const PlannedOutput planned = choose_plan(request, open);
+  const int64_t folded = folded_bytes(planned);
   Usage usage = planned.claims.usage;
   usage.weight_bytes += folded;
   return {job,
@@ -96,7 +154,7 @@ Serving::Serving(Claims given, const Engines& targets) : claims(std::move(given)
   Claims narrowed = claims;
   std::vector<const Claim*> refusals;
   for (const Claim& claim : claims.all) {
-    if (std::ranges::count(counted, claim.engine) == 0) {
+    if (!contains(counted, claim.engine)) {
       narrowed.deny(*claim.engine, "");
     } else if (!claim.verdict.loads()) {
       refusals.push_back(&claim);
@@ -152,12 +210,16 @@ Shortlist plan_candidates(const CompareOptions& options, const std::vector<Quant
                           const ModelOutline& outline, const Path& folder) {
   std::optional<Checkpoint> source = open_outline(outline, {.unknown = Unknown::kInfer, .as_floats = true});
   Shortlist list = start_with_source(outline, *source, QuantizeRequest(jobs[0]));
-  FoldedModel model([&](const Opening& opening) {
-    return opening.separate_experts ? open_outline(outline, opening) : *std::exchange(source, std::nullopt);
-  });
+  std::array<std::optional<Checkpoint>, 2> forms;  // The whole model is opened once for each value of separate_experts.
+  const auto open_folded = [&](const Opening& opening) {
+    std::optional<Checkpoint>& form = forms.at(opening.separate_experts ? 1 : 0);
+    if (!form)
+      form = fold(opening.separate_experts ? open_outline(outline, opening) : *std::exchange(source, std::nullopt));
+    return fold(*form);
+  };
   for (const QuantizeOptions& job : jobs) {
     try {
-      Candidate candidate = plan_candidate(job, outline.config, folder, model);
+      Candidate candidate = plan_candidate(job, outline.config, folder, open_folded);
       if (candidate.serving.lacks_kernels && options.algos.empty()) {
         list.ruled_out.push_back({job.algo, candidate.serving.objection});
       } else {

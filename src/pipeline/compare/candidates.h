@@ -1,4 +1,4 @@
-// The rows of `compare`: what each scheme would give, as far as the headers tell.
+// The rows of `compare`: what each scheme would give, what it measures, and which one is recommended.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "eval/metrics.h"
+#include "pipeline/options/resources.h"
 #include "pipeline/output/output.h"
 #include "pipeline/planning/quantize_request.h"
 
@@ -58,5 +59,24 @@ std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options);
 // on this machine.
 Shortlist plan_candidates(const CompareOptions& options, const std::vector<QuantizeOptions>& jobs,
                           const ModelOutline& outline, const Path& folder);
+
+struct TrialTexts {
+  Windows calibration;
+  Windows held_out;
+};
+
+// Each candidate is computed as an engine would compute it on the GPU. One that cannot be measured is ruled out.
+TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
+                              Shortlist& list);
+
+// A scheme with more KL is recommended only if every one has that much.
+inline constexpr double kTolerableKl = 0.05;
+
+struct Recommendation {
+  const Candidate* candidate = nullptr;  // This is null if no scheme is recommended.
+  std::string reason;                    // This lists the criteria that decided.
+};
+
+Recommendation recommend(const Shortlist& list);
 
 }  // namespace tare

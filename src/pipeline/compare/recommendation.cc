@@ -1,4 +1,5 @@
-#include "pipeline/compare/recommendation.h"
+// Picks the scheme that `compare` recommends, by a fixed order of criteria.
+#include "pipeline/compare/candidates.h"
 
 #include <fmt/format.h>
 

@@ -1,9 +1,11 @@
-#include "pipeline/compare/trials.h"
+// Measures the KL of each of compare's candidates, in one pass over the model and without writing a checkpoint.
+#include "pipeline/compare/candidates.h"
 
 #include <algorithm>
 #include <deque>
 
 #include "base/disk_space.h"
+#include "base/lists.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/evaluate/text_pass.h"
 #include "pipeline/output/output_kl.h"
@@ -104,10 +106,7 @@ TrialTexts measure_candidates(const Path& folder, const Resources& resources, co
     planning += tensor_memory(std::ssize(group.source->inventory.parameters) * (std::ssize(group.plans) + 1));
   }
   for (const TrialGroup& group : groups) {
-    std::vector<const Plan*> plans;
-    plans.reserve(group.plans.size());
-    for (const Plan& plan : group.plans) plans.push_back(&plan);
-    const SchemeTrials trials(*group.source, plans,
+    const SchemeTrials trials(*group.source, mapped(group.plans, [](const Plan& plan) { return &plan; }),
                               {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
                               resources.compute);
     const int64_t spare = resources.budget.spare_after(

@@ -7,7 +7,7 @@
 #include "base/message.h"
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "pipeline/options/decoding_options.h"
+#include "pipeline/options/option_checks.h"
 #include "tare/version.h"
 
 namespace tare {

@@ -1,10 +1,12 @@
-// Runs one model on all of a task's prompts. Ranks share the prompts, and an interrupted run resumes from its journal.
+// Prepares a task of `eval`, and runs a model on it.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "eval/gates/gate.h"
+#include "eval/gates/reference_check.h"
 #include "eval/tasks/grader.h"
 #include "eval/tasks/journal.h"
 #include "pipeline/evaluate/runnable_model.h"
@@ -12,6 +14,7 @@
 
 namespace tare {
 
+// Runs one model on all of a task's prompts. Ranks share the prompts, and an interrupted run resumes from its journal.
 class EvalRun {
  public:
   // The constructor checks the memory and the draft head. No weights are loaded until run().
@@ -36,5 +39,19 @@ class EvalRun {
   Grader grader_;
   std::optional<Journal> journal_;
 };
+
+// MMLU is downloaded from here if --data is not given.
+inline constexpr const char* kMmluRepository = "datasets/cais/mmlu";
+
+// Gives nothing without --references.
+std::optional<ReferenceCheck> find_reference(const EvaluateOptions& options, const Task& task,
+                                             const RunnableModel& model, std::vector<std::string>& warnings);
+
+TaskPrompts load_prompts(const EvaluateOptions& options, const Task& task, const ModelPair& models,
+                         const std::optional<ReferenceCheck>& reference, std::vector<std::string>& warnings);
+
+// `samples` is the sample size of the hypothesis test.
+std::vector<Gate> task_gates(std::optional<double> max_loss, const std::optional<ReferenceCheck>& reference,
+                             int64_t samples, const QuestionScores& scores);
 
 }  // namespace tare

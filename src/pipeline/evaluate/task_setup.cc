@@ -1,4 +1,5 @@
-#include "pipeline/evaluate/task_setup.h"
+// Derives from the options of `eval` what a task's run needs: its reference row, its prompts and its gates.
+#include "pipeline/evaluate/eval_run.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -9,7 +10,7 @@
 #include "eval/statistics.h"
 #include "hub/cache.h"
 #include "layouts/declaration.h"
-#include "pipeline/options/decoding_options.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

@@ -4,7 +4,7 @@
 #include "io/model_files.h"
 #include "io/shard_reader.h"
 #include "pipeline/estimate/memory.h"
-#include "pipeline/options/decoding_options.h"
+#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {

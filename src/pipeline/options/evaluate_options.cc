@@ -7,7 +7,6 @@
 
 #include "base/strings.h"
 #include "eval/gates/reference_check.h"
-#include "pipeline/options/decoding_options.h"
 #include "pipeline/options/option_checks.h"
 
 namespace tare {

@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
-
+#include "base/named.h"
 #include "base/sizes.h"
 #include "base/strings.h"
 #include "formats/presets.h"
@@ -40,7 +38,7 @@ Engines find_targets(const std::string& names) {
   for (const std::string_view name : split(names, ',')) {
     const Engine* engine = find_engine(trim(name));
     if (engine == nullptr) refuse_choice("--target", trim(name), comma_list(names_of_engines(all_engines())));
-    if (std::ranges::count(engines, engine) == 0) engines.push_back(engine);
+    if (!contains(engines, engine)) engines.push_back(engine);
   }
   return engines;
 }
@@ -79,6 +77,35 @@ void require_replaceable(std::string_view option, const std::string& path, std::
     refuse(fmt::format("it exists, and is no {}", kind), "name a new file");
   }
   File::temporary(real.parent_path());
+}
+
+void check_decoding(const DecodingOptions& options) {
+  const double temperature = options.temperature.value_or(0);
+  if (!(temperature >= 0 && temperature <= 100)) {
+    refuse_option("--temperature", fmt::format("{} is out of range", temperature), "give a number from 0 to 100");
+  }
+  if (!(options.top_p >= 0 && options.top_p <= 1)) {
+    refuse_option("--top-p", fmt::format("{} is out of range", options.top_p), "give a number above 0 and at most 1");
+  }
+  require_within("--attention-window", options.attention_window, 1, INT32_MAX);
+  find_cache_option(options.kv_cache);
+  const bool is_eagle = drafter_of(options) == Drafter::kEagle;
+  if (is_eagle && options.draft.empty())
+    refuse_option("--speculate eagle", "it needs an EAGLE-3 head", "name one with --draft");
+  if (!is_eagle && !options.draft.empty())
+    refuse_option("--draft", "only --speculate eagle uses it", "add that, or leave this out");
+}
+
+Drafter drafter_of(const DecodingOptions& options) {
+  if (options.speculate.empty()) return Drafter::kNone;
+  const NamedDrafter* row = find_named(kDrafters, options.speculate);
+  if (row == nullptr) refuse_choice("--speculate", options.speculate, lower_case(names_of(kDrafters)));
+  return row->drafter;
+}
+
+Sampling sampling_of(const DecodingOptions& options, uint64_t seed) {
+  const double top_p = options.top_p > 0 ? options.top_p : 1;
+  return {options.temperature.value_or(options.top_p > 0 ? 1 : 0), top_p, seed};
 }
 
 }  // namespace tare

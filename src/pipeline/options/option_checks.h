@@ -1,6 +1,7 @@
 // Resolves and checks the options that several commands share.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -9,8 +10,10 @@
 #include "base/error.h"
 #include "base/option_errors.h"
 #include "engines/engine.h"
+#include "eval/sampling.h"
 #include "formats/scheme.h"
 #include "hub/hub.h"
+#include "tare/tare.h"
 
 namespace tare {
 
@@ -32,5 +35,20 @@ std::pair<ModelRequest, ModelRequest> requests_for(const std::string& model, con
 // file by its first bytes, and `kind` names what it should be, as in "file of answers".
 void require_replaceable(std::string_view option, const std::string& path, std::string_view kind,
                          const std::function<bool(std::string_view start)>& is_own);
+
+enum class Drafter : uint8_t { kNone, kNgram, kMtp, kEagle };
+
+struct NamedDrafter {
+  std::string_view name;  // Reference tables spell it this way. --speculate takes any letter case.
+  Drafter drafter;
+};
+
+inline constexpr auto kDrafters =
+    std::to_array<NamedDrafter>({{"NGram", Drafter::kNgram}, {"MTP", Drafter::kMtp}, {"Eagle", Drafter::kEagle}});
+
+// These check and resolve the options of `eval` and `generate` that say how a model decodes.
+void check_decoding(const DecodingOptions& options);
+Drafter drafter_of(const DecodingOptions& options);
+Sampling sampling_of(const DecodingOptions& options, uint64_t seed);
 
 }  // namespace tare

@@ -15,9 +15,7 @@ DType choose_compute(const std::string& option) {
   if (name == "f32" || (name.empty() && !has_fast_bf16())) return DType::kF32;
   if (!name.empty() && name != "bf16") refuse_choice("--compute", option, "bf16, f32");
   if (has_fast_bf16()) return DType::kBf16;
-  throw Error({.place = "--compute",
-               .cause = "this processor has no BF16 matrix instructions",
-               .remedy = "use f32, or leave it out"});
+  refuse_option("--compute", "this processor has no BF16 matrix instructions", "use f32, or leave it out");
 }
 
 int checked_threads(int threads) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/option_errors.h"
+#include "base/strings.h"
 
 namespace tare {
 namespace {
@@ -24,9 +25,7 @@ std::string beyond_context(int64_t length, const Model& model) {
 
 void require_context(const TextOptions& options, int64_t length, const Model& model) {
   if (length <= model.context || model.position_embedding.empty()) return;
-  throw Error({.place = std::string(options.length_option),
-               .cause = beyond_context(length, model),
-               .remedy = fmt::format("give at most {}", model.context)});
+  refuse_option(options.length_option, beyond_context(length, model), fmt::format("give at most {}", model.context));
 }
 
 }  // namespace
@@ -84,7 +83,7 @@ int64_t longest_window(const Windows& windows) {
 std::string describe(const Windows& windows) {
   const int64_t count = std::ssize(windows.windows);
   const int64_t longest = longest_window(windows);
-  return fmt::format("{} window{} of {}{} tokens{} from {} ({} tokens)", count, count == 1 ? "" : "s",
+  return fmt::format("{} of {}{} tokens{} from {} ({} tokens)", counted(count, "window"),
                      windows.tokens() < count * longest ? "up to " : "", longest,
                      windows.starts_with_bos ? ", each starting with BOS," : "", printable(windows.source),
                      windows.tokens());

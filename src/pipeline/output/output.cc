@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/option_errors.h"
 #include "base/ranks.h"
 #include "base/sizes.h"
 #include "engines/safeguards.h"
-#include "pipeline/options/option_checks.h"
 
 namespace tare {
 namespace {
@@ -49,7 +49,7 @@ int64_t PlannedOutput::total_bytes() const {
 }
 
 void check_output(const std::string& output, std::initializer_list<std::string> inputs) {
-  if (output.empty()) throw Error({.place = "--output", .cause = "it is required", .remedy = "name a new folder"});
+  if (output.empty()) refuse_option("--output", "it is required", "name a new folder");
   // On NFS, a rank that looked for the output now would remember for a minute that it is missing.
   if (!world().leads()) return;
   for (const std::string& input : inputs) {

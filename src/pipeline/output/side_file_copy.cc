@@ -53,7 +53,7 @@ SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, const s
   std::set<std::string> taken = source.weight_files;
   taken.insert({kConfigFile, kWeightsIndexFile});
   for (const std::string file : side_files) {
-    const bool is_stale = std::ranges::count(kRunFiles, file) > 0 || is_quantization_file(file);
+    const bool is_stale = contains(kRunFiles, file) || is_quantization_file(file);
     if (!is_stale && taken.insert(file).second) files_.copied.push_back(file);
   }
   files_.skipped = left_behind(source.folder, taken, output);

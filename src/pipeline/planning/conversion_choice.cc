@@ -1,4 +1,4 @@
-#include "pipeline/planning/conversion_choice.h"
+#include "pipeline/planning/layout_choice.h"
 
 #include <fmt/format.h>
 

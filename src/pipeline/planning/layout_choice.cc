@@ -6,9 +6,9 @@
 #include <array>
 #include <optional>
 
+#include "base/option_errors.h"
 #include "base/strings.h"
 #include "engines/safeguards.h"
-#include "pipeline/planning/refusal_advice.h"
 
 namespace tare {
 namespace {
@@ -134,10 +134,9 @@ void require_family(const Checkpoint& source, const Engines& targets) {
   for (const Engine* engine : targets) {
     const Verdict verdict = judge_family(*engine, usage);
     if (verdict.loads()) continue;
-    throw Error({.place = "--target",
-                 .cause = describe(*engine, verdict, "this model"),
-                 .remedy = having.empty() ? "leave it out, and name a layout with --layout if you need one"
-                                          : "choose a target that has it: " + comma_list(names_of_engines(having))});
+    refuse_option("--target", describe(*engine, verdict, "this model"),
+                  having.empty() ? "leave it out, and name a layout with --layout if you need one"
+                                 : "choose a target that has it: " + comma_list(names_of_engines(having)));
   }
 }
 

@@ -1,4 +1,4 @@
-// Chooses the layout of a `quantize` job by what the engines load, and plans the job in it.
+// Chooses the layout of a `quantize` job by what the engines load, and plans the output of `quantize` or `convert`.
 #pragma once
 
 #include <functional>
@@ -20,5 +20,12 @@ PlannedOutput choose_plan(const QuantizeRequest& request, const CheckpointOpener
 PlannedOutput plan_output(const QuantizeRequest& request, const CheckpointOpener& open);
 // Release 0.1 chose layouts by other rules. For a run that it began, this finds the plan whose tensors it has written.
 PlannedOutput plan_as_begun(const QuantizeRequest& request, const CheckpointOpener& open, const Resume& resume);
+
+// Describes the smallest change to the options after which `works` holds, such as "pass --algo FP8".
+std::string refusal_advice(const QuantizeRequest& asked, const std::function<bool(const QuantizeRequest&)>& works);
+
+// Plans the output of `convert`. If the layout cannot hold the source, the Error names those that can.
+PlannedOutput plan_converted_output(const std::shared_ptr<const Checkpoint>& source, const Layout& layout,
+                                    int64_t shard_bytes, const Resume& resume);
 
 }  // namespace tare

@@ -71,7 +71,7 @@ void apply_scale_format(Recipe& recipe, const QuantizeOptions& options) {
 
 Recipe recipe_with_budget(const QuantizeOptions& options) {
   const auto require = [](bool holds, const char* option, const char* cause, const char* remedy) {
-    if (!holds) throw Error({.place = option, .cause = cause, .remedy = remedy});
+    if (!holds) refuse_option(option, cause, remedy);
   };
   require(lower_case(options.algo) == "mixed_precision", "--algo", "--formats and --bits are for MIXED_PRECISION",
           "pass --algo MIXED_PRECISION, or leave them out");

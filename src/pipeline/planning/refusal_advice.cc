@@ -1,4 +1,5 @@
-#include "pipeline/planning/refusal_advice.h"
+// Finds the remedy for a job that its layout cannot hold, or that a target does not load.
+#include "pipeline/planning/layout_choice.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -14,20 +15,16 @@
 namespace tare {
 namespace {
 
-class ObserverGroup final : public Observer {
- public:
-  void add(Observer& observer) { observers_.push_back(&observer); }
-
+struct ObserverGroup final : Observer {
   void see_input(const Site& site, ConstMatrix rows) override {
-    for (Observer* observer : observers_) observer->see_input(site, rows);
+    for (Observer* observer : members) observer->see_input(site, rows);
   }
   void see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) override {
-    for (Observer* observer : observers_) observer->see_cache(cache, keys, values);
+    for (Observer* observer : members) observer->see_cache(cache, keys, values);
   }
   void see_routed(const std::string& /*experts_module*/, int64_t /*expert*/, int64_t /*tokens*/) override {}
 
- private:
-  std::vector<Observer*> observers_;
+  std::vector<Observer*> members;
 };
 
 // Takes one plan's held-out text through a branch. `loop` must have that text selected.
@@ -129,7 +126,7 @@ class SchemeTrials::Run {
       const Subject branch{source_.model, step.parts, *source_.weights, source_.float_type};
       quantizers.push_back(std::make_unique<Quantizer>(*plan, branch, [](const LayerResult& /*result*/) {}));
       quantizers.back()->start(step.parts);
-      if (!takes_any(*plan, step, kRotation)) observers.add(quantizers.back()->observer());
+      if (!takes_any(*plan, step, kRotation)) observers.members.push_back(&quantizers.back()->observer());
     }
     with_source(&observers, [&](Pass& pass) { hessians_.advance(step, pass, heartbeat_); });
     select(source_stream());

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "base/lists.h"
 #include "base/ranks.h"
 #include "eval/metrics.h"
 #include "kernels/columns.h"
@@ -188,9 +189,7 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std
                                                            const ProgressSink& sink) const {
   const std::vector<Batch> sample = make_batches(spread_sample(windows, kTokens));
   std::vector<Batch> streams;
-  for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) {
-    streams.insert(streams.end(), sample.begin(), sample.end());
-  }
+  for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) append(streams, sample);
   LayerLoop loop(source_, streams, compute_, limits);
   const std::vector<Step> steps = steps_of(source_.model);
   std::vector<std::vector<double>> losses = resume.losses();
@@ -206,8 +205,7 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std
     ActivationSnapshot snapshot(limits.spill_folder / fmt::format("trials-{}-{}", first, own.count), loop.store());
     if (own.count > 0) {
       Round round(*this, sample, loop, units_.subspan(first, own.count));
-      for (const std::vector<double>& unit : std::move(round).run(steps, snapshot, progress))
-        found.insert(found.end(), unit.begin(), unit.end());
+      for (const std::vector<double>& unit : std::move(round).run(steps, snapshot, progress)) append(found, unit);
     }
     found = world().concatenate(found);
     for (const Range unit : cut(std::ssize(found), std::ssize(formats_)))

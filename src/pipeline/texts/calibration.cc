@@ -6,12 +6,8 @@
 #include <random>
 #include <unordered_set>
 
-#include "pipeline/texts/held_out.h"
-
 namespace tare {
 namespace {
-
-using TokenRows = std::vector<std::vector<int32_t>>;
 
 constexpr int64_t kAddedLength = 512;
 // Coverage is the share of the built-in text's tokens that occur in the user's text. 16,000 tokens of prose reach the
@@ -20,9 +16,9 @@ constexpr double kAmpleCoverage = 0.44;
 constexpr double kPoorCoverage = 0.3;
 
 // Counts distinct pairs of adjacent tokens. Prose has about two for every three tokens, and repetition adds none.
-int64_t distinct_pairs(const TokenRows& windows, int64_t most) {
+int64_t distinct_pairs(const Windows& text, int64_t most) {
   std::unordered_set<int64_t> pairs;
-  for (const std::vector<int32_t>& window : windows) {
+  for (const std::vector<int32_t>& window : text.windows) {
     for (size_t i = 1; i < window.size() && std::ssize(pairs) < most; ++i) {
       pairs.insert((int64_t{window[i - 1]} << 32) + window[i]);
     }
@@ -60,11 +56,11 @@ Windows windows_to_add(const Windows& own, const TextOptions& text, const Checkp
   const std::vector<bool> seen = tokens_in(own, request.vocabulary);
   const auto share = [](int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); };
   // Random ids are unlike any text, so they make up only for one that repeats itself, and not for a short one.
-  const int64_t pairs = ordinary ? distinct_pairs(ordinary->windows, most / 2) : std::min(most, own.tokens()) / 2;
+  const int64_t pairs = ordinary ? distinct_pairs(*ordinary, most / 2) : std::min(most, own.tokens()) / 2;
   const double breadth =
       ordinary ? (coverage(seen, *ordinary) - kPoorCoverage) / (kAmpleCoverage - kPoorCoverage)
                : 4 * share(std::ranges::count(seen, true), std::min({most, own.tokens(), request.vocabulary}));
-  const double enough = std::clamp(std::min(share(distinct_pairs(own.windows, pairs), pairs), breadth), 0.0, 1.0);
+  const double enough = std::clamp(std::min(share(distinct_pairs(own, pairs), pairs), breadth), 0.0, 1.0);
   Windows added = ordinary ? *ordinary : random_windows(request, std::mt19937_64::default_seed);
   added.windows.resize(std::lround((1 - enough) * static_cast<double>(added.windows.size())));
   return added;
@@ -85,8 +81,7 @@ Calibration read_calibration(const QuantizeRequest& request, const Checkpoint& s
     calibration.all.source = added.source;
   }
   if (held_out_tokens && !source.model.headless) {
-    calibration.held_out = read_held_out({kept.text, calibration.all, held_out_tokens(calibration.all.tokens())},
-                                         source.model, source.folder);
+    calibration.held_out = read_held_out(kept.text, calibration.all, held_out_tokens(calibration.all.tokens()), source);
   }
   return calibration;
 }

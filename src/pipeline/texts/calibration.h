@@ -1,4 +1,4 @@
-// Reads the text that a job calibrates on, and tops it up if it is too short or repetitive.
+// Reads the text that a job calibrates on, tops it up if it is too short or repetitive, and finds held-out text.
 #pragma once
 
 #include <functional>
@@ -27,5 +27,14 @@ using HeldOutTokens = std::function<int64_t(int64_t calibrated)>;
 
 Calibration read_calibration(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
                              std::vector<std::string>& warnings, const HeldOutTokens& held_out_tokens = nullptr);
+
+// The sources of held-out text, in the order in which they are tried. None names a file of the user's.
+inline constexpr std::string_view kEvaluationText = "built-in evaluation text";
+inline constexpr std::string_view kLaterWindows = "later windows of the calibration file";
+inline constexpr std::string_view kRandomIds = "random token ids";
+
+// Takes up to `tokens` from the start of the built-in evaluation text, as `eval` does, less any windows that are in
+// `seen`. A model without a tokenizer gets what is left of its calibration file, or else seeded random ids.
+Windows read_held_out(const TextOptions& calibration, const Windows& seen, int64_t tokens, const Checkpoint& source);
 
 }  // namespace tare

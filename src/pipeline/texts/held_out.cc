@@ -1,7 +1,7 @@
-#include "pipeline/texts/held_out.h"
+// Finds text that a job did not calibrate on, to measure its output on.
+#include "pipeline/texts/calibration.h"
 
 #include <algorithm>
-#include <span>
 #include <unordered_map>
 
 #include "base/sizes.h"
@@ -59,22 +59,23 @@ std::optional<Windows> later_windows(const TextOptions& calibration, WindowReque
 
 }  // namespace
 
-Windows read_held_out(const HeldOutRequest& request, const Model& model, const Path& folder) {
-  const int64_t samples = divide_up(request.tokens, TextOptions().window_length(model));
+Windows read_held_out(const TextOptions& calibration, const Windows& seen, int64_t tokens, const Checkpoint& source) {
+  const Model& model = source.model;
+  const int64_t samples = divide_up(tokens, TextOptions().window_length(model));
   WindowRequest wanted{.builtin = BuiltinText::kEvaluation,
                        .samples = samples,
-                       .length = std::max<int64_t>(request.tokens / samples, 2),
+                       .length = std::max<int64_t>(tokens / samples, 2),
                        .vocabulary = model.vocabulary,
-                       .tokenizer = request.calibration.tokenizer.get()};
-  const auto unseen_of = [&](std::optional<Windows> text, std::string_view source) -> std::optional<Windows> {
-    if (text) drop_seen(request.seen, *text);
+                       .tokenizer = calibration.tokenizer.get()};
+  const auto unseen_of = [&](std::optional<Windows> text, std::string_view name) -> std::optional<Windows> {
+    if (text) drop_seen(seen, *text);
     if (!text || text->windows.empty()) return std::nullopt;
     text->windows.resize(std::min(samples, std::ssize(text->windows)));
-    text->source = source;
+    text->source = name;
     return text;
   };
-  if (auto text = unseen_of(try_windows(wanted, folder), kEvaluationText)) return *std::move(text);
-  if (auto text = unseen_of(later_windows(request.calibration, wanted, model, folder), kLaterWindows)) {
+  if (auto text = unseen_of(try_windows(wanted, source.folder), kEvaluationText)) return *std::move(text);
+  if (auto text = unseen_of(later_windows(calibration, wanted, model, source.folder), kLaterWindows)) {
     return *std::move(text);
   }
   constexpr uint64_t kSeed = 17;  // It must differ from the seed of the calibration's random ids.

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/name_pattern.h"
-#include "pipeline/compare/recommendation.h"
+#include "pipeline/compare/candidates.h"
 
 namespace tare {
 namespace {

@@ -1,4 +1,4 @@
-// What Gemma 2 and Gemma 3 share.
+// What the Gemma families share.
 #pragma once
 
 #include <functional>
@@ -12,5 +12,9 @@ Norm gemma_norm(const Field& config);
 Attention gemma_attention(const Field& config);
 // This is Llama's model, with a scaled embedding and a norm on both sides of each block.
 Model gemma_model(const Field& config, const std::function<Attention(int64_t index)>& attention);
+
+Model gemma4_model(const Field& config);
+// Declares the decoder beside the modules for images and audio.
+Model gemma4_multimodal_model(const Field& config, std::string_view usual_type);
 
 }  // namespace tare

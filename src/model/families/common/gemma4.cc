@@ -1,4 +1,5 @@
-#include "model/families/common/gemma4.h"
+// What Gemma 4 and its unified models, which have no towers, share.
+#include "model/families/common/gemma.h"
 
 #include <algorithm>
 #include <cmath>

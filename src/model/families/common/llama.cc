@@ -14,6 +14,12 @@ Attention llama_attention(const Field& config) {
   return {.heads = heads, .rope = read_rope(config, heads.size), .input_bias = bias, .output_bias = bias};
 }
 
+Attention with_qk_norms(Attention attention, const Norm& norm) {
+  attention.query_norm = norm.named("q_norm");
+  attention.key_norm = norm.named("k_norm");
+  return attention;
+}
+
 Mlp llama_mlp(const Field& config) {
   return {.width = dimension(config["intermediate_size"]),
           .activation = read_activation(config["hidden_act"]),

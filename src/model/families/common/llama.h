@@ -10,6 +10,8 @@ namespace tare {
 Norm rms_norm(const Field& config);
 // Reads the heads and RoPE, with the biases that attention_bias asks for.
 Attention llama_attention(const Field& config);
+// Adds q_norm and k_norm, which normalise each head's queries and keys.
+Attention with_qk_norms(Attention attention, const Norm& norm);
 Mlp llama_mlp(const Field& config);
 // The layer is attention and then the MLP, each after its norm.
 Layer llama_layer(const Norm& norm, Block attention, Block mlp);

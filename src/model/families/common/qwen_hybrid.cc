@@ -31,9 +31,7 @@ DeltaNet read_delta_net(const Field& config, bool interleaved) {
 Model qwen_hybrid_model(const Field& config, bool interleaved, const std::function<Block(int64_t index)>& mlp) {
   require_usual(config["attn_output_gate"], {true});
   const Norm norm = gemma_norm(config);
-  Attention attention = llama_attention(config);
-  attention.query_norm = norm.named("q_norm");
-  attention.key_norm = norm.named("k_norm");
+  Attention attention = with_qk_norms(llama_attention(config), norm);
   attention.gated = true;
   const Block full("self_attn", attention);
   const Block linear("linear_attn", read_delta_net(config, interleaved));

@@ -16,6 +16,17 @@ namespace tare {
 
 using WeightErrors = std::vector<std::pair<std::string, double>>;  // Each linear's name and relative error.
 
+// How large and how small the weights are, which bounds what the activations can be.
+struct WeightExtremes {
+  double gain = 1;
+  double amplification = 1;
+  bool has_vanishing_weights = false;
+
+  // `peak` is the tensor's largest magnitude.
+  void add_matrix(double peak, int64_t inputs);
+  void add_vector(double peak);
+};
+
 struct Verification {
   Findings findings;
   std::optional<Checkpoint> checkpoint;  // None if it cannot be opened.
@@ -43,6 +54,8 @@ void audit_inferred(const Checkpoint& checkpoint, Findings& findings);
 // Reads every tensor once, and finds the values that no sound checkpoint has. With `has_source`, it leaves the
 // statistical tests out, since the comparison settles those.
 void audit_values(const Checkpoint& checkpoint, bool has_source, Findings& findings, const ProgressSink& progress_sink);
+// Judges the scales for activations and the KV cache, as the last part of audit_values.
+void audit_static_scales(const Checkpoint& checkpoint, const WeightExtremes& extremes, Findings& findings);
 // Turns the suspicions about an intact output of tare's into one note, since they then come from the source.
 void settle_suspicions(Provenance& provenance, Findings& findings);
 

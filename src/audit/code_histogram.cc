@@ -38,8 +38,6 @@ bool is_bell_curve(std::span<const int64_t> counts, int centre) {
 
 }  // namespace
 
-void CodeHistogram::add(int steps) { ++counts_[std::clamp(steps + range_, 0, (2 * range_) - 1)]; }
-
 // INT8's steps are too fine for one of them to stand out.
 bool CodeHistogram::is_off_by_one() const {
   return range_ <= 16 && (is_bell_curve(counts_, range_ - 1) || is_bell_curve(counts_, range_ + 1));

@@ -3,6 +3,7 @@
 // other shape counts as a fault, since sound weights may be constant, one-sided, or a ramp.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -13,7 +14,7 @@ class CodeHistogram {
   explicit CodeHistogram(int bits) : range_(1 << bits), counts_(2 * static_cast<size_t>(range_)) {}
 
   // Counts one code, minus its zero point.
-  void add(int steps);
+  void add(int steps) { ++counts_[std::clamp(steps + range_, 0, (2 * range_) - 1)]; }
 
   // This happens when zero points that are stored minus 1 are taken as they are, or the other way round.
   bool is_off_by_one() const;

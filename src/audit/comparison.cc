@@ -188,9 +188,8 @@ class Comparison {
 
   // Returns the tensor that the files hold, which for a quantized linear is its codes.
   const TensorInfo& stored_tensor(const std::string& name) const {
-    const auto& linears = stored_.packed().linears;
-    const auto linear = linears.find(leaf_of(name) == "weight" ? parent_of(name) : name);
-    return linear != linears.end() ? linear->second->codes_tensor() : *stored_.find(name);
+    const PackedLinear* packed = stored_.packed_linear({module_of(name)});
+    return packed != nullptr ? packed->codes_tensor() : *stored_.find(name);
   }
 
   // Whether a tensor equals the source's, apart from a cast to another float type.
@@ -330,21 +329,16 @@ class Comparison {
     const std::string theirs = file_name(source_.find(name)->file);
     const PackedLinear* packed = stored_.packed_linear(linear);
     if (packed == nullptr) {
-      const bool smoothed = error < kForFloats && (!factors.empty() || row_factors_.contains(linear.module));
-      if (smoothed) {
-        accept_smoothed(name);
-      } else if (error < kForFloats && source_.changes(linear)) {
-        judged_.insert(name);
-      } else if (judged_.insert(name).second && (source_.changes(linear) || !is_same(name))) {
-        errors_.emplace_back(linear.module, error);
-        const bool decoded = !checkpoint_.layout().holds_codes() && error < kForDecoded;
-        // Floats that tare decoded differ by their rounding.
-        if (provenance_.measured(linear.module, error) || (decoded && provenance_.integrity() == Integrity::kIntact)) {
-          return;
-        }
-        findings_.add({!decoded, stored_.find(name)->file, name,
-                       fmt::format("it differs by {:.3g}% from the source's, in {}", 100 * error, theirs)});
-      }
+      const bool is_near = error < kForFloats;
+      if (is_near && (!factors.empty() || row_factors_.contains(linear.module))) return accept_smoothed(name);
+      if (!judged_.insert(name).second || (source_.changes(linear) ? is_near : is_same(name))) return;
+      errors_.emplace_back(linear.module, error);
+      const bool decoded = !checkpoint_.layout().holds_codes() && error < kForDecoded;
+      // Floats that tare decoded differ by their rounding.
+      if (provenance_.measured(linear.module, error) || (decoded && provenance_.integrity() == Integrity::kIntact))
+        return;
+      findings_.add({!decoded, stored_.find(name)->file, name,
+                     fmt::format("it differs by {:.3g}% from the source's, in {}", 100 * error, theirs)});
       return;
     }
     errors_.emplace_back(linear.module, error);

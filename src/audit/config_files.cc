@@ -17,11 +17,10 @@ void compare_lists(const Checkpoint& checkpoint, Findings& findings) {
     const std::set there(first.exclusions.begin(), first.exclusions.end());
     std::vector<std::string> odd;
     std::ranges::set_symmetric_difference(here, there, std::back_inserter(odd));
-    if (!odd.empty()) {
-      findings.error(other.file, odd[0],
-                     fmt::format("its exclusions differ from those of {}: only one of the two lists {}",
-                                 file_name(first.file), some_of(odd)));
-    }
+    if (odd.empty()) continue;
+    findings.error(other.file, odd[0],
+                   fmt::format("its exclusions differ from those of {}: only one of the two lists {}",
+                               file_name(first.file), some_of(odd)));
   }
 }
 

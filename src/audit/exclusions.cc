@@ -7,7 +7,7 @@
 
 #include "audit/checks.h"
 #include "base/strings.h"
-#include "engines/stored_modules.h"
+#include "engines/exclusion_list.h"
 
 namespace tare {
 namespace {
@@ -48,7 +48,7 @@ struct Reading {
     if (unit.quantized > 0) return list.loosely(unit);
     for (const std::string& name : {unit.name, "model." + unit.name, unit.name.substr(unit.name.find('.') + 1)}) {
       const EngineModule renamed{name, {name}, unit.role};
-      if (const std::string* entry = ExclusionList::either(list.loosely(renamed), excluder(renamed))) return entry;
+      if (const std::string* entry = either(list.loosely(renamed), excluder(renamed))) return entry;
     }
     return nullptr;
   }
@@ -69,7 +69,7 @@ void audit_exclusions(const Checkpoint& checkpoint, const Engines& targets, Clai
     if (may_load) readings.emplace_back(checkpoint, claim.engine);
   }
   const auto is_asked = [&](const Reading& reading) {
-    return reading.engine == nullptr || targets.empty() || std::ranges::count(targets, reading.engine) > 0;
+    return reading.engine == nullptr || targets.empty() || contains(targets, reading.engine);
   };
   if (std::ranges::none_of(readings, is_asked)) readings.emplace_back(checkpoint, nullptr);
   for (const StoredModule& unit : stored_modules(checkpoint)) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "audit/checks.h"
+#include "base/lists.h"
 
 namespace tare {
 namespace {
@@ -56,8 +57,7 @@ void check_shared_scale(const PackedLinear& first, const PackedLinear& other, Co
 void check_shared_scales(const PackedLinear& first, const PackedLinear& other, Findings& findings) {
   if (!first.readable || !other.readable || !same_grid(first.scheme, other.scheme)) return;
   // FP8 weights are rounded again at the largest scale, and FP8 inputs only lose a little range.
-  const bool global = first.scheme.weights.block != 0;
-  if (global) {
+  if (first.scheme.weights.block != 0) {
     check_shared_scale(first, other, Content::kTensorScale, other.tensor_scale / first.tensor_scale, true, findings);
   }
   check_shared_scale(first, other, Content::kWeightPeak, other.weight_peak / first.weight_peak, true, findings);
@@ -122,9 +122,7 @@ void check_caches(const Checkpoint& checkpoint, Findings& findings) {
     return;
   }
   for (const CacheSpec& cache : checkpoint.inventory.caches) {
-    if (!cache.has_scales || packed.key_scale(cache) != nullptr || packed.value_scale(cache) != nullptr) {
-      continue;
-    }
+    if (!cache.has_scales || packed.key_scale(cache) != nullptr || packed.value_scale(cache) != nullptr) continue;
     if (packed.cache_scales.empty()) {
       findings.warning(config, "",
                        "it quantizes the KV cache, but no scales are stored, so the cache runs at a scale of 1");
@@ -148,7 +146,7 @@ void audit_groups(const Checkpoint& checkpoint, Findings& findings) {
   for (const Site& site : checkpoint.inventory.sites) {
     const std::vector<Member> members = members_of(site, *checkpoint.weights);
     if (site.role == Role::kExpert) {
-      std::ranges::copy(members, std::back_inserter(experts[site.experts_module]));
+      append(experts[site.experts_module], members);
     } else {
       check_formats(members, "fuse the two", findings);
     }

@@ -18,11 +18,8 @@ constexpr int64_t kMostCounted = 4096;
 int64_t declared_count(const Checkpoint& checkpoint, std::initializer_list<std::string_view> keys) {
   const Field text = checkpoint.config["text_config"].or_else(checkpoint.config);
   for (const std::string_view key : keys) {
-    const Field field = text[key];
-    if (const auto* count = field.json().get_ptr<const int64_t*>();
-        count != nullptr && *count > 0 && *count <= kMostCounted) {
-      return *count;
-    }
+    const auto* count = text[key].json().get_ptr<const int64_t*>();
+    if (count != nullptr && *count > 0 && *count <= kMostCounted) return *count;
   }
   return 0;
 }
@@ -41,9 +38,8 @@ void check_layers(const Checkpoint& checkpoint, Findings& findings) {
   }
   std::set<int64_t> stored;
   for (const TensorInfo& tensor : checkpoint.weights->tensors()) {
-    if (tensor.name.starts_with(prefix)) {
-      stored.insert(number_in(split(std::string_view(tensor.name).substr(prefix.size()), '.')[0]));
-    }
+    if (!tensor.name.starts_with(prefix)) continue;
+    stored.insert(number_in(split(std::string_view(tensor.name).substr(prefix.size()), '.')[0]));
   }
   for (int64_t layer = 0; layer < declared_count(checkpoint, {"num_hidden_layers", "n_layers", "n_layer"}); ++layer) {
     if (!stored.contains(layer)) {
@@ -57,11 +53,8 @@ void check_layers(const Checkpoint& checkpoint, Findings& findings) {
 void check_blocks(const Checkpoint& checkpoint, Findings& findings) {
   std::map<std::string, std::set<std::string>> blocks;
   for (const Site& site : checkpoint.inventory.sites) {
-    for (const MatrixSpec& linear : site.linears) {
-      if (is_quantizable(site.role) && site.role != Role::kExpert) {
-        blocks[parent_of(linear.module)].insert(leaf_of(linear.module));
-      }
-    }
+    if (!is_quantizable(site.role) || site.role == Role::kExpert) continue;
+    for (const MatrixSpec& linear : site.linears) blocks[parent_of(linear.module)].insert(leaf_of(linear.module));
   }
   std::map<std::pair<std::string, std::set<std::string>>, std::string> kinds;  // Each with an example.
   for (const auto& [block, leaves] : blocks) kinds.emplace(std::pair(leaf_of(block), leaves), block);
@@ -70,8 +63,7 @@ void check_blocks(const Checkpoint& checkpoint, Findings& findings) {
       if (kind.first != leaf_of(block) || kind.second.size() != leaves.size() + 1) continue;
       std::vector<std::string> lacking;
       std::ranges::set_difference(kind.second, leaves, std::back_inserter(lacking));
-      const LinearName* name = lacking.size() == 1 ? find_linear_name(lacking[0]) : nullptr;
-      if (name == nullptr) continue;
+      if (lacking.size() != 1 || find_linear_name(lacking[0]) == nullptr) continue;
       const bool may_be_shared = lacking[0] == "k_proj" || lacking[0] == "v_proj";
       findings.add({!may_be_shared, checkpoint.folder, fmt::format("{}.{}.weight", block, lacking[0]),
                     fmt::format("this tensor is missing, but {} has one", example), may_be_shared});
@@ -106,10 +98,8 @@ void check_experts(const Checkpoint& checkpoint, Findings& findings) {
 const TensorInfo* find_table(const WeightSource& source, std::initializer_list<std::string_view> leaves) {
   const TensorInfo* found = nullptr;
   for (const TensorInfo& tensor : source.tensors()) {
-    if (tensor.shape.size() != 2 || leaf_of(tensor.name) != "weight" ||
-        std::ranges::count(leaves, leaf_of(parent_of(tensor.name))) == 0) {
-      continue;
-    }
+    if (tensor.shape.size() != 2 || leaf_of(tensor.name) != "weight") continue;
+    if (!contains(leaves, leaf_of(parent_of(tensor.name)))) continue;
     if (found == nullptr || tensor.name.size() < found->name.size()) found = &tensor;
   }
   return found;

@@ -9,14 +9,6 @@
 namespace tare {
 namespace {
 
-// To pass a checkpoint whose codes cannot be read at all would mislead.
-void require_readable(const Checkpoint& checkpoint) {
-  if (checkpoint.declarations.empty() || !checkpoint.weights->packed().linears.empty()) return;
-  if (const std::vector<Problem>& problems = checkpoint.declarations[0].unsupported; !problems.empty()) {
-    throw Error(problems[0]);
-  }
-}
-
 // Its family is known, but its config is either wrong or of a variant that tare does not implement.
 void note_undeclared(const Checkpoint& checkpoint, Findings& findings) {
   try {
@@ -60,7 +52,10 @@ void note_limits(const Checkpoint& checkpoint, Provenance& provenance, bool has_
   }
   findings.skip("the model's accuracy, and whether input and cache scales suit real text",
                 "no model is run here: see `tare eval`");
-  if (findings.error_count() == 0) require_readable(checkpoint);
+  if (findings.error_count() > 0 || checkpoint.declarations.empty()) return;
+  // To pass a checkpoint whose codes cannot be read at all would mislead.
+  const std::vector<Problem>& unsupported = checkpoint.declarations[0].unsupported;
+  if (!unsupported.empty() && checkpoint.weights->packed().linears.empty()) throw Error(unsupported[0]);
 }
 
 }  // namespace tare

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
 #include "audit/checks.h"
 #include "io/field.h"
@@ -30,7 +29,7 @@ class ShardAudit {
     declared_bytes_ = index["metadata"]["total_size"].integer_or(-1);
   }
 
-  TensorSet read_files(bool has_index) && {
+  TensorSet read_files(bool has_index) {
     for (const auto& [shard, tensor] : first_in_) add_indexed(shard, tensor);
     for (const Path& path : list_folder(tensors_.folder())) {
       const std::string name = path.filename();
@@ -58,10 +57,7 @@ class ShardAudit {
   }
 
   void add_indexed(const std::string& shard, const std::string& tensor) {
-    if (path_exists(tensors_.folder() / shard)) {
-      add(shard);
-      return;
-    }
+    if (path_exists(tensors_.folder() / shard)) return add(shard);
     unread_.insert(shard);
     findings_.error(tensors_.folder() / shard, tensor,
                     fmt::format("this shard is missing, but {} names it", kWeightsIndexFile));
@@ -69,10 +65,7 @@ class ShardAudit {
 
   void add_other(const Path& path, bool has_index) {
     const std::string name = path.filename();
-    if (!is_shard_name(name)) {
-      findings_.skip(name, "it is no part of this checkpoint's weights");
-      return;
-    }
+    if (!is_shard_name(name)) return findings_.skip(name, "it is no part of this checkpoint's weights");
     if (has_index) {
       findings_.error(
           path, "",
@@ -117,17 +110,13 @@ class ShardAudit {
 // Works as read_shards does, but records every disagreement between the index and the files, and goes on.
 TensorSet audit_shards(const Path& folder, Findings& findings) {
   ShardAudit audit(folder, findings);
-  if (path_exists(folder / kWeightsIndexFile)) {
-    const bool has_index = findings.attempt([&] { audit.read_index(); });
-    return std::move(audit).read_files(has_index);
-  }
-  const std::vector<Path> entries = list_folder(folder);
+  if (path_exists(folder / kWeightsIndexFile)) return audit.read_files(findings.attempt([&] { audit.read_index(); }));
   const auto is_shard = [](const Path& path) { return is_shard_name(path.filename()); };
-  if (std::ranges::none_of(entries, is_shard)) return read_shards(folder);  // It throws, and says why.
+  if (std::ranges::none_of(list_folder(folder), is_shard)) return read_shards(folder);  // It throws, and says why.
   if (!path_exists(folder / kSingleWeightsFile)) {
     findings.error(folder / kWeightsIndexFile, "", "it is missing, but the folder has shards");
   }
-  return std::move(audit).read_files(false);
+  return audit.read_files(false);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // Compares a checkpoint's config, tokenizer and other side files with its source's.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 
 #include "audit/checks.h"
@@ -38,27 +37,21 @@ void compare_configs(const Field& own, const Field& theirs, Findings& findings) 
                                        "torch_dtype", "use_cache", "transformers_weights", "configuration_files"});
   std::vector<std::string> one_sided;
   for (const auto& [key, value] : own.members()) {
-    if (value.present() && !theirs[key].present() && std::ranges::count(kFree, key) == 0) one_sided.push_back(key);
+    if (value.present() && !theirs[key].present() && !contains(kFree, key)) one_sided.push_back(key);
   }
   for (const auto& [key, value] : theirs.members()) {
     const Field mine = own[key];
-    if (!value.present() || std::ranges::count(kFree, key) > 0) continue;
+    if (!value.present() || contains(kFree, key)) continue;
+    const bool are_numbers = mine.json().is_number() && value.json().is_number();
     if (!mine.present()) {
       one_sided.push_back(key);
-      continue;
-    }
-    if (mine.json().is_object() && value.json().is_object()) {
+    } else if (mine.json().is_object() && value.json().is_object()) {
       compare_configs(mine, value, findings);
-      continue;
+    } else if (are_numbers ? mine.number() != value.number() : dump_json(mine.json()) != dump_json(value.json())) {
+      findings.warning(own.file(), "",
+                       fmt::format("{} is {}, but {} in the source's", key, printable(dump_json(mine.json()), 80),
+                                   printable(dump_json(value.json()), 80)));
     }
-    const auto is_number = [](const Json& json) { return json.is_number_integer() || json.is_number_float(); };
-    if (is_number(mine.json()) && is_number(value.json()) ? mine.number() == value.number()
-                                                          : dump_json(mine.json()) == dump_json(value.json())) {
-      continue;
-    }
-    findings.warning(own.file(), "",
-                     fmt::format("{} is {}, but {} in the source's", key, printable(dump_json(mine.json()), 80),
-                                 printable(dump_json(value.json()), 80)));
   }
   if (!one_sided.empty()) {
     findings.warning(own.file(), "",

@@ -1,10 +1,11 @@
-#include "audit/static_scales.h"
-
+// Judges the scales that a checkpoint stores for activations and for the KV cache.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+
+#include "audit/checks.h"
 
 namespace tare {
 namespace {
@@ -15,8 +16,9 @@ constexpr double kSmallestUsual = 1e-10;
 
 // `range` is the largest activation that the scale is made for.
 void check_range(const TensorInfo& scale, double range, const WeightExtremes& extremes, Findings& findings) {
-  const double most = std::max(kLargestUsual, extremes.largest_activation());
-  if (range > most || (range < kSmallestUsual && !extremes.has_vanishing_weights())) {
+  // This bounds what a norm, a linear and a product of two such outputs can give, as in a gated MLP.
+  const double most = std::max(kLargestUsual, std::pow(extremes.gain * extremes.amplification, 2));
+  if (range > most || (range < kSmallestUsual && !extremes.has_vanishing_weights)) {
     findings.suspect(
         scale,
         fmt::format("it is made for activations of up to {:.3g}, which is far from what these weights give", range),
@@ -68,18 +70,16 @@ void check_cache_scales(const Checkpoint& checkpoint, const WeightExtremes& extr
 
 void WeightExtremes::add_matrix(double peak, int64_t inputs) {
   if (!std::isfinite(peak)) return;
-  amplification_ = std::max(amplification_, peak * static_cast<double>(inputs));
-  has_vanishing_weights_ = has_vanishing_weights_ || peak < kVanishing;
+  amplification = std::max(amplification, peak * static_cast<double>(inputs));
+  has_vanishing_weights = has_vanishing_weights || peak < kVanishing;
 }
 
 // Gemma's norms multiply by 1 + weight. A bias of zeros does not count as vanishing.
 void WeightExtremes::add_vector(double peak) {
   if (!std::isfinite(peak)) return;
-  gain_ = std::max(gain_, 1 + peak);
-  has_vanishing_weights_ = has_vanishing_weights_ || (peak > 0 && peak < kVanishing);
+  gain = std::max(gain, 1 + peak);
+  has_vanishing_weights = has_vanishing_weights || (peak > 0 && peak < kVanishing);
 }
-
-double WeightExtremes::largest_activation() const { return std::pow(gain_ * amplification_, 2); }
 
 void audit_static_scales(const Checkpoint& checkpoint, const WeightExtremes& extremes, Findings& findings) {
   check_input_scales(checkpoint.weights->packed(), extremes, findings);

@@ -25,8 +25,8 @@ Matrix read_floats(const WeightSource& source, const MatrixSpec& matrix, Range r
 }
 
 Matrix first_rows(const WeightSource& source, const MatrixSpec& matrix, Buffer& memory) {
-  const Range rows = matrix.transposed ? matrix.bands()[0] : Range{0, std::min(matrix.rows, kSampled)};
-  return read_floats(source, matrix, rows, memory).with_rows({0, std::min(matrix.rows, kSampled)});
+  const Range sampled{0, std::min(matrix.rows, kSampled)};
+  return read_floats(source, matrix, matrix.transposed ? matrix.bands()[0] : sampled, memory).with_rows(sampled);
 }
 
 // Returns from 0 for unrelated matrices to 1 for equal signs. Scaling rows or columns does not change it.
@@ -161,7 +161,7 @@ bool recover_order(const StoredWeights& stored, const Site& producer, const Site
   // A channel that rounding has blurred waits for the second round, so that it takes no other's place.
   for (const double least : {kLeastLikeness, -3.0}) {
     for (const Range part : cut(own.rows, kSampled)) {
-      if (std::ranges::count(std::span(order).subspan(part.first, part.count), -1) == 0) continue;
+      if (!contains(std::span(order).subspan(part.first, part.count), -1)) continue;
       const Matrix likeness = memory.matrix(part.count, own.rows);
       multiply(own.with_rows(part), theirs, likeness);
       for (int64_t row = 0; row < part.count; ++row) {

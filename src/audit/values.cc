@@ -9,7 +9,6 @@
 
 #include "audit/checks.h"
 #include "audit/code_histogram.h"
-#include "audit/static_scales.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
 

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
+#include "base/lists.h"
 #include "base/sizes.h"
 
 namespace tare {
@@ -54,30 +54,8 @@ Verdict judge_on(const Engine& engine, const Usage& usage, const Gpu& gpu, int r
 }
 
 std::vector<const Gpu*> gpus_to_try(const Gpu* named) {
-  if (named != nullptr) return {named};
-  std::vector<const Gpu*> gpus;
-  for (const Gpu& gpu : all_gpus()) gpus.push_back(&gpu);
-  return gpus;
+  return named != nullptr ? std::vector{named} : mapped(all_gpus(), [](const Gpu& gpu) { return &gpu; });
 }
-
-// Keeps the best verdict over several GPUs. Of two that do not load it, the newer one gives the reason, since the older
-// one may only lack the hardware.
-class BestVerdict {
- public:
-  void add(Verdict verdict, const Gpu& gpu) {
-    const int newness = gpu.capability > 100 ? 99 : gpu.capability;  // A B200 has more kernels than an RTX 5090.
-    const Answer answer = verdict.answer == Answer::kNotKnown && gpu.is_amd() ? Answer::kRefuses : verdict.answer;
-    const std::pair rank(std::min(answer, Answer::kRefuses), -newness);
-    if (rank_ && *rank_ <= rank) return;
-    rank_ = rank;
-    best_ = std::move(verdict);
-  }
-  const Verdict& get() const { return best_; }
-
- private:
-  std::optional<std::pair<Answer, int>> rank_;
-  Verdict best_;
-};
 
 Claim claim_for(const Engine& engine, const Usage& usage, const Gpu* named) {
   Claim claim{.engine = &engine, .of_format = judge_format(engine, usage, named)};
@@ -110,10 +88,16 @@ Verdict judge_family(const Engine& engine, const Usage& usage) {
                                                             : not_known("tare does not know this architecture");
 }
 
+// Of two GPUs that do not load it, the newer one gives the reason, since the older one may only lack the hardware.
 Verdict judge_format(const Engine& engine, const Usage& usage, const Gpu* gpu) {
-  BestVerdict best;
-  for (const Gpu* tried : gpus_to_try(gpu)) best.add(judge_on(engine, usage, *tried, 1), *tried);
-  return best.get();
+  const auto rank = [](const std::pair<Verdict, const Gpu*>& tried) {
+    const auto& [verdict, on] = tried;
+    const int newness = on->capability > 100 ? 99 : on->capability;  // A B200 has more kernels than an RTX 5090.
+    const Answer answer = verdict.answer == Answer::kNotKnown && on->is_amd() ? Answer::kRefuses : verdict.answer;
+    return std::pair(std::min(answer, Answer::kRefuses), -newness);
+  };
+  const auto judge = [&](const Gpu* on) { return std::pair(judge_on(engine, usage, *on, 1), on); };
+  return std::ranges::min(mapped(gpus_to_try(gpu), judge), {}, rank).first;
 }
 
 int64_t cache_tokens(const Usage& usage, const Gpu& gpu, int ranks) {
@@ -151,9 +135,8 @@ Engines Claims::engines() const {
 std::vector<int> Claims::ranks() const {
   std::vector<int> sizes = dividing_ranks(usage, nullptr);
   std::erase_if(sizes, [&](int ranks) {
-    return !fits(usage, gpu, ranks) || std::ranges::any_of(all, [&](const Claim& claim) {
-      return !claim.ranks.empty() && std::ranges::count(claim.ranks, ranks) == 0;
-    });
+    const auto lacks_it = [&](const Claim& claim) { return !claim.ranks.empty() && !contains(claim.ranks, ranks); };
+    return !fits(usage, gpu, ranks) || std::ranges::any_of(all, lacks_it);
   });
   return sizes;
 }
@@ -163,7 +146,7 @@ bool Claims::is_native(const Gpu& on) const {
 }
 
 bool Claims::is_native(const Gpu& on, const Engine& engine) const {
-  return !usage.uses.empty() && engine.is_server() && std::ranges::count(of(engine).gpus, &on) > 0 &&
+  return !usage.uses.empty() && engine.is_server() && contains(of(engine).gpus, &on) &&
          std::ranges::all_of(usage.uses, [&](const Use& use) {
            return on.multiplies(use.scheme) && engine.product(use, usage, on).inputs.has_value();
          });

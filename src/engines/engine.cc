@@ -28,22 +28,16 @@ const Engine* find_engine(std::string_view name) {
 }
 
 std::vector<std::string> names_of_engines(const Engines& engines) {
-  std::vector<std::string> names;
-  for (const Engine* engine : engines) names.emplace_back(engine->name());
-  return names;
+  return mapped<std::string>(engines, &Engine::name);
 }
+
+std::vector<std::string> titles_of(const Engines& engines) { return mapped<std::string>(engines, &Engine::title); }
 
 std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what) {
   if (verdict.answer == Answer::kNotKnown) {
     return fmt::format("it is not known whether {} loads {}, because {}", engine.title(), what, verdict.reason);
   }
   return fmt::format("{} does not load {}, because {}", engine.title(), what, verdict.reason);
-}
-
-std::vector<std::string> titles_of(const Engines& engines) {
-  std::vector<std::string> titles;
-  for (const Engine* engine : engines) titles.emplace_back(engine->title());
-  return titles;
 }
 
 }  // namespace tare

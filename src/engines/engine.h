@@ -36,6 +36,9 @@ struct Verdict {
 };
 
 inline Verdict not_known(std::string reason) { return {Answer::kNotKnown, std::move(reason)}; }
+inline Verdict fails(bool silently, std::string reason, std::string spare = "") {
+  return {silently ? Answer::kMisreads : Answer::kRefuses, std::move(reason), std::move(spare)};
+}
 inline Verdict refuses(std::string reason, std::string spare = "") {
   return {Answer::kRefuses, std::move(reason), std::move(spare)};
 }
@@ -127,5 +130,9 @@ std::vector<std::string> titles_of(const Engines& engines);
 
 // "vLLM does not load it, because ...". `what` stands for "it".
 std::string describe(const Engine& engine, const Verdict& verdict, const std::string& what = "it");
+
+// Makes tare's forward pass round what the engine would on the GPU. `cache` is the scheme of the KV cache at run time,
+// or null. Returns a sentence for each kind of change.
+std::vector<std::string> run_as(const Engine& engine, const Gpu& gpu, const CacheScheme* cache, Checkpoint& checkpoint);
 
 }  // namespace tare

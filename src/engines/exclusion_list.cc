@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
+
 namespace tare {
 namespace {
 
@@ -44,7 +46,7 @@ std::vector<size_t> EntryIndex::candidates(std::string_view name) const {
   for (size_t at = name.find('.'); at != std::string_view::npos; at = name.find('.', at + 1)) {
     for (std::string number(digits_at(name, at + 1)); !number.empty(); number.pop_back()) {
       const auto filed = by_number_.find(number);
-      if (filed != by_number_.end()) found.insert(found.end(), filed->second.begin(), filed->second.end());
+      if (filed != by_number_.end()) append(found, filed->second);
     }
   }
   std::ranges::sort(found);
@@ -106,8 +108,7 @@ const std::string* ExclusionList::by_ancestor(const std::string& name) const {
 }
 
 const std::string* ExclusionList::by_leaf(const std::string& leaf) const {
-  const auto entry = by_leaf_.find(leaf);
-  return entry != by_leaf_.end() ? entry->second : nullptr;
+  return by_leaf_.contains(leaf) ? by_leaf_.at(leaf) : nullptr;
 }
 
 const std::string* ExclusionList::loosely(const EngineModule& unit) const {

@@ -1,4 +1,4 @@
-// A config file's list of exclusions, with the ways in which engines match a module against it.
+// The modules that engines build, and the ways in which they match one against a config file's list of exclusions.
 #pragma once
 
 #include <span>
@@ -7,8 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "layouts/layout.h"
-#include "model/inventory.h"
+#include "layouts/checkpoint.h"
 
 namespace tare {
 
@@ -26,6 +25,16 @@ struct EngineModule {
   Place place = Place::kDecoder;
   int64_t quantized = 0;  // How many of its members are.
 };
+
+// Such a module as a checkpoint holds it. `floats` counts the members that are not quantized.
+struct StoredModule : EngineModule {
+  TensorInfo tensor;  // It is the first member's.
+  int64_t floats = 0;
+  bool unclear = false;
+  std::string unstored_member;
+};
+
+std::vector<StoredModule> stored_modules(const Checkpoint& checkpoint);
 
 // Finds the few entries of a long list that can concern a module, by filing each under the layer number that it names.
 class EntryIndex {
@@ -61,14 +70,6 @@ class ExclusionList {
   Entry holding(const std::string& name) const;
   Entry by_ancestor(const std::string& name) const;
   Entry by_leaf(const std::string& leaf) const;
-  template <class Find>
-  static Entry of_any_member(const EngineModule& unit, const Find& find) {
-    for (const std::string& member : unit.members) {
-      if (const Entry entry = find(member)) return entry;
-    }
-    return nullptr;
-  }
-  static Entry either(Entry first, Entry second) { return first != nullptr ? first : second; }
 
   // Finds any entry that could mean the module.
   Entry loosely(const EngineModule& unit) const;
@@ -87,5 +88,17 @@ class ExclusionList {
   EntryIndex index_;
   std::unordered_map<std::string, Entry> by_leaf_;  // The first entry that ends in each.
 };
+
+// These two combine look-ups, and return the first entry that is found.
+inline const std::string* either(const std::string* first, const std::string* second) {
+  return first != nullptr ? first : second;
+}
+
+const std::string* of_any_member(const EngineModule& unit, const auto& find) {
+  for (const std::string& member : unit.members) {
+    if (const std::string* entry = find(member)) return entry;
+  }
+  return nullptr;
+}
 
 }  // namespace tare

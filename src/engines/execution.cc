@@ -1,7 +1,8 @@
-#include "engines/execution.h"
-
+// Makes tare's forward pass round what an engine would on a GPU, where that is not what the checkpoint describes.
 #include <algorithm>
 #include <set>
+
+#include "engines/engine.h"
 
 namespace tare {
 namespace {

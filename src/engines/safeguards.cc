@@ -12,12 +12,11 @@ namespace {
 // Per-tensor FP8 has the same tensors in both layouts, and TensorRT-LLM alone prefers hf_quant_config.json.
 bool can_restate(const Plan& plan, Usage usage) {
   if (plan.schemes.size() != 1 || usage.cache != nullptr) return false;
-  const bool suits_sglang = judge_format(sglang(), usage, nullptr).loads();
+  const auto loads = [&](const Engine& engine) { return judge_format(engine, usage, nullptr).loads(); };
+  const bool suits_sglang = loads(sglang());
   usage.layout = &compressed_tensors_layout();
   if (!usage.is_known || usage.has_experts() || !transformers().judge_family(usage).loads()) return false;
-  if (suits_sglang && !judge_format(sglang(), usage, nullptr).loads()) return false;
-  return std::ranges::all_of(Engines{&vllm(), &transformers()},
-                             [&](const Engine* engine) { return judge_format(*engine, usage, nullptr).loads(); });
+  return (!suits_sglang || loads(sglang())) && loads(vllm()) && loads(transformers());
 }
 
 // Keeps a few layers as floats if a target needs that. Without a target, it does so for an engine that would misread

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "engines/engine.h"
+#include "base/lists.h"
 #include "engines/terms.h"
 
 namespace tare {
@@ -15,9 +15,6 @@ constexpr int64_t kHalfTile = 64;
 const Format& weights_of(const Use& use) { return use.scheme.weights; }
 bool is_integer(const Use& use) { return weights_of(use).element.integer; }
 bool is_mxfp8(const Use& use) { return weights_of(use).element == kE4M3 && !is_fp8(use); }
-
-bool is_compressed(const Usage& usage) { return reads_as(usage, compressed_tensors_layout()); }
-bool is_modelopt(const Usage& usage) { return reads_as(usage, modelopt_layout()); }
 
 bool is_gemma4(const Usage& usage) { return usage.is({"gemma4_text", "gemma4_unified_text"}); }
 bool has_llamas_loader(const Usage& usage) { return usage.is({"llama", "mistral", "phi3"}); }
@@ -159,8 +156,8 @@ Verdict judge_attention(const Use& use, const Usage& usage, int ranks) {
       return misreads("it takes the scale of q_a_proj for kv_a_proj_with_mqa too, and they differ");
   }
   if (has_queries_alone(use, usage) && is_nvfp4(use)) {
-    return {is_modelopt(usage) ? Answer::kMisreads : Answer::kRefuses,
-            "it reads NVFP4 scales for keys and values that Gemma 4's sharing layers do not have"};
+    return fails(is_modelopt(usage),
+                 "it reads NVFP4 scales for keys and values that Gemma 4's sharing layers do not have");
   }
   if (!usage.is({"qwen3_next"})) return {};
   if (use.name == "q_proj" && is_modelopt(usage) && is_nvfp4(use) && !usage.is_mixed()) {
@@ -177,8 +174,7 @@ Verdict judge_in_family(const Use& use, const Usage& usage, int ranks) {
     return misreads("its code for this family renames the scales of " + use.scheme.name + ", and then drops them");
   }
   if (is_mxfp8(use) && usage.is({"phi4mm", "starcoder2"})) {
-    return {usage.is({"phi4mm"}) ? Answer::kMisreads : Answer::kRefuses,
-            "its code for this family does not find the scales of MXFP8"};
+    return fails(usage.is({"phi4mm"}), "its code for this family does not find the scales of MXFP8");
   }
   if (use.role == Role::kHead && usage.is({"minimax_m2", "mixtral", "opt"})) {
     return misreads("it builds this family's head as floats");
@@ -199,7 +195,7 @@ Verdict judge_ministral(const Usage& usage) {
   const bool has_head = std::ranges::count(usage.uses, Role::kHead, &Use::role) > 0;
   const bool takes_every_linear = is_modelopt(usage) && !usage.is_mixed() && !is_mxfp8(usage.uses[0]);
   if (takes_every_linear && !has_head) {
-    return {is_fp8(usage.uses[0]) ? Answer::kMisreads : Answer::kRefuses, "it expects Ministral's head quantized too"};
+    return fails(is_fp8(usage.uses[0]), "it expects Ministral's head quantized too");
   }
   if (has_head && (is_modelopt(usage) ? usage.is_mixed() : is_compressed(usage))) {
     return refuses("it builds Ministral's head as floats in this layout");
@@ -227,15 +223,15 @@ Verdict judge_in_mix(const Use& use, const Usage& usage) {
   if (usage.is({"opt"}) || !is_found_in_mix(use, usage)) {
     const std::string reason = "it looks for this family's layers in a mix under names of its own";
     if (is_compressed(usage) && lists_by_pattern(usage)) return not_known(reason);
-    return {is_modelopt(usage) && is_fp8(use) ? Answer::kMisreads : Answer::kRefuses, reason};
+    return fails(is_modelopt(usage) && is_fp8(use), reason);
   }
   const bool knows_members = !is_deepseek(usage) && !usage.is({"llama", "mistral", "qwen3", "mixtral", "glm4_moe",
                                                                "starcoder2", "nemotron-nas"});
   if (usage.lists_fused || knows_members || !is_fused(use) || use.is_expert() || use.role == Role::kLatentAttention) {
     return {};
   }
-  return {is_modelopt(usage) && is_fp8(use) ? Answer::kMisreads : Answer::kRefuses,
-          "it needs this family's fused layers, such as gate_up_proj, listed by that name in a mix"};
+  return fails(is_modelopt(usage) && is_fp8(use),
+               "it needs this family's fused layers, such as gate_up_proj, listed by that name in a mix");
 }
 
 // Judges a layer that stays floats among quantized ones.
@@ -275,9 +271,8 @@ Verdict judge_cache_scales(const Usage& usage) {
   }
   const bool is_nvfp4_alone =
       !usage.is_mixed() && std::ranges::any_of(usage.uses, [](const Use& use) { return is_nvfp4(use); });
-  if (usage.cache_scales == CacheScales::kOnes || (has_place && (usage.cache->format == kFp8 || is_nvfp4_alone))) {
-    return {};
-  }
+  const bool reads_them = has_place && (usage.cache->format == kFp8 || is_nvfp4_alone);
+  if (usage.cache_scales == CacheScales::kOnes || reads_them) return {};
   if (usage.is({"qwen3_next"})) return refuses("it fails on this family's cache scales");
   return misreads(has_place ? "it reads an NVFP4 cache's scales only beside NVFP4 weights"
                             : "it drops this family's cache scales");
@@ -477,7 +472,7 @@ bool is_shared(const Use& use) { return use.role == Role::kMlp && use.block.star
 bool has_unlike_shared_experts(const Usage& usage) {
   if (usage.is({"llama4_text", "nemotron_h"})) return false;
   std::vector<Use> layers = usage.uses;
-  layers.insert(layers.end(), usage.floats.begin(), usage.floats.end());
+  append(layers, usage.floats);
   std::erase_if(layers, [](const Use& use) { return !use.is_expert() && !is_shared(use); });
   return std::ranges::any_of(layers, is_shared) &&
          std::ranges::any_of(layers, [&](const Use& use) { return use.scheme != layers[0].scheme; });
@@ -578,11 +573,9 @@ class Sglang final : public Engine {
     const std::vector<SchemeGroup>& groups = list.declaration().groups;
     if (list.is_of(modelopt_layout()) && groups.size() == 1 && groups[0].scheme.name == "MXFP8") {
       // It takes no wildcard here, but any entry that holds the name of a layer's experts excludes them.
-      if (unit.role == Role::kExpert)
-        return ExclusionList::either(list.holding(unit.name), list.by_ancestor(unit.name));
-      return ExclusionList::of_any_member(unit, [&](const std::string& name) {
-        return ExclusionList::either(list.exact(name), list.by_ancestor(name));
-      });
+      if (unit.role == Role::kExpert) return either(list.holding(unit.name), list.by_ancestor(unit.name));
+      return of_any_member(unit,
+                           [&](const std::string& name) { return either(list.exact(name), list.by_ancestor(name)); });
     }
     const std::string* named = list.as_layout_reads(unit);
     if (named != nullptr || !list.is_of(modelopt_layout()) ||
@@ -590,7 +583,7 @@ class Sglang final : public Engine {
       return named;
     }
     // It takes a latent attention's projection to be excluded in every layer.
-    return ExclusionList::of_any_member(unit, [&](const std::string& name) {
+    return of_any_member(unit, [&](const std::string& name) {
       const std::string leaf = leaf_of(name);
       return leaf.starts_with("q_a") || leaf.starts_with("q_b") || leaf.starts_with("kv_") ? list.by_leaf(leaf)
                                                                                            : nullptr;

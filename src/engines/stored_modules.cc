@@ -1,5 +1,4 @@
-#include "engines/stored_modules.h"
-
+// Lists the modules that engines build from a checkpoint's matrices, and whether each is stored as floats or as codes.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/strings.h"
+#include "engines/exclusion_list.h"
 #include "model/conventions.h"
 
 namespace tare {
@@ -54,13 +54,13 @@ class ModuleCollector {
   // A matrix that no site holds is known only by its name.
   void add_other(const TensorInfo& tensor) {
     const bool named_weight = leaf_of(tensor.name) == "weight";
-    const std::string module = named_weight ? parent_of(tensor.name) : tensor.name;
+    const std::string module = module_of(tensor.name);
     const std::string leaf = leaf_of(module);
     const bool stack = tensor.shape.size() == 3 && module.ends_with(".experts." + leaf) && leaf.ends_with("_proj");
     if ((!stack && (!named_weight || tensor.shape.size() != 2)) || in_sites_.contains(module)) return;
     const std::optional<Place> place = place_of(module);
-    const auto packed = weights_.packed().linears.find(module);
-    const bool quantized = packed != weights_.packed().linears.end();
+    const PackedLinear* packed = weights_.packed_linear({module});
+    const bool quantized = packed != nullptr;
     if (!place || weights_.packed().unexplained.contains(module) || (!quantized && is_never_quantized(leaf))) return;
     const Role role = place == Place::kDraft ? role_by_name(split(module, '.')) : Role::kMlp;
     std::string name = module;
@@ -72,8 +72,7 @@ class ModuleCollector {
     } else if (place == Place::kDraft && !quantized && is_draft_extra(leaf)) {
       return;
     }
-    add_member(name, role, module, stack, quantized ? packed->second->codes_tensor() : tensor, quantized).place =
-        *place;
+    add_member(name, role, module, stack, quantized ? packed->codes_tensor() : tensor, quantized).place = *place;
   }
 
   std::vector<StoredModule> units;

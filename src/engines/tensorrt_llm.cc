@@ -17,7 +17,7 @@
 #include <array>
 #include <numeric>
 
-#include "engines/engine.h"
+#include "base/lists.h"
 #include "engines/terms.h"
 
 namespace tare {
@@ -124,15 +124,14 @@ const Kernel* kernel_for(const Use& use, const Usage& usage) {
 std::string scheme_name_of(const Use& use) { return (use.is_expert() ? "experts in " : "") + use.scheme.name; }
 
 bool is_int4(const Use& use) { return use.scheme.weights.element == kInt4; }
-bool has_byte_codes(const Use& use) { return use.scheme.weights.element.bits == 8; }
 // Its loaders go by the name of a scheme, and know NVFP4 weights only under these.
 bool is_named_nvfp4(const Use& use) { return use.is({"NVFP4", "NVFP4_AWQ", "W4A16_NVFP4"}); }
-bool is_qkv_group(const Use& use) { return use.is_qkv() && use.rows.size() > 1 && use.name == "q_proj"; }
+bool is_qkv_group(const Use& use) { return use.is_qkv() && is_fused(use) && use.name == "q_proj"; }
 bool is_phi(const Usage& usage) { return usage.is({"phi3", "phi4", "phi4mm"}); }
 
 // Codes of a byte each fit a layer that was built for others, so nothing fails. Packed ones do not.
 Verdict mistakes(const Use& use, std::string reason, std::string spare = "") {
-  return {has_byte_codes(use) ? Answer::kMisreads : Answer::kRefuses, std::move(reason), std::move(spare)};
+  return fails(has_byte_codes(use), std::move(reason), std::move(spare));
 }
 
 // quant_config_utils.py reads NVFP4 too, but linear.py does not know its tensors' names.
@@ -211,8 +210,7 @@ Verdict judge_deepseek(const Use& use, const Usage& usage) {
   const std::string layers = is_pair ? "q_a_proj and kv_a_proj_with_mqa" : "kv_a_proj_with_mqa";
   const bool copies = usage.layout == &fp8_layout() || (use.is({"NVFP4", "NVFP4_AWQ"}) && !usage.is_mixed());
   if (!copies || use.pre_scaled) {
-    const Answer answer = is_int4(use) ? Answer::kRefuses : Answer::kMisreads;
-    return {answer, fmt::format("it drops the scales of {} in {}", layers, use.scheme.name), spare};
+    return fails(!is_int4(use), fmt::format("it drops the scales of {} in {}", layers, use.scheme.name), spare);
   }
   if (is_pair && use.rows[0] % 128 != 0)
     return mistakes(use, "it joins the scales of " + layers + " by 128 rows", spare);
@@ -329,7 +327,7 @@ Verdict judge_checkpoint(const Usage& usage) {
     }
     verdicts.push_back(std::move(verdict));
   }
-  if (!usage.uses.empty()) verdicts.insert(verdicts.end(), {judge_float_layers(usage), judge_names(usage)});
+  if (!usage.uses.empty()) append(verdicts, {judge_float_layers(usage), judge_names(usage)});
   return *std::ranges::max_element(verdicts, {}, [](const Verdict& verdict) {
     return std::tuple(verdict.answer >= Answer::kRefuses && verdict.spare.empty(),
                       verdict.answer == Answer::kRefuses && verdict.spare.empty(), verdict.answer);
@@ -437,8 +435,8 @@ class TensorRtLlm final : public Engine {
 
   Verdict judge_family(const Usage& usage) const override {
     const bool is_named = !usage.architecture.empty();
-    const bool has_code = is_named ? std::ranges::count(kArchitectures, usage.architecture) > 0
-                                   : std::ranges::count(kAbsentFamilies, usage.family) == 0;
+    const bool has_code =
+        is_named ? contains(kArchitectures, usage.architecture) : !contains(kAbsentFamilies, usage.family);
     return has_code ? Verdict() : refuses("it has no code for " + (is_named ? usage.architecture : usage.family));
   }
 
@@ -492,12 +490,11 @@ class TensorRtLlm final : public Engine {
       const std::string* entry = list.by_pattern(name, true);
       for (std::string holder = name + '.'; entry == nullptr && holder.find('.') != std::string::npos;) {
         holder = parent_of(holder);
-        entry = ExclusionList::either(list.by_glob(holder), list.by_glob(holder + '.'));
+        entry = either(list.by_glob(holder), list.by_glob(holder + '.'));
       }
       return entry;
     };
-    return ExclusionList::either(matches(unit.name),
-                                 unit.role == Role::kExpert ? nullptr : ExclusionList::of_any_member(unit, matches));
+    return either(matches(unit.name), unit.role == Role::kExpert ? nullptr : of_any_member(unit, matches));
   }
 
   std::string_view serve_command() const override { return "trtllm-serve"; }

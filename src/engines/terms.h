@@ -2,10 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 
-#include "engines/gpu.h"
-#include "engines/usage.h"
+#include "base/lists.h"
+#include "engines/engine.h"
 
 namespace tare {
 
@@ -23,14 +24,15 @@ inline bool is_mxfp4(const Use& use) { return is_mxfp4(use.scheme.weights); }
 inline bool is_nvfp4(const Use& use) { return is_nvfp4(use.scheme.weights); }
 inline bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
 inline bool is_fused(const Use& use) { return use.rows.size() > 1; }
-inline bool suits_marlin(const Format& weights) {
-  return weights.block == kWholeRow || weights.block == 32 || weights.block == 64 || weights.block == 128;
-}
+inline bool has_byte_codes(const Use& use) { return use.scheme.weights.element.bits == 8; }
+inline bool suits_marlin(const Format& weights) { return contains(std::array{kWholeRow, 32, 64, 128}, weights.block); }
 
 // Whether config.json names this layout. Only TensorRT-LLM goes by hf_quant_config.json instead.
 inline bool reads_as(const Usage& usage, const Layout& layout) {
   return (usage.restated ? &compressed_tensors_layout() : usage.layout) == &layout;
 }
+inline bool is_compressed(const Usage& usage) { return reads_as(usage, compressed_tensors_layout()); }
+inline bool is_modelopt(const Usage& usage) { return reads_as(usage, modelopt_layout()); }
 
 inline bool is_deepseek(const Usage& usage) {
   return usage.is({"deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_k25", "glm_moe_dsa"});

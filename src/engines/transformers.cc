@@ -1,7 +1,6 @@
 // What transformers loads, with the compressed-tensors package.
 #include <algorithm>
 
-#include "engines/engine.h"
 #include "engines/terms.h"
 
 namespace tare {
@@ -11,12 +10,23 @@ bool takes_cache_scales(const Usage& usage) {
   return !usage.has_unscaled_cache && usage.cache_scales != CacheScales::kNone && !usage.is({"opt", "mpt", "llama4"});
 }
 
+// Whether some member does not divide into the format's tiles. With `may_end_short`, the last one's rows need not.
+bool has_partial_tiles(const Use& use, bool may_end_short) {
+  const Format& format = use.scheme.weights;
+  const auto rows = std::span(use.rows).first(use.rows.size() - (may_end_short && !use.rows.empty() ? 1 : 0));
+  const auto is_partial = [&](int64_t size) { return size % format.block_rows != 0; };
+  return is_tiled(use) && (use.cols % format.block != 0 || std::ranges::any_of(rows, is_partial));
+}
+
 // It quantizes only its Linear modules. Experts it decodes while it stacks them, all by one scheme, and from nothing
 // but codes and plain scales.
 Verdict judge_compressed_tensors(const Use& use, const Usage& usage) {
   const Format& weights = use.scheme.weights;
   if (use.transposed) return misreads("it decodes only Linear modules, and this model's are Conv1D");
-  if (use.is_ragged()) return misreads("a matrix does not divide into whole tiles");
+  // A lone linear may be several in one, as Mamba's is, which engines cut apart.
+  const bool may_end_short = is_fused(use) || use.role == Role::kLatentAttention || use.role == Role::kHead;
+  if (has_partial_tiles(use, may_end_short && !use.is_expert()))
+    return misreads("a matrix does not divide into whole tiles");
   if (usage.split_stacks) return {};
   if (usage.has_float_experts()) return misreads("it leaves experts that are excluded at random values");
   if (!use.is_expert()) return {};
@@ -37,7 +47,7 @@ Verdict judge_partial_tiles(const Use& use) {
   const bool is_silent = std::ranges::any_of(use.rows, [&](int64_t rows) {
     return divides(rows) && divides(use.cols) && (is_uneven(rows) || is_uneven(use.cols));
   });
-  return {is_silent ? Answer::kMisreads : Answer::kRefuses, "a matrix does not divide into whole tiles"};
+  return fails(is_silent, "a matrix does not divide into whole tiles");
 }
 
 Verdict judge_fp8(const Use& use, const Usage& usage) {
@@ -45,14 +55,7 @@ Verdict judge_fp8(const Use& use, const Usage& usage) {
   if (usage.split_stacks) return misreads("it takes this family's experts only in stacks");
   if (use.scheme.weights.block == 0) return refuses("it takes FP8 in this layout only in tiles");
   if (use.role == Role::kHead) return refuses("it does not decode a quantized head");
-  return use.has_partial_tiles() ? judge_partial_tiles(use) : Verdict();
-}
-
-// It loads a layout that it does not know as floats, unless packed codes have the wrong shape for that.
-Verdict judge_modelopt(const Usage& usage) {
-  const bool has_bytes =
-      std::ranges::all_of(usage.uses, [](const Use& use) { return use.scheme.weights.element.bits == 8; });
-  return {has_bytes ? Answer::kMisreads : Answer::kRefuses, "it does not know the modelopt layout"};
+  return has_partial_tiles(use, false) ? judge_partial_tiles(use) : Verdict();
 }
 
 Verdict judge_layout(const Usage& usage) {
@@ -62,13 +65,14 @@ Verdict judge_layout(const Usage& usage) {
   if (layout == &awq_layout() || layout == &gptq_layout()) {
     return not_known("it needs GPTQModel's kernels for this layout, which tare has not tried");
   }
-  if (layout == &modelopt_layout() && !usage.restated) return judge_modelopt(usage);
+  // It loads a layout that it does not know as floats, unless packed codes have the wrong shape for that.
+  if (is_modelopt(usage))
+    return fails(std::ranges::all_of(usage.uses, has_byte_codes), "it does not know the modelopt layout");
   const bool is_fp8 = layout == &fp8_layout();
-  if (!is_fp8 && !reads_as(usage, compressed_tensors_layout()))
-    return not_known("tare has not tried this layout in it");
+  if (!is_fp8 && !is_compressed(usage)) return not_known("tare has not tried this layout in it");
   Verdict verdict;
   if (usage.cache != nullptr && (is_fp8 || !takes_cache_scales(usage))) {
-    verdict = {is_fp8 ? Answer::kRefuses : Answer::kMisreads, "it has no place for these cache scales"};
+    verdict = fails(!is_fp8, "it has no place for these cache scales");
   }
   for (const Use& use : usage.uses) verdict &= is_fp8 ? judge_fp8(use, usage) : judge_compressed_tensors(use, usage);
   return verdict;
@@ -97,8 +101,7 @@ class Transformers final : public Engine {
 
   // Only compressed-tensors rounds inputs on every GPU. The other layouts are decoded to floats where kernels lack.
   Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {
-    const bool has_kernel = gpu.capability >= 89;
-    return usage.layout != &fp8_layout() || has_kernel ? Product{use.scheme.inputs} : Product();
+    return usage.layout != &fp8_layout() || gpu.capability >= 89 ? Product{use.scheme.inputs} : Product();
   }
 
   // It has no MTP layers.

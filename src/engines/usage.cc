@@ -1,5 +1,6 @@
 #include "engines/usage.h"
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -15,10 +16,6 @@ struct Stored {
   bool pre_scaled = false;
   double tensor_scale = 1;
 };
-
-void add_once(Use use, std::vector<Use>& uses) {
-  if (std::ranges::count(uses, use) == 0) uses.push_back(std::move(use));
-}
 
 // The members of a site differ in their schemes only in a checkpoint that is unsound.
 template <class Find>
@@ -44,7 +41,8 @@ void add_sites(const Inventory& inventory, const Find& find, Usage& usage) {
       use.scheme = member.scheme != nullptr ? *member.scheme : Scheme();
       use.variant = member.variant;
       use.pre_scaled = member.pre_scaled;
-      add_once(use, member.scheme != nullptr ? usage.uses : usage.floats);
+      std::vector<Use>& kinds = member.scheme != nullptr ? usage.uses : usage.floats;
+      if (!contains(kinds, use)) kinds.push_back(use);
     }
   }
 }
@@ -74,7 +72,7 @@ Usage usage_of_model(const Checkpoint& checkpoint) {
   usage.split_stacks = inventory.split_stacks;
   usage.head_counts = inventory.head_counts;
   for (const CacheSpec& cache : inventory.caches) {
-    if (std::ranges::count(usage.head_sizes, cache.head_size) == 0) usage.head_sizes.push_back(cache.head_size);
+    if (!contains(usage.head_sizes, cache.head_size)) usage.head_sizes.push_back(cache.head_size);
   }
   usage.has_unscaled_cache = !std::ranges::all_of(inventory.caches, &CacheSpec::has_scales);
   for (const auto& [window, values] : inventory.state_per_token) usage.values_per_token += values;
@@ -117,17 +115,6 @@ bool has_unit_cache_scales(const Checkpoint& checkpoint) {
          });
 }
 
-// Engines run an F32 model in 16 bits.
-int64_t served_bytes(const TensorInfo& tensor) {
-  return tensor.dtype == DType::kF32 ? tensor.bytes() / 2 : tensor.bytes();
-}
-
-int64_t bytes_of(const std::vector<Part>& parts) {
-  int64_t bytes = 0;
-  for (const Part& part : parts) bytes += part.optional ? 0 : part.tensor.bytes();
-  return bytes;
-}
-
 // Engines load an MTP layer only for speculative decoding, so its weights are not counted.
 bool is_draft(const TensorInfo& tensor, const Model& model) {
   if (is_under(tensor.name, "mtp")) return true;
@@ -137,72 +124,41 @@ bool is_draft(const TensorInfo& tensor, const Model& model) {
   return false;
 }
 
-// `packed` gives the bytes of a module's codes and scales, or nothing for floats.
-int64_t weight_bytes(const Checkpoint& checkpoint, const auto& packed) {
+using PackedBytes = std::unordered_map<std::string_view, int64_t>;  // Each quantized module's codes and scales.
+
+int64_t weight_bytes(const Checkpoint& checkpoint, const PackedBytes& packed) {
   int64_t bytes = 0;
   for (const TensorInfo& tensor : checkpoint.weights->tensors()) {
     if (is_draft(tensor, checkpoint.model)) continue;
-    const std::string module = tensor.name.ends_with(".weight") ? parent_of(tensor.name) : tensor.name;
-    bytes += packed(module).value_or(served_bytes(tensor));
+    const auto linear = packed.find(module_of(tensor.name));
+    // Engines run an F32 model in 16 bits.
+    bytes += linear != packed.end() ? linear->second : tensor.bytes() / (tensor.dtype == DType::kF32 ? 2 : 1);
   }
   return bytes;
 }
 
 // Works out the bytes of each quantized linear, for a checkpoint that is not at hand.
-class Sizes {
- public:
-  Sizes(const Layout& layout, DType float_type) : layout_(layout), float_type_(float_type) {}
+struct Sizes {
+  const Layout& layout;
+  DType float_type;
+  std::map<std::pair<const Scheme*, Shape>, int64_t> of_kinds;
+  PackedBytes of_modules;
 
   void add(const MatrixSpec& linear, const Stored& stored) {
-    if (stored.scheme == nullptr) return;
-    const auto is_alike = [&](const Kind& kind) {
-      return kind.scheme == stored.scheme && kind.shape == linear.stored_shape();
-    };
-    auto kind = std::ranges::find_if(kinds_, is_alike);
-    if (kind == kinds_.end()) {
-      const int64_t bytes = bytes_of(layout_.parts({linear, *stored.scheme, float_type_, stored.pre_scaled}));
-      kind = kinds_.insert(kind, {stored.scheme, linear.stored_shape(), bytes});
+    const auto [kind, is_new] = of_kinds.try_emplace({stored.scheme, linear.stored_shape()});
+    if (is_new) {
+      for (const Part& part : layout.parts({linear, *stored.scheme, float_type, stored.pre_scaled})) {
+        kind->second += part.optional ? 0 : part.tensor.bytes();
+      }
     }
-    bytes_.emplace(linear.module, kind->bytes);
+    of_modules.emplace(linear.module, kind->second);
   }
-
-  std::optional<int64_t> operator()(const std::string& module) const {
-    const auto entry = bytes_.find(module);
-    return entry != bytes_.end() ? std::optional(entry->second) : std::nullopt;
-  }
-
- private:
-  struct Kind {
-    const Scheme* scheme;
-    Shape shape;
-    int64_t bytes;
-  };
-
-  const Layout& layout_;
-  DType float_type_;
-  std::vector<Kind> kinds_;
-  std::unordered_map<std::string_view, int64_t> bytes_;
 };
 
 }  // namespace
 
-bool Use::has_partial_tiles() const {
-  const Format& format = scheme.weights;
-  return format.block_rows > 1 &&
-         (cols % format.block != 0 || std::ranges::any_of(rows, [&](int64_t n) { return n % format.block_rows != 0; }));
-}
-
-bool Use::is_ragged() const {
-  if (!has_partial_tiles()) return false;
-  // A lone linear may be several in one, as Mamba's is, which engines cut apart.
-  const bool may_end_short = !is_expert() && (rows.size() > 1 || role == Role::kLatentAttention || role == Role::kHead);
-  Use whole = *this;
-  if (may_end_short && !rows.empty()) whole.rows.pop_back();
-  return whole.has_partial_tiles();
-}
-
 bool Usage::is(std::initializer_list<std::string_view> families) const {
-  return std::ranges::any_of(families, [&](std::string_view name) { return name == family || name == text_family; });
+  return contains(families, family) || contains(families, text_family);
 }
 
 bool Usage::is_mixed() const {
@@ -225,13 +181,12 @@ Usage usage_of(const Checkpoint& checkpoint) {
   if (weights.packed().cache_scales.empty()) usage.cache_scales = CacheScales::kNone;
   usage.lists_fused = lists_fused(checkpoint.declarations, checkpoint.inventory,
                                   [&](const Site& site) { return weights.is_quantized(site.linears[0]); });
-  usage.weight_bytes = weight_bytes(checkpoint, [&](const std::string& module) -> std::optional<int64_t> {
-    const PackedLinear* packed = weights.packed_linear({module});
-    if (packed == nullptr) return std::nullopt;
-    int64_t bytes = 0;
-    for (const StoredPart& part : packed->parts) bytes += part.tensor.bytes();
-    return bytes;
-  });
+  PackedBytes sizes;
+  for (const auto& [module, linear] : weights.packed().linears) {
+    int64_t& bytes = sizes[module];
+    for (const StoredPart& part : linear->parts) bytes += part.tensor.bytes();
+  }
+  usage.weight_bytes = weight_bytes(checkpoint, sizes);
   return usage;
 }
 
@@ -239,13 +194,13 @@ Usage usage_of(const Plan& plan, const Layout& layout, const Checkpoint& source)
   Usage usage = usage_of_model(source);
   usage.layout = &layout;
   usage.restated = plan.safeguards.restated;
-  usage.lists_fused = plan.safeguards.lists_fused;
+  usage.lists_fused = plan.schemes.size() > 1;
   usage.float_type = plan.float_type;
   usage.cache = plan.cache;
   const bool converts = !plan.treatments.empty() && plan.treatments.begin()->second.method.name.empty();
   if (converts && has_unit_cache_scales(source)) usage.cache_scales = CacheScales::kOnes;
   if (plan.caches.empty()) usage.cache_scales = CacheScales::kNone;
-  Sizes sizes(layout, plan.float_type);
+  Sizes sizes{layout, plan.float_type};
   const auto find = [&](const Site& site, const MatrixSpec& linear) {
     const Treatment* treatment = plan.treatment_of(linear);
     if (treatment == nullptr || !layout.holds_codes()) return Stored();
@@ -262,7 +217,7 @@ Usage usage_of(const Plan& plan, const Layout& layout, const Checkpoint& source)
     return stored;
   };
   add_sites(source.inventory, find, usage);
-  usage.weight_bytes = weight_bytes(source, sizes);
+  usage.weight_bytes = weight_bytes(source, sizes.of_modules);
   return usage;
 }
 
@@ -284,7 +239,7 @@ Usage usage_of(std::span<const Declaration> declarations, const Field& config, c
     return takes_it && exclusions.by_pattern(module, false) == nullptr ? groups.find(module) : nullptr;
   };
   Usage usage = usage_of_model(*imagined);
-  Sizes sizes(layout, imagined->float_type);
+  Sizes sizes{layout, imagined->float_type};
   const auto find = [&](const Site& site, const MatrixSpec& linear) {
     const SchemeGroup* group = group_of(site);
     if (group == nullptr) return Stored();
@@ -297,7 +252,7 @@ Usage usage_of(std::span<const Declaration> declarations, const Field& config, c
   if (std::ranges::none_of(imagined->inventory.caches, &CacheSpec::has_scales)) usage.cache_scales = CacheScales::kNone;
   usage.lists_fused =
       lists_fused(declarations, imagined->inventory, [&](const Site& site) { return group_of(site) != nullptr; });
-  usage.weight_bytes = weight_bytes(*imagined, sizes);
+  usage.weight_bytes = weight_bytes(*imagined, sizes.of_modules);
   return usage;
 }
 

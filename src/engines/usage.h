@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lists.h"
 #include "layouts/checkpoint.h"
 
 namespace tare {
@@ -30,13 +31,7 @@ struct Use {
 
   bool is_expert() const { return role == Role::kExpert; }
   bool is_qkv() const { return role == Role::kAttention && split == Split::kOutputs; }
-  bool is(std::initializer_list<std::string_view> schemes) const {
-    return std::ranges::find(schemes, scheme.name) != schemes.end();
-  }
-  // Whether a matrix does not divide into its format's tiles.
-  bool has_partial_tiles() const;
-  // Whether it has a partial tile where an engine may cut or join the matrix.
-  bool is_ragged() const;
+  bool is(std::initializer_list<std::string_view> schemes) const { return contains(schemes, scheme.name); }
 
   bool operator==(const Use&) const = default;
 };

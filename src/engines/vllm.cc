@@ -6,7 +6,7 @@
 #include <array>
 #include <numeric>
 
-#include "engines/engine.h"
+#include "base/lists.h"
 #include "engines/terms.h"
 
 namespace tare {
@@ -58,8 +58,8 @@ bool loads_compressed_tensors(const Use& use) {
 
 bool has_loader(const Use& use, const Usage& usage) {
   const Format& weights = use.scheme.weights;
-  if (reads_as(usage, compressed_tensors_layout())) return loads_compressed_tensors(use);
-  if (reads_as(usage, modelopt_layout())) return loads_modelopt(use);
+  if (is_compressed(usage)) return loads_compressed_tensors(use);
+  if (is_modelopt(usage)) return loads_modelopt(use);
   if (reads_as(usage, fp8_layout())) {
     // For Mistral 3 it takes weight_scale_inv for the scale of a whole tensor.
     return use.role != Role::kHead && (weights.block == 0 || !usage.is({"mistral3"}));
@@ -103,7 +103,7 @@ bool has_mxfp4_kernel(const Use& use, const Gpu& gpu) {
 
 bool has_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
   const Format& weights = use.scheme.weights;
-  const bool is_plain_modelopt = reads_as(usage, modelopt_layout()) && !usage.is_mixed();
+  const bool is_plain_modelopt = is_modelopt(usage) && !usage.is_mixed();
   if (is_turing(gpu) && ((is_plain_modelopt && !is_nvfp4(weights)) || reads_as(usage, mxfp4_layout()))) return false;
   if (is_mxfp4(weights)) return has_mxfp4_kernel(use, gpu);
   if (is_w4afp8(use)) return use.is_expert() ? gpu.has_fp8() : is_hopper(gpu);
@@ -117,7 +117,7 @@ Verdict judge_on_amd(const Use& use, const Usage& usage) {
   const Format& weights = use.scheme.weights;
   const bool is_dense = !use.is_expert();
   // ModelOpt's loader changes only per-tensor linears to AMD's own FP8.
-  const bool has_its_fp8 = !reads_as(usage, modelopt_layout()) || (is_dense && weights.block == 0);
+  const bool has_its_fp8 = !is_modelopt(usage) || (is_dense && weights.block == 0);
   const bool has_triton_groups = is_dense ? weights.element == kInt4 || !weights.zero_point : weights.block >= 32;
   if ((is_fp8(weights) && use.scheme.inputs && has_its_fp8) || is_w8a8(use) || reads_as(usage, mxfp4_layout()) ||
       (has_integers_alone(use) && has_triton_groups) || (is_nvfp4(weights) && use.scheme.inputs && is_dense)) {
@@ -145,7 +145,7 @@ Verdict judge_float_type(const Use& use, const Usage& usage, const Gpu& gpu) {
   const bool is_gemma = usage.is({"gemma2", "gemma3", "gemma3_text"});
   if (is_gemma && is_turing(gpu)) return refuses("it runs Gemma in F32 on a GPU without BF16, which no kernel takes");
   const bool needs_bf16 = reads_as(usage, mxfp4_layout()) || (is_w4afp8(use) && !use.is_expert()) ||
-                          (reads_as(usage, modelopt_layout()) && !usage.is_mixed() && use.is({"MXFP8"}));
+                          (is_modelopt(usage) && !usage.is_mixed() && use.is({"MXFP8"}));
   if (needs_bf16 && usage.float_type == DType::kF16 && !is_gemma) {
     return refuses("it takes " + subject_of(use) + " only in a BF16 model in this layout");
   }
@@ -179,7 +179,7 @@ std::vector<int64_t> parts_of(const Use& use, const Usage& usage) {
 
 // The last part may end in a partial tile unless it is cut.
 bool has_whole_tiles(const Use& use, const Usage& usage, int ranks) {
-  if (reads_as(usage, modelopt_layout()) && use.cols % kTile != 0) return false;
+  if (is_modelopt(usage) && use.cols % kTile != 0) return false;
   std::vector<int64_t> parts = parts_of(use, usage);
   const int shares = use.split == Split::kOutputs ? ranks : 1;
   if (shares == 1) parts.pop_back();
@@ -222,32 +222,27 @@ bool takes_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) 
 
 // What its code for one family does with the tensors' names.
 
-// Codes of a byte each fit a layer that was built for floats, and floats fit one that was built for such codes.
-Verdict mistakes(const Use& use, std::string reason) {
-  const bool fits = use.scheme.weights.element == kE4M3 || is_w8a8(use);
-  return {fits ? Answer::kMisreads : Answer::kRefuses, std::move(reason)};
-}
-
-bool has_quantized_experts(const Usage& usage) { return std::ranges::any_of(usage.uses, &Use::is_expert); }
-
 // It calls MiniMax's block_sparse_moe "mlp", and Nemotron-H's backbone "model".
 Verdict judge_renamed_experts(const Use& use, const Usage& usage) {
   const bool is_gptq = reads_as(usage, gptq_layout());
-  const bool lists_layers = usage.is_mixed() && reads_as(usage, modelopt_layout());
+  const bool lists_layers = usage.is_mixed() && is_modelopt(usage);
   if (usage.is({"minimax_m2"}) && use.is_expert() && (is_gptq || usage.is_mixed())) {
     return refuses("it has another name for this family's experts, so it finds no scheme for them");
   }
-  const bool goes_by_name =
-      usage.is({"minimax_m2"}) ? !lists_layers : usage.is({"nemotron_h"}) && is_gptq && !has_quantized_experts(usage);
+  const bool goes_by_name = usage.is({"minimax_m2"}) ? !lists_layers
+                                                     : usage.is({"nemotron_h"}) && is_gptq &&
+                                                           std::ranges::none_of(usage.uses, &Use::is_expert);
   if (goes_by_name && usage.has_float_experts()) {
-    return mistakes(use, "it has another name for this family's experts, so it misses their exclusion");
+    // Codes of a byte each fit a layer that was built for floats, and floats fit one that was built for such codes.
+    return fails(use.scheme.weights.element == kE4M3 || is_w8a8(use),
+                 "it has another name for this family's experts, so it misses their exclusion");
   }
   return {};
 }
 
 bool builds_quantized_head(const Usage& usage) {
   // It moves Qwen3.5's head under language_model, but not the target that names it.
-  const bool misses_it = reads_as(usage, compressed_tensors_layout()) && usage.is({"qwen3_5", "qwen3_5_moe"});
+  const bool misses_it = is_compressed(usage) && usage.is({"qwen3_5", "qwen3_5_moe"});
   return !misses_it && !usage.is({"gpt_oss", "opt", "qwen3_next"});
 }
 
@@ -269,7 +264,7 @@ Verdict judge_names(const Use& use, const Usage& usage) {
 
 Verdict lacks_loader(const Use& use, const Usage& usage) {
   // In a mix it builds floats for a scheme that it does not have, and GPT-OSS's code skips the scales that are left.
-  if (usage.is({"gpt_oss"}) && use.is_expert() && usage.is_mixed() && use.scheme.weights.element.bits == 8 &&
+  if (usage.is({"gpt_oss"}) && use.is_expert() && usage.is_mixed() && has_byte_codes(use) &&
       !use.is({"FP8", "MXFP8"})) {
     return misreads("it builds GPT-OSS's " + subject_of(use) + " as floats");
   }
@@ -294,21 +289,18 @@ Verdict judge_use(const Use& use, const Usage& usage, const Gpu& gpu, int ranks)
 
 // A size that the config leaves out is that of the family's published models, all of which it takes.
 bool has_usual_latent_heads(const Usage& usage) {
-  struct Heads {
-    int64_t plain, rotary, values;
-  };
+  using Heads = std::array<int64_t, 3>;
   constexpr auto kHeads = std::to_array<Heads>({{128, 64, 128}, {192, 64, 256}, {64, 64, 128}, {256, 0, 256}});
   const Field text = usage.config["text_config"].or_else(usage.config);
   return std::ranges::any_of(kHeads, [&](const Heads& heads) {
     const auto is = [&](std::string_view key, int64_t size) { return text[key].integer_or(size) == size; };
-    return is("qk_nope_head_dim", heads.plain) && is("qk_rope_head_dim", heads.rotary) &&
-           is("v_head_dim", heads.values);
+    return is("qk_nope_head_dim", heads[0]) && is("qk_rope_head_dim", heads[1]) && is("v_head_dim", heads[2]);
   });
 }
 
 bool suits_flashinfer(const Usage& usage, const Gpu& gpu) {
   constexpr auto kHeadSizes = std::to_array<int64_t>({64, 128, 256, 512});
-  const auto takes = [&](int64_t size) { return std::ranges::count(kHeadSizes, size) > 0; };
+  const auto takes = [&](int64_t size) { return contains(kHeadSizes, size); };
   const bool has_sinks = usage.is({"gpt_oss"});
   return gpu.capability >= (has_sinks ? 90 : 80) && std::ranges::all_of(usage.head_sizes, takes);
 }
@@ -327,7 +319,7 @@ bool has_image_prefix(const Usage& usage) {
 
 bool takes_nvfp4_cache(const Usage& usage, const Gpu& gpu) {
   if (!suits_flashinfer(usage, gpu)) return false;
-  return is_b200(gpu) ? !has_image_prefix(usage) : std::ranges::count(usage.head_sizes, 64) == 0;
+  return is_b200(gpu) ? !has_image_prefix(usage) : !contains(usage.head_sizes, 64);
 }
 
 Verdict judge_attention(const Usage& usage, const Gpu& gpu) {
@@ -399,7 +391,7 @@ class Vllm final : public Engine {
     if (usage.is({"nemotron-nas", "phi4", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
     }
-    if (std::ranges::count(usage.head_sizes, 0) > 0 && !has_usual_latent_heads(usage)) {
+    if (contains(usage.head_sizes, 0) && !has_usual_latent_heads(usage)) {
       return refuses("its latent attention has no kernel for heads of these sizes");
     }
     return {};
@@ -430,7 +422,7 @@ class Vllm final : public Engine {
   Product product(const Use& use, const Usage& usage, const Gpu& gpu) const override {
     const Format& weights = use.scheme.weights;
     // Before Ada, the other layouts' linears keep each member's scale for its rows.
-    const bool has_one_scale = gpu.has_fp8() || use.is_expert() || reads_as(usage, modelopt_layout());
+    const bool has_one_scale = gpu.has_fp8() || use.is_expert() || is_modelopt(usage);
     return {.inputs = inputs_of(use, usage, gpu),
             .power_of_two = is_tiled(use) && use.scheme.inputs && uses_deep_gemm(use, usage, gpu),
             .unifies_scales = is_fp8(weights) && weights.block == 0 && use.scheme.inputs && has_one_scale};
@@ -468,9 +460,8 @@ class Vllm final : public Engine {
   const std::string* excluder(const ExclusionList& list, const EngineModule& unit) const override {
     if (!list.is_of(fp8_layout())) return list.as_layout_reads(unit);
     if (unit.role == Role::kExpert) return list.holding(unit.name);
-    return ExclusionList::either(
-        list.exact(unit.name),
-        ExclusionList::of_any_member(unit, [&](const std::string& name) { return list.exact(name); }));
+    return either(list.exact(unit.name),
+                  of_any_member(unit, [&](const std::string& name) { return list.exact(name); }));
   }
 
   bool expects_codes(const ExclusionList& list, const EngineModule& unit) const override {

@@ -50,8 +50,4 @@ void Decoder::logits(ConstMatrix states, Matrix out) {
   if (model_.logit_cap != 0) soft_cap(out, static_cast<float>(model_.logit_cap));
 }
 
-void Decoder::look_up(std::span<const int32_t> tokens, Matrix out) {
-  cache_.look_up(model_.embedding_matrix(), tokens, out);
-}
-
 }  // namespace tare

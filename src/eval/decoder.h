@@ -23,7 +23,7 @@ class Decoder {
   void logits(ConstMatrix states, Matrix out);
 
   // A draft head without its own embedding or head borrows the model's through these. No logit cap is applied.
-  void look_up(std::span<const int32_t> tokens, Matrix out);
+  void look_up(std::span<const int32_t> tokens, Matrix out) { cache_.look_up(model_.embedding_matrix(), tokens, out); }
   void multiply_head(ConstMatrix states, Matrix out) { cache_.multiply_head(model_.head(), states, out); }
 
  private:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "eval/draft_head.h"
 #include "kernels/convert.h"
 #include "kernels/rows.h"
@@ -23,10 +24,7 @@ std::vector<int64_t> read_taps(const Field& config, int64_t layers) {
   constexpr std::string_view kKey = "eagle_aux_hidden_state_layer_ids";
   const Field listed = config[kKey].or_else(config["eagle_config"][kKey]);
   std::vector<int64_t> taps{2, layers / 2, layers - 3};
-  if (listed.present()) {
-    taps.clear();
-    for (const Field& tap : listed.items()) taps.push_back(tap.integer());
-  }
+  if (listed.present()) taps = mapped(listed.items(), &Field::integer);
   std::ranges::sort(taps);
   if (taps.empty() || taps.front() < 0 || taps.back() >= layers || std::ranges::adjacent_find(taps) != taps.end()) {
     listed.fail(fmt::format("the head must read distinct layers among the model's {}", layers), kForThisModel);

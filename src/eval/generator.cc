@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <list>
 #include <map>
+
+#include "base/lists.h"
 #include "kernels/gather.h"
 
 namespace tare {
@@ -86,7 +88,7 @@ class Generator {
       const auto first = sequence.tokens.begin() + sequence.state.length();
       batch.sequences.push_back({batch.size(), count + std::ssize(sequence.drafts)});
       batch.tokens.insert(batch.tokens.end(), first, first + count);
-      batch.tokens.insert(batch.tokens.end(), sequence.drafts.begin(), sequence.drafts.end());
+      append(batch.tokens, sequence.drafts);
       batch.states.push_back(&sequence.state);
       sequence.state.settle(sequence.state.length() + count);
       members.push_back(&sequence);
@@ -97,14 +99,10 @@ class Generator {
   void pass() {
     std::vector<Sequence*> members;
     const Batch batch = next_batch(members);
+    const std::vector<int64_t> starts = mapped(members, [](const Sequence* member) { return member->state.length(); });
     const std::vector<int64_t> taps = generation_.head != nullptr ? generation_.head->taps() : std::vector<int64_t>();
     const Matrix tapped = tapped_.matrix(batch.size(), std::ssize(taps) * decoder_.model().width);
     const ConstMatrix states = decoder_.run(batch, taps, tapped);
-    std::vector<int64_t> starts;
-    starts.reserve(members.size());
-    for (size_t index = 0; index < members.size(); ++index) {
-      starts.push_back(members[index]->state.length() - batch.sequences[index].count);
-    }
     choose_tokens(batch, members, states);
     if (generation_.head != nullptr)
       follow_with_head(batch, members, starts, taps.empty() ? states : ConstMatrix(tapped));
@@ -133,8 +131,7 @@ class Generator {
 
   int32_t choose(const Sequence& sequence, std::span<const float> logits) const {
     const std::vector<int32_t>& choices = generation_.choices;
-    std::vector<float> chosen(choices.size());
-    std::ranges::transform(choices, chosen.begin(), [&](int32_t token) { return logits[token]; });
+    const std::vector<float> chosen = mapped(choices, [&](int32_t token) { return logits[token]; });
     const int32_t index = choose_token(choices.empty() ? logits : chosen, generation_.sampling, sequence.prompt,
                                        sequence.completion.tokens.size());
     return choices.empty() ? index : choices[index];

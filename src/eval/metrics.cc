@@ -5,7 +5,6 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <vector>
 
 #include "base/error.h"
 #include "kernels/rows.h"
@@ -125,9 +124,7 @@ Estimate mean_over(const Sequences& sequences, const std::function<double(int64_
   const double mean = std::accumulate(sums.begin(), sums.end(), 0.0) / positions;
   if (sums.size() == 1) return {mean, std::numeric_limits<double>::quiet_NaN()};
   double squares = 0;
-  for (size_t i = 0; i < sums.size(); ++i) {
-    squares += std::pow(sums[i] - (mean * counts[i]), 2);
-  }
+  for (size_t i = 0; i < sums.size(); ++i) squares += std::pow(sums[i] - (mean * counts[i]), 2);
   const auto count = static_cast<double>(sums.size());
   return {mean, std::sqrt(squares * count / (count - 1)) / positions};
 }

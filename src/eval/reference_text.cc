@@ -54,8 +54,7 @@ class Unflattener {
     constexpr auto kOthers = std::to_array<std::string_view>(
         {"accuracy", "alpha", "beta", "sigma", "num_samples", "higher_is_better", "threshold"});
     const std::string_view name = word(at).substr(0, word(at).size() - 1);
-    return word(at).ends_with(':') &&
-           std::ranges::count(ReferenceSpec::kFields, name) + std::ranges::count(kOthers, name) > 0;
+    return word(at).ends_with(':') && (contains(ReferenceSpec::kFields, name) || contains(kOthers, name));
   }
   bool starts_row(size_t at) const { return word(at) == "-" && names_field(at + 1); }
   // A comment may come between a key and its first row. Words in a comment end with a colon too, but have no slash.

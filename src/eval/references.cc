@@ -100,9 +100,10 @@ const ReferenceModel* ReferenceTable::guess(std::string_view name) const {
 
 std::vector<std::string> ReferenceTable::keys_like(std::string_view name) const {
   const std::string leaf = leaf_name(name).substr(0, 100);
-  std::vector<std::pair<double, std::string>> ranked;
-  ranked.reserve(models.size());
-  for (const ReferenceModel& model : models) ranked.emplace_back(-likeness(leaf, leaf_name(model.key)), model.key);
+  const auto rank = [&](const ReferenceModel& model) {
+    return std::pair(-likeness(leaf, leaf_name(model.key)), model.key);
+  };
+  auto ranked = mapped(models, rank);
   std::ranges::sort(ranked);
   const auto keys = ranked | std::views::take(3) | std::views::values;
   return {keys.begin(), keys.end()};
@@ -121,8 +122,7 @@ ReferenceTable parse_references(const std::string& text, const std::string& file
     return table;
   for (const auto& [key, rows] : parse_yaml(yaml, file).members()) {
     ReferenceModel& model = table.models.emplace_back(key);
-    if (!rows.present()) continue;
-    for (const Field& row : rows.items()) model.rows.push_back(read_row(row));
+    if (rows.present()) model.rows = mapped(rows.items(), read_row);
   }
   return table;
 }

@@ -7,6 +7,8 @@
 #include <random>
 #include <vector>
 
+#include "base/lists.h"
+
 namespace tare {
 namespace {
 
@@ -44,9 +46,8 @@ int32_t likeliest(std::span<const float> logits) {
 int32_t choose_token(std::span<const float> logits, const Sampling& sampling, uint64_t sequence, uint64_t position) {
   const int32_t best = likeliest(logits);
   if (sampling.temperature == 0) return best;
-  std::vector<double> weights(logits.size());
-  std::ranges::transform(logits, weights.begin(),
-                         [&](double logit) { return std::exp((logit - logits[best]) / sampling.temperature); });
+  std::vector<double> weights =
+      mapped(logits, [&](double logit) { return std::exp((logit - logits[best]) / sampling.temperature); });
   if (sampling.top_p < 1) keep_nucleus(weights, sampling.top_p);
   std::partial_sum(weights.begin(), weights.end(), weights.begin());
   const auto chosen = std::ranges::upper_bound(weights, draw(sampling.seed, sequence, position) * weights.back());

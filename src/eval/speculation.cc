@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "eval/sampling.h"
 
 namespace tare {
@@ -15,7 +16,7 @@ struct Round {
 
   void add(const Drafting& sequence, std::span<const int32_t> tokens, ConstMatrix rows) {
     batch.sequences.push_back({batch.size(), std::ssize(tokens)});
-    batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
+    append(batch.tokens, tokens);
     batch.states.push_back(&sequence.state->state);
     members.push_back(&sequence);
     states.append(rows);

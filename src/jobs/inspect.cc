@@ -11,7 +11,7 @@
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/options/resources.h"
-#include "plan/recipe_file.h"
+#include "plan/recipe.h"
 #include "report/inspect_report.h"
 #include "report/report_json.h"
 #include "tare/tare.h"

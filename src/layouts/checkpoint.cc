@@ -10,7 +10,6 @@
 #include "io/model_files.h"
 #include "io/shard_reader.h"
 #include "kernels/convert.h"
-#include "layouts/expert_forms.h"
 #include "layouts/stored_names.h"
 #include "model/family.h"
 #include "plan/infer_architecture.h"
@@ -51,25 +50,18 @@ void note_missing_draft(Checkpoint& checkpoint, const std::string& module, const
 void forget_absent_modules(Checkpoint& checkpoint, const Complain& complain) {
   const Model& model = checkpoint.model;
   std::vector<std::string>& carried = checkpoint.inventory.carried_modules;
-  std::erase_if(carried, [&](const std::string& module) {
-    return std::ranges::none_of(checkpoint.weights->tensors(),
-                                [&](const TensorInfo& tensor) { return is_under(tensor.name, module); });
-  });
+  std::erase_if(carried, [&](const std::string& module) { return !has_module(checkpoint.weights->tensors(), module); });
   for (size_t draft = 0; draft < model.draft_layers.size(); ++draft) {
     const std::string module = model.layer_scope(model.layers.size() + draft).prefix;
-    if (std::ranges::count(carried, module) + std::ranges::count(carried, "mtp") == 0) {
-      note_missing_draft(checkpoint, module, complain);
-    }
+    if (!contains(carried, module) && !contains(carried, "mtp")) note_missing_draft(checkpoint, module, complain);
   }
 }
 
 // An adapter reads a linear's input and adds to its output, so neither may be changed.
 void protect_adapters(Checkpoint& checkpoint) {
   Inventory& inventory = checkpoint.inventory;
-  if (std::ranges::none_of(checkpoint.weights->tensors(),
-                           [&](const TensorInfo& tensor) { return inventory.names_adapter(tensor.name); })) {
-    return;
-  }
+  const auto is_adapter = [&](const TensorInfo& tensor) { return inventory.names_adapter(tensor.name); };
+  if (std::ranges::none_of(checkpoint.weights->tensors(), is_adapter)) return;
   for (Site& site : inventory.sites) {
     site.absorber = nullptr;
     site.elementwise = false;
@@ -111,19 +103,15 @@ void declare_structure(Checkpoint& checkpoint, TensorSet& tensors, const Opening
   if (embedding != nullptr && is_plain_float(embedding->dtype)) checkpoint.float_type = embedding->dtype;
 }
 
-bool has_packed_stack(const PackedSet& packed) {
-  return std::ranges::any_of(packed.linears, [](const auto& entry) { return entry.second->matrix.stacked > 0; });
-}
-
 void reshape_structure(Checkpoint& checkpoint, TensorSet& tensors, const PackedSet& packed, const Opening& opening) {
-  const auto is_stack = [](const ExpertGroup& group) { return group.stacked; };
-  if (opening.separate_experts && !has_packed_stack(packed) &&
-      std::ranges::any_of(checkpoint.inventory.expert_groups, is_stack)) {
+  const auto is_stack = [](const auto& entry) { return entry.second->matrix.stacked > 0; };
+  if (opening.separate_experts && std::ranges::none_of(packed.linears, is_stack) &&
+      std::ranges::any_of(checkpoint.inventory.expert_groups, &ExpertGroup::stacked)) {
     checkpoint.model.separate_experts();
     checkpoint.inventory = checkpoint.model.inventory();
   }
   std::vector<ExpertGroup> groups = checkpoint.model.draft_inventory().expert_groups;
-  groups.insert(groups.end(), checkpoint.inventory.expert_groups.begin(), checkpoint.inventory.expert_groups.end());
+  append(groups, checkpoint.inventory.expert_groups);
   checkpoint.reading_memory += reshape_experts(groups, tensors);
 }
 

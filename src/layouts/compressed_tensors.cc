@@ -99,7 +99,7 @@ SchemeGroup read_group(const Field& group, const Field& usual_format, Declaratio
   std::optional<Format> inputs;
   if (group["input_activations"].present()) inputs = read_format(group["input_activations"], false);
   SchemeGroup read{scheme_with(read_format(group["weights"], true), inputs), read_names(group["targets"])};
-  if (std::ranges::count(read.targets, "Linear") > 0) read.targets.clear();
+  if (contains(read.targets, "Linear")) read.targets.clear();
   const Field format = group["format"].or_else(usual_format);
   const std::string name = format.string_or("");
   if (!name.empty() && !name.ends_with("-quantized") && name != "mixed-precision") {
@@ -114,11 +114,9 @@ SchemeGroup read_group(const Field& group, const Field& usual_format, Declaratio
         {.file = group.file(),
          .cause = fmt::format("its format, {}, is not that of its weights, {}", name, describe(read.scheme.weights))});
   }
-  const bool packed =
-      name == "pack-quantized" || (!name.ends_with("-quantized") && format_name(read.scheme) == "pack-quantized");
-  if (read.scheme.weights.element.integer && packed != (format_name(read.scheme) == "pack-quantized")) {
-    read.variant = packed ? "packed" : kUnpacked;
-  }
+  const bool is_usually_packed = format_name(read.scheme) == "pack-quantized";
+  const bool packed = name.ends_with("-quantized") ? name == "pack-quantized" : is_usually_packed;
+  if (element.integer && packed != is_usually_packed) read.variant = packed ? "packed" : kUnpacked;
   return read;
 }
 
@@ -153,14 +151,10 @@ std::vector<std::string> with_held_names(const Plan& plan, const std::vector<std
 Json targets_of(const Plan& plan, const Scheme& scheme) {
   std::vector<std::string> targets;
   for (const auto& [module, own] : plan.listed) {
-    if (own == &scheme && (plan.schemes.size() > 1 || leaf_of(module) == "lm_head")) {
-      targets.push_back(module);
-    }
+    if (own == &scheme && (plan.schemes.size() > 1 || leaf_of(module) == "lm_head")) targets.push_back(module);
   }
-  // For many families SGLang does not know a group's members, and looks for this name alone.
   for (const auto& [module, own] : plan.fused) {
-    const bool is_expert = module.find(".experts.") != std::string::npos;
-    if (own == &scheme && plan.safeguards.lists_fused && !is_expert) targets.push_back(module);
+    if (own == &scheme) targets.push_back(module);
   }
   targets = with_held_names(plan, targets);
   if (plan.schemes.size() == 1) targets.insert(targets.begin(), "Linear");
@@ -172,17 +166,10 @@ class CompressedTensors final : public Layout {
   using Layout::Layout;
 
   std::optional<Scheme> fit(Scheme scheme, DType float_type) const override {
-    const auto adopt = [&](Format& format) {
-      format.rule = ScaleRule::kCompressedTensors;
-      if (!format.is_microscaled()) format.scale = float_type;
-    };
-    adopt(scheme.weights);
+    scheme.weights.rule = ScaleRule::kCompressedTensors;
+    if (!scheme.weights.is_microscaled()) scheme.weights.scale = float_type;
     if (scheme.inputs) scheme.inputs->rule = ScaleRule::kCompressedTensors;
     return scheme;
-  }
-
-  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
-    return linear.stacked > 0 ? kNoStacks : "";
   }
 
   bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
@@ -279,9 +266,7 @@ class CompressedTensors final : public Layout {
                      {"format", format_name(scheme)}});
     }
     std::vector<std::string> ignored = with_held_names(plan, plan.excluded.linears);
-    for (const std::string& module : with_held_names(plan, plan.excluded.modules)) {
-      ignored.push_back(pattern_below(module));
-    }
+    append(ignored, mapped(with_held_names(plan, plan.excluded.modules), pattern_below));
     return JsonObject{{"quant_method", name()},
                       {"format", format},
                       {"quantization_status", "compressed"},

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/lists.h"
 #include "io/model_files.h"
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
@@ -52,14 +53,10 @@ void Declaration::attempt(const std::function<void()>& read) {
 }
 
 void Declaration::add(SchemeGroup group) {
-  for (SchemeGroup& known : groups) {
-    if (known.scheme != group.scheme || known.variant != group.variant || known.targets.empty() ||
-        group.targets.empty()) {
-      continue;
-    }
-    known.targets.insert(known.targets.end(), group.targets.begin(), group.targets.end());
-    return;
-  }
+  const auto known = std::ranges::find_if(groups, [&](const SchemeGroup& other) {
+    return other.scheme == group.scheme && other.variant == group.variant && !other.targets.empty();
+  });
+  if (known != groups.end() && !group.targets.empty()) return append(known->targets, group.targets);
   groups.push_back(std::move(group));
 }
 
@@ -101,7 +98,7 @@ std::vector<Declaration> read_declarations(const Path& folder, const Field& conf
     auto declaration = read_declaration(Field::read(file_in_model(folder, name)));
     if (!declaration) continue;
     const bool leads = std::ranges::any_of(all_layouts(), [&](const Layout* layout) {
-      return layout->traits().prefers_own_file && std::ranges::count(layout->traits().config_files, name) > 0;
+      return layout->traits().prefers_own_file && contains(layout->traits().config_files, name);
     });
     declarations.insert(leads ? declarations.begin() : declarations.end(), *std::move(declaration));
   }

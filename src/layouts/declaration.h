@@ -60,7 +60,6 @@ class GroupFinder {
   explicit GroupFinder(const Declaration& declaration);
   GroupFinder(const GroupFinder&) = delete;
   GroupFinder& operator=(const GroupFinder&) = delete;
-  ~GroupFinder() = default;
 
   // The longest matching name wins, then the first regular expression, then a group of all linears. May be null.
   const SchemeGroup* find(const std::string& module) const;

@@ -1,5 +1,5 @@
-#include "layouts/expert_forms.h"
-
+// Experts are saved in three forms: a tensor each; stacked as [experts, inputs, outputs]; and stacked as
+// [experts, outputs, inputs]. Engines load one form per family, which is the one that its blocks declare.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "kernels/convert.h"
+#include "layouts/stored_names.h"
 
 namespace tare {
 namespace {
@@ -36,11 +37,6 @@ std::array<Product, 2> products_of(const ExpertGroup& group) {
 
 std::string part_name(const ExpertGroup& group, int64_t expert, const std::string& part, std::string_view leaf) {
   return fmt::format("{}.{}.{}.{}", group.module, expert, part, leaf);
-}
-
-// Returns a reader that starts at byte `first` of another.
-TensorSet::Reader slice(const std::shared_ptr<TensorSet::Reader>& whole, int64_t first) {
-  return [whole, first](int64_t offset, std::span<std::byte> bytes) { (*whole)(first + offset, bytes); };
 }
 
 class ExpertReshaper {
@@ -96,7 +92,6 @@ class ExpertReshaper {
                  .remedy = kSameModel});
   }
 
-  // Swaps a stack's last two axes.
   void swap_last_axes(const std::string& name) {
     Tensor stack = tensors_.take(name);
     Shape& shape = stack.info.shape;
@@ -121,7 +116,7 @@ class ExpertReshaper {
     for (int64_t expert = 0; expert < group.count; ++expert) {
       for (const std::string& part : product.parts) {
         info.name = part_name(group, expert, part, "weight");
-        tensors_.add(info, slice(whole, offset));
+        tensors_.add(info, [whole, offset](int64_t at, std::span<std::byte> bytes) { (*whole)(offset + at, bytes); });
         offset += info.bytes();
       }
     }

@@ -48,10 +48,6 @@ class Fp8 final : public Layout {
     return std::nullopt;
   }
 
-  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
-    return linear.stacked > 0 ? kNoStacks : "";
-  }
-
   bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
 
   std::vector<Part> parts(const LinearForm& linear) const override {

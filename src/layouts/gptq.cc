@@ -117,9 +117,8 @@ class Gptq final : public Layout {
     JsonObject skipped;
     const auto skip = [&](const std::vector<std::string>& names, std::string_view ending) {
       for (const std::string& name : names) {
-        if (leaf_of(name) != "lm_head") {
-          skipped.emplace_back(fmt::format("-:{}{}", escaped_for_regex(name), ending), JsonObject{});
-        }
+        if (leaf_of(name) == "lm_head") continue;
+        skipped.emplace_back(fmt::format("-:{}{}", escaped_for_regex(name), ending), JsonObject{});
       }
     };
     skip(plan.excluded.linears, "$");

@@ -29,8 +29,7 @@ const Layout* find_layout(std::string_view name) {
 }
 
 std::string layout_names() {
-  std::vector<std::string> names;
-  for (const Layout* layout : all_layouts()) names.emplace_back(layout->name());
+  std::vector<std::string> names = mapped<std::string>(all_layouts(), &Layout::name);
   std::ranges::sort(names);
   return comma_list(names);
 }
@@ -39,15 +38,15 @@ LayoutTraits::Names names_in_all_layouts(LayoutTraits::Names LayoutTraits::* lis
   LayoutTraits::Names names;
   for (const Layout* layout : all_layouts()) {
     for (const std::string_view name : layout->traits().*list) {
-      if (std::ranges::count(names, name) == 0) names.push_back(name);
+      if (!contains(names, name)) names.push_back(name);
     }
   }
   return names;
 }
 
 bool is_quantization_file(std::string_view name) {
-  return std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0 ||
-         std::ranges::count(names_in_all_layouts(&LayoutTraits::recipe_files), name) > 0;
+  return contains(names_in_all_layouts(&LayoutTraits::config_files), name) ||
+         contains(names_in_all_layouts(&LayoutTraits::recipe_files), name);
 }
 
 LayoutGuess guess_layout(std::span<const TensorInfo> tensors) {
@@ -78,7 +77,7 @@ std::string escaped_for_regex(std::string_view name) {
 
 std::vector<std::string> excluded_names(const Plan& plan) {
   std::vector<std::string> names = plan.excluded.linears;
-  names.insert(names.end(), plan.excluded.modules.begin(), plan.excluded.modules.end());
+  append(names, plan.excluded.modules);
   return names;
 }
 

@@ -17,6 +17,8 @@
 
 namespace tare {
 
+inline constexpr const char* kNoStacks = "it has no form for stacked experts";
+
 struct ConfigFile {
   std::string name;
   std::string text;
@@ -47,6 +49,10 @@ class Layout : public Storage {
   explicit Layout(LayoutTraits traits) : traits_(std::move(traits)) {}
   const LayoutTraits& traits() const { return traits_; }
   std::string_view name() const final { return traits_.name; }
+
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
+    return linear.stacked > 0 && !stacks_experts() ? kNoStacks : "";
+  }
 
   // Lists the tensors that store one quantized linear, the codes first. Shards hold them in this order.
   virtual std::vector<Part> parts(const LinearForm& linear) const = 0;
@@ -112,6 +118,5 @@ std::string quant_method(const Field& entry);  // In lower case; empty if it is 
 std::string escaped_for_regex(std::string_view name);
 // Returns the excluded linears, followed by the modules that are excluded whole.
 std::vector<std::string> excluded_names(const Plan& plan);
-inline constexpr const char* kNoStacks = "it has no form for stacked experts";
 
 }  // namespace tare

@@ -46,18 +46,12 @@ void add_details(const Scheme& scheme, bool smoothed, Json& entry) {
 
 // Maps each quantized linear to its scheme. A layer's experts appear as one module, which is what engines look up.
 std::map<std::string, const Scheme*> quantized_layers(const Plan& plan) {
-  constexpr std::string_view kExperts = ".experts";
   std::map<std::string, const Scheme*> layers;
   for (const auto& [module, scheme] : plan.listed) {
-    const size_t experts = module.find(std::string(kExperts) + '.');
-    layers.emplace(experts == std::string::npos ? module : module.substr(0, experts + kExperts.size()), scheme);
+    const size_t experts = module.find(".experts.");
+    layers.emplace(experts == std::string::npos ? module : module.substr(0, experts) + ".experts", scheme);
   }
-  // For many families SGLang does not know a group's members, and builds it as floats unless it finds this name.
-  for (const auto& [module, scheme] : plan.fused) {
-    if (plan.safeguards.lists_fused && module.find(std::string(kExperts) + '.') == std::string::npos) {
-      layers.emplace(module, scheme);
-    }
-  }
+  layers.insert(plan.fused.begin(), plan.fused.end());
   // TensorRT-LLM builds a multimodal model's decoder without the wrapper's prefix, and looks for exact names.
   for (const auto& [module, scheme] : std::map(layers)) layers.emplace(ModuleName(module).unwrapped, scheme);
   return layers;
@@ -121,8 +115,7 @@ class ModelOpt final : public Layout {
   }
 
   std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& scheme) const override {
-    if (scheme.weights.element == kInt4 && linear.expert_rows() % 2 != 0) return "its number of outputs is odd";
-    return "";
+    return scheme.weights.element == kInt4 && linear.expert_rows() % 2 != 0 ? "its number of outputs is odd" : "";
   }
 
   bool holds(const CacheScheme& /*cache*/) const override { return true; }
@@ -164,16 +157,12 @@ class ModelOpt final : public Layout {
       if (matrix.stacked == 0 && format.block == kWholeRow) shape.pop_back();
       if (matrix.stacked == 0 && format.block_rows > 1) shape = {shape[0], 1, shape[1], 1};
     }
-    if (format.tensor_scale) {
-      parts.push_back(
-          linear.list(Content::kTensorScale, format.block == 0 ? "weight_scale" : "weight_scale_2", DType::kF32));
-    }
-    if (linear.scheme.name == "W4A8_AWQ") {
-      parts.push_back(linear.list(Content::kWeightPeak, "weight_scale_2", DType::kF32));
-    }
-    if (linear.scheme.has_static_inputs()) {
-      parts.push_back(linear.list(Content::kInputScale, "input_scale", DType::kF32));
-    }
+    const auto add_scalar = [&](Content content, std::string_view companion) {
+      parts.push_back(linear.list(content, companion, DType::kF32));
+    };
+    if (format.tensor_scale) add_scalar(Content::kTensorScale, format.block == 0 ? "weight_scale" : "weight_scale_2");
+    if (linear.scheme.name == "W4A8_AWQ") add_scalar(Content::kWeightPeak, "weight_scale_2");
+    if (linear.scheme.has_static_inputs()) add_scalar(Content::kInputScale, "input_scale");
     parts.push_back(linear.list(Content::kPreScale, "pre_quant_scale", linear.float_type, {matrix.cols}));
     parts.back().optional = !linear.pre_scaled;
     return parts;
@@ -268,10 +257,8 @@ const Layout& modelopt_layout() {
 
 Json describe_quantization(const Plan& plan, const Layout& layout) {
   const bool mixed = plan.schemes.size() > 1;
-  Json entry = JsonObject{{"quant_algo", Json()}};
-  if (!plan.schemes.empty()) {
-    entry["quant_algo"] = mixed ? std::string(kMixedPrecision) : layout.label(plan.schemes[0]);
-  }
+  Json entry = JsonObject{{"quant_algo", mixed ? Json(kMixedPrecision) : Json()}};
+  if (plan.schemes.size() == 1) entry["quant_algo"] = layout.label(plan.schemes[0]);
   entry["kv_cache_quant_algo"] = plan.cache != nullptr ? Json(plan.cache->name) : Json();
   if (plan.schemes.size() == 1) add_details(plan.schemes[0], is_smoothed(plan, plan.schemes[0]), entry);
   entry["exclude_modules"] = exclusions_of(plan);

@@ -10,7 +10,6 @@
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
-#include "layouts/packing.h"
 
 namespace tare {
 

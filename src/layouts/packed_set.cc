@@ -65,7 +65,8 @@ class PackedSetBuilder {
       if (group != nullptr || declaration_.unsupported.empty()) {
         complain_({.file = codes.file, .place = codes.name, .cause = cause, .remedy = kExportAgain});
       }
-      if (matrix.rows > 0) stand_in(matrix, codes);
+      // With a placeholder, a linear that has been complained of is not reported as missing too.
+      if (matrix.rows > 0) tensors_.add(as_floats(matrix, codes), nullptr);
       return;
     }
     auto linear = std::make_shared<PackedLinear>(matrix, group->scheme, group->variant);
@@ -88,9 +89,6 @@ class PackedSetBuilder {
     }
     return {matrix.weight_name(), float_type_, matrix.stored_shape(), codes.file};
   }
-
-  // Adds a placeholder, so that a linear which has been complained of is not reported as missing too.
-  void stand_in(const MatrixSpec& matrix, const TensorInfo& codes) { tensors_.add(as_floats(matrix, codes), nullptr); }
 
   void add_floats(const std::shared_ptr<PackedLinear>& linear, const TensorInfo& codes, PackedSet& packed) {
     const MatrixSpec& matrix = linear->matrix;
@@ -127,15 +125,14 @@ class PackedSetBuilder {
 }  // namespace
 
 bool PackedSet::stands_for_codes(const std::string& tensor) const {
-  const std::string module = leaf_of(tensor) == "weight" ? parent_of(tensor) : tensor;
+  const std::string module = module_of(tensor);
   return linears.contains(module) || unexplained.contains(module);
 }
 
 const StoredPart* PackedSet::cache_scale(const std::string& projection, const std::string& leaf) const {
   for (const std::string& holder : {projection, parent_of(projection), parent_of(projection) + ".attn"}) {
-    if (const auto scale = cache_scales.find(fmt::format("{}.{}", holder, leaf)); scale != cache_scales.end()) {
-      return &scale->second;
-    }
+    const auto scale = cache_scales.find(fmt::format("{}.{}", holder, leaf));
+    if (scale != cache_scales.end()) return &scale->second;
   }
   return nullptr;
 }

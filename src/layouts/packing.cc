@@ -1,11 +1,10 @@
-#include "layouts/packing.h"
-
+// Packs entries of a few bits into words, and unpacks them.
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "layouts/part.h"
 
 namespace tare {
 namespace {

@@ -2,8 +2,8 @@
 // rest.
 #pragma once
 
+#include <span>
 #include <string>
-#include <vector>
 
 #include "formats/weight_source.h"
 
@@ -87,5 +87,11 @@ struct Grid {
 
 // Returns the grid for `rows` rows of a matrix with `cols` columns.
 Grid grid_of(const Part& part, const Format& format, int64_t rows, int64_t cols);
+
+// The rest converts a grid between QuantizedTensor's dense entries of `held_bits` and a layout's words, before any
+// transpose. This one says whether both forms have the same bytes, so that no conversion is needed.
+bool is_stored_as_held(const Packing& packing, const Grid& grid, int held_bits);
+void pack(std::span<const std::byte> held, int held_bits, const Packing& packing, const Grid& grid, std::byte* words);
+void unpack(const std::byte* words, const Packing& packing, const Grid& grid, int held_bits, std::span<std::byte> held);
 
 }  // namespace tare

@@ -14,9 +14,6 @@ class Plain final : public Layout {
     return scheme;
   }
 
-  std::string objection(const Site& /*site*/, const MatrixSpec& /*linear*/, const Scheme& /*scheme*/) const override {
-    return "";
-  }
   bool holds_codes() const override { return false; }
   bool holds_several_schemes() const override { return true; }
   bool stacks_experts() const override { return true; }

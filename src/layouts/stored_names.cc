@@ -14,24 +14,18 @@
 namespace tare {
 namespace {
 
-bool has_module(const TensorSet& tensors, const std::string& module) {
-  return std::ranges::any_of(tensors.tensors(),
-                             [&](const TensorInfo& tensor) { return is_under(tensor.name, module); });
-}
-
 // transformers 5 holds a multimodal model as model.language_model, and may save it so. A decoder may also have been
 // taken out of one and have kept its prefix.
 void adopt_prefix(Model& model, const TensorSet& tensors) {
   const std::string declared = model.prefix;
-  for (const std::string& prefix :
-       {declared, std::string("model.language_model"), std::string("language_model.model"), std::string("model")}) {
+  for (const std::string_view prefix : {declared.c_str(), "model.language_model", "language_model.model", "model"}) {
     model.prefix = prefix;
     if (tensors.find(model.embedding_matrix().weight_name()) == nullptr) continue;
     if (prefix != declared) {
       model.head_module = prefix.starts_with("language_model.") ? "language_model.lm_head" : "lm_head";
     }
     for (std::string& tower : model.towers) {
-      if (has_module(tensors, "model." + tower)) tower.insert(0, "model.");
+      if (has_module(tensors.tensors(), "model." + tower)) tower.insert(0, "model.");
     }
     return;
   }
@@ -66,13 +60,13 @@ void restore_prefix(const Model& model, const std::string& prefix, TensorSet& te
 
 // GPT-2 and OPT are published as base models, and get their prefix back. An embedding model stays one.
 void settle_head(Model& model, const Field& config, TensorSet& tensors) {
-  const bool has_head = has_module(tensors, model.head_module);
+  const bool has_head = has_module(tensors.tensors(), model.head_module);
   if (model.tied_if_headless && !has_head) model.tied = true;
   const bool generates = is_for_generation(config, tensors.folder());
   const std::string prefix = lacking_prefix(model, tensors);
   model.headless = !model.tied && !has_head && (!generates || !prefix.empty());
   for (const char* module : {"score", "classifier"}) {
-    if (generates || !has_module(tensors, module)) continue;
+    if (generates || !has_module(tensors.tensors(), module)) continue;
     model.towers.emplace_back(module);
     model.classifies = true;
   }
@@ -90,9 +84,9 @@ std::string_view wrapper_in(std::string_view name, bool has_own_code) {
       {"base_layer", "lora_A", "lora_B", "lora_embedding_A", "lora_embedding_B", "modules_to_save", "original_module"});
   constexpr auto kLeading = std::to_array<std::string_view>({"module", "base_model", "pretrained_model"});
   const std::vector<std::string_view> parts = split(name, '.');
-  if (!has_own_code && std::ranges::count(kLeading, parts[0]) > 0) return parts[0];
+  if (!has_own_code && contains(kLeading, parts[0])) return parts[0];
   for (const std::string_view part : parts) {
-    if (std::ranges::count(kOfPyTorch, part) + (has_own_code ? 0 : std::ranges::count(kOfPeft, part)) > 0) return part;
+    if (contains(kOfPyTorch, part) || (!has_own_code && contains(kOfPeft, part))) return part;
   }
   return {};
 }
@@ -116,6 +110,10 @@ void apply_renames(const Model& model, TensorSet& tensors) {
 }
 
 }  // namespace
+
+bool has_module(std::span<const TensorInfo> tensors, const std::string& module) {
+  return std::ranges::any_of(tensors, [&](const TensorInfo& tensor) { return is_under(tensor.name, module); });
+}
 
 // A sentence-transformers model often keeps the class of the language model that it was made from.
 bool is_for_generation(const Field& config, const Path& folder) {

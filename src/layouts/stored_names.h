@@ -1,4 +1,4 @@
-// Reconciles the tensor names that a checkpoint has with those that its family declares.
+// Reconciles the tensors that a checkpoint has with the names and forms that its family declares.
 #pragma once
 
 #include "io/field.h"
@@ -7,6 +7,7 @@
 
 namespace tare {
 
+bool has_module(std::span<const TensorInfo> tensors, const std::string& module);
 // Whether the model is meant to predict tokens, and so needs a head.
 bool is_for_generation(const Field& config, const Path& folder);
 
@@ -19,5 +20,8 @@ void reconcile_names(Model& model, const Field& config, TensorSet& tensors);
 void check_wrappers(const Model& model, const Field& config, const TensorSet& tensors, const Complain& complain);
 void check_prefixed_names(const Inventory& inventory, const Field& config, const WeightSource& source,
                           const Complain& complain);
+
+// Makes each group of experts read in its declared form. Returns the peak memory that reading takes, in bytes.
+int64_t reshape_experts(std::span<const ExpertGroup> groups, TensorSet& tensors);
 
 }  // namespace tare

@@ -44,11 +44,9 @@ const Scheme* StoredWeights::scheme_of(const MatrixSpec& matrix) const {
 void StoredWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const {
   packed_linear(matrix)->read_codes(rows, codes);
   const auto how = executions_.find(matrix.module);
-  if (how == executions_.end()) return;
-  if (const std::optional<RuntimeRounding>& again = how->second.weights) {
-    const FloatRows values = decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, scratch);
-    encode(values, {.format = again->format, .tensor_scale = again->scale}, codes);
-  }
+  if (how == executions_.end() || !how->second.weights) return;
+  const FloatRows values = decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, scratch);
+  encode(values, {.format = how->second.weights->format, .tensor_scale = how->second.weights->scale}, codes);
 }
 
 std::optional<CacheRounding> StoredWeights::cache_rounding(const CacheSpec& cache) const {

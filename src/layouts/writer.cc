@@ -6,9 +6,10 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "base/lists.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
-#include "layouts/packing.h"
+#include "layouts/part.h"
 
 namespace tare {
 namespace {
@@ -59,13 +60,11 @@ std::vector<TensorInfo> output_tensors(const Layout& layout, const Plan& plan) {
   for (const Decision& decision : plan.decisions) {
     if (decision.scheme == nullptr || !decision.matrix) {
       all.push_back(decision.tensor);
-      continue;
+    } else {
+      append(all, mapped(written_parts(layout, plan, *decision.matrix), &Part::tensor));
     }
-    for (Part& part : written_parts(layout, plan, *decision.matrix)) all.push_back(std::move(part.tensor));
   }
-  for (const CacheSpec& cache : plan.caches) {
-    for (TensorInfo& scale : layout.cache_scales(cache, plan.float_type)) all.push_back(std::move(scale));
-  }
+  for (const CacheSpec& cache : plan.caches) append(all, layout.cache_scales(cache, plan.float_type));
   require_distinct_names(all);
   return all;
 }
@@ -120,12 +119,10 @@ void LayoutWriter::write_grid(const Part& part, const LayerResult::Band& band, s
 
 void LayoutWriter::write_floats(const Part& part, const std::vector<double>& values) {
   const DType dtype = part.tensor.dtype;
-  std::vector<float> floats;
-  floats.reserve(values.size());
-  for (const double value : values) {
+  const std::vector<float> floats = mapped(values, [&](double value) {
     const double stored = part.reciprocal ? 1 / value : value;
-    floats.push_back(static_cast<float>(dtype == DType::kF16 ? std::max(stored, 0x1p-24) : stored));
-  }
+    return static_cast<float>(dtype == DType::kF16 ? std::max(stored, 0x1p-24) : stored);
+  });
   const FloatRows stored = convert(as_rows(floats.data(), 1, std::ssize(floats)), dtype, words_);
   if (!std::isfinite(amax(stored))) {
     throw Error({.place = part.tensor.name,

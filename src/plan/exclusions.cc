@@ -28,10 +28,7 @@ class ExclusionLister {
   // Full names mean the same everywhere, but for two cases. Engines make one module of a layer's experts. And SGLang
   // reads the name of a latent attention's projection as that projection in every layer, unless a wildcard follows.
   void add_site(const Site& site) {
-    if (site.role == Role::kExpert) {
-      add_module(site.experts_module);
-      return;
-    }
+    if (site.role == Role::kExpert) return add_module(site.experts_module);
     const std::string block = parent_of(site.unit());
     const bool varies = site.role == Role::kLatentAttention;  // kv_b_proj is excluded in every layer anyway.
     const bool whole = (varies || site.role == Role::kAbsorbed) && !partly_quantized_.contains(block);

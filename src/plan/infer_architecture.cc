@@ -12,21 +12,16 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/conventions.h"
+#include "plan/pattern.h"
 
 namespace tare {
 namespace {
-
-constexpr std::string_view kWeight = ".weight";
 
 [[noreturn]] void refuse(const TensorInfo& tensor, const std::string& cause) {
   throw Error({.file = tensor.file,
                .place = tensor.name,
                .cause = "tare does not know this architecture, and " + cause,
                .remedy = "use a model of a family that tare knows"});
-}
-
-std::string module_of(const std::string& tensor) {
-  return tensor.ends_with(kWeight) ? tensor.substr(0, tensor.size() - kWeight.size()) : tensor;
 }
 
 std::string joined(NameParts parts) { return fmt::format("{}", fmt::join(parts, ".")); }
@@ -42,10 +37,7 @@ std::vector<const TensorInfo*> in_natural_order(std::span<const TensorInfo> tens
     keyed.emplace_back(std::move(key), &tensor);
   }
   std::ranges::sort(keyed);
-  std::vector<const TensorInfo*> ordered;
-  ordered.reserve(keyed.size());
-  for (const auto& entry : keyed) ordered.push_back(entry.second);
-  return ordered;
+  return mapped(keyed, [](const auto& entry) { return entry.second; });
 }
 
 class InventoryBuilder {
@@ -91,7 +83,7 @@ class InventoryBuilder {
 
  private:
   static bool is_matrix(const TensorInfo& tensor) {
-    return tensor.shape.size() == 2 && tensor.name.ends_with(kWeight) && tensor.bytes() > 0;
+    return tensor.shape.size() == 2 && tensor.name.ends_with(".weight") && tensor.bytes() > 0;
   }
   static MatrixSpec matrix_of(const TensorInfo& tensor) {
     return {module_of(tensor.name), tensor.shape[0], tensor.shape[1]};
@@ -171,7 +163,7 @@ std::vector<ExpertGroup> infer_expert_groups(std::span<const TensorInfo> tensors
   std::vector<ExpertGroup> groups;
   for (const auto& [name, tensor] : stacks) {
     if (!name.ends_with(".experts.gate_up_proj") && !name.ends_with(".experts.down_proj")) continue;
-    const std::string module = name.substr(0, name.rfind('.'));
+    const std::string module = parent_of(name);
     const auto first = stacks.find(module + ".gate_up_proj");
     const auto second = stacks.find(module + ".down_proj");
     if (first == stacks.end() || second == stacks.end() || tensor->shape.size() != 3 || tensor->bytes() == 0) {
@@ -199,10 +191,8 @@ Inventory infer_inventory(const Field& config, std::span<const TensorInfo> tenso
 
 std::string describe_inference(const Inventory& inventory) {
   const auto leaves = [](const Site& site) {
-    std::vector<std::string> names;
-    names.reserve(site.linears.size());
-    for (const MatrixSpec& linear : site.linears) names.push_back(linear.module.substr(linear.module.rfind('.') + 1));
-    return fmt::format("{}", fmt::join(names, "+"));
+    const auto leaf = [](const MatrixSpec& linear) { return leaf_of(linear.module); };
+    return fmt::format("{}", fmt::join(mapped(site.linears, leaf), "+"));
   };
   std::set<std::string> fused;
   std::set<std::string> kept;

@@ -11,6 +11,11 @@
 
 namespace tare {
 
+// Returns a tensor's name without any ".weight".
+inline std::string module_of(const std::string& tensor) {
+  return tensor.ends_with(".weight") ? tensor.substr(0, tensor.rfind('.')) : tensor;
+}
+
 // A module's name, and what it would be outside a multimodal wrapper.
 struct ModuleName {
   ModuleName(std::string name);

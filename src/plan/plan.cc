@@ -8,8 +8,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "plan/selection.h"
-#include "plan/step_choice.h"
 
 namespace tare {
 namespace {
@@ -51,9 +49,7 @@ void require_whole_blocks(const Plan& plan, const Subject& subject) {
   const MatrixSpec& first = *ragged[0];
   const Scheme& scheme = *plan.treatment_of(first)->scheme;
   std::vector<std::string> leaves;
-  for (const MatrixSpec* linear : ragged) {
-    if (std::ranges::count(leaves, leaf_of(linear->module)) == 0) leaves.push_back(leaf_of(linear->module));
-  }
+  for (const MatrixSpec* linear : ragged) add_once(leaves, leaf_of(linear->module));
   sizes.push_back(kWholeRow);
   const bool regroup = scheme.weights.element.integer;
   throw Error(
@@ -123,9 +119,8 @@ void decide_tensors(Plan& plan, const Storage& storage, const Subject& subject,
   const Leftovers leftovers = subject.inventory.leftovers(subject.source);
   plan.dropped = leftovers.buffers;
   std::ranges::sort(plan.dropped);
-  for (const auto* names : {&leftovers.carried, &leftovers.unknown}) {
-    for (const std::string& name : *names) decide(name, false);
-  }
+  for (const std::string& name : leftovers.carried) decide(name, false);
+  for (const std::string& name : leftovers.unknown) decide(name, false);
   if (!leftovers.unknown.empty()) {
     plan.warnings.push_back(fmt::format(
         "these tensors are copied unchanged, but the model that config.json describes does not use them: {}",
@@ -195,8 +190,7 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
   if (!has_data && recipe.has_data && recipe.needs_model(true)) {
     plan.warnings.emplace_back("rounded without calibration, since tare cannot run this model's family");
   }
-  const std::vector<const Setting*> settings =
-      select_sites(recipe, storage.widest_extent(), subject.model, subject.inventory, subject.source, plan.warnings);
+  const std::vector<const Setting*> settings = select_sites(recipe, storage.widest_extent(), subject, plan.warnings);
   const int group_size = widest_group(settings, subject.inventory);
   std::unordered_map<const Setting*, const Scheme*> resolved;
   for (size_t i = 0; i < settings.size(); ++i) {
@@ -232,9 +226,10 @@ void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
     const Treatment* treatment = plan.treatment_of(site);
     if (treatment == nullptr) continue;
     if (!site.unstored_member.empty()) plan.listed.emplace_back(site.unstored_member, treatment->scheme);
-    if (!site.fused_module.empty()) plan.fused.emplace_back(site.fused_module, treatment->scheme);
+    // For many families SGLang does not know a group's members, and builds it as floats unless a mix names the group.
+    const bool is_group = !site.fused_module.empty() && site.fused_module.find(".experts.") == std::string::npos;
+    if (is_group && plan.schemes.size() > 1) plan.fused.emplace_back(site.fused_module, treatment->scheme);
   }
-  plan.safeguards.lists_fused = plan.schemes.size() > 1;
   if (!subject.model.missing_prefix.empty()) {
     for (const auto& [module, scheme] : std::vector(plan.listed)) {
       plan.listed.emplace_back(subject.model.prefixed(module), scheme);

@@ -38,7 +38,6 @@ struct Exclusions {
 // What a checkpoint's configs say beyond its layout's own convention, so that no engine misreads it.
 struct Safeguards {
   bool restated = false;                 // config.json describes the same tensors in compressed-tensors' terms.
-  bool lists_fused = false;              // A mix of schemes also names each fused group.
   bool repeats_globs_as_paths = false;   // Each exclusion "module*" is also listed as "module".
   bool always_lists_exclusions = false;  // The list is written even where it holds only the default.
   // Each of the last two makes an engine refuse what it would misread.
@@ -49,11 +48,8 @@ struct Safeguards {
 // Every decision of a job, made from headers alone.
 struct Plan {
   Plan() = default;
-  Plan(Plan&&) noexcept = default;  // A copy would point into the original.
+  Plan(Plan&&) noexcept = default;  // It has no copy, which would point into the original.
   Plan& operator=(Plan&&) = default;
-  Plan(const Plan&) = delete;
-  Plan& operator=(const Plan&) = delete;
-  ~Plan() = default;
 
   DType float_type = DType::kBf16;
   std::deque<Scheme> schemes;                             // Each scheme appears once.
@@ -67,7 +63,7 @@ struct Plan {
   std::vector<std::string> dropped;  // Source tensors that the output does not need.
   Exclusions excluded;
   std::vector<std::pair<std::string, const Scheme*>> listed;  // Each quantized module that engines look up.
-  std::vector<std::pair<std::string, const Scheme*>> fused;   // What engines call the groups among those.
+  std::vector<std::pair<std::string, const Scheme*>> fused;   // In a mix, their groups apart from experts.
   std::vector<CacheSpec> caches;                              // The caches that get scales.
   std::vector<std::string> warnings;
 
@@ -101,13 +97,23 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
 // linears outside the inventory.
 void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
                    const std::vector<MatrixSpec>& extra_linears = {});
-// The plan must already have its decisions.
-Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory);
 
 // Each of these throws if the layout cannot hold what it is given.
 Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type);
 // `group_size` is INT4's, for a setting that leaves it open.
 Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type, int group_size = kUsualGroupSize);
 void require_holds(const Storage& storage, const CacheScheme* cache, bool several_schemes);
+
+// The rest are the stages of make_plan that have files of their own.
+// Returns a setting for each site of the inventory, or null where it stays floats. Linears that engines hold as one
+// layer get the same setting.
+std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Subject& subject,
+                                         std::vector<std::string>& warnings);
+
+// Removes from each treatment the steps that its site does not allow, and warns where a user would miss them.
+void settle_steps(Plan& plan, const Inventory& inventory);
+
+// The plan must already have its decisions.
+Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory);
 
 }  // namespace tare

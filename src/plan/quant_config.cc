@@ -71,10 +71,7 @@ void read_tile_size(const Field& sizes, Format& format) {
 
 std::vector<std::string> read_names(const Field& list) {
   if (!list.present()) return {};
-  if (list.json().is_string()) return {list.string()};
-  std::vector<std::string> names;
-  for (const Field& item : list.items()) names.push_back(item.string());
-  return names;
+  return list.json().is_string() ? std::vector{list.string()} : mapped(list.items(), &Field::string);
 }
 
 }  // namespace tare

@@ -71,4 +71,13 @@ std::optional<int> group_size_for(int64_t inputs);
 // kWholeRow stands for one group per row. Throws an Error at `where` if the scheme's blocks cannot have that size.
 void set_group_size(Scheme& scheme, int64_t size, const Problem& where);
 
+// Reads a recipe. `name` is a built-in one or a file: tare's YAML, an hf_quant_config.json, or the config.json of a
+// quantized checkpoint. The file may have other text around it. `scheme` overrides the file's, unless it is null.
+Recipe read_recipe(const std::string& name, const Scheme* scheme);
+
+// Parses tare's YAML. `name` is for errors.
+Recipe parse_recipe(const std::string& text, const std::string& name);
+
+bool is_yaml_recipe(std::string_view text);
+
 }  // namespace tare

@@ -1,5 +1,4 @@
-#include "plan/recipe_file.h"
-
+// Reads recipes: tare's own YAML, and ModelOpt's configs.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "io/text_file.h"
 #include "io/yaml.h"
 #include "plan/quant_config.h"
+#include "plan/recipe.h"
 
 namespace tare {
 namespace {
@@ -40,9 +40,9 @@ constexpr auto kForeignKeys = std::to_array<std::string_view>(
 // A misspelt list of exclusions would otherwise quantize what it names.
 void require_known_keys(const Field& entry, std::span<const std::string_view> own_keys) {
   std::vector<std::string> known(kSettingKeys.begin(), kSettingKeys.end());
-  known.insert(known.end(), own_keys.begin(), own_keys.end());
+  append(known, own_keys);
   for (const auto& [key, value] : entry.members()) {
-    if (std::ranges::count(known, key) + std::ranges::count(kForeignKeys, key) > 0 || !value.present()) continue;
+    if (contains(known, key) || contains(kForeignKeys, key) || !value.present()) continue;
     value.fail("tare does not know this setting", "remove it, or correct it to one of " + comma_list(known));
   }
 }
@@ -147,12 +147,9 @@ void read_rules(const Field& entry, Recipe& recipe) {
 }
 
 void read_reach(const Field& entry, Recipe& recipe) {
-  for (const char* key : {"exclude_modules", "ignore"}) {
-    std::ranges::move(read_patterns(entry[key]), std::back_inserter(recipe.listed_exclude));
-  }
-  if (const Field layers = entry["exclude_layers"]; layers.present()) {
-    for (const Field& layer : layers.items()) recipe.excluded_layers.push_back(layer.integer());
-  }
+  for (const char* key : {"exclude_modules", "ignore"}) append(recipe.listed_exclude, read_patterns(entry[key]));
+  if (entry["exclude_layers"].present())
+    recipe.excluded_layers = mapped(entry["exclude_layers"].items(), &Field::integer);
   if (const Field scope = entry["scope"]; scope.present()) {
     recipe.extent = find_extent(scope.string());
     if (!recipe.extent) scope.fail_type("one of " + extent_names());
@@ -200,8 +197,7 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
 bool is_yaml_recipe(std::string_view text) {
   return std::ranges::any_of(lines_of(text), [](std::string_view line) {
     const std::string_view key = trim(line.substr(0, line.find(':')));
-    return key.size() < trim(line).size() &&
-           std::ranges::count(kSettingKeys, key) + std::ranges::count(kRecipeKeys, key) > 0;
+    return key.size() < trim(line).size() && (contains(kSettingKeys, key) || contains(kRecipeKeys, key));
   });
 }
 

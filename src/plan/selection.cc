@@ -1,5 +1,4 @@
-#include "plan/selection.h"
-
+// Decides which of a recipe's settings each linear gets.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -107,12 +106,9 @@ class Matcher {
 };
 
 // An unknown MoE gets only its experts quantized. They hold nearly all the weights, and its other layers vary the most.
-Extent default_extent(const Recipe& recipe, const Model& model, const Inventory& inventory,
-                      std::vector<std::string>& warnings) {
-  const bool inferred = model.layers.empty();
-  if (!inferred || !recipe.file.empty() || std::ranges::count(inventory.sites, Role::kExpert, &Site::role) == 0) {
-    return Extent::kAll;
-  }
+Extent default_extent(const Recipe& recipe, const Subject& subject, std::vector<std::string>& warnings) {
+  const bool has_experts = std::ranges::count(subject.inventory.sites, Role::kExpert, &Site::role) > 0;
+  if (!subject.model.layers.empty() || !recipe.file.empty() || !has_experts) return Extent::kAll;
   warnings.emplace_back("only the routed experts are quantized; pass --scope to quantize more layers");
   return Extent::kExperts;
 }
@@ -128,16 +124,16 @@ void require_clear(const Site& site, const WeightSource& source) {
 }
 
 // A pattern may also name what is never quantized.
-void match_the_rest(Matcher& matcher, const Model& model, const Inventory& inventory, const WeightSource& source,
-                    std::vector<std::string>& warnings) {
+void match_the_rest(Matcher& matcher, const Subject& subject, std::vector<std::string>& warnings) {
+  const Model& model = subject.model;
   const int head = matcher.match(model.head_module);
   if (model.tied && matcher.spells_out(head, leaf_of(model.head_module)) && matcher.setting(head) != nullptr) {
     warnings.push_back(model.head_module + " stays floats, since it is tied to the embedding");
   }
-  for (const std::string& module : inventory.carried_modules) matcher.match(module);
-  for (const TensorInfo& tensor : source.tensors()) {
+  for (const std::string& module : subject.inventory.carried_modules) matcher.match(module);
+  for (const TensorInfo& tensor : subject.source.tensors()) {
     if (matcher.all_used()) return;
-    matcher.match(tensor.name.ends_with(".weight") ? parent_of(tensor.name) : tensor.name);
+    matcher.match(module_of(tensor.name));
   }
 }
 
@@ -165,11 +161,10 @@ struct Matches {
 
 }  // namespace
 
-std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Model& model,
-                                         const Inventory& inventory, const WeightSource& source,
+std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Subject& subject,
                                          std::vector<std::string>& warnings) {
-  const Extent extent =
-      recipe.extent ? *recipe.extent : std::max(widest, default_extent(recipe, model, inventory, warnings));
+  const Inventory& inventory = subject.inventory;
+  const Extent extent = recipe.extent ? *recipe.extent : std::max(widest, default_extent(recipe, subject, warnings));
   const auto example =
       std::ranges::find_if(inventory.sites, [&](const Site& site) { return is_within(extent, site.role); });
   if (example == inventory.sites.end()) {
@@ -179,9 +174,9 @@ std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, co
     throw Error(
         {.place = "--layout", .cause = "it holds only experts, and this model has none", .remedy = kOtherLayout});
   }
-  Matcher matcher(recipe, model);
+  Matcher matcher(recipe, subject.model);
   const Matches matches(matcher, inventory);
-  match_the_rest(matcher, model, inventory, source, warnings);
+  match_the_rest(matcher, subject, warnings);
   matcher.report_unused(example->linears[0].module, warnings);
 
   std::vector<const Setting*> settings;
@@ -193,7 +188,7 @@ std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, co
     const bool reached = is_within(extent, site.role) || (site.role == Role::kHead && extent == Extent::kAll &&
                                                           matcher.spells_out(match, leaf_of(site.unit())));
     const Setting* setting = settings.emplace_back(reached ? matcher.setting(match) : nullptr);
-    if (setting != nullptr) require_clear(site, source);
+    if (setting != nullptr) require_clear(site, subject.source);
     for (const MatrixSpec& linear : site.linears) {
       if (treats_alike(matcher.setting(*own++), setting) || !reached) continue;
       (setting == nullptr ? excluded_too : ruled_too).push_back(linear.module);

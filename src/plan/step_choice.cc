@@ -1,9 +1,9 @@
-#include "plan/step_choice.h"
-
+// Decides which of a method's steps each site can take.
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/strings.h"
+#include "plan/plan.h"
 #include "transforms/centering.h"
 #include "transforms/rotation.h"
 

@@ -22,7 +22,7 @@
 #include "io/yaml.h"
 #include "layouts/declaration.h"
 #include "model/family.h"
-#include "plan/recipe_file.h"
+#include "plan/recipe.h"
 #include "text/data_file.h"
 #include "text/questions.h"
 #include "text/tokenizer.h"

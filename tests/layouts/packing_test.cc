@@ -1,8 +1,8 @@
-#include "layouts/packing.h"
-
 #include <gmock/gmock.h>
 
 #include <random>
+
+#include "layouts/part.h"
 
 namespace tare {
 namespace {

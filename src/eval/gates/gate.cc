@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "eval/statistics.h"
 
 namespace tare {
@@ -89,8 +90,7 @@ Gate row_loss_gate(double max_loss, const ReferenceRow& row, const QuestionScore
                         "the same row");
   if (!gate.admits(gate.score)) return gate;
   gate.inconclusive = at_chance(row, scores);
-  std::vector<double> misses = scores.model;
-  for (double& score : misses) score = 1 - score;
+  const std::vector<double> misses = mapped(scores.model, [](double score) { return 1 - score; });
   const double worst = row.higher_is_better ? wilson_lower_bound(scores.model) : 100 - wilson_lower_bound(misses);
   if (gate.inconclusive.empty() && !gate.admits(worst)) {
     gate.inconclusive = fmt::format(

@@ -17,12 +17,6 @@ size_t first_stop(std::string_view text) {
 
 }  // namespace
 
-std::vector<double> TaskResults::scores() const {
-  std::vector<double> scores(answers.size());
-  std::ranges::transform(answers, scores.begin(), &GradedAnswer::score);
-  return scores;
-}
-
 Grader::Grader(const TaskPrompts& prompts, std::vector<int32_t> eos_tokens)
     : prompts_(prompts), detokenizer_(prompts.tokenizer.detokenizer()), eos_tokens_(std::move(eos_tokens)) {
   // A stop string that is a special token decodes to no text, so it has to be matched as a token.
@@ -31,8 +25,6 @@ Grader::Grader(const TaskPrompts& prompts, std::vector<int32_t> eos_tokens)
     if (!prompts.task.is_mmlu() && tokens.size() == 1) eos_tokens_.push_back(tokens[0]);
   }
 }
-
-bool Grader::is_eos(int32_t token) const { return std::ranges::count(eos_tokens_, token) > 0; }
 
 bool Grader::is_complete(std::span<const int32_t> tokens) const {
   return is_eos(tokens.back()) ||

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/lists.h"
 #include "eval/tasks/prompts.h"
 
 namespace tare {
@@ -22,7 +23,7 @@ struct TaskResults {
   int64_t drafted = 0;  // These two count the tokens of speculative decoding.
   int64_t accepted = 0;
 
-  std::vector<double> scores() const;
+  std::vector<double> scores() const { return mapped(answers, &GradedAnswer::score); }
 };
 
 class Grader {
@@ -34,7 +35,7 @@ class Grader {
   GradedAnswer grade(size_t prompt, std::span<const int32_t> tokens) const;
 
  private:
-  bool is_eos(int32_t token) const;
+  bool is_eos(int32_t token) const { return contains(eos_tokens_, token); }
 
   const TaskPrompts& prompts_;
   Detokenizer detokenizer_;

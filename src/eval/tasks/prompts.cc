@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "base/threads.h"
 #include "io/fingerprint.h"
 
@@ -18,8 +19,7 @@ std::vector<int32_t> letter_tokens(const Tokenizer& tokenizer) {
   for (const char letter : {'A', 'B', 'C', 'D'}) {
     const std::vector<int32_t> tokens = tokenizer.encode(fmt::format("\nAnswer: {}", letter));
     if (tokens.empty() || tokens.size() != first.size() ||
-        !std::equal(tokens.begin(), tokens.end() - 1, first.begin()) ||
-        std::ranges::count(letters, tokens.back()) > 0) {
+        !std::equal(tokens.begin(), tokens.end() - 1, first.begin()) || contains(letters, tokens.back())) {
       throw Error({.file = tokenizer.file(),
                    .cause = "it does not encode each of the answers A to D as one token",
                    .remedy = "use --protocol trtllm"});

@@ -4,7 +4,7 @@
 
 #include "base/strings.h"
 #include "engines/claims.h"
-#include "engines/execution.h"
+#include "engines/engine.h"
 #include "io/model_files.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/resume/run_identity.h"

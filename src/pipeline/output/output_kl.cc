@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engines/execution.h"
+#include "engines/engine.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/run/layer_loop.h"
 

@@ -11,7 +11,7 @@
 #include "model/family.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/output/output.h"
-#include "plan/recipe_file.h"
+#include "plan/recipe.h"
 
 namespace tare {
 namespace {

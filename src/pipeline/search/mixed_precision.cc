@@ -13,7 +13,7 @@
 #include "pipeline/options/text_options.h"
 #include "pipeline/resume/run_identity.h"
 #include "pipeline/resume/seal.h"
-#include "plan/recipe_file.h"
+#include "plan/recipe.h"
 
 namespace tare {
 namespace {

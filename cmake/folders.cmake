@@ -45,3 +45,12 @@ function(tare_folder name)
     gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST)
   endif()
 endfunction()
+
+# Writes a header with a call of the macro for each source in a directory, so that a new file needs no other mention.
+function(tare_list directory macro header)
+  set(directory ${PROJECT_SOURCE_DIR}/src/${directory})
+  file(GLOB names CONFIGURE_DEPENDS RELATIVE ${directory} ${directory}/*.cc)
+  list(TRANSFORM names REPLACE "(.*)\\.cc" "${macro}(\\1)")
+  list(JOIN names "\n" names)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/headers/${header} CONTENT "${names}\n")
+endfunction()

@@ -6,6 +6,7 @@
 #include <concepts>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "jobs/options/table.h"
 #include "tare/tare.h"
 #include "tare/tensor.h"
@@ -116,6 +117,9 @@ void fill(Arguments& from, Options& options) {
       }
     };
     std::visit(read, option.target);
+    if (option.syntax != Option::Syntax::kCommaList) continue;
+    Option::Strings& items = *std::get<Option::Strings*>(option.target);
+    for (const std::string& list : std::exchange(items, {})) append(items, mapped<std::string>(split(list, ',')));
   }
   options.common.progress = progress_sink(from.take("progress"));
   if constexpr (std::is_same_v<Options, GenerateOptions>) {

@@ -20,9 +20,6 @@ def _for_native(parameters: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("max_memory", "shard_size"):
         if isinstance(arguments.get(name), int):
             arguments[name] = str(arguments[name])
-    for name in ("formats", "steps"):
-        if isinstance(arguments.get(name), str):
-            arguments[name] = arguments[name].split(",")
     if isinstance(arguments.get("target"), list | tuple):
         arguments["target"] = ",".join(arguments["target"])
     for name in ("progress", "on_text"):
@@ -112,8 +109,6 @@ def compare(
 ) -> Report:
     """Sets schemes side by side for a model and a GPU, and recommends one. `calib` is as for `quantize`."""
     arguments = _for_native(locals())
-    if isinstance(algo, str):
-        arguments["algo"] = algo.split(",")
     if calib is not None and not isinstance(calib, str | os.PathLike):
         job = {name: arguments[name] for name in ("model", "revision", "dry_run", "progress")} | {"output": None}
         arguments["calib"] = _calibration.file_of(calib, (quantize.__kwdefaults__ or {}) | job)

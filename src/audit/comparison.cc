@@ -15,8 +15,8 @@
 #include "base/strings.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
-#include "transforms/centering.h"
-#include "transforms/rotation.h"
+#include "transforms/steps/centering.h"
+#include "transforms/steps/rotation.h"
 
 namespace tare {
 namespace {

@@ -9,8 +9,8 @@
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "model/conventions.h"
-#include "transforms/channel_order.h"
-#include "transforms/rotation.h"
+#include "transforms/steps/channel_order.h"
+#include "transforms/steps/rotation.h"
 
 namespace tare {
 namespace {

@@ -5,9 +5,8 @@
 #include "jobs/options/command_line.h"
 #include "model/family.h"
 #include "pipeline/planning/outline.h"
-#include "report/compare_report.h"
-#include "report/page_file.h"
 #include "report/pages.h"
+#include "report/reports.h"
 #include "tare/tare.h"
 
 namespace tare {

@@ -6,7 +6,7 @@
 #include "pipeline/planning/layout_choice.h"
 #include "pipeline/quantize/conversion.h"
 #include "pipeline/quantize/kept_tensors.h"
-#include "report/convert_report.h"
+#include "report/reports.h"
 #include "tare/tare.h"
 
 namespace tare {

@@ -10,7 +10,6 @@
 #include "pipeline/options/evaluate_options.h"
 #include "pipeline/resume/run_identity.h"
 #include "report/evaluate_report.h"
-#include "report/page_file.h"
 #include "report/pages.h"
 #include "tare/tare.h"
 
@@ -19,33 +18,33 @@ namespace {
 
 // Measures perplexity, and with a source KL.
 void evaluate_text(const EvaluateOptions& options, const ModelPair& models, const Resources& resources,
-                   std::vector<std::string>& warnings, EvaluationReport& report) {
+                   EvaluationReport& report) {
   const TextOptions text = evaluation_text(options);
   text.require_positions(models.model.checkpoint.model);
   if (models.source) text.require_positions(models.source->checkpoint.model);
-  const Windows windows = read_windows(text, models.with_shorter_context(), models.tokenizer_folder(), warnings);
+  const Windows windows = read_windows(text, models.with_shorter_context(), models.tokenizer_folder(), report.warnings);
   world().require_alike("text", fingerprint_of(windows));
 
-  const Metrics metrics = measure_text(models, windows, resources, options.common.progress, warnings);
+  const Metrics metrics = measure_text(models, windows, resources, options.common.progress, report.warnings);
 
   report.add_text_metrics(windows, metrics);
-  report.add_warnings(warnings);
+  report.add_warnings();
   if (options.max_loss) report.add_gates({text_gate(*options.max_loss, lower_case(options.task) == "kl", metrics)});
 }
 
 // Measures accuracy on MMLU or GSM8K.
 void evaluate_task(const EvaluateOptions& options, const Task& task, const ModelPair& models,
-                   const Resources& resources, std::vector<std::string>& warnings, EvaluationReport& report) {
-  const std::optional<ReferenceCheck> reference = find_reference(options, task, models.model, warnings);
-  const TaskPrompts prompts = load_prompts(options, task, models, reference, warnings);
+                   const Resources& resources, EvaluationReport& report) {
+  const std::optional<ReferenceCheck> reference = find_reference(options, task, models.model, report.warnings);
+  const TaskPrompts prompts = load_prompts(options, task, models, reference, report.warnings);
   EvalRun model_run(prompts, models.model, options, resources);
   std::optional<EvalRun> source_run;
   if (models.source) source_run.emplace(prompts, *models.source, options, resources);
-  resources.announce(warnings);
+  resources.announce(report.warnings);
 
-  const TaskResults model = model_run.run("the model", warnings);
+  const TaskResults model = model_run.run("the model", report.warnings);
   std::optional<TaskResults> source;
-  if (source_run) source = source_run->run("the source", warnings);
+  if (source_run) source = source_run->run("the source", report.warnings);
 
   const QuestionScores scores{model.scores(), source ? source->scores() : std::vector<double>(),
                               task.benchmark.chance_accuracy, task.benchmark.title};
@@ -64,7 +63,7 @@ void evaluate_task(const EvaluateOptions& options, const Task& task, const Model
   world().wait();  // Every rank keeps its journal until those files are written.
   model_run.remove_journal();
   if (source_run) source_run->remove_journal();
-  report.add_warnings(warnings);
+  report.add_warnings();
 }
 
 }  // namespace
@@ -76,13 +75,12 @@ Report evaluate(const EvaluateOptions& options) {
   if (!options.html.empty()) check_page_path("eval", options.html);
   world().require_alike("default for --compute", std::string(dtype_name(resources.compute)));
 
-  std::vector<std::string> warnings;
-  const ModelPair models = open_models(options, warnings);
   EvaluationReport parts(options, resources.compute);
+  const ModelPair models = open_models(options, parts.warnings);
   if (task != nullptr) {
-    evaluate_task(options, *task, models, resources, warnings, parts);
+    evaluate_task(options, *task, models, resources, parts);
   } else {
-    evaluate_text(options, models, resources, warnings, parts);
+    evaluate_text(options, models, resources, parts);
   }
 
   Report report = parts.finish(models.model, command_line(options));

@@ -11,7 +11,7 @@
 #include "pipeline/quantize/calibrated_run.h"
 #include "pipeline/quantize/kept_tensors.h"
 #include "pipeline/quantize/quantizer.h"
-#include "report/quantize_report.h"
+#include "report/reports.h"
 #include "report/stored_paths.h"
 #include "tare/tare.h"
 #include "text/tokenizer.h"

@@ -8,7 +8,7 @@
 #include "pipeline/options/option_checks.h"
 #include "pipeline/options/resources.h"
 #include "pipeline/resume/own_files.h"
-#include "report/verify_report.h"
+#include "report/reports.h"
 #include "tare/tare.h"
 
 namespace tare {

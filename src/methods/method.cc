@@ -7,20 +7,6 @@
 namespace tare {
 namespace {
 
-struct NamedStep {
-  std::string_view name;
-  MethodSteps step;
-};
-
-constexpr auto kSteps = std::to_array<NamedStep>({{"solver", kSolver},
-                                                  {"repair", kRepair},
-                                                  {"residual_repair", kResidualRepair},
-                                                  {"token_weights", kTokenWeights},
-                                                  {"smoothing", kSmoothing},
-                                                  {"channel_order", kChannelOrder},
-                                                  {"rotation", kRotation},
-                                                  {"centering", kCentering}});
-
 constexpr auto kMethods = std::to_array<Method>({{"max"},
                                                  {"mse", true},
                                                  {"awq", true, kSmoothing, Smoothing::kAwq, true},
@@ -29,15 +15,12 @@ constexpr auto kMethods = std::to_array<Method>({{"max"},
 
 }  // namespace
 
-MethodSteps find_step(std::string_view name) {
-  const NamedStep* row = find_named(kSteps, name);
-  return row != nullptr ? row->step : 0;
-}
+MethodSteps find_step(std::string_view name) { return step_named(lower_case(name)); }
 
 std::vector<std::string> step_names(MethodSteps steps) {
   std::vector<std::string> names;
-  for (const NamedStep& row : kSteps) {
-    if ((steps & row.step) != 0) names.emplace_back(row.name);
+  for (const MethodStep& row : kSteps) {
+    if ((steps & step_named(row.name)) != 0) names.emplace_back(row.name);
   }
   return names;
 }

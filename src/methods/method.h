@@ -1,6 +1,7 @@
 // The table of quantization methods, and of the steps that they are made of.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -10,24 +11,50 @@
 
 namespace tare {
 
-// A set of the steps below, each of which a recipe can switch.
+struct MethodStep {
+  enum class Kind : uint8_t {
+    kSolving,    // It has no effect without the solver.
+    kTransform,  // It changes the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
+    kSurveying,  // It is a transform that needs statistics of each input channel.
+  };
+  std::string_view name;  // Recipes and reports use it.
+  Kind kind = Kind::kSolving;
+};
+
+inline constexpr auto kSteps = std::to_array<MethodStep>({
+    {"solver"},           // GPTQ rounds the weights; see methods/gptq.h.
+    {"repair"},           // The solver also makes up for the errors in a site's inputs,
+    {"residual_repair"},  // and for those in the residual stream that it adds to.
+    {"token_weights"},    // The Hessian weighs a token by the size of its residual stream.
+    {"smoothing", MethodStep::Kind::kSurveying},
+    {"channel_order", MethodStep::Kind::kSurveying},
+    {"rotation", MethodStep::Kind::kTransform},
+    {"centering", MethodStep::Kind::kSurveying},
+});
+
+// A set of steps has a bit for each row of kSteps.
 using MethodSteps = uint32_t;
 
-inline constexpr MethodSteps kSolver = 1;          // GPTQ rounds the weights; see methods/gptq.h.
-inline constexpr MethodSteps kRepair = 2;          // The solver also makes up for the errors in a site's inputs,
-inline constexpr MethodSteps kResidualRepair = 4;  // and for those in the residual stream that it adds to.
-inline constexpr MethodSteps kTokenWeights = 8;    // The Hessian weighs a token by the size of its residual stream.
-// Each of the next four is a file in transforms/.
-inline constexpr MethodSteps kSmoothing = 16;
-inline constexpr MethodSteps kChannelOrder = 32;
-inline constexpr MethodSteps kRotation = 64;
-inline constexpr MethodSteps kCentering = 128;
-// These steps need statistics of each input channel.
-inline constexpr MethodSteps kSurveyingSteps = kSmoothing | kChannelOrder | kCentering;
-// These change the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
-inline constexpr MethodSteps kTransformSteps = kSmoothing | kChannelOrder | kRotation | kCentering;
-// These have no effect without the solver.
-inline constexpr MethodSteps kSolverSteps = kSolver | kRepair | kResidualRepair | kTokenWeights;
+template <class Value>
+constexpr MethodSteps steps_with(Value MethodStep::* column, std::type_identity_t<Value> value) {
+  MethodSteps steps = 0;
+  for (size_t row = 0; row < kSteps.size(); ++row) steps |= kSteps.at(row).*column == value ? 1U << row : 0;
+  return steps;
+}
+constexpr MethodSteps step_named(std::string_view name) { return steps_with(&MethodStep::name, name); }
+
+inline constexpr MethodSteps kSolver = step_named("solver");
+inline constexpr MethodSteps kRepair = step_named("repair");
+inline constexpr MethodSteps kResidualRepair = step_named("residual_repair");
+inline constexpr MethodSteps kTokenWeights = step_named("token_weights");
+inline constexpr MethodSteps kSmoothing = step_named("smoothing");
+inline constexpr MethodSteps kChannelOrder = step_named("channel_order");
+inline constexpr MethodSteps kRotation = step_named("rotation");
+inline constexpr MethodSteps kCentering = step_named("centering");
+inline constexpr MethodSteps kSolverSteps = steps_with(&MethodStep::kind, MethodStep::Kind::kSolving);
+inline constexpr MethodSteps kSurveyingSteps = steps_with(&MethodStep::kind, MethodStep::Kind::kSurveying);
+inline constexpr MethodSteps kTransformSteps =
+    kSurveyingSteps | steps_with(&MethodStep::kind, MethodStep::Kind::kTransform);
 
 // Ignores letter case, and returns 0 for an unknown name.
 MethodSteps find_step(std::string_view name);

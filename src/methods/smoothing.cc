@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/lists.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "methods/scale_search.h"
@@ -34,16 +35,12 @@ std::vector<Exponents> candidates_of(Smoothing smoothing) {
 template <class Number>
 std::vector<double> log_sizes(const std::vector<Number>& sizes) {
   const double mean = std::accumulate(sizes.begin(), sizes.end(), 0.0) / static_cast<double>(sizes.size());
-  std::vector<double> logs(sizes.size());
-  if (!(mean > 0) || !std::isfinite(mean)) return logs;
-  std::ranges::transform(sizes, logs.begin(), [&](double size) { return std::log(std::max(size / mean, 1e-3)); });
-  return logs;
+  if (!(mean > 0) || !std::isfinite(mean)) return std::vector<double>(sizes.size());
+  return mapped(sizes, [&](double size) { return std::log(std::max(size / mean, 1e-3)); });
 }
 
 std::vector<double> log_roots(const Channels& channels) {
-  std::vector<double> roots(channels.squares.size());
-  std::ranges::transform(channels.squares, roots.begin(), [](double sum) { return std::sqrt(sum); });
-  return log_sizes(roots);
+  return log_sizes(mapped(channels.squares, [](double sum) { return std::sqrt(sum); }));
 }
 
 std::vector<double> averaged_over_ties(const std::vector<double>& values, std::span<const int64_t> sources) {
@@ -53,9 +50,7 @@ std::vector<double> averaged_over_ties(const std::vector<double>& values, std::s
     sums[sources[i]] += values[i];
     ++counts[sources[i]];
   }
-  std::vector<double> means(values.size());
-  for (size_t i = 0; i < values.size(); ++i) means[i] = sums[sources[i]] / counts[sources[i]];
-  return means;
+  return mapped(sources, [&](int64_t source) { return sums[source] / counts[source]; });
 }
 
 std::vector<float> divisors_for(const std::vector<double>& inputs, const std::vector<double>& weights,
@@ -64,10 +59,7 @@ std::vector<float> divisors_for(const std::vector<double>& inputs, const std::ve
   std::vector<double> logs(inputs.size());
   for (size_t i = 0; i < logs.size(); ++i) logs[i] = (power.of_inputs * inputs[i]) - (power.of_weights * weights[i]);
   const double middle = std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size());
-  std::vector<float> divisors(logs.size());
-  std::ranges::transform(logs, divisors.begin(),
-                         [&](double log) { return std::exp(std::clamp(log - middle, -limit, limit)); });
-  return divisors;
+  return mapped<float>(logs, [&](double log) { return std::exp(std::clamp(log - middle, -limit, limit)); });
 }
 
 // Rounding errors are close to independent from channel to channel, so each counts by its input's mean square alone.

@@ -26,9 +26,6 @@ struct LinearMemory {
 //
 // Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
 // left is exact in BF16, unless it has block scales that are floats.
-//
-// Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
-// left is exact in BF16, unless it has block scales that are floats.
 class Linear {
  public:
   // `compute` is the type that products are taken in.

@@ -4,8 +4,7 @@
 
 #include "base/strings.h"
 #include "plan/plan.h"
-#include "transforms/centering.h"
-#include "transforms/rotation.h"
+#include "transforms/transform.h"
 
 namespace tare {
 namespace {
@@ -14,28 +13,29 @@ void drop(Plan& plan, const Site& site, MethodSteps steps) {
   for (const MatrixSpec& linear : site.linears) plan.treatments.at(linear.module).method.steps &= ~steps;
 }
 
-// Drops the transforms that gain too little to justify changing a matrix that stays unquantized.
-void spare_floats(Plan& plan, const Inventory& inventory) {
+// Drops the transforms that do not fit a site, or that gain too little to justify changing an unquantized matrix.
+void settle_transforms(Plan& plan, const Inventory& inventory) {
+  std::unordered_map<const Absorber*, int> readers;
   std::unordered_set<const Absorber*> read_as_floats;
   for (const Site& site : inventory.sites) {
+    ++readers[site.absorber.get()];
     if (plan.treatment_of(site) == nullptr) read_as_floats.insert(site.absorber.get());
   }
-  const Site* before = nullptr;
+  const Treatment* own = nullptr;
   for (const Site& site : inventory.sites) {
-    if (const Treatment* own = plan.treatment_of(site); own != nullptr && site.absorber) {
-      const std::optional<MatrixSpec>& producer = site.absorber->linear;
-      // Latent attention's values always come from an unquantized matrix.
-      const bool made_as_floats =
-          producer && plan.treatment_of(*producer) == nullptr && site.role != Role::kLatentAttention;
-      if (made_as_floats || read_as_floats.contains(site.absorber.get())) {
-        const bool mild = own->method.smoothing == Smoothing::kMild && !own->pre_scaled;
-        drop(plan, site, kRotation | kCentering | (mild ? kSmoothing : 0));
-      }
+    const bool follows_quantized = std::exchange(own, plan.treatment_of(site)) != nullptr;
+    if (own == nullptr) continue;
+    const Absorber* absorber = site.absorber.get();
+    // Latent attention's values always come from an unquantized matrix.
+    const bool made_as_floats = absorber != nullptr && absorber->linear &&
+                                plan.treatment_of(*absorber->linear) == nullptr && site.role != Role::kLatentAttention;
+    const bool touches_floats = made_as_floats || (absorber != nullptr && read_as_floats.contains(absorber));
+    if (touches_floats && own->method.smoothing == Smoothing::kMild && !own->pre_scaled) drop(plan, site, kSmoothing);
+    for (const Transform& transform : all_transforms()) {
+      if (!plan.takes(site, transform.step)) continue;
+      if (!transform.fits(site, {readers[absorber] == 1, touches_floats, follows_quantized}))
+        drop(plan, site, transform.step);
     }
-    if (plan.takes(site, kChannelOrder) && (before == nullptr || plan.treatment_of(*before) == nullptr)) {
-      drop(plan, site, kChannelOrder);
-    }
-    before = &site;
   }
 }
 
@@ -60,20 +60,15 @@ void settle_smoothing(Plan& plan, const Inventory& inventory) {
 }  // namespace
 
 void settle_steps(Plan& plan, const Inventory& inventory) {
-  std::unordered_map<const Absorber*, int> readers;
-  for (const Site& site : inventory.sites) ++readers[site.absorber.get()];
   for (const Site& site : inventory.sites) {
     if (plan.treatment_of(site) == nullptr) continue;
-    if (!can_shift(site) || readers[site.absorber.get()] > 1) drop(plan, site, kCentering);
     if (site.role == Role::kHead && plan.takes(site, kSolver)) {
       plan.treatments.at(site.unit()).method = *find_method("mse");
     }
     if (site.role == Role::kHead) drop(plan, site, kSmoothing);
     if (!plan.rounds) drop(plan, site, kSolverSteps);
-    if (!site.elementwise) drop(plan, site, kChannelOrder);
-    if (rotation_size(site) == 0) drop(plan, site, kRotation);
   }
-  spare_floats(plan, inventory);
+  settle_transforms(plan, inventory);
   settle_smoothing(plan, inventory);
 }
 

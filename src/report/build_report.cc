@@ -13,22 +13,6 @@
 namespace tare {
 namespace {
 
-using AnalysisRow = std::array<std::string, 7>;
-
-std::string aligned_table(const std::vector<AnalysisRow>& rows) {
-  std::array<size_t, std::tuple_size_v<AnalysisRow>> widths{};
-  for (const AnalysisRow& row : rows) {
-    std::ranges::transform(row, widths, widths.begin(),
-                           [](const std::string& cell, size_t width) { return std::max(cell.size(), width); });
-  }
-  std::string text;
-  for (const AnalysisRow& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}  ", row.at(i), widths.at(i));
-    text += row.back() + "\n";
-  }
-  return text;
-}
-
 Json similarity_json(const Similarity& similarity) {
   return JsonObject{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
 }
@@ -125,10 +109,8 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
 }
 
 std::string BuildReport::add_search(const QuantizedGraph& graph, double target, const BuildConfig& config) {
-  std::vector<std::string> names;
-  names.reserve(graph.promotion.layers.size());
-  for (const size_t layer : graph.promotion.layers)
-    names.push_back(graph.context->structure.layers()[layer].nodes[0]->name);
+  const auto names = mapped(graph.promotion.layers,
+                            [&](size_t layer) { return graph.context->structure.layers()[layer].nodes[0]->name; });
   const std::string type = element_name(graph.promotion.type);
   const bool is_shown = !graph.cosines.means.empty() && graph.cosines.silent.empty();
   const bool reached = is_shown && min_cosine(graph.cosines) >= target;
@@ -152,7 +134,7 @@ std::pair<std::string, std::string> BuildReport::add_analysis(const QuantizedGra
                                                               const std::vector<NodePrecision>& rows,
                                                               const BuildConfig& config) {
   const std::string method = config.quant("precision_analysis_method").string_or("PerLayer");
-  std::vector<AnalysisRow> cells{
+  std::vector<TextRow> cells{
       {"Operator", "Type", "Output Tensor", "Shape", "QDType", "Cosine (" + method + ")", "MSE"}};
   JsonArray items;
   for (const NodePrecision& row : rows) {
@@ -171,7 +153,7 @@ std::pair<std::string, std::string> BuildReport::add_analysis(const QuantizedGra
                                   {"per_layer", similarity_json(row.per_layer)},
                                   {"end_to_end", similarity_json(row.end_to_end)}});
   }
-  table_ = aligned_table(cells);
+  table_ = aligned_table(cells, "", false);
   add("precision_analysis", items);
   const Json file = JsonObject{{"report_version", kReportVersion}, {"method", method}, {"precision_analysis", items}};
   return {table_, dump_json(file, 2) + "\n"};

@@ -25,13 +25,10 @@ class BuildReport : public ReportParts {
   // File names start with `folder`, which is empty for the copy of the report that is stored among them.
   Report finish(const Path& folder, const Path& model) const;
 
-  std::vector<std::string> warnings;
-
  private:
   std::map<std::string, Path> files_;
   std::string table_;
   int64_t bytes_ = 0;
-  bool passed_ = true;
 };
 
 }  // namespace tare

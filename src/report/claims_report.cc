@@ -1,13 +1,13 @@
-#include "report/claims_report.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "report/report_parts.h"
 #include "report/summary.h"
 
 namespace tare {
@@ -19,15 +19,11 @@ std::string_view name_of(Answer answer) {
 }
 
 std::vector<std::string> gpus_where(const auto& holds) {
-  std::vector<std::string> names;
-  for (const Gpu& gpu : all_gpus()) {
-    if (holds(gpu)) names.emplace_back(gpu.name);
-  }
-  return names;
+  return mapped<std::string>(all_gpus() | std::views::filter(holds), &Gpu::name);
 }
 
 std::vector<std::string> gpus_of(const Claim& claim) {
-  return gpus_where([&](const Gpu& gpu) { return std::ranges::count(claim.gpus, &gpu) > 0; });
+  return gpus_where([&](const Gpu& gpu) { return contains(claim.gpus, &gpu); });
 }
 
 // Considers every GPU that tare knows, even where one is named.
@@ -53,7 +49,7 @@ Json to_json(const Claim& claim, const Claims& claims) {
 std::string with_gpus(const Claim& claim, const Claims& claims) {
   std::string title(claim.engine->title());
   if (claims.gpu != nullptr || claim.gpus.size() == all_gpus().size()) return title;
-  const auto others = gpus_where([&](const Gpu& gpu) { return std::ranges::count(claim.gpus, &gpu) == 0; });
+  const auto others = gpus_where([&](const Gpu& gpu) { return !contains(claim.gpus, &gpu); });
   return others.size() < claim.gpus.size() ? fmt::format("{} (not on {})", title, comma_list(others))
                                            : fmt::format("{} (on {})", title, comma_list(gpus_of(claim)));
 }

@@ -1,5 +1,3 @@
-#include "report/compare_report.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,9 +5,10 @@
 
 #include "base/strings.h"
 #include "pipeline/compare/candidates.h"
-#include "report/claims_report.h"
 #include "report/output_report.h"
 #include "report/report_json.h"
+#include "report/report_parts.h"
+#include "report/reports.h"
 #include "report/summary.h"
 
 namespace tare {
@@ -75,25 +74,10 @@ TextRow table_row(const Field& row, const std::string& name, bool has_gpu, bool 
   return cells;
 }
 
-// The first and last columns hold words and are aligned left. The others hold figures and are aligned right.
-std::string aligned(const std::vector<TextRow>& table) {
-  std::vector<size_t> widths(table[0].size());
-  for (const TextRow& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const TextRow& row : table) {
-    text += fmt::format("  {:<{}}", row[0], widths[0]);
-    for (size_t i = 1; i + 1 < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
-    text += fmt::format("  {}\n", row.back());
-  }
-  return text;
-}
-
 std::string comparison_summary(const Field& report) {
   const Field gpu = report["gpu"];
   std::string text = text_of(report["model"]) + (gpu.present() ? " on " + gpu.string() : "") + "\n\n";
-  text += aligned(comparison_table(report)) + "\n";
+  text += aligned_table(comparison_table(report), "  ", true) + "\n";
   for (const auto& [label, key] : {std::pair("not served", "candidates"), {"ruled out", "ruled_out"}}) {
     for (const std::string& line : reasons_of(report[key])) text += fmt::format("  {:<14}{}\n", label, line);
   }
@@ -162,8 +146,6 @@ Report compare_report(const std::string& model, const Shortlist& list, const std
                       const std::string& command) {
   const Recommendation chosen = recommend(list);
   const Gpu* gpu = list.source.claims.gpu;
-  JsonArray candidates;
-  for (const Candidate& candidate : list.candidates) candidates.push_back(candidate_json(candidate));
   JsonArray ruled_out;
   for (const auto& [algo, reason] : list.ruled_out)
     ruled_out.emplace_back(JsonObject{{"algo", algo}, {"reason", reason}});
@@ -175,7 +157,7 @@ Report compare_report(const std::string& model, const Shortlist& list, const std
                          {"model", model},
                          {"gpu", gpu != nullptr ? Json(gpu->name) : Json()},
                          {"source", row_json(list.source_format, list.source_size, list.source)},
-                         {"candidates", std::move(candidates)},
+                         {"candidates", mapped(list.candidates, candidate_json)},
                          {"ruled_out", std::move(ruled_out)}};
   if (texts) {
     json["calibration"] = text_json(texts->calibration);

@@ -1,11 +1,10 @@
-#include "report/convert_report.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "report/claims_report.h"
 #include "report/output_report.h"
+#include "report/report_parts.h"
+#include "report/reports.h"
 
 namespace tare {
 namespace {

@@ -206,11 +206,6 @@ void EvaluationReport::add_gates(const std::vector<Gate>& gates) {
                           {"gates", listed}});
 }
 
-void EvaluationReport::add_warnings(const std::vector<std::string>& warnings) {
-  add("warnings", warnings);
-  warnings_ = warnings;
-}
-
 Report EvaluationReport::finish(const RunnableModel& model, const std::string& command) {
   if (!model.engine.empty()) {
     add("computed_as", model.engine, "computed as",
@@ -221,7 +216,7 @@ Report EvaluationReport::finish(const RunnableModel& model, const std::string& c
   add("model", options_.model);
   add("against", options_.against.empty() ? Json() : Json(options_.against));
   add("command", command);
-  return {dump_json(json_, 2), summary_, warnings_, passed_};
+  return {dump_json(json_, 2), summary_, warnings, passed_};
 }
 
 JsonObject EvaluationReport::provenance(const TaskPrompts& prompts) const {

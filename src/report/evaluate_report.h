@@ -27,7 +27,7 @@ class EvaluationReport : public ReportParts {
   // The top-level `reference` and `threshold` are those of the gate with the smallest margin.
   void add_gates(const std::vector<Gate>& gates);
   void add_line(std::string_view label, std::string_view text);
-  void add_warnings(const std::vector<std::string>& warnings);
+  void add_warnings() { add("warnings", warnings); }
   Report finish(const RunnableModel& model, const std::string& command);
 
   // Says where a row of --record came from.
@@ -40,8 +40,6 @@ class EvaluationReport : public ReportParts {
 
   const EvaluateOptions& options_;
   std::string compute_;
-  std::vector<std::string> warnings_;
-  bool passed_ = true;
 };
 
 // Gives a line of JSON for each question.

@@ -8,7 +8,6 @@
 
 #include "base/sizes.h"
 #include "plan/quant_config.h"
-#include "report/claims_report.h"
 #include "report/report_parts.h"
 #include "report/summary.h"
 
@@ -94,10 +93,7 @@ class Description : public ReportParts {
     json_["quant_algo"] =
         recipe.rules.empty() && recipe.usual.scheme ? recipe.usual.scheme->name : std::string(kMixedPrecision);
     if (recipe.usual.scheme) summary_ += summary_line("scheme", scheme_in_words(*recipe.usual.scheme));
-    const auto texts = [](const std::vector<Pattern>& patterns) {
-      const auto view = patterns | std::views::transform(&Pattern::text);
-      return std::vector<std::string>(view.begin(), view.end());
-    };
+    const auto texts = [](const std::vector<Pattern>& patterns) { return mapped(patterns, &Pattern::text); };
     for (const Rule& rule : recipe.rules | std::views::take(10)) {
       summary_ +=
           summary_line("rule", fmt::format("{} in {}", rule.setting.scheme ? describe(*rule.setting.scheme) : "floats",
@@ -124,9 +120,8 @@ class Description : public ReportParts {
     json_["tensor_count"] = tensors;
     json_["shard_count"] = shards;
     if (bytes >= 0) json_["total_size"] = bytes;
-    summary_ +=
-        summary_line("size", fmt::format("{}{} tensors in {} file{}", bytes >= 0 ? format_size(bytes) + ", " : "",
-                                         tensors, shards, shards == 1 ? "" : "s"));
+    summary_ += summary_line("size", fmt::format("{}{} tensors in {}", bytes >= 0 ? format_size(bytes) + ", " : "",
+                                                 tensors, counted(shards, "file")));
   }
 
   void add_tensors(std::span<const TensorInfo> tensors) {
@@ -139,10 +134,8 @@ class Description : public ReportParts {
       total += tensor.bytes();
     }
     add_storage(std::ssize(tensors), std::ssize(files), total);
-    std::vector<std::string> shares;
-    shares.reserve(bytes.size());
-    for (const auto& [name, size] : bytes) shares.push_back(fmt::format("{} {}", format_size(size), name));
-    add("bytes_by_dtype", JsonObject(bytes.begin(), bytes.end()), "types", comma_list(shares));
+    const auto share = [](const auto& type) { return fmt::format("{} {}", format_size(type.second), type.first); };
+    add("bytes_by_dtype", JsonObject(bytes.begin(), bytes.end()), "types", comma_list(mapped(bytes, share)));
   }
 
   void add_weights(const Checkpoint& checkpoint) {
@@ -167,10 +160,9 @@ class Description : public ReportParts {
     summary_ += claims_summary(claims);
   }
 
-  Report report() const {
-    Json json = json_;
-    json["warnings"] = warnings;
-    return {dump_json(json, 2), summary_, warnings};
+  Report report() {
+    add("warnings", warnings);
+    return {dump_json(json_, 2), summary_, warnings};
   }
 
   void add_ports(std::string_view key, const std::vector<Port>& ports) {
@@ -182,8 +174,6 @@ class Description : public ReportParts {
     }
     add(key, types, key, some_of(words));
   }
-
-  std::vector<std::string> warnings;
 };
 
 }  // namespace
@@ -202,9 +192,8 @@ Report describe_checkpoint(const std::string& path, const Checkpoint& checkpoint
     description.add_weights(checkpoint);
     description.add_engines(*claims);
   } else {
-    description.warnings.push_back(
-        fmt::format("its tensors and config files do not fit together in {} place{}, which `tare verify` lists", faults,
-                    faults == 1 ? "" : "s"));
+    description.warnings.push_back(fmt::format(
+        "its tensors and config files do not fit together in {}, which `tare verify` lists", counted(faults, "place")));
   }
   return description.report();
 }

@@ -8,7 +8,6 @@
 
 #include "base/sizes.h"
 #include "base/strings.h"
-#include "report/claims_report.h"
 #include "report/report_parts.h"
 #include "report/summary.h"
 
@@ -44,9 +43,7 @@ std::string methods_of(const Plan& plan) {
 
 std::string format_summary(const PlannedOutput& planned) {
   const Plan& plan = planned.plan;
-  std::vector<std::string> schemes;
-  schemes.reserve(plan.schemes.size());
-  for (const Scheme& scheme : plan.schemes) schemes.push_back(describe(scheme));
+  const auto schemes = mapped(plan.schemes, [](const Scheme& scheme) { return describe(scheme); });
   std::vector<std::string> facts{plan.rounds && !schemes.empty() ? fmt::format("{}", fmt::join(schemes, " + "))
                                                                  : std::string(dtype_name(plan.float_type))};
   if (plan.cache != nullptr) facts.push_back(fmt::format("{} KV cache", plan.cache->name));

@@ -1,5 +1,3 @@
-#include "report/page_file.h"
-
 #include "pipeline/options/option_checks.h"
 #include "report/pages.h"
 #include "report/report_json.h"

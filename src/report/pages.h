@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "io/field.h"
+#include "tare/tare.h"
 
 namespace tare {
 
@@ -17,5 +18,12 @@ std::string page_start(std::string_view command);
 
 // The result is Markdown.
 std::string model_card_section(const Field& report);
+
+// These write the page that --html names. Call the first before the work. Only an empty file or an earlier page of this
+// command may be replaced.
+void check_page_path(std::string_view command, const std::string& path);
+// Also adds a line to the summary. If another file has appeared at the path during the work, this only warns, so that
+// neither that file nor the result is lost.
+void write_page(std::string_view command, const std::string& path, std::string (*page)(const Field&), Report& report);
 
 }  // namespace tare

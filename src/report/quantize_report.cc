@@ -1,5 +1,3 @@
-#include "report/quantize_report.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,12 +9,13 @@
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "pipeline/quantize/quantizer.h"
-#include "pipeline/resume/seal.h"
+#include "pipeline/resume/own_files.h"
 #include "pipeline/texts/calibration.h"
-#include "report/claims_report.h"
 #include "report/output_report.h"
 #include "report/pages.h"
 #include "report/report_json.h"
+#include "report/report_parts.h"
+#include "report/reports.h"
 #include "report/stored_paths.h"
 #include "report/summary.h"
 #include "report/usual_kl.h"
@@ -267,13 +266,12 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
   json["warnings"] = warnings;
   json["tensors"] = tensors_json(planned);
   std::string summary = tensor_table(planned.plan);
-  summary +=
-      fmt::format("\nWould write {} file{} of weights\n", planned.shards.size(), planned.shards.size() == 1 ? "" : "s");
+  summary += fmt::format("\nWould write {} of weights\n", counted(std::ssize(planned.shards), "file"));
   summary += plan_summary(planned) + (mix ? mix_summary(*mix, planned) : "");
   summary += summary_line("host memory", "at most " + format_size(estimate.peak_memory) + " while it runs");
   summary += summary_line("disk", "about " + format_size(estimate.peak_disk) + " while it runs");
-  summary += summary_line("time", fmt::format("about {} on {} thread{}", format_duration(estimate.seconds),
-                                              thread_count(), thread_count() == 1 ? "" : "s"));
+  summary += summary_line(
+      "time", fmt::format("about {} on {}", format_duration(estimate.seconds), counted(thread_count(), "thread")));
   return {dump_json(json, 2), summary + claims_summary(planned.claims), warnings};
 }
 

@@ -40,9 +40,7 @@ std::string text_of(const Field& value) {
 }
 
 std::vector<std::string> strings_of(const Field& list) {
-  std::vector<std::string> strings;
-  if (list.present()) std::ranges::transform(list.items(), std::back_inserter(strings), text_of);
-  return strings;
+  return list.present() ? mapped(list.items(), text_of) : std::vector<std::string>();
 }
 
 }  // namespace tare

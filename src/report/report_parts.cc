@@ -15,9 +15,7 @@ void ReportParts::add(std::string_view key, Json value, std::string_view label, 
 
 void ReportParts::add_counts(std::string_view key, std::string_view label,
                              const std::map<std::string, int64_t>& counts) {
-  std::vector<std::string> words;
-  words.reserve(counts.size());
-  for (const auto& [name, count] : counts) words.push_back(fmt::format("{} {}", count, name));
+  const auto words = mapped(counts, [](const auto& entry) { return fmt::format("{} {}", entry.second, entry.first); });
   add(key, JsonObject(counts.begin(), counts.end()), label, comma_list(words));
 }
 
@@ -29,6 +27,21 @@ void ReportParts::add_field_notes(const FieldNotes& notes) {
     replaced.emplace_back(JsonObject{{"field", field}, {"instead", instead}});
   }
   add("replaced_fields", replaced);
+}
+
+std::string aligned_table(const std::vector<TextRow>& table, std::string_view indent, bool has_figures) {
+  std::vector<size_t> widths(table[0].size());
+  for (const TextRow& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const TextRow& row : table) {
+    text += indent;
+    for (size_t i = 0; i + 1 < row.size(); ++i)
+      text += fmt::format(fmt::runtime(has_figures && i > 0 ? "{:>{}}  " : "{:<{}}  "), row[i], widths[i]);
+    text += row.back() + "\n";
+  }
+  return text;
 }
 
 std::string bits_line(const StoredSize& all, const StoredSize& quantized, size_t quantized_layers) {

@@ -1,4 +1,4 @@
-// Builds a JSON report and its summary together, for `build` and `inspect`.
+// The parts that several commands' reports are made of.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include "engines/claims.h"
 #include "graph/config/config.h"
 #include "io/json.h"
 
 namespace tare {
 
+// Builds a JSON report and its summary together.
 class ReportParts {
  public:
   // Adds a key to the JSON, and a line to the summary unless `text` is empty.
@@ -19,7 +21,10 @@ class ReportParts {
   // Lists the fields of a build config that tare does not follow.
   void add_field_notes(const FieldNotes& notes);
 
+  std::vector<std::string> warnings;
+
  protected:
+  bool passed_ = true;
   Json json_ = JsonObject();
   std::string summary_;
 };
@@ -31,6 +36,14 @@ struct StoredSize {
   double bits_per_weight() const { return 8 * static_cast<double>(bytes) / static_cast<double>(weights); }
 };
 
+using TextRow = std::vector<std::string>;
+// Columns are aligned left, except that with `has_figures` all but the first and the last are aligned right.
+std::string aligned_table(const std::vector<TextRow>& table, std::string_view indent, bool has_figures);
+
 std::string bits_line(const StoredSize& all, const StoredSize& quantized, size_t quantized_layers);
+
+// These give what reports say of the engines and the GPUs.
+void add_claims(const Claims& claims, Json& report);
+std::string claims_summary(const Claims& claims);
 
 }  // namespace tare

@@ -1,10 +1,9 @@
-#include "report/verify_report.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "report/claims_report.h"
+#include "report/report_parts.h"
+#include "report/reports.h"
 #include "report/summary.h"
 
 namespace tare {
@@ -46,9 +45,8 @@ std::string verification_summary(const std::string& name, const Verification& re
   }
   if (findings.size() > kShown) text += fmt::format("and {} more, which --json lists\n", findings.size() - kShown);
   const int64_t errors = result.findings.error_count();
-  const int64_t warnings = std::ssize(findings) - errors;
-  text += fmt::format("{} {}: {} error{}, {} warning{}\n", printable(name), errors == 0 ? "passed" : "FAILED", errors,
-                      errors == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
+  text += fmt::format("{} {}: {}, {}\n", printable(name), errors == 0 ? "passed" : "FAILED", counted(errors, "error"),
+                      counted(std::ssize(findings) - errors, "warning"));
   if (errors == 0 && result.claims) text += claims_summary(*result.claims);
   for (const std::string& note : result.findings.notes()) text += summary_line("note", note);
   text += worst_layers(result.errors);

@@ -4,7 +4,7 @@
 #include "kernels/gather.h"
 #include "kernels/permute.h"
 #include "methods/weight_survey.h"
-#include "transforms/rotation.h"
+#include "transforms/steps/rotation.h"
 
 namespace tare {
 

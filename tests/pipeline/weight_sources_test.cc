@@ -11,9 +11,9 @@
 #include "pipeline/search/trial_weights.h"
 #include "support/scratch.h"
 #include "support/tiny_checkpoint.h"
-#include "transforms/channel_order.h"
-#include "transforms/rotation.h"
 #include "transforms/smoothing.h"
+#include "transforms/steps/channel_order.h"
+#include "transforms/steps/rotation.h"
 
 namespace tare {
 namespace {

@@ -7,6 +7,7 @@
 #include "layouts/writer.h"
 #include "methods/gptq.h"
 #include "pipeline/quantize/observations.h"
+#include "transforms/transform.h"
 
 namespace tare {
 namespace {
@@ -116,10 +117,11 @@ int64_t rearranging_memory(const Checkpoint& checkpoint, const Plan& plan) {
   int64_t most = 0;
   const Site* before = nullptr;
   for (const Site& site : checkpoint.inventory.sites) {
-    const MatrixSpec* producer = nullptr;
-    if (plan.takes(site, kRotation) && site.absorber->linear) producer = &*site.absorber->linear;
-    if (plan.takes(site, kChannelOrder) && before != nullptr) producer = before->linears.data();
-    if (producer != nullptr) most = std::max(most, producer->rows * producer->cols);
+    for (const Transform& transform : all_transforms()) {
+      if (transform.mixed_rows == nullptr || !plan.takes(site, transform.step)) continue;
+      const MatrixSpec* matrix = transform.mixed_rows(site, before);
+      most = std::max(most, matrix->rows * matrix->cols);
+    }
     before = &site;
   }
   return most * kFloat;

@@ -5,9 +5,7 @@
 
 #include "methods/smoothing.h"
 #include "methods/weight_survey.h"
-#include "transforms/centering.h"
-#include "transforms/channel_order.h"
-#include "transforms/rotation.h"
+#include "transforms/transform.h"
 
 namespace tare {
 namespace {
@@ -51,6 +49,8 @@ std::vector<float> smoothing_divisors(const Plan& plan, const Readers& readers, 
                          {*treatment->scheme, inputs, weights.columns, weights.sample, sources});
 }
 
+}  // namespace
+
 SmoothedWeights smooth_branch(const Plan& plan, const Inventory& parts, Observations& observations,
                               const WeightSource& source) {
   SmoothedWeights weights(source, plan.float_type);
@@ -67,8 +67,6 @@ SmoothedWeights smooth_branch(const Plan& plan, const Inventory& parts, Observat
   return weights;
 }
 
-}  // namespace
-
 std::unordered_set<std::string> transformed_tensors(const Plan& plan, const Inventory& inventory) {
   std::unordered_set<std::string> names;
   for (const Readers& readers : folds_of(plan, inventory)) {
@@ -79,43 +77,31 @@ std::unordered_set<std::string> transformed_tensors(const Plan& plan, const Inve
   }
   const Site* before = nullptr;
   for (const Site& site : inventory.sites) {
-    if (plan.takes(site, kRotation)) names.insert({site.absorber->tensor, site.absorber->bias});
-    if (plan.takes(site, kCentering)) {
-      names.insert(site.absorber->bias);
-      for (const MatrixSpec& linear : site.linears) names.insert(linear.name("bias"));
+    for (const Transform& transform : all_transforms()) {
+      if (!plan.takes(site, transform.step)) continue;
+      for (std::string& name : transform.changed_tensors(site, before)) names.insert(std::move(name));
     }
-    if (before != nullptr && plan.takes(site, kChannelOrder)) {
-      for (const MatrixSpec& linear : before->linears) names.insert({linear.weight_name(), linear.name("bias")});
-    }
-    if (plan.takes(site, kRotation | kChannelOrder)) names.insert(site.linears[0].weight_name());
     before = &site;
   }
   return names;
 }
 
-void rotate_branch(const Plan& plan, const Inventory& parts, RearrangedWeights& weights) {
-  for (const Site& site : parts.sites) {
-    if (plan.takes(site, kRotation)) rotate_values(site, weights);
+void rearrange_branch(const Plan& plan, const Inventory& parts, Observations* observations,
+                      RearrangedWeights& weights) {
+  for (const Transform& transform : all_transforms()) {
+    if (((transform.step & kSurveyingSteps) != 0) != (observations != nullptr)) continue;
+    for (const Site& site : parts.sites) {
+      if (!plan.takes(site, transform.step)) continue;
+      // A site whose inputs were all zero, or were never seen, is left as it is.
+      if (observations != nullptr && observations->input(site).top({}, site.linears[0].module) == 0) continue;
+      Channels none;
+      const bool is_cached = observations != nullptr && site.absorber && !site.absorber->cache.empty();
+      transform.apply(site, &site != parts.sites.data() ? &site - 1 : nullptr,
+                      {observations != nullptr ? observations->input(site).channels : none,
+                       is_cached ? observations->values({.values = site.absorber->cache}).channels : none},
+                      weights);
+    }
   }
-}
-
-SmoothedWeights transform_branch(const Plan& plan, const Inventory& parts, Observations& observations,
-                                 RearrangedWeights& weights) {
-  // A site whose inputs were all zero, or were never seen, is left as it is.
-  const auto applies = [&](const Site& site, MethodSteps step) {
-    return plan.takes(site, step) && observations.input(site).top({}, site.linears[0].module) != 0;
-  };
-  for (const Site& site : parts.sites) {
-    if (!applies(site, kCentering)) continue;
-    const std::vector<float> means = center_inputs(site, observations.input(site).channels, weights);
-    if (!site.absorber->cache.empty()) observations.values({.values = site.absorber->cache}).channels.subtract(means);
-  }
-  for (size_t i = 1; i < parts.sites.size(); ++i) {
-    const Site& site = parts.sites[i];
-    if (applies(site, kChannelOrder))
-      sort_channels(parts.sites[i - 1], site, observations.input(site).channels, weights);
-  }
-  return smooth_branch(plan, parts, observations, weights);
 }
 
 }  // namespace tare

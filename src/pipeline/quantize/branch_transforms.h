@@ -13,11 +13,11 @@ namespace tare {
 // Returns the tensors that any transform may change, whether they are quantized or not.
 std::unordered_set<std::string> transformed_tensors(const Plan& plan, const Inventory& inventory);
 
-// Rotation needs no statistics, so it comes before the branch is run.
-void rotate_branch(const Plan& plan, const Inventory& parts, RearrangedWeights& weights);
+// Without `observations` it applies the transforms that need none, before the branch is run. With them, the others.
+void rearrange_branch(const Plan& plan, const Inventory& parts, Observations* observations, RearrangedWeights& weights);
 
-// Centers, reorders and then smooths a branch that has been run. The result is a view of `weights`.
-SmoothedWeights transform_branch(const Plan& plan, const Inventory& parts, Observations& observations,
-                                 RearrangedWeights& weights);
+// This comes last. The result is a view of `source`.
+SmoothedWeights smooth_branch(const Plan& plan, const Inventory& parts, Observations& observations,
+                              const WeightSource& source);
 
 }  // namespace tare

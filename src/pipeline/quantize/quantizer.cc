@@ -25,7 +25,7 @@ Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink)
 
 void Quantizer::start(const Inventory& parts) {
   rearranged_.restore();
-  rotate_branch(plan_, parts, rearranged_);
+  rearrange_branch(plan_, parts, nullptr, rearranged_);
 }
 
 void Quantizer::keep_transformed(const Inventory& parts, const SmoothedWeights& weights) {
@@ -58,7 +58,8 @@ LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedWeight
 }
 
 void Quantizer::transform(const Inventory& parts, QuantizedStream* stream, const std::function<void(Job&)>& round) {
-  const SmoothedWeights weights = transform_branch(plan_, parts, observations_, rearranged_);
+  rearrange_branch(plan_, parts, &observations_, rearranged_);
+  const SmoothedWeights weights = smooth_branch(plan_, parts, observations_, rearranged_);
   const LayerResult caches = cache_scales(parts, weights);
   if (world().leads()) {
     keep_transformed(parts, weights);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/lists.h"
 #include "base/name_pattern.h"
 #include "base/ranks.h"
 #include "pipeline/quantize/site_message.h"
@@ -86,8 +87,7 @@ void Quantizer::Job::end(const Task& task) {
 }
 
 void Quantizer::Job::round_to_nearest(std::span<const Site* const> sites, Progress* progress) {
-  std::vector<int64_t> costs(sites.size());
-  std::ranges::transform(sites, costs.begin(), &Site::weight_count);
+  const std::vector<int64_t> costs = mapped(sites, &Site::weight_count);
   const std::vector<bool> own = world().deal(costs);
   for (size_t index = 0; index < sites.size(); ++index) {
     if (own[index]) {

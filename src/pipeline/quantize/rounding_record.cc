@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "base/lists.h"
+
 namespace tare {
 
 Json RoundingRecord::to_json() const {
@@ -18,20 +20,14 @@ void RoundingRecord::append(const Field& json) {
     errors.emplace_back(module, error.number_or(std::numeric_limits<double>::quiet_NaN()));
   }
   for (const auto& [module, counts] : json["expert_tokens"].members()) {
-    ExpertTokens& layer = expert_tokens.emplace_back(module);
-    for (const Field& count : counts.items()) layer.tokens.push_back(count.integer());
+    expert_tokens.emplace_back(module, mapped(counts.items(), &Field::integer));
   }
   for (const Field& name : json["few_tokens"].items()) fallbacks.few_tokens.push_back(name.string());
   for (const Field& name : json["singular"].items()) fallbacks.singular.push_back(name.string());
 }
 
 std::vector<std::vector<double>> number_rows(const Field& json) {
-  std::vector<std::vector<double>> rows;
-  for (const Field& numbers : json.items()) {
-    std::vector<double>& row = rows.emplace_back();
-    for (const Field& number : numbers.items()) row.push_back(number.number());
-  }
-  return rows;
+  return mapped(json.items(), [](const Field& row) { return mapped(row.items(), &Field::number); });
 }
 
 }  // namespace tare

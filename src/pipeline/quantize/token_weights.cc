@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/lists.h"
 #include "kernels/columns.h"
 
 namespace tare {
@@ -11,13 +12,9 @@ bool weighs_tokens(const Plan& plan, const Site& site) {
 }
 
 std::vector<float> inverse_rms(ConstMatrix stream) {
-  std::vector<float> weights;
-  weights.reserve(stream.rows);
-  for (const RowProducts& squares : row_products(stream, stream)) {
-    weights.push_back(
-        static_cast<float>(squares.first > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares.first) : 0));
-  }
-  return weights;
+  return mapped<float>(row_products(stream, stream), [&](const RowProducts& squares) {
+    return squares.first > 0 ? std::sqrt(static_cast<double>(stream.cols) / squares.first) : 0;
+  });
 }
 
 std::vector<float> expert_token_weights(const Step& step, const ExpertsPass::Tokens& tokens,

@@ -1,5 +1,7 @@
 #include "pipeline/resume/own_files.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -10,7 +12,6 @@
 #include "io/safetensors.h"
 #include "io/side_files.h"
 #include "layouts/layout.h"
-#include "pipeline/resume/seal.h"
 
 namespace tare {
 namespace {
@@ -93,6 +94,11 @@ std::set<std::string> unlisted_files(const Path& output) {
   return names;
 }
 
+bool is_sealed(std::string_view name, const std::string& text) {
+  const size_t seal = sealed(name, "").size();
+  return text.size() >= seal && sealed(name, text.substr(0, text.size() - seal)) == text;
+}
+
 // Release 0.1 sealed nothing, so its files are recognized by how they start.
 bool is_own_run_file(const Path& output, const std::string& name, bool has_manifest) {
   if (!is_plain_file(output, name)) return false;
@@ -153,6 +159,13 @@ bool is_plain_file(const Path& output, const std::string& name) {
 bool is_model_part(const std::string& name) {
   return name == kConfigFile || name.ends_with(".safetensors") || name == kWeightsIndexFile || is_pickled_part(name) ||
          is_adapter_part(name) || std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0;
+}
+
+std::string sealed(std::string_view name, const std::string& text) {
+  const uint32_t checksum = checksum_share(std::as_bytes(std::span(text)), 0);
+  // Markdown shows nothing for the definition of a link.
+  return text + (name.ends_with(".md") ? fmt::format("\n[tare]: # (crc32 {:08x})\n", checksum)
+                                       : fmt::format("# crc32 {:08x}\n", checksum));
 }
 
 }  // namespace tare

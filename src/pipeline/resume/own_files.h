@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -38,5 +39,10 @@ bool is_plain_file(const Path& output, const std::string& name);
 
 // Whether loaders would take a file at the top of a folder for a part of its model's weights or of their description.
 bool is_model_part(const std::string& name);
+
+// The model card and the saved recipe are there to be edited, but are not in the manifest. Their last line, a comment
+// with the checksum of the rest, tells whether they are still as tare wrote them.
+// `name` is the file's, whose ending tells Markdown from YAML.
+std::string sealed(std::string_view name, const std::string& text);
 
 }  // namespace tare

@@ -11,8 +11,8 @@
 #include "formats/presets.h"
 #include "methods/budget.h"
 #include "pipeline/options/text_options.h"
+#include "pipeline/resume/own_files.h"
 #include "pipeline/resume/run_identity.h"
-#include "pipeline/resume/seal.h"
 #include "plan/recipe.h"
 
 namespace tare {

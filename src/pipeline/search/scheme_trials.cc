@@ -126,7 +126,8 @@ class SchemeTrials::Run {
       const Subject branch{source_.model, step.parts, *source_.weights, source_.float_type};
       quantizers.push_back(std::make_unique<Quantizer>(*plan, branch, [](const LayerResult& /*result*/) {}));
       quantizers.back()->start(step.parts);
-      if (!takes_any(*plan, step, kRotation)) observers.members.push_back(&quantizers.back()->observer());
+      if (!takes_any(*plan, step, kTransformSteps & ~kSurveyingSteps))
+        observers.members.push_back(&quantizers.back()->observer());
     }
     with_source(&observers, [&](Pass& pass) { hessians_.advance(step, pass, heartbeat_); });
     select(source_stream());
@@ -134,7 +135,8 @@ class SchemeTrials::Run {
     for (size_t trial = 0; trial < plans_.size(); ++trial) {
       const std::unique_ptr<Quantizer> quantizer = std::move(quantizers[trial]);
       attempt(trial, [&] {
-        if (takes_any(*plans_[trial], step, kRotation)) hessians_.observe(quantizer->weights(), quantizer->observer());
+        if (takes_any(*plans_[trial], step, kTransformSteps & ~kSurveyingSteps))
+          hessians_.observe(quantizer->weights(), quantizer->observer());
         TrialStream stream(*plans_[trial], hessians_, loop_, compute_, heartbeat_);
         stream.start(step);
         quantizer->finish(step.parts, &stream);

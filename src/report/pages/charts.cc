@@ -1,5 +1,3 @@
-#include "report/pages/charts.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,6 +9,7 @@
 #include "base/error.h"
 #include "base/name_pattern.h"
 #include "pipeline/compare/candidates.h"
+#include "report/pages/render.h"
 
 namespace tare {
 namespace {

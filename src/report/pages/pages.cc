@@ -1,6 +1,4 @@
 // Works out what a template cannot read straight from its report, and passes that as `view`.
-#include "report/pages.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,10 +8,10 @@
 #include "base/strings.h"
 #include "engines/engine.h"
 #include "pipeline/quantize/quantizer.h"
-#include "report/compare_report.h"
-#include "report/pages/charts.h"
+#include "report/pages.h"
 #include "report/pages/render.h"
 #include "report/report_json.h"
+#include "report/reports.h"
 #include "report/shell_word.h"
 #include "report/usual_kl.h"
 
@@ -86,9 +84,7 @@ std::string difference_of(const Field& scores) {
 JsonArray sorted_items(const Field& list, double (*key)(const Field&)) {
   std::vector<Field> items = list.present() ? list.items() : std::vector<Field>();
   std::ranges::stable_sort(items, {}, key);
-  JsonArray sorted;
-  for (const Field& item : items) sorted.push_back(item.json());
-  return sorted;
+  return mapped(items, &Field::json);
 }
 
 }  // namespace
@@ -128,9 +124,7 @@ std::string quantize_page(const Field& report) {
 std::string model_card_section(const Field& report) {
   Json view = quantize_facts(report, code_span(report["calibration"]["source"].string_or("")));
   view["source"] = code_span(report["model"].string());
-  std::vector<std::string> floats = compact_names(strings_of(report["quantization"]["exclude_modules"]));
-  std::ranges::transform(floats, floats.begin(), code_span);
-  view["floats"] = some_of(floats);
+  view["floats"] = some_of(mapped(compact_names(strings_of(report["quantization"]["exclude_modules"])), code_span));
   view["servers"] = JsonArray();
   for (const std::string& name : strings_of(report["engines"])) {
     const Engine& engine = *find_engine(name);

@@ -1,9 +1,10 @@
 #include "report/pages/render.h"
 
 #include <fmt/format.h>
-
 #include <inja/inja.hpp>
+
 #include <map>
+#include <ranges>
 
 #include "base/name_pattern.h"
 #include "base/strings.h"
@@ -16,7 +17,7 @@ namespace {
 std::string template_text(const std::string& name) {
   // clang-format off
   // NOLINTBEGIN(clang-diagnostic-c23-extensions): both compilers take #embed in C++ too.
-  const std::map<std::string, std::vector<unsigned char>> templates{{"page.html", {
+  static const std::map<std::string, std::vector<unsigned char>> kTemplates{{"page.html", {
 #embed "templates/page.html"
   }}, {"weights.html", {
 #embed "templates/weights.html"
@@ -35,7 +36,7 @@ std::string template_text(const std::string& name) {
   }}};
   // NOLINTEND(clang-diagnostic-c23-extensions)
   // clang-format on
-  return {templates.at(name).begin(), templates.at(name).end()};
+  return {kTemplates.at(name).begin(), kTemplates.at(name).end()};
 }
 
 // Autoescape lets control characters through.
@@ -49,13 +50,9 @@ void escape_controls_in(inja::json& value) {
 std::vector<std::string> grouped_names(const Field& list) {
   std::map<std::string, std::vector<std::string>> kinds;
   for (const std::string& name : strings_of(list)) kinds[NamePattern(name).text].push_back(name);
-  std::vector<std::string> lines;
-  lines.reserve(kinds.size());
-  for (const auto& [pattern, names] : kinds) {
-    lines.push_back(some_of(compact_names(names)) +
-                    (names.size() > 1 ? fmt::format(" ({} in all)", names.size()) : ""));
-  }
-  return lines;
+  return mapped(kinds | std::views::values, [](const std::vector<std::string>& names) {
+    return some_of(compact_names(names)) + (names.size() > 1 ? fmt::format(" ({} in all)", names.size()) : "");
+  });
 }
 
 // These take a path such as "check.passed", which may be missing. A missing variable is an error in inja.

@@ -1,12 +1,17 @@
-#include "transforms/rotation.h"
+#include "transforms/steps/rotation.h"
 
 #include "kernels/permute.h"
 #include "model/weights.h"
+#include "transforms/transform.h"
 
 namespace tare {
 namespace {
 
 int64_t power_of_two_in(int64_t size) { return size & -size; }
+
+std::vector<std::string> rotated_tensors(const Site& reader, const Site* /*before*/) {
+  return {reader.absorber->tensor, reader.absorber->bias, reader.linears[0].weight_name()};
+}
 
 }  // namespace
 
@@ -30,6 +35,16 @@ void rotate_values(const Site& reader, RearrangedWeights& weights) {
 void rotate_value_heads(const Absorber& values, Matrix rows) {
   hadamard_rows(rows.with_rows({values.first_row, rows.rows - values.first_row}), power_of_two_in(values.head_size),
                 values.head_size, values.head_stride);
+}
+
+Transform rotation_transform() {
+  return {.step = kRotation,
+          .fits = [](const Site& site,
+                     const Transform::Neighbours& near) { return rotation_size(site) > 0 && !near.touches_floats; },
+          .changed_tensors = rotated_tensors,
+          .apply = [](const Site& site, auto /*before*/, const auto& /*seen*/,
+                      auto& weights) { rotate_values(site, weights); },
+          .mixed_rows = [](const Site& site, const Site* /*before*/) { return &*site.absorber->linear; }};
 }
 
 }  // namespace tare

@@ -1,11 +1,13 @@
-#include "transforms/centering.h"
+#include "transforms/steps/centering.h"
 
 #include <cmath>
 
+#include "base/lists.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "methods/weight_survey.h"
 #include "model/weights.h"
+#include "transforms/transform.h"
 
 namespace tare {
 namespace {
@@ -15,6 +17,26 @@ std::vector<float> shift_per_input(const Site& reader, std::span<const float> sh
   std::vector<float> repeated(reader.linears[0].cols);
   for (int64_t i = 0; i < std::ssize(repeated); ++i) repeated[i] = shifts[reader.absorber->source_of(i)];
   return repeated;
+}
+
+std::vector<std::string> shifted_biases(const Site& reader, const Site* /*before*/) {
+  auto names = mapped(reader.linears, [](const MatrixSpec& linear) { return linear.name("bias"); });
+  names.push_back(reader.absorber->bias);
+  return names;
+}
+
+void center_inputs(const Site& reader, const Site* /*before*/, const Transform::Seen& seen,
+                   RearrangedWeights& weights) {
+  const Absorber& producer = *reader.absorber;
+  const int64_t width = reader.linears[0].cols;
+  std::vector<float> means(width / producer.repeats);
+  for (int64_t i = 0; i < width; ++i) {
+    means[producer.source_of(i)] +=
+        static_cast<float>(seen.inputs.values[i] / static_cast<double>(seen.inputs.rows * producer.repeats));
+  }
+  shift_inputs(reader, means, weights);
+  seen.inputs.subtract(shift_per_input(reader, means));
+  seen.cached_values.subtract(means);
 }
 
 }  // namespace
@@ -44,17 +66,14 @@ void shift_inputs(const Site& reader, std::span<const float> shifts, WeightView&
   }
 }
 
-std::vector<float> center_inputs(const Site& reader, Channels& inputs, WeightView& weights) {
-  const Absorber& producer = *reader.absorber;
-  const int64_t width = reader.linears[0].cols;
-  std::vector<float> means(width / producer.repeats);
-  for (int64_t i = 0; i < width; ++i) {
-    means[producer.source_of(i)] +=
-        static_cast<float>(inputs.values[i] / static_cast<double>(inputs.rows * producer.repeats));
-  }
-  shift_inputs(reader, means, weights);
-  inputs.subtract(shift_per_input(reader, means));
-  return means;
+Transform centering_transform() {
+  return {.step = kCentering,
+          .fits =
+              [](const Site& site, const Transform::Neighbours& near) {
+                return can_shift(site) && near.reads_alone && !near.touches_floats;
+              },
+          .changed_tensors = shifted_biases,
+          .apply = center_inputs};
 }
 
 }  // namespace tare

@@ -3,10 +3,8 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "formats/weight_view.h"
-#include "methods/statistics.h"
 #include "model/inventory.h"
 
 namespace tare {
@@ -16,8 +14,5 @@ bool can_shift(const Site& site);
 
 // Subtracts `shifts`, which Absorber::source_of indexes, from the inputs of a site that can_shift.
 void shift_inputs(const Site& reader, std::span<const float> shifts, WeightView& weights);
-
-// Shifts the inputs by their means, updates their statistics to match, and returns the shifts.
-std::vector<float> center_inputs(const Site& reader, Channels& inputs, WeightView& weights);
 
 }  // namespace tare

@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "methods/statistics.h"
 #include "model/inventory.h"
 #include "transforms/rearranged_weights.h"
 
@@ -13,8 +12,5 @@ namespace tare {
 // Channel i becomes what channel order[i] was, in the outputs of `producer` and the inputs of `reader`.
 void reorder_channels(const Site& producer, const Site& reader, const std::vector<int64_t>& order,
                       RearrangedWeights& weights);
-
-// Chooses an order from the statistics of the reader's inputs, and applies it to the weights and to those statistics.
-void sort_channels(const Site& producer, const Site& reader, Channels& inputs, RearrangedWeights& weights);
 
 }  // namespace tare

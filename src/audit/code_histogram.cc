@@ -1,6 +1,5 @@
 #include "audit/code_histogram.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <span>

@@ -1,7 +1,6 @@
 #include "base/progress.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace tare {
 

@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <optional>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "base/disk_space.h"
 #include "base/error.h"

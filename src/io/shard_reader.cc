@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/threads.h"
-#include "io/field.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
 

@@ -5,7 +5,6 @@
 // would leave most lanes idle, so they go one by one, with channels in the lanes.
 #include "kernels/attention.h"
 
-#include <algorithm>
 #include <array>
 #include <limits>
 

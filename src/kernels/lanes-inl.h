@@ -8,8 +8,6 @@
 
 #include <hwy/highway.h>
 
-#include <cstring>
-
 #include "base/dtype.h"
 
 HWY_BEFORE_NAMESPACE();

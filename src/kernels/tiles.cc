@@ -1,6 +1,5 @@
 // Rounding for formats whose blocks have float scales: groups, rows and tiles. See rounding_paths.h.
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <limits>
 

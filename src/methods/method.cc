@@ -1,7 +1,5 @@
 #include "methods/method.h"
 
-#include <array>
-
 #include "base/named.h"
 
 namespace tare {
@@ -19,7 +17,7 @@ MethodSteps find_step(std::string_view name) { return step_named(lower_case(name
 
 std::vector<std::string> step_names(MethodSteps steps) {
   std::vector<std::string> names;
-  for (const MethodStep& row : kSteps) {
+  for (const MethodStep& row : kMethodSteps) {
     if ((steps & step_named(row.name)) != 0) names.emplace_back(row.name);
   }
   return names;

@@ -21,7 +21,7 @@ struct MethodStep {
   Kind kind = Kind::kSolving;
 };
 
-inline constexpr auto kSteps = std::to_array<MethodStep>({
+inline constexpr auto kMethodSteps = std::to_array<MethodStep>({
     {"solver"},           // GPTQ rounds the weights; see methods/gptq.h.
     {"repair"},           // The solver also makes up for the errors in a site's inputs,
     {"residual_repair"},  // and for those in the residual stream that it adds to.
@@ -32,13 +32,13 @@ inline constexpr auto kSteps = std::to_array<MethodStep>({
     {"centering", MethodStep::Kind::kSurveying},
 });
 
-// A set of steps has a bit for each row of kSteps.
+// A set of steps has a bit for each row of kMethodSteps.
 using MethodSteps = uint32_t;
 
 template <class Value>
 constexpr MethodSteps steps_with(Value MethodStep::* column, std::type_identity_t<Value> value) {
   MethodSteps steps = 0;
-  for (size_t row = 0; row < kSteps.size(); ++row) steps |= kSteps.at(row).*column == value ? 1U << row : 0;
+  for (size_t row = 0; row < kMethodSteps.size(); ++row) steps |= kMethodSteps.at(row).*column == value ? 1U << row : 0;
   return steps;
 }
 constexpr MethodSteps step_named(std::string_view name) { return steps_with(&MethodStep::name, name); }

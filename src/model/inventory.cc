@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "base/error.h"
-
 namespace tare {
 
 void Inventory::add(Site site, SharedAbsorber absorber) {

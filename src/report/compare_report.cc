@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "pipeline/compare/candidates.h"
 #include "report/output_report.h"
 #include "report/report_json.h"
 #include "report/report_parts.h"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "audit/checks.h"
-#include "pipeline/compare/trials.h"
+#include "pipeline/compare/candidates.h"
 #include "pipeline/estimate/job_estimate.h"
 #include "pipeline/output/output.h"
 #include "pipeline/output/output_kl.h"

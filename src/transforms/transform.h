@@ -34,7 +34,7 @@ struct Transform {
   const MatrixSpec* (*mixed_rows)(const Site& site, const Site* before) = nullptr;
 };
 
-// They come in the order in which they are applied, which is from the last row of kSteps to the first.
+// They come in the order in which they are applied, which is from the last row of kMethodSteps to the first.
 const std::vector<Transform>& all_transforms();
 
 #define TARE_TRANSFORM(name) Transform name##_transform();

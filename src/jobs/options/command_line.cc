@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "base/ranks.h"
 #include "base/threads.h"
 #include "graph/quantize/recipe.h"

@@ -1,7 +1,6 @@
 // Passes on the tensors that stay floats, a few megabytes at a time and in the type that the plan gives them.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <unordered_set>
 

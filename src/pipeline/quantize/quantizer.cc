@@ -1,7 +1,5 @@
 #include "pipeline/quantize/quantizer.h"
 
-#include <utility>
-
 #include "base/ranks.h"
 #include "model/weights.h"
 #include "pipeline/quantize/branch_transforms.h"

@@ -1,8 +1,6 @@
 // Rounds the weights of one site, a band of rows at a time.
 #pragma once
 
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "formats/layer_result.h"

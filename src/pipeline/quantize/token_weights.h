@@ -1,7 +1,6 @@
 // How much each calibration token counts in a site's Hessian.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "pipeline/run/activation_store.h"

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "base/error.h"
 #include "base/ranks.h"
 #include "io/checksum.h"
 #include "io/fingerprint.h"

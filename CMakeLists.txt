@@ -3,6 +3,7 @@ project(tare VERSION 0.1.0 LANGUAGES CXX)
 
 option(TARE_TESTS "Build the tests and the benchmark programs" ON)
 option(TARE_PYTHON "Build the Python extension module" OFF)
+set(TARE_KERNEL_FLAGS "" CACHE STRING "How the kernels are optimized, if not like the rest")
 # The linker may give any caller a cold folder's copy of a template, so less than -O1 would slow the other folders too.
 set(TARE_COLD_FLAGS -O1 CACHE STRING "How the folders that only plan and report are optimized")
 
@@ -60,20 +61,21 @@ tare_folder(plan COLD USES transforms)
 tare_folder(layouts USES plan hub)
 tare_folder(eval USES plan)
 # ONNX Runtime is not linked, but opened on first use.
-tare_folder(graph USES methods text LINKS ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf JPEG::JPEG PNG::PNG
-            ${CMAKE_DL_LIBS})
+tare_folder(graph APART onnx quantize USES methods text
+            LINKS ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf JPEG::JPEG PNG::PNG ${CMAKE_DL_LIBS})
 tare_folder(engines COLD USES layouts)
-tare_folder(pipeline COLD USES engines eval)
+tare_folder(pipeline COLD APART quantize resume search USES engines eval)
 tare_folder(audit USES engines)
-tare_folder(report COLD USES pipeline audit graph LINKS pantor::inja)
+tare_folder(report COLD APART pages USES pipeline audit graph LINKS pantor::inja)
 tare_folder(jobs COLD USES report)
 tare_folder(cli COLD USES jobs LINKS CLI11::CLI11)
 
 target_link_libraries(tare_io PUBLIC nlohmann_json::nlohmann_json)
 target_compile_definitions(tare_io PUBLIC JSON_USE_IMPLICIT_CONVERSIONS=0)
 target_compile_definitions(tare_base PRIVATE TARE_VERSION="${PROJECT_VERSION}")
-# These targets would add build time and nothing that the kernels use.
-target_compile_definitions(tare_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SCALAR)")
+target_compile_options(tare_kernels PRIVATE ${TARE_KERNEL_FLAGS})
+# These targets would add build time and nothing that the kernels use. A processor without AVX2 runs SSE2.
+target_compile_definitions(tare_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SCALAR)")
 
 tare_list(model/families TARE_FAMILY model/families.inc)
 tare_list(transforms/steps TARE_TRANSFORM transforms/transforms.inc)

@@ -1,11 +1,15 @@
-# Compiles the sources of each directory as one unit. Most of a file's cost is the standard library and nlohmann's
-# templates, which a unit pays once. A name in an unnamed namespace must therefore be unique within its directory.
-function(tare_unity target)
+# Compiles a target's sources as one unit, except that each subdirectory in `apart` is a unit of its own. Most of a
+# file's cost is the standard library and nlohmann's templates, which a unit pays once. A name in an unnamed namespace
+# must therefore be unique within its unit.
+function(tare_unity target apart)
   # With relative paths in the units, clones share their compiled objects and their lint results.
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
   foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH directory)
     cmake_path(GET directory FILENAME group)
+    if(NOT group IN_LIST apart)
+      set(group ${target})
+    endif()
     # Highway includes such a file again for each instruction set, so it has to stay a unit of its own.
     file(STRINGS ${source} highway REGEX "hwy/foreach_target.h")
     if(NOT highway)
@@ -20,7 +24,7 @@ endfunction()
 # A folder's headers are reached through a link in an include directory of its own, never through src/, so that
 # including a folder which USES does not name (directly or through another) fails to compile.
 function(tare_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "" "USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "" "APART;USES;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
   set(headers ${PROJECT_BINARY_DIR}/headers/${name})
   file(MAKE_DIRECTORY ${headers})
@@ -28,7 +32,7 @@ function(tare_folder name)
   list(TRANSFORM arg_USES PREPEND tare_)
 
   add_library(tare_${name} STATIC ${sources})
-  tare_unity(tare_${name} ${sources})
+  tare_unity(tare_${name} "${arg_APART}" ${sources})
   target_include_directories(tare_${name} PUBLIC ${headers} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(tare_${name} PUBLIC ${arg_USES} fmt::fmt PRIVATE ${arg_LINKS})
   if(arg_COLD)
@@ -38,7 +42,7 @@ function(tare_folder name)
   file(GLOB_RECURSE tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cc)
   if(TARE_TESTS AND tests)
     add_executable(${name}_test ${tests})
-    tare_unity(${name}_test ${tests})
+    tare_unity(${name}_test "" ${tests})
     target_compile_options(${name}_test PRIVATE -O0)
     target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(${name}_test PRIVATE tare_${name} ${arg_LINKS} GTest::gmock_main)

@@ -9,7 +9,7 @@ set(TARE_FUZZ_LIBRARIES "" CACHE PATH "For scripts/fuzz: the ordinary build that
 file(GLOB targets CONFIGURE_DEPENDS tests/fuzz/*.cc)
 if(NOT TARE_FUZZ_LIBRARIES)
   add_executable(tare_fuzz ${targets})
-  tare_unity(tare_fuzz ${targets})
+  tare_unity(tare_fuzz "" ${targets})
   target_compile_options(tare_fuzz PRIVATE -O0)
   target_link_libraries(tare_fuzz PRIVATE tare_layouts tare_eval tare_graph)
   add_test(NAME Fuzz.Seeds COMMAND tare_fuzz ${PROJECT_SOURCE_DIR}/tests/fuzz/seeds)
@@ -18,7 +18,7 @@ endif()
 
 list(FILTER targets EXCLUDE REGEX "/replay\\.cc$")
 add_executable(tare_fuzz ${targets})
-tare_unity(tare_fuzz ${targets})
+tare_unity(tare_fuzz "" ${targets})
 
 # This links the folders that the targets use, directly or not. Those that parse nothing come from the ordinary build,
 # since instrumenting the kernels would take longer than all the rest.

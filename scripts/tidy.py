@@ -1,6 +1,6 @@
 """tidy.py BUILD RECORDS: runs clang-tidy on each translation unit that has not already passed as it is now.
 
-A unit is most often a whole directory, which the build compiles as one (see cmake/folders.cmake).
+A unit is most often a whole folder, which the build compiles as one (see cmake/folders.cmake).
 
 A pass is recorded as an empty file in RECORDS, named by a hash of all that decides the result. No path of the checkout
 goes into the hash, so a fresh clone checks only what differs from the clones before it.

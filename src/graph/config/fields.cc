@@ -15,19 +15,19 @@
 namespace tare {
 namespace {
 
-enum Kind : uint8_t { kBool, kInteger, kNumber, kText, kObject, kAny };
+enum FieldKind : uint8_t { kBool, kInteger, kNumber, kText, kObject, kAny };
 constexpr bool kList = true;
 
 struct Spec {
   std::string_view path;
-  Kind kind;
+  FieldKind kind;
   bool is_list = false;
   std::string_view choices = {};  // They are separated by spaces.
   std::string_view instead = {};  // This is what tare does instead, or kHardware. It is empty if the field works.
 };
 
 constexpr std::string_view kHardware = "hardware";
-constexpr std::string_view kTypes = "DefaultDataType U8 S8 U16 S16 FP32";
+constexpr std::string_view kDataTypes = "DefaultDataType U8 S8 U16 S16 FP32";
 // The manual names S8 and FP32, and published configs the others.
 constexpr std::string_view kWeightTypes = "DefaultDataType U8 S8 U16 S16 S32 FP32";
 constexpr std::string_view kColours = "AutoColorSpace GRAY BGR RGB RGBA YUYV422 UYVY422 YUV420SP YVU420SP RAW";
@@ -36,10 +36,10 @@ constexpr std::string_view kSolved =
     "weights are rounded with error compensation, and biases corrected, with no training";
 constexpr std::string_view kNoTraining = "nothing is trained";
 
-constexpr Spec hardware(std::string_view path, Kind kind, bool is_list = false) {
+constexpr Spec hardware(std::string_view path, FieldKind kind, bool is_list = false) {
   return {path, kind, is_list, "", kHardware};
 }
-constexpr Spec replaced(std::string_view path, Kind kind, std::string_view instead) {
+constexpr Spec replaced(std::string_view path, FieldKind kind, std::string_view instead) {
   return {path, kind, false, "", instead};
 }
 
@@ -113,9 +113,9 @@ constexpr auto kSpecs = std::to_array<Spec>({
     {"quant.layer_configs.op_types", kText, kList},
     {"quant.layer_configs.start_tensor_names", kText, kList},
     {"quant.layer_configs.end_tensor_names", kText, kList},
-    {"quant.layer_configs.data_type", kText, false, kTypes},
+    {"quant.layer_configs.data_type", kText, false, kDataTypes},
     {"quant.layer_configs.weight_data_type", kText, false, kWeightTypes},
-    {"quant.layer_configs.output_data_type", kText, false, kTypes},
+    {"quant.layer_configs.output_data_type", kText, false, kDataTypes},
     {"input_processors", kObject, kList},
     {"input_processors.tensor_name", kText},
     {"input_processors.tensor_format", kText, false, "AutoColorSpace BGR RGB GRAY"},

@@ -32,7 +32,7 @@ void settle_transforms(Plan& plan, const Inventory& inventory) {
     const bool touches_floats = made_as_floats || (absorber != nullptr && read_as_floats.contains(absorber));
     if (touches_floats && own->method.smoothing == Smoothing::kMild && !own->pre_scaled) drop(plan, site, kSmoothing);
     for (const Transform& transform : all_transforms()) {
-      if (!plan.takes(site, transform.step)) continue;
+      if (!own->method.has(transform.step)) continue;
       if (!transform.fits(site, {readers[absorber] == 1, touches_floats, follows_quantized}))
         drop(plan, site, transform.step);
     }
@@ -68,6 +68,7 @@ void settle_steps(Plan& plan, const Inventory& inventory) {
     if (site.role == Role::kHead) drop(plan, site, kSmoothing);
     if (!plan.rounds) drop(plan, site, kSolverSteps);
   }
+  if ((plan.steps() & kTransformSteps) == 0) return;
   settle_transforms(plan, inventory);
   settle_smoothing(plan, inventory);
 }

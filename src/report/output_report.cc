@@ -53,12 +53,12 @@ std::string format_summary(const PlannedOutput& planned) {
   return summary_line("format", comma_list(facts));
 }
 
-std::string adapter_summary(const Plan& plan) {
-  if (const MethodSteps transforms = plan.steps() & kTransformSteps; transforms != 0) {
+std::string adapter_summary(const Plan& plan, MethodSteps steps) {
+  if (const MethodSteps transforms = steps & kTransformSteps; transforms != 0) {
     return summary_line("adapters",
                         "those trained on the source will not fit, after " + comma_list(step_names(transforms)));
   }
-  if (!plan.solves()) return "";
+  if ((steps & kSolver) == 0) return "";
   const bool could_gain =
       std::ranges::any_of(plan.schemes, [](const Scheme& scheme) { return with_transforms({}, scheme).steps != 0; });
   return summary_line("adapters", fmt::format("those trained on the source still fit{}",
@@ -70,12 +70,13 @@ std::string adapter_summary(const Plan& plan) {
 Json plan_json(const PlannedOutput& planned) {
   const Checkpoint& source = *planned.source;
   const std::string methods = methods_of(planned.plan);
+  const MethodSteps steps = planned.plan.steps();
   Json json = JsonObject{{"report_version", kReportVersion},
                          {"layout", planned.layout.name()},
                          {"quantization", describe_quantization(planned.plan, planned.layout)},
                          {"method", methods.empty() ? Json() : Json(methods)},
-                         {"steps", step_names(planned.plan.steps())},
-                         {"adapters_fit", (planned.plan.steps() & kTransformSteps) == 0},
+                         {"steps", step_names(steps)},
+                         {"adapters_fit", (steps & kTransformSteps) == 0},
                          {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
                          {"total_size", planned.total_bytes()},
                          {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
@@ -88,7 +89,8 @@ std::string plan_summary(const PlannedOutput& planned) {
   const Plan& plan = planned.plan;
   const int64_t before = planned.source->stored_bytes;
   std::string text = format_summary(planned);
-  if (plan.steps() != 0) text += summary_line("steps", comma_list(step_names(plan.steps()))) + adapter_summary(plan);
+  if (const MethodSteps steps = plan.steps(); steps != 0)
+    text += summary_line("steps", comma_list(step_names(steps))) + adapter_summary(plan, steps);
   text += summary_line("size", (before > 0 ? format_size(before) + " -> " : "") + format_size(planned.total_bytes()));
   if (plan.rounds && !plan.treatments.empty()) {
     const Sizes sizes = sizes_of(planned);

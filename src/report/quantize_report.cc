@@ -182,6 +182,9 @@ Json tensors_json(const PlannedOutput& planned) {
   for (const Decision& decision : planned.plan.decisions)
     formats.emplace(values_name(planned, decision), stored_format(decision));
   JsonObject tensors;
+  size_t count = 0;
+  for (const Shard& shard : planned.shards) count += shard.tensors.size();
+  tensors.reserve(count);  // An object that grows copies its members, since their keys are const.
   for (const Shard& shard : planned.shards) {
     for (const TensorInfo& tensor : shard.tensors) {
       const auto format = formats.find(tensor.name);

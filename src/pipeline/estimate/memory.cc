@@ -92,8 +92,8 @@ int64_t with_overheads(int64_t bytes, const Checkpoint& checkpoint, const Worklo
          std::max(bytes + generated_code(checkpoint.model, workload), tokenizing_memory(checkpoint.model, workload));
 }
 
-// Bounds what GPTQ adds to the source model's pass: two more passes over the branch, its codes and one site's Hessian.
-int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Workload& workload, DType compute) {
+// Bounds what GPTQ holds beside its two passes over the branch: the branch's codes and one site's Hessian.
+int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Workload& workload) {
   int64_t most = 0;
   for (const Step& step : steps_of(checkpoint.model)) {
     for (const Site& site : step.parts.sites) {
@@ -109,7 +109,7 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
                                 Solver::memory(inputs) + rows + codes);
     }
   }
-  return most + (2 * pass_memory(checkpoint, workload, compute));
+  return most;
 }
 
 // A matrix whose rows are rotated or reordered is held whole.
@@ -142,8 +142,10 @@ int64_t working_memory(const Checkpoint& checkpoint, const Workload& workload, D
 
 int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, const Plan& plan,
                           const Workload& workload, DType compute) {
+  const MethodSteps steps = plan.steps();
   // A smoothed band is held as F32 too, and the search decodes each of its candidates.
-  const int64_t per_value = (plan.surveys() || plan.solves() ? 7 * kFloat : 0) + (layout.holds_codes() ? 1 : kFloat);
+  const int64_t per_value =
+      ((steps & (kSurveyingSteps | kSolver)) != 0 ? 7 * kFloat : 0) + (layout.holds_codes() ? 1 : kFloat);
   int64_t band = 0;
   for (const Decision& decision : plan.decisions) {
     if (decision.matrix && plan.treatment_of(*decision.matrix) != nullptr) {
@@ -151,15 +153,16 @@ int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, co
     }
   }
   int64_t surveyed = 0;
-  if (plan.surveys()) {
+  if ((steps & kSurveyingSteps) != 0) {
     for (const Step& step : steps_of(checkpoint.model)) {
       // A rank also holds its own and one other's, as they are sent and merged.
       surveyed = std::max(surveyed, (world().count() > 1 ? 4 : 2) * Observations::memory(plan, step.parts));
     }
   }
-  const int64_t solving = plan.solves() ? solving_memory(checkpoint, plan, workload, compute) : 0;
-  const int64_t own = pass_memory(checkpoint, workload, compute) + (band * per_value) + surveyed + solving +
-                      rearranging_memory(checkpoint, plan) + writing_memory(layout, plan);
+  const int64_t pass = pass_memory(checkpoint, workload, compute);
+  const int64_t solving = (steps & kSolver) != 0 ? (2 * pass) + solving_memory(checkpoint, plan, workload) : 0;
+  const int64_t rearranging = (steps & kTransformSteps) != 0 ? rearranging_memory(checkpoint, plan) : 0;
+  const int64_t own = pass + (band * per_value) + surveyed + solving + rearranging + writing_memory(layout, plan);
   return with_overheads(own, checkpoint, workload);
 }
 

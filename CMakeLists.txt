@@ -3,7 +3,7 @@ project(tare VERSION 0.1.0 LANGUAGES CXX)
 
 option(TARE_TESTS "Build the tests and the benchmark programs" ON)
 option(TARE_PYTHON "Build the Python extension module" OFF)
-set(TARE_KERNEL_FLAGS "" CACHE STRING "How the kernels are optimized, if not like the rest")
+set(TARE_HOT_FLAGS "" CACHE STRING "How the folders with loops over weights are optimized, if not like the rest")
 # The linker may give any caller a cold folder's copy of a template, so less than -O1 would slow the other folders too.
 set(TARE_COLD_FLAGS -O1 CACHE STRING "How the folders that only plan and report are optimized")
 
@@ -52,13 +52,13 @@ tare_folder(formats USES base)
 tare_folder(io USES base LINKS simdutf::simdutf yaml-cpp::yaml-cpp LibArchive::LibArchive
             PkgConfig::xxhash ZLIB::ZLIB)
 tare_folder(hub COLD USES io LINKS cpr::cpr CURL::libcurl OpenSSL::Crypto)
-tare_folder(kernels USES formats LINKS hwy::hwy DNNL::dnnl LAPACK::LAPACK)
+tare_folder(kernels HOT USES formats LINKS hwy::hwy DNNL::dnnl LAPACK::LAPACK)
 tare_folder(text USES io LINKS PCRE2::8BIT sentencepiece simdutf::simdutf utf8proc::utf8proc)
 tare_folder(model USES kernels text)
 tare_folder(methods USES kernels)
 tare_folder(transforms USES model methods)
 tare_folder(plan COLD USES transforms)
-tare_folder(layouts USES plan hub)
+tare_folder(layouts HOT USES plan hub)
 tare_folder(eval USES plan)
 # ONNX Runtime is not linked, but opened on first use.
 tare_folder(graph APART onnx quantize USES methods text
@@ -73,7 +73,6 @@ tare_folder(cli COLD USES jobs LINKS CLI11::CLI11)
 target_link_libraries(tare_io PUBLIC nlohmann_json::nlohmann_json)
 target_compile_definitions(tare_io PUBLIC JSON_USE_IMPLICIT_CONVERSIONS=0)
 target_compile_definitions(tare_base PRIVATE TARE_VERSION="${PROJECT_VERSION}")
-target_compile_options(tare_kernels PRIVATE ${TARE_KERNEL_FLAGS})
 # These targets would add build time and nothing that the kernels use. A processor without AVX2 runs SSE2.
 target_compile_definitions(tare_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SCALAR)")
 

@@ -19,12 +19,13 @@ function(tare_unity target apart)
 endfunction()
 
 # Makes src/<name> the library tare_<name>, and tests/<name> the program <name>_test. A COLD folder has no loop that
-# matters to a job's time, and is optimized less so that it compiles sooner.
+# matters to a job's time, and is optimized less so that it compiles sooner. A HOT one has loops that the compiler
+# must vectorize.
 #
 # A folder's headers are reached through a link in an include directory of its own, never through src/, so that
 # including a folder which USES does not name (directly or through another) fails to compile.
 function(tare_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD" "" "APART;USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;HOT" "" "APART;USES;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
   set(headers ${PROJECT_BINARY_DIR}/headers/${name})
   file(MAKE_DIRECTORY ${headers})
@@ -37,6 +38,8 @@ function(tare_folder name)
   target_link_libraries(tare_${name} PUBLIC ${arg_USES} fmt::fmt PRIVATE ${arg_LINKS})
   if(arg_COLD)
     target_compile_options(tare_${name} PRIVATE ${TARE_COLD_FLAGS})
+  elseif(arg_HOT)
+    target_compile_options(tare_${name} PRIVATE ${TARE_HOT_FLAGS})
   endif()
 
   file(GLOB_RECURSE tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cc)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/lists.h"
+#include "kernels/softmax.h"
 
 namespace tare {
 namespace {
@@ -40,7 +41,9 @@ void keep_nucleus(std::vector<double>& weights, double top_p) {
 }  // namespace
 
 int32_t likeliest(std::span<const float> logits) {
-  return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  LogitTally tally;
+  tally_logits({logits.data(), 1, std::ssize(logits)}, {}, 0, {&tally, 1});
+  return tally.top_token;
 }
 
 int32_t choose_token(std::span<const float> logits, const Sampling& sampling, uint64_t sequence, uint64_t position) {

@@ -17,6 +17,7 @@ import projection
 import scale
 import speed
 import streaming
+import threads
 from harness import SHARED, Row
 
 BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
@@ -28,6 +29,10 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "planning": scale.planning,
     "streaming": streaming.data_free,
     "layer": scale.solved_layer,
+    "two-threads": threads.two_threads,
+    "tasks-8b": partial(threads.allowed_speedup, "Llama-3.1-8B"),
+    "tasks-70b": partial(threads.allowed_speedup, "Llama-3.1-70B"),
+    "tasks-experts": partial(threads.allowed_speedup, "Qwen3-30B-A3B"),
     "ranks": scale.ranks,
     "projection": projection.deepseek,
     "generation": generation.tokens,

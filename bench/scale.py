@@ -1,13 +1,13 @@
 """The largest jobs: full-size layers of DeepSeek-R1 and Llama-3.1-8B, and the plan for a whole model."""
 
 import json
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from cases import CALIBRATION, SAMPLES, fetch
 from harness import BUILD, SHARED, Row, peer, run
+from threads import CONFIGS, one_layer
 
 CONFIG = SHARED / "samples" / "model-configs" / "DeepSeek-R1.json"
 RECIPE = SHARED / "samples" / "as-pasted" / "deepseek-r1-nvfp4.hf_quant_config.txt"
@@ -32,15 +32,7 @@ def experts(scratch: Path) -> Iterator[Row]:
 
 def solved_layer(scratch: Path) -> Iterator[Row]:
     """`best` on one layer of Llama-3.1-8B's shape, with GPT-2's tokenizer."""
-    whole, source = SHARED / "samples" / "model-configs" / "Llama-3.1-8B.json", scratch / "source"
-    (scratch / "config.json").write_text(
-        json.dumps(
-            json.loads(whole.read_text())
-            | {"num_hidden_layers": 1, "vocab_size": 50304, "bos_token_id": 0, "eos_token_id": 0}
-        )
-    )
-    peer("random_weights.py", "model", source, scratch / "config.json")
-    shutil.copy(fetch("twin", scratch) / "tokenizer.json", source)
+    whole, source = CONFIGS / "Llama-3.1-8B.json", one_layer("Llama-3.1-8B", scratch)
     options = ["--algo", "NVFP4", "--calib", CALIBRATION, "--calib-samples", SAMPLES, "-o", scratch / "out", "--json"]
     layer, model = (
         json.loads(run(BUILD / "tare", "quantize", path, *options, "--dry-run").output)["estimated_seconds"]

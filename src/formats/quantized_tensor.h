@@ -1,6 +1,7 @@
 // Quantized weights in memory: codes, scales and their format. Only layouts know how they are packed on disk.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/buffer.h"
@@ -31,6 +32,20 @@ struct QuantizedTensor {
     scales.resize(block_count() * dtype_bytes(format.scale));
     zeros.resize(format.zero_point ? block_count() : 0);
     groups.clear();
+  }
+
+  // Becomes a copy of some rows of another, which start at a row of its blocks.
+  void assign(const QuantizedTensor& from, Range some) {
+    reshape(from.format, some.count, from.cols);
+    tensor_scale = from.tensor_scale;
+    const int64_t block = format.blocks_down(some.first) * format.blocks_across(cols);
+    const auto copy = [](const Buffer& source, int64_t first, Buffer& target) {
+      if (!target.bytes().empty())
+        std::ranges::copy(source.bytes().subspan(first, target.bytes().size()), target.bytes().begin());
+    };
+    copy(from.codes, format.code_bytes(some.first * cols), codes);
+    copy(from.scales, block * dtype_bytes(format.scale), scales);
+    copy(from.zeros, block, zeros);
   }
 };
 

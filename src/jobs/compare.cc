@@ -69,7 +69,7 @@ Report compare(const CompareOptions& options) {
     return plan_candidates(options, jobs, outline, is_at_hand ? outline.tensors->folder() : Path());
   }();
   list.warnings.insert(list.warnings.begin(), warnings.begin(), warnings.end());
-  for (Candidate& candidate : list.candidates) candidate.command = advised_command(candidate.job);
+  for (Candidate& candidate : list.candidates) candidate.command = command_line(candidate.job);
 
   std::optional<TrialTexts> texts;
   if (!options.dry_run && !list.candidates.empty()) {

@@ -9,7 +9,7 @@
 #include "base/threads.h"
 #include "kernels/compact_matrix.h"
 #include "kernels/convert.h"
-#include "kernels/matmul.h"
+#include "kernels/tile_product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/compact_product.cc"
@@ -361,13 +361,18 @@ void CompactMatrix::multiply(FloatRows in, Matrix out) const {
   const int64_t many_rows = in.dtype == DType::kBf16 ? 40 : 96;
   thread_local Buffer scratch;
   if (in.rows >= many_rows) {
-    constexpr int64_t kBandValues = 512 * kKiB;
-    const int64_t bands = divide_up(panels_.outputs * panels_.inputs, kBandValues);
-    for (const Range band : cut(panels_.outputs, round_up(divide_up(panels_.outputs, bands), 4 * kPanelOutputs))) {
+    // Each task decodes a few outputs' weights, which then stay in its core's cache.
+    const std::vector<Range> bands = cut(panels_.outputs, 64);
+    const auto product_for = [&](Range band) {
+      return TileProduct({TileShape::Form::kPlain, in.dtype, in.rows, in.cols, band.count, out.stride});
+    };
+    const std::array products{product_for(bands[0]), product_for(bands.back())};
+    parallel_tasks(std::ssize(bands), [&](int64_t task) {
+      const Range band = bands[task];
       std::byte* weights = scratch.resize(panels_.inputs * band.count * dtype_bytes(in.dtype)).data();
       HWY_DYNAMIC_DISPATCH(expand)(panels_, band, in.dtype, weights);
-      multiply_unpacked(in, {in.dtype, weights, panels_.inputs, band.count}, out.with_cols(band));
-    }
+      products.at(band.end() == panels_.outputs ? 1 : 0).run(in.data, weights, out.data + band.first);
+    });
     return;
   }
   const int64_t blocks = panels_.zeros != nullptr ? divide_up(in.cols, panels_.block) : 0;

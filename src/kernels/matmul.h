@@ -1,6 +1,8 @@
 // Matrix products, on oneDNN. Operands are BF16 or F32; sums and results are always F32.
 #pragma once
 
+#include <vector>
+
 #include "base/arena.h"
 #include "base/matrix.h"
 
@@ -17,17 +19,20 @@ class PackedMatrix {
 
   int64_t outputs() const { return outputs_; }
 
+  // Adds more outputs, so that a matrix that is read in bands is multiplied in one parallel loop.
+  bool can_grow() const { return outputs_ % kPanelOutputs == 0; }
+  void append(FloatRows weights, Arena& arena);
+
   // out = in x transposed weights. `in` has the weights' type.
   void multiply(FloatRows in, Matrix out) const;
 
  private:
-  DType dtype_;
-  int64_t outputs_;
-  int64_t inputs_;
-  std::byte* packed_;
-};
+  static constexpr int64_t kPanelOutputs = 64;
 
-// out = in x weights, which are [inputs, outputs] and of the type of `in`.
-void multiply_unpacked(FloatRows in, FloatRows weights, Matrix out);
+  DType dtype_;
+  int64_t inputs_;
+  int64_t outputs_ = 0;
+  std::vector<std::byte*> panels_;  // Each holds kPanelOutputs outputs.
+};
 
 }  // namespace tare

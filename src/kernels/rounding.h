@@ -15,6 +15,8 @@ struct WeightRounding {
   Range candidates{0, 1};
   // compressed-tensors rounds each intermediate result to the model's type.
   DType arithmetic = DType::kF32;
+
+  bool operator==(const WeightRounding&) const = default;
 };
 
 // Returns the candidate scales that a full search tries for a block.

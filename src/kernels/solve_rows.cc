@@ -9,6 +9,7 @@
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/feedback.h"
+#include "kernels/rows.h"
 
 namespace tare {
 namespace {
@@ -16,27 +17,39 @@ namespace {
 // Solves up to kRowsPerTask rows on one thread. Its matrices are transposed: they have a row for each position.
 class RowTask {
  public:
-  RowTask(const HessianFactor& factor, ConstMatrix weights, Range rows, const WeightRounding& rounding,
+  RowTask(const HessianFactor& factor, ConstMatrix weights, Range rows, const WeightRounding& rounding, Matrix scratch,
           QuantizedTensor& out)
-      : factor_(factor), rounding_(rounding), rows_(rows), out_(out) {
-    residuals_ = residual_memory_.matrix(weights.cols, kRowsPerTask);
-    std::fill_n(residuals_.data, residuals_.rows * residuals_.cols, 0.0F);
-    for (int64_t row = 0; row < rows.count; ++row) {
-      const float* values = weights.row(rows.first + row);
-      for (int64_t position = 0; position < weights.cols; ++position) {
-        residuals_.row(position)[row] = values[factor.order[position]];
-      }
+      : factor_(factor), rounding_(rounding), rows_(rows), out_(out), residuals_(scratch) {
+    for (int64_t position = 0; position < weights.cols; ++position) {
+      float* values = residuals_.row(position);
+      for (int64_t row = 0; row < rows.count; ++row)
+        values[row] = weights.row(rows.first + row)[factor.order[position]];
+      std::fill(values + rows.count, values + kRowsPerTask, 0.0F);
     }
   }
 
-  void solve(const ColumnRun& run) {
+  // Rounds consecutive runs, from the last. The errors of all later columns reach them in one large product.
+  void solve(std::span<const ColumnRun> batch) {
+    const int64_t first = batch.front().positions.first;
+    const Range positions{first, batch.back().positions.end() - first};
+    const Matrix updates = updates_.matrix(positions.count, kRowsPerTask);
+    set_to_zero(updates);
+    add_errors({positions.end(), residuals_.rows - positions.end()}, positions, updates);
+    for (const ColumnRun& run : batch | std::views::reverse) {
+      const Matrix update = updates.with_rows({run.positions.first - first, run.positions.count});
+      add_errors({run.positions.end(), positions.end() - run.positions.end()}, run.positions, update);
+      round_run(run, update);
+    }
+  }
+
+ private:
+  void add_errors(Range done, Range positions, Matrix update) const {
+    add_transposed_product(factor_.cholesky.with_rows(done).with_cols(positions), residuals_.with_rows(done), update);
+  }
+
+  void round_run(const ColumnRun& run, ConstMatrix update) {
     const Range positions = run.positions;
-    const Range done{positions.end(), residuals_.rows - positions.end()};
     const ConstMatrix cholesky = factor_.cholesky.with_cols(positions);
-    // The errors of all finished runs reach this one in two products.
-    const Matrix update = update_.matrix(positions.count, kRowsPerTask);
-    std::fill_n(update.data, update.rows * update.cols, 0.0F);
-    add_transposed_product(cholesky.with_rows(done), residuals_.with_rows(done), update);
     const Matrix values = values_.matrix(positions.count, kRowsPerTask);
     copy_into(residuals_.with_rows(positions), values);
     add_transposed_product(factor_.run_inverses.with_rows(positions).with_cols({0, positions.count}), update, values);
@@ -54,7 +67,6 @@ class RowTask {
     }
   }
 
- private:
   static int64_t scale_index(const QuantizedTensor& tensor, int64_t row, int64_t block) {
     return (row / tensor.format.block_rows * tensor.format.blocks_across(tensor.cols)) + block;
   }
@@ -113,9 +125,8 @@ class RowTask {
   const WeightRounding& rounding_;
   Range rows_;
   QuantizedTensor& out_;
-  Buffer residual_memory_;
   Matrix residuals_;  // A position holds its weights until it is rounded, and their errors afterwards.
-  Buffer update_;
+  Buffer updates_;
   Buffer values_;
   Buffer rounded_;
   Buffer by_row_;
@@ -127,16 +138,22 @@ class RowTask {
 
 }  // namespace
 
-void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding,
+void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding, Buffer& scratch,
                 QuantizedTensor& out) {
   // This first pass shapes `out`, and fixes the scales that several runs or rows share.
   WeightRounding start = rounding;
   if (has_scale_per_run(rounding.format)) start.candidates = {0, 1};
   Buffer gapless;
   encode(convert(weights, DType::kF32, gapless), start, out);
-  parallel_for(weights.rows, kRowsPerTask, [&](int64_t begin, int64_t end) {
-    RowTask task(factor, weights, {begin, end - begin}, rounding, out);
-    for (const ColumnRun& run : factor.runs | std::views::reverse) task.solve(run);
+  constexpr int64_t kLazyBatch = 128;  // Short runs are taken together, as in GPTQ's lazy batches.
+  const std::vector<Range> batches =
+      cut(std::ssize(factor.runs), std::max<int64_t>(kLazyBatch / factor.runs[0].positions.count, 1));
+  const std::vector<Range> tasks = cut(weights.rows, kRowsPerTask);
+  const Matrix residuals = scratch.matrix(std::ssize(tasks) * weights.cols, kRowsPerTask);
+  parallel_tasks(std::ssize(tasks), [&](int64_t index) {
+    RowTask task(factor, weights, tasks[index], rounding, residuals.with_rows({index * weights.cols, weights.cols}),
+                 out);
+    for (const Range batch : batches | std::views::reverse) task.solve(factor.runs.subspan(batch.first, batch.count));
   });
 }
 

@@ -12,7 +12,7 @@ namespace tare {
 inline constexpr int64_t kRowsPerTask = 128;  // One thread solves this many rows together.
 inline constexpr int64_t kLongestRun = 256;
 
-// Columns that share a scale and are rounded together, as one of GPTQ's lazy batches. There are at most kLongestRun.
+// Columns that share a scale and are rounded together. There are at most kLongestRun.
 struct ColumnRun {
   Range positions;  // These index HessianFactor::order.
   int64_t block;    // The run uses this block's scale.
@@ -33,6 +33,7 @@ constexpr bool has_scale_per_run(const Format& format) {
 }
 
 // Rounds `weights` as encode() does, but lets the columns that are not yet rounded compensate for each error.
-void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding, QuantizedTensor& out);
+void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding, Buffer& scratch,
+                QuantizedTensor& out);
 
 }  // namespace tare

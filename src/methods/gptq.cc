@@ -23,15 +23,24 @@ constexpr double kPriorTokens = 0.25;
 // Only this share of the least-squares repair is applied. All of it would overfit the calibration text.
 constexpr double kRepairShare = 0.5;
 
-double norm_of(ConstMatrix matrix) { return std::sqrt(squared_norm(matrix)); }
-
-// A repair is a fit to noise if it comes from few tokens, or moves the weights much further than rounding does.
-float repair_share(ConstMatrix repair, ConstMatrix weights, const Format& format, int64_t tokens) {
+// Returns each row's share of its repair. A repair is a fit to noise if it comes from few tokens, or moves the weights
+// much further than rounding does. That is judged for each kRowsPerTask rows, however many are solved at once.
+std::vector<float> repair_shares(ConstMatrix repair, ConstMatrix weights, const Format& format, int64_t tokens) {
   const double share =
       kRepairShare * std::min(1.0, static_cast<double>(tokens) / static_cast<double>(2 * weights.cols));
-  const double limit = format.element.tuning.repair_limit * norm_of(weights);
-  const double size = norm_of(repair);
-  return static_cast<float>(size * share > limit ? limit / size : share);
+  const std::vector<RowProducts> squares = row_products(repair, weights);
+  std::vector<float> shares;
+  for (const Range rows : cut(weights.rows, kRowsPerTask)) {
+    RowProducts sum;
+    for (const RowProducts& row : std::span(squares).subspan(rows.first, rows.count)) {
+      sum.first += row.first;
+      sum.second += row.second;
+    }
+    const double limit = format.element.tuning.repair_limit * std::sqrt(sum.second);
+    const double size = std::sqrt(sum.first);
+    shares.resize(rows.end(), static_cast<float>(size * share > limit ? limit / size : share));
+  }
+  return shares;
 }
 
 }  // namespace
@@ -52,10 +61,11 @@ Solver::Solver(HessianAccumulator sums, const Format& format) : sums_(std::move(
   if (!factor_cholesky(cholesky_)) runs_.clear();
 
   run_inverses_ = inverses_memory_.matrix(cholesky_.rows, kLongestRun);
-  for (const auto& [positions, block] : runs_) {
+  parallel_tasks(std::ssize(runs_), [&](int64_t run) {
+    const Range positions = runs_[run].positions;
     invert_triangular(cholesky_.with_rows(positions).with_cols(positions),
                       run_inverses_.with_rows(positions).with_cols({0, positions.count}));
-  }
+  });
 }
 
 // Act-order rounds the columns with the largest inputs first, while most others can still compensate for them. Here
@@ -81,10 +91,13 @@ void Solver::choose_act_order(const std::vector<float>& diagonal, const Format& 
   for (int32_t position = 0; position < std::ssize(order_); ++position) positions_[order_[position]] = position;
 }
 
-int64_t Solver::memory(int64_t inputs) {
+int64_t Solver::slab_rows() { return 4 * kRowsPerTask * thread_count(); }
+
+int64_t Solver::memory(int64_t outputs, int64_t inputs) {
   constexpr int64_t kForLapack = 8 * kMiB;
-  return (int64_t{sizeof(float)} * inputs * (kLongestRun + (thread_count() * kRowsPerTask))) +
-         (thread_count() * kForLapack);
+  constexpr int64_t kPerWeight = (3 * sizeof(float)) + 2;  // The weights, the target, the residuals and the codes.
+  const int64_t rows = round_up(std::min(outputs, slab_rows()), kRowsPerTask);
+  return (inputs * ((int64_t{sizeof(float)} * kLongestRun) + (kPerWeight * rows))) + (thread_count() * kForLapack);
 }
 
 // The repair is a ridge regression. With W the weights, C the cross-covariance, D the damping and H the damped Hessian,
@@ -106,22 +119,15 @@ void Solver::find_repair(ConstMatrix weights, int64_t first_output, Matrix repai
   if (of_outputs) subtract_from(repair, weights);
 }
 
-SquaredSums Solver::encode(FloatRows weights, int64_t first_output, const WeightRounding& rounding,
-                           QuantizedTensor& out) {
-  const Matrix source = source_.matrix(weights.rows, weights.cols);
-  const Matrix target = target_.matrix(weights.rows, weights.cols);
-  widen_into(weights, source);
-  const bool repairs = sums_.wanted_ != HessianAccumulator::Wanted::kNothing;
-  if (repairs) {
-    find_repair(source, first_output, target);
-    scale_and_shift(target, repair_share(target, source, rounding.format, sums_.tokens()), {});
-    add_into(source, target);
+void Solver::encode(ConstMatrix weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out) {
+  if (sums_.wanted_ != HessianAccumulator::Wanted::kNothing) {
+    const Matrix target = target_.matrix(weights.rows, weights.cols);
+    find_repair(weights, first_output, target);
+    scale_rows(target, repair_shares(target, weights, rounding.format, sums_.tokens()));
+    add_into(weights, target);
+    weights = target;
   }
-  solve_rows({cholesky_, run_inverses_, order_, runs_}, repairs ? target : source, rounding, out);
-
-  decode(out, static_cast<float>(out.tensor_scale), DType::kF32, target_);
-  subtract_from(target, source);
-  return {std::pow(norm_of(target), 2), std::pow(norm_of(source), 2)};
+  solve_rows({cholesky_, run_inverses_, order_, runs_}, weights, rounding, ordered_, out);
 }
 
 }  // namespace tare

@@ -20,11 +20,14 @@ class Solver {
   // Returns false if the inputs were all zero, or if their Hessian is singular even after damping.
   bool is_usable() const { return !runs_.empty(); }
 
-  // Rounds a band of rows, as tare::encode does. Its first row is the site's output number `first_output`.
-  SquaredSums encode(FloatRows weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out);
+  // Rounds some rows, as tare::encode does. The first is the site's output number `first_output`. The codes are the
+  // same however a matrix is cut, if that is at multiples of kRowsPerTask.
+  void encode(ConstMatrix weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out);
 
-  // Returns the bytes that it holds beside the accumulator and the copies of a band.
-  static int64_t memory(int64_t inputs);
+  // This many rows at once keep every thread busy.
+  static int64_t slab_rows();
+  // Returns the bytes that solving a site takes beside its accumulator, with a slab's weights and codes.
+  static int64_t memory(int64_t outputs, int64_t inputs);
 
  private:
   void choose_act_order(const std::vector<float>& diagonal, const Format& format);
@@ -39,7 +42,6 @@ class Solver {
   std::vector<ColumnRun> runs_;
   Buffer inverses_memory_;
   Matrix run_inverses_;
-  Buffer source_;
   Buffer target_;
   Buffer ordered_;
 };

@@ -28,9 +28,9 @@ HessianAccumulator HessianAccumulator::copy() const {
 void HessianAccumulator::add(ConstMatrix inputs, ConstMatrix target) {
   tokens_ += inputs.rows;
   const FloatRows narrow = convert(inputs, compute_, narrow_inputs_);
-  add_upper_gram(narrow, hessian_);
+  add_upper_gram(narrow, hessian_, scratch_);
   if (wanted_ == Wanted::kNothing) return;
-  add_transposed_product(convert(target, compute_, narrow_target_), narrow, cross_covariance_);
+  add_transposed_product(convert(target, compute_, narrow_target_), narrow, cross_covariance_, scratch_);
 }
 
 void HessianAccumulator::sum_over_ranks(int64_t receiver) {
@@ -39,7 +39,9 @@ void HessianAccumulator::sum_over_ranks(int64_t receiver) {
 }
 
 int64_t HessianAccumulator::memory(int64_t outputs, int64_t inputs, int64_t tokens) {
-  return (inputs + outputs) * ((int64_t{sizeof(float)} * inputs) + (dtype_bytes(DType::kBf16) * tokens));
+  // In BF16 a batch is held as it is, and again as each operand of a product.
+  return (int64_t{sizeof(float)} * (inputs + outputs) * inputs) +
+         (dtype_bytes(DType::kBf16) * tokens * ((2 * outputs) + (3 * inputs)));
 }
 
 }  // namespace tare

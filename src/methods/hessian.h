@@ -39,6 +39,7 @@ class HessianAccumulator {
   Matrix cross_covariance_;  // It follows the Hessian in memory.
   Buffer narrow_inputs_;
   Buffer narrow_target_;
+  Buffer scratch_;
 };
 
 }  // namespace tare

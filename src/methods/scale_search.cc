@@ -79,9 +79,9 @@ std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>&
   return {group.size(), rounding};
 }
 
-Matrix WeightedEncoder::errors_of(const QuantizedTensor& codes, ConstMatrix weights) {
-  decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, decoded_);
-  const Matrix errors = decoded_.matrix(weights.rows, weights.cols);
+Matrix rounding_errors(const QuantizedTensor& codes, ConstMatrix weights, Buffer& memory) {
+  decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, memory);
+  const Matrix errors = memory.matrix(weights.rows, weights.cols);
   subtract_from(errors, weights);
   return errors;
 }
@@ -98,9 +98,9 @@ SquaredSums WeightedEncoder::encode(FloatRows weights, const WeightRounding& rou
   std::vector<double> least(out.block_count(), std::numeric_limits<double>::infinity());
   for (; single.candidates.first < rounding.candidates.end(); ++single.candidates.first) {
     tare::encode(weights, single, tried_);
-    keep_better_blocks(errors_of(tried_, values), gram.view(), kDamping, tried_, least, out);
+    keep_better_blocks(rounding_errors(tried_, values, decoded_), gram.view(), kDamping, tried_, least, out);
   }
-  sums.error = squared_norm(errors_of(out, values));
+  sums.error = squared_norm(rounding_errors(out, values, decoded_));
   return sums;
 }
 

@@ -22,6 +22,9 @@ std::vector<WeightRounding> round_by_max(const std::vector<GroupMember>& group, 
 // Gives each member the scales with the least error in its weights. The group shares one tensor scale.
 std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>& group, const Format& format);
 
+// Returns the decoded codes minus the weights, in `memory`.
+Matrix rounding_errors(const QuantizedTensor& codes, ConstMatrix weights, Buffer& memory);
+
 // AWQ's clip search. It rounds as encode() does, but each block takes the candidate scale with the least error in that
 // block's part of the layer's output.
 class WeightedEncoder {
@@ -29,8 +32,6 @@ class WeightedEncoder {
   SquaredSums encode(FloatRows weights, const WeightRounding& rounding, const BlockGram& gram, QuantizedTensor& out);
 
  private:
-  Matrix errors_of(const QuantizedTensor& codes, ConstMatrix weights);
-
   QuantizedTensor tried_;
   Buffer weights_;
   Buffer decoded_;

@@ -39,6 +39,12 @@ TEST(Threads, LoopsNest) {
   EXPECT_EQ(items, 42);
 }
 
+TEST(Threads, ATaskHasOneThreadEvenIfItIsAlone) {
+  const ThreadLimit limit(3);
+  for (const int64_t count : {1, 5}) parallel_tasks(count, [](int64_t /*task*/) { EXPECT_EQ(thread_count(), 1); });
+  EXPECT_EQ(thread_count(), 3);
+}
+
 TEST(Threads, TheLowestFailureIsRethrown) {
   const ThreadLimit limit(3);
   const auto fail_from_17 = [](int64_t begin, int64_t /*end*/) {

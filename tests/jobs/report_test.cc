@@ -131,7 +131,6 @@ TEST(EvalPage, SortsTheSubjectsAndKeepsTheirNamesText) {
 }
 
 TEST(CommandLine, KeepsAZeroThatIsNoDefault) {
-  const Resources resources({.threads = 1});
   EXPECT_EQ(command_line(EvaluateOptions{.model = "m",
                                          .task = "gsm8k",
                                          .samples = kAllSamples,
@@ -140,9 +139,9 @@ TEST(CommandLine, KeepsAZeroThatIsNoDefault) {
                                          .shots = 0,
                                          .reference_spec = {"a=b"}}),
             "tare eval m --task gsm8k --samples all --shots 0 --max-loss 0 --reference-spec 'a=b' --temperature 0 "
-            "--top-p 0.95 --threads 1");
+            "--top-p 0.95");
   EXPECT_EQ(command_line(BuildOptions{.config = "c", .settings = {"input=a", "input=b", "work_dir=", "onnx_opt.x"}}),
-            "tare build --config c --input b '--work_dir=' --onnx_opt.x --threads 1");
+            "tare build --config c --input b '--work_dir=' --onnx_opt.x");
 }
 
 }  // namespace

@@ -511,8 +511,17 @@ TEST_F(Resuming, ARunThatTheFirstReleaseBeganKeepsItsTensorsAndLayout) {
 
 TEST_F(Resuming, AnotherMachineGoesOnWithAWarning) {
   interrupt_at(0.3);
-  options_.common.threads = 2;
+  make_state_the_first_releases([](Json& /*state*/, Json& inputs) { inputs["machine"] = "F32 on an abacus"; });
   EXPECT_THAT(quantize(options_).warnings, testing::Contains(HasSubstr("its bytes may differ")));
+}
+
+TEST_F(Resuming, MoreThreadsGoOnToTheSameBytes) {
+  const TinyCheckpoint expected = quantized();
+  remove_path(out_);
+  interrupt_at(0.3);
+  options_.common.threads = 3;
+  EXPECT_THAT(quantize(options_).warnings, testing::Not(testing::Contains(HasSubstr("its bytes may differ"))));
+  EXPECT_TRUE(TinyCheckpoint::read(out_).tensors == expected.tensors);
 }
 
 TEST_F(Resuming, OneWrongByteInTheSavedWorkIsNoticed) {

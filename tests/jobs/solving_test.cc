@@ -52,6 +52,35 @@ TEST_F(Solving, SpillingChangesNoResult) {
   EXPECT_TRUE(quantized().tensors == expected.tensors);
 }
 
+// Gate and up have two bands each, and are one slab on 16 threads and four slabs on one.
+TEST_F(Solving, ThreadsChangeNoByteOfMatricesWithSeveralBands) {
+  TinyCheckpoint::random(
+      tiny_config("llama", R"("hidden_size": 1024, "intermediate_size": 4112, "num_hidden_layers": 1)"))
+      .write(source_);
+  options_.algo = "NVFP4";
+  options_.method = "gptq";
+  options_.exclude = {"*self_attn*", "*down_proj"};
+  options_.calib_samples = 3;
+  const TinyCheckpoint expected = quantized();
+  for (const int threads : {2, 16}) {
+    options_.common.threads = threads;
+    EXPECT_TRUE(quantized().tensors == expected.tensors) << threads;
+  }
+}
+
+TEST_F(Solving, ThreadsChangeNoByteInAnyKindOfBlock) {
+  options_.algo = "NVFP4";
+  options_.method = "gptq";
+  for (const Json& config : {tiny_config("llama", R"("hidden_size": 288, "intermediate_size": 528)"),
+                             tiny_config("mixtral", R"("num_local_experts": 4, "num_experts_per_tok": 2)")}) {
+    TinyCheckpoint::random(config).write(source_);
+    options_.common.threads = 1;
+    const TinyCheckpoint expected = quantized();
+    options_.common.threads = 16;
+    EXPECT_TRUE(quantized().tensors == expected.tensors);
+  }
+}
+
 TEST_F(Solving, WhatFallsBackIsNamed) {
   options_.method = "gptq";
   TinyTensor& gain = model_.tensors.at("model.layers.1.post_attention_layernorm.weight");

@@ -13,9 +13,10 @@ TEST(SolveRows, PassesAnErrorOnWithinARunAndBetweenRuns) {
   const std::vector<int32_t> order{1, 0};
   const std::vector<float> weights{1.4F, 2.3F, -0.3F, 1.7F};
   const auto codes_for = [&](const std::vector<float>& inverses, const std::vector<ColumnRun>& runs) {
+    Buffer scratch;
     QuantizedTensor out;
     solve_rows({{cholesky.data(), 2, 2}, {inverses.data(), 2, 2}, order, runs}, {weights.data(), 2, 2},
-               {.format = {.element = kInt8}}, out);
+               {.format = {.element = kInt8}}, scratch, out);
     const auto* codes = reinterpret_cast<const int8_t*>(out.codes.bytes().data());
     return std::vector<int>(codes, codes + 4);
   };

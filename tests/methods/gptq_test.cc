@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/lists.h"
 #include "base/threads.h"
 #include "formats/weight_source.h"
 #include "kernels/algebra.h"
@@ -21,6 +22,7 @@ struct Dense {
   std::vector<float> values = std::vector<float>(rows * cols);
 
   Matrix view() { return {values.data(), rows, cols}; }
+  ConstMatrix read() const { return {values.data(), rows, cols}; }
   FloatRows as_floats() const { return as_rows(values.data(), rows, cols); }
   float& at(int64_t row, int64_t col) { return values[(row * cols) + col]; }
 };
@@ -69,10 +71,8 @@ Dense solved(Dense& inputs, const Dense& weights, const WeightRounding& rounding
   hessian.add(inputs.view(), wanted.view());
   Solver solver(std::move(hessian), rounding.format);
   QuantizedTensor codes;
-  const SquaredSums sums = solver.encode(weights.as_floats(), 0, rounding, codes);
-  Dense result = decoded(codes);
-  EXPECT_NEAR(sums.error / distance(result, weights), 1, 1e-3);
-  return result;
+  solver.encode(weights.read(), 0, rounding, codes);
+  return decoded(codes);
 }
 
 double damping_for(const Dense& inputs) {
@@ -222,13 +222,46 @@ TEST(Solver, RepairsAndRoundsAMatrixThatCrossesABand) {
     Dense all = repeated(expected);
     QuantizedTensor codes;
     for (const Range band : bands) {
-      solver.encode(weights.as_floats().with_rows(band), band.first, rounding, codes);
+      solver.encode(weights.read().with_rows(band), band.first, rounding, codes);
       EXPECT_TRUE(std::ranges::equal(decoded(codes).values, std::span(&all.at(band.first, 0), band.count * all.cols)))
           << "from row " << band.first;
     }
   };
   expect_solution(correlated, Wanted::kNothing, textbook_gptq(correlated, few, 0.5), 3);
   expect_solution(single, Wanted::kOutputs, repaired, 1);
+}
+
+TEST(Solver, IsTheTextbooksGptqAcrossTilesOfTheHessian) {
+  Dense inputs = correlated_inputs(300, 280);
+  const Dense weights{3, 280, normal_values(840, 2)};
+  EXPECT_EQ(solved(inputs, weights, {.format = {.element = kInt4}, .tensor_scale = 0.5}).values,
+            textbook_gptq(inputs, weights, 0.5).values);
+}
+
+// The target is so far off that the repair meets its limit, which differs from one tile of rows to the next.
+TEST(Solver, GivesTheSameCodesHoweverRowsAndThreadsAreDivided) {
+  Dense inputs = correlated_inputs(300, 272);
+  const Dense weights{400, 272, normal_values(108800, 2)};
+  for (const Wanted kind : {Wanted::kInputs, Wanted::kOutputs}) {
+    const int64_t width = kind == Wanted::kInputs ? weights.cols : weights.rows;
+    Dense target{inputs.rows, width, normal_values(inputs.rows * width, 3, 50)};
+    const auto values_by = [&](int64_t slab, int threads) {
+      const ThreadLimit limit(threads);
+      HessianAccumulator hessian(kind, weights.rows, weights.cols, has_fast_bf16() ? DType::kBf16 : DType::kF32);
+      hessian.add(inputs.view(), target.view());
+      Solver solver(std::move(hessian), kNvfp4);
+      std::vector<float> values;
+      QuantizedTensor codes;
+      for (const Range rows : cut(weights.rows, slab)) {
+        solver.encode(weights.read().with_rows(rows), rows.first, {kNvfp4, 0.01, all_candidates(kNvfp4)}, codes);
+        append(values, decoded(codes).values);
+      }
+      return values;
+    };
+    const std::vector<float> whole = values_by(weights.rows, 1);
+    EXPECT_EQ(values_by(128, 2), whole);
+    EXPECT_EQ(values_by(256, 16), whole);
+  }
 }
 
 // A new element that is held in 4 or 8 bits is one declaration, and needs no change to the kernels or the methods.

@@ -73,7 +73,7 @@ def take_files(out):
 def test_the_command_keeps_every_option(options, bash, tmp_path):
     (tmp_path / "recipe.yaml").write_text("recipe_version: 1\nquant_algo: FP8\n")
     given = f"tare quantize model --output out {options}"
-    assert re.fullmatch(re.escape(given) + r"( --threads \d+)?", bash(given)["command"])
+    assert bash(given)["command"] == given
 
 
 @pytest.mark.usefixtures("folder")

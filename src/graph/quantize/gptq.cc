@@ -96,11 +96,14 @@ class LinearFit {
       Solver solver(std::move(hessians_[group]), kInt8Rows);
       if (!solver.is_usable() && linear_.groups == 1) return false;
       const WeightRounding rounding{.format = kInt8Rows, .candidates = all_candidates(kInt8Rows)};
-      for (const Range band : cut(height(), 1024)) {
+      for (const Range band : cut(height(), Solver::slab_rows())) {
         const int64_t first = (group * height()) + band.first;
-        const FloatRows weights = as_rows(as_matrix(matrix_).row(first), band.count, linear_.columns());
-        // A group whose inputs are always 0 has no Hessian, and is rounded to nearest.
-        solver.is_usable() ? solver.encode(weights, band.first, rounding, codes) : encode(weights, rounding, codes);
+        const ConstMatrix weights = as_matrix(matrix_).with_rows({first, band.count});
+        if (solver.is_usable()) {
+          solver.encode(weights, band.first, rounding, codes);
+        } else {  // A group whose inputs are always 0 has no Hessian.
+          encode(as_rows(weights.data, weights.rows, weights.cols), rounding, codes);
+        }
         widen_into(decode(codes, 1, DType::kF32, decoded), as_matrix(matrix).with_rows({first, band.count}));
         widen_scales(DType::kF32, codes.scales.bytes(), own_scales);
         append(scales, own_scales);
@@ -214,7 +217,8 @@ class GptqPass {
     const int64_t width = linear.columns();
     if (compensates) {
       const int64_t sums = HessianAccumulator::memory(std::min(linear.outputs, width), width, 4 * kMostRowsOfASample);
-      context_.budget.spare_after(context_.memory + sums + Solver::memory(width), "leave the solver out of --steps");
+      context_.budget.spare_after(context_.memory + sums + Solver::memory(linear.outputs, width),
+                                  "leave the solver out of --steps");
     }
     LinearFit fit(linear, compensates, context_.compute);
     gather(linear, fit);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/ranks.h"
-#include "base/threads.h"
 #include "graph/quantize/recipe.h"
 #include "jobs/options/table.h"
 #include "report/shell_word.h"
@@ -27,8 +26,7 @@ std::string words_for(const Option& option, const std::string& value) {
 }
 
 template <class Options>
-std::string command_with(std::string_view command, Options options, int threads = thread_count()) {
-  options.common.threads = threads;
+std::string command_with(std::string_view command, Options options) {
   // The number of ranks shapes a calibration's bytes. The user has to add where they run.
   std::string line = world().count() > 1 ? fmt::format("mpirun -n {} --bind-to none ", world().count()) : "";
   line += fmt::format("tare {}", command);
@@ -56,10 +54,6 @@ std::string command_line(const BuildOptions& options) {
     if (std::none_of(setting + 1, settings.end(), sets_it)) merged.settings.push_back(*setting);
   }
   return command_with("build", merged);
-}
-
-std::string advised_command(const QuantizeOptions& options) {
-  return command_with("quantize", options, options.common.threads);
 }
 
 }  // namespace tare

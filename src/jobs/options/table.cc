@@ -75,7 +75,7 @@ OptionTable with_group(OptionTable table, std::string_view group, OptionTable ro
 OptionTable with_common(CommonOptions& o, OptionTable table) {
   return with_group(
       std::move(table), kCommonOptionsGroup,
-      {count_option("--threads", &o.threads, "Threads (default: every core)", 1, kFree),
+      {count_option("--threads", &o.threads, "Threads (default: every core, within any CPU quota)", 1, kFree),
        {"--max-memory", &o.max_memory, "SIZE", "Such as 2G; activations beyond it go to disk", kFree},
        {"--compute", &o.compute, "bf16|f32", "The type of matrix products (default: bf16 where it is fast)", kFree},
        count_option("--seed", &o.seed, "The seed of anything random (default: 0)", 0)});

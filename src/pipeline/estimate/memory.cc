@@ -106,7 +106,7 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
       const bool shared = world().count() > 1 && site.role == Role::kExpert;
       const int64_t codes = (step.common + (step.per_expert * (shared ? 2 * world().count() : 1))) * 9 / 8;
       most = std::max(most, ((shared ? 2 : 1) * HessianAccumulator::memory(wanted, inputs, workload.longest_batch)) +
-                                Solver::memory(inputs) + rows + codes);
+                                Solver::memory(outputs, inputs) + rows + codes);
     }
   }
   return most;

@@ -20,7 +20,7 @@ DType choose_compute(const std::string& option) {
 
 int checked_threads(int threads) {
   require_within("--threads", threads, 1, kMaxThreads);
-  return threads;
+  return threads > 0 ? threads : usual_thread_count();
 }
 
 }  // namespace

@@ -3,20 +3,10 @@
 #include <algorithm>
 
 namespace tare {
-namespace {
-
-void copy(const QuantizedTensor& from, QuantizedTensor& to) {
-  to.reshape(from.format, from.rows, from.cols);
-  to.tensor_scale = from.tensor_scale;
-  std::ranges::copy(from.codes.bytes(), to.codes.bytes().begin());
-  std::ranges::copy(from.scales.bytes(), to.scales.bytes().begin());
-  std::ranges::copy(from.zeros.bytes(), to.zeros.bytes().begin());
-}
-
-}  // namespace
 
 void RoundedWeights::take(const LayerResult& result) {
-  for (const auto& [matrix, first_row, codes] : result.weights) copy(*codes, bands_[matrix->module][first_row]);
+  for (const auto& [matrix, first_row, codes] : result.weights)
+    bands_[matrix->module][first_row].assign(*codes, {0, codes->rows});
   for (const auto& [matrix, scales] : result.linear_scales) scales_[matrix->module] = scales;
   for (const auto& [cache, keys, values] : result.cache_scales) {
     caches_[cache->keys] = {{plan_.cache->format, keys}, {plan_.cache->format, values}};
@@ -29,7 +19,7 @@ const Scheme* RoundedWeights::scheme_of(const MatrixSpec& matrix) const {
 
 void RoundedWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes,
                                 Buffer& /*scratch*/) const {
-  copy(bands_.at(matrix.module).at(rows.first), codes);
+  codes.assign(bands_.at(matrix.module).at(rows.first), {0, rows.count});
 }
 
 std::optional<CacheRounding> RoundedWeights::cache_rounding(const CacheSpec& cache) const {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "kernels/columns.h"
 #include "kernels/convert.h"
 
 namespace tare {
@@ -63,24 +64,64 @@ SiteRounder::SiteRounder(const Site& site, const Treatment& treatment, const Smo
 
 float SiteRounder::peak() const { return std::ranges::max(group_, {}, &GroupMember::amax).amax; }
 
-void SiteRounder::round(int64_t expert, Solver* solver, const ResultSink& sink) {
-  QuantizedTensor& codes = memory_.codes;
-  int64_t output = 0;  // Counted over the group.
-  const auto encode_band = [&](FloatRows band, const WeightRounding& rounding) {
-    if (solver != nullptr) return solver->encode(band, output, rounding, codes);
-    return gram_.sums.empty() ? encode(band, rounding, codes) : memory_.weighted.encode(band, rounding, gram_, codes);
-  };
-  for (size_t i = 0; i < group_.size(); ++i) {
-    const MatrixSpec& matrix = site_.linears[i];
+std::vector<SiteRounder::Band> SiteRounder::bands_of(int64_t expert) const {
+  std::vector<Band> bands;
+  for (size_t member = 0; member < group_.size(); ++member) {
+    const MatrixSpec& matrix = site_.linears[member];
     for (const Range rows : matrix.bands()) {
-      if (matrix.stacked > 0 && rows.first / matrix.expert_rows() != expert) continue;
-      const FloatRows band = weights_.read_scaled_rows(matrix, rows, memory_.band);
-      const SquaredSums own = encode_band(band, roundings_[i]);
-      require_representable(own, band, *weights_.find(matrix.weight_name()), roundings_[i].format);
-      sums_[i] += own;
-      sink({.weights = {{&matrix, rows.first, &codes}}});
-      output += rows.count;
+      if (matrix.stacked == 0 || rows.first / matrix.expert_rows() == expert) bands.push_back({member, rows});
     }
+  }
+  return bands;
+}
+
+void SiteRounder::finish(const Band& band, FloatRows weights, const SquaredSums& sums, const ResultSink& sink) {
+  const MatrixSpec& matrix = site_.linears[band.member];
+  require_representable(sums, weights, *weights_.find(matrix.weight_name()), roundings_[band.member].format);
+  sums_[band.member] += sums;
+  sink({.weights = {{&matrix, band.rows.first, &memory_.codes}}});
+}
+
+void SiteRounder::solve(std::span<const Band> slab, int64_t first_output, Solver& solver, const ResultSink& sink) {
+  std::vector<Range> places;
+  for (const Band& band : slab) places.push_back({places.empty() ? 0 : places.back().end(), band.rows.count});
+  const Matrix weights = memory_.slab.matrix(places.back().end(), site_.linears[0].cols);
+  for (size_t i = 0; i < slab.size(); ++i) {
+    widen_into(weights_.read_scaled_rows(site_.linears[slab[i].member], slab[i].rows, memory_.band),
+               weights.with_rows(places[i]));
+  }
+  solver.encode(weights, first_output, roundings_[slab[0].member], memory_.slab_codes);
+  for (size_t i = 0; i < slab.size(); ++i) {
+    const ConstMatrix own = weights.with_rows(places[i]);
+    memory_.codes.assign(memory_.slab_codes, places[i]);
+    const double error = squared_norm(rounding_errors(memory_.codes, own, memory_.band));
+    finish(slab[i], as_rows(own.data, own.rows, own.cols), {error, squared_norm(own)}, sink);
+  }
+}
+
+void SiteRounder::round(int64_t expert, Solver* solver, const ResultSink& sink) {
+  const std::vector<Band> bands = bands_of(expert);
+  if (solver == nullptr) {
+    for (const Band& band : bands) {
+      const FloatRows weights = weights_.read_scaled_rows(site_.linears[band.member], band.rows, memory_.band);
+      const WeightRounding& rounding = roundings_[band.member];
+      finish(band, weights,
+             gram_.sums.empty() ? encode(weights, rounding, memory_.codes)
+                                : memory_.weighted.encode(weights, rounding, gram_, memory_.codes),
+             sink);
+    }
+    return;
+  }
+  // A band has too few rows for many threads, so the solver takes a slab of bands that are rounded alike.
+  int64_t output = 0;
+  for (auto first = bands.begin(), last = first; first != bands.end(); first = last) {
+    int64_t rows = 0;
+    do {
+      rows += (last++)->rows.count;
+    } while (last != bands.end() && rows % kRowsPerTask == 0 && rows + last->rows.count <= Solver::slab_rows() &&
+             roundings_[last->member] == roundings_[first->member]);
+    solve({first, last}, output, *solver, sink);
+    output += rows;
   }
 }
 

@@ -16,6 +16,8 @@ namespace tare {
 struct RoundingMemory {
   Buffer band;
   QuantizedTensor codes;
+  Buffer slab;
+  QuantizedTensor slab_codes;
   WeightedEncoder weighted;
 };
 
@@ -31,6 +33,16 @@ class SiteRounder {
   void add_errors(std::vector<LayerError>& errors) const;
 
  private:
+  struct Band {
+    size_t member;
+    Range rows;
+  };
+
+  std::vector<Band> bands_of(int64_t expert) const;
+  void solve(std::span<const Band> slab, int64_t first_output, Solver& solver, const ResultSink& sink);
+  // Passes on the codes that the memory holds.
+  void finish(const Band& band, FloatRows weights, const SquaredSums& sums, const ResultSink& sink);
+
   const Site& site_;
   const SmoothedWeights& weights_;
   BlockGram gram_;

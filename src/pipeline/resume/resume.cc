@@ -230,11 +230,16 @@ void Resume::save(const RoundingRecord& news, int64_t layers, std::span<Activati
   // tensors, saves are therefore spaced out to take a twentieth of the processor's time at most.
   constexpr size_t kFewTensors = 1000;
   constexpr int kWorkPerSave = 20;
-  if (world().sum(state_.written.size() <= kFewTensors || std::clock() >= next_save_ ? 1 : 0) == 0) {
+  int64_t bytes = 0;
+  for (const ActivationStore* stream : streams) bytes += stream->bytes();
+  const bool is_due = (state_.written.size() <= kFewTensors || std::clock() >= next_save_) && schedule_.is_due(bytes);
+  // A rank with little text must not hurry the others.
+  if (world().sum(is_due ? 0 : 1) > 0) {
     merge(news);
     state_.layers = layers;
     return;
   }
+  const auto began = SaveSchedule::Clock::now();
   if (!streams.empty()) {
     const File file = File::create(streams_file(layers));
     int64_t offset = 0;
@@ -251,6 +256,7 @@ void Resume::save(const RoundingRecord& news, int64_t layers, std::span<Activati
   state_.layers = layers;
   write_state();
   next_save_ = start + (kWorkPerSave * (std::clock() - start));
+  if (bytes > 0) schedule_.record(bytes, began);
   if (!world().leads()) return;
   const std::string current = fmt::format("{}{}-", kStreams, layers);
   for (const Path& entry : list_folder(staging_.scratch())) {

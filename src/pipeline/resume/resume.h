@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "io/shard_writer.h"
 #include "pipeline/quantize/rounding_record.h"
+#include "pipeline/resume/save_schedule.h"
 #include "pipeline/resume/source_watch.h"
 #include "pipeline/resume/staging.h"
 #include "pipeline/run/activation_store.h"
@@ -87,6 +88,7 @@ class Resume {
   std::set<std::string> warnings_;
   State state_;
   std::clock_t next_save_ = 0;
+  SaveSchedule schedule_;
   std::optional<SourceWatch> source_;
   std::unique_ptr<ShardWriter> shards_;
 };

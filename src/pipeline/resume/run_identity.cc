@@ -6,7 +6,6 @@
 
 #include "base/ranks.h"
 #include "base/strings.h"
-#include "base/threads.h"
 #include "io/fingerprint.h"
 #include "pipeline/output/output.h"
 #include "tare/version.h"
@@ -28,13 +27,13 @@ std::string processor_name() {
 }
 
 void check_machines(DType compute, Resume& resume) {
-  const std::string own = fmt::format("{} on {} threads of{}", dtype_name(compute), thread_count(), processor_name());
+  const std::string own = fmt::format("{} on{}", dtype_name(compute), processor_name());
   const std::vector<std::string> all = world().gather(own);
   if (const auto other = std::ranges::adjacent_find(all, std::not_equal_to()); other != all.end()) {
     throw Error({.cause = fmt::format("one rank runs {}, and another {}", other[0], other[1]),
-                 .remedy = "calibrate on machines of one kind, with the same --threads"});
+                 .remedy = "calibrate on machines of one kind"});
   }
-  if (!resume.note("machine", own)) warn_of_other_bytes("processor, --threads or --compute", resume);
+  if (!resume.note("machine", own)) warn_of_other_bytes("processor or --compute", resume);
 }
 
 }  // namespace

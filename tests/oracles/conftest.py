@@ -1,5 +1,6 @@
 """What the oracle tests share: the built program, the reference material and the trained models."""
 
+import ctypes
 import functools
 import json
 import os
@@ -13,6 +14,20 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # OpenMP's threads otherwise spin while they wait, which makes the tests many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# PyTorch frees and takes again large tensors, and each fresh page is a fault. So this process keeps what it frees.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+for setting, value in ((M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_MAX, 0)):
+    ctypes.CDLL(None).mallopt(setting, value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_the_cores():
+    """The workers divide the cores for PyTorch. tare itself keeps several threads, so that they are tested."""
+    import torch
+
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // workers, 1))
 
 
 def run(*command, status=0):

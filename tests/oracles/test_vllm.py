@@ -38,10 +38,11 @@ def test_loads(name, algo, cache, quantized, vllm_report):
     assert assert_loads(vllm_report(folder), folder, algo, cache) == set()
 
 
-@pytest.mark.parametrize("algo", ["NVFP4", "FP8"])
-def test_loads_the_quick_start(algo, tare, vllm_report, tmp_path):
+@pytest.mark.parametrize(("algo", "method"), [("NVFP4", "best"), ("FP8", "max")])
+def test_loads_the_quick_start(algo, method, tare, vllm_report, tmp_path):
     out = tmp_path / "out"
-    tare("quantize", "openai-community/gpt2", "-o", out, "--algo", algo, "--kv-cache", "FP8", "--calib-samples", 2)
+    options = ("--algo", algo, "--kv-cache", "FP8", "--method", method, "--calib-samples", 2)
+    tare("quantize", "openai-community/gpt2", "-o", out, *options)
     assert assert_loads(vllm_report(out), out, algo, "FP8") == set()
 
 

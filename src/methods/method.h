@@ -11,25 +11,26 @@
 
 namespace tare {
 
+enum class StepKind : uint8_t {
+  kSolving,    // It has no effect without the solver.
+  kTransform,  // It changes the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
+  kSurveying,  // It is a transform that needs statistics of each input channel.
+};
+
 struct MethodStep {
-  enum class Kind : uint8_t {
-    kSolving,    // It has no effect without the solver.
-    kTransform,  // It changes the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
-    kSurveying,  // It is a transform that needs statistics of each input channel.
-  };
   std::string_view name;  // Recipes and reports use it.
-  Kind kind = Kind::kSolving;
+  StepKind kind;
 };
 
 inline constexpr auto kMethodSteps = std::to_array<MethodStep>({
-    {"solver"},           // GPTQ rounds the weights; see methods/gptq.h.
-    {"repair"},           // The solver also makes up for the errors in a site's inputs,
-    {"residual_repair"},  // and for those in the residual stream that it adds to.
-    {"token_weights"},    // The Hessian weighs a token by the size of its residual stream.
-    {"smoothing", MethodStep::Kind::kSurveying},
-    {"channel_order", MethodStep::Kind::kSurveying},
-    {"rotation", MethodStep::Kind::kTransform},
-    {"centering", MethodStep::Kind::kSurveying},
+    {"solver", StepKind::kSolving},           // GPTQ rounds the weights; see methods/gptq.h.
+    {"repair", StepKind::kSolving},           // The solver also cancels the errors in a site's inputs,
+    {"residual_repair", StepKind::kSolving},  // and for those in the residual stream that it adds to.
+    {"token_weights", StepKind::kSolving},    // The Hessian weighs a token by the size of its residual stream.
+    {"smoothing", StepKind::kSurveying},
+    {"channel_order", StepKind::kSurveying},
+    {"rotation", StepKind::kTransform},
+    {"centering", StepKind::kSurveying},
 });
 
 // A set of steps has a bit for each row of kMethodSteps.
@@ -51,10 +52,9 @@ inline constexpr MethodSteps kSmoothing = step_named("smoothing");
 inline constexpr MethodSteps kChannelOrder = step_named("channel_order");
 inline constexpr MethodSteps kRotation = step_named("rotation");
 inline constexpr MethodSteps kCentering = step_named("centering");
-inline constexpr MethodSteps kSolverSteps = steps_with(&MethodStep::kind, MethodStep::Kind::kSolving);
-inline constexpr MethodSteps kSurveyingSteps = steps_with(&MethodStep::kind, MethodStep::Kind::kSurveying);
-inline constexpr MethodSteps kTransformSteps =
-    kSurveyingSteps | steps_with(&MethodStep::kind, MethodStep::Kind::kTransform);
+inline constexpr MethodSteps kSolverSteps = steps_with(&MethodStep::kind, StepKind::kSolving);
+inline constexpr MethodSteps kSurveyingSteps = steps_with(&MethodStep::kind, StepKind::kSurveying);
+inline constexpr MethodSteps kTransformSteps = kSurveyingSteps | steps_with(&MethodStep::kind, StepKind::kTransform);
 
 // Ignores letter case, and returns 0 for an unknown name.
 MethodSteps find_step(std::string_view name);

@@ -43,6 +43,10 @@ void require_known_keys(const Field& entry, std::span<const std::string_view> ow
   append(known, own_keys);
   for (const auto& [key, value] : entry.members()) {
     if (contains(known, key) || contains(kForeignKeys, key) || !value.present()) continue;
+    if (key.ends_with("_stage") || key.ends_with("_modifiers")) {
+      value.fail("this is a recipe of llm-compressor's, which tare does not read",
+                 "give its scheme as --algo and its ignore list as --exclude; docs/llm-compressor.md has the rest");
+    }
     value.fail("tare does not know this setting", "remove it, or correct it to one of " + comma_list(known));
   }
 }

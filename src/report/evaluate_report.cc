@@ -195,7 +195,8 @@ void EvaluationReport::add_gates(const std::vector<Gate>& gates) {
                                    {"threshold", gate.threshold},
                                    {"passed", passed},
                                    {"reason", reason}});
-    add_line("gate", (passed ? "passed: " : "FAILED: ") + figures);
+    const char* failed = gate.inconclusive.empty() ? "FAILED: " : "FAILED for want of evidence: ";
+    add_line("gate", (passed ? "passed: " : failed) + figures);
     if (!gate.inconclusive.empty()) add_line("", "inconclusive: " + gate.inconclusive);
   }
   const Gate& tightest = *std::ranges::min_element(gates, {}, [](const Gate& gate) { return gate.margin(gate.score); });

@@ -38,9 +38,9 @@ TEST(OptionTable, TheRepeatedCommandHasEachOptionThatWasGiven) {
   QuantizeOptions options;
   for (const Option& option : option_table(options)) {
     const std::string words = option.is_positional() ? " 7MB" : " " + std::string(option.name);
-    EXPECT_THAT(advised_command(options) + " ", testing::Not(testing::HasSubstr(words + " ")));
+    EXPECT_THAT(command_line(options) + " ", testing::Not(testing::HasSubstr(words + " ")));
     set_another_value(option);
-    EXPECT_THAT(advised_command(options) + " ", testing::HasSubstr(words + " "));
+    EXPECT_THAT(command_line(options) + " ", testing::HasSubstr(words + " "));
   }
 }
 

@@ -246,6 +246,7 @@ TEST_F(Schemes, RefusesYamlThatItWouldMisread) {
            {"quant_algo: FP8\nexclude_modules: ['re:(']\n", "regular expression"},
            {"quantization: {quant_algo: FP8}\nexclude_modules: [mlp]\n", "move it"},
            {"quant_algo: FP8\nrecipe_version: 2\n", "later release"},
+           {"default_stage:\n  default_modifiers:\n    QuantizationModifier: {scheme: FP8}\n", "llm-compressor"},
            {"quant_algo: FP8\nexclude_layers: [2]\n", "no layer 2"},
            {"quant_algo: FP8\nscope: " + std::string(5000, '['), "recipe.yaml"}}) {
     options_.recipe = scratch_.write("recipe.yaml", text);

@@ -20,8 +20,9 @@ std::string choose_key(const ReferenceQuery& query, const ReferenceTable& table)
   }
   if (query.records || table.find(query.key) != nullptr) return query.key;
   throw Error({.file = table.file,
-               .cause = fmt::format("it has no model \"{}\"; the nearest: {}", query.key,
-                                    table.models.empty() ? "none" : comma_list(table.keys_like(query.key))),
+               .cause = fmt::format(
+                   "it has no model \"{}\"; {}", query.key,
+                   table.models.empty() ? "it is empty" : "the nearest: " + comma_list(table.keys_like(query.key))),
                .remedy = "give the key with --reference-model, or add it with --record"});
 }
 

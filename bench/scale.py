@@ -1,6 +1,7 @@
 """The largest jobs: full-size layers of DeepSeek-R1 and Llama-3.1-8B, and the plan for a whole model."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,7 +33,8 @@ def experts(scratch: Path) -> Iterator[Row]:
 
 def solved_layer(scratch: Path) -> Iterator[Row]:
     """`best` on one layer of Llama-3.1-8B's shape, with GPT-2's tokenizer."""
-    whole, source = CONFIGS / "Llama-3.1-8B.json", one_layer("Llama-3.1-8B", scratch)
+    whole, source = CONFIGS / "Llama-3.1-8B.json", one_layer("Llama-3.1-8B", scratch, vocabulary=50304)
+    shutil.copy(fetch("twin", scratch) / "tokenizer.json", source)
     options = ["--algo", "NVFP4", "--calib", CALIBRATION, "--calib-samples", SAMPLES, "-o", scratch / "out", "--json"]
     layer, model = (
         json.loads(run(BUILD / "tare", "quantize", path, *options, "--dry-run").output)["estimated_seconds"]

@@ -14,7 +14,7 @@ template <class Out = void, class Items, class Change = std::identity>
 auto mapped(Items&& items, const Change& change = {}) {
   using Result = std::remove_cvref_t<decltype(std::invoke(change, *std::begin(items)))>;
   std::vector<std::conditional_t<std::is_void_v<Out>, Result, Out>> results;
-  for (auto&& item : items) results.emplace_back(std::invoke(change, item));
+  for (auto&& item : items) results.emplace_back(std::invoke(change, item));  // NOLINT(*-vector-*): views lack a size.
   return results;
 }
 

@@ -227,7 +227,7 @@ void apply_sigmoid_gates(ConstMatrix gates, Matrix values) {
 }
 
 void set_to_zero(Matrix values) {
-  for (int64_t row = 0; row < values.rows; ++row) std::fill_n(values.row(row), values.cols, 0.0F);
+  parallel_rows(values, [&](int64_t row) { std::fill_n(values.row(row), values.cols, 0.0F); });
 }
 
 void add_into(ConstMatrix in, Matrix sum) {

@@ -50,16 +50,17 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
     }
     if (!std::isfinite(amax(weights))) refuse_non_finite(*source.find(matrix.weight_name()));
     if (!as_stored || (source.is_quantized(matrix) && !codes.groups.empty())) {
-      PackedMatrix* last = bands_.empty() ? nullptr : std::get_if<PackedMatrix>(&bands_.back());
-      if (last != nullptr && last->can_grow()) {
-        last->append(weights, packed);
-      } else {
-        bands_.emplace_back(PackedMatrix(weights, packed));
-      }
+      add_packed(weights, packed);
     } else {
       bands_.emplace_back(source.is_quantized(matrix) ? CompactMatrix(codes, packed) : CompactMatrix(weights, packed));
     }
   }
+}
+
+void Linear::add_packed(FloatRows weights, Arena& arena) {
+  PackedMatrix* last = bands_.empty() ? nullptr : std::get_if<PackedMatrix>(&bands_.back());
+  if (last != nullptr && last->can_grow()) return last->append(weights, arena);
+  bands_.emplace_back(PackedMatrix(weights, arena));
 }
 
 FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const {

@@ -41,6 +41,8 @@ class Linear {
   void multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const;
 
  private:
+  void add_packed(FloatRows weights, Arena& arena);
+
   DType compute_;
   std::optional<RuntimeRounding> input_;
   std::vector<float> before_;

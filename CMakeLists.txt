@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 4.0)
 project(tare VERSION 0.1.0 LANGUAGES CXX)
 
 option(TARE_TESTS "Build the tests and the benchmark programs" ON)
+option(TARE_TEST_BATCHES "Run several unit tests in each process" OFF)
 option(TARE_PYTHON "Build the Python extension module" OFF)
 set(TARE_HOT_FLAGS "" CACHE STRING "How the folders with loops over weights are optimized, if not like the rest")
 # The linker may give any caller a cold folder's copy of a template, so less than -O1 would slow the other folders too.

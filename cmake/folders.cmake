@@ -18,6 +18,21 @@ function(tare_unity target apart)
   endforeach()
 endfunction()
 
+# Each test is a process of its own. With TARE_TEST_BATCHES a program's tests are instead dealt into as many processes as
+# it has source files, because starting one under the sanitizers takes longer than most tests do.
+function(tare_add_tests program)
+  if(NOT TARE_TEST_BATCHES)
+    gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST)
+    return()
+  endif()
+  list(LENGTH ARGN count)
+  math(EXPR last "${count} - 1")
+  foreach(index RANGE ${last})
+    add_test(NAME ${program}.${index} COMMAND ${program} --gtest_brief=1)
+    set_tests_properties(${program}.${index} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=${count};GTEST_SHARD_INDEX=${index}")
+  endforeach()
+endfunction()
+
 # Makes src/<name> the library tare_<name>, and tests/<name> the program <name>_test. A COLD folder has no loop that
 # matters to a job's time, and is optimized less so that it compiles sooner. A HOT one has loops that the compiler
 # must vectorize.
@@ -49,7 +64,7 @@ function(tare_folder name)
     target_compile_options(${name}_test PRIVATE -O0)
     target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(${name}_test PRIVATE tare_${name} ${arg_LINKS} GTest::gmock_main)
-    gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST)
+    tare_add_tests(${name}_test ${tests})
   endif()
 endfunction()
 

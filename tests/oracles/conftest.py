@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import json
 import os
 import subprocess
@@ -23,11 +24,13 @@ for setting, value in ((M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_MAX, 0)):
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_the_cores():
-    """The workers divide the cores for PyTorch. tare itself keeps several threads, so that they are tested."""
+    """The workers divide the cores, since a parallel loop waits for each of its threads to get one."""
     import torch
 
-    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
-    torch.set_num_threads(max(len(os.sched_getaffinity(0)) // workers, 1))
+    share = max(len(os.sched_getaffinity(0)) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")), 1)
+    torch.set_num_threads(share)
+    os.environ.setdefault("OMP_NUM_THREADS", str(share))
+    gc.freeze()  # The collector would otherwise walk all of transformers again and again.
 
 
 def run(*command, status=0):

@@ -263,7 +263,7 @@ def test_whisper_from_the_config_as_it_was_pasted(shared, tare, tmp_path, monkey
 
     source = tmp_path / "decoder_loop.onnx"
     export.export(source)
-    make_archives.make_archives(source, tmp_path, speech.synthesize(speech.CALIBRATION[:4]))
+    make_archives.make_archives(source, tmp_path, speech.synthesize(speech.CALIBRATION))
     config = shared / "samples" / "as-pasted" / "whisper-tiny-decoder-loop.pulsar2.txt"
     report = tare("build", "--config", config, "--input", source, "--output_dir", "out")
     out = Quantized(report["output"])

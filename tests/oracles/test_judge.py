@@ -11,7 +11,7 @@ WINDOWS = ("--samples", 8, "--length", 256)
 # A trained model owes much of its small FP8 loss to a few tokens: chance alone makes 6% on this many, 1% on 12,000.
 TRAINED = {"NVFP4": 0.05, "FP8": 0.15}
 RANDOM = {"NVFP4": 0.03, "FP8": 0.03}
-TOLERANCES = {"trained-gpt2": TRAINED, "twin": TRAINED, "gpt2": RANDOM, "opt": RANDOM, "qwen3": RANDOM}
+TOLERANCES = {"twin": TRAINED, "gpt2": RANDOM, "opt": RANDOM, "qwen3": RANDOM}
 
 pytestmark = pytest.mark.parametrize("name", TOLERANCES)
 

@@ -13,6 +13,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# scripts/build-cuda puts the CUDA back end into the build folder, where the programs then find it.
+set(CMAKE_BUILD_RPATH ${PROJECT_BINARY_DIR})
 # Without -ffp-contract=off the compiler would fuse products and sums on some CPUs only, and change stored bytes.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
@@ -54,6 +56,7 @@ tare_folder(io USES base LINKS simdutf::simdutf yaml-cpp::yaml-cpp LibArchive::L
             PkgConfig::xxhash ZLIB::ZLIB)
 tare_folder(hub COLD USES io LINKS cpr::cpr CURL::libcurl OpenSSL::Crypto)
 tare_folder(kernels HOT USES formats LINKS hwy::hwy DNNL::dnnl LAPACK::LAPACK)
+tare_folder(devices COLD USES kernels LINKS ${CMAKE_DL_LIBS})
 tare_folder(text USES io LINKS PCRE2::8BIT sentencepiece simdutf::simdutf utf8proc::utf8proc)
 tare_folder(model USES kernels text)
 tare_folder(methods USES kernels)
@@ -65,7 +68,7 @@ tare_folder(eval USES plan)
 tare_folder(graph APART onnx quantize USES methods text
             LINKS ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf JPEG::JPEG PNG::PNG ${CMAKE_DL_LIBS})
 tare_folder(engines COLD USES layouts)
-tare_folder(pipeline COLD APART quantize resume search USES engines eval)
+tare_folder(pipeline COLD APART quantize resume search USES devices engines eval)
 tare_folder(audit USES engines)
 tare_folder(report COLD APART pages USES pipeline audit graph LINKS pantor::inja)
 tare_folder(jobs COLD USES report)
@@ -93,6 +96,7 @@ if(TARE_TESTS)
   endforeach()
 endif()
 
+include(cmake/emulator.cmake)
 if(TARE_PYTHON)
   add_subdirectory(python)
 endif()

@@ -14,6 +14,8 @@ fail() {
   exit 3
 }
 
+has_nvidia_driver() { [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]]; }
+
 digest() { cat -- "$@" | sha256sum | cut -c1-12; }
 
 # lock FILE: held until the calling subshell and all that it started have ended, however they end.
@@ -48,15 +50,16 @@ fetch_micromamba() {
   PYTHONPATH=$1/rattler python3 "$root/scripts/fetch_micromamba.py" "$1"
 }
 
-# The three clients read environment.yml in different ways, but take the same command line.
-create_tools() {
+# The three clients read an environment's file in different ways, but take the same command line.
+create_environment() {
   local packages
-  mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - \([^ ]*\).*/\1/p' "$root/environment.yml")
-  CONDA_PKGS_DIRS=$cache/packages "$1" create --yes --quiet --prefix "$tools" --override-channels \
+  mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - \([^ ]*\).*/\1/p' "$2")
+  CONDA_PKGS_DIRS=$cache/packages "$1" create --yes --quiet --prefix "$3" --override-channels \
     --channel conda-forge "${packages[@]}"
 }
 
-install_tools() {
+# install_packages FILE FOLDER
+install_packages() {
   local client
   [[ $cache != *[[:space:]:]* ]] ||
     fail "conda-forge's compiler cannot run from $cache" "set TARE_CACHE to a folder with no space or colon in its path"
@@ -64,14 +67,14 @@ install_tools() {
     install_once "$cache/micromamba" fetch_micromamba "$cache/micromamba"
     client=$cache/micromamba/conda/bin/micromamba
   fi
-  install_once "$tools" create_tools "$client"
+  install_once "$2" create_environment "$client" "$1" "$2"
 }
 
 # Puts the tools of environment.yml first on PATH, and drops the settings that would mix other compilers, libraries or
 # Python packages in with them.
 activate() {
   tools=$cache/tools-$(digest "$root/environment.yml")
-  is_complete "$tools" || install_tools
+  is_complete "$tools" || install_packages "$root/environment.yml" "$tools"
   unset CC CFLAGS CPPFLAGS CXXFLAGS LDFLAGS CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH \
     LD_RUN_PATH COMPILER_PATH GCC_EXEC_PREFIX PKG_CONFIG_PATH PYTHONHOME PYTHONPATH VIRTUAL_ENV CONDA_BUILD_SYSROOT \
     CMAKE_{PREFIX,INCLUDE,LIBRARY}_PATH CMAKE_TOOLCHAIN_FILE

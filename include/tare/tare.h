@@ -26,6 +26,7 @@ struct CommonOptions {
   uint64_t seed = 0;
   ProgressSink progress;
   WarningSink on_warning;
+  std::string device;  // "auto", "cpu", "cuda" or "cuda:N".
 };
 
 struct Report {

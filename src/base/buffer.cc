@@ -27,17 +27,20 @@ std::byte* allocate(int64_t bytes) {
 }  // namespace
 
 void Buffer::Release::operator()(std::byte* memory) const {
-  if (capacity < kMappedFrom) {
+  if (runtime != nullptr) {
+    runtime->release(memory);
+  } else if (capacity < kMappedFrom) {
     ::operator delete(memory, kAlignment);
   } else {
     ::munmap(memory, capacity);
   }
 }
 
-std::span<std::byte> Buffer::resize(int64_t bytes) {
-  if (!memory_ || bytes > memory_.get_deleter().capacity) {
+std::span<std::byte> Buffer::resize(int64_t bytes, const Device* device) {
+  const DeviceRuntime* runtime = device != nullptr ? device->runtime : nullptr;
+  if (!memory_ || bytes > memory_.get_deleter().capacity || runtime != memory_.get_deleter().runtime) {
     memory_.reset();
-    memory_ = {allocate(bytes), Release{bytes}};
+    memory_ = {runtime != nullptr ? runtime->allocate(bytes) : allocate(bytes), Release{bytes, runtime}};
   }
   size_ = bytes;
   return this->bytes();

@@ -59,4 +59,24 @@ inline FloatRows as_rows(const float* data, int64_t rows, int64_t cols) {
   return {DType::kF32, reinterpret_cast<const std::byte*>(data), rows, cols};
 }
 
+// Rows of BF16, F16 or F32 values that may have gaps between them.
+template <class Byte>
+struct AnyRowsOf {
+  DType dtype;
+  Byte* data;
+  int64_t rows;
+  int64_t cols;
+  int64_t stride = cols;  // This counts elements.
+
+  Byte* row(int64_t index) const { return data + (index * stride * dtype_bytes(dtype)); }
+  bool has_gaps() const { return stride != cols && rows > 1; }
+};
+
+using AnyRows = AnyRowsOf<const std::byte>;
+
+inline AnyRows any_rows(FloatRows in) { return {in.dtype, in.data, in.rows, in.cols}; }
+inline AnyRows any_rows(ConstMatrix in) {
+  return {DType::kF32, reinterpret_cast<const std::byte*>(in.data), in.rows, in.cols, in.stride};
+}
+
 }  // namespace tare

@@ -211,7 +211,9 @@ void join_ranks() {
   joined_ranks.count_ = count;
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
-  joined_ranks.on_this_machine_ = std::ranges::count(joined_ranks.gather(host.data()), host.data());
+  const std::vector<std::string> hosts = joined_ranks.gather(host.data());
+  joined_ranks.on_this_machine_ = std::ranges::count(hosts, host.data());
+  joined_ranks.index_on_this_machine_ = std::count(hosts.begin(), hosts.begin() + index, host.data());
 }
 
 void leave_ranks() {

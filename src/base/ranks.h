@@ -17,6 +17,7 @@ class Ranks {
   int64_t index() const { return index_; }
   int64_t count() const { return count_; }
   int64_t on_this_machine() const { return on_this_machine_; }
+  int64_t index_on_this_machine() const { return index_on_this_machine_; }
   bool leads() const { return index_ == 0; }
 
   // Returns this rank's contiguous share of `total` items.
@@ -48,6 +49,7 @@ class Ranks {
   int64_t index_ = 0;
   int64_t count_ = 1;
   int64_t on_this_machine_ = 1;
+  int64_t index_on_this_machine_ = 0;
 };
 
 const Ranks& world();

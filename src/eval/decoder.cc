@@ -30,7 +30,7 @@ ConstMatrix Decoder::run(const Batch& batch, std::span<const int64_t> taps, Matr
     std::erase_if(parts.sites, [](const Site& site) { return site.role != Role::kEmbedding; });
     parts.parameters.clear();
   };
-  const Matrix rows = stream_.matrix(batch.size(), model_.stream_width());
+  const Matrix rows = stream_.device_matrix(batch.size(), model_.stream_width());
   const Matrix stream = rows.with_cols({0, model_.width});
   cache_.use("", declare_ends, [&](Pass& pass) { model_.embed(pass, batch, rows); });
   for (int64_t index = 0; index < std::ssize(model_.layers); ++index) {

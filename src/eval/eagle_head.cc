@@ -122,7 +122,7 @@ class EagleHead final : public DraftHead {
   }
 
   void logits(ConstMatrix states, Matrix out) override {
-    const Matrix normed = normed_.matrix(states.rows, width());
+    const Matrix normed = normed_.device_matrix(states.rows, width());
     with_ends([&](Pass& pass) { norm_.named("norm").apply(root_, width(), pass, states, normed); });
     if (has(head_)) {
       cache_.multiply_head(head_, normed, out);

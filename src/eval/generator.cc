@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "kernels/convert.h"
 #include "kernels/gather.h"
 
 namespace tare {
@@ -101,7 +102,7 @@ class Generator {
     const Batch batch = next_batch(members);
     const std::vector<int64_t> starts = mapped(members, [](const Sequence* member) { return member->state.length(); });
     const std::vector<int64_t> taps = generation_.head != nullptr ? generation_.head->taps() : std::vector<int64_t>();
-    const Matrix tapped = tapped_.matrix(batch.size(), std::ssize(taps) * decoder_.model().width);
+    const Matrix tapped = tapped_.device_matrix(batch.size(), std::ssize(taps) * decoder_.model().width);
     const ConstMatrix states = decoder_.run(batch, taps, tapped);
     choose_tokens(batch, members, states);
     if (generation_.head != nullptr)
@@ -123,8 +124,9 @@ class Generator {
       last_states.append(states.with_rows({batch.sequences[index].end() - count, count}));
     }
     if (choosing.empty()) return;
-    const Matrix logits = logits_.matrix(last_states.rows(), decoder_.model().vocabulary);
-    decoder_.logits(last_states.view(), logits);
+    const Matrix computed = logits_.device_matrix(last_states.rows(), decoder_.model().vocabulary);
+    decoder_.logits(last_states.view(), computed);
+    const ConstMatrix logits = to_host(computed, host_logits_);
     for (const auto& [sequence, first] : choosing)
       extend(*sequence, logits.with_rows({first, std::ssize(sequence->drafts) + 1}));
   }
@@ -163,7 +165,7 @@ class Generator {
   void follow_with_head(const Batch& batch, const std::vector<Sequence*>& members, const std::vector<int64_t>& starts,
                         ConstMatrix features) {
     DraftHead& head = *generation_.head;
-    const Matrix states = head_states_.matrix(features.rows, head.width());
+    const Matrix states = head_states_.device_matrix(features.rows, head.width());
     head.read(features, states);
     std::vector<Drafting> drafting;
     for (size_t index = 0; index < members.size(); ++index) {
@@ -203,6 +205,7 @@ class Generator {
   int64_t memory_ = 0;
   Buffer tapped_;
   Buffer logits_;
+  Buffer host_logits_;
   Buffer head_states_;
 };
 

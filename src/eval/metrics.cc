@@ -28,8 +28,8 @@ class Head {
   }
 
   ConstMatrix logits(ConstMatrix states, Buffer& memory) {
-    const Matrix out = memory.matrix(states.rows, tile_.count);
-    if (head_) head_->multiply(head_->prepare(states, memory_.staging, memory_.converted), {}, out);
+    const Matrix out = memory.device_matrix(states.rows, tile_.count);
+    if (head_) head_->multiply(head_->prepare(states, rounded_, converted_), {}, out);
     if (model_.logit_cap != 0) soft_cap(out, static_cast<float>(model_.logit_cap));
     return out;
   }
@@ -39,6 +39,8 @@ class Head {
   Range tile_;
   std::optional<Linear> head_;
   LinearMemory memory_;
+  Buffer rounded_;
+  Buffer converted_;
 };
 
 // Some consecutive positions, and a tile of the vocabulary.

@@ -4,6 +4,7 @@
 
 #include "base/lists.h"
 #include "eval/sampling.h"
+#include "kernels/convert.h"
 
 namespace tare {
 namespace {
@@ -47,9 +48,12 @@ Round take_drafts(DraftHead& head, Round& done, const DraftWatcher& watcher) {
   }
   Round next;
   if (wanting.empty()) return next;
-  thread_local Buffer buffer;
-  const Matrix logits = buffer.matrix(std::ssize(wanting), head.vocabulary());
-  head.logits(states.view(), logits);
+  thread_local Buffer on_host;
+  Buffer on_device;
+  const Matrix computed =
+      (current_device() != nullptr ? on_device : on_host).device_matrix(std::ssize(wanting), head.vocabulary());
+  head.logits(states.view(), computed);
+  const ConstMatrix logits = to_host(computed, on_host);
   for (int64_t row = 0; row < logits.rows; ++row) {
     const Drafting& sequence = *wanting[row];
     std::vector<int32_t>& drafts = *sequence.drafts;

@@ -32,7 +32,7 @@ inline constexpr Tuning kFineTuning{.clip_step = 0.01F, .repair_limit = 0.03, .u
 struct Element {
   std::string_view name;
   int bits = 0;
-  int storage_bits = bits;  // In memory a code takes 4 or 8 bits, with zeros above its own. Layouts may pack it closer.
+  int storage_bits = 0;  // In memory a code takes 4 or 8 bits, with zeros above its own. Layouts may pack it closer.
   int mantissa_bits = 0;
   int min_exponent = 0;  // The smallest normal value has this exponent.
   float largest = 0;
@@ -46,14 +46,18 @@ struct Element {
 
 inline constexpr Element kE4M3{.name = "E4M3",
                                .bits = 8,
+                               .storage_bits = 8,
                                .mantissa_bits = 3,
                                .min_exponent = -6,
                                .largest = 448,
                                .keeps_negative_zero = true,
                                .tuning = kFineTuning};
-inline constexpr Element kE2M1{.name = "E2M1", .bits = 4, .mantissa_bits = 1, .largest = 6, .tuning = kCoarseTuning};
-inline constexpr Element kInt4{.name = "INT4", .bits = 4, .largest = 7, .integer = true, .tuning = kCoarseTuning};
-inline constexpr Element kInt8{.name = "INT8", .bits = 8, .largest = 127, .integer = true, .tuning = kFineTuning};
+inline constexpr Element kE2M1{
+    .name = "E2M1", .bits = 4, .storage_bits = 4, .mantissa_bits = 1, .largest = 6, .tuning = kCoarseTuning};
+inline constexpr Element kInt4{
+    .name = "INT4", .bits = 4, .storage_bits = 4, .largest = 7, .integer = true, .tuning = kCoarseTuning};
+inline constexpr Element kInt8{
+    .name = "INT8", .bits = 8, .storage_bits = 8, .largest = 127, .integer = true, .tuning = kFineTuning};
 
 // Names the tool whose formula gives a block's plain scale, the one used without a search. Codes decode alike under all
 // the rules.

@@ -23,29 +23,35 @@ struct QuantizedTensor {
   int64_t block_count() const { return format.blocks_down(rows) * format.blocks_across(cols); }
 
   // The buffers are reused, and their contents become undefined.
-  void reshape(const Format& new_format, int64_t new_rows, int64_t new_cols) {
+  void reshape(const Format& new_format, int64_t new_rows, int64_t new_cols, const Device* device = nullptr) {
     format = new_format;
     rows = new_rows;
     cols = new_cols;
     tensor_scale = 1;
-    codes.resize(format.code_bytes(rows * cols));
-    scales.resize(block_count() * dtype_bytes(format.scale));
-    zeros.resize(format.zero_point ? block_count() : 0);
+    codes.resize(format.code_bytes(rows * cols), device);
+    scales.resize(block_count() * dtype_bytes(format.scale), device);
+    zeros.resize(format.zero_point ? block_count() : 0, device);
     groups.clear();
   }
 
-  // Becomes a copy of some rows of another, which start at a row of its blocks.
-  void assign(const QuantizedTensor& from, Range some) {
-    reshape(from.format, some.count, from.cols);
-    tensor_scale = from.tensor_scale;
-    const int64_t block = format.blocks_down(some.first) * format.blocks_across(cols);
-    const auto copy = [](const Buffer& source, int64_t first, Buffer& target) {
-      if (!target.bytes().empty())
-        std::ranges::copy(source.bytes().subspan(first, target.bytes().size()), target.bytes().begin());
+  // Overwrites the rows from `first` on with some of another's. Both runs start at a row of blocks.
+  void copy_rows(const QuantizedTensor& from, Range some, int64_t first) {
+    const int64_t across = format.blocks_across(cols);
+    const auto copy = [&](Buffer QuantizedTensor::* part, int64_t height, int64_t bytes) {
+      copy_bytes((from.*part).bytes().subspan(some.first / height * bytes, divide_up(some.count, height) * bytes),
+                 (this->*part).bytes().subspan(first / height * bytes).data());
     };
-    copy(from.codes, format.code_bytes(some.first * cols), codes);
-    copy(from.scales, block * dtype_bytes(format.scale), scales);
-    copy(from.zeros, block, zeros);
+    copy(&QuantizedTensor::codes, 1, format.code_bytes(cols));
+    copy(&QuantizedTensor::scales, format.block_rows, across * dtype_bytes(format.scale));
+    if (format.zero_point) copy(&QuantizedTensor::zeros, format.block_rows, across);
+    tensor_scale = from.tensor_scale;
+    groups = from.groups;
+  }
+
+  // Becomes a copy of some rows of another.
+  void assign(const QuantizedTensor& from, Range some, const Device* device = nullptr) {
+    reshape(from.format, some.count, from.cols, device);
+    copy_rows(from, some, 0);
   }
 };
 

@@ -51,7 +51,7 @@ Path locate_runnable(const CompareOptions& options, std::vector<std::string>& wa
 }  // namespace
 
 Report compare(const CompareOptions& options) {
-  const Resources resources(options.common);
+  Resources resources(options.common, Resources::Devices::kAny);
   std::vector<QuantizeOptions> jobs = jobs_to_compare(options);
   if (!options.html.empty()) check_page_path("compare", options.html);
 
@@ -75,7 +75,7 @@ Report compare(const CompareOptions& options) {
   if (!options.dry_run && !list.candidates.empty()) {
     texts = measure_candidates(folder, resources, options.common.progress, list);
   }
-  Report report = compare_report(options.model, list, texts, command_line(options));
+  Report report = compare_report(options.model, list, texts, resources.device, command_line(options));
   if (options.html.empty()) return report;
   // The recommended command stays the summary's last line.
   std::string summary = std::exchange(report.summary, "");

@@ -17,7 +17,7 @@ namespace tare {
 namespace {
 
 // Measures perplexity, and with a source KL.
-void evaluate_text(const EvaluateOptions& options, const ModelPair& models, const Resources& resources,
+void evaluate_text(const EvaluateOptions& options, const ModelPair& models, Resources& resources,
                    EvaluationReport& report) {
   const TextOptions text = evaluation_text(options);
   text.require_positions(models.model.checkpoint.model);
@@ -33,10 +33,13 @@ void evaluate_text(const EvaluateOptions& options, const ModelPair& models, cons
 }
 
 // Measures accuracy on MMLU or GSM8K.
-void evaluate_task(const EvaluateOptions& options, const Task& task, const ModelPair& models,
-                   const Resources& resources, EvaluationReport& report) {
+void evaluate_task(const EvaluateOptions& options, const Task& task, const ModelPair& models, Resources& resources,
+                   EvaluationReport& report) {
   const std::optional<ReferenceCheck> reference = find_reference(options, task, models.model, report.warnings);
   const TaskPrompts prompts = load_prompts(options, task, models, reference, report.warnings);
+  const Checkpoint& checkpoint = models.model.checkpoint;
+  const Schedule schedule(checkpoint.inventory, prompts.prompts, task.max_output, options.batch_size);
+  resources.fit_device(generating_memory(checkpoint, options.decoding, schedule, resources.compute), report.warnings);
   EvalRun model_run(prompts, models.model, options, resources);
   std::optional<EvalRun> source_run;
   if (models.source) source_run.emplace(prompts, *models.source, options, resources);
@@ -69,13 +72,13 @@ void evaluate_task(const EvaluateOptions& options, const Task& task, const Model
 }  // namespace
 
 Report evaluate(const EvaluateOptions& options) {
-  const Resources resources(options.common);
+  Resources resources(options.common, Resources::Devices::kAny);
   const Task* task = find_task(options.task, options.protocol);
   check_evaluate_options(options, task);
   if (!options.html.empty()) check_page_path("eval", options.html);
   world().require_alike("default for --compute", std::string(dtype_name(resources.compute)));
 
-  EvaluationReport parts(options, resources.compute);
+  EvaluationReport parts(options, resources);
   const ModelPair models = open_models(options, parts.warnings);
   if (task != nullptr) {
     evaluate_task(options, *task, models, resources, parts);

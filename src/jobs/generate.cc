@@ -29,11 +29,13 @@ int64_t room_for_output(int64_t wanted, int64_t prompt, int64_t context, std::ve
 
 // Sends the text to options.on_text as it comes.
 GeneratedText stream_text(const GenerateOptions& options, const Checkpoint& checkpoint, const Detokenizer& detokenizer,
-                          const Prompt& prompt, int64_t max_tokens, const Resources& resources,
+                          const Prompt& prompt, int64_t max_tokens, Resources& resources,
                           std::vector<std::string>& warnings) {
   using Clock = std::chrono::steady_clock;
   const std::vector<int32_t> eos = eos_tokens(checkpoint);
   const Schedule schedule(checkpoint.inventory, {&prompt, 1}, max_tokens, 1);
+  resources.fit_device(generating_memory(checkpoint, options.decoding, schedule, resources.compute), warnings);
+  resources.announce(warnings);
   TextGenerator generator(checkpoint, options.decoding, schedule, resources, options.common.progress);
   GeneratedText result{.prompt_tokens = std::ssize(prompt.tokens)};
   std::string pending;  // A token may end in the middle of a UTF-8 character.
@@ -65,7 +67,8 @@ GeneratedText stream_text(const GenerateOptions& options, const Checkpoint& chec
   result.reached_eos = std::ranges::count(eos, result.completion.tokens.back()) > 0;
   send(true);
   if (!generator.keeps_all_weights())
-    warnings.emplace_back("the model does not fit in memory, so part of it was read again for each token");
+    warnings.push_back(fmt::format("the model does not fit in {}memory, so part of it was read again for each token",
+                                   current_device() != nullptr ? "the GPU's " : ""));
   return result;
 }
 
@@ -73,7 +76,7 @@ GeneratedText stream_text(const GenerateOptions& options, const Checkpoint& chec
 
 Report generate(const GenerateOptions& options) {
   constexpr int64_t kDefaultTokens = 128;
-  const Resources resources(options.common);
+  Resources resources(options.common, Resources::Devices::kAny);
   check_decoding(options.decoding);
   require_within("--max-tokens", options.max_tokens, 1, INT32_MAX);
   if (options.prompt.empty() || !is_utf8(options.prompt)) {
@@ -100,7 +103,7 @@ Report generate(const GenerateOptions& options) {
 
   const GeneratedText generated =
       stream_text(options, checkpoint, tokenizer.detokenizer(), prompt, max_tokens, resources, warnings);
-  return generation_report(generated, options.decoding, resources.compute, warnings);
+  return generation_report(generated, options.decoding, resources, warnings);
 }
 
 }  // namespace tare

@@ -19,7 +19,7 @@
 namespace tare {
 namespace {
 
-Report dry_run(const QuantizeRequest& asked, const Resources& resources) {
+Report dry_run(const QuantizeRequest& asked, Resources& resources) {
   const QuantizeOptions& options = asked.options;
   std::vector<std::string> warnings;
   const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress, &warnings});
@@ -30,7 +30,8 @@ Report dry_run(const QuantizeRequest& asked, const Resources& resources) {
   const std::optional<Mix> mix = search ? std::optional(search->guess()) : std::nullopt;
   const QuantizeRequest& request = mix ? mix->request : asked;
   const PlannedOutput planned = plan_output(request, open);
-  return dry_run_report(planned, mix, estimate_job(request, planned, search ? &*search : nullptr, resources), warnings);
+  const JobEstimate estimate = estimate_job(request, planned, search ? &*search : nullptr, resources, warnings);
+  return dry_run_report(planned, mix, estimate, resources.device, warnings);
 }
 
 Report commit_with_reports(const QuantizeOutcome& outcome, OutputWriter& writer) {
@@ -44,7 +45,7 @@ Report commit_with_reports(const QuantizeOutcome& outcome, OutputWriter& writer)
   return report;
 }
 
-Report write_output(QuantizeRequest request, const Resources& resources, Staging& staging, Resume& resume) {
+Report write_output(QuantizeRequest request, Resources& resources, Staging& staging, Resume& resume) {
   const QuantizeOptions& options = request.options;
   Heartbeat pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
@@ -60,6 +61,9 @@ Report write_output(QuantizeRequest request, const Resources& resources, Staging
   if (!request.recipe.choices.empty()) {
     const MixSearch search(request, plan_output(request, open), resources);
     require_same_job(options, request.recipe, folder, resume);
+    std::vector<std::string> warnings;
+    resources.fit_device(search.meter().working_memory(), warnings);
+    resources.announce(warnings);
     mix = search.measure(staging, resume, progress);
     request = mix->request;
   }
@@ -68,7 +72,8 @@ Report write_output(QuantizeRequest request, const Resources& resources, Staging
   const Checkpoint& source = *planned.source;
 
   // Read the text, and check the memory, the earlier run and the disk before the long work.
-  QuantizeOutcome outcome{.options = options, .planned = planned, .mix = mix, .warnings = planned.warnings};
+  QuantizeOutcome outcome{
+      .options = options, .planned = planned, .mix = mix, .device = resources.device, .warnings = planned.warnings};
   std::vector<Batch> batches;
   if (request.text && request.runs(source.model)) {
     outcome.calibration = read_calibration(request, source, planned.plan, outcome.warnings, [&](int64_t calibrated) {
@@ -76,13 +81,15 @@ Report write_output(QuantizeRequest request, const Resources& resources, Staging
     });
     batches = world().share_of(make_batches(outcome.calibration->all.windows));
   }
-  const int64_t spare = resources.store_memory(
-      quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute),
-      source.inventory);
+  const auto working = [&] {
+    return quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute);
+  };
+  resources.fit_device(working(), outcome.warnings);
+  const StoreLimits limits = resources.store_limits(working(), source.inventory, staging.scratch());
   if (!mix) require_same_job(options, request.recipe, folder, resume);
   require_same_calibration(outcome.calibration ? &outcome.calibration->all : nullptr, resources.compute, resume);
-  auto calibration = std::make_unique<CalibratedRun>(source, planned.plan, std::move(batches), resources.compute,
-                                                     StoreLimits{spare, staging.scratch()}, pulse);
+  auto calibration =
+      std::make_unique<CalibratedRun>(source, planned.plan, std::move(batches), resources.compute, limits, pulse);
   OutputWriter writer(planned, staging, resume, calibration->disk_bytes(resume));
   outcome.warnings.insert(outcome.warnings.end(), resume.warnings().begin(), resume.warnings().end());
   resources.announce(outcome.warnings);
@@ -121,7 +128,7 @@ Report write_output(QuantizeRequest request, const Resources& resources, Staging
 }  // namespace
 
 Report quantize(const QuantizeOptions& options) {
-  const Resources resources(options.common);
+  Resources resources(options.common, Resources::Devices::kAny);
   const QuantizeRequest request(options);
   if (options.dry_run) return dry_run(request, resources);
   if (!may_be_possible(request)) {

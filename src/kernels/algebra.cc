@@ -11,6 +11,8 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/threads.h"
+#include "kernels/convert.h"
+#include "kernels/device_kernels.h"
 #include "kernels/tile_product.h"
 
 namespace tare {
@@ -64,13 +66,33 @@ struct Product {
   }
 
   void of(ConstMatrix first, ConstMatrix second, Matrix out) const {
+    if (const DeviceKernels* device = kernels_for(out.data)) {
+      expect(factor == 1);
+      return device->multiply(
+          {{any_rows(first), first_form == 'T'}, {any_rows(second), second_form == 'T'}, {out, 0}, kept != 0});
+    }
     for_each_tile(out, kRowsOfATile, 2 * kLargeTile, Triangle::kBoth,
                   [&](const Tile& tile) { of_tile(first, second, out, tile); });
   }
 };
 
+// cuBLAS has no symmetric product of BF16, so a triangle is taken as a few strips that start at the diagonal.
+void add_products_on(const DeviceKernels& device, FloatRows first, FloatRows second, Matrix sum, Triangle triangle) {
+  constexpr int64_t kStrip = 2048;
+  const auto columns = [](FloatRows all, Range some) {
+    return AnyRows{all.dtype, all.at(some.first), all.rows, some.count, all.cols};
+  };
+  for (const Range rows : cut(sum.rows, triangle == Triangle::kUpper ? kStrip : sum.rows)) {
+    const Range cols{rows.first, sum.cols - rows.first};
+    device.multiply(
+        {{columns(first, rows), true}, {columns(second, cols)}, {sum.with_rows(rows).with_cols(cols), 0}, true});
+  }
+}
+
 void add_products(FloatRows first, FloatRows second, Matrix sum, Triangle triangle, Buffer& strips) {
   if (first.rows == 0 || sum.rows == 0 || sum.cols == 0) return;
+  if (const DeviceKernels* device = kernels_for(sum.data))
+    return add_products_on(*device, first, second, sum, triangle);
   if (first.dtype == DType::kF32) {
     return for_each_tile(sum, kLargeTile, kLargeTile, triangle, [&](const Tile& tile) {
       Product{.first_form = 'T', .kept = 1}.of_tile(as_matrix(first), as_matrix(second), sum, tile);
@@ -154,12 +176,13 @@ void add_upper_gram(FloatRows rows, Matrix sum, Buffer& scratch) {
 
 std::vector<float> diagonal_of(ConstMatrix square) {
   std::vector<float> diagonal(square.rows);
-  for (int64_t i = 0; i < square.rows; ++i) diagonal[i] = square.row(i)[i];
+  copy_into({square.data, square.rows, 1, square.stride + 1}, {diagonal.data(), square.rows, 1});
   return diagonal;
 }
 
 // Each step factors a block of columns, and takes their share out of all later ones.
 bool factor_cholesky(Matrix symmetric) {
+  if (const DeviceKernels* device = kernels_for(symmetric.data)) return device->factor_cholesky(symmetric);
   for (const Range block : cut(symmetric.rows, kLargeTile)) {
     const Matrix pivots = symmetric.with_rows(block).with_cols(block);
     if (!factor_block(pivots)) return false;
@@ -184,6 +207,7 @@ void invert_triangular(ConstMatrix lower, Matrix inverse) {
 }
 
 void cholesky_solve(ConstMatrix lower, Matrix rows) {
+  if (const DeviceKernels* device = kernels_for(rows.data)) return device->cholesky_solve(lower, rows);
   solve_triangular(lower, CblasTrans, rows);
   solve_triangular(lower, CblasNoTrans, rows);
 }

@@ -24,7 +24,7 @@ std::vector<float> diagonal_of(ConstMatrix square);
 // Replaces the lower triangle by the Cholesky factor L, where the matrix is L L^T, and spoils the rest. Returns
 // false if the matrix is not positive definite.
 bool factor_cholesky(Matrix symmetric);
-// inverse = L^-1
+// inverse = L^-1, on the host
 void invert_triangular(ConstMatrix lower, Matrix inverse);
 // rows = rows x (L L^T)^-1
 void cholesky_solve(ConstMatrix lower, Matrix rows);

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention.cc"
@@ -322,6 +323,7 @@ HWY_EXPORT(attend_sequence);
 void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out) {
   expect(queries.rows <= cache.length() && shape.heads % cache.shape().heads == 0);
   expect(shape.chosen.cols == 0 || (shape.chosen.rows == queries.rows && shape.cap == 0));
+  if (const DeviceKernels* device = kernels_for(queries.data)) return device->attend(queries, cache, shape, out);
   HWY_DYNAMIC_DISPATCH(attend_sequence)(queries, cache, shape, out);
 }
 

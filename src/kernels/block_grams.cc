@@ -1,11 +1,14 @@
 #include "kernels/block_grams.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/threads.h"
 #include "kernels/algebra.h"
 #include "kernels/columns.h"
+#include "kernels/convert.h"
+#include "kernels/device_kernels.h"
 
 namespace tare {
 namespace {
@@ -22,6 +25,16 @@ void copy_block(const QuantizedTensor& from, int64_t block, QuantizedTensor& to)
 }  // namespace
 
 void add_block_grams(ConstMatrix inputs, Matrix grams) {
+  if (const DeviceKernels* device = kernels_for(inputs.data)) {
+    std::array<Buffer, 2> memory;
+    const Matrix own = memory[0].device_matrix(grams.rows, grams.cols);
+    const AnyRows block = any_rows(inputs.with_cols({0, grams.cols}));
+    device->multiply({.first = {block, true, grams.cols},
+                      .second = {block, false, grams.cols},
+                      .out = {own.with_rows({0, grams.cols}), grams.cols * grams.cols},
+                      .count = grams.rows / grams.cols});
+    return add_into(to_host(own, memory[1]), grams);
+  }
   parallel_for(inputs.cols, grams.cols, [&](int64_t first, int64_t /*end*/) {
     const ConstMatrix part = inputs.with_cols({first, grams.cols});
     add_transposed_product(part, part, grams.with_rows({first, grams.cols}));

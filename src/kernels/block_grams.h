@@ -1,5 +1,5 @@
 // Kernels for AWQ's clip search. `grams` stacks the diagonal blocks of the inputs' Gram matrix X^T X, so its shape is
-// [input channels, block].
+// [input channels, block]. Only the inputs may lie on a device.
 #pragma once
 
 #include <span>

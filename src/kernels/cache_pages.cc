@@ -1,23 +1,35 @@
 #include "kernels/cache_pages.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 namespace tare {
+
+void CachePages::own_page(int64_t index, const Device* device) {
+  if (pages_[index].use_count() == 1) return;
+  const std::shared_ptr<Buffer> shared = std::exchange(pages_[index], std::make_shared<Buffer>());
+  const std::span<std::byte> bytes = pages_[index]->resize(kTokens * shape_.floats_per_token() * sizeof(float), device);
+  if (shared) return copy_bytes(shared->bytes(), bytes.data());
+  if (device == nullptr) std::ranges::fill(bytes, std::byte{0});  // Only the CPU's kernels read any padding.
+}
 
 void CachePages::append(ConstMatrix keys, ConstMatrix values) {
   const int64_t start = length_;
   length_ += keys.rows;
   pages_.resize(divide_up(length_, kTokens));
   const int64_t first_page = start / kTokens;
+  if (const Device* device = device_of(keys.data)) {
+    for (int64_t page = first_page; page < std::ssize(pages_); ++page) own_page(page, device);
+    return device->kernels->store_in_pages(keys, values, *this);
+  }
   parallel_for(std::ssize(pages_) - first_page, keys.rows > kTokens ? 1 : 2, [&](int64_t begin, int64_t end) {
     for (int64_t page = first_page + begin; page < first_page + end; ++page) {
-      std::shared_ptr<Page>& held = pages_[page];
-      if (!held) held = std::make_shared<Page>(kTokens * shape_.floats_per_token());
-      if (held.use_count() > 1) held = std::make_shared<Page>(*held);
+      own_page(page, nullptr);
       const int64_t last = std::min(length_, (page + 1) * kTokens);
       for (int64_t token = std::max(start, page * kTokens); token < last; ++token) {
         for (int64_t head = 0; head < shape_.heads; ++head) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/matrix.h"
 
 namespace tare {
@@ -41,12 +42,18 @@ class CachePages {
   ConstMatrix keys(int64_t page, int64_t head) const { return key_rows(page, head); }
   ConstMatrix values(int64_t page, int64_t head) const { return value_rows(page, head); }
 
- private:
-  using Page = std::vector<float>;  // Each head has its keys and then its values.
+  // A page has a row for each head, with its keys and then its values. Pages lie where the appended rows did.
+  Matrix page(int64_t index) const {
+    return {reinterpret_cast<float*>(pages_[index]->bytes().data()), shape_.heads,
+            kTokens * (shape_.key_stride() + shape_.value_stride())};
+  }
 
-  Matrix key_rows(int64_t page, int64_t head) const {
-    const int64_t per_head = kTokens * (shape_.key_stride() + shape_.value_stride());
-    return {pages_[page]->data() + (head * per_head), kTokens, shape_.key_size, shape_.key_stride()};
+ private:
+  // Makes the page exist and be this cache's alone.
+  void own_page(int64_t index, const Device* device);
+
+  Matrix key_rows(int64_t index, int64_t head) const {
+    return {page(index).row(head), kTokens, shape_.key_size, shape_.key_stride()};
   }
   Matrix value_rows(int64_t page, int64_t head) const {
     const Matrix keys = key_rows(page, head);
@@ -55,7 +62,7 @@ class CachePages {
   }
 
   CacheShape shape_;
-  std::vector<std::shared_ptr<Page>> pages_;
+  std::vector<std::shared_ptr<Buffer>> pages_;
   int64_t length_ = 0;
 };
 

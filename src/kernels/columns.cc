@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/columns.cc"
@@ -82,12 +83,14 @@ HWY_EXPORT(subtract_row);
 HWY_EXPORT(multiply_rows);
 
 void add_column_sums(ConstMatrix rows, const ColumnSums& sums) {
+  if (const DeviceKernels* device = kernels_for(rows.data)) return device->add_column_sums(rows, sums);
   parallel_for(rows.cols, HWY_NAMESPACE::kColumnsAtOnce, [&](int64_t begin, int64_t end) {
     HWY_DYNAMIC_DISPATCH(sum_columns)(rows, {begin, end - begin}, sums);
   });
 }
 
 void scale_columns(ConstMatrix in, std::span<const float> factors, Matrix out) {
+  if (const DeviceKernels* device = kernels_for(in.data)) return device->scale_columns(in, factors, out);
   parallel_rows(
       in, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(multiply_row)(in.row(row), factors.data(), in.cols, out.row(row)); });
 }
@@ -97,6 +100,7 @@ RowProducts row_products(const float* first, const float* second, int64_t size) 
 }
 
 std::vector<RowProducts> row_products(ConstMatrix first, ConstMatrix second) {
+  if (const DeviceKernels* device = kernels_for(first.data)) return device->row_products(first, second);
   std::vector<RowProducts> products(first.rows);
   parallel_rows(first, [&](int64_t row) { products[row] = row_products(first.row(row), second.row(row), first.cols); });
   return products;
@@ -109,11 +113,13 @@ double squared_norm(ConstMatrix values) {
 }
 
 void add_scaled(ConstMatrix in, float factor, Matrix sum) {
+  if (const DeviceKernels* device = kernels_for(sum.data)) return device->add_scaled(in, factor, sum);
   parallel_rows(in,
                 [&](int64_t row) { HWY_DYNAMIC_DISPATCH(add_scaled_row)(in.row(row), factor, in.cols, sum.row(row)); });
 }
 
 void subtract_from(Matrix values, ConstMatrix subtrahend) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->add_scaled(subtrahend, -1, values);
   parallel_rows(values, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(subtract_row)(values.row(row), subtrahend.row(row), values.cols);
   });

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convert.cc"
@@ -53,40 +54,54 @@ HWY_EXPORT(amax_bits);
 
 namespace {
 
-// A view of FloatRows or of a ConstMatrix, with its stride in bytes.
-struct AnyRows {
-  DType dtype;
-  const std::byte* data;
-  int64_t rows;
-  int64_t cols;
-  int64_t stride;
+using Target = AnyRowsOf<std::byte>;
 
-  AnyRows(FloatRows in)
-      : dtype(in.dtype), data(in.data), rows(in.rows), cols(in.cols), stride(in.cols * dtype_bytes(in.dtype)) {}
-  AnyRows(ConstMatrix in) : AnyRows(as_rows(in.data, in.rows, in.cols)) { stride = in.stride * dtype_bytes(dtype); }
-  const std::byte* row(int64_t index) const { return data + (index * stride); }
-};
+AnyRows as_source(const Target& rows) { return {rows.dtype, rows.data, rows.rows, rows.cols, rows.stride}; }
 
-void convert_rows(const AnyRows& in, DType dtype, std::byte* out, int64_t out_stride) {
-  parallel_rows(in, [&](int64_t row) {
-    HWY_DYNAMIC_DISPATCH(convert_row)(in.dtype, in.row(row), in.cols, dtype, out + (row * out_stride));
-  });
+Target rows_in(Buffer& buffer, DType dtype, const AnyRows& shape, const Device* device) {
+  return {dtype, buffer.resize(shape.rows * shape.cols * dtype_bytes(dtype), device).data(), shape.rows, shape.cols};
+}
+
+// Values cross between the host and a device as they are and without gaps, and are converted where they arrive.
+void convert_rows(const AnyRows& in, const Target& out) {
+  expect(in.rows == out.rows && in.cols == out.cols);
+  if (in.rows == 0 || in.cols == 0) return;
+  const Device* from = device_of(in.data);
+  const Device* to = device_of(out.data);
+  if (from == to && to != nullptr) return to->kernels->convert(in, out);
+  if (from == to) {
+    return parallel_rows(in, [&](int64_t row) {
+      HWY_DYNAMIC_DISPATCH(convert_row)(in.dtype, in.row(row), in.cols, out.dtype, out.row(row));
+    });
+  }
+  if (!in.has_gaps() && !out.has_gaps() && in.dtype == out.dtype)
+    return copy_bytes({in.data, in.row(in.rows - 1) + (in.cols * dtype_bytes(in.dtype))}, out.data);
+  Buffer memory;
+  const Target between = rows_in(memory, in.dtype, in, in.has_gaps() ? from : to);
+  convert_rows(in, between);
+  convert_rows(as_source(between), out);
 }
 
 void convert_into(const AnyRows& in, Matrix out) {
-  expect(in.rows == out.rows && in.cols == out.cols);
-  convert_rows(in, DType::kF32, reinterpret_cast<std::byte*>(out.data), out.stride * dtype_bytes(DType::kF32));
+  convert_rows(in, {DType::kF32, reinterpret_cast<std::byte*>(out.data), out.rows, out.cols, out.stride});
 }
 
-FloatRows convert_any(const AnyRows& in, DType dtype, Buffer& buffer) {
-  const int64_t row_bytes = in.cols * dtype_bytes(dtype);
-  if (in.dtype == dtype && in.stride == row_bytes) return {dtype, in.data, in.rows, in.cols};
-  std::byte* out = buffer.resize(in.rows * row_bytes).data();
-  convert_rows(in, dtype, out, row_bytes);
-  return {dtype, out, in.rows, in.cols};
+FloatRows convert_any(const AnyRows& in, DType dtype, const Device* device, Buffer& buffer) {
+  if (in.dtype == dtype && !in.has_gaps() && device == device_of(in.data)) return {dtype, in.data, in.rows, in.cols};
+  const Target out = rows_in(buffer, dtype, in, device);
+  convert_rows(in, out);
+  return {dtype, out.data, in.rows, in.cols};
+}
+
+ConstMatrix moved_to(const Device* device, ConstMatrix in, Buffer& buffer) {
+  if (device == device_of(in.data)) return in;
+  const Matrix out = buffer.matrix(in.rows, in.cols, device);
+  copy_into(in, out);
+  return out;
 }
 
 float amax_any(const AnyRows& in) {
+  if (const DeviceKernels* device = kernels_for(in.data)) return device->amax(in);
   std::vector<int32_t> tops(in.rows + 1);
   parallel_rows(in, [&](int64_t row) { tops[row] = HWY_DYNAMIC_DISPATCH(amax_bits)(in.dtype, in.row(row), in.cols); });
   return std::bit_cast<float>(std::ranges::max(tops));
@@ -109,11 +124,25 @@ void transpose_as(const std::byte* in_bytes, int64_t rows, int64_t cols, std::by
 
 }  // namespace
 
-FloatRows convert(FloatRows in, DType dtype, Buffer& buffer) { return convert_any(in, dtype, buffer); }
-FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer) { return convert_any(in, dtype, buffer); }
+FloatRows convert(FloatRows in, DType dtype, Buffer& buffer) {
+  return convert_any(any_rows(in), dtype, device_of(in.data), buffer);
+}
 
-void widen_into(FloatRows in, Matrix out) { convert_into(in, out); }
-void copy_into(ConstMatrix in, Matrix out) { convert_into(in, out); }
+FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer) {
+  return convert_any(any_rows(in), dtype, device_of(in.data), buffer);
+}
+
+FloatRows to_device(FloatRows in, Buffer& buffer) {
+  return convert_any(any_rows(in), in.dtype, current_device(), buffer);
+}
+ConstMatrix to_device(ConstMatrix in, Buffer& buffer) { return moved_to(current_device(), in, buffer); }
+ConstMatrix to_host(ConstMatrix in, Buffer& buffer) { return moved_to(nullptr, in, buffer); }
+
+void convert_into(FloatRows in, DType dtype, std::byte* out) {
+  convert_rows(any_rows(in), {dtype, out, in.rows, in.cols});
+}
+void widen_into(FloatRows in, Matrix out) { convert_into(any_rows(in), out); }
+void copy_into(ConstMatrix in, Matrix out) { convert_into(any_rows(in), out); }
 
 Matrix widen_in_place(FloatRows in, Buffer& buffer) {
   const Matrix out = buffer.matrix(in.rows, in.cols);
@@ -136,8 +165,8 @@ void round_to(DType dtype, std::span<float> values) {
   widen_into(convert(row, dtype, narrow), row);
 }
 
-float amax(FloatRows values) { return amax_any(values); }
-float amax(ConstMatrix values) { return amax_any(values); }
+float amax(FloatRows values) { return amax_any(any_rows(values)); }
+float amax(ConstMatrix values) { return amax_any(any_rows(values)); }
 
 void transpose(const std::byte* in, int64_t rows, int64_t cols, int64_t element_bytes, std::byte* out,
                int64_t out_stride) {

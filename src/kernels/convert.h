@@ -1,4 +1,4 @@
-// Copies and conversions between BF16, F16 and F32.
+// Copies and conversions between BF16, F16 and F32, and between the host and a device.
 #pragma once
 
 #include <cstddef>
@@ -8,16 +8,25 @@
 
 namespace tare {
 
-// Narrowing rounds to nearest, ties to even. The result lies in `buffer`, unless `in` already is what is asked for.
+// Narrowing rounds to nearest, ties to even. The result lies in `buffer`, beside `in`, unless `in` already is what is
+// asked for.
 FloatRows convert(FloatRows in, DType dtype, Buffer& buffer);
 FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer);
+// These move values to the current device or to the host, into `buffer`, unless they already lie there.
+FloatRows to_device(FloatRows in, Buffer& buffer);
+ConstMatrix to_device(ConstMatrix in, Buffer& buffer);
+ConstMatrix to_host(ConstMatrix in, Buffer& buffer);
+
 // Rounds each value to the nearest one that the type can hold.
 void round_to(DType dtype, std::span<float> values);
 
+// The two sides of these may lie in different places.
+void convert_into(FloatRows in, DType dtype, std::byte* out);
 void widen_into(FloatRows in, Matrix out);
-// `in` lies at the start of `buffer`, which has had room for it as F32.
-Matrix widen_in_place(FloatRows in, Buffer& buffer);
 void copy_into(ConstMatrix in, Matrix out);
+
+// `in` lies at the start of `buffer`, which is on the host and has had room for it as F32.
+Matrix widen_in_place(FloatRows in, Buffer& buffer);
 
 // Returns the largest magnitude, which is not finite if any value is not.
 float amax(FloatRows values);

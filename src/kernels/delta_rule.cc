@@ -10,6 +10,7 @@
 #include "base/buffer.h"
 #include "base/threads.h"
 #include "kernels/algebra.h"
+#include "kernels/device_kernels.h"
 #include "kernels/rows.h"
 #include "kernels/state_space.h"
 
@@ -123,6 +124,8 @@ class Chunk {
 }  // namespace
 
 void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix values, Matrix states) {
+  if (const DeviceKernels* device = kernels_for(values.data))
+    return device->apply_delta_rule(rule, rows, values, states);
   const int64_t group = rows.dt.cols / rule.key_heads;
   const int64_t key_size = rows.keys.cols / rule.key_heads;
   const int64_t value_size = values.cols / rows.dt.cols;

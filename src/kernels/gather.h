@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/matrix.h"
 
 namespace tare {
@@ -30,22 +31,30 @@ void multiply_heads(int64_t heads, PerHead<const float> left, PerHead<const floa
 void multiply_heads_by_transposed(int64_t heads, PerHead<const float> left, PerHead<const float> right,
                                   PerHead<float> out);
 
-// Rows that a sequence keeps from one forward pass to the next. Copying the buffer copies them.
+// Rows that a sequence keeps from one forward pass to the next, on the current device. Copying the buffer copies them.
 class RowBuffer {
  public:
   RowBuffer() = default;
-  RowBuffer(int64_t rows, int64_t cols) : rows_(rows), cols_(cols), values_(rows * cols) {}  // The values start at 0.
+  RowBuffer(int64_t rows, int64_t cols);  // The values start at 0.
+  RowBuffer(const RowBuffer& other) { hold(other.view(), other.rows_); }
+  RowBuffer(RowBuffer&&) = default;
+  RowBuffer& operator=(const RowBuffer&) = delete;
+  RowBuffer& operator=(RowBuffer&&) = default;
+  ~RowBuffer() = default;
 
   int64_t rows() const { return rows_; }
-  Matrix view() { return {values_.data(), rows_, cols_}; }
+  Matrix view() const { return room_.with_rows({0, rows_}); }
   void append(ConstMatrix rows);
   // Frees the other rows.
-  void keep(Range rows);
+  void keep(Range rows) { hold(view().with_rows(rows), rows.count); }
 
  private:
+  // Replaces the memory by a copy of these rows, with room for so many.
+  void hold(ConstMatrix rows, int64_t room);
+
+  Buffer memory_;
   int64_t rows_ = 0;
-  int64_t cols_ = 0;
-  std::vector<float> values_;
+  Matrix room_;
 };
 
 }  // namespace tare

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 namespace tare {
 namespace {
@@ -29,6 +30,7 @@ void walsh_hadamard(Matrix rows, int64_t size) {
 }  // namespace
 
 void gather_columns(ConstMatrix in, std::span<const int32_t> order, Matrix out) {
+  if (const DeviceKernels* device = kernels_for(out.data)) return device->gather_columns(in, order, out);
   parallel_rows(out, [&](int64_t row) {
     const float* from = in.row(row);
     std::vector<float> saved;
@@ -41,6 +43,8 @@ void gather_columns(ConstMatrix in, std::span<const int32_t> order, Matrix out) 
 }
 
 void permute_symmetric(Matrix symmetric, std::span<const int32_t> order, float scale, std::span<const float> diagonal) {
+  if (const DeviceKernels* device = kernels_for(symmetric.data))
+    return device->permute_symmetric(symmetric, order, scale, diagonal);
   parallel_rows(symmetric, [&](int64_t row) {
     for (int64_t col = 0; col < row; ++col) {
       const auto [low, high] = std::minmax(order[row], order[col]);

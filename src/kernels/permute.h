@@ -8,7 +8,7 @@
 
 namespace tare {
 
-// Column i of `out` becomes column order[i] of `in`. `out` may be `in`.
+// Column i of `out` becomes column order[i] of `in`. On the host, `out` may be `in`.
 void gather_columns(ConstMatrix in, std::span<const int32_t> order, Matrix out);
 
 // Reads a symmetric matrix A from its upper triangle, and sets entry [i, j] of the lower one to

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/threads.h"
+#include "kernels/convert.h"
 
 namespace tare {
 
@@ -13,16 +14,17 @@ void RopeTable::cover(const std::vector<float>& frequencies, double amplitude, i
   amplitude_ = amplitude;
   length_ = std::max(length, std::min(2 * length, reach));
   const int64_t pairs = std::ssize(frequencies);
-  cosines_.resize(length_ * pairs);
-  sines_.resize(length_ * pairs);
+  Buffer staging;
+  const Matrix table = (current_device() != nullptr ? staging : memory_).matrix(2 * length_, pairs);
   parallel_for(length_, 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin * pairs; i < end * pairs; ++i) {
       const int64_t position = i / pairs;
       const float angle = static_cast<float>(position) * frequencies[i % pairs];  // Models are trained with F32 angles.
-      cosines_[i] = static_cast<float>(std::cos(angle) * amplitude);
-      sines_[i] = static_cast<float>(std::sin(angle) * amplitude);
+      table.data[i] = static_cast<float>(std::cos(angle) * amplitude);
+      table.row(length_)[i] = static_cast<float>(std::sin(angle) * amplitude);
     }
   });
+  table_ = to_device(table, memory_);
 }
 
 }  // namespace tare

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/matrix.h"
 
 namespace tare {
@@ -15,15 +16,15 @@ class RopeTable {
   void cover(const std::vector<float>& frequencies, double amplitude, int64_t length, int64_t reach);
 
   // Both are [position][pair], and include the amplitude.
-  ConstMatrix cosines() const { return {cosines_.data(), length_, std::ssize(frequencies_)}; }
-  ConstMatrix sines() const { return {sines_.data(), length_, std::ssize(frequencies_)}; }
+  ConstMatrix cosines() const { return table_.with_rows({0, length_}); }
+  ConstMatrix sines() const { return table_.with_rows({length_, length_}); }
 
  private:
   std::vector<float> frequencies_;
   double amplitude_ = 0;
   int64_t length_ = 0;
-  std::vector<float> cosines_;
-  std::vector<float> sines_;
+  Buffer memory_;
+  ConstMatrix table_;  // The sines follow the cosines, on the current device.
 };
 
 }  // namespace tare

@@ -7,16 +7,13 @@
 #include "base/error.h"
 #include "base/threads.h"
 #include "kernels/convert.h"
+#include "kernels/device_kernels.h"
 #include "kernels/rounding_paths.h"
 
 namespace tare {
 namespace {
 
 constexpr int64_t kValuesPerTask = 64 * kKiB;
-
-bool has_micro_blocks(const Format& format, int64_t cols) {
-  return format.block == 0 ? !format.element.integer : format.is_microscaled() && cols % format.block == 0;
-}
 
 float e4m3_value(int code) {
   const int magnitude = code & 0x7F;
@@ -47,8 +44,10 @@ SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedT
   const Format& format = rounding.format;
   const bool micro = has_micro_blocks(format, weights.cols);
   expect(micro || is_plain_float(format.scale));
-  out.reshape(format, weights.rows, weights.cols);
+  const Device* device = device_of(weights.data);
+  out.reshape(format, weights.rows, weights.cols, device);
   out.tensor_scale = rounding.tensor_scale;
+  if (device != nullptr) return device->kernels->encode(weights, rounding, out);
 
   const int64_t count = micro ? weights.size() : (format.block == 0 ? weights.rows : out.block_count());
   const int64_t grain = divide_up(kValuesPerTask, micro ? 1 : format.block_rows * format.block_cols(weights.cols));
@@ -64,8 +63,11 @@ SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedT
 FloatRows decode(const QuantizedTensor& tensor, float multiplier, DType dtype, Buffer& out) {
   const Format& format = tensor.format;
   const int64_t size = tensor.rows * tensor.cols;
-  std::byte* bytes = out.resize(size * dtype_bytes(dtype)).data();
-  if (has_micro_blocks(format, tensor.cols) && tensor.groups.empty()) {
+  const Device* device = device_of(tensor.codes.bytes().data());
+  std::byte* bytes = out.resize(size * dtype_bytes(dtype), device).data();
+  if (device != nullptr) {
+    device->kernels->decode(tensor, multiplier, {dtype, bytes, tensor.rows, tensor.cols});
+  } else if (has_micro_blocks(format, tensor.cols) && tensor.groups.empty()) {
     parallel_for(size, kValuesPerTask, [&](int64_t begin, int64_t end) {
       micro_blocks::decode(tensor, multiplier, {begin, end - begin}, dtype, bytes);
     });
@@ -87,6 +89,7 @@ void round_values(ConstMatrix in, const RuntimeRounding& rounding, float multipl
     resolved.scale = peak > 0 ? peak / rounding.format.element.largest : 1;
     multiplier *= resolved.scale;
   }
+  if (const DeviceKernels* device = kernels_for(in.data)) return device->round_values(in, resolved, multiplier, out);
   const bool micro = rounding.format.is_microscaled() || has_micro_blocks(rounding.format, in.cols);
   parallel_rows(in, [&](int64_t row) {
     (micro ? micro_blocks::round_row : tiles::round_row)(in.row(row), in.cols, resolved, multiplier, out.row(row));

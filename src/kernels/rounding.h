@@ -1,5 +1,5 @@
 // Converts between floats and the codes of a Format. Rounding without a search gives the same result on every SIMD
-// target, and all results are the same for any number of threads.
+// target and on a GPU, and all results are the same for any number of threads. Results lie beside their inputs.
 #pragma once
 
 #include "base/matrix.h"

@@ -10,6 +10,10 @@ inline bool searches_by_fourth_powers(const Format& format) {
   return format.element.tuning.fourth_powers && !format.tensor_scale;
 }
 
+inline bool has_micro_blocks(const Format& format, int64_t cols) {
+  return format.block == 0 ? !format.element.integer : format.is_microscaled() && cols % format.block == 0;
+}
+
 // This path takes microscaled formats, and floats with only a tensor scale. A range counts values, and holds whole
 // blocks.
 namespace micro_blocks {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/threads.h"
+#include "kernels/convert.h"
 
 namespace tare {
 namespace {
@@ -70,6 +71,8 @@ Picks pick_experts(const Routing& routing, std::span<const float> logits, std::s
 
 void assign_experts(const Routing& routing, const Routing::Learned& learned, ConstMatrix logits, int64_t first_token,
                     std::span<Assignment> assignments) {
+  Buffer memory;
+  logits = to_host(logits, memory);
   std::vector<Picks> picks(logits.rows);
   parallel_rows(logits, [&](int64_t row) {
     picks[row] = pick_experts(routing, {logits.row(row), static_cast<size_t>(logits.cols)}, learned.bias);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/rows.cc"
@@ -185,41 +186,50 @@ HWY_EXPORT(soft_cap_row);
 HWY_EXPORT(clip_row);
 
 void normalize(ConstMatrix in, const Normalization& how, Matrix out) {
+  if (const DeviceKernels* device = kernels_for(in.data)) return device->normalize(in, how, out);
   parallel_rows(in, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(normalize_row)(in.row(row), in.cols, how, out.row(row)); });
 }
 
 void activate(Activation activation, Matrix values) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->activate_gated(activation, values, {});
   parallel_rows(values, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(activate_row)(activation, values.row(row), nullptr, values.cols);
   });
 }
 
 void activate_gated(Activation activation, Matrix gate, ConstMatrix up) {
+  if (const DeviceKernels* device = kernels_for(gate.data)) return device->activate_gated(activation, gate, up);
   parallel_rows(gate, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(activate_row)(activation, gate.row(row), up.row(row), gate.cols);
   });
 }
 
 void activate_clipped_pairs(ConstMatrix pairs, float slope, float limit, Matrix out) {
+  if (const DeviceKernels* device = kernels_for(out.data))
+    return device->activate_clipped_pairs(pairs, slope, limit, out);
   parallel_rows(pairs, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(activate_pairs_row)(pairs.row(row), out.cols, slope, limit, out.row(row));
   });
 }
 
 void soft_cap(Matrix values, float cap) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->soft_cap(values, cap);
   parallel_rows(values, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(soft_cap_row)(values.row(row), values.cols, cap); });
 }
 
 void clip(Matrix values, float limit) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->clip(values, limit);
   parallel_rows(values, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(clip_row)(values.row(row), values.cols, limit); });
 }
 
 void separate_pairs(Matrix heads, int64_t head_size, int64_t count) {
+  if (const DeviceKernels* device = kernels_for(heads.data)) return device->separate_pairs(heads, head_size, count);
   parallel_rows(heads,
                 [&](int64_t row) { HWY_DYNAMIC_DISPATCH(separate_row)(heads.row(row), heads.cols, head_size, count); });
 }
 
 void apply_sigmoid_gates(ConstMatrix gates, Matrix values) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->apply_sigmoid_gates(gates, values);
   parallel_rows(values, [&](int64_t row) {
     if (gates.cols == values.cols) return HWY_DYNAMIC_DISPATCH(gate_row)(gates.row(row), values.row(row), values.cols);
     scale_and_shift(values.with_rows({row, 1}), 1 / (1 + std::exp(-*gates.row(row))), {});
@@ -227,16 +237,19 @@ void apply_sigmoid_gates(ConstMatrix gates, Matrix values) {
 }
 
 void set_to_zero(Matrix values) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->set_to_zero(values);
   parallel_rows(values, [&](int64_t row) { std::fill_n(values.row(row), values.cols, 0.0F); });
 }
 
 void add_into(ConstMatrix in, Matrix sum) {
+  if (const DeviceKernels* device = kernels_for(sum.data)) return device->add_scaled(in, 1, sum);
   parallel_rows(in, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(multiply_add_row)(in.row(row), 1, sum.row(row), in.cols, sum.row(row));
   });
 }
 
 void scatter_add_rows(ConstMatrix in, std::span<const int64_t> rows, Matrix sum) {
+  if (const DeviceKernels* device = kernels_for(sum.data)) return device->scatter_add_rows(in, rows, sum);
   parallel_rows(in, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(multiply_add_row)(in.row(row), 1, sum.row(rows[row]), in.cols, sum.row(rows[row]));
   });
@@ -244,6 +257,7 @@ void scatter_add_rows(ConstMatrix in, std::span<const int64_t> rows, Matrix sum)
 
 void scale_rows(Matrix values, std::span<const float> factors) {
   if (factors.empty()) return;
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->scale_rows(values, factors);
   parallel_rows(values, [&](int64_t row) {
     const float factor = factors[factors.size() > 1 ? row : 0];
     HWY_DYNAMIC_DISPATCH(scale_row)(values.row(row), factor, values.cols);
@@ -252,6 +266,7 @@ void scale_rows(Matrix values, std::span<const float> factors) {
 
 void scale_and_shift(Matrix values, float scale, std::span<const float> bias) {
   if (scale == 1 && bias.empty()) return;
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->scale_and_shift(values, scale, bias);
   const float* addend = bias.empty() ? nullptr : bias.data();
   parallel_rows(values, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(multiply_add_row)(values.row(row), scale, addend, values.cols, values.row(row));
@@ -259,6 +274,8 @@ void scale_and_shift(Matrix values, float scale, std::span<const float> bias) {
 }
 
 void rotate_heads(Matrix heads, int64_t head_size, ConstMatrix cosines, ConstMatrix sines) {
+  if (const DeviceKernels* device = kernels_for(heads.data))
+    return device->rotate_heads(heads, head_size, cosines, sines);
   parallel_rows(heads, [&](int64_t row) {
     HWY_DYNAMIC_DISPATCH(rotate_row)(heads.row(row), heads.cols, head_size, cosines.row(row), sines.row(row),
                                      cosines.cols);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/softmax.cc"
@@ -52,6 +53,8 @@ namespace tare {
 HWY_EXPORT(tally_row);
 
 void tally_logits(ConstMatrix logits, ConstMatrix other, int64_t first_token, std::span<LogitTally> tallies) {
+  if (const DeviceKernels* device = kernels_for(logits.data))
+    return device->tally_logits(logits, other, first_token, tallies);
   parallel_rows(logits, [&](int64_t row) {
     const float* other_row = other.rows > 0 ? other.row(row) : nullptr;
     HWY_DYNAMIC_DISPATCH(tally_row)(logits.row(row), other_row, logits.cols, first_token, tallies[row]);
@@ -59,6 +62,8 @@ void tally_logits(ConstMatrix logits, ConstMatrix other, int64_t first_token, st
 }
 
 void pick_logits(ConstMatrix logits, int64_t first_token, std::span<const int32_t> targets, std::span<float> picked) {
+  if (const DeviceKernels* device = kernels_for(logits.data))
+    return device->pick_logits(logits, first_token, targets, picked);
   for (int64_t row = 0; row < std::min(logits.rows, std::ssize(targets)); ++row) {
     const int64_t column = targets[row] - first_token;
     if (column >= 0 && column < logits.cols) picked[row] = logits.row(row)[column];

@@ -8,6 +8,7 @@
 #include "kernels/algebra.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/device_kernels.h"
 #include "kernels/feedback.h"
 #include "kernels/rows.h"
 
@@ -138,6 +139,15 @@ class RowTask {
 
 }  // namespace
 
+void invert_runs(ConstMatrix cholesky, std::span<const ColumnRun> runs, Matrix inverses) {
+  if (const DeviceKernels* device = kernels_for(cholesky.data)) return device->invert_runs(cholesky, runs, inverses);
+  parallel_tasks(std::ssize(runs), [&](int64_t run) {
+    const Range positions = runs[run].positions;
+    invert_triangular(cholesky.with_rows(positions).with_cols(positions),
+                      inverses.with_rows(positions).with_cols({0, positions.count}));
+  });
+}
+
 void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding, Buffer& scratch,
                 QuantizedTensor& out) {
   // This first pass shapes `out`, and fixes the scales that several runs or rows share.
@@ -145,6 +155,8 @@ void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRo
   if (has_scale_per_run(rounding.format)) start.candidates = {0, 1};
   Buffer gapless;
   encode(convert(weights, DType::kF32, gapless), start, out);
+  if (const DeviceKernels* device = kernels_for(weights.data))
+    return device->solve_rows(factor, weights, rounding, out);
   constexpr int64_t kLazyBatch = 128;  // Short runs are taken together, as in GPTQ's lazy batches.
   const std::vector<Range> batches =
       cut(std::ssize(factor.runs), std::max<int64_t>(kLazyBatch / factor.runs[0].positions.count, 1));

@@ -27,6 +27,9 @@ struct HessianFactor {
   std::span<const ColumnRun> runs;
 };
 
+// Makes HessianFactor::run_inverses.
+void invert_runs(ConstMatrix cholesky, std::span<const ColumnRun> runs, Matrix inverses);
+
 // Whether each run is one whole block. Its scale is then searched when the run is reached, and not beforehand.
 constexpr bool has_scale_per_run(const Format& format) {
   return format.block > 0 && format.block <= kLongestRun && format.block_rows == 1;

@@ -8,6 +8,7 @@
 #include "base/threads.h"
 #include "kernels/algebra.h"
 #include "kernels/attention.h"
+#include "kernels/device_kernels.h"
 #include "kernels/rows.h"
 
 namespace tare {
@@ -45,6 +46,8 @@ void keep_top_keys(const std::vector<float>& scores, int64_t first_key, std::spa
 
 void choose_keys(ConstMatrix queries, ConstMatrix weights, const CachePages& keys, const AttentionShape& shape,
                  Matrix chosen) {
+  if (const DeviceKernels* device = kernels_for(queries.data))
+    return device->choose_keys(queries, weights, keys, shape, chosen);
   parallel_for(queries.rows, 1, [&](int64_t row, int64_t /*end*/) {
     const int64_t position = keys.length() - queries.rows + row;
     if (!shape.chooses(position)) return;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/threads.h"
+#include "kernels/device_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/state_space.cc"
@@ -73,6 +74,7 @@ HWY_EXPORT(convolve_row);
 HWY_EXPORT(scan_head);
 
 void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> bias, Matrix out) {
+  if (const DeviceKernels* device = kernels_for(in.data)) return device->convolve_causally(in, taps, bias, out);
   std::vector<float> memory(taps.rows * taps.cols);
   const Matrix by_tap{memory.data(), taps.cols, taps.rows};
   for (int64_t col = 0; col < taps.rows; ++col) {
@@ -87,6 +89,7 @@ void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> 
 }
 
 void scan(const StateSpace& system, ConstMatrix dt, ConstMatrix b, ConstMatrix c, Matrix values, Matrix states) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->scan(system, dt, b, c, values, states);
   const int64_t heads = dt.cols;
   const int64_t head_size = values.cols / heads;
   const int64_t state_size = b.cols / system.groups;

@@ -10,7 +10,8 @@
 namespace tare {
 
 // Convolves each column on its own. `taps` has a row per column, whose last value weights the token itself and whose
-// others weight the tokens before it. The bias may be empty, and `out` may not be `in`.
+// others weight the tokens before it. It lies on the host, without gaps. The bias may be empty, and `out` may not be
+// `in`.
 void convolve_causally(ConstMatrix in, ConstMatrix taps, std::span<const float> bias, Matrix out);
 
 float softplus(float x);

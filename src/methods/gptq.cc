@@ -60,12 +60,8 @@ Solver::Solver(HessianAccumulator sums, const Format& format) : sums_(std::move(
   permute_symmetric(cholesky_, order_, normalizer_, diagonal);
   if (!factor_cholesky(cholesky_)) runs_.clear();
 
-  run_inverses_ = inverses_memory_.matrix(cholesky_.rows, kLongestRun);
-  parallel_tasks(std::ssize(runs_), [&](int64_t run) {
-    const Range positions = runs_[run].positions;
-    invert_triangular(cholesky_.with_rows(positions).with_cols(positions),
-                      run_inverses_.with_rows(positions).with_cols({0, positions.count}));
-  });
+  run_inverses_ = inverses_memory_.device_matrix(cholesky_.rows, kLongestRun);
+  invert_runs(cholesky_, runs_, run_inverses_);
 }
 
 // Act-order rounds the columns with the largest inputs first, while most others can still compensate for them. Here
@@ -91,20 +87,21 @@ void Solver::choose_act_order(const std::vector<float>& diagonal, const Format& 
   for (int32_t position = 0; position < std::ssize(order_); ++position) positions_[order_[position]] = position;
 }
 
-int64_t Solver::slab_rows() { return 4 * kRowsPerTask * thread_count(); }
+int64_t Solver::slab_rows() { return kRowsPerTask * (current_device() != nullptr ? 64 : 4 * thread_count()); }
 
 int64_t Solver::memory(int64_t outputs, int64_t inputs) {
   constexpr int64_t kForLapack = 8 * kMiB;
-  constexpr int64_t kPerWeight = (3 * sizeof(float)) + 2;  // The weights, the target, the residuals and the codes.
+  // These are the weights, the target, the residuals and the codes. A GPU also holds the updates and the repair's rows.
+  const int64_t per_weight = ((current_device() != nullptr ? 5 : 3) * int64_t{sizeof(float)}) + 2;
   const int64_t rows = round_up(std::min(outputs, slab_rows()), kRowsPerTask);
-  return (inputs * ((int64_t{sizeof(float)} * kLongestRun) + (kPerWeight * rows))) + (thread_count() * kForLapack);
+  return (inputs * ((int64_t{sizeof(float)} * kLongestRun) + (per_weight * rows))) + (thread_count() * kForLapack);
 }
 
 // The repair is a ridge regression. With W the weights, C the cross-covariance, D the damping and H the damped Hessian,
 // it is (C + W D) H^-1 - W for a target of outputs, and W C H^-1 for a target of inputs.
 void Solver::find_repair(ConstMatrix weights, int64_t first_output, Matrix repair) {
   const bool of_outputs = sums_.wanted_ == HessianAccumulator::Wanted::kOutputs;
-  const Matrix ordered = ordered_.matrix(weights.rows, weights.cols);
+  const Matrix ordered = ordered_.matrix_like(weights);
   if (of_outputs) {
     scale_columns(weights, damping_, repair);
   } else {
@@ -121,7 +118,7 @@ void Solver::find_repair(ConstMatrix weights, int64_t first_output, Matrix repai
 
 void Solver::encode(ConstMatrix weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out) {
   if (sums_.wanted_ != HessianAccumulator::Wanted::kNothing) {
-    const Matrix target = target_.matrix(weights.rows, weights.cols);
+    const Matrix target = target_.matrix_like(weights);
     find_repair(weights, first_output, target);
     scale_rows(target, repair_shares(target, weights, rounding.format, sums_.tokens()));
     add_into(weights, target);

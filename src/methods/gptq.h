@@ -24,7 +24,7 @@ class Solver {
   // same however a matrix is cut, if that is at multiples of kRowsPerTask.
   void encode(ConstMatrix weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out);
 
-  // This many rows at once keep every thread busy.
+  // This many rows at once keep every thread busy, or the GPU.
   static int64_t slab_rows();
   // Returns the bytes that solving a site takes beside its accumulator, with a slab's weights and codes.
   static int64_t memory(int64_t outputs, int64_t inputs);

@@ -1,6 +1,7 @@
 #include "methods/hessian.h"
 
 #include "base/ranks.h"
+#include "base/sizes.h"
 #include "kernels/algebra.h"
 #include "kernels/convert.h"
 #include "kernels/rows.h"
@@ -11,7 +12,7 @@ HessianAccumulator::HessianAccumulator(Wanted wanted, int64_t outputs, int64_t i
     : wanted_(wanted), compute_(compute) {
   int64_t targets = 0;
   if (wanted != Wanted::kNothing) targets = wanted == Wanted::kInputs ? inputs : outputs;
-  const Matrix both = memory_.matrix(inputs + targets, inputs);
+  const Matrix both = memory_.device_matrix(inputs + targets, inputs);
   set_to_zero(both);
   hessian_ = both.with_rows({0, inputs});
   cross_covariance_ = both.with_rows({inputs, targets});
@@ -35,7 +36,16 @@ void HessianAccumulator::add(ConstMatrix inputs, ConstMatrix target) {
 
 void HessianAccumulator::sum_over_ranks(int64_t receiver) {
   tokens_ = world().sum(tokens_);
-  world().sum(std::span(hessian_.data, (hessian_.rows + cross_covariance_.rows) * hessian_.cols), receiver);
+  if (world().count() == 1) return;
+  // MPI adds in the host's memory, so the sums go there a few rows at a time.
+  const Matrix both = hessian_.with_rows({0, hessian_.rows + cross_covariance_.rows});
+  Buffer memory;
+  for (const Range rows : cut(both.rows, divide_up(kMiB, both.cols))) {
+    const Matrix part = memory.matrix(rows.count, both.cols);
+    copy_into(both.with_rows(rows), part);
+    world().sum(std::span(part.data, part.rows * part.cols), receiver);
+    copy_into(part, both.with_rows(rows));
+  }
 }
 
 int64_t HessianAccumulator::memory(int64_t outputs, int64_t inputs, int64_t tokens) {

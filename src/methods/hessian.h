@@ -16,7 +16,7 @@ class HessianAccumulator {
     kOutputs,  // T is what the linears should output, before any bias.
   };
 
-  // The products are computed in the type `compute`, and summed in F32.
+  // The products are computed in the type `compute`, and summed in F32 on the current device.
   HessianAccumulator(Wanted wanted, int64_t outputs, int64_t inputs, DType compute);
 
   HessianAccumulator copy() const;

@@ -38,8 +38,10 @@ float search_tensor_scale(const std::vector<GroupMember>& group, const Format& f
   const auto scale = [&](size_t i) { return stored_scale(format, plain * kStretches.at(i)); };
   std::array<double, kStretches.size()> errors{};
   QuantizedTensor discarded;
+  Buffer uploaded;
   for (const GroupMember& member : group) {
     member.for_each_band([&](FloatRows band) {
+      band = to_device(band, uploaded);
       for (size_t i = 0; i < errors.size(); ++i) {
         errors.at(i) += encode(band, {.format = format, .tensor_scale = scale(i)}, discarded).error;
       }
@@ -81,7 +83,7 @@ std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>&
 
 Matrix rounding_errors(const QuantizedTensor& codes, ConstMatrix weights, Buffer& memory) {
   decode(codes, static_cast<float>(codes.tensor_scale), DType::kF32, memory);
-  const Matrix errors = memory.matrix(weights.rows, weights.cols);
+  const Matrix errors = memory.matrix_like(weights);
   subtract_from(errors, weights);
   return errors;
 }

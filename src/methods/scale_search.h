@@ -26,7 +26,7 @@ std::vector<WeightRounding> round_by_least_error(const std::vector<GroupMember>&
 Matrix rounding_errors(const QuantizedTensor& codes, ConstMatrix weights, Buffer& memory);
 
 // AWQ's clip search. It rounds as encode() does, but each block takes the candidate scale with the least error in that
-// block's part of the layer's output.
+// block's part of the layer's output. It runs on the host.
 class WeightedEncoder {
  public:
   SquaredSums encode(FloatRows weights, const WeightRounding& rounding, const BlockGram& gram, QuantizedTensor& out);

@@ -17,6 +17,16 @@ bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix) {
   return CompactMatrix::takes(source.find(matrix.weight_name())->dtype, matrix.cols);
 }
 
+std::vector<Range> bands_within(const MatrixSpec& matrix, Range rows) {
+  std::vector<Range> bands;
+  for (const Range whole : matrix.bands()) {
+    const int64_t first = std::max(whole.first, rows.first);
+    const int64_t end = std::min(whole.end(), rows.end());
+    if (end > first) bands.push_back({first, end - first});
+  }
+  return bands;
+}
+
 }  // namespace
 
 int64_t Linear::compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
@@ -33,28 +43,45 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
     if (scheme->inputs) input_ = {*scheme->inputs, static_cast<float>(scales.input)};
     before_ = std::move(scales.pre_quant_scale);
   }
+  const auto load = current_device() != nullptr ? &Linear::load_on_device : &Linear::load_on_host;
+  if (!(this->*load)(source, matrix, rows, memory)) refuse_non_finite(*source.find(matrix.weight_name()));
+}
+
+bool Linear::load_on_device(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory) {
+  DeviceMatrix weights(rows.count, compute_, memory.compact);
+  for (const Range band : bands_within(matrix, rows)) {
+    if (source.is_quantized(matrix)) {
+      source.read_codes(matrix, band, memory.codes, memory.staging);
+      weight_scale_ = static_cast<float>(memory.codes.tensor_scale);
+      weights.append(memory.codes);
+    } else {
+      weights.append(source.read_rows(matrix, band, memory.staging));
+    }
+  }
+  return std::get<DeviceMatrix>(bands_.emplace_back(std::move(weights))).finish();
+}
+
+bool Linear::load_on_host(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory) {
   auto& [compact, packed, codes, staging, converted] = memory;
   const bool as_stored = compact && can_stay_as_stored(source, matrix);
-  for (const Range whole : matrix.bands()) {
-    const int64_t first = std::max(whole.first, rows.first);
-    const Range band{first, std::min(whole.end(), rows.end()) - first};
-    if (band.count <= 0) continue;
+  for (const Range band : bands_within(matrix, rows)) {
     FloatRows weights;
     if (source.is_quantized(matrix)) {
       source.read_codes(matrix, band, codes, staging);
       weight_scale_ = static_cast<float>(codes.tensor_scale);
-      weights = decode(codes, 1, compute, staging);
+      weights = decode(codes, 1, compute_, staging);
     } else {
       weights = source.read_rows(matrix, band, staging);
-      if (!as_stored) weights = convert(weights, compute, converted);
+      if (!as_stored) weights = convert(weights, compute_, converted);
     }
-    if (!std::isfinite(amax(weights))) refuse_non_finite(*source.find(matrix.weight_name()));
+    if (!std::isfinite(amax(weights))) return false;
     if (!as_stored || (source.is_quantized(matrix) && !codes.groups.empty())) {
       add_packed(weights, packed);
     } else {
       bands_.emplace_back(source.is_quantized(matrix) ? CompactMatrix(codes, packed) : CompactMatrix(weights, packed));
     }
   }
+  return true;
 }
 
 void Linear::add_packed(FloatRows weights, Arena& arena) {
@@ -65,7 +92,7 @@ void Linear::add_packed(FloatRows weights, Arena& arena) {
 
 FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const {
   if (!input_ && before_.empty()) return convert(in, compute_, converted);
-  const Matrix values = rounded.matrix(in.rows, in.cols);
+  const Matrix values = rounded.matrix_like(in);
   if (!before_.empty()) scale_columns(in, before_, values);
   if (input_) round_values(before_.empty() ? in : ConstMatrix(values), *input_, 1, values);
   return convert(values, compute_, converted);

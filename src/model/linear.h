@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "formats/weight_source.h"
 #include "kernels/compact_matrix.h"
+#include "kernels/device_matrix.h"
 #include "kernels/matmul.h"
 
 namespace tare {
@@ -22,7 +23,7 @@ struct LinearMemory {
   Buffer converted;
 };
 
-// A product with a stored matrix, or with some of its rows.
+// A product with a stored matrix, or with some of its rows, on the current device.
 //
 // Quantized weights and inputs are multiplied without their tensor scales, which are applied to the result. What is
 // left is exact in BF16, unless it has block scales that are floats.
@@ -41,13 +42,16 @@ class Linear {
   void multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const;
 
  private:
+  // These return false if a weight is not finite.
+  bool load_on_host(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory);
+  bool load_on_device(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory);
   void add_packed(FloatRows weights, Arena& arena);
 
   DType compute_;
   std::optional<RuntimeRounding> input_;
   std::vector<float> before_;
   float weight_scale_ = 1;
-  std::vector<std::variant<PackedMatrix, CompactMatrix>> bands_;
+  std::vector<std::variant<PackedMatrix, CompactMatrix, DeviceMatrix>> bands_;
 };
 
 }  // namespace tare

@@ -134,7 +134,7 @@ void Model::embed(Pass& pass, const Batch& batch, Matrix rows) const {
   Buffer& buffer = scratch.buffer();
   for (size_t index = 0; index < batch.sequences.size(); ++index) {
     const Range sequence = batch.sequences[index];
-    const Matrix positions = buffer.matrix(sequence.count, width);
+    const Matrix positions = buffer.device_matrix(sequence.count, width);
     pass.weights().read_rows(position_table(*this), position_offset + batch.first_position(index), positions);
     add_into(positions, stream.with_rows(sequence));
   }

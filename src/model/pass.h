@@ -52,7 +52,7 @@ class Pass {
     ~Scratch() { pass_.used_ = used_before_; }
 
     Buffer& buffer();
-    Matrix matrix(int64_t rows, int64_t cols) { return buffer().matrix(rows, cols); }
+    Matrix matrix(int64_t rows, int64_t cols) { return buffer().device_matrix(rows, cols); }
 
    private:
     Pass& pass_;

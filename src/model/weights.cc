@@ -32,9 +32,8 @@ std::span<const float> Weights::values(const std::string& name) {
 }
 
 ConstMatrix Weights::floats(const MatrixSpec& matrix) {
-  const auto [entry, added] = loaded_.values.try_emplace(matrix.weight_name());
-  if (added) entry->second.resize(matrix.rows * matrix.cols);
-  const Matrix all{entry->second.data(), matrix.rows, matrix.cols};
+  const auto [entry, added] = loaded_.matrices.try_emplace(matrix.weight_name());
+  const Matrix all = entry->second.device_matrix(matrix.rows, matrix.cols);
   if (!added) return all;
   for (const Range band : matrix.bands()) {
     if (source_.is_quantized(matrix)) {

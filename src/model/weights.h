@@ -49,6 +49,7 @@ class Weights {
   struct Loaded {
     std::map<std::pair<std::string, int64_t>, Linear> linears;  // The key is the module and the first row.
     std::unordered_map<std::string, std::vector<float>> values;
+    std::unordered_map<std::string, Buffer> matrices;
   };
 
   const WeightSource& source_;

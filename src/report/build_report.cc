@@ -208,6 +208,7 @@ void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t lev
 
 Report BuildReport::finish(const Path& folder, const Path& model) const {
   JsonObject all{{"report_version", kReportVersion},
+                 {"device", device_label()},
                  {"output", (folder / model).string()},
                  {"total_size", bytes_},
                  {"passed", passed_}};

@@ -142,7 +142,7 @@ std::string method_note(const Field& report) {
 }
 
 Report compare_report(const std::string& model, const Shortlist& list, const std::optional<TrialTexts>& texts,
-                      const std::string& command) {
+                      const DeviceChoice& device, const std::string& command) {
   const Recommendation chosen = recommend(list);
   const Gpu* gpu = list.source.claims.gpu;
   JsonArray ruled_out;
@@ -167,8 +167,10 @@ Report compare_report(const std::string& model, const Shortlist& list, const std
   json["recommended_command"] = chosen.candidate != nullptr ? Json(chosen.candidate->command) : Json();
   json["command"] = command;
   json["warnings"] = warnings;
+  const std::string device_line = add_device(device, json);
   Report report{.json = dump_json(json, 2), .warnings = warnings};
   report.summary = comparison_summary(read_back(report));
+  if (texts) report.summary.insert(report.summary.rfind("  recommended "), device_line);
   return report;
 }
 

@@ -60,10 +60,12 @@ std::string add_speculation(const DecodingOptions& options, int64_t drafted, int
                                                  lower_case(options.speculate), accepted, drafted, 100 * rate));
 }
 
+std::string compute_name(const Resources& resources) { return lower_case(dtype_name(resources.compute)); }
+
 }  // namespace
 
-EvaluationReport::EvaluationReport(const EvaluateOptions& options, DType compute)
-    : options_(options), compute_(lower_case(dtype_name(compute))) {
+EvaluationReport::EvaluationReport(const EvaluateOptions& options, const Resources& resources)
+    : options_(options), resources_(resources) {
   add("report_version", kReportVersion);
   add("task", lower_case(options.task));
   summary_ =
@@ -83,7 +85,7 @@ void EvaluationReport::add_text_metrics(const Windows& windows, const Metrics& m
                           {"length", longest_window(windows)},
                           {"tokens", windows.tokens()},
                           {"data", windows.source},
-                          {"compute", compute_},
+                          {"compute", compute_name(resources_)},
                           {"perplexity", metrics.perplexity.mean}});
   std::string perplexity = with_error(metrics.perplexity, 3);
   if (comparison) {
@@ -95,6 +97,7 @@ void EvaluationReport::add_text_metrics(const Windows& windows, const Metrics& m
   }
   add_line("perplexity", perplexity);
   add_line("text", describe(windows) + ", with no overlap");
+  summary_ += add_device(resources_.device, json_);
 }
 
 void EvaluationReport::add_task_results(const TaskPrompts& prompts, const TaskResults& model,
@@ -103,7 +106,7 @@ void EvaluationReport::add_task_results(const TaskPrompts& prompts, const TaskRe
   const std::vector<double> scores = model.scores();
   const std::vector<double> source_scores = source ? source->scores() : std::vector<double>();
   const Estimate accuracy = accuracy_of(scores);
-  add("compute", compute_);
+  add("compute", compute_name(resources_));
   add("score", accuracy.mean, task.benchmark.title, with_error(accuracy, 2));
   add("stderr", accuracy.standard_error);
   if (!task.is_mmlu()) add_number_filters(model.answers);
@@ -123,6 +126,7 @@ void EvaluationReport::add_task_results(const TaskPrompts& prompts, const TaskRe
                           {"data", data}});
   add_line("questions", fmt::format("{} of the {} in {}, {}-shot, {} protocol", scores.size(), prompts.sample.available,
                                     data, prompts.sample.shots, task.protocol));
+  summary_ += add_device(resources_.device, json_);
   if (prompts.truncated > 0) {
     add_line("truncated", fmt::format("{} prompts were cut from the left, to fit {} tokens with their output",
                                       prompts.truncated, prompts.length));
@@ -232,7 +236,7 @@ JsonObject EvaluationReport::provenance(const TaskPrompts& prompts) const {
           {"data", options_.data.empty() ? kMmluRepository : printable(shown(options_.data))},
           {"questions", prompts.prompts.size()},
           {"truncated", prompts.truncated},
-          {"compute", compute_},
+          {"compute", compute_name(resources_)},
           {"seed", options_.common.seed}};
 }
 
@@ -255,7 +259,7 @@ std::string answers_file(const TaskPrompts& prompts, const TaskResults& model,
   return lines;
 }
 
-Report generation_report(const GeneratedText& generated, const DecodingOptions& decoding, DType compute,
+Report generation_report(const GeneratedText& generated, const DecodingOptions& decoding, const Resources& resources,
                          const std::vector<std::string>& warnings) {
   const Completion& completion = generated.completion;
   const size_t count = completion.tokens.size();
@@ -266,10 +270,11 @@ Report generation_report(const GeneratedText& generated, const DecodingOptions& 
                          {"prompt_tokens", generated.prompt_tokens},
                          {"finish_reason", generated.reached_eos ? "stop" : "length"},
                          {"tokens_per_second", generated.tokens_per_second},
-                         {"compute", lower_case(dtype_name(compute))}};
+                         {"compute", compute_name(resources)}};
   std::string summary = summary_line("generated", fmt::format("{} token{}, {:.1f} per second", count,
                                                               count == 1 ? "" : "s", generated.tokens_per_second));
   summary += add_speculation(decoding, completion.drafted, completion.accepted, json);
+  summary += add_device(resources.device, json);
   json["warnings"] = warnings;
   return {dump_json(json, 2), summary, warnings};
 }

@@ -10,6 +10,7 @@
 #include "eval/generator.h"
 #include "eval/tasks/grader.h"
 #include "pipeline/evaluate/runnable_model.h"
+#include "pipeline/options/resources.h"
 #include "report/report_parts.h"
 #include "text/windows.h"
 
@@ -18,7 +19,7 @@ namespace tare {
 // Keys and lines appear in the order of the calls. A `source` is empty without --against.
 class EvaluationReport : public ReportParts {
  public:
-  EvaluationReport(const EvaluateOptions& options, DType compute);
+  EvaluationReport(const EvaluateOptions& options, const Resources& resources);
 
   void add_text_metrics(const Windows& windows, const Metrics& metrics);
   void add_task_results(const TaskPrompts& prompts, const TaskResults& model, const std::optional<TaskResults>& source);
@@ -39,7 +40,7 @@ class EvaluationReport : public ReportParts {
   void add_number_filters(const std::vector<GradedAnswer>& answers);
 
   const EvaluateOptions& options_;
-  std::string compute_;
+  const Resources& resources_;
 };
 
 // Gives a line of JSON for each question.
@@ -54,7 +55,7 @@ struct GeneratedText {
   double tokens_per_second = 0;
 };
 
-Report generation_report(const GeneratedText& generated, const DecodingOptions& decoding, DType compute,
+Report generation_report(const GeneratedText& generated, const DecodingOptions& decoding, const Resources& resources,
                          const std::vector<std::string>& warnings);
 
 }  // namespace tare

@@ -33,6 +33,7 @@ class Description : public ReportParts {
  public:
   Description(const std::string& path, std::string_view kind, std::string_view in_words) {
     add("report_version", kReportVersion);
+    add("device", device_label());
     add("kind", kind);
     summary_ = fmt::format("{} is {}\n", printable(path), in_words);
   }

@@ -72,6 +72,7 @@ Json plan_json(const PlannedOutput& planned) {
   const std::string methods = methods_of(planned.plan);
   const MethodSteps steps = planned.plan.steps();
   Json json = JsonObject{{"report_version", kReportVersion},
+                         {"device", device_label()},
                          {"layout", planned.layout.name()},
                          {"quantization", describe_quantization(planned.plan, planned.layout)},
                          {"method", methods.empty() ? Json() : Json(methods)},

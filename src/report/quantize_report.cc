@@ -152,13 +152,14 @@ std::vector<std::string> unreached_experts(const std::vector<ExpertTokens>& laye
   return names;
 }
 
-std::string outcome_summary(const QuantizeOutcome& outcome, const std::vector<LayerError>& errors) {
+std::string outcome_summary(const QuantizeOutcome& outcome, const std::vector<LayerError>& errors,
+                            const std::string& device_line) {
   std::string text = fmt::format("Wrote {}\n", printable(outcome.options.output)) + plan_summary(outcome.planned);
   if (outcome.mix)
     text += mix_summary(*outcome.mix, outcome.planned) +
             summary_line("recipe", (Path(outcome.options.output) / kMixRecipeFile).string());
   text += worst_layers(errors);
-  text += calibration_summary(outcome.calibration);
+  text += calibration_summary(outcome.calibration) + device_line;
   if (outcome.resumed_layers > 0)
     text += summary_line("resumed", fmt::format("after layer {} of an earlier run", outcome.resumed_layers - 1));
   text += expert_coverage(outcome.record.expert_tokens);
@@ -235,7 +236,8 @@ Report quantize_report(const QuantizeOutcome& outcome, const std::string& comman
   const std::vector<LayerError> errors = in_models_order(outcome.record.errors, outcome.planned.source->inventory);
   Json json = outcome_json(outcome, errors);
   json.update(JsonObject{{"warnings", warnings}, {"model", outcome.options.model}, {"command", command}});
-  Report report{dump_json(json, 2), outcome_summary(outcome, errors), warnings};
+  const std::string device_line = add_device(outcome.device, json);
+  Report report{dump_json(json, 2), outcome_summary(outcome, errors, device_line), warnings};
   report.summary += kl_summary(Field(std::move(json), "the report"));
   return report;
 }
@@ -259,9 +261,10 @@ std::vector<ConfigFile> report_files(const QuantizeOutcome& outcome, const Repor
 }
 
 Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mix, const JobEstimate& estimate,
-                      std::vector<std::string> warnings) {
+                      const DeviceChoice& device, std::vector<std::string> warnings) {
   Json json = plan_json(planned);
   json["peak_memory"] = estimate.peak_memory;
+  json["peak_device_memory"] = estimate.peak_device_memory;
   json["peak_disk"] = estimate.peak_disk;
   json["estimated_seconds"] = estimate.seconds;
   if (mix) json["mixed_precision"] = mix_json(*mix, planned);
@@ -271,10 +274,14 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
   std::string summary = tensor_table(planned.plan);
   summary += fmt::format("\nWould write {} of weights\n", counted(std::ssize(planned.shards), "file"));
   summary += plan_summary(planned) + (mix ? mix_summary(*mix, planned) : "");
+  summary += add_device(device, json);
+  const bool has_gpu = current_device() != nullptr;
+  if (has_gpu)
+    summary += summary_line("GPU memory", "about " + format_size(estimate.peak_device_memory) + " while it runs");
   summary += summary_line("host memory", "at most " + format_size(estimate.peak_memory) + " while it runs");
   summary += summary_line("disk", "about " + format_size(estimate.peak_disk) + " while it runs");
-  summary += summary_line(
-      "time", fmt::format("about {} on {}", format_duration(estimate.seconds), counted(thread_count(), "thread")));
+  summary += summary_line("time", fmt::format("about {} on {}", format_duration(estimate.seconds),
+                                              has_gpu ? "the GPU" : counted(thread_count(), "thread")));
   return {dump_json(json, 2), summary + claims_summary(planned.claims), warnings};
 }
 

@@ -51,4 +51,11 @@ std::string bits_line(const StoredSize& all, const StoredSize& quantized, size_t
   return summary_line("bits/weight", fmt::format("{}{:.2f} overall", inside, all.bits_per_weight()));
 }
 
+std::string add_device(const DeviceChoice& device, Json& report) {
+  const std::string& note = device.note();
+  report["device"] = device_label();
+  report["device_note"] = note.empty() ? Json() : Json(note);
+  return summary_line("device", device_label() + (note.empty() ? "" : " (" + note + ")"));
+}
+
 }  // namespace tare

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "devices/device_choice.h"
 #include "engines/claims.h"
 #include "graph/config/config.h"
 #include "io/json.h"
@@ -41,6 +42,9 @@ using TextRow = std::vector<std::string>;
 std::string aligned_table(const std::vector<TextRow>& table, std::string_view indent, bool has_figures);
 
 std::string bits_line(const StoredSize& all, const StoredSize& quantized, size_t quantized_layers);
+
+// Says where a job ran, and why. It returns the summary's line.
+std::string add_device(const DeviceChoice& device, Json& report);
 
 // These give what reports say of the engines and the GPUs.
 void add_claims(const Claims& claims, Json& report);

@@ -22,6 +22,7 @@ struct QuantizeOutcome {
   const QuantizeOptions& options;
   const PlannedOutput& planned;
   const std::optional<Mix>& mix;
+  const DeviceChoice& device;
   std::vector<std::string> warnings;
   SideFiles side_files;
   std::optional<Calibration> calibration;
@@ -35,7 +36,7 @@ Report quantize_report(const QuantizeOutcome& outcome, const std::string& comman
 std::vector<ConfigFile> report_files(const QuantizeOutcome& outcome, const Report& report, const std::string& command);
 
 Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mix, const JobEstimate& estimate,
-                      std::vector<std::string> warnings);
+                      const DeviceChoice& device, std::vector<std::string> warnings);
 
 Report convert_report(const std::string& output, const PlannedOutput& planned, const SideFiles& side_files,
                       const ScaleChange& change, const Resume& resume);
@@ -45,7 +46,7 @@ Report verify_report(const std::string& name, const Verification& result, std::v
 
 // `texts` is what the candidates were measured on, if they were. `command` repeats this comparison.
 Report compare_report(const std::string& model, const Shortlist& list, const std::optional<TrialTexts>& texts,
-                      const std::string& command);
+                      const DeviceChoice& device, const std::string& command);
 
 // The summary and the page of `compare` share the rest, which reads the JSON.
 // The rows are the headings, the source, and then each candidate.

@@ -22,6 +22,7 @@ Json verification_json(const Verification& result) {
     unchecked.emplace_back(JsonObject{{"what", what}, {"why", why}});
   }
   Json json = JsonObject{{"report_version", kReportVersion},
+                         {"device", device_label()},
                          {"ok", result.findings.error_count() == 0},
                          {"layout", result.checkpoint ? Json(result.checkpoint->layout().name()) : Json()},
                          {"engines", JsonArray()},

@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # OpenMP's threads otherwise spin while they wait, which makes the tests many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# A test that wants a GPU asks for the `gpu` fixture.
+os.environ["TARE_DEVICE"] = "cpu"
 
 # PyTorch frees and takes again large tensors, and each fresh page is a fault. So this process keeps what it frees.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -33,10 +35,11 @@ def _share_the_cores():
     gc.freeze()  # The collector would otherwise walk all of transformers again and again.
 
 
-def run(*command, status=0):
+def run(*command, status=0, variables=None):
     """Runs a program, which must exit with that status, and returns the finished process."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
+    environment = os.environ | (variables or {})
+    done = subprocess.run(words, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900)
     assert done.returncode == status, f"{' '.join(words[:20])} exited with {done.returncode}:\n{done.stderr}"
     return done
 
@@ -57,6 +60,13 @@ def shared():
 @pytest.fixture(scope="session")
 def build():
     return ROOT / "build" / "release"
+
+
+@pytest.fixture(scope="session")
+def gpu(build):
+    """The variables that make tare run on a GPU: the emulated one or, if TARE_TEST_GPU is set, the machine's own."""
+    emulated = {} if "TARE_TEST_GPU" in os.environ else {"TARE_CUDA_LIBRARY": str(build / "libtare_emulated_cuda.so")}
+    return {"TARE_DEVICE": "cuda"} | emulated
 
 
 @pytest.fixture(scope="session")

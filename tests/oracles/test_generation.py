@@ -87,6 +87,15 @@ def test_look_up_changes_no_token(name, sampling, tare, tmp_path):
     assert_same_tokens(tare, folder, '!#"$%%#!"$!!%$#""%!$$##', ("--speculate", "ngram"), sampling)
 
 
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_gpu_speculates_as_the_cpu_does(kind, tare, run, build, gpu, tmp_path):
+    head = draft_models.make(kind, tmp_path)
+    command = ("generate", head.folder, "--prompt", '!#"$%%#!"$', "--max-tokens", 40, "--compute", "f32", *head.options)
+    found, wanted = json.loads(run(build / "tare", *command, "--json", variables=gpu).stdout), tare(*command)
+    assert (found["device"], wanted["device"]) == ("cuda:0", "cpu")
+    assert (found["token_ids"], found["speculation"]) == (wanted["token_ids"], wanted["speculation"])
+
+
 def test_mtp_of_a_quantized_checkpoint(tare, tmp_path):
     head = draft_models.make("mtp", tmp_path)
     tare("quantize", head.folder, "-o", tmp_path / "out", "--algo", "W8A16", "--calib", "none")

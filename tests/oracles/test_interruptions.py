@@ -202,6 +202,25 @@ def test_ranks_must_see_the_same_files(differing, source, command, long_text, tm
     assert f"ranks 0 and 1 differ in their {differing}\n" in report_of(words, status=2)
 
 
+def test_ranks_calibrate_on_gpus_as_on_the_cpu(source, command, long_text, run, gpu, tare, tmp_path):
+    scores = {}
+    for name, variables in {"cpu": None, "cuda:0": gpu | {"TARE_EMULATED_GPUS": "2"}}.items():
+        out = tmp_path / name
+        options = ("--algo", "W4A16_NVFP4", "--calib", long_text, "--compute", "f32")
+        words = command("quantize", source("qwen3-moe"), "-o", out, *options, ranks=2)
+        assert json.loads(run(*words, variables=ENVIRONMENT | (variables or {})).stdout)["device"] == name
+        scores[name] = tare("eval", out, "--task", "kl", "--against", source("qwen3-moe"), "--data", long_text)["score"]
+    assert scores["cuda:0"] == pytest.approx(scores["cpu"], rel=0.03)
+
+
+def test_one_rank_without_a_gpu_sends_all_to_the_cpu(source, command, long_text, run, gpu):
+    job = command("eval", source("llama"), "--task", "perplexity", "--data", long_text, "--device", "auto")
+    words = ["mpirun", "--oversubscribe", "-n", 1, *job, ":", "-n", 1, "env", "TARE_CUDA_LIBRARY=/missing.so", *job]
+    report = json.loads(run(*words, variables=ENVIRONMENT | gpu).stdout)
+    assert report["device"] == "cpu"
+    assert "missing.so" in report["device_note"]
+
+
 def test_a_piped_recipe_must_stay_the_same(deep, command, calibration_options, tmp_path):
     words = command("quantize", deep, "-o", tmp_path / "out", "--recipe", "/dev/stdin", *calibration_options)
     with subprocess.Popen(words, stdin=subprocess.PIPE) as process:

@@ -20,10 +20,12 @@ PASS_CHOICES_ON = ("qwen3_5_moe", "deepseek_v32", "glm_moe_dsa")
 
 
 @torch.no_grad()
-def assert_same_logits(name, folder, ids, run, build, out):
+def assert_same_logits(name, folder, ids, run, build, out, gpu=None):
     expected = tiny_models.reference(name, folder)(ids[None], use_cache=False).logits[0].numpy()
-    for program, (compute, tolerance) in itertools.product(["tare_logits", "tare_steps"], TOLERANCE.items()):
-        run(build / program, folder, compute, out, *ids.tolist())
+    cases = [(compute, tolerance, None) for compute, tolerance in TOLERANCE.items()]
+    cases += [("f32", TOLERANCE["f32"], gpu)] if gpu else []
+    for program, (compute, tolerance, variables) in itertools.product(["tare_logits", "tare_steps"], cases):
+        run(build / program, folder, compute, out, *ids.tolist(), variables=variables)
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
         errors = abs(got - expected).max(axis=1) / abs(expected).max()
         # BF16 sends a token to another expert where two nearly tie, and that token's logits are then far off.
@@ -31,23 +33,24 @@ def assert_same_logits(name, folder, ids, run, build, out):
         share = 0.9 if rerouted else 1
         if rerouted and name.startswith(PASS_CHOICES_ON):
             errors, share = errors[: tiny_models.LENGTH], 0.5
-        assert numpy.quantile(errors, share) < tolerance, (program, compute)
+        assert numpy.quantile(errors, share) < tolerance, (program, compute, variables)
 
 
 @pytest.mark.parametrize(
     "name", [*tiny_models.MODELS, *expert_models.MODELS, *recent_models.MODELS, "trained-gpt2", "twin"]
 )
-def test_logits(name, source, run, build, tmp_path):
-    assert_same_logits(name, source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin")
+def test_logits(name, source, run, build, gpu, tmp_path):
+    gpu = None if name in ("trained-gpt2", "twin") else gpu  # They would take the emulator minutes.
+    assert_same_logits(name, source(name), tiny_models.token_ids(rows=1)[0], run, build, tmp_path / "logits.bin", gpu)
 
 
 @pytest.mark.parametrize("length", [1, 2, 333])
 @pytest.mark.parametrize(
     "name", ["mistral", "qwen3-layer-types", "nemotron_h", "qwen3_5_text", "gemma4_text", "glm_moe_dsa"]
 )
-def test_logits_of_other_lengths(name, length, source, run, build, tmp_path):
+def test_logits_of_other_lengths(name, length, source, run, build, gpu, tmp_path):
     ids = tiny_models.token_ids(rows=5).flatten()[:length]
-    assert_same_logits(name, source(name), ids, run, build, tmp_path / "logits.bin")
+    assert_same_logits(name, source(name), ids, run, build, tmp_path / "logits.bin", gpu)
 
 
 @pytest.mark.parametrize(
@@ -62,15 +65,15 @@ def test_logits_of_other_lengths(name, length, source, run, build, tmp_path):
         ("deepseek", "FP8", "FP8", ()),
     ],
 )
-def test_codes_multiply_as_their_decoded_weights_do(name, algo, cache, options, quantized, run, build, tmp_path):
+def test_codes_multiply_as_their_decoded_weights_do(name, algo, cache, options, quantized, run, build, gpu, tmp_path):
     folder, ids = quantized(name, algo, cache, *options), tiny_models.token_ids(rows=1)[0].tolist()
     logits = []
-    for program in ("tare_logits", "tare_steps"):
-        run(build / program, folder, "f32", tmp_path / "logits.bin", *ids)
+    for variables, program in itertools.product((None, gpu), ("tare_logits", "tare_steps")):
+        run(build / program, folder, "f32", tmp_path / "logits.bin", *ids, variables=variables)
         logits.append(numpy.fromfile(tmp_path / "logits.bin", numpy.float32).reshape(len(ids), -1))
-    errors = abs(logits[0] - logits[1]).max(axis=1) / abs(logits[0]).max()
+    errors = abs(logits[0] - numpy.stack(logits[1:])).max(axis=2) / abs(logits[0]).max()
     # Where inputs are rounded, a last bit now and then moves one to the next level, and later tokens see that.
-    assert numpy.quantile(errors, 0.1 if cache else 1) < 1e-4
+    assert numpy.quantile(errors, 0.1 if cache else 1, axis=1).max() < 1e-4
 
 
 @torch.no_grad()

@@ -5,8 +5,10 @@
 #include <string>
 
 #include "eval/metrics.h"
+#include "kernels/convert.h"
 #include "kernels/rows.h"
 #include "model/linear.h"
+#include "pipeline/options/resources.h"
 #include "pipeline/run/layer_loop.h"
 
 namespace tare {
@@ -14,8 +16,8 @@ namespace {
 
 void write_logits(std::span<char*> arguments) {
   const Checkpoint checkpoint = open_checkpoint(arguments[1]);
-  const DType compute = std::string_view(arguments[2]) == "bf16" ? DType::kBf16 : DType::kF32;
-  if (compute == DType::kBf16 && !has_fast_bf16()) throw std::runtime_error("this processor has no BF16 products");
+  const Resources resources({.compute = arguments[2]}, Resources::Devices::kAny);
+  const DType compute = resources.compute;
   std::vector<int32_t> tokens;
   for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
   const std::vector<Batch> batches = make_batches({tokens});
@@ -27,12 +29,14 @@ void write_logits(std::span<char*> arguments) {
   LinearMemory memory;
   Buffer logits;
   Buffer spilled;
-  const Matrix rows = logits.matrix(std::ssize(tokens), matrix.rows);
+  const Matrix rows = logits.device_matrix(std::ssize(tokens), matrix.rows);
   const Linear head(*checkpoint.weights, matrix, {0, matrix.rows}, head_compute(*checkpoint.weights, matrix, compute),
                     memory);
   head.multiply(head.prepare(loop.final_states(0, spilled), memory.staging, memory.converted), {}, rows);
   if (checkpoint.model.logit_cap != 0) soft_cap(rows, static_cast<float>(checkpoint.model.logit_cap));
-  File::create(arguments[3]).write(0, logits.bytes());
+  Buffer downloaded;
+  const ConstMatrix result = to_host(rows, downloaded);
+  File::create(arguments[3]).write(0, as_rows(result.data, result.rows, result.cols).bytes());
 }
 
 }  // namespace

@@ -6,22 +6,24 @@
 #include <string>
 
 #include "eval/decoder.h"
+#include "kernels/convert.h"
 #include "layouts/checkpoint.h"
+#include "pipeline/options/resources.h"
 
 namespace tare {
 namespace {
 
 void write_logits(std::span<char*> arguments) {
   const Checkpoint checkpoint = open_checkpoint(arguments[1]);
-  const DType compute = std::string_view(arguments[2]) == "bf16" ? DType::kBf16 : DType::kF32;
-  if (compute == DType::kBf16 && !has_fast_bf16()) throw std::runtime_error("this processor has no BF16 products");
+  const Resources resources({.compute = arguments[2]}, Resources::Devices::kAny);
+  const DType compute = resources.compute;
   std::vector<int32_t> tokens;
   for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
   const int64_t length = std::ssize(tokens);
   int64_t room = INT64_MAX;
   Decoder decoder(checkpoint.model, *checkpoint.weights, compute, room);
   Buffer buffer;
-  const Matrix logits = buffer.matrix(length, checkpoint.model.vocabulary);
+  const Matrix logits = buffer.device_matrix(length, checkpoint.model.vocabulary);
 
   SequenceState state(length);
   for (int64_t position = 0; position < length;) {
@@ -37,7 +39,9 @@ void write_logits(std::span<char*> arguments) {
     state.roll_back(position += count);
     if (position % 5 == 0) state = SequenceState(state);
   }
-  File::create(arguments[3]).write(0, buffer.bytes());
+  Buffer downloaded;
+  const ConstMatrix result = to_host(logits, downloaded);
+  File::create(arguments[3]).write(0, as_rows(result.data, result.rows, result.cols).bytes());
 }
 
 }  // namespace

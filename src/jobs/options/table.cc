@@ -76,6 +76,8 @@ OptionTable with_common(CommonOptions& o, OptionTable table) {
   return with_group(
       std::move(table), kCommonOptionsGroup,
       {count_option("--threads", &o.threads, "Threads (default: every core, within any CPU quota)", 1, kFree),
+       {"--device", &o.device, "auto|cpu|cuda[:N]", "Where models run (default: auto, which takes a usable GPU)",
+        kFree},
        {"--max-memory", &o.max_memory, "SIZE", "Such as 2G; activations beyond it go to disk", kFree},
        {"--compute", &o.compute, "bf16|f32", "The type of matrix products (default: bf16 where it is fast)", kFree},
        count_option("--seed", &o.seed, "The seed of anything random (default: 0)", 0)});

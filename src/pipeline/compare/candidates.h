@@ -66,8 +66,7 @@ struct TrialTexts {
 };
 
 // Each candidate is computed as an engine would compute it on the GPU. One that cannot be measured is ruled out.
-TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
-                              Shortlist& list);
+TrialTexts measure_candidates(const Path& folder, Resources& resources, const ProgressSink& progress, Shortlist& list);
 
 // A scheme with more KL is recommended only if every one has that much.
 inline constexpr double kTolerableKl = 0.05;

@@ -96,8 +96,7 @@ TrialTexts read_texts(const TrialGroup& group, std::vector<std::string>& warning
 
 }  // namespace
 
-TrialTexts measure_candidates(const Path& folder, const Resources& resources, const ProgressSink& progress,
-                              Shortlist& list) {
+TrialTexts measure_candidates(const Path& folder, Resources& resources, const ProgressSink& progress, Shortlist& list) {
   const std::deque<TrialGroup> groups = plan_trials(folder, list.candidates);
   TrialTexts texts = read_texts(groups[0], list.warnings);
   // fixed_memory counts only one source with one plan, so the other plans are counted here.
@@ -106,15 +105,21 @@ TrialTexts measure_candidates(const Path& folder, const Resources& resources, co
     planning += tensor_memory(std::ssize(group.source->inventory.parameters) * (std::ssize(group.plans) + 1));
   }
   for (const TrialGroup& group : groups) {
-    const SchemeTrials trials(*group.source, mapped(group.plans, [](const Plan& plan) { return &plan; }),
-                              {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
-                              resources.compute);
-    const int64_t spare = resources.budget.spare_after(
-        fixed_memory(trials.working_memory() + planning, group.source->inventory), "pass --dry-run");
-    require_disk_space(spill_folder(), std::max<int64_t>(trials.activation_bytes() - spare, 0), "the comparison",
+    const auto make_trials = [&] {
+      return SchemeTrials(*group.source, mapped(group.plans, [](const Plan& plan) { return &plan; }),
+                          {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
+                          resources.compute);
+    };
+    resources.fit_device(make_trials().working_memory(), list.warnings);
+    const SchemeTrials trials = make_trials();
+    const int64_t working = trials.working_memory();
+    const StoreLimits limits{
+        resources.budget.spare_after(fixed_memory(working + planning, group.source->inventory), "pass --dry-run"),
+        spill_folder(), spare_on_device(working)};
+    require_disk_space(spill_folder(), limits.spilled(trials.activation_bytes()), "the comparison",
                        "set TMPDIR to another disk, or raise --max-memory");
     resources.announce(list.warnings);
-    const std::vector<TrialResult> results = trials.run({spare, spill_folder()}, progress);
+    const std::vector<TrialResult> results = trials.run(limits, progress);
     for (const auto& [candidate, plan] : group.rows) {
       candidate->measured = results[plan].comparison;
       if (!candidate->measured) list.ruled_out.push_back({candidate->job.algo, results[plan].failure});

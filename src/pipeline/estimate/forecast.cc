@@ -1,6 +1,7 @@
 #include "pipeline/estimate/forecast.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 
@@ -9,6 +10,7 @@
 #include "eval/metrics.h"
 #include "kernels/algebra.h"
 #include "kernels/convert.h"
+#include "kernels/device_matrix.h"
 #include "kernels/matmul.h"
 #include "methods/scale_search.h"
 
@@ -39,50 +41,59 @@ struct Rates {
 };
 
 Rates measure_rates(const Plan& plan, DType compute) {
-  constexpr int64_t kSide = 1024;
-  constexpr int64_t kRoundedRows = 256;
-  constexpr int kRuns = 3;
-  constexpr double kWeights = kSide * kSide;
-  Buffer floats;
-  Buffer narrow;
-  const Matrix values = floats.matrix(kSide, kSide);
-  for (int64_t i = 0; i < kSide * kSide; ++i) values.data[i] = static_cast<float>((i * 37 % 101) - 50);
-  const FloatRows weights = convert(values, compute, narrow);
-
+  const bool has_gpu = current_device() != nullptr;
+  const int64_t side = has_gpu ? 4096 : 1024;  // A smaller product would leave most of a GPU idle.
+  const int64_t rounded_rows = side / 4;
+  const auto count = static_cast<double>(side * side);
+  std::array<Buffer, 5> memory;
+  const Matrix numbers = memory[0].matrix(side, side);
+  for (int64_t i = 0; i < side * side; ++i) numbers.data[i] = static_cast<float>((i * 37 % 101) - 50);
+  const ConstMatrix values = to_device(numbers, memory[1]);
+  const FloatRows weights = convert(numbers, compute, memory[2]);
+  const FloatRows inputs = to_device(weights, memory[3]);
   Arena arena;
   std::optional<PackedMatrix> packed;
-  Buffer out;
+  std::optional<DeviceMatrix> uploaded;
   QuantizedTensor codes;
   WeightedEncoder weighted;
   const auto load = [&] {
+    if (has_gpu) return uploaded.emplace(side, compute, false).append(weights);
     arena.reset();
     packed.emplace(weights, arena);
   };
   const auto multiply = [&] {
-    if (packed) packed->multiply(weights.with_rows({0, kTokensAtOnce}), out.matrix(kTokensAtOnce, kSide));
+    const FloatRows in = inputs.with_rows({0, kTokensAtOnce});
+    const Matrix out = memory[4].device_matrix(kTokensAtOnce, side);
+    has_gpu ? uploaded->multiply(in, out) : packed->multiply(in, out);
   };
   const auto multiply_wide = [&] {
-    tare::multiply(values.with_rows({0, kRoundedRows}), values, out.matrix(kRoundedRows, kSide));
+    tare::multiply(values.with_rows({0, rounded_rows}), values, memory[4].device_matrix(rounded_rows, side));
   };
   const auto round = [&] {
     const Treatment& treatment = plan.treatments.begin()->second;
     const Format& format = treatment.scheme->weights;
-    const FloatRows part = weights.with_rows({0, kRoundedRows});
+    const FloatRows part = weights.with_rows({0, rounded_rows});
     const GroupMember member{amax(part), [&](const auto& visit) { visit(part); }};
     const WeightRounding rounding =
         (treatment.method.searches ? round_by_least_error : round_by_max)({member}, format)[0];
     BlockGram gram{treatment.method.gram_block(format)};
-    gram.sums.resize(kSide * gram.block, 1);
-    if (gram.block > 0 && kSide % gram.block == 0) {
+    gram.sums.resize(side * gram.block, 1);
+    if (gram.block > 0 && side % gram.block == 0) {
       weighted.encode(part, rounding, gram, codes);
-    } else if (kSide % format.block_cols(kSide) == 0) {
-      encode(part, rounding, codes);
+    } else if (side % format.block_cols(side) == 0) {
+      encode(inputs.with_rows({0, rounded_rows}), rounding, codes);
     }
   };
-  const double loading = best_seconds(kRuns, load);
-  return {best_seconds(kRuns, multiply) / kWeights / kTokensAtOnce, loading / kWeights,
-          best_seconds(kRuns, round) / (kRoundedRows * kSide),
-          best_seconds(kRuns, multiply_wide) / kWeights / kRoundedRows};
+  const auto seconds = [](const std::function<void()>& work) {
+    return best_seconds(3, [&] {
+      work();
+      synchronize_device();
+    });
+  };
+  const double loading = seconds(load);
+  return {seconds(multiply) / count / kTokensAtOnce, loading / count,
+          seconds(round) / static_cast<double>(rounded_rows * side),
+          seconds(multiply_wide) / count / static_cast<double>(rounded_rows)};
 }
 
 // Counts GPTQ's products per token: the quantized stream's pass, and the Hessians. Only an MoE branch is run again for
@@ -119,6 +130,15 @@ double factoring_products(const Step& step, const Plan& plan) {
   return products;
 }
 
+// Estimates the seconds that a GPU waits: for each kernel to be queued, and for weights that calibration reads again.
+double device_overhead(const Step& step, const Workload& workload, bool solves, const Rates& rates) {
+  constexpr double kSecondsPerBatch = 200e-6;  // A pass starts some forty kernels, and waits for a few.
+  const double passes = solves ? 4 : 1;
+  const int64_t visits = workload.tokens * (1 + (step.experts != nullptr ? step.experts->routing.chosen : 0));
+  return (passes * kSecondsPerBatch * static_cast<double>(visits) / kTokensAtOnce) +
+         ((passes - 1) * static_cast<double>(step.stored) * (rates.loading + (2 / kCachedBytesPerSecond)));
+}
+
 }  // namespace
 
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
@@ -138,6 +158,7 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
   const bool solves = plan.solves();  // The call looks at every linear.
   for (const Step& step : steps_of(source.model)) {
     seconds += static_cast<double>(step.stored) * rates.loading;
+    if (current_device() != nullptr) seconds += device_overhead(step, workload, solves, rates);
     seconds += static_cast<double>(step.per_token()) * static_cast<double>(workload.tokens) * rates.product_per_token *
                overheads.forward;
     if (solves) {

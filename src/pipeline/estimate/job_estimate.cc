@@ -45,20 +45,30 @@ AddedTokens expected_additions(const QuantizeRequest& request, const PlannedOutp
 }  // namespace
 
 JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& planned, const MixSearch* search,
-                         const Resources& resources) {
+                         Resources& resources, std::vector<std::string>& warnings) {
   const Checkpoint& source = *planned.source;
   const AddedTokens added = expected_additions(request, planned);
   const Workload workload = expected_workload(request, source.model, added.most);
-  // Gives the peak of memory, and the bytes that spill to disk.
-  const auto needs_of = [&](int64_t working, int64_t activations) {
-    const int64_t resident = std::min(activations, resources.store_memory(working, source.inventory));
-    return std::pair(fixed_memory(working, source.inventory) + resident, activations - resident);
+  const auto quantizing = [&] {
+    return quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
   };
-  auto [peak, spilled] = needs_of(quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute),
-                                  activation_bytes(source.model, planned.plan, workload.tokens));
+  resources.fit_device(std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0), warnings);
+  JobEstimate estimate{};
+  // Raises the peaks of memory to those of one stage, and gives the bytes that it spills to disk.
+  const auto add_stage = [&](int64_t working, int64_t activations) {
+    const StoreLimits limits = resources.store_limits(working, source.inventory, {});
+    const int64_t on_device = std::min(activations, limits.device_memory);
+    const int64_t on_host = std::min(activations - on_device, limits.memory);
+    estimate.peak_memory = std::max(estimate.peak_memory, fixed_memory(working, source.inventory) + on_host);
+    if (current_device() != nullptr) {
+      estimate.peak_device_memory = std::max(estimate.peak_device_memory, needed_on_device(working) + on_device);
+    }
+    return limits.spilled(activations);
+  };
+  const int64_t spilled = add_stage(quantizing(), activation_bytes(source.model, planned.plan, workload.tokens));
   const auto fits = [&](int64_t working) {
     try {
-      return resources.store_memory(working, source.inventory) >= 0;
+      return resources.store_limits(working, source.inventory, {}).memory >= 0;
     } catch (const Error&) {
       return false;
     }
@@ -70,20 +80,17 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
     other_products += measuring_products(source, tokens, resources.compute);
     const int64_t working = output_kl_memory(planned, {tokens, std::min(tokens, kTokensAtOnce)}, resources.compute);
     // Under a cap that has no room for it, the job leaves its KL out.
-    if (fits(working)) {
-      peak = std::max(peak, needs_of(working, 2 * activation_bytes(source.model, Plan(), tokens)).first);
-    }
+    if (fits(working)) add_stage(working, 2 * activation_bytes(source.model, Plan(), tokens));
   }
-  const double seconds = estimate_seconds(source, planned.plan, likely, resources.compute,
-                                          {planned.total_bytes(), spilled, other_products});
-  int64_t disk =
+  estimate.seconds = estimate_seconds(source, planned.plan, likely, resources.compute,
+                                      {planned.total_bytes(), spilled, other_products});
+  estimate.peak_disk =
       planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
   if (search != nullptr) {
-    const auto [own_peak, own_spilled] = needs_of(search->meter().working_memory(), search->meter().activation_bytes());
-    peak = std::max(peak, own_peak);
-    disk = std::max(disk, search->meter().disk_bytes(own_spilled));
+    const int64_t own_spilled = add_stage(search->meter().working_memory(), search->meter().activation_bytes());
+    estimate.peak_disk = std::max(estimate.peak_disk, search->meter().disk_bytes(own_spilled));
   }
-  return {peak, disk, seconds};
+  return estimate;
 }
 
 }  // namespace tare

@@ -7,10 +7,9 @@
 #include "pipeline/options/option_checks.h"
 
 namespace tare {
-namespace {
-
-// Estimates the bytes that generation needs, apart from the weights that may stay in memory between passes.
-int64_t generating_memory(const Checkpoint& checkpoint, const Schedule& schedule, bool speculates, DType compute) {
+int64_t generating_memory(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
+                          DType compute) {
+  const bool speculates = !options.speculate.empty();
   constexpr int64_t kFloat = sizeof(float);
   const Model& model = checkpoint.model;
   const int64_t logit_rows = schedule.sequences() * (speculates ? Schedule::kMostDrafts + 2 : 1);
@@ -25,8 +24,6 @@ int64_t generating_memory(const Checkpoint& checkpoint, const Schedule& schedule
          states + (5 * kFloat * kBandValues / 2);
 }
 
-}  // namespace
-
 TextGenerator::TextGenerator(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
                              const Resources& resources, const ProgressSink& progress, int64_t held)
     : schedule_(schedule),
@@ -40,8 +37,9 @@ TextGenerator::TextGenerator(const Checkpoint& checkpoint, const DecodingOptions
     head_ = open_eagle_head(decoder_, config, draft_weights_.emplace(read_shards(folder)), options.attention_window,
                             resources.compute, room_);
   }
-  const int64_t working = generating_memory(checkpoint, schedule, !options.speculate.empty(), resources.compute);
+  const int64_t working = generating_memory(checkpoint, options, schedule, resources.compute);
   room_ = resources.budget.room_for_weights(fixed_memory(working + held, checkpoint.inventory));
+  if (current_device() != nullptr) room_ = spare_on_device(working);
 }
 
 void TextGenerator::generate(std::span<const Prompt> prompts, std::span<const size_t> wanted, Generation generation) {

@@ -11,6 +11,10 @@
 
 namespace tare {
 
+// Estimates the bytes that generation needs, apart from the weights that may stay in memory between passes.
+int64_t generating_memory(const Checkpoint& checkpoint, const DecodingOptions& options, const Schedule& schedule,
+                          DType compute);
+
 class TextGenerator {
  public:
   // `held` is the bytes that the caller's prompts and results take.

@@ -36,16 +36,16 @@ std::string pass_fingerprint(const RunnableModel& model, std::span<const Batch> 
 class TextPass {
  public:
   // The snapshot leaves `spilled` bytes of its disk free, since the activations may spill to the same one.
-  TextPass(const RunnableModel& model, std::span<const Batch> batches, DType compute, int64_t memory, int64_t spilled,
-           std::vector<std::string>& warnings)
-      : warnings_(warnings), loop_(model.checkpoint, batches, compute, {memory, spill_folder()}) {
+  TextPass(const RunnableModel& model, std::span<const Batch> batches, DType compute, const StoreLimits& limits,
+           int64_t spilled, std::vector<std::string>& warnings)
+      : warnings_(warnings), loop_(model.checkpoint, batches, compute, limits) {
     warn_on_error([&] {
       snapshot_.emplace(unfinished_evaluations() / (pass_fingerprint(model, batches, compute) + ".rows"), loop_.store(),
                         spilled);
     });
   }
 
-  int64_t memory() const { return loop_.memory(); }
+  const StoreLimits& rest() const { return loop_.rest(); }
 
   // The result is valid while the pass lives.
   FinalStates run(const ProgressSink& progress, const std::string& title) {
@@ -86,7 +86,7 @@ Path spill_folder() {
   return !chosen.empty() ? chosen : "/var/tmp";  // /tmp is often a tmpfs, which would use memory.
 }
 
-Metrics measure_text(const ModelPair& models, const Windows& windows, const Resources& resources,
+Metrics measure_text(const ModelPair& models, const Windows& windows, Resources& resources,
                      const ProgressSink& progress, std::vector<std::string>& warnings) {
   const Checkpoint& model = models.model.checkpoint;
   const Checkpoint* source = models.source ? &models.source->checkpoint : nullptr;
@@ -96,24 +96,26 @@ Metrics measure_text(const ModelPair& models, const Windows& windows, const Reso
            measuring_memory(checkpoint.model.head(), windows.tokens());
   };
   // The two models run one after the other, but the headers of each stay open.
-  const int64_t working = source == nullptr ? needs(model)
-                                            : std::max(needs(model), needs(*source)) +
-                                                  tensor_memory(std::ssize(source->weights->tensors()));
-  const int64_t spare = resources.store_memory(working, model.inventory);
+  const auto working = [&] {
+    if (source == nullptr) return needs(model);
+    return std::max(needs(model), needs(*source)) + tensor_memory(std::ssize(source->weights->tensors()));
+  };
+  resources.fit_device(working(), warnings);
+  const StoreLimits limits = resources.store_limits(working(), model.inventory, spill_folder());
   const auto activations = [&](const Checkpoint* checkpoint) {
     return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;
   };
-  const int64_t spilled = std::max<int64_t>(activations(&model) + activations(source) - spare, 0);
+  const int64_t spilled = limits.spilled(activations(&model) + activations(source));
   require_disk_space(spill_folder(), spilled, "the evaluation",
                      "set TMPDIR to another disk, raise --max-memory, or use fewer samples");
 
-  TextPass model_pass(models.model, batches, resources.compute, spare, spilled, warnings);
+  TextPass model_pass(models.model, batches, resources.compute, limits, spilled, warnings);
   resources.announce(warnings);
   const FinalStates model_states = model_pass.run(progress, "running the model");
   std::optional<TextPass> source_pass;
   std::optional<FinalStates> source_states;
   if (models.source) {
-    source_pass.emplace(*models.source, batches, resources.compute, spare - model_pass.memory(), spilled, warnings);
+    source_pass.emplace(*models.source, batches, resources.compute, model_pass.rest(), spilled, warnings);
     source_states.emplace(source_pass->run(progress, "running the source"));
   }
   const Metrics metrics = measure(batches, model_states, source_states ? &*source_states : nullptr, world(), progress);

@@ -15,7 +15,7 @@ namespace tare {
 Path spill_folder();
 
 // Ranks share the windows. An interrupted pass resumes from its last snapshot.
-Metrics measure_text(const ModelPair& models, const Windows& windows, const Resources& resources,
+Metrics measure_text(const ModelPair& models, const Windows& windows, Resources& resources,
                      const ProgressSink& progress, std::vector<std::string>& warnings);
 
 }  // namespace tare

@@ -1,5 +1,6 @@
 #include "pipeline/options/resources.h"
 
+#include "base/environment.h"
 #include "base/option_errors.h"
 #include "base/sizes.h"
 #include "base/strings.h"
@@ -10,12 +11,28 @@ namespace {
 
 constexpr int64_t kMaxThreads = 1024;
 
+// NVIDIA's libraries and the driver take this much of the host's memory.
+constexpr int64_t kForCuda = kGiB;
+
 DType choose_compute(const std::string& option) {
   const std::string name = lower_case(option);
-  if (name == "f32" || (name.empty() && !has_fast_bf16())) return DType::kF32;
+  const bool has_bf16 = current_device() != nullptr || has_fast_bf16();
+  if (name == "f32" || (name.empty() && !has_bf16)) return DType::kF32;
   if (!name.empty() && name != "bf16") refuse_choice("--compute", option, "bf16, f32");
-  if (has_fast_bf16()) return DType::kBf16;
+  if (has_bf16) return DType::kBf16;
   refuse_option("--compute", "this processor has no BF16 matrix instructions", "use f32, or leave it out");
+}
+
+int64_t memory_cap(const CommonOptions& options) {
+  return options.max_memory.empty() ? 0 : parse_size(options.max_memory, "--max-memory");
+}
+
+DeviceChoice choose_device(const CommonOptions& options, Resources::Devices devices) {
+  const std::string option = options.device.empty() ? environment_variable({"TARE_DEVICE"}) : options.device;
+  check_device_option(option);
+  const bool is_tight = memory_cap(options) > 0 && memory_cap(options) < 4 * kForCuda;
+  return DeviceChoice(devices == Resources::Devices::kAny ? option : "cpu",
+                      is_tight ? "CUDA's libraries would take much of --max-memory" : "");
 }
 
 int checked_threads(int threads) {
@@ -25,11 +42,19 @@ int checked_threads(int threads) {
 
 }  // namespace
 
-Resources::Resources(const CommonOptions& options)
-    : compute(choose_compute(options.compute)),
-      budget(options.max_memory.empty() ? 0 : parse_size(options.max_memory, "--max-memory")),
+Resources::Resources(const CommonOptions& options, Devices devices)
+    : budget(memory_cap(options)),
       threads(checked_threads(options.threads)),
+      device(choose_device(options, devices)),
+      compute(choose_compute(options.compute)),
+      compute_option_(options.compute),
       on_warning_(options.on_warning) {}
+
+void Resources::fit_device(int64_t working_memory, std::vector<std::string>& warnings) {
+  device.fit(working_memory);
+  compute = choose_compute(compute_option_);
+  if (!device.warning().empty()) add_once(warnings, device.warning());
+}
 
 void Resources::announce(const std::vector<std::string>& warnings) const {
   for (const std::string& warning : warnings) {
@@ -41,11 +66,17 @@ int64_t Resources::store_memory(int64_t working_memory, const Inventory& invento
   return budget.spare_after(fixed_memory(working_memory, inventory));
 }
 
+StoreLimits Resources::store_limits(int64_t working_memory, const Inventory& inventory,
+                                    const Path& spill_folder) const {
+  return {store_memory(working_memory, inventory), spill_folder, spare_on_device(working_memory)};
+}
+
 int64_t fixed_memory(int64_t working_memory, const Inventory& inventory) {
   constexpr int64_t kProgram = 80 * kMiB;  // The libraries, their generated code, and what the heap keeps.
   constexpr int64_t kPerThread = 2 * kMiB;
   constexpr int64_t kPerTensor = 9 * kKiB;  // Its entries in headers, plans and reports measured 5 to 8 KiB.
-  return working_memory + kProgram + (kPerThread * thread_count()) + (kPerTensor * std::ssize(inventory.parameters));
+  return working_memory + kProgram + (current_device() != nullptr ? kForCuda : 0) + (kPerThread * thread_count()) +
+         (kPerTensor * std::ssize(inventory.parameters));
 }
 
 }  // namespace tare

@@ -1,4 +1,4 @@
-// The threads, memory and compute type that a job may use.
+// The threads, device, memory and compute type that a job may use.
 #pragma once
 
 #include <cstdint>
@@ -8,25 +8,35 @@
 #include "base/dtype.h"
 #include "base/memory_budget.h"
 #include "base/threads.h"
+#include "devices/device_choice.h"
 #include "model/inventory.h"
+#include "pipeline/run/activation_store.h"
 #include "tare/tare.h"
 
 namespace tare {
 
 // Applies the common options for as long as it lives.
 struct Resources {
-  explicit Resources(const CommonOptions& options);
+  // Only a job that runs or rounds a model has a use for a GPU.
+  enum class Devices : uint8_t { kCpu, kAny };
+  explicit Resources(const CommonOptions& options, Devices devices = Devices::kCpu);
 
-  // Gives the bytes that the budget leaves for the activation store.
+  // Call this before a job computes; see DeviceChoice::fit. It may change `compute`, and adds any warning to the list.
+  void fit_device(int64_t working_memory, std::vector<std::string>& warnings);
+
+  // These give what the budget leaves for activations. They throw if it does not cover the working memory.
   int64_t store_memory(int64_t working_memory, const Inventory& inventory) const;
+  StoreLimits store_limits(int64_t working_memory, const Inventory& inventory, const Path& spill_folder) const;
   // Sends the caller the warnings that it has not had yet. A job calls this just before its long work.
   void announce(const std::vector<std::string>& warnings) const;
 
-  DType compute;
   MemoryBudget budget;
   ThreadLimit threads;
+  DeviceChoice device;
+  DType compute;
 
  private:
+  std::string compute_option_;
   WarningSink on_warning_;
   mutable std::vector<std::string> announced_;
 };

@@ -12,8 +12,8 @@ namespace {
 Comparison measure_files(const KlRequest& request, const Resources& resources, const ProgressSink& sink) {
   const PlannedOutput& planned = request.planned;
   const std::vector<Batch> batches = make_batches(request.text.windows);
-  const int64_t spare = resources.store_memory(output_kl_memory(planned, workload_of(batches), resources.compute),
-                                               planned.source->inventory);
+  const StoreLimits limits = resources.store_limits(output_kl_memory(planned, workload_of(batches), resources.compute),
+                                                    planned.source->inventory, request.staging.scratch());
   Checkpoint output = open_checkpoint(request.staging.folder());
   if (request.engine != nullptr) run_as(*request.engine, *planned.claims.gpu, output.cache(), output);
   // The job opened a quantized source as floats, but the reference must run with its own rounding of inputs.
@@ -21,8 +21,8 @@ Comparison measure_files(const KlRequest& request, const Resources& resources, c
   if (!planned.source->declarations.empty()) reopened = open_checkpoint(planned.source->folder);
   const Checkpoint& source = reopened ? *reopened : *planned.source;
 
-  LayerLoop output_loop(output, batches, resources.compute, {spare, request.staging.scratch()});
-  LayerLoop source_loop(source, batches, resources.compute, {spare - output_loop.memory(), request.staging.scratch()});
+  LayerLoop output_loop(output, batches, resources.compute, limits);
+  LayerLoop source_loop(source, batches, resources.compute, output_loop.rest());
   output_loop.run({}, sink, "running the output");
   const FinalStates output_states = output_loop.finish_for_head();
   source_loop.run({}, sink, "running the source");

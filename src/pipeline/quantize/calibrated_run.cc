@@ -14,9 +14,8 @@ CalibratedRun::CalibratedRun(const Checkpoint& source, const Plan& plan, std::ve
       reference_(source, batches_, compute, limits),
       streams_{&reference_.store()} {
   if (!plan.solves()) return;
-  quantized_ = std::make_unique<CalibrationStream>(
-      source, plan, reference_, compute, StoreLimits{limits.memory - reference_.memory(), limits.spill_folder},
-      [&heartbeat] { heartbeat.beat(); });
+  quantized_ = std::make_unique<CalibrationStream>(source, plan, reference_, compute, reference_.rest(),
+                                                   [&heartbeat] { heartbeat.beat(); });
   streams_.push_back(&quantized_->store());
 }
 

@@ -82,7 +82,7 @@ class CalibrationStream::HessianBuilder {
   }
 
   Matrix missing_from(ConstMatrix stream, ConstMatrix wanted_stream) {
-    const Matrix missing = memory_[0].matrix(stream.rows, stream.cols);
+    const Matrix missing = memory_[0].device_matrix(stream.rows, stream.cols);
     copy_into(stream, missing);
     subtract_from(missing, wanted_stream);
     if (site_.bias) scale_and_shift(missing, 1, source_.weights().values(site_.linears[0].name("bias")));
@@ -91,7 +91,7 @@ class CalibrationStream::HessianBuilder {
   }
 
   Matrix outputs_for(ConstMatrix inputs) {
-    const Matrix outputs = memory_[0].matrix(inputs.rows, outputs_of(site_));
+    const Matrix outputs = memory_[0].device_matrix(inputs.rows, outputs_of(site_));
     int64_t first = 0;
     for (const MatrixSpec& matrix : site_.linears) {
       const Range rows{matrix.stacked > 0 ? expert_ * matrix.expert_rows() : 0, matrix.expert_rows()};
@@ -119,10 +119,8 @@ CalibrationStream::CalibrationStream(const Checkpoint& checkpoint, const Plan& p
       checkpoint_(checkpoint),
       reference_(reference),
       loop_(checkpoint, reference.batches(), compute, limits),
-      source_before_(reference.batches(), checkpoint.model.stream_width(),
-                     {limits.memory - loop_.memory(), limits.spill_folder}),
-      last_inputs_(reference.batches(), widest_ending(checkpoint.model),
-                   {limits.memory - loop_.memory() - source_before_.memory(), limits.spill_folder}),
+      source_before_(reference.batches(), checkpoint.model.stream_width(), loop_.rest()),
+      last_inputs_(reference.batches(), widest_ending(checkpoint.model), source_before_.rest()),
       heartbeat_([beat = std::move(beat)](const ProgressUpdate& /*update*/) { beat(); }, "", 0) {}
 
 void CalibrationStream::embed() {
@@ -166,8 +164,8 @@ HessianAccumulator CalibrationStream::hessian_of(const Site& site, int64_t exper
   const ActivationStore* after = weighs_tokens(plan_, site) ? &reference_.store() : nullptr;
   std::array<Buffer, 2> memory;
   for (const ExpertsPass::Tokens& tokens : routed.batches_of(expert)) {
-    const Matrix inputs = memory[0].matrix(tokens.size(), step_->experts->expert_width(step_->scope.width));
-    const Matrix source_before = memory[1].matrix(tokens.size(), step_->scope.width);
+    const Matrix inputs = memory[0].device_matrix(tokens.size(), step_->experts->expert_width(step_->scope.width));
+    const Matrix source_before = memory[1].device_matrix(tokens.size(), step_->scope.width);
     loop_.expert_inputs().gather(tokens.indices, inputs);
     source_before_.gather(tokens.indices, source_before);
     const std::vector<float> weights = expert_token_weights(*step_, tokens, after);

@@ -79,13 +79,15 @@ void SiteRounder::finish(const Band& band, FloatRows weights, const SquaredSums&
   const MatrixSpec& matrix = site_.linears[band.member];
   require_representable(sums, weights, *weights_.find(matrix.weight_name()), roundings_[band.member].format);
   sums_[band.member] += sums;
-  sink({.weights = {{&matrix, band.rows.first, &memory_.codes}}});
+  const bool is_on_device = device_of(memory_.codes.codes.bytes().data()) != nullptr;
+  if (is_on_device) memory_.downloaded.assign(memory_.codes, {0, band.rows.count});
+  sink({.weights = {{&matrix, band.rows.first, is_on_device ? &memory_.downloaded : &memory_.codes}}});
 }
 
 void SiteRounder::solve(std::span<const Band> slab, int64_t first_output, Solver& solver, const ResultSink& sink) {
   std::vector<Range> places;
   for (const Band& band : slab) places.push_back({places.empty() ? 0 : places.back().end(), band.rows.count});
-  const Matrix weights = memory_.slab.matrix(places.back().end(), site_.linears[0].cols);
+  const Matrix weights = memory_.slab.device_matrix(places.back().end(), site_.linears[0].cols);
   for (size_t i = 0; i < slab.size(); ++i) {
     widen_into(weights_.read_scaled_rows(site_.linears[slab[i].member], slab[i].rows, memory_.band),
                weights.with_rows(places[i]));
@@ -93,8 +95,8 @@ void SiteRounder::solve(std::span<const Band> slab, int64_t first_output, Solver
   solver.encode(weights, first_output, roundings_[slab[0].member], memory_.slab_codes);
   for (size_t i = 0; i < slab.size(); ++i) {
     const ConstMatrix own = weights.with_rows(places[i]);
-    memory_.codes.assign(memory_.slab_codes, places[i]);
-    const double error = squared_norm(rounding_errors(memory_.codes, own, memory_.band));
+    memory_.codes.assign(memory_.slab_codes, places[i], current_device());
+    const double error = squared_norm(rounding_errors(memory_.codes, own, memory_.placed));
     finish(slab[i], as_rows(own.data, own.rows, own.cols), {error, squared_norm(own)}, sink);
   }
 }
@@ -106,7 +108,7 @@ void SiteRounder::round(int64_t expert, Solver* solver, const ResultSink& sink) 
       const FloatRows weights = weights_.read_scaled_rows(site_.linears[band.member], band.rows, memory_.band);
       const WeightRounding& rounding = roundings_[band.member];
       finish(band, weights,
-             gram_.sums.empty() ? encode(weights, rounding, memory_.codes)
+             gram_.sums.empty() ? encode(to_device(weights, memory_.placed), rounding, memory_.codes)
                                 : memory_.weighted.encode(weights, rounding, gram_, memory_.codes),
              sink);
     }

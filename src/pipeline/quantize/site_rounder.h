@@ -15,10 +15,13 @@ namespace tare {
 // These buffers are reused from one site to the next.
 struct RoundingMemory {
   Buffer band;
+  QuantizedTensor downloaded;
+  WeightedEncoder weighted;
+  // These lie on the current device.
+  Buffer placed;
   QuantizedTensor codes;
   Buffer slab;
   QuantizedTensor slab_codes;
-  WeightedEncoder weighted;
 };
 
 class SiteRounder {

@@ -22,7 +22,7 @@ std::vector<float> expert_token_weights(const Step& step, const ExpertsPass::Tok
   std::vector<float> weights(tokens.size(), 1);
   if (after != nullptr) {
     Buffer memory;
-    const Matrix stream = memory.matrix(tokens.size(), step.scope.width);
+    const Matrix stream = memory.device_matrix(tokens.size(), step.scope.width);
     after->gather(tokens.indices, stream);
     weights = inverse_rms(stream);
   }

@@ -19,11 +19,7 @@ constexpr int64_t kChecksumBytes = 32;
 std::string checksum(const std::string& header, ActivationStore& store, size_t batches) {
   Fingerprint sum;
   sum.add(header);
-  Buffer scratch;
-  for (size_t batch = 0; batch < batches; ++batch) {
-    const ConstMatrix rows = store.read(batch, scratch);
-    sum.add(std::as_bytes(std::span(rows.data, rows.rows * rows.cols)));
-  }
+  store.visit_bytes(batches, [&](int64_t /*offset*/, std::span<const std::byte> bytes) { sum.add(bytes); });
   return sum.hex();
 }
 

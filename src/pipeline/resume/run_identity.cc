@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/device.h"
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "io/fingerprint.h"
@@ -27,13 +28,14 @@ std::string processor_name() {
 }
 
 void check_machines(DType compute, Resume& resume) {
-  const std::string own = fmt::format("{} on{}", dtype_name(compute), processor_name());
+  const std::string own = fmt::format("{} on{}", dtype_name(compute),
+                                      current_device() != nullptr ? " " + current_device()->name : processor_name());
   const std::vector<std::string> all = world().gather(own);
   if (const auto other = std::ranges::adjacent_find(all, std::not_equal_to()); other != all.end()) {
     throw Error({.cause = fmt::format("one rank runs {}, and another {}", other[0], other[1]),
                  .remedy = "calibrate on machines of one kind"});
   }
-  if (!resume.note("machine", own)) warn_of_other_bytes("processor or --compute", resume);
+  if (!resume.note("machine", own)) warn_of_other_bytes("processor, GPU or --compute", resume);
 }
 
 }  // namespace

@@ -9,6 +9,27 @@
 
 namespace tare {
 
+namespace {
+
+bool is_at_hand(ConstMatrix rows) { return rows.rows > 0 && device_of(rows.data) == current_device(); }
+
+// The rows have no gaps.
+std::span<const std::byte> bytes_of_rows(ConstMatrix rows) { return as_rows(rows.data, rows.rows, rows.cols).bytes(); }
+std::span<std::byte> writable_bytes(Matrix rows) {
+  return std::as_writable_bytes(std::span(rows.data, rows.rows * rows.cols));
+}
+
+// `fill` is given the rows themselves if they lie on the host, and otherwise rows there that are then copied to them.
+void fill_from_host(Matrix rows, const std::function<void(Matrix)>& fill) {
+  if (device_of(rows.data) == nullptr) return fill(rows);
+  Buffer memory;
+  const Matrix own = memory.matrix(rows.rows, rows.cols);
+  fill(own);
+  copy_into(own, rows);
+}
+
+}  // namespace
+
 std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows) {
   std::vector<Batch> batches;
   for (const std::vector<int32_t>& window : windows) {
@@ -40,27 +61,54 @@ std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<in
 }
 
 ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits)
-    : batches_(batches), width_(width), offsets_{0} {
+    : batches_(batches), width_(width), offsets_{0}, rest_(limits) {
   for (const Batch& batch : batches) offsets_.push_back(offsets_.back() + (batch.size() * row_bytes()));
-  resident_.resize(*std::prev(std::ranges::upper_bound(offsets_, std::max<int64_t>(limits.memory, 0))));
+  int64_t start = 0;
+  const auto fill = [&](Tier& tier, int64_t& room, const Device* device) {
+    const int64_t most = std::clamp<int64_t>(room, 0, bytes() - start);
+    const int64_t taken = *std::prev(std::ranges::upper_bound(offsets_, start + most)) - start;
+    const int64_t row = std::max<int64_t>(row_bytes(), 1);
+    tier.first_token = start / row;
+    tier.rows = tier.memory.matrix(taken / row, width, device);
+    room -= taken;
+    start += taken;
+  };
+  fill(tiers_[0], rest_.device_memory, current_device());
+  fill(tiers_[1], rest_.memory, nullptr);
   if (spilled_bytes() > 0) spill_ = File::temporary(limits.spill_folder);
 }
 
-Matrix ActivationStore::place_of(size_t batch, Buffer& scratch) const {
-  const int64_t rows = batches_[batch].size();
-  if (file_of(batch) != nullptr) return scratch.matrix(rows, width_);
-  return {reinterpret_cast<float*>(resident_.bytes().data() + offsets_[batch]), rows, width_};
+Matrix ActivationStore::held(size_t batch) const {
+  for (const Tier& tier : tiers_) {
+    if (first_token(batch) >= tier.end_token()) continue;
+    return tier.rows.with_rows({first_token(batch) - tier.first_token, batches_[batch].size()});
+  }
+  return {};
+}
+
+void ActivationStore::fetch(size_t batch, Matrix rows) const {
+  if (const Matrix place = held(batch); place.rows > 0) return copy_into(place, rows);
+  fill_from_host(rows, [&](Matrix own) { spill_->read(offsets_[batch] - held_bytes(), writable_bytes(own)); });
+}
+
+void ActivationStore::store(size_t batch, ConstMatrix rows) {
+  if (const Matrix place = held(batch); place.rows > 0) return copy_into(rows, place);
+  Buffer memory;
+  spill_->write(offsets_[batch] - held_bytes(), bytes_of_rows(to_host(rows, memory)));
 }
 
 ConstMatrix ActivationStore::read(size_t batch, Buffer& scratch) const {
-  const Matrix rows = place_of(batch, scratch);
-  if (const File* file = file_of(batch)) file->read(offsets_[batch] - memory(), scratch.bytes());
+  if (const Matrix place = held(batch); is_at_hand(place)) return place;
+  const Matrix rows = scratch.device_matrix(batches_[batch].size(), width_);
+  fetch(batch, rows);
   return rows;
 }
 
 void ActivationStore::write(size_t batch, Buffer& scratch, const std::function<void(Matrix)>& fill) {
-  fill(place_of(batch, scratch));
-  if (const File* file = file_of(batch)) file->write(offsets_[batch] - memory(), scratch.bytes());
+  if (const Matrix place = held(batch); is_at_hand(place)) return fill(place);
+  const Matrix rows = scratch.device_matrix(batches_[batch].size(), width_);
+  fill(rows);
+  store(batch, rows);
 }
 
 void ActivationStore::update(size_t batch, Buffer& scratch, const std::function<void(Matrix)>& change) {
@@ -76,50 +124,78 @@ void ActivationStore::copy_from(const ActivationStore& source, size_t from, size
   }
 }
 
-void ActivationStore::save(size_t batches, const File& file, int64_t offset) const {
-  Buffer scratch;
+void ActivationStore::visit_bytes(size_t batches,
+                                  const std::function<void(int64_t, std::span<const std::byte>)>& visit) const {
+  Buffer memory;
   for (size_t batch = 0; batch < batches; ++batch) {
-    const ConstMatrix rows = read(batch, scratch);
-    const auto bytes = std::as_bytes(std::span(rows.data, rows.rows * rows.cols));
-    file.write(offset + offsets_[batch], bytes);
-    file.start_sync(offset + offsets_[batch], std::ssize(bytes));
+    Matrix rows = held(batch);
+    if (rows.rows == 0 || device_of(rows.data) != nullptr) {
+      rows = memory.matrix(batches_[batch].size(), width_);
+      fetch(batch, rows);
+    }
+    visit(offsets_[batch], bytes_of_rows(rows));
   }
+}
+
+void ActivationStore::save(size_t batches, const File& file, int64_t offset) const {
+  visit_bytes(batches, [&](int64_t start, std::span<const std::byte> bytes) {
+    file.write(offset + start, bytes);
+    file.start_sync(offset + start, std::ssize(bytes));
+  });
 }
 
 void ActivationStore::load(size_t batches, const File& file, int64_t offset) {
   Buffer scratch;
   for (size_t batch = 0; batch < batches; ++batch) {
     write(batch, scratch, [&](Matrix rows) {
-      file.read(offset + offsets_[batch], std::as_writable_bytes(std::span(rows.data, rows.rows * rows.cols)));
+      fill_from_host(rows, [&](Matrix own) { file.read(offset + offsets_[batch], writable_bytes(own)); });
     });
   }
 }
 
-int64_t ActivationStore::count_resident(std::span<const int64_t> tokens) const {
-  return std::ranges::lower_bound(tokens, resident().rows) - tokens.begin();
+Range ActivationStore::for_each_tier(std::span<const int64_t> tokens,
+                                     const std::function<void(Matrix, std::span<const int64_t>, Range)>& visit) const {
+  int64_t done = 0;
+  for (const Tier& tier : tiers_) {
+    std::vector<int64_t> own(tokens.begin() + done, std::ranges::lower_bound(tokens, tier.end_token()));
+    for (int64_t& token : own) token -= tier.first_token;
+    if (!own.empty()) visit(tier.rows, own, {done, std::ssize(own)});
+    done += std::ssize(own);
+  }
+  return {done, std::ssize(tokens) - done};
+}
+
+void ActivationStore::read_spilled(std::span<const int64_t> tokens, Matrix rows) const {
+  parallel_rows(rows, [&](int64_t row) {
+    spill_->read((tokens[row] * row_bytes()) - held_bytes(), writable_bytes(rows.with_rows({row, 1})));
+  });
 }
 
 void ActivationStore::gather(std::span<const int64_t> tokens, Matrix rows) const {
-  const int64_t held = count_resident(tokens);
-  gather_rows(resident(), tokens.first(held), rows.with_rows({0, held}));
-  const Matrix spilled = rows.with_rows({held, rows.rows - held});
-  parallel_rows(spilled, [&](int64_t row) {
-    spill_->read((tokens[held + row] * row_bytes()) - memory(),
-                 std::as_writable_bytes(std::span(spilled.row(row), rows.cols)));
+  const Range spilled = for_each_tier(tokens, [&](Matrix tier, std::span<const int64_t> own, Range place) {
+    if (is_at_hand(tier)) return gather_rows(tier, own, rows.with_rows(place));
+    fill_from_host(rows.with_rows(place), [&](Matrix on_host) { gather_rows(tier, own, on_host); });
   });
+  if (spilled.count == 0) return;
+  fill_from_host(rows.with_rows(spilled),
+                 [&](Matrix on_host) { read_spilled(tokens.subspan(spilled.first), on_host); });
 }
 
 void ActivationStore::scatter_add(std::span<const int64_t> tokens, ConstMatrix rows, int64_t first_column,
                                   Buffer& scratch) {
   const Range columns{first_column, rows.cols};
-  const int64_t held = count_resident(tokens);
-  if (held > 0) scatter_add_rows(rows.with_rows({0, held}), tokens.first(held), resident().with_cols(columns));
-  if (held == rows.rows) return;
-  const Matrix sums = scratch.matrix(rows.rows - held, columns.end());
-  gather(tokens.subspan(held), sums);
-  add_into(rows.with_rows({held, sums.rows}), sums.with_cols(columns));
+  Buffer downloaded;
+  const Range spilled = for_each_tier(tokens, [&](Matrix tier, std::span<const int64_t> own, Range place) {
+    const ConstMatrix some = rows.with_rows(place);
+    scatter_add_rows(is_at_hand(tier) ? some : to_host(some, downloaded), own, tier.with_cols(columns));
+  });
+  if (spilled.count == 0) return;
+  tokens = tokens.subspan(spilled.first);
+  const Matrix sums = scratch.matrix(spilled.count, columns.end());
+  read_spilled(tokens, sums);
+  add_into(to_host(rows.with_rows(spilled), downloaded), sums.with_cols(columns));
   parallel_rows(sums, [&](int64_t row) {
-    spill_->write((tokens[held + row] * row_bytes()) - memory(), std::as_bytes(std::span(sums.row(row), sums.cols)));
+    spill_->write((tokens[row] * row_bytes()) - held_bytes(), bytes_of_rows(sums.with_rows({row, 1})));
   });
 }
 

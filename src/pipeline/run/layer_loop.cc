@@ -13,7 +13,7 @@ LayerLoop::LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batche
       compute_(compute),
       stream_(batches, checkpoint.model.stream_width(), limits),
       expert_inputs_(checkpoint.model.has_experts() ? batches : batches.first(0), checkpoint.model.width,
-                     {limits.memory - stream_.memory(), limits.spill_folder}),
+                     stream_.rest()),
       selected_(batches.size()) {
   std::iota(selected_.begin(), selected_.end(), 0);
 }
@@ -110,7 +110,7 @@ void LayerLoop::run(const Hooks& hooks, const ProgressSink& sink, const std::str
     if (hooks.after_branch) hooks.after_branch(step);
     progress.advance(static_cast<double>(step.stored) * kFixedCost);
   }
-  expert_inputs_ = ActivationStore({}, model.width, {});
+  expert_inputs_ = ActivationStore({}, model.width, stream_.rest());
   progress.finish();
 }
 

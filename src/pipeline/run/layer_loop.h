@@ -56,8 +56,7 @@ class LayerLoop {
   // Calls finish(). The result is valid for as long as the loop is.
   FinalStates finish_for_head();
 
-  // These count the bytes of the activations.
-  int64_t memory() const { return stream_.memory() + expert_inputs_.memory(); }
+  const StoreLimits& rest() const { return expert_inputs_.rest(); }  // See ActivationStore::rest.
   int64_t spilled_bytes() const { return stream_.spilled_bytes() + expert_inputs_.spilled_bytes(); }
 
  private:

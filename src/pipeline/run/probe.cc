@@ -12,9 +12,9 @@ struct Reached : std::exception {};
 }  // namespace
 
 Matrix Probe::inputs(ConstMatrix rows, const std::function<void(Pass&, Matrix)>& run) {
-  inputs_ = inputs_memory_.matrix(rows.rows, site_.linears[0].cols);
+  inputs_ = inputs_memory_.device_matrix(rows.rows, site_.linears[0].cols);
   seen_ = 0;
-  const Matrix copy = copy_.matrix(rows.rows, rows.cols);
+  const Matrix copy = copy_.matrix_like(rows);
   copy_into(rows, copy);
   try {
     run(pass_, copy);

@@ -157,15 +157,15 @@ Mix MixSearch::measure(const Staging& staging, Resume& resume, const ProgressSin
   const Checkpoint& source = *planned_.source;
   std::vector<std::string> warnings;
   const Windows text = read_windows(request_.text.value_or(TextOptions()), source.model, source.folder, warnings);
-  const int64_t spare = resources_.store_memory(meter().working_memory(), source.inventory);
+  const StoreLimits limits = resources_.store_limits(meter().working_memory(), source.inventory, staging.scratch());
   require_same_trials(text, resources_.compute, resume);
   if (resume.losses().size() == units_.size()) return choose(resume.losses());
-  int64_t needed = world().sum(meter().disk_bytes(std::max<int64_t>(meter().activation_bytes() - spare, 0)));
+  int64_t needed = world().sum(meter().disk_bytes(limits.spilled(meter().activation_bytes())));
   for (const Path& saved : list_folder(staging.scratch())) needed -= File::open(saved).size();
   staging.require_space(needed);
   resources_.announce(warnings);
   world().wait();  // No rank may write until every rank has checked the free space.
-  return choose(meter().measure(text.windows, {spare, staging.scratch()}, resume, progress));
+  return choose(meter().measure(text.windows, limits, resume, progress));
 }
 
 Mix MixSearch::guess() const {

@@ -71,7 +71,7 @@ class SchemeTrials::Run {
         compute_(trials.compute_),
         streams_(repeated(text_, plans_.size() + 1)),
         hessians_(source_, trials.texts_.calibration, compute_, limits),
-        loop_(source_, streams_, compute_, {limits.memory - hessians_.memory(), limits.spill_folder}),
+        loop_(source_, streams_, compute_, hessians_.rest()),
         results_(plans_.size()),
         pulse_(sink),
         heartbeat_([this](const ProgressUpdate& /*update*/) { pulse_.beat(); }, "", 0) {}

@@ -94,7 +94,7 @@ class SensitivityMeter::Round {
     double sum = 0;
     for (size_t index = 0; index < sample_.size(); ++index) {
       const ConstMatrix trial = loop_.store().read(batch_of(stream, index), spilled_).with_cols(columns);
-      const Matrix error = error_.matrix(trial.rows, trial.cols);
+      const Matrix error = error_.matrix_like(trial);
       copy_into(trial, error);
       const ConstMatrix source = loop_.store().read(batch_of(kSource, index), spilled_).with_cols(columns);
       subtract_from(error, source);

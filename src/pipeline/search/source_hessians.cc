@@ -27,7 +27,7 @@ SourceHessians::SourceHessians(const Checkpoint& source, std::span<const Batch> 
                                const StoreLimits& limits)
     : compute_(compute),
       loop_(source, batches, compute, limits),
-      before_(batches, source.model.stream_width(), {limits.memory - loop_.memory(), limits.spill_folder}) {}
+      before_(batches, source.model.stream_width(), loop_.rest()) {}
 
 void SourceHessians::advance(const Step& step, Pass& pass, Progress& progress) {
   step_ = &step;
@@ -77,7 +77,7 @@ HessianAccumulator SourceHessians::of(const Site& site, int64_t expert, const Ba
   const ActivationStore* after = weighs_tokens(basis.plan, site) ? &loop_.store() : nullptr;
   Buffer memory;
   for (const ExpertsPass::Tokens& tokens : loop_.experts().batches_of(expert)) {
-    const Matrix before = memory.matrix(tokens.size(), step_->scope.width);
+    const Matrix before = memory.device_matrix(tokens.size(), step_->scope.width);
     before_.gather(tokens.indices, before);
     const Matrix inputs = probe.inputs(
         before, [&](Pass& pass, Matrix rows) { step_->norm_and_apply_expert(pass, loop_.experts(), tokens, rows); });

@@ -16,7 +16,7 @@ class SourceHessians {
  public:
   SourceHessians(const Checkpoint& source, std::span<const Batch> batches, DType compute, const StoreLimits& limits);
 
-  int64_t memory() const { return loop_.memory() + before_.memory(); }
+  const StoreLimits& rest() const { return before_.rest(); }
 
   void embed(Pass& pass) { loop_.embed(pass); }
   // The calls below are about the step that was last given here.

@@ -12,6 +12,9 @@ target_link_options(tare_python PRIVATE LINKER:--exclude-libs,ALL)
 if(SKBUILD)
   install(TARGETS tare_python DESTINATION tare)
   install(TARGETS tare DESTINATION tare/bin)
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY
+    COMMAND [[${PROJECT_SOURCE_DIR}/scripts/build-cuda]] --if-wanted [[${PROJECT_BINARY_DIR}]])")
+  install(FILES ${PROJECT_BINARY_DIR}/libtare_cuda.so DESTINATION tare/lib OPTIONAL)
   install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]]
     [[${CMAKE_CURRENT_SOURCE_DIR}/packaging/bundle_libraries.py]] [[$ENV{CONDA_PREFIX}]] \"\${CMAKE_INSTALL_PREFIX}/tare\")")
 endif()

@@ -14,8 +14,6 @@ fail() {
   exit 3
 }
 
-has_nvidia_driver() { [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 ]]; }
-
 digest() { cat -- "$@" | sha256sum | cut -c1-12; }
 
 # lock FILE: held until the calling subshell and all that it started have ended, however they end.

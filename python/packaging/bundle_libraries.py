@@ -16,6 +16,8 @@ from pathlib import Path
 
 OPENED_BY_NAME = ["libonnxruntime.so.1"]
 FOUND_BY_NAME = {"OrtGetApiBase"}
+# The `cuda` extra installs NVIDIA's libraries in this folder beside the package.
+CUDA_BACK_END, NVIDIA_LIBRARIES = "libtare_cuda.so", "$ORIGIN/../../nvidia/cu13/lib"
 # Exceptions need the process to have a single unwinder. Every system with glibc has this one.
 LEFT_TO_THE_SYSTEM = {"libgcc_s.so.1"}
 
@@ -65,7 +67,8 @@ def detach(binary: Path, tools: Path) -> None:
 
 
 def relink(binary: Path, *, libraries: set[str], symbols: set[str], folder: Path, tools: Path) -> None:
-    edits = ["--force-rpath", "--set-rpath", f"$ORIGIN/{os.path.relpath(folder, binary.parent)}"]
+    places = [f"$ORIGIN/{os.path.relpath(folder, binary.parent)}"] + [NVIDIA_LIBRARIES] * (binary.name == CUDA_BACK_END)
+    edits = ["--force-rpath", "--set-rpath", ":".join(places)]
     if binary.parent == folder:
         edits += ["--set-soname", binary.name]
     for name in sorted(libraries.intersection(needed_by(binary))):
@@ -87,10 +90,10 @@ def list_licences(libraries: set[str], tools: Path, file: Path) -> None:
 
 
 def main(tools: Path, package: Path) -> None:
-    own = [package / "bin" / "tare", *package.glob("_native.*.so")]
+    own = [package / "bin" / "tare", *package.glob("_native.*.so"), *package.glob(f"lib/{CUDA_BACK_END}")]
     libraries = libraries_for(own, tools / "lib")
     folder = package / "lib"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     copies = [shutil.copyfile(tools / "lib" / name, folder / private_name(name)) for name in libraries]
     list_licences(libraries, tools, folder / "LICENSES.txt")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -149,9 +149,9 @@ void check_products(Bench& bench) {
   multiply(out, weights, bench.matrix(bench.rows, 48));
   multiply_heads(2, {in.with_cols({0, 12}), 24}, {weights.with_rows({0, 12}).with_cols({0, 8}), 12 * weights.stride},
                  {bench.matrix(bench.rows, 16).with_cols({0, 8}), 8});
-  const FloatRows narrow = bf16_operand(in, bench);
-  add_transposed_product(bf16_operand(bench.matrix(bench.rows, 20), bench), narrow, bench.matrix(20, 48),
-                         bench.buffer());
+  const GramRows rows{bf16_operand(in, bench), bf16_operand(bench.matrix(bench.rows, 20), bench)};
+  const Matrix sums = bench.matrix(68, 48);
+  add_upper_gram({&rows, 1}, sums.with_rows({0, 48}), sums.with_rows({48, 20}), bench.buffer());
   std::vector<float> grams(48 * 16);
   add_block_grams(in, {grams.data(), 48, 16});
   bench.keep(as_rows(grams.data(), 48, 16));

@@ -56,7 +56,7 @@ std::vector<TensorSet::Tensor> read_shard(const Path& path) {
   for (StoredTensor& tensor : read_header(*file)) {
     tensors.emplace_back(std::move(tensor.info),
                          [file, start = tensor.offset](int64_t offset, std::span<std::byte> bytes) {
-                           parallel_for(std::ssize(bytes), kMiB / 4, [&](int64_t begin, int64_t end) {
+                           parallel_for(std::ssize(bytes), kMiB / 8, [&](int64_t begin, int64_t end) {
                              file->read(start + offset + begin, bytes.subspan(begin, end - begin));
                            });
                          });

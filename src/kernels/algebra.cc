@@ -6,21 +6,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/threads.h"
 #include "kernels/convert.h"
 #include "kernels/device_kernels.h"
-#include "kernels/tile_product.h"
 
 namespace tare {
 namespace {
 
 blasint narrow(int64_t size) { return static_cast<blasint>(size); }
-
-ConstMatrix as_matrix(FloatRows rows) { return {reinterpret_cast<const float*>(rows.data), rows.rows, rows.cols}; }
 
 // A row's result depends only on its own tile of so many rows, and not on how many others come with it.
 constexpr int64_t kRowsOfATile = 128;
@@ -32,20 +28,19 @@ struct Tile {
   Range cols;
 };
 
-enum class Triangle : uint8_t { kBoth, kUpper, kLower };
+enum class Triangle : uint8_t { kBoth, kLower };
 
 // With a triangle, the tiles are those that touch it.
 void for_each_tile(ConstMatrix out, int64_t height, int64_t width, Triangle triangle,
-                   const std::function<void(const Tile&)>& body) {
+                   const std::function<void(const Tile&)>& body, Where where = Where::current()) {
   std::vector<Tile> tiles;
   const std::vector<Range> columns = cut(out.cols, width);
   for (const Range rows : cut(out.rows, height)) {
     for (const Range cols : columns) {
-      if (triangle == Triangle::kUpper && rows.first >= cols.end()) continue;
       if (triangle != Triangle::kLower || cols.first < rows.end()) tiles.push_back({rows, cols});
     }
   }
-  parallel_tasks(std::ssize(tiles), [&](int64_t task) { body(tiles[task]); });
+  parallel_tasks(std::ssize(tiles), [&](int64_t task) { body(tiles[task]); }, where);
 }
 
 // out = kept x out + factor x first x second, where an operand whose form is 'T' is transposed.
@@ -76,55 +71,6 @@ struct Product {
   }
 };
 
-// cuBLAS has no symmetric product of BF16, so a triangle is taken as a few strips that start at the diagonal.
-void add_products_on(const DeviceKernels& device, FloatRows first, FloatRows second, Matrix sum, Triangle triangle) {
-  constexpr int64_t kStrip = 2048;
-  const auto columns = [](FloatRows all, Range some) {
-    return AnyRows{all.dtype, all.at(some.first), all.rows, some.count, all.cols};
-  };
-  for (const Range rows : cut(sum.rows, triangle == Triangle::kUpper ? kStrip : sum.rows)) {
-    const Range cols{rows.first, sum.cols - rows.first};
-    device.multiply(
-        {{columns(first, rows), true}, {columns(second, cols)}, {sum.with_rows(rows).with_cols(cols), 0}, true});
-  }
-}
-
-void add_products(FloatRows first, FloatRows second, Matrix sum, Triangle triangle, Buffer& strips) {
-  if (first.rows == 0 || sum.rows == 0 || sum.cols == 0) return;
-  if (const DeviceKernels* device = kernels_for(sum.data))
-    return add_products_on(*device, first, second, sum, triangle);
-  if (first.dtype == DType::kF32) {
-    return for_each_tile(sum, kLargeTile, kLargeTile, triangle, [&](const Tile& tile) {
-      Product{.first_form = 'T', .kept = 1}.of_tile(as_matrix(first), as_matrix(second), sum, tile);
-    });
-  }
-  // Many tiles read each strip of an operand, so the strips are first brought into the form that products read.
-  const std::vector<Range> rows = cut(sum.rows, kLargeTile);
-  const std::vector<Range> cols = cut(sum.cols, kLargeTile);
-  const int64_t left_step = round_up(first.rows * rows[0].count * dtype_bytes(first.dtype), 64);
-  const int64_t right_step = std::max(packed_tile_bytes(first.dtype, first.rows, cols[0].count),
-                                      packed_tile_bytes(first.dtype, first.rows, cols.back().count));
-  std::byte* const left = strips.resize((left_step * std::ssize(rows)) + (right_step * std::ssize(cols))).data();
-  std::byte* const right = left + (left_step * std::ssize(rows));
-  parallel_tasks(std::ssize(rows) + std::ssize(cols), [&](int64_t task) {
-    const int64_t col = task - std::ssize(rows);
-    col < 0 ? transpose_tile(first, rows[task], left + (task * left_step))
-            : pack_tile(second, cols[col], right + (col * right_step));
-  });
-  std::map<std::pair<int64_t, int64_t>, TileProduct> products;
-  for (const int64_t height : {rows[0].count, rows.back().count}) {
-    for (const int64_t width : {cols[0].count, cols.back().count}) {
-      products.try_emplace({height, width},
-                           TileShape{TileShape::Form::kPackedSum, first.dtype, height, first.rows, width, sum.stride});
-    }
-  }
-  for_each_tile(sum, kLargeTile, kLargeTile, triangle, [&](const Tile& tile) {
-    products.at({tile.rows.count, tile.cols.count})
-        .run(left + (tile.rows.first / kLargeTile * left_step), right + (tile.cols.first / kLargeTile * right_step),
-             sum.row(tile.rows.first) + tile.cols.first);
-  });
-}
-
 bool factor_block(Matrix symmetric) {
   char triangle = 'U';  // LAPACK's matrices are column-major.
   blasint size = narrow(symmetric.rows);
@@ -135,23 +81,25 @@ bool factor_block(Matrix symmetric) {
   return failed_at == 0 && std::isnormal(symmetric.row(size - 1)[size - 1]);
 }
 
-// rows = rows x L^-1, with L transposed if `form` says so. All but the diagonal blocks are matrix products.
+// rows = rows x L^-1, with L transposed if `form` says so. Each step solves a block of columns, and takes their share
+// out of all that remain.
 void solve_triangular(ConstMatrix lower, CBLAS_TRANSPOSE form, Matrix rows) {
   const bool forwards = form == CblasTrans;
   std::vector<Range> blocks = cut(rows.cols, kLargeTile);
   if (!forwards) std::ranges::reverse(blocks);
-  for_each_tile(rows, kRowsOfATile, rows.cols, Triangle::kBoth, [&](const Tile& tile) {
-    const Matrix own = rows.with_rows(tile.rows);
-    for (const Range block : blocks) {
-      const Range solved = forwards ? Range{0, block.first} : Range{block.end(), own.cols - block.end()};
-      Product{.second_form = forwards ? 'T' : 'N', .kept = 1, .factor = -1}.of_tile(
-          own.with_cols(solved), forwards ? lower.with_cols(solved) : lower.with_rows(solved), own,
-          {{0, own.rows}, block});
-      cblas_strsm(CblasRowMajor, CblasRight, CblasLower, form, CblasNonUnit, narrow(own.rows), narrow(block.count), 1,
-                  lower.row(block.first) + block.first, narrow(lower.stride), own.data + block.first,
-                  narrow(own.stride));
-    }
-  });
+  for (const Range block : blocks) {
+    const Matrix solved = rows.with_cols(block);
+    for_each_tile(solved, kRowsOfATile / 2, block.count, Triangle::kBoth, [&](const Tile& tile) {
+      cblas_strsm(CblasRowMajor, CblasRight, CblasLower, form, CblasNonUnit, narrow(tile.rows.count),
+                  narrow(block.count), 1, lower.row(block.first) + block.first, narrow(lower.stride),
+                  solved.row(tile.rows.first), narrow(rows.stride));
+    });
+    const Range rest = forwards ? Range{block.end(), rows.cols - block.end()} : Range{0, block.first};
+    if (rest.count == 0) break;
+    Product{.second_form = forwards ? 'T' : 'N', .kept = 1, .factor = -1}.of(
+        solved, forwards ? lower.with_rows(rest).with_cols(block) : lower.with_rows(block).with_cols(rest),
+        rows.with_cols(rest));
+  }
 }
 
 }  // namespace
@@ -166,12 +114,8 @@ void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum) {
   Product{.first_form = 'T', .kept = 1}.of(first, second, sum);
 }
 
-void add_transposed_product(FloatRows first, FloatRows second, Matrix sum, Buffer& scratch) {
-  add_products(first, second, sum, Triangle::kBoth, scratch);
-}
-
-void add_upper_gram(FloatRows rows, Matrix sum, Buffer& scratch) {
-  add_products(rows, rows, sum, Triangle::kUpper, scratch);
+void add_tile_product(ConstMatrix first, ConstMatrix second, Matrix sum) {
+  Product{.first_form = 'T', .kept = 1}.of_tile(first, second, sum, {{0, sum.rows}, {0, sum.cols}});
 }
 
 std::vector<float> diagonal_of(ConstMatrix square) {

@@ -2,6 +2,8 @@
 // alone, so results do not depend on the number of threads.
 #pragma once
 
+#include <array>
+#include <span>
 #include <vector>
 
 #include "base/buffer.h"
@@ -13,11 +15,23 @@ namespace tare {
 void multiply(ConstMatrix first, ConstMatrix second, Matrix out);
 // out = first x transposed second
 void multiply_by_transposed(ConstMatrix first, ConstMatrix second, Matrix out);
-// sum += transposed first x second. Rows are BF16 or F32, and both of one type. `scratch` gets a copy of BF16 ones.
+// sum += transposed first x second
 void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum);
-void add_transposed_product(FloatRows first, FloatRows second, Matrix sum, Buffer& scratch);
-// sum += transposed rows x rows. Only the upper triangle of the sum is sure to be updated.
-void add_upper_gram(FloatRows rows, Matrix sum, Buffer& scratch);
+
+// Does the same as one tile, within a task.
+void add_tile_product(ConstMatrix first, ConstMatrix second, Matrix sum);
+
+// Both have a row for each token, and are both BF16 or both F32.
+struct GramRows {
+  FloatRows rows;
+  FloatRows other;
+};
+// For each batch in turn, sum += transposed rows x rows, and mixed += transposed other x rows. Only the upper triangle
+// of the sum is sure to be updated, and `mixed` may have no rows. `scratch` gets a copy of BF16 operands.
+void add_upper_gram(std::span<const GramRows> all, Matrix sum, Matrix mixed, Buffer& scratch);
+inline void add_upper_gram(FloatRows rows, Matrix sum, Buffer& scratch) {
+  add_upper_gram(std::array{GramRows{rows}}, sum, {}, scratch);
+}
 
 std::vector<float> diagonal_of(ConstMatrix square);
 

@@ -21,6 +21,7 @@ struct AttentionShape {
   // If this has columns, attention is sparse: each query's row lists the positions of the keys that it keeps, in
   // ascending order.
   ConstMatrix chosen;
+  DType compute = DType::kF32;  // With BF16, attend_on_amx() may take the products in that type.
 
   // Returns the position of the first key that the query at `position` sees.
   int64_t first_seen(int64_t position) const {
@@ -33,6 +34,11 @@ struct AttentionShape {
 // Attends over one sequence, in F32. The queries are those of its last tokens, a row for each with the heads side by
 // side.
 void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out);
+
+// Attends over a whole sequence without a cache, with BF16 products on AMX. It returns false, and does nothing, on
+// other processors and for the kinds of attention that only attend() has. `out` may be `values`.
+bool attend_on_amx(ConstMatrix queries, ConstMatrix keys, ConstMatrix values, const CacheShape& sizes,
+                   const AttentionShape& shape, Matrix out);
 
 // Fills `chosen` for the last tokens of one sequence. A key scores the sum, over the query's heads, of the head's
 // weight x relu(query . key), and the query keeps the top chosen.cols. `keys` has one head, and `weights` a column per

@@ -363,15 +363,12 @@ void CompactMatrix::multiply(FloatRows in, Matrix out) const {
   if (in.rows >= many_rows) {
     // Each task decodes a few outputs' weights, which then stay in its core's cache.
     const std::vector<Range> bands = cut(panels_.outputs, 64);
-    const auto product_for = [&](Range band) {
-      return TileProduct({TileShape::Form::kPlain, in.dtype, in.rows, in.cols, band.count, out.stride});
-    };
-    const std::array products{product_for(bands[0]), product_for(bands.back())};
     parallel_tasks(std::ssize(bands), [&](int64_t task) {
       const Range band = bands[task];
       std::byte* weights = scratch.resize(panels_.inputs * band.count * dtype_bytes(in.dtype)).data();
       HWY_DYNAMIC_DISPATCH(expand)(panels_, band, in.dtype, weights);
-      products.at(band.end() == panels_.outputs ? 1 : 0).run(in.data, weights, out.data + band.first);
+      multiply_tile({TileShape::Form::kPlain, in.dtype, in.rows, in.cols, band.count, out.stride}, in.data, weights,
+                    out.data + band.first);
     });
     return;
   }

@@ -144,6 +144,14 @@ void convert_into(FloatRows in, DType dtype, std::byte* out) {
 void widen_into(FloatRows in, Matrix out) { convert_into(any_rows(in), out); }
 void copy_into(ConstMatrix in, Matrix out) { convert_into(any_rows(in), out); }
 
+void fill_from_host(Matrix rows, const std::function<void(Matrix)>& fill) {
+  if (device_of(rows.data) == nullptr) return fill(rows);
+  Buffer memory;
+  const Matrix own = memory.matrix(rows.rows, rows.cols);
+  fill(own);
+  copy_into(own, rows);
+}
+
 Matrix widen_in_place(FloatRows in, Buffer& buffer) {
   const Matrix out = buffer.matrix(in.rows, in.cols);
   expect(in.data == buffer.bytes().data());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
 #include "base/buffer.h"
 #include "base/matrix.h"
@@ -16,6 +17,9 @@ FloatRows convert(ConstMatrix in, DType dtype, Buffer& buffer);
 FloatRows to_device(FloatRows in, Buffer& buffer);
 ConstMatrix to_device(ConstMatrix in, Buffer& buffer);
 ConstMatrix to_host(ConstMatrix in, Buffer& buffer);
+
+// `fill` is given the rows themselves if they lie on the host, and otherwise rows there that are then copied to them.
+void fill_from_host(Matrix rows, const std::function<void(Matrix)>& fill);
 
 // Rounds each value to the nearest one that the type can hold.
 void round_to(DType dtype, std::span<float> values);

@@ -21,7 +21,7 @@ void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& 
   const auto at = [](const float* place, int64_t vector)
                       HWY_ATTR { return hn::LoadU(kFloats, place + (vector * lanes())); };
   errors.fill(0);
-  for (int64_t first = 0; first < kRowsPerTask; first += 4 * lanes()) {
+  for (int64_t first = 0; first < kFeedbackRows; first += 4 * lanes()) {
     for (int64_t col = count - 1; col >= 0; --col) {
       Vec sum0 = splat(0);
       Vec sum1 = sum0;
@@ -50,7 +50,7 @@ void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& 
         hn::StoreU(hn::MulAdd(error, error, at(&errors[row], 0)), kFloats, &errors[row]);
         if (codes == nullptr) return;
         hn::StoreU(got, kFloats, rounded.row(col) + row);
-        store_codes(levels.code(quotient, level), codes + (col * kRowsPerTask) + row);
+        store_codes(levels.code(quotient, level), codes + (col * kFeedbackRows) + row);
       };
       round(sum0, 0);
       round(sum1, 1);

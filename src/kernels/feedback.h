@@ -1,5 +1,5 @@
 // The SIMD loop inside solve_rows. It rounds a run of columns from the last to the first, and the columns that remain
-// compensate for each one's error. Matrices here are transposed: a row holds one column of kRowsPerTask weights.
+// compensate for each one's error. Matrices here are transposed: a row holds one column of kFeedbackRows weights.
 #pragma once
 
 #include <array>
@@ -11,7 +11,9 @@
 
 namespace tare {
 
-using PerRow = std::array<float, kRowsPerTask>;
+inline constexpr int64_t kFeedbackRows = kRowsPerTile / 2;  // One thread rounds this many rows together.
+
+using PerRow = std::array<float, kFeedbackRows>;
 
 struct RowGrids {
   PerRow steps;

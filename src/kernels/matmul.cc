@@ -10,14 +10,21 @@
 
 namespace tare {
 
-bool has_fast_bf16() {
+namespace {
+
+bool has_isa([[maybe_unused]] dnnl::cpu_isa isa) {
 #ifdef __x86_64__
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & static_cast<unsigned>(isa)) ==
+         static_cast<unsigned>(isa);
 #else
   return false;
 #endif
 }
+
+}  // namespace
+
+bool has_fast_bf16() { return has_isa(dnnl::cpu_isa::avx512_core_bf16); }
+bool has_amx() { return has_isa(dnnl::cpu_isa::avx512_core_amx); }
 
 PackedMatrix::PackedMatrix(FloatRows weights, Arena& arena) : dtype_(weights.dtype), inputs_(weights.cols) {
   expect(dtype_ == DType::kBf16 || dtype_ == DType::kF32);
@@ -38,17 +45,11 @@ void PackedMatrix::multiply(FloatRows in, Matrix out) const {
   if (in.rows == 0) return;
   const std::vector<Range> rows = cut(in.rows, kTileRows);
   const std::vector<Range> cols = cut(outputs_, kPanelOutputs);
-  const auto product_for = [&](Range some_rows, Range some_cols) {
-    return TileProduct({TileShape::Form::kPacked, dtype_, some_rows.count, inputs_, some_cols.count, out.stride});
-  };
-  // Only the last tiles of each axis can have another shape.
-  const std::array products{product_for(rows[0], cols[0]), product_for(rows[0], cols.back()),
-                            product_for(rows.back(), cols[0]), product_for(rows.back(), cols.back())};
   parallel_tasks(std::ssize(rows) * std::ssize(cols), [&](int64_t task) {
-    const size_t row = task % rows.size();
+    const Range some = rows[task % rows.size()];
     const size_t col = task / rows.size();
-    products.at((row + 1 == rows.size() ? 2 : 0) + (col + 1 == cols.size() ? 1 : 0))
-        .run(in.with_rows(rows[row]).data, panels_[col], out.row(rows[row].first) + cols[col].first);
+    multiply_tile({TileShape::Form::kPacked, dtype_, some.count, inputs_, cols[col].count, out.stride},
+                  in.with_rows(some).data, panels_[col], out.row(some.first) + cols[col].first);
   });
 }
 

@@ -10,6 +10,8 @@ namespace tare {
 
 // Whether the processor multiplies BF16 itself. Elsewhere F32 is faster, and BF16 may not run at all.
 bool has_fast_bf16();
+// Whether it has AMX, and the system lets this process use it.
+bool has_amx();
 
 // Weights [outputs, inputs], reordered once into the layout that products read fastest.
 class PackedMatrix {

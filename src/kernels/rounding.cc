@@ -91,6 +91,12 @@ void round_values(ConstMatrix in, const RuntimeRounding& rounding, float multipl
   }
   if (const DeviceKernels* device = kernels_for(in.data)) return device->round_values(in, resolved, multiplier, out);
   const bool micro = rounding.format.is_microscaled() || has_micro_blocks(rounding.format, in.cols);
+  // The kernel works in chunks, and would pad each row to a whole one.
+  if (micro && in.stride == in.cols && out.stride == out.cols && in.cols % std::max(rounding.format.block, 1) == 0) {
+    return parallel_for(in.rows * in.cols, 16 * kKiB, [&](int64_t begin, int64_t end) {
+      micro_blocks::round_row(in.data + begin, end - begin, resolved, multiplier, out.data + begin);
+    });
+  }
   parallel_rows(in, [&](int64_t row) {
     (micro ? micro_blocks::round_row : tiles::round_row)(in.row(row), in.cols, resolved, multiplier, out.row(row));
   });

@@ -74,7 +74,7 @@ void assign_experts(const Routing& routing, const Routing::Learned& learned, Con
   Buffer memory;
   logits = to_host(logits, memory);
   std::vector<Picks> picks(logits.rows);
-  parallel_rows(logits, [&](int64_t row) {
+  parallel_tasks(logits.rows, [&](int64_t row) {
     picks[row] = pick_experts(routing, {logits.row(row), static_cast<size_t>(logits.cols)}, learned.bias);
   });
   for (int64_t row = 0; row < logits.rows; ++row) {

@@ -15,55 +15,58 @@
 namespace tare {
 namespace {
 
-// Solves up to kRowsPerTask rows on one thread. Its matrices are transposed: they have a row for each position.
+constexpr int64_t kLazyBatch = 128;  // Short runs are taken together, as in GPTQ's lazy batches.
+
+Range positions_of(std::span<const ColumnRun> runs) {
+  return {runs.front().positions.first, runs.back().positions.end() - runs.front().positions.first};
+}
+
+// Adds what the errors of the rounded positions `done` bring to some others.
+void add_errors(const HessianFactor& factor, ConstMatrix residuals, Range done, Range positions, Matrix update) {
+  add_transposed_product(factor.cholesky.with_rows(done).with_cols(positions), residuals.with_rows(done), update);
+}
+
+// Rounds up to kFeedbackRows rows on one thread. Its matrices are transposed: they have a row for each position.
 class RowTask {
  public:
-  RowTask(const HessianFactor& factor, ConstMatrix weights, Range rows, const WeightRounding& rounding, Matrix scratch,
+  RowTask(const HessianFactor& factor, Range rows, const WeightRounding& rounding, Matrix residuals,
           QuantizedTensor& out)
-      : factor_(factor), rounding_(rounding), rows_(rows), out_(out), residuals_(scratch) {
-    for (int64_t position = 0; position < weights.cols; ++position) {
-      float* values = residuals_.row(position);
-      for (int64_t row = 0; row < rows.count; ++row)
-        values[row] = weights.row(rows.first + row)[factor.order[position]];
-      std::fill(values + rows.count, values + kRowsPerTask, 0.0F);
-    }
-  }
+      : factor_(factor), rounding_(rounding), rows_(rows), out_(out), residuals_(residuals) {}
 
-  // Rounds consecutive runs, from the last. The errors of all later columns reach them in one large product.
-  void solve(std::span<const ColumnRun> batch) {
-    const int64_t first = batch.front().positions.first;
-    const Range positions{first, batch.back().positions.end() - first};
-    const Matrix updates = updates_.matrix(positions.count, kRowsPerTask);
-    set_to_zero(updates);
-    add_errors({positions.end(), residuals_.rows - positions.end()}, positions, updates);
-    for (const ColumnRun& run : batch | std::views::reverse) {
-      const Matrix update = updates.with_rows({run.positions.first - first, run.positions.count});
-      add_errors({run.positions.end(), positions.end() - run.positions.end()}, run.positions, update);
-      round_run(run, update);
+  // Rounds consecutive runs, from the last. `updates` has what the errors of all later positions bring to them.
+  void solve(std::span<const ColumnRun> runs, Matrix updates) {
+    const Range all = positions_of(runs);
+    const auto updates_of = [&](Range some) { return updates.with_rows({some.first - all.first, some.count}); };
+    const std::vector<Range> batches =
+        cut(std::ssize(runs), std::max<int64_t>(kLazyBatch / runs[0].positions.count, 1));
+    for (const Range batch : batches | std::views::reverse) {
+      const Range positions = positions_of(runs.subspan(batch.first, batch.count));
+      add_errors(factor_, residuals_, {positions.end(), all.end() - positions.end()}, positions, updates_of(positions));
+      for (const ColumnRun& run : runs.subspan(batch.first, batch.count) | std::views::reverse) {
+        const Range own = run.positions;
+        add_errors(factor_, residuals_, {own.end(), positions.end() - own.end()}, own, updates_of(own));
+        round_run(run, updates_of(own));
+      }
     }
   }
 
  private:
-  void add_errors(Range done, Range positions, Matrix update) const {
-    add_transposed_product(factor_.cholesky.with_rows(done).with_cols(positions), residuals_.with_rows(done), update);
-  }
-
   void round_run(const ColumnRun& run, ConstMatrix update) {
     const Range positions = run.positions;
     const ConstMatrix cholesky = factor_.cholesky.with_cols(positions);
-    const Matrix values = values_.matrix(positions.count, kRowsPerTask);
+    const Matrix values = values_.matrix(positions.count, kFeedbackRows);
     copy_into(residuals_.with_rows(positions), values);
     add_transposed_product(factor_.run_inverses.with_rows(positions).with_cols({0, positions.count}), update, values);
 
     const FeedbackRun problem{rounding_.format, cholesky.with_rows(positions), values};
     if (has_scale_per_run(rounding_.format)) search_scales(problem, run.block);
-    const Matrix rounded = rounded_.matrix(positions.count, kRowsPerTask);
-    auto* codes = codes_.array<uint8_t>(positions.count * kRowsPerTask);
+    const Matrix rounded = rounded_.matrix(positions.count, kFeedbackRows);
+    auto* codes = codes_.array<uint8_t>(positions.count * kFeedbackRows);
     feedback_round(problem, grids_of(out_, rows_.first, run.block), rounded, codes);
     subtract_from(residuals_.with_rows(positions), rounded);
     for (int64_t row = 0; row < rows_.count; ++row) {
       for (int64_t i = 0; i < positions.count; ++i) {
-        store(row, factor_.order[positions.first + i], codes[(i * kRowsPerTask) + row]);
+        store(row, factor_.order[positions.first + i], codes[(i * kFeedbackRows) + row]);
       }
     }
   }
@@ -93,8 +96,8 @@ class RowTask {
   void search_scales(const FeedbackRun& problem, int64_t block) {
     const int64_t width = problem.values.rows;
     const int64_t bytes = dtype_bytes(rounding_.format.scale);
-    auto* by_row = by_row_.array<float>(kRowsPerTask * width);
-    transpose(reinterpret_cast<const std::byte*>(problem.values.data), width, kRowsPerTask, sizeof(float),
+    auto* by_row = by_row_.array<float>(kFeedbackRows * width);
+    transpose(reinterpret_cast<const std::byte*>(problem.values.data), width, kFeedbackRows, sizeof(float),
               reinterpret_cast<std::byte*>(by_row));
     PerRow least;
     WeightRounding single = rounding_;
@@ -127,7 +130,6 @@ class RowTask {
   Range rows_;
   QuantizedTensor& out_;
   Matrix residuals_;  // A position holds its weights until it is rounded, and their errors afterwards.
-  Buffer updates_;
   Buffer values_;
   Buffer rounded_;
   Buffer by_row_;
@@ -136,6 +138,15 @@ class RowTask {
   std::vector<float> scales_;
   QuantizedTensor tried_;
 };
+
+// Row i of `out` becomes column order[i] of `in`, followed by zeros.
+void transpose_columns(ConstMatrix in, std::span<const int32_t> order, Matrix out) {
+  for (int64_t position = 0; position < out.rows; ++position) {
+    float* values = out.row(position);
+    for (int64_t row = 0; row < in.rows; ++row) values[row] = in.row(row)[order[position]];
+    std::fill(values + in.rows, values + out.cols, 0.0F);
+  }
+}
 
 }  // namespace
 
@@ -157,16 +168,42 @@ void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRo
   encode(convert(weights, DType::kF32, gapless), start, out);
   if (const DeviceKernels* device = kernels_for(weights.data))
     return device->solve_rows(factor, weights, rounding, out);
-  constexpr int64_t kLazyBatch = 128;  // Short runs are taken together, as in GPTQ's lazy batches.
-  const std::vector<Range> batches =
-      cut(std::ssize(factor.runs), std::max<int64_t>(kLazyBatch / factor.runs[0].positions.count, 1));
-  const std::vector<Range> tasks = cut(weights.rows, kRowsPerTask);
-  const Matrix residuals = scratch.matrix(std::ssize(tasks) * weights.cols, kRowsPerTask);
-  parallel_tasks(std::ssize(tasks), [&](int64_t index) {
-    RowTask task(factor, weights, tasks[index], rounding, residuals.with_rows({index * weights.cols, weights.cols}),
-                 out);
-    for (const Range batch : batches | std::views::reverse) task.solve(factor.runs.subspan(batch.first, batch.count));
+  // Each tile of rows has its residuals, and then the updates of one stage's positions.
+  constexpr int64_t kStage = 512;
+  const std::vector<Range> tiles = cut(weights.rows, kRowsPerTile);
+  const Matrix memory = scratch.matrix(std::ssize(tiles) * (weights.cols + kStage), kRowsPerTile);
+  const auto residuals_of = [&](int64_t tile) {
+    return memory.with_rows({tile * (weights.cols + kStage), weights.cols});
+  };
+  const auto updates_of = [&](int64_t tile) { return residuals_of(tile).with_rows({weights.cols, kStage}); };
+  const auto for_each_part = [&](int64_t count, int64_t step, const auto& body, Where where = Where::current()) {
+    const std::vector<Range> parts = cut(count, step);
+    parallel_tasks(
+        std::ssize(tiles) * std::ssize(parts),
+        [&](int64_t task) { body(task / parts.size(), parts[task % parts.size()]); }, where);
+  };
+  for_each_part(weights.cols, kStage, [&](int64_t tile, Range positions) {
+    transpose_columns(weights.with_rows(tiles[tile]), factor.order.subspan(positions.first, positions.count),
+                      residuals_of(tile).with_rows(positions));
   });
+  const int64_t longest =
+      std::ranges::max(factor.runs, {}, [](const ColumnRun& run) { return run.positions.count; }).positions.count;
+  const std::vector<Range> stages = cut(std::ssize(factor.runs), kStage / longest);
+  for (const Range stage : stages | std::views::reverse) {
+    const std::span<const ColumnRun> runs = factor.runs.subspan(stage.first, stage.count);
+    const Range positions = positions_of(runs);
+    for_each_part(positions.count, kLazyBatch, [&](int64_t tile, Range some) {
+      set_to_zero(updates_of(tile).with_rows(some));
+      add_errors(factor, residuals_of(tile), {positions.end(), weights.cols - positions.end()},
+                 {positions.first + some.first, some.count}, updates_of(tile).with_rows(some));
+    });
+    for_each_part(kRowsPerTile, kFeedbackRows, [&](int64_t tile, Range half) {
+      const Range rows{tiles[tile].first + half.first, std::min(half.count, tiles[tile].count - half.first)};
+      if (rows.count > 0)
+        RowTask(factor, rows, rounding, residuals_of(tile).with_cols(half), out)
+            .solve(runs, updates_of(tile).with_cols(half));
+    });
+  }
 }
 
 }  // namespace tare

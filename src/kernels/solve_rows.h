@@ -9,7 +9,7 @@
 
 namespace tare {
 
-inline constexpr int64_t kRowsPerTask = 128;  // One thread solves this many rows together.
+inline constexpr int64_t kRowsPerTile = 128;  // A row's result depends only on its own tile of so many rows.
 inline constexpr int64_t kLongestRun = 256;
 
 // Columns that share a scale and are rounded together. There are at most kLongestRun.

@@ -26,18 +26,9 @@ struct TileShape {
   auto operator<=>(const TileShape&) const = default;
 };
 
-// Making one costs far more than a small product, so the latest are kept. Threads may share it.
-class TileProduct {
- public:
-  explicit TileProduct(const TileShape& shape);
-
-  // Call this from a task of parallel_tasks().
-  void run(const std::byte* first, const std::byte* second, float* out) const;
-
- private:
-  struct Primitive;
-  std::shared_ptr<const Primitive> primitive_;
-};
+// Call this from a task of parallel_tasks(). The code for the latest shapes is kept, since generating it costs far more
+// than a small product.
+void multiply_tile(const TileShape& shape, const std::byte* first, const std::byte* second, float* out);
 
 // Returns the bytes of a second operand in the layout that products read fastest.
 int64_t packed_tile_bytes(DType dtype, int64_t depth, int64_t cols);

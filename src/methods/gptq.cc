@@ -24,13 +24,13 @@ constexpr double kPriorTokens = 0.25;
 constexpr double kRepairShare = 0.5;
 
 // Returns each row's share of its repair. A repair is a fit to noise if it comes from few tokens, or moves the weights
-// much further than rounding does. That is judged for each kRowsPerTask rows, however many are solved at once.
+// much further than rounding does. That is judged for each kRowsPerTile rows, however many are solved at once.
 std::vector<float> repair_shares(ConstMatrix repair, ConstMatrix weights, const Format& format, int64_t tokens) {
   const double share =
       kRepairShare * std::min(1.0, static_cast<double>(tokens) / static_cast<double>(2 * weights.cols));
   const std::vector<RowProducts> squares = row_products(repair, weights);
   std::vector<float> shares;
-  for (const Range rows : cut(weights.rows, kRowsPerTask)) {
+  for (const Range rows : cut(weights.rows, kRowsPerTile)) {
     RowProducts sum;
     for (const RowProducts& row : std::span(squares).subspan(rows.first, rows.count)) {
       sum.first += row.first;
@@ -87,13 +87,13 @@ void Solver::choose_act_order(const std::vector<float>& diagonal, const Format& 
   for (int32_t position = 0; position < std::ssize(order_); ++position) positions_[order_[position]] = position;
 }
 
-int64_t Solver::slab_rows() { return kRowsPerTask * (current_device() != nullptr ? 64 : 4 * thread_count()); }
+int64_t Solver::slab_rows() { return kRowsPerTile * (current_device() != nullptr ? 64 : 4 * thread_count()); }
 
 int64_t Solver::memory(int64_t outputs, int64_t inputs) {
   constexpr int64_t kForLapack = 8 * kMiB;
   // These are the weights, the target, the residuals and the codes. A GPU also holds the updates and the repair's rows.
   const int64_t per_weight = ((current_device() != nullptr ? 5 : 3) * int64_t{sizeof(float)}) + 2;
-  const int64_t rows = round_up(std::min(outputs, slab_rows()), kRowsPerTask);
+  const int64_t rows = round_up(std::min(outputs, slab_rows()), kRowsPerTile);
   return (inputs * ((int64_t{sizeof(float)} * kLongestRun) + (per_weight * rows))) + (thread_count() * kForLapack);
 }
 

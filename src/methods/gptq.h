@@ -21,7 +21,7 @@ class Solver {
   bool is_usable() const { return !runs_.empty(); }
 
   // Rounds some rows, as tare::encode does. The first is the site's output number `first_output`. The codes are the
-  // same however a matrix is cut, if that is at multiples of kRowsPerTask.
+  // same however a matrix is cut, if that is at multiples of kRowsPerTile.
   void encode(ConstMatrix weights, int64_t first_output, const WeightRounding& rounding, QuantizedTensor& out);
 
   // This many rows at once keep every thread busy, or the GPU.

@@ -27,11 +27,18 @@ HessianAccumulator HessianAccumulator::copy() const {
 }
 
 void HessianAccumulator::add(ConstMatrix inputs, ConstMatrix target) {
-  tokens_ += inputs.rows;
-  const FloatRows narrow = convert(inputs, compute_, narrow_inputs_);
-  add_upper_gram(narrow, hessian_, scratch_);
-  if (wanted_ == Wanted::kNothing) return;
-  add_transposed_product(convert(target, compute_, narrow_target_), narrow, cross_covariance_, scratch_);
+  prepare(inputs, target, operands_);
+  add({&operands_.rows, 1});
+}
+
+void HessianAccumulator::prepare(ConstMatrix inputs, ConstMatrix target, Operands& operands) const {
+  operands.rows = {convert(inputs, compute_, operands.inputs),
+                   wanted_ != Wanted::kNothing ? convert(target, compute_, operands.target) : FloatRows()};
+}
+
+void HessianAccumulator::add(std::span<const GramRows> batches) {
+  for (const GramRows& batch : batches) tokens_ += batch.rows.rows;
+  add_upper_gram(batches, hessian_, cross_covariance_, scratch_);
 }
 
 void HessianAccumulator::sum_over_ranks(int64_t receiver) {

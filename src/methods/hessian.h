@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "kernels/algebra.h"
 
 namespace tare {
 
@@ -21,6 +22,16 @@ class HessianAccumulator {
 
   HessianAccumulator copy() const;
   void add(ConstMatrix inputs, ConstMatrix target);
+
+  // Batches can also be prepared on several threads, and then be added together. The sums are the same.
+  struct Operands {
+    Buffer inputs;
+    Buffer target;
+    GramRows rows;  // These may point into the matrices that were given.
+  };
+  void prepare(ConstMatrix inputs, ConstMatrix target, Operands& operands) const;
+  void add(std::span<const GramRows> batches);
+
   // Adds up the sums of all ranks, on one of them or on all; see Ranks::sum.
   void sum_over_ranks(int64_t receiver);
   int64_t tokens() const { return tokens_; }
@@ -37,8 +48,7 @@ class HessianAccumulator {
   Buffer memory_;
   Matrix hessian_;           // Only its upper triangle is kept up to date.
   Matrix cross_covariance_;  // It follows the Hessian in memory.
-  Buffer narrow_inputs_;
-  Buffer narrow_target_;
+  Operands operands_;
   Buffer scratch_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/threads.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
@@ -92,10 +93,27 @@ void Linear::add_packed(FloatRows weights, Arena& arena) {
 
 FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const {
   if (!input_ && before_.empty()) return convert(in, compute_, converted);
-  const Matrix values = rounded.matrix_like(in);
-  if (!before_.empty()) scale_columns(in, before_, values);
-  if (input_) round_values(before_.empty() ? in : ConstMatrix(values), *input_, 1, values);
-  return convert(values, compute_, converted);
+  const auto round_into = [&](ConstMatrix rows, Matrix values) {
+    if (!before_.empty()) scale_columns(rows, before_, values);
+    if (input_) round_values(before_.empty() ? rows : ConstMatrix(values), *input_, 1, values);
+  };
+  const bool needs_all_rows = input_ && input_->format.block == 0 && !input_->format.tensor_scale;
+  if (compute_ == DType::kF32 || needs_all_rows || device_of(in.data) != nullptr) {
+    const Matrix values = rounded.matrix_like(in);
+    round_into(in, values);
+    return convert(values, compute_, converted);
+  }
+  // A few rows at a time stay in the core's cache from one step to the next.
+  const int64_t row_bytes = in.cols * dtype_bytes(compute_);
+  std::byte* out = converted.resize(in.rows * row_bytes).data();
+  parallel_for(in.rows, std::max<int64_t>(16 * kKiB / in.cols, 1), [&](int64_t begin, int64_t end) {
+    thread_local Buffer memory;
+    const Matrix values = memory.matrix(end - begin, in.cols);
+    copy_into(in.with_rows({begin, values.rows}), values);
+    round_into(values, values);
+    convert_into(as_rows(values.data, values.rows, values.cols), compute_, out + (begin * row_bytes));
+  });
+  return {compute_, out, in.rows, in.cols};
 }
 
 void Linear::multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const {

@@ -5,6 +5,8 @@
 #include <deque>
 #include <initializer_list>
 #include <map>
+#include <memory>
+#include <utility>
 
 #include "base/buffer.h"
 #include "kernels/rope_table.h"
@@ -21,6 +23,11 @@ class Observer {
   virtual void see_input(const Site& site, ConstMatrix rows) = 0;
   virtual void see_cache(const CacheSpec& cache, ConstMatrix keys, ConstMatrix values) = 0;
   virtual void see_routed(const std::string& experts_module, int64_t expert, int64_t tokens) = 0;
+
+  // Batches or experts that run side by side each show their rows to a fork, which has seen nothing. The forks then
+  // join in order.
+  virtual std::unique_ptr<Observer> fork() const = 0;
+  virtual void join(const Observer& fork) = 0;
 };
 
 // A Pass serves one thread at a time.
@@ -29,6 +36,7 @@ class Pass {
   explicit Pass(Weights& weights, Observer* observer = nullptr) : weights_(weights), observer_(observer) {}
 
   Weights& weights() { return weights_; }
+  Observer* observer() { return observer_; }
 
   // Multiplies by each linear of the site, into one output each.
   void project(const Site& site, ConstMatrix in, std::initializer_list<Matrix> outs);
@@ -42,6 +50,19 @@ class Pass {
   void require_finite(ConstMatrix outputs, const std::string& place) const;
   // Returns this pass's table for a RoPE, so that passes on different threads share nothing.
   RopeTable& rope_table(const void* rope) { return rope_tables_[rope]; }
+
+  // Gives the pass another observer until the Watch goes out of scope.
+  class Watch {
+   public:
+    Watch(Pass& pass, Observer* observer) : pass_(pass), before_(std::exchange(pass.observer_, observer)) {}
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch() { pass_.observer_ = before_; }
+
+   private:
+    Pass& pass_;
+    Observer* before_;
+  };
 
   // Lends a block memory until the Scratch goes out of scope, after which it is reused.
   class Scratch {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/threads.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
@@ -22,16 +23,19 @@ std::vector<float> read_vector(const WeightSource& source, const std::string& na
 }
 
 const Linear& Weights::linear(const MatrixSpec& matrix, Range rows, DType compute) {
+  const std::scoped_lock lock(mutex_);
   return loaded_.linears.try_emplace({matrix.module, rows.first}, source_, matrix, rows, compute, memory_)
       .first->second;
 }
 
 std::span<const float> Weights::values(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
   if (const auto loaded = loaded_.values.find(name); loaded != loaded_.values.end()) return loaded->second;
   return loaded_.values[name] = read_vector(source_, name);
 }
 
 ConstMatrix Weights::floats(const MatrixSpec& matrix) {
+  const std::scoped_lock lock(mutex_);
   const auto [entry, added] = loaded_.matrices.try_emplace(matrix.weight_name());
   const Matrix all = entry->second.device_matrix(matrix.rows, matrix.cols);
   if (!added) return all;
@@ -51,22 +55,17 @@ ConstMatrix Weights::floats(const MatrixSpec& matrix) {
   return all;
 }
 
-void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) {
-  widen_finite(table, source_.read_rows(table, {first, out.rows}, memory_.staging), out);
+void Weights::read_rows(const MatrixSpec& table, int64_t first, Matrix out) const {
+  Buffer stored;
+  widen_finite(table, source_.read_rows(table, {first, out.rows}, stored), out);
 }
 
-void Weights::look_up(const MatrixSpec& table, const std::vector<int64_t>& rows, Matrix out) {
-  constexpr int64_t kRowsAtOnce = 64;
-  for (const Range part : cut(out.rows, kRowsAtOnce)) {
-    FloatRows collected;
-    for (int64_t i = 0; i < part.count; ++i) {
-      const FloatRows row = source_.read_rows(table, {rows[part.first + i], 1}, memory_.staging);
-      const int64_t bytes = std::ssize(row.bytes());
-      if (i == 0) collected = {row.dtype, memory_.converted.resize(part.count * bytes).data(), part.count, row.cols};
-      std::ranges::copy(row.bytes(), &memory_.converted.bytes()[i * bytes]);
-    }
-    widen_finite(table, collected, out.with_rows(part));
-  }
+void Weights::look_up(const MatrixSpec& table, const std::vector<int64_t>& rows, Matrix out) const {
+  fill_from_host(out, [&](Matrix own) {
+    parallel_for(own.rows, 4, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) read_rows(table, rows[i], own.with_rows({i, 1}));
+    });
+  });
 }
 
 void Weights::widen_finite(const MatrixSpec& table, FloatRows stored, Matrix out) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -16,7 +17,8 @@ namespace tare {
 std::vector<float> read_vector(const WeightSource& source, const std::string& name);
 
 // The part of a model that is in memory: each tensor is loaded when a block first asks for it, and stays until
-// release(). Whoever drives the blocks thus decides between streaming and keeping the whole model.
+// release(). Whoever drives the blocks thus decides between streaming and keeping the whole model. Several
+// passes may ask for tensors at once.
 class Weights {
  public:
   // See LinearMemory::compact.
@@ -32,8 +34,8 @@ class Weights {
   // Returns a matrix as F32, for a block that takes it apart.
   ConstMatrix floats(const MatrixSpec& matrix);
   // These read consecutive or scattered rows of an embedding, which is never loaded whole.
-  void read_rows(const MatrixSpec& table, int64_t first, Matrix out);
-  void look_up(const MatrixSpec& table, const std::vector<int64_t>& rows, Matrix out);
+  void read_rows(const MatrixSpec& table, int64_t first, Matrix out) const;
+  void look_up(const MatrixSpec& table, const std::vector<int64_t>& rows, Matrix out) const;
 
   void release();
   // While this is set, what is loaded outlasts release(). A tensor is always asked for under the same setting.
@@ -54,6 +56,7 @@ class Weights {
 
   const WeightSource& source_;
   DType compute_;
+  std::mutex mutex_;
   bool keeping_ = false;
   Loaded loaded_;
   LinearMemory memory_;

@@ -277,7 +277,7 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
   summary += add_device(device, json);
   const bool has_gpu = current_device() != nullptr;
   if (has_gpu)
-    summary += summary_line("GPU memory", "about " + format_size(estimate.peak_device_memory) + " while it runs");
+    summary += summary_line("device memory", "about " + format_size(estimate.peak_device_memory) + " while it runs");
   summary += summary_line("host memory", "at most " + format_size(estimate.peak_memory) + " while it runs");
   summary += summary_line("disk", "about " + format_size(estimate.peak_disk) + " while it runs");
   summary += summary_line("time", fmt::format("about {} on {}", format_duration(estimate.seconds),

@@ -2,9 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <atomic>
+#include <chrono>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace tare {
@@ -43,6 +46,33 @@ TEST(Threads, ATaskHasOneThreadEvenIfItIsAlone) {
   const ThreadLimit limit(3);
   for (const int64_t count : {1, 5}) parallel_tasks(count, [](int64_t /*task*/) { EXPECT_EQ(thread_count(), 1); });
   EXPECT_EQ(thread_count(), 3);
+}
+
+TEST(Threads, JobsLendTheirIdleThreadsToTheOthersLoops) {
+  const ThreadLimit limit(4);
+  std::array<std::atomic<int>, 2> started{};
+  // Each job's two tasks wait for one another, which one thread could not do.
+  parallel_jobs(2, [&](int64_t job) {
+    EXPECT_TRUE(is_in_job());
+    parallel_tasks(2, [&](int64_t /*task*/) {
+      EXPECT_EQ(thread_count(), 1);
+      ++started.at(job);
+      for (int waits = 0; started.at(job) < 2 && waits < 10'000; ++waits)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      EXPECT_EQ(started.at(job), 2);
+    });
+  });
+  EXPECT_FALSE(is_in_job());
+}
+
+TEST(Threads, TheLowestJobsFailureIsRethrown) {
+  const ThreadLimit limit(8);
+  const auto fail_from_1 = [](int64_t job) {
+    parallel_tasks(9, [&](int64_t task) {
+      if (job >= 1 && task >= 3) throw std::runtime_error(std::to_string((10 * job) + task));
+    });
+  };
+  EXPECT_THAT([&] { parallel_jobs(3, fail_from_1); }, testing::ThrowsMessage<std::runtime_error>(testing::StrEq("13")));
 }
 
 TEST(Threads, TheLowestFailureIsRethrown) {

@@ -163,7 +163,7 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t /
   const auto size = static_cast<int64_t>(bytes);
   const std::scoped_lock lock(machine().mutex);
   const bool is_taken = machine().launches > setting("FULL_AFTER", INT64_MAX);
-  if (is_taken || machine().allocated + size > setting("REAL_MEMORY", capacity())) return cudaErrorMemoryAllocation;
+  if (is_taken || machine().allocated + size > capacity()) return cudaErrorMemoryAllocation;
   const uintptr_t address = reinterpret_cast<uintptr_t>(std::memset(std::malloc(bytes), 0xFF, bytes)) | kDeviceBit;
   machine().live[address] = size;
   machine().allocated += size;

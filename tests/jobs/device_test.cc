@@ -88,6 +88,7 @@ TEST_F(OnGpu, TheDefaultMethodHasTheCpusKlInBf16) {
 TEST_F(OnGpu, ExpertsHaveTheCpusKl) {
   use_text(16);
   options_.algo = "W4A16_NVFP4";
+  options_.common.threads = 3;  // Each of three experts then has a stream.
   for (const char* family : {"qwen3_moe", "gpt_oss"}) {
     use_experts(family);
     EXPECT_NEAR(kl_after("cuda:0") / kl_after("cpu"), 1, 0.03) << family;

@@ -41,7 +41,8 @@ TEST_F(Mixture, StreamingExpertsEqualsRunningThemTogether) {
     const Checkpoint checkpoint = open_checkpoint(source_);
     const Model& model = checkpoint.model;
     const std::vector<Batch> batches = make_batches(random_windows({700, 30, 500}));
-    LayerLoop loop(checkpoint, batches, DType::kF32, {.memory = 100'000, .spill_folder = scratch_.folder()});
+    StoreLimits limits{.memory = 100'000, .spill_folder = scratch_.folder()};
+    LayerLoop loop(checkpoint, batches, DType::kF32, limits);
     ASSERT_GT(loop.spilled_bytes(), 0);
     loop.run({}, nullptr, "");
 
@@ -58,6 +59,22 @@ TEST_F(Mixture, StreamingExpertsEqualsRunningThemTogether) {
                   testing::Pointwise(testing::FloatNear(1e-4F), std::vector(stream.data, stream.data + size)))
           << family;
     }
+  }
+}
+
+TEST_F(Mixture, WavesOfBatchesAndExpertsChangeNoByte) {
+  options_.calib = write_windows(scratch_ / "long.jsonl", random_windows(std::vector<int64_t>(45, 60)));
+  options_.calib_samples = 45;
+  options_.common.compute = "";
+  for (const auto& [family, transforms] : {std::pair{"deepseek_v3", true}, {"gpt_oss", false}}) {
+    use(family);
+    options_.transforms = transforms;
+    options_.common.threads = 1;
+    const TinyCheckpoint alone = quantized();
+    const std::string errors = dump_json(json_of(report_)["weight_errors"].json());
+    options_.common.threads = 12;
+    EXPECT_TRUE(quantized().tensors == alone.tensors) << family;
+    EXPECT_EQ(dump_json(json_of(report_)["weight_errors"].json()), errors);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "kernels/matmul.h"
 #include "support/kernels.h"
 
 namespace tare {
@@ -64,6 +65,16 @@ void expect_reference(const Case& c) {
     attend(queries.view(), cache, shape, out.view());
     EXPECT_TRUE(out.matches([&](int64_t row, int64_t col) { return wanted[(row * cols) + col]; }, c.tolerance));
   });
+  if (c.queries != c.keys) return;
+  AttentionShape narrow = shape;
+  narrow.compute = DType::kBf16;
+  Strided out(c.queries, cols, 4);
+  const bool is_plain = shape.cap == 0 && shape.sinks.empty() && shape.slopes.empty();
+  const bool taken = attend_on_amx(queries.view(), keys.view(), values.view(), {c.kv_heads, c.key_size, c.value_size},
+                                   narrow, out.view());
+  EXPECT_EQ(taken, has_amx() && is_plain && c.keys >= 32);
+  if (!taken || shape.scale > 1) return;  // BF16 cannot hold scores that lie so far apart.
+  EXPECT_TRUE(out.matches([&](int64_t row, int64_t col) { return wanted[(row * cols) + col]; }, 0.03));
 }
 
 TEST(Attention, AnyLength) {

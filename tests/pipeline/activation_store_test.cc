@@ -17,7 +17,8 @@ void expect_right_rows(int64_t memory, int64_t device_memory) {
   const std::vector<Batch> batches(3, Batch{.tokens = {0, 0}});
   const std::vector<int64_t> tokens{1, 2, 5};
   const Scratch folder;
-  ActivationStore store(batches, kWidth, {memory, folder.folder(), device_memory});
+  StoreLimits limits{memory, folder.folder(), device_memory};
+  ActivationStore store(batches, kWidth, limits);
   std::array<Buffer, 2> scratch;
   const auto values_of = [](ConstMatrix rows) {
     std::vector<float> values(rows.rows * rows.cols);

@@ -14,7 +14,7 @@ double saving_share(std::chrono::seconds layer, std::chrono::seconds save) {
   for (int done = 0; done < 80; ++done) {
     now += layer;
     if (!schedule.is_due(kBytes, now)) continue;
-    schedule.record(kBytes, now, now + save);
+    schedule.record(kBytes, static_cast<double>(save.count()), now + save);
     now += save;
     ++saves;
   }
@@ -31,7 +31,7 @@ TEST(SaveSchedule, SpendsUpToAFiftiethOfTheTimeOnAnyDisk) {
 
 TEST(SaveSchedule, AlwaysSavesASmallJob) {
   SaveSchedule schedule;
-  schedule.record(1000, SaveSchedule::Clock::now() - std::chrono::hours(1));
+  schedule.record(1000, 3600);
   EXPECT_TRUE(schedule.is_due(1000));
   EXPECT_FALSE(schedule.is_due(1'000'000'000));
 }

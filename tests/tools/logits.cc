@@ -21,7 +21,8 @@ void write_logits(std::span<char*> arguments) {
   std::vector<int32_t> tokens;
   for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
   const std::vector<Batch> batches = make_batches({tokens});
-  LayerLoop loop(checkpoint, batches, compute, {.memory = INT64_MAX});
+  StoreLimits limits{.memory = INT64_MAX};
+  LayerLoop loop(checkpoint, batches, compute, limits);
   loop.run({}, nullptr, "");
   loop.finish();
 

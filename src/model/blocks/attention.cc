@@ -165,7 +165,8 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
                              .chunk = chunk,
                              .cap = static_cast<float>(cap),
                              .sinks = sinks ? pass.weights().values(scope.name("sinks")) : std::span<const float>(),
-                             .slopes = slopes};
+                             .slopes = slopes,
+                             .compute = pass.weights().compute()};
   const Matrix mixed = scratch.matrix(in.rows, rows.queries.cols);
   const std::string cache_name =
       cache_use == CacheUse::kOwn ? scope.prefix : "shared " + std::to_string(first_side_column);

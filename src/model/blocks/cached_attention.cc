@@ -8,6 +8,10 @@ void attend_batch(const std::string& module, const Batch& batch, const Attention
   for (size_t index = 0; index < batch.sequences.size(); ++index) {
     const Range sequence = batch.sequences[index];
     SequenceState* state = batch.states.empty() ? nullptr : batch.states[index];
+    if (state == nullptr && attend_on_amx(rows.queries.with_rows(sequence), rows.keys.with_rows(sequence),
+                                          rows.values.with_rows(sequence), cache, shape, out.with_rows(sequence))) {
+      continue;
+    }
     CachePages own(cache);
     CachePages& pages = state != nullptr ? state->of<CachePages>(module, cache) : own;
     const auto forget = [&] {

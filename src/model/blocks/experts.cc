@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/lists.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/gather.h"
@@ -165,6 +166,13 @@ void ExpertsPass::route(Pass& pass, ConstMatrix in, int64_t first_token, Matrix 
     set_to_zero(out);
   }
   if (block_.sums_into_side) set_to_zero(side.with_cols({0, block_.expert_width(scope_.width)}));
+}
+
+void ExpertsPass::append(const ExpertsPass& later) {
+  for (size_t expert = 0; expert < assignments_.size(); ++expert) {
+    tare::append(assignments_[expert].tokens, later.assignments_[expert].tokens);
+    tare::append(assignments_[expert].weights, later.assignments_[expert].weights);
+  }
 }
 
 Matrix ExpertsPass::prepare(Pass& pass, Matrix rows) const {

@@ -80,10 +80,14 @@ class ExpertsPass {
   // Routes the rows of `in`, which are the tokens from `first_token` on, and starts their sums: `out` gets the shared
   // expert's output or 0, and any sum in the side channels gets 0.
   void route(Pass& pass, ConstMatrix in, int64_t first_token, Matrix out, Matrix side);
+  // Takes over the routing of tokens that come after its own.
+  void append(const ExpertsPass& later);
   // Makes the experts' input from the block's, in place, and returns the columns that hold it.
   Matrix prepare(Pass& pass, Matrix rows) const;
   // Adds the expert's output to the sum of every token that chose it.
   void run_expert(Pass& pass, int64_t expert, const Storage& storage) const;
+
+  std::span<const int64_t> tokens_of(int64_t expert) const { return assignments_.at(expert).tokens; }
 
   // Calibration uses these two steps of run_expert() to see an expert's inputs without changing any sum.
   std::vector<Tokens> batches_of(int64_t expert) const;

@@ -127,7 +127,8 @@ void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch
   rope.apply(pass, batch, rotary, rotary_size);
   pass.cache(parts.cache, rotary, latent);
 
-  AttentionShape shape{.heads = heads, .scale = static_cast<float>(scale), .window = window};
+  AttentionShape shape{
+      .heads = heads, .scale = static_cast<float>(scale), .window = window, .compute = pass.weights().compute()};
   Matrix chosen = side.with_cols({0, shared_keys});
   if (indexer) {
     if (shared_keys == 0) chosen = scratch.matrix(in.rows, indexer->kept);

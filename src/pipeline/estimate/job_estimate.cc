@@ -5,6 +5,7 @@
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/output/output_kl.h"
+#include "pipeline/run/waves.h"
 #include "pipeline/texts/calibration.h"
 
 namespace tare {
@@ -55,17 +56,21 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
   resources.fit_device(std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0), warnings);
   JobEstimate estimate{};
   // Raises the peaks of memory to those of one stage, and gives the bytes that it spills to disk.
-  const auto add_stage = [&](int64_t working, int64_t activations) {
+  const auto add_stage = [&](int64_t working, int64_t activations, int64_t waves) {
     const StoreLimits limits = resources.store_limits(working, source.inventory, {});
-    const int64_t on_device = std::min(activations, limits.device_memory);
-    const int64_t on_host = std::min(activations - on_device, limits.memory);
+    const int64_t on_device = std::min(activations + waves, limits.device_memory);
+    const int64_t on_host = std::min(std::max<int64_t>(activations - on_device, 0) + waves, limits.memory);
     estimate.peak_memory = std::max(estimate.peak_memory, fixed_memory(working, source.inventory) + on_host);
     if (current_device() != nullptr) {
       estimate.peak_device_memory = std::max(estimate.peak_device_memory, needed_on_device(working) + on_device);
     }
     return limits.spilled(activations);
   };
-  const int64_t spilled = add_stage(quantizing(), activation_bytes(source.model, planned.plan, workload.tokens));
+  const auto waves = [&](const Workload& text, bool solves = false) {
+    return wave_memory(source.model, text, solves ? WaveWork::kSolving : WaveWork::kRunning);
+  };
+  const int64_t spilled = add_stage(quantizing(), activation_bytes(source.model, planned.plan, workload.tokens),
+                                    waves(workload, planned.plan.solves()));
   const auto fits = [&](int64_t working) {
     try {
       return resources.store_limits(working, source.inventory, {}).memory >= 0;
@@ -80,14 +85,16 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
     other_products += measuring_products(source, tokens, resources.compute);
     const int64_t working = output_kl_memory(planned, {tokens, std::min(tokens, kTokensAtOnce)}, resources.compute);
     // Under a cap that has no room for it, the job leaves its KL out.
-    if (fits(working)) add_stage(working, 2 * activation_bytes(source.model, Plan(), tokens));
+    if (fits(working))
+      add_stage(working, 2 * activation_bytes(source.model, Plan(), tokens), waves({tokens, kTokensAtOnce}));
   }
   estimate.seconds = estimate_seconds(source, planned.plan, likely, resources.compute,
                                       {planned.total_bytes(), spilled, other_products});
   estimate.peak_disk =
       planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
   if (search != nullptr) {
-    const int64_t own_spilled = add_stage(search->meter().working_memory(), search->meter().activation_bytes());
+    const int64_t own_spilled = add_stage(search->meter().working_memory(), search->meter().activation_bytes(),
+                                          waves({search->meter().tokens(), SensitivityMeter::kTokens}));
     estimate.peak_disk = std::max(estimate.peak_disk, search->meter().disk_bytes(own_spilled));
   }
   return estimate;

@@ -14,27 +14,13 @@ namespace {
 
 constexpr int64_t kFloat = sizeof(float);
 
-// Bounds what a branch keeps beside its weights, in F32 values.
-int64_t scratch_values(const Step& step, int64_t longest_batch) {
-  int64_t values = 4 * longest_batch * step.scope.width;
-  for (const Site& site : step.parts.sites) {
-    if (site.role == Role::kExpert) continue;
-    const bool whole_sequences = site.role != Role::kMlp;
-    const int64_t tokens = whole_sequences ? longest_batch : std::min(longest_batch, kTokensAtOnce);
-    values += 2 * tokens * site.linears[0].cols;
-    for (const MatrixSpec& linear : site.linears) values += (whole_sequences ? 2 : 1) * tokens * linear.rows;
-  }
-  if (step.experts != nullptr) values += kTokensAtOnce * 5 * (step.scope.width + step.experts->expert.width);
-  return values;
-}
-
 int64_t running_memory(const Model& model, const Workload& workload, DType compute) {
   int64_t weights = 0;
   int64_t scratch = 0;
   int64_t routing = 0;
   for (const Step& step : steps_of(model)) {
     weights = std::max({weights, step.common, step.per_expert});
-    scratch = std::max(scratch, scratch_values(step, workload.longest_batch));
+    scratch = std::max(scratch, step.scratch_values(workload.longest_batch));
     if (step.experts != nullptr)
       routing = 2 * workload.tokens * step.experts->routing.chosen * Assignment::kBytesPerToken;
   }

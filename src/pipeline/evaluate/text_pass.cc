@@ -36,7 +36,7 @@ std::string pass_fingerprint(const RunnableModel& model, std::span<const Batch> 
 class TextPass {
  public:
   // The snapshot leaves `spilled` bytes of its disk free, since the activations may spill to the same one.
-  TextPass(const RunnableModel& model, std::span<const Batch> batches, DType compute, const StoreLimits& limits,
+  TextPass(const RunnableModel& model, std::span<const Batch> batches, DType compute, StoreLimits& limits,
            int64_t spilled, std::vector<std::string>& warnings)
       : warnings_(warnings), loop_(model.checkpoint, batches, compute, limits) {
     warn_on_error([&] {
@@ -44,8 +44,6 @@ class TextPass {
                         spilled);
     });
   }
-
-  const StoreLimits& rest() const { return loop_.rest(); }
 
   // The result is valid while the pass lives.
   FinalStates run(const ProgressSink& progress, const std::string& title) {
@@ -101,7 +99,7 @@ Metrics measure_text(const ModelPair& models, const Windows& windows, Resources&
     return std::max(needs(model), needs(*source)) + tensor_memory(std::ssize(source->weights->tensors()));
   };
   resources.fit_device(working(), warnings);
-  const StoreLimits limits = resources.store_limits(working(), model.inventory, spill_folder());
+  StoreLimits limits = resources.store_limits(working(), model.inventory, spill_folder());
   const auto activations = [&](const Checkpoint* checkpoint) {
     return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;
   };
@@ -115,7 +113,7 @@ Metrics measure_text(const ModelPair& models, const Windows& windows, Resources&
   std::optional<TextPass> source_pass;
   std::optional<FinalStates> source_states;
   if (models.source) {
-    source_pass.emplace(*models.source, batches, resources.compute, model_pass.rest(), spilled, warnings);
+    source_pass.emplace(*models.source, batches, resources.compute, limits, spilled, warnings);
     source_states.emplace(source_pass->run(progress, "running the source"));
   }
   const Metrics metrics = measure(batches, model_states, source_states ? &*source_states : nullptr, world(), progress);

@@ -48,7 +48,9 @@ Resources::Resources(const CommonOptions& options, Devices devices)
       device(choose_device(options, devices)),
       compute(choose_compute(options.compute)),
       compute_option_(options.compute),
-      on_warning_(options.on_warning) {}
+      on_warning_(options.on_warning) {
+  limit_spinning();
+}
 
 void Resources::fit_device(int64_t working_memory, std::vector<std::string>& warnings) {
   device.fit(working_memory);

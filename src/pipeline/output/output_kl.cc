@@ -12,8 +12,8 @@ namespace {
 Comparison measure_files(const KlRequest& request, const Resources& resources, const ProgressSink& sink) {
   const PlannedOutput& planned = request.planned;
   const std::vector<Batch> batches = make_batches(request.text.windows);
-  const StoreLimits limits = resources.store_limits(output_kl_memory(planned, workload_of(batches), resources.compute),
-                                                    planned.source->inventory, request.staging.scratch());
+  StoreLimits limits = resources.store_limits(output_kl_memory(planned, workload_of(batches), resources.compute),
+                                              planned.source->inventory, request.staging.scratch());
   Checkpoint output = open_checkpoint(request.staging.folder());
   if (request.engine != nullptr) run_as(*request.engine, *planned.claims.gpu, output.cache(), output);
   // The job opened a quantized source as floats, but the reference must run with its own rounding of inputs.
@@ -22,7 +22,7 @@ Comparison measure_files(const KlRequest& request, const Resources& resources, c
   const Checkpoint& source = reopened ? *reopened : *planned.source;
 
   LayerLoop output_loop(output, batches, resources.compute, limits);
-  LayerLoop source_loop(source, batches, resources.compute, output_loop.rest());
+  LayerLoop source_loop(source, batches, resources.compute, limits);
   output_loop.run({}, sink, "running the output");
   const FinalStates output_states = output_loop.finish_for_head();
   source_loop.run({}, sink, "running the source");

@@ -7,14 +7,15 @@
 namespace tare {
 
 CalibratedRun::CalibratedRun(const Checkpoint& source, const Plan& plan, std::vector<Batch> batches, DType compute,
-                             const StoreLimits& limits, Heartbeat& heartbeat)
+                             StoreLimits limits, Heartbeat& heartbeat)
     : source_(source),
       plan_(plan),
       batches_(std::move(batches)),
-      reference_(source, batches_, compute, limits),
+      limits_(std::move(limits)),
+      reference_(source, batches_, compute, limits_),
       streams_{&reference_.store()} {
   if (!plan.solves()) return;
-  quantized_ = std::make_unique<CalibrationStream>(source, plan, reference_, compute, reference_.rest(),
+  quantized_ = std::make_unique<CalibrationStream>(source, plan, reference_, compute, limits_,
                                                    [&heartbeat] { heartbeat.beat(); });
   streams_.push_back(&quantized_->store());
 }
@@ -36,6 +37,7 @@ void CalibratedRun::run(Quantizer& quantizer, Resume& resume, const ProgressSink
   };
   const auto after = [&](const Step& step) {
     quantizer.finish(step.parts, quantized_.get());
+    resume.complete_save();
     if (step.ends_layer && step.layer + 1 < std::ssize(source_.model.layers)) {
       resume.save(quantizer.take_record(), step.layer + 1, streams_);
     }

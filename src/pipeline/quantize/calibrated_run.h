@@ -13,7 +13,7 @@ namespace tare {
 class CalibratedRun {
  public:
   CalibratedRun(const Checkpoint& source, const Plan& plan, std::vector<Batch> batches, DType compute,
-                const StoreLimits& limits, Heartbeat& heartbeat);
+                StoreLimits limits, Heartbeat& heartbeat);
 
   // Counts the spilled activations and the streams saved for resuming: those after a layer, and those before it unless
   // they are already on disk.
@@ -26,6 +26,7 @@ class CalibratedRun {
   const Checkpoint& source_;
   const Plan& plan_;
   std::vector<Batch> batches_;
+  StoreLimits limits_;
   LayerLoop reference_;
   std::unique_ptr<CalibrationStream> quantized_;
   std::vector<ActivationStore*> streams_;

@@ -13,7 +13,7 @@ class CalibrationStream final : public QuantizedStream {
  public:
   // `reference` runs the source model. `beat` is called often, and may cancel the job with an exception.
   CalibrationStream(const Checkpoint& checkpoint, const Plan& plan, LayerLoop& reference, DType compute,
-                    const StoreLimits& limits, std::function<void()> beat);
+                    StoreLimits& limits, std::function<void()> beat);
 
   // Fills the store with the embeddings. A resumed run loads it instead.
   void embed();

@@ -21,6 +21,13 @@ void with_members(AnyStatistics& seen, const Visit& visit) {
 
 }  // namespace
 
+void ActivationStatistics::merge(const ActivationStatistics& other) {
+  peak.merge(other.peak);
+  channels.merge(other.channels);
+  gram.block = other.gram.block;
+  gram.merge(other.gram);
+}
+
 float ActivationStatistics::top(std::span<const float> divisors, const std::string& module) const {
   const float top = channels.rows > 0 ? channels.peak(divisors) : peak.value();
   if (std::isfinite(top)) return top;
@@ -63,6 +70,18 @@ void Observations::see_routed(const std::string& experts_module, int64_t expert,
   counts[expert] += tokens;
 }
 
+std::unique_ptr<Observer> Observations::fork() const {
+  return std::make_unique<Observations>(Observations(plan_, per_channel_));
+}
+
+void Observations::join(const Observer& fork) {
+  const auto& other = static_cast<const Observations&>(fork);
+  for (const auto& [name, seen] : other.seen_) seen_[name].merge(seen);
+  for (const auto& [module, counts] : other.routed_) {
+    for (int64_t expert = 0; expert < std::ssize(counts); ++expert) see_routed(module, expert, counts[expert]);
+  }
+}
+
 std::vector<int64_t> Observations::routed(const ExpertGroup& group) {
   std::vector<int64_t> counts = routed_[group.module];
   if (!counts.empty()) counts.resize(group.count);
@@ -87,11 +106,7 @@ void Observations::merge_ranks() {
       ActivationStatistics theirs;
       message.take(name);
       with_members(theirs, [&](auto&... members) { message.take(members...); });
-      ActivationStatistics& seen = seen_[name];
-      seen.peak.merge(theirs.peak);
-      seen.channels.merge(theirs.channels);
-      seen.gram.block = theirs.gram.block;
-      seen.gram.merge(theirs.gram);
+      seen_[name].merge(theirs);
     }
     for (std::vector<int64_t> counts; !message.is_empty();) {
       message.take(name, counts);

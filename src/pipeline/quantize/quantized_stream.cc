@@ -18,6 +18,14 @@ void QuantizedStream::advance() {
   rounded_->drop_codes();
 }
 
+std::vector<Range> QuantizedStream::waves() {
+  return loop().waves(*step_, {0, step_->experts->count}, WaveWork::kSolving);
+}
+
+void QuantizedStream::for_each_expert(Range wave, const std::function<void(int64_t)>& job) {
+  run_wave(loop().experts(), wave, job);
+}
+
 void QuantizedStream::advance(Range experts) {
   Weights weights(*rounded_, compute_);
   Pass pass(weights);

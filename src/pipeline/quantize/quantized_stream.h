@@ -31,7 +31,10 @@ class QuantizedStream {
   void take(const LayerResult& result) { rounded_->take(result); }
   // Runs everything in the branch but its routed experts, once that is rounded.
   void advance();
-  // The routed experts then follow in the same way.
+  // The routed experts then follow in the same way, a wave at a time; see waves.h. Within a wave, hessian_of()
+  // and take() may be called from several threads.
+  std::vector<Range> waves();
+  void for_each_expert(Range wave, const std::function<void(int64_t expert)>& job);
   virtual HessianAccumulator hessian_of(const Site& site, int64_t expert) = 0;
   void advance(Range experts);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 #include <utility>
 
@@ -36,22 +37,31 @@ Quantizer::Job::Job(Quantizer& quantizer, const Inventory& parts, const Smoothed
   }
 }
 
-LinearScales Quantizer::Job::scales_of(const Site& site) {
+LinearScales Quantizer::Job::scales_of(const Site& site) const {
   const std::optional<Format>& inputs = plan_.treatment_of(site)->scheme->inputs;
-  return {
-      .input = inputs && inputs->tensor_scale ? scale_for(input_peaks_[input_scale_name(site)], inputs->largest()) : 1,
-      .pre_quant_scale = weights_.pre_quant_scale(site)};
+  return {.input = inputs && inputs->tensor_scale
+                       ? scale_for(input_peaks_.at(input_scale_name(site)), inputs->largest())
+                       : 1,
+          .pre_quant_scale = weights_.pre_quant_scale(site)};
 }
 
-Quantizer::Job::Task Quantizer::Job::begin(const Site& site, bool writes, Message* message) {
-  const auto sink = [this, &site, writes, message](const LayerResult& result) {
-    if (writes) quantizer_.sink_(result);
+Quantizer::Job::Outlet Quantizer::Job::shared_outlet() const {
+  return {world().leads(), world().leads() ? &quantizer_.record_ : nullptr};
+}
+
+ResultSink Quantizer::Job::sink_of(const Task& task) const {
+  return [this, &site = task.site, outlet = task.outlet](const LayerResult& result) {
+    if (outlet.writes) quantizer_.sink_(result);
     if (stream_ != nullptr) stream_->take(result);
-    if (message != nullptr) pack_result(site, result, *message);
+    if (outlet.message != nullptr) pack_result(site, result, *outlet.message);
   };
-  Task task{site, writes, sink,
-            SiteRounder(site, *plan_.treatment_of(site), weights_, quantizer_.observations_.input(site).gram,
-                        quantizer_.memory_)};
+}
+
+Quantizer::Job::Task Quantizer::Job::begin(const Site& site, const Outlet& outlet, RoundingMemory& memory) {
+  // The constructor has made each site's statistics, so this changes nothing that other threads read.
+  const BlockGram& gram = quantizer_.observations_.input(site).gram;
+  Task task{site, outlet, SiteRounder(site, *plan_.treatment_of(site), weights_, gram, memory)};
+  const ResultSink sink = sink_of(task);
   LinearScales scales = scales_of(site);
   scales.weight_peak = task.rounder.peak();
   for (const MatrixSpec& matrix : site.linears) sink({.linear_scales = {{&matrix, scales}}});
@@ -71,19 +81,19 @@ void Quantizer::Job::round(Task& task, int64_t expert, std::optional<HessianAccu
     const bool few = hessian->tokens() < kFewestTokens;
     if (!few) {
       Solver solver(std::move(*hessian), plan_.treatment_of(task.site)->scheme->weights);
-      if (solver.is_usable()) return task.rounder.round(expert, &solver, task.sink);
+      if (solver.is_usable()) return task.rounder.round(expert, &solver, sink_of(task));
     }
-    Fallbacks& fallbacks = quantizer_.record_.fallbacks;
+    RoundingRecord* record = task.outlet.record;
     for (const MatrixSpec& linear : task.site.linears) {
       const std::string name = linear.stacked > 0 ? fmt::format("{}.{}", linear.module, expert) : linear.module;
-      if (task.writes) (few ? fallbacks.few_tokens : fallbacks.singular).push_back(name);
+      if (record != nullptr) (few ? record->fallbacks.few_tokens : record->fallbacks.singular).push_back(name);
     }
   }
-  task.rounder.round(expert, nullptr, task.sink);
+  task.rounder.round(expert, nullptr, sink_of(task));
 }
 
 void Quantizer::Job::end(const Task& task) {
-  if (task.writes) task.rounder.add_errors(quantizer_.record_.errors);
+  if (task.outlet.record != nullptr) task.rounder.add_errors(task.outlet.record->errors);
 }
 
 void Quantizer::Job::round_to_nearest(std::span<const Site* const> sites, Progress* progress) {
@@ -91,7 +101,7 @@ void Quantizer::Job::round_to_nearest(std::span<const Site* const> sites, Progre
   const std::vector<bool> own = world().deal(costs);
   for (size_t index = 0; index < sites.size(); ++index) {
     if (own[index]) {
-      Task task = begin(*sites[index], true);
+      Task task = begin(*sites[index], {true, &quantizer_.record_}, quantizer_.memory_);
       for (int64_t expert = 0; expert < std::max<int64_t>(task.site.linears[0].stacked, 1); ++expert)
         round(task, expert, std::nullopt);
       end(task);
@@ -124,36 +134,66 @@ void Quantizer::Job::round_by_layers(Resume& resume, const ProgressSink& sink) {
 void Quantizer::Job::round_in_order(const Inventory& parts) {
   for (const Site* site : sites_) {
     if (site->role == Role::kExpert) continue;
-    Task task = begin(*site, world().leads());
+    Task task = begin(*site, shared_outlet(), quantizer_.memory_);
     round(task, 0, hessian_of(*site, 0, Ranks::kEveryRank));
     end(task);
   }
   stream_->advance();
   std::erase_if(sites_, [](const Site* site) { return site->role != Role::kExpert; });
-  for (const ExpertGroup& group : parts.expert_groups) {
-    if (group.stacked && !sites_.empty()) {
-      round_stack(group);
-      continue;
-    }
-    for (const Range experts : cut(group.count, world().count())) {
-      for (size_t part = 0; part < 2 && !sites_.empty(); ++part) round_experts(experts, part);
-      stream_->advance(experts);
-    }
-  }
+  for (const ExpertGroup& group : parts.expert_groups) round_group(group);
 }
 
-// All experts of a stack share the same two sites.
-void Quantizer::Job::round_stack(const ExpertGroup& group) {
-  std::vector<Task> tasks;
-  for (int64_t expert = 0; expert < group.count; ++expert) {
-    for (size_t part = 0; part < 2; ++part) {
-      const Site& site = *sites_.at(part);
-      if (tasks.size() == part) tasks.push_back(begin(site, world().leads()));
-      round(tasks[part], expert, hessian_of(site, expert, Ranks::kEveryRank));
+void Quantizer::Job::round_group(const ExpertGroup& group) {
+  if (sites_.empty()) return stream_->advance({0, group.count});
+  std::vector<Task> stack;
+  for (size_t part = 0; part < 2 && group.stacked; ++part)
+    stack.push_back(begin(*sites_.at(part), shared_outlet(), quantizer_.memory_));
+  // Ranks sum each Hessian together, so they cannot take experts side by side.
+  const bool is_alone = world().count() == 1;
+  for (const Range experts : is_alone ? stream_->waves() : cut(group.count, group.stacked ? 1 : world().count())) {
+    if (is_alone && experts.count > 1) {
+      round_wave(experts, stack);
+    } else if (group.stacked) {
+      for (Task& task : stack) round(task, experts.first, hessian_of(task.site, experts.first, Ranks::kEveryRank));
+    } else {
+      for (size_t part = 0; part < 2; ++part) round_experts(experts, part);
     }
-    stream_->advance({expert, 1});
+    stream_->advance(experts);
   }
-  for (const Task& task : tasks) end(task);
+  for (const Task& task : stack) end(task);
+}
+
+void Quantizer::Job::round_wave(Range experts, std::vector<Task>& stack) {
+  struct Rounded {
+    RoundingRecord record;
+    std::array<Message, 2> results;
+    std::vector<Task> tasks;
+  };
+  std::vector<Rounded> wave(experts.count);
+  stream_->for_each_expert(experts, [&](int64_t expert) {
+    Rounded& own = wave[expert - experts.first];
+    RoundingMemory memory;
+    for (size_t part = 0; part < 2; ++part) {
+      const Outlet outlet{false, &own.record, &own.results.at(part)};
+      Task& task =
+          own.tasks.emplace_back(stack.empty() ? begin(*sites_.at((2 * expert) + part), outlet, memory)
+                                               : Task{stack[part].site, outlet, stack[part].rounder.fork(memory)});
+      round(task, expert, hessian_of(task.site, expert, Ranks::kEveryRank));
+      if (stack.empty()) end(task);
+    }
+  });
+  RoundingRecord& record = quantizer_.record_;
+  for (Rounded& own : wave) {
+    for (size_t part = 0; part < 2; ++part) {
+      const Site& site = own.tasks[part].site;
+      unpack_results(site, plan_.treatment_of(site)->scheme->weights, std::move(own.results.at(part)),
+                     quantizer_.sink_);
+      if (!stack.empty()) stack[part].rounder.join(own.tasks[part].rounder);
+    }
+    append(record.errors, own.record.errors);
+    append(record.fallbacks.few_tokens, own.record.fallbacks.few_tokens);
+    append(record.fallbacks.singular, own.record.fallbacks.singular);
+  }
 }
 
 // Each rank rounds site `part` (0 or 1) of one expert. It receives that site's Hessian from all ranks, and sends its
@@ -170,7 +210,8 @@ void Quantizer::Job::round_experts(Range experts, size_t part) {
   }
   Message message;
   if (own < experts.count) {
-    Task task = begin(site_of(own), true, world().count() > 1 ? &message : nullptr);
+    Task task =
+        begin(site_of(own), {true, &quantizer_.record_, world().count() > 1 ? &message : nullptr}, quantizer_.memory_);
     round(task, experts.first + own, std::move(own_hessian));
     end(task);
   }

@@ -24,23 +24,34 @@ class Quantizer::Job {
   void round_in_order(const Inventory& parts);
 
  private:
+  // Says where a site's results go, beside the quantized stream. Either pointer may be null.
+  struct Outlet {
+    bool writes;  // They go to the sink at once.
+    RoundingRecord* record;
+    Message* message = nullptr;
+  };
+
   // A site's rounding on this rank.
   struct Task {
     const Site& site;
-    bool writes;  // If false, another rank writes the results.
-    ResultSink sink;
+    Outlet outlet;
     SiteRounder rounder;
   };
 
-  LinearScales scales_of(const Site& site);
-  // Passes on the site's scales. The task's results are also packed into `message`, unless it is null.
-  Task begin(const Site& site, bool writes, Message* message = nullptr);
+  // Every rank rounds the site, and the first one writes and records it.
+  Outlet shared_outlet() const;
+  ResultSink sink_of(const Task& task) const;
+  LinearScales scales_of(const Site& site) const;
+  // Passes on the site's scales.
+  Task begin(const Site& site, const Outlet& outlet, RoundingMemory& memory);
   std::optional<HessianAccumulator> hessian_of(const Site& site, int64_t expert, int64_t receiver);
   void round(Task& task, int64_t expert, std::optional<HessianAccumulator> hessian);
-  void end(const Task& task);
+  static void end(const Task& task);
 
   void round_to_nearest(std::span<const Site* const> sites, Progress* progress);
-  void round_stack(const ExpertGroup& group);
+  void round_group(const ExpertGroup& group);
+  // `stack` has the tasks of a stack's two sites, and is empty if each expert has its own.
+  void round_wave(Range experts, std::vector<Task>& stack);
   void round_experts(Range experts, size_t part);
 
   Quantizer& quantizer_;

@@ -1,4 +1,4 @@
-// Serializes a site's results, which one rank sends to the others for their quantized streams.
+// Serializes a site's results, which one rank sends to the others, or an expert keeps until its wave has ended.
 #pragma once
 
 #include "base/message.h"

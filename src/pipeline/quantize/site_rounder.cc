@@ -55,11 +55,22 @@ SiteRounder::SiteRounder(const Site& site, const Treatment& treatment, const Smo
     : site_(site),
       weights_(weights),
       gram_(std::move(gram)),
-      memory_(memory),
+      memory_(&memory),
       group_(members_of(site, *treatment.scheme, weights, memory.band)),
       roundings_((treatment.method.searches ? round_by_least_error : round_by_max)(group_, treatment.scheme->weights)),
       sums_(group_.size()) {
   gram_.divide_columns(weights.input_divisors(site));
+}
+
+SiteRounder SiteRounder::fork(RoundingMemory& memory) const {
+  SiteRounder other = *this;
+  other.memory_ = &memory;
+  std::ranges::fill(other.sums_, SquaredSums());
+  return other;
+}
+
+void SiteRounder::join(const SiteRounder& fork) {
+  for (size_t i = 0; i < sums_.size(); ++i) sums_[i] += fork.sums_[i];
 }
 
 float SiteRounder::peak() const { return std::ranges::max(group_, {}, &GroupMember::amax).amax; }
@@ -79,24 +90,24 @@ void SiteRounder::finish(const Band& band, FloatRows weights, const SquaredSums&
   const MatrixSpec& matrix = site_.linears[band.member];
   require_representable(sums, weights, *weights_.find(matrix.weight_name()), roundings_[band.member].format);
   sums_[band.member] += sums;
-  const bool is_on_device = device_of(memory_.codes.codes.bytes().data()) != nullptr;
-  if (is_on_device) memory_.downloaded.assign(memory_.codes, {0, band.rows.count});
-  sink({.weights = {{&matrix, band.rows.first, is_on_device ? &memory_.downloaded : &memory_.codes}}});
+  const bool is_on_device = device_of(memory_->codes.codes.bytes().data()) != nullptr;
+  if (is_on_device) memory_->downloaded.assign(memory_->codes, {0, band.rows.count});
+  sink({.weights = {{&matrix, band.rows.first, is_on_device ? &memory_->downloaded : &memory_->codes}}});
 }
 
 void SiteRounder::solve(std::span<const Band> slab, int64_t first_output, Solver& solver, const ResultSink& sink) {
   std::vector<Range> places;
   for (const Band& band : slab) places.push_back({places.empty() ? 0 : places.back().end(), band.rows.count});
-  const Matrix weights = memory_.slab.device_matrix(places.back().end(), site_.linears[0].cols);
+  const Matrix weights = memory_->slab.device_matrix(places.back().end(), site_.linears[0].cols);
   for (size_t i = 0; i < slab.size(); ++i) {
-    widen_into(weights_.read_scaled_rows(site_.linears[slab[i].member], slab[i].rows, memory_.band),
+    widen_into(weights_.read_scaled_rows(site_.linears[slab[i].member], slab[i].rows, memory_->band),
                weights.with_rows(places[i]));
   }
-  solver.encode(weights, first_output, roundings_[slab[0].member], memory_.slab_codes);
+  solver.encode(weights, first_output, roundings_[slab[0].member], memory_->slab_codes);
   for (size_t i = 0; i < slab.size(); ++i) {
     const ConstMatrix own = weights.with_rows(places[i]);
-    memory_.codes.assign(memory_.slab_codes, places[i], current_device());
-    const double error = squared_norm(rounding_errors(memory_.codes, own, memory_.placed));
+    memory_->codes.assign(memory_->slab_codes, places[i], current_device());
+    const double error = squared_norm(rounding_errors(memory_->codes, own, memory_->placed));
     finish(slab[i], as_rows(own.data, own.rows, own.cols), {error, squared_norm(own)}, sink);
   }
 }
@@ -105,11 +116,11 @@ void SiteRounder::round(int64_t expert, Solver* solver, const ResultSink& sink) 
   const std::vector<Band> bands = bands_of(expert);
   if (solver == nullptr) {
     for (const Band& band : bands) {
-      const FloatRows weights = weights_.read_scaled_rows(site_.linears[band.member], band.rows, memory_.band);
+      const FloatRows weights = weights_.read_scaled_rows(site_.linears[band.member], band.rows, memory_->band);
       const WeightRounding& rounding = roundings_[band.member];
       finish(band, weights,
-             gram_.sums.empty() ? encode(to_device(weights, memory_.placed), rounding, memory_.codes)
-                                : memory_.weighted.encode(weights, rounding, gram_, memory_.codes),
+             gram_.sums.empty() ? encode(to_device(weights, memory_->placed), rounding, memory_->codes)
+                                : memory_->weighted.encode(weights, rounding, gram_, memory_->codes),
              sink);
     }
     return;
@@ -120,7 +131,7 @@ void SiteRounder::round(int64_t expert, Solver* solver, const ResultSink& sink) 
     int64_t rows = 0;
     do {
       rows += (last++)->rows.count;
-    } while (last != bands.end() && rows % kRowsPerTask == 0 && rows + last->rows.count <= Solver::slab_rows() &&
+    } while (last != bands.end() && rows % kRowsPerTile == 0 && rows + last->rows.count <= Solver::slab_rows() &&
              roundings_[last->member] == roundings_[first->member]);
     solve({first, last}, output, *solver, sink);
     output += rows;

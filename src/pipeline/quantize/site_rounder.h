@@ -29,6 +29,10 @@ class SiteRounder {
   SiteRounder(const Site& site, const Treatment& treatment, const SmoothedWeights& weights, BlockGram gram,
               RoundingMemory& memory);
 
+  // Returns a rounder of the same site with other memory, for one expert of a stack, whose errors are then added here.
+  SiteRounder fork(RoundingMemory& memory) const;
+  void join(const SiteRounder& fork);
+
   // Returns the largest weight magnitude in the site, or 0 if the scheme does not need it.
   float peak() const;
   // Rounds all the linears or, in a stack, one expert's rows. Without a solver it rounds to nearest.
@@ -49,7 +53,7 @@ class SiteRounder {
   const Site& site_;
   const SmoothedWeights& weights_;
   BlockGram gram_;
-  RoundingMemory& memory_;
+  RoundingMemory* memory_;
   std::vector<GroupMember> group_;
   std::vector<WeightRounding> roundings_;
   std::vector<SquaredSums> sums_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/ranks.h"
+#include "base/stopwatch.h"
 #include "io/checksum.h"
 #include "io/fingerprint.h"
 
@@ -76,15 +77,15 @@ void Resume::read_state(const std::string& text) {
   state_.record.append(json["record"]);
 }
 
-void Resume::write_state() {
+void Resume::write_state(const State& state) {
   require_unchanged_source();
   if (!world().leads()) return;
   Json json =
-      JsonObject{{"resume_version", kResumeVersion}, {"inputs", JsonObject(state_.inputs.begin(), state_.inputs.end())},
-                 {"losses", state_.losses},          {"written", state_.written},
-                 {"layers", state_.layers},          {"record", state_.record.to_json()}};
-  json["tensor_checksums"] = state_.tensor_checksums;
-  json["stream_checksums"] = state_.stream_checksums;
+      JsonObject{{"resume_version", kResumeVersion}, {"inputs", JsonObject(state.inputs.begin(), state.inputs.end())},
+                 {"losses", state.losses},           {"written", state.written},
+                 {"layers", state.layers},           {"record", state.record.to_json()}};
+  json["tensor_checksums"] = state.tensor_checksums;
+  json["stream_checksums"] = state.stream_checksums;
   // The checksum covers the state as it will be read back, since writing changes a name that is not UTF-8.
   json["checksum"] = fingerprint_of(parsed(dump_json(json), staging_.state_file()).json());
   // The files that the state refers to must reach the disk before the state does.
@@ -142,7 +143,7 @@ void Resume::require_unchanged_source() {
 
 void Resume::save_losses(std::vector<std::vector<double>> losses) {
   state_.losses = std::move(losses);
-  write_state();
+  write_state(state_);
 }
 
 bool Resume::has_shards(const std::vector<Shard>& shards) const {
@@ -225,11 +226,42 @@ void Resume::settle(const RoundingRecord& news) {
   merge(news);
 }
 
+File Resume::write_streams(int64_t layers, std::span<ActivationStore* const> streams) {
+  File file = File::create(streams_file(layers));
+  int64_t offset = 0;
+  uint32_t checksum = 0;
+  for (const ActivationStore* stream : streams) {
+    checksum = checksum_share(checksum, stream->bytes()) ^ stream->save(stream->batches().size(), file, offset);
+    offset += stream->bytes();
+  }
+  state_.stream_checksums = world().gather(fmt::format("{:08x}", checksum));
+  return file;
+}
+
+void Resume::complete_save() {
+  if (!unsynced_) return;
+  const Unsynced save = *std::exchange(unsynced_, std::nullopt);
+  const double seconds = seconds_of([&] {
+    save.streams.sync();
+    save.streams.evict(0, save.streams.size());
+    world().wait();
+    write_state(save.state);
+  });
+  schedule_.record(save.streams.size(), save.seconds + seconds);
+  if (!world().leads()) return;
+  const std::string current = fmt::format("{}{}-", kStreams, save.state.layers);
+  for (const Path& entry : list_folder(staging_.scratch())) {
+    const std::string name = entry.filename();
+    if (name.starts_with(kStreams) && !name.starts_with(current)) remove_path(entry);
+  }
+}
+
 void Resume::save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams) {
   // A save takes time in proportion to all tensors, so one for every layer would make a job quadratic. With many
   // tensors, saves are therefore spaced out to take a twentieth of the processor's time at most.
   constexpr size_t kFewTensors = 1000;
   constexpr int kWorkPerSave = 20;
+  complete_save();
   int64_t bytes = 0;
   for (const ActivationStore* stream : streams) bytes += stream->bytes();
   const bool is_due = (state_.written.size() <= kFewTensors || std::clock() >= next_save_) && schedule_.is_due(bytes);
@@ -239,30 +271,17 @@ void Resume::save(const RoundingRecord& news, int64_t layers, std::span<Activati
     state_.layers = layers;
     return;
   }
-  const auto began = SaveSchedule::Clock::now();
-  if (!streams.empty()) {
-    const File file = File::create(streams_file(layers));
-    int64_t offset = 0;
-    for (ActivationStore* stream : streams) {
-      stream->save(stream->batches().size(), file, offset);
-      offset += stream->bytes();
-    }
-    state_.stream_checksums = world().gather(checksum_text(file));
-    file.sync();
-    file.evict(0, offset);
-  }
-  const std::clock_t start = std::clock();
-  settle(news);
-  state_.layers = layers;
-  write_state();
-  next_save_ = start + (kWorkPerSave * (std::clock() - start));
-  if (bytes > 0) schedule_.record(bytes, began);
-  if (!world().leads()) return;
-  const std::string current = fmt::format("{}{}-", kStreams, layers);
-  for (const Path& entry : list_folder(staging_.scratch())) {
-    const std::string name = entry.filename();
-    if (!streams.empty() && name.starts_with(kStreams) && !name.starts_with(current)) remove_path(entry);
-  }
+  std::optional<File> file;
+  const double seconds = seconds_of([&] {
+    if (!streams.empty()) file = write_streams(layers, streams);
+    const std::clock_t start = std::clock();
+    settle(news);
+    state_.layers = layers;
+    if (!file) write_state(state_);
+    next_save_ = start + (kWorkPerSave * (std::clock() - start));
+  });
+  if (file) unsynced_ = {state_, *std::move(file), seconds};
+  if (world().sum(bytes > SaveSchedule::kFewBytes ? 1 : 0) == 0) complete_save();
 }
 
 }  // namespace tare

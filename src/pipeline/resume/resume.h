@@ -62,6 +62,8 @@ class Resume {
   void settle(const RoundingRecord& news);
   // Merges likewise, and saves the state as that after `layers` layers, unless the last save is too recent.
   void save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams = {});
+  // Large streams reach the disk while the job goes on, and their state counts only after this call, or the next save.
+  void complete_save();
 
  private:
   struct State {
@@ -74,9 +76,17 @@ class Resume {
     RoundingRecord record;
   };
 
+  // A save whose streams may not have reached the disk yet.
+  struct Unsynced {
+    State state;
+    File streams;
+    double seconds;  // It has held up the job for this long.
+  };
+
   void merge(const RoundingRecord& news);
   void read_state(const std::string& text);
-  void write_state();
+  void write_state(const State& state);
+  File write_streams(int64_t layers, std::span<ActivationStore* const> streams);
   void start_again(const std::string& cause, Fault fault = Fault::kInput);
   std::string adopt_saved_work(const std::vector<Shard>& shards);
   Path streams_file(int64_t layers) const;
@@ -89,6 +99,7 @@ class Resume {
   State state_;
   std::clock_t next_save_ = 0;
   SaveSchedule schedule_;
+  std::optional<Unsynced> unsynced_;
   std::optional<SourceWatch> source_;
   std::unique_ptr<ShardWriter> shards_;
 };

@@ -10,18 +10,20 @@ class SaveSchedule {
  public:
   using Clock = std::chrono::steady_clock;
 
+  static constexpr int64_t kFewBytes = 10'000'000;
+
   explicit SaveSchedule(Clock::time_point start = Clock::now()) : last_end_(start) {}
 
   // Saving a few megabytes costs no time that anyone would notice, so that is always due.
   bool is_due(int64_t bytes, Clock::time_point now = Clock::now()) const {
-    constexpr int64_t kFewBytes = 10'000'000;
     constexpr double kWorkPerSave = 50;
     const double seconds = std::chrono::duration<double>(now - last_end_).count();
     return bytes <= kFewBytes || seconds >= kWorkPerSave * seconds_per_byte_ * static_cast<double>(bytes);
   }
 
-  void record(int64_t bytes, Clock::time_point start, Clock::time_point end = Clock::now()) {
-    seconds_per_byte_ = std::chrono::duration<double>(end - start).count() / static_cast<double>(bytes);
+  // The save has held up the job for so many seconds.
+  void record(int64_t bytes, double seconds, Clock::time_point end = Clock::now()) {
+    if (bytes > 0) seconds_per_byte_ = seconds / static_cast<double>(bytes);
     last_end_ = end;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/threads.h"
+#include "io/checksum.h"
 #include "kernels/convert.h"
 #include "kernels/gather.h"
 #include "kernels/rows.h"
@@ -17,15 +18,6 @@ bool is_at_hand(ConstMatrix rows) { return rows.rows > 0 && device_of(rows.data)
 std::span<const std::byte> bytes_of_rows(ConstMatrix rows) { return as_rows(rows.data, rows.rows, rows.cols).bytes(); }
 std::span<std::byte> writable_bytes(Matrix rows) {
   return std::as_writable_bytes(std::span(rows.data, rows.rows * rows.cols));
-}
-
-// `fill` is given the rows themselves if they lie on the host, and otherwise rows there that are then copied to them.
-void fill_from_host(Matrix rows, const std::function<void(Matrix)>& fill) {
-  if (device_of(rows.data) == nullptr) return fill(rows);
-  Buffer memory;
-  const Matrix own = memory.matrix(rows.rows, rows.cols);
-  fill(own);
-  copy_into(own, rows);
 }
 
 }  // namespace
@@ -60,8 +52,8 @@ std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<in
   return pieces;
 }
 
-ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits)
-    : batches_(batches), width_(width), offsets_{0}, rest_(limits) {
+ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, StoreLimits& limits)
+    : batches_(batches), width_(width), offsets_{0} {
   for (const Batch& batch : batches) offsets_.push_back(offsets_.back() + (batch.size() * row_bytes()));
   int64_t start = 0;
   const auto fill = [&](Tier& tier, int64_t& room, const Device* device) {
@@ -73,8 +65,11 @@ ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, 
     room -= taken;
     start += taken;
   };
-  fill(tiers_[0], rest_.device_memory, current_device());
-  fill(tiers_[1], rest_.memory, nullptr);
+  fill(tiers_[0], limits.device_memory, current_device());
+  fill(tiers_[1], limits.memory, nullptr);
+  // All threads fault the pages in together. A batch would wait for each of its few huge pages in turn.
+  const std::span<std::byte> pages = tiers_[1].memory.bytes();
+  parallel_for(std::ssize(pages), 2 * kMiB, [&](int64_t begin, int64_t /*end*/) { pages[begin] = {}; });
   if (spilled_bytes() > 0) spill_ = File::temporary(limits.spill_folder);
 }
 
@@ -137,11 +132,14 @@ void ActivationStore::visit_bytes(size_t batches,
   }
 }
 
-void ActivationStore::save(size_t batches, const File& file, int64_t offset) const {
+uint32_t ActivationStore::save(size_t batches, const File& file, int64_t offset) const {
+  uint32_t checksum = 0;
   visit_bytes(batches, [&](int64_t start, std::span<const std::byte> bytes) {
     file.write(offset + start, bytes);
     file.start_sync(offset + start, std::ssize(bytes));
+    checksum ^= checksum_share(bytes, bytes_of(batches) - start - std::ssize(bytes));
   });
+  return checksum;
 }
 
 void ActivationStore::load(size_t batches, const File& file, int64_t offset) {

@@ -20,7 +20,7 @@ std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows
 // Takes at most `tokens` tokens as short pieces from all over the text, which say more than a few whole windows.
 std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<int32_t>>& windows, int64_t tokens);
 
-// The memory is in bytes.
+// A job's stores take their bytes of memory out of these. What remains lets several experts run at once.
 struct StoreLimits {
   int64_t memory = 0;
   Path spill_folder;
@@ -34,11 +34,11 @@ struct StoreLimits {
 // spill to an unnamed file, bit for bit, so the limits change no result. Rows are always handed out on the device.
 class ActivationStore {
  public:
-  ActivationStore(std::span<const Batch> batches, int64_t width, const StoreLimits& limits);
+  ActivationStore(std::span<const Batch> batches, int64_t width, StoreLimits& limits);
 
   std::span<const Batch> batches() const { return batches_; }
-  // Returns what this store leaves of its limits to the next.
-  const StoreLimits& rest() const { return rest_; }
+  int64_t device_memory() const { return tiers_[0].rows.rows * row_bytes(); }
+  int64_t memory() const { return tiers_[1].rows.rows * row_bytes(); }
   int64_t bytes() const { return offsets_.back(); }
   int64_t spilled_bytes() const { return bytes() - held_bytes(); }
   int64_t first_token(size_t batch) const { return offsets_[batch] / row_bytes(); }
@@ -54,7 +54,8 @@ class ActivationStore {
   // These cover the first `batches` batches, which lie in order in the file from `offset` on.
   int64_t bytes_of(size_t batches) const { return offsets_.at(batches); }
   void visit_bytes(size_t batches, const std::function<void(int64_t offset, std::span<const std::byte>)>& visit) const;
-  void save(size_t batches, const File& file, int64_t offset) const;
+  // It starts the writes to the disk without waiting for them, and returns the checksum of the bytes.
+  uint32_t save(size_t batches, const File& file, int64_t offset) const;
   void load(size_t batches, const File& file, int64_t offset);
 
   // Tokens are counted over all batches, and must be strictly ascending. The rows may be narrower than the store.
@@ -90,7 +91,6 @@ class ActivationStore {
   std::vector<int64_t> offsets_;
   std::array<Tier, 2> tiers_;  // The device's comes before the host's.
   std::optional<File> spill_;
-  StoreLimits rest_;
 };
 
 }  // namespace tare

@@ -3,54 +3,87 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/threads.h"
+#include "kernels/convert.h"
 #include "kernels/rows.h"
 
 namespace tare {
 
-LayerLoop::LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batches, DType compute,
-                     const StoreLimits& limits)
+namespace {
+
+double work_of(const Step& step, const Batch& batch) {
+  return static_cast<double>(step.common) * static_cast<double>(batch.size());
+}
+
+}  // namespace
+
+LayerLoop::LayerLoop(const Checkpoint& checkpoint, std::span<const Batch> batches, DType compute, StoreLimits& limits)
     : checkpoint_(checkpoint),
       compute_(compute),
+      limits_(limits),
       stream_(batches, checkpoint.model.stream_width(), limits),
-      expert_inputs_(checkpoint.model.has_experts() ? batches : batches.first(0), checkpoint.model.width,
-                     stream_.rest()),
-      selected_(batches.size()) {
+      expert_inputs_(checkpoint.model.has_experts() ? batches : batches.first(0), checkpoint.model.width, limits),
+      selected_(batches.size()),
+      longest_batch_(workload_of(batches).longest_batch) {
   std::iota(selected_.begin(), selected_.end(), 0);
 }
 
-void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
-  const std::span<const Batch> batches = stream_.batches();
-  Buffer spilled;
-  for (const size_t index : selected_) {
-    stream_.update(index, spilled, [&](Matrix rows) {
-      step.branch->forward(step.scope, pass, batches[index], rows);
-      pass.require_finite(rows.with_cols({0, step.scope.width}), step.scope.prefix);
+void LayerLoop::for_each_batch(const Step& step, Pass& pass, const std::function<void(size_t, Pass&)>& work,
+                               const std::function<void(size_t)>& done) {
+  Observer* const observer = pass.observer();
+  std::deque<Pass> others;
+  for (const Range wave : waves(step, WaveWork::kRunning)) {
+    while (std::ssize(others) + 1 < wave.count) others.emplace_back(pass.weights());
+    std::vector<std::unique_ptr<Observer>> forks(wave.count);
+    parallel_jobs(wave.count, [&](int64_t job) {
+      Pass& own = job == 0 ? pass : others[job - 1];
+      if (observer != nullptr) forks[job] = observer->fork();
+      const Pass::Watch watch(own, forks[job].get());
+      work(selected_[wave.first + job], own);
     });
-    progress.advance(static_cast<double>(step.common) * static_cast<double>(batches[index].size()));
+    for (int64_t job = 0; job < wave.count; ++job) {
+      if (observer != nullptr) observer->join(*forks[job]);
+      if (done) done(selected_[wave.first + job]);
+    }
   }
+}
+
+void LayerLoop::run_branch(const Step& step, Pass& pass, Progress& progress) {
+  const auto run = [&](size_t index, Pass& own) {
+    Pass::Scratch scratch(own);
+    stream_.update(index, scratch.buffer(), [&](Matrix rows) {
+      step.branch->forward(step.scope, own, batches()[index], rows);
+      own.require_finite(rows.with_cols({0, step.scope.width}), step.scope.prefix);
+    });
+  };
+  for_each_batch(step, pass, run, [&](size_t index) { progress.advance(work_of(step, batches()[index])); });
 }
 
 void LayerLoop::route(const Step& step, Pass& pass, Progress& progress) {
   const Branch& branch = *step.branch;
   expect(branch.norm && branch.only_adds());
   const int64_t width = step.scope.width;
-  ExpertsPass& experts = experts_.emplace(*step.experts, branch.block.scope_in(step.scope), kTokensAtOnce);
-  Buffer spilled_stream;
-  Buffer spilled_inputs;
-  for (const size_t index : selected_) {
-    stream_.update(index, spilled_stream, [&](Matrix rows) {
+  const ExpertsPass unrouted = experts_.emplace(*step.experts, branch.block.scope_in(step.scope), kTokensAtOnce);
+  std::vector<std::optional<ExpertsPass>> routed(batches().size());
+  const auto run = [&](size_t index, Pass& own) {
+    ExpertsPass& experts = routed[index].emplace(unrouted);
+    Pass::Scratch scratch(own);
+    stream_.update(index, scratch.buffer(), [&](Matrix rows) {
       const Matrix stream = rows.with_cols({0, width});
-      expert_inputs_.write(index, spilled_inputs, [&](Matrix in) {
-        Pass::Scratch scratch(pass);
+      expert_inputs_.write(index, scratch.buffer(), [&](Matrix in) {
         const Matrix shared = scratch.matrix(in.rows, in.cols);
-        branch.norm.apply(step.scope, width, pass, stream, in);
-        experts.route(pass, in, stream_.first_token(index), shared, rows.with_cols({width, rows.cols - width}));
+        branch.norm.apply(step.scope, width, own, stream, in);
+        experts.route(own, in, stream_.first_token(index), shared, rows.with_cols({width, rows.cols - width}));
         add_into(shared, stream);
-        experts.prepare(pass, in);
+        experts.prepare(own, in);
       });
-      progress.advance(static_cast<double>(step.common) * static_cast<double>(stream.rows));
     });
-  }
+  };
+  for_each_batch(step, pass, run, [&](size_t index) {
+    experts_->append(*routed[index]);
+    routed[index].reset();
+    progress.advance(work_of(step, batches()[index]));
+  });
 }
 
 void LayerLoop::advance_common(const Step& step, Pass& pass, Progress& progress) {
@@ -58,17 +91,65 @@ void LayerLoop::advance_common(const Step& step, Pass& pass, Progress& progress)
   run_branch(step, pass, progress);
 }
 
+std::unique_ptr<Observer> LayerLoop::run_expert(int64_t expert, Pass& pass, const Observer* observer,
+                                                const ExpertOutputs& take) const {
+  std::unique_ptr<Observer> fork = observer != nullptr ? observer->fork() : nullptr;
+  const Pass::Watch watch(pass, fork.get());
+  const auto gather = [&](std::span<const int64_t> tokens, Matrix rows) { expert_inputs_.gather(tokens, rows); };
+  const auto check_and_take = [&](std::span<const int64_t> tokens, ConstMatrix rows) {
+    pass.require_finite(rows, experts_->scope().name("experts." + std::to_string(expert)));
+    take(tokens, rows);
+  };
+  experts_->run_expert(pass, expert, {gather, check_and_take});
+  return fork;
+}
+
+std::vector<std::unique_ptr<Observer>> LayerLoop::run_side_by_side(Range wave, int64_t width, Pass& pass,
+                                                                   const ExpertOutputs& take) const {
+  std::vector<std::unique_ptr<Observer>> forks(wave.count);
+  std::vector<Buffer> memory(wave.count);
+  std::vector<Matrix> outputs(wave.count);
+  run_wave(*experts_, wave, [&](int64_t expert) {
+    const int64_t index = expert - wave.first;
+    const std::span<const int64_t> all = experts_->tokens_of(expert);
+    outputs[index] = memory[index].device_matrix(std::ssize(all), width);
+    Weights weights(pass.weights().source(), compute_);
+    Pass own(weights);
+    forks[index] = run_expert(expert, own, pass.observer(), [&](std::span<const int64_t> tokens, ConstMatrix rows) {
+      copy_into(rows, outputs[index].with_rows({tokens.data() - all.data(), rows.rows}));
+    });
+  });
+  for (int64_t index = 0; index < wave.count; ++index) {
+    // Tokens that have spilled pass through memory, so they go a batch at a time.
+    for (const Range rows :
+         cut(outputs[index].rows, stream_.spilled_bytes() > 0 ? kTokensAtOnce : outputs[index].rows)) {
+      take(experts_->tokens_of(wave.first + index).subspan(rows.first, rows.count), outputs[index].with_rows(rows));
+    }
+  }
+  // Giving pages back takes time too.
+  if (current_device() == nullptr) parallel_tasks(wave.count, [&](int64_t index) { memory[index] = {}; });
+  return forks;
+}
+
 void LayerLoop::advance_experts(const Step& step, Range experts, Pass& pass, Progress& progress) {
+  const Range columns = step.experts->sum_columns(step.scope.width);
+  Observer* const observer = pass.observer();
   Buffer spilled;
-  for (int64_t expert = experts.first; expert < experts.end(); ++expert) {
-    const auto gather = [&](std::span<const int64_t> tokens, Matrix rows) { expert_inputs_.gather(tokens, rows); };
-    const auto scatter_add = [&](std::span<const int64_t> tokens, ConstMatrix rows) {
-      pass.require_finite(rows, experts_->scope().name("experts." + std::to_string(expert)));
-      stream_.scatter_add(tokens, rows, step.experts->sum_columns(step.scope.width).first, spilled);
-      progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(rows.rows));
-    };
+  const auto add = [&](std::span<const int64_t> tokens, ConstMatrix rows) {
+    stream_.scatter_add(tokens, rows, columns.first, spilled);
+    progress.advance(static_cast<double>(step.per_expert) * static_cast<double>(rows.rows));
+  };
+  for (const Range wave : waves(step, experts, WaveWork::kRunning)) {
     pass.weights().release();
-    experts_->run_expert(pass, expert, {gather, scatter_add});
+    std::vector<std::unique_ptr<Observer>> forks(wave.count);
+    if (wave.count == 1) {
+      forks[0] = run_expert(wave.first, pass, observer, add);
+    } else {
+      forks = run_side_by_side(wave, columns.count, pass, add);
+    }
+    for (const std::unique_ptr<Observer>& fork : forks) {
+      if (fork) observer->join(*fork);
+    }
   }
 }
 
@@ -110,7 +191,9 @@ void LayerLoop::run(const Hooks& hooks, const ProgressSink& sink, const std::str
     if (hooks.after_branch) hooks.after_branch(step);
     progress.advance(static_cast<double>(step.stored) * kFixedCost);
   }
-  expert_inputs_ = ActivationStore({}, model.width, stream_.rest());
+  limits_.memory += expert_inputs_.memory();
+  limits_.device_memory += expert_inputs_.device_memory();
+  expert_inputs_ = ActivationStore({}, model.width, limits_);
   progress.finish();
 }
 

@@ -9,10 +9,7 @@ namespace tare {
 
 class Probe final : Observer {
  public:
-  Probe(const WeightSource& source, DType compute, const Site& site)
-      : weights_(source, compute), pass_(weights_, this), site_(site) {}
-
-  Weights& weights() { return weights_; }
+  Probe(Weights& weights, const Site& site) : pass_(weights, this), site_(site) {}
 
   // `run` is given a copy of `rows`. The result is valid until the next call.
   Matrix inputs(ConstMatrix rows, const std::function<void(Pass&, Matrix)>& run);
@@ -21,8 +18,10 @@ class Probe final : Observer {
   void see_input(const Site& site, ConstMatrix rows) override;
   void see_cache(const CacheSpec& /*cache*/, ConstMatrix /*keys*/, ConstMatrix /*values*/) override {}
   void see_routed(const std::string& /*experts_module*/, int64_t /*expert*/, int64_t /*tokens*/) override {}
+  // A probe is given one batch at a time.
+  std::unique_ptr<Observer> fork() const override { return nullptr; }
+  void join(const Observer& /*fork*/) override {}
 
-  Weights weights_;
   Pass pass_;
   const Site& site_;
   Buffer copy_;

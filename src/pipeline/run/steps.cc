@@ -10,6 +10,19 @@ void Step::norm_and_apply_expert(Pass& pass, const ExpertsPass& routed, const Ex
   routed.apply_expert(pass, tokens, routed.prepare(pass, rows));
 }
 
+int64_t Step::scratch_values(int64_t longest_batch) const {
+  int64_t values = 4 * longest_batch * scope.width;
+  for (const Site& site : parts.sites) {
+    if (site.role == Role::kExpert) continue;
+    const bool whole_sequences = site.role != Role::kMlp;
+    const int64_t tokens = whole_sequences ? longest_batch : std::min(longest_batch, kTokensAtOnce);
+    values += 2 * tokens * site.linears[0].cols;
+    for (const MatrixSpec& linear : site.linears) values += (whole_sequences ? 2 : 1) * tokens * linear.rows;
+  }
+  if (experts != nullptr) values += kTokensAtOnce * 5 * (scope.width + experts->expert.width);
+  return values;
+}
+
 std::vector<Step> steps_of(const Model& model) {
   std::vector<Step> steps;
   for (size_t index = 0; index < model.layers.size(); ++index) {

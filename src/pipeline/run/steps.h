@@ -25,6 +25,8 @@ struct Step {
   int64_t common = 0;
 
   int64_t per_token() const { return common + (experts != nullptr ? per_expert * experts->routing.chosen : 0); }
+  // Bounds what the branch keeps beside its weights, in F32 values.
+  int64_t scratch_values(int64_t longest_batch) const;
   // Whether the site's outputs are all that the branch adds to the stream.
   bool ends_with(const Site& site) const {
     return site.split == Split::kInputs && experts == nullptr && branch->only_adds();

@@ -24,7 +24,18 @@ struct ObserverGroup final : Observer {
   }
   void see_routed(const std::string& /*experts_module*/, int64_t /*expert*/, int64_t /*tokens*/) override {}
 
+  std::unique_ptr<Observer> fork() const override {
+    auto group = std::make_unique<ObserverGroup>();
+    for (const Observer* observer : members)
+      group->members.push_back(group->forks.emplace_back(observer->fork()).get());
+    return group;
+  }
+  void join(const Observer& fork) override {
+    for (size_t i = 0; i < members.size(); ++i) members[i]->join(*static_cast<const ObserverGroup&>(fork).members[i]);
+  }
+
   std::vector<Observer*> members;
+  std::vector<std::unique_ptr<Observer>> forks;  // A fork owns its members.
 };
 
 // Takes one plan's held-out text through a branch. `loop` must have that text selected.
@@ -64,14 +75,14 @@ std::vector<Batch> repeated(const std::vector<Batch>& batches, size_t times) {
 // The loop holds the held-out text once for each plan, and last for the source.
 class SchemeTrials::Run {
  public:
-  Run(const SchemeTrials& trials, const StoreLimits& limits, const ProgressSink& sink)
+  Run(const SchemeTrials& trials, StoreLimits& limits, const ProgressSink& sink)
       : source_(trials.source_),
         plans_(trials.plans_),
         text_(trials.texts_.held_out),
         compute_(trials.compute_),
         streams_(repeated(text_, plans_.size() + 1)),
         hessians_(source_, trials.texts_.calibration, compute_, limits),
-        loop_(source_, streams_, compute_, hessians_.rest()),
+        loop_(source_, streams_, compute_, limits),
         results_(plans_.size()),
         pulse_(sink),
         heartbeat_([this](const ProgressUpdate& /*update*/) { pulse_.beat(); }, "", 0) {}
@@ -209,7 +220,7 @@ int64_t SchemeTrials::activation_bytes() const {
   return tare::activation_bytes(source_.model, Plan(), (2 * calibration) + held_out);
 }
 
-std::vector<TrialResult> SchemeTrials::run(const StoreLimits& limits, const ProgressSink& sink) const {
+std::vector<TrialResult> SchemeTrials::run(StoreLimits limits, const ProgressSink& sink) const {
   return Run(*this, limits, sink).finish();
 }
 

@@ -32,7 +32,7 @@ class SchemeTrials {
   int64_t working_memory() const;
   int64_t activation_bytes() const;
   // The results are in the order of the plans.
-  std::vector<TrialResult> run(const StoreLimits& limits, const ProgressSink& sink) const;
+  std::vector<TrialResult> run(StoreLimits limits, const ProgressSink& sink) const;
 
  private:
   class Run;

@@ -168,10 +168,11 @@ int64_t SensitivityMeter::working_memory() const {
   return (2 * tare::working_memory(source_, workload, compute_)) + measuring_memory(source_.model.head(), kTokens);
 }
 
-int64_t SensitivityMeter::activation_bytes() const {
-  const int64_t streams = int64_t{kFirstTrial} + std::min(kTrialsAtOnce, std::ssize(units_));
-  return tare::activation_bytes(source_.model, Plan(), kTokens * streams);
+int64_t SensitivityMeter::tokens() const {
+  return kTokens * (int64_t{kFirstTrial} + std::min(kTrialsAtOnce, std::ssize(units_)));
 }
+
+int64_t SensitivityMeter::activation_bytes() const { return tare::activation_bytes(source_.model, Plan(), tokens()); }
 
 double SensitivityMeter::products() const {
   const auto count = static_cast<double>(units_.size());
@@ -185,7 +186,7 @@ double SensitivityMeter::products() const {
 }
 
 std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std::vector<int32_t>>& windows,
-                                                           const StoreLimits& limits, Resume& resume,
+                                                           StoreLimits limits, Resume& resume,
                                                            const ProgressSink& sink) const {
   const std::vector<Batch> sample = make_batches(spread_sample(windows, kTokens));
   std::vector<Batch> streams;

@@ -32,6 +32,7 @@ class SensitivityMeter {
       : source_(source), formats_(formats), units_(units), compute_(compute) {}
 
   int64_t working_memory() const;
+  int64_t tokens() const;  // This counts those of all the streams.
   int64_t activation_bytes() const;
   // Counts each rank's spilled activations, its snapshot, and the next snapshot while that is written.
   int64_t disk_bytes(int64_t spilled) const { return spilled + (2 * activation_bytes()); }
@@ -40,7 +41,7 @@ class SensitivityMeter {
 
   // Returns the KL from the source by unit and format, on pieces of some of the windows. It continues from the units
   // that `resume` has, and from the snapshots that it keeps in the spill folder.
-  std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, const StoreLimits& limits,
+  std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, StoreLimits limits,
                                            Resume& resume, const ProgressSink& sink) const;
 
  private:

@@ -24,10 +24,10 @@ void add(Matrix inputs, std::span<const float> pre_scale, std::span<const float>
 }  // namespace
 
 SourceHessians::SourceHessians(const Checkpoint& source, std::span<const Batch> batches, DType compute,
-                               const StoreLimits& limits)
+                               StoreLimits& limits)
     : compute_(compute),
       loop_(source, batches, compute, limits),
-      before_(batches, source.model.stream_width(), loop_.rest()) {}
+      before_(batches, source.model.stream_width(), limits) {}
 
 void SourceHessians::advance(const Step& step, Pass& pass, Progress& progress) {
   step_ = &step;
@@ -51,7 +51,8 @@ void SourceHessians::observe(const WeightSource& weights, Observer& observer) {
 
 HessianAccumulator SourceHessians::sum(const Site& site, const Basis& basis) {
   HessianAccumulator hessian = empty_hessian(site, compute_);
-  Probe probe(basis.floats, compute_, site);
+  Weights weights(basis.floats, compute_);
+  Probe probe(weights, site);
   Buffer spilled;
   for (size_t batch = 0; batch < loop_.batches().size(); ++batch) {
     const Matrix inputs = probe.inputs(before_.read(batch, spilled), [&](Pass& pass, Matrix rows) {
@@ -73,7 +74,8 @@ HessianAccumulator SourceHessians::of(const Site& site, const Basis& basis) {
 
 HessianAccumulator SourceHessians::of(const Site& site, int64_t expert, const Basis& basis) {
   HessianAccumulator hessian = empty_hessian(site, compute_);
-  Probe probe(basis.floats, compute_, site);
+  Weights weights(basis.floats, compute_);
+  Probe probe(weights, site);
   const ActivationStore* after = weighs_tokens(basis.plan, site) ? &loop_.store() : nullptr;
   Buffer memory;
   for (const ExpertsPass::Tokens& tokens : loop_.experts().batches_of(expert)) {

@@ -14,9 +14,7 @@ namespace tare {
 
 class SourceHessians {
  public:
-  SourceHessians(const Checkpoint& source, std::span<const Batch> batches, DType compute, const StoreLimits& limits);
-
-  const StoreLimits& rest() const { return before_.rest(); }
+  SourceHessians(const Checkpoint& source, std::span<const Batch> batches, DType compute, StoreLimits& limits);
 
   void embed(Pass& pass) { loop_.embed(pass); }
   // The calls below are about the step that was last given here.

@@ -45,9 +45,9 @@ def four_bits(model: str, scratch: Path) -> Iterator[Row]:
     def rows(case: str) -> list[Row]:
         title, out, peers = f"{model}, {case}", scratch / case, figures[case]
         options = words(CASES[case].tare, model)
-        estimate = json.loads(quantize(source, out, *options, "--transforms", "--dry-run").output)["estimated_seconds"]
-        quantize(source, out, *options)
-        done = quantize(source, scratch / f"{case}-transformed", *options, "--transforms")
+        estimate = json.loads(quantize(source, out, *options, "--dry-run").output)["estimated_seconds"]
+        done = quantize(source, out, *options)
+        quantize(source, scratch / f"{case}-transformed", *options, "--transforms")
         kl, transformed = judge(source, out, scratch / f"{case}-transformed")
         nearness = min(estimate / done.cpu_seconds, 2 - estimate / done.cpu_seconds)
         return [

@@ -22,7 +22,7 @@ using WarningSink = std::function<void(std::string_view)>;
 struct CommonOptions {
   int threads = 0;
   std::string max_memory;  // Such as "2G".
-  std::string compute;     // "bf16" or "f32".
+  std::string compute;     // "bf16", "i16" or "f32".
   uint64_t seed = 0;
   ProgressSink progress;
   WarningSink on_warning;

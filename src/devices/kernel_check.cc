@@ -151,7 +151,7 @@ void check_products(Bench& bench) {
                  {bench.matrix(bench.rows, 16).with_cols({0, 8}), 8});
   const GramRows rows{bf16_operand(in, bench), bf16_operand(bench.matrix(bench.rows, 20), bench)};
   const Matrix sums = bench.matrix(68, 48);
-  add_upper_gram({&rows, 1}, sums.with_rows({0, 48}), sums.with_rows({48, 20}), bench.buffer());
+  add_upper_gram({&rows, 1}, rows.rows.dtype, sums.with_rows({0, 48}), sums.with_rows({48, 20}), bench.buffer());
   std::vector<float> grams(48 * 16);
   add_block_grams(in, {grams.data(), 48, 16});
   bench.keep(as_rows(grams.data(), 48, 16));

@@ -51,7 +51,7 @@ Path locate_runnable(const CompareOptions& options, std::vector<std::string>& wa
 }  // namespace
 
 Report compare(const CompareOptions& options) {
-  Resources resources(options.common, Resources::Devices::kAny);
+  Resources resources(options.common, Resources::Work::kQuantizing);
   std::vector<QuantizeOptions> jobs = jobs_to_compare(options);
   if (!options.html.empty()) check_page_path("compare", options.html);
 

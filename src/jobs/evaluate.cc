@@ -72,7 +72,7 @@ void evaluate_task(const EvaluateOptions& options, const Task& task, const Model
 }  // namespace
 
 Report evaluate(const EvaluateOptions& options) {
-  Resources resources(options.common, Resources::Devices::kAny);
+  Resources resources(options.common, Resources::Work::kInference);
   const Task* task = find_task(options.task, options.protocol);
   check_evaluate_options(options, task);
   if (!options.html.empty()) check_page_path("eval", options.html);

@@ -76,7 +76,7 @@ GeneratedText stream_text(const GenerateOptions& options, const Checkpoint& chec
 
 Report generate(const GenerateOptions& options) {
   constexpr int64_t kDefaultTokens = 128;
-  Resources resources(options.common, Resources::Devices::kAny);
+  Resources resources(options.common, Resources::Work::kInference);
   check_decoding(options.decoding);
   require_within("--max-tokens", options.max_tokens, 1, INT32_MAX);
   if (options.prompt.empty() || !is_utf8(options.prompt)) {

@@ -128,7 +128,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
 }  // namespace
 
 Report quantize(const QuantizeOptions& options) {
-  Resources resources(options.common, Resources::Devices::kAny);
+  Resources resources(options.common, Resources::Work::kQuantizing);
   const QuantizeRequest request(options);
   if (options.dry_run) return dry_run(request, resources);
   if (!may_be_possible(request)) {

@@ -21,16 +21,16 @@ void add_transposed_product(ConstMatrix first, ConstMatrix second, Matrix sum);
 // Does the same as one tile, within a task.
 void add_tile_product(ConstMatrix first, ConstMatrix second, Matrix sum);
 
-// Both have a row for each token, and are both BF16 or both F32.
+// Both have a row for each token, in the operand_type() of the products.
 struct GramRows {
   FloatRows rows;
   FloatRows other;
 };
 // For each batch in turn, sum += transposed rows x rows, and mixed += transposed other x rows. Only the upper triangle
-// of the sum is sure to be updated, and `mixed` may have no rows. `scratch` gets a copy of BF16 operands.
-void add_upper_gram(std::span<const GramRows> all, Matrix sum, Matrix mixed, Buffer& scratch);
+// of the sum is sure to be updated, and `mixed` may have no rows. `scratch` gets the operands in 16 bits.
+void add_upper_gram(std::span<const GramRows> all, DType compute, Matrix sum, Matrix mixed, Buffer& scratch);
 inline void add_upper_gram(FloatRows rows, Matrix sum, Buffer& scratch) {
-  add_upper_gram(std::array{GramRows{rows}}, sum, {}, scratch);
+  add_upper_gram(std::array{GramRows{rows}}, rows.dtype, sum, {}, scratch);
 }
 
 std::vector<float> diagonal_of(ConstMatrix square);

@@ -6,6 +6,8 @@
 #include "base/sizes.h"
 #include "base/threads.h"
 #include "kernels/device_kernels.h"
+#include "kernels/int16_product.h"
+#include "kernels/matmul.h"
 #include "kernels/tile_product.h"
 
 namespace tare {
@@ -45,45 +47,53 @@ void add_on_device(const DeviceKernels& device, std::span<const GramRows> batche
 
 constexpr int64_t kGramTile = 256;
 
-// Many tiles read each strip of BF16, so the strips are first brought into the form that products read.
+ConstMatrix columns_of(FloatRows rows, Range cols) { return as_matrix(rows).with_cols(cols); }
+
+// Many tiles read each strip, so the strips are first brought into the form that 16-bit products read. Only in BF16 is
+// that another form for the second operand.
 class PackedStrips {
  public:
-  PackedStrips(std::span<const GramRows> batches, const std::vector<GramStrip>& strips, const std::vector<Range>& cols,
-               Buffer& memory)
-      : strips_(std::ssize(strips)), per_batch_(strips_ + std::ssize(cols)) {
+  PackedStrips(std::span<const GramRows> batches, DType compute, const std::vector<GramStrip>& strips,
+               const std::vector<Range>& cols, Buffer& memory)
+      : seconds_(compute == DType::kBf16 ? std::ssize(strips) : 0),
+        per_batch_(std::max(std::ssize(strips), seconds_ + std::ssize(cols))) {
     int64_t bytes = 0;
     const auto reserve = [&](int64_t more) { offsets_.push_back(std::exchange(bytes, bytes + round_up(more, 64))); };
     for (const GramRows& batch : batches) {
-      for (const GramStrip& strip : strips) reserve(batch.rows.rows * strip.cols.count * dtype_bytes(DType::kBf16));
-      for (const Range some : cols) reserve(packed_tile_bytes(DType::kBf16, batch.rows.rows, some.count));
+      const int64_t tokens = batch.rows.rows;
+      if (compute == DType::kI16) {
+        for (const GramStrip& strip : strips) reserve(int16_operand_bytes(tokens, strip.cols.count));
+        continue;
+      }
+      for (const GramStrip& strip : strips) reserve(tokens * strip.cols.count * dtype_bytes(DType::kBf16));
+      for (const Range some : cols) reserve(packed_tile_bytes(DType::kBf16, tokens, some.count));
     }
     start_ = memory.resize(bytes).data();
     parallel_tasks(std::ssize(offsets_), [&](int64_t task) {
       const GramRows& batch = batches[task / per_batch_];
       const int64_t index = task % per_batch_;
-      index < strips_ ? transpose_tile(batch.*strips[index].operand, strips[index].cols, start_ + offsets_[task])
-                      : pack_tile(batch.rows, cols[index - strips_], start_ + offsets_[task]);
+      std::byte* const place = start_ + offsets_[task];
+      if (index >= std::ssize(strips)) return pack_tile(batch.rows, cols[index - seconds_], place);
+      const GramStrip& strip = strips[index];
+      compute == DType::kI16 ? pack_int16_columns(columns_of(batch.*strip.operand, strip.cols), place)
+                             : transpose_tile(batch.*strip.operand, strip.cols, place);
     });
   }
 
   const std::byte* first(int64_t batch, int64_t strip) const { return start_ + offsets_[(batch * per_batch_) + strip]; }
-  const std::byte* second(int64_t batch, int64_t col) const { return first(batch, strips_ + col); }
+  const std::byte* second(int64_t batch, int64_t col) const { return first(batch, seconds_ + col); }
 
  private:
-  int64_t strips_;
+  int64_t seconds_;  // A batch's second operands start at this index.
   int64_t per_batch_;
   std::vector<int64_t> offsets_;
   std::byte* start_;
 };
 
-ConstMatrix columns_of(FloatRows rows, Range cols) {
-  return ConstMatrix{reinterpret_cast<const float*>(rows.data), rows.rows, rows.cols}.with_cols(cols);
-}
-
 }  // namespace
 
 // A task takes one tile of a sum through all the batches, so the tile stays in its core's cache.
-void add_upper_gram(std::span<const GramRows> all, Matrix sum, Matrix mixed, Buffer& scratch) {
+void add_upper_gram(std::span<const GramRows> all, DType compute, Matrix sum, Matrix mixed, Buffer& scratch) {
   std::vector<GramRows> batches(all.begin(), all.end());
   std::erase_if(batches, [](const GramRows& batch) { return batch.rows.size() == 0; });
   if (batches.empty()) return;
@@ -96,14 +106,17 @@ void add_upper_gram(std::span<const GramRows> all, Matrix sum, Matrix mixed, Buf
       tiles.emplace_back(strip, col);
   }
   std::optional<PackedStrips> packed;
-  if (batches[0].rows.dtype == DType::kBf16) packed.emplace(batches, strips, cols, scratch);
+  if (compute != DType::kF32) packed.emplace(batches, compute, strips, cols, scratch);
   parallel_tasks(std::ssize(tiles), [&](int64_t task) {
     const auto [index, col] = tiles[task];
     const GramStrip& strip = strips[index];
     const Matrix out = strip.sum.with_cols(cols[col]);
     for (int64_t batch = 0; batch < std::ssize(batches); ++batch) {
       const GramRows& own = batches[batch];
-      if (packed) {
+      if (packed && compute == DType::kI16) {
+        multiply_int16(packed->first(batch, index), packed->second(batch, col), own.rows.rows,
+                       index == col ? Int16Sum::kAddUpper : Int16Sum::kAdd, out);
+      } else if (packed) {
         multiply_tile({TileShape::Form::kPackedSum, DType::kBf16, out.rows, own.rows.rows, out.cols, out.stride},
                       packed->first(batch, index), packed->second(batch, col), out.data);
       } else {

@@ -1,4 +1,4 @@
-// Matrix products, on oneDNN. Operands are BF16 or F32; sums and results are always F32.
+// Matrix products in BF16, F32 or I16, which is called the compute type. Results are always F32.
 #pragma once
 
 #include <vector>
@@ -12,12 +12,19 @@ namespace tare {
 bool has_fast_bf16();
 // Whether it has AMX, and the system lets this process use it.
 bool has_amx();
+// Whether I16 is its fastest type, as it is with AVX2 and nothing later.
+bool has_fast_int16();
+
+// Returns the type in which a product takes its operands. Only the product itself can round them to I16.
+inline DType operand_type(DType compute) { return compute == DType::kI16 ? DType::kF32 : compute; }
+
+inline ConstMatrix as_matrix(FloatRows f32) { return {reinterpret_cast<const float*>(f32.data), f32.rows, f32.cols}; }
 
 // Weights [outputs, inputs], reordered once into the layout that products read fastest.
 class PackedMatrix {
  public:
   // The packed weights are valid until the arena is reset.
-  PackedMatrix(FloatRows weights, Arena& arena);
+  PackedMatrix(FloatRows weights, DType compute, Arena& arena);
 
   int64_t outputs() const { return outputs_; }
 
@@ -31,7 +38,9 @@ class PackedMatrix {
  private:
   static constexpr int64_t kPanelOutputs = 64;
 
-  DType dtype_;
+  void multiply_in_int16(ConstMatrix in, Matrix out) const;
+
+  DType compute_;
   int64_t inputs_;
   int64_t outputs_ = 0;
   std::vector<std::byte*> panels_;  // Each holds kPanelOutputs outputs.

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "kernels/algebra.h"
 #include "kernels/convert.h"
+#include "kernels/matmul.h"
 #include "kernels/rows.h"
 
 namespace tare {
@@ -32,13 +33,14 @@ void HessianAccumulator::add(ConstMatrix inputs, ConstMatrix target) {
 }
 
 void HessianAccumulator::prepare(ConstMatrix inputs, ConstMatrix target, Operands& operands) const {
-  operands.rows = {convert(inputs, compute_, operands.inputs),
-                   wanted_ != Wanted::kNothing ? convert(target, compute_, operands.target) : FloatRows()};
+  operands.rows = {
+      convert(inputs, operand_type(compute_), operands.inputs),
+      wanted_ != Wanted::kNothing ? convert(target, operand_type(compute_), operands.target) : FloatRows()};
 }
 
 void HessianAccumulator::add(std::span<const GramRows> batches) {
   for (const GramRows& batch : batches) tokens_ += batch.rows.rows;
-  add_upper_gram(batches, hessian_, cross_covariance_, scratch_);
+  add_upper_gram(batches, compute_, hessian_, cross_covariance_, scratch_);
 }
 
 void HessianAccumulator::sum_over_ranks(int64_t receiver) {

@@ -6,6 +6,7 @@
 #include "base/threads.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "kernels/int16_product.h"
 #include "kernels/rounding.h"
 #include "kernels/rows.h"
 
@@ -32,7 +33,10 @@ std::vector<Range> bands_within(const MatrixSpec& matrix, Range rows) {
 
 int64_t Linear::compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
   const int64_t rows = matrix.rows / matrix.expert_rows() * round_up(matrix.expert_rows(), 64);
-  if (!can_stay_as_stored(source, matrix)) return rows * round_up(matrix.cols, 32) * dtype_bytes(compute);
+  if (!can_stay_as_stored(source, matrix)) {
+    return compute == DType::kI16 ? int16_operand_bytes(matrix.cols, rows)
+                                  : rows * round_up(matrix.cols, 32) * dtype_bytes(compute);
+  }
   const Scheme* scheme = source.scheme_of(matrix);
   return scheme != nullptr ? CompactMatrix::memory(scheme->weights, rows, matrix.cols) : 2 * rows * matrix.cols;
 }
@@ -70,10 +74,10 @@ bool Linear::load_on_host(const WeightSource& source, const MatrixSpec& matrix, 
     if (source.is_quantized(matrix)) {
       source.read_codes(matrix, band, codes, staging);
       weight_scale_ = static_cast<float>(codes.tensor_scale);
-      weights = decode(codes, 1, compute_, staging);
+      weights = decode(codes, 1, operands_, staging);
     } else {
       weights = source.read_rows(matrix, band, staging);
-      if (!as_stored) weights = convert(weights, compute_, converted);
+      if (!as_stored) weights = convert(weights, operands_, converted);
     }
     if (!std::isfinite(amax(weights))) return false;
     if (!as_stored || (source.is_quantized(matrix) && !codes.groups.empty())) {
@@ -88,32 +92,32 @@ bool Linear::load_on_host(const WeightSource& source, const MatrixSpec& matrix, 
 void Linear::add_packed(FloatRows weights, Arena& arena) {
   PackedMatrix* last = bands_.empty() ? nullptr : std::get_if<PackedMatrix>(&bands_.back());
   if (last != nullptr && last->can_grow()) return last->append(weights, arena);
-  bands_.emplace_back(PackedMatrix(weights, arena));
+  bands_.emplace_back(PackedMatrix(weights, compute_, arena));
 }
 
 FloatRows Linear::prepare(ConstMatrix in, Buffer& rounded, Buffer& converted) const {
-  if (!input_ && before_.empty()) return convert(in, compute_, converted);
+  if (!input_ && before_.empty()) return convert(in, operands_, converted);
   const auto round_into = [&](ConstMatrix rows, Matrix values) {
     if (!before_.empty()) scale_columns(rows, before_, values);
     if (input_) round_values(before_.empty() ? rows : ConstMatrix(values), *input_, 1, values);
   };
   const bool needs_all_rows = input_ && input_->format.block == 0 && !input_->format.tensor_scale;
-  if (compute_ == DType::kF32 || needs_all_rows || device_of(in.data) != nullptr) {
+  if (operands_ == DType::kF32 || needs_all_rows || device_of(in.data) != nullptr) {
     const Matrix values = rounded.matrix_like(in);
     round_into(in, values);
-    return convert(values, compute_, converted);
+    return convert(values, operands_, converted);
   }
   // A few rows at a time stay in the core's cache from one step to the next.
-  const int64_t row_bytes = in.cols * dtype_bytes(compute_);
+  const int64_t row_bytes = in.cols * dtype_bytes(operands_);
   std::byte* out = converted.resize(in.rows * row_bytes).data();
   parallel_for(in.rows, std::max<int64_t>(16 * kKiB / in.cols, 1), [&](int64_t begin, int64_t end) {
     thread_local Buffer memory;
     const Matrix values = memory.matrix(end - begin, in.cols);
     copy_into(in.with_rows({begin, values.rows}), values);
     round_into(values, values);
-    convert_into(as_rows(values.data, values.rows, values.cols), compute_, out + (begin * row_bytes));
+    convert_into(as_rows(values.data, values.rows, values.cols), operands_, out + (begin * row_bytes));
   });
-  return {compute_, out, in.rows, in.cols};
+  return {operands_, out, in.rows, in.cols};
 }
 
 void Linear::multiply(FloatRows prepared, std::span<const float> bias, Matrix out) const {

@@ -48,6 +48,7 @@ class Linear {
   void add_packed(FloatRows weights, Arena& arena);
 
   DType compute_;
+  DType operands_ = operand_type(compute_);
   std::optional<RuntimeRounding> input_;
   std::vector<float> before_;
   float weight_scale_ = 1;

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <ctime>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -63,6 +64,16 @@ TEST(Threads, JobsLendTheirIdleThreadsToTheOthersLoops) {
     });
   });
   EXPECT_FALSE(is_in_job());
+}
+
+// By default the idle thread would spin for all of this wait.
+TEST(Threads, AWaitingThreadLeavesItsCore) {
+  const ThreadLimit limit(2);
+  limit_spinning();
+  parallel_tasks(2, [](int64_t /*task*/) {});
+  const std::clock_t start = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 20);
 }
 
 TEST(Threads, TheLowestJobsFailureIsRethrown) {

@@ -13,7 +13,8 @@ using Evaluate = JobTest;
 std::vector<std::vector<double>> log_probabilities(const Path& folder, const std::vector<int32_t>& window) {
   const Checkpoint checkpoint = open_checkpoint(folder);
   const std::vector<Batch> batches = make_batches({window});
-  LayerLoop loop(checkpoint, batches, DType::kF32, {.memory = kGiB});
+  StoreLimits limits{.memory = kGiB};
+  LayerLoop loop(checkpoint, batches, DType::kF32, limits);
   loop.run({}, nullptr, "");
   loop.finish();
   Buffer spilled;

@@ -160,6 +160,37 @@ TEST_F(Resuming, EachWriteSyncAndRenameMayFail) {
   EXPECT_THAT(resumed, testing::ElementsAre(0, 1, 2));
 }
 
+TEST_F(Resuming, LargeStreamsAreSyncedAfterFurtherWorkAndCountOnlyThen) {
+  remove_path(source_);
+  TinyCheckpoint::random(tiny_config("llama", R"("num_hidden_layers": 2, "hidden_size": 256)")).write(source_);
+  options_.calib = write_windows(scratch_ / "long.jsonl", random_windows(std::vector<int64_t>(82, 60)));
+  options_.calib_samples = 82;  // The two streams take just over 10 MB.
+  run_unbroken();
+  const Path killed = scratch_ / "killed";
+  double fraction = 0;
+  double synced_at = 0;
+  inject_file_fault([&](std::string_view operation, const Path& path) {
+    if (operation != "sync" || !path.filename().string().starts_with("streams")) return 0;
+    synced_at = fraction;
+    std::filesystem::copy(out_, killed, std::filesystem::copy_options::recursive);
+    return 0;
+  });
+  options_.common.progress = [&](const ProgressUpdate& update) {
+    if (update.task != "quantizing") return;
+    // A save is due only after fifty times as long as it is expected to take.
+    if (fraction == 0 && update.fraction > 0) std::this_thread::sleep_for(std::chrono::seconds(2));
+    fraction = update.fraction;
+    if (synced_at > 0) throw Interrupted();
+  };
+  EXPECT_THROW(quantize(options_), Interrupted);
+  inject_file_fault({});
+  EXPECT_GT(synced_at, 0.55);
+  options_.common.progress = nullptr;
+  EXPECT_EQ(finish(), 1);
+  rename_path(killed, out_);
+  EXPECT_EQ(finish(), 0);
+}
+
 TEST_F(Resuming, FinishedLayersAreNotRoundedAgain) {
   for (const std::string& calib : {options_.calib, std::string("none")}) {
     options_.calib = calib;

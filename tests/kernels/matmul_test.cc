@@ -42,7 +42,7 @@ TEST(PackedMatrix, MultipliesAnyShapeIntoStridedRows) {
     for (const auto& [outputs, inputs] : {std::pair(1, 1), {1, 40}, {40, 1}, {7, 13}, {64, 64}, {131, 257}}) {
       const Operand weights(dtype, outputs, inputs, 1);
       Arena arena;
-      const PackedMatrix packed(weights.stored, arena);
+      const PackedMatrix packed(weights.stored, weights.stored.dtype, arena);
       for (const int64_t rows : {1, 2, 33, 515}) expect_product(packed, weights, rows);
     }
   }
@@ -54,7 +54,7 @@ TEST(PackedMatrix, ServesAnotherThreadWithAnotherThreadCount) {
       const ThreadLimit many(64);
       const Operand weights(dtype, outputs, 96, 1);
       Arena arena;
-      const PackedMatrix packed(weights.stored, arena);
+      const PackedMatrix packed(weights.stored, weights.stored.dtype, arena);
       std::jthread([&] {
         const ThreadLimit one(1);
         expect_product(packed, weights, 5);
@@ -66,7 +66,7 @@ TEST(PackedMatrix, ServesAnotherThreadWithAnotherThreadCount) {
 TEST(PackedMatrix, OutlastsItsCacheOfProducts) {
   const Operand weights(DType::kF32, 3, 4, 1);
   Arena arena;
-  const PackedMatrix packed(weights.stored, arena);
+  const PackedMatrix packed(weights.stored, weights.stored.dtype, arena);
   for (int64_t rows = 1; rows < 270; ++rows) expect_product(packed, weights, rows);
 }
 

@@ -167,7 +167,7 @@ TEST(Solver, MakesUpForHalfOfWhatTheOutputsLackWithinItsReach) {
   const std::vector<float> missing = normal_values(128, 3, 0.05F);
   Dense lacking = inputs;
   for (float& value : lacking.values) value *= 0.05F;
-  for (const DType compute : {DType::kF32, has_fast_bf16() ? DType::kBf16 : DType::kF32}) {
+  for (const DType compute : {DType::kF32, DType::kI16, has_fast_bf16() ? DType::kBf16 : DType::kF32}) {
     const Dense for_outputs =
         solved(inputs, weights, fine, Wanted::kOutputs, product(inputs, moved(missing, 1)), compute);
     EXPECT_LT(distance(for_outputs, moved(missing, share)), 0.15 * distance(weights, moved(missing, share)));

@@ -13,7 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # The largest error allowed, as a share of the largest logit. In BF16, transformers itself is off by up to 5%.
 # Without BF16 instructions that case is left out, and scripts/test says so.
-TOLERANCE = {"f32": 1e-4} | ({"bf16": 0.05} if "avx512_bf16" in Path("/proc/cpuinfo").read_text().split() else {})
+TOLERANCE = {"f32": 1e-4, "i16": 0.005}
+if "avx512_bf16" in Path("/proc/cpuinfo").read_text().split():
+    TOLERANCE["bf16"] = 0.05
 # Here a near tie also moves many later tokens, through a recurrent state or an indexer's choice of keys. With BF16
 # instructions, a tenth of transformers' own logits are then off by over 10%, and most of a long prompt's.
 PASS_CHOICES_ON = ("qwen3_5_moe", "deepseek_v32", "glm_moe_dsa")
@@ -28,8 +30,8 @@ def assert_same_logits(name, folder, ids, run, build, out, gpu=None):
         run(build / program, folder, compute, out, *ids.tolist(), variables=variables)
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
         errors = abs(got - expected).max(axis=1) / abs(expected).max()
-        # BF16 sends a token to another expert where two nearly tie, and that token's logits are then far off.
-        rerouted = compute == "bf16" and name in expert_models.MODELS | recent_models.MODELS
+        # A 16-bit type sends a token to another expert where two nearly tie, and that token's logits are then far off.
+        rerouted = compute != "f32" and name in expert_models.MODELS | recent_models.MODELS
         share = 0.9 if rerouted else 1
         if rerouted and name.startswith(PASS_CHOICES_ON):
             errors, share = errors[: tiny_models.LENGTH], 0.5

@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 from pathlib import Path
 
@@ -356,6 +357,21 @@ def test_the_wheel_needs_only_the_c_library(site):
         found = re.findall(r"(\S+) => (.*)", run("ldd", binary).stdout)
         outside |= {name.partition(".so")[0] for name, place in found if not place.startswith(str(site))}
     assert {"libc"} <= outside <= {"libc", "libm", "libdl", "librt", "libpthread", "libresolv", "libgcc_s"}
+
+
+def test_the_wheels_back_end_loads_with_nvidias_wheels(site, llama, tmp_path):
+    library = site / "tare" / "lib" / "libtare_cuda.so"
+    if os.environ.get("TARE_CUDA") != "1" and not library.exists():
+        pytest.skip("without a driver, the wheel gets its CUDA back end only with TARE_CUDA=1")
+    command = (site / "tare" / "bin" / "tare", "quantize", llama, "--algo", "FP8", "-o", tmp_path / "out")
+    variables = {"TARE_CUDA_LIBRARY": library.name, "CUDA_VISIBLE_DEVICES": ""}
+    # PyTorch brings the packages of the `cuda` extra.
+    (site / "nvidia").symlink_to(Path(sysconfig.get_path("purelib")) / "nvidia")
+    places = re.findall(r"libcu\S+ => (\S+)", run("ldd", library).stdout)
+    assert places and all(place.startswith(str(site)) for place in places)
+    refusal = run(*command, "--device", "cuda", status=3, variables=variables).stderr
+    assert "driver" in refusal or "no GPU" in refusal
+    assert "cannot be loaded" not in refusal
 
 
 @pytest.mark.parametrize("first", ["torch", "tare"])

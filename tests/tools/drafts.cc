@@ -20,7 +20,7 @@ Json watch_drafts(std::span<char*> arguments) {
   for (const char* token : arguments.subspan(4)) prompts[0].tokens.push_back(std::stoi(token));
   prompts[1].tokens = {prompts[0].tokens.begin(), prompts[0].tokens.end() - 3};
 
-  const Resources resources({.compute = "f32"}, Resources::Devices::kAny);
+  const Resources resources({.compute = "f32"}, Resources::Work::kInference);
   const Schedule schedule(checkpoint.inventory, prompts, max_tokens, 1);
   const DecodingOptions options{.speculate = head == "mtp" ? "mtp" : "eagle", .draft = head == "mtp" ? "" : head};
   JsonArray drafts;

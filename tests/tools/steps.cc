@@ -1,4 +1,4 @@
-// For the oracle tests: tare_steps FOLDER bf16|f32 OUT ID... writes what tare_logits does, but goes token by token,
+// For the oracle tests: tare_steps FOLDER COMPUTE OUT ID... writes what tare_logits does, but goes token by token,
 // beside another sequence, through forks, and with wrong tokens that are rolled back.
 #include <fmt/format.h>
 
@@ -15,7 +15,7 @@ namespace {
 
 void write_logits(std::span<char*> arguments) {
   const Checkpoint checkpoint = open_checkpoint(arguments[1]);
-  const Resources resources({.compute = arguments[2]}, Resources::Devices::kAny);
+  const Resources resources({.compute = arguments[2]}, Resources::Work::kInference);
   const DType compute = resources.compute;
   std::vector<int32_t> tokens;
   for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
@@ -48,7 +48,7 @@ void write_logits(std::span<char*> arguments) {
 }  // namespace tare
 
 int main(int count, char** arguments) try {
-  if (count < 5) throw std::invalid_argument("usage: tare_steps FOLDER bf16|f32 OUT ID...");
+  if (count < 5) throw std::invalid_argument("usage: tare_steps FOLDER COMPUTE OUT ID...");
   tare::write_logits({arguments, static_cast<size_t>(count)});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

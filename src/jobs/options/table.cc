@@ -79,7 +79,7 @@ OptionTable with_common(CommonOptions& o, OptionTable table) {
        {"--device", &o.device, "auto|cpu|cuda[:N]", "Where models run (default: auto, which takes a usable GPU)",
         kFree},
        {"--max-memory", &o.max_memory, "SIZE", "Such as 2G; activations beyond it go to disk", kFree},
-       {"--compute", &o.compute, "bf16|f32", "The type of matrix products (default: bf16 where it is fast)", kFree},
+       {"--compute", &o.compute, "bf16|i16|f32", "The type of matrix products (default: by the device)", kFree},
        count_option("--seed", &o.seed, "The seed of anything random (default: 0)", 0)});
 }
 

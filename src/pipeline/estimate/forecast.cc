@@ -29,7 +29,7 @@ struct Overheads {
 
 // F32 products take twice as long, so the same work around them counts half. Their Gram matrix is an exact triangle.
 Overheads overheads_of(DType compute) {
-  return compute == DType::kBf16 ? Overheads{1.3, 1.2, 0.6} : Overheads{1.15, 1.1, 0.5};
+  return compute == DType::kF32 ? Overheads{1.15, 1.1, 0.5} : Overheads{1.3, 1.2, 0.6};
 }
 
 // Each rate is in seconds per weight.
@@ -49,7 +49,7 @@ Rates measure_rates(const Plan& plan, DType compute) {
   const Matrix numbers = memory[0].matrix(side, side);
   for (int64_t i = 0; i < side * side; ++i) numbers.data[i] = static_cast<float>((i * 37 % 101) - 50);
   const ConstMatrix values = to_device(numbers, memory[1]);
-  const FloatRows weights = convert(numbers, compute, memory[2]);
+  const FloatRows weights = convert(numbers, operand_type(compute), memory[2]);
   const FloatRows inputs = to_device(weights, memory[3]);
   Arena arena;
   std::optional<PackedMatrix> packed;
@@ -59,7 +59,7 @@ Rates measure_rates(const Plan& plan, DType compute) {
   const auto load = [&] {
     if (has_gpu) return uploaded.emplace(side, compute, false).append(weights);
     arena.reset();
-    packed.emplace(weights, arena);
+    packed.emplace(weights, compute, arena);
   };
   const auto multiply = [&] {
     const FloatRows in = inputs.with_rows({0, kTokensAtOnce});

@@ -4,6 +4,7 @@
 
 #include "base/ranks.h"
 #include "base/sizes.h"
+#include "kernels/matmul.h"
 #include "layouts/writer.h"
 #include "methods/gptq.h"
 #include "pipeline/quantize/observations.h"
@@ -37,7 +38,7 @@ int64_t pass_memory(const Checkpoint& checkpoint, const Workload& workload, DTyp
       const TensorInfo* tensor = checkpoint.weights->find(linear.weight_name());
       if (tensor == nullptr || tensor->shape != linear.stored_shape()) continue;  // `verify` goes on past faults.
       const int64_t element = dtype_bytes(tensor->dtype);
-      const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(compute) + 2;
+      const int64_t per_value = ((linear.transposed ? 3 : 2) * element) + dtype_bytes(operand_type(compute)) + 2;
       if (site.role != Role::kHead) band = std::max(band, linear.bands()[0].count * linear.cols * per_value);
     }
   }

@@ -14,24 +14,30 @@ constexpr int64_t kMaxThreads = 1024;
 // NVIDIA's libraries and the driver take this much of the host's memory.
 constexpr int64_t kForCuda = kGiB;
 
-DType choose_compute(const std::string& option) {
+DType choose_compute(const std::string& option, Resources::Work work) {
   const std::string name = lower_case(option);
-  const bool has_bf16 = current_device() != nullptr || has_fast_bf16();
-  if (name == "f32" || (name.empty() && !has_bf16)) return DType::kF32;
-  if (!name.empty() && name != "bf16") refuse_choice("--compute", option, "bf16, f32");
+  const bool has_gpu = current_device() != nullptr;
+  const bool has_bf16 = has_gpu || has_fast_bf16();
+  if (name.empty() && has_bf16) return DType::kBf16;
+  if (name.empty()) return work == Resources::Work::kQuantizing && has_fast_int16() ? DType::kI16 : DType::kF32;
+  if (name == "f32") return DType::kF32;
+  if (name == "i16" && has_gpu)
+    refuse_option("--compute", "i16 is only for the CPU", "add --device cpu, or leave it out");
+  if (name == "i16") return DType::kI16;
+  if (name != "bf16") refuse_choice("--compute", option, "bf16, i16, f32");
   if (has_bf16) return DType::kBf16;
-  refuse_option("--compute", "this processor has no BF16 matrix instructions", "use f32, or leave it out");
+  refuse_option("--compute", "this processor has no BF16 matrix instructions", "use i16 or f32, or leave it out");
 }
 
 int64_t memory_cap(const CommonOptions& options) {
   return options.max_memory.empty() ? 0 : parse_size(options.max_memory, "--max-memory");
 }
 
-DeviceChoice choose_device(const CommonOptions& options, Resources::Devices devices) {
+DeviceChoice choose_device(const CommonOptions& options, Resources::Work work) {
   const std::string option = options.device.empty() ? environment_variable({"TARE_DEVICE"}) : options.device;
   check_device_option(option);
   const bool is_tight = memory_cap(options) > 0 && memory_cap(options) < 4 * kForCuda;
-  return DeviceChoice(devices == Resources::Devices::kAny ? option : "cpu",
+  return DeviceChoice(work != Resources::Work::kOther ? option : "cpu",
                       is_tight ? "CUDA's libraries would take much of --max-memory" : "");
 }
 
@@ -42,11 +48,12 @@ int checked_threads(int threads) {
 
 }  // namespace
 
-Resources::Resources(const CommonOptions& options, Devices devices)
+Resources::Resources(const CommonOptions& options, Work work)
     : budget(memory_cap(options)),
       threads(checked_threads(options.threads)),
-      device(choose_device(options, devices)),
-      compute(choose_compute(options.compute)),
+      device(choose_device(options, work)),
+      compute(choose_compute(options.compute, work)),
+      work_(work),
       compute_option_(options.compute),
       on_warning_(options.on_warning) {
   limit_spinning();
@@ -54,7 +61,7 @@ Resources::Resources(const CommonOptions& options, Devices devices)
 
 void Resources::fit_device(int64_t working_memory, std::vector<std::string>& warnings) {
   device.fit(working_memory);
-  compute = choose_compute(compute_option_);
+  compute = choose_compute(compute_option_, work_);
   if (!device.warning().empty()) add_once(warnings, device.warning());
 }
 

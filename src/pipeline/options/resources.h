@@ -17,9 +17,9 @@ namespace tare {
 
 // Applies the common options for as long as it lives.
 struct Resources {
-  // Only a job that runs or rounds a model has a use for a GPU.
-  enum class Devices : uint8_t { kCpu, kAny };
-  explicit Resources(const CommonOptions& options, Devices devices = Devices::kCpu);
+  // Only a job that runs or quantizes a model has a use for a GPU, and only the latter takes I16 products unasked.
+  enum class Work : uint8_t { kOther, kInference, kQuantizing };
+  explicit Resources(const CommonOptions& options, Work work = Work::kOther);
 
   // Call this before a job computes; see DeviceChoice::fit. It may change `compute`, and adds any warning to the list.
   void fit_device(int64_t working_memory, std::vector<std::string>& warnings);
@@ -36,6 +36,7 @@ struct Resources {
   DType compute;
 
  private:
+  Work work_;
   std::string compute_option_;
   WarningSink on_warning_;
   mutable std::vector<std::string> announced_;

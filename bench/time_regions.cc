@@ -103,7 +103,7 @@ class Timer final : public tare::TaskTimer {
       for (const Region& region : *job_) in_jobs += region.serial + region.in_tasks();
     }
     job_ = nullptr;
-    add("experts", {serial, serial + in_jobs, serial + seconds_of_jobs(jobs, threads_)});
+    add("waves", {serial, serial + in_jobs, serial + seconds_of_jobs(jobs, threads_)});
     since_ = Clock::now();
   }
 

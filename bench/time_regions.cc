@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <map>
 #include <numeric>
 #include <queue>
@@ -19,6 +20,7 @@ using Clock = std::chrono::steady_clock;
 
 // Starting a loop's threads and meeting them again takes about this long on a large machine.
 constexpr double kBarrierSeconds = 10e-6;
+constexpr double kOfferSeconds = 1e-6;  // Creating an OpenMP task and running it take about this long.
 
 // Some serial work, and then a parallel loop.
 struct Region {
@@ -27,13 +29,12 @@ struct Region {
 
   double in_tasks() const { return std::reduce(tasks.begin(), tasks.end()); }
 
-  // Whichever thread is free takes the next task or, in OpenMP's guided schedule, a share of those that are left.
-  double seconds_on(int64_t threads, bool guided) const {
-    if (threads <= 1 || tasks.empty()) return serial + in_tasks();
+  // In OpenMP's guided schedule, whichever thread is free takes a share of the tasks that are left.
+  double seconds_on(int64_t threads) const {
     std::priority_queue free_at(std::greater{}, std::vector<double>(threads));
     double end = 0;
     for (auto next = tasks.begin(); next != tasks.end();) {
-      const auto last = next + (guided ? std::max<ptrdiff_t>((tasks.end() - next) / threads / 2, 1) : 1);
+      const auto last = next + std::max<ptrdiff_t>((tasks.end() - next) / threads / 2, 1);
       const double done = std::accumulate(next, last, free_at.top());
       free_at.pop();
       free_at.push(done);
@@ -46,26 +47,91 @@ struct Region {
 
 using Job = std::vector<Region>;
 
-// A job starts when a thread is free, and each of its loops has an equal share of the threads.
-double seconds_of_jobs(const std::vector<Job>& jobs, int64_t threads) {
-  using Event = std::tuple<double, size_t, size_t>;  // At this time, this job reaches this region.
-  std::priority_queue<Event, std::vector<Event>, std::greater<>> events;
-  size_t started = 0;
-  while (started < std::min<size_t>(jobs.size(), threads)) events.emplace(0, started++, 0);
-  double end = 0;
-  for (int64_t unfinished = std::ssize(jobs); !events.empty();) {
-    const auto [now, job, region] = events.top();
-    events.pop();
-    end = now;
-    if (region < jobs[job].size()) {
-      events.emplace(now + jobs[job][region].seconds_on(threads / unfinished, false), job, region + 1);
-      continue;
+// Plays out parallel_jobs(). A job starts when a thread is free, and offers each of its loops to as many threads as
+// have no job. Such a thread takes up the oldest offer, and stays until that loop has no task left.
+class Wave {
+ public:
+  Wave(const std::vector<Job>& jobs, int64_t threads)
+      : jobs_(jobs), threads_(threads), places_(jobs.size()), unfinished_(std::ssize(jobs)) {}
+
+  double seconds() {
+    for (int64_t thread = 0; thread < threads_; ++thread) free_thread();
+    while (!events_.empty()) {
+      const auto [now, job, event] = events_.top();
+      events_.pop();
+      now_ = now;
+      event == Event::kLoopStarts ? start_loop(job) : end_task(job, event);
+      for (; idle_ > 0 && !offers_.empty(); offers_.pop_front()) {
+        if (take_task(offers_.front(), Event::kHelperIsDone)) --idle_;
+      }
     }
-    --unfinished;
-    if (started < jobs.size()) events.emplace(now, started++, 0);
+    return now_ + kBarrierSeconds;
   }
-  return end + kBarrierSeconds;
-}
+
+ private:
+  enum class Event : uint8_t { kLoopStarts, kOwnerIsDone, kHelperIsDone };
+  struct Place {
+    size_t region = 0;
+    size_t next_task = 0;
+    int running = 0;
+    int64_t helpers = 0;
+  };
+
+  void free_thread() {
+    if (started_ == jobs_.size()) {
+      ++idle_;
+    } else {
+      events_.emplace(now_ + jobs_[started_][0].serial, started_, Event::kLoopStarts);
+      ++started_;
+    }
+  }
+
+  bool take_task(size_t job, Event then) {
+    Place& place = places_[job];
+    const std::vector<double>& tasks = jobs_[job][place.region].tasks;
+    if (place.next_task == tasks.size()) return false;
+    ++place.running;
+    events_.emplace(now_ + tasks[place.next_task++], job, then);
+    return true;
+  }
+
+  // Only a job's last region has no tasks.
+  void start_loop(size_t job) {
+    Place& place = places_[job];
+    if (take_task(job, Event::kOwnerIsDone)) {
+      const int64_t others = std::ssize(jobs_[job][place.region].tasks) - 1;
+      place.helpers = std::clamp<int64_t>(threads_ - unfinished_, 0, others);
+      offers_.insert(offers_.end(), place.helpers, job);
+    } else {
+      --unfinished_;
+      free_thread();
+    }
+  }
+
+  void end_task(size_t job, Event event) {
+    Place& place = places_[job];
+    --place.running;
+    if (take_task(job, event)) return;
+    if (event == Event::kHelperIsDone) ++idle_;
+    if (place.running > 0) return;
+    std::erase(offers_, job);
+    const double meeting =
+        place.helpers > 0 ? kBarrierSeconds + (kOfferSeconds * static_cast<double>(place.helpers)) : 0;
+    place = {place.region + 1};
+    events_.emplace(now_ + meeting + jobs_[job][place.region].serial, job, Event::kLoopStarts);
+  }
+
+  const std::vector<Job>& jobs_;
+  int64_t threads_;
+  std::vector<Place> places_;
+  int64_t unfinished_;
+  size_t started_ = 0;
+  int64_t idle_ = 0;
+  double now_ = 0;
+  std::deque<size_t> offers_;
+  std::priority_queue<std::tuple<double, size_t, Event>, std::vector<std::tuple<double, size_t, Event>>, std::greater<>>
+      events_;
+};
 
 struct Seconds {
   double serial = 0;
@@ -86,7 +152,7 @@ class Timer final : public tare::TaskTimer {
     } else {
       const std::string_view file = where.file_name();
       add(fmt::format("{}:{}", file.substr(file.rfind('/') + 1), where.line()),
-          {region.serial, region.serial + region.in_tasks(), region.seconds_on(threads_, true)});
+          {region.serial, region.serial + region.in_tasks(), region.seconds_on(threads_)});
     }
     since_ = Clock::now();
   }
@@ -103,7 +169,7 @@ class Timer final : public tare::TaskTimer {
       for (const Region& region : *job_) in_jobs += region.serial + region.in_tasks();
     }
     job_ = nullptr;
-    add("waves", {serial, serial + in_jobs, serial + seconds_of_jobs(jobs, threads_)});
+    add(fmt::format("waves of {}", count), {serial, serial + in_jobs, serial + Wave(jobs, threads_).seconds()});
     since_ = Clock::now();
   }
 

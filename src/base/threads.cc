@@ -91,7 +91,7 @@ void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task, Whe
     return;
   }
   if (task_timer != nullptr) return task_timer->run_tasks(count, task, where);
-  if (is_in_job()) return share_with_idle_threads(count, std::min(count, thread_count() / *unfinished_jobs) - 1, task);
+  if (is_in_job()) return share_with_idle_threads(count, std::min(count - 1, thread_count() - *unfinished_jobs), task);
   Failure failure;
 #pragma omp parallel
   {

@@ -1,5 +1,6 @@
 // `tare quantize`: plans the output, calibrates, rounds, writes, and measures the result.
 #include "base/ranks.h"
+#include "base/threads.h"
 #include "hub/hub.h"
 #include "jobs/options/command_line.h"
 #include "jobs/options/resume_identity.h"
@@ -99,7 +100,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   // Round the weights, and write each as it is finished.
   const ResultSink sink = [&pulse, write = writer.sink()](const LayerResult& result) {
     write(result);
-    pulse.beat();
+    if (!is_in_job()) pulse.beat();
   };
   auto quantizer = std::make_unique<Quantizer>(planned.plan, source.subject(), sink);
   copy_kept_tensors(planned.plan, *source.weights, quantizer->own_tensors(), sink, resume, progress);

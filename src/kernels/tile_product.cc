@@ -151,6 +151,7 @@ struct Reordering {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-non-const-parameter): oneDNN writes to `out`.
 void multiply_tile(const TileShape& shape, const std::byte* first, const std::byte* second, float* out) {
   thread_local Runner<TileShape> runner;
   const auto make = [&] {

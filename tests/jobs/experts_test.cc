@@ -1,3 +1,5 @@
+#include <thread>
+
 #include <numeric>
 
 #include "job_test.h"
@@ -66,15 +68,20 @@ TEST_F(Mixture, WavesOfBatchesAndExpertsChangeNoByte) {
   options_.calib = write_windows(scratch_ / "long.jsonl", random_windows(std::vector<int64_t>(45, 60)));
   options_.calib_samples = 45;
   options_.common.compute = "";
+  options_.common.progress = [caller = std::this_thread::get_id()](const ProgressUpdate& /*update*/) {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+  };
   for (const auto& [family, transforms] : {std::pair{"deepseek_v3", true}, {"gpt_oss", false}}) {
     use(family);
     options_.transforms = transforms;
     options_.common.threads = 1;
     const TinyCheckpoint alone = quantized();
     const std::string errors = dump_json(json_of(report_)["weight_errors"].json());
-    options_.common.threads = 12;
-    EXPECT_TRUE(quantized().tensors == alone.tensors) << family;
-    EXPECT_EQ(dump_json(json_of(report_)["weight_errors"].json()), errors);
+    for (const int threads : {2, 16}) {
+      options_.common.threads = threads;
+      EXPECT_TRUE(quantized().tensors == alone.tensors) << family;
+      EXPECT_EQ(dump_json(json_of(report_)["weight_errors"].json()), errors);
+    }
   }
 }
 

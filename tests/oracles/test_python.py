@@ -368,7 +368,8 @@ def test_the_wheels_back_end_loads_with_nvidias_wheels(site, llama, tmp_path):
     # PyTorch brings the packages of the `cuda` extra.
     (site / "nvidia").symlink_to(Path(sysconfig.get_path("purelib")) / "nvidia")
     places = re.findall(r"libcu\S+ => (\S+)", run("ldd", library).stdout)
-    assert places and all(place.startswith(str(site)) for place in places)
+    assert places
+    assert all(place.startswith(str(site)) for place in places)
     refusal = run(*command, "--device", "cuda", status=3, variables=variables).stderr
     assert "driver" in refusal or "no GPU" in refusal
     assert "cannot be loaded" not in refusal

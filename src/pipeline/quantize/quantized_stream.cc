@@ -22,8 +22,9 @@ std::vector<Range> QuantizedStream::waves() {
   return loop().waves(*step_, {0, step_->experts->count}, WaveWork::kSolving);
 }
 
-void QuantizedStream::for_each_expert(Range wave, const std::function<void(int64_t)>& job) {
-  run_wave(loop().experts(), wave, job);
+void QuantizedStream::for_each_expert(Range wave, const std::function<void(int64_t)>& job,
+                                      const std::function<void()>& beside) {
+  run_wave(loop().experts(), wave, job, beside);
 }
 
 void QuantizedStream::advance(Range experts) {

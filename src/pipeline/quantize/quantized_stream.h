@@ -34,7 +34,7 @@ class QuantizedStream {
   // The routed experts then follow in the same way, a wave at a time; see waves.h. Within a wave, hessian_of()
   // and take() may be called from several threads.
   std::vector<Range> waves();
-  void for_each_expert(Range wave, const std::function<void(int64_t expert)>& job);
+  void for_each_expert(Range wave, const std::function<void(int64_t expert)>& job, const std::function<void()>& beside);
   virtual HessianAccumulator hessian_of(const Site& site, int64_t expert) = 0;
   void advance(Range experts);
 

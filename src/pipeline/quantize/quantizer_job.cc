@@ -151,6 +151,7 @@ void Quantizer::Job::round_group(const ExpertGroup& group) {
   // Ranks sum each Hessian together, so they cannot take experts side by side.
   const bool is_alone = world().count() == 1;
   for (const Range experts : is_alone ? stream_->waves() : cut(group.count, group.stacked ? 1 : world().count())) {
+    if (experts.count == 1) write_last_wave();
     if (is_alone && experts.count > 1) {
       round_wave(experts, stack);
     } else if (group.stacked) {
@@ -160,7 +161,13 @@ void Quantizer::Job::round_group(const ExpertGroup& group) {
     }
     stream_->advance(experts);
   }
+  write_last_wave();
   for (const Task& task : stack) end(task);
+}
+
+void Quantizer::Job::write_last_wave() {
+  for (auto& [site, results] : std::exchange(last_wave_, {}))
+    unpack_results(*site, plan_.treatment_of(*site)->scheme->weights, std::move(results), quantizer_.sink_);
 }
 
 void Quantizer::Job::round_wave(Range experts, std::vector<Task>& stack) {
@@ -170,7 +177,7 @@ void Quantizer::Job::round_wave(Range experts, std::vector<Task>& stack) {
     std::vector<Task> tasks;
   };
   std::vector<Rounded> wave(experts.count);
-  stream_->for_each_expert(experts, [&](int64_t expert) {
+  const auto round_expert = [&](int64_t expert) {
     Rounded& own = wave[expert - experts.first];
     RoundingMemory memory;
     for (size_t part = 0; part < 2; ++part) {
@@ -181,13 +188,12 @@ void Quantizer::Job::round_wave(Range experts, std::vector<Task>& stack) {
       round(task, expert, hessian_of(task.site, expert, Ranks::kEveryRank));
       if (stack.empty()) end(task);
     }
-  });
+  };
+  stream_->for_each_expert(experts, round_expert, [&] { write_last_wave(); });
   RoundingRecord& record = quantizer_.record_;
   for (Rounded& own : wave) {
     for (size_t part = 0; part < 2; ++part) {
-      const Site& site = own.tasks[part].site;
-      unpack_results(site, plan_.treatment_of(site)->scheme->weights, std::move(own.results.at(part)),
-                     quantizer_.sink_);
+      last_wave_.emplace_back(&own.tasks[part].site, std::move(own.results.at(part)));
       if (!stack.empty()) stack[part].rounder.join(own.tasks[part].rounder);
     }
     append(record.errors, own.record.errors);

@@ -52,6 +52,7 @@ class Quantizer::Job {
   void round_group(const ExpertGroup& group);
   // `stack` has the tasks of a stack's two sites, and is empty if each expert has its own.
   void round_wave(Range experts, std::vector<Task>& stack);
+  void write_last_wave();
   void round_experts(Range experts, size_t part);
 
   Quantizer& quantizer_;
@@ -60,6 +61,8 @@ class Quantizer::Job {
   QuantizedStream* stream_;
   std::vector<const Site*> sites_;
   std::unordered_map<std::string, float> input_peaks_;
+  // One thread writes these results while the others round the next wave.
+  std::vector<std::pair<const Site*, Message>> last_wave_;
 };
 
 }  // namespace tare

@@ -72,11 +72,13 @@ std::vector<Range> expert_waves(const Step& step, const ExpertsPass& routed, Ran
   return waves;
 }
 
-void run_wave(const ExpertsPass& routed, Range wave, const std::function<void(int64_t)>& job) {
+void run_wave(const ExpertsPass& routed, Range wave, const std::function<void(int64_t)>& job,
+              const std::function<void()>& beside) {
   std::vector<int64_t> order(wave.count);
   std::iota(order.begin(), order.end(), wave.first);
   std::ranges::stable_sort(order, std::greater(), [&](int64_t expert) { return routed.tokens_of(expert).size(); });
-  parallel_jobs(wave.count, [&](int64_t index) { job(order[index]); });
+  const int64_t first = beside ? 1 : 0;
+  parallel_jobs(first + wave.count, [&](int64_t index) { index < first ? beside() : job(order[index - first]); });
 }
 
 int64_t wave_memory(const Model& model, const Workload& workload, WaveWork work) {

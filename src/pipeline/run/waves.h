@@ -19,8 +19,10 @@ std::vector<Range> batch_waves(const Step& step, int64_t batches, int64_t longes
 std::vector<Range> expert_waves(const Step& step, const ExpertsPass& routed, Range experts, WaveWork work,
                                 const StoreLimits& left);
 
-// Calls job(expert) for each expert of a wave, from the one with the most tokens on; see parallel_jobs.
-void run_wave(const ExpertsPass& routed, Range wave, const std::function<void(int64_t expert)>& job);
+// Calls job(expert) for each expert of a wave, from the one with the most tokens on; see parallel_jobs. Any `beside`
+// runs as one more job.
+void run_wave(const ExpertsPass& routed, Range wave, const std::function<void(int64_t expert)>& job,
+              const std::function<void()>& beside = {});
 
 // Returns the most bytes that a model's waves would take, if there is room.
 int64_t wave_memory(const Model& model, const Workload& workload, WaveWork work);

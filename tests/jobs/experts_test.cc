@@ -1,6 +1,5 @@
-#include <thread>
-
 #include <numeric>
+#include <thread>
 
 #include "job_test.h"
 #include "layouts/checkpoint.h"

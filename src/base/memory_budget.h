@@ -11,6 +11,7 @@ class MemoryBudget {
   // Zero takes the machine's memory or the container's limit, whichever is less.
   explicit MemoryBudget(int64_t bytes);
 
+  bool covers(int64_t needed) const { return needed <= limit_; }
   // Returns the bytes left for data that could also spill to disk, beside the `needed` bytes that cannot. It throws if
   // those alone exceed the budget, with `or_else` in the remedy.
   int64_t spare_after(int64_t needed, std::string_view or_else = "use shorter windows") const;

@@ -125,6 +125,7 @@ int count_devices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorNoDevice) return 0;
+  if (status == cudaErrorInsufficientDriver) return -1;  // DeviceChoice explains this case.
   check(status);
   return count;
 }

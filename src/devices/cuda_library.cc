@@ -14,14 +14,16 @@ std::string chosen_library() { return environment_variable({"TARE_CUDA_LIBRARY"}
 [[noreturn]] void refuse_back_end(const std::string& cause) {
   throw Error({.fault = Fault::kMachine,
                .cause = fmt::format("the CUDA back end cannot be loaded ({})", cause),
-               .remedy = "install it with pip install 'tare[cuda]', or in a checkout with scripts/build-cuda"});
+               .remedy = chosen_library().empty()
+                             ? "install tare with pip and its cuda extra, or in a checkout run scripts/build-cuda"
+                             : "check the file that TARE_CUDA_LIBRARY names"});
 }
 
 [[noreturn]] void throw_device_failure(const char* cause, bool is_full) {
   throw Error({.fault = Fault::kMachine,
                .place = current_device() != nullptr ? device_label() : "",
                .cause = is_full ? "the GPU is out of memory" : fmt::format("the GPU has failed ({})", cause),
-               .remedy = fmt::format("{}, or pass --device cpu; either way a run goes on from what it has saved",
+               .remedy = fmt::format("{}, or pass --device cpu; quantize and eval then go on from what they have saved",
                                      is_full ? "stop the other programs on it" : "check it with nvidia-smi")});
 }
 

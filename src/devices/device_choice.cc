@@ -20,7 +20,7 @@ constexpr const char* kNoDriver = "no NVIDIA driver was found";
 constexpr const char* kNoGpu = "CUDA finds no GPU";
 
 // Returns nothing unless the option asks for a GPU.
-std::optional<int64_t> gpu_index(const std::string& option) {
+std::optional<int64_t> gpu_index(const std::string& option, const std::string& place = "--device") {
   const std::string name = lower_case(option);
   if (name.empty() || name == "auto" || name == "cpu") return std::nullopt;
   if (name == "cuda") return 0;
@@ -31,7 +31,7 @@ std::optional<int64_t> gpu_index(const std::string& option) {
     const auto [last, error] = std::from_chars(name.data() + kPrefix.size(), end, index);
     if (error == std::errc() && last == end) return index;
   }
-  refuse_option("--device", fmt::format("\"{}\" names no device", option),
+  refuse_option(place, fmt::format("\"{}\" names no device", option),
                 "choose auto, cpu, cuda, or cuda:N for GPU number N");
 }
 
@@ -43,13 +43,14 @@ std::optional<int64_t> gpu_index(const std::string& option) {
 std::string lack_of_room(int64_t working) {
   const Device& device = *current_device();
   if (needed_on_device(working) <= device.memory) return "";
-  return fmt::format("this job needs {} of GPU memory, but {} has only {} free", format_size(needed_on_device(working)),
-                     device_label(), format_size(device.memory));
+  return fmt::format("this job needs {} of GPU memory, but {} has only {} free{}",
+                     format_size(needed_on_device(working)), device_label(), format_size(device.memory),
+                     world().count() > 1 ? " for this rank" : "");
 }
 
 }  // namespace
 
-void check_device_option(const std::string& option) { gpu_index(option); }
+void check_device_option(const std::string& option, const std::string& place) { gpu_index(option, place); }
 
 DeviceChoice::DeviceChoice(const std::string& option, const std::string& objection)
     : is_automatic_(!gpu_index(option)), scope_(std::in_place, nullptr) {
@@ -73,6 +74,7 @@ void DeviceChoice::open(int64_t index) {
   constexpr int kOldestCapability = 80;
   const BackEnd& back_end = cuda_back_end();
   const int count = back_end.count_devices();
+  if (count < 0) refuse_gpu("the NVIDIA driver is too old for CUDA 13", "install version 580 or later");
   if (count == 0) refuse_gpu(kNoGpu, "check nvidia-smi and CUDA_VISIBLE_DEVICES");
   if (index >= count) {
     refuse_gpu(fmt::format("there is no GPU number {}, since CUDA finds {}", index, counted(count, "GPU")),
@@ -119,7 +121,8 @@ int64_t needed_on_device(int64_t working) { return working + (working / 8) + kGi
 int64_t spare_on_device(int64_t working) {
   if (current_device() == nullptr) return 0;
   if (const std::string cause = lack_of_room(working); !cause.empty()) {
-    refuse_gpu(cause, "stop the other programs on it, choose another with --device cuda:N");
+    refuse_gpu(cause, world().count() > 1 ? "stop the other programs on it, run one rank for each GPU"
+                                          : "stop the other programs on it, choose another with --device cuda:N");
   }
   return (current_device()->memory - needed_on_device(working)) / 16 * 15;
 }

@@ -8,8 +8,8 @@
 
 namespace tare {
 
-// Throws unless the option is empty, auto, cpu, cuda or cuda:N.
-void check_device_option(const std::string& option);
+// Throws unless the option is empty, auto, cpu, cuda or cuda:N. The error names it as `place`.
+void check_device_option(const std::string& option, const std::string& place);
 
 // Makes the chosen device the current one for as long as it lives. Under MPI, all ranks take a GPU or none does.
 class DeviceChoice {

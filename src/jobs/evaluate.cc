@@ -39,7 +39,8 @@ void evaluate_task(const EvaluateOptions& options, const Task& task, const Model
   const TaskPrompts prompts = load_prompts(options, task, models, reference, report.warnings);
   const Checkpoint& checkpoint = models.model.checkpoint;
   const Schedule schedule(checkpoint.inventory, prompts.prompts, task.max_output, options.batch_size);
-  resources.fit_device(generating_memory(checkpoint, options.decoding, schedule, resources.compute), report.warnings);
+  resources.fit([&] { return generating_memory(checkpoint, options.decoding, schedule, resources.compute); },
+                checkpoint.inventory, report.warnings);
   EvalRun model_run(prompts, models.model, options, resources);
   std::optional<EvalRun> source_run;
   if (models.source) source_run.emplace(prompts, *models.source, options, resources);

@@ -34,7 +34,8 @@ GeneratedText stream_text(const GenerateOptions& options, const Checkpoint& chec
   using Clock = std::chrono::steady_clock;
   const std::vector<int32_t> eos = eos_tokens(checkpoint);
   const Schedule schedule(checkpoint.inventory, {&prompt, 1}, max_tokens, 1);
-  resources.fit_device(generating_memory(checkpoint, options.decoding, schedule, resources.compute), warnings);
+  resources.fit([&] { return generating_memory(checkpoint, options.decoding, schedule, resources.compute); },
+                checkpoint.inventory, warnings);
   resources.announce(warnings);
   TextGenerator generator(checkpoint, options.decoding, schedule, resources, options.common.progress);
   GeneratedText result{.prompt_tokens = std::ssize(prompt.tokens)};

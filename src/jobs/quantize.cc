@@ -60,10 +60,12 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   const auto open = [&](const Opening& opening) { return open_checkpoint(folder, opening); };
   std::optional<Mix> mix;
   if (!request.recipe.choices.empty()) {
-    const MixSearch search(request, plan_output(request, open), resources);
+    PlannedOutput unmixed = plan_output(request, open);
+    const Inventory& inventory = unmixed.source->inventory;
+    const MixSearch search(request, std::move(unmixed), resources);
     require_same_job(options, request.recipe, folder, resume);
     std::vector<std::string> warnings;
-    resources.fit_device(search.meter().working_memory(), warnings);
+    resources.fit([&] { return search.meter().working_memory(); }, inventory, warnings);
     resources.announce(warnings);
     mix = search.measure(staging, resume, progress);
     request = mix->request;
@@ -85,7 +87,8 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   const auto working = [&] {
     return quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute);
   };
-  resources.fit_device(working(), outcome.warnings);
+  resources.fit(working, source.inventory, outcome.warnings);
+  outcome.compute = resources.compute;
   const StoreLimits limits = resources.store_limits(working(), source.inventory, staging.scratch());
   if (!mix) require_same_job(options, request.recipe, folder, resume);
   require_same_calibration(outcome.calibration ? &outcome.calibration->all : nullptr, resources.compute, resume);

@@ -236,6 +236,7 @@ Report quantize_report(const QuantizeOutcome& outcome, const std::string& comman
   const std::vector<LayerError> errors = in_models_order(outcome.record.errors, outcome.planned.source->inventory);
   Json json = outcome_json(outcome, errors);
   json.update(JsonObject{{"warnings", warnings}, {"model", outcome.options.model}, {"command", command}});
+  json["compute"] = lower_case(dtype_name(outcome.compute));
   const std::string device_line = add_device(outcome.device, json);
   Report report{dump_json(json, 2), outcome_summary(outcome, errors, device_line), warnings};
   report.summary += kl_summary(Field(std::move(json), "the report"));
@@ -265,6 +266,7 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
   Json json = plan_json(planned);
   json["peak_memory"] = estimate.peak_memory;
   json["peak_device_memory"] = estimate.peak_device_memory;
+  json["least_device_memory"] = estimate.least_device_memory;
   json["peak_disk"] = estimate.peak_disk;
   json["estimated_seconds"] = estimate.seconds;
   if (mix) json["mixed_precision"] = mix_json(*mix, planned);
@@ -276,8 +278,11 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
   summary += plan_summary(planned) + (mix ? mix_summary(*mix, planned) : "");
   summary += add_device(device, json);
   const bool has_gpu = current_device() != nullptr;
-  if (has_gpu)
-    summary += summary_line("device memory", "about " + format_size(estimate.peak_device_memory) + " while it runs");
+  if (has_gpu) {
+    summary += summary_line("device memory", fmt::format("about {} while it runs, of which it needs {}",
+                                                         format_size(estimate.peak_device_memory),
+                                                         format_size(estimate.least_device_memory)));
+  }
   summary += summary_line("host memory", "at most " + format_size(estimate.peak_memory) + " while it runs");
   summary += summary_line("disk", "about " + format_size(estimate.peak_disk) + " while it runs");
   summary += summary_line("time", fmt::format("about {} on {}", format_duration(estimate.seconds),

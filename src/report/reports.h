@@ -27,6 +27,7 @@ struct QuantizeOutcome {
   SideFiles side_files;
   std::optional<Calibration> calibration;
   RoundingRecord record;
+  DType compute = DType::kF32;
   int64_t resumed_layers = 0;
   std::optional<OutputKl> kl;
 };

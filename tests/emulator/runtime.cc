@@ -105,6 +105,7 @@ cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) {
   machine().launches = 0;  // Each job starts with this call.
   *count = static_cast<int>(setting("GPUS", 1));
+  if (setting("OLD_DRIVER", 0) != 0) return cudaErrorInsufficientDriver;
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 

@@ -161,6 +161,11 @@ TEST_F(OnGpu, AutoPassesOverAnOldOne) {
   expect_no_gpu_because("compute capability 7.5");
 }
 
+TEST_F(OnGpu, AutoPassesOverAnOldDriver) {
+  gpu_.emulate("OLD_DRIVER", 1);
+  expect_no_gpu_because("driver is too old");
+}
+
 TEST_F(OnGpu, AutoPassesOverOneWithoutRoom) {
   gpu_.emulate("MEMORY", 500'000'000);
   expect_no_gpu_because("has only 500 MB free");

@@ -1,6 +1,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/threads.h"
 #include "job_test.h"
 #include "layouts/checkpoint.h"
 #include "pipeline/run/layer_loop.h"
@@ -82,6 +83,19 @@ TEST_F(Mixture, WavesOfBatchesAndExpertsChangeNoByte) {
       EXPECT_EQ(dump_json(json_of(report_)["weight_errors"].json()), errors);
     }
   }
+}
+
+TEST_F(Mixture, ManyCoresDoNotRaiseTheMemoryThatAJobNeeds) {
+  use("mixtral");
+  options_.common.max_memory = "180M";
+  const TinyCheckpoint alone = quantized();
+  EXPECT_EQ(json_of(report_)["compute"].string(), "f32");
+  options_.common.threads = 128;
+  EXPECT_THAT(refusal(), HasSubstr("fewer --threads"));
+  const ThreadLimit cores(128);
+  options_.common.threads = 0;
+  EXPECT_TRUE(quantized().tensors == alone.tensors);
+  EXPECT_EQ(thread_count(), 128);
 }
 
 TEST_F(Mixture, SpillingChangesNoByte) {

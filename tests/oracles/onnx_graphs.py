@@ -127,10 +127,15 @@ def everything(data_type, **fields):
     return {"start_tensor_names": ["DEFAULT"], "end_tensor_names": ["DEFAULT"], "data_type": data_type} | fields
 
 
-def outputs_of(path, feeds):
+def session_of(path):
+    """Without the option, products of U8 by S8 saturate on a processor that lacks VNNI."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(str(path), options)
+    return onnxruntime.InferenceSession(str(path), options)
+
+
+def outputs_of(path, feeds):
+    session = session_of(path)
     return np.array([np.concatenate([own.ravel() for own in session.run(None, feed)]) for feed in feeds], np.float64)
 
 

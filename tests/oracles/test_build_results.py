@@ -5,7 +5,6 @@ import json
 import numpy as np
 import onnx
 import onnx_graphs as graphs
-import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
@@ -37,7 +36,7 @@ class Job:
     def results(self, x):
         """Of the source, and of what was built."""
         files = self.folder / "model.onnx", self.report["output"]
-        return [onnxruntime.InferenceSession(str(file)).run(None, {"x": x})[0] for file in files]
+        return [graphs.session_of(file).run(None, {"x": x})[0] for file in files]
 
     def distance(self, x, part=...):
         wanted, got = (own[part].astype(np.float64) for own in self.results(x))

@@ -110,7 +110,7 @@ TrialTexts measure_candidates(const Path& folder, Resources& resources, const Pr
                           {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
                           resources.compute);
     };
-    resources.fit_device(make_trials().working_memory(), list.warnings);
+    resources.fit([&] { return make_trials().working_memory() + planning; }, group.source->inventory, list.warnings);
     const SchemeTrials trials = make_trials();
     const int64_t working = trials.working_memory();
     const StoreLimits limits{

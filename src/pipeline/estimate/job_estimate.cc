@@ -53,7 +53,8 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
   const auto quantizing = [&] {
     return quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
   };
-  resources.fit_device(std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0), warnings);
+  resources.fit([&] { return std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0); },
+                source.inventory, warnings);
   JobEstimate estimate{};
   // Raises the peaks of memory to those of one stage, and gives the bytes that it spills to disk.
   const auto add_stage = [&](int64_t working, int64_t activations, int64_t waves) {
@@ -62,6 +63,7 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
     const int64_t on_host = std::min(std::max<int64_t>(activations - on_device, 0) + waves, limits.memory);
     estimate.peak_memory = std::max(estimate.peak_memory, fixed_memory(working, source.inventory) + on_host);
     if (current_device() != nullptr) {
+      estimate.least_device_memory = std::max(estimate.least_device_memory, needed_on_device(working));
       estimate.peak_device_memory = std::max(estimate.peak_device_memory, needed_on_device(working) + on_device);
     }
     return limits.spilled(activations);

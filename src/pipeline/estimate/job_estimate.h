@@ -8,6 +8,7 @@ namespace tare {
 struct JobEstimate {
   int64_t peak_memory;  // The peaks are in bytes.
   int64_t peak_device_memory;
+  int64_t least_device_memory;  // A smaller GPU would be refused.
   int64_t peak_disk;
   double seconds;
 };

@@ -98,7 +98,7 @@ Metrics measure_text(const ModelPair& models, const Windows& windows, Resources&
     if (source == nullptr) return needs(model);
     return std::max(needs(model), needs(*source)) + tensor_memory(std::ssize(source->weights->tensors()));
   };
-  resources.fit_device(working(), warnings);
+  resources.fit(working, model.inventory, warnings);
   StoreLimits limits = resources.store_limits(working(), model.inventory, spill_folder());
   const auto activations = [&](const Checkpoint* checkpoint) {
     return checkpoint != nullptr ? activation_bytes(checkpoint->model, Plan(), workload_of(batches).tokens) : 0;

@@ -35,10 +35,12 @@ int64_t memory_cap(const CommonOptions& options) {
 
 DeviceChoice choose_device(const CommonOptions& options, Resources::Work work) {
   const std::string option = options.device.empty() ? environment_variable({"TARE_DEVICE"}) : options.device;
-  check_device_option(option);
-  const bool is_tight = memory_cap(options) > 0 && memory_cap(options) < 4 * kForCuda;
-  return DeviceChoice(work != Resources::Work::kOther ? option : "cpu",
-                      is_tight ? "CUDA's libraries would take much of --max-memory" : "");
+  check_device_option(option, options.device.empty() ? "TARE_DEVICE" : "--device");
+  const bool is_tight = memory_cap(options) > 0 && memory_cap(options) < 4'000'000'000;
+  return DeviceChoice(
+      work != Resources::Work::kOther ? option : "cpu",
+      is_tight ? "--max-memory is under 4 GB, and CUDA's libraries would take 1 GB of it; --device cuda allows that"
+               : "");
 }
 
 int checked_threads(int threads) {
@@ -54,15 +56,19 @@ Resources::Resources(const CommonOptions& options, Work work)
       device(choose_device(options, work)),
       compute(choose_compute(options.compute, work)),
       work_(work),
+      may_drop_threads_(options.threads == 0),
       compute_option_(options.compute),
       on_warning_(options.on_warning) {
   limit_spinning();
 }
 
-void Resources::fit_device(int64_t working_memory, std::vector<std::string>& warnings) {
-  device.fit(working_memory);
+void Resources::fit(const std::function<int64_t()>& working_memory, const Inventory& inventory,
+                    std::vector<std::string>& warnings) {
+  device.fit(working_memory());
   compute = choose_compute(compute_option_, work_);
   if (!device.warning().empty()) add_once(warnings, device.warning());
+  while (may_drop_threads_ && thread_count() > 1 && !budget.covers(fixed_memory(working_memory(), inventory)))
+    fewer_threads_.emplace(thread_count() * 3 / 4);
 }
 
 void Resources::announce(const std::vector<std::string>& warnings) const {
@@ -72,7 +78,8 @@ void Resources::announce(const std::vector<std::string>& warnings) const {
 }
 
 int64_t Resources::store_memory(int64_t working_memory, const Inventory& inventory) const {
-  return budget.spare_after(fixed_memory(working_memory, inventory));
+  return budget.spare_after(fixed_memory(working_memory, inventory),
+                            thread_count() > 1 ? "use fewer --threads or shorter windows" : "use shorter windows");
 }
 
 StoreLimits Resources::store_limits(int64_t working_memory, const Inventory& inventory,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,7 +24,9 @@ struct Resources {
   explicit Resources(const CommonOptions& options, Work work = Work::kOther);
 
   // Call this before a job computes; see DeviceChoice::fit. It may change `compute`, and adds any warning to the list.
-  void fit_device(int64_t working_memory, std::vector<std::string>& warnings);
+  // Each thread takes memory, so it also drops those that the budget does not cover, unless they were asked for.
+  void fit(const std::function<int64_t()>& working_memory, const Inventory& inventory,
+           std::vector<std::string>& warnings);
 
   // These give what the budget leaves for activations. They throw if it does not cover the working memory.
   int64_t store_memory(int64_t working_memory, const Inventory& inventory) const;
@@ -37,6 +41,8 @@ struct Resources {
 
  private:
   Work work_;
+  bool may_drop_threads_;
+  std::optional<ThreadLimit> fewer_threads_;
   std::string compute_option_;
   WarningSink on_warning_;
   mutable std::vector<std::string> announced_;

@@ -90,6 +90,7 @@ TEST_F(Mixture, ManyCoresDoNotRaiseTheMemoryThatAJobNeeds) {
   options_.common.max_memory = "180M";
   const TinyCheckpoint alone = quantized();
   EXPECT_EQ(json_of(report_)["compute"].string(), "f32");
+  remove_path(out_);
   options_.common.threads = 128;
   EXPECT_THAT(refusal(), HasSubstr("fewer --threads"));
   const ThreadLimit cores(128);

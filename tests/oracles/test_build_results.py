@@ -295,9 +295,10 @@ def test_a_sparse_initializer_is_read(tare, tmp_path):
 
 
 def test_an_argmax_keeps_only_its_own_input_in_floats(job):
-    nodes = [node("MatMul", "x a", "h"), node("Tanh", "h", "t"), node("MatMul", "t a", "g"), node("Softmax", "g", "p")]
+    nodes = [node("MatMul", "x a", "h"), node("Tanh", "h", "t"), node("MatMul", "t b", "g"), node("Softmax", "g", "p")]
     ports = [port("x", [64, 16])], [port("y", [64, 1], TensorProto.INT64)]
-    report = job([*nodes, node("ArgMax", "p", "y", axis=1)], {"a": normal(16, 16, scale=0.3)}, (64, 16), ports=ports)
+    weights = {"a": normal(16, 16, scale=0.3), "b": normal(16, 16, scale=0.3, seed=9)}
+    report = job([*nodes, node("ArgMax", "p", "y", axis=1)], weights, (64, 16), ports=ports)
     out = Quantized(report["output"])
     assert set(out.rounded) == {"x", "h", "t"}
     assert out.type_into("/g", 1) == "int8"

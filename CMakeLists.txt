@@ -77,7 +77,7 @@ tare_folder(cli COLD USES jobs LINKS CLI11::CLI11)
 target_link_libraries(tare_io PUBLIC nlohmann_json::nlohmann_json)
 target_compile_definitions(tare_io PUBLIC JSON_USE_IMPLICIT_CONVERSIONS=0)
 target_compile_definitions(tare_base PRIVATE TARE_VERSION="${PROJECT_VERSION}")
-# Fully instrumented, this product is a hundred times as slow, and every dry run times it. Its accesses stay checked.
+# Fully instrumented, this product is far too slow, and every dry run times it. Its accesses stay checked.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
   set_source_files_properties(src/kernels/int16_product.cc PROPERTIES COMPILE_OPTIONS
     "-O3;-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope")

@@ -51,7 +51,7 @@ struct QuantizeOptions {
   int64_t group_size = 0;  // -1 for whole rows.
   std::string scope;
   std::vector<std::string> exclude;
-  std::string calib;  // A file, or "none".
+  std::string calib;  // A file, "self", "builtin" or "none".
   int64_t calib_samples = 0;
   int64_t calib_length = 0;
   std::string shard_size;

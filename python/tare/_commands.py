@@ -84,7 +84,8 @@ def quantize(
 ) -> Report:
     """Writes a quantized checkpoint of a folder or a hub model.
 
-    `calib` is a file, "none", or any iterable of texts, token ids or chats, which is read no further than is needed.
+    `calib` is a file, "self", "builtin", "none", or any iterable of texts, token ids or chats, which is read no further
+    than is needed.
     """
     arguments = _for_native(locals())
     if calib is not None and not isinstance(calib, str | os.PathLike):

@@ -62,8 +62,8 @@ int64_t nanoseconds(const timespec& time) { return (time.tv_sec * 1'000'000'000)
 
 }  // namespace
 
-File::File(Path path, int flags) : path_(std::move(path)) {
-  descriptor_ = ::open(path_.c_str(), flags | O_CLOEXEC, 0666);
+File::File(Path path, int flags, int permissions) : path_(std::move(path)) {
+  descriptor_ = ::open(path_.c_str(), flags | O_CLOEXEC, permissions);
   if (descriptor_ < 0) fail((flags & O_CREAT) != 0 ? "create" : "open", path_, errno);
 }
 
@@ -76,6 +76,8 @@ File File::open(const Path& path) {
 }
 
 File File::create(const Path& path) { return {path, O_RDWR | O_CREAT | O_TRUNC}; }
+
+File File::create_private(const Path& path) { return {path, O_RDWR | O_CREAT | O_TRUNC, 0600}; }
 
 File File::open_or_create(const Path& path) { return {path, O_RDWR | O_CREAT}; }
 

@@ -20,6 +20,7 @@ class File {
  public:
   static File open(const Path& path);            // This opens a regular file to read.
   static File create(const Path& path);          // An existing file is emptied.
+  static File create_private(const Path& path);  // Only its owner may read a new file.
   static File open_or_create(const Path& path);  // An existing file is kept.
   // Opens an existing file write-only. If it could read, an NFS client would fetch whole pages, and write them back
   // over the bytes that other machines wrote.
@@ -63,7 +64,7 @@ class File {
 
  private:
   friend void sync_folder(const Path& folder);
-  File(Path path, int flags);
+  File(Path path, int flags, int permissions = 0666);
 
   Path path_;
   int descriptor_ = -1;

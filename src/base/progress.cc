@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/threads.h"
+
 namespace tare {
 
 Progress::Progress(ProgressSink sink, std::string task, double total, double done)
@@ -10,6 +12,7 @@ Progress::Progress(ProgressSink sink, std::string task, double total, double don
 }
 
 void Progress::advance(double amount) {
+  if (amount == 0 && is_in_job()) return;  // Only the thread that started the jobs may call the sink.
   done_now_ += amount;
   if (!sink_) return;
   constexpr double kAlmostDone = 0.999;
@@ -34,7 +37,7 @@ ProgressSink Heartbeat::sink() {
 }
 
 void Heartbeat::beat() const {
-  if (latest_.fraction < 1) sink_(latest_);
+  if (!is_in_job() && latest_.fraction < 1) sink_(latest_);
 }
 
 }  // namespace tare

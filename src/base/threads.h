@@ -39,7 +39,7 @@ void parallel_tasks(int64_t count, const std::function<void(int64_t)>& task, Whe
 // Calls job(index) likewise, for work that has parallel loops of its own. Those share the threads that no job needs. On
 // a GPU each job has its own stream. Jobs start in order, and a lone job is an ordinary call.
 void parallel_jobs(int64_t count, const std::function<void(int64_t)>& job);
-// Whether this thread runs one of several jobs, which must leave callbacks and files to the thread that started them.
+// Whether this thread runs one of several jobs, which must leave callbacks to the thread that started them.
 bool is_in_job();
 
 // Runs this thread's loops and jobs in their place, so that a benchmark can tell what any number of cores would gain.

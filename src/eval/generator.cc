@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "base/threads.h"
 #include "kernels/convert.h"
 #include "kernels/gather.h"
 
@@ -127,24 +128,30 @@ class Generator {
     const Matrix computed = logits_.device_matrix(last_states.rows(), decoder_.model().vocabulary);
     decoder_.logits(last_states.view(), computed);
     const ConstMatrix logits = to_host(computed, host_logits_);
+    std::vector<int32_t> chosen(logits.rows);
+    parallel_tasks(std::ssize(choosing), [&](int64_t index) {
+      const auto& [sequence, first] = choosing[index];
+      for (int64_t ahead = 0; ahead <= std::ssize(sequence->drafts); ++ahead)
+        chosen[first + ahead] = choose(*sequence, ahead, std::span(logits.row(first + ahead), logits.cols));
+    });
     for (const auto& [sequence, first] : choosing)
-      extend(*sequence, logits.with_rows({first, std::ssize(sequence->drafts) + 1}));
+      extend(*sequence, std::span(chosen).subspan(first, sequence->drafts.size() + 1));
   }
 
-  int32_t choose(const Sequence& sequence, std::span<const float> logits) const {
+  int32_t choose(const Sequence& sequence, int64_t ahead, std::span<const float> logits) const {
     const std::vector<int32_t>& choices = generation_.choices;
     const std::vector<float> chosen = mapped(choices, [&](int32_t token) { return logits[token]; });
     const int32_t index = choose_token(choices.empty() ? logits : chosen, generation_.sampling, sequence.prompt,
-                                       sequence.completion.tokens.size());
+                                       sequence.completion.tokens.size() + ahead);
     return choices.empty() ? index : choices[index];
   }
 
-  // `logits` has a row for the last known token, and one for each draft.
-  void extend(Sequence& sequence, ConstMatrix logits) const {
+  // `chosen` has what follows the last known token, and what follows each draft.
+  void extend(Sequence& sequence, std::span<const int32_t> chosen) const {
     Completion& completion = sequence.completion;
     completion.drafted += std::ssize(sequence.drafts);
-    for (int64_t row = 0; row < logits.rows && !sequence.ended; ++row) {
-      const int32_t token = choose(sequence, std::span(logits.row(row), logits.cols));
+    for (int64_t row = 0; row < std::ssize(chosen) && !sequence.ended; ++row) {
+      const int32_t token = chosen[row];
       sequence.tokens.push_back(token);
       completion.tokens.push_back(token);
       sequence.ended = (generation_.ends && generation_.ends(completion.tokens)) ||

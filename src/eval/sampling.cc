@@ -38,6 +38,30 @@ void keep_nucleus(std::vector<double>& weights, double top_p) {
   }
 }
 
+// Returns the index at which the running sum passes `share` of the total, and makes `share` the place within that
+// weight. It spoils the weights.
+int64_t pick(std::vector<double>& weights, double& share, int64_t fallback) {
+  std::partial_sum(weights.begin(), weights.end(), weights.begin());
+  const double place = share * weights.back();
+  const auto chosen = std::ranges::upper_bound(weights, place);
+  if (chosen == weights.end()) return fallback;
+  const double before = chosen != weights.begin() ? chosen[-1] : 0;
+  share = (place - before) / (*chosen - before);
+  return chosen - weights.begin();
+}
+
+// Sums parts of the vocabulary with SIMD and picks one, which leaves few exponentials to take one by one.
+Range drawn_part(std::span<const float> logits, double& share) {
+  const std::vector<Range> parts = cut(std::ssize(logits), 512);
+  std::vector<LogitTally> tallies(parts.size());
+  for (size_t i = 0; i < parts.size(); ++i)
+    tally_logits({&logits[parts[i].first], 1, parts[i].count}, {}, 0, {&tallies[i], 1});
+  const auto best = std::ranges::max_element(tallies, {}, &LogitTally::top);
+  std::vector<double> weights =
+      mapped(tallies, [&](const LogitTally& tally) { return tally.total * std::exp(double{tally.top} - best->top); });
+  return parts[pick(weights, share, best - tallies.begin())];
+}
+
 }  // namespace
 
 int32_t likeliest(std::span<const float> logits) {
@@ -47,14 +71,16 @@ int32_t likeliest(std::span<const float> logits) {
 }
 
 int32_t choose_token(std::span<const float> logits, const Sampling& sampling, uint64_t sequence, uint64_t position) {
+  if (sampling.temperature == 0) return likeliest(logits);
+  double share = draw(sampling.seed, sequence, position);
+  const Range part =
+      sampling.temperature == 1 && sampling.top_p == 1 ? drawn_part(logits, share) : Range{0, std::ssize(logits)};
+  logits = logits.subspan(part.first, part.count);
   const int32_t best = likeliest(logits);
-  if (sampling.temperature == 0) return best;
   std::vector<double> weights =
       mapped(logits, [&](double logit) { return std::exp((logit - logits[best]) / sampling.temperature); });
   if (sampling.top_p < 1) keep_nucleus(weights, sampling.top_p);
-  std::partial_sum(weights.begin(), weights.end(), weights.begin());
-  const auto chosen = std::ranges::upper_bound(weights, draw(sampling.seed, sequence, position) * weights.back());
-  return chosen != weights.end() ? static_cast<int32_t>(chosen - weights.begin()) : best;
+  return static_cast<int32_t>(part.first + pick(weights, share, best));
 }
 
 }  // namespace tare

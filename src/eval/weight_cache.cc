@@ -5,7 +5,7 @@
 namespace tare {
 namespace {
 
-int64_t memory_of(const Inventory& parts, const Weights& weights) {
+int64_t memory_of(const Inventory& parts, const WeightSource& source, DType compute) {
   constexpr int64_t kFloat = sizeof(float);
   int64_t bytes = 0;
   for (const Parameter& parameter : parts.parameters) {
@@ -14,14 +14,22 @@ int64_t memory_of(const Inventory& parts, const Weights& weights) {
   for (const Site& site : parts.sites) {
     const bool as_floats = site.role == Role::kRouter || site.role == Role::kAbsorbed;
     for (const MatrixSpec& linear : site.linears) {
-      bytes += as_floats ? kFloat * linear.rows * linear.cols
-                         : Linear::compact_memory(weights.source(), linear, weights.compute());
+      bytes += as_floats ? kFloat * linear.rows * linear.cols : Linear::compact_memory(source, linear, compute);
     }
   }
   return bytes;
 }
 
 }  // namespace
+
+int64_t WeightCache::memory_for_all(const Model& model, const WeightSource& source, DType compute) {
+  Inventory parts = model.inventory();
+  std::erase_if(parts.sites, [](const Site& site) { return site.role == Role::kHead; });
+  const MatrixSpec head = model.head();
+  return (memory_of(parts, source, compute) +
+          Linear::compact_memory(source, head, head_compute(source, head, compute))) *
+         17 / 16;
+}
 
 bool WeightCache::keeps(const std::string& part, const std::function<int64_t()>& bytes) {
   if (const auto known = kept_.find(part); known != kept_.end()) return known->second;
@@ -37,7 +45,7 @@ void WeightCache::use(const std::string& part, const std::function<void(Inventor
   weights_.keep_loads(keeps(part, [&] {
     Inventory parts;
     declare(parts);
-    return memory_of(parts, weights_);
+    return memory_of(parts, weights_.source(), weights_.compute());
   }));
   work(pass_);
   weights_.release();

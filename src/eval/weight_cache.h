@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "model/model.h"
 #include "model/pass.h"
 
 namespace tare {
@@ -25,6 +26,8 @@ class WeightCache {
   }
   void multiply_head(const MatrixSpec& head, ConstMatrix states, Matrix logits);
 
+  // Returns the room in which a whole model stays.
+  static int64_t memory_for_all(const Model& model, const WeightSource& source, DType compute);
   bool keeps_all() const { return keeps_all_; }
 
  private:

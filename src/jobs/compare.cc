@@ -40,7 +40,7 @@ Path locate_runnable(const CompareOptions& options, std::vector<std::string>& wa
     throw Error({.file = config.file(), .cause = "tare cannot run this model's family", .remedy = kWithoutKl});
   }
   open_checkpoint(folder, {.as_floats = true}).require_head("it has no KL", kWithoutKl);
-  if (options.calib.empty() && !Tokenizer::exists_in(folder)) {
+  if (calibration_file(options.calib).empty() && !Tokenizer::exists_in(folder)) {
     throw Error({.file = folder,
                  .cause = "it has no tokenizer, so the built-in text cannot calibrate this model",
                  .remedy = fmt::format("add the tokenizer, give --calib a file of input_ids, or {}", kWithoutKl)});

@@ -1,6 +1,5 @@
 // `tare quantize`: plans the output, calibrates, rounds, writes, and measures the result.
 #include "base/ranks.h"
-#include "base/threads.h"
 #include "hub/hub.h"
 #include "jobs/options/command_line.h"
 #include "jobs/options/resume_identity.h"
@@ -12,6 +11,7 @@
 #include "pipeline/quantize/calibrated_run.h"
 #include "pipeline/quantize/kept_tensors.h"
 #include "pipeline/quantize/quantizer.h"
+#include "pipeline/texts/text_choice.h"
 #include "report/reports.h"
 #include "report/stored_paths.h"
 #include "tare/tare.h"
@@ -89,9 +89,17 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   };
   resources.fit(working, source.inventory, outcome.warnings);
   outcome.compute = resources.compute;
-  const StoreLimits limits = resources.store_limits(working(), source.inventory, staging.scratch());
+  resources.store_limits(working(), source.inventory, staging.scratch());
   if (!mix) require_same_job(options, request.recipe, folder, resume);
-  require_same_calibration(outcome.calibration ? &outcome.calibration->all : nullptr, resources.compute, resume);
+  if (outcome.calibration) {
+    Calibration& text = *outcome.calibration;
+    TextChoice(request, source, planned.plan, text.added_lengths(), resources, text.own.tokens())
+        .settle(text, staging, resume, progress, outcome.warnings);
+    batches = world().share_of(make_batches(text.all.windows));
+  } else {
+    require_same_calibration(nullptr, resources.compute, resume);
+  }
+  const StoreLimits limits = resources.store_limits(working(), source.inventory, staging.scratch());
   auto calibration =
       std::make_unique<CalibratedRun>(source, planned.plan, std::move(batches), resources.compute, limits, pulse);
   OutputWriter writer(planned, staging, resume, calibration->disk_bytes(resume));
@@ -103,7 +111,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   // Round the weights, and write each as it is finished.
   const ResultSink sink = [&pulse, write = writer.sink()](const LayerResult& result) {
     write(result);
-    if (!is_in_job()) pulse.beat();
+    pulse.beat();
   };
   auto quantizer = std::make_unique<Quantizer>(planned.plan, source.subject(), sink);
   copy_kept_tensors(planned.plan, *source.weights, quantizer->own_tensors(), sink, resume, progress);

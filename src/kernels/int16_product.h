@@ -1,4 +1,4 @@
-// Matrix products in 16-bit integers, which AVX2 takes twice as fast as in F32.
+// Matrix products in 16-bit integers, which AVX2 takes 1.6 times as fast as in F32.
 //
 // An operand is made of lines, which are the vectors that are multiplied by each other. Each block of 256 values of a
 // line is scaled to a length just below 2^15 and rounded. By the Cauchy-Schwarz inequality no block's sum can then

@@ -14,9 +14,10 @@ namespace tare {
 
 namespace {
 
-bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix) {
+bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
   if (const Scheme* scheme = source.scheme_of(matrix)) return CompactMatrix::takes(scheme->weights, matrix.cols);
-  return CompactMatrix::takes(source.find(matrix.weight_name())->dtype, matrix.cols);
+  // Floats that are packed as I16 take no more room, and multiply faster.
+  return compute != DType::kI16 && CompactMatrix::takes(source.find(matrix.weight_name())->dtype, matrix.cols);
 }
 
 std::vector<Range> bands_within(const MatrixSpec& matrix, Range rows) {
@@ -33,7 +34,7 @@ std::vector<Range> bands_within(const MatrixSpec& matrix, Range rows) {
 
 int64_t Linear::compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
   const int64_t rows = matrix.rows / matrix.expert_rows() * round_up(matrix.expert_rows(), 64);
-  if (!can_stay_as_stored(source, matrix)) {
+  if (!can_stay_as_stored(source, matrix, compute)) {
     return compute == DType::kI16 ? int16_operand_bytes(matrix.cols, rows)
                                   : rows * round_up(matrix.cols, 32) * dtype_bytes(compute);
   }
@@ -68,7 +69,7 @@ bool Linear::load_on_device(const WeightSource& source, const MatrixSpec& matrix
 
 bool Linear::load_on_host(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory) {
   auto& [compact, packed, codes, staging, converted] = memory;
-  const bool as_stored = compact && can_stay_as_stored(source, matrix);
+  const bool as_stored = compact && can_stay_as_stored(source, matrix, compute_);
   for (const Range band : bands_within(matrix, rows)) {
     FloatRows weights;
     if (source.is_quantized(matrix)) {

@@ -25,18 +25,23 @@ namespace {
 
 Json calibration_json(const std::optional<Calibration>& text) {
   if (!text) return JsonObject{{"source", Json()}, {"samples", 0}, {"tokens", 0}, {"added_tokens", 0}};
-  return JsonObject{{"source", text->own.source},
-                    {"samples", text->own.windows.size()},
-                    {"tokens", text->own.tokens()},
-                    {"added_tokens", text->added_tokens()}};
+  Json json = JsonObject{{"source", text->own.source},
+                         {"samples", text->own.windows.size()},
+                         {"tokens", text->own.tokens()},
+                         {"added_tokens", text->added_tokens()}};
+  if (!text->why_builtin.empty()) json["why_not_own_text"] = text->why_builtin;
+  return json;
 }
 
 std::string calibration_summary(const std::optional<Calibration>& text) {
   std::string line = summary_line("calibration", text ? describe(text->own) : "none");
-  if (!text || text->added_tokens() == 0) return line;
-  return line +
-         summary_line("", fmt::format("plus {} tokens of {}, since that text is too short or repetitive for GPTQ",
-                                      text->added_tokens(), text->all.source));
+  if (text && text->added_tokens() > 0) {
+    line += summary_line("", fmt::format("plus {} tokens of {}, since that text is too short or repetitive for GPTQ",
+                                         text->added_tokens(), text->all.source));
+  }
+  if (text && !text->why_builtin.empty())
+    line += summary_line("", "and not the model's own text, since " + text->why_builtin);
+  return line;
 }
 
 // A scheme's share includes its scales.

@@ -166,7 +166,7 @@ std::optional<Windows> try_windows(const WindowRequest& request, const Path& mod
 
 Windows random_windows(const WindowRequest& request, uint64_t seed) {
   std::mt19937_64 random(seed);
-  Windows drawn{.source = "random ids"};
+  Windows drawn{.source = std::string(kRandomTopUp)};
   drawn.windows.assign(request.samples, std::vector<int32_t>(request.length));
   for (std::vector<int32_t>& window : drawn.windows) {
     for (int32_t& token : window) token = static_cast<int32_t>(random() % request.vocabulary);

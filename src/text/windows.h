@@ -39,7 +39,8 @@ struct Windows {
 Windows load_windows(const WindowRequest& request, const Path& model_folder);
 // Returns nothing if the input is at fault, as for a model without a tokenizer that tare can use.
 std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder);
-// Returns as many windows as are asked for, of uniformly random ids.
+// Returns as many windows as are asked for, of uniformly random ids, under this name.
+inline constexpr std::string_view kRandomTopUp = "random ids";
 Windows random_windows(const WindowRequest& request, uint64_t seed);
 
 }  // namespace tare

@@ -20,14 +20,7 @@ uint32_t line_checksum(Json line) {
 
 }  // namespace
 
-Path unfinished_evaluations() {
-  for (const auto& [variable, below] :
-       {std::pair("TARE_CACHE", ""), {"XDG_CACHE_HOME", "tare"}, {"HOME", ".cache/tare"}}) {
-    const Path cache = environment_variable({variable});
-    if (!cache.empty()) return cache / below / "evaluations";
-  }
-  throw Error({.file = "TARE_CACHE", .cause = "neither it nor HOME is set"});
-}
+Path unfinished_evaluations() { return cache_folder() / "evaluations"; }
 
 std::string unresumable_warning(const Error& error) {
   return fmt::format("this evaluation could not have been resumed: {}: {}", error.problem().file,

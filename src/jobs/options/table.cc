@@ -20,7 +20,6 @@ using enum Option::Syntax;
 
 constexpr std::string_view kCacheFormats = "FP8|INT8|NVFP4|none";
 constexpr std::string_view kNames = "NAME,NAME...";
-constexpr const char* kCalibrationHelp = "Calibration data, as text or JSON lines (default: a built-in text)";
 
 // A whole number, of at least `least`.
 Option count_option(std::string_view name, Option::Target target, std::string help, int64_t least = 1,
@@ -122,7 +121,9 @@ OptionTable option_table(QuantizeOptions& o) {
         kMustMatchInAnyCase},
        {"--scope", &o.scope, "all|mlp|experts", "The layers to quantize (default: all)", kMustMatchInAnyCase},
        {"--exclude", &o.exclude, "PATTERN", "Keep these modules as floats; may be repeated"},
-       {"--calib", &o.calib, "FILE|none", kCalibrationHelp, kFree},
+       {"--calib", &o.calib, "FILE|self|builtin|none",
+        "Calibration data, as text or JSON lines (default: the model's own text, where it can write that quickly)",
+        kFree},
        count_option("--calib-samples", &o.calib_samples, "Windows of text to calibrate on (default: 128)", 1, kFree),
        count_option("--calib-length", &o.calib_length, "Tokens per window (default: 512)", 1, kFree),
        shard_size_option(o.shard_size),
@@ -131,16 +132,16 @@ OptionTable option_table(QuantizeOptions& o) {
 }
 
 OptionTable option_table(CompareOptions& o) {
-  return with_common(o.common,
-                     {model_option("MODEL", o.model),
-                      revision_option(o.revision),
-                      gpu_option(o.gpu, "count how many each scheme takes, and round as its kernels do"),
-                      {"--algo", &o.algos, kNames, "The schemes, by the names of `quantize` (default: ten usual ones)",
-                       kFree, kCommaList},
-                      targets_option(o.target, "take only what each of these loads"),
-                      {"--calib", &o.calib, "FILE", kCalibrationHelp},
-                      {"--dry-run", &o.dry_run, "", "Measure no KL; MODEL may be a lone config.json"},
-                      {"--html", &o.html, "FILE", "Write the report as a page too, with KL against size"}});
+  return with_common(
+      o.common, {model_option("MODEL", o.model),
+                 revision_option(o.revision),
+                 gpu_option(o.gpu, "count how many each scheme takes, and round as its kernels do"),
+                 {"--algo", &o.algos, kNames, "The schemes, by the names of `quantize` (default: ten usual ones)",
+                  kFree, kCommaList},
+                 targets_option(o.target, "take only what each of these loads"),
+                 {"--calib", &o.calib, "FILE", "Calibration data, as text or JSON lines (default: a built-in text)"},
+                 {"--dry-run", &o.dry_run, "", "Measure no KL; MODEL may be a lone config.json"},
+                 {"--html", &o.html, "FILE", "Write the report as a page too, with KL against size"}});
 }
 
 OptionTable option_table(InspectOptions& o) {

@@ -184,6 +184,8 @@ std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
     refuse_option("--calib", "compare needs text, since it measures each scheme after calibration",
                   "leave it out, or pass --dry-run to run no model");
   }
+  if (lower_case(options.calib) == "self")
+    refuse_option("--calib", "compare's trials are too short to gain from the model's own text", "leave it out");
   std::vector<std::string> names = options.algos;
   if (names.empty()) names.assign(kDefaultSchemes.begin(), kDefaultSchemes.end());
   std::vector<QuantizeOptions> jobs;

@@ -187,11 +187,8 @@ double measuring_products(const Checkpoint& source, int64_t tokens, DType comput
   return 2 * ((kLoading * stored) + (per_token * static_cast<double>(tokens)));
 }
 
-int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute) {
-  constexpr double kShare = 0.1;
+double job_products(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute) {
   constexpr double kRounding = 500;  // Loading, rounding and writing a weight take as long as so many tokens.
-  constexpr double kFewest = 32;
-  constexpr double kMost = 16384;  // `eval` takes this many by default.
   const Overheads overheads = overheads_of(compute);
   const bool solves = plan.solves();  // The call looks at every linear.
   double job = 0;
@@ -200,6 +197,14 @@ int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t ca
     job += (kRounding * static_cast<double>(step.stored)) + factoring_products(step, plan) +
            ((static_cast<double>(step.per_token()) + solving) * static_cast<double>(calibrated));
   }
+  return job;
+}
+
+int64_t affordable_tokens(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute) {
+  constexpr double kShare = 0.1;
+  constexpr double kFewest = 32;
+  constexpr double kMost = 16384;  // `eval` takes this many by default.
+  const double job = job_products(source, plan, calibrated, compute);
   const double fixed = measuring_products(source, 0, compute);
   const double per_token = measuring_products(source, 1, compute) - fixed;
   const double budget = kShare * job / static_cast<double>(world().count());  // One rank measures.

@@ -16,6 +16,8 @@ struct OtherWork {
 double estimate_seconds(const Checkpoint& source, const Plan& plan, const Workload& workload, DType compute,
                         const OtherWork& other);
 
+// Returns the cost of calibrating on so many tokens and of rounding, in weights times tokens.
+double job_products(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute);
 // Returns the cost of measuring a job's output against its source on so many tokens, in weights times tokens.
 double measuring_products(const Checkpoint& source, int64_t tokens, DType compute);
 // Returns how many tokens can be measured for about a tenth of the cost of a job that calibrates on `calibrated`. It

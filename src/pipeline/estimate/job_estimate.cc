@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/output/output_kl.h"
 #include "pipeline/run/waves.h"
-#include "pipeline/texts/calibration.h"
+#include "pipeline/texts/text_choice.h"
 
 namespace tare {
 namespace {
@@ -29,11 +30,12 @@ struct AddedTokens {
 // and the text can be read twice.
 AddedTokens expected_additions(const QuantizeRequest& request, const PlannedOutput& planned) {
   const QuantizeOptions& options = request.options;
+  const std::string file = calibration_file(options.calib);
   const Model& model = planned.source->model;
   const int64_t most = planned.plan.solves() ? most_added_tokens(model) : 0;
   const int64_t lacking = std::max<int64_t>(most - expected_workload(request, model, 0).tokens, 0);
-  if (most == 0 || (options.calib.empty() && lacking == 0)) return {};
-  if (!is_folder(options.model) || (!options.calib.empty() && !is_file(options.calib))) return {lacking, most};
+  if (most == 0 || (file.empty() && lacking == 0)) return {};
+  if (!is_folder(options.model) || (!file.empty() && !is_file(file))) return {lacking, most};
   try {
     std::vector<std::string> warnings;
     const int64_t exact = read_calibration(request, *planned.source, planned.plan, warnings).added_tokens();
@@ -82,6 +84,19 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
   };
   const Workload likely = expected_workload(request, source.model, added.likely);
   double other_products = search != nullptr ? search->meter().products() : 0;
+  const std::vector<int64_t> added_windows = mapped(cut(added.likely, added_length(source.model)), &Range::count);
+  const TextChoice choice(request, source, planned.plan, added_windows, resources, likely.tokens - added.likely);
+  if (const OwnText* text = choice.to_write()) {
+    other_products += text->products(resources.compute);
+    const int64_t working = text->working_memory(resources.compute);
+    const int64_t weights = text->weight_memory(resources.compute);
+    const int64_t fixed = fixed_memory(working, source.inventory);
+    const bool has_gpu = current_device() != nullptr;
+    const int64_t held =
+        std::min(weights, has_gpu ? spare_on_device(working) : resources.budget.room_for_weights(fixed));
+    estimate.peak_memory = std::max(estimate.peak_memory, fixed + (has_gpu ? 0 : held));
+    if (has_gpu) estimate.peak_device_memory = std::max(estimate.peak_device_memory, needed_on_device(working) + held);
+  }
   if (likely.tokens > 0 && !source.model.headless) {
     const int64_t tokens = affordable_tokens(source, planned.plan, likely.tokens, resources.compute);
     other_products += measuring_products(source, tokens, resources.compute);

@@ -16,9 +16,6 @@ constexpr int64_t kDefaultLength = 512;
 constexpr int64_t kMaxLength = 1 << 20;
 constexpr int64_t kMaxSamples = 1 << 24;
 
-// The tokenizer's pages go back to the system, since the job's budget counts on them.
-void return_freed_pages() { ::malloc_trim(0); }
-
 std::string beyond_context(int64_t length, const Model& model) {
   return fmt::format("{} tokens are more than the model's context of {}", length, model.context);
 }
@@ -29,6 +26,8 @@ void require_context(const TextOptions& options, int64_t length, const Model& mo
 }
 
 }  // namespace
+
+void return_freed_pages() { ::malloc_trim(0); }
 
 void TextOptions::check() const {
   require_within(samples_option, samples, 1, kMaxSamples);
@@ -67,11 +66,12 @@ Windows read_windows(const TextOptions& options, const Model& model, const Path&
     return_freed_pages();
   }
   const Windows& windows = **options.windows;
-  if (std::ssize(windows.windows) < request.samples) {
-    warnings.push_back(fmt::format("{} has only {} of the {} windows asked for", windows.source, windows.windows.size(),
-                                   request.samples));
-  }
+  if (std::ssize(windows.windows) < request.samples) warnings.push_back(shortage_warning(windows, request.samples));
   return windows;
+}
+
+std::string shortage_warning(const Windows& windows, int64_t samples) {
+  return fmt::format("{} has only {} of the {} windows asked for", windows.source, windows.windows.size(), samples);
 }
 
 int64_t longest_window(const Windows& windows) {

@@ -47,6 +47,11 @@ struct KeptTokenizer {
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,
                      std::vector<std::string>& warnings);
 
+std::string shortage_warning(const Windows& windows, int64_t samples);
+
+// Gives the system the pages that a tokenizer or a KV cache has freed, since the job's budget counts on them.
+void return_freed_pages();
+
 // "32 windows of 512 tokens from built-in text (16384 tokens)"
 std::string describe(const Windows& windows);
 int64_t longest_window(const Windows& windows);

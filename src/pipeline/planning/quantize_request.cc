@@ -47,7 +47,7 @@ void apply_method(Recipe& recipe, const std::string& name, bool transforms) {
     if (recipe.has_data || !setting->resolve(false).needs_data()) continue;
     throw Error({.place = "--calib",
                  .cause = what_needs_text(*setting) + " text to calibrate on",
-                 .remedy = fmt::format("leave --calib out for the built-in text, or {}",
+                 .remedy = fmt::format("leave --calib out, or {}",
                                        transforms ? "leave --transforms out" : "choose --method mse")});
   }
 }
@@ -156,6 +156,10 @@ bool has_layout_for(const Scheme& scheme, const Engines& targets, const Gpu* gpu
 
 }  // namespace
 
+std::string calibration_file(const std::string& option) {
+  return lower_case(option) == "self" || lower_case(option) == "builtin" ? "" : option;
+}
+
 QuantizeRequest::QuantizeRequest(const QuantizeOptions& given) : QuantizeRequest(given, named_recipe(given)) {}
 
 QuantizeRequest QuantizeRequest::with(const QuantizeOptions& changed) const {
@@ -179,7 +183,9 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
     }
     return;
   }
-  text = {.file = options.calib,
+  if (lower_case(options.calib) == "self") own_text = OwnTextUse::kAlways;
+  if (lower_case(options.calib) == "builtin") own_text = OwnTextUse::kNever;
+  text = {.file = calibration_file(options.calib),
           .builtin = BuiltinText::kCalibration,
           .samples = options.calib_samples,
           .default_samples = 128,
@@ -212,12 +218,12 @@ std::string QuantizeRequest::advice_without_calibration() const {
   }
   if (!recipe.choices.empty()) changes = {"choose one scheme with --algo"};
   if (recipe.cache != nullptr) add_once(changes, "pass --kv-cache none");
-  if (text && !text->file.empty()) add_once(changes, "leave --calib out");
+  if (text && !options.calib.empty()) add_once(changes, "leave --calib out");
   return fmt::format("to do without calibration, {}", fmt::join(changes, " and "));
 }
 
 void QuantizeRequest::require_runnable(const Field& config) const {
-  if (!text || (text->file.empty() && !recipe.needs_model(false)) || is_known_family(config)) return;
+  if (!text || (options.calib.empty() && !recipe.needs_model(false)) || is_known_family(config)) return;
   try {
     require_known_family(config);
     if (config["text_config"]["model_type"].present()) require_known_family(config["text_config"]);
@@ -233,6 +239,7 @@ void QuantizeRequest::require_runnable(const Field& config) const {
 
 void QuantizeRequest::adopt_first_defaults(const Field& config) {
   adds_text = false;
+  own_text = OwnTextUse::kNever;
   recipe.is_first_release = true;
   for (Setting* setting : recipe.settings()) {
     setting->power_of_two = false;
@@ -243,7 +250,7 @@ void QuantizeRequest::adopt_first_defaults(const Field& config) {
 
 void QuantizeRequest::do_without_tokenizer(const Path& folder) {
   if (!text || !text->file.empty()) return;
-  if (recipe.needs_model(false)) {
+  if (recipe.needs_model(false) || !options.calib.empty()) {
     throw Error(
         {.file = folder,
          .cause = "it has no tokenizer, so the built-in text cannot calibrate this model",

@@ -10,6 +10,11 @@
 
 namespace tare {
 
+// Says when the model's own text takes the place of the built-in one.
+enum class OwnTextUse : uint8_t { kIfAffordable, kAlways, kNever };
+// Returns the file that --calib names, or "" if it names one of tare's texts.
+std::string calibration_file(const std::string& option);
+
 struct QuantizeRequest {
   explicit QuantizeRequest(const QuantizeOptions& given);
   // Gives the request for other options. The recipe file may have been a pipe, so it is read again only if they name
@@ -36,7 +41,8 @@ struct QuantizeRequest {
   const Gpu* gpu = nullptr;
   int64_t shard_bytes;
   std::optional<TextOptions> text;  // There is no calibration text if no model is run.
-  bool adds_text = true;            // A text that is too short or repetitive for GPTQ gets some of the built-in one.
+  bool adds_text = true;            // A text that is too short or repetitive for GPTQ is topped up.
+  OwnTextUse own_text = OwnTextUse::kIfAffordable;
 
  private:
   QuantizeRequest(QuantizeOptions given, Recipe named_by_them);

@@ -200,7 +200,7 @@ HessianAccumulator CalibrationStream::hessian_of(const Site& site, int64_t exper
       };
       builder.take(worker, worker.quantized.inputs(inputs, run), {source_before, norm_and_run}, {}, weights);
     });
-    if (!is_in_job()) heartbeat_.advance(0);
+    heartbeat_.advance(0);
   }
   return std::move(builder).finish();
 }

@@ -33,6 +33,9 @@ class Resume {
   bool note(const std::string& name, const std::string& fingerprint);
   // Whether it resumes a run that did not record this input.
   bool began_without(const std::string& name) const { return resumed_ && !state_.inputs.contains(name); }
+  bool began_with(const std::string& name, const std::string& fingerprint) const {
+    return resumed_ && !began_without(name) && state_.inputs.at(name) == fingerprint;
+  }
   // Whether it holds saved work, which must survive if this run is refused.
   bool is_worth_keeping() const { return resumed_ || !state_.losses.empty(); }
   // A repeated warning is kept once.

@@ -28,8 +28,7 @@ std::string processor_name() {
 }
 
 void check_machines(DType compute, Resume& resume) {
-  const std::string own = fmt::format("{} on{}", dtype_name(compute),
-                                      current_device() != nullptr ? " " + current_device()->name : processor_name());
+  const std::string own = machine_name(compute);
   const std::vector<std::string> all = world().gather(own);
   if (const auto other = std::ranges::adjacent_find(all, std::not_equal_to()); other != all.end()) {
     throw Error({.cause = fmt::format("one rank runs {}, and another {}", other[0], other[1]),
@@ -39,6 +38,11 @@ void check_machines(DType compute, Resume& resume) {
 }
 
 }  // namespace
+
+std::string machine_name(DType compute) {
+  return fmt::format("{} on{}", dtype_name(compute),
+                     current_device() != nullptr ? " " + current_device()->name : processor_name());
+}
 
 void require_same_source_and_options(const std::string& options, const Path& source, Resume& resume) {
   require_alike_models("source", source);
@@ -56,7 +60,7 @@ void require_same_trials(const Windows& text, DType compute, Resume& resume) {
 }
 
 void require_same_calibration(const Windows* text, DType compute, Resume& resume) {
-  resume.require_same("calibration text", text != nullptr ? fingerprint_of(*text) : "none");
+  resume.require_same(kCalibrationInput, text != nullptr ? fingerprint_of(*text) : "none");
   if (text == nullptr) return;
   resume.require_same("number of ranks", std::to_string(world().count()));
   check_machines(compute, resume);

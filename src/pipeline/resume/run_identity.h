@@ -8,6 +8,11 @@
 
 namespace tare {
 
+inline constexpr const char* kCalibrationInput = "calibration text";
+
+// Names what decides how products are rounded: their type, and the processor or the GPU.
+std::string machine_name(DType compute);
+
 // `options` is the text that jobs/options/resume_identity.h makes of them.
 void require_same_source_and_options(const std::string& options, const Path& source, Resume& resume);
 

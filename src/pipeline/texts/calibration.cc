@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 #include <unordered_set>
+#include "base/lists.h"
 
 namespace tare {
 namespace {
@@ -13,17 +14,6 @@ constexpr int64_t kAddedLength = 512;
 // first figure, 8,000 of one kind of question lie halfway, and logs or templated prompts have about 0.1.
 constexpr double kAmpleCoverage = 0.44;
 constexpr double kPoorCoverage = 0.3;
-
-// Counts distinct pairs of adjacent tokens. Prose has about two for every three tokens, and repetition adds none.
-int64_t distinct_pairs(const Windows& text, int64_t most) {
-  std::unordered_set<int64_t> pairs;
-  for (const std::vector<int32_t>& window : text.windows) {
-    for (size_t i = 1; i < window.size() && std::ssize(pairs) < most; ++i) {
-      pairs.insert((int64_t{window[i - 1]} << 32) + window[i]);
-    }
-  }
-  return std::ssize(pairs);
-}
 
 // Tells for each token of the vocabulary whether the text has it.
 std::vector<bool> tokens_in(const Windows& text, int64_t vocabulary) {
@@ -45,7 +35,7 @@ double coverage(const std::vector<bool>& seen, const Windows& ordinary) {
 // The less varied `own` is, the more windows this gives.
 Windows windows_to_add(const Windows& own, const TextOptions& text, const Checkpoint& source) {
   const int64_t most = most_added_tokens(source.model);
-  const int64_t length = std::clamp<int64_t>(source.model.context, 2, std::min(kAddedLength, most));
+  const int64_t length = added_length(source.model);
   const WindowRequest request{.samples = most / length,
                               .length = length,
                               .vocabulary = source.model.vocabulary,
@@ -67,7 +57,26 @@ Windows windows_to_add(const Windows& own, const TextOptions& text, const Checkp
 
 }  // namespace
 
+int64_t distinct_pairs(const Windows& text, int64_t most) {
+  std::unordered_set<int64_t> pairs;
+  for (const std::vector<int32_t>& window : text.windows) {
+    for (size_t i = 1; i < window.size() && std::ssize(pairs) < most; ++i) {
+      pairs.insert((int64_t{window[i - 1]} << 32) + window[i]);
+    }
+  }
+  return std::ssize(pairs);
+}
+
+std::vector<int64_t> Calibration::added_lengths() const {
+  return mapped(std::span(all.windows).subspan(own.windows.size()),
+                [](const auto& window) { return std::ssize(window); });
+}
+
 int64_t most_added_tokens(const Model& model) { return std::min<int64_t>(8 * model.width, 16384); }
+
+int64_t added_length(const Model& model) {
+  return std::clamp<int64_t>(model.context, 2, std::min(kAddedLength, most_added_tokens(model)));
+}
 
 Calibration read_calibration(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
                              std::vector<std::string>& warnings, const HeldOutTokens& held_out_tokens) {

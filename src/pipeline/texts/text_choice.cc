@@ -1,0 +1,145 @@
+#include "pipeline/texts/text_choice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/environment.h"
+#include "base/lists.h"
+#include "base/message.h"
+#include "base/option_errors.h"
+#include "base/ranks.h"
+#include "io/fingerprint.h"
+#include "pipeline/estimate/forecast.h"
+#include "pipeline/resume/run_identity.h"
+#include "tare/version.h"
+
+namespace tare {
+namespace {
+
+// A broken or collapsed model repeats itself.
+bool is_varied(const Windows& written, const Windows& builtin) {
+  const int64_t tokens = std::min(written.tokens(), builtin.tokens());
+  return 3 * distinct_pairs(written, tokens) >= distinct_pairs(builtin, tokens);
+}
+
+}  // namespace
+
+TextChoice::TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
+                       const std::vector<int64_t>& added, const Resources& resources, int64_t file_tokens)
+    : request_(request), source_(source), resources_(resources) {
+  const bool is_asked_for = request.own_text == OwnTextUse::kAlways;
+  if (!request.text || !request.runs(source.model)) return;
+  if (!is_asked_for && (request.own_text == OwnTextUse::kNever || !plan.solves())) return;
+  if (request.text->file.empty())
+    lengths_.assign(request.text->window_count(), request.text->window_length(source.model));
+  append(lengths_, added);
+  if (lengths_.empty()) return;
+  if (!OwnText::can_be_written_by(source.model)) {
+    obstacle_ = source.model.headless || source.model.classifies ? "it has no LM head" : "its context is too short";
+    if (is_asked_for) refuse_option("--calib", "this model cannot write text, since " + obstacle_, "leave it out");
+    return;
+  }
+  text_.emplace(source, lengths_, request.options.common.seed);
+  if (is_asked_for) return;
+  const int64_t calibrated =
+      std::reduce(lengths_.begin(), lengths_.end(), request.text->file.empty() ? 0 : file_tokens);
+  // Products are counted and nothing is timed, so that the same job always makes the same choice.
+  if (text_->products(resources.compute) > job_products(source, plan, calibrated, resources.compute)) {
+    obstacle_ = "writing that would more than double the job";
+  } else if (world().sum(text_->fits(resources) ? 0 : 1) > 0) {
+    obstacle_ = fmt::format("the model does not fit in {}memory", current_device() != nullptr ? "the GPU's " : "");
+  }
+}
+
+const OwnText* TextChoice::to_write() const {
+  if (!text_ || !obstacle_.empty()) return nullptr;
+  return load_on_all_ranks([&] { return cache_file(); }) ? nullptr : &*text_;
+}
+
+// The name has all that changes a drawn token, so that a job gives the same bytes with the cache as without it.
+Path TextChoice::cache_file() const {
+  Fingerprint name;
+  name.add_model(source_.folder);
+  name.add(fmt::format("{} {} {}", text_ ? text_->fingerprint() : "", machine_name(resources_.compute), version()));
+  return cache_folder() / "texts" / name.hex();
+}
+
+std::optional<TokenWindows> TextChoice::load_on_all_ranks(const std::function<Path()>& file) const {
+  Message sent;
+  try {
+    if (text_ && world().leads()) {
+      for (const auto& window :
+           load_text(file(), text_->fingerprint(), lengths_, source_.model.vocabulary).value_or(TokenWindows()))
+        sent.put(window);
+    }
+  } catch (const Error&) {
+    sent = {};  // There may be no cache, and a dry run may have no weights to name the text by.
+  }
+  TokenWindows windows;
+  for (Message received(world().gather(sent.bytes())[0]); !received.is_empty();) received.take(windows.emplace_back());
+  return windows.empty() ? std::nullopt : std::optional(std::move(windows));
+}
+
+TokenWindows TextChoice::write_and_cache(const ProgressSink& progress, std::vector<std::string>& warnings) const {
+  if (!text_) return {};
+  resources_.announce(warnings);
+  TokenWindows windows = text_->write(resources_, progress);
+  return_freed_pages();
+  if (!world().leads()) return windows;
+  try {
+    const Path file = cache_file();
+    make_folders(file.parent_path());
+    store_text(file, text_->fingerprint(), windows);
+  } catch (const Error& error) {
+    warnings.push_back(
+        fmt::format("{} could not be cached: {}: {}", kOwnText, error.problem().file, error.problem().cause));
+  }
+  return windows;
+}
+
+bool TextChoice::substitute(const TokenWindows& windows, Calibration& calibration) const {
+  const TextOptions text = request_.text.value_or(TextOptions());
+  const Windows written{windows, std::string(kOwnText), calibration.own.starts_with_bos};
+  const int64_t kept = text.file.empty() ? 0 : std::ssize(calibration.own.windows);
+  if (!is_varied(written, {{calibration.all.windows.begin() + kept, calibration.all.windows.end()}})) return false;
+  if (kept == 0) {
+    calibration.own = written;
+    calibration.own.windows.resize(text.window_count());
+  }
+  calibration.all.windows.resize(kept);
+  append(calibration.all.windows, windows);
+  calibration.all.source = kOwnText;
+  return true;
+}
+
+void TextChoice::settle(Calibration& calibration, const Staging& staging, Resume& resume, const ProgressSink& progress,
+                        std::vector<std::string>& warnings) const {
+  // Another machine would write another text, so an unfinished run keeps its own copy.
+  const Path copy = staging.scratch() / "own-text";
+  std::optional<TokenWindows> windows = load_on_all_ranks([&] { return copy; });
+  if (!windows) calibration.why_builtin = obstacle_;
+  if (text_ && calibration.all.source == kRandomTopUp) calibration.why_builtin = "it has no tokenizer";
+  if (text_ && calibration.why_builtin.empty() && request_.own_text != OwnTextUse::kAlways &&
+      resume.began_with(kCalibrationInput, fingerprint_of(calibration.all)))
+    calibration.why_builtin = "the run began without it";
+  if (!text_ || !calibration.why_builtin.empty())
+    return require_same_calibration(&calibration.all, resources_.compute, resume);
+
+  const TextOptions text = request_.text.value_or(TextOptions());
+  const std::string shortage = shortage_warning(calibration.own, text.window_count());
+  const bool was_short = text.file.empty() && std::erase(warnings, shortage) > 0;
+  if (!windows) windows = load_on_all_ranks([&] { return cache_file(); });
+  if (!windows) windows = write_and_cache(progress, warnings);
+  if (!substitute(*windows, calibration)) {
+    if (was_short) warnings.push_back(shortage);
+    calibration.why_builtin = "that repeats itself";
+  }
+  require_same_calibration(&calibration.all, resources_.compute, resume);
+  // A copy that is there is left alone, since a crash while it was written again would cost the run its text.
+  if (world().leads() && load_text(copy, text_->fingerprint(), lengths_, source_.model.vocabulary) != windows)
+    store_text(copy, text_->fingerprint(), *windows);
+}
+
+}  // namespace tare

@@ -1,0 +1,47 @@
+// Chooses between the built-in calibration text and the model's own, and gets the latter from the run that is being
+// resumed, from the cache, or from the model.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pipeline/resume/resume.h"
+#include "pipeline/texts/calibration.h"
+#include "pipeline/texts/own_text.h"
+
+namespace tare {
+
+inline constexpr std::string_view kOwnText = "the model's own text";
+
+class TextChoice {
+ public:
+  // The model's text would replace the `added` windows, of these lengths, and the rest too unless the user gave a
+  // file, which has `file_tokens`. Every rank must call each function, and makes the same choice.
+  TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
+             const std::vector<int64_t>& added, const Resources& resources, int64_t file_tokens);
+
+  // Returns the text that the job would have to write, or null if it is cached or will not be used.
+  const OwnText* to_write() const;
+
+  // Puts the model's text in the place of the built-in one, or notes why not, and requires that a resumed run had the
+  // same. It may write for a long time, and announces the warnings first.
+  void settle(Calibration& calibration, const Staging& staging, Resume& resume, const ProgressSink& progress,
+              std::vector<std::string>& warnings) const;
+
+ private:
+  // Returns false, and changes nothing, if the text repeats itself.
+  bool substitute(const TokenWindows& windows, Calibration& calibration) const;
+  Path cache_file() const;
+  std::optional<TokenWindows> load_on_all_ranks(const std::function<Path()>& file) const;
+  TokenWindows write_and_cache(const ProgressSink& progress, std::vector<std::string>& warnings) const;
+
+  const QuantizeRequest& request_;
+  const Checkpoint& source_;
+  const Resources& resources_;
+  std::vector<int64_t> lengths_;
+  std::optional<OwnText> text_;
+  std::string obstacle_;  // It completes "since ...", and is empty if the model may write.
+};
+
+}  // namespace tare

@@ -38,6 +38,7 @@ struct Feedback {
   View<float> values;
   View<float> errors;  // These two are [candidate and column][row].
   View<uint8_t> codes;
+  View<float> gradients;  // Only the second sweep has any; see FeedbackRun.
 
   // Returns what the run adds to the row's loss.
   __device__ float round(int64_t candidate, int64_t row, float step, float zero) const {
@@ -45,6 +46,7 @@ struct Feedback {
     float loss = 0;
     for (int64_t last = values.rows - 1; last >= 0; last -= kColumnsAtOnce) {
       float sums[kColumnsAtOnce] = {};
+      for (int i = 0; i < kColumnsAtOnce && i <= last && !gradients.empty(); ++i) sums[i] = gradients(last - i, row);
       const auto pass_on = [&](int64_t done, float error, int from) {
         for (int i = 0; i < kColumnsAtOnce; ++i) {
           if (i >= from && i <= last) sums[i] = fmaf(error, factor(done, last - i), sums[i]);
@@ -125,8 +127,10 @@ void update_values(const Slab& slab, Range positions) {
 void try_scales(const Slab& slab, const ColumnRun& run) {
   const Feedback feedback{Levels(slab.rounding.format, DType::kF32),
                           view(slab.factor.cholesky.with_rows(run.positions).with_cols(run.positions)),
-                          view(slab.values.matrix().with_rows({0, run.positions.count})), slab.trial_errors.view(),
-                          slab.trial_codes.view()};
+                          view(slab.values.matrix().with_rows({0, run.positions.count})),
+                          slab.trial_errors.view(),
+                          slab.trial_codes.view(),
+                          {}};
   const ScaleChooser chooser(slab.rounding);
   const auto tensor_scale = static_cast<float>(slab.rounding.tensor_scale);
   const bool searches = slab.searches;
@@ -169,6 +173,59 @@ void pass_errors_on(const Slab& slab, Range done, Range positions) {
                   .adds = true});
 }
 
+// Rounds a run again with its scales fixed, and puts what that adds to its errors in their place.
+void descend(const Slab& slab, const ColumnRun& run, ConstMatrix hessian, Matrix gradients) {
+  const Feedback feedback{Levels(slab.rounding.format, DType::kF32),
+                          view(hessian),
+                          view(slab.values.matrix().with_rows({0, run.positions.count})),
+                          view(slab.residuals.matrix().with_rows(run.positions)),
+                          view(slab.codes.matrix().with_rows(run.positions)),
+                          view(gradients)};
+  const auto tensor_scale = static_cast<float>(slab.rounding.tensor_scale);
+  const int64_t block = run.block;
+  for_each(1, feedback.values.cols, [=, result = slab.result] __device__(int64_t /*only*/, int64_t row) {
+    const Mapping mapping = result.mapping(row / result.block_rows, block);
+    const float step = mapping.scale * tensor_scale;
+    for (int64_t col = 0; col < feedback.values.rows; ++col)
+      feedback.values(col, row) = (feedback.levels.level(feedback.codes(col, row)) - mapping.zero) * step;
+    feedback.round(0, row, step, mapping.zero);
+  });
+}
+
+// With E the errors, the gradient is L (L^T E). The slab's updates hold L^T E.
+void sweep_again(const Slab& slab) {
+  const HessianFactor& factor = slab.factor;
+  const Matrix errors = slab.residuals.matrix();
+  const Matrix whitened = slab.updates.matrix();
+  std::vector<std::span<const ColumnRun>> batches = lazy_batches(factor.runs);
+  std::ranges::reverse(batches);
+  const auto panel = [&](Range rows) { return any_rows(factor.cholesky.with_rows(rows).with_cols({0, rows.end()})); };
+  const auto whiten = [&](Range rows, bool adds) {
+    cuda::multiply({.first = {panel(rows), true},
+                    .second = {any_rows(errors.with_rows(rows))},
+                    .out = {whitened.with_rows({0, rows.end()}), 0},
+                    .adds = adds});
+  };
+  for (const auto& batch : batches) whiten(positions_of(batch), &batch != batches.data());
+  const Temporary<float> memory(kLongestRun, errors.cols);
+  for (const std::span<const ColumnRun> batch : batches) {
+    const Range all = positions_of(batch);
+    const Matrix gradients = memory.matrix().with_rows({0, all.count});
+    cuda::multiply(
+        {.first = {panel(all)}, .second = {any_rows(whitened.with_rows({0, all.end()}))}, .out = {gradients, 0}});
+    for (auto run = batch.rbegin(); run != batch.rend(); ++run) {
+      const Range own{run->positions.first - all.first, run->positions.count};
+      const ConstMatrix hessian = factor.batch_hessians.with_rows(run->positions);
+      descend(slab, *run, hessian.with_cols(own), gradients.with_rows(own));
+      cuda::multiply({.first = {any_rows(hessian.with_cols({0, own.first})), true},
+                      .second = {any_rows(errors.with_rows(run->positions))},
+                      .out = {gradients.with_rows({0, own.first}), 0},
+                      .adds = true});
+    }
+    whiten(all, true);
+  }
+}
+
 void pack_codes(const Slab& slab) {
   std::vector<int32_t> inverse(slab.factor.order.size());
   for (int32_t position = 0; position < std::ssize(inverse); ++position)
@@ -187,10 +244,10 @@ void pack_codes(const Slab& slab) {
 void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding,
                 QuantizedTensor& out) {
   // A run's errors reach the rest of its batch at once, and all earlier positions only with the whole batch.
-  constexpr int64_t kLazyBatch = 512;
+  constexpr int64_t kStage = 512;
   const Slab slab(factor, weights.rows, rounding, out);
   load_weights(slab, weights);
-  std::vector<Range> batches = cut(std::ssize(factor.runs), std::max<int64_t>(kLazyBatch / slab.longest, 1));
+  std::vector<Range> batches = cut(std::ssize(factor.runs), std::max<int64_t>(kStage / slab.longest, 1));
   std::ranges::reverse(batches);
   for (const Range batch : batches) {
     const int64_t first = factor.runs[batch.first].positions.first;
@@ -203,6 +260,7 @@ void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRo
     }
     pass_errors_on(slab, {first, factor.runs[batch.end() - 1].positions.end() - first}, {0, first});
   }
+  if (factor.batch_hessians.rows > 0) sweep_again(slab);
   pack_codes(slab);
 }
 

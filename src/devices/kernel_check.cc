@@ -228,14 +228,16 @@ void check_solver(Bench& bench) {
 
   const Matrix weights = bench.matrix(bench.rows, kInputs);
   const Matrix inverses = bench.buffer().device_matrix(kInputs, kLongestRun);
+  const Matrix batches = bench.buffer().device_matrix(kInputs, kLongestRun);
   for (const Format& format : {kNvfp4, kGroupsOfInt4}) {
     std::vector<ColumnRun> runs;
     for (const Range run : cut(kInputs, format.block)) runs.push_back({run, std::ssize(runs)});
     invert_runs(hessian, runs, inverses);
+    multiply_out_batches(hessian, runs, batches);
     WeightRounding rounding = plain_rounding(format);
     rounding.candidates = all_candidates(format);
     QuantizedTensor codes;
-    solve_rows({hessian, inverses, order, runs}, weights, rounding, bench.buffer(), codes);
+    solve_rows({hessian, inverses, order, runs, batches}, weights, rounding, bench.buffer(), codes);
     keep_codes(codes, bench);
   }
 }

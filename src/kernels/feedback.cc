@@ -23,10 +23,13 @@ void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& 
   errors.fill(0);
   for (int64_t first = 0; first < kFeedbackRows; first += 4 * lanes()) {
     for (int64_t col = count - 1; col >= 0; --col) {
-      Vec sum0 = splat(0);
-      Vec sum1 = sum0;
-      Vec sum2 = sum0;
-      Vec sum3 = sum0;
+      const auto start = [&](int64_t vector) HWY_ATTR {
+        return run.gradients.rows > 0 ? at(run.gradients.row(col) + first, vector) : splat(0);
+      };
+      Vec sum0 = start(0);
+      Vec sum1 = start(1);
+      Vec sum2 = start(2);
+      Vec sum3 = start(3);
       for (int64_t done = count - 1; done > col; --done) {
         const Vec share = splat(run.factor.row(done)[col]);
         const float* taken = &residuals[done * kWidth];

@@ -24,6 +24,9 @@ struct FeedbackRun {
   const Format& format;
   ConstMatrix factor;  // This is the run's diagonal block of the Hessian's lower Cholesky factor.
   ConstMatrix values;
+  // The second sweep gives the Hessian's own block as `factor`, the rounded weights as `values`, and here the Hessian
+  // times their errors. Each column then takes the level that is best with all the others as they are.
+  ConstMatrix gradients;
 };
 
 // Returns what the run adds to each row's loss, the squared error of the layer's output.

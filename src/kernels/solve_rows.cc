@@ -15,12 +15,6 @@
 namespace tare {
 namespace {
 
-constexpr int64_t kLazyBatch = 128;  // Short runs are taken together, as in GPTQ's lazy batches.
-
-Range positions_of(std::span<const ColumnRun> runs) {
-  return {runs.front().positions.first, runs.back().positions.end() - runs.front().positions.first};
-}
-
 // Adds what the errors of the rounded positions `done` bring to some others.
 void add_errors(const HessianFactor& factor, ConstMatrix residuals, Range done, Range positions, Matrix update) {
   add_transposed_product(factor.cholesky.with_rows(done).with_cols(positions), residuals.with_rows(done), update);
@@ -37,16 +31,42 @@ class RowTask {
   void solve(std::span<const ColumnRun> runs, Matrix updates) {
     const Range all = positions_of(runs);
     const auto updates_of = [&](Range some) { return updates.with_rows({some.first - all.first, some.count}); };
-    const std::vector<Range> batches =
-        cut(std::ssize(runs), std::max<int64_t>(kLazyBatch / runs[0].positions.count, 1));
-    for (const Range batch : batches | std::views::reverse) {
-      const Range positions = positions_of(runs.subspan(batch.first, batch.count));
+    const auto batches = lazy_batches(runs);
+    for (const std::span<const ColumnRun> batch : batches | std::views::reverse) {
+      const Range positions = positions_of(batch);
       add_errors(factor_, residuals_, {positions.end(), all.end() - positions.end()}, positions, updates_of(positions));
-      for (const ColumnRun& run : runs.subspan(batch.first, batch.count) | std::views::reverse) {
+      for (const ColumnRun& run : batch | std::views::reverse) {
         const Range own = run.positions;
         add_errors(factor_, residuals_, {own.end(), positions.end() - own.end()}, own, updates_of(own));
         round_run(run, updates_of(own));
       }
+    }
+  }
+
+  // With E the errors, the gradient is L (L^T E), and both products need only a batch's own rows of L. `weights` are
+  // transposed like the rest. They become the rounded weights, and then what the sweep adds to their errors.
+  void sweep_again(Matrix weights) {
+    const auto batches = lazy_batches(factor_.runs);
+    const Matrix whitened = whitened_.matrix(weights.rows, kFeedbackRows);
+    const auto panel = [&](Range rows) { return factor_.cholesky.with_rows(rows).with_cols({0, rows.end()}); };
+    const auto add_to_errors = [&](Range rows, ConstMatrix more) {
+      add_transposed_product(panel(rows), more, whitened.with_rows({0, rows.end()}));
+    };
+    set_to_zero(whitened);
+    for (const auto& batch : batches) add_to_errors(positions_of(batch), residuals_.with_rows(positions_of(batch)));
+    subtract_from(weights, residuals_);
+    for (const std::span<const ColumnRun> batch : batches | std::views::reverse) {
+      const Range all = positions_of(batch);
+      const Matrix gradients = values_.matrix(all.count, kFeedbackRows);
+      multiply(panel(all), whitened.with_rows({0, all.end()}), gradients);
+      for (const ColumnRun& run : batch | std::views::reverse) {
+        const Range own{run.positions.first - all.first, run.positions.count};
+        const ConstMatrix hessian = factor_.batch_hessians.with_rows(run.positions);
+        const Matrix values = weights.with_rows(run.positions);
+        round_and_store({rounding_.format, hessian.with_cols(own), values, gradients.with_rows(own)}, run, values);
+        add_transposed_product(hessian.with_cols({0, own.first}), values, gradients.with_rows({0, own.first}));
+      }
+      add_to_errors(all, weights.with_rows(all));
     }
   }
 
@@ -60,10 +80,16 @@ class RowTask {
 
     const FeedbackRun problem{rounding_.format, cholesky.with_rows(positions), values};
     if (has_scale_per_run(rounding_.format)) search_scales(problem, run.block);
+    round_and_store(problem, run, residuals_.with_rows(positions));
+  }
+
+  // Subtracts the rounded values from `rest`.
+  void round_and_store(const FeedbackRun& problem, const ColumnRun& run, Matrix rest) {
+    const Range positions = run.positions;
     const Matrix rounded = rounded_.matrix(positions.count, kFeedbackRows);
     auto* codes = codes_.array<uint8_t>(positions.count * kFeedbackRows);
     feedback_round(problem, grids_of(out_, rows_.first, run.block), rounded, codes);
-    subtract_from(residuals_.with_rows(positions), rounded);
+    subtract_from(rest, rounded);
     for (int64_t row = 0; row < rows_.count; ++row) {
       for (int64_t i = 0; i < positions.count; ++i) {
         store(row, factor_.order[positions.first + i], codes[(i * kFeedbackRows) + row]);
@@ -132,6 +158,7 @@ class RowTask {
   Matrix residuals_;  // A position holds its weights until it is rounded, and their errors afterwards.
   Buffer values_;
   Buffer rounded_;
+  Buffer whitened_;
   Buffer by_row_;
   Buffer codes_;
   Buffer stored_scales_;
@@ -157,6 +184,23 @@ void invert_runs(ConstMatrix cholesky, std::span<const ColumnRun> runs, Matrix i
     invert_triangular(cholesky.with_rows(positions).with_cols(positions),
                       inverses.with_rows(positions).with_cols({0, positions.count}));
   });
+}
+
+void multiply_out_batches(Matrix cholesky, std::span<const ColumnRun> runs, Matrix hessians) {
+  // A stride of one more walks down the diagonal. The last rows have fewer entries to their right.
+  const int64_t whole = std::max<int64_t>(cholesky.rows - kLongestRun, 0);
+  set_to_zero({cholesky.data + 1, whole, kLongestRun, cholesky.stride + 1});
+  for (int64_t row = whole; row + 1 < cholesky.rows; ++row)
+    set_to_zero({cholesky.row(row) + row + 1, 1, cholesky.cols - row - 1});
+
+  const auto batches = lazy_batches(runs);
+  const auto multiply_out = [&](int64_t batch) {
+    const Range rows = positions_of(batches[batch]);
+    const ConstMatrix panel = cholesky.with_rows(rows).with_cols({0, rows.end()});
+    multiply_by_transposed(panel, panel, hessians.with_rows(rows).with_cols({0, rows.count}));
+  };
+  if (kernels_for(cholesky.data) == nullptr) return parallel_tasks(std::ssize(batches), multiply_out);
+  for (int64_t batch = 0; batch < std::ssize(batches); ++batch) multiply_out(batch);
 }
 
 void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRounding& rounding, Buffer& scratch,
@@ -204,6 +248,17 @@ void solve_rows(const HessianFactor& factor, ConstMatrix weights, const WeightRo
             .solve(runs, updates_of(tile).with_cols(half));
     });
   }
+  if (factor.batch_hessians.rows == 0) return;
+  const std::vector<Range> halves = cut(weights.rows, kFeedbackRows);
+  parallel_tasks(std::ssize(halves), [&](int64_t half) {
+    const Range rows = halves[half];
+    Buffer own;
+    const Matrix transposed = own.matrix(weights.cols, kFeedbackRows);
+    transpose_columns(weights.with_rows(rows), factor.order, transposed);
+    const Matrix residuals =
+        residuals_of(rows.first / kRowsPerTile).with_cols({rows.first % kRowsPerTile, kFeedbackRows});
+    RowTask(factor, rows, rounding, residuals, out).sweep_again(transposed);
+  });
 }
 
 }  // namespace tare

@@ -14,12 +14,16 @@
 namespace tare {
 namespace {
 
-// The damping is this share of the Hessian's diagonal (GPTQ's percdamp). It also keeps the repair small.
-constexpr double kDamping = 0.2;
+// The damping is at least this share of the Hessian's diagonal (GPTQ's percdamp). It is also the repair's ridge, and a
+// target of outputs needs more of that, since it holds the residual stream's error, most of which no weights predict.
+constexpr double kLeastDamping = 0.05;
+constexpr double kLeastRidge = 0.2;
 // This part of a column's damping follows its own diagonal entry, and the rest follows the mean entry.
 constexpr double kOwnDamping = 0.7;
-// Few tokens leave directions unseen, so the damping grows by a prior of this many tokens for each input.
-constexpr double kPriorTokens = 0.25;
+// The noise in a sample covariance goes with the inputs per token, so the damping grows by a prior of this many tokens
+// for each input, up to a limit that still leaves the strongest directions to compensate in.
+constexpr double kPriorTokens = 3;
+constexpr double kMostFromPrior = 2;
 // Only this share of the least-squares repair is applied. All of it would overfit the calibration text.
 constexpr double kRepairShare = 0.5;
 
@@ -45,14 +49,16 @@ std::vector<float> repair_shares(ConstMatrix repair, ConstMatrix weights, const 
 
 }  // namespace
 
-Solver::Solver(HessianAccumulator sums, const Format& format) : sums_(std::move(sums)), cholesky_(sums_.hessian_) {
+Solver::Solver(HessianAccumulator sums, const Format& format, bool sweeps_twice)
+    : sums_(std::move(sums)), cholesky_(sums_.hessian_) {
   std::vector<float> diagonal = diagonal_of(sums_.hessian_);
   const auto inputs = static_cast<double>(diagonal.size());
   normalizer_ = static_cast<float>(inputs / std::accumulate(diagonal.begin(), diagonal.end(), 0.0));
   if (!std::isnormal(normalizer_) || !std::isfinite(amax(sums_.cross_covariance_))) return;
   choose_act_order(diagonal, format);
 
-  const double damping = kDamping + (kPriorTokens * inputs / static_cast<double>(sums_.tokens()));
+  const double damping = (sums_.wanted_ == HessianAccumulator::Wanted::kOutputs ? kLeastRidge : kLeastDamping) +
+                         std::min(kPriorTokens * inputs / static_cast<double>(sums_.tokens()), kMostFromPrior);
   for (float& entry : diagonal) {
     damping_.push_back(static_cast<float>(damping * (1 - kOwnDamping + (kOwnDamping * entry * normalizer_))));
     entry = (entry * normalizer_) + damping_.back();
@@ -62,6 +68,9 @@ Solver::Solver(HessianAccumulator sums, const Format& format) : sums_(std::move(
 
   run_inverses_ = inverses_memory_.device_matrix(cholesky_.rows, kLongestRun);
   invert_runs(cholesky_, runs_, run_inverses_);
+  if (!sweeps_twice || runs_.empty()) return;
+  batch_hessians_ = batches_memory_.device_matrix(cholesky_.rows, kLongestRun);
+  multiply_out_batches(cholesky_, runs_, batch_hessians_);
 }
 
 // Act-order rounds the columns with the largest inputs first, while most others can still compensate for them. Here
@@ -94,7 +103,9 @@ int64_t Solver::memory(int64_t outputs, int64_t inputs) {
   // These are the weights, the target, the residuals and the codes. A GPU also holds the updates and the repair's rows.
   const int64_t per_weight = ((current_device() != nullptr ? 5 : 3) * int64_t{sizeof(float)}) + 2;
   const int64_t rows = round_up(std::min(outputs, slab_rows()), kRowsPerTile);
-  return (inputs * ((int64_t{sizeof(float)} * kLongestRun) + (per_weight * rows))) + (thread_count() * kForLapack);
+  // In the second sweep, each thread has two matrices of its own for half a tile of rows.
+  const int64_t floats = (2 * kLongestRun) + std::min(2 * rows, thread_count() * kRowsPerTile);
+  return (inputs * ((int64_t{sizeof(float)} * floats) + (per_weight * rows))) + (thread_count() * kForLapack);
 }
 
 // The repair is a ridge regression. With W the weights, C the cross-covariance, D the damping and H the damped Hessian,
@@ -124,7 +135,7 @@ void Solver::encode(ConstMatrix weights, int64_t first_output, const WeightRound
     add_into(weights, target);
     weights = target;
   }
-  solve_rows({cholesky_, run_inverses_, order_, runs_}, weights, rounding, ordered_, out);
+  solve_rows({cholesky_, run_inverses_, order_, runs_, batch_hessians_}, weights, rounding, ordered_, out);
 }
 
 }  // namespace tare

@@ -1,6 +1,7 @@
 // The solver: GPTQ (Frantar et al., 2022, arXiv:2210.17323). It rounds a matrix column by column, and updates the
-// remaining columns to compensate, so that the error in the layer's output is least. tare adds two things:
+// remaining columns to compensate, so that the error in the layer's output is least. tare adds three things:
 // - Each block's scale is searched when the block is reached, by GPTQ's own loss.
+// - A second sweep gives each weight the level that is best now that all the others are rounded.
 // - A "repair" first moves the weights to cancel errors that earlier layers have made, as in GPTAQ (Li et al., 2025,
 //   arXiv:2504.02692) and QEP (Arai and Ichikawa, 2025, arXiv:2504.09629).
 #pragma once
@@ -15,7 +16,7 @@ namespace tare {
 class Solver {
  public:
   // Damps, orders and factors the Hessian, once for all the matrices of a site.
-  Solver(HessianAccumulator sums, const Format& format);
+  Solver(HessianAccumulator sums, const Format& format, bool sweeps_twice = true);
 
   // Returns false if the inputs were all zero, or if their Hessian is singular even after damping.
   bool is_usable() const { return !runs_.empty(); }
@@ -42,6 +43,8 @@ class Solver {
   std::vector<ColumnRun> runs_;
   Buffer inverses_memory_;
   Matrix run_inverses_;
+  Buffer batches_memory_;
+  Matrix batch_hessians_;
   Buffer target_;
   Buffer ordered_;
 };

@@ -24,8 +24,9 @@ struct MethodStep {
 
 inline constexpr auto kMethodSteps = std::to_array<MethodStep>({
     {"solver", StepKind::kSolving},           // GPTQ rounds the weights; see methods/gptq.h.
+    {"second_sweep", StepKind::kSolving},     // Coordinate descent follows it.
     {"repair", StepKind::kSolving},           // The solver also cancels the errors in a site's inputs,
-    {"residual_repair", StepKind::kSolving},  // and for those in the residual stream that it adds to.
+    {"residual_repair", StepKind::kSolving},  // and those in the residual stream that it adds to.
     {"token_weights", StepKind::kSolving},    // The Hessian weighs a token by the size of its residual stream.
     {"smoothing", StepKind::kSurveying},
     {"channel_order", StepKind::kSurveying},
@@ -45,6 +46,7 @@ constexpr MethodSteps steps_with(Value MethodStep::* column, std::type_identity_
 constexpr MethodSteps step_named(std::string_view name) { return steps_with(&MethodStep::name, name); }
 
 inline constexpr MethodSteps kSolver = step_named("solver");
+inline constexpr MethodSteps kSecondSweep = step_named("second_sweep");
 inline constexpr MethodSteps kRepair = step_named("repair");
 inline constexpr MethodSteps kResidualRepair = step_named("residual_repair");
 inline constexpr MethodSteps kTokenWeights = step_named("token_weights");

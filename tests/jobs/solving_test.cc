@@ -100,10 +100,22 @@ TEST_F(Solving, WhatFallsBackIsNamed) {
   EXPECT_TRUE(verify({.checkpoint = out_, .against = source_}).passed);
 }
 
+TEST_F(Solving, OnlyABlocksLastSiteIsRepairedAfterRoundedInputs) {
+  const std::string recipe = scratch_.write("recipe.yaml", "steps: {repair: false}\n");
+  options_.layout = "modelopt";
+  for (const auto& [algo, repairs] : {std::pair("W4A16_NVFP4", true), {"NVFP4", false}}) {
+    options_.algo = algo;
+    options_.recipe = "";
+    const TinyCheckpoint usual = quantized();
+    options_.recipe = recipe;
+    EXPECT_EQ(quantized().tensors != usual.tensors, repairs) << algo;
+  }
+}
+
 TEST_F(Solving, ARecipeSwitchesEachStep) {
   TinyCheckpoint::random(tiny_config("opt")).write(source_);
-  const std::vector<std::string> steps{"solver",    "repair",        "residual_repair", "token_weights",
-                                       "smoothing", "channel_order", "rotation",        "centering"};
+  const std::vector<std::string> steps{"solver",    "second_sweep",  "repair",   "residual_repair", "token_weights",
+                                       "smoothing", "channel_order", "rotation", "centering"};
   const auto without = [&](const std::string& left_out) {
     std::string text = "steps:\n";
     for (const std::string& step : steps) text += fmt::format("  {}: {}\n", step, step != left_out);
@@ -113,7 +125,7 @@ TEST_F(Solving, ARecipeSwitchesEachStep) {
   const TinyCheckpoint all = without("");
   EXPECT_EQ(dump_json(json_of(report_)["steps"].json()), dump_json(steps));
   for (const std::string& step : steps) {
-    EXPECT_FALSE(without(step).tensors == all.tensors) << step;
+    EXPECT_EQ(without(step).tensors == all.tensors, step == "repair") << step;  // See the test above.
     EXPECT_THAT(dump_json(json_of(report_)["steps"].json()), testing::Not(HasSubstr(dump_json(step))));
     const Report verdict = verify({.checkpoint = out_, .against = source_});
     EXPECT_TRUE(verdict.passed) << step << verdict.summary;

@@ -9,6 +9,7 @@
 #include "base/threads.h"
 #include "formats/weight_source.h"
 #include "kernels/algebra.h"
+#include "kernels/columns.h"
 #include "kernels/matmul.h"
 #include "methods/scale_search.h"
 #include "support/kernels.h"
@@ -66,21 +67,36 @@ Dense decoded(const QuantizedTensor& codes) {
 using Wanted = HessianAccumulator::Wanted;
 
 Dense solved(Dense& inputs, const Dense& weights, const WeightRounding& rounding, Wanted kind = Wanted::kNothing,
-             Dense wanted = {0, 0}, DType compute = DType::kF32) {
+             Dense wanted = {0, 0}, DType compute = DType::kF32, bool sweeps_twice = true) {
   HessianAccumulator hessian(kind, weights.rows, weights.cols, compute);
   hessian.add(inputs.view(), wanted.view());
-  Solver solver(std::move(hessian), rounding.format);
+  Solver solver(std::move(hessian), rounding.format, sweeps_twice);
   QuantizedTensor codes;
   solver.encode(weights.read(), 0, rounding, codes);
   return decoded(codes);
 }
 
-double damping_for(const Dense& inputs) {
-  return 0.2 + (0.25 * static_cast<double>(inputs.cols) / static_cast<double>(inputs.rows));
+double damping_for(const Dense& inputs, Wanted kind = Wanted::kNothing) {
+  return (kind == Wanted::kOutputs ? 0.2 : 0.05) +
+         std::min(3 * static_cast<double>(inputs.cols) / static_cast<double>(inputs.rows), 2.0);
+}
+
+// Gives each weight in turn the level with the least loss, where the loss is a quadratic form of the row's errors.
+void descend(const std::vector<std::vector<double>>& hessian, const std::vector<int64_t>& order, Dense exact,
+             float step, Dense& rounded) {
+  for (int64_t row = 0; row < rounded.rows; ++row) {
+    for (const int64_t col : order) {
+      double gradient = 0;
+      for (int64_t k = 0; k < rounded.cols; ++k) gradient += hessian[col][k] * (exact.at(row, k) - rounded.at(row, k));
+      const auto best = static_cast<float>(rounded.at(row, col) + (gradient / hessian[col][col]));
+      rounded.at(row, col) = std::clamp(std::nearbyint(best / step), -8.0F, 7.0F) * step;
+    }
+  }
 }
 
 // As the paper has it: with the inverse Hessian, from which each column is eliminated once it is rounded.
-Dense textbook_gptq(Dense& inputs, Dense weights, float step) {
+Dense textbook_gptq(Dense& inputs, Dense weights, float step, bool sweeps_twice = true) {
+  const Dense exact = weights;
   const int64_t size = weights.cols;
   std::vector<std::vector<double>> inverse(size, std::vector<double>(size));
   double trace = 0;
@@ -96,6 +112,7 @@ Dense textbook_gptq(Dense& inputs, Dense weights, float step) {
   for (int64_t i = 0; i < size; ++i) {
     inverse[i][i] += damping_for(inputs) * ((0.7 * inverse[i][i]) + (0.3 * trace / static_cast<double>(size)));
   }
+  const auto hessian = inverse;
   const auto sweep = [&](int64_t pivot) {  // Gauss-Jordan in place. A second time, it takes the column out again.
     const std::vector<double> row = inverse[pivot];
     for (int64_t i = 0; i < size; ++i) {
@@ -118,20 +135,46 @@ Dense textbook_gptq(Dense& inputs, Dense weights, float step) {
     }
     sweep(*col);
   }
+  if (sweeps_twice) descend(hessian, order, exact, step, weights);
   return weights;
 }
 
 TEST(Solver, WithOneScaleItIsTheTextbooksGptq) {
-  Dense inputs = correlated_inputs(400, 150);
+  Dense inputs = correlated_inputs(1500, 150);
   const Dense weights{9, 150, normal_values(1350, 2)};
-  const Dense expected = textbook_gptq(inputs, weights, 0.5);
+  const WeightRounding rounding{.format = {.element = kInt4}, .tensor_scale = 0.5};
+  const Dense once = textbook_gptq(inputs, weights, 0.5, false);
+  const Dense twice = textbook_gptq(inputs, weights, 0.5);
+  ASSERT_NE(once.values, twice.values);
   on_each_target([&] {
-    EXPECT_EQ(solved(inputs, weights, {.format = {.element = kInt4}, .tensor_scale = 0.5}).values, expected.values);
+    EXPECT_EQ(solved(inputs, weights, rounding, Wanted::kNothing, {0, 0}, DType::kF32, false).values, once.values);
+    EXPECT_EQ(solved(inputs, weights, rounding).values, twice.values);
   });
 }
 
+// Short runs share a batch, a run of 256 is one alone, and the last batch of 592 columns is partial.
+TEST(Solver, TheSecondSweepLowersTheErrorWhateverTheRuns) {
+  for (const auto& [cols, format] : {std::pair(592, kNvfp4),
+                                     {320, kFp8Rows},
+                                     {320, {.element = kInt4, .block = 64, .scale = DType::kF16, .zero_point = true}},
+                                     {512, {.element = kInt4, .block = 256}}}) {
+    Dense inputs = correlated_inputs(3000, cols);
+    const Dense weights{70, cols, normal_values(int64_t{70} * cols, 2)};
+    const WeightRounding rounding{format, format.tensor_scale ? 0.01 : 1, all_candidates(format)};
+    Buffer memory;
+    const auto error = [&](bool sweeps_twice) {
+      Dense errors = solved(inputs, weights, rounding, Wanted::kNothing, {0, 0}, DType::kF32, sweeps_twice);
+      subtract_from(errors.view(), weights.read());
+      const Matrix outputs = memory.matrix(inputs.rows, weights.rows);
+      multiply_by_transposed(inputs.read(), errors.read(), outputs);
+      return squared_norm(outputs);
+    };
+    EXPECT_LT(error(true), 0.98 * error(false)) << describe(format);
+  }
+}
+
 TEST(Solver, LowersTheProductsErrorInEveryFormat) {
-  Dense inputs = correlated_inputs(500, 160);
+  Dense inputs = correlated_inputs(1000, 160);
   const Dense weights{131, 160, normal_values(20960, 2)};
   const Dense exact = product(inputs, weights);
   for (const Format& format :
@@ -163,7 +206,7 @@ TEST(Solver, MakesUpForHalfOfWhatTheOutputsLackWithinItsReach) {
     for (size_t i = 0; i < change.size(); ++i) sum.values[i] += static_cast<float>(share * change[i]);
     return sum;
   };
-  const double share = 0.5 / (1 + damping_for(inputs));
+  const double share = 0.5 / (1 + damping_for(inputs, Wanted::kOutputs));
   const std::vector<float> missing = normal_values(128, 3, 0.05F);
   Dense lacking = inputs;
   for (float& value : lacking.values) value *= 0.05F;
@@ -171,7 +214,7 @@ TEST(Solver, MakesUpForHalfOfWhatTheOutputsLackWithinItsReach) {
     const Dense for_outputs =
         solved(inputs, weights, fine, Wanted::kOutputs, product(inputs, moved(missing, 1)), compute);
     EXPECT_LT(distance(for_outputs, moved(missing, share)), 0.15 * distance(weights, moved(missing, share)));
-    const Dense larger = moved(weights.values, 0.05 * share);
+    const Dense larger = moved(weights.values, 0.05 * 0.5 / (1 + damping_for(inputs)));
     EXPECT_LT(distance(solved(inputs, weights, fine, Wanted::kInputs, lacking, compute), larger),
               0.15 * distance(weights, larger));
   }
@@ -202,7 +245,8 @@ TEST(Solver, RepairsAndRoundsAMatrixThatCrossesABand) {
   Dense repaired = few;
   Dense outputs{single.rows, matrix.rows};
   for (int64_t i = 0; i < kPeriod * 64; ++i) {
-    const auto moved = static_cast<float>(few.values[i] + (0.5 * missing[i] / (1 + damping_for(single))));
+    const auto moved =
+        static_cast<float>(few.values[i] + (0.5 * missing[i] / (1 + damping_for(single, Wanted::kOutputs))));
     repaired.values[i] = std::clamp(std::nearbyint(moved * 2), -8.0F, 7.0F) / 2;
   }
   for (int64_t token = 0; token < single.rows; ++token) {

@@ -41,13 +41,14 @@ void round_inputs_as(const Engine& engine, const Claims& claims, const Inventory
 }
 
 // Before Blackwell, for example, NVFP4 runs as W4A16_NVFP4. One trial then serves both, so no noise sets them apart.
+// A trial makes no repair.
 bool computes_alike(const Plan& first, const Plan& second) {
   return first.treatments.size() == second.treatments.size() &&
          std::ranges::all_of(first.treatments, [&](const auto& entry) {
            const Treatment& own = entry.second;
            const Treatment* other = second.treatment_of(MatrixSpec{entry.first});
            return other != nullptr && same_grid(*own.scheme, *other->scheme) &&
-                  own.method.steps == other->method.steps &&
+                  (own.method.steps | kRepair) == (other->method.steps | kRepair) &&
                   (own.pre_scaled == other->pre_scaled || !own.method.has(kSmoothing));
          });
 }

@@ -96,6 +96,10 @@ Rates measure_rates(const Plan& plan, DType compute) {
           seconds(multiply_wide) / count / static_cast<double>(rounded_rows)};
 }
 
+bool repairs(const Plan& plan, const Site& site) {
+  return plan.takes(site, kRepair) || (site.split == Split::kInputs && plan.takes(site, kResidualRepair));
+}
+
 // Counts GPTQ's products per token: the quantized stream's pass, and the Hessians. Only an MoE branch is run again for
 // its sites.
 double solving_products(const Step& step, const Plan& plan, const Overheads& overheads) {
@@ -110,7 +114,8 @@ double solving_products(const Step& step, const Plan& plan, const Overheads& ove
       share = static_cast<double>(step.experts->routing.chosen) /
               static_cast<double>(site.linears[0].stacked > 0 ? 1 : step.experts->count);
     }
-    products += share * overheads.sums * inputs * ((overheads.gram * inputs) + std::min(inputs, outputs));
+    const double targets = repairs(plan, site) ? std::min(inputs, outputs) : 0;
+    products += share * overheads.sums * inputs * ((overheads.gram * inputs) + targets);
   }
   return products;
 }
@@ -123,7 +128,9 @@ double factoring_products(const Step& step, const Plan& plan) {
     if (!plan.takes(site, kSolver)) continue;
     const auto inputs = static_cast<double>(site.linears[0].cols);
     const auto solvers = static_cast<double>(std::max<int64_t>(site.linears[0].stacked, 1));
-    const double per_weight = (site.split == Split::kInputs ? 1.5 : 2.5) * inputs;
+    const double repairing = site.split == Split::kInputs ? 1 : 2;
+    const double per_weight =
+        (0.5 + (repairs(plan, site) ? repairing : 0) + (plan.takes(site, kSecondSweep) ? 1.5 : 0)) * inputs;
     products +=
         (solvers * std::pow(inputs, 3) / 6) + (static_cast<double>(site.weight_count()) * (per_weight + kPerWeight));
   }

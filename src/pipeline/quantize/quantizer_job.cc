@@ -80,7 +80,8 @@ void Quantizer::Job::round(Task& task, int64_t expert, std::optional<HessianAccu
   if (hessian) {
     const bool few = hessian->tokens() < kFewestTokens;
     if (!few) {
-      Solver solver(std::move(*hessian), plan_.treatment_of(task.site)->scheme->weights);
+      Solver solver(std::move(*hessian), plan_.treatment_of(task.site)->scheme->weights,
+                    plan_.takes(task.site, kSecondSweep));
       if (solver.is_usable()) return task.rounder.round(expert, &solver, sink_of(task));
     }
     RoundingRecord* record = task.outlet.record;

@@ -36,8 +36,9 @@ Json calibration_json(const std::optional<Calibration>& text) {
 std::string calibration_summary(const std::optional<Calibration>& text) {
   std::string line = summary_line("calibration", text ? describe(text->own) : "none");
   if (text && text->added_tokens() > 0) {
-    line += summary_line("", fmt::format("plus {} tokens of {}, since that text is too short or repetitive for GPTQ",
-                                         text->added_tokens(), text->all.source));
+    line += summary_line(
+        "", fmt::format("plus {} tokens of {}{}", text->added_tokens(), text->all.source,
+                        text->own.source == kOwnText ? "" : ", since that text is too short or repetitive for GPTQ"));
   }
   if (text && !text->why_builtin.empty())
     line += summary_line("", "and not the model's own text, since " + text->why_builtin);
@@ -79,7 +80,7 @@ Json usual_kl_json(const PlannedOutput& planned, const OutputKl& kl, const Windo
 // There are no keys if the KL was not measured.
 JsonObject kl_keys(const QuantizeOutcome& outcome) {
   if (!outcome.kl) return {};
-  const auto& [comparison, engine] = *outcome.kl;
+  const auto& [comparison, engine, sensitive] = *outcome.kl;
   const Windows& text = *outcome.calibration->held_out;
   return {{"kl", comparison.kl.mean},
           {"kl_stderr", comparison.kl.standard_error},
@@ -89,12 +90,23 @@ JsonObject kl_keys(const QuantizeOutcome& outcome) {
                                  {"length", longest_window(text)},
                                  {"tokens", text.tokens()}}},
           {"computed_as", computed_as_json(engine, outcome.planned.claims)},
-          {"usual_kl", usual_kl_json(outcome.planned, *outcome.kl, text)}};
+          {"usual_kl", usual_kl_json(outcome.planned, *outcome.kl, text)},
+          {"sensitive_layer", sensitive ? Json(JsonObject{{"module", sensitive->module},
+                                                          {"share", sensitive->share},
+                                                          {"spared_kl", sensitive->spared_kl}})
+                                        : Json()}};
 }
 
 std::string kl_summary(const Field& report) {
   if (!report["kl"].present()) return "";
-  return summary_line("KL", kl_fact(report)) + summary_line("usual KL", usual_kl_fact(report));
+  const std::string text = summary_line("KL", kl_fact(report)) + summary_line("usual KL", usual_kl_fact(report));
+  const Field layer = report["sensitive_layer"];
+  if (!layer.present()) return text;
+  return text + summary_line(
+                    "sensitive",
+                    fmt::format("one layer adds {:.0f}% of the error; with --exclude {} the KL would be about {:#.3g}",
+                                100 * layer["share"].number(), printable(layer["module"].string()),
+                                layer["spared_kl"].number()));
 }
 
 // Ranks record the errors in any order.

@@ -67,13 +67,20 @@ TEST(Threads, JobsLendTheirIdleThreadsToTheOthersLoops) {
 }
 
 // By default the idle thread would spin for all of this wait.
+// OpenMP reads its settings once, so the check runs in a new process, without the test preset's passive waiting.
 TEST(Threads, AWaitingThreadLeavesItsCore) {
-  const ThreadLimit limit(2);
-  limit_spinning();
-  parallel_tasks(2, [](int64_t /*task*/) {});
-  const std::clock_t start = std::clock();
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 20);
+  const auto spins = [] {
+    const ThreadLimit limit(2);
+    limit_spinning();
+    parallel_tasks(2, [](int64_t /*task*/) {});
+    const std::clock_t start = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    return std::clock() - start >= CLOCKS_PER_SEC / 20;
+  };
+  parallel_tasks(2, [](int64_t /*task*/) {});  // This process has now read them.
+  ::unsetenv("OMP_WAIT_POLICY");               // NOLINT(concurrency-mt-unsafe): the other threads are waiting.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(std::_Exit(spins() ? 1 : 0), testing::ExitedWithCode(0), "");
 }
 
 TEST(Threads, TheLowestJobsFailureIsRethrown) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <set>
 
 #include "eval/speculation.h"
 
@@ -34,6 +35,22 @@ TEST(Sampling, FollowsTemperatureAndThenTopP) {
   expect_shares({.temperature = 1, .top_p = 0.8}, {0, 40, 0, 30, 15});
   expect_shares({.temperature = 0.5, .top_p = 0.8}, {0, 16, 0, 9, 0});
   expect_shares({.temperature = 1, .top_p = 1e-9}, {0, 1, 0, 0, 0});
+}
+
+// A temperature of 1 has a quicker path, which first draws a part of the vocabulary.
+TEST(Sampling, DrawsTheSameTokensFromALargeVocabularyOnBothPaths) {
+  std::vector<float> logits(5000);
+  for (size_t token = 0; token < logits.size(); ++token) logits[token] = static_cast<float>(token * 7919 % 97) / 8;
+  std::fill_n(&logits[1024], 600, -1e30F);
+  std::set<int32_t> drawn;
+  int different = 0;
+  for (int draw = 0; draw < 500; ++draw) {
+    const int32_t token = choose_token(logits, {.temperature = 1}, draw, 0);
+    different += token != choose_token(logits, {.temperature = 1 + 1e-12}, draw, 0) ? 1 : 0;
+    drawn.insert(token);
+  }
+  EXPECT_LE(different, 1);
+  EXPECT_GT(drawn.size(), 300);
 }
 
 TEST(LookUp, TakesTheLongestEndingAtItsLatestPlace) {

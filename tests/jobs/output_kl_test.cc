@@ -1,4 +1,7 @@
+#include <numeric>
+
 #include "job_test.h"
+#include "pipeline/output/layer_errors.h"
 #include "report/usual_kl.h"
 #include "text/byte_tokenizer.h"
 #include "text/windows.h"
@@ -55,6 +58,59 @@ TEST_F(OutputKlTest, IsWhatEvalFindsOnTheSameTokens) {
   same.against = options_.model = scratch_ / "first";
   options_.algo = "FP8";
   expect_as_eval(job(), same);
+}
+
+TEST_F(OutputKlTest, NamesALayerThatCausesMostOfTheErrorAndWhatSparingItBuys) {
+  add_tokenizer(R"("num_hidden_layers": 6)");
+  options_ = {
+      .model = source_, .output = out_, .algo = "FP8", .method = "max", .calib_samples = 16, .common = options_.common};
+  TinyCheckpoint model = TinyCheckpoint::read(source_);
+  // Two opposite weights on nearly equal inputs cancel, until those are rounded.
+  const auto change = [&](const char* leaf,
+                          const std::function<void(std::span<float> row, int64_t index, std::span<float> all)>& edit) {
+    TinyTensor& tensor = model.tensors.at(fmt::format("model.layers.3.mlp.{}.weight", leaf));
+    std::vector<float> values = tensor.values();
+    for (int64_t row = 0; row < tensor.shape[0]; ++row)
+      edit(std::span(values).subspan(row * tensor.shape[1], tensor.shape[1]), row, values);
+    tensor = TinyTensor::of(values, tensor.shape, tensor.dtype);
+  };
+  for (const auto& [leaf, factor] : {std::pair("gate_proj", 1.0F), {"up_proj", 1.25F}}) {
+    change(leaf, [&](std::span<float> row, int64_t index, std::span<float> all) {
+      if (index == 1)
+        std::ranges::transform(all.first(row.size()), row.begin(), [&](float value) { return value * factor; });
+    });
+  }
+  change("down_proj", [](std::span<float> row, int64_t index, std::span<float> /*all*/) {
+    row[1] = index % 2 == 0 ? 32 : -32;
+    row[0] = -1.25F * row[1];
+  });
+  model.write(source_);
+  write_byte_tokenizer(scratch_);
+  rename_path(scratch_ / "tokenizer.json", source_ / "tokenizer.json");
+  const Field report = job();
+  const Field layer = report["sensitive_layer"];
+  ASSERT_TRUE(layer.present());
+  EXPECT_EQ(layer["module"].string(), "model.layers.3");
+  EXPECT_GT(layer["share"].number(), 0.8);
+  EXPECT_THAT(report_.summary, HasSubstr("with --exclude model.layers.3 the KL would be about"));
+  options_.exclude = {"model.layers.3"};
+  const Field spared = job();
+  EXPECT_NEAR(spared["kl"].number(), layer["spared_kl"].number(), 0.01 * spared["kl"].number());
+  EXPECT_LT(spared["kl"].number(), 0.2 * report["kl"].number());
+}
+
+TEST(DominantLayer, AddsOverAQuarterOfTheErrorAndThreeTimesAnEvenShare) {
+  std::vector<double> errors(20);
+  std::iota(errors.begin(), errors.end(), 1);
+  EXPECT_FALSE(dominant_layer(errors));
+  errors.back() = 25;
+  EXPECT_FALSE(dominant_layer(errors));
+  errors.back() = 38;
+  const ErrorShare last = dominant_layer(errors).value_or(ErrorShare());
+  EXPECT_EQ(last.layer, 19);
+  EXPECT_EQ(last.share, 0.5);
+  EXPECT_FALSE(dominant_layer(std::vector<double>{5, 6, 7, 8}));
+  EXPECT_FALSE(dominant_layer(std::vector<double>(8)));
 }
 
 TEST(UsualKl, GoesByBothGridsAndJudgesWithAMargin) {
@@ -137,7 +193,8 @@ TEST_F(OutputKlTest, CannotCostTheJob) {
   const Path staged = out_ / ".tare-staging/files/model.safetensors";
   const std::string bytes = read_file(out_ / "model.safetensors", kMiB);
   options_.common.progress = [&](const ProgressUpdate& update) {
-    if (update.task == "running the output" && update.fraction == 0) std::filesystem::resize_file(staged, 0);
+    if (update.task == "running the output and its source" && update.fraction == 0)
+      std::filesystem::resize_file(staged, 0);
   };
   inject_file_fault([&](std::string_view /*operation*/, const Path& path) {
     if (path.filename() == "tare_report.json" && is_file(staged) && File::open(staged).size() == 0) {
@@ -154,7 +211,7 @@ TEST_F(OutputKlTest, CanBeInterruptedAndResumed) {
   const double unbroken = job()["kl"].number();
   remove_path(out_);
   options_.common.progress = [](const ProgressUpdate& update) {
-    if (update.task == "running the source") throw std::runtime_error("stop");
+    if (update.task == "scoring") throw std::runtime_error("stop");
   };
   EXPECT_THROW(quantize(options_), std::runtime_error);
   EXPECT_FALSE(path_exists(out_ / "config.json"));

@@ -45,18 +45,35 @@ AddedTokens expected_additions(const QuantizeRequest& request, const PlannedOutp
   }
 }
 
+// Raises the peaks of memory to those of writing the text.
+void add_writing(const OwnText& text, const Checkpoint& source, const Resources& resources, JobEstimate& estimate) {
+  const int64_t working = text.working_memory(resources.compute);
+  const int64_t fixed = fixed_memory(working, source.inventory);
+  const int64_t room = resources.budget.room_for_weights(fixed);
+  const int64_t weights = text.weight_memory(resources.compute);
+  const bool has_gpu = current_device() != nullptr;
+  estimate.peak_memory = std::max(estimate.peak_memory, fixed + (has_gpu ? 0 : std::min(weights, room)));
+  if (!has_gpu) return;
+  estimate.peak_device_memory =
+      std::max(estimate.peak_device_memory, needed_on_device(working) + std::min(weights, spare_on_device(working)));
+}
+
 }  // namespace
 
 JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& planned, const MixSearch* search,
                          Resources& resources, std::vector<std::string>& warnings) {
   const Checkpoint& source = *planned.source;
   const AddedTokens added = expected_additions(request, planned);
-  const Workload workload = expected_workload(request, source.model, added.most);
+  Workload workload = expected_workload(request, source.model, added.most);
   const auto quantizing = [&] {
     return quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
   };
   resources.fit([&] { return std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0); },
                 source.inventory, warnings);
+  const TextChoice choice(request, source, planned.plan,
+                          mapped(cut(added.likely, added_length(source.model)), &Range::count), resources,
+                          expected_workload(request, source.model, 0).tokens);
+  workload.tokens += choice.more_tokens();
   JobEstimate estimate{};
   // Raises the peaks of memory to those of one stage, and gives the bytes that it spills to disk.
   const auto add_stage = [&](int64_t working, int64_t activations, int64_t waves) {
@@ -82,23 +99,15 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
       return false;
     }
   };
-  const Workload likely = expected_workload(request, source.model, added.likely);
+  const Workload likely = expected_workload(request, source.model, added.likely + choice.more_tokens());
   double other_products = search != nullptr ? search->meter().products() : 0;
-  const std::vector<int64_t> added_windows = mapped(cut(added.likely, added_length(source.model)), &Range::count);
-  const TextChoice choice(request, source, planned.plan, added_windows, resources, likely.tokens - added.likely);
   if (const OwnText* text = choice.to_write()) {
     other_products += text->products(resources.compute);
-    const int64_t working = text->working_memory(resources.compute);
-    const int64_t weights = text->weight_memory(resources.compute);
-    const int64_t fixed = fixed_memory(working, source.inventory);
-    const bool has_gpu = current_device() != nullptr;
-    const int64_t held =
-        std::min(weights, has_gpu ? spare_on_device(working) : resources.budget.room_for_weights(fixed));
-    estimate.peak_memory = std::max(estimate.peak_memory, fixed + (has_gpu ? 0 : held));
-    if (has_gpu) estimate.peak_device_memory = std::max(estimate.peak_device_memory, needed_on_device(working) + held);
+    add_writing(*text, source, resources, estimate);
   }
   if (likely.tokens > 0 && !source.model.headless) {
-    const int64_t tokens = affordable_tokens(source, planned.plan, likely.tokens, resources.compute);
+    const int64_t tokens =
+        affordable_tokens(source, planned.plan, likely.tokens - choice.more_tokens(), resources.compute);
     other_products += measuring_products(source, tokens, resources.compute);
     const int64_t working = output_kl_memory(planned, {tokens, std::min(tokens, kTokensAtOnce)}, resources.compute);
     // Under a cap that has no room for it, the job leaves its KL out.

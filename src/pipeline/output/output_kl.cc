@@ -4,12 +4,12 @@
 
 #include "engines/engine.h"
 #include "pipeline/estimate/memory.h"
-#include "pipeline/run/layer_loop.h"
+#include "pipeline/output/layer_errors.h"
 
 namespace tare {
 namespace {
 
-Comparison measure_files(const KlRequest& request, const Resources& resources, const ProgressSink& sink) {
+OutputKl measure_files(const KlRequest& request, const Resources& resources, const ProgressSink& sink) {
   const PlannedOutput& planned = request.planned;
   const std::vector<Batch> batches = make_batches(request.text.windows);
   StoreLimits limits = resources.store_limits(output_kl_memory(planned, workload_of(batches), resources.compute),
@@ -23,11 +23,21 @@ Comparison measure_files(const KlRequest& request, const Resources& resources, c
 
   LayerLoop output_loop(output, batches, resources.compute, limits);
   LayerLoop source_loop(source, batches, resources.compute, limits);
-  output_loop.run({}, sink, "running the output");
-  const FinalStates output_states = output_loop.finish_for_head();
-  source_loop.run({}, sink, "running the source");
+  const std::optional<ErrorShare> worst =
+      dominant_layer(run_side_by_side({output, output_loop}, {source, source_loop}, resources.compute, sink));
   const FinalStates source_states = source_loop.finish_for_head();
-  return measure(batches, output_states, &source_states, Ranks(), sink).comparison.value_or(Comparison());
+  const auto compare = [&] {
+    return measure(batches, output_loop.finish_for_head(), &source_states, Ranks(), sink)
+        .comparison.value_or(Comparison());
+  };
+  OutputKl result{compare(), request.engine};
+  if (!worst) return result;
+  // An error that is large in the stream may still be one that the head ignores.
+  constexpr double kWorthSaying = 0.85;
+  run_sparing(worst->layer, {output, output_loop}, source, resources.compute, sink);
+  if (const double spared = compare().kl.mean; spared < kWorthSaying * result.comparison.kl.mean)
+    result.sensitive = {source.model.layer_scope(worst->layer).prefix, worst->share, spared};
+  return result;
 }
 
 }  // namespace
@@ -68,7 +78,7 @@ std::optional<OutputKl> measure_output(const KlRequest& request, const Resources
   };
   std::string cause;
   try {
-    return OutputKl{measure_files(request, resources, watched), request.engine};
+    return measure_files(request, resources, watched);
   } catch (const Error& error) {
     if (in_sink) throw;
     const Problem& problem = error.problem();

@@ -17,9 +17,16 @@ namespace tare {
 // takes the format, with vLLM before the others. The result is null without a GPU, and if there is no such engine.
 const Engine* engine_to_follow(const Claims& claims, const Engines& targets);
 
+struct SensitiveLayer {
+  std::string module;
+  double share;      // It adds this part of the error in the residual stream.
+  double spared_kl;  // This is the output's KL with the source's layer in its place.
+};
+
 struct OutputKl {
   Comparison comparison;
   const Engine* engine;  // The KL followed this engine's arithmetic. It may be null.
+  std::optional<SensitiveLayer> sensitive;
 };
 
 struct KlRequest {

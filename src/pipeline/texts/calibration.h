@@ -19,6 +19,8 @@ int64_t added_length(const Model& model);  // The added windows have this many t
 // adds none.
 int64_t distinct_pairs(const Windows& text, int64_t most);
 
+inline constexpr std::string_view kOwnText = "the model's own text";
+
 struct Calibration {
   Windows own;
   Windows all;                      // This has `own` and then the added windows, whose source it names.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/lists.h"
@@ -17,6 +18,10 @@
 
 namespace tare {
 namespace {
+
+// A model's own text lacks some of the variety of real code and languages, so one window of the built-in text joins
+// every so many of its own.
+constexpr int64_t kOwnPerBuiltin = 4;
 
 // A broken or collapsed model repeats itself.
 bool is_varied(const Windows& written, const Windows& builtin) {
@@ -32,9 +37,9 @@ TextChoice::TextChoice(const QuantizeRequest& request, const Checkpoint& source,
   const bool is_asked_for = request.own_text == OwnTextUse::kAlways;
   if (!request.text || !request.runs(source.model)) return;
   if (!is_asked_for && (request.own_text == OwnTextUse::kNever || !plan.solves())) return;
-  if (request.text->file.empty())
-    lengths_.assign(request.text->window_count(), request.text->window_length(source.model));
-  append(lengths_, added);
+  const bool has_file = !request.text->file.empty();
+  const int64_t length = request.text->window_length(source.model);
+  lengths_ = has_file ? added : std::vector<int64_t>(request.text->window_count(), length);
   if (lengths_.empty()) return;
   if (!OwnText::can_be_written_by(source.model)) {
     obstacle_ = source.model.headless || source.model.classifies ? "it has no LM head" : "its context is too short";
@@ -42,11 +47,14 @@ TextChoice::TextChoice(const QuantizeRequest& request, const Checkpoint& source,
     return;
   }
   text_.emplace(source, lengths_, request.options.common.seed);
+  const int64_t added_tokens = std::reduce(added.begin(), added.end());
+  if (!has_file)
+    more_tokens_ = std::max<int64_t>((request.text->window_count() / kOwnPerBuiltin * length) - added_tokens, 0);
   if (is_asked_for) return;
-  const int64_t calibrated =
-      std::reduce(lengths_.begin(), lengths_.end(), request.text->file.empty() ? 0 : file_tokens);
   // Products are counted and nothing is timed, so that the same job always makes the same choice.
-  if (text_->products(resources.compute) > job_products(source, plan, calibrated, resources.compute)) {
+  const int64_t usual = added_tokens + (has_file ? file_tokens : request.text->window_count() * length);
+  const auto job = [&](int64_t tokens) { return job_products(source, plan, tokens, resources.compute); };
+  if (text_->products(resources.compute) + job(usual + more_tokens_) > 2 * job(usual)) {
     obstacle_ = "writing that would more than double the job";
   } else if (world().sum(text_->fits(resources) ? 0 : 1) > 0) {
     obstacle_ = fmt::format("the model does not fit in {}memory", current_device() != nullptr ? "the GPU's " : "");
@@ -100,17 +108,20 @@ TokenWindows TextChoice::write_and_cache(const ProgressSink& progress, std::vect
 }
 
 bool TextChoice::substitute(const TokenWindows& windows, Calibration& calibration) const {
-  const TextOptions text = request_.text.value_or(TextOptions());
   const Windows written{windows, std::string(kOwnText), calibration.own.starts_with_bos};
-  const int64_t kept = text.file.empty() ? 0 : std::ssize(calibration.own.windows);
-  if (!is_varied(written, {{calibration.all.windows.begin() + kept, calibration.all.windows.end()}})) return false;
-  if (kept == 0) {
-    calibration.own = written;
-    calibration.own.windows.resize(text.window_count());
+  const auto own_count = std::ssize(calibration.own.windows);
+  Windows added{{calibration.all.windows.begin() + own_count, calibration.all.windows.end()}, calibration.all.source};
+  const bool has_file = !request_.text.value_or(TextOptions()).file.empty();
+  if (!is_varied(written, has_file ? added : calibration.own)) return false;
+  if (has_file) {
+    added = written;
+  } else {
+    Windows builtin = std::exchange(calibration.own, written);
+    builtin.windows.resize(std::min(std::ssize(windows) / kOwnPerBuiltin, own_count));
+    if (builtin.tokens() > added.tokens()) added = builtin;
   }
-  calibration.all.windows.resize(kept);
-  append(calibration.all.windows, windows);
-  calibration.all.source = kOwnText;
+  calibration.all = {calibration.own.windows, added.source, calibration.own.starts_with_bos};
+  append(calibration.all.windows, added.windows);
   return true;
 }
 

@@ -12,17 +12,17 @@
 
 namespace tare {
 
-inline constexpr std::string_view kOwnText = "the model's own text";
-
 class TextChoice {
  public:
-  // The model's text would replace the `added` windows, of these lengths, and the rest too unless the user gave a
-  // file, which has `file_tokens`. Every rank must call each function, and makes the same choice.
+  // `added` has the lengths of the windows that top up the text. The model's text would replace those if the user gave
+  // a file, which has `file_tokens`, and otherwise the text itself. Every rank must call each function.
   TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
              const std::vector<int64_t>& added, const Resources& resources, int64_t file_tokens);
 
   // Returns the text that the job would have to write, or null if it is cached or will not be used.
   const OwnText* to_write() const;
+  // Returns at most how many tokens settle() adds to the text.
+  int64_t more_tokens() const { return obstacle_.empty() ? more_tokens_ : 0; }
 
   // Puts the model's text in the place of the built-in one, or notes why not, and requires that a resumed run had the
   // same. It may write for a long time, and announces the warnings first.
@@ -40,6 +40,7 @@ class TextChoice {
   const Checkpoint& source_;
   const Resources& resources_;
   std::vector<int64_t> lengths_;
+  int64_t more_tokens_ = 0;
   std::optional<OwnText> text_;
   std::string obstacle_;  // It completes "since ...", and is empty if the model may write.
 };

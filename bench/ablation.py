@@ -10,7 +10,8 @@ from pathlib import Path
 from cases import CASES, GROUP_SIZES, TEXTS, fetch, quantize, words
 from harness import BUILD, run
 
-STEPS = ("solver", "repair", "residual_repair", "token_weights", "smoothing", "channel_order", "rotation", "centering")
+SOLVING = ("solver", "second_sweep", "repair", "residual_repair", "token_weights")
+STEPS = (*SOLVING, "smoothing", "channel_order", "rotation", "centering")
 
 
 def main() -> None:

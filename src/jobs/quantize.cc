@@ -46,6 +46,17 @@ Report commit_with_reports(const QuantizeOutcome& outcome, OutputWriter& writer)
   return report;
 }
 
+// A model can write far more than the built-in text has, so a job that could not hold that is refused beforehand.
+void require_room(const PlannedOutput& planned, const Workload& workload, const Resources& resources,
+                  const Staging& staging) {
+  const Checkpoint& source = *planned.source;
+  const int64_t working = quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
+  const StoreLimits limits = resources.store_limits(working, source.inventory, staging.scratch());
+  const int64_t activations = limits.spilled(activation_bytes(source.model, planned.plan, workload.tokens)) +
+                              saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
+  staging.require_space(planned.total_bytes() + world().sum(activations));
+}
+
 Report write_output(QuantizeRequest request, Resources& resources, Staging& staging, Resume& resume) {
   const QuantizeOptions& options = request.options;
   Heartbeat pulse(options.common.progress);
@@ -89,12 +100,15 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   };
   resources.fit(working, source.inventory, outcome.warnings);
   outcome.compute = resources.compute;
-  resources.store_limits(working(), source.inventory, staging.scratch());
+  resources.store_memory(working(), source.inventory);  // It throws if the budget is too small.
   if (!mix) require_same_job(options, request.recipe, folder, resume);
   if (outcome.calibration) {
     Calibration& text = *outcome.calibration;
-    TextChoice(request, source, planned.plan, text.added_lengths(), resources, text.own.tokens())
-        .settle(text, staging, resume, progress, outcome.warnings);
+    const TextChoice choice(request, source, planned.plan, text.added_lengths(), resources, text.own.tokens());
+    if (choice.to_write() != nullptr && resume.layers() == 0)
+      require_room(planned, {divide_up(choice.tokens(), world().count()), workload_of(batches).longest_batch},
+                   resources, staging);
+    choice.settle(text, staging, resume, progress, outcome.warnings);
     batches = world().share_of(make_batches(text.all.windows));
   } else {
     require_same_calibration(nullptr, resources.compute, resume);

@@ -189,6 +189,13 @@ TEST_F(OwnTextTest, IsRefusedWhereItCannotBeHad) {
   EXPECT_THAT(refusal(), HasSubstr("it has no tokenizer"));
 }
 
+TEST_F(OwnTextTest, IsNotBegunIfTheJobCouldNotHoldIt) {
+  options_.calib_samples = 200'000;
+  options_.common.max_memory = "1G";
+  EXPECT_THAT(refusal(), HasSubstr("this job needs"));
+  EXPECT_FALSE(has_written_);
+}
+
 TEST_F(OwnTextTest, AQuarterOfTheOpeningsBeginAUsersTurn) {
   EXPECT_EQ(user_turn_opening(source_), "");
   write_file(source_ / "tokenizer_config.json",

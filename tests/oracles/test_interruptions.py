@@ -105,6 +105,33 @@ def test_ranks_write_the_same_bytes_without_data(name, algo, source, command, tm
     assert list(reports[0]["weight_errors"].items()) == list(reports[2]["weight_errors"].items())
 
 
+def test_ranks_and_a_gpu_write_the_text_that_one_cpu_does(source, command, run, gpu, tmp_path):
+    """A batch has at most 256 passages, so the first job has two, and one of its three ranks has none."""
+
+    def text_of(name, samples, ranks=1, variables=None):
+        options = (
+            "--algo",
+            "FP8",
+            "--method",
+            "max",
+            "--calib",
+            "self",
+            "--calib-samples",
+            samples,
+            "--compute",
+            "f32",
+        )
+        words = command("quantize", source("llama"), "-o", tmp_path / name / "out", *options, ranks=ranks)
+        run(*words, variables=ENVIRONMENT | {"TARE_CACHE": str(tmp_path / name)} | (variables or {}))
+        (file,) = (tmp_path / name / "texts").iterdir()
+        return memoryview(file.read_bytes()).cast("i").tolist()[:-1]
+
+    assert text_of("three", 87, ranks=3) == text_of("one", 87)
+    # A last bit can change a draw, and the rest of that passage with it.
+    on_gpu, on_cpu = text_of("gpu", 2, variables=gpu), text_of("cpu", 2)
+    assert sum(first == second for first, second in zip(on_gpu, on_cpu, strict=True)) > 0.6 * len(on_cpu)
+
+
 @pytest.fixture(scope="module")
 def long_text(tmp_path_factory):
     """Five batches."""

@@ -63,7 +63,7 @@ Schedule OwnText::schedule() const {
 
 double OwnText::products(DType compute) const {
   // Each of these takes as long as so many products.
-  constexpr double kReading = 24;    // A weight or a cached value comes from memory.
+  constexpr double kReading = 12;    // A weight or a cached value comes from memory.
   constexpr double kCall = 300000;   // One sequence takes one token through one branch.
   constexpr double kSampling = 100;  // One logit is checked and weighed.
   constexpr double kWideHead = 2.5;  // A product is taken in F32.
@@ -78,7 +78,9 @@ double OwnText::products(DType compute) const {
   }
   // On average a cache is half full. Its values are F32, and so twice as large as the weights.
   per_token += kReading * static_cast<double>(schedule().state_budget()) / sizeof(float) / batch;
-  return per_token * static_cast<double>(passages_ * passage_length_);
+  // Other counts of products leave out the work around them, which this one has.
+  constexpr double kAroundProducts = 1.3;
+  return per_token * static_cast<double>(passages_ * passage_length_) / kAroundProducts;
 }
 
 int64_t OwnText::working_memory(DType compute) const { return generating_memory(source_, {}, schedule(), compute); }

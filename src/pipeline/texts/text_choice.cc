@@ -50,11 +50,11 @@ TextChoice::TextChoice(const QuantizeRequest& request, const Checkpoint& source,
   const int64_t added_tokens = std::reduce(added.begin(), added.end());
   if (!has_file)
     more_tokens_ = std::max<int64_t>((request.text->window_count() / kOwnPerBuiltin * length) - added_tokens, 0);
+  usual_tokens_ = added_tokens + (has_file ? file_tokens : request.text->window_count() * length);
   if (is_asked_for) return;
   // Products are counted and nothing is timed, so that the same job always makes the same choice.
-  const int64_t usual = added_tokens + (has_file ? file_tokens : request.text->window_count() * length);
   const auto job = [&](int64_t tokens) { return job_products(source, plan, tokens, resources.compute); };
-  if (text_->products(resources.compute) + job(usual + more_tokens_) > 2 * job(usual)) {
+  if (text_->products(resources.compute) + job(usual_tokens_ + more_tokens_) > 2 * job(usual_tokens_)) {
     obstacle_ = "writing that would more than double the job";
   } else if (world().sum(text_->fits(resources) ? 0 : 1) > 0) {
     obstacle_ = fmt::format("the model does not fit in {}memory", current_device() != nullptr ? "the GPU's " : "");

@@ -21,7 +21,8 @@ class TextChoice {
 
   // Returns the text that the job would have to write, or null if it is cached or will not be used.
   const OwnText* to_write() const;
-  // Returns at most how many tokens settle() adds to the text.
+  // These return the tokens of the whole text, and how many of them join it only because it is the model's own.
+  int64_t tokens() const { return usual_tokens_ + more_tokens(); }
   int64_t more_tokens() const { return obstacle_.empty() ? more_tokens_ : 0; }
 
   // Puts the model's text in the place of the built-in one, or notes why not, and requires that a resumed run had the
@@ -40,6 +41,7 @@ class TextChoice {
   const Checkpoint& source_;
   const Resources& resources_;
   std::vector<int64_t> lengths_;
+  int64_t usual_tokens_ = 0;
   int64_t more_tokens_ = 0;
   std::optional<OwnText> text_;
   std::string obstacle_;  // It completes "since ...", and is empty if the model may write.

@@ -15,6 +15,8 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Two full jobs whose KL is within this factor have no order to get right.
 TIE = 1.05
 MOST_ADDED = 0.15
+# The model's own text would be written by the first job alone, and `compare` does not use it.
+BUILT_IN = ("--calib", "builtin")
 
 
 @dataclass
@@ -33,7 +35,7 @@ def full_job(model: str, algo: str, folder: Path, windows: int | None) -> FullJo
     kept = folder / f"{algo}-{windows or 'default'}.json"
     if not kept.exists():
         calibrated, scored = (("--calib-samples", windows), ("--samples", windows)) if windows else ((), ())
-        job = tare("quantize", model, "--algo", algo, "-o", folder / algo, "--overwrite", *calibrated)
+        job = tare("quantize", model, "--algo", algo, "-o", folder / algo, "--overwrite", *BUILT_IN, *calibrated)
         kl = json.loads(tare("eval", folder / algo, "--task", "kl", "--against", model, *scored).output)["score"]
         kept.write_text(json.dumps(asdict(FullJob(kl, json.loads(job.output)["kl"], job.cpu_seconds))))
         shutil.rmtree(folder / algo)
@@ -65,7 +67,7 @@ def ranking(folder: Path, model: str = SMOLLM2, algos: Sequence[str] = (), windo
 def own_kl(folder: Path, model: str = SMOLLM2) -> Iterator[Row]:
     """`eval` on the job's tokens does the same work and also loads the tokenizers, so its time is an upper bound."""
     for options in ("--algo FP8 --method max", "--algo NVFP4 --calib-samples 16"):
-        job = tare("quantize", model, *options.split(), "-o", folder / "out", "--overwrite")
+        job = tare("quantize", model, *options.split(), "-o", folder / "out", "--overwrite", *BUILT_IN)
         text = json.loads(job.output)["kl_text"]
         same = ("--samples", text["samples"], "--length", text["length"])
         added = tare("eval", folder / "out", "--task", "kl", "--against", model, *same).cpu_seconds

@@ -213,12 +213,13 @@ void sweep_again(const Slab& slab) {
     const Matrix gradients = memory.matrix().with_rows({0, all.count});
     cuda::multiply(
         {.first = {panel(all)}, .second = {any_rows(whitened.with_rows({0, all.end()}))}, .out = {gradients, 0}});
-    for (auto run = batch.rbegin(); run != batch.rend(); ++run) {
-      const Range own{run->positions.first - all.first, run->positions.count};
-      const ConstMatrix hessian = factor.batch_hessians.with_rows(run->positions);
-      descend(slab, *run, hessian.with_cols(own), gradients.with_rows(own));
+    for (int64_t index = std::ssize(batch) - 1; index >= 0; --index) {
+      const ColumnRun& run = batch[index];
+      const Range own{run.positions.first - all.first, run.positions.count};
+      const ConstMatrix hessian = factor.batch_hessians.with_rows(run.positions);
+      descend(slab, run, hessian.with_cols(own), gradients.with_rows(own));
       cuda::multiply({.first = {any_rows(hessian.with_cols({0, own.first})), true},
-                      .second = {any_rows(errors.with_rows(run->positions))},
+                      .second = {any_rows(errors.with_rows(run.positions))},
                       .out = {gradients.with_rows({0, own.first}), 0},
                       .adds = true});
     }

@@ -66,7 +66,7 @@ void settle_steps(Plan& plan, const Inventory& inventory) {
       plan.treatments.at(site.unit()).method = *find_method("mse");
     }
     if (site.role == Role::kHead) drop(plan, site, kSmoothing);
-    // A fit to rounded inputs shrinks the weights. Before a softmax or an activation, that costs more than it gains.
+    // A fit to rounded inputs shrinks the weights. Before a softmax or an activation, that costs what the fit gains.
     if (site.split != Split::kInputs && plan.treatment_of(site)->scheme->inputs) drop(plan, site, kRepair);
     if (!plan.rounds) drop(plan, site, kSolverSteps);
   }

@@ -99,7 +99,7 @@ JsonObject kl_keys(const QuantizeOutcome& outcome) {
 
 std::string kl_summary(const Field& report) {
   if (!report["kl"].present()) return "";
-  const std::string text = summary_line("KL", kl_fact(report)) + summary_line("usual KL", usual_kl_fact(report));
+  std::string text = summary_line("KL", kl_fact(report)) + summary_line("usual KL", usual_kl_fact(report));
   const Field layer = report["sensitive_layer"];
   if (!layer.present()) return text;
   return text + summary_line(

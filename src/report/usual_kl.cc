@@ -25,9 +25,9 @@ constexpr std::string_view kSmolLm2 = "SmolLM2-135M";
 constexpr auto kMeasurements = std::to_array<Measurement>({
     {kGpt2, "FP8", 0.0263},
     {kGpt2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0052},
-    {kGpt2, "W4A16_AWQ", 0.0405},
+    {kGpt2, "W4A16_AWQ", 0.0391},
     {kGpt2, "W4A8_AWQ", 0.0763},
-    {kGpt2, "NVFP4", 0.1362},
+    {kGpt2, "NVFP4", 0.1283},
     {kGpt2, "W4A16_MXFP4", 0.0486},
     {kSmolLm2, "W8A16", 0.0007},
     {kSmolLm2, "W8A8_SQ_PER_CHANNEL_PER_TOKEN_PLUGIN", 0.0074},

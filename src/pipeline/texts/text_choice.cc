@@ -129,7 +129,7 @@ void TextChoice::settle(Calibration& calibration, const Staging& staging, Resume
                         std::vector<std::string>& warnings) const {
   // Another machine would write another text, so an unfinished run keeps its own copy.
   const Path copy = staging.scratch() / "own-text";
-  std::optional<TokenWindows> windows = load_on_all_ranks([&] { return copy; });
+  std::optional<TokenWindows> windows = load_on_all_ranks([&] { return Path(copy); });
   if (!windows) calibration.why_builtin = obstacle_;
   if (text_ && calibration.all.source == kRandomTopUp) calibration.why_builtin = "it has no tokenizer";
   if (text_ && calibration.why_builtin.empty() && request_.own_text != OwnTextUse::kAlways &&

@@ -49,38 +49,45 @@ TEST(Threads, ATaskHasOneThreadEvenIfItIsAlone) {
   EXPECT_EQ(thread_count(), 3);
 }
 
+// The test preset makes threads wait passively, so that they neither spin nor wake for a task. OpenMP reads that
+// setting once, so these checks run in a new process without it.
+void expect_with_default_waiting(const std::function<bool()>& holds) {
+  parallel_tasks(2, [](int64_t /*task*/) {});  // This process has now read the setting.
+  ::unsetenv("OMP_WAIT_POLICY");               // NOLINT(concurrency-mt-unsafe): the other threads are waiting.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(std::_Exit(holds() ? 0 : 1), testing::ExitedWithCode(0), "");
+}
+
 TEST(Threads, JobsLendTheirIdleThreadsToTheOthersLoops) {
-  const ThreadLimit limit(4);
-  std::array<std::atomic<int>, 2> started{};
-  // Each job's two tasks wait for one another, which one thread could not do.
-  parallel_jobs(2, [&](int64_t job) {
-    EXPECT_TRUE(is_in_job());
-    parallel_tasks(2, [&](int64_t /*task*/) {
-      EXPECT_EQ(thread_count(), 1);
-      ++started.at(job);
-      for (int waits = 0; started.at(job) < 2 && waits < 10'000; ++waits)
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      EXPECT_EQ(started.at(job), 2);
+  expect_with_default_waiting([] {
+    const ThreadLimit limit(4);
+    limit_spinning();
+    std::array<std::atomic<int>, 2> started{};
+    std::atomic<int> met = 0;
+    // Each job's two tasks wait for one another, which one thread could not do.
+    parallel_jobs(2, [&](int64_t job) {
+      if (!is_in_job()) return;
+      parallel_tasks(2, [&](int64_t /*task*/) {
+        ++started.at(job);
+        for (int waits = 0; started.at(job) < 2 && waits < 10'000; ++waits)
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        if (started.at(job) == 2 && thread_count() == 1) ++met;
+      });
     });
+    return met == 4 && !is_in_job();
   });
-  EXPECT_FALSE(is_in_job());
 }
 
 // By default the idle thread would spin for all of this wait.
-// OpenMP reads its settings once, so the check runs in a new process, without the test preset's passive waiting.
 TEST(Threads, AWaitingThreadLeavesItsCore) {
-  const auto spins = [] {
+  expect_with_default_waiting([] {
     const ThreadLimit limit(2);
     limit_spinning();
     parallel_tasks(2, [](int64_t /*task*/) {});
     const std::clock_t start = std::clock();
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    return std::clock() - start >= CLOCKS_PER_SEC / 20;
-  };
-  parallel_tasks(2, [](int64_t /*task*/) {});  // This process has now read them.
-  ::unsetenv("OMP_WAIT_POLICY");               // NOLINT(concurrency-mt-unsafe): the other threads are waiting.
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(std::_Exit(spins() ? 1 : 0), testing::ExitedWithCode(0), "");
+    return std::clock() - start < CLOCKS_PER_SEC / 20;
+  });
 }
 
 TEST(Threads, TheLowestJobsFailureIsRethrown) {

@@ -127,9 +127,18 @@ TEST_F(OwnTextTest, IsTheDefaultWhereItIsQuickAndFits) {
   options_.common.max_memory = "1M";
   const std::string message = error_of([&] { quantized(); });
   const int64_t least = std::stoll(message.substr(message.find("allow ") + 6));
-  options_.common.max_memory = fmt::format("{}M", least);
-  EXPECT_FALSE(writes());
-  EXPECT_EQ(calibration()["why_not_own_text"].string(), "the model does not fit in memory");
+  const auto first_task = [&](int64_t megabytes) {
+    std::string task;
+    options_.common.max_memory = fmt::format("{}M", megabytes);
+    options_.common.progress = [&](const ProgressUpdate& update) {
+      task = update.task;
+      if (task == "quantizing" || task == "writing calibration text") throw Stopped();
+    };
+    EXPECT_THROW(quantized(), Stopped);
+    return task;
+  };
+  EXPECT_EQ(first_task(least), "quantizing");
+  EXPECT_EQ(first_task(1000), "writing calibration text");
 }
 
 TEST_F(OwnTextTest, TopsUpAShortFile) {

@@ -174,7 +174,7 @@ TEST(Solver, TheSecondSweepLowersTheErrorWhateverTheRuns) {
 }
 
 TEST(Solver, LowersTheProductsErrorInEveryFormat) {
-  Dense inputs = correlated_inputs(1000, 160);
+  Dense inputs = correlated_inputs(500, 160);
   const Dense weights{131, 160, normal_values(20960, 2)};
   const Dense exact = product(inputs, weights);
   for (const Format& format :

@@ -179,14 +179,17 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
   return seconds;
 }
 
+double head_slowness(const Checkpoint& source, DType compute) {
+  constexpr double kWideHead = 2.5;  // F32 products take this many times as long as BF16 ones.
+  return head_compute(*source.weights, source.model.head(), compute) == compute ? 1 : kWideHead;
+}
+
 double measuring_products(const Checkpoint& source, int64_t tokens, DType compute) {
   constexpr double kLoading = 100;        // Reading, decoding and packing a weight take as long as so many tokens.
   constexpr double kInputRounding = 1.1;  // One of the two models may round its inputs.
-  constexpr double kWideHead = 2.5;       // F32 products take this many times as long as BF16 ones.
   const MatrixSpec head = source.model.head();
-  const double slowness = head_compute(*source.weights, head, compute) == compute ? 1 : kWideHead;
   auto stored = static_cast<double>(head.rows * head.cols);
-  double per_token = slowness * stored;
+  double per_token = head_slowness(source, compute) * stored;
   for (const Step& step : steps_of(source.model)) {
     stored += static_cast<double>(step.stored);
     per_token += kInputRounding * static_cast<double>(step.per_token());

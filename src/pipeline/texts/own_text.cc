@@ -10,8 +10,8 @@
 #include "base/lists.h"
 #include "base/message.h"
 #include "base/ranks.h"
-#include "eval/metrics.h"
 #include "io/fingerprint.h"
+#include "pipeline/estimate/forecast.h"
 #include "pipeline/evaluate/text_generator.h"
 #include "pipeline/run/steps.h"
 #include "pipeline/texts/openings.h"
@@ -66,10 +66,9 @@ double OwnText::products(DType compute) const {
   constexpr double kReading = 12;    // A weight or a cached value comes from memory.
   constexpr double kCall = 300000;   // One sequence takes one token through one branch.
   constexpr double kSampling = 100;  // One logit is checked and weighed.
-  constexpr double kWideHead = 2.5;  // A product is taken in F32.
   const auto batch = static_cast<double>(batch_);
   const MatrixSpec head = source_.model.head();
-  const double slowness = head_compute(*source_.weights, head, compute) == compute ? 1 : kWideHead;
+  const double slowness = head_slowness(source_, compute);
   double per_token = (slowness * static_cast<double>(head.rows * head.cols) * (1 + (kReading / batch))) +
                      (kSampling * static_cast<double>(head.rows));
   for (const Step& step : steps_of(source_.model)) {

@@ -66,11 +66,17 @@ const OwnText* TextChoice::to_write() const {
   return load_on_all_ranks([&] { return cache_file(); }) ? nullptr : &*text_;
 }
 
+// Making it reads the tokenizer and a part of every weight file, so that is done once, and only where it is needed.
+const std::string& TextChoice::key() const {
+  if (key_.empty() && text_) key_ = text_->fingerprint();
+  return key_;
+}
+
 // The name has all that changes a drawn token, so that a job gives the same bytes with the cache as without it.
 Path TextChoice::cache_file() const {
   Fingerprint name;
   name.add_model(source_.folder);
-  name.add(fmt::format("{} {} {}", text_ ? text_->fingerprint() : "", machine_name(resources_.compute), version()));
+  name.add(fmt::format("{} {} {}", key(), machine_name(resources_.compute), version()));
   return cache_folder() / "texts" / name.hex();
 }
 
@@ -78,8 +84,7 @@ std::optional<TokenWindows> TextChoice::load_on_all_ranks(const std::function<Pa
   Message sent;
   try {
     if (text_ && world().leads()) {
-      for (const auto& window :
-           load_text(file(), text_->fingerprint(), lengths_, source_.model.vocabulary).value_or(TokenWindows()))
+      for (const auto& window : load_text(file(), key(), lengths_, source_.model.vocabulary).value_or(TokenWindows()))
         sent.put(window);
     }
   } catch (const Error&) {
@@ -99,7 +104,7 @@ TokenWindows TextChoice::write_and_cache(const ProgressSink& progress, std::vect
   try {
     const Path file = cache_file();
     make_folders(file.parent_path());
-    store_text(file, text_->fingerprint(), windows);
+    store_text(file, key(), windows);
   } catch (const Error& error) {
     warnings.push_back(
         fmt::format("{} could not be cached: {}: {}", kOwnText, error.problem().file, error.problem().cause));
@@ -149,8 +154,8 @@ void TextChoice::settle(Calibration& calibration, const Staging& staging, Resume
   }
   require_same_calibration(&calibration.all, resources_.compute, resume);
   // A copy that is there is left alone, since a crash while it was written again would cost the run its text.
-  if (world().leads() && load_text(copy, text_->fingerprint(), lengths_, source_.model.vocabulary) != windows)
-    store_text(copy, text_->fingerprint(), *windows);
+  if (world().leads() && load_text(copy, key(), lengths_, source_.model.vocabulary) != windows)
+    store_text(copy, key(), *windows);
 }
 
 }  // namespace tare

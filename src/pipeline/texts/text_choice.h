@@ -33,6 +33,7 @@ class TextChoice {
  private:
   // Returns false, and changes nothing, if the text repeats itself.
   bool substitute(const TokenWindows& windows, Calibration& calibration) const;
+  const std::string& key() const;
   Path cache_file() const;
   std::optional<TokenWindows> load_on_all_ranks(const std::function<Path()>& file) const;
   TokenWindows write_and_cache(const ProgressSink& progress, std::vector<std::string>& warnings) const;
@@ -44,6 +45,7 @@ class TextChoice {
   int64_t usual_tokens_ = 0;
   int64_t more_tokens_ = 0;
   std::optional<OwnText> text_;
+  mutable std::string key_;
   std::string obstacle_;  // It completes "since ...", and is empty if the model may write.
 };
 

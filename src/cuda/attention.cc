@@ -1,6 +1,8 @@
 // Attention as two batched products with a softmax between them. The keys and values are first copied out of their
-// pages, and the queries go in tiles whose scores fit in a fixed amount of memory.
+// pages, and the queries go in tiles whose scores fit in a fixed amount of memory. Sequences that have one query each
+// go together, and their keys and values are read where they lie.
 #include <algorithm>
+#include <array>
 
 #include "cuda/floats.h"
 
@@ -10,52 +12,81 @@ namespace {
 constexpr int64_t kMostScores = 64 * kMiB;
 constexpr int64_t kPageTokens = CachePages::kTokens;
 
-// The pages that hold some positions of a cache. See CachePages::page for their layout.
+// The query of a row of scores, and the key of its first column.
+struct Place {
+  int64_t position;
+  int64_t first_key;
+};
+
+// The pages that hold some positions of each of several caches. See CachePages::page for their layout.
 struct Pages {
+  struct Cache {
+    Range positions;
+    int64_t offset;  // Adding this to a page's number gives its index in the table.
+  };
   View<View<float>> table;
-  int64_t first_page;
+  View<Cache> caches;
   int64_t key_stride;
   int64_t value_stride;  // This is 0 if a value is the start of its key.
 
-  __device__ float& at(bool value, int64_t position, int64_t head, int64_t channel) const {
+  // Gives a head's keys or values as [token][channel], from a position to the end of its page.
+  __device__ View<float> rest_of_page(int64_t cache, bool value, int64_t position, int64_t head) const {
     const int64_t token = position % kPageTokens;
-    const int64_t start =
-        value && value_stride > 0 ? (kPageTokens * key_stride) + (token * value_stride) : token * key_stride;
-    return table[(position / kPageTokens) - first_page](head, start + channel);
+    const bool apart = value && value_stride > 0;
+    const int64_t stride = apart ? value_stride : key_stride;
+    const View<float> page = table[(position / kPageTokens) + caches[cache].offset];
+    return {&page(head, (apart ? kPageTokens * key_stride : 0) + (token * stride)), kPageTokens - token, stride,
+            stride};
   }
 };
 
 class PageTable {
  public:
+  // Each cache's positions run from first(its length) to its end.
+  template <class First>
+  PageTable(std::span<const CachePages* const> caches, const First& first) : PageTable(list(caches, first)) {}
   PageTable(const CachePages& cache, Range positions)
-      : shape_(cache.shape()), first_page_(positions.first / kPageTokens), table_(views_of(cache, positions)) {}
+      : PageTable(std::array{&cache}, [&](int64_t /*length*/) { return positions.first; }) {}
 
-  Pages view() const { return {table_.view(), first_page_, shape_.key_stride(), shape_.value_stride()}; }
+  Pages view() const { return {table_.view(), caches_.view(), shape_.key_stride(), shape_.value_stride()}; }
 
  private:
-  static std::vector<View<float>> views_of(const CachePages& cache, Range positions) {
-    std::vector<View<float>> views;
-    for (int64_t page = positions.first / kPageTokens; page * kPageTokens < positions.end(); ++page) {
-      views.push_back(cuda::view(cache.page(page)));
+  struct Listing {
+    CacheShape shape;
+    std::vector<View<float>> pages;
+    std::vector<Pages::Cache> caches;
+  };
+
+  explicit PageTable(const Listing& listing) : shape_(listing.shape), table_(listing.pages), caches_(listing.caches) {}
+
+  template <class First>
+  static Listing list(std::span<const CachePages* const> caches, const First& first) {
+    Listing listing{caches[0]->shape(), {}, {}};
+    for (const CachePages* cache : caches) {
+      const int64_t start = first(cache->length());
+      listing.caches.push_back({{start, cache->length() - start}, std::ssize(listing.pages) - (start / kPageTokens)});
+      for (int64_t page = start / kPageTokens; page * kPageTokens < cache->length(); ++page)
+        listing.pages.push_back(cuda::view(cache->page(page)));
     }
-    return views;
+    return listing;
   }
 
   CacheShape shape_;
-  int64_t first_page_;
   Temporary<View<float>> table_;
+  Temporary<Pages::Cache> caches_;
 };
 
-void store_in_pages(ConstMatrix keys, ConstMatrix values, const CachePages& cache) {
-  const CacheShape shape = cache.shape();
-  const int64_t first = cache.length() - keys.rows;
-  const PageTable table(cache, {first, keys.rows});
+void store_in_pages(ConstMatrix keys, ConstMatrix values, std::span<const CachePages* const> caches) {
+  const CacheShape shape = caches[0]->shape();
+  const int64_t each = keys.rows / std::ssize(caches);
+  const PageTable table(caches, [&](int64_t length) { return length - each; });
   for (const bool value : {false, true}) {
     if (value && shape.values_in_keys) break;
     const int64_t size = value ? shape.value_size : shape.key_size;
     for_each(keys.rows, shape.heads * size,
              [=, pages = table.view(), in = view(value ? values : keys)] __device__(int64_t row, int64_t col) {
-               pages.at(value, first + row, col / size, col % size) = in(row, col);
+               const int64_t position = pages.caches[row / each].positions.first + (row % each);
+               pages.rest_of_page(row / each, value, position, col / size)[col % size] = in(row, col);
              });
   }
 }
@@ -66,7 +97,8 @@ Temporary<float> read_pages(const CachePages& cache, const PageTable& table, Ran
   Temporary<float> rows(shape.heads * positions.count, value ? shape.value_size : shape.key_size);
   for_each(rows.matrix().rows, rows.matrix().cols,
            [=, pages = table.view(), out = rows.view()] __device__(int64_t row, int64_t col) {
-             out(row, col) = pages.at(value, positions.first + (row % positions.count), row / positions.count, col);
+             const int64_t position = positions.first + (row % positions.count);
+             out(row, col) = pages.rest_of_page(0, value, position, row / positions.count)[col];
            });
   return rows;
 }
@@ -152,21 +184,24 @@ Temporary<float> score_keys(ConstMatrix queries, float scale, const HeadRows& ke
   return scores;
 }
 
-void take_softmax(Matrix scores, const QueryTile& tile, const AttentionShape& shape) {
+// `scores` is [head and query][key], for the given rows of the queries.
+void take_softmax(Matrix scores, Range rows, std::span<const Place> own_places, const AttentionShape& shape) {
+  const Temporary<Place> places(own_places);
   const Temporary<float> sinks(shape.sinks);
   const Temporary<float> slopes(shape.slopes);
-  const Sight sight{shape.window, shape.chunk, view(shape.chosen.with_rows(tile.rows))};
+  const Sight sight{shape.window, shape.chunk, view(shape.chosen.with_rows(rows))};
   const float cap = shape.cap;
-  for_each_team(shape.heads, tile.rows.count, scores.cols,
-                [=, scores = view(scores), sinks = sinks.view(), slopes = slopes.view()] __device__(
-                    Team team, int64_t head, int64_t query) {
-                  const int64_t row = (head * tile.rows.count) + query;
-                  const int64_t position = tile.position + query;
+  for_each_team(shape.heads, rows.count, scores.cols,
+                [=, scores = view(scores), places = places.view(), sinks = sinks.view(),
+                 slopes = slopes.view()] __device__(Team team, int64_t head, int64_t query) {
+                  const int64_t row = (head * rows.count) + query;
+                  const int64_t position = places[query].position;
+                  const int64_t first_key = places[query].first_key;
                   const int64_t first = sight.first_seen(position);
                   const bool chooses = sight.chooses(position);
                   const float sink = sinks.empty() ? -INFINITY : sinks[head];
                   const float top = largest_of(team, scores.cols, sink, [&](int64_t col) {
-                    const int64_t key = tile.keys.first + col;
+                    const int64_t key = first_key + col;
                     float& score = scores(row, col);
                     if (cap != 0) score = tanhf(score / cap) * cap;
                     if (!slopes.empty()) score -= static_cast<float>(position - key) * slopes[head];
@@ -191,7 +226,9 @@ void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& 
   const HeadRows values{seen, read_pages(cache, table, seen, true)};
   for (const QueryTile& tile : tiles) {
     const Temporary<float> scores = score_keys(queries.with_rows(tile.rows), shape.scale, keys, key_heads, tile.keys);
-    take_softmax(scores.matrix(), tile, shape);
+    std::vector<Place> places(tile.rows.count);
+    for (int64_t query = 0; query < tile.rows.count; ++query) places[query] = {tile.position + query, tile.keys.first};
+    take_softmax(scores.matrix(), tile.rows, places, shape);
     const Temporary<float> mixed(shape.heads * tile.rows.count, size);
     const PerHead<float> weights = by_key_head(scores.matrix(), key_heads);
     cuda::multiply({.first = {any_rows(weights.first), false, weights.step},
@@ -202,6 +239,61 @@ void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& 
              [=, mixed = mixed.view(), out = view(out.with_rows(tile.rows))] __device__(int64_t row, int64_t col) {
                out(row, col) = mixed((col / size * out.rows) + row, col % size);
              });
+  }
+}
+
+void attend_some_last_tokens(ConstMatrix queries, std::span<const CachePages* const> caches, Range rows,
+                             int64_t longest, const AttentionShape& shape, Matrix out) {
+  const CacheShape sizes = caches[0]->shape();
+  const int64_t sharing = shape.heads / sizes.heads;
+  const float scale = shape.scale;
+  const PageTable table(caches, [&](int64_t length) { return shape.first_seen(length - 1); });
+  const Temporary<float> scores(shape.heads * rows.count, longest);
+  // The heads of one sequence run together, so those that share their keys find them in the GPU's cache.
+  for_each(rows.count * shape.heads, longest,
+           [=, heads = shape.heads, pages = table.view(), queries = view(queries), scores = scores.view()] __device__(
+               int64_t row, int64_t col) {
+             const int64_t query = row / heads;
+             const int64_t head = row % heads;
+             const Range seen = pages.caches[query].positions;
+             float sum = 0;
+             if (col < seen.count) {
+               const View<float> key = pages.rest_of_page(query, false, seen.first + col, head / sharing);
+               for (int64_t channel = 0; channel < sizes.key_size; ++channel)
+                 sum = fmaf(queries(query, (head * sizes.key_size) + channel), key[channel], sum);
+             }
+             scores((head * rows.count) + query, col) = sum * scale;
+           });
+  std::vector<Place> places;
+  for (const CachePages* cache : caches) places.push_back({cache->length() - 1, shape.first_seen(cache->length() - 1)});
+  take_softmax(scores.matrix(), rows, places, shape);
+  for_each(rows.count, out.cols,
+           [=, pages = table.view(), scores = scores.view(), out = view(out)] __device__(int64_t query, int64_t col) {
+             const int64_t head = col / sizes.value_size;
+             const int64_t key_head = head / sharing;
+             const int64_t channel = col % sizes.value_size;
+             const int64_t row = (head * rows.count) + query;
+             const Range seen = pages.caches[query].positions;
+             float sum = 0;
+             for (int64_t done = 0; done < seen.count;) {
+               const View<float> values = pages.rest_of_page(query, true, seen.first + done, key_head);
+               const int64_t count = lesser(values.rows, seen.count - done);
+               for (int64_t token = 0; token < count; ++token)
+                 sum = fmaf(scores(row, done + token), values(token, channel), sum);
+               done += count;
+             }
+             out(query, col) = sum;
+           });
+}
+
+void attend_last_tokens(ConstMatrix queries, std::span<const CachePages* const> caches, const AttentionShape& shape,
+                        Matrix out) {
+  int64_t longest = 0;
+  for (const CachePages* cache : caches)
+    longest = std::max(longest, cache->length() - shape.first_seen(cache->length() - 1));
+  for (const Range rows : cut(queries.rows, std::max<int64_t>(kMostScores / (shape.heads * longest), 1))) {
+    attend_some_last_tokens(queries.with_rows(rows), caches.subspan(rows.first, rows.count), rows, longest, shape,
+                            out.with_rows(rows));
   }
 }
 
@@ -267,6 +359,7 @@ void choose_keys(ConstMatrix queries, ConstMatrix weights, const CachePages& cac
 void add_attention_kernels(DeviceKernels& table) {
   table.store_in_pages = store_in_pages;
   table.attend = attend;
+  table.attend_last_tokens = attend_last_tokens;
   table.choose_keys = choose_keys;
 }
 

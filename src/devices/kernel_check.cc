@@ -176,6 +176,14 @@ void check_attention(Bench& bench) {
       choose_keys(queries, bench.matrix(count, 4), cache, sparse, chosen);
       attend(queries, cache, sparse, bench.matrix(count, 4 * sizes.value_size));
     }
+    CachePages shorter = cache;
+    shorter.truncate(CachePages::kTokens);
+    const std::array caches{&shorter, &cache};
+    const Matrix keys = bench.matrix(2, sizes.heads * sizes.key_size);
+    CachePages::append_to_each(caches, keys, bench.matrix(2, sizes.heads * sizes.value_size));
+    const Matrix queries = bench.matrix(2, 4 * sizes.key_size);
+    for (const AttentionShape& shape : shapes)
+      attend_last_tokens(queries, caches, shape, bench.matrix(2, 4 * sizes.value_size));
   }
 }
 

@@ -327,5 +327,18 @@ void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& 
   HWY_DYNAMIC_DISPATCH(attend_sequence)(queries, cache, shape, out);
 }
 
+// One token has too little work to share among threads, so the sequences go side by side.
+void attend_last_tokens(ConstMatrix queries, std::span<const CachePages* const> caches, const AttentionShape& shape,
+                        Matrix out) {
+  expect(queries.rows == std::ssize(caches));
+  if (const DeviceKernels* device = kernels_for(queries.data))
+    return device->attend_last_tokens(queries, caches, shape, out);
+  parallel_jobs(queries.rows, [&](int64_t row) {
+    AttentionShape own = shape;
+    own.chosen = shape.chosen.with_rows({row, 1});
+    attend(queries.with_rows({row, 1}), *caches[row], own, out.with_rows({row, 1}));
+  });
+}
+
 }  // namespace tare
 #endif

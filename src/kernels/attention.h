@@ -35,6 +35,10 @@ struct AttentionShape {
 // side.
 void attend(ConstMatrix queries, const CachePages& cache, const AttentionShape& shape, Matrix out);
 
+// Attends over several sequences, each of which has one row: the query of its cache's last token.
+void attend_last_tokens(ConstMatrix queries, std::span<const CachePages* const> caches, const AttentionShape& shape,
+                        Matrix out);
+
 // Attends over a whole sequence without a cache, with BF16 products on AMX. It returns false, and does nothing, on
 // other processors and for the kinds of attention that only attend() has. `out` may be `values`.
 bool attend_on_amx(ConstMatrix queries, ConstMatrix keys, ConstMatrix values, const CacheShape& sizes,

@@ -1,6 +1,7 @@
 #include "kernels/cache_pages.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -18,15 +19,31 @@ void CachePages::own_page(int64_t index, const Device* device) {
   if (device == nullptr) std::ranges::fill(bytes, std::byte{0});  // Only the CPU's kernels read any padding.
 }
 
+void CachePages::grow_on(const Device& device, int64_t tokens) {
+  const int64_t first_page = length_ / kTokens;
+  length_ += tokens;
+  pages_.resize(divide_up(length_, kTokens));
+  for (int64_t page = first_page; page < std::ssize(pages_); ++page) own_page(page, &device);
+}
+
+void CachePages::append_to_each(std::span<CachePages* const> caches, ConstMatrix keys, ConstMatrix values) {
+  if (const Device* device = device_of(keys.data)) {
+    for (CachePages* cache : caches) cache->grow_on(*device, 1);
+    return device->kernels->store_in_pages(keys, values, caches);
+  }
+  parallel_jobs(keys.rows,
+                [&](int64_t row) { caches[row]->append(keys.with_rows({row, 1}), values.with_rows({row, 1})); });
+}
+
 void CachePages::append(ConstMatrix keys, ConstMatrix values) {
+  if (const Device* device = device_of(keys.data)) {
+    grow_on(*device, keys.rows);
+    return device->kernels->store_in_pages(keys, values, std::array<const CachePages*, 1>{this});
+  }
   const int64_t start = length_;
   length_ += keys.rows;
   pages_.resize(divide_up(length_, kTokens));
   const int64_t first_page = start / kTokens;
-  if (const Device* device = device_of(keys.data)) {
-    for (int64_t page = first_page; page < std::ssize(pages_); ++page) own_page(page, device);
-    return device->kernels->store_in_pages(keys, values, *this);
-  }
   parallel_for(std::ssize(pages_) - first_page, keys.rows > kTokens ? 1 : 2, [&](int64_t begin, int64_t end) {
     for (int64_t page = first_page + begin; page < first_page + end; ++page) {
       own_page(page, nullptr);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/buffer.h"
@@ -34,6 +35,8 @@ class CachePages {
 
   // Both have a row per token, with the heads side by side. `values` is not read if values_in_keys is set.
   void append(ConstMatrix keys, ConstMatrix values);
+  // Appends one row to each cache.
+  static void append_to_each(std::span<CachePages* const> caches, ConstMatrix keys, ConstMatrix values);
   void truncate(int64_t length);
   // Frees the pages that hold only earlier tokens.
   void forget_before(int64_t position);
@@ -49,6 +52,8 @@ class CachePages {
   }
 
  private:
+  // Adds tokens, in pages on the device that are this cache's alone.
+  void grow_on(const Device& device, int64_t tokens);
   // Makes the page exist and be this cache's alone.
   void own_page(int64_t index, const Device* device);
 

@@ -68,9 +68,10 @@ struct DeviceKernels {
   decltype(&tare::gather_columns) gather_columns;
   decltype(&tare::permute_symmetric) permute_symmetric;
 
-  // Fills the cache's last tokens, whose pages must exist and be its own.
-  void (*store_in_pages)(ConstMatrix keys, ConstMatrix values, const CachePages& cache);
+  // Fills the last tokens of the caches with equal shares of the rows. Their pages must exist and be their own.
+  void (*store_in_pages)(ConstMatrix keys, ConstMatrix values, std::span<const CachePages* const> caches);
   decltype(&tare::attend) attend;
+  decltype(&tare::attend_last_tokens) attend_last_tokens;
   decltype(&tare::choose_keys) choose_keys;
   decltype(&tare::convolve_causally) convolve_causally;
   decltype(&tare::scan) scan;

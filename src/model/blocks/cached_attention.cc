@@ -1,39 +1,53 @@
 #include "model/blocks/cached_attention.h"
-#include "model/pass.h"
 
-#include "base/device.h"
-#include "base/threads.h"
+#include <array>
+
+#include "base/lists.h"
+#include "model/pass.h"
 
 namespace tare {
 
 void attend_batch(const std::string& module, const Batch& batch, const AttentionRows& rows, const CacheShape& cache,
                   const AttentionShape& shape, Matrix out, CacheUse use) {
-  const auto attend_one = [&](int64_t index) {
-    const Range sequence = batch.sequences[index];
-    SequenceState* state = batch.states.empty() ? nullptr : batch.states[index];
-    if (state == nullptr && attend_on_amx(rows.queries.with_rows(sequence), rows.keys.with_rows(sequence),
-                                          rows.values.with_rows(sequence), cache, shape, out.with_rows(sequence))) {
-      return;
-    }
-    CachePages own(cache);
-    CachePages& pages = state != nullptr ? state->of<CachePages>(module, cache) : own;
-    const auto forget = [&] {
-      if (state != nullptr) pages.forget_before(shape.first_seen(std::min(state->settled(), pages.length())));
-    };
-    if (use == CacheUse::kLent) forget();  // Only now are the borrowers done with the last pass.
-    if (use != CacheUse::kBorrowed || state == nullptr) {
-      pages.append(rows.keys.with_rows(sequence), rows.values.with_rows(sequence));
-    }
+  // Takes one sequence, or several that have a token each.
+  const auto attend_over = [&](std::span<CachePages* const> caches, Range tokens, bool appends) {
+    const ConstMatrix keys = rows.keys.with_rows(tokens);
+    const ConstMatrix values = rows.values.with_rows(tokens);
     AttentionShape own_shape = shape;
-    own_shape.chosen = shape.chosen.with_rows(sequence);
-    attend(rows.queries.with_rows(sequence), pages, own_shape, out.with_rows(sequence));
-    if (use == CacheUse::kOwn) forget();
+    own_shape.chosen = shape.chosen.with_rows(tokens);
+    if (caches.size() > 1) {
+      if (appends) CachePages::append_to_each(caches, keys, values);
+      return attend_last_tokens(rows.queries.with_rows(tokens), caches, own_shape, out.with_rows(tokens));
+    }
+    if (appends) caches[0]->append(keys, values);
+    attend(rows.queries.with_rows(tokens), *caches[0], own_shape, out.with_rows(tokens));
   };
-  // One token has too little work to share among threads, so sequences that are being decoded go side by side.
-  const int64_t count = std::ssize(batch.sequences);
-  if (current_device() == nullptr && !batch.states.empty() && batch.size() == count)
-    return parallel_jobs(count, attend_one);
-  for (int64_t index = 0; index < count; ++index) attend_one(index);
+  if (batch.states.empty()) {
+    for (const Range tokens : batch.sequences) {
+      if (attend_on_amx(rows.queries.with_rows(tokens), rows.keys.with_rows(tokens), rows.values.with_rows(tokens),
+                        cache, shape, out.with_rows(tokens))) {
+        continue;
+      }
+      CachePages own(cache);
+      attend_over(std::array{&own}, tokens, true);
+    }
+    return;
+  }
+
+  const std::vector<CachePages*> caches =
+      mapped(batch.states, [&](SequenceState* state) { return &state->of<CachePages>(module, cache); });
+  const auto forget = [&](size_t index) {
+    caches[index]->forget_before(shape.first_seen(std::min(batch.states[index]->settled(), caches[index]->length())));
+  };
+  for (size_t first = 0, end = 1; first < caches.size(); first = end++) {
+    while (end < caches.size() && batch.sequences[first].count == 1 && batch.sequences[end].count == 1) ++end;
+    // Only now are the borrowers done with the last pass.
+    for (size_t index = first; index < end && use == CacheUse::kLent; ++index) forget(index);
+    const int64_t start = batch.sequences[first].first;
+    attend_over(std::span(caches).subspan(first, end - first), {start, batch.sequences[end - 1].end() - start},
+                use != CacheUse::kBorrowed);
+    for (size_t index = first; index < end && use == CacheUse::kOwn; ++index) forget(index);
+  }
 }
 
 }  // namespace tare

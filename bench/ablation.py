@@ -11,7 +11,7 @@ from cases import CASES, GROUP_SIZES, TEXTS, fetch, quantize, words
 from harness import BUILD, run
 
 SOLVING = ("solver", "second_sweep", "repair", "residual_repair", "token_weights")
-STEPS = (*SOLVING, "smoothing", "channel_order", "rotation", "centering")
+STEPS = (*SOLVING, "smoothing", "rotation", "centering")
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
             quantize(source, out, *options, "--recipe", recipe, samples=args.samples)
             command = [BUILD / "tare", "eval", out, "--task", "kl", "--against", source, "--threads", 1, "--json"]
             reports = [run(*command, "--data", text, "--samples", count).output for text, count in texts.items()]
-            title = f"{'without' if step in usual else 'with'} `{step}`" if step else "All but `channel_order`"
+            title = f"{'without' if step in usual else 'with'} `{step}`" if step else "All"
             return f"| {title} | " + " | ".join(f"{json.loads(report)['score']:.4f}" for report in reports) + " |"
 
         for line in pool.map(row, ["", *(args.steps or STEPS)]):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import accuracy
 import compare
+import defaults
 import engines
 import generation
 import graphs
@@ -40,6 +41,8 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "gsm8k": generation.gsm8k,
     "twin": partial(accuracy.four_bits, "twin"),
     "smollm2": partial(accuracy.four_bits, "SmolLM2"),
+    "defaults-twin": partial(defaults.no_options, "twin"),
+    "defaults-smollm2": partial(defaults.no_options, "SmolLM2"),
     "formats": accuracy.other_formats,
     "data-free": accuracy.without_data,
     "mixed": mixed.budgets,

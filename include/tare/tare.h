@@ -58,7 +58,7 @@ struct QuantizeOptions {
   bool dry_run = false;
   bool overwrite = false;
   CommonOptions common;
-  bool transforms = false;  // They lower the error, but adapters that were trained on the source then do not fit.
+  bool transforms = false;  // They lower the error, but convert() must then rewrite the source's adapters.
   std::string gpu;
   std::string scale_fmt;  // Of FP8 tiles: "ue8m0" for powers of two, or "float".
 };
@@ -107,6 +107,7 @@ struct ConvertOptions {
   std::string shard_size;
   bool overwrite = false;
   CommonOptions common;
+  std::string adapter;  // If this names a LoRA adapter of the checkpoint's source, that is rewritten instead.
 };
 
 Report convert(const ConvertOptions& options);

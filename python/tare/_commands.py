@@ -156,7 +156,8 @@ def convert(
     checkpoint: _Path,
     output: _Path,
     *,
-    layout: str,
+    layout: str | None = None,
+    adapter: _Path | None = None,
     revision: str | None = None,
     shard_size: _Size | None = None,
     overwrite: bool = False,
@@ -167,7 +168,7 @@ def convert(
     seed: int = 0,
     progress: _Sink | None = None,
 ) -> Report:
-    """Stores a checkpoint's codes in another layout, with no second rounding."""
+    """Stores a checkpoint's codes in another layout, with no second rounding, or rewrites an adapter for it."""
     return _report(_native.convert(_for_native(locals())))
 
 

@@ -9,7 +9,6 @@
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "model/conventions.h"
-#include "transforms/steps/channel_order.h"
 #include "transforms/steps/rotation.h"
 
 namespace tare {
@@ -179,7 +178,7 @@ bool recover_order(const StoredWeights& stored, const Site& producer, const Site
     }
   }
   if (!(total > kLeastLikeness * static_cast<double>(own.rows))) return false;
-  reorder_channels(producer, reader, order, source);
+  source.reorder_channels(producer, reader, order);
   return true;
 }
 

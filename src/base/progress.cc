@@ -12,7 +12,6 @@ Progress::Progress(ProgressSink sink, std::string task, double total, double don
 }
 
 void Progress::advance(double amount) {
-  if (amount == 0 && is_in_job()) return;  // Only the thread that started the jobs may call the sink.
   done_now_ += amount;
   if (!sink_) return;
   constexpr double kAlmostDone = 0.999;

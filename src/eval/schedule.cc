@@ -35,8 +35,7 @@ Schedule::Schedule(const Inventory& inventory, std::span<const Prompt> prompts, 
       shared_(common_starts(prompts)) {
   constexpr int64_t kFewest = 8;
   constexpr int64_t kMost = 32;
-  int64_t weights = 0;
-  for (const Parameter& parameter : inventory.parameters) weights += element_count(parameter.shape);
+  const int64_t weights = inventory.parameter_count();
   int64_t tokens = 0;
   for (const Prompt& prompt : prompts) tokens += std::ssize(prompt.tokens);
   // A large model may be read from disk for each pass, and then gains more from a large one.

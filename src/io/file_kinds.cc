@@ -152,7 +152,7 @@ bool is_pickled_part(std::string_view name) {
 }
 
 bool is_adapter_part(std::string_view name) {
-  return name == kAdapterConfigFile || name == "adapter_model.safetensors" || name == "adapter_model.bin";
+  return name == kAdapterConfigFile || name == kAdapterWeightsFile || name == "adapter_model.bin";
 }
 
 bool ends_like_a_file(std::string_view name) {

@@ -8,6 +8,9 @@ namespace tare {
 
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// It holds safetensors, under an ending that no engine takes for the model's weights.
+inline constexpr const char* kBasisFile = "tare_basis.dat";
 inline constexpr const char* kModulesFile = "modules.json";
 
 // Whether loaders look for a file of exactly this name: a config, a tokenizer's file or a chat template.

@@ -42,6 +42,7 @@ class Selection {
  public:
   explicit Selection(const FileTree& tree) : tree_(tree) {
     add_loader_files("");
+    add(kBasisFile);
     for (const std::string& name : files_in("LICENSES")) {
       if (name.ends_with(".txt") || name.ends_with(".md")) add("LICENSES/" + name);
     }

@@ -6,6 +6,7 @@
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
+#include "pipeline/output/basis_record.h"
 #include "pipeline/planning/layout_choice.h"
 #include "pipeline/planning/outline.h"
 #include "pipeline/quantize/calibrated_run.h"
@@ -104,7 +105,8 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   if (!mix) require_same_job(options, request.recipe, folder, resume);
   if (outcome.calibration) {
     Calibration& text = *outcome.calibration;
-    const TextChoice choice(request, source, planned.plan, text.added_lengths(), resources, text.own.tokens());
+    const TextChoice choice(request, source, planned.plan, {text.added_lengths(), text.all.source == kRandomTopUp},
+                            resources, text.own.tokens());
     if (choice.to_write() != nullptr && resume.layers() == 0)
       require_room(planned, {divide_up(choice.tokens(), world().count()), workload_of(batches).longest_batch},
                    resources, staging);
@@ -116,7 +118,8 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   const StoreLimits limits = resources.store_limits(working(), source.inventory, staging.scratch());
   auto calibration =
       std::make_unique<CalibratedRun>(source, planned.plan, std::move(batches), resources.compute, limits, pulse);
-  OutputWriter writer(planned, staging, resume, calibration->disk_bytes(resume));
+  OutputWriter writer(planned, staging, resume, calibration->disk_bytes(resume), SideFileCopy::BasisUse::kDrop);
+  const BasisRecord bases(staging, resume, (planned.plan.steps() & kTransformSteps) != 0);
   outcome.warnings.insert(outcome.warnings.end(), resume.warnings().begin(), resume.warnings().end());
   resources.announce(outcome.warnings);
   outcome.resumed_layers = resume.layers();
@@ -127,7 +130,8 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
     write(result);
     pulse.beat();
   };
-  auto quantizer = std::make_unique<Quantizer>(planned.plan, source.subject(), sink);
+  auto quantizer = std::make_unique<Quantizer>(planned.plan, source.subject(), sink,
+                                               [&](const Bases& branch) { bases.add(branch); });
   copy_kept_tensors(planned.plan, *source.weights, quantizer->own_tensors(), sink, resume, progress);
   if (outcome.calibration) {
     calibration->run(*quantizer, resume, progress);
@@ -138,6 +142,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   // Their memory is needed to measure the output.
   quantizer.reset();
   calibration.reset();
+  bases.stage();
   writer.complete();
 
   // Measure the written files against the source.

@@ -26,7 +26,7 @@ std::vector<std::string> step_names(MethodSteps steps) {
 int64_t Method::gram_block(const Format& weights) const {
   constexpr int kLargest = 256;  // The search costs a block's size per weight and candidate.
   const bool fits = weights.block > 0 && weights.block <= kLargest && weights.block_rows == 1;
-  return smoothing == Smoothing::kAwq && fits && !has(kSolver | kChannelOrder | kCentering) ? weights.block : 0;
+  return smoothing == Smoothing::kAwq && fits && !has(kSolver | kCentering) ? weights.block : 0;
 }
 
 const Method* find_method(std::string_view name) { return find_named(kMethods, name); }

@@ -29,7 +29,6 @@ inline constexpr auto kMethodSteps = std::to_array<MethodStep>({
     {"residual_repair", StepKind::kSolving},  // and those in the residual stream that it adds to.
     {"token_weights", StepKind::kSolving},    // The Hessian weighs a token by the size of its residual stream.
     {"smoothing", StepKind::kSurveying},
-    {"channel_order", StepKind::kSurveying},
     {"rotation", StepKind::kTransform},
     {"centering", StepKind::kSurveying},
 });
@@ -51,7 +50,6 @@ inline constexpr MethodSteps kRepair = step_named("repair");
 inline constexpr MethodSteps kResidualRepair = step_named("residual_repair");
 inline constexpr MethodSteps kTokenWeights = step_named("token_weights");
 inline constexpr MethodSteps kSmoothing = step_named("smoothing");
-inline constexpr MethodSteps kChannelOrder = step_named("channel_order");
 inline constexpr MethodSteps kRotation = step_named("rotation");
 inline constexpr MethodSteps kCentering = step_named("centering");
 inline constexpr MethodSteps kSolverSteps = steps_with(&MethodStep::kind, StepKind::kSolving);

@@ -145,13 +145,4 @@ std::vector<float> smooth_quant_divisors(const Channels& inputs, const Channels&
   return divisors_for(log_sizes(inputs.peaks), log_sizes(weights.peaks), {alpha, 1 - alpha});
 }
 
-std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights) {
-  const std::vector<double> of_inputs = log_roots(inputs);
-  const std::vector<double> of_weights = log_roots(weights);
-  std::vector<int64_t> order(of_inputs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int64_t channel) { return of_inputs[channel] - of_weights[channel]; });
-  return order;
-}
-
 }  // namespace tare

@@ -24,7 +24,4 @@ std::vector<float> choose_divisors(Smoothing smoothing, const SmoothingProblem& 
 // Returns SmoothQuant's divisors for a given migration strength, alpha.
 std::vector<float> smooth_quant_divisors(const Channels& inputs, const Channels& weights, double alpha);
 
-// Sorts the channels by the ratio of their inputs' size to their weights' size, so that similar ones share a block.
-std::vector<int64_t> choose_order(const Channels& inputs, const Channels& weights);
-
 }  // namespace tare

@@ -48,18 +48,6 @@ void Channels::merge(const Channels& other) {
   }
 }
 
-void Channels::reorder(std::span<const int64_t> order) {
-  const Channels before = *this;
-  for (size_t i = 0; i < peaks.size(); ++i) {
-    peaks[i] = before.peaks[order[i]];
-    highs[i] = before.highs[order[i]];
-    lows[i] = before.lows[order[i]];
-    values[i] = before.values[order[i]];
-    magnitudes[i] = before.magnitudes[order[i]];
-    squares[i] = before.squares[order[i]];
-  }
-}
-
 void Channels::subtract(std::span<const float> shifts) {
   for (size_t i = 0; i < peaks.size(); ++i) {
     const double total = shifts[i] * static_cast<double>(rows);

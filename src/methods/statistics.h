@@ -30,8 +30,6 @@ struct Channels {
 
   void add(ConstMatrix batch);
   void merge(const Channels& other);
-  // Column i becomes what column order[i] was.
-  void reorder(std::span<const int64_t> order);
   // Updates the statistics as if `shifts` had been subtracted from each row. The magnitudes become estimates.
   void subtract(std::span<const float> shifts);
   // Returns the largest magnitude after dividing each column by any divisor. It is not finite if a value was not.

@@ -46,6 +46,12 @@ void Inventory::check_in(const WeightSource& source, const Complain& complain) c
   }
 }
 
+int64_t Inventory::parameter_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters) count += element_count(parameter.shape);
+  return count;
+}
+
 bool Inventory::names_adapter(const std::string& tensor) const {
   return std::ranges::any_of(
       adapters, [&](const std::string& part) { return tensor.find("." + part + ".") != std::string::npos; });

@@ -121,6 +121,7 @@ struct Inventory {
   void add(Site site, SharedAbsorber absorber = nullptr);
   void add(const MatrixSpec& table) { parameters.push_back({table.weight_name(), table.stored_shape()}); }
 
+  int64_t parameter_count() const;
   // Reports each parameter that the source does not have as floats of the right shape.
   void check_in(const WeightSource& source, const Complain& complain) const;
   bool names_adapter(const std::string& tensor) const;

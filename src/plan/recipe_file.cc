@@ -52,7 +52,7 @@ void require_known_keys(const Field& entry, std::span<const std::string_view> ow
 }
 
 // Reads the method and its steps into a setting that has no scheme yet.
-Setting read_method(const Field& entry, const Setting& inherited) {
+Setting read_method(const Field& entry, const Setting& inherited, Recipe& recipe) {
   Setting setting{.method = inherited.method, .added = inherited.added, .removed = inherited.removed};
   if (const Field name = entry["method"]; name.present()) {
     setting = {.method = find_method(name.string())};
@@ -67,6 +67,11 @@ Setting read_method(const Field& entry, const Setting& inherited) {
   }
   if (!entry["steps"].present()) return setting;
   for (const auto& [name, wanted] : entry["steps"].members()) {
+    // Version 1 of the format has this name.
+    if (lower_case(name) == "channel_order") {
+      if (wanted.boolean()) recipe.warnings.emplace_back("the step channel_order is left out, since it gains nothing");
+      continue;
+    }
     const MethodSteps step = find_step(name);
     if (step == 0) wanted.fail("tare does not know this step", "correct it to one of " + comma_list(step_names()));
     (wanted.boolean() ? setting.added : setting.removed) |= step;
@@ -78,7 +83,7 @@ Setting read_method(const Field& entry, const Setting& inherited) {
 // An entry without a quant_algo changes the scheme that it inherits.
 Setting read_setting(const Field& entry, const Setting& inherited, Recipe& recipe) {
   const bool inherits = inherited.scheme && !entry["quant_algo"].exists();
-  Setting setting = read_method(entry, inherited);
+  Setting setting = read_method(entry, inherited, recipe);
   setting.scheme = inherits ? inherited.scheme : read_scheme(entry, true);
   if (inherits) setting.zero_point = inherited.zero_point;
   if (!setting.scheme) return setting;
@@ -181,7 +186,7 @@ Recipe recipe_from(const Field& root, const Scheme* scheme, const std::string& u
                 .layout = entry["layout"].string_or(usual_layout),
                 .target = comma_list(read_names(entry["target"])),
                 .file = root.file()};
-  recipe.usual = read_method(entry, {});
+  recipe.usual = read_method(entry, {}, recipe);
   const bool only_rules = is_mixed(entry) || (!entry["quant_algo"].exists() && entry["rules"].present());
   if (scheme != nullptr) {
     recipe.usual = override_scheme(entry, *scheme, recipe);

@@ -21,9 +21,8 @@ void settle_transforms(Plan& plan, const Inventory& inventory) {
     ++readers[site.absorber.get()];
     if (plan.treatment_of(site) == nullptr) read_as_floats.insert(site.absorber.get());
   }
-  const Treatment* own = nullptr;
   for (const Site& site : inventory.sites) {
-    const bool follows_quantized = std::exchange(own, plan.treatment_of(site)) != nullptr;
+    const Treatment* own = plan.treatment_of(site);
     if (own == nullptr) continue;
     const Absorber* absorber = site.absorber.get();
     // Latent attention's values always come from an unquantized matrix.
@@ -33,8 +32,7 @@ void settle_transforms(Plan& plan, const Inventory& inventory) {
     if (touches_floats && own->method.smoothing == Smoothing::kMild && !own->pre_scaled) drop(plan, site, kSmoothing);
     for (const Transform& transform : all_transforms()) {
       if (!own->method.has(transform.step)) continue;
-      if (!transform.fits(site, {readers[absorber] == 1, touches_floats, follows_quantized}))
-        drop(plan, site, transform.step);
+      if (!transform.fits(site, {readers[absorber] == 1, touches_floats})) drop(plan, site, transform.step);
     }
   }
 }

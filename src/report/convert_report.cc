@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "report/output_report.h"
 #include "report/report_parts.h"
 #include "report/reports.h"
@@ -44,6 +45,22 @@ Report convert_report(const std::string& output, const PlannedOutput& planned, c
   return {dump_json(json, 2),
           fmt::format("Wrote {}\n", printable(output)) + plan_summary(planned) + skipped_summary(side_files) +
               claims_summary(planned.claims),
+          warnings};
+}
+
+Report adapter_report(const std::string& output, const RewrittenAdapter& adapter, const Resume& resume) {
+  std::vector<std::string> warnings(resume.warnings().begin(), resume.warnings().end());
+  if (adapter.adds_biases) {
+    warnings.emplace_back(
+        "after centering, the adapter needs biases (lora_bias), which PEFT loads and an engine may not: to do without "
+        "them, quantize with a recipe that has `steps: {centering: false}`");
+  }
+  const Json json = JsonObject{{"report_version", kReportVersion},   {"output", output},
+                               {"modules", adapter.modules},         {"changed_modules", adapter.changed_modules},
+                               {"adds_biases", adapter.adds_biases}, {"warnings", warnings}};
+  const std::string changed =
+      fmt::format("{} of {} rewritten", adapter.changed_modules, counted(adapter.modules, "module"));
+  return {dump_json(json, 2), fmt::format("Wrote {}\n", printable(output)) + summary_line("adapter", changed),
           warnings};
 }
 

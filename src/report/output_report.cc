@@ -55,8 +55,10 @@ std::string format_summary(const PlannedOutput& planned) {
 
 std::string adapter_summary(const Plan& plan, MethodSteps steps) {
   if (const MethodSteps transforms = steps & kTransformSteps; transforms != 0) {
-    return summary_line("adapters",
-                        "those trained on the source will not fit, after " + comma_list(step_names(transforms)));
+    return summary_line(
+        "adapters",
+        fmt::format("those trained on the source will not fit, after {}; `tare convert --adapter` rewrites them",
+                    comma_list(step_names(transforms))));
   }
   if ((steps & kSolver) == 0) return "";
   const bool could_gain =

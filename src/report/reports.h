@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "audit/checks.h"
+#include "pipeline/adapters/rewriting.h"
 #include "pipeline/compare/candidates.h"
 #include "pipeline/estimate/job_estimate.h"
 #include "pipeline/output/output.h"
@@ -41,6 +42,7 @@ Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mi
 
 Report convert_report(const std::string& output, const PlannedOutput& planned, const SideFiles& side_files,
                       const ScaleChange& change, const Resume& resume);
+Report adapter_report(const std::string& output, const RewrittenAdapter& adapter, const Resume& resume);
 
 // `name` is the checkpoint as the user gave it.
 Report verify_report(const std::string& name, const Verification& result, std::vector<std::string> warnings);

@@ -1,15 +1,43 @@
 #include "transforms/rearranged_weights.h"
 
+#include "base/lists.h"
 #include "kernels/convert.h"
 #include "kernels/gather.h"
 #include "kernels/permute.h"
 #include "methods/weight_survey.h"
+#include "model/weights.h"
 #include "transforms/steps/rotation.h"
 
 namespace tare {
 
+void RearrangedWeights::reorder_channels(const Site& producer, const Site& reader, const std::vector<int64_t>& order) {
+  const int64_t width = std::ssize(order);
+  change(reader.linears[0]).column_order.assign(order.begin(), order.end());
+  for (const MatrixSpec& linear : producer.linears) {
+    std::vector<int32_t>& rows = change(linear).row_order;
+    rows.resize(linear.rows);
+    for (int64_t row = 0; row < linear.rows; ++row) {
+      rows[row] = static_cast<int32_t>((row / width * width) + order[row % width]);
+    }
+    if (!producer.bias) continue;
+    const std::vector<float> before = read_vector(*this, linear.name("bias"));
+    change_vector(linear.name("bias"), mapped(rows, [&](int32_t row) { return before[row]; }));
+  }
+}
+
+LinearBasis RearrangedWeights::basis_of(const MatrixSpec& matrix) const {
+  LinearBasis basis{.inputs = matrix.cols, .outputs = matrix.rows};
+  if (shifts_.contains(matrix.module)) basis.input_shifts = shifts_.at(matrix.module);
+  if (!changes(matrix)) return basis;
+  const Change& change = changes_.at(matrix.module);
+  basis.input_rotation = change.rotated_columns;
+  if (change.rotated_rows) basis.output_rotation = head_rotation(*change.rotated_rows);
+  return basis;
+}
+
 void RearrangedWeights::restore() {
   changes_.clear();
+  shifts_.clear();
   cache_.module.clear();
   restore_vectors();
 }

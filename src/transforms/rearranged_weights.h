@@ -1,4 +1,4 @@
-// The view of a model on which rotation, channel order and centering record their changes.
+// The view of a model on which rotation and centering record their changes, as does verify for those that it finds.
 #pragma once
 
 #include <mutex>
@@ -8,6 +8,8 @@
 
 #include "formats/weight_view.h"
 #include "model/absorber.h"
+#include "model/inventory.h"
+#include "transforms/basis.h"
 
 namespace tare {
 
@@ -27,6 +29,11 @@ class RearrangedWeights final : public WeightView {
 
   Change& change(const MatrixSpec& matrix) { return changes_[matrix.module]; }
   bool changes(const MatrixSpec& matrix) const { return changes_.contains(matrix.module); }
+  // Channel i becomes what channel order[i] was, in the outputs of `producer` and the inputs of `reader`.
+  void reorder_channels(const Site& producer, const Site& reader, const std::vector<int64_t>& order);
+  // Notes what centering has subtracted from a matrix's inputs. That changes only biases.
+  void note_shifts(const MatrixSpec& matrix, std::vector<float> shifts) { shifts_[matrix.module] = std::move(shifts); }
+  LinearBasis basis_of(const MatrixSpec& matrix) const;
   // Drops all changes.
   void restore();
 
@@ -36,7 +43,8 @@ class RearrangedWeights final : public WeightView {
  private:
   Matrix read_changed_rows(const MatrixSpec& matrix, const Change& change, Range rows, Buffer& buffer) const;
 
-  std::unordered_map<std::string, Change> changes_;  // The key is the module.
+  std::unordered_map<std::string, Change> changes_;  // The keys are modules.
+  std::unordered_map<std::string, std::vector<float>> shifts_;
   // A change to rows reaches across bands, so the last such matrix is cached whole. Readers share it under the lock.
   mutable struct {
     std::mutex mutex;

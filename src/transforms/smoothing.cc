@@ -117,4 +117,11 @@ std::vector<float> SmoothedWeights::pre_quant_scale(const Site& site) const {
   return factors;
 }
 
+LinearBasis SmoothedWeights::smoothed(const MatrixSpec& matrix, LinearBasis basis) const {
+  const Factors* columns = find_in(columns_, matrix.module);
+  if (columns != nullptr && !pre_scaled_.contains(matrix.module)) basis.input_divisors = **columns;
+  if (const std::vector<float>* factors = find_in(rows_, matrix.module)) basis.output_factors = *factors;
+  return basis;
+}
+
 }  // namespace tare

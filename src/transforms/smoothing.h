@@ -10,6 +10,7 @@
 
 #include "formats/weight_view.h"
 #include "model/inventory.h"
+#include "transforms/basis.h"
 
 namespace tare {
 
@@ -33,6 +34,8 @@ class SmoothedWeights final : public WeightView {
   std::span<const float> input_divisors(const Site& site) const;
   std::span<const float> value_divisors(const CacheSpec& cache) const;
   std::vector<float> pre_quant_scale(const Site& site) const;
+  // Adds the smoothing to the basis that a matrix has in the source of this view.
+  LinearBasis smoothed(const MatrixSpec& matrix, LinearBasis basis) const;
 
  private:
   using Factors = std::shared_ptr<const std::vector<float>>;

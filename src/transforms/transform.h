@@ -12,13 +12,11 @@
 
 namespace tare {
 
-// In each function, `before` is the site that precedes `site` in the model, or null.
 struct Transform {
   // What the plan has decided around a site.
   struct Neighbours {
-    bool reads_alone;        // No other site reads its inputs.
-    bool touches_floats;     // A matrix that makes or reads those inputs stays unquantized.
-    bool follows_quantized;  // The site before it is quantized.
+    bool reads_alone;     // No other site reads its inputs.
+    bool touches_floats;  // A matrix that makes or reads those inputs stays unquantized.
   };
   // Statistics that the transform keeps true of the changed model. Both are empty unless its step surveys.
   struct Seen {
@@ -28,10 +26,10 @@ struct Transform {
 
   MethodSteps step;
   bool (*fits)(const Site& site, const Neighbours& neighbours);
-  std::vector<std::string> (*changed_tensors)(const Site& site, const Site* before);
-  void (*apply)(const Site& site, const Site* before, const Seen& seen, RearrangedWeights& weights);
+  std::vector<std::string> (*changed_tensors)(const Site& site);
+  void (*apply)(const Site& site, const Seen& seen, RearrangedWeights& weights);
   // Returns the matrix whose rows it mixes, which is then held whole. It may be null.
-  const MatrixSpec* (*mixed_rows)(const Site& site, const Site* before) = nullptr;
+  const MatrixSpec* (*mixed_rows)(const Site& site) = nullptr;
 };
 
 // They come in the order in which they are applied, which is from the last row of kMethodSteps to the first.

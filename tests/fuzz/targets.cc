@@ -20,6 +20,7 @@
 #include "io/side_files.h"
 #include "io/text_file.h"
 #include "io/yaml.h"
+#include "layouts/basis_file.h"
 #include "layouts/declaration.h"
 #include "model/family.h"
 #include "plan/recipe.h"
@@ -77,6 +78,15 @@ void safetensors(const std::string& input) {
   for (const StoredTensor& tensor : read_header(File::open(as_file(input, kFile)))) {
     expect(tensor.offset > 0 && tensor.offset + tensor.info.bytes() <= std::ssize(input));
   }
+}
+
+// A basis that is read must be safe to apply.
+void basis(const std::string& input) {
+  constexpr int64_t kSize = 8;
+  const LinearBasis read = BasisFile(as_file(input, kFile)).read("linear", kSize, kSize);
+  std::vector<float> values(kSize * kSize);
+  read.change_columns({values.data(), kSize, kSize});
+  read.change_rows({values.data(), kSize, kSize});
 }
 
 void npy(const std::string& input) {
@@ -194,6 +204,7 @@ void build_config(const std::string& input) {
 }
 
 constexpr auto kTargets = std::to_array<FuzzTarget>({
+    {"basis", basis},
     {"build_config", build_config},
     {"csv", csv},
     {"data_file", data_file},

@@ -149,6 +149,14 @@ TEST_F(OwnTextTest, TopsUpAShortFile) {
   EXPECT_THAT(report_.summary, HasSubstr("plus 3072 tokens of the model's own text"));
 }
 
+TEST_F(OwnTextTest, IsNotWrittenWithoutATokenizer) {
+  use(R"(, "hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 1, "max_position_embeddings": 512)");
+  options_.calib = write_windows(scratch_ / "same.jsonl", {std::vector<int32_t>(64, 7)});
+  remove_path(source_ / "tokenizer.json");
+  EXPECT_FALSE(writes());
+  EXPECT_THAT(calibration()["why_not_own_text"].string(), HasSubstr("it has no tokenizer"));
+}
+
 TEST_F(OwnTextTest, GivesWayToTheBuiltInTextIfItRepeatsItself) {
   use("", [](TinyCheckpoint& model) {
     // Every token then has the same logits, of which one is far ahead.

@@ -110,12 +110,21 @@ TEST_F(Solving, OnlyABlocksLastSiteIsRepairedAfterRoundedInputs) {
     options_.recipe = recipe;
     EXPECT_EQ(quantized().tensors != usual.tensors, repairs) << algo;
   }
+  // Gemma normalizes a block's output, so there `residual_repair` does not take the last site's repair over.
+  TinyCheckpoint::random(tiny_config("gemma2")).write(source_);
+  const TinyCheckpoint unrepaired = quantized();
+  options_.recipe = "";
+  const TinyCheckpoint repaired = quantized();
+  for (const auto& [linear, changes] : {std::pair("q_proj", false), {"o_proj", true}}) {
+    const std::string name = fmt::format("model.layers.0.self_attn.{}.weight", linear);
+    EXPECT_EQ(repaired.tensors.at(name) != unrepaired.tensors.at(name), changes) << name;
+  }
 }
 
 TEST_F(Solving, ARecipeSwitchesEachStep) {
   TinyCheckpoint::random(tiny_config("opt")).write(source_);
-  const std::vector<std::string> steps{"solver",    "second_sweep",  "repair",   "residual_repair", "token_weights",
-                                       "smoothing", "channel_order", "rotation", "centering"};
+  const std::vector<std::string> steps{"solver",        "second_sweep", "repair",   "residual_repair",
+                                       "token_weights", "smoothing",    "rotation", "centering"};
   const auto without = [&](const std::string& left_out) {
     std::string text = "steps:\n";
     for (const std::string& step : steps) text += fmt::format("  {}: {}\n", step, step != left_out);
@@ -134,14 +143,28 @@ TEST_F(Solving, ARecipeSwitchesEachStep) {
   EXPECT_THAT(refusal(), HasSubstr("steps.rotaton"));
 }
 
+TEST_F(Solving, ARecipeMayStillNameChannelOrder) {
+  TinyCheckpoint::random(tiny_config("opt")).write(source_);
+  const TinyCheckpoint usual = quantized();
+  options_.recipe = scratch_.write("recipe.yaml", "steps: {channel_order: true}\n");
+  EXPECT_TRUE(quantized().tensors == usual.tensors);
+  EXPECT_THAT(report_.json, HasSubstr("channel_order is left out"));
+}
+
 TEST_F(Solving, VerifyFindsAStepThatIsOnlyHalfDone) {
   model_ = TinyCheckpoint::random(tiny_config("opt"));
   model_.write(source_);
   options_.kv_cache = "";
-  options_.recipe = scratch_.write(
-      "recipe.yaml", "rounding: false\ntransforms: true\nsteps: {channel_order: true, smoothing: false}\n");
-  const TinyCheckpoint whole = quantized();
-  const Report verdict = verify({.checkpoint = out_, .against = source_});
+  options_.recipe = scratch_.write("recipe.yaml", "rounding: false\ntransforms: true\nsteps: {smoothing: false}\n");
+  TinyCheckpoint whole = quantized();
+  // Checkpoints of release 0.1 may also have an MLP's channels in another order. Here each moves by five places.
+  for (const char* leaf : {"fc1.weight", "fc1.bias", "fc2.weight"}) {
+    TinyTensor& tensor = whole.tensors.at(fmt::format("model.decoder.layers.1.{}", leaf));
+    const int64_t run = std::ssize(tensor.bytes) / (leaf[2] == '2' ? tensor.shape[0] : 1);
+    for (auto first = tensor.bytes.begin(); first != tensor.bytes.end(); first += run)
+      std::rotate(first, first + (5 * run / 48), first + run);
+  }
+  const Report verdict = verify({.checkpoint = whole.write(scratch_ / "whole"), .against = source_});
   EXPECT_TRUE(verdict.passed) << verdict.summary;
   EXPECT_THAT(verdict.json, HasSubstr("rotated, reordered or shifted"));
   for (const char* leaf :

@@ -61,10 +61,12 @@ def findings_of(words):
 
 def test_fifty_kills_at_random_times_change_no_byte(deep, command, calibration_options, tmp_path):
     out, chance, kills = tmp_path / "out", random.Random(0), 0
-    words = command("quantize", deep, "-o", out, "--algo", "NVFP4", "--shard-size", "200kB", *calibration_options)
+    options = ("--algo", "NVFP4", "--transforms", "--shard-size", "200kB", *calibration_options)
+    words = command("quantize", deep, "-o", out, *options)
     start = time.monotonic()
     report_of(words)
     seconds, expected = time.monotonic() - start, contents(out)
+    assert "tare_basis.dat" in expected
     while kills < 50:
         shutil.rmtree(out)
         while not (out / "config.json").exists():

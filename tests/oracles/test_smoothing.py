@@ -38,7 +38,7 @@ def smooth(name, method, tare, calibration_ids, folder):
     tiny_models.save(dataclasses.replace(MODELS[name], dtype="float32"), source)
     data.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in calibration_ids.tolist()))
     # Inputs in INT8 make every method find something to gain.
-    steps = "steps: {smoothing: true, channel_order: true, rotation: true, centering: true}\n" * (method == "gptq")
+    steps = "steps: {smoothing: true, rotation: true, centering: true}\n" * (method == "gptq")
     recipe.write_text(f"quant_algo: W8A8_SQ_PER_CHANNEL\nmethod: {method}\n{steps}rounding: false\n")
     return source, out, tare("quantize", source, "-o", out, "--recipe", recipe, "--calib", data, "--compute", "f32")
 
@@ -60,7 +60,6 @@ def test_logits_are_unchanged(name, method, tare, calibration_ids, run, build, t
         assert ("centering" in report["steps"]) == (name in CENTERED)
         # These clip, gate or normalise their values.
         assert ("rotation" in report["steps"]) != name.startswith(("mpt-everything", "qwen3_next", "qwen3_5", "gemma4"))
-        assert ("channel_order" in report["steps"]) == (name != "gpt-oss")  # Its only MLPs are stacked.
     before, after = read_tensors(source), read_tensors(out)
     before = {key.replace(".model.blocks.", ".model.layers."): value for key, value in before.items()}  # Kimi's.
     changed = [key for key in after if key in before and not torch.allclose(before[key], after[key], rtol=0.01)]

@@ -12,7 +12,6 @@
 #include "support/scratch.h"
 #include "support/tiny_checkpoint.h"
 #include "transforms/smoothing.h"
-#include "transforms/steps/channel_order.h"
 #include "transforms/steps/rotation.h"
 
 namespace tare {
@@ -75,7 +74,7 @@ TEST(WeightSources, ViewsOfStoredWeightsServeSeveralThreads) {
     std::vector<int64_t> reversed(site.linears[0].cols);
     std::iota(reversed.rbegin(), reversed.rend(), 0);
     if (rotation_size(site) > 0) rotate_values(site, rearranged);
-    if (site.elementwise) reorder_channels(*sites[i - 1], site, reversed, rearranged);
+    if (site.elementwise) rearranged.reorder_channels(*sites[i - 1], site, reversed);
     smoothed.fold({&site}, std::vector<float>(reversed.size(), 3));
   }
   expect_same_from_threads(smoothed, sites);

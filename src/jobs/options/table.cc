@@ -113,7 +113,7 @@ OptionTable option_table(QuantizeOptions& o) {
        gpu_option(o.gpu),
        {"--method", &o.method, "NAME", method_names() + " (default: best)", kMustMatchInAnyCase},
        {"--transforms", &o.transforms, "",
-        "Also smooth, rotate and center: less error, but the source's adapters will not fit"},
+        "Also smooth, rotate and center: less error, but the source's adapters must then be rewritten"},
        count_option("--group-size", &o.group_size,
                     "Integer weights that share a scale; -1 for a whole row (INT4's default: 128, 64 or 32)", -1),
        {"--scale-fmt", &o.scale_fmt, "ue8m0|float",
@@ -158,9 +158,14 @@ OptionTable option_table(VerifyOptions& o) {
 }
 
 OptionTable option_table(ConvertOptions& o) {
-  return with_common(o.common,
-                     {model_option("CHECKPOINT", o.checkpoint), revision_option(o.revision), output_option(o.output),
-                      layout_option(o.layout), shard_size_option(o.shard_size), overwrite_option(o.overwrite)});
+  return with_common(o.common, {model_option("CHECKPOINT", o.checkpoint),
+                                revision_option(o.revision),
+                                output_option(o.output),
+                                layout_option(o.layout),
+                                shard_size_option(o.shard_size),
+                                {"--adapter", &o.adapter, "FOLDER",
+                                 "Instead, rewrite this LoRA adapter of the source for a transformed CHECKPOINT"},
+                                overwrite_option(o.overwrite)});
 }
 
 OptionTable option_table(EvaluateOptions& o) {

@@ -179,6 +179,8 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
   return seconds;
 }
 
+double forward_overhead(DType compute) { return overheads_of(compute).forward; }
+
 double head_slowness(const Checkpoint& source, DType compute) {
   constexpr double kWideHead = 2.5;  // F32 products take this many times as long as BF16 ones.
   return head_compute(*source.weights, source.model.head(), compute) == compute ? 1 : kWideHead;

@@ -18,6 +18,8 @@ double estimate_seconds(const Checkpoint& source, const Plan& plan, const Worklo
 
 // Returns the cost of calibrating on so many tokens and of rounding, in weights times tokens.
 double job_products(const Checkpoint& source, const Plan& plan, int64_t calibrated, DType compute);
+// Returns how many times as long a forward pass takes as its products alone.
+double forward_overhead(DType compute);
 // Returns how many times as long the LM head's products take as the others, since they may be in F32.
 double head_slowness(const Checkpoint& source, DType compute);
 // Returns the cost of measuring a job's output against its source on so many tokens, in weights times tokens.

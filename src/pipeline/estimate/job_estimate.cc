@@ -24,6 +24,7 @@ Workload expected_workload(const QuantizeRequest& request, const Model& model, i
 struct AddedTokens {
   int64_t likely = 0;
   int64_t most = 0;
+  bool are_random = false;
 };
 
 // Predicts how many tokens tare will add to the user's text. The figure is exact if the tokenizer is on this machine
@@ -38,8 +39,8 @@ AddedTokens expected_additions(const QuantizeRequest& request, const PlannedOutp
   if (!is_folder(options.model) || (!file.empty() && !is_file(file))) return {lacking, most};
   try {
     std::vector<std::string> warnings;
-    const int64_t exact = read_calibration(request, *planned.source, planned.plan, warnings).added_tokens();
-    return {exact, exact};
+    const Calibration text = read_calibration(request, *planned.source, planned.plan, warnings);
+    return {text.added_tokens(), text.added_tokens(), text.all.source == kRandomTopUp};
   } catch (const Error&) {
     return {lacking, most};  // The folder may hold no more than a config.
   }
@@ -71,8 +72,8 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
   resources.fit([&] { return std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0); },
                 source.inventory, warnings);
   const TextChoice choice(request, source, planned.plan,
-                          mapped(cut(added.likely, added_length(source.model)), &Range::count), resources,
-                          expected_workload(request, source.model, 0).tokens);
+                          {mapped(cut(added.likely, added_length(source.model)), &Range::count), added.are_random},
+                          resources, expected_workload(request, source.model, 0).tokens);
   workload.tokens += choice.more_tokens();
   JobEstimate estimate{};
   // Raises the peaks of memory to those of one stage, and gives the bytes that it spills to disk.

@@ -99,17 +99,15 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
   return most;
 }
 
-// A matrix whose rows are rotated or reordered is held whole.
+// A matrix whose rows are rotated is held whole.
 int64_t rearranging_memory(const Checkpoint& checkpoint, const Plan& plan) {
   int64_t most = 0;
-  const Site* before = nullptr;
   for (const Site& site : checkpoint.inventory.sites) {
     for (const Transform& transform : all_transforms()) {
       if (transform.mixed_rows == nullptr || !plan.takes(site, transform.step)) continue;
-      const MatrixSpec* matrix = transform.mixed_rows(site, before);
+      const MatrixSpec* matrix = transform.mixed_rows(site);
       most = std::max(most, matrix->rows * matrix->cols);
     }
-    before = &site;
   }
   return most * kFloat;
 }

@@ -84,11 +84,12 @@ Path locate_source(ModelRequest request, const Staging& staging, Resume& resume)
   return folder;
 }
 
-OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes)
+OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes,
+                           SideFileCopy::BasisUse basis)
     : planned_(planned),
       staging_(staging),
       resume_(resume),
-      copy_(*planned.source, staging.output()),
+      copy_(*planned.source, staging.output(), basis),
       configs_(config_files(planned.layout, planned.plan, copy_.config())),
       shards_(resume.open_shards(planned.shards)),
       tensors_(planned.layout, planned.plan, shards_) {

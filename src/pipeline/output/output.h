@@ -49,7 +49,8 @@ Path locate_source(ModelRequest request, const Staging& staging, Resume& resume)
 class OutputWriter {
  public:
   // `spilled_bytes` is what else the job will keep on that disk.
-  OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes);
+  OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes,
+               SideFileCopy::BasisUse basis);
 
   ResultSink sink() {
     return [this](const LayerResult& result) { tensors_.write(result); };

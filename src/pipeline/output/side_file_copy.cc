@@ -45,15 +45,17 @@ std::vector<std::string> left_behind(const Path& source, const std::set<std::str
 
 }  // namespace
 
-SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output)
-    : SideFileCopy(source, output, list_side_files(source.folder)) {}
+SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis)
+    : SideFileCopy(source, output, basis, list_side_files(source.folder)) {}
 
-SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, const std::vector<Path>& side_files)
+SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis,
+                           const std::vector<Path>& side_files)
     : source_(source), scrubber_(source.folder, side_files) {
   std::set<std::string> taken = source.weight_files;
   taken.insert({kConfigFile, kWeightsIndexFile});
   for (const std::string file : side_files) {
-    const bool is_stale = contains(kRunFiles, file) || is_quantization_file(file);
+    const bool is_stale =
+        contains(kRunFiles, file) || is_quantization_file(file) || (file == kBasisFile && basis == BasisUse::kDrop);
     if (!is_stale && taken.insert(file).second) files_.copied.push_back(file);
   }
   files_.skipped = left_behind(source.folder, taken, output);

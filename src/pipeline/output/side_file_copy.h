@@ -18,7 +18,10 @@ struct SideFiles {
 
 class SideFileCopy {
  public:
-  SideFileCopy(const Checkpoint& source, const Path& output);
+  // A conversion keeps the source's bases. In a new quantization they would describe the wrong source.
+  enum class BasisUse : uint8_t { kDrop, kKeep };
+
+  SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis = BasisUse::kDrop);
 
   const SideFiles& files() const { return files_; }
   int64_t bytes() const;
@@ -29,7 +32,7 @@ class SideFileCopy {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  SideFileCopy(const Checkpoint& source, const Path& output, const std::vector<Path>& side_files);
+  SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis, const std::vector<Path>& side_files);
 
   const Checkpoint& source_;
   PathScrubber scrubber_;

@@ -75,13 +75,11 @@ std::unordered_set<std::string> transformed_tensors(const Plan& plan, const Inve
       for (const MatrixSpec& linear : site->linears) names.insert(linear.weight_name());
     }
   }
-  const Site* before = nullptr;
   for (const Site& site : inventory.sites) {
     for (const Transform& transform : all_transforms()) {
       if (!plan.takes(site, transform.step)) continue;
-      for (std::string& name : transform.changed_tensors(site, before)) names.insert(std::move(name));
+      for (std::string& name : transform.changed_tensors(site)) names.insert(std::move(name));
     }
-    before = &site;
   }
   return names;
 }
@@ -96,7 +94,7 @@ void rearrange_branch(const Plan& plan, const Inventory& parts, Observations* ob
       if (observations != nullptr && observations->input(site).top({}, site.linears[0].module) == 0) continue;
       Channels none;
       const bool is_cached = observations != nullptr && site.absorber && !site.absorber->cache.empty();
-      transform.apply(site, &site != parts.sites.data() ? &site - 1 : nullptr,
+      transform.apply(site,
                       {observations != nullptr ? observations->input(site).channels : none,
                        is_cached ? observations->values({.values = site.absorber->cache}).channels : none},
                       weights);

@@ -142,7 +142,8 @@ CalibrationStream::CalibrationStream(const Checkpoint& checkpoint, const Plan& p
       loop_(checkpoint, reference.batches(), compute, limits),
       source_before_(reference.batches(), checkpoint.model.stream_width(), limits),
       last_inputs_(reference.batches(), widest_ending(checkpoint.model), limits),
-      heartbeat_([beat = std::move(beat)](const ProgressUpdate& /*update*/) { beat(); }, "", 0) {}
+      beat_(std::move(beat)),
+      heartbeat_([this](const ProgressUpdate& /*update*/) { beat_(); }, "", 0) {}
 
 void CalibrationStream::embed() {
   Weights weights(*checkpoint_.weights, compute_);
@@ -176,7 +177,7 @@ HessianAccumulator CalibrationStream::hessian_of(const Site& site) {
   };
   for (const Range wave : loop_.waves(*step_, WaveWork::kSolving)) {
     builder.add_wave(wave.count, [&](int64_t job, auto& worker) { prepare(wave.first + job, worker); });
-    heartbeat_.advance(0);
+    beat_();
   }
   return std::move(builder).finish();
 }
@@ -200,7 +201,7 @@ HessianAccumulator CalibrationStream::hessian_of(const Site& site, int64_t exper
       };
       builder.take(worker, worker.quantized.inputs(inputs, run), {source_before, norm_and_run}, {}, weights);
     });
-    heartbeat_.advance(0);
+    beat_();
   }
   return std::move(builder).finish();
 }

@@ -41,6 +41,7 @@ class CalibrationStream final : public QuantizedStream {
   // This holds the inputs of the branch's last site once that is solved, which saves running the other sites again.
   ActivationStore last_inputs_;
   const Site* last_site_ = nullptr;
+  std::function<void()> beat_;  // Unlike heartbeat_, it may be called from any thread.
   Progress heartbeat_;
 };
 

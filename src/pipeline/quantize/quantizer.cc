@@ -8,10 +8,11 @@
 
 namespace tare {
 
-Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink)
+Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink, BasisSink basis_sink)
     : plan_(plan),
       rearranged_(subject.source),
       sink_(std::move(sink)),
+      basis_sink_(std::move(basis_sink)),
       observations_(plan),
       own_tensors_(transformed_tensors(plan, subject.inventory)) {
   for (const Decision& decision : plan.decisions) {
@@ -43,6 +44,17 @@ void Quantizer::keep_transformed(const Inventory& parts, const SmoothedWeights& 
   }
 }
 
+Bases Quantizer::bases_of(const Inventory& parts, const SmoothedWeights& weights) const {
+  Bases bases;
+  for (const Site& site : parts.sites) {
+    for (const MatrixSpec& linear : site.linears) {
+      LinearBasis basis = weights.smoothed(linear, rearranged_.basis_of(linear));
+      if (linear.stacked == 0 && !basis.is_unchanged()) bases.emplace(linear.module, std::move(basis));
+    }
+  }
+  return bases;
+}
+
 LayerResult Quantizer::cache_scales(const Inventory& parts, const SmoothedWeights& weights) {
   LayerResult result;
   for (const CacheSpec& cache : parts.caches) {
@@ -62,6 +74,7 @@ void Quantizer::transform(const Inventory& parts, QuantizedStream* stream, const
   if (world().leads()) {
     keep_transformed(parts, weights);
     sink_(caches);
+    if (basis_sink_) basis_sink_(bases_of(parts, weights));
   }
   if (stream != nullptr) {
     stream->follow(weights);

@@ -21,7 +21,10 @@ inline constexpr int64_t kFewestTokens = 32;
 // With several ranks, each passes on a part of the results, and records only that part.
 class Quantizer {
  public:
-  Quantizer(const Plan& plan, const Subject& subject, ResultSink sink);
+  using BasisSink = std::function<void(const Bases&)>;
+
+  // `basis_sink` gets the linears of each branch that the transforms have changed, except for stacks of experts.
+  Quantizer(const Plan& plan, const Subject& subject, ResultSink sink, BasisSink basis_sink = {});
 
   // Call this first, then run the branch on weights() with observer(), and then call finish().
   void start(const Inventory& parts);
@@ -43,11 +46,13 @@ class Quantizer {
 
   void transform(const Inventory& parts, QuantizedStream* stream, const std::function<void(Job&)>& round);
   void keep_transformed(const Inventory& parts, const SmoothedWeights& weights);
+  Bases bases_of(const Inventory& parts, const SmoothedWeights& weights) const;
   LayerResult cache_scales(const Inventory& parts, const SmoothedWeights& weights);
 
   const Plan& plan_;
   RearrangedWeights rearranged_;
   ResultSink sink_;
+  BasisSink basis_sink_;
   Observations observations_;
   std::unordered_set<std::string> own_tensors_;
   std::unordered_map<std::string_view, const Decision*> own_floats_;

@@ -24,12 +24,6 @@ namespace {
 constexpr int64_t kPassageLength = 171;
 constexpr int64_t kLongestPrompt = kLongestOpening + 1;
 
-int64_t weight_count(const Inventory& inventory) {
-  int64_t count = 0;
-  for (const Parameter& parameter : inventory.parameters) count += element_count(parameter.shape);
-  return count;
-}
-
 }  // namespace
 
 bool OwnText::can_be_written_by(const Model& model) {
@@ -51,7 +45,7 @@ OwnText::OwnText(const Checkpoint& source, std::vector<int64_t> lengths, uint64_
 
   // The weights are read once for each token of a batch, so a batch is as large as a modest share of memory allows.
   batch_ = 1;
-  const int64_t room = std::clamp(weight_count(source.inventory) / 2, 768 * kMiB, 8 * kGiB);
+  const int64_t room = std::clamp(source.inventory.parameter_count() / 2, 768 * kMiB, 8 * kGiB);
   const int64_t most = std::clamp<int64_t>(room / std::max<int64_t>(schedule().state_budget(), 1), 8, 256);
   batch_ = divide_up(passages_, divide_up(passages_, most));
 }
@@ -78,8 +72,7 @@ double OwnText::products(DType compute) const {
   // On average a cache is half full. Its values are F32, and so twice as large as the weights.
   per_token += kReading * static_cast<double>(schedule().state_budget()) / sizeof(float) / batch;
   // Other counts of products leave out the work around them, which this one has.
-  constexpr double kAroundProducts = 1.3;
-  return per_token * static_cast<double>(passages_ * passage_length_) / kAroundProducts;
+  return per_token * static_cast<double>(passages_ * passage_length_) / forward_overhead(compute);
 }
 
 int64_t OwnText::working_memory(DType compute) const { return generating_memory(source_, {}, schedule(), compute); }

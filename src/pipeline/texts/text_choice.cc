@@ -31,19 +31,24 @@ bool is_varied(const Windows& written, const Windows& builtin) {
 
 }  // namespace
 
-TextChoice::TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
-                       const std::vector<int64_t>& added, const Resources& resources, int64_t file_tokens)
+TextChoice::TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan, const TopUp& top_up,
+                       const Resources& resources, int64_t file_tokens)
     : request_(request), source_(source), resources_(resources) {
   const bool is_asked_for = request.own_text == OwnTextUse::kAlways;
   if (!request.text || !request.runs(source.model)) return;
   if (!is_asked_for && (request.own_text == OwnTextUse::kNever || !plan.solves())) return;
   const bool has_file = !request.text->file.empty();
+  const std::vector<int64_t>& added = top_up.lengths;
   const int64_t length = request.text->window_length(source.model);
   lengths_ = has_file ? added : std::vector<int64_t>(request.text->window_count(), length);
   if (lengths_.empty()) return;
   if (!OwnText::can_be_written_by(source.model)) {
     obstacle_ = source.model.headless || source.model.classifies ? "it has no LM head" : "its context is too short";
     if (is_asked_for) refuse_option("--calib", "this model cannot write text, since " + obstacle_, "leave it out");
+    return;
+  }
+  if (top_up.is_random) {
+    obstacle_ = "it has no tokenizer";
     return;
   }
   text_.emplace(source, lengths_, request.options.common.seed);
@@ -136,7 +141,6 @@ void TextChoice::settle(Calibration& calibration, const Staging& staging, Resume
   const Path copy = staging.scratch() / "own-text";
   std::optional<TokenWindows> windows = load_on_all_ranks([&] { return Path(copy); });
   if (!windows) calibration.why_builtin = obstacle_;
-  if (text_ && calibration.all.source == kRandomTopUp) calibration.why_builtin = "it has no tokenizer";
   if (text_ && calibration.why_builtin.empty() && request_.own_text != OwnTextUse::kAlways &&
       resume.began_with(kCalibrationInput, fingerprint_of(calibration.all)))
     calibration.why_builtin = "the run began without it";

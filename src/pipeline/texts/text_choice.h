@@ -14,10 +14,16 @@ namespace tare {
 
 class TextChoice {
  public:
-  // `added` has the lengths of the windows that top up the text. The model's text would replace those if the user gave
-  // a file, which has `file_tokens`, and otherwise the text itself. Every rank must call each function.
-  TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan,
-             const std::vector<int64_t>& added, const Resources& resources, int64_t file_tokens);
+  // The windows that top up the text. The model's text would replace them if the user gave a file, and otherwise the
+  // text itself.
+  struct TopUp {
+    std::vector<int64_t> lengths;
+    bool is_random = false;  // They are random ids, for lack of a tokenizer.
+  };
+
+  // `file_tokens` counts those of the user's file. Every rank must call each function.
+  TextChoice(const QuantizeRequest& request, const Checkpoint& source, const Plan& plan, const TopUp& top_up,
+             const Resources& resources, int64_t file_tokens);
 
   // Returns the text that the job would have to write, or null if it is cached or will not be used.
   const OwnText* to_write() const;

@@ -27,7 +27,7 @@ Json quantize_facts(const Field& report, const std::string& text_name) {
   if (added > 0) calibration += fmt::format(", and {} that tare added", added);
   const char* fit = report["adapters_fit"].boolean_or(true)
                         ? "fit"
-                        : "will not fit, since its layers were smoothed, rotated or centered";
+                        : "will not fit until tare convert --adapter rewrites them, since its layers were transformed";
   return JsonObject{{"format", report["quantization"]["quant_algo"].string_or("floats")},
                     {"calibration", calibration},
                     {"kl", kl_fact(report)},

@@ -19,14 +19,13 @@ std::vector<float> shift_per_input(const Site& reader, std::span<const float> sh
   return repeated;
 }
 
-std::vector<std::string> shifted_biases(const Site& reader, const Site* /*before*/) {
+std::vector<std::string> shifted_biases(const Site& reader) {
   auto names = mapped(reader.linears, [](const MatrixSpec& linear) { return linear.name("bias"); });
   names.push_back(reader.absorber->bias);
   return names;
 }
 
-void center_inputs(const Site& reader, const Site* /*before*/, const Transform::Seen& seen,
-                   RearrangedWeights& weights) {
+void center_inputs(const Site& reader, const Transform::Seen& seen, RearrangedWeights& weights) {
   const Absorber& producer = *reader.absorber;
   const int64_t width = reader.linears[0].cols;
   std::vector<float> means(width / producer.repeats);
@@ -35,7 +34,9 @@ void center_inputs(const Site& reader, const Site* /*before*/, const Transform::
         static_cast<float>(seen.inputs.values[i] / static_cast<double>(seen.inputs.rows * producer.repeats));
   }
   shift_inputs(reader, means, weights);
-  seen.inputs.subtract(shift_per_input(reader, means));
+  const std::vector<float> shifts = shift_per_input(reader, means);
+  for (const MatrixSpec& linear : reader.linears) weights.note_shifts(linear, shifts);
+  seen.inputs.subtract(shifts);
   seen.cached_values.subtract(means);
 }
 

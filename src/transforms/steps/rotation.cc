@@ -1,6 +1,5 @@
 #include "transforms/steps/rotation.h"
 
-#include "kernels/permute.h"
 #include "model/weights.h"
 #include "transforms/transform.h"
 
@@ -9,7 +8,7 @@ namespace {
 
 int64_t power_of_two_in(int64_t size) { return size & -size; }
 
-std::vector<std::string> rotated_tensors(const Site& reader, const Site* /*before*/) {
+std::vector<std::string> rotated_tensors(const Site& reader) {
   return {reader.absorber->tensor, reader.absorber->bias, reader.linears[0].weight_name()};
 }
 
@@ -32,9 +31,12 @@ void rotate_values(const Site& reader, RearrangedWeights& weights) {
   weights.change_vector(values.bias, std::move(biases));
 }
 
+LinearBasis::HeadRotation head_rotation(const Absorber& values) {
+  return {power_of_two_in(values.head_size), values.first_row, values.head_size, values.head_stride};
+}
+
 void rotate_value_heads(const Absorber& values, Matrix rows) {
-  hadamard_rows(rows.with_rows({values.first_row, rows.rows - values.first_row}), power_of_two_in(values.head_size),
-                values.head_size, values.head_stride);
+  LinearBasis{.output_rotation = head_rotation(values)}.change_rows(rows);
 }
 
 Transform rotation_transform() {
@@ -42,9 +44,8 @@ Transform rotation_transform() {
           .fits = [](const Site& site,
                      const Transform::Neighbours& near) { return rotation_size(site) > 0 && !near.touches_floats; },
           .changed_tensors = rotated_tensors,
-          .apply = [](const Site& site, auto /*before*/, const auto& /*seen*/,
-                      auto& weights) { rotate_values(site, weights); },
-          .mixed_rows = [](const Site& site, const Site* /*before*/) { return &*site.absorber->linear; }};
+          .apply = [](const Site& site, const auto& /*seen*/, auto& weights) { rotate_values(site, weights); },
+          .mixed_rows = [](const Site& site) { return &*site.absorber->linear; }};
 }
 
 }  // namespace tare

@@ -14,6 +14,7 @@ int64_t rotation_size(const Site& site);
 // `reader` is the output projection, and must have a rotation_size.
 void rotate_values(const Site& reader, RearrangedWeights& weights);
 
+LinearBasis::HeadRotation head_rotation(const Absorber& values);
 // Rotates those rows of a whole weight matrix, or of a bias as one column, that make the values.
 void rotate_value_heads(const Absorber& values, Matrix rows);
 

@@ -72,6 +72,12 @@ def processor() -> str:
     return f"{facts['model name']}, family {facts['cpu family']}, model {facts['model']}"
 
 
+def record(group: str, row: str, column: str, entry: object) -> None:
+    figures = json.loads(FIGURES.read_text())
+    figures.setdefault(group, {}).setdefault(row, {})[column] = entry
+    FIGURES.write_text(json.dumps(figures, indent=1, sort_keys=True) + "\n")
+
+
 def quantize(source: Path, out: Path, *options: object, samples: int = SAMPLES) -> Run:
     """On one thread, as the peers' figures are."""
     text = ["--calib", CALIBRATION, "--calib-samples", samples, "--calib-length", LENGTH]

@@ -1,13 +1,12 @@
 """Runs one peer on one case, and keeps its figures in peer_figures.json: a run can take an hour."""
 
 import argparse
-import json
 import os
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from cases import CALIBRATION, CASES, FIGURES, GROUP_SIZES, LENGTH, SAMPLES, fetch, judge, processor, words
+from cases import CALIBRATION, CASES, GROUP_SIZES, LENGTH, SAMPLES, fetch, judge, processor, record, words
 from harness import peer
 
 PACKAGES = {
@@ -31,8 +30,7 @@ def main() -> None:
         source, out = fetch(args.model, Path(scratch)), Path(scratch) / "out"
         done = peer(script, source, out, CALIBRATION, SAMPLES, LENGTH, *options)
         (kl,) = judge(source, out)
-    figures = json.loads(FIGURES.read_text()) if FIGURES.exists() else {}
-    figures.setdefault(args.model, {}).setdefault(args.case, {})[args.peer] = {
+    figures = {
         "version": f"{PACKAGES[script]} {version(PACKAGES[script])}",
         "command": " ".join([f"bench/peers/{script} SOURCE OUT {CALIBRATION.name} {SAMPLES} {LENGTH}", *options]),
         "kl": kl,
@@ -41,7 +39,7 @@ def main() -> None:
         "cores": len(os.sched_getaffinity(0)),
         "peak_megabytes": round(done.peak_megabytes),
     }
-    FIGURES.write_text(json.dumps(figures, indent=1, sort_keys=True) + "\n")
+    record(args.model, args.case, args.peer, figures)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 #include <array>
 #include <string_view>
 
+#include "pipeline/output/output_kl.h"
 #include "report/report_json.h"
 
 namespace tare {
@@ -76,7 +77,6 @@ std::string kl_fact(const Field& report) {
 }
 
 std::string usual_kl_fact(const Field& report) {
-  constexpr int64_t kFewestToJudge = 256;
   constexpr double kMargin = 1.5;  // A KL moves by this much from one piece of the text to another.
   constexpr double kFarAbove = 3;
   const Field usual = report["usual_kl"];
@@ -88,7 +88,7 @@ std::string usual_kl_fact(const Field& report) {
   if (kl * kMargin < least) finding = "this is lower";
   if (kl > kMargin * most) finding = "this is higher";
   if (kl > kFarAbove * most) finding = "this is far higher, so check it with tare eval";
-  if (report["kl_text"]["tokens"].integer() < kFewestToJudge) finding = "this is from too few tokens to judge";
+  if (report["kl_text"]["tokens"].integer() < kFewestTokensToJudge) finding = "this is from too few tokens to judge";
   return fmt::format("{:#.2g}{} with the default method on {}{}; {}", least,
                      most > least ? fmt::format(" to {:#.2g}", most) : "", text_of(usual["models"]),
                      report["quantization"]["kv_cache_quant_algo"].present() ? ", with a float cache" : "", finding);

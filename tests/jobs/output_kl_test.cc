@@ -97,6 +97,10 @@ TEST_F(OutputKlTest, NamesALayerThatCausesMostOfTheErrorAndWhatSparingItBuys) {
   const Field spared = job();
   EXPECT_NEAR(spared["kl"].number(), layer["spared_kl"].number(), 0.01 * spared["kl"].number());
   EXPECT_LT(spared["kl"].number(), 0.2 * report["kl"].number());
+
+  options_.exclude = {};
+  options_.calib_samples = 1;
+  EXPECT_FALSE(job()["sensitive_layer"].present());
 }
 
 TEST(DominantLayer, AddsOverAQuarterOfTheErrorAndThreeTimesAnEvenShare) {

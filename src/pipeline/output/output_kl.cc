@@ -31,7 +31,7 @@ OutputKl measure_files(const KlRequest& request, const Resources& resources, con
         .comparison.value_or(Comparison());
   };
   OutputKl result{compare(), request.engine};
-  if (!worst) return result;
+  if (!worst || request.text.tokens() < kFewestTokensToJudge) return result;
   // An error that is large in the stream may still be one that the head ignores.
   constexpr double kWorthSaying = 0.85;
   run_sparing(worst->layer, {output, output_loop}, source, resources.compute, sink);

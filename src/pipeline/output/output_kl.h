@@ -17,6 +17,9 @@ namespace tare {
 // takes the format, with vLLM before the others. The result is null without a GPU, and if there is no such engine.
 const Engine* engine_to_follow(const Claims& claims, const Engines& targets);
 
+// A KL from fewer tokens than this is reported, but no advice rests on it.
+inline constexpr int64_t kFewestTokensToJudge = 256;
+
 struct SensitiveLayer {
   std::string module;
   double share;      // It adds this part of the error in the residual stream.

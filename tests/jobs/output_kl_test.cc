@@ -62,8 +62,12 @@ TEST_F(OutputKlTest, IsWhatEvalFindsOnTheSameTokens) {
 
 TEST_F(OutputKlTest, NamesALayerThatCausesMostOfTheErrorAndWhatSparingItBuys) {
   add_tokenizer(R"("num_hidden_layers": 6)");
-  options_ = {
-      .model = source_, .output = out_, .algo = "FP8", .method = "max", .calib_samples = 16, .common = options_.common};
+  options_ = {.model = source_,
+              .output = out_,
+              .algo = "FP8",
+              .method = "max",
+              .calib_samples = 512,
+              .common = options_.common};
   TinyCheckpoint model = TinyCheckpoint::read(source_);
   // Two opposite weights on nearly equal inputs cancel, until those are rounded.
   const auto change = [&](const char* leaf,

@@ -2,7 +2,6 @@
 `kl TEXTS SOURCE ADAPTER [CHECKPOINT ADAPTER]...` prints, by the judge, each adapted checkpoint's KL from the adapted
 source, for each of the comma-separated texts."""
 
-import importlib
 import json
 import sys
 from pathlib import Path
@@ -10,9 +9,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
-
-sys.path.append(str(Path(__file__).resolve().parents[3] / "shared" / "tools"))
-judge = importlib.import_module("judge")
+from shared_tools import judge
 
 RANK = 8
 SIZE = 0.08  # Each update has this share of its weight's norm.

@@ -3,24 +3,20 @@ text, straight through every rounding. It reads INT4 in the `awq` layout and NVF
 there is one. It prints the judge's KL on each text before training and after each quarter of it."""
 
 import argparse
-import importlib
 import json
 import math
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
+from shared_tools import judge
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT.parent / "shared" / "tools"))
-judge: Any = importlib.import_module("judge")
-
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LENGTH, PASSAGE, OPENING = 512, 171, 8
 

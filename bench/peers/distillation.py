@@ -5,7 +5,7 @@ there is one. It prints the judge's KL on each text before training and after ea
 import argparse
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,17 @@ from safetensors.torch import load_file
 from shared_tools import judge
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[2]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-LENGTH, PASSAGE, OPENING = 512, 171, 8
+# These are in tokens. A passage is as long as one of tare's.
+WINDOW, PASSAGE, OPENING = 512, 171, 8
+PASSAGES_AT_ONCE = 3072 if DEVICE == "cuda" else 192
 
 Rounding = Callable[[Tensor], Tensor]
+# These are passages' tokens, and the source's final states at them.
+Batch = tuple[Tensor, Tensor]
 
 
 def straight_through(rounding: Rounding) -> Rounding:
@@ -76,41 +80,53 @@ def trainable(checkpoint: Path, trains_codes: bool) -> Any:
     return model
 
 
-def own_text(source: Path, windows: int) -> Tensor:
-    """Three passages make a window, as in tare. Each opens with a random piece of the built-in calibration text."""
-    model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16, device_map=DEVICE)
+def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any) -> Any:
+    """In decoding, the heads that share a key pass for positions of one head, which is five times as fast on a CPU."""
+    if query.shape[2] > 1:
+        return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
+    grouped = query.reshape(*key.shape[:2], -1, key.shape[3])
+    out = nn.functional.scaled_dot_product_attention(grouped, key, value, scale=options["scaling"])
+    return out.reshape(query.shape).transpose(1, 2), None
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def own_text(source: Path) -> Iterator[Batch]:
+    """Each passage opens with a random piece of the built-in calibration text. Writing it gives the source's states."""
+    AttentionInterface.register("grouped", attend)
+    model: Any = AutoModelForCausalLM.from_pretrained(
+        source, dtype=torch.bfloat16, device_map=DEVICE, attn_implementation="grouped"
+    )
     text = (ROOT / "src" / "text" / "builtin" / "calibration.txt").read_text()
     ids = torch.tensor(AutoTokenizer.from_pretrained(source)(text, add_special_tokens=False, verbose=False).input_ids)
-    openings = ids[torch.randint(len(ids) - OPENING, (3 * windows, 1)) + torch.arange(OPENING)].to(DEVICE)
-    passages = []
-    for tokens in openings.split(4096 if DEVICE == "cuda" else 192):
-        cache, drawn = None, [tokens]
-        for _ in range(PASSAGE - OPENING):
-            out = model(drawn[-1], past_key_values=cache, use_cache=True, logits_to_keep=1)
-            cache, sums = out.past_key_values, out.logits[:, -1].float().softmax(-1).cumsum(-1)
+    while True:
+        drawn = [ids[torch.randint(len(ids) - OPENING, (PASSAGES_AT_ONCE, 1)) + torch.arange(OPENING)].to(DEVICE)]
+        cache, states = None, []
+        for _ in range(PASSAGE - OPENING + 1):
+            out = model.base_model(drawn[-1], past_key_values=cache, use_cache=True)
+            cache = out.past_key_values
+            states.append(out.last_hidden_state)
+            sums = model.lm_head(states[-1][:, -1]).softmax(-1, dtype=torch.float32).cumsum_(-1)
             drawn.append(torch.searchsorted(sums, torch.rand_like(sums[:, :1]) * sums[:, -1:]))
-        passages.append(torch.cat(drawn, 1))
-    return torch.cat(passages).view(windows, -1)[:, :LENGTH].cpu()
+        yield torch.cat(drawn[:-1], 1), torch.cat(states, 1)
 
 
 def train(
-    source: Any, model: Any, batches: list[Tensor], rates: dict[str, float], report: Callable[[int], None]
+    head: Any, model: Any, batches: Iterable[Batch], steps: int, rates: dict[str, float], report: Callable[[int], None]
 ) -> None:
     groups = [
         {"params": [p for name, p in model.named_parameters() if name.endswith(kind)], "lr": rate}
         for kind, rate in rates.items()
     ]
     optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-    steps = len(batches)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min(1, 16 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
     )
-    for step, batch in enumerate(batches, 1):
+    for step, (tokens, states) in zip(range(1, steps + 1), batches, strict=False):
         with torch.autocast(DEVICE, torch.bfloat16):
-            wanted = source(batch, use_cache=False).logits.flatten(0, 1).softmax(-1, dtype=torch.float32)
-            logits = model(batch, use_cache=False).logits.flatten(0, 1)
+            wanted, logits = head(states), model(tokens, use_cache=False).logits
         # This is the KL's gradient by the logits.
-        logits.backward((logits.detach().softmax(-1, dtype=torch.float32) - wanted).to(logits.dtype))
+        gradient = wanted.softmax(-1, dtype=torch.float32).neg_().add_(logits.detach().softmax(-1, dtype=torch.float32))
+        logits.backward(gradient.to(logits.dtype))
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
@@ -122,31 +138,32 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("tokens", type=Path, help="where the source's own text is kept between runs")
     parser.add_argument("--data", type=Path, action="append", required=True, help="a text to measure on")
-    parser.add_argument("--windows", type=int, default=2048, help="how many windows of 512 tokens to train on")
-    parser.add_argument("--batch", type=int, default=4, help="windows in a step")
-    parser.add_argument("--scale-rate", type=float, default=1e-3, help="Adam's rate, as a share of a scale or a gain")
+    parser.add_argument("--steps", type=int, default=512)
+    parser.add_argument("--batch", type=int, default=12, help=f"passages of {PASSAGE} tokens in a step")
+    parser.add_argument("--scale-rate", type=float, default=6e-4, help="Adam's rate, as a share of a scale or a gain")
     parser.add_argument("--code-rate", type=float, default=0, help="Adam's rate for the codes, in scales")
     args = parser.parse_args()
 
     torch.manual_seed(0)
     with torch.no_grad():
-        if not args.tokens.exists():
-            torch.save(own_text(args.source, args.windows), args.tokens)
         source = judge.load(args.source).requires_grad_(False).to(DEVICE)
-        texts = {text.name: judge.cut(args.source, text, 16, LENGTH).to(DEVICE) for text in args.data}
+        texts = {text.name: judge.cut(args.source, text, 16, WINDOW).to(DEVICE) for text in args.data}
         expected = {name: judge.final_states(source, windows) for name, windows in texts.items()}
     model = trainable(args.checkpoint, args.code_rate > 0)
 
     def report(step: int) -> None:
         with torch.no_grad(), nn.utils.parametrize.cached():
             kl = {name: judge.compare(source, expected[name], model, texts[name])["kl"] for name in texts}
-        print(json.dumps({"tokens": step * args.batch * LENGTH, "kl": kl}), flush=True)
+        print(json.dumps({"tokens": step * args.batch * PASSAGE, "kl": kl}), flush=True)
 
     report(0)
-    batches = list(torch.load(args.tokens)[: args.windows].to(DEVICE).split(args.batch))
-    train(source, model, batches, {"stretch": args.scale_rate, "shift": args.code_rate}, report)
+    batches = (
+        batch
+        for tokens, states in own_text(args.source)
+        for batch in zip(tokens.split(args.batch), states.split(args.batch), strict=True)
+    )
+    train(source.lm_head, model, batches, args.steps, {"stretch": args.scale_rate, "shift": args.code_rate}, report)
 
 
 if __name__ == "__main__":

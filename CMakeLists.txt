@@ -77,6 +77,9 @@ tare_folder(cli COLD USES jobs LINKS CLI11::CLI11)
 target_link_libraries(tare_io PUBLIC nlohmann_json::nlohmann_json)
 target_compile_definitions(tare_io PUBLIC JSON_USE_IMPLICIT_CONVERSIONS=0)
 target_compile_definitions(tare_base PRIVATE TARE_VERSION="${PROJECT_VERSION}")
+# Like its libraries, the program takes the Python for Jinja and Arrow from the tools.
+find_program(TARE_OWN_PYTHON python REQUIRED)
+target_compile_definitions(tare_text PRIVATE TARE_OWN_PYTHON="${TARE_OWN_PYTHON}")
 # Fully instrumented, this product is far too slow, and every dry run times it. Its accesses stay checked.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
   set_source_files_properties(src/kernels/int16_product.cc PROPERTIES COMPILE_OPTIONS

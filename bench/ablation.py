@@ -33,6 +33,7 @@ def main() -> None:
             recipe.write_text(json.dumps({"steps": {step: step not in usual} if step else {}}))
             quantize(source, out, *options, "--recipe", recipe, samples=args.samples)
             command = [BUILD / "tare", "eval", out, "--task", "kl", "--against", source, "--threads", 1, "--json"]
+            command += ["--order", "first"]
             reports = [run(*command, "--data", text, "--samples", count).output for text, count in texts.items()]
             title = f"{'without' if step in usual else 'with'} `{step}`" if step else "All"
             return f"| {title} | " + " | ".join(f"{json.loads(report)['score']:.4f}" for report in reports) + " |"

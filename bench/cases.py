@@ -80,7 +80,7 @@ def record(group: str, row: str, column: str, entry: object) -> None:
 
 def quantize(source: Path, out: Path, *options: object, samples: int = SAMPLES) -> Run:
     """On one thread, as the peers' figures are."""
-    text = ["--calib", CALIBRATION, "--calib-samples", samples, "--calib-length", LENGTH]
+    text = ["--calib", CALIBRATION, "--calib-samples", samples, "--calib-length", LENGTH, "--calib-order", "first"]
     return run(BUILD / "tare", "quantize", source, "-o", out, *text, *options, "--threads", 1, "--overwrite", "--json")
 
 

@@ -35,7 +35,16 @@ class Costs:
 def measure(method: str, scratch: Path) -> Costs:
     def seconds(experts: int, tokens: int) -> float:
         length = min(tokens, 512)
-        options = ["--calib", CALIBRATION, "--calib-samples", tokens // length, "--calib-length", length]
+        options = [
+            "--calib",
+            CALIBRATION,
+            "--calib-order",
+            "first",
+            "--calib-samples",
+            tokens // length,
+            "--calib-length",
+            length,
+        ]
         options += ["--algo", "NVFP4", "--scope", "mlp", "--method", method, "--overwrite"]
         return run(BUILD / "tare", "quantize", scratch / str(experts), "-o", scratch / "out", *options).seconds
 

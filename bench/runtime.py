@@ -26,7 +26,7 @@ def texts_in(scratch: Path) -> list[Path]:
 
 def print_row(title: str, out: Path, source: Path, texts: list[Path], *options: str) -> None:
     command = [BUILD / "tare", "eval", out, "--task", "kl", "--against", source, "--samples", WINDOWS]
-    command += ["--threads", 1, "--json"]
+    command += ["--order", "first", "--threads", 1, "--json"]
     reports = [json.loads(run(*command, "--data", text, *options).output) for text in texts]
     print(f"| {title} | " + " / ".join(f"{report['score']:.5f}" for report in reports) + " |", flush=True)
 

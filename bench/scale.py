@@ -20,7 +20,8 @@ def experts(scratch: Path) -> Iterator[Row]:
     peer("deepseek_layer.py", source, CONFIG)
     command = [BUILD / "tare", "quantize", source, "-o", scratch / "out", "--algo", "NVFP4", "--kv-cache", "FP8"]
     command += ["--method", "mse"]
-    command += ["--calib", SHARED / "data" / "wikitext-2" / "wiki.valid.raw", "--max-memory", f"{cap}M", "--json"]
+    command += ["--calib", SHARED / "data" / "wikitext-2" / "wiki.valid.raw", "--calib-order", "first"]
+    command += ["--max-memory", f"{cap}M", "--json"]
     estimate = json.loads(run(*command, "--dry-run").output)["estimated_seconds"]
     done = run(*command)
     report = json.loads(done.output)
@@ -35,7 +36,19 @@ def solved_layer(scratch: Path) -> Iterator[Row]:
     """`best` on one layer of Llama-3.1-8B's shape, with GPT-2's tokenizer."""
     whole, source = CONFIGS / "Llama-3.1-8B.json", one_layer("Llama-3.1-8B", scratch, vocabulary=50304)
     shutil.copy(fetch("twin", scratch) / "tokenizer.json", source)
-    options = ["--algo", "NVFP4", "--calib", CALIBRATION, "--calib-samples", SAMPLES, "-o", scratch / "out", "--json"]
+    options = [
+        "--algo",
+        "NVFP4",
+        "--calib",
+        CALIBRATION,
+        "--calib-order",
+        "first",
+        "--calib-samples",
+        SAMPLES,
+        "-o",
+        scratch / "out",
+        "--json",
+    ]
     layer, model = (
         json.loads(run(BUILD / "tare", "quantize", path, *options, "--dry-run").output)["estimated_seconds"]
         for path in (source, whole)
@@ -53,7 +66,18 @@ def solved_layer(scratch: Path) -> Iterator[Row]:
 def ranks(scratch: Path) -> Iterator[Row]:
     """NVFP4 by `best`, on the twin."""
     source, launcher = fetch("twin", scratch), ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    options = ["--algo", "NVFP4", "--calib", CALIBRATION, "--calib-samples", SAMPLES, "--threads", 1]
+    options = [
+        "--algo",
+        "NVFP4",
+        "--calib",
+        CALIBRATION,
+        "--calib-order",
+        "first",
+        "--calib-samples",
+        SAMPLES,
+        "--threads",
+        1,
+    ]
     seconds, divergences = [], []
     for count in (1, 2):
         out = scratch / str(count)

@@ -73,7 +73,7 @@ def job(scratch: Path) -> Iterator[Row]:
     samples, length = 64, 512
     twin, text = scratch / "twin", SHARED / "data" / "wikitext-2" / "wiki.valid.raw"
     run(sys.executable, SHARED / "tools" / "gpt2_as_opt.py", "openai-community/gpt2", twin)
-    options = ["--algo", "NVFP4", "--method", "max", "--overwrite"]
+    options = ["--algo", "NVFP4", "--method", "max", "--overwrite", "--calib-order", "first"]
     options += ["--calib", str(text), "--calib-samples", str(samples), "--calib-length", str(length)]
     runs = in_turn(
         lambda: run(BUILD / "tare", "quantize", twin, "-o", scratch / "tare", *options),

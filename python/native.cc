@@ -8,13 +8,11 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
-#include "hub/hub.h"
-#include "io/model_files.h"
-#include "io/text_file.h"
 #include "options.h"
 #include "tare/tare.h"
 #include "tare/tensor.h"
 #include "tare/version.h"
+#include "text/python/helper.h"
 
 namespace tare::python {
 namespace {
@@ -73,19 +71,6 @@ nb::dict run_on_tensor(const nb::ndarray<const float, nb::ndim<2>, nb::c_contig,
   return fields;
 }
 
-// The texts of those of the model's files that exist, by name.
-nb::dict read_model_files(const nb::dict& arguments, const nb::list& names) {
-  const auto options = options_from<QuantizeOptions>(arguments);
-  const Path folder =
-      without_gil([&] { return locate_model({options.model, options.revision, options.common.progress}); });
-  nb::dict texts;
-  for (const nb::handle name : names) {
-    const Path file = file_in_model(folder, nb::cast<const char*>(name));
-    if (path_exists(file)) texts[name] = to_python(read_text(file, 64 * kMiB));
-  }
-  return texts;
-}
-
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -111,7 +96,7 @@ void define(nb::module_& native) {
   native.def("generate", run<GenerateOptions, generate>);
   native.def("build", run<BuildOptions, build>);
   native.def("quantize_tensor", run_on_tensor);
-  native.def("read_model_files", read_model_files);
+  native.def("use_python", [](const nb::bytes& program) { use_python({program.c_str(), program.size()}); });
 }
 
 }  // namespace

@@ -128,6 +128,15 @@ void fill(Arguments& from, Options& options) {
       check_signals();
       if (!callback.is_none()) callback(to_python(text));
     };
+    if (const nb::handle turns = from.take("turns"); !turns.is_none()) {
+      options.next_turn = [turns]() -> std::optional<std::string> {
+        const nb::gil_scoped_acquire gil;
+        const nb::dict next;
+        next["prompt"] = turns();
+        std::string text;
+        return Arguments(next).read_any("prompt", text) ? std::optional(text) : std::nullopt;
+      };
+    }
   }
 }
 

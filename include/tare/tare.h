@@ -36,6 +36,13 @@ struct Report {
   bool passed = true;  // False if a check failed, which the program reports with exit code 1.
 };
 
+// How the text of `calib` or `data` is read.
+struct DataOptions {
+  std::string split;  // Of a folder or of a data set on the hub, as SPLIT or SUBSET/SPLIT.
+  std::string column;
+  std::string order;  // "random" draws from all of it by the seed, and "first" takes its start.
+};
+
 struct QuantizeOptions {
   std::string model;  // A folder or a hub name.
   std::string revision;
@@ -51,7 +58,7 @@ struct QuantizeOptions {
   int64_t group_size = 0;  // -1 for whole rows.
   std::string scope;
   std::vector<std::string> exclude;
-  std::string calib;  // A file, "self", "builtin" or "none".
+  std::string calib;  // A file, a folder, a data set on the hub, "self", "builtin" or "none".
   int64_t calib_samples = 0;
   int64_t calib_length = 0;
   std::string shard_size;
@@ -61,6 +68,7 @@ struct QuantizeOptions {
   bool transforms = false;  // They lower the error, but convert() must then rewrite the source's adapters.
   std::string gpu;
   std::string scale_fmt;  // Of FP8 tiles: "ue8m0" for powers of two, or "float".
+  DataOptions calib_reading;
 };
 
 Report quantize(const QuantizeOptions& options);
@@ -75,6 +83,7 @@ struct CompareOptions {
   bool dry_run = false;
   std::string html;
   CommonOptions common;
+  DataOptions calib_reading;
 };
 
 Report compare(const CompareOptions& options);
@@ -151,6 +160,10 @@ struct EvaluateOptions {
   // The model is computed as this engine would on this GPU.
   std::string target;
   std::string gpu;
+
+  DataOptions reading;  // For perplexity and kl.
+  bool chat = false;    // The questions of mmlu and gsm8k go through the chat template, after any system prompt.
+  std::string system;
 };
 
 Report evaluate(const EvaluateOptions& options);
@@ -163,6 +176,11 @@ struct GenerateOptions {
   DecodingOptions decoding;
   std::function<void(std::string_view)> on_text;  // Is given the text as it comes, in whole characters.
   CommonOptions common;
+  bool chat = false;  // The prompt is a user's turn, and goes through the chat template.
+  std::string system;
+  // In a chat, this gives the user's further turns until it returns nothing. It gives the first too if `prompt` is
+  // empty.
+  std::function<std::optional<std::string>()> next_turn;
 };
 
 Report generate(const GenerateOptions& options);

@@ -5,14 +5,13 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from tare import _chat, _native
 from tare._errors import InputError, MachineError
 
 _DEFAULT_SAMPLES = 128
+_CHAT_KEYS = ("messages", "conversations", "conversation", "instruction", "prompt", "question")
 _FORMS = "give a text, a list of token ids or of chat messages, or a dict with `text`, `input_ids` or `messages`"
 
 
@@ -37,42 +36,43 @@ def _is_list_of(kind: type, value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
-class _Records:
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        self._arguments = arguments
+def _as_json(value: Any) -> Any:
+    """What is neither JSON nor an array, such as a picture, is left out."""
+    return dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else None
 
-    @cached_property
-    def _template(self) -> _chat.ChatTemplate:
-        files = _native.read_model_files(self._arguments | {"calib": None}, _chat.FILES)
-        return _chat.ChatTemplate(os.fspath(self._arguments["model"]), files)
 
-    def _record(self, sample: Any, place: str) -> dict[str, Any]:
-        given = sample
-        if not isinstance(sample, Mapping):
-            value = _plain(sample)
-            is_chat = value and _is_list_of(Mapping, value)
-            sample = {"text" if isinstance(value, str) else "messages" if is_chat else "input_ids": value}
-        if _is_list_of(int, ids := _plain(sample.get("input_ids"))):
-            mask = _plain(sample.get("attention_mask"))
-            if mask is None:
-                return {"input_ids": ids}
-            if _is_list_of(int, mask) and len(mask) == len(ids):
-                return {"input_ids": [token for token, attended in zip(ids, mask, strict=True) if attended]}
-            raise InputError("its attention_mask does not match its input_ids", "give one entry per id", place=place)
-        if isinstance(sample.get("text"), str):
-            return {"text": sample["text"]}
-        messages = _plain(sample.get("messages"))
-        if _is_list_of(Mapping, messages) and all("role" in message for message in messages):
-            # Where the template spells out a BOS, the window cutter adds no second one.
-            return {"text": self._template.render(messages, sample.get("tools"), place)}
-        raise InputError(f"{given!r:.200} is not a sample", _FORMS, place=place)
+def _record(sample: Any, place: str) -> dict[str, Any]:
+    given = sample
+    if not isinstance(sample, Mapping):
+        value = _plain(sample)
+        is_chat = value and _is_list_of(Mapping, value)
+        sample = {"text" if isinstance(value, str | None) else "messages" if is_chat else "input_ids": value}
+    if _is_list_of(int, ids := _plain(sample.get("input_ids"))):
+        mask = _plain(sample.get("attention_mask"))
+        if mask is None:
+            return {"input_ids": ids}
+        if _is_list_of(int, mask) and len(mask) == len(ids):
+            return {"input_ids": [token for token, attended in zip(ids, mask, strict=True) if attended]}
+        raise InputError("its attention_mask does not match its input_ids", "give one entry per id", place=place)
+    if isinstance(sample.get("text"), str):
+        return {"text": sample["text"]}
+    if any(_plain(sample.get(key)) for key in _CHAT_KEYS):
+        return dict(sample)
+    if sample.keys() & {"text", *_CHAT_KEYS} and not _plain(sample.get("text")):
+        return {"text": ""}
+    raise InputError(f"{given!r:.200} is not a sample", _FORMS, place=place)
 
-    def lines(self, samples: Iterable[Sample]) -> Iterator[bytes]:
-        """Leaves out what is too short for a window, as the blank lines of a data set are."""
-        for index, sample in enumerate(samples):
-            record = self._record(sample, f"calib[{index}]")
-            if record.get("text", "").strip() or len(record.get("input_ids", ())) > 1:
-                yield json.dumps(record).encode() + b"\n"
+
+def _lines(samples: Iterable[Sample], column: str | None) -> Iterator[bytes]:
+    """Leaves out what is too short for a window, as the blank lines of a data set are."""
+    for index, sample in enumerate(samples):
+        if column is not None and not (isinstance(sample, Mapping) and column in sample):
+            raise InputError(f"it has no column {column!r}", "check calib_column", place=f"calib[{index}]")
+        chosen = sample[column] if column is not None and isinstance(sample, Mapping) else sample
+        record = _record(chosen, f"calib[{index}]")
+        is_chat = record.keys() & set(_CHAT_KEYS)
+        if is_chat or record.get("text", "").strip() or len(record.get("input_ids", ())) > 1:
+            yield json.dumps(record, default=_as_json).encode() + b"\n"
 
 
 def _cache() -> Path:
@@ -98,13 +98,14 @@ def _store(contents: bytes) -> Path:
 
 
 def file_of(samples: Iterable[Sample], arguments: dict[str, Any]) -> Path:
-    """`arguments` are quantize's. Each sample gives at least one window, so one is taken for each window wanted."""
+    """Each sample gives at least one window, so one is taken for each window wanted. It uses up `calib_column`."""
     if isinstance(samples, Mapping | bytes) or not (isinstance(samples, Iterable) or hasattr(samples, "__getitem__")):
         raise TypeError(f'calib must be a path, "none" or an iterable of samples, not {type(samples).__name__}')
-    if arguments["dry_run"]:
-        return Path(os.devnull)  # A dry run needs to know only that there is a file.
-    wanted = max(1, arguments["calib_samples"] or _DEFAULT_SAMPLES)
-    lines = [line for _, line in zip(range(wanted), _Records(arguments).lines(samples), strict=False)]
+    column, arguments["calib_column"] = arguments["calib_column"], None
+    if arguments["dry_run"] and not isinstance(samples, Sequence):
+        return Path(os.devnull)  # Reading would use the samples up, so the dry run learns only that there is a file.
+    wanted = max(1, arguments.get("calib_samples") or _DEFAULT_SAMPLES)
+    lines = [line for _, line in zip(range(wanted), _lines(samples, column), strict=False)]
     if not lines:
         raise InputError("it gave no sample of at least 2 tokens", "check that it is not used up", place="calib")
     return _store(b"".join(lines))

@@ -72,6 +72,9 @@ def quantize(
     calib: _Path | Iterable[_calibration.Sample] | None = None,
     calib_samples: int | None = None,
     calib_length: int | None = None,
+    calib_split: str | None = None,
+    calib_column: str | None = None,
+    calib_order: str | None = None,
     shard_size: _Size | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
@@ -84,8 +87,8 @@ def quantize(
 ) -> Report:
     """Writes a quantized checkpoint of a folder or a hub model.
 
-    `calib` is a file, "self", "builtin", "none", or any iterable of texts, token ids or chats, which is read no further
-    than is needed.
+    `calib` is a file, a folder, a data set on the hub, "self", "builtin", "none", or any iterable of texts, token ids
+    or chats, which is read no further than is needed.
     """
     arguments = _for_native(locals())
     if calib is not None and not isinstance(calib, str | os.PathLike):
@@ -101,6 +104,9 @@ def compare(
     algo: str | Sequence[str] | None = None,
     target: str | Sequence[str] | None = None,
     calib: _Path | Iterable[_calibration.Sample] | None = None,
+    calib_split: str | None = None,
+    calib_column: str | None = None,
+    calib_order: str | None = None,
     dry_run: bool = False,
     html: _Path | None = None,
     threads: int | None = None,
@@ -113,8 +119,7 @@ def compare(
     """Sets schemes side by side for a model and a GPU, and recommends one. `calib` is as for `quantize`."""
     arguments = _for_native(locals())
     if calib is not None and not isinstance(calib, str | os.PathLike):
-        job = {name: arguments[name] for name in ("model", "revision", "dry_run", "progress")} | {"output": None}
-        arguments["calib"] = _calibration.file_of(calib, (quantize.__kwdefaults__ or {}) | job)
+        arguments["calib"] = _calibration.file_of(calib, arguments)
     return _report(_native.compare(arguments))
 
 
@@ -183,6 +188,11 @@ def evaluate(
     data: _Path | None = None,
     samples: int | Literal["all"] | None = None,
     length: int | None = None,
+    split: str | None = None,
+    column: str | None = None,
+    order: str | None = None,
+    chat: bool = False,
+    system: str | None = None,
     protocol: str | None = None,
     shots: int | None = None,
     batch_size: int | None = None,
@@ -216,7 +226,9 @@ def evaluate(
 def generate(
     model: _Path,
     *,
-    prompt: str,
+    prompt: str | Iterable[str],
+    chat: bool = False,
+    system: str | None = None,
     revision: str | None = None,
     max_tokens: int | None = None,
     on_text: Callable[[str], object] | None = None,
@@ -233,8 +245,15 @@ def generate(
     seed: int = 0,
     progress: _Sink | None = None,
 ) -> Report:
-    """Continues a text. `on_text` is given the new text as it comes."""
-    return _report(_native.generate(_for_native(locals())))
+    """Continues a text, or answers a chat. `on_text` is given the new text as it comes.
+
+    With `chat`, `prompt` may be an iterable of the user's turns. Each is taken once the one before it is answered.
+    """
+    arguments = _for_native(locals()) | {"turns": None}
+    if chat and not isinstance(prompt, str):
+        turns = iter(prompt)
+        arguments |= {"prompt": None, "turns": lambda: next(turns, None)}
+    return _report(_native.generate(arguments))
 
 
 def build(

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "cli/chat_input.h"
 #include "jobs/options/table.h"
 #include "tare/version.h"
 
@@ -107,7 +108,10 @@ void add_command(CLI::App& app, Invocation& invocation, const std::string& name,
                                     [[maybe_unused]] const TextSink& text) {
       options->common.progress = progress;
       options->common.on_warning = on_warning;
-      if constexpr (std::is_same_v<Options, GenerateOptions>) options->on_text = text;
+      if constexpr (std::is_same_v<Options, GenerateOptions>) {
+        options->on_text = text;
+        if (options->chat) read_turns_from_input(*options);
+      }
       return job(*options);
     };
   });
@@ -117,8 +121,8 @@ void add_commands(CLI::App& app, Invocation& invocation) {
   add_command(app, invocation, "quantize", quantize, "Write a quantized checkpoint",
               examples({{"NVFP4 with an FP8 cache; the report is gpt2-nvfp4/tare_report.html",
                          "quantize openai-community/gpt2 --algo NVFP4 --kv-cache FP8 -o gpt2-nvfp4"},
-                        {"INT4 in a layout that vLLM loads, calibrated on your own text",
-                         "quantize Qwen/Qwen3-8B --algo W4A16_AWQ --target vllm --calib prompts.jsonl -o qwen3-awq"},
+                        {"INT4 in a layout that vLLM loads, calibrated on your own chats",
+                         "quantize Qwen/Qwen3-8B --algo W4A16_AWQ --target vllm --calib chats.jsonl -o qwen3-awq"},
                         {"The best mix of two formats in 6 bits per weight",
                          "quantize Qwen/Qwen3-8B --algo MIXED_PRECISION --formats NVFP4,FP8 --bits 6 -o qwen3-mixed"},
                         {"Size, memory and time, from the headers alone",
@@ -149,10 +153,11 @@ void add_commands(CLI::App& app, Invocation& invocation) {
                         {"Against a table of reference accuracies",
                          "eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml"}}));
   add_command(
-      app, invocation, "generate", generate, "Continue a text",
+      app, invocation, "generate", generate, "Continue a text, or chat",
       examples({{"The likeliest tokens", "generate gpt2-nvfp4 --prompt 'The capital of France' --max-tokens 20"},
                 {"Drawn at random, and repeatably",
-                 "generate gpt2-nvfp4 --prompt 'Once upon a time' --temperature 0.8 --seed 1"}}));
+                 "generate gpt2-nvfp4 --prompt 'Once upon a time' --temperature 0.8 --seed 1"},
+                {"A chat, with a line of input for each turn", "generate qwen3-awq --chat --system 'Be brief.'"}}));
   add_command(
       app, invocation, "build", build, "Quantize an ONNX model as a Pulsar2 config says",
       "Any other field of the config has a flag too, as in --input_shapes x:1x3x224x224 or --compiler.check 2.\n\n" +

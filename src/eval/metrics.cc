@@ -93,20 +93,26 @@ void for_each_patch(std::span<const Batch> batches, int64_t vocabulary, const st
   progress.finish();
 }
 
-// The sequences that this rank scores, as runs of its positions.
+// The sequences that this rank scores, each as the rows whose predictions count. Only those `within` a range of
+// positions in their sequence do.
 struct Sequences {
-  Sequences(std::span<const Batch> batches, const Ranks& all) : ranks(all) {
+  Sequences(std::span<const Batch> batches, const Ranks& all, Range within = {0, INT32_MAX}) : ranks(all) {
     for (const Batch& batch : batches) {
       for (const Range sequence : batch.sequences) {
-        own.push_back({rows + sequence.first, sequence.count - 1});
-        positions += sequence.count - 1;
+        std::vector<int64_t> counted;
+        for (int64_t at = within.first; at < std::min(within.end(), sequence.count - 1); ++at) {
+          if (batch.scored.empty() || batch.scored[sequence.first + at + 1])
+            counted.push_back(rows + sequence.first + at);
+        }
+        positions += std::ssize(counted);
+        if (!counted.empty()) own.push_back(std::move(counted));
       }
       rows += batch.size();
     }
   }
 
   const Ranks& ranks;
-  std::vector<Range> own;
+  std::vector<std::vector<int64_t>> own;
   int64_t rows = 0;
   int64_t positions = 0;  // A sequence's last position is not scored, and not counted here.
 };
@@ -115,10 +121,10 @@ struct Sequences {
 Estimate mean_over(const Sequences& sequences, const std::function<double(int64_t position)>& value) {
   std::vector<double> sums;
   std::vector<double> counts;
-  for (const Range sequence : sequences.own) {
+  for (const std::vector<int64_t>& sequence : sequences.own) {
     double& sum = sums.emplace_back();
-    for (int64_t position = sequence.first; position < sequence.end(); ++position) sum += value(position);
-    counts.push_back(static_cast<double>(sequence.count));
+    for (const int64_t position : sequence) sum += value(position);
+    counts.push_back(static_cast<double>(sequence.size()));
   }
   sums = sequences.ranks.concatenate(sums);
   counts = sequences.ranks.concatenate(counts);
@@ -163,6 +169,20 @@ Comparison compare(const Sequences& sequences, int64_t positions, const Scorer& 
   return comparison;
 }
 
+std::vector<PositionKl> kl_by_position(std::span<const Batch> batches, const Ranks& ranks, int64_t positions,
+                                       const Scorer& model, const Scorer& source) {
+  constexpr int64_t kFirstRange = 128;
+  const auto kl = [&](int64_t position) { return kl_divergence(source.at(position), model.at(position)); };
+  std::vector<PositionKl> ranges;
+  for (Range range{0, kFirstRange}; positions > 0; range = {range.end(), range.end()}) {
+    const Sequences part(batches, ranks, range);
+    const int64_t scored = ranks.sum(part.positions);
+    if (scored > 0) ranges.push_back({range, scored, mean_over(part, kl)});
+    positions -= scored;
+  }
+  return ranges;
+}
+
 }  // namespace
 
 DType head_compute(const WeightSource& source, const MatrixSpec& head, DType compute) {
@@ -172,7 +192,7 @@ DType head_compute(const WeightSource& source, const MatrixSpec& head, DType com
 int64_t measuring_memory(const MatrixSpec& head, int64_t tokens) {
   constexpr int64_t kFloat = sizeof(float);
   const int64_t tile = kFloat * (((3 * kTileTokens) + kTokensAtOnce) * head.cols + (kTokensAtOnce * kTileTokens));
-  return 2 * (tile + (tokens * static_cast<int64_t>(sizeof(LogitTally) + kFloat)));
+  return 2 * (tile + (tokens * static_cast<int64_t>(sizeof(LogitTally) + kFloat + sizeof(int64_t))));
 }
 
 Metrics measure(std::span<const Batch> batches, const FinalStates& model, const FinalStates* source, const Ranks& ranks,
@@ -202,7 +222,9 @@ Metrics measure(std::span<const Batch> batches, const FinalStates& model, const 
 
   Metrics metrics{ranks.sum(scored.positions)};
   metrics.perplexity = perplexity(scored, model_scorer);
-  if (source_scorer) metrics.comparison = compare(scored, metrics.positions, model_scorer, *source_scorer);
+  if (!source_scorer) return metrics;
+  metrics.comparison = compare(scored, metrics.positions, model_scorer, *source_scorer);
+  metrics.kl_by_position = kl_by_position(batches, ranks, metrics.positions, model_scorer, *source_scorer);
   return metrics;
 }
 

@@ -40,11 +40,18 @@ struct Comparison {
   double most_perplexity = 0;
 };
 
-// Means are over every position but a sequence's last.
+struct PositionKl {
+  Range positions;  // These count from a sequence's start.
+  int64_t scored;
+  Estimate kl;
+};
+
+// Means are over every position but a sequence's last, or over those that the batches mark.
 struct Metrics {
   int64_t positions = 0;
   Estimate perplexity;
   std::optional<Comparison> comparison;
+  std::vector<PositionKl> kl_by_position;  // Each range is twice as far from the start as the one before it.
 };
 
 // `source` may be null. The ranks have a part of the batches each, and all get the result for the whole.

@@ -26,6 +26,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Seconds kReportInterval{0.05};
 constexpr size_t kLongestRevision = 255;
+constexpr std::string_view kDataSets = "datasets/";
 
 void require_repository(const ModelRequest& request) {
   const std::string& name = request.name;
@@ -220,6 +221,61 @@ Path fetch_data_file(const std::string& name, const std::string& file, const Pro
   hub.fetch(commit, {listing.at(file)}, progress);
   hub.cache.remember("main", commit, listing);
   return hub.cache.snapshot(commit) / file;
+}
+
+bool may_name_data_set(const std::string& name) {
+  const std::string repository = name.substr(name.starts_with(kDataSets) ? kDataSets.size() : 0);
+  std::error_code ignored;
+  const Path first = name.substr(0, name.find('/'));
+  return repository.find('/') != std::string::npos && is_repository_name(repository) && !name.starts_with('.') &&
+         !ends_like_a_file(name) && !path_exists(first) && !std::filesystem::is_symlink(first, ignored);
+}
+
+std::vector<Path> fetch_data_set(const std::string& name,
+                                 const std::function<std::vector<HubFile>(const HubListing&)>& choose,
+                                 const ProgressSink& progress, std::vector<std::string>& warnings) {
+  const HubSettings settings = HubSettings::from_environment();
+  HubRepository hub(settings, name.starts_with(kDataSets) ? name : std::string(kDataSets) + name);
+  std::string commit = hub.cache.commit_of("main").value_or("");
+  const std::optional<HubListing> cached = commit.empty() ? std::nullopt : hub.cache.listing(commit);
+  const auto is_cached = [&] {
+    return cached &&
+           std::ranges::all_of(choose(*cached), [&](const HubFile& file) { return hub.cache.has(commit, file); });
+  };
+  if (settings.offline && !is_cached()) {
+    throw Error({.file = name,
+                 .cause = "there is no such file, HF_HUB_OFFLINE is set, and the cache lacks that data set's files",
+                 .remedy = "check the path, or unset HF_HUB_OFFLINE to download them"});
+  }
+  try {
+    if (!settings.offline) commit = hub.client.commit_of("main");
+  } catch (const Error& error) {
+    if (!is_cached()) throw;
+    warnings.push_back(fmt::format("the hub gave no answer for {}, so the cached copy is used: {}", name,
+                                   without_local_paths(error.problem().cause)));
+  }
+  const HubListing listing = hub.list(commit);
+  const std::vector<HubFile> files = choose(listing);
+  hub.fetch(commit, files, progress);
+  hub.cache.remember("main", commit, listing);
+  return mapped(files, [&](const HubFile& file) { return hub.cache.snapshot(commit) / file.name; });
+}
+
+Path locate_side_files(const ModelRequest& request) {
+  if (is_folder(request.name)) return request.name;
+  require_repository(request);
+  const HubSettings settings = HubSettings::from_environment();
+  HubRepository hub(settings, request.name);
+  const CachedSnapshot cached(hub.cache, revision_of(request));
+  const std::optional<std::string> commit = current_commit(hub.client, request, settings, cached);
+  if (!commit) return cached.folder;
+  const HubListing listing = hub.list(*commit);
+  const auto fetch_one = [&](const HubFile& file) { hub.fetch(*commit, {file}); };
+  hub.fetch(*commit, select_planning_files(hub.name, listing));
+  std::vector<HubFile> files = select_other_files(hub.name, listing, hub.cache.snapshot(*commit), fetch_one);
+  std::erase_if(files, [](const HubFile& file) { return file.name.ends_with(".safetensors"); });
+  hub.fetch(*commit, files, request.progress);
+  return hub.cache.snapshot(*commit);
 }
 
 ModelOutline fetch_outline(const ModelRequest& request) {

@@ -57,17 +57,29 @@ class Utf8Names {
   locale_t previous_ = ::uselocale(locale_);
 };
 
+}  // namespace
+
 // This gives libarchive its bytes through File, so that read errors are tare's own.
 class Archive {
  public:
-  Archive(const Path& path, int64_t max_total) : file_(File::open(path)), size_(file_.size()), max_total_(max_total) {
+  // With `takes_any`, a file that is no archive counts as one of a single entry, and may be a pipe.
+  Archive(const Path& path, int64_t max_total, bool takes_any = false)
+      : is_pipe_(takes_any && !is_file(path)),
+        file_(is_pipe_ ? File::open_stream(path) : File::open(path)),
+        size_(is_pipe_ ? 0 : file_.size()),
+        max_total_(max_total) {
     for (const auto support :
          {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
           archive_read_support_filter_zstd, archive_read_support_format_tar, archive_read_support_format_zip}) {
       support(handle_.get());
     }
-    archive_read_set_seek_callback(handle_.get(), seek);
+    if (takes_any) {
+      archive_read_support_format_raw(handle_.get());
+      archive_read_support_format_empty(handle_.get());
+    }
+    if (!is_pipe_) archive_read_set_seek_callback(handle_.get(), seek);
     if (archive_read_open(handle_.get(), this, nullptr, read, nullptr) == ARCHIVE_OK) return;
+    if (takes_any) fail("", "it is damaged or cut short");
     refuse_lfs_pointer(path, read_start(path, 64));
     fail("", "it is neither a folder nor a whole tar or zip archive");
   }
@@ -87,12 +99,22 @@ class Archive {
          .remedy = "unpack the files that are needed, and give their folder"});
   }
 
+  bool is_lone_file() const { return archive_format(handle_.get()) == ARCHIVE_FORMAT_RAW; }
+  int64_t bytes_taken() const { return archive_filter_bytes(handle_.get(), -1); }
+
+  // Gives fewer bytes only at the entry's end.
+  std::string next_bytes(const std::string& name, int64_t count) {
+    std::string bytes(count, '\0');
+    const la_ssize_t given = archive_read_data(handle_.get(), bytes.data(), bytes.size());
+    if (given < 0) fail(name, "it cannot be unpacked");
+    bytes.resize(given);
+    return bytes;
+  }
+
   std::string contents(const std::string& name, int64_t max_bytes) {
     std::string bytes;
-    std::string block(64 * kKiB, '\0');
-    while (const la_ssize_t count = archive_read_data(handle_.get(), block.data(), block.size())) {
-      if (count < 0) fail(name, "it cannot be unpacked");
-      bytes.append(block, 0, count);
+    for (std::string block; !(block = next_bytes(name, 64 * kKiB)).empty();) {
+      bytes += block;
       if (std::ssize(bytes) <= max_bytes) continue;
       throw Error({.file = file_.path(),
                    .place = name,
@@ -114,16 +136,20 @@ class Archive {
 
   static la_ssize_t read(archive* /*handle*/, void* self, const void** data) {
     Archive& reader = *static_cast<Archive*>(self);
-    const int64_t count = std::clamp<int64_t>(reader.size_ - reader.offset_, 0, std::ssize(reader.block_));
     try {
-      reader.file_.read(reader.offset_, std::span(reader.block_).first(count));
+      if (reader.is_pipe_) {
+        reader.block_ = reader.file_.read_next(kBlock);
+      } else {
+        reader.block_.resize(std::clamp<int64_t>(reader.size_ - reader.offset_, 0, kBlock));
+        reader.file_.read(reader.offset_, std::as_writable_bytes(std::span(reader.block_)));
+      }
     } catch (const Error&) {
       reader.failure_ = std::current_exception();
       return ARCHIVE_FATAL;
     }
-    reader.offset_ += count;
+    reader.offset_ += std::ssize(reader.block_);
     *data = reader.block_.data();
-    return count;
+    return std::ssize(reader.block_);
   }
 
   static la_int64_t seek(archive* /*handle*/, void* self, la_int64_t offset, int from) {
@@ -133,18 +159,36 @@ class Archive {
     return reader.offset_ += std::clamp<int64_t>(offset, -reader.offset_, reader.size_ - reader.offset_);
   }
 
+  static constexpr int64_t kBlock = 256 * kKiB;
+
+  bool is_pipe_;
   File file_;
   int64_t size_;
   int64_t max_total_;
   int64_t offset_ = 0;
-  std::vector<std::byte> block_ = std::vector<std::byte>(256 * kKiB);
+  std::string block_;
   std::exception_ptr failure_;
   int64_t unpacked_ = 0;
   int64_t members_ = 0;
   std::unique_ptr<archive, int (*)(archive*)> handle_{archive_read_new(), archive_read_free};
 };
 
-}  // namespace
+Unpacker::Unpacker(const Path& path) : archive_(std::make_unique<Archive>(path, kGiB * kGiB, true)) {}
+Unpacker::~Unpacker() = default;
+
+std::optional<std::string> Unpacker::next() {
+  const Utf8Names names;
+  while (archive_entry* entry = archive_->next()) {
+    member_ = archive_->is_lone_file() ? "" : archive_entry_pathname(entry);
+    std::ranges::replace(member_, '\\', '/');
+    if (archive_entry_filetype(entry) == AE_IFREG && std::ranges::none_of(split(member_, '/'), is_hidden))
+      return member_;
+  }
+  return std::nullopt;
+}
+
+std::string Unpacker::read(int64_t count) { return archive_->next_bytes(member_, count); }
+int64_t Unpacker::bytes_taken() const { return archive_->bytes_taken(); }
 
 void for_each_member(const Path& path, const Wanted& wanted, int64_t max_bytes, const Visit& visit, int64_t max_total) {
   if (is_folder(path)) return walk(path, kFolderLevels, wanted, max_bytes, visit);

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,5 +23,23 @@ struct Member {
 // Error, and so is an archive that unpacks to more than `max_total`.
 void for_each_member(const Path& path, const std::function<bool(std::string_view name)>& wanted, int64_t max_bytes,
                      const std::function<void(Member)>& visit, int64_t max_total = int64_t{4} << 30);
+
+class Archive;
+
+// Streams the files of a tar or zip archive, or any other file or pipe as it is. Compression is undone in either.
+class Unpacker {
+ public:
+  explicit Unpacker(const Path& path);
+  ~Unpacker();
+
+  // Steps to the next file that is not hidden, and returns its path in the archive, or "" if there is no archive.
+  std::optional<std::string> next();
+  std::string read(int64_t count);  // It gives fewer bytes only at that file's end.
+  int64_t bytes_taken() const;      // It counts them as they are stored.
+
+ private:
+  std::unique_ptr<Archive> archive_;
+  std::string member_;
+};
 
 }  // namespace tare

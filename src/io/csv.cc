@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "base/sizes.h"
 #include "base/strings.h"
 #include "io/text_file.h"
 
@@ -16,14 +18,14 @@ constexpr int64_t kMaxRows = 1'000'000;
 
 class Reader {
  public:
-  Reader(std::string_view text, const std::string& file, char separator)
-      : rest_(text), file_(file), separator_(separator) {}
+  Reader(std::string_view text, const std::string& file, char separator, int64_t rows_before = 0, int64_t line = 1)
+      : rest_(text), file_(file), separator_(separator), row_{.number = rows_before}, line_(line) {}
 
   bool at_end() const { return rest_.empty(); }
+  int64_t line() const { return line_; }
 
   CsvRow next() {
     row_ = {.number = row_.number + 1, .line = line_};
-    if (row_.number > kMaxRows) fail(fmt::format("it has more than the limit of {} rows", kMaxRows), "split the file");
     do {
       row_.cells.push_back(rest_.starts_with('"') ? quoted_cell() : std::string(take(cell_end())));
       if (row_.cells.size() > kMaxCells)
@@ -75,8 +77,8 @@ class Reader {
   std::string_view rest_;
   const std::string& file_;
   char separator_;
-  CsvRow row_{};
-  int64_t line_ = 1;
+  CsvRow row_;
+  int64_t line_;
   bool ends_with_cr_ = false;
 };
 
@@ -94,7 +96,7 @@ char separator_of(std::string_view text, size_t usual_cells) {
   if (text.starts_with("sep=") && text.size() > 4) return text[4];
   return std::ranges::max({',', ';', '\t'}, {}, [&](char separator) {
     const size_t cells = first_cells(text, separator);
-    return std::pair(cells == usual_cells, cells);
+    return std::pair(cells > 0 && cells == usual_cells, cells);
   });
 }
 
@@ -109,9 +111,59 @@ std::vector<CsvRow> parse_csv(std::string_view text, const std::string& file, si
   if (text.starts_with("sep=")) reader.next();
   std::vector<CsvRow> rows;
   while (!reader.at_end()) {
-    if (CsvRow row = reader.next(); !row.cells.empty()) rows.push_back(std::move(row));
+    CsvRow row = reader.next();
+    if (row.number > kMaxRows) {
+      throw Error({.file = file,
+                   .place = row.place(),
+                   .cause = fmt::format("it has more than the limit of {} rows", kMaxRows),
+                   .remedy = "split the file"});
+    }
+    if (!row.cells.empty()) rows.push_back(std::move(row));
   }
   return rows;
+}
+
+CsvStream::CsvStream(TextReader reader, size_t largest_row) : reader_(std::move(reader)), largest_row_(largest_row) {
+  reader_.read_more(text_);
+  // With one column, a .tsv file's commas are text.
+  const bool has_tabs = lower_case(reader_.name().filename().native()).find(".tsv") != std::string::npos;
+  separator_ = separator_of(text_, 0);
+  if (has_tabs && !text_.starts_with("sep=") && first_cells(text_, separator_) <= 1) separator_ = '\t';
+  if (text_.starts_with("sep=")) next();
+}
+
+// Reads on until the next row is whole, and returns its length. Only a quote that opens a cell hides a line break.
+size_t CsvStream::whole_row() {
+  bool is_quoted = false;
+  bool may_open = true;
+  for (size_t length = 0; length <= largest_row_; ++length) {
+    while (position_ + length == text_.size()) {
+      text_.erase(0, std::exchange(position_, 0));
+      if (!reader_.read_more(text_)) return length;
+    }
+    const char c = text_[position_ + length];
+    if (c == '\n' && !is_quoted) return length + 1;
+    const bool turns = c == '"' && (is_quoted || may_open);
+    is_quoted = is_quoted != turns;
+    may_open = turns || c == separator_;  // A doubled quote closes the cell and opens it again.
+  }
+  throw Error(
+      {.file = reader_.name(),
+       .place = CsvRow{{}, rows_ + 1, line_}.place(),
+       .cause = fmt::format("the row is larger than the limit of {}", format_size(static_cast<int64_t>(largest_row_))),
+       .remedy = "check that each quote is closed"});
+}
+
+std::optional<CsvRow> CsvStream::next() {
+  while (const size_t length = whole_row()) {
+    Reader reader(std::string_view(text_).substr(position_, length), reader_.name().native(), separator_, rows_++,
+                  line_);
+    CsvRow row = reader.next();
+    position_ += length;
+    line_ = reader.line();
+    if (!row.cells.empty()) return row;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tare

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "io/text_file.h"
 
 namespace tare {
 
@@ -21,5 +24,24 @@ struct CsvRow {
 // a row's end, are left out. A line break in a cell becomes LF, unless rows end with LF alone, where a CR can only be
 // part of the text.
 std::vector<CsvRow> parse_csv(std::string_view text, const std::string& file, size_t usual_cells);
+
+// Gives the rows of a file of any size in the same way, one at a time. The first row's cells choose the separator.
+class CsvStream {
+ public:
+  CsvStream(TextReader reader, size_t largest_row);
+
+  std::optional<CsvRow> next();
+
+ private:
+  size_t whole_row();
+
+  TextReader reader_;
+  size_t largest_row_;
+  std::string text_;
+  size_t position_ = 0;
+  char separator_;
+  int64_t rows_ = 0;
+  int64_t line_ = 1;
+};
 
 }  // namespace tare

@@ -114,20 +114,20 @@ std::string read_text(const Path& path, int64_t max_bytes) {
 bool TextReader::read_more(std::string& text) {
   constexpr int64_t kPiece = 64 * kKiB;
   if (ended_) return false;
-  const std::string fresh = stream_.read_next(kPiece);
+  const std::string fresh = source_(kPiece);
   ended_ = std::ssize(fresh) < kPiece;
   const bool is_first = start_.empty();
   if (is_first) start_ = fresh.substr(0, kLongestCharacter);
   std::string piece = take_valid(held_ += fresh, encoding_of(start_));
   if (is_first) {
     erase_marks(piece);
-    refuse_lfs_pointer(stream_.path(), piece);
+    refuse_lfs_pointer(name_, piece);
   }
   // A CR at the end of the last piece has been given as LF already.
   if (std::exchange(after_return_, piece.ends_with('\r')) && piece.starts_with('\n')) piece.erase(0, 1);
   unify_line_ends(piece);
   const bool may_go_on = !ended_ && held_.size() < kLongestCharacter;
-  require_text(stream_.path(), line_, piece, may_go_on ? "" : held_, encoding_of(start_));
+  require_text(name_, line_, piece, may_go_on ? "" : held_, encoding_of(start_));
   line_ += std::ranges::count(piece, '\n');
   text += piece;
   return true;

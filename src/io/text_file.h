@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <ranges>
 #include <string>
+#include <utility>
 
 #include "base/file.h"
 
@@ -29,14 +31,19 @@ void refuse_lfs_pointer(const Path& path, std::string_view start);
 // Gives what read_text would, a piece at a time, so the file or pipe may be of any size.
 class TextReader {
  public:
-  explicit TextReader(const Path& path) : stream_(File::open_stream(path)) {}
+  using ByteSource = std::function<std::string(int64_t count)>;  // It gives fewer bytes only at the end.
+
+  TextReader(Path name, ByteSource source) : name_(std::move(name)), source_(std::move(source)) {}
+
+  const Path& name() const { return name_; }
 
   // Appends some whole characters to `text`. Returns false if the end had already been reached.
   bool read_more(std::string& text);
   bool ended() const { return ended_; }
 
  private:
-  File stream_;
+  Path name_;
+  ByteSource source_;
   std::string start_;  // The file's first bytes, where its byte-order mark is.
   std::string held_;   // The bytes of a character that goes on in the next piece.
   int64_t line_ = 1;

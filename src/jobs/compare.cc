@@ -48,6 +48,13 @@ Path locate_runnable(const CompareOptions& options, std::vector<std::string>& wa
   return folder;
 }
 
+void preview_text(const QuantizeOptions& job, const ModelOutline& outline, std::vector<std::string>& warnings) {
+  const QuantizeRequest request(job);
+  const Checkpoint source = open_outline(outline, {.unknown = Unknown::kInfer, .as_floats = true});
+  if (request.text && request.runs(source.model))
+    preview_windows(*request.text, source.model, {job.model, job.revision, job.common.progress}, warnings);
+}
+
 }  // namespace
 
 Report compare(const CompareOptions& options) {
@@ -65,6 +72,7 @@ Report compare(const CompareOptions& options) {
       job.dry_run = !outline.tensors;  // Without weights, no other job would run.
       if (!job.dry_run) job.output = free_output_name(options.model, job.algo);
     }
+    if (options.dry_run && !calibration_file(options.calib).empty()) preview_text(jobs[0], outline, warnings);
     const bool is_at_hand = outline.tensors && outline.tensors->has_data();
     return plan_candidates(options, jobs, outline, is_at_hand ? outline.tensors->folder() : Path());
   }();

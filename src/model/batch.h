@@ -14,6 +14,7 @@ struct Batch {
   std::vector<int32_t> tokens;
   std::vector<Range> sequences;
   std::vector<SequenceState*> states;  // Each sequence continues its state. This is empty for whole sequences.
+  std::vector<bool> scored;            // If it is not empty, only the predictions of these tokens are measured.
 
   int64_t size() const { return std::ssize(tokens); }
   int64_t first_position(size_t sequence) const { return states.empty() ? 0 : states[sequence]->length(); }

@@ -84,20 +84,41 @@ void EvaluationReport::add_text_metrics(const Windows& windows, const Metrics& m
                           {"samples", windows.windows.size()},
                           {"length", longest_window(windows)},
                           {"tokens", windows.tokens()},
+                          {"scored_tokens", metrics.positions},
                           {"data", windows.source},
+                          {"skipped_records", windows.skipped_records},
                           {"compute", compute_name(resources_)},
                           {"perplexity", metrics.perplexity.mean}});
   std::string perplexity = with_error(metrics.perplexity, 3);
   if (comparison) {
     add("source_perplexity", comparison->source_perplexity.mean);
     add_line("KL", with_error(comparison->kl, 5) + " nats per token");
+    add_kl_by_position(metrics.kl_by_position);
     add("top1_agreement", comparison->top1_agreement, "same top-1",
         fmt::format("{:.1f}% of tokens", 100 * comparison->top1_agreement));
     perplexity += fmt::format(" (source {:.3f})", comparison->source_perplexity.mean);
   }
   add_line("perplexity", perplexity);
   add_line("text", describe(windows) + ", with no overlap");
+  if (!windows.scored.empty())
+    add_line("", fmt::format("in chats only the assistant's tokens count, which leaves {}", metrics.positions));
   summary_ += add_device(resources_.device, json_);
+}
+
+void EvaluationReport::add_kl_by_position(const std::vector<PositionKl>& ranges) {
+  constexpr int64_t kLongContext = 1024;
+  const bool is_long = ranges.size() > 1 && ranges.back().positions.first >= kLongContext;
+  JsonArray rows;
+  for (const auto& [positions, scored, kl] : ranges) {
+    rows.emplace_back(JsonObject{{"first", positions.first},
+                                 {"last", positions.end() - 1},
+                                 {"tokens", scored},
+                                 {"kl", kl.mean},
+                                 {"stderr", kl.standard_error}});
+    if (is_long)
+      add_line("", fmt::format("{} at positions {} to {}", with_error(kl, 5), positions.first, positions.end() - 1));
+  }
+  add("kl_by_position", std::move(rows));
 }
 
 void EvaluationReport::add_task_results(const TaskPrompts& prompts, const TaskResults& model,
@@ -121,11 +142,13 @@ void EvaluationReport::add_task_results(const TaskPrompts& prompts, const TaskRe
   json_.update(JsonObject{{"samples", scores.size()},
                           {"protocol", task.protocol},
                           {"shots", prompts.sample.shots},
+                          {"chat", options_.chat},
                           {"length", prompts.length},
                           {"truncated", prompts.truncated},
                           {"data", data}});
-  add_line("questions", fmt::format("{} of the {} in {}, {}-shot, {} protocol", scores.size(), prompts.sample.available,
-                                    data, prompts.sample.shots, task.protocol));
+  add_line("questions",
+           fmt::format("{} of the {} in {}, {}-shot, {} protocol{}", scores.size(), prompts.sample.available, data,
+                       prompts.sample.shots, task.protocol, options_.chat ? ", as chats" : ""));
   summary_ += add_device(resources_.device, json_);
   if (prompts.truncated > 0) {
     add_line("truncated", fmt::format("{} prompts were cut from the left, to fit {} tokens with their output",
@@ -273,6 +296,8 @@ Report generation_report(const GeneratedText& generated, const DecodingOptions& 
                          {"compute", compute_name(resources)}};
   std::string summary = summary_line("generated", fmt::format("{} token{}, {:.1f} per second", count,
                                                               count == 1 ? "" : "s", generated.tokens_per_second));
+  for (const Turn& turn : generated.chat)
+    json["messages"].push_back(JsonObject{{"role", turn.role}, {"content", turn.text}});
   summary += add_speculation(decoding, completion.drafted, completion.accepted, json);
   summary += add_device(resources.device, json);
   json["warnings"] = warnings;

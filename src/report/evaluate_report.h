@@ -12,6 +12,7 @@
 #include "pipeline/evaluate/runnable_model.h"
 #include "pipeline/options/resources.h"
 #include "report/report_parts.h"
+#include "text/chat/chat_template.h"
 #include "text/windows.h"
 
 namespace tare {
@@ -37,6 +38,7 @@ class EvaluationReport : public ReportParts {
  private:
   void add_subjects(const std::vector<Question>& questions, std::span<const double> model,
                     std::span<const double> source);
+  void add_kl_by_position(const std::vector<PositionKl>& ranges);
   void add_number_filters(const std::vector<GradedAnswer>& answers);
 
   const EvaluateOptions& options_;
@@ -53,6 +55,7 @@ struct GeneratedText {
   int64_t prompt_tokens = 0;
   bool reached_eos = false;
   double tokens_per_second = 0;
+  std::vector<Turn> chat;  // In a chat, the other members are for its last turn.
 };
 
 Report generation_report(const GeneratedText& generated, const DecodingOptions& decoding, const Resources& resources,

@@ -29,6 +29,7 @@ Json calibration_json(const std::optional<Calibration>& text) {
                          {"samples", text->own.windows.size()},
                          {"tokens", text->own.tokens()},
                          {"added_tokens", text->added_tokens()}};
+  if (text->own.skipped_records > 0) json["skipped_records"] = text->own.skipped_records;
   if (!text->why_builtin.empty()) json["why_not_own_text"] = text->why_builtin;
   return json;
 }

@@ -4,6 +4,8 @@
 #include <functional>
 #include <string_view>
 
+#include "text/unicode.h"
+
 namespace tare {
 
 // A text that is read only as far as it is needed. A call gives its start, in whole characters: at least `bytes` of it,
@@ -12,6 +14,15 @@ using TextSource = std::function<std::string_view(size_t bytes)>;
 
 inline TextSource source_of(std::string_view text) {
   return [text](size_t /*bytes*/) { return text; };
+}
+
+inline bool is_blank(const TextSource& source) {
+  for (size_t bytes = 1;;) {
+    const std::string_view text = source(bytes);
+    if (leading_space(text) < text.size()) return false;
+    if (text.size() < bytes) return true;
+    bytes = 2 * text.size();
+  }
 }
 
 }  // namespace tare

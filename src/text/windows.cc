@@ -4,126 +4,125 @@
 
 #include <algorithm>
 #include <random>
-#include <span>
 #include <utility>
 
 #include "base/error.h"
-#include "io/field.h"
-#include "text/data_file.h"
-#include "text/unicode.h"
+#include "base/lists.h"
+#include "text/data/data_set.h"
+#include "text/data/sample_draw.h"
+#include "text/window_cutter.h"
 
 namespace tare {
 namespace {
 
-// A window needs one token to predict, and one to predict it from.
-constexpr int64_t kShortestWindow = 2;
-
-bool is_blank(const TextSource& source) {
-  for (size_t bytes = 1;;) {
-    const std::string_view text = source(bytes);
-    if (leading_space(text) < text.size()) return false;
-    if (text.size() < bytes) return true;
-    bytes = 2 * text.size();
-  }
+std::vector<Path> files_of(const WindowRequest& request) {
+  return request.downloaded.empty() ? data_files_at(request.file.value_or(""), request.choice) : request.downloaded;
 }
 
-class WindowCutter {
- public:
-  WindowCutter(const WindowRequest& request, const Path& model_folder)
-      : request_(request),
-        model_folder_(model_folder),
-        tokenizer_(request.tokenizer != nullptr ? *request.tokenizer : own_tokenizer_) {
-    result_.source = request.file ? request.file->string() : "built-in text";
-    result_.starts_with_bos = true;
-  }
+void warn_if_unended(bool has_ended, Windows& windows) {
+  if (has_ended) return;
+  windows.warnings.push_back(fmt::format(
+      "{}: only its start was read, since it may have no end; give the file itself, unpacked", windows.source));
+}
 
-  bool full() const { return missing() == 0; }
-
-  void add_text(const TextSource& text) {
-    if (is_blank(text)) return;
-    if (!tokenizer_) tokenizer_ = Tokenizer::load(model_folder_);
-    const std::optional<int32_t> bos = tokenizer_->bos();
-    const std::vector<int32_t> ids = tokenizer_->encode_first(text, missing_tokens());
-    // Chat templates spell out the BOS, and a second one would harm the model.
-    const bool has_bos = !ids.empty() && ids.front() == bos;
-    const size_t before = result_.windows.size();
-    cut(std::span(ids).subspan(has_bos ? 1 : 0), bos);
-    for (const auto& window : std::span(result_.windows).subspan(before)) require_in_vocabulary(window);
-  }
-
-  void add_record(const Record& record) {
-    const Field& outline = record.outline();
-    if (outline.json().is_string() || !outline["input_ids"].present()) return add_text(record.text());
-    cut(read_ids(record), std::nullopt);
-  }
-
-  Windows take() && {
-    if (!result_.windows.empty()) return std::move(result_);
-    throw Error({.file = result_.source,
-                 .cause = fmt::format("it holds no sample of at least {} tokens", kShortestWindow),
-                 .remedy = "give a file with more text, or none to use the built-in text"});
-  }
-
- private:
-  int64_t missing() const { return request_.samples - std::ssize(result_.windows); }
-  int64_t missing_tokens() const {
-    return std::min(missing(), Field::kMaxCount) * std::min(request_.length, Field::kMaxCount);
-  }
-
-  void cut(std::span<const int32_t> ids, std::optional<int32_t> bos) {
-    while (!full()) {
-      std::vector<int32_t> window;
-      if (bos) window.push_back(*bos);
-      const auto taken = ids.first(std::min(request_.length - std::ssize(window), std::ssize(ids)));
-      window.insert(window.end(), taken.begin(), taken.end());
-      ids = ids.subspan(taken.size());
-      if (std::ssize(window) < kShortestWindow) return;
-      result_.windows.push_back(std::move(window));
-      result_.starts_with_bos = result_.starts_with_bos && bos.has_value();
+Windows first_windows(const WindowRequest& request, WindowCutter& cutter) {
+  std::vector<TokenWindow> windows;
+  int64_t empty_records = 0;
+  const auto missing = [&] { return request.samples - std::ssize(windows); };
+  const auto on_text = [&](DataFile& file) {
+    append(windows, cutter.cut(file.text(), missing()));
+    return missing() > 0;
+  };
+  const auto on_records = [&](RecordReader& records) {
+    while (missing() > 0 && records.next()) {
+      const Sample sample = sample_of(records.take(), request.choice);
+      empty_records += sample.kind == Sample::Kind::kEmpty ? 1 : 0;
+      append(windows, cutter.cut(sample, missing()));
     }
-  }
+    return missing() > 0;
+  };
+  const bool has_ended = visit_data(files_of(request), request.choice, {}, {on_text, on_records});
+  Windows result = cutter.finish(std::move(windows), empty_records);
+  warn_if_unended(has_ended, result);
+  return result;
+}
 
-  void require_in_vocabulary(const std::vector<int32_t>& window) const {
-    const int32_t largest = std::ranges::max(window);
-    if (largest < request_.vocabulary) return;
-    throw Error({.file = tokenizer_->file(),
-                 .cause = fmt::format("it gives the token {} for {}, but the model's vocabulary has only {} tokens",
-                                      largest, result_.source, request_.vocabulary),
-                 .remedy = "use the tokenizer that belongs to this model"});
-  }
+bool fill_draw(const WindowRequest& request, SampleDraw& draw) {
+  const auto on_text = [&](DataFile& file) {
+    draw.add_text(file);
+    return true;
+  };
+  const auto on_records = [&](RecordReader& records) {
+    draw.add_records(records);
+    return true;
+  };
+  return visit_data(files_of(request), request.choice, request.progress, {on_text, on_records});
+}
 
-  // Returns the record's ids, without the padding that an attention_mask marks.
-  std::vector<int32_t> read_ids(const Record& record) const {
-    const Field mask = record.outline()["attention_mask"];
-    std::vector<bool> attended;
-    if (mask.present()) {
-      record.for_each_item("attention_mask", [&](const Field& item) { attended.push_back(item.integer() != 0); });
-    }
-    std::vector<int32_t> ids;
-    size_t items = 0;
-    record.for_each_item("input_ids", [&](const Field& item) {
-      const size_t at = items++;
-      if (mask.present() && (at >= attended.size() || !attended[at])) return;
-      const int64_t id = item.integer();
-      if (id < 0 || id >= request_.vocabulary) {
-        item.fail(fmt::format("the token {} is outside the model's vocabulary of {}", id, request_.vocabulary),
-                  "tokenize the data with this model's tokenizer");
-      }
-      if (std::ssize(ids) < missing_tokens()) ids.push_back(static_cast<int32_t>(id));
-    });
-    if (mask.present() && attended.size() != items) {
-      mask.fail(fmt::format("it has {} entries, but input_ids has {}", attended.size(), items),
-                "give one entry for each id, or leave it out");
-    }
-    return ids;
-  }
-
-  const WindowRequest& request_;
-  const Path& model_folder_;
-  std::optional<Tokenizer> own_tokenizer_;
-  std::optional<Tokenizer>& tokenizer_;
-  Windows result_;
+struct CutSample {
+  const SampleDraw::Drawn* drawn;
+  std::vector<TokenWindow> windows;
 };
+
+int64_t windows_in(const std::vector<CutSample>& cuts) {
+  int64_t count = 0;
+  for (const CutSample& cut : cuts) count += std::ssize(cut.windows);
+  return count;
+}
+
+// Takes one window of each sample in turn, from a random place in it, since chats often share their start. A sample's
+// last window is short, and so comes last.
+std::vector<TokenWindow> deal_windows(std::vector<CutSample> cuts, int64_t count, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<TokenWindow> dealt;
+  for (size_t round = 0; !cuts.empty(); ++round) {
+    for (auto& [drawn, windows] : cuts) {
+      if (std::ssize(dealt) == count) return dealt;
+      if (round + 1 < windows.size())
+        std::swap(windows[round], windows[round + (random() % (windows.size() - round - 1))]);
+      dealt.push_back(std::move(windows[round]));
+    }
+    std::erase_if(cuts, [&](const CutSample& cut) { return cut.windows.size() == round + 1; });
+  }
+  return dealt;
+}
+
+Windows drawn_windows(const WindowRequest& request, uint64_t seed, WindowCutter& cutter) {
+  SampleDraw draw(request.samples, request.length, seed, request.choice);
+  const bool has_ended = fill_draw(request, draw);
+  bool has_all = draw.has_all();
+  const std::vector<SampleDraw::Drawn> samples = draw.take();
+
+  // A record may be far longer than is needed, so only its start is tokenized. The draw has bounded the passages.
+  constexpr int64_t kLeastWindows = 16;
+  int64_t most = kLeastWindows;
+  std::vector<CutSample> cuts;
+  for (const SampleDraw::Drawn& drawn : samples) {
+    if (std::ssize(cuts) == request.samples) {
+      has_all = false;
+      break;
+    }
+    auto windows = cutter.cut(drawn.sample, drawn.sample.kind == Sample::Kind::kPassage ? INT64_MAX : most);
+    if (!windows.empty()) cuts.push_back({&drawn, std::move(windows)});
+  }
+  const auto may_have_more = [&](const CutSample& cut) { return std::ssize(cut.windows) == most; };
+  for (; windows_in(cuts) < request.samples && std::ranges::any_of(cuts, may_have_more); most *= 4) {
+    for (CutSample& cut : cuts) {
+      if (may_have_more(cut)) cut.windows = cutter.cut(cut.drawn->sample, 4 * most, true);
+    }
+  }
+
+  std::vector<TokenWindow> windows;
+  if (has_all && windows_in(cuts) <= request.samples) {
+    std::ranges::sort(cuts, {}, [](const CutSample& cut) { return cut.drawn->position; });
+    for (CutSample& cut : cuts) append(windows, std::exchange(cut.windows, {}));
+  } else {
+    windows = deal_windows(std::move(cuts), request.samples, seed);
+  }
+  Windows result = cutter.finish(std::move(windows), draw.empty_records());
+  warn_if_unended(has_ended, result);
+  return result;
+}
 
 void require_at_least(std::string_view what, int64_t value, int64_t least) {
   if (value >= least) return;
@@ -143,18 +142,22 @@ Windows load_windows(const WindowRequest& request, const Path& model_folder) {
   require_at_least("length of a sample", request.length, kShortestWindow);
   expect(request.vocabulary > 0 && request.vocabulary <= INT32_MAX);
   WindowCutter cutter(request, model_folder);
-  if (!request.file) {
-    cutter.add_text(source_of(builtin_text(request.builtin)));
-    return std::move(cutter).take();
+  if (!request.file) return cutter.finish(cutter.cut(source_of(builtin_text(request.builtin)), request.samples), 0);
+  return request.seed ? drawn_windows(request, *request.seed, cutter) : first_windows(request, cutter);
+}
+
+void check_records(const WindowRequest& request) {
+  if (request.seed) {
+    SampleDraw draw(request.samples, request.length, *request.seed, request.choice);
+    fill_draw(request, draw);
+    return;
   }
-  DataFile data(*request.file);
-  if (!data.has_records()) cutter.add_text(data.text());
-  while (data.has_records() && !cutter.full()) {
-    const std::optional<Record> record = data.next_record();
-    if (!record) break;
-    cutter.add_record(*record);
-  }
-  return std::move(cutter).take();
+  // A later record may not be needed, so only the first is sure to be read.
+  const auto on_records = [&](RecordReader& records) {
+    if (records.next()) sample_of(records.take(), request.choice);
+    return false;
+  };
+  visit_data(files_of(request), request.choice, {}, {[](DataFile& /*file*/) { return false; }, on_records});
 }
 
 std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder) try {

@@ -24,11 +24,12 @@
 #include "layouts/declaration.h"
 #include "model/family.h"
 #include "plan/recipe.h"
-#include "text/data_file.h"
+#include "text/data/tables.h"
 #include "text/questions.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer_parts.h"
 #include "text/unicode.h"
+#include "text/windows.h"
 
 namespace tare {
 namespace {
@@ -149,10 +150,11 @@ void regex(const std::string& input) {
 
 // The extension counts as much as the content.
 void data_file(const std::string& input) {
-  constexpr auto kNames = std::to_array<std::string_view>({"data", "data.json", "data.jsonl", "data.txt"});
-  DataFile data(as_file(input, kNames[input.size() % kNames.size()]));
-  size_t records = 0;
-  while (data.has_records() && data.next_record()) expect(++records <= input.size());
+  constexpr auto kNames = std::to_array<std::string_view>({"data", "data.json", "data.jsonl", "data.txt", "data.csv"});
+  const Path file = as_file(input, kNames[input.size() % kNames.size()]);
+  if (ArrowRecords::reads(file)) return;  // Those are Arrow's to parse, in another process.
+  check_records(
+      {.file = file, .samples = 1, .length = 2, .seed = 0, .choice = {.column = input.size() % 7 == 0 ? "text" : ""}});
 }
 
 void mmlu(const std::string& input) {

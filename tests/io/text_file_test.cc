@@ -63,7 +63,8 @@ TEST(TextFile, ReadingInPiecesGivesTheSameText) {
   const Scratch scratch;
   const auto check = [&](const std::string& bytes) {
     const Path path = scratch.write("a.txt", bytes);
-    TextReader reader(path);
+    const File file = File::open_stream(path);
+    TextReader reader(path, [&](int64_t count) { return file.read_next(count); });
     std::string text;
     int pieces = 0;
     while (reader.read_more(text)) ++pieces;

@@ -7,7 +7,7 @@
 #include "job_test.h"
 #include "pipeline/texts/openings.h"
 #include "text/byte_tokenizer.h"
-#include "text/chat_format.h"
+#include "text/chat/chat_template.h"
 
 namespace tare {
 namespace {
@@ -215,10 +215,13 @@ TEST_F(OwnTextTest, IsNotBegunIfTheJobCouldNotHoldIt) {
 
 TEST_F(OwnTextTest, AQuarterOfTheOpeningsBeginAUsersTurn) {
   EXPECT_EQ(user_turn_opening(source_), "");
-  write_file(source_ / "tokenizer_config.json",
-             R"({"chat_template": [{"name": "default", "template": "<\uff5cUser\uff5c>"}]})");
-  EXPECT_EQ(user_turn_opening(source_), "<｜User｜>");
-  write_file(source_ / "chat_template.jinja", "{{ bos_token }}[INST] {{ message.content }}");
+  write_file(source_ / "tokenizer_config.json", R"({"chat_template": [{"name": "default", "template":
+      "Be kind.{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ '<stop>' if loop.last else '' }}{% endfor %}"}]})");
+  EXPECT_EQ(user_turn_opening(source_), "<user>");
+  write_file(source_ / "chat_template.jinja", "{% if %}");
+  EXPECT_EQ(user_turn_opening(source_), "");
+  write_file(source_ / "chat_template.jinja",
+             "Be kind.{% for m in messages %}{{ '[INST]' if m.role == 'user' }}{{ m.content }}.{% endfor %}");
   const Tokenizer tokenizer = Tokenizer::load(source_);
   std::map<size_t, int> lengths;
   for (const Prompt& opening : draw_openings(tokenizer, user_turn_opening(source_), 264, 40, 0)) {

@@ -30,7 +30,7 @@ def checkpoint(tare, source, wikitext, tmp_path_factory):
         out = tmp_path_factory.mktemp(name) / algo
         options = ("--algo", algo, "--kv-cache", "FP8", "--method", method)
         calibration = ("--calib", wikitext / "wiki.valid.raw", "--calib-samples", 16, "--calib-length", 256)
-        tare("quantize", source(name), "-o", out, *options, *calibration)
+        tare("quantize", source(name), "-o", out, *options, *calibration, "--calib-order", "first")
         return out
 
     return folder_of
@@ -40,7 +40,7 @@ def checkpoint(tare, source, wikitext, tmp_path_factory):
 def measure(tare, source, wikitext):
     @functools.cache
     def result_of(name, folder):
-        options = ("--data", wikitext / "wiki.test.raw", *WINDOWS)
+        options = ("--data", wikitext / "wiki.test.raw", *WINDOWS, "--order", "first")
         return tare("eval", folder, "--task", "kl", "--against", source(name), *options)
 
     return result_of

@@ -18,6 +18,7 @@ CODES = (".weight", ".weight_packed", ".weight_zero_point", "_proj")
 def kl(tare, source, calibration_options):
     _, data, _, samples, _, length = calibration_options
     options = ("--task", "kl", "--data", data, "--samples", samples, "--length", length, "--compute", "f32")
+    options += ("--order", "first")
     return lambda name, folder: tare("eval", folder, "--against", source(name), *options)["score"]
 
 

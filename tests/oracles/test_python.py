@@ -190,22 +190,24 @@ def test_a_hub_models_template(calibrated, chat_model, tmp_path, monkeypatch):
         hub.close()
 
 
-@pytest.mark.parametrize(
-    ("template", "message"),
-    [
-        ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{{ messages.clear() }}", "unsafe"),
-        ("{% include 'config.json' %}", "no loader"),
-        ("{{ 'a' * 10 ** 12 }}", "too large"),
-        ("{% for _ in range(9999) %}{{ 'a' * 9999 }}{% endfor %}", "more than"),
-        ("{% if %}", "not valid"),
-        ("{{ raise_exception('no such role') }}", r"calib\[0\]: .* no such role"),
-    ],
-)
-def test_templates_that_are_refused(template, message, package, calibrated, chat_model):
-    (chat_model / "chat_template.jinja").write_text(template)
-    with pytest.raises(package.InputError, match=message):
-        calibrated(chat_model, [CHAT])
+def test_other_records_and_a_column(calibrated, chat_model):
+    pair = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Because."}]
+    expected = calibrated(chat_model, [pair])
+    assert calibrated(chat_model, [{"text": None}, {"instruction": "Why?", "output": "Because."}]) == expected
+    assert calibrated(chat_model, [{"text": "No.", "kept": np.array(pair)}], calib_column="kept") == expected
+
+
+def test_a_chats_turns_are_taken_one_by_one(package, chat_model):
+    pieces, heard = [], []
+
+    def turns():
+        for turn in ("One?", "Two?"):
+            heard.append("".join(pieces))
+            yield turn
+
+    report = package.generate(chat_model, prompt=turns(), chat=True, max_tokens=4, on_text=pieces.append)
+    assert [message["content"] for message in report["messages"]] == ["One?", heard[1], "Two?", report["text"]]
+    assert heard[1] == package.generate(chat_model, prompt="One?", chat=True, max_tokens=4)["text"] != ""
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,9 @@ TEST_F(LoadWindows, NeverTakesBrokenRecordsAsText) {
       {"{\"text\": \"01\"}\n" + std::string(200, '['), "line 2: its JSON is nested"},
       {"[1, 2]\n[3, 4]", "line 1: a record should be an object"},
       {"{\"text\": 5}", "line 1: text: it should be a string"},
-      {"[\"01\",\n {\"body\": \"01\", \"text\": null}]", "line 2, record 2: the record has neither"},
-      {R"({"question": "01", "answer": "23"})", "its keys are question, answer"},
+      {"[\"01\",\n {\"body\": \"01\"}]", "line 2, record 2: the record has no text"},
+      {"[\"01\",,\"23\"]", "line 1: not valid JSON"},
+      {R"({"title": "01", "body": "23"})", "its keys are title, body"},
   };
   for (const char* name : {"d.jsonl", "d.txt"}) {
     for (const auto& [contents, place] : cases) {
@@ -132,11 +133,127 @@ TEST_F(LoadWindows, NeverTakesBrokenRecordsAsText) {
   EXPECT_THAT(refusal("d.jsonl", "Only prose."), AllOf(HasSubstr("line 1"), HasSubstr(".txt")));
 }
 
-TEST_F(LoadWindows, SaysHowToApplyAChatTemplate) {
-  for (const char* contents : {R"({"messages": [{"role": "user", "content": "hi"}]})", R"({"conversations": []})",
-                               R"([{"role": "user", "content": "hi"}])", R"([[{"role": "user", "content": "hi"}]])"}) {
-    EXPECT_THAT(refusal("d.jsonl", contents), AllOf(HasSubstr("line 1"), HasSubstr("apply_chat_template")));
+TEST_F(LoadWindows, SkipsAndCountsEmptyRecords) {
+  const Windows windows = load("d.jsonl", R"(null
+{}
+{"text": NaN}
+{"text": null, "id": 3}
+{"text": "01", "loss": -Infinity}
+{"messages": []}
+" ")");
+  EXPECT_THAT(windows.windows, ElementsAre(ids_of("01")));
+  EXPECT_EQ(windows.skipped_records, 6);
+  EXPECT_THAT(windows.warnings, ElementsAre(HasSubstr("6 empty records")));
+}
+
+TEST_F(LoadWindows, ReadsTheColumnThatIsNamed) {
+  request_.choice.column = "body";
+  EXPECT_EQ(shown("d.jsonl", R"({"text": "no", "body": "01"}
+{"body": [50, 51]}
+{"body": null}
+{"body": {"text": "45"}})"),
+            "01|23|45");
+  EXPECT_THAT(refusal("d.jsonl", R"({"text": "01"})"), AllOf(HasSubstr("no body"), HasSubstr("--calib-column")));
+  EXPECT_THAT(refusal("d.jsonl", R"({"body": 5})"), HasSubstr("line 1: body"));
+  EXPECT_THAT(refusal("d.txt", "0123"), HasSubstr("no columns"));
+}
+
+TEST_F(LoadWindows, ReadsCsvAsSpreadsheetsSaveIt) {
+  request_.length = 100;
+  for (const char* contents : {"id,text\n1,\"a,\"\"b\"\"\nc\"\n2,\n3,5\" disk",
+                               "\uFEFFsep=;\r\nText ;id\r\n\"a,\"\"b\"\"\r\nc\";1\r\n;\r\n5\" disk;3\r\n",
+                               "text\tid\n\"a,\"\"b\"\"\nc\"\t1\n\n5\" disk\n"}) {
+    EXPECT_EQ(shown("d.CSV", contents), "a,\"b\"\nc|5\" disk") << contents;
   }
+  EXPECT_EQ(shown("d.tsv", "text\none, two\n"), "one, two");
+  EXPECT_EQ(shown("d.csv", "input_ids\n\"[48, 49]\"\n"), "01");
+  EXPECT_THAT(refusal("d.csv", "text\none, two\n"), HasSubstr("row 2: it has 2 cells, but the header has 1"));
+  EXPECT_THAT(refusal("d.csv", "text\n" + repeated("\"a\nb\"\n", 50) + "\"c\n"),
+              HasSubstr("row 52 (line 102): a quote"));
+}
+
+TEST_F(LoadWindows, TakesAFoldersSplit) {
+  const auto shown_of = [&](const DataChoice& choice) {
+    request_.file = folder_ / "data";
+    request_.choice = choice;
+    std::string text;
+    for (const auto& window : load_windows(request_, folder_.folder()).windows)
+      text.append(window.begin(), window.end());
+    return text;
+  };
+  make_folders(folder_ / "data/more");
+  folder_.write("data/README.md", "no");
+  folder_.write("data/.hidden.txt", "no");
+  folder_.write("data/train-00000-of-00002.jsonl", "\"01\"");
+  folder_.write("data/train-00001-of-00002.csv", "text\n23");
+  folder_.write("data/test.txt", "45");
+  EXPECT_EQ(shown_of({}), "0123");
+  EXPECT_EQ(shown_of({.is_for_evaluation = true}), "45");
+  EXPECT_EQ(shown_of({.split = "test"}), "45");
+  EXPECT_THAT(error_of([&] { shown_of({.split = "other"}); }), HasSubstr("--calib-split one of test, train"));
+  folder_.write("data/more/log.txt", "67");
+  EXPECT_EQ(shown_of({}), "67450123");
+}
+
+class DrawWindows : public LoadWindows {
+ protected:
+  DrawWindows() { request_.seed = 0; }
+
+  // Each record is its number, in four digits.
+  static std::string numbered(int count, std::string_view form = "\"{:04}\"\n") {
+    std::string text;
+    for (int i = 0; i < count; ++i) text += fmt::format(fmt::runtime(form), i % 10'000, i / 10'000);
+    return text;
+  }
+};
+
+TEST_F(DrawWindows, CoverAllOfALongFileEvenly) {
+  request_.samples = 400;
+  request_.length = 5;
+  // The fifth character tells which quarter of the file a window is from.
+  for (const auto& [name, form] : {std::pair("d.jsonl", "\"{:04}{}\"\n"), {"d.txt", "{:04}{}\n"}}) {
+    std::array<int, 4> quarters{};
+    const Windows windows = load(name, numbered(40'000, form));
+    for (const auto& window : windows.windows) {
+      const auto end = std::ranges::find(window, '\n');
+      if (end != window.begin()) ++quarters.at(*(end - 1) - '0');
+    }
+    EXPECT_EQ(windows.windows.size(), 400);
+    EXPECT_THAT(quarters, testing::Each(AllOf(testing::Gt(55), testing::Lt(130)))) << name;
+  }
+}
+
+TEST_F(DrawWindows, FollowTheSeedAndNotTheFormOrEmptyRecords) {
+  request_.samples = 8;
+  const std::string drawn = shown("d.jsonl", numbered(500));
+  EXPECT_EQ(shown("d.jsonl", numbered(500, "{{\"text\": \"{:04}\"}}\nnull\n")), drawn);
+  EXPECT_EQ(shown("d.csv", "text\n" + numbered(500)), drawn);
+  request_.seed = 1;
+  EXPECT_NE(shown("d.jsonl", numbered(500)), drawn);
+}
+
+TEST_F(DrawWindows, AreInOrderIfNoneIsLeftOut) {
+  request_.samples = 1000;
+  for (const auto& [name, contents] :
+       {std::pair("d.txt", numbered(300)), {"d.jsonl", numbered(20) + '"' + repeated("x", 999) + '"'}}) {
+    request_.seed = 0;
+    const std::string drawn = shown(name, contents);
+    request_.seed.reset();
+    EXPECT_EQ(drawn, shown(name, contents));
+  }
+}
+
+TEST_F(DrawWindows, AreNotAllTheStartThatRecordsShare) {
+  request_.samples = 60;
+  const Windows windows = load("d.jsonl", numbered(1000, "\"same{0:04}{0:04}x.\"\n"));
+  EXPECT_THAT(std::ranges::count(windows.windows, ids_of("same")), AllOf(testing::Gt(8), testing::Lt(32)));
+  EXPECT_EQ(windows.tokens(), 60 * 4);
+}
+
+TEST_F(DrawWindows, ComeFromOneLongRecordIfThereIsNoOther) {
+  EXPECT_EQ(load("d.jsonl", '"' + repeated("0123", 5000) + '"').tokens(), 100 * 4);
+  request_.samples = request_.length = INT64_MAX;
+  EXPECT_EQ(shown("d.txt", "0123456789"), "0123456789");
 }
 
 TEST_F(LoadWindows, StopsReadingRecordsOnceItHasEnough) {
@@ -166,16 +283,16 @@ TEST_F(LoadWindows, ChecksIdsAgainstTheVocabulary) {
 
 TEST_F(LoadWindows, RefusesDataWithoutSamples) {
   EXPECT_THAT(refusal("d.txt", ""), HasSubstr("it is empty"));
-  EXPECT_THAT(refusal("d.jsonl", " \n\u00A0\t"), HasSubstr("only white space"));
+  EXPECT_THAT(refusal("d.jsonl", " \n\u00A0\t"), HasSubstr("no sample"));
   EXPECT_THAT(refusal("d.txt", "x"), HasSubstr("no sample of at least 2 tokens"));
   EXPECT_THAT(refusal("d.json", "[]"), HasSubstr("no sample"));
   EXPECT_THAT(refusal("d.jsonl", R"({"text": ""})"), HasSubstr("no sample"));
 }
 
-TEST_F(LoadWindows, RefusesTablesAndArchives) {
-  EXPECT_THAT(refusal("d.CSV", "id,text\n1,hello\n"), AllOf(HasSubstr("tables (.csv)"), HasSubstr("to_json")));
-  EXPECT_THAT(refusal("d.parquet", "PAR1"), HasSubstr("tables (.parquet)"));
-  EXPECT_THAT(refusal("d.jsonl.gz", "\x1F\x8B"), HasSubstr("unpack"));
+TEST_F(LoadWindows, RefusesWhatItCannotOpen) {
+  EXPECT_THAT(refusal("d.xlsx", "PK"), HasSubstr("save it as CSV"));
+  EXPECT_THAT(refusal("d.parquet", "PAR1"), HasSubstr("d.parquet: it cannot be read as Parquet"));
+  EXPECT_THAT(refusal("d.parquet.gz", "PAR1"), HasSubstr("unpack it first"));
 }
 
 TEST_F(LoadWindows, RefusesWhatIsPastALimit) {

@@ -2,7 +2,8 @@
 //
 //   tare_tokenize MODEL_FOLDER TEXTS.json                 a list of strings -> `bos`, and `ids` for each
 //   tare_tokenize MODEL_FOLDER decode IDS.json            lists of ids -> `texts`
-//   tare_tokenize MODEL_FOLDER DATA SAMPLES LENGTH        a data file -> `windows`
+//   tare_tokenize MODEL_FOLDER DATA SAMPLES LENGTH        data -> its first `windows`
+//   tare_tokenize MODEL_FOLDER DATA SAMPLES LENGTH SEED   data -> `windows` drawn from all of it
 #include <fmt/format.h>
 
 #include <string>
@@ -39,8 +40,9 @@ Json decode_ids(const Path& folder, const Path& lists) {
   return JsonObject{{"texts", texts}};
 }
 
-Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t length) {
-  const WindowRequest request{.file = data, .samples = samples, .length = length, .vocabulary = INT32_MAX};
+Json cut_windows(const Path& folder, const Path& data, int64_t samples, int64_t length, std::optional<uint64_t> seed) {
+  const WindowRequest request{
+      .file = data, .samples = samples, .length = length, .vocabulary = INT32_MAX, .seed = seed};
   return JsonObject{{"windows", load_windows(request, folder).windows}};
 }
 
@@ -53,13 +55,15 @@ int main(int argc, char** argv) try {
     fmt::println("{}", tare::dump_json(tare::decode_ids(args[0], args[2])));
     return 0;
   }
-  if (args.size() != 2 && args.size() != 4) {
-    fmt::println(stderr, "usage: tare_tokenize MODEL_FOLDER (TEXTS.json | decode IDS.json | DATA SAMPLES LENGTH)");
+  if (args.size() != 2 && args.size() != 4 && args.size() != 5) {
+    fmt::println(stderr,
+                 "usage: tare_tokenize MODEL_FOLDER (TEXTS.json | decode IDS.json | DATA SAMPLES LENGTH [SEED])");
     return 2;
   }
-  const tare::Json result = args.size() == 2
-                                ? tare::encode_texts(args[0], args[1])
-                                : tare::cut_windows(args[0], args[1], std::stoll(args[2]), std::stoll(args[3]));
+  const tare::Json result =
+      args.size() == 2 ? tare::encode_texts(args[0], args[1])
+                       : tare::cut_windows(args[0], args[1], std::stoll(args[2]), std::stoll(args[3]),
+                                           args.size() == 5 ? std::optional(std::stoull(args[4])) : std::nullopt);
   fmt::println("{}", tare::dump_json(result));
   return 0;
 } catch (const tare::Error& error) {

@@ -71,6 +71,22 @@ OptionTable with_group(OptionTable table, std::string_view group, OptionTable ro
   return table;
 }
 
+OptionTable with_reading(DataOptions& o, bool is_calibration, OptionTable table) {
+  return with_group(
+      std::move(table), "HOW THE DATA IS READ",
+      {{is_calibration ? "--calib-split" : "--split", &o.split, "[SUBSET/]SPLIT",
+        fmt::format("Of a folder or a hub data set (default: {})", is_calibration ? "train" : "test"), kFree},
+       {is_calibration ? "--calib-column" : "--column", &o.column, "NAME",
+        "The column with the text, ids or messages (default: by the columns' names)", kFree},
+       {is_calibration ? "--calib-order" : "--order", &o.order, "random|first",
+        "Draw the windows from all of the data by --seed, or take its start (default: random)", kFree}});
+}
+
+OptionTable with_chat(bool& chat, std::string& system, std::string help, OptionTable table) {
+  return with_group(std::move(table), "CHATS",
+                    {{"--chat", &chat, "", std::move(help)}, {"--system", &system, "TEXT", "The system prompt"}});
+}
+
 OptionTable with_common(CommonOptions& o, OptionTable table) {
   return with_group(
       std::move(table), kCommonOptionsGroup,
@@ -96,8 +112,7 @@ OptionTable with_decoding(DecodingOptions& o, OptionTable table) {
 }  // namespace
 
 OptionTable option_table(QuantizeOptions& o) {
-  return with_common(
-      o.common,
+  OptionTable table(
       {model_option("MODEL", o.model),
        revision_option(o.revision),
        output_option(o.output),
@@ -121,27 +136,28 @@ OptionTable option_table(QuantizeOptions& o) {
         kMustMatchInAnyCase},
        {"--scope", &o.scope, "all|mlp|experts", "The layers to quantize (default: all)", kMustMatchInAnyCase},
        {"--exclude", &o.exclude, "PATTERN", "Keep these modules as floats; may be repeated"},
-       {"--calib", &o.calib, "FILE|self|builtin|none",
-        "Calibration data, as text or JSON lines (default: the model's own text, where it can write that quickly)",
+       {"--calib", &o.calib, "DATA|self|builtin|none",
+        "Text or chats, in a file, a folder or a hub data set (default: the model's own text, if that is quick)",
         kFree},
        count_option("--calib-samples", &o.calib_samples, "Windows of text to calibrate on (default: 128)", 1, kFree),
        count_option("--calib-length", &o.calib_length, "Tokens per window (default: 512)", 1, kFree),
        shard_size_option(o.shard_size),
        {"--dry-run", &o.dry_run, "", "Only show the plan; MODEL may be a lone config.json", kFree},
        overwrite_option(o.overwrite)});
+  return with_common(o.common, with_reading(o.calib_reading, true, std::move(table)));
 }
 
 OptionTable option_table(CompareOptions& o) {
-  return with_common(
-      o.common, {model_option("MODEL", o.model),
-                 revision_option(o.revision),
-                 gpu_option(o.gpu, "count how many each scheme takes, and round as its kernels do"),
-                 {"--algo", &o.algos, kNames, "The schemes, by the names of `quantize` (default: ten usual ones)",
-                  kFree, kCommaList},
-                 targets_option(o.target, "take only what each of these loads"),
-                 {"--calib", &o.calib, "FILE", "Calibration data, as text or JSON lines (default: a built-in text)"},
-                 {"--dry-run", &o.dry_run, "", "Measure no KL; MODEL may be a lone config.json"},
-                 {"--html", &o.html, "FILE", "Write the report as a page too, with KL against size"}});
+  OptionTable table({model_option("MODEL", o.model),
+                     revision_option(o.revision),
+                     gpu_option(o.gpu, "count how many each scheme takes, and round as its kernels do"),
+                     {"--algo", &o.algos, kNames, "The schemes, by the names of `quantize` (default: ten usual ones)",
+                      kFree, kCommaList},
+                     targets_option(o.target, "take only what each of these loads"),
+                     {"--calib", &o.calib, "DATA", "Text or chats, as for `quantize` (default: a built-in text)"},
+                     {"--dry-run", &o.dry_run, "", "Measure no KL; MODEL may be a lone config.json"},
+                     {"--html", &o.html, "FILE", "Write the report as a page too, with KL against size"}});
+  return with_common(o.common, with_reading(o.calib_reading, true, std::move(table)));
 }
 
 OptionTable option_table(InspectOptions& o) {
@@ -177,10 +193,12 @@ OptionTable option_table(EvaluateOptions& o) {
        {"--target", &o.target, "ENGINE", "Round what this engine would, on the GPU of --gpu"},
        gpu_option(o.gpu, "the GPU of --target"),
        {"--data", &o.data, "PATH",
-        "Text or JSON lines (default: built in); the questions' folder or archive (mmlu's default: the hub's)"},
+        "Text or chats, as for --calib (default: built in); the questions' folder or archive (mmlu's default: the "
+        "hub's)"},
        {"--samples", &o.samples, "N|all", "Windows (default: 32) or questions (mmlu: 4096; gsm8k: all)", kFree,
         kCountOrAll},
-       count_option("--length", &o.length, "Tokens per window (default: 512), or the most of a prompt with its answer"),
+       count_option("--length", &o.length,
+                    "Tokens per window (default: 512; chats: 4096), or the most of a prompt with its answer"),
        {"--protocol", &o.protocol, "trtllm|lm-eval", "Whose MMLU prompts and scoring to use (default: trtllm)"},
        count_option("--shots", &o.shots, "Few-shot examples before each question (default: 5; lm-eval: 0)", 0),
        count_option("--batch-size", &o.batch_size, "Questions that are run at once (default: 8 to 32)"),
@@ -192,14 +210,21 @@ OptionTable option_table(EvaluateOptions& o) {
        {"--reference-model", &o.reference_model, "KEY", "The model's key there (default: by its name)"},
        {"--reference-spec", &o.reference_spec, "FIELD=VALUE", "Set a field of the row by hand; may be repeated"},
        {"--record", &o.record, "", "Add the result to the table"}});
+  table = with_chat(o.chat, o.system, "Put the questions of mmlu or gsm8k through the model's chat template",
+                    with_reading(o.reading, false, std::move(table)));
   return with_common(o.common, with_decoding(o.decoding, std::move(table)));
 }
 
 OptionTable option_table(GenerateOptions& o) {
-  OptionTable table{model_option("MODEL", o.model),
-                    revision_option(o.revision),
-                    {"--prompt", &o.prompt, "TEXT", "The text to continue"},
-                    count_option("--max-tokens", &o.max_tokens, "The most tokens to add (default: 128)")};
+  OptionTable table{
+      model_option("MODEL", o.model),
+      revision_option(o.revision),
+      {"--prompt", &o.prompt, "TEXT",
+       "The text to continue; with --chat, the user's turn, or - for all of standard input"},
+      count_option("--max-tokens", &o.max_tokens, "The most tokens to add (default: 128; with --chat, 1024)")};
+  table =
+      with_chat(o.chat, o.system, "Answer through the chat template; without --prompt, each line of input is a turn",
+                std::move(table));
   return with_common(o.common, with_decoding(o.decoding, std::move(table)));
 }
 

@@ -201,7 +201,8 @@ std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
                               .target = options.target,
                               .calib = options.calib,
                               .common = options.common,
-                              .gpu = options.gpu};
+                              .gpu = options.gpu,
+                              .calib_reading = options.calib_reading};
     const QuantizeRequest checked(job);
     if (std::ranges::count(jobs, job.algo, &QuantizeOptions::algo) == 0) jobs.push_back(job);
   }

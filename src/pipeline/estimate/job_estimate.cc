@@ -12,12 +12,14 @@
 namespace tare {
 namespace {
 
-// Assumes that the text has as many whole windows as the options ask for.
+// Unless the text has been read, this assumes that it has as many whole windows as the options ask for.
 Workload expected_workload(const QuantizeRequest& request, const Model& model, int64_t added_tokens) {
   if (!request.text || !request.runs(model)) return {};
   request.text->require_positions(model);
   const int64_t length = request.text->window_length(model);
-  const int64_t tokens = (request.text->window_count() * length) + added_tokens;
+  const std::optional<Windows>& read = *request.text->windows;
+  const bool is_known = read && !request.text->file.empty();
+  const int64_t tokens = (is_known ? read->tokens() : request.text->window_count() * length) + added_tokens;
   return {tokens, std::min(tokens, std::max(length, kTokensAtOnce))};
 }
 
@@ -36,7 +38,8 @@ AddedTokens expected_additions(const QuantizeRequest& request, const PlannedOutp
   const int64_t most = planned.plan.solves() ? most_added_tokens(model) : 0;
   const int64_t lacking = std::max<int64_t>(most - expected_workload(request, model, 0).tokens, 0);
   if (most == 0 || (file.empty() && lacking == 0)) return {};
-  if (!is_folder(options.model) || (!file.empty() && !is_file(file))) return {lacking, most};
+  if (!is_folder(options.model) || (!file.empty() && path_exists(file) && !is_file(file) && !is_folder(file)))
+    return {lacking, most};
   try {
     std::vector<std::string> warnings;
     const Calibration text = read_calibration(request, *planned.source, planned.plan, warnings);
@@ -64,6 +67,10 @@ void add_writing(const OwnText& text, const Checkpoint& source, const Resources&
 JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& planned, const MixSearch* search,
                          Resources& resources, std::vector<std::string>& warnings) {
   const Checkpoint& source = *planned.source;
+  if (request.text && request.runs(source.model)) {
+    const QuantizeOptions& options = request.options;
+    preview_windows(*request.text, source.model, {options.model, options.revision, options.common.progress}, warnings);
+  }
   const AddedTokens added = expected_additions(request, planned);
   Workload workload = expected_workload(request, source.model, added.most);
   const auto quantizing = [&] {

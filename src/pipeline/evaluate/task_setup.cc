@@ -11,6 +11,7 @@
 #include "hub/cache.h"
 #include "layouts/declaration.h"
 #include "pipeline/options/option_checks.h"
+#include "text/chat/chat_template.h"
 
 namespace tare {
 namespace {
@@ -25,6 +26,7 @@ ReferenceSpec spec_of(const EvaluateOptions& options, const Task& task, const Ru
   std::vector<std::string> extras;
   if (task.is_multiple_choice()) extras.push_back(fmt::format("protocol={}", task.protocol));
   if (options.shots && *options.shots != task.shots) extras.push_back(fmt::format("shots={}", *options.shots));
+  if (options.chat) extras.emplace_back(options.system.empty() ? "chat" : "chat_with_system_prompt");
   const Sampling sampling = sampling_of(options.decoding, 0);
   if (sampling.temperature > 0) extras.push_back(fmt::format("temperature={}", sampling.temperature));
   if (sampling.temperature > 0 && sampling.top_p < 1) extras.push_back(fmt::format("top_p={}", sampling.top_p));
@@ -50,6 +52,22 @@ Path locate_data(const EvaluateOptions& options) {
     Problem problem = error.problem();
     problem.remedy = "give MMLU's data.tar or its folder with --data; or " + problem.remedy;
     throw Error(problem);
+  }
+}
+
+// The prompt's last word opens the assistant's turn, so that the answer follows at once, as it does without a template.
+void put_through_template(std::vector<Question>& questions, const std::string& system, const Path& folder) {
+  constexpr std::string_view kCue = "Answer:";
+  ChatTemplate chat(folder);
+  std::vector<Turn> turns;
+  if (!system.empty()) turns.push_back({"system", system});
+  turns.push_back({"user"});
+  int64_t bytes = 0;
+  for (Question& question : questions) {
+    expect(question.prompt.ends_with(kCue));
+    turns.back().text = question.prompt.substr(0, question.prompt.size() - kCue.size() - 1);
+    question.prompt = chat.prompt(turns, kCue);
+    if ((bytes += std::ssize(question.prompt)) > kMaxPromptBytes) refuse_long_prompts(folder);
   }
 }
 
@@ -105,6 +123,7 @@ TaskPrompts load_prompts(const EvaluateOptions& options, const Task& task, const
   QuestionSample sample = sample_questions(task, locate_data(options), options.shots.value_or(task.shots),
                                            options.samples, row ? row->samples : 0);
   warnings.insert(warnings.end(), sample.warnings.begin(), sample.warnings.end());
+  if (options.chat) put_through_template(sample.questions, options.system, models.tokenizer_folder());
   const int64_t length = std::min(models.with_shorter_context().context,
                                   options.length > 0 ? options.length : task.max_input + task.max_output);
   if (options.length > length) {

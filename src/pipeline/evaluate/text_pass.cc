@@ -31,6 +31,16 @@ std::string pass_fingerprint(const RunnableModel& model, std::span<const Batch> 
   return fingerprint.hex();
 }
 
+std::vector<Batch> scored_batches(const Windows& windows) {
+  std::vector<Batch> batches = make_batches(windows.windows);
+  auto batch = batches.begin();
+  for (const std::vector<bool>& scored : windows.scored) {
+    append(batch->scored, scored);
+    if (std::ssize(batch->scored) == batch->size()) ++batch;
+  }
+  return batches;
+}
+
 // Takes this rank's batches through one model, up to its LM head. If no snapshot can be kept, it runs without one and
 // adds a warning.
 class TextPass {
@@ -88,7 +98,7 @@ Metrics measure_text(const ModelPair& models, const Windows& windows, Resources&
                      const ProgressSink& progress, std::vector<std::string>& warnings) {
   const Checkpoint& model = models.model.checkpoint;
   const Checkpoint* source = models.source ? &models.source->checkpoint : nullptr;
-  const std::vector<Batch> batches = world().share_of(make_batches(windows.windows));
+  const std::vector<Batch> batches = world().share_of(scored_batches(windows));
   const auto needs = [&](const Checkpoint& checkpoint) {
     return working_memory(checkpoint, workload_of(batches), resources.compute) +
            measuring_memory(checkpoint.model.head(), windows.tokens());

@@ -18,7 +18,8 @@ void require_distinct_files(const EvaluateOptions& options) {
                                      {"--references", options.references},
                                      {"--answers", options.answers},
                                      {"--html", options.html}}) {
-    if (file.empty() || named.insert(real_path(file)).second) continue;
+    const bool is_pipe = path_exists(file) && !is_file(file) && !is_folder(file);  // It has no real path.
+    if (file.empty() || is_pipe || named.insert(real_path(file)).second) continue;
     throw Error({.file = file, .place = option, .cause = "another option names it too", .remedy = "name a new file"});
   }
 }
@@ -55,6 +56,10 @@ void check_text_options(const EvaluateOptions& options) {
       refuse_option(name, "it has no meaning for " + lower_case(options.task),
                     "leave it out, or use --task mmlu or gsm8k");
   }
+  if (options.chat || !options.system.empty()) {
+    refuse_option(options.chat ? "--chat" : "--system", "it is for the questions of mmlu and gsm8k",
+                  "leave it out: chats in --data always go through the template");
+  }
   if (lower_case(options.task) == "kl" && options.against.empty())
     refuse_option("--task kl", "it compares two models", "name the source with --against");
   evaluation_text(options).check();
@@ -62,6 +67,12 @@ void check_text_options(const EvaluateOptions& options) {
 
 void check_task_options(const EvaluateOptions& options, const Task& task) {
   constexpr int64_t kMaxShots = 32;
+  const DataOptions& reading = options.reading;
+  for (const auto& [name, value] :
+       {std::pair("--split", reading.split), {"--column", reading.column}, {"--order", reading.order}}) {
+    if (!value.empty()) refuse_option(name, "it has no meaning for " + lower_case(options.task), "leave it out");
+  }
+  check_chat(options.chat, options.system);
   if (options.samples != kAllSamples) require_within("--samples", options.samples, 1, INT32_MAX);
   require_within("--length", options.length, task.max_output + 2, 1 << 20);
   require_within("--shots", options.shots.value_or(0), 0, kMaxShots);
@@ -114,7 +125,10 @@ TextOptions evaluation_text(const EvaluateOptions& options) {
           .default_samples = 32,
           .samples_option = "--samples",
           .length = options.length,
-          .length_option = "--length"};
+          .length_option = "--length",
+          .reading = options.reading,
+          .seed = options.common.seed,
+          .progress = options.common.progress};
 }
 
 }  // namespace tare

@@ -6,6 +6,7 @@
 #include "base/sizes.h"
 #include "base/strings.h"
 #include "formats/presets.h"
+#include "text/unicode.h"
 
 namespace tare {
 
@@ -77,6 +78,11 @@ void require_replaceable(std::string_view option, const std::string& path, std::
     refuse(fmt::format("it exists, and is no {}", kind), "name a new file");
   }
   File::temporary(real.parent_path());
+}
+
+void check_chat(bool chat, const std::string& system) {
+  if (!chat && !system.empty()) refuse_option("--system", "only a chat has a system prompt", "add --chat");
+  if (!is_utf8(system)) refuse_option("--system", "it is not UTF-8", "give it in UTF-8");
 }
 
 void check_decoding(const DecodingOptions& options) {

@@ -48,6 +48,7 @@ inline constexpr auto kDrafters =
 
 // These check and resolve the options of `eval` and `generate` that say how a model decodes.
 void check_decoding(const DecodingOptions& options);
+void check_chat(bool chat, const std::string& system);
 Drafter drafter_of(const DecodingOptions& options);
 Sampling sampling_of(const DecodingOptions& options, uint64_t seed);
 

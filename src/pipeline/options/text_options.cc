@@ -4,15 +4,19 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <map>
+#include <random>
 
 #include "base/error.h"
 #include "base/option_errors.h"
 #include "base/strings.h"
+#include "text/data/splits.h"
 
 namespace tare {
 namespace {
 
 constexpr int64_t kDefaultLength = 512;
+constexpr int64_t kDefaultChatLength = 4096;
 constexpr int64_t kMaxLength = 1 << 20;
 constexpr int64_t kMaxSamples = 1 << 24;
 
@@ -25,6 +29,26 @@ void require_context(const TextOptions& options, int64_t length, const Model& mo
   refuse_option(options.length_option, beyond_context(length, model), fmt::format("give at most {}", model.context));
 }
 
+// One file of a large data set has far more records than a job takes, so only a few are downloaded.
+std::vector<HubFile> draw_files(const HubListing& listing, const WindowRequest& request) {
+  const int64_t enough = std::max(64 * kMiB, 16 * request.samples * request.length);
+  const auto names = mapped(listing, [](const auto& entry) { return entry.first; });
+  std::mt19937_64 random(request.seed.value_or(0));
+  std::multimap<uint64_t, HubFile> shuffled;
+  for (const std::string& name : choose_files(request.source(), names, request.choice, true))
+    shuffled.emplace(request.seed ? random() : 0, listing.at(name));
+  constexpr size_t kMostFiles = 256;
+  std::vector<HubFile> files;
+  int64_t size = 0;
+  for (const auto& [key, file] : shuffled) {
+    if (size >= enough || files.size() == kMostFiles) break;
+    size += std::min(file.size, enough);
+    files.push_back(file);
+  }
+  std::ranges::sort(files, {}, &HubFile::name);
+  return files;
+}
+
 }  // namespace
 
 void return_freed_pages() { ::malloc_trim(0); }
@@ -32,8 +56,39 @@ void return_freed_pages() { ::malloc_trim(0); }
 void TextOptions::check() const {
   require_within(samples_option, samples, 1, kMaxSamples);
   require_within(length_option, length, 2, kMaxLength);
-  if (file.empty() || path_exists(file)) return;
-  throw Error({.file = file, .cause = "there is no such file", .remedy = "give a file of text or JSON lines"});
+  const std::string order = lower_case(reading.order);
+  if (!order.empty() && order != "random" && order != "first")
+    refuse_choice(choice().option("order"), reading.order, "random, first");
+  if (file.empty()) {
+    for (const auto& [name, value] : {std::pair("split", reading.split), {"column", reading.column}}) {
+      if (!value.empty()) refuse_option(choice().option(name), "it applies only to data of yours", "name the data too");
+    }
+    if (order == "random") refuse_option(choice().option("order"), "only data of yours is drawn", "leave it out");
+  } else if (!path_exists(file) && !may_name_data_set(file)) {
+    throw Error({.file = file,
+                 .cause = "there is no such file",
+                 .remedy = "give a file or a folder of text or chats, or a data set on the hub as OWNER/NAME"});
+  }
+}
+
+WindowRequest TextOptions::request_for(const Model& model, std::vector<std::string>& warnings) const {
+  WindowRequest request{.builtin = builtin,
+                        .samples = window_count(),
+                        .length = window_length(model),
+                        .vocabulary = model.vocabulary,
+                        .tokenizer = tokenizer.get(),
+                        .choice = choice(),
+                        .progress = progress};
+  if (file.empty()) return request;
+  request.file = file;
+  if (lower_case(reading.order) != "first") request.seed = seed;
+  if (request.choice.is_for_evaluation)
+    request.scored_chat_length = length > 0 ? length : std::clamp<int64_t>(model.context, 2, kDefaultChatLength);
+  if (!path_exists(file) && may_name_data_set(file)) {
+    const auto choose = [&](const HubListing& listing) { return draw_files(listing, request); };
+    request.downloaded = fetch_data_set(file, choose, progress, warnings);
+  }
+  return request;
 }
 
 int64_t TextOptions::window_length(const Model& model) const {
@@ -53,21 +108,31 @@ KeptTokenizer::~KeptTokenizer() {
 
 Windows read_windows(const TextOptions& options, const Model& model, const Path& folder,
                      std::vector<std::string>& warnings) {
-  WindowRequest request{.builtin = options.builtin,
-                        .samples = options.window_count(),
-                        .length = options.window_length(model),
-                        .vocabulary = model.vocabulary,
-                        .tokenizer = options.tokenizer.get()};
-  if (!options.file.empty()) request.file = options.file;
-  require_context(options, request.length, model);
-  if (request.length > model.context) warnings.push_back("windows of " + beyond_context(request.length, model));
+  const int64_t length = options.window_length(model);
+  require_context(options, length, model);
+  if (length > model.context) warnings.push_back("windows of " + beyond_context(length, model));
   if (!options.windows->has_value()) {
-    *options.windows = load_windows(request, folder);
+    *options.windows = load_windows(options.request_for(model, warnings), folder);
     return_freed_pages();
   }
   const Windows& windows = **options.windows;
-  if (std::ssize(windows.windows) < request.samples) warnings.push_back(shortage_warning(windows, request.samples));
+  append(warnings, windows.warnings);
+  if (std::ssize(windows.windows) < options.window_count())
+    warnings.push_back(shortage_warning(windows, options.window_count()));
   return windows;
+}
+
+void preview_windows(const TextOptions& options, const Model& model, const ModelRequest& source,
+                     std::vector<std::string>& warnings) {
+  const Path& file = options.file;
+  if (file.empty() || (path_exists(file) && !is_file(file) && !is_folder(file))) return;
+  // A folder may hold no more than a config, for a model that is yet to be downloaded.
+  const Path folder = is_file(source.name) ? Path() : locate_side_files(source);
+  if (!folder.empty() && Tokenizer::exists_in(folder)) {
+    read_windows(options, model, folder, warnings);
+  } else {
+    check_records(options.request_for(model, warnings));
+  }
 }
 
 std::string shortage_warning(const Windows& windows, int64_t samples) {

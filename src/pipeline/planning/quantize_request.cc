@@ -191,7 +191,10 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
           .default_samples = 128,
           .samples_option = "--calib-samples",
           .length = options.calib_length,
-          .length_option = "--calib-length"};
+          .length_option = "--calib-length",
+          .reading = options.calib_reading,
+          .seed = options.common.seed,
+          .progress = options.common.progress};
   text->check();
   if (recipe.needs_model(true)) return;
   text.reset();
@@ -239,6 +242,7 @@ void QuantizeRequest::require_runnable(const Field& config) const {
 
 void QuantizeRequest::adopt_first_defaults(const Field& config) {
   adds_text = false;
+  if (text) text->reading.order = "first";
   own_text = OwnTextUse::kNever;
   recipe.is_first_release = true;
   for (Setting* setting : recipe.settings()) {

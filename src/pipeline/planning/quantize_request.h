@@ -28,7 +28,7 @@ struct QuantizeRequest {
   // Without a tokenizer the built-in text is of no use. The job then runs without data, or fails if a scale needs it.
   void do_without_tokenizer(const Path& folder);
   // Takes the defaults of release 0.1, so that a run which it began ends as one consistent model: `best` includes the
-  // transforms, INT4 keeps its scheme's own group size, and no text is added.
+  // transforms, INT4 keeps its scheme's own group size, and the text is its first windows with nothing added.
   void adopt_first_defaults(const Field& config);
   // Names the options with which the job would run no model and still have no scale left at 1.
   std::string advice_without_calibration() const;

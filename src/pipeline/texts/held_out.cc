@@ -42,18 +42,16 @@ void drop_seen(const Windows& seen, Windows& text) {
   text.windows = std::move(unseen);
 }
 
-// Gives the windows of the calibration file that follow those in use. A pipe has none, since it cannot be read again.
-std::optional<Windows> later_windows(const TextOptions& calibration, WindowRequest wanted, const Model& model,
+// Gives the windows in use and some more of the same data. A pipe has none, since it cannot be read again.
+std::optional<Windows> later_windows(const TextOptions& calibration, const WindowRequest& wanted, const Model& model,
                                      const Path& folder) {
-  if (calibration.file.empty() || !is_file(calibration.file)) return std::nullopt;
-  const int64_t length = wanted.length;
-  wanted.file = calibration.file;
-  wanted.samples += calibration.window_count();
-  wanted.length = calibration.window_length(model);
-  std::optional<Windows> text = try_windows(wanted, folder);
+  if (!is_file(calibration.file) && !is_folder(calibration.file)) return std::nullopt;
+  std::vector<std::string> warnings;
+  WindowRequest more = calibration.request_for(model, warnings);
+  more.samples += wanted.samples;
+  std::optional<Windows> text = try_windows(more, folder);
   if (!text || std::ssize(text->windows) <= calibration.window_count()) return std::nullopt;
-  text->windows.erase(text->windows.begin(), text->windows.begin() + calibration.window_count());
-  for (Window& window : text->windows) window.resize(std::min(length, std::ssize(window)));
+  for (Window& window : text->windows) window.resize(std::min(wanted.length, std::ssize(window)));
   return text;
 }
 

@@ -15,7 +15,7 @@
 #include "pipeline/evaluate/text_generator.h"
 #include "pipeline/run/steps.h"
 #include "pipeline/texts/openings.h"
-#include "text/chat_format.h"
+#include "text/chat/chat_template.h"
 
 namespace tare {
 namespace {

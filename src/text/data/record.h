@@ -13,20 +13,46 @@
 
 namespace tare {
 
-inline constexpr std::string_view kRecordForms = R"(write each line as {"text": "..."} or {"input_ids": [15, 2, 7]})";
+inline constexpr std::string_view kRecordForms =
+    R"(write each line as {"text": "..."}, {"messages": [...]} or {"input_ids": [15, 2, 7]})";
+
+inline constexpr size_t kLargestRecord = 16 * kMiB;
+[[noreturn]] void refuse_large_record(const std::string& file, const std::string& place);
+
+// A record that has not been parsed. It starts on `line`, and `place` says where that is, for errors.
+struct RecordText {
+  std::string source;
+  std::string file;
+  int64_t line = 1;
+  std::string place;
+};
+
+class RecordReader {
+ public:
+  virtual ~RecordReader() = default;
+
+  // Steps to the next record, which costs little unless it is then taken. Returns false at the end.
+  virtual bool next() = 0;
+  virtual RecordText take() = 0;
+};
 
 // Returns the JSON value at the start of the text, going by quotes and brackets alone, or all of it if the value never
 // closes.
 std::string_view first_value(std::string_view text);
 std::string_view after_space(std::string_view text);
+// Whether the text opens a list whose first item is a message of a chat.
+bool starts_list_of_turns(std::string_view text);
 
 class Record {
  public:
-  // `source` must outlive the record. It starts on `line`, and `place` says where that is, for errors.
-  Record(std::string_view source, const std::string& file, int64_t line, const std::string& place);
+  explicit Record(const RecordText& text);  // The text must outlive the record.
 
   // Returns the record with each long string and list left empty.
   const Field& outline() const { return outline_; }
+
+  // Whether the key holds more than null, NaN, white space or an empty list.
+  bool fills(const std::string& key) const;
+  std::string member(const std::string& key) const;  // The result is JSON.
 
   // Returns the record itself if it is a string, and otherwise its `text`.
   TextSource text() const;

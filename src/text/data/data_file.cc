@@ -1,4 +1,4 @@
-#include "text/data_file.h"
+#include "text/data/data_file.h"
 
 #include <fmt/format.h>
 
@@ -15,34 +15,16 @@ namespace tare {
 namespace {
 
 constexpr size_t kMostPlainText = kGiB;
-constexpr size_t kLargestRecord = 16 * kMiB;
 constexpr size_t kHead = 256 * kKiB;  // This much of a file's start decides its shape.
 
 constexpr std::array kJsonExtensions = {".json", ".jsonl", ".ndjson", ".jsonlines"};
-constexpr std::array kTableExtensions = {".csv", ".tsv", ".parquet", ".arrow", ".feather", ".xlsx"};
-constexpr std::array kArchiveExtensions = {".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"};
-constexpr std::array kSampleKeys = {"text", "input_ids"};
-constexpr std::array kChatKeys = {"messages", "conversations", "conversation"};
+constexpr std::array kSampleKeys = {"text", "input_ids", "messages", "conversations", "conversation"};
 
 bool has_any(const Json& record, const auto& keys) {
   return std::ranges::any_of(keys, [&](const char* key) {
     const Json* value = find_member(record, key);
     return value != nullptr && !value->is_null();
   });
-}
-
-void refuse_by_extension(const Path& path, const std::string& extension) {
-  if (contains(kTableExtensions, extension)) {
-    throw Error({.file = path,
-                 .cause = fmt::format("tables ({}) are not read", extension),
-                 .remedy = R"(save its text column as JSON lines, in pandas with )"
-                           R"(table[["text"]].to_json("data.jsonl", orient="records", lines=True))"});
-  }
-  if (contains(kArchiveExtensions, extension)) {
-    throw Error({.file = path,
-                 .cause = fmt::format("compressed files and archives ({}) are not read", extension),
-                 .remedy = "unpack it first"});
-  }
 }
 
 std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
@@ -88,57 +70,31 @@ bool looks_like_records(std::string_view text, bool whole) {
     const std::string_view object = first_value(text);
     if (!whole && object.size() == text.size()) return true;
     const std::optional<Json> record = try_parse(object);
-    if (record && (object.size() == text.size() || has_any(*record, kSampleKeys) || has_any(*record, kChatKeys))) {
+    if (record && (object.size() == text.size() || has_any(*record, kSampleKeys))) {
       return true;
     }
   }
   return mostly_json_lines(text);
 }
 
-void require_sample(const Field& record) {
-  const Json& json = record.json();
-  if (json.is_string() || has_any(json, kSampleKeys)) return;
-  const auto* list = json.get_ptr<const JsonArray*>();
-  const Json& turn = list != nullptr && !list->empty() ? list->front() : json;
-  if (has_any(json, kChatKeys) || find_member(turn, "role") != nullptr) {
-    record.fail("it holds chat messages, and the model's chat template must be applied to them first",
-                R"(write each line as {"text": tokenizer.apply_chat_template(messages, tokenize=False)}, )"
-                "with transformers' AutoTokenizer");
-  }
-  const auto* object = json.get_ptr<const JsonObject*>();
-  if (object == nullptr) {
-    record.fail(fmt::format("a record should be an object, but is {}", printable(dump_json(json), 80)),
-                std::string(kRecordForms));
-  }
-  const auto keys =
-      mapped(*object, [](const auto& item) { return item.first + (item.second.is_null() ? " (null)" : ""); });
-  record.fail(fmt::format("the record has neither `text` nor `input_ids`; {}",
-                          keys.empty() ? "it is empty" : "its keys are " + printable(comma_list(keys))),
-              std::string(kRecordForms));
-}
-
 }  // namespace
 
-DataFile::DataFile(const Path& path) : file_(path), reader_(path) {
-  const std::string extension = lower_case(path.extension().string());
-  refuse_by_extension(path, extension);
+DataFile::DataFile(TextReader reader, const std::string& extension) : file_(reader.name()), reader_(std::move(reader)) {
   size_t blank = 0;
   while (text_.size() - blank < kHead && blank <= kLargestRecord && !reader_.ended()) {
     read_ahead(text_.size() + 1);
     blank += leading_space(rest().substr(blank));
   }
-  if (blank == text_.size() || blank > kLargestRecord) {
-    const std::string white = reader_.ended() && blank == text_.size()
-                                  ? "it holds only white space"
-                                  : fmt::format("it starts with over {} MiB of white space", kLargestRecord / kMiB);
-    throw Error({.file = path,
-                 .cause = text_.empty() ? "it is empty" : white,
+  if (blank > kLargestRecord) {
+    throw Error({.file = file_,
+                 .cause = fmt::format("it starts with over {} MiB of white space", kLargestRecord / kMiB),
                  .remedy = "give a file with text in it, or none to use the built-in text"});
   }
+  if (blank == text_.size()) return;
   const std::string_view head = trim(text_);
   if (!contains(kJsonExtensions, extension) && !looks_like_records(head, reader_.ended())) return;
   if (is_one_array(head)) {
-    shape_ = Shape::kArray;
+    shape_ = starts_list_of_turns(head) ? Shape::kObjects : Shape::kArray;
   } else {
     shape_ = trim(first_line(head)) == "{" ? Shape::kObjects : Shape::kLines;
   }
@@ -155,17 +111,33 @@ TextSource DataFile::text() {
   };
 }
 
-std::optional<Record> DataFile::next_record() {
+std::string_view DataFile::next_passage(size_t bytes) {
+  read_ahead((2 * bytes) + 1);
+  std::string_view passage = rest();
+  if (passage.size() > bytes) {
+    const std::string_view slack = passage.substr(bytes, bytes);
+    size_t end = slack.find('\n');
+    end = bytes + (end != std::string_view::npos ? end + 1 : std::min(slack.find(' '), slack.size()));
+    while (end < passage.size() && continues_character(passage[end])) ++end;
+    passage = passage.substr(0, end);
+  }
+  position_ += passage.size();
+  return passage;
+}
+
+bool DataFile::next() {
+  advance(std::exchange(record_bytes_, 0));
   skip_space();
-  if (shape_ == Shape::kArray ? !array_continues() : rest().empty()) return std::nullopt;
-  const std::string_view source = next_source();
+  if (shape_ == Shape::kArray ? !array_continues() : rest().empty()) return false;
+  record_bytes_ = next_source().size();
+  if (record_bytes_ == 0) fail("not valid JSON: a record is missing here", std::string(kRecordForms));
   ++records_;
-  const std::string place =
-      shape_ == Shape::kArray ? fmt::format("line {}, record {}", line_, records_) : fmt::format("line {}", line_);
-  Record record(source, file_, line_, place);
-  advance(source.size());
-  require_sample(record.outline());
-  return record;
+  return true;
+}
+
+RecordText DataFile::take() {
+  return {std::string(rest().substr(0, record_bytes_)), file_, line_,
+          shape_ == Shape::kArray ? fmt::format("line {}, record {}", line_, records_) : fmt::format("line {}", line_)};
 }
 
 // Makes rest() at least `bytes` long, unless the file ends first.
@@ -180,10 +152,7 @@ void DataFile::read_ahead(size_t bytes) {
 std::string_view DataFile::next_source() {
   while (true) {
     const std::string_view source = shape_ == Shape::kLines ? first_line(rest()) : first_value(rest());
-    if (source.size() > kLargestRecord) {
-      fail(fmt::format("the record is larger than the limit of {} MiB", kLargestRecord / kMiB),
-           "split it into several, or save the text as a plain .txt file");
-    }
+    if (source.size() > kLargestRecord) refuse_large_record(file_, fmt::format("line {}", line_));
     if (source.size() < rest().size() || reader_.ended()) return source;
     read_ahead(std::min(2 * source.size(), kLargestRecord) + 1);
   }

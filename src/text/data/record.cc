@@ -1,4 +1,4 @@
-#include "text/record.h"
+#include "text/data/record.h"
 
 #include <fmt/format.h>
 
@@ -62,12 +62,51 @@ std::string_view after_space(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t\n"), text.size()));
 }
 
-Record::Record(std::string_view source, const std::string& file, int64_t line, const std::string& place)
-    : source_(trim(source)), file_(file), line_(line), place_(place), outline_(parse_outline(), file, place) {}
+bool starts_list_of_turns(std::string_view text) {
+  if (!text.starts_with('[')) return false;
+  const std::string_view item = first_value(after_space(text.substr(1)));
+  if (!item.starts_with('{')) return false;
+  try {
+    const Field turn = Record({std::string(item)}).outline();
+    const bool has_content = turn["content"].exists() || turn["tool_calls"].exists();
+    return (turn["role"].exists() && has_content) || (turn["from"].exists() && turn["value"].exists());
+  } catch (const Error&) {
+    return false;  // The caller's own parsing names the fault.
+  }
+}
+
+void refuse_large_record(const std::string& file, const std::string& place) {
+  throw Error({.file = file,
+               .place = place,
+               .cause = fmt::format("the record is larger than the limit of {} MiB", kLargestRecord / kMiB),
+               .remedy = "split it into several, or save the text as a plain .txt file"});
+}
+
+Record::Record(const RecordText& text)
+    : source_(trim(text.source)),
+      file_(text.file),
+      line_(text.line),
+      place_(text.place),
+      outline_(parse_outline(), text.file, text.place) {}
+
+bool Record::fills(const std::string& key) const {
+  if (long_members_.contains(key)) return true;
+  const Field field = outline_[key];
+  const Json& value = field.json();
+  if (value.is_string()) return !bare_number(value) && !is_blank(source_of(value.get_ref<const std::string&>()));
+  return !value.empty();
+}
+
+std::string Record::member(const std::string& key) const {
+  const auto found = long_members_.find(key);
+  return found != long_members_.end() ? std::string(found->second) : dump_json(outline_[key].json());
+}
 
 Json Record::parse(std::string_view json, int64_t line) const {
   try {
-    return parse_json(json, JsonSyntax::kStrict, file_, line);
+    // Python writes NaN and Infinity, which only the lenient syntax has. That is slower, and seldom needed.
+    const bool has_bare = json.find("NaN") != std::string_view::npos || json.find("Infinity") != std::string_view::npos;
+    return parse_json(json, has_bare ? JsonSyntax::kLenient : JsonSyntax::kStrict, file_, line);
   } catch (const Error& error) {
     Problem problem = error.problem();
     if (problem.place.empty()) problem.place = fmt::format("line {}", line);

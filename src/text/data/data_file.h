@@ -1,36 +1,37 @@
-// Streams a calibration or evaluation data file.
+// Streams a file of plain text or JSON records.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/file.h"
 #include "io/text_file.h"
-#include "text/record.h"
+#include "text/data/record.h"
 
 namespace tare {
 
-// A user's data: plain text or JSON records, told apart by the file's extension and its content. It is read once and
-// only as far as it is asked for, so it may be a pipe, and of any size.
-class DataFile {
+// The two are told apart by the file's extension and its content. It is read once and only as far as it is asked for,
+// so it may be a pipe, and of any size.
+class DataFile final : public RecordReader {
  public:
-  explicit DataFile(const Path& path);
+  DataFile(TextReader reader, const std::string& extension);
 
   bool has_records() const { return shape_ != Shape::kPlainText; }
   // Returns the contents of a plain text file. The source is valid while this object is.
   TextSource text();
+  // Returns the next piece of those contents, of at least `bytes` unless it is the last. It ends at a line's end if one
+  // is near, and is valid until the next call.
+  std::string_view next_passage(size_t bytes);
 
-  // Returns the next record: a string, or an object with `text` or `input_ids`. Any other record is an error that names
-  // its line. The record is valid until the next call.
-  std::optional<Record> next_record();
+  bool next() override;
+  RecordText take() override;
 
  private:
   enum class Shape : uint8_t {
     kPlainText,
     kLines,    // Each line is a record.
-    kObjects,  // Each record takes several lines.
+    kObjects,  // Each record takes several lines, or the file is one chat.
     kArray,
   };
 
@@ -47,6 +48,7 @@ class DataFile {
   std::string text_;  // What has been read and not yet dropped. Its first position_ bytes are used up.
   Shape shape_ = Shape::kPlainText;
   size_t position_ = 0;
+  size_t record_bytes_ = 0;  // The current record lies at the start of rest().
   int64_t line_ = 1;
   int64_t records_ = 0;
 };

@@ -1,0 +1,26 @@
+// Walks over the files of a user's data, whatever their forms.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/progress.h"
+#include "text/data/data_file.h"
+#include "text/data/sample.h"
+
+namespace tare {
+
+// Returns the path itself, or the chosen files in and below a folder, in order.
+std::vector<Path> data_files_at(const Path& path, const DataChoice& choice);
+
+// Each returns whether to go on.
+struct DataVisitor {
+  std::function<bool(DataFile&)> on_text;
+  std::function<bool(RecordReader&)> on_records;
+};
+
+// Returns false if it had to stop in a pipe or a compressed file that may never end.
+bool visit_data(const std::vector<Path>& files, const DataChoice& choice, const ProgressSink& sink,
+                const DataVisitor& visitor);
+
+}  // namespace tare

@@ -167,6 +167,11 @@ TEST_F(OutputKlTest, TakesMoreTokensForMoreWork) {
 TEST_F(OutputKlTest, AvoidsTheCalibrationText) {
   const TokenWindows windows = random_windows({32, 32, 32, 32});
   write_windows(data_, windows);
+  const Field drawn = job()["kl_text"];
+  EXPECT_EQ(drawn["source"].string(), "later windows of the calibration file");
+  EXPECT_EQ(drawn["samples"].integer(), 1);
+
+  options_.calib_reading.order = "first";
   EvaluateOptions same = evaluation(out_, source_);
   same.data = write_windows(scratch_ / "rest.jsonl", {windows[3]});
   const Field report = job();

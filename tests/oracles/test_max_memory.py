@@ -72,7 +72,7 @@ DATA = {
 def test_a_data_file_larger_than_the_cap(build, tmp_path, shape):
     start, part = DATA[shape]
     names = {"model": write_llama(tmp_path / "model"), "data": tmp_path / "data"}
-    names["data"].write_text(start + part * (200 * MB // len(part)))
+    names["data"].write_text(start + part * (200 * MB // len(part)) + "]" * start.count("["))
     for command in (
         "eval {model} --task perplexity --data {data} --samples 2 --length 8",
         "quantize {model} -o {out} --algo FP8 --method max --calib {data} --calib-samples 2 --calib-length 8",

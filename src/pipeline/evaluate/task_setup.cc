@@ -67,7 +67,8 @@ void put_through_template(std::vector<Question>& questions, const std::string& s
     expect(question.prompt.ends_with(kCue));
     turns.back().text = question.prompt.substr(0, question.prompt.size() - kCue.size() - 1);
     question.prompt = chat.prompt(turns, kCue);
-    if ((bytes += std::ssize(question.prompt)) > kMaxPromptBytes) refuse_long_prompts(folder);
+    bytes += std::ssize(question.prompt);
+    if (bytes > kMaxPromptBytes) refuse_long_prompts(folder);
   }
 }
 

@@ -60,7 +60,8 @@ class DataWalk {
     int64_t allowed = std::max(kMostOfPipe, kMostExpansion * std::min(size_of(path), kGiB * kMiB));
     int64_t reported = 0;
     const auto read = [&](int64_t count) {
-      if ((allowed -= count) < 0) throw NeverEnds();
+      allowed -= count;
+      if (allowed < 0) throw NeverEnds();
       progress_.advance(static_cast<double>(unpacker.bytes_taken() - reported));
       reported = unpacker.bytes_taken();
       return unpacker.read(count);

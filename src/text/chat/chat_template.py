@@ -79,7 +79,7 @@ class Template:
             typed["content"] = [{"type": "text", "text": text} for text in texts]
         else:
             typed["content"] = "\n".join(texts)
-        if "tool_calls" in message and not any(texts):
+        if "tool_calls" in message and self.takes_text and not any(texts):
             typed["content"] = self.no_content
         if "tool_calls" in message and self.quotes_arguments:
             typed["tool_calls"] = [

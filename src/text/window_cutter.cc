@@ -133,6 +133,7 @@ std::vector<TokenWindow> WindowCutter::cut_chat(const RecordText& record, int64_
   } else {
     ++chats_.taken;
     chats_.other_parts += chat.other_parts;
+    chats_.unshown += chat.unshown;
     chats_.unanswered += is_scored && windows.empty() ? 1 : 0;
   }
   return windows;
@@ -149,6 +150,7 @@ std::vector<TokenWindow> WindowCutter::cut(const Sample& sample, int64_t most, b
     case Sample::Kind::kChat:
       return cut_chat(sample.record, most, is_repeat);
     case Sample::Kind::kEmpty:
+    case Sample::Kind::kUnknown:
       break;
   }
   return {};
@@ -163,10 +165,11 @@ void WindowCutter::require_mostly_taken() const {
   throw Error(problem);
 }
 
-Windows WindowCutter::finish(std::vector<TokenWindow> windows, int64_t empty_records) {
+Windows WindowCutter::finish(std::vector<TokenWindow> windows, const SkippedRecords& skipped) {
+  skipped.require_few();
   require_mostly_taken();
   Windows result{.source = request_.source(), .starts_with_bos = true};
-  empty_records += chats_.empty;
+  const int64_t empty_records = skipped.empty + chats_.empty;
   if (windows.empty() && chats_.unanswered > 0) {
     throw Error({.file = result.source,
                  .cause = fmt::format("no chat has an assistant's turn to score within its first {} tokens",
@@ -185,15 +188,19 @@ Windows WindowCutter::finish(std::vector<TokenWindow> windows, int64_t empty_rec
     if (has_marks) result.scored.emplace_back(std::move(window.scored)).resize(window.tokens.size(), true);
     result.windows.push_back(std::move(window.tokens));
   }
-  result.skipped_records = empty_records + chats_.rejected + chats_.unanswered;
+  result.skipped_records = empty_records + skipped.unknown + chats_.rejected + chats_.unanswered;
   const auto warn = [&](int64_t count, std::string_view noun, const std::string& rest) {
     if (count > 0)
       result.warnings.push_back(fmt::format("{}: left out {}{}", result.source, counted(count, noun), rest));
   };
   warn(empty_records, "empty record", "");
+  const auto such_as = [](const Problem& first) {
+    return fmt::format(", such as {} of {}", first.place, Path(first.file).filename().native());
+  };
+  warn(skipped.unknown, "record", " of another form" + such_as(skipped.first_unknown));
   warn(chats_.rejected, "chat",
-       fmt::format(" that the model's template rejects, such as {} of {} with {}", first_rejection_.place,
-                   Path(first_rejection_.file).filename().native(), first_rejection_.cause));
+       fmt::format(" that the model's template rejects{} with {}", such_as(first_rejection_), first_rejection_.cause));
+  warn(chats_.unshown, "message", " that the model's template does not show, such as calls to tools or unknown roles");
   warn(chats_.unanswered, "chat",
        fmt::format(" with no assistant's turn in the first {} tokens", request_.scored_chat_length));
   warn(chats_.other_parts, "part", " of messages with something other than text, such as a picture");

@@ -28,7 +28,7 @@ class WindowCutter {
   std::vector<TokenWindow> cut(const TextSource& text, int64_t most);
 
   // Gives the windows with the counts of what was left out. It is an Error if there are none.
-  Windows finish(std::vector<TokenWindow> windows, int64_t empty_records);
+  Windows finish(std::vector<TokenWindow> windows, const SkippedRecords& skipped);
 
  private:
   const Tokenizer& tokenizer();
@@ -52,6 +52,7 @@ class WindowCutter {
     int64_t rejected = 0;
     int64_t unanswered = 0;
     int64_t other_parts = 0;
+    int64_t unshown = 0;
   } chats_;
   Problem first_rejection_;
 };

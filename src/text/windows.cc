@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/lists.h"
+#include "base/strings.h"
 #include "text/data/data_set.h"
 #include "text/data/sample_draw.h"
 #include "text/window_cutter.h"
@@ -15,19 +15,25 @@
 namespace tare {
 namespace {
 
-std::vector<Path> files_of(const WindowRequest& request) {
-  return request.downloaded.empty() ? data_files_at(request.file.value_or(""), request.choice) : request.downloaded;
-}
-
-void warn_if_unended(bool has_ended, Windows& windows) {
-  if (has_ended) return;
-  windows.warnings.push_back(fmt::format(
-      "{}: only its start was read, since it may have no end; give the file itself, unpacked", windows.source));
+// Returns the warnings.
+std::vector<std::string> visit(const WindowRequest& request, const DataVisitor& visitor) {
+  const DataFiles files = request.downloaded.empty() ? data_files_at(request.file.value_or(""), request.choice)
+                                                     : DataFiles{request.downloaded};
+  std::vector<std::string> warnings;
+  if (files.others > 0) {
+    warnings.push_back(fmt::format("{}: left out {} with no extension of data, such as .jsonl or .txt",
+                                   request.source(), counted(files.others, "file")));
+  }
+  if (!visit_data(files.paths, request.choice, request.seed ? request.progress : ProgressSink(), visitor)) {
+    warnings.push_back(fmt::format(
+        "{}: only its start was read, since it may have no end; give the file itself, unpacked", request.source()));
+  }
+  return warnings;
 }
 
 Windows first_windows(const WindowRequest& request, WindowCutter& cutter) {
   std::vector<TokenWindow> windows;
-  int64_t empty_records = 0;
+  SkippedRecords skipped;
   const auto missing = [&] { return request.samples - std::ssize(windows); };
   const auto on_text = [&](DataFile& file) {
     append(windows, cutter.cut(file.text(), missing()));
@@ -36,18 +42,17 @@ Windows first_windows(const WindowRequest& request, WindowCutter& cutter) {
   const auto on_records = [&](RecordReader& records) {
     while (missing() > 0 && records.next()) {
       const Sample sample = sample_of(records.take(), request.choice);
-      empty_records += sample.kind == Sample::Kind::kEmpty ? 1 : 0;
-      append(windows, cutter.cut(sample, missing()));
+      if (!skipped.count(sample, request.choice)) append(windows, cutter.cut(sample, missing()));
     }
     return missing() > 0;
   };
-  const bool has_ended = visit_data(files_of(request), request.choice, {}, {on_text, on_records});
-  Windows result = cutter.finish(std::move(windows), empty_records);
-  warn_if_unended(has_ended, result);
+  const std::vector<std::string> warnings = visit(request, {on_text, on_records});
+  Windows result = cutter.finish(std::move(windows), skipped);
+  append(result.warnings, warnings);
   return result;
 }
 
-bool fill_draw(const WindowRequest& request, SampleDraw& draw) {
+std::vector<std::string> fill_draw(const WindowRequest& request, SampleDraw& draw) {
   const auto on_text = [&](DataFile& file) {
     draw.add_text(file);
     return true;
@@ -56,7 +61,7 @@ bool fill_draw(const WindowRequest& request, SampleDraw& draw) {
     draw.add_records(records);
     return true;
   };
-  return visit_data(files_of(request), request.choice, request.progress, {on_text, on_records});
+  return visit(request, {on_text, on_records});
 }
 
 struct CutSample {
@@ -89,7 +94,7 @@ std::vector<TokenWindow> deal_windows(std::vector<CutSample> cuts, int64_t count
 
 Windows drawn_windows(const WindowRequest& request, uint64_t seed, WindowCutter& cutter) {
   SampleDraw draw(request.samples, request.length, seed, request.choice);
-  const bool has_ended = fill_draw(request, draw);
+  const std::vector<std::string> warnings = fill_draw(request, draw);
   bool has_all = draw.has_all();
   const std::vector<SampleDraw::Drawn> samples = draw.take();
 
@@ -119,8 +124,8 @@ Windows drawn_windows(const WindowRequest& request, uint64_t seed, WindowCutter&
   } else {
     windows = deal_windows(std::move(cuts), request.samples, seed);
   }
-  Windows result = cutter.finish(std::move(windows), draw.empty_records());
-  warn_if_unended(has_ended, result);
+  Windows result = cutter.finish(std::move(windows), draw.skipped());
+  append(result.warnings, warnings);
   return result;
 }
 
@@ -142,7 +147,7 @@ Windows load_windows(const WindowRequest& request, const Path& model_folder) {
   require_at_least("length of a sample", request.length, kShortestWindow);
   expect(request.vocabulary > 0 && request.vocabulary <= INT32_MAX);
   WindowCutter cutter(request, model_folder);
-  if (!request.file) return cutter.finish(cutter.cut(source_of(builtin_text(request.builtin)), request.samples), 0);
+  if (!request.file) return cutter.finish(cutter.cut(source_of(builtin_text(request.builtin)), request.samples), {});
   return request.seed ? drawn_windows(request, *request.seed, cutter) : first_windows(request, cutter);
 }
 
@@ -150,14 +155,17 @@ void check_records(const WindowRequest& request) {
   if (request.seed) {
     SampleDraw draw(request.samples, request.length, *request.seed, request.choice);
     fill_draw(request, draw);
-    return;
+    return draw.skipped().require_few();
   }
-  // A later record may not be needed, so only the first is sure to be read.
+  SkippedRecords skipped;
+  int64_t missing = request.samples;
   const auto on_records = [&](RecordReader& records) {
-    if (records.next()) sample_of(records.take(), request.choice);
-    return false;
+    while (missing > 0 && records.next())
+      missing -= skipped.count(sample_of(records.take(), request.choice), request.choice) ? 0 : 1;
+    return missing > 0;
   };
-  visit_data(files_of(request), request.choice, {}, {[](DataFile& /*file*/) { return false; }, on_records});
+  visit(request, {[](DataFile& /*file*/) { return false; }, on_records});
+  skipped.require_few();
 }
 
 std::optional<Windows> try_windows(const WindowRequest& request, const Path& model_folder) try {

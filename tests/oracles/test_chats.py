@@ -96,9 +96,27 @@ def test_every_form_of_a_chat(windows, tmp_path):
         {"prompt": "Q\n\nI", "completion": "A", "system": "S", "messages": None},
         {"prompt": chat[:2], "completion": chat[2:]},
         {"prompt": "Q\n\nI", "chosen": chat},
+        {"messages": chat[:2], "response": "A"},
+        {"request": {"messages": chat[:2]}, "response": {"id": 1, "choices": [{"message": chat[2]}]}},
+        {"request": json.dumps({"messages": chat[:2]}), "response": json.dumps({"choices": [{"message": chat[2]}]})},
+        {"prompt": "Q\n\nI", "system": "S", "response": {"choices": [{"text": "A"}]}},
     ]
     assert windows(folder, *forms) == [ids_of(folder, chat)] * len(forms)
     assert windows(folder, chat) == [ids_of(folder, chat)]
+
+
+def test_the_calls_of_other_apis(windows, tmp_path):
+    folder = with_template(tmp_path / "model", published("qwen3"))
+    asked, _, _, answer = chat = calling(ARGUMENTS, "")
+    use = {"type": "tool_use", "id": "a1b2c3d4e", "name": "weather", "input": ARGUMENTS}
+    result = {"type": "tool_result", "tool_use_id": "a1b2c3d4e", "content": [{"type": "text", "text": "Rain."}]}
+    tool = {"name": "weather", "description": "Forecasts.", "input_schema": FUNCTION["parameters"]}
+    anthropic = {"messages": [asked, turn("assistant", [use]), turn("user", [result])], "tools": [tool]}
+    call = {"type": "function_call", "call_id": "a1b2c3d4e", "name": "weather", "arguments": json.dumps(ARGUMENTS)}
+    output = {"type": "function_call_output", "call_id": "a1b2c3d4e", "output": "Rain."}
+    responses = {"input": [asked, call, output], "tools": [{"type": "function", **FUNCTION}]}
+    records = [{"request": anthropic, "response": answer}, {"request": responses, "response": {"output": [answer]}}]
+    assert windows(folder, *records) == [ids_of(folder, chat, tools=TOOLS)] * 2
 
 
 def test_a_base_model_takes_pairs_as_text(windows, tmp_path):
@@ -156,6 +174,12 @@ def test_a_few_rejected_chats_are_left_out_and_counted(tare, model, tmp_path):
         assert any('such as line 2 of data.jsonl with "odd"' in warning for warning in report["warnings"])
     assert report["calibration"]["skipped_records"] == 2
     assert report["calibration"]["tokens"] == 2 * len(ids_of(model, TALK))
+
+
+def test_messages_that_a_template_passes_over_are_counted(tare, model, tmp_path):
+    data = write_lines(tmp_path / "data.jsonl", [{"messages": calling(ARGUMENTS, None)}, {"messages": TALK}])
+    warnings = tare("eval", model, "--task", "perplexity", "--data", data, "--samples", 2)["warnings"]
+    assert [warning.split(": ")[1][:19] for warning in warnings] == ["left out 1 message "]
 
 
 def test_eval_scores_the_assistants_tokens_by_position(tare, model, tmp_path):

@@ -137,7 +137,7 @@ def test_a_dry_run_refuses_what_the_job_would(command, build, model, tmp_path):
         data = write_lines(tmp_path / "data.jsonl", records)
         return run(build / "tare", command, source, "--algo", "FP8", "--calib", data, "--dry-run", status=2).stderr
 
-    assert "line 601: the record has no text" in refusal(model / "config.json", *CHATS, {"body": "?"})
+    assert "line 601: a record should be an object" in refusal(model / "config.json", *CHATS, 5)
     (model / "chat_template.jinja").unlink()
     assert "no chat template" in refusal(model, *CHATS)
 

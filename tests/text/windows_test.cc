@@ -146,14 +146,23 @@ TEST_F(LoadWindows, SkipsAndCountsEmptyRecords) {
   EXPECT_THAT(windows.warnings, ElementsAre(HasSubstr("6 empty records")));
 }
 
+TEST_F(LoadWindows, SkipsAFewRecordsOfAnotherForm) {
+  const Windows windows = load("d.jsonl", "{\"error\": 429}\n\"01\"\n\"23\"");
+  EXPECT_EQ(windows.skipped_records, 1);
+  EXPECT_THAT(windows.warnings, ElementsAre(HasSubstr("1 record of another form, such as line 1 of d.jsonl")));
+}
+
 TEST_F(LoadWindows, ReadsTheColumnThatIsNamed) {
   request_.choice.column = "body";
   EXPECT_EQ(shown("d.jsonl", R"({"text": "no", "body": "01"}
 {"body": [50, 51]}
 {"body": null}
-{"body": {"text": "45"}})"),
-            "01|23|45");
-  EXPECT_THAT(refusal("d.jsonl", R"({"text": "01"})"), AllOf(HasSubstr("no body"), HasSubstr("--calib-column")));
+{"error": 429}
+{"body": "{\"text\": \"45\"}"}
+{"body": {"text": "67"}})"),
+            "01|23|45|67");
+  EXPECT_THAT(refusal("d.jsonl", R"({"text": "01"})"),
+              AllOf(HasSubstr("no sample in body"), HasSubstr("--calib-column")));
   EXPECT_THAT(refusal("d.jsonl", R"({"body": 5})"), HasSubstr("line 1: body"));
   EXPECT_THAT(refusal("d.txt", "0123"), HasSubstr("no columns"));
 }
@@ -191,8 +200,12 @@ TEST_F(LoadWindows, TakesAFoldersSplit) {
   EXPECT_EQ(shown_of({.is_for_evaluation = true}), "45");
   EXPECT_EQ(shown_of({.split = "test"}), "45");
   EXPECT_THAT(error_of([&] { shown_of({.split = "other"}); }), HasSubstr("--calib-split one of test, train"));
-  folder_.write("data/more/log.txt", "67");
-  EXPECT_EQ(shown_of({}), "67450123");
+  folder_.write("data/notes.md", "no");
+  folder_.write("data/more/app.jsonl.1", "\"67\"");
+  folder_.write("data/more/app.log-20260101", "89");
+  folder_.write("data/more/app.png", "no");
+  EXPECT_EQ(shown_of({}), "67890123");
+  EXPECT_THAT(load_windows(request_, folder_.folder()).warnings, ElementsAre(HasSubstr("left out 1 file")));
 }
 
 class DrawWindows : public LoadWindows {

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +11,9 @@ Message = dict[str, Any]
 ROLES = {
     "human": "user",
     "prompter": "user",
+    "customer": "user",
     "developer": "system",
-    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "bot", "ai", "agent"), "assistant"),
     **dict.fromkeys(("function", "function_response", "observation"), "tool"),
 }
 ANSWERS = ("output", "completion", "response", "answer", "chosen")
@@ -62,7 +64,7 @@ def tool_call(given: Any) -> dict[str, Any]:
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     except ValueError:
         arguments = {"arguments": arguments}  # Models do write broken JSON, and logs keep it.
-    outer = given if "function" in given else {}
+    outer = {key: value for key, value in given.items() if value is not None} if "function" in given else {}
     return {"type": "function", **outer, "function": function | {"arguments": arguments}}
 
 
@@ -80,22 +82,77 @@ def message_of(turn: Any, chat: Chat) -> Message:
     if not calls and not turn.keys() & {"content", "value", "text"}:
         raise ValueError(f"message {len(chat.messages) + 1} has no `content` or `value`")
     message |= {"role": ROLES.get(role.lower(), role.lower()), "content": texts_of(content, chat)}
+    if isinstance(message.get("reasoning"), str):
+        message.setdefault("reasoning_content", message["reasoning"])
     if calls:
         message["tool_calls"] = [tool_call(call) for call in (calls if isinstance(calls, list) else [calls])]
     return message
 
 
+def without_blocks(turn: Any) -> list[Any]:
+    """Anthropic's API keeps calls, results and reasoning among a turn's parts, and the Responses API among turns."""
+    if not isinstance(turn, dict):
+        return [turn]
+    if turn.get("type") in ("function_call", "tool_use"):
+        function = {"name": turn.get("name"), "arguments": first_of(turn, "arguments", "input")}
+        return [{"role": "assistant", "tool_calls": [{"id": first_of(turn, "call_id", "id"), "function": function}]}]
+    if turn.get("type") in ("function_call_output", "tool_result"):
+        call = first_of(turn, "call_id", "tool_use_id")
+        return [{"role": "tool", "tool_call_id": call, "content": first_of(turn, "output", "content")}]
+    if turn.get("type") == "reasoning":
+        return []  # It is encrypted, or only a summary.
+    if not isinstance(turn.get("content"), list):
+        return [turn]
+    results: list[Any] = []
+    own: Message = turn | {"content": []}
+    for part in turn["content"]:
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind == "tool_result":
+            results += without_blocks(part)
+        elif kind == "tool_use":
+            own["tool_calls"] = (own.get("tool_calls") or []) + without_blocks(part)[0]["tool_calls"]
+        elif kind == "thinking":
+            own["reasoning_content"] = part.get("thinking")
+        else:
+            own["content"].append(part)
+    return results if results and not own["content"] else [*results, own]
+
+
+def is_turn(value: Any) -> bool:
+    items = ("function_call", "function_call_output", "reasoning")
+    return isinstance(value, dict) and ("role" in value or "from" in value or value.get("type") in items)
+
+
 def turns_of(value: Any, role: str) -> list[Any]:
-    if isinstance(value, list) and all(isinstance(turn, dict) and turn.keys() & {"role", "from"} for turn in value):
+    """An answer may be a server's whole response."""
+    if isinstance(value, str) and value.startswith("{") and any(key in value for key in ('"choices"', '"role"')):
+        with suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, dict) and not is_turn(value):
+        choice = (value.get("choices") or [value])[0]
+        value = first_of(choice, "message", "text", "output", "content")
+    if is_turn(value):
+        return [value]
+    if isinstance(value, list) and all(map(is_turn, value)):
         return value
     return [] if value is None else [{"role": role, "content": value}]
+
+
+def tool_of(tool: Any) -> Any:
+    """Those two APIs also describe a tool without the wrapper that templates expect."""
+    if not isinstance(tool, dict) or "name" not in tool or not tool.keys() & {"input_schema", "type"}:
+        return tool
+    function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items() if key != "type"}
+    return {"type": "function", "function": function}
 
 
 def turns_of_pair(record: dict[str, Any]) -> list[Any]:
     """Alpaca's `input` follows its `instruction`."""
     prompt, more = first_of(record, "instruction", "prompt", "question"), first_of(record, "input", "context")
-    if isinstance(more, str) and isinstance(prompt, str | None):
-        prompt = more if prompt is None else f"{prompt}\n\n{more}"
+    if prompt is None:
+        prompt = more
+    elif isinstance(more, str) and isinstance(prompt, str):
+        prompt = f"{prompt}\n\n{more}"
     turns = []
     for asked, answered in unquoted(first_of(record, "history"), "history") or ():
         turns += turns_of(asked, "user") + turns_of(answered, "assistant")
@@ -109,14 +166,22 @@ def turns_of_pair(record: dict[str, Any]) -> list[Any]:
 def chat_of(record: Any) -> Chat:
     if isinstance(record, list):
         record = {"messages": record}
+    if isinstance(request := unquoted(first_of(record, "request"), "request"), dict):
+        record = request | {key: value for key, value in record.items() if value is not None}
     turns = unquoted(first_of(record, "messages", "conversations", "conversation"), "messages")
     chat = Chat(is_pair=turns is None, variables=record.get("chat_template_kwargs") or {})
-    chat.tools = unquoted(first_of(record, "tools"), "tools") or None
+    chat.tools = [tool_of(tool) for tool in unquoted(first_of(record, "tools"), "tools") or ()] or None
     if not isinstance(turns, list | None):
         raise ValueError("its messages are not a list")
-    for turn in turns_of_pair(record) if turns is None else turns:
-        chat.messages.append(message_of(turn, chat))
-    system = first_of(record, "system", "system_prompt")
+
+    def add(more: list[Any]) -> None:
+        for turn in more:
+            chat.messages += (message_of(one, chat) for one in without_blocks(turn))
+
+    add(turns_of_pair(record) if turns is None else turns)
+    if turns and chat.messages and chat.messages[-1]["role"] != "assistant":
+        add(turns_of(first_of(record, *ANSWERS), "assistant"))
+    system = first_of(record, "system", "system_prompt", "instructions")
     if system is not None and chat.messages and chat.messages[0]["role"] != "system":
         chat.messages.insert(0, message_of({"role": "system", "content": system}, chat))
     return chat

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import resource
 import signal
 from bisect import bisect_left
@@ -14,6 +15,7 @@ from chat_template import RejectedError, Template, said
 
 SECONDS = 10  # This much processor time is allowed for each text that is rendered.
 MEMORY = 1 << 30
+MOST_CHECKED = 200  # Looking for a message may take a pass over the text.
 MARK = "\ue000"  # It is for private use, so no template has it.
 
 Reply = dict[str, Any]
@@ -91,11 +93,18 @@ def joined(chat: Chat) -> tuple[str, list[tuple[int, int]]]:
     return text, spans
 
 
+def is_shown(message: Message, text: str) -> bool:
+    """It goes by the last word, since templates trim and escape the content, and drop the reasoning at its start."""
+    words = re.findall("[A-Za-z0-9]+", "\n".join(message["content"]).rpartition("</think>")[2][-200:])
+    calls = [call["function"]["name"] for call in message.get("tool_calls", ())]
+    return all(word in text for word in calls or words[-1:])
+
+
 def record(source: str, answers_within: int) -> Reply:
     start_clock()
     try:
         chat = chat_of(json.loads(source))
-    except (ValueError, TypeError, RecursionError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         return {"malformed": str(error)}
     if not any("".join(turn["content"]).strip() or "tool_calls" in turn for turn in chat.messages):
         return {"text": ""}
@@ -107,8 +116,12 @@ def record(source: str, answers_within: int) -> Reply:
             answers = answers_in(chat, text, answers_within)
     except RejectedError as error:
         return {"rejected": str(error)}
-    # JavaScript cuts strings in the middle of an emoji.
-    return {"text": text.encode(errors="replace").decode(), "answers": answers, "other_parts": chat.other_parts}
+    return {
+        "text": text.encode(errors="replace").decode(),  # JavaScript cuts strings in the middle of an emoji.
+        "answers": answers,
+        "other_parts": chat.other_parts,
+        "unshown": sum(not is_shown(message, text) for message in chat.messages[:MOST_CHECKED]),
+    }
 
 
 def prompt(turns: list[tuple[str, str]], answer_start: str) -> Reply:

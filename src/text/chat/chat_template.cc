@@ -99,7 +99,8 @@ RenderedChat ChatTemplate::render(const RecordText& record, int64_t answers_with
   if (reply.contains("rejected")) return {.rejection = "\"" + printable(reply.value("rejected", ""), 200) + "\""};
   return {.text = reply.value("text", ""),
           .answers = reply.value("answers", decltype(RenderedChat::answers)()),
-          .other_parts = reply.value("other_parts", int64_t{0})};
+          .other_parts = reply.value("other_parts", int64_t{0}),
+          .unshown = reply.value("unshown", int64_t{0})};
 }
 
 std::string ChatTemplate::prompt(const std::vector<Turn>& turns, std::string_view answer_start) {

@@ -18,6 +18,7 @@ struct RenderedChat {
   std::string rejection;                           // The template gave this reason in place of a text.
   std::vector<std::pair<size_t, size_t>> answers;  // The assistant's turns begin and end at these bytes.
   int64_t other_parts = 0;                         // So many parts of the content are not text, and were left out.
+  int64_t unshown = 0;                             // The template passed over so many messages.
 };
 
 struct Turn {

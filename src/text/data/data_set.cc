@@ -98,19 +98,23 @@ class DataWalk {
 
 }  // namespace
 
-std::vector<Path> data_files_at(const Path& path, const DataChoice& choice) {
+DataFiles data_files_at(const Path& path, const DataChoice& choice) {
   if (!is_folder(path)) {
     if (is_file(path) && size_of(path) == 0) {
       throw Error({.file = path,
                    .cause = "it is empty",
                    .remedy = "give a file with text in it, or none to use the built-in text"});
     }
-    if (choice.split.empty()) return {path};
+    if (choice.split.empty()) return {.paths = {path}};
     throw Error({.file = path, .cause = "a file has no splits", .remedy = "leave out " + choice.option("split")});
   }
   std::vector<std::string> names;
   list_data(path, "", kDataFolderLevels, names);
-  return mapped(choose_files(path, names, choice, false), [&](const std::string& name) { return path / name; });
+  const auto is_other = [](const Path& name) {
+    return !is_data_file(name.filename().native()) && !describes_data(name.filename().native());
+  };
+  return {mapped(choose_files(path, names, choice, false), [&](const std::string& name) { return path / name; }),
+          std::ranges::count_if(names, is_other)};
 }
 
 bool visit_data(const std::vector<Path>& files, const DataChoice& choice, const ProgressSink& sink,

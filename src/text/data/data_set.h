@@ -10,8 +10,13 @@
 
 namespace tare {
 
+struct DataFiles {
+  std::vector<Path> paths;
+  int64_t others = 0;  // So many files of a folder were left out for their extensions.
+};
+
 // Returns the path itself, or the chosen files in and below a folder, in order.
-std::vector<Path> data_files_at(const Path& path, const DataChoice& choice);
+DataFiles data_files_at(const Path& path, const DataChoice& choice);
 
 // Each returns whether to go on.
 struct DataVisitor {

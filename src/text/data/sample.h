@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "text/data/record.h"
 
 namespace tare {
@@ -24,6 +25,7 @@ struct DataChoice {
 struct Sample {
   enum class Kind : uint8_t {
     kEmpty,
+    kUnknown,  // It is an object without any key that is looked for, as a log's line for a failed request is.
     kText,
     kIds,
     kChat,
@@ -35,7 +37,23 @@ struct Sample {
   bool continues = false;  // It is a passage that follows the one before it in the same text.
 };
 
-// A record of no known form is an Error that names its place and its keys.
+// A record that is neither an object, a string nor a chat is an Error.
 Sample sample_of(RecordText text, const DataChoice& choice);
+
+// Counts the records that hold no sample.
+class SkippedRecords {
+ public:
+  // Returns whether the sample is one of them.
+  bool count(const Sample& sample, const DataChoice& choice);
+  // If half of the records are of no known form, the data is meant to be read otherwise, which is an Error.
+  void require_few() const;
+
+  int64_t empty = 0;
+  int64_t unknown = 0;
+  Problem first_unknown;
+
+ private:
+  int64_t usable_ = 0;
+};
 
 }  // namespace tare

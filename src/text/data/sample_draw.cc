@@ -43,10 +43,8 @@ void SampleDraw::add_records(RecordReader& records) {
     const uint64_t key = is_checked ? 0 : random_();
     if (key >= ceiling_) {
       ++offered_;
-    } else if (Sample sample = sample_of(records.take(), choice_); sample.kind != Sample::Kind::kEmpty) {
+    } else if (Sample sample = sample_of(records.take(), choice_); !skipped_.count(sample, choice_)) {
       keep(is_checked ? random_() : key, std::move(sample));
-    } else {
-      ++empty_records_;
     }
   }
 }

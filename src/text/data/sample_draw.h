@@ -27,7 +27,7 @@ class SampleDraw {
   void add_text(DataFile& file);
 
   bool has_all() const { return std::ssize(kept_) == offered_; }
-  int64_t empty_records() const { return empty_records_; }
+  const SkippedRecords& skipped() const { return skipped_; }
   // The samples come in the order of the draw. If all were kept, the passages of each text are joined again.
   std::vector<Drawn> take();
 
@@ -43,7 +43,7 @@ class SampleDraw {
   uint64_t ceiling_ = UINT64_MAX;  // A sample with this key has been dropped.
   size_t bytes_ = 0;
   int64_t offered_ = 0;
-  int64_t empty_records_ = 0;
+  SkippedRecords skipped_;
 };
 
 }  // namespace tare

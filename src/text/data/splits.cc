@@ -16,9 +16,9 @@ namespace tare {
 namespace {
 
 constexpr std::array kCompressions = {".gz", ".bz2", ".xz", ".zst", ".zstd"};
-constexpr std::array kDataExtensions = {".json",    ".jsonl",   ".ndjson", ".jsonlines", ".csv",
-                                        ".tsv",     ".parquet", ".pq",     ".arrow",     ".arrows",
-                                        ".feather", ".txt",     ".md",     ".raw",       ".zip"};
+constexpr std::array kDataExtensions = {".json",    ".jsonl", ".ndjson", ".jsonlines", ".csv",     ".tsv",
+                                        ".parquet", ".pq",    ".arrow",  ".arrows",    ".feather", ".txt",
+                                        ".md",      ".raw",   ".log",    ".zip"};
 constexpr std::array kDescriptions = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"};
 
 // These are the words by which `datasets` finds a split.
@@ -112,12 +112,20 @@ void keep_usual_split(std::vector<NamedFile>& files, bool is_for_evaluation) {
 std::string data_extension(std::string_view name) {
   Path path = lower_case(name);
   if (contains(kCompressions, path.extension())) path.replace_extension();
-  return path.extension();
+  const auto is_number = [](const std::string& ending) {
+    return !ending.empty() && ending.find_first_not_of(".-_0123456789") == std::string::npos;
+  };
+  while (is_number(path.extension())) path.replace_extension();
+  // logrotate's `dateext` gives names such as "a.log-20260101".
+  const std::string extension = path.extension();
+  const size_t date = extension.find('-');
+  return date != std::string::npos && is_number(extension.substr(date)) ? extension.substr(0, date) : extension;
 }
 
+bool describes_data(std::string_view name) { return is_document(name) || contains(kDescriptions, name); }
+
 bool is_data_file(std::string_view name) {
-  return !name.starts_with('.') && !is_document(name) && !contains(kDescriptions, name) &&
-         contains(kDataExtensions, data_extension(name));
+  return !name.starts_with('.') && !describes_data(name) && contains(kDataExtensions, data_extension(name));
 }
 
 std::vector<std::string> choose_files(const std::string& data_set, std::vector<std::string> names,
@@ -132,8 +140,14 @@ std::vector<std::string> choose_files(const std::string& data_set, std::vector<s
   if (!choice.split.empty() && !narrow(files, [&](const NamedFile& file) { return file.is_named(choice.split); }))
     refuse_split(data_set, files, choice, fmt::format("it has no split \"{}\"", printable(choice.split)));
   if (is_repository) narrow(files, [](const NamedFile& file) { return file.name.ends_with(".parquet"); });
-  const auto has_split = [](const NamedFile& file) { return !split_named_in(file.split).empty(); };
-  if (is_repository || std::ranges::all_of(files, has_split)) keep_usual_split(files, choice.is_for_evaluation);
+  std::vector<NamedFile> usual = files;
+  keep_usual_split(usual, choice.is_for_evaluation);
+  // Beside a folder's splits, its notes are no data.
+  std::erase_if(files, [&, kept = mapped(usual, &NamedFile::split),
+                        narrowed = usual.size() < files.size()](const NamedFile& file) {
+    const bool is_loose = !is_repository && split_named_in(file.split).empty() && !file.name.ends_with(".md");
+    return narrowed && !is_loose && !contains(kept, file.split);
+  });
   if (is_repository) {
     if (choice.split.empty()) narrow(files, [](const NamedFile& file) { return file.subset.empty(); });
     const bool names_subset = !choice.split.empty() && files[0].name.find(choice.split + "/") != std::string::npos;

@@ -9,13 +9,15 @@
 
 namespace tare {
 
-// Returns the extension in lower case, after taking off one for compression: ".jsonl" for "a.JSONL.gz".
+// Returns the extension in lower case, without those of compression and of a log's rotation: ".jsonl" for
+// "a.JSONL.2.gz".
 std::string data_extension(std::string_view name);
-// The name has no folder. A README and the files in which `datasets` describes a data set hold no data.
+// These take a name without a folder. A README, a licence and the JSON files of `datasets` describe a data set.
+bool describes_data(std::string_view name);
 bool is_data_file(std::string_view name);
 
-// `names` are relative to `data_set`, which errors name. A user's own folder counts whole, unless all its files belong
-// to splits, whereas a repository's subsets and formats are kept apart.
+// `names` are relative to `data_set`, which errors name. Of a user's own folder only the other splits are left out,
+// whereas a repository's subsets and formats are kept apart too.
 std::vector<std::string> choose_files(const std::string& data_set, std::vector<std::string> names,
                                       const DataChoice& choice, bool is_repository);
 

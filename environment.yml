@@ -34,6 +34,10 @@ dependencies:
   - libpng=1.6
   - zlib=1.3
   - openmpi=5.0
+  # The Python helper, for chat templates and tables
+  - jinja2=3.1
+  - pyarrow-core=25.0
+  - libparquet=25.0
   # The Python package
   - nanobind=2.12
   - scikit-build-core=1.1

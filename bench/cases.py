@@ -10,6 +10,8 @@ from harness import BUILD, ROOT, SHARED, Run, run
 
 WIKITEXT = SHARED / "data" / "wikitext-2"
 CALIBRATION = WIKITEXT / "wiki.valid.raw"
+# The peers take the first windows, so tare has to as well.
+FIRST_WINDOWS = ("--calib", CALIBRATION, "--calib-order", "first")
 SAMPLES, LENGTH = 64, 512
 FIGURES = ROOT / "bench" / "peer_figures.json"
 TEXTS = {"wiki": WIKITEXT / "wiki.test.raw", "built-in": ROOT / "src" / "text" / "builtin" / "evaluation.txt"}
@@ -80,7 +82,7 @@ def record(group: str, row: str, column: str, entry: object) -> None:
 
 def quantize(source: Path, out: Path, *options: object, samples: int = SAMPLES) -> Run:
     """On one thread, as the peers' figures are."""
-    text = ["--calib", CALIBRATION, "--calib-samples", samples, "--calib-length", LENGTH, "--calib-order", "first"]
+    text = [*FIRST_WINDOWS, "--calib-samples", samples, "--calib-length", LENGTH]
     return run(BUILD / "tare", "quantize", source, "-o", out, *text, *options, "--threads", 1, "--overwrite", "--json")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cases import CALIBRATION
+from cases import FIRST_WINDOWS
 from harness import BUILD, Row, peer, run
 from scale import CONFIG
 
@@ -35,16 +35,7 @@ class Costs:
 def measure(method: str, scratch: Path) -> Costs:
     def seconds(experts: int, tokens: int) -> float:
         length = min(tokens, 512)
-        options = [
-            "--calib",
-            CALIBRATION,
-            "--calib-order",
-            "first",
-            "--calib-samples",
-            tokens // length,
-            "--calib-length",
-            length,
-        ]
+        options = [*FIRST_WINDOWS, "--calib-samples", tokens // length, "--calib-length", length]
         options += ["--algo", "NVFP4", "--scope", "mlp", "--method", method, "--overwrite"]
         return run(BUILD / "tare", "quantize", scratch / str(experts), "-o", scratch / "out", *options).seconds
 

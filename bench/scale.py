@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from cases import CALIBRATION, SAMPLES, fetch
+from cases import FIRST_WINDOWS, SAMPLES, fetch
 from harness import BUILD, SHARED, Row, peer, run
 from threads import CONFIGS, one_layer
 
@@ -19,9 +19,7 @@ def experts(scratch: Path) -> Iterator[Row]:
     cap, tokens, source = 2000, 128 * 512, scratch / "source"
     peer("deepseek_layer.py", source, CONFIG)
     command = [BUILD / "tare", "quantize", source, "-o", scratch / "out", "--algo", "NVFP4", "--kv-cache", "FP8"]
-    command += ["--method", "mse"]
-    command += ["--calib", SHARED / "data" / "wikitext-2" / "wiki.valid.raw", "--calib-order", "first"]
-    command += ["--max-memory", f"{cap}M", "--json"]
+    command += ["--method", "mse", *FIRST_WINDOWS, "--max-memory", f"{cap}M", "--json"]
     estimate = json.loads(run(*command, "--dry-run").output)["estimated_seconds"]
     done = run(*command)
     report = json.loads(done.output)
@@ -36,19 +34,7 @@ def solved_layer(scratch: Path) -> Iterator[Row]:
     """`best` on one layer of Llama-3.1-8B's shape, with GPT-2's tokenizer."""
     whole, source = CONFIGS / "Llama-3.1-8B.json", one_layer("Llama-3.1-8B", scratch, vocabulary=50304)
     shutil.copy(fetch("twin", scratch) / "tokenizer.json", source)
-    options = [
-        "--algo",
-        "NVFP4",
-        "--calib",
-        CALIBRATION,
-        "--calib-order",
-        "first",
-        "--calib-samples",
-        SAMPLES,
-        "-o",
-        scratch / "out",
-        "--json",
-    ]
+    options = ["--algo", "NVFP4", *FIRST_WINDOWS, "--calib-samples", SAMPLES, "-o", scratch / "out", "--json"]
     layer, model = (
         json.loads(run(BUILD / "tare", "quantize", path, *options, "--dry-run").output)["estimated_seconds"]
         for path in (source, whole)
@@ -66,18 +52,7 @@ def solved_layer(scratch: Path) -> Iterator[Row]:
 def ranks(scratch: Path) -> Iterator[Row]:
     """NVFP4 by `best`, on the twin."""
     source, launcher = fetch("twin", scratch), ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    options = [
-        "--algo",
-        "NVFP4",
-        "--calib",
-        CALIBRATION,
-        "--calib-order",
-        "first",
-        "--calib-samples",
-        SAMPLES,
-        "--threads",
-        1,
-    ]
+    options = ["--algo", "NVFP4", *FIRST_WINDOWS, "--calib-samples", SAMPLES, "--threads", 1]
     seconds, divergences = [], []
     for count in (1, 2):
         out = scratch / str(count)

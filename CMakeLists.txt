@@ -68,7 +68,7 @@ tare_folder(eval USES plan)
 tare_folder(graph APART onnx quantize USES methods text
             LINKS ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf JPEG::JPEG PNG::PNG ${CMAKE_DL_LIBS})
 tare_folder(engines COLD USES layouts)
-tare_folder(pipeline COLD APART quantize resume search USES devices engines eval)
+tare_folder(pipeline COLD APART distill quantize resume search USES devices engines eval)
 tare_folder(audit USES engines)
 tare_folder(report COLD APART pages USES pipeline audit graph LINKS pantor::inja)
 tare_folder(jobs COLD USES report)

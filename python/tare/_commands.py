@@ -65,6 +65,7 @@ def quantize(
     gpu: str | None = None,
     method: str | None = None,
     transforms: bool = False,
+    distill_tokens: int | None = None,
     group_size: int | None = None,
     scale_fmt: str | None = None,
     scope: str | None = None,

@@ -1,5 +1,5 @@
 // The kernels of kernels/rows.h.
-#include "cuda/floats.h"
+#include "cuda/activations.h"
 
 namespace tare::cuda {
 namespace {
@@ -29,24 +29,6 @@ void normalize(ConstMatrix in, const Normalization& how, Matrix out) {
                     out(row, first + i) = result;
                   });
                 });
-}
-
-__device__ float activated(Activation activation, float x) {
-  constexpr float kRootOfHalf = 0.70710678F;
-  constexpr float kSlope = 1.59576912F;  // This is 2 sqrt(2 / pi), since (1 + tanh u) / 2 is the sigmoid of 2u.
-  switch (activation) {
-    case Activation::kSilu:
-      return x * sigmoid(x);
-    case Activation::kGelu:
-      return x * erfcf(-x * kRootOfHalf) / 2;
-    case Activation::kGeluTanh:
-      return x * sigmoid(kSlope * x * (1 + (0.044715F * x * x)));
-    case Activation::kRelu:
-      return keep_nan(x, fmaxf(x, 0));
-    case Activation::kReluSquared:
-      return fmaxf(x, 0) * x;
-  }
-  return x;
 }
 
 void activate_gated(Activation activation, Matrix gate, ConstMatrix up) {

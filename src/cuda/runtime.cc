@@ -148,8 +148,8 @@ int64_t free_memory() {
 BackEnd make_back_end() {
   BackEnd made{{enter, leave, synchronize, allocate, release, holds, copy}, {}, count_devices, describe, free_memory};
   for (const auto add :
-       {add_attention_kernels, add_column_kernels, add_copy_kernels, add_product_kernels, add_recurrent_kernels,
-        add_rounding_kernels, add_row_kernels, add_softmax_kernels, add_solver_kernels}) {
+       {add_attention_kernels, add_column_kernels, add_copy_kernels, add_gradient_kernels, add_product_kernels,
+        add_recurrent_kernels, add_rounding_kernels, add_row_kernels, add_softmax_kernels, add_solver_kernels}) {
     add(made.kernels);
   }
   return made;

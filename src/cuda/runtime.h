@@ -32,6 +32,7 @@ void multiply(const DeviceProduct& product);
 void add_attention_kernels(DeviceKernels& table);
 void add_column_kernels(DeviceKernels& table);
 void add_copy_kernels(DeviceKernels& table);
+void add_gradient_kernels(DeviceKernels& table);
 void add_product_kernels(DeviceKernels& table);
 void add_recurrent_kernels(DeviceKernels& table);
 void add_rounding_kernels(DeviceKernels& table);

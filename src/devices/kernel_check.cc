@@ -204,6 +204,32 @@ void check_recurrences(Bench& bench) {
   }
 }
 
+void check_gradients(Bench& bench) {
+  const auto fresh = [&](int64_t width = 80) { return bench.matrix(bench.rows, width); };
+  const Matrix in = fresh();
+  const Matrix other = fresh();
+  normalize_backward(in, {true, 1e-5F, 80, bench.numbers(80)}, fresh());
+  normalize_backward(in, {false, 1e-6F, 20, bench.numbers(20), {}, 1}, fresh());
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu, Activation::kReluSquared}) {
+    const Matrix gradient = fresh(9);
+    activate_backward(activation, in.with_cols({0, 9}), {}, gradient, {});
+    activate_backward(activation, in.with_cols({9, 9}), other.with_cols({0, 9}), gradient, fresh(9));
+  }
+  activate_clipped_pairs_backward(in, 1.7F, 1.5F, other.with_cols({0, 40}), fresh());
+  clip_backward(in, 1.2F, fresh());
+  add_block_products(in, other, 1, 32, fresh(3));
+  add_block_products(in, other, 8, 1, bench.matrix(divide_up(bench.rows, 8), 80));
+  for (const AttentionShape& shape :
+       {AttentionShape{.heads = 3, .scale = 0.5F, .window = 20, .cap = 3, .sinks = bench.numbers(3)},
+        AttentionShape{.heads = 3, .scale = 0.5F, .chunk = 24, .slopes = bench.numbers(3, 0.1F)}}) {
+    const Matrix scores = bench.matrix(2 * bench.rows, bench.rows + 25);
+    softmax_backward(shape, {1, {30, bench.rows}, 5}, scores, bench.matrix(scores.rows, scores.cols));
+  }
+  const std::span<const float> partitions = bench.numbers(bench.rows);
+  kl_backward(in, partitions, bench.numbers(bench.rows), 3, fresh());
+}
+
 constexpr Format kGroupsOfInt4{.element = kInt4, .block = 64, .scale = DType::kF16, .zero_point = true};
 
 WeightRounding plain_rounding(const Format& format) { return {format, format.tensor_scale ? 0.005 : 1}; }
@@ -264,6 +290,7 @@ constexpr auto kKernelChecks = std::to_array<KernelCheck>({{"copies", check_copi
                                                            {"products", check_products, 1e-4},
                                                            {"attention", check_attention, 1e-4},
                                                            {"recurrences", check_recurrences, 1e-3},
+                                                           {"gradients", check_gradients, 1e-4},
                                                            {"rounding", check_rounding},
                                                            {"the solver", check_solver, 1e-4, 0.01}});
 

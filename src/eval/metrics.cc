@@ -7,41 +7,11 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "kernels/rows.h"
+#include "eval/head_tile.h"
 #include "kernels/softmax.h"
-#include "model/linear.h"
 
 namespace tare {
 namespace {
-
-constexpr int64_t kTileTokens = 2048;  // A tile is this much of the vocabulary.
-
-// One model's head, a tile at a time.
-class Head {
- public:
-  explicit Head(const FinalStates& model) : model_(model) {}
-
-  void load(Range tile) {
-    tile_ = tile;
-    memory_.packed.reset();
-    head_.emplace(model_.source, model_.head, tile, head_compute(model_.source, model_.head, model_.compute), memory_);
-  }
-
-  ConstMatrix logits(ConstMatrix states, Buffer& memory) {
-    const Matrix out = memory.device_matrix(states.rows, tile_.count);
-    if (head_) head_->multiply(head_->prepare(states, rounded_, converted_), {}, out);
-    if (model_.logit_cap != 0) soft_cap(out, static_cast<float>(model_.logit_cap));
-    return out;
-  }
-
- private:
-  const FinalStates& model_;
-  Range tile_;
-  std::optional<Linear> head_;
-  LinearMemory memory_;
-  Buffer rounded_;
-  Buffer converted_;
-};
 
 // Some consecutive positions, and a tile of the vocabulary.
 struct Patch {
@@ -78,7 +48,7 @@ void for_each_patch(std::span<const Batch> batches, int64_t vocabulary, const st
   int64_t positions = 0;
   for (const Batch& batch : batches) positions += batch.size();
   Progress progress(sink, "scoring", static_cast<double>(vocabulary * positions));
-  for (const Range tile : cut(vocabulary, kTileTokens)) {
+  for (const Range tile : cut(vocabulary, HeadTile::kTokens)) {
     load(tile);
     int64_t first_position = 0;
     for (size_t index = 0; index < batches.size(); ++index) {
@@ -191,7 +161,8 @@ DType head_compute(const WeightSource& source, const MatrixSpec& head, DType com
 
 int64_t measuring_memory(const MatrixSpec& head, int64_t tokens) {
   constexpr int64_t kFloat = sizeof(float);
-  const int64_t tile = kFloat * (((3 * kTileTokens) + kTokensAtOnce) * head.cols + (kTokensAtOnce * kTileTokens));
+  const int64_t tile =
+      kFloat * (((3 * HeadTile::kTokens) + kTokensAtOnce) * head.cols + (kTokensAtOnce * HeadTile::kTokens));
   return 2 * (tile + (tokens * static_cast<int64_t>(sizeof(LogitTally) + kFloat + sizeof(int64_t))));
 }
 
@@ -201,8 +172,8 @@ Metrics measure(std::span<const Batch> batches, const FinalStates& model, const 
   Scorer model_scorer(model, scored.rows);
   std::optional<Scorer> source_scorer;
   if (source != nullptr) source_scorer.emplace(*source, scored.rows);
-  Head model_head(model);
-  Head source_head(source != nullptr ? *source : model);
+  HeadTile model_head(model);
+  HeadTile source_head(source != nullptr ? *source : model);
   ConstMatrix model_states;
   ConstMatrix source_states;
   std::array<Buffer, 4> memory;
@@ -234,7 +205,7 @@ std::vector<Comparison> compare_each(std::span<const Batch> batches, std::span<c
   const Sequences scored(batches, alone);
   // The source's tally holds its gap to one model, so each model needs one of those too.
   std::vector<Scorer> scorers(2 * models.size(), Scorer(source, scored.rows));
-  Head head(source);
+  HeadTile head(source);
   std::array<Buffer, 2> memory;
   Buffer spilled;
   const auto score = [&](size_t batch, Range rows, const Patch& patch) {

@@ -22,6 +22,16 @@ std::vector<Range> MatrixSpec::bands() const {
   return cut(rows, round_up(divide_up(rows, count), kRowMultiple));
 }
 
+std::vector<Range> MatrixSpec::bands_within(Range some) const {
+  std::vector<Range> parts;
+  for (const Range whole : bands()) {
+    const int64_t first = std::max(whole.first, some.first);
+    const int64_t end = std::min(whole.end(), some.end());
+    if (end > first) parts.push_back({first, end - first});
+  }
+  return parts;
+}
+
 void refuse_non_finite(const TensorInfo& tensor) {
   throw Error({.file = tensor.file,
                .place = tensor.name,

@@ -34,6 +34,7 @@ struct MatrixSpec {
   // Cuts the rows into bands of a few megabytes, for streaming. A transposed matrix's rows cannot be read separately,
   // so it is one band, and a stack has one band per expert.
   std::vector<Range> bands() const;
+  std::vector<Range> bands_within(Range some) const;
 };
 
 // An attention layer's KV cache.

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <utility>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/sizes.h"
 #include "io/checksum.h"
@@ -151,6 +152,20 @@ void ShardWriter::write(const std::string& name, int64_t offset, std::span<const
   if (std::ssize(bytes) >= kMiB) send_to_disk(slot.offset + offset, std::ssize(bytes));
   slot.checksum ^= checksum_share(bytes, slot.bytes - offset - std::ssize(bytes));
   slot.written += std::ssize(bytes);
+}
+
+void ShardWriter::copy_unwritten(const Path& folder) {
+  Buffer buffer;
+  for (const Shard& shard : shards_) {
+    const File other = File::open(folder / shard.file);
+    for (const TensorInfo& tensor : shard.tensors) {
+      const Slot& slot = slots_[places_.at(tensor.name)];
+      for (const Range piece : cut(slot.written == 0 ? slot.bytes : 0, 4 * kMiB)) {
+        other.read(slot.offset + piece.first, buffer.resize(piece.count));
+        write(tensor.name, piece.first, buffer.bytes());
+      }
+    }
+  }
 }
 
 std::map<std::string, uint32_t> ShardWriter::finish() {

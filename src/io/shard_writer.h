@@ -44,6 +44,8 @@ class ShardWriter {
   int64_t adopted_bytes() const;
 
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
+  // Copies each tensor that is still unwritten from a finished folder of the same shards.
+  void copy_unwritten(const Path& folder);
   // Checks that every tensor is whole, then writes the headers and the index, and syncs. Returns the shards'
   // checksums, by name.
   std::map<std::string, uint32_t> finish();

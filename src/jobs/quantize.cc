@@ -3,6 +3,7 @@
 #include "hub/hub.h"
 #include "jobs/options/command_line.h"
 #include "jobs/options/resume_identity.h"
+#include "pipeline/distill/distillation.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/resources.h"
@@ -32,6 +33,7 @@ Report dry_run(const QuantizeRequest& asked, Resources& resources) {
   const std::optional<Mix> mix = search ? std::optional(search->guess()) : std::nullopt;
   const QuantizeRequest& request = mix ? mix->request : asked;
   const PlannedOutput planned = plan_output(request, open);
+  require_distillable(planned);
   const JobEstimate estimate = estimate_job(request, planned, search ? &*search : nullptr, resources, warnings);
   return dry_run_report(planned, mix, estimate, resources.device, warnings);
 }
@@ -58,6 +60,23 @@ void require_room(const PlannedOutput& planned, const Workload& workload, const 
   staging.require_space(planned.total_bytes() + world().sum(activations));
 }
 
+int64_t distilling_disk(const PlannedOutput& planned, const Resources& resources) {
+  if (!planned.plan.distills() || !world().leads()) return 0;
+  const DistillationCost cost(planned, resources.compute);
+  return cost.disk +
+         resources.store_limits(cost.working_memory, planned.source->inventory, {}).spilled(cost.activations);
+}
+
+void distill_output(const QuantizeRequest& request, const Resources& resources, const Staging& staging,
+                    OutputWriter& writer, const ProgressSink& progress, QuantizeOutcome& outcome) {
+  const bool has_file = outcome.calibration && !calibration_file(request.options.calib).empty();
+  const TrainingText text =
+      gather_training_text(training_pieces(request, *outcome.planned.source, resources, outcome.warnings),
+                           has_file ? outcome.calibration->own.windows : TokenWindows(), request.options.common.seed,
+                           staging, progress, outcome.warnings);
+  if (world().leads()) outcome.distillation = distill(outcome.planned, text, resources, staging, writer, progress);
+}
+
 Report write_output(QuantizeRequest request, Resources& resources, Staging& staging, Resume& resume) {
   const QuantizeOptions& options = request.options;
   Heartbeat pulse(options.common.progress);
@@ -73,6 +92,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   std::optional<Mix> mix;
   if (!request.recipe.choices.empty()) {
     PlannedOutput unmixed = plan_output(request, open);
+    require_distillable(unmixed);
     const Inventory& inventory = unmixed.source->inventory;
     const MixSearch search(request, std::move(unmixed), resources);
     require_same_job(options, request.recipe, folder, resume);
@@ -85,6 +105,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   const PlannedOutput planned =
       request.recipe.is_first_release ? plan_as_begun(request, open, resume) : plan_output(request, open);
   const Checkpoint& source = *planned.source;
+  require_distillable(planned);
 
   // Read the text, and check the memory, the earlier run and the disk before the long work.
   QuantizeOutcome outcome{
@@ -99,9 +120,12 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   const auto working = [&] {
     return quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute);
   };
-  resources.fit(working, source.inventory, outcome.warnings);
+  const auto most_working = [&] {
+    return std::max(working(), DistillationCost(planned, resources.compute).working_memory);
+  };
+  resources.fit(most_working, source.inventory, outcome.warnings);
   outcome.compute = resources.compute;
-  resources.store_memory(working(), source.inventory);  // It throws if the budget is too small.
+  resources.store_memory(most_working(), source.inventory);  // It throws if the budget is too small.
   if (!mix) require_same_job(options, request.recipe, folder, resume);
   if (outcome.calibration) {
     Calibration& text = *outcome.calibration;
@@ -118,7 +142,8 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   const StoreLimits limits = resources.store_limits(working(), source.inventory, staging.scratch());
   auto calibration =
       std::make_unique<CalibratedRun>(source, planned.plan, std::move(batches), resources.compute, limits, pulse);
-  OutputWriter writer(planned, staging, resume, calibration->disk_bytes(resume), SideFileCopy::BasisUse::kDrop);
+  const int64_t disk = std::max(calibration->disk_bytes(resume), distilling_disk(planned, resources));
+  OutputWriter writer(planned, staging, resume, disk, SideFileCopy::BasisUse::kDrop);
   const BasisRecord bases(staging, resume, (planned.plan.steps() & kTransformSteps) != 0);
   outcome.warnings.insert(outcome.warnings.end(), resume.warnings().begin(), resume.warnings().end());
   resources.announce(outcome.warnings);
@@ -133,15 +158,20 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   auto quantizer = std::make_unique<Quantizer>(planned.plan, source.subject(), sink,
                                                [&](const Bases& branch) { bases.add(branch); });
   copy_kept_tensors(planned.plan, *source.weights, quantizer->own_tensors(), sink, resume, progress);
-  if (outcome.calibration) {
-    calibration->run(*quantizer, resume, progress);
-  } else {
+  const int64_t layers = std::ssize(source.model.layers);
+  if (!outcome.calibration) {
     quantizer->round_without_data(source.inventory, resume, progress);
+  } else if (resume.layers() < layers) {
+    calibration->run(*quantizer, resume, progress);
   }
   resume.settle(quantizer->take_record());
-  // Their memory is needed to measure the output.
+  // Their memory is needed to distill and to measure the output.
   quantizer.reset();
   calibration.reset();
+  if (planned.plan.distills()) {
+    resume.save_all(layers);
+    distill_output(request, resources, staging, writer, progress, outcome);
+  }
   bases.stage();
   writer.complete();
 

@@ -13,6 +13,7 @@
 #include "kernels/columns.h"
 #include "kernels/delta_rule.h"
 #include "kernels/gather.h"
+#include "kernels/gradients.h"
 #include "kernels/permute.h"
 #include "kernels/rounding.h"
 #include "kernels/rows.h"
@@ -79,6 +80,14 @@ struct DeviceKernels {
 
   decltype(&tare::tally_logits) tally_logits;
   decltype(&tare::pick_logits) pick_logits;
+
+  decltype(&tare::normalize_backward) normalize_backward;
+  decltype(&tare::activate_backward) activate_backward;
+  decltype(&tare::activate_clipped_pairs_backward) activate_clipped_pairs_backward;
+  decltype(&tare::clip_backward) clip_backward;
+  decltype(&tare::add_block_products) add_block_products;
+  decltype(&tare::softmax_backward) softmax_backward;
+  decltype(&tare::kl_backward) kl_backward;
 
   // These take results that already have their shape, and a tensor scale that is already known.
   decltype(&tare::encode) encode;

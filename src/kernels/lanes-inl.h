@@ -102,6 +102,14 @@ HWY_INLINE void for_each_slot(int64_t count, const Body& body) {
   if (index < count) body(Slot<false>{index, static_cast<size_t>(count - index)});
 }
 
+// Adds up term(slot) over `count` values.
+template <class Term>
+HWY_INLINE float sum_of(int64_t count, const Term& term) {
+  Vec sum = splat(0);
+  for_each_slot(count, [&](auto slot) HWY_ATTR { sum = hn::Add(sum, slot.zero_past_end(term(slot))); });
+  return hn::ReduceSum(kFloats, sum);
+}
+
 // Calls body with the bytes as an array of their float type.
 template <class Byte, class Body>
 HWY_INLINE void with_typed(DType dtype, Byte* bytes, const Body& body) {

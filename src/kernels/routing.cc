@@ -1,12 +1,14 @@
 #include "kernels/routing.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
 #include "base/threads.h"
 #include "kernels/convert.h"
+#include "kernels/rows.h"
 
 namespace tare {
 namespace {
@@ -83,6 +85,36 @@ void assign_experts(const Routing& routing, const Routing::Learned& learned, Con
       assignments[expert].weights.push_back(learned.gains.empty() ? weight : weight * learned.gains[expert]);
     }
   }
+}
+
+void assign_experts_backward(const Routing& routing, ConstMatrix logits, std::span<const Assignment> gradients,
+                             Matrix sums) {
+  std::array<Buffer, 3> memory;
+  logits = to_host(logits, memory[0]);
+  std::vector<Picks> picks(logits.rows);
+  for (int64_t expert = 0; expert < std::ssize(gradients); ++expert) {
+    const auto& [tokens, own] = gradients[expert];
+    for (size_t i = 0; i < tokens.size(); ++i) picks[tokens[i]].emplace_back(expert, own[i]);
+  }
+  const Matrix by_logits = memory[1].matrix(logits.rows, logits.cols);
+  set_to_zero(by_logits);
+  parallel_rows(logits, [&](int64_t row) {
+    const std::vector<double> scores = router_scores(routing, {logits.row(row), static_cast<size_t>(logits.cols)});
+    double total_score = 1e-20;
+    double total_gradient = 0;
+    for (const auto& [expert, gradient] : picks[row]) {
+      total_score += scores[expert];
+      total_gradient += gradient;
+    }
+    for (const auto& [expert, gradient] : picks[row]) {
+      const double by_log_score = gradient - (routing.renormalize ? total_gradient * scores[expert] / total_score : 0);
+      by_logits.row(row)[expert] = static_cast<float>(by_log_score * (routing.sigmoid ? 1 - scores[expert] : 1));
+    }
+    if (routing.sigmoid || routing.renormalize) return;  // Otherwise every logit is in the softmax's denominator.
+    for (int64_t expert = 0; expert < logits.cols; ++expert)
+      by_logits.row(row)[expert] -= static_cast<float>(total_gradient * scores[expert]);
+  });
+  add_into(to_device(by_logits, memory[2]), sums);
 }
 
 }  // namespace tare

@@ -38,4 +38,9 @@ struct Assignment {
 void assign_experts(const Routing& routing, const Routing::Learned& learned, ConstMatrix logits, int64_t first_token,
                     std::span<Assignment> assignments);
 
+// Each of `gradients` lists an expert's tokens, with the loss's gradients by the logarithms of their routing weights.
+// Those by the logits are added to `sums`. The choice of experts counts as fixed.
+void assign_experts_backward(const Routing& routing, ConstMatrix logits, std::span<const Assignment> gradients,
+                             Matrix sums);
+
 }  // namespace tare

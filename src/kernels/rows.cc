@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <vector>
 
 #include "base/threads.h"
@@ -12,37 +11,11 @@
 #define HWY_TARGET_INCLUDE "kernels/rows.cc"
 #include <hwy/foreach_target.h>
 // After foreach_target.h, which must come first.
-#include <hwy/contrib/math/math-inl.h>
-
-#include "kernels/lanes-inl.h"
+#include "kernels/activations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 namespace {
-
-// x / (1 + e^-slope)
-HWY_INLINE Vec times_sigmoid(Vec x, Vec slope) {
-  constexpr float kLargestExponent = 88;
-  return hn::Div(x, hn::Add(splat(1), hn::Exp(kFloats, hn::Min(hn::Neg(slope), splat(kLargestExponent)))));
-}
-
-// The normal distribution's tail by Abramowitz and Stegun 7.1.26, which is within 1.5e-7 of erf.
-HWY_INLINE Vec gelu(Vec x) {
-  const Vec z = hn::Mul(hn::Abs(x), splat(std::numbers::sqrt2_v<float> / 2));
-  const Vec t = hn::Div(splat(1), hn::MulAdd(z, splat(0.3275911F), splat(1)));
-  Vec series = splat(1.061405429F);
-  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F}) {
-    series = hn::MulAdd(series, t, splat(term));
-  }
-  const Vec tail = hn::Mul(hn::Mul(series, splat(0.5F)), hn::Exp(kFloats, hn::Neg(hn::Mul(z, z))));
-  return hn::Mul(x, hn::IfThenElse(hn::IsNegative(x), tail, hn::Sub(splat(1), tail)));
-}
-
-// (1 + tanh u) / 2 is the sigmoid of 2u.
-HWY_INLINE Vec gelu_tanh(Vec x) {
-  constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return times_sigmoid(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kSlope * 0.044715F), splat(kSlope))));
-}
 
 HWY_INLINE Vec clipped(Vec x, float limit) { return keep_nan(x, hn::Clamp(x, splat(-limit), splat(limit))); }
 
@@ -56,9 +29,7 @@ HWY_INLINE void apply(const Function& function, float* values, const float* up, 
 
 template <class Term>
 HWY_INLINE float mean_of(int64_t count, const Term& term) {
-  Vec sum = splat(0);
-  for_each_slot(count, [&](auto slot) HWY_ATTR { sum = hn::Add(sum, slot.zero_past_end(term(slot))); });
-  return hn::ReduceSum(kFloats, sum) / static_cast<float>(count);
+  return sum_of(count, term) / static_cast<float>(count);
 }
 
 }  // namespace
@@ -89,10 +60,10 @@ void activate_row(Activation activation, float* values, const float* up, int64_t
       apply([](Vec x) HWY_ATTR { return times_sigmoid(x, x); }, values, up, count);
       break;
     case Activation::kGelu:
-      apply([](Vec x) HWY_ATTR { return gelu(x); }, values, up, count);
+      apply([](Vec x) HWY_ATTR { return hn::Mul(x, normal_cdf(x)); }, values, up, count);
       break;
     case Activation::kGeluTanh:
-      apply([](Vec x) HWY_ATTR { return gelu_tanh(x); }, values, up, count);
+      apply([](Vec x) HWY_ATTR { return times_sigmoid(x, gelu_exponent(x)); }, values, up, count);
       break;
     case Activation::kRelu:
       apply([](Vec x) HWY_ATTR { return keep_nan(x, hn::ZeroIfNegative(x)); }, values, up, count);

@@ -9,7 +9,8 @@ constexpr auto kMethods = std::to_array<Method>({{"max"},
                                                  {"mse", true},
                                                  {"awq", true, kSmoothing, Smoothing::kAwq, true},
                                                  {"smoothquant", true, kSmoothing, Smoothing::kSmoothQuant, true},
-                                                 {"gptq", true, kSolverSteps}});
+                                                 {"gptq", true, kSolverSteps},
+                                                 {"distill", true, kSolverSteps | kDistillation}});
 
 }  // namespace
 

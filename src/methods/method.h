@@ -13,6 +13,7 @@ namespace tare {
 
 enum class StepKind : uint8_t {
   kSolving,    // It has no effect without the solver.
+  kTraining,   // It follows the solver, once the whole model is rounded.
   kTransform,  // It changes the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
   kSurveying,  // It is a transform that needs statistics of each input channel.
 };
@@ -31,6 +32,7 @@ inline constexpr auto kMethodSteps = std::to_array<MethodStep>({
     {"smoothing", StepKind::kSurveying},
     {"rotation", StepKind::kTransform},
     {"centering", StepKind::kSurveying},
+    {"distillation", StepKind::kTraining},
 });
 
 // A set of steps has a bit for each row of kMethodSteps.
@@ -52,6 +54,7 @@ inline constexpr MethodSteps kTokenWeights = step_named("token_weights");
 inline constexpr MethodSteps kSmoothing = step_named("smoothing");
 inline constexpr MethodSteps kRotation = step_named("rotation");
 inline constexpr MethodSteps kCentering = step_named("centering");
+inline constexpr MethodSteps kDistillation = step_named("distillation");
 inline constexpr MethodSteps kSolverSteps = steps_with(&MethodStep::kind, StepKind::kSolving);
 inline constexpr MethodSteps kSurveyingSteps = steps_with(&MethodStep::kind, StepKind::kSurveying);
 inline constexpr MethodSteps kTransformSteps = kSurveyingSteps | steps_with(&MethodStep::kind, StepKind::kTransform);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -89,7 +90,8 @@ inline constexpr size_t kMaxTensors = 500'000;
 struct Parameter {
   std::string name;
   Shape shape;
-  bool f32 = false;  // It is published as F32, whatever the model's type.
+  bool f32 = false;                  // It is published as F32, whatever the model's type.
+  std::optional<float> gain_offset;  // Only a norm's gain has one; see Norm.
 };
 
 // The stored tensors that are not parameters of the model.

@@ -1,7 +1,6 @@
 #include "model/layer.h"
 
-#include "kernels/rows.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 
@@ -21,9 +20,9 @@ void Branch::forward(const Scope& layer, Pass& pass, const Batch& batch, Matrix 
   if (norm) norm.apply(layer, layer.width, pass, stream, in);
   block.forward(layer, pass, batch, in, out, rows.with_cols({layer.width, rows.cols - layer.width}));
   output_norm.apply(layer, layer.width, pass, out);
-  add_into(out, stream);
+  add_into(pass, out, stream);
   sum_norm.apply(layer, layer.width, pass, stream);
-  if (!sum_gain.empty()) scale_rows(stream, pass.weights().values(layer.name(sum_gain)));
+  if (!sum_gain.empty()) scale_rows(pass, stream, pass.weights().values(layer.name(sum_gain)));
 }
 
 }  // namespace tare

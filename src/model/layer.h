@@ -27,6 +27,8 @@ class Block {
     return holder != nullptr ? &holder->kind : nullptr;
   }
 
+  // Whether a tape can follow its forward pass; see model/operations.h.
+  bool is_taped() const { return kind_->is_taped(); }
   void declare(const Scope& layer, Inventory& inventory) const { kind_->declare(scope_in(layer), inventory); }
   void forward(const Scope& layer, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const {
     kind_->forward(scope_in(layer), pass, batch, in, out, side);
@@ -35,6 +37,7 @@ class Block {
  private:
   struct AnyKind {
     virtual ~AnyKind() = default;
+    virtual bool is_taped() const = 0;
     virtual void declare(const Scope& scope, Inventory& inventory) const = 0;
     virtual void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
                          Matrix side) const = 0;
@@ -45,6 +48,10 @@ class Block {
     Kind kind;
 
     explicit Holder(Kind value) : kind(std::move(value)) {}
+    bool is_taped() const override {
+      if constexpr (requires { kind.is_taped(); }) return kind.is_taped();
+      return false;
+    }
     void declare(const Scope& scope, Inventory& inventory) const override { kind.declare(scope, inventory); }
     void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
                  Matrix side) const override {

@@ -20,16 +20,6 @@ bool can_stay_as_stored(const WeightSource& source, const MatrixSpec& matrix, DT
   return compute != DType::kI16 && CompactMatrix::takes(source.find(matrix.weight_name())->dtype, matrix.cols);
 }
 
-std::vector<Range> bands_within(const MatrixSpec& matrix, Range rows) {
-  std::vector<Range> bands;
-  for (const Range whole : matrix.bands()) {
-    const int64_t first = std::max(whole.first, rows.first);
-    const int64_t end = std::min(whole.end(), rows.end());
-    if (end > first) bands.push_back({first, end - first});
-  }
-  return bands;
-}
-
 }  // namespace
 
 int64_t Linear::compact_memory(const WeightSource& source, const MatrixSpec& matrix, DType compute) {
@@ -55,7 +45,7 @@ Linear::Linear(const WeightSource& source, const MatrixSpec& matrix, Range rows,
 
 bool Linear::load_on_device(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory) {
   DeviceMatrix weights(rows.count, compute_, memory.compact);
-  for (const Range band : bands_within(matrix, rows)) {
+  for (const Range band : matrix.bands_within(rows)) {
     if (source.is_quantized(matrix)) {
       source.read_codes(matrix, band, memory.codes, memory.staging);
       weight_scale_ = static_cast<float>(memory.codes.tensor_scale);
@@ -70,7 +60,7 @@ bool Linear::load_on_device(const WeightSource& source, const MatrixSpec& matrix
 bool Linear::load_on_host(const WeightSource& source, const MatrixSpec& matrix, Range rows, LinearMemory& memory) {
   auto& [compact, packed, codes, staging, converted] = memory;
   const bool as_stored = compact && can_stay_as_stored(source, matrix, compute_);
-  for (const Range band : bands_within(matrix, rows)) {
+  for (const Range band : matrix.bands_within(rows)) {
     FloatRows weights;
     if (source.is_quantized(matrix)) {
       source.read_codes(matrix, band, codes, staging);

@@ -4,12 +4,10 @@
 
 #include <ranges>
 
-#include "kernels/convert.h"
-#include "kernels/rows.h"
 #include "model/blocks/attention.h"
 #include "model/blocks/experts.h"
 #include "model/blocks/latent_attention.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 namespace {
@@ -143,14 +141,14 @@ void Model::embed(Pass& pass, const Batch& batch, Matrix rows) const {
 void Model::finish(Pass& pass, ConstMatrix stream, Matrix states) const {
   Pass::Scratch scratch(pass);
   const Matrix normed = scratch.matrix(stream.rows, width);
-  copy_into(stream, normed);
+  copy_into(pass, stream, normed);
   final_norm.apply(root(*this), width, pass, normed);
   if (projects(*this)) {
     pass.project(project_out(*this), normed, {states});
   } else {
-    copy_into(normed, states);
+    copy_into(pass, normed, states);
   }
-  scale_and_shift(states, static_cast<float>(logit_scale), {});
+  scale_by(pass, static_cast<float>(logit_scale), states);
 }
 
 }  // namespace tare

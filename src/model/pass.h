@@ -12,9 +12,12 @@
 #include "kernels/rope_table.h"
 #include "model/batch.h"
 #include "model/inventory.h"
+#include "model/linear_backward.h"
 #include "model/weights.h"
 
 namespace tare {
+
+class Tape;
 
 // Receives the activations that calibration gathers statistics of.
 class Observer {
@@ -37,6 +40,9 @@ class Pass {
 
   Weights& weights() { return weights_; }
   Observer* observer() { return observer_; }
+  Tape* tape() { return tape_; }  // It is null unless the pass is being differentiated.
+  // Cuts tokens that are treated one by one into runs whose work stays in the cache. A tape keeps all of it anyway.
+  std::vector<Range> runs_of(int64_t tokens) const { return cut(tokens, tape_ != nullptr ? tokens : kTokensAtOnce); }
 
   // Multiplies by each linear of the site, into one output each.
   void project(const Site& site, ConstMatrix in, std::initializer_list<Matrix> outs);
@@ -64,6 +70,18 @@ class Pass {
     Observer* before_;
   };
 
+  // Has a tape follow the pass until the Taping goes out of scope.
+  class Taping {
+   public:
+    Taping(Pass& pass, Tape& tape) : pass_(pass) { pass.tape_ = &tape; }
+    Taping(const Taping&) = delete;
+    Taping& operator=(const Taping&) = delete;
+    ~Taping() { pass_.tape_ = nullptr; }
+
+   private:
+    Pass& pass_;
+  };
+
   // Lends a block memory until the Scratch goes out of scope, after which it is reused.
   class Scratch {
    public:
@@ -73,7 +91,7 @@ class Pass {
     ~Scratch() { pass_.used_ = used_before_; }
 
     Buffer& buffer();
-    Matrix matrix(int64_t rows, int64_t cols) { return buffer().device_matrix(rows, cols); }
+    Matrix matrix(int64_t rows, int64_t cols);
 
    private:
     Pass& pass_;
@@ -81,8 +99,13 @@ class Pass {
   };
 
  private:
+  void note_product(const MatrixSpec& matrix, Range rows, DType compute, ConstMatrix in, FloatRows prepared,
+                    Matrix out);
+
   Weights& weights_;
   Observer* observer_;
+  Tape* tape_ = nullptr;
+  LinearBackward backward_;
   std::deque<Buffer> buffers_;
   size_t used_ = 0;
   std::map<const void*, RopeTable> rope_tables_;

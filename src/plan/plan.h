@@ -74,6 +74,7 @@ struct Plan {
   MethodSteps steps() const;
   bool takes(const Site& site, MethodSteps step) const;
   bool solves() const { return (steps() & kSolver) != 0; }
+  bool distills() const { return (steps() & kDistillation) != 0; }
   // Whether statistics are needed channel by channel.
   bool surveys() const { return (steps() & kSurveyingSteps) != 0; }
   const Scheme* add_scheme(const Scheme& scheme);

@@ -38,9 +38,15 @@ std::string extent_names() { return names_of(kExtents); }
 
 Method Setting::resolve(bool has_data) const {
   Method resolved = method != nullptr ? *method : best_method(scheme.value_or(Scheme()), has_data);
+  if (resolved.has(kDistillation)) {
+    // It starts from `best`, with any transforms that the scheme is named after.
+    const Method start = best_method(scheme.value_or(Scheme()), true);
+    resolved.steps |= start.steps;
+    resolved.smoothing = start.smoothing;
+  }
   if (transforms) resolved = with_transforms(resolved, scheme.value_or(Scheme()));
   resolved.steps = (resolved.steps | added) & ~removed;
-  if (!resolved.has(kSolver)) resolved.steps &= ~kSolverSteps;
+  if (!resolved.has(kSolver)) resolved.steps &= ~(kSolverSteps | kDistillation);
   return resolved;
 }
 

@@ -66,7 +66,7 @@ void settle_steps(Plan& plan, const Inventory& inventory) {
     if (site.role == Role::kHead) drop(plan, site, kSmoothing);
     // A fit to rounded inputs shrinks the weights. Before a softmax or an activation, that costs what the fit gains.
     if (site.split != Split::kInputs && plan.treatment_of(site)->scheme->inputs) drop(plan, site, kRepair);
-    if (!plan.rounds) drop(plan, site, kSolverSteps);
+    if (!plan.rounds) drop(plan, site, kSolverSteps | kDistillation);
   }
   if ((plan.steps() & kTransformSteps) == 0) return;
   settle_transforms(plan, inventory);

@@ -46,6 +46,20 @@ std::string calibration_summary(const std::optional<Calibration>& text) {
   return line;
 }
 
+Json distillation_json(const DistillationRecord& record) {
+  return JsonObject{
+      {"tokens", record.tokens},       {"steps", record.steps},       {"resumed_steps", record.resumed_steps},
+      {"kl_before", record.kl_before}, {"kl_after", record.kl_after}, {"kept", record.is_kept()}};
+}
+
+std::string distillation_summary(const DistillationRecord& record) {
+  const std::string resumed = fmt::format(", {} of them in an earlier run", record.resumed_steps);
+  return summary_line("distillation", fmt::format("{} tokens in {}{}", record.tokens, counted(record.steps, "step"),
+                                                  record.resumed_steps > 0 ? resumed : "")) +
+         summary_line("", fmt::format("KL {:#.3g} -> {:#.3g} on held-back text of the model's own{}", record.kl_before,
+                                      record.kl_after, record.is_kept() ? "" : ", so the training was undone"));
+}
+
 // A scheme's share includes its scales.
 Json size_by_format(const PlannedOutput& planned) {
   const Plan& plan = planned.plan;
@@ -139,6 +153,7 @@ Json outcome_json(const QuantizeOutcome& outcome, const std::vector<LayerError>&
   Json json = plan_json(outcome.planned);
   json["size_by_format"] = size_by_format(outcome.planned);
   json["calibration"] = calibration_json(outcome.calibration);
+  if (outcome.distillation) json["distillation"] = distillation_json(*outcome.distillation);
   json.update(kl_keys(outcome));
   json["weight_errors"] = JsonObject(errors.begin(), errors.end());
   json["expert_tokens"] = std::move(expert_tokens);
@@ -177,7 +192,9 @@ std::string outcome_summary(const QuantizeOutcome& outcome, const std::vector<La
     text += mix_summary(*outcome.mix, outcome.planned) +
             summary_line("recipe", (Path(outcome.options.output) / kMixRecipeFile).string());
   text += worst_layers(errors);
-  text += calibration_summary(outcome.calibration) + device_line;
+  text += calibration_summary(outcome.calibration);
+  if (outcome.distillation) text += distillation_summary(*outcome.distillation);
+  text += device_line;
   if (outcome.resumed_layers > 0)
     text += summary_line("resumed", fmt::format("after layer {} of an earlier run", outcome.resumed_layers - 1));
   text += expert_coverage(outcome.record.expert_tokens);

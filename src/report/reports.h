@@ -8,6 +8,7 @@
 #include "audit/checks.h"
 #include "pipeline/adapters/rewriting.h"
 #include "pipeline/compare/candidates.h"
+#include "pipeline/distill/distillation.h"
 #include "pipeline/estimate/job_estimate.h"
 #include "pipeline/output/output.h"
 #include "pipeline/output/output_kl.h"
@@ -30,6 +31,7 @@ struct QuantizeOutcome {
   RoundingRecord record;
   DType compute = DType::kF32;
   int64_t resumed_layers = 0;
+  std::optional<DistillationRecord> distillation;
   std::optional<OutputKl> kl;
 };
 

@@ -1,5 +1,5 @@
 #include "model/blocks/after_experts.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 namespace {
@@ -34,7 +34,7 @@ void MlpBesideExperts::forward(const Scope& scope, Pass& pass, const Batch& batc
   Pass::Scratch scratch(pass);
   const Matrix normed = scratch.matrix(in.rows, scope.width);
   experts_norm.apply(scope, scope.width, pass, side.with_cols({0, scope.width}), normed);
-  add_into(normed, out);
+  add_into(pass, normed, out);
 }
 
 }  // namespace tare

@@ -12,6 +12,7 @@ namespace tare {
 struct LatentUpProjection {
   int64_t latent_width = 0;
 
+  static bool is_taped() { return true; }
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };
@@ -22,6 +23,7 @@ struct MlpBesideExperts {
   Norm mlp_norm;
   Norm experts_norm;
 
+  static bool is_taped() { return true; }
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };

@@ -2,10 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/convert.h"
-#include "kernels/gather.h"
-#include "kernels/rows.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 namespace {
@@ -90,17 +87,18 @@ void project_inputs(const Attention& block, const Scope& scope, Pass& pass, Cons
     pass.project(site, in, {queries, out.keys, out.values});
   } else if (site.linears.size() == 2) {
     pass.project(site, in, {queries, out.keys});
-    copy_into(out.keys, out.values);
+    copy_into(pass, out.keys, out.values);
   } else {
     pass.project(site, in, {borrows(block) ? queries : out.all});
   }
   if (block.gated) {
     const int64_t size = block.heads.size;
-    copy_heads(block.heads.queries, {queries.with_cols({0, size}), 2 * size}, {out.queries.with_cols({0, size}), size});
-    copy_heads(block.heads.queries, {queries.with_cols({size, size}), 2 * size},
+    copy_heads(pass, block.heads.queries, {queries.with_cols({0, size}), 2 * size},
+               {out.queries.with_cols({0, size}), size});
+    copy_heads(pass, block.heads.queries, {queries.with_cols({size, size}), 2 * size},
                {out.gates.with_cols({0, size}), size});
   }
-  if (block.clip != 0) clip(out.all, static_cast<float>(block.clip));
+  if (block.clip != 0) clip(pass, out.all, static_cast<float>(block.clip));
 }
 
 std::vector<float> query_gains(const Attention& block, const Batch& batch) {
@@ -124,7 +122,7 @@ void normalize_and_rotate(const Attention& block, const Scope& scope, Pass& pass
   };
   if (!block.norm_after_rope) normalize();
   block.rope.apply(pass, batch, rotated, block.heads.size);
-  if (block.query_gain) scale_rows(rows.queries, query_gains(block, batch));
+  if (block.query_gain) scale_rows(pass, rows.queries, query_gains(block, batch));
   if (block.norm_after_rope) normalize();
 }
 
@@ -152,12 +150,12 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
   normalize_and_rotate(*this, scope, pass, batch, rows);
   const Matrix cached = rows.all.with_cols({rows.queries.cols, 2 * rows.keys.cols});
   if (borrows(*this)) {
-    copy_into(side.with_cols({first_side_column, cached.cols}), cached);
+    copy_into(pass, side.with_cols({first_side_column, cached.cols}), cached);
   } else {
     pass.cache(cache_of(*this, scope), rows.keys, rows.values);
   }
   pass.query(cache_of(*this, scope), rows.queries);
-  if (cache_use == CacheUse::kLent) copy_into(cached, side.with_cols({first_side_column, cached.cols}));
+  if (cache_use == CacheUse::kLent) copy_into(pass, cached, side.with_cols({first_side_column, cached.cols}));
 
   const AttentionShape shape{.heads = heads.queries,
                              .scale = static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(heads.size)),
@@ -170,8 +168,9 @@ void Attention::forward(const Scope& scope, Pass& pass, const Batch& batch, Cons
   const Matrix mixed = scratch.matrix(in.rows, rows.queries.cols);
   const std::string cache_name =
       cache_use == CacheUse::kOwn ? scope.prefix : "shared " + std::to_string(first_side_column);
-  attend_batch(cache_name, batch, {rows.queries, rows.keys, rows.values}, cache_shape(heads), shape, mixed, cache_use);
-  if (gated) apply_sigmoid_gates(rows.gates, mixed);
+  attend_batch(pass, cache_name, batch, {rows.queries, rows.keys, rows.values}, cache_shape(heads), shape, mixed,
+               cache_use);
+  if (gated) apply_sigmoid_gates(pass, rows.gates, mixed);
   pass.project(output_site(*this, scope), mixed, {out});
 }
 

@@ -52,6 +52,7 @@ struct Attention {
   bool transposed = false;
   std::vector<std::string> buffers{"rotary_emb.inv_freq"};
 
+  static bool is_taped() { return true; }
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side = {}) const;
 };

@@ -3,12 +3,37 @@
 #include <array>
 
 #include "base/lists.h"
+#include "kernels/convert.h"
+#include "kernels/rows.h"
 #include "model/pass.h"
+#include "model/tape.h"
 
 namespace tare {
+namespace {
 
-void attend_batch(const std::string& module, const Batch& batch, const AttentionRows& rows, const CacheShape& cache,
-                  const AttentionShape& shape, Matrix out, CacheUse use) {
+void note_attention(Pass& pass, const Batch& batch, const AttentionRows& rows, const CacheShape& cache,
+                    const AttentionShape& shape, Matrix out) {
+  expect(batch.states.empty());
+  Tape* const tape = pass.tape();
+  // The outputs may take the values' place.
+  tape->note([=, &pass, sequences = batch.sequences, values = tape->copy_of(rows.values),
+              sinks = std::vector(shape.sinks.begin(), shape.sinks.end())] {
+    AttentionShape own_shape = shape;
+    own_shape.sinks = sinks;
+    Pass::Scratch scratch(pass);
+    const Matrix gradient = scratch.matrix(out.rows, out.cols);
+    copy_into(tape->gradient(out), gradient);
+    set_to_zero(tape->gradient(out));
+    attend_backward({rows.queries, rows.keys, values}, sequences, cache, own_shape, gradient,
+                    {tape->gradient(rows.queries), tape->gradient(rows.keys), tape->gradient(rows.values)});
+  });
+}
+
+}  // namespace
+
+void attend_batch(Pass& pass, const std::string& module, const Batch& batch, const AttentionRows& rows,
+                  const CacheShape& cache, const AttentionShape& shape, Matrix out, CacheUse use) {
+  if (pass.tape() != nullptr) note_attention(pass, batch, rows, cache, shape, out);
   // Takes one sequence, or several that have a token each.
   const auto attend_over = [&](std::span<CachePages* const> caches, Range tokens, bool appends) {
     const ConstMatrix keys = rows.keys.with_rows(tokens);

@@ -3,24 +3,19 @@
 
 #include <string>
 
-#include "kernels/attention.h"
+#include "kernels/attention_backward.h"
 #include "model/block_api.h"
 
 namespace tare {
 
-// Each matrix has a row per token of the batch, with the heads side by side.
-struct AttentionRows {
-  ConstMatrix queries;
-  ConstMatrix keys;
-  ConstMatrix values;
-};
+using AttentionRows = AttentionInputs<const float>;
 
 // Whether later layers attend over the same cache, or an earlier one fills it.
 enum class CacheUse : uint8_t { kOwn, kLent, kBorrowed };
 
 // Adds each sequence's keys and values to its cache for `module`, if it has a state, and attends over all that it
-// holds.
-void attend_batch(const std::string& module, const Batch& batch, const AttentionRows& rows, const CacheShape& cache,
-                  const AttentionShape& shape, Matrix out, CacheUse use = CacheUse::kOwn);
+// holds. A tape reads the queries and the keys again, so they must not be changed afterwards.
+void attend_batch(Pass& pass, const std::string& module, const Batch& batch, const AttentionRows& rows,
+                  const CacheShape& cache, const AttentionShape& shape, Matrix out, CacheUse use = CacheUse::kOwn);
 
 }  // namespace tare

@@ -4,10 +4,9 @@
 
 #include "base/lists.h"
 #include "kernels/columns.h"
-#include "kernels/convert.h"
-#include "kernels/gather.h"
 #include "model/blocks/norm.h"
-#include "model/pass.h"
+#include "model/operations.h"
+#include "model/tape.h"
 
 namespace tare {
 namespace {
@@ -70,8 +69,8 @@ void score(const Experts& block, const Scope& scope, Pass& pass, ConstMatrix in,
   Pass::Scratch scratch(pass);
   if (block.scaled_router) {
     const Matrix scaled = scratch.matrix(in.rows, in.cols);
-    scale_columns(in, pass.weights().values(scope.name(kRouterScale)), scaled);
-    scale_and_shift(scaled, 1 / std::sqrt(static_cast<float>(in.cols)), {});
+    scale_columns(pass, in, pass.weights().values(scope.name(kRouterScale)), scaled);
+    scale_by(pass, 1 / std::sqrt(static_cast<float>(in.cols)), scaled);
     in = scaled;
   }
   const Site router = router_site(block, scope);
@@ -85,7 +84,7 @@ void run_shared(const Experts& block, const Mlp& shared, const Scope& scope, Pas
   Pass::Scratch scratch(pass);
   const Matrix gates = scratch.matrix(in.rows, 1);
   pass.project(shared_gate_site(block, scope), in, {gates});
-  apply_sigmoid_gates(gates, out);
+  apply_sigmoid_gates(pass, gates, out);
 }
 
 void run_stacked(const Experts& block, const Scope& scope, Pass& pass, int64_t index, Matrix rows) {
@@ -95,10 +94,10 @@ void run_stacked(const Experts& block, const Scope& scope, Pass& pass, int64_t i
   pass.project_expert(stacked_site(block, scope, Split::kOutputs), index, rows, inner);
   const Matrix hidden = block.clipped_gate ? scratch.matrix(rows.rows, width) : inner.with_cols({0, width});
   if (block.clipped_gate) {
-    activate_clipped_pairs(inner, static_cast<float>(block.clipped_gate->slope),
+    activate_clipped_pairs(pass, inner, static_cast<float>(block.clipped_gate->slope),
                            static_cast<float>(block.clipped_gate->limit), hidden);
   } else {
-    activate_gated(block.expert.activation, hidden, inner.with_cols({width, width}));
+    activate_gated(pass, block.expert.activation, hidden, inner.with_cols({width, width}));
   }
   pass.project_expert(stacked_site(block, scope, Split::kInputs), index, hidden, rows);
 }
@@ -142,13 +141,13 @@ void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, Co
   Pass::Scratch scratch(pass);
   if (latent_width > 0 || !input_gain.empty()) {
     const Matrix copy = scratch.matrix(in.rows, in.cols);
-    copy_into(in, copy);
+    copy_into(pass, in, copy);
     in = experts.prepare(pass, copy);
   }
   const Matrix sums = sums_into_side ? side : out;
   const ExpertsPass::Storage storage{
-      [&](std::span<const int64_t> tokens, Matrix rows) { gather_rows(in, tokens, rows); },
-      [&](std::span<const int64_t> tokens, ConstMatrix rows) { scatter_add_rows(rows, tokens, sums); }};
+      [&](std::span<const int64_t> tokens, Matrix rows) { gather_rows(pass, in, tokens, rows); },
+      [&](std::span<const int64_t> tokens, ConstMatrix rows) { scatter_add_rows(pass, rows, tokens, sums); }};
   for (int64_t index = 0; index < count; ++index) experts.run_expert(pass, index, storage);
 }
 
@@ -160,12 +159,19 @@ void ExpertsPass::route(Pass& pass, ConstMatrix in, int64_t first_token, Matrix 
   if (!block_.selection_bias.empty()) learned.bias = pass.weights().values(scope_.name(block_.selection_bias));
   if (block_.scaled_router) learned.gains = pass.weights().values(scope_.name(kExpertGains));
   assign_experts(block_.routing, learned, logits, first_token, assignments_);
+  if (Tape* tape = pass.tape()) {
+    expect(first_token == 0);
+    gradients_ = std::make_shared<std::vector<Assignment>>(assignments_);
+    tape->note([=, routing = block_.routing, gradients = gradients_] {
+      assign_experts_backward(routing, logits, *gradients, tape->gradient(logits));
+    });
+  }
   if (block_.shared) {
     run_shared(block_, *block_.shared, scope_, pass, in, out);
   } else {
-    set_to_zero(out);
+    set_to_zero(pass, out);
   }
-  if (block_.sums_into_side) set_to_zero(side.with_cols({0, block_.expert_width(scope_.width)}));
+  if (block_.sums_into_side) set_to_zero(pass, side.with_cols({0, block_.expert_width(scope_.width)}));
 }
 
 void ExpertsPass::append(const ExpertsPass& later) {
@@ -177,13 +183,13 @@ void ExpertsPass::append(const ExpertsPass& later) {
 
 Matrix ExpertsPass::prepare(Pass& pass, Matrix rows) const {
   if (!block_.input_gain.empty()) {
-    scale_columns(rows, pass.weights().values(scope_.name(block_.input_gain + ".weight")), rows);
+    scale_columns(pass, rows, pass.weights().values(scope_.name(block_.input_gain + ".weight")), rows);
   }
   if (block_.latent_width == 0) return rows;
   Pass::Scratch scratch(pass);
   const Matrix narrow = scratch.matrix(rows.rows, block_.latent_width);
   pass.project(narrowing_site(block_, scope_), rows, {narrow});
-  copy_into(narrow, rows.with_cols({0, narrow.cols}));
+  copy_into(pass, narrow, rows.with_cols({0, narrow.cols}));
   return rows.with_cols({0, narrow.cols});
 }
 
@@ -208,15 +214,26 @@ std::vector<ExpertsPass::Tokens> ExpertsPass::batches_of(int64_t expert) const {
   return batches;
 }
 
+void ExpertsPass::weigh(Pass& pass, const Tokens& tokens, Matrix rows) const {
+  scale_rows(pass, rows, tokens.weights);
+  Tape* const tape = pass.tape();
+  if (tape == nullptr) return;
+  const int64_t first = tokens.indices.data() - assignments_[tokens.expert].tokens.data();
+  tape->note([=, expert = tokens.expert, gradients = gradients_, weighted = tape->copy_of(rows)] {
+    std::ranges::transform(row_products(weighted, tape->gradient(rows)), (*gradients)[expert].weights.begin() + first,
+                           [](const RowProducts& row) { return static_cast<float>(row.mixed); });
+  });
+}
+
 void ExpertsPass::apply_expert(Pass& pass, const Tokens& tokens, Matrix rows) const {
   pass.record_routed(scope_.name("experts"), tokens.expert, rows.rows);
-  if (block_.weighs_input) scale_rows(rows, tokens.weights);
+  if (block_.weighs_input) weigh(pass, tokens, rows);
   if (block_.stacked) {
     run_stacked(block_, scope_, pass, tokens.expert, rows);
   } else {
     separate_expert(block_, scope_).forward(expert_scope(block_, scope_, tokens.expert), pass, {}, rows, rows);
   }
-  if (!block_.weighs_input) scale_rows(rows, tokens.weights);
+  if (!block_.weighs_input) weigh(pass, tokens, rows);
 }
 
 }  // namespace tare

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -48,6 +49,7 @@ struct Experts {
   // Returns the columns of a token's row that get the experts' sum.
   Range sum_columns(int64_t width) const { return {sums_into_side ? width : 0, expert_width(width)}; }
 
+  static bool is_taped() { return true; }
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };
@@ -95,10 +97,14 @@ class ExpertsPass {
   void apply_expert(Pass& pass, const Tokens& tokens, Matrix rows) const;
 
  private:
+  void weigh(Pass& pass, const Tokens& tokens, Matrix rows) const;
+
   const Experts& block_;
   Scope scope_;
   int64_t batch_tokens_;
   std::vector<Assignment> assignments_;
+  // On a tape, these have the gradients by the logarithms of the routing weights in the weights' places.
+  std::shared_ptr<std::vector<Assignment>> gradients_;
 };
 
 }  // namespace tare

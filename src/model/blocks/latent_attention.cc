@@ -1,8 +1,7 @@
 #include "model/blocks/latent_attention.h"
 
-#include "kernels/gather.h"
 #include "model/blocks/cached_attention.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 namespace {
@@ -55,12 +54,12 @@ void attend_expanded(const LatentAttention& block, const LatentParts& parts, Pas
   // `expanded` holds each head's plain key and then its value. Every head's key ends with the one rotary key.
   const Range plain{0, block.plain_size};
   const int64_t per_head = block.plain_size + block.value_size;
-  copy_heads(block.heads, {expanded.with_cols(plain), per_head}, {keys.with_cols(plain), parts.key_size});
-  copy_heads(block.heads, {cached.with_cols({block.latent_rank, block.rotary_size}), 0},
+  copy_heads(pass, block.heads, {expanded.with_cols(plain), per_head}, {keys.with_cols(plain), parts.key_size});
+  copy_heads(pass, block.heads, {cached.with_cols({block.latent_rank, block.rotary_size}), 0},
              {keys.with_cols({plain.end(), block.rotary_size}), parts.key_size});
-  copy_heads(block.heads, {expanded.with_cols({plain.end(), block.value_size}), per_head},
+  copy_heads(pass, block.heads, {expanded.with_cols({plain.end(), block.value_size}), per_head},
              {mixed.with_cols({0, block.value_size}), block.value_size});
-  attend_batch("", batch, {queries, keys, mixed}, {block.heads, parts.key_size, block.value_size}, shape, mixed);
+  attend_batch(pass, "", batch, {queries, keys, mixed}, {block.heads, parts.key_size, block.value_size}, shape, mixed);
 }
 
 // Gives the same result from the compressed vectors alone, by absorbing each head's expansion into its query and
@@ -78,7 +77,7 @@ void attend_compressed(const LatentAttention& block, const LatentParts& parts, P
   copy_heads(block.heads, {queries.with_cols({plain.end(), block.rotary_size}), parts.key_size},
              {wide.with_cols({latent.end(), block.rotary_size}), cached.cols});
   const Matrix latents = scratch.matrix(queries.rows, block.heads * block.latent_rank);
-  attend_batch(parts.cache.keys, batch, {wide, cached, cached}, latent_cache(block), shape, latents);
+  attend_batch(pass, parts.cache.keys, batch, {wide, cached, cached}, latent_cache(block), shape, latents);
   multiply_heads_by_transposed(block.heads, {latents.with_cols(latent), block.latent_rank},
                                {expansion.with_rows({plain.end(), block.value_size}), per_head},
                                {mixed.with_cols({0, block.value_size}), block.value_size});

@@ -28,6 +28,7 @@ struct LatentAttention {
   // If not 0, the side channels hold this many chosen keys: this layer's or, if it has no indexer, an earlier layer's.
   int64_t shared_keys = 0;
 
+  bool is_taped() const { return !indexer && shared_keys == 0; }
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };

@@ -1,7 +1,7 @@
 #include "model/blocks/layer_input.h"
 
 #include <cmath>
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 namespace {
@@ -38,9 +38,9 @@ void make_inputs(const LayerInput& block, const Scope& root, Pass& pass, std::sp
   // The embedding's scale, sqrt(width), and the projection's cancel.
   pass.project_expert(embedding_site(block, root), block.layer, embedded, inputs);
   block.norm.apply(root, block.size, pass, inputs);
-  scale_and_shift(own, std::sqrt(static_cast<float>(block.size)), {});
-  add_into(own, inputs);
-  scale_and_shift(inputs, std::sqrt(0.5F), {});
+  scale_by(pass, std::sqrt(static_cast<float>(block.size)), own);
+  add_into(pass, own, inputs);
+  scale_by(pass, std::sqrt(0.5F), inputs);
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ void LayerInput::forward(const Scope& scope, Pass& pass, const Batch& batch, Con
   const Matrix gates = scratch.matrix(in.rows, size);
   make_inputs(*this, {parent_of(parent_of(scope.prefix)), scope.width}, pass, batch.tokens, inputs);
   pass.project(gate_site(*this, scope), in, {gates});
-  activate_gated(activation, gates, inputs);
+  activate_gated(pass, activation, gates, inputs);
   pass.project(output_site(*this, scope), gates, {out});
 }
 

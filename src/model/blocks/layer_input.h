@@ -20,6 +20,7 @@ struct LayerInput {
   Norm norm;  // This acts on the projection of the first embedding.
 
   void declare_shared(const Scope& root, Inventory& inventory) const;
+  static bool is_taped() { return true; }
   void declare(const Scope& scope, Inventory& inventory) const;
   // `scope` is the layer's.
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;

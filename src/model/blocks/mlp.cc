@@ -1,5 +1,5 @@
 #include "model/blocks/mlp.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 namespace {
@@ -49,7 +49,7 @@ void Mlp::declare(const Scope& scope, Inventory& inventory) const {
 void Mlp::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix in, Matrix out) const {
   const Site inputs = input_site(*this, scope);
   const Site output = output_site(*this, scope);
-  for (const Range tokens : cut(in.rows, kTokensAtOnce)) {
+  for (const Range tokens : pass.runs_of(in.rows)) {
     Pass::Scratch scratch(pass);
     const Matrix inner = scratch.matrix(tokens.count, inner_width(*this));
     const Matrix hidden = inner.with_cols({0, width});
@@ -60,9 +60,9 @@ void Mlp::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstM
       pass.project(inputs, in.with_rows(tokens), {hidden, up});
     }
     if (gated) {
-      activate_gated(activation, hidden, up);
+      activate_gated(pass, activation, hidden, up);
     } else {
-      activate(activation, hidden);
+      activate(pass, activation, hidden);
     }
     pass.project(output, hidden, {out.with_rows(tokens)});
   }

@@ -22,6 +22,7 @@ struct Mlp {
   bool transposed = false;
   std::string experts_module;  // This is set in a routed expert; see Site::experts_module.
 
+  static bool is_taped() { return true; }
   void declare(const Scope& scope, Inventory& inventory) const;
   // `out` may be `in`.
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;

@@ -2,8 +2,7 @@
 
 #include <utility>
 
-#include "kernels/rows.h"
-#include "model/pass.h"
+#include "model/operations.h"
 
 namespace tare {
 
@@ -23,16 +22,17 @@ SharedAbsorber Norm::absorber(const Scope& scope) const {
 
 void Norm::declare(const Scope& scope, int64_t size, Inventory& inventory) const {
   if (!*this) return;
-  if (gain) inventory.parameters.push_back({scope.name(module + ".weight"), {size}});
+  if (gain) inventory.parameters.push_back({scope.name(module + ".weight"), {size}, false, gain_offset});
   if (bias) inventory.parameters.push_back({scope.name(module + ".bias"), {size}});
 }
 
 void Norm::apply(const Scope& scope, int64_t size, Pass& pass, ConstMatrix in, Matrix out) const {
   Normalization how{
       .centred = centred, .epsilon = static_cast<float>(epsilon), .group = size, .gain_offset = gain_offset};
-  if (gain) how.gain = pass.weights().values(scope.name(module + ".weight"));
+  const std::string gain_name = scope.name(module + ".weight");
+  if (gain) how.gain = pass.weights().values(gain_name);
   if (bias) how.bias = pass.weights().values(scope.name(module + ".bias"));
-  normalize(in, how, out);
+  normalize(pass, in, how, gain_name, out);
 }
 
 }  // namespace tare

@@ -2,8 +2,11 @@
 
 #include <utility>
 
+#include "kernels/convert.h"
+#include "kernels/permute.h"
 #include "kernels/rows.h"
 #include "model/pass.h"
+#include "model/tape.h"
 
 namespace tare {
 
@@ -16,13 +19,40 @@ Rope Rope::with_adjacent_pairs() const {
   return rope;
 }
 
+const RopeTable& Rope::table_for(Pass& pass, Range positions, int64_t reach) const {
+  RopeTable& table = pass.rope_table(frequencies_.get());
+  table.cover((*frequencies_)(reach), amplitude_, positions.end(), reach);
+  return table;
+}
+
 void Rope::apply(Pass& pass, Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const {
   if (!frequencies_) return;
   const Range positions{first_position, heads.rows};
-  RopeTable& table = pass.rope_table(frequencies_.get());
-  table.cover((*frequencies_)(reach), amplitude_, positions.end(), reach);
+  const RopeTable& table = table_for(pass, positions, reach);
   if (adjacent_pairs_) separate_pairs(heads, head_size, 2 * table.cosines().cols);
   rotate_heads(heads, head_size, table.cosines().with_rows(positions), table.sines().with_rows(positions));
+  if (Tape* tape = pass.tape())
+    tape->note([=, *this, &pass] { apply_backward(pass, tape->gradient(heads), head_size, positions, reach); });
+}
+
+// Rotates by the opposite angles, and puts any pairs that were moved apart side by side again.
+void Rope::apply_backward(Pass& pass, Matrix gradient, int64_t head_size, Range positions, int64_t reach) const {
+  const RopeTable& table = table_for(pass, positions, reach);
+  const int64_t pairs = table.sines().cols;
+  Pass::Scratch scratch(pass);
+  const Matrix sines = scratch.matrix(positions.count, pairs);
+  copy_into(table.sines().with_rows(positions), sines);
+  scale_and_shift(sines, -1, {});
+  rotate_heads(gradient, head_size, table.cosines().with_rows(positions), sines);
+  if (!adjacent_pairs_) return;
+  std::vector<int32_t> order(gradient.cols);
+  for (int64_t col = 0; col < gradient.cols; ++col) {
+    const int64_t own = col % head_size;
+    order[col] = static_cast<int32_t>(own < 2 * pairs ? col - own + (own % 2 * pairs) + (own / 2) : col);
+  }
+  const Matrix apart = scratch.matrix(gradient.rows, gradient.cols);
+  copy_into(gradient, apart);
+  gather_columns(apart, order, gradient);
 }
 
 void Rope::apply(Pass& pass, const Batch& batch, Matrix heads, int64_t head_size) const {

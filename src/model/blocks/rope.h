@@ -12,6 +12,8 @@
 
 namespace tare {
 
+class RopeTable;
+
 class Rope {
  public:
   // Gives the radians per position of each pair of channels. Some kinds of scaling depend on the sequence's length.
@@ -29,6 +31,9 @@ class Rope {
   void apply(Pass& pass, const Batch& batch, Matrix heads, int64_t head_size) const;
 
  private:
+  const RopeTable& table_for(Pass& pass, Range positions, int64_t reach) const;
+  void apply_backward(Pass& pass, Matrix gradient, int64_t head_size, Range positions, int64_t reach) const;
+
   std::shared_ptr<const Frequencies> frequencies_;  // Copies share it, and its address names their table in a Pass.
   double amplitude_ = 1;
   bool adjacent_pairs_ = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/lists.h"
+#include "pipeline/distill/distillation.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/output/output_kl.h"
@@ -76,8 +77,11 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
   const auto quantizing = [&] {
     return quantizing_memory(source, planned.layout, planned.plan, workload, resources.compute);
   };
-  resources.fit([&] { return std::max(quantizing(), search != nullptr ? search->meter().working_memory() : 0); },
-                source.inventory, warnings);
+  const auto most_working = [&] {
+    return std::max({quantizing(), search != nullptr ? search->meter().working_memory() : 0,
+                     DistillationCost(planned, resources.compute).working_memory});
+  };
+  resources.fit(most_working, source.inventory, warnings);
   const TextChoice choice(request, source, planned.plan,
                           {mapped(cut(added.likely, added_length(source.model)), &Range::count), added.are_random},
                           resources, expected_workload(request, source.model, 0).tokens);
@@ -113,6 +117,19 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
     other_products += text->products(resources.compute);
     add_writing(*text, source, resources, estimate);
   }
+  int64_t distilling_disk = 0;
+  if (planned.plan.distills()) {
+    const DistillationCost cost(planned, resources.compute);
+    for (const KeptText& piece : training_pieces(request, source, resources, warnings)) {
+      if (piece.is_cached()) continue;
+      other_products += piece.text().products(resources.compute);
+      add_writing(piece.text(), source, resources, estimate);
+    }
+    const int64_t given = calibration_file(request.options.calib).empty() ? 0 : likely.tokens - added.likely;
+    other_products += cost.products_per_token * static_cast<double>(request.distill_tokens() + given);
+    distilling_disk =
+        cost.disk + add_stage(cost.working_memory, cost.activations, waves({cost.source_tokens, kStepTokens}));
+  }
   if (likely.tokens > 0 && !source.model.headless) {
     const int64_t tokens =
         affordable_tokens(source, planned.plan, likely.tokens - choice.more_tokens(), resources.compute);
@@ -125,7 +142,8 @@ JobEstimate estimate_job(const QuantizeRequest& request, const PlannedOutput& pl
   estimate.seconds = estimate_seconds(source, planned.plan, likely, resources.compute,
                                       {planned.total_bytes(), spilled, other_products});
   estimate.peak_disk =
-      planned.total_bytes() + spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false);
+      planned.total_bytes() +
+      std::max(distilling_disk, spilled + saved_stream_bytes(source.model, planned.plan, workload.tokens, false));
   if (search != nullptr) {
     const int64_t own_spilled = add_stage(search->meter().working_memory(), search->meter().activation_bytes(),
                                           waves({search->meter().tokens(), SensitivityMeter::kTokens}));

@@ -91,7 +91,8 @@ OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resum
       resume_(resume),
       copy_(*planned.source, staging.output(), basis),
       configs_(config_files(planned.layout, planned.plan, copy_.config())),
-      shards_(resume.open_shards(planned.shards)),
+      first_folder_(planned.plan.distills() ? staging.scratch() / "draft" : staging.folder()),
+      shards_(resume.open_shards(planned.shards, first_folder_)),
       tensors_(planned.layout, planned.plan, shards_) {
   staging.require_space(disk_needed(planned.shards) + copy_.bytes() - shards_.adopted_bytes() +
                         world().sum(spilled_bytes));
@@ -107,6 +108,20 @@ void OutputWriter::stage_side_files() {
   }
   copy_.stage(staging_);
   for (const std::string& warning : copy_.warnings()) resume_.warn(warning);
+}
+
+Path OutputWriter::complete_draft() {
+  shards_.finish();
+  for (const ConfigFile& config : configs_) write_file(first_folder_ / config.name, config.text);
+  return first_folder_;
+}
+
+void OutputWriter::revise_draft(const std::function<void(const ResultSink&)>& revise) {
+  ShardWriter shards(staging_.folder(), planned_.shards);
+  LayoutWriter tensors(planned_.layout, planned_.plan, shards);
+  revise([&](const LayerResult& result) { tensors.write(result); });
+  shards.copy_unwritten(first_folder_);
+  checksums_ = shards.finish();
 }
 
 void OutputWriter::complete() {

@@ -45,7 +45,7 @@ Report write_resumably(const Path& output, bool overwrite, const std::function<R
 // Gives the source's folder, and downloads it if need be. From here on, `resume` watches it for changes.
 Path locate_source(ModelRequest request, const Staging& staging, Resume& resume);
 
-// Fills a staging folder.
+// Fills a staging folder. The tensors of a plan that distills go to a draft first.
 class OutputWriter {
  public:
   // `spilled_bytes` is what else the job will keep on that disk.
@@ -57,6 +57,10 @@ class OutputWriter {
   }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   const SideFiles& side_files() const { return copy_.files(); }
+  // Makes the draft a checkpoint, and returns its folder. Only the first rank calls this and the next.
+  Path complete_draft();
+  // Writes the output's tensors: those that `revise` passes on, and the others as the draft has them.
+  void revise_draft(const std::function<void(const ResultSink&)>& revise);
   // Makes the staging folder a checkpoint that the first rank can open. With several ranks, call Resume::settle
   // first.
   void complete();
@@ -71,6 +75,7 @@ class OutputWriter {
   Resume& resume_;
   SideFileCopy copy_;
   std::vector<ConfigFile> configs_;
+  Path first_folder_;  // The sink writes here.
   ShardWriter& shards_;
   LayoutWriter tensors_;
   std::optional<std::map<std::string, uint32_t>> checksums_;  // The shards have these once they are complete.

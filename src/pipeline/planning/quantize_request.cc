@@ -145,6 +145,13 @@ const Layout* named_layout(const QuantizeOptions& options, const Recipe& recipe)
                .remedy = "choose the plain layout"});
 }
 
+void check_distill_tokens(const QuantizeOptions& options, const Recipe& recipe) {
+  require_within("--distill-tokens", options.distill_tokens, 1000, 100'000'000);
+  const auto distills = [](const Setting* setting) { return setting->resolve(true).has(kDistillation); };
+  if (options.distill_tokens != 0 && std::ranges::none_of(recipe.settings(), distills))
+    refuse_option("--distill-tokens", "only distillation reads it", "add --method distill, or leave it out");
+}
+
 bool has_layout_for(const Scheme& scheme, const Engines& targets, const Gpu* gpu) {
   return std::ranges::any_of(all_layouts(), [&](const Layout* layout) {
     const std::optional<Scheme> fitted = layout->fit(scheme, DType::kBf16);
@@ -175,6 +182,7 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
       targets(find_targets(options.target.empty() && options.layout.empty() ? recipe.target : options.target)),
       gpu(find_gpu_option(options.gpu)),
       shard_bytes(parse_shard_size(options.shard_size)) {
+  check_distill_tokens(options, recipe);
   if (!recipe.has_data) {
     if (recipe.needs_model(false)) {
       recipe.warnings.push_back(

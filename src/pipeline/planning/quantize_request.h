@@ -25,6 +25,9 @@ struct QuantizeRequest {
   void require_runnable(const Field& config) const;
   bool runs(const Model& model) const { return text && !model.layers.empty(); }
 
+  // Returns how much of its own text a model is distilled on.
+  int64_t distill_tokens() const { return options.distill_tokens != 0 ? options.distill_tokens : 1'000'000; }
+
   // Without a tokenizer the built-in text is of no use. The job then runs without data, or fails if a scale needs it.
   void do_without_tokenizer(const Path& folder);
   // Takes the defaults of release 0.1, so that a run which it began ends as one consistent model: `best` includes the

@@ -151,29 +151,33 @@ bool Resume::has_shards(const std::vector<Shard>& shards) const {
   return saved != state_.inputs.end() && saved->second == fingerprint_of(shards);
 }
 
-ShardWriter& Resume::open_shards(const std::vector<Shard>& shards) {
+ShardWriter& Resume::open_shards(const std::vector<Shard>& shards, const Path& folder) {
   require_same("plan", fingerprint_of(shards));
   size_t tensors = 0;
   for (const Shard& shard : shards) tensors += shard.tensors.size();
   if (!state_.written.empty() && state_.written.size() != tensors) start_again("whose state is damaged");
   if (!state_.written.empty()) {
-    const std::string damage = any_of_ranks(adopt_saved_work(shards));
+    const std::string damage = any_of_ranks(adopt_saved_work(shards, folder));
     if (damage.empty()) return *shards_;
     start_again(fmt::format("whose work is damaged ({})", damage), Fault::kMachine);
   }
-  if (world().leads()) shards_ = std::make_unique<ShardWriter>(staging_.folder(), shards, true);
+  if (world().leads()) {
+    make_folders(folder);
+    shards_ = std::make_unique<ShardWriter>(folder, shards, true);
+    sync_folder(folder);
+  }
   world().wait();
-  if (!world().leads()) shards_ = std::make_unique<ShardWriter>(staging_.folder(), shards, false);
+  if (!world().leads()) shards_ = std::make_unique<ShardWriter>(folder, shards, false);
   return *shards_;
 }
 
 // Returns what is damaged, if anything. The first rank reads the tensors, and each its own activations.
-std::string Resume::adopt_saved_work(const std::vector<Shard>& shards) {
+std::string Resume::adopt_saved_work(const std::vector<Shard>& shards, const Path& folder) {
   const auto name_of = [&](const Path& file) { return file.lexically_relative(staging_.output()).string(); };
   std::string damage;
   std::string stored;
   try {
-    shards_ = std::make_unique<ShardWriter>(staging_.folder(), shards, false);
+    shards_ = std::make_unique<ShardWriter>(folder, shards, false);
     if (world().leads()) stored = shards_->read_checksums(state_.written);
   } catch (const Error& error) {
     damage = fmt::format("{}: {}", name_of(error.problem().file), error.problem().cause);
@@ -181,7 +185,7 @@ std::string Resume::adopt_saved_work(const std::vector<Shard>& shards) {
   stored = world().gather(stored)[0];
   if (!damage.empty() || stored.empty()) return damage;
   if (!state_.tensor_checksums.empty() && stored != state_.tensor_checksums) {
-    return name_of(staging_.folder()) + ": a finished tensor has the wrong checksum";
+    return name_of(folder) + ": a finished tensor has the wrong checksum";
   }
   shards_->adopt(state_.written, stored);
   if (world().index() >= std::ssize(state_.stream_checksums)) return "";
@@ -248,8 +252,20 @@ void Resume::complete_save() {
     write_state(save.state);
   });
   schedule_.record(save.streams.size(), save.seconds + seconds);
+  remove_streams_but(save.state.layers);
+}
+
+void Resume::save_all(int64_t layers) {
+  complete_save();
+  state_.layers = layers;
+  state_.stream_checksums.clear();
+  write_state(state_);
+  remove_streams_but(layers);
+}
+
+void Resume::remove_streams_but(int64_t layers) const {
   if (!world().leads()) return;
-  const std::string current = fmt::format("{}{}-", kStreams, save.state.layers);
+  const std::string current = fmt::format("{}{}-", kStreams, layers);
   for (const Path& entry : list_folder(staging_.scratch())) {
     const std::string name = entry.filename();
     if (name.starts_with(kStreams) && !name.starts_with(current)) remove_path(entry);

@@ -54,7 +54,7 @@ class Resume {
   // Whether the earlier run made files of just these tensors.
   bool has_shards(const std::vector<Shard>& shards) const;
   // Makes the files, or opens those of the earlier run and checks what it saved.
-  ShardWriter& open_shards(const std::vector<Shard>& shards);
+  ShardWriter& open_shards(const std::vector<Shard>& shards, const Path& folder);
   bool is_written(const std::string& tensor) const { return shards_->is_adopted(tensor); }
   int64_t layers() const { return state_.layers; }
   const RoundingRecord& record() const { return state_.record; }
@@ -65,6 +65,8 @@ class Resume {
   void settle(const RoundingRecord& news);
   // Merges likewise, and saves the state as that after `layers` layers, unless the last save is too recent.
   void save(const RoundingRecord& news, int64_t layers, std::span<ActivationStore* const> streams = {});
+  // Saves the state as that after all of the model's `layers`. Call settle() first.
+  void save_all(int64_t layers);
   // Large streams reach the disk while the job goes on, and their state counts only after this call, or the next save.
   void complete_save();
 
@@ -89,9 +91,10 @@ class Resume {
   void merge(const RoundingRecord& news);
   void read_state(const std::string& text);
   void write_state(const State& state);
+  void remove_streams_but(int64_t layers) const;
   File write_streams(int64_t layers, std::span<ActivationStore* const> streams);
   void start_again(const std::string& cause, Fault fault = Fault::kInput);
-  std::string adopt_saved_work(const std::vector<Shard>& shards);
+  std::string adopt_saved_work(const std::vector<Shard>& shards, const Path& folder);
   Path streams_file(int64_t layers) const;
 
   Staging& staging_;

@@ -22,10 +22,10 @@ std::span<std::byte> writable_bytes(Matrix rows) {
 
 }  // namespace
 
-std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows) {
+std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows, int64_t most) {
   std::vector<Batch> batches;
   for (const std::vector<int32_t>& window : windows) {
-    if (batches.empty() || batches.back().size() + std::ssize(window) > kTokensAtOnce) batches.emplace_back();
+    if (batches.empty() || batches.back().size() + std::ssize(window) > most) batches.emplace_back();
     Batch& batch = batches.back();
     batch.sequences.push_back({batch.size(), std::ssize(window)});
     batch.tokens.insert(batch.tokens.end(), window.begin(), window.end());

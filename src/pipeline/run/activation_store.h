@@ -15,8 +15,8 @@
 
 namespace tare {
 
-// Groups windows, in order, into batches of about kTokensAtOnce tokens. A longer window is a batch of its own.
-std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows);
+// Groups windows, in order, into batches of at most so many tokens. A longer window is a batch of its own.
+std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows, int64_t most = kTokensAtOnce);
 // Takes at most `tokens` tokens as short pieces from all over the text, which say more than a few whole windows.
 std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<int32_t>>& windows, int64_t tokens);
 

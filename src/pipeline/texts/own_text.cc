@@ -101,7 +101,7 @@ std::string OwnText::fingerprint() const {
   return fingerprint.hex();
 }
 
-TokenWindows OwnText::write(const Resources& resources, const ProgressSink& sink) const {
+TokenWindows OwnText::write(const Resources& resources, const ProgressSink& sink, const std::string& task) const {
   std::optional<int32_t> bos;
   std::vector<Prompt> openings;
   {
@@ -113,7 +113,7 @@ TokenWindows OwnText::write(const Resources& resources, const ProgressSink& sink
   const int64_t first = batches.empty() ? 0 : batches.front().first;
   std::vector<int32_t> own(batches.empty() ? 0 : (batches.back().end() - first) * passage_length_);
 
-  Progress progress(sink, "writing calibration text", static_cast<double>(own.size()));
+  Progress progress(sink, task, static_cast<double>(own.size()));
   const auto keep = [&](size_t index, const Completion& completion) {
     std::vector<int32_t> tokens(openings[index].tokens.begin() + (bos ? 1 : 0), openings[index].tokens.end());
     append(tokens, completion.tokens);

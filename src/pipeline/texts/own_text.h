@@ -31,7 +31,7 @@ class OwnText {
   // Names the text on any machine. The ranks' copies of a model have the same one.
   std::string fingerprint() const;
   // Every rank must call it, and gets all the windows.
-  TokenWindows write(const Resources& resources, const ProgressSink& sink) const;
+  TokenWindows write(const Resources& resources, const ProgressSink& sink, const std::string& task) const;
 
  private:
   Schedule schedule() const;

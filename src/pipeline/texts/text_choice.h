@@ -8,7 +8,7 @@
 
 #include "pipeline/resume/resume.h"
 #include "pipeline/texts/calibration.h"
-#include "pipeline/texts/own_text.h"
+#include "pipeline/texts/kept_text.h"
 
 namespace tare {
 
@@ -39,19 +39,12 @@ class TextChoice {
  private:
   // Returns false, and changes nothing, if the text repeats itself.
   bool substitute(const TokenWindows& windows, Calibration& calibration) const;
-  const std::string& key() const;
-  Path cache_file() const;
-  std::optional<TokenWindows> load_on_all_ranks(const std::function<Path()>& file) const;
-  TokenWindows write_and_cache(const ProgressSink& progress, std::vector<std::string>& warnings) const;
 
   const QuantizeRequest& request_;
-  const Checkpoint& source_;
   const Resources& resources_;
-  std::vector<int64_t> lengths_;
   int64_t usual_tokens_ = 0;
   int64_t more_tokens_ = 0;
-  std::optional<OwnText> text_;
-  mutable std::string key_;
+  std::optional<KeptText> text_;
   std::string obstacle_;  // It completes "since ...", and is empty if the model may write.
 };
 

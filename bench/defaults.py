@@ -1,4 +1,4 @@
-"""Jobs with no text of the user's: their KL against release 0.1's default, and their KL under a LoRA adapter."""
+"""Jobs with no text of the user's: KL against release 0.1's default, under a LoRA adapter, and after distillation."""
 
 import json
 import sys
@@ -17,6 +17,25 @@ def adapter_tool(*arguments: object) -> Run:
     return run("env", KEEP_FREED_MEMORY, sys.executable, ROOT / "bench" / "peers" / "adapter_kl.py", *arguments)
 
 
+def timed(title: str, command: list[object]) -> Row:
+    """Runs a job, and sets its time beside its dry run's estimate."""
+    estimate = json.loads(run(*command, "--dry-run", "--json").output)["estimated_seconds"]
+    seconds = run(*command).cpu_seconds
+    closeness = 1 - abs(estimate / seconds - 1)
+    return Row(f"{title}: time, against its dry run's", f"{seconds:.0f} s", f"{estimate:.0f} s", closeness, 0.7)
+
+
+def distilled(model: str, case: str, tokens: int, scratch: Path) -> Iterator[Row]:
+    source, title = fetch(model, scratch), f"{model}, {case}, distilled on {tokens:,} tokens"
+    tare = ["env", f"TARE_CACHE={scratch / 'cache'}", BUILD / "tare"]
+    command = [*tare, "quantize", source, *words(CASES[case].tare, model), "--threads", 1]
+    run(*command, "-o", scratch / "best")
+    yield timed(title, [*command, "-o", scratch / "distilled", "--method", "distill", "--distill-tokens", tokens])
+    before, after = judge(source, scratch / "best", scratch / "distilled")
+    for text in TEXTS:
+        yield kl_row(f"{title}: KL on {text}, against the default", after[text], before[text], 0.9)
+
+
 def no_options(model: str, scratch: Path) -> Iterator[Row]:
     """The first job writes the text, and the others find it in the cache."""
     source, adapter = fetch(model, scratch), scratch / f"{model}-adapter"
@@ -28,15 +47,7 @@ def no_options(model: str, scratch: Path) -> Iterator[Row]:
     for title, (case, options, _) in zip(titles, JOBS, strict=True):
         out = scratch / f"{model}-{case}{options}"
         command = [*tare, "quantize", source, "-o", out, *words(f"{CASES[case].tare} {options}", model), "--threads", 1]
-        estimate = json.loads(run(*command, "--dry-run", "--json").output)["estimated_seconds"]
-        seconds = run(*command).cpu_seconds
-        yield Row(
-            f"{title}: time, against its dry run's",
-            f"{seconds:.0f} s",
-            f"{estimate:.0f} s",
-            1 - abs(estimate / seconds - 1),
-            0.7,
-        )
+        yield timed(title, command)
         outputs.append(out)
         adapters.append(Path(f"{out}-adapter") if options else adapter)
         if options:

@@ -70,6 +70,7 @@ struct QuantizeOptions {
   std::string scale_fmt;  // Of FP8 tiles: "ue8m0" for powers of two, or "float".
   DataOptions calib_reading;
   int64_t distill_tokens = 0;  // The method "distill" trains on this many. 0 stands for the default.
+  std::string adapter;         // This folder's LoRA adapter is merged into the model.
 };
 
 Report quantize(const QuantizeOptions& options);

@@ -11,7 +11,17 @@ from typing import Any, Protocol
 from tare._errors import InputError, MachineError
 
 _DEFAULT_SAMPLES = 128
-_CHAT_KEYS = ("messages", "conversations", "conversation", "instruction", "prompt", "question")
+_CHAT_KEYS = (
+    "messages",
+    "conversations",
+    "conversation",
+    "instruction",
+    "prompt",
+    "question",
+    "completion",
+    "input",
+    "request",
+)
 _FORMS = "give a text, a list of token ids or of chat messages, or a dict with `text`, `input_ids` or `messages`"
 
 

@@ -66,6 +66,7 @@ def quantize(
     method: str | None = None,
     transforms: bool = False,
     distill_tokens: int | None = None,
+    adapter: _Path | None = None,
     group_size: int | None = None,
     scale_fmt: str | None = None,
     scope: str | None = None,

@@ -83,6 +83,8 @@ void copy_contents(const Path& from, const Path& to);  // It syncs the copy.
 bool is_file(const Path& path);
 bool is_folder(const Path& path);
 bool path_exists(const Path& path);
+// A pipe or a terminal can be read only once.
+inline bool is_stream(const Path& path) { return path_exists(path) && !is_file(path) && !is_folder(path); }
 
 std::vector<Path> list_folder(const Path& folder);     // The result is sorted.
 Path real_path(const Path& path);                      // The result is absolute, with existing links resolved.

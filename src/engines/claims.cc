@@ -50,6 +50,7 @@ bool fits(const Usage& usage, const Gpu* gpu, int ranks) {
 
 Verdict judge_on(const Engine& engine, const Usage& usage, const Gpu& gpu, int ranks) {
   if (!usage.is_whole) return not_known("its config asks for something that tare does not implement");
+  if (!usage.dialect.empty()) return not_known("tare has no rules for " + usage.dialect);
   return engine.judge(usage, gpu, ranks);
 }
 
@@ -83,6 +84,7 @@ Claim claim_for(const Engine& engine, const Usage& usage, const Gpu* named) {
 }  // namespace
 
 Verdict judge_family(const Engine& engine, const Usage& usage) {
+  if (usage.is_in_any_wrapper && engine.is_server()) return not_known("tare has no rules for this multimodal wrapper");
   if (usage.is_known) return engine.judge_family(usage);
   return usage.family.empty() && usage.architecture.empty() ? Verdict()
                                                             : not_known("tare does not know this architecture");

@@ -94,6 +94,9 @@ class Transformers final : public Engine {
     if (usage.is({"gemma4", "gemma4_text"}) && usage.has_experts()) {
       return misreads("it takes Gemma 4's experts only in stacks, and servers only one by one");
     }
+    if (usage.is({"mistral4", "qwen3_vl_moe"}) && usage.has_experts()) {
+      return misreads("it takes this family's experts only in stacks, and tare writes them one by one");
+    }
     return judge_layout(usage);
   }
 

@@ -68,6 +68,7 @@ Usage usage_of_model(const Checkpoint& checkpoint) {
   const Inventory& inventory = checkpoint.inventory;
   Usage usage = usage_of_config(checkpoint.config);
   usage.is_known = !checkpoint.model.layers.empty();
+  usage.is_in_any_wrapper = checkpoint.model.is_in_any_wrapper;
   usage.float_type = checkpoint.float_type;
   usage.split_stacks = inventory.split_stacks;
   usage.head_counts = inventory.head_counts;
@@ -89,6 +90,7 @@ void add_declared(std::span<const Declaration> declarations, Usage& usage) {
   const Declaration& declaration = declarations[0];
   usage.layout = declaration.layout;
   usage.restated = declaration.restated;
+  usage.dialect = declaration.dialect;
   usage.is_whole = declaration.unsupported.empty();
   usage.cache = declaration.cache;
   usage.lists_only_wrapped = std::ranges::any_of(declaration.groups, lists_only_wrapped);

@@ -49,7 +49,9 @@ struct Usage {
   std::string family;       // config.json's model_type. Empty if no model is known.
   std::string text_family;  // The decoder's model_type, which differs in a multimodal model.
   std::string architecture;
-  bool is_known = false;  // Whether tare has the family.
+  std::string dialect;             // See Declaration.
+  bool is_in_any_wrapper = false;  // See Model.
+  bool is_known = false;           // Whether tare has the family.
   DType float_type = DType::kBf16;
   bool split_stacks = false;  // See Inventory.
   std::vector<HeadCounts> head_counts;

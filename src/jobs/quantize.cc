@@ -3,6 +3,7 @@
 #include "hub/hub.h"
 #include "jobs/options/command_line.h"
 #include "jobs/options/resume_identity.h"
+#include "pipeline/adapters/merging.h"
 #include "pipeline/distill/distillation.h"
 #include "pipeline/estimate/forecast.h"
 #include "pipeline/estimate/memory.h"
@@ -22,12 +23,15 @@
 namespace tare {
 namespace {
 
-Report dry_run(const QuantizeRequest& asked, Resources& resources) {
+Report dry_run(const QuantizeRequest& asked, const Amend& merging, Resources& resources) {
   const QuantizeOptions& options = asked.options;
   std::vector<std::string> warnings;
   const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress, &warnings});
   asked.require_runnable(outline.config);
-  const auto open = [&](const Opening& opening) { return open_outline(outline, opening); };
+  const auto open = [&](Opening opening) {
+    opening.amend = merging;
+    return open_outline(outline, opening);
+  };
   std::optional<MixSearch> search;
   if (!asked.recipe.choices.empty()) search.emplace(asked, plan_output(asked, open), resources);
   const std::optional<Mix> mix = search ? std::optional(search->guess()) : std::nullopt;
@@ -77,7 +81,8 @@ void distill_output(const QuantizeRequest& request, const Resources& resources, 
   if (world().leads()) outcome.distillation = distill(outcome.planned, text, resources, staging, writer, progress);
 }
 
-Report write_output(QuantizeRequest request, Resources& resources, Staging& staging, Resume& resume) {
+Report write_output(QuantizeRequest request, const Amend& merging, Resources& resources, Staging& staging,
+                    Resume& resume) {
   const QuantizeOptions& options = request.options;
   Heartbeat pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
@@ -88,16 +93,23 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   request.require_runnable(config);
   if (!Tokenizer::exists_in(folder)) request.do_without_tokenizer(folder);
   if (began_with_first_defaults(options, request.recipe, folder, resume)) request.adopt_first_defaults(config);
-  const auto open = [&](const Opening& opening) { return open_checkpoint(folder, opening); };
+  const auto open = [&](Opening opening) {
+    opening.amend = merging;
+    return open_checkpoint(folder, opening);
+  };
+  const auto require_same_inputs = [&](const Checkpoint& source) {
+    require_same_job(options, request.recipe, folder, resume);
+    if (merging) resume.require_same("adapter", source.merged_adapter);
+  };
   std::optional<Mix> mix;
   if (!request.recipe.choices.empty()) {
     PlannedOutput unmixed = plan_output(request, open);
     require_distillable(unmixed);
-    const Inventory& inventory = unmixed.source->inventory;
+    const std::shared_ptr<const Checkpoint> unmixed_source = unmixed.source;
     const MixSearch search(request, std::move(unmixed), resources);
-    require_same_job(options, request.recipe, folder, resume);
+    require_same_inputs(*unmixed_source);
     std::vector<std::string> warnings;
-    resources.fit([&] { return search.meter().working_memory(); }, inventory, warnings);
+    resources.fit([&] { return search.meter().working_memory(); }, unmixed_source->inventory, warnings);
     resources.announce(warnings);
     mix = search.measure(staging, resume, progress);
     request = mix->request;
@@ -126,7 +138,7 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
   resources.fit(most_working, source.inventory, outcome.warnings);
   outcome.compute = resources.compute;
   resources.store_memory(most_working(), source.inventory);  // It throws if the budget is too small.
-  if (!mix) require_same_job(options, request.recipe, folder, resume);
+  if (!mix) require_same_inputs(source);
   if (outcome.calibration) {
     Calibration& text = *outcome.calibration;
     const TextChoice choice(request, source, planned.plan, {text.added_lengths(), text.all.source == kRandomTopUp},
@@ -191,16 +203,18 @@ Report write_output(QuantizeRequest request, Resources& resources, Staging& stag
 Report quantize(const QuantizeOptions& options) {
   Resources resources(options.common, Resources::Work::kQuantizing);
   const QuantizeRequest request(options);
-  if (options.dry_run) return dry_run(request, resources);
+  const Amend merging = merging_of(options.adapter);
+  if (options.dry_run) return dry_run(request, merging, resources);
   if (!may_be_possible(request)) {
     // The headers are enough to refuse it with advice that holds for this model, so no weights are downloaded.
     const ModelOutline outline = outline_of({options.model, options.revision, options.common.progress});
     plan_output(request, [&](const Opening& opening) { return open_outline(outline, opening); });
   }
 
-  check_output(options.output, {options.model, options.recipe, request.text ? request.text->file : ""});
+  check_output(options.output,
+               {options.model, options.adapter, options.recipe, request.text ? request.text->file : ""});
   return write_resumably(options.output, options.overwrite, [&](Staging& staging, Resume& resume) {
-    return write_output(request, resources, staging, resume);
+    return write_output(request, merging, resources, staging, resume);
   });
 }
 

@@ -43,7 +43,8 @@ void close_groups(const Routing& routing, std::span<double> merits) {
   std::vector<double> group_merits(routing.groups);
   for (int64_t group = 0; group < routing.groups; ++group) {
     const auto members = merits.subspan(group * size, size);
-    for (const int64_t best : top_k(members, std::min<int64_t>(2, size))) group_merits[group] += members[best];
+    for (const int64_t best : top_k(members, std::min(routing.best_of_group, size)))
+      group_merits[group] += members[best];
   }
   const std::vector<int64_t> open = top_k(group_merits, routing.open_groups);
   for (int64_t group = 0; group < routing.groups; ++group) {

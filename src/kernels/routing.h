@@ -15,9 +15,10 @@ struct Routing {
   bool sigmoid = false;      // Scores are sigmoids of the logits, and not a softmax over all experts.
   bool renormalize = false;  // The chosen scores are divided by their sum.
   double scale = 1;
-  // A token can choose only from the best `open_groups` of the equal `groups`. A group scores the sum of its best two.
+  // A token can choose only from the best `open_groups` of the equal `groups`. A group scores the sum of its best few.
   int64_t groups = 1;
   int64_t open_groups = 1;
+  int64_t best_of_group = 2;
 
   // Each span is empty, or has a value per expert.
   struct Learned {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "layouts/auto_round.h"
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
 
@@ -88,13 +89,13 @@ class Awq : public Layout {
 
   bool recognizes(const Field& entry) const override {
     const std::string method = quant_method(entry);
-    return method == "awq" || (method.empty() && entry["zero_point"].present() && entry["version"].present());
+    return method == "awq" || auto_round_packing(entry) == "auto_awq" ||
+           (method.empty() && entry["zero_point"].present() && entry["version"].present());
   }
 
   void read(const Field& entry, Declaration& declaration) const override {
-    declaration.exclusions = read_names(entry["modules_to_not_convert"]);
-    declaration.attempt([&] {
-      const Field bits = entry["bits"].or_else(entry["w_bit"]);
+    const auto read_group = [&](const Field& overrides) {
+      const Field bits = overrides["bits"].or_else(entry["bits"]).or_else(entry["w_bit"]);
       if (bits.integer_or(4) != 4) bits.fail("tare reads this layout with 4 bits", "use the unquantized model");
       // An enum that was saved by its name reads AWQLinearVersion.GEMM.
       const std::string version = lower_case(leaf_of(entry["version"].string_or("gemm")));
@@ -102,10 +103,14 @@ class Awq : public Layout {
         entry.fail("tare reads this layout with zero points, as GEMM or GEMV", "use the unquantized model");
       }
       Scheme scheme = *find_scheme("W4A16_AWQ");
-      scheme.weights.block = read_group_size(entry["group_size"].or_else(entry["q_group_size"]));
-      declaration.add(
-          {.scheme = fit(scheme, DType::kF16).value_or(scheme), .variant = version == "gemm" ? "" : version});
-    });
+      scheme.weights.block =
+          read_group_size(overrides["group_size"].or_else(entry["group_size"]).or_else(entry["q_group_size"]));
+      return SchemeGroup{.scheme = fit(scheme, DType::kF16).value_or(scheme),
+                         .variant = version == "gemm" ? "" : version};
+    };
+    if (!auto_round_packing(entry).empty()) return read_auto_round(entry, read_group, declaration);
+    declaration.exclusions = read_names(entry["modules_to_not_convert"]);
+    declaration.attempt([&] { declaration.add(read_group(entry)); });
   }
 
   std::string_view family() const override { return "awq"; }

@@ -266,6 +266,7 @@ Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& openi
   } else {
     infer_structure(checkpoint, tensors, opening.unknown);
   }
+  if (opening.amend) opening.amend(checkpoint, tensors);
   checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors), std::move(packed));
   checkpoint.inventory.check_in(*checkpoint.weights, complain);
   check_prefixed_names(checkpoint.inventory, checkpoint.config, *checkpoint.weights, complain);
@@ -297,6 +298,7 @@ Checkpoint imagine_checkpoint(Field config, const Opening& opening) {
                   nullptr);
     }
   }
+  if (opening.amend && checkpoint.model.towers.empty()) opening.amend(checkpoint, tensors);
   checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors));
   if (!checkpoint.model.towers.empty()) {
     checkpoint.warnings.push_back("a config alone does not give the tensors of " + comma_list(checkpoint.model.towers) +

@@ -30,6 +30,8 @@ struct Checkpoint {
   int64_t reading_memory = 0;          // Bytes needed to decode or transpose its tensors.
   std::vector<std::string> warnings;   // They concern any checkpoint made from this one.
 
+  std::string merged_adapter;  // This is the fingerprint of an adapter that the weights are read with, or is empty.
+
   const Layout& layout() const { return declarations.empty() ? plain_layout() : *declarations[0].layout; }
   const CacheScheme* cache() const { return declarations.empty() ? nullptr : declarations[0].cache; }
   Subject subject() const { return {model, inventory, *weights, float_type}; }
@@ -52,6 +54,9 @@ enum class Unknown : uint8_t {
   kTolerate,  // Like kInfer, but a failure gives a warning and an empty inventory.
 };
 
+// It may replace the readers of float tensors, which have their declared names and forms by then.
+using Amend = std::function<void(Checkpoint&, TensorSet&)>;
+
 struct Opening {
   Unknown unknown = Unknown::kRefuse;
   bool as_floats = false;         // Quantized weights are only decoded, as the source of a new quantization.
@@ -59,6 +64,7 @@ struct Opening {
   // Receives each fault in the tensors; by default the first one throws. If it returns, only `readable` linears may be
   // read, and the caller has to handle the settings that a declaration lists as unsupported.
   Complain complain;
+  Amend amend;
 };
 
 Checkpoint open_checkpoint(const Path& folder, const Opening& opening = {});

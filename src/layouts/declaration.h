@@ -30,10 +30,11 @@ struct Declaration {
   // These are kept as written, since engines read them differently. Regular expressions have "re:" in front.
   std::vector<std::string> exclusions;
   bool states_group_size = true;
-  bool says_mixed = false;              // It calls itself MIXED_PRECISION, even if it lists only one scheme.
-  bool restated = false;                // The next declaration says the same in compressed-tensors' terms.
-  std::string producer;                 // Empty if it is not given.
-  std::vector<Problem> unsupported;     // Settings that may be sound, but that tare does not implement.
+  bool says_mixed = false;           // It calls itself MIXED_PRECISION, even if it lists only one scheme.
+  bool restated = false;             // The next declaration says the same in compressed-tensors' terms.
+  std::string producer;              // Empty if it is not given.
+  std::string dialect;               // If not empty, it names a form of the layout for which engines have other code.
+  std::vector<Problem> unsupported;  // Settings that may be sound, but that tare does not implement.
   std::vector<Problem> contradictions;  // Settings that tare ignores, and that contradict the ones it follows.
 
   // Runs `read`, and records any Error that it throws in `unsupported`.

@@ -9,6 +9,9 @@
 namespace tare {
 namespace {
 
+// Mistral gives the scales of whole tensors other names.
+constexpr std::string_view kMistrals = "mistral";
+
 // transformers 5 may save experts as [experts, outputs, inputs]. They are decoded, and then split as floats are.
 void decode_stack(const Layout& layout, const Scheme& scheme, const TensorInfo& codes, TensorSet& tensors,
                   UnitReaders& readers) {
@@ -56,9 +59,12 @@ class Fp8 final : public Layout {
       scales.may_be_e8m0 = true;                        // DeepSeek's later releases store it so.
       return {linear.codes_as_weight(), scales};
     }
-    std::vector<Part> parts{linear.codes_as_weight(), linear.list(Content::kTensorScale, "weight_scale", DType::kF32)};
+    const bool is_mistrals = linear.variant == kMistrals;
+    std::vector<Part> parts{
+        linear.codes_as_weight(),
+        linear.list(Content::kTensorScale, is_mistrals ? "weight_scale_inv" : "weight_scale", DType::kF32)};
     if (linear.scheme.has_static_inputs()) {
-      parts.push_back(linear.list(Content::kInputScale, "input_scale", DType::kF32));
+      parts.push_back(linear.list(Content::kInputScale, is_mistrals ? "activation_scale" : "input_scale", DType::kF32));
     }
     return parts;
   }
@@ -85,7 +91,16 @@ class Fp8 final : public Layout {
   }
 
   void adapt(Declaration& declaration, TensorSet& tensors) const override {
-    if (declaration.groups.empty() || declaration.groups[0].scheme.weights.block == 0) return;
+    if (declaration.groups.empty()) return;
+    if (declaration.groups[0].scheme.weights.block == 0) {
+      const auto is_mistrals = [](const TensorInfo& tensor) {
+        return tensor.name.ends_with(".weight_scale_inv") && element_count(tensor.shape) == 1;
+      };
+      if (std::ranges::none_of(tensors.tensors(), is_mistrals)) return;
+      declaration.groups[0].variant = kMistrals;
+      declaration.dialect = "Mistral's names for FP8 scales";
+      return;
+    }
     UnitReaders readers;
     for (const TensorInfo& tensor : std::vector(tensors.tensors())) {
       if (tensor.dtype != DType::kF8E4M3 || tensor.shape.size() != 3 || tensor.bytes() == 0) continue;

@@ -2,8 +2,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/strings.h"
+#include "layouts/auto_round.h"
 #include "layouts/layout.h"
 #include "plan/quant_config.h"
 
@@ -13,6 +15,9 @@ namespace {
 constexpr std::string_view kGptqV2 = "gptq_v2";
 constexpr std::string_view kGptqV1 = "gptq";
 constexpr const char* kUseGptqModel = "use GPTQModel on this checkpoint";
+
+// The first stores zero points as the format gptq does, and the others as gptq_v2.
+constexpr auto kAutoRoundPackings = std::to_array<std::string_view>({"auto_gptq", "gptqmodel", "auto_round"});
 
 // `gptq` cannot hold a zero point of 0, but it is the format that every reader takes.
 std::string_view usual_format(const Format& weights) { return weights.zero_point ? kGptqV2 : kGptqV1; }
@@ -77,10 +82,19 @@ class Gptq final : public Layout {
 
   bool recognizes(const Field& entry) const override {
     const std::string method = quant_method(entry);
-    return method == "gptq" || (method.empty() && (entry["desc_act"].exists() || entry["sym"].exists()));
+    return method == "gptq" || contains(kAutoRoundPackings, auto_round_packing(entry)) ||
+           (method.empty() && (entry["desc_act"].exists() || entry["sym"].exists()));
   }
 
   void read(const Field& entry, Declaration& declaration) const override {
+    if (const std::string packing = auto_round_packing(entry); !packing.empty()) {
+      const auto read_own = [&](const Field& overrides) {
+        SchemeGroup group = read_group(entry, overrides);
+        group.variant = packing == kAutoRoundPackings[0] ? kGptqV1 : kGptqV2;
+        return group;
+      };
+      return read_auto_round(entry, read_own, declaration);
+    }
     if (const Field dynamic = entry["dynamic"]; dynamic.present()) {
       for (const auto& [pattern, overrides] : dynamic.members()) {
         const std::string regex =

@@ -32,6 +32,26 @@ void adopt_prefix(Model& model, const TensorSet& tensors) {
   model.prefix = declared;
 }
 
+// The decoder is the module that has its embedding and its layers. Each module beside it and its head is a tower.
+void adopt_wrapper(Model& model, const TensorSet& tensors) {
+  const std::string ending = fmt::format(".{}.weight", model.embedding);
+  for (const TensorInfo& tensor : tensors.tensors()) {
+    if (!tensor.name.ends_with(ending) || tensor.shape != model.embedding_matrix().stored_shape()) continue;
+    const std::string prefix = tensor.name.substr(0, tensor.name.size() - ending.size());
+    if (!has_module(tensors.tensors(), prefix + "." + model.layers_module)) continue;
+    model.prefix = prefix;
+    model.head_module = prefix.ends_with(".model") ? parent_of(prefix) + ".lm_head" : "lm_head";
+    break;
+  }
+  for (const TensorInfo& tensor : tensors.tensors()) {
+    if (is_under(tensor.name, model.prefix) || is_under(tensor.name, model.head_module)) continue;
+    size_t end = tensor.name.find('.');
+    while (end != std::string::npos && is_under(model.prefix, tensor.name.substr(0, end)))
+      end = tensor.name.find('.', end + 1);
+    if (end != std::string::npos) add_once(model.towers, tensor.name.substr(0, end));
+  }
+}
+
 std::string first_part(const std::string& name) { return name.substr(0, name.find('.')); }
 
 // Whether config.json names a class of transformers that ends in one of these.
@@ -124,7 +144,7 @@ bool is_for_generation(const Field& config, const Path& folder) {
 
 void reconcile_names(Model& model, const Field& config, TensorSet& tensors) {
   apply_renames(model, tensors);
-  adopt_prefix(model, tensors);
+  (model.is_in_any_wrapper ? adopt_wrapper : adopt_prefix)(model, tensors);
   settle_head(model, config, tensors);
   restore_embedding(model, tensors);
 }

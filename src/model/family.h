@@ -24,10 +24,14 @@ struct Family {
 #include "families.inc"
 #undef TARE_FAMILY
 
-// Whether tare has the model_type, and that of its text_config.
+// Whether tare has the model_type, and that of its text_config. It also takes any multimodal model of transformers'
+// whose decoder it has.
 bool is_known_family(const Field& config);
 
 const Family& require_known_family(const Field& config);
+
+// Declares the model with the family's defaults, whatever model_type the config has.
+Model declare_as(const Family& family, const Field& config);
 
 // Declares the decoder of a multimodal model from its text_config, whose model_type defaults to `usual_type`.
 Model declare_text_model(const Field& config, std::string_view usual_type);

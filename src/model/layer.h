@@ -67,6 +67,9 @@ class Block {
   std::shared_ptr<const AnyKind> kind_;
 };
 
+// Where two blocks read one norm, the first branch leaves its output in the side channels for the second.
+enum class BranchInput : uint8_t { kOwn, kLent, kBorrowed };
+
 // stream = sum_gain x sum_norm(stream + output_norm(block(norm(stream))))
 struct Branch {
   Norm norm;
@@ -74,6 +77,7 @@ struct Branch {
   Norm output_norm;
   Norm sum_norm;
   std::string sum_gain;  // This names a tensor of one value, or is empty.
+  BranchInput input = BranchInput::kOwn;
 
   void declare(const Scope& layer, Inventory& inventory) const;
   // Each row is a token's residual stream and then its side channels.

@@ -46,6 +46,7 @@ struct Model {
   // These layers do multi-token prediction. They are numbered on from `layers`, and run only to speculate.
   std::vector<Layer> draft_layers;
   std::vector<std::string> towers;    // These are the full names of the modules beside a multimodal model's decoder.
+  bool is_in_any_wrapper = false;     // Its wrapper has no family, so the stored names give the prefix and the towers.
   std::vector<std::string> adapters;  // See Inventory.
   // Each pair is a part of a name that some checkpoints have, and what engines expect in its place.
   std::vector<std::pair<std::string, std::string>> renames;

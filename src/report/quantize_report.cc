@@ -159,6 +159,7 @@ Json outcome_json(const QuantizeOutcome& outcome, const std::vector<LayerError>&
   json["expert_tokens"] = std::move(expert_tokens);
   json["unsolved"] =
       JsonObject{{"few_tokens", outcome.record.fallbacks.few_tokens}, {"singular", outcome.record.fallbacks.singular}};
+  if (!outcome.options.adapter.empty()) json["adapter"] = outcome.options.adapter;
   json["resumed_layers"] = outcome.resumed_layers;
   json["ranks"] = world().count();
   if (outcome.mix) json["mixed_precision"] = mix_json(*outcome.mix, outcome.planned);
@@ -191,6 +192,7 @@ std::string outcome_summary(const QuantizeOutcome& outcome, const std::vector<La
   if (outcome.mix)
     text += mix_summary(*outcome.mix, outcome.planned) +
             summary_line("recipe", (Path(outcome.options.output) / kMixRecipeFile).string());
+  if (!outcome.options.adapter.empty()) text += summary_line("merged", printable(outcome.options.adapter));
   text += worst_layers(errors);
   text += calibration_summary(outcome.calibration);
   if (outcome.distillation) text += distillation_summary(*outcome.distillation);
@@ -282,7 +284,7 @@ std::vector<ConfigFile> report_files(const QuantizeOutcome& outcome, const Repor
   const QuantizeOptions& options = outcome.options;
   Json stored = read_back(report).json();
   shorten_paths({outcome.planned.source->folder, is_folder(options.model) ? options.model : "", options.output,
-                 options.recipe, options.calib},
+                 options.adapter, options.recipe, options.calib},
                 stored);
   // The names of the user's other files can be as private as their folder's.
   if (const size_t count = outcome.side_files.skipped.size(); count > 0) {

@@ -20,11 +20,13 @@ std::vector<std::string> visit(const WindowRequest& request, const DataVisitor& 
   const DataFiles files = request.downloaded.empty() ? data_files_at(request.file.value_or(""), request.choice)
                                                      : DataFiles{request.downloaded};
   std::vector<std::string> warnings;
-  if (files.others > 0) {
+  const DataVisit visited =
+      visit_data(files.paths, request.choice, request.seed ? request.progress : ProgressSink(), visitor);
+  if (const int64_t others = files.others + visited.others; others > 0) {
     warnings.push_back(fmt::format("{}: left out {} with no extension of data, such as .jsonl or .txt",
-                                   request.source(), counted(files.others, "file")));
+                                   request.source(), counted(others, "file")));
   }
-  if (!visit_data(files.paths, request.choice, request.seed ? request.progress : ProgressSink(), visitor)) {
+  if (!visited.has_ended) {
     warnings.push_back(fmt::format(
         "{}: only its start was read, since it may have no end; give the file itself, unpacked", request.source()));
   }

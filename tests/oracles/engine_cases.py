@@ -11,6 +11,7 @@ from pathlib import Path
 
 import assembled_models
 import expert_models as experts
+import further_models as further
 import recent_models as recent
 import tiny_models as tiny
 import wide_models
@@ -27,7 +28,8 @@ SPARSE = LATENT | {"index_head_dim": 128, "index_n_heads": 32, "index_topk": 204
 DELTA = DENSE | {"layer_types": [recent.LINEAR, FULL], "linear_num_value_heads": 2}
 DELTA |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "full_attention_interval": 2}
 DELTA |= {"rope_parameters": recent.MROPE | {"mrope_section": [12, 10, 10]}}
-DELTA_EXPERTS = DELTA | {"num_experts": 4, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
+SHARED_EXPERTS = {"num_experts": 4, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
+DELTA_EXPERTS = DELTA | SHARED_EXPERTS
 GEMMA4 = DENSE | {"global_head_dim": 256, "layer_types": [SLIDING, FULL]}
 GEMMA4_UNIFIED = GEMMA4 | recent.KEYS_AS_VALUES | {"hidden_size_per_layer_input": 0}
 GEMMA4_EXPERTS = GEMMA4 | recent.GEMMA_EXPERTS | {"num_experts": 4, "moe_intermediate_size": 256}
@@ -39,6 +41,7 @@ MAMBA_EXPERTS = MAMBA | ROUTED | {"moe_shared_expert_intermediate_size": 256, "h
 LLAMA4 = DENSE | {"intermediate_size_mlp": 256, "interleave_moe_layer_step": 2}
 NAS_BLOCK = {"attention": {"n_heads_in_group": 1}, "ffn": {"ffn_mult": 1.5}}
 MINIMAX = {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True, "use_qk_norm": True}
+HUNYUAN = {"use_qk_norm": True, "use_mixed_mlp_moe": True, "num_shared_expert": 1, "moe_intermediate_size": 256}
 PHI = HEADS | {"rope_scaling": None}
 
 
@@ -64,9 +67,14 @@ def as_models(table):
 # One for each file of src/model/families, under that file's name.
 FAMILIES = as_models(
     {
+        "cohere2": further.cohere2(**HEADS, layer_types=[SLIDING, FULL]),
+        "deepseek_v2": further.deepseek_v2(**LATENT, topk_method="greedy", scoring_func="softmax"),
         "deepseek_v3": experts.deepseek(**LATENT),
         "deepseek_v32": recent.deepseek_v32(**SPARSE),
+        "ernie4_5": further.ernie(**DENSE),
+        "ernie4_5_moe": further.ernie_moe(**DENSE, moe_num_experts=4, moe_intermediate_size=256),
         "exaone4": tiny.exaone4(**DENSE, sliding_window_pattern="LG", layer_types=[SLIDING, FULL]),
+        "gemma": further.gemma(**DENSE),
         "gemma2": tiny.gemma2(**DENSE, hidden_act="gelu_pytorch_tanh"),
         "gemma3": tiny.gemma3(text_config=tiny.GEMMA3_V4 | DENSE),
         "gemma3_text": tiny.GEMMA3_V4 | DENSE,
@@ -76,11 +84,16 @@ FAMILIES = as_models(
             recent.gemma4_unified(recent.gemma4_unified_text(**GEMMA4_UNIFIED)), model_patch_size=12
         ),
         "gemma4_unified_text": recent.gemma4_unified_text(**GEMMA4),
+        "glm": further.glm(**DENSE),
+        "glm4": further.glm4(**DENSE),
         "glm4_moe": recent.glm4_moe(**DENSE | ROUTED, use_qk_norm=True, attention_bias=True),
         "glm4_moe_lite": recent.glm4_moe_lite(**LATENT),
         "glm_moe_dsa": recent.glm5(**SPARSE, index_topk_pattern="FS"),
         "gpt2": tiny.gpt2(n_embd=256, n_layer=2, n_head=2, n_inner=512, vocab_size=512),
         "gpt_oss": experts.gpt_oss(**DENSE | {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64}),
+        "granite": further.granite(**HEADS),
+        "hunyuan_v1_dense": further.hunyuan(**DENSE, use_qk_norm=True),
+        "hunyuan_v1_moe": further.hunyuan_moe(**DENSE | HUNYUAN),
         "kimi_k2": stock(experts.deepseek(**LATENT, model_type="kimi_k2"), "deepseek_v3"),
         "kimi_k25": with_tower_keys(recent.kimi(experts.deepseek(**LATENT)), vt_hidden_size=32),
         "llama": tiny.llama(**DENSE),
@@ -88,18 +101,25 @@ FAMILIES = as_models(
         "llama4_text": experts.llama4_text(**LLAMA4),
         "minimax_m2": recent.minimax(**DENSE | MINIMAX),
         "ministral": tiny.ministral(**DENSE, layer_types=[FULL, SLIDING]),
+        "ministral3": further.ministral3(**DENSE),
         "mistral": tiny.mistral(**DENSE),
         "mistral3": tiny.mistral3(text_config=tiny.mistral(**DENSE), tie_word_embeddings=False),
+        "mistral4": further.mistral4(**LATENT),
         "mixtral": experts.mixtral(**DENSE),
         "mpt": tiny.mpt(d_model=256, n_layers=2, n_heads=2, vocab_size=512),
         "nemotron_h": tiny.nemotron_h(**MAMBA, hybrid_override_pattern="M*-"),
         "nemotron_nas": nemotron_nas(NAS_BLOCK, NAS_BLOCK | {"attention": tiny.NO_OP}),
+        "olmo2": further.olmo2(**HEADS),
+        "olmo3": further.olmo3(**HEADS, layer_types=[SLIDING, FULL]),
         "opt": tiny.opt(**SHAPE, ffn_dim=512),
         "phi3": tiny.phi3(**PHI),
         "phi4": stock(tiny.phi3(**PHI, model_type="phi4"), "phi3"),
         "phi4_multimodal": tiny.phi4_multimodal(**PHI),
         "phi4mm": replace(tiny.MODELS["phi4mm"], config=tiny.MODELS["phi4mm"].config | PHI),
         "qwen2": tiny.qwen2(**HEADS, tie_word_embeddings=True),
+        "qwen2_5_vl": further.qwen2_5_vl(HEADS),
+        "qwen2_moe": further.qwen2_moe(**HEADS | SHARED_EXPERTS),
+        "qwen2_vl": further.as_published(further.qwen2_vl(HEADS)),
         "qwen3": tiny.qwen3(**DENSE),
         "qwen3_5": recent.qwen3_5(recent.qwen3_5_text(**DELTA)),
         "qwen3_5_moe": recent.qwen3_5(recent.qwen3_5_moe_text(**DELTA_EXPERTS)),
@@ -107,6 +127,12 @@ FAMILIES = as_models(
         "qwen3_5_text": recent.qwen3_5_text(**DELTA),
         "qwen3_moe": experts.qwen3_moe(**DENSE, moe_intermediate_size=256, num_experts=4),
         "qwen3_next": recent.qwen3_next(**DELTA_EXPERTS | {"rope_parameters": None}),
+        "qwen3_vl": further.qwen3_vl(DENSE),
+        "qwen3_vl_moe": further.qwen3_vl_moe(
+            DENSE | {"num_experts": 4, "moe_intermediate_size": 256, "norm_topk_prob": True}
+        ),
+        "seed_oss": further.seed_oss(**DENSE),
+        "smollm3": further.smollm3(**HEADS),
         "starcoder2": tiny.starcoder2(**HEADS),
     }
 )
@@ -126,6 +152,7 @@ FORMS = as_models(
     {
         "deepseek_v3-no-q-lora": altered("deepseek_v3", q_lora_rank=None),
         "gemma4-experts": recent.gemma4(recent.gemma4_text(**GEMMA4_EXPERTS)),
+        "mistral3-ministral3": tiny.mistral3(text_config=further.ministral3(**DENSE), tie_word_embeddings=False),
         "nemotron_h-experts": recent.nemotron3(**MAMBA_EXPERTS),
         "nemotron_h-latent": recent.nemotron3(**MAMBA_EXPERTS, moe_latent_size=128),
         "nemotron_nas-linear": nemotron_nas({"attention": tiny.LINEAR, "ffn": tiny.LINEAR}, **OWN_CODE),

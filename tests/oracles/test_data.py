@@ -123,6 +123,14 @@ def model(source, tmp_path):
     return with_template(tmp_path / "model", PLAIN, source("llama"))
 
 
+def test_an_archives_other_files_are_counted(tare, model, tmp_path):
+    zipped(data := tmp_path / "a.zip")
+    with zipfile.ZipFile(data, "a") as archive:
+        archive.writestr("logs/monday.dump", LINES)
+    warnings = tare("eval", model, "--task", "perplexity", "--data", data, "--samples", 2)["warnings"]
+    assert "left out 1 file with no extension of data" in " ".join(warnings)
+
+
 def test_a_pipe_that_never_ends(build, model):
     with subprocess.Popen(["yes", json.dumps({"text": "ab" * 2000})], stdout=subprocess.PIPE) as writer:
         command = [build / "tare", "eval", model, "--task", "perplexity", "--data", "/dev/stdin", "--length", "8"]

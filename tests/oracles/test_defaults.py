@@ -131,7 +131,7 @@ def test_embedding_models_and_classifiers(auto, algo, tied, source, tare, calibr
 
 
 @torch.no_grad()
-def test_the_tower_of_an_unknown_wrapper_stays_floats_in_transformers(tare, tmp_path):
+def test_the_tower_of_qwen_vl_stays_floats_in_transformers(tare, tmp_path):
     text = wide_models.GROUPED | {"intermediate_size": 256, "num_attention_heads": 4}
     text["rope_parameters"] = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [8, 12, 12]}
     tower = {"depth": 1, "hidden_size": 128, "intermediate_size": 128, "num_heads": 2, "out_hidden_size": 256}

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 
+import further_models
 import pytest
 import tiny_models
 import torch
@@ -14,14 +15,16 @@ from test_smoothing import MODELS
 
 # These have every block with a backward pass, and every feature of one.
 DENSE = """llama-biases mistral qwen3-biases-tied opt opt-norm-after gpt2-inner gemma2 gemma3 starcoder2 mpt
-exaone4 phi3 gemma4_unified""".split()  # noqa: SIM905
+exaone4 phi3 gemma4_unified cohere2""".split()  # noqa: SIM905
 MIXTURES = """mixtral qwen3-moe-mixed deepseek deepseek-plain llama4 gpt-oss gemma4_text gemma4 glm4_moe
-minimax_m2""".split()  # noqa: SIM905
+minimax_m2 deepseek_v2""".split()  # noqa: SIM905
 IDS = tiny_models.token_ids(rows=2)
 
 
 def as_stack(name):
-    return re.sub(r"experts\.\d+\.(\w+)\.weight", r"experts.\1", re.sub(r"(?<=\d\.)(gate|up)_proj", "gate_up_proj", name))
+    return re.sub(
+        r"experts\.\d+\.(\w+)\.weight", r"experts.\1", re.sub(r"(?<=\d\.)(gate|up)_proj", "gate_up_proj", name)
+    )
 
 
 class Case:
@@ -30,7 +33,7 @@ class Case:
     def __init__(self, name, tare, folder, *options):
         self.name, self.source, self.out, self.plain = name, folder / "source", folder / "out", folder / "plain"
         self.source.mkdir()
-        tiny_models.save(dataclasses.replace(MODELS[name], dtype="float32"), self.source)
+        tiny_models.save(dataclasses.replace((MODELS | further_models.MODELS)[name], dtype="float32"), self.source)
         tare("quantize", self.source, "-o", self.out, *options)
         tare("convert", self.out, "-o", self.plain, "--layout", "plain")
 

@@ -134,6 +134,13 @@ def test_ranks_and_a_gpu_write_the_text_that_one_cpu_does(source, command, run, 
     assert sum(first == second for first, second in zip(on_gpu, on_cpu, strict=True)) > 0.6 * len(on_cpu)
 
 
+def test_ranks_distill(source, command, calibration_options, run, tmp_path):
+    options = ("--algo", "W4A16", "--group-size", 16, "--method", "distill", "--distill-tokens", 6000)
+    words = command("quantize", source("llama"), "-o", tmp_path / "out", *options, *calibration_options, ranks=2)
+    report = json.loads(run(*words, variables=ENVIRONMENT | {"TARE_CACHE": str(tmp_path / "cache")}).stdout)
+    assert (report["ranks"], report["distillation"]["kept"]) == (2, True)
+
+
 @pytest.fixture(scope="module")
 def long_text(tmp_path_factory):
     """Five batches."""

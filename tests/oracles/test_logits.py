@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 
 import expert_models
+import further_models
 import numpy
 import pytest
 import recent_models
@@ -31,7 +32,7 @@ def assert_same_logits(name, folder, ids, run, build, out, gpu=None):
         got = numpy.fromfile(out, numpy.float32).reshape(expected.shape)
         errors = abs(got - expected).max(axis=1) / abs(expected).max()
         # A 16-bit type sends a token to another expert where two nearly tie, and that token's logits are then far off.
-        rerouted = compute != "f32" and name in expert_models.MODELS | recent_models.MODELS
+        rerouted = compute != "f32" and name in expert_models.MODELS | recent_models.MODELS | further_models.MIXTURES
         share = 0.9 if rerouted else 1
         if rerouted and name.startswith(PASS_CHOICES_ON):
             errors, share = errors[: tiny_models.LENGTH], 0.5
@@ -39,7 +40,8 @@ def assert_same_logits(name, folder, ids, run, build, out, gpu=None):
 
 
 @pytest.mark.parametrize(
-    "name", [*tiny_models.MODELS, *expert_models.MODELS, *recent_models.MODELS, "trained-gpt2", "twin"]
+    "name",
+    [*tiny_models.MODELS, *expert_models.MODELS, *recent_models.MODELS, *further_models.MODELS, "trained-gpt2", "twin"],
 )
 def test_logits(name, source, run, build, gpu, tmp_path):
     gpu = None if name in ("trained-gpt2", "twin") else gpu  # They would take the emulator minutes.

@@ -110,6 +110,16 @@ def test_40_000_tensors(build, tmp_path):
         hold_least_cap(build, command, tmp_path / "out", **names)
 
 
+def test_distillation_spills_and_gives_the_same_bytes(build, tare, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARE_CACHE", str(tmp_path / "cache"))
+    source = write_llama(tmp_path / "source", width=256, layers=24)
+    command = "quantize {source} -o {out} --algo W4A16 --method distill --distill-tokens 2100 --calib builtin"
+    command += " --calib-samples 1"
+    hold_least_cap(build, command, tmp_path / "capped", source=source)
+    assert tare(*command.format(source=source, out=tmp_path / "free").split())["distillation"]["kept"]
+    assert (tmp_path / "capped/model.safetensors").read_bytes() == (tmp_path / "free/model.safetensors").read_bytes()
+
+
 def test_compare(build, tmp_path):
     source = write_llama(tmp_path / "source", width=256)
     hold_least_cap(build, "compare {source} --algo W4A16,NVFP4_AWQ", tmp_path / "out", source=source)

@@ -262,7 +262,7 @@ def token_ids(rows):
     return torch.randint(VOCABULARY, (rows, LENGTH), generator=torch.Generator().manual_seed(1))
 
 
-GAINS_LESS_ONE = [f"{name}RMSNorm" for name in ("Gemma2", "Gemma3", "Qwen3Next", "Qwen3_5", "Qwen3_5Moe")]
+GAINS_LESS_ONE = [f"{name}RMSNorm" for name in ("Gemma", "Gemma2", "Gemma3", "Qwen3Next", "Qwen3_5", "Qwen3_5Moe")]
 
 
 def randomize(model):

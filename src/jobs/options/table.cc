@@ -116,6 +116,7 @@ OptionTable option_table(QuantizeOptions& o) {
       {model_option("MODEL", o.model),
        revision_option(o.revision),
        output_option(o.output),
+       {"--adapter", &o.adapter, "FOLDER", "Merge this LoRA adapter into MODEL while reading it"},
        {"--algo", &o.algo, "NAME", "The scheme: " + preset_names() + ", or MIXED_PRECISION", kMustMatchInAnyCase},
        {"--formats", &o.formats, kNames, "The schemes that MIXED_PRECISION chooses among", kMustMatchInAnyCase,
         kCommaList},

@@ -101,16 +101,6 @@ void project_inputs(const Attention& block, const Scope& scope, Pass& pass, Cons
   if (block.clip != 0) clip(pass, out.all, static_cast<float>(block.clip));
 }
 
-std::vector<float> query_gains(const Attention& block, const Batch& batch) {
-  std::vector<float> gains;
-  for (size_t index = 0; index < batch.sequences.size(); ++index) {
-    for (int64_t row = 0; row < batch.sequences[index].count; ++row) {
-      gains.push_back(block.query_gain(batch.first_position(index) + row));
-    }
-  }
-  return gains;
-}
-
 void normalize_and_rotate(const Attention& block, const Scope& scope, Pass& pass, const Batch& batch,
                           const Projected& rows) {
   const Matrix rotated = rows.all.with_cols({0, rows.queries.cols + (borrows(block) ? 0 : rows.keys.cols)});
@@ -122,7 +112,7 @@ void normalize_and_rotate(const Attention& block, const Scope& scope, Pass& pass
   };
   if (!block.norm_after_rope) normalize();
   block.rope.apply(pass, batch, rotated, block.heads.size);
-  if (block.query_gain) scale_rows(pass, rows.queries, query_gains(block, batch));
+  apply_query_gain(pass, batch, block.query_gain, rows.queries);
   if (block.norm_after_rope) normalize();
 }
 

@@ -106,7 +106,9 @@ void run_stacked(const Experts& block, const Scope& scope, Pass& pass, int64_t i
 
 void Experts::declare(const Scope& scope, Inventory& inventory) const {
   inventory.add(router_site(*this, scope), scope.input);
-  if (!selection_bias.empty()) inventory.parameters.push_back({scope.name(selection_bias), {count}, true});
+  if (!selection_bias.empty())
+    inventory.parameters.push_back(
+        {scope.name(selection_bias), selection_bias_is_row ? Shape{1, count} : Shape{count}, true});
   if (scaled_router) {
     inventory.parameters.push_back({scope.name(kRouterScale), {scope.width}});
     inventory.parameters.push_back({scope.name(kExpertGains), {count}});

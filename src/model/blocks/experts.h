@@ -30,7 +30,8 @@ struct Experts {
   bool stacked = false;
   std::optional<ClippedGate> clipped_gate;  // Only stacked experts can have this.
   std::string router_module = "gate";
-  std::string selection_bias;  // This names the tensor of Routing::Learned::bias, or is empty.
+  std::string selection_bias;          // This names the tensor of Routing::Learned::bias, or is empty.
+  bool selection_bias_is_row = false;  // It is stored as a matrix of one row.
   // In Gemma 4, router.scale / sqrt(width) multiplies the router's input, and router.per_expert_scale the weights.
   bool scaled_router = false;
   std::string input_gain;    // This names a norm of which only the gain is applied to the experts' input, or is empty.

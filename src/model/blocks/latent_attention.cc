@@ -124,6 +124,7 @@ void LatentAttention::forward(const Scope& scope, Pass& pass, const Batch& batch
   parts.latent_norm.apply(scope, latent_rank, pass, latent);
   rope.apply(pass, batch, queries.with_cols({plain_size, queries.cols - plain_size}), parts.key_size);
   rope.apply(pass, batch, rotary, rotary_size);
+  apply_query_gain(pass, batch, query_gain, queries);
   pass.cache(parts.cache, rotary, latent);
 
   AttentionShape shape{

@@ -24,6 +24,7 @@ struct LatentAttention {
   double scale = 0;    // This multiplies the scores.
   Norm norm;           // Both compressed vectors have a norm of this kind.
   bool bias = false;
+  QueryGain query_gain;
   std::optional<Indexer> indexer;
   // If not 0, the side channels hold this many chosen keys: this layer's or, if it has no indexer, an earlier layer's.
   int64_t shared_keys = 0;

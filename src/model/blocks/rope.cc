@@ -4,8 +4,7 @@
 
 #include "kernels/convert.h"
 #include "kernels/permute.h"
-#include "kernels/rows.h"
-#include "model/pass.h"
+#include "model/operations.h"
 #include "model/tape.h"
 
 namespace tare {
@@ -59,6 +58,16 @@ void Rope::apply(Pass& pass, const Batch& batch, Matrix heads, int64_t head_size
   for (size_t index = 0; index < batch.sequences.size(); ++index) {
     apply(pass, heads.with_rows(batch.sequences[index]), head_size, batch.first_position(index), batch.reach(index));
   }
+}
+
+void apply_query_gain(Pass& pass, const Batch& batch, const QueryGain& gain, Matrix queries) {
+  if (!gain) return;
+  std::vector<float> gains;
+  for (size_t index = 0; index < batch.sequences.size(); ++index) {
+    for (int64_t row = 0; row < batch.sequences[index].count; ++row)
+      gains.push_back(gain(batch.first_position(index) + row));
+  }
+  scale_rows(pass, queries, gains);
 }
 
 }  // namespace tare

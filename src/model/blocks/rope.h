@@ -39,6 +39,10 @@ class Rope {
   bool adjacent_pairs_ = false;
 };
 
+// It multiplies the queries at each position, and may be empty.
+using QueryGain = std::function<float(int64_t position)>;
+void apply_query_gain(Pass& pass, const Batch& batch, const QueryGain& gain, Matrix queries);
+
 // Returns the config's entry that names the kind of scaling, in whichever spelling it has.
 Field rope_parameters(const Field& config, std::string_view layer_type = "full_attention");
 

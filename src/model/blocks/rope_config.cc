@@ -58,10 +58,17 @@ Rope linear(const Settings& settings) {
 }
 
 Rope dynamic(const Settings& settings) {
-  const auto by_length = [base = settings.base, pairs = settings.pairs, factor = settings.factor(),
+  const double exponent =
+      static_cast<double>(settings.pairs) / static_cast<double>(std::max<int64_t>(settings.pairs - 1, 1));
+  // Hunyuan gives a fixed stretch under this name.
+  if (const Field alpha = settings.parameters["alpha"]; alpha.number_or(0) != 0) {
+    Settings stretched = settings;
+    stretched.base *= std::pow(positive(alpha), exponent);
+    return plain(stretched);
+  }
+  const auto by_length = [exponent, base = settings.base, pairs = settings.pairs, factor = settings.factor(),
                           context = settings.context()](int64_t length) {
     const double stretch = 1 + (factor * (std::max(static_cast<double>(length) / context, 1.0) - 1));
-    const double exponent = static_cast<double>(pairs) / static_cast<double>(std::max<int64_t>(pairs - 1, 1));
     return frequencies(base * std::pow(stretch, exponent), pairs, unchanged);
   };
   return {by_length, 1};
@@ -143,6 +150,7 @@ struct Kind {
 
 constexpr auto kKinds = std::to_array<Kind>({
     {"default", plain},
+    {"mrope", plain},  // For text, all its axes have the same position.
     {"linear", linear},
     {"dynamic", dynamic},
     {"llama3", llama3},

@@ -26,9 +26,7 @@ Model declare(const Field& config) {
   return llama_model(config, norm, [&](int64_t index) {
     const bool sliding =
         local.window != 0 && is_sliding(config, index, is_local(config["sliding_window_pattern"], index));
-    return Layer{
-        Branch{.block = {"self_attn", sliding ? local : global}, .output_norm = norm.named("post_attention_layernorm")},
-        Branch{.block = {"mlp", llama_mlp(config)}, .output_norm = norm.named("post_feedforward_layernorm")}};
+    return post_norm_layer(norm, sliding ? local : global, llama_mlp(config));
   });
 }
 

@@ -4,7 +4,7 @@
 
 namespace tare::families::qwen3_5 {
 
-Model declare(const Field& config) { return qwen_vision_model(config, "qwen3_5_text"); }
+Model declare(const Field& config) { return beside_qwen_tower(config, declare_text_model(config, "qwen3_5_text")); }
 
 Family family() { return {.name = "qwen3_5", .defaults = "{}", .declare = declare}; }
 

@@ -19,43 +19,31 @@
 namespace tare {
 namespace {
 
-constexpr const char* kMergeOrKeepBasis =
-    "merge the adapter into the source and quantize that, or quantize without transforms";
-
-// PEFT and transformers wrap a model's modules in these, and not always as its checkpoint does.
-std::string unwrapped(std::string_view name) {
-  constexpr auto kWrappers =
-      std::to_array<std::string_view>({"base_model", "model", "language_model", "transformer", "backbone"});
-  std::string rest;
-  for (const std::string_view part : split(name, '.')) {
-    if (!contains(kWrappers, part)) rest += fmt::format("{}{}", rest.empty() ? "" : ".", part);
-  }
-  return rest;
-}
+constexpr const char* kMergeOrKeepBasis = "merge the adapter with `quantize --adapter`, or quantize without transforms";
 
 // Finds the checkpoint's counterparts of an adapter's tensors.
 class Counterparts {
  public:
   explicit Counterparts(const Checkpoint& checkpoint) {
     const Inventory& inventory = checkpoint.inventory;
-    unchanged_.insert(
-        {unwrapped(checkpoint.model.embedding_matrix().module), unwrapped(checkpoint.model.head().module)});
-    for (const std::string& module : inventory.carried_modules) unchanged_.insert(unwrapped(module));
+    unchanged_.insert({without_wrappers(checkpoint.model.embedding_matrix().module),
+                       without_wrappers(checkpoint.model.head().module)});
+    for (const std::string& module : inventory.carried_modules) unchanged_.insert(without_wrappers(module));
     for (const Site& site : inventory.sites) {
       for (const MatrixSpec& linear : site.linears) {
-        if (linear.stacked == 0) linears_.emplace(unwrapped(linear.module), &linear);
+        if (linear.stacked == 0) linears_.emplace(without_wrappers(linear.module), &linear);
       }
     }
   }
 
   const MatrixSpec* linear(const std::string& module) const {
-    const auto found = linears_.find(unwrapped(module));
+    const auto found = linears_.find(without_wrappers(module));
     return found != linears_.end() ? found->second : nullptr;
   }
 
   // Whether it belongs to what no transform changes: the embeddings, a head or a tower.
   bool is_unchanged(const std::string& name) const {
-    const std::string own = unwrapped(name);
+    const std::string own = without_wrappers(name);
     return std::ranges::any_of(unchanged_, [&](const std::string& module) { return is_under(own, module); });
   }
 
@@ -86,16 +74,6 @@ const MatrixSpec* linear_of(const Adapter::Pair& pair, const std::string& module
        .remedy = "give an adapter of this checkpoint's source"});
 }
 
-// The first axis becomes the rows.
-Matrix read_floats(const Adapter& adapter, const TensorInfo& tensor, Buffer& buffer) {
-  const int64_t count = element_count(tensor.shape);
-  const std::span<std::byte> bytes = buffer.resize(count * int64_t{sizeof(float)});
-  adapter.tensors.read(tensor.name, 0, bytes.first(tensor.bytes()));
-  const Matrix values = widen_in_place({tensor.dtype, bytes.data(), tensor.shape[0], count / tensor.shape[0]}, buffer);
-  if (!std::isfinite(amax(values))) refuse_non_finite(tensor);
-  return values;
-}
-
 std::string bias_name(const std::string& module) { return module + ".lora_B.bias"; }
 
 void write_pair(const Adapter& adapter, const std::string& module, const LinearBasis& basis, bool with_bias,
@@ -105,13 +83,13 @@ void write_pair(const Adapter& adapter, const std::string& module, const LinearB
     writer.write(name, 0, as_rows(values.data, values.rows, values.cols).bytes());
   };
   std::array<Buffer, 3> memory;
-  const Matrix down = read_floats(adapter, *pair.down, memory[0]);
-  const Matrix up = read_floats(adapter, *pair.up, memory[1]);
+  const Matrix down = adapter.read_floats(*pair.down, memory[0]);
+  const Matrix up = adapter.read_floats(*pair.up, memory[1]);
   const std::vector<float> taken = basis.change_columns(down);
   if (with_bias) {
     std::vector<float> sums(up.rows);
     const Matrix bias{sums.data(), up.rows, 1};
-    if (pair.bias != nullptr) copy_into(read_floats(adapter, *pair.bias, memory[2]), bias);
+    if (pair.bias != nullptr) copy_into(adapter.read_floats(*pair.bias, memory[2]), bias);
     for (int64_t row = 0; row < up.rows; ++row)
       sums[row] += static_cast<float>(row_products(up.row(row), taken.data(), std::ssize(taken)).mixed);
     basis.change_rows(bias);
@@ -133,6 +111,9 @@ BasisFile open_bases(const Checkpoint& checkpoint) {
 }  // namespace
 
 RewrittenAdapter rewrite_adapter(const Adapter& adapter, const Checkpoint& checkpoint, const Path& folder) {
+  // DoRA divides by the norms of the weights' rows, which smoothing changes.
+  if (const Field dora = adapter.config["use_dora"]; dora.boolean_or(false))
+    dora.fail("tare rewrites only plain LoRA", kMergeOrKeepBasis);
   const BasisFile bases = open_bases(checkpoint);
   const Counterparts counterparts(checkpoint);
   const auto basis_of = [&](const std::string& module) {
@@ -149,17 +130,19 @@ RewrittenAdapter rewrite_adapter(const Adapter& adapter, const Checkpoint& check
   }
 
   Shard shard{kAdapterWeightsFile, {}};
+  const auto refuse = [](const TensorInfo& tensor) {
+    throw Error({.file = tensor.file,
+                 .place = tensor.name,
+                 .cause = "it is not a linear layer's lora_A or lora_B, and cannot be kept beside these transforms",
+                 .remedy = kMergeOrKeepBasis});
+  };
   for (const TensorInfo* tensor : adapter.others) {
-    // PEFT gives every pair a bias or none, and an embedding's cannot have one.
-    if (!counterparts.is_unchanged(tensor->name) || (with_bias && tensor->name.ends_with(".lora_embedding_A"))) {
-      throw Error({.file = tensor->file,
-                   .place = tensor->name,
-                   .cause = "it is not a linear layer's lora_A or lora_B, and cannot be kept beside these transforms",
-                   .remedy = kMergeOrKeepBasis});
-    }
+    if (!counterparts.is_unchanged(tensor->name)) refuse(*tensor);
     shard.tensors.push_back(*tensor);
   }
   for (const auto& [module, pair] : adapter.pairs) {
+    // PEFT gives every pair a bias or none, and an embedding's cannot have one.
+    if (with_bias && pair.is_of_embedding) refuse(*pair.down);
     for (const TensorInfo* tensor : {pair.down, pair.up})
       shard.tensors.push_back({tensor->name, DType::kF32, tensor->shape});
     if (with_bias) shard.tensors.push_back({bias_name(module), DType::kF32, {pair.up->shape[0]}});

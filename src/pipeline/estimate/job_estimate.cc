@@ -39,8 +39,7 @@ AddedTokens expected_additions(const QuantizeRequest& request, const PlannedOutp
   const int64_t most = planned.plan.solves() ? most_added_tokens(model) : 0;
   const int64_t lacking = std::max<int64_t>(most - expected_workload(request, model, 0).tokens, 0);
   if (most == 0 || (file.empty() && lacking == 0)) return {};
-  if (!is_folder(options.model) || (!file.empty() && path_exists(file) && !is_file(file) && !is_folder(file)))
-    return {lacking, most};
+  if (!is_folder(options.model) || is_stream(file)) return {lacking, most};
   try {
     std::vector<std::string> warnings;
     const Calibration text = read_calibration(request, *planned.source, planned.plan, warnings);

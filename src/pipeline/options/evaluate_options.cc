@@ -18,7 +18,7 @@ void require_distinct_files(const EvaluateOptions& options) {
                                      {"--references", options.references},
                                      {"--answers", options.answers},
                                      {"--html", options.html}}) {
-    const bool is_pipe = path_exists(file) && !is_file(file) && !is_folder(file);  // It has no real path.
+    const bool is_pipe = is_stream(file);  // It has no real path.
     if (file.empty() || is_pipe || named.insert(real_path(file)).second) continue;
     throw Error({.file = file, .place = option, .cause = "another option names it too", .remedy = "name a new file"});
   }

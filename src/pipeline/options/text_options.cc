@@ -125,7 +125,7 @@ Windows read_windows(const TextOptions& options, const Model& model, const Path&
 void preview_windows(const TextOptions& options, const Model& model, const ModelRequest& source,
                      std::vector<std::string>& warnings) {
   const Path& file = options.file;
-  if (file.empty() || (path_exists(file) && !is_file(file) && !is_folder(file))) return;
+  if (file.empty() || is_stream(file)) return;
   // A folder may hold no more than a config, for a model that is yet to be downloaded.
   const Path folder = is_file(source.name) ? Path() : locate_side_files(source);
   if (!folder.empty() && Tokenizer::exists_in(folder)) {

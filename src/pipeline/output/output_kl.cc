@@ -16,9 +16,11 @@ OutputKl measure_files(const KlRequest& request, const Resources& resources, con
                                               planned.source->inventory, request.staging.scratch());
   Checkpoint output = open_checkpoint(request.staging.folder());
   if (request.engine != nullptr) run_as(*request.engine, *planned.claims.gpu, output.cache(), output);
-  // The job opened a quantized source as floats, but the reference must run with its own rounding of inputs.
+  // The job opened a quantized source as floats, but the reference must run with its own rounding of inputs. With
+  // an adapter in them, the weights have no such form.
   std::optional<Checkpoint> reopened;
-  if (!planned.source->declarations.empty()) reopened = open_checkpoint(planned.source->folder);
+  if (!planned.source->declarations.empty() && planned.source->merged_adapter.empty())
+    reopened = open_checkpoint(planned.source->folder);
   const Checkpoint& source = reopened ? *reopened : *planned.source;
 
   LayerLoop output_loop(output, batches, resources.compute, limits);

@@ -60,10 +60,10 @@ SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUs
   }
   files_.skipped = left_behind(source.folder, taken, output);
   // transformers would apply it to the output unasked, and vLLM would take its weights for the model's.
-  if (std::ranges::any_of(files_.skipped, is_adapter_part)) {
+  if (source.merged_adapter.empty() && std::ranges::any_of(files_.skipped, is_adapter_part)) {
     warnings_.emplace_back(
         "the adapter beside the source's weights is neither merged nor copied, so the output is the base model alone: "
-        "give the adapter to the engine separately, or merge it first");
+        "give the adapter to the engine separately, or merge it with `quantize --adapter`");
   }
   if (const std::set<std::string>& keys = scrubber_.loose_ends(); !keys.empty()) {
     warnings_.push_back(

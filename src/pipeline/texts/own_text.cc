@@ -96,6 +96,7 @@ std::string OwnText::fingerprint() const {
   Fingerprint fingerprint;
   fingerprint.add_contents(source_.folder);
   if (const Path file = source_.folder / "tokenizer.json"; is_file(file)) fingerprint.add_file(file);
+  if (!source_.merged_adapter.empty()) fingerprint.add(source_.merged_adapter);
   fingerprint.add(
       fmt::format("{} {} {} {}", kRevision, seed_, user_turn_opening(source_.folder), fmt::join(lengths_, ",")));
   return fingerprint.hex();

@@ -124,6 +124,7 @@ std::string quantize_page(const Field& report) {
 std::string model_card_section(const Field& report) {
   Json view = quantize_facts(report, code_span(report["calibration"]["source"].string_or("")));
   view["source"] = code_span(report["model"].string());
+  if (report["adapter"].present()) view["adapter"] = code_span(report["adapter"].string());
   view["floats"] = some_of(mapped(compact_names(strings_of(report["quantization"]["exclude_modules"])), code_span));
   view["servers"] = JsonArray();
   for (const std::string& name : strings_of(report["engines"])) {

@@ -36,6 +36,10 @@ void list_data(const Path& folder, const Path& below, int levels, std::vector<st
   }
 }
 
+bool is_other_file(const Path& name) {
+  return !is_data_file(name.filename().native()) && !describes_data(name.filename().native());
+}
+
 int64_t size_of(const Path& path) { return is_file(path) ? File::open(path).size() : 0; }
 
 class DataWalk {
@@ -54,6 +58,8 @@ class DataWalk {
     return goes_on;
   }
 
+  int64_t others() const { return others_; }
+
  private:
   bool visit_members(const Path& path) {
     Unpacker unpacker(path);
@@ -67,6 +73,7 @@ class DataWalk {
       return unpacker.read(count);
     };
     while (const std::optional<std::string> member = unpacker.next()) {
+      if (!member->empty() && is_other_file(*member)) ++others_;
       if (!member->empty() && !is_data_file(Path(*member).filename().native())) continue;
       if (!visit_text(TextReader(member->empty() ? path : path / *member, read))) return false;
     }
@@ -94,6 +101,7 @@ class DataWalk {
   const DataVisitor& visitor_;
   Progress& progress_;
   std::optional<ArrowRecords> arrow_;
+  int64_t others_ = 0;
 };
 
 }  // namespace
@@ -110,15 +118,12 @@ DataFiles data_files_at(const Path& path, const DataChoice& choice) {
   }
   std::vector<std::string> names;
   list_data(path, "", kDataFolderLevels, names);
-  const auto is_other = [](const Path& name) {
-    return !is_data_file(name.filename().native()) && !describes_data(name.filename().native());
-  };
   return {mapped(choose_files(path, names, choice, false), [&](const std::string& name) { return path / name; }),
-          std::ranges::count_if(names, is_other)};
+          std::ranges::count_if(names, is_other_file)};
 }
 
-bool visit_data(const std::vector<Path>& files, const DataChoice& choice, const ProgressSink& sink,
-                const DataVisitor& visitor) {
+DataVisit visit_data(const std::vector<Path>& files, const DataChoice& choice, const ProgressSink& sink,
+                     const DataVisitor& visitor) {
   int64_t total = 0;
   for (const Path& path : files) total += size_of(path);
   Progress progress(total > kWorthProgress ? sink : ProgressSink(), "reading the data", static_cast<double>(total));
@@ -132,7 +137,7 @@ bool visit_data(const std::vector<Path>& files, const DataChoice& choice, const 
     has_ended = false;
   }
   progress.finish();
-  return has_ended;
+  return {has_ended, walk.others()};
 }
 
 }  // namespace tare

@@ -24,8 +24,12 @@ struct DataVisitor {
   std::function<bool(RecordReader&)> on_records;
 };
 
-// Returns false if it had to stop in a pipe or a compressed file that may never end.
-bool visit_data(const std::vector<Path>& files, const DataChoice& choice, const ProgressSink& sink,
-                const DataVisitor& visitor);
+struct DataVisit {
+  bool has_ended = true;  // It is false if the visit had to stop in a pipe or a compressed file that may never end.
+  int64_t others = 0;     // So many files of archives were left out for their extensions.
+};
+
+DataVisit visit_data(const std::vector<Path>& files, const DataChoice& choice, const ProgressSink& sink,
+                     const DataVisitor& visitor);
 
 }  // namespace tare

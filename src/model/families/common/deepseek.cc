@@ -36,22 +36,23 @@ LatentAttention deepseek_attention(const Field& config) {
                             .value_size = dimension(config["v_head_dim"], kMaxHeadSize),
                             .norm = {.epsilon = 1e-6},
                             .bias = config["attention_bias"].boolean_or(false)};
-  const Rope rope = read_rope(config, attention.rotary_size);
+  // Mistral 4 states the rotary part as a share of the whole head too.
+  const Field share = rope_parameters(config)["partial_rotary_factor"];
+  const int64_t head_size = attention.rotary_size + (share.number_or(1) != 1 ? attention.plain_size : 0);
+  if (std::floor(share.number_or(1) * static_cast<double>(head_size)) != static_cast<double>(attention.rotary_size))
+    share.fail_type("qk_rope_head_dim's share of a head");
+  const Rope rope = read_rope(config, head_size);
   attention.rope = config["rope_interleave"].boolean_or(false) ? rope.with_adjacent_pairs() : rope;
   attention.scale = score_gain(config) / std::sqrt(attention.plain_size + attention.rotary_size);
   return attention;
 }
 
-Experts grouped_experts(const Field& config, const Field& activation) {
-  if (config["scoring_func"].string_or("sigmoid") != "sigmoid") config["scoring_func"].fail_type("sigmoid");
-  if (config["topk_method"].string_or("noaux_tc") != "noaux_tc") config["topk_method"].fail_type("noaux_tc");
+Experts softmax_grouped_experts(const Field& config, const Field& activation) {
   const int64_t count = dimension(config["num_experts"].or_else(config["n_routed_experts"]), kMaxExperts);
   Experts experts{
       .count = count,
-      .expert = {.width = dimension(config["moe_intermediate_size"]), .activation = read_activation(activation)},
-      .selection_bias = "gate.e_score_correction_bias"};
+      .expert = {.width = dimension(config["moe_intermediate_size"]), .activation = read_activation(activation)}};
   Routing& routing = experts.routing;
-  routing.sigmoid = true;
   routing.renormalize = config["norm_topk_prob"].boolean_or(false);
   routing.scale = positive(config["routed_scaling_factor"]);
   routing.groups = config["n_group"].count_or(1);
@@ -66,6 +67,15 @@ Experts grouped_experts(const Field& config, const Field& activation) {
   return experts;
 }
 
+Experts grouped_experts(const Field& config, const Field& activation) {
+  if (config["scoring_func"].string_or("sigmoid") != "sigmoid") config["scoring_func"].fail_type("sigmoid");
+  if (config["topk_method"].string_or("noaux_tc") != "noaux_tc") config["topk_method"].fail_type("noaux_tc");
+  Experts experts = softmax_grouped_experts(config, activation);
+  experts.routing.sigmoid = true;
+  experts.selection_bias = "gate.e_score_correction_bias";
+  return experts;
+}
+
 Indexer deepseek_indexer(const Field& config) {
   constexpr int64_t kMaxKept = 1 << 16;
   const int64_t size = dimension(config["index_head_dim"], kMaxHeadSize);
@@ -77,8 +87,12 @@ Indexer deepseek_indexer(const Field& config) {
 }
 
 Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention) {
+  return deepseek_model(config, attention, grouped_experts(config, config["hidden_act"]));
+}
+
+Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention, const Experts& routed) {
   const Norm norm = rms_norm(config);
-  const Block experts("mlp", grouped_experts(config, config["hidden_act"]));
+  const Block experts("mlp", routed);
   const auto layer = [&](int64_t index) {
     return llama_layer(norm, attention(index), is_dense(config, index) ? Block("mlp", llama_mlp(config)) : experts);
   };

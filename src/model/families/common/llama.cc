@@ -1,5 +1,6 @@
 #include "model/families/common/llama.h"
 
+#include <cmath>
 #include <utility>
 
 #include "model/family.h"
@@ -31,6 +32,11 @@ Layer llama_layer(const Norm& norm, Block attention, Block mlp) {
           Branch{.norm = norm.named("post_attention_layernorm"), .block = std::move(mlp)}};
 }
 
+Layer post_norm_layer(const Norm& norm, const Attention& attention, const Mlp& mlp) {
+  return {Branch{.block = {"self_attn", attention}, .output_norm = norm.named("post_attention_layernorm")},
+          Branch{.block = {"mlp", mlp}, .output_norm = norm.named("post_feedforward_layernorm")}};
+}
+
 Model llama_model(const Field& config, const Norm& norm, const std::function<Layer(int64_t index)>& layer) {
   return {.width = dimension(config["hidden_size"]),
           .vocabulary = dimension(config["vocab_size"]),
@@ -40,12 +46,26 @@ Model llama_model(const Field& config, const Norm& norm, const std::function<Lay
           .tied = config["tie_word_embeddings"].boolean_or(false)};
 }
 
+Model uniform_llama_model(const Field& config, const Norm& norm, const Attention& attention, const Mlp& mlp) {
+  return llama_model(config, norm,
+                     [&](int64_t /*index*/) { return llama_layer(norm, {"self_attn", attention}, {"mlp", mlp}); });
+}
+
 Model llava_model(const Field& config, std::string_view usual_type, std::vector<std::string> towers) {
   Model model = declare_text_model(config, usual_type).wrapped(std::move(towers));
   // transformers goes by the wrapper's flag, which is true by default even for models that have a head of their own.
   model.tied_if_headless = config["tie_word_embeddings"].boolean_or(true);
   model.tied = model.tied_if_headless && config["text_config"]["tie_word_embeddings"].boolean_or(model.tied);
   return model;
+}
+
+QueryGain mistral_query_gain(const Field& config) {
+  const Field rope = rope_parameters(config);
+  const double gain = rope["llama_4_scaling_beta"].number_or(0);
+  if (gain == 0) return nullptr;
+  return [gain, trained = positive(rope["original_max_position_embeddings"])](int64_t position) {
+    return static_cast<float>(1 + (gain * std::log1p(std::floor(static_cast<double>(position) / trained))));
+  };
 }
 
 Experts mixtral_experts(const Field& config) {

@@ -15,11 +15,18 @@ Attention with_qk_norms(Attention attention, const Norm& norm);
 Mlp llama_mlp(const Field& config);
 // The layer is attention and then the MLP, each after its norm.
 Layer llama_layer(const Norm& norm, Block attention, Block mlp);
+// The layer has a norm after each block, and none before.
+Layer post_norm_layer(const Norm& norm, const Attention& attention, const Mlp& mlp);
 // The model is the embedding, num_hidden_layers layers, the last norm and the head.
 Model llama_model(const Field& config, const Norm& norm, const std::function<Layer(int64_t index)>& layer);
+// Every layer is the same llama_layer().
+Model uniform_llama_model(const Field& config, const Norm& norm, const Attention& attention, const Mlp& mlp);
 // Declares a decoder beside a vision tower and its projector, as LLaVA has them. See declare_text_model.
 Model llava_model(const Field& config, std::string_view usual_type,
                   std::vector<std::string> towers = {"vision_tower", "multi_modal_projector"});
+
+// The queries grow with the logarithm of the trained contexts before them, if llama_4_scaling_beta says so.
+QueryGain mistral_query_gain(const Field& config);
 
 Experts mixtral_experts(const Field& config);
 Model mixtral_model(const Field& config, const Attention& attention, const Experts& experts);

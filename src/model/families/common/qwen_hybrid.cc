@@ -4,7 +4,6 @@
 #include "model/blocks/recurrence.h"
 #include "model/families/common/gemma.h"
 #include "model/families/common/llama.h"
-#include "model/family.h"
 
 namespace tare {
 namespace {
@@ -52,8 +51,7 @@ Experts qwen_hybrid_experts(const Field& config) {
   return experts;
 }
 
-Model qwen_vision_model(const Field& config, std::string_view usual_type) {
-  Model model = declare_text_model(config, usual_type);
+Model beside_qwen_tower(const Field& config, Model model) {
   model.prefix = "model.language_model";
   model.towers = {"model.visual"};
   model.tied = config["tie_word_embeddings"].boolean_or(model.tied);

@@ -1,4 +1,4 @@
-// What Qwen3-Next and Qwen3.5 share.
+// What Qwen3-Next and Qwen3.5 share, with each other and with earlier Qwens.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@ namespace tare {
 Model qwen_hybrid_model(const Field& config, bool interleaved, const std::function<Block(int64_t index)>& mlp);
 // Reads experts that include a gated shared expert.
 Experts qwen_hybrid_experts(const Field& config);
-// Declares a decoder beside Qwen's vision tower.
-Model qwen_vision_model(const Field& config, std::string_view usual_type);
+// Puts a decoder beside Qwen's vision tower.
+Model beside_qwen_tower(const Field& config, Model model);
 
 }  // namespace tare

@@ -1,0 +1,49 @@
+"""The jobs of the families in further_models.py. Their logits are in test_logits.py."""
+
+import json
+
+import pytest
+import torch
+from checkpoints import read_tensors
+from further_models import MODELS, WRAPPERS
+
+LARGEST_KL = {"FP8": 0.1, "NVFP4": 0.5, "W4A16_AWQ": 0.3}
+DECODER = ("language_model.", "text_model.", "lm_head.")
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "-" not in name])
+def test_outputs_verify_and_stay_near_the_source(name, source, tare, calibration_options, tmp_path):
+    for algo, largest in LARGEST_KL.items():
+        options = ("--transforms",) if algo == "NVFP4" else ()
+        options += ("--group-size", 16, "--layout", "compressed-tensors") if algo == "W4A16_AWQ" else ()
+        report = tare("quantize", source(name), "-o", tmp_path / algo, "--algo", algo, *options, *calibration_options)
+        assert 0 < report["kl"] < largest, algo
+        assert tare("verify", tmp_path / algo, "--against", source(name))["ok"]
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_wrapper_needs_no_family_and_keeps_its_towers(name, source, tare, tmp_path):
+    report = tare("quantize", source(name), "-o", tmp_path / "out", "--algo", "FP8_DYNAMIC", "--method", "max")
+    before, after = read_tensors(source(name)), read_tensors(tmp_path / "out")
+    towers = [key for key in before if not any(part in key for part in DECODER)]
+    assert len(towers) > 10
+    assert all(after[key].dtype == before[key].dtype and after[key].equal(before[key]) for key in towers)
+    assert sum(value.dtype == torch.float8_e4m3fn for value in after.values()) == 3 * 7
+    assert report["verdicts"]["vllm"]["answer"] == "not known"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("cohere2", {"use_qk_norm": True}, "use_qk_norm"),
+        ("deepseek_v2", {"norm_topk_prob": True}, "norm_topk_prob"),
+        ("hunyuan", {"use_cla": True}, "use_cla"),
+        ("hunyuan_moe", {"moe_topk": [2]}, "moe_topk"),
+        ("deepseek_v2", {"rope_scaling": {"partial_rotary_factor": 0.2}}, "partial_rotary_factor"),
+        ("llava", {"auto_map": {"AutoModel": "own.Model"}}, "does not know"),
+    ],
+)
+def test_refuses_by_name(name, changes, words, run, build, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(MODELS[name].config | changes))
+    assert words in run(build / "tare", "quantize", config, "--algo", "FP8", "--dry-run", status=2).stderr

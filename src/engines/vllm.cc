@@ -241,8 +241,9 @@ Verdict judge_renamed_experts(const Use& use, const Usage& usage) {
 }
 
 bool builds_quantized_head(const Usage& usage) {
-  // It moves Qwen3.5's head under language_model, but not the target that names it.
-  const bool misses_it = is_compressed(usage) && usage.is({"qwen3_5", "qwen3_5_moe"});
+  // It moves these models' heads under language_model, but not the target that names it.
+  const bool misses_it =
+      is_compressed(usage) && usage.is({"qwen2_vl", "qwen2_5_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"});
   return !misses_it && !usage.is({"gpt_oss", "opt", "qwen3_next"});
 }
 
@@ -258,6 +259,9 @@ Verdict judge_names(const Use& use, const Usage& usage) {
   }
   if (reads_as(usage, gptq_layout()) && use.name == "q_proj" && use.rows.size() == 2) {
     return refuses("it goes by the stored tensors here, and misses the v_proj of a layer whose keys are its values");
+  }
+  if (reads_as(usage, gptq_layout()) && usage.is({"glm4"}) && use.name == "gate_up_proj") {
+    return refuses("it fails on this family's fused MLP in this layout");
   }
   return judge_renamed_experts(use, usage);
 }
@@ -390,6 +394,10 @@ class Vllm final : public Engine {
     }
     if (usage.is({"nemotron-nas", "phi4", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
+    }
+    // It wraps transformers' code for this family, under names that no list of exclusions reaches.
+    if (usage.is({"mistral4"}) && !usage.uses.empty()) {
+      return fails(std::ranges::all_of(usage.uses, has_byte_codes), "it misses the exclusion of Mistral 4's kv_b_proj");
     }
     if (contains(usage.head_sizes, 0) && !has_usual_latent_heads(usage)) {
       return refuses("its latent attention has no kernel for heads of these sizes");

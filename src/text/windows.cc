@@ -33,37 +33,44 @@ std::vector<std::string> visit(const WindowRequest& request, const DataVisitor& 
   return warnings;
 }
 
-Windows first_windows(const WindowRequest& request, WindowCutter& cutter) {
-  std::vector<TokenWindow> windows;
-  SkippedRecords skipped;
-  const auto missing = [&] { return request.samples - std::ssize(windows); };
-  const auto on_text = [&](DataFile& file) {
-    append(windows, cutter.cut(file.text(), missing()));
+class FirstWindows {
+ public:
+  FirstWindows(const WindowRequest& request, WindowCutter& cutter) : request_(request), cutter_(cutter) {}
+
+  // These return whether more are needed.
+  bool add_text(DataFile& file) {
+    append(windows_, cutter_.cut(file.text(), missing()));
     return missing() > 0;
-  };
-  const auto on_records = [&](RecordReader& records) {
+  }
+  bool add_records(RecordReader& records) {
     while (missing() > 0 && records.next()) {
-      const Sample sample = sample_of(records.take(), request.choice);
-      if (!skipped.count(sample, request.choice)) append(windows, cutter.cut(sample, missing()));
+      const Sample sample = sample_of(records.take(), request_.choice);
+      if (!skipped_.count(sample, request_.choice)) append(windows_, cutter_.cut(sample, missing()));
     }
     return missing() > 0;
-  };
-  const std::vector<std::string> warnings = visit(request, {on_text, on_records});
-  Windows result = cutter.finish(std::move(windows), skipped);
-  append(result.warnings, warnings);
-  return result;
-}
+  }
 
-std::vector<std::string> fill_draw(const WindowRequest& request, SampleDraw& draw) {
-  const auto on_text = [&](DataFile& file) {
+  Windows finish() { return cutter_.finish(std::move(windows_), skipped_); }
+
+ private:
+  int64_t missing() const { return request_.samples - std::ssize(windows_); }
+
+  const WindowRequest& request_;
+  WindowCutter& cutter_;
+  std::vector<TokenWindow> windows_;
+  SkippedRecords skipped_;
+};
+
+DataVisitor drawing_into(SampleDraw& draw) {
+  const auto on_text = [&draw](DataFile& file) {
     draw.add_text(file);
     return true;
   };
-  const auto on_records = [&](RecordReader& records) {
+  const auto on_records = [&draw](RecordReader& records) {
     draw.add_records(records);
     return true;
   };
-  return visit(request, {on_text, on_records});
+  return {on_text, on_records};
 }
 
 struct CutSample {
@@ -94,9 +101,7 @@ std::vector<TokenWindow> deal_windows(std::vector<CutSample> cuts, int64_t count
   return dealt;
 }
 
-Windows drawn_windows(const WindowRequest& request, uint64_t seed, WindowCutter& cutter) {
-  SampleDraw draw(request.samples, request.length, seed, request.choice);
-  const std::vector<std::string> warnings = fill_draw(request, draw);
+Windows drawn_windows(const WindowRequest& request, SampleDraw& draw, WindowCutter& cutter) {
   bool has_all = draw.has_all();
   const std::vector<SampleDraw::Drawn> samples = draw.take();
 
@@ -124,9 +129,28 @@ Windows drawn_windows(const WindowRequest& request, uint64_t seed, WindowCutter&
     std::ranges::sort(cuts, {}, [](const CutSample& cut) { return cut.drawn->position; });
     for (CutSample& cut : cuts) append(windows, std::exchange(cut.windows, {}));
   } else {
-    windows = deal_windows(std::move(cuts), request.samples, seed);
+    windows = deal_windows(std::move(cuts), request.samples, request.seed.value_or(0));
   }
-  Windows result = cutter.finish(std::move(windows), draw.skipped());
+  return cutter.finish(std::move(windows), draw.skipped());
+}
+
+// The data may be a pipe, so the order is settled by its first file within the one visit.
+Windows read_data(const WindowRequest& request, WindowCutter& cutter) {
+  FirstWindows first(request, cutter);
+  SampleDraw draw(request.samples, request.length, request.seed.value_or(0), request.choice);
+  const DataVisitor drawing = drawing_into(draw);
+  bool draws = request.seed.has_value();
+  bool has_begun = false;
+  const auto on_text = [&](DataFile& file) {
+    if (!std::exchange(has_begun, true) && !request.draws_plain_text) draws = false;
+    return draws ? drawing.on_text(file) : first.add_text(file);
+  };
+  const auto on_records = [&](RecordReader& records) {
+    has_begun = true;
+    return draws ? drawing.on_records(records) : first.add_records(records);
+  };
+  const std::vector<std::string> warnings = visit(request, {on_text, on_records});
+  Windows result = draws ? drawn_windows(request, draw, cutter) : first.finish();
   append(result.warnings, warnings);
   return result;
 }
@@ -150,13 +174,13 @@ Windows load_windows(const WindowRequest& request, const Path& model_folder) {
   expect(request.vocabulary > 0 && request.vocabulary <= INT32_MAX);
   WindowCutter cutter(request, model_folder);
   if (!request.file) return cutter.finish(cutter.cut(source_of(builtin_text(request.builtin)), request.samples), {});
-  return request.seed ? drawn_windows(request, *request.seed, cutter) : first_windows(request, cutter);
+  return read_data(request, cutter);
 }
 
 void check_records(const WindowRequest& request) {
   if (request.seed) {
     SampleDraw draw(request.samples, request.length, *request.seed, request.choice);
-    fill_draw(request, draw);
+    visit(request, drawing_into(draw));
     return draw.skipped().require_few();
   }
   SkippedRecords skipped;

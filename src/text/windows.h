@@ -35,6 +35,7 @@ struct WindowRequest {
   // If this is above 0, a chat gives one window of up to so many tokens, in which the assistant's are marked.
   int64_t scored_chat_length = 0;
   ProgressSink progress;
+  bool draws_plain_text = true;  // If not, data that starts with plain text gives its first windows despite a seed.
 
   std::string source() const { return file ? file->string() : "built-in text"; }
 };

@@ -123,6 +123,15 @@ def model(source, tmp_path):
     return with_template(tmp_path / "model", PLAIN, source("llama"))
 
 
+def test_eval_takes_plain_text_from_its_start_unless_told_to_draw(tare, model, tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"Line {number}.\n" for number in range(2000)))
+    command = ("eval", model, "--task", "perplexity", "--data", tmp_path / "a.txt", "--samples", 2, "--length", 16)
+    usual, first, drawn = (
+        tare(*command, *order)["score"] for order in ((), ("--order", "first"), ("--order", "random"))
+    )
+    assert usual == first != drawn
+
+
 def test_an_archives_other_files_are_counted(tare, model, tmp_path):
     zipped(data := tmp_path / "a.zip")
     with zipfile.ZipFile(data, "a") as archive:

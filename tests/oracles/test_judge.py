@@ -40,7 +40,7 @@ def checkpoint(tare, source, wikitext, tmp_path_factory):
 def measure(tare, source, wikitext):
     @functools.cache
     def result_of(name, folder):
-        options = ("--data", wikitext / "wiki.test.raw", *WINDOWS, "--order", "first")
+        options = ("--data", wikitext / "wiki.test.raw", *WINDOWS)
         return tare("eval", folder, "--task", "kl", "--against", source(name), *options)
 
     return result_of

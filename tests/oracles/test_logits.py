@@ -94,7 +94,7 @@ def test_perplexity_of_gpt2(gpt2, shared, tare):
 
     # The default is BF16 on the processors that have it, and the others refuse to be asked for it.
     for compute, tolerance in {("--compute", "f32"): 1e-4, (): 5e-3}.items():
-        options = ("--data", text, "--samples", samples, "--length", length, "--order", "first", *compute)
+        options = ("--data", text, "--samples", samples, "--length", length, *compute)
         result = tare("eval", gpt2, "--task", "perplexity", *options)
         assert result["score"] == pytest.approx(expected, rel=tolerance), compute
         assert result["samples"] == samples

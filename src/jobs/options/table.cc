@@ -79,7 +79,9 @@ OptionTable with_reading(DataOptions& o, bool is_calibration, OptionTable table)
        {is_calibration ? "--calib-column" : "--column", &o.column, "NAME",
         "The column with the text, ids or messages (default: by the columns' names)", kFree},
        {is_calibration ? "--calib-order" : "--order", &o.order, "random|first",
-        "Draw the windows from all of the data by --seed, or take its start (default: random)", kFree}});
+        fmt::format("Draw the windows from all of the data by --seed, or take its start (default: random{})",
+                    is_calibration ? "" : ", but first for plain text"),
+        kFree}});
 }
 
 OptionTable with_chat(bool& chat, std::string& system, std::string help, OptionTable table) {

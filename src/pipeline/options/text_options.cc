@@ -82,6 +82,8 @@ WindowRequest TextOptions::request_for(const Model& model, std::vector<std::stri
   if (file.empty()) return request;
   request.file = file;
   if (lower_case(reading.order) != "first") request.seed = seed;
+  // Perplexities are compared with other tools', which take a text from its start.
+  request.draws_plain_text = !request.choice.is_for_evaluation || !reading.order.empty();
   if (request.choice.is_for_evaluation)
     request.scored_chat_length = length > 0 ? length : std::clamp<int64_t>(model.context, 2, kDefaultChatLength);
   if (!path_exists(file) && may_name_data_set(file)) {

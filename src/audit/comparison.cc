@@ -12,6 +12,7 @@
 #include "audit/checks.h"
 #include "audit/linear_match.h"
 #include "audit/transform_recovery.h"
+#include "base/lists.h"
 #include "base/strings.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
@@ -55,6 +56,7 @@ class Comparison {
         findings_(findings),
         matcher_(stored_, source_),
         source_is_quantized_(!source.declarations.empty()) {
+    find_trained_gains();
     if (!seeks_transforms) return;
     for (const Site& site : checkpoint.inventory.sites) {
       const Absorber* absorber = site.absorber.get();
@@ -109,7 +111,7 @@ class Comparison {
       findings_.error(*own, fmt::format("its shape is {}, but that of the source's in {} is {}",
                                         format_shape(own->shape), file_name(tensor.file), format_shape(tensor.shape)));
     }
-    if (!is_comparable(tensor.name) || judged_.contains(tensor.name) ||
+    if (!is_comparable(tensor.name) || judged_.contains(tensor.name) || trained_.contains(tensor.name) ||
         stored_.packed().stands_for_codes(tensor.name) || is_same(tensor.name)) {
       return;
     }
@@ -125,6 +127,10 @@ class Comparison {
       findings_.note("smoothing scales were folded into these tensors, and the layers after them compensate: " +
                      some_of(compact_names(smoothed_)));
     }
+    if (!trained_.empty()) {
+      findings_.note("these gains are near the source's but not the same, as after distillation: " +
+                     some_of(compact_names({trained_.begin(), trained_.end()})));
+    }
     if (!rearranged_.empty()) {
       findings_.note("these layers were rotated, reordered or shifted, so they are compared after allowing for that: " +
                      some_of(compact_names(rearranged_)));
@@ -133,6 +139,23 @@ class Comparison {
   }
 
  private:
+  // A conversion has no report. There the last norm tells, which no transform changes, if others have moved with it.
+  void find_trained_gains() {
+    for (const Parameter& parameter : checkpoint_.inventory.parameters) {
+      if (!parameter.gain_offset || !is_comparable(parameter.name) || is_same(parameter.name)) continue;
+      const auto gains_in = [&, offset = *parameter.gain_offset](const WeightSource& weights) {
+        return mapped(values_of(weights, parameter.name), [&](float stored) { return stored + offset; });
+      };
+      if (are_near(gains_in(stored_), gains_in(source_))) trained_.insert(parameter.name);
+    }
+    if (trained_.empty() || provenance_.is_distilled()) return;
+    const Model& model = checkpoint_.model;
+    const bool looks_trained =
+        trained_.size() > 1 && trained_.contains(Scope{model.prefix}.name(model.final_norm.module + ".weight"));
+    if (!looks_trained || provenance_.is_own_quantization() || provenance_.integrity() != Integrity::kIntact)
+      trained_.clear();
+  }
+
   bool is_comparable(const std::string& name) const {
     const TensorInfo* own = stored_.find(name);
     const TensorInfo* theirs = source_.find(name);
@@ -220,6 +243,10 @@ class Comparison {
     return values;
   }
 
+  bool is_only_trained(const std::string& gain) {
+    return trained_.contains(gain) && provenance_.is_own_quantization() && !provenance_.is_transformed();
+  }
+
   // Returns the smoothing divisor of each channel. Empty if none were folded into the absorber.
   std::vector<float> divisors_of(const Absorber& absorber, int64_t channels) {
     std::vector<float> divisors;
@@ -229,7 +256,7 @@ class Comparison {
       for (int64_t channel = 0; channel < channels; ++channel) {
         divisors.push_back(std::pow(std::max(rows->second[absorber.row_of(channel)], 1e-6F), -1 / absorber.power));
       }
-    } else if (is_comparable(absorber.tensor) && !is_same(absorber.tensor)) {
+    } else if (is_comparable(absorber.tensor) && !is_same(absorber.tensor) && !is_only_trained(absorber.tensor)) {
       divisors = values_of(source_, absorber.tensor);
       const std::vector<float> gains = values_of(stored_, absorber.tensor);
       for (size_t i = 0; i < gains.size(); ++i) {
@@ -286,7 +313,8 @@ class Comparison {
       return scaled;
     }
     factors = {};
-    if (absorber->linear && within_rounding_.contains(absorber->linear->module)) return unscaled;
+    if (absorber->linear ? within_rounding_.contains(absorber->linear->module) : trained_.contains(absorber->tensor))
+      return unscaled;
     findings_.error(
         stored_tensor(absorber->tensor),
         fmt::format("its outputs are scaled relative to the source's, as by smoothing, but {} does not compensate",
@@ -364,6 +392,7 @@ class Comparison {
   // These modules' factors may instead come from rounding a second time, which keeps many codes and moves their scales.
   std::unordered_set<std::string> within_rounding_;
   std::unordered_set<std::string> judged_;
+  std::set<std::string> trained_;
   std::vector<std::string> smoothed_;
   std::vector<std::string> rearranged_;
   WeightErrors errors_;

@@ -24,7 +24,8 @@ const std::optional<Provenance::Record>& Provenance::record() {
   if (std::exchange(has_read_, true) || !is_file(report_) || integrity() != Integrity::kIntact) return record_;
   try {
     const Field report = Field::read(report_, 256 * kMiB);
-    Record record{.transformed = !report["adapters_fit"].boolean_or(false)};
+    Record record{.transformed = !report["adapters_fit"].boolean_or(false),
+                  .distilled = report["distillation"]["kept"].boolean_or(false)};
     for (const Field& warning : report["warnings"].items()) record.warnings.insert(warning.string());
     for (const auto& [module, error] : report["weight_errors"].members()) record.errors[module] = error.number_or(-1);
     record_ = std::move(record);

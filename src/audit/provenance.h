@@ -26,8 +26,9 @@ class Provenance {
   Integrity integrity();
   // Whether the files are as `quantize` left them. `convert` does not count, since it passes its source's faults on.
   bool is_own_quantization() { return record().has_value(); }
-  // These two are false for any other checkpoint.
+  // These three are false for any other checkpoint.
   bool is_transformed() { return record() && record()->transformed; }
+  bool is_distilled() { return record() && record()->distilled; }
   bool warned(const std::string& warning) { return record() && record()->warnings.contains(warning); }
   // Whether `quantize` measured about this relative error in the module.
   bool measured(const std::string& module, double error);
@@ -35,6 +36,7 @@ class Provenance {
  private:
   struct Record {
     bool transformed = false;
+    bool distilled = false;
     std::set<std::string> warnings;
     std::unordered_map<std::string, double> errors;
   };

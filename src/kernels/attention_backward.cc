@@ -1,6 +1,7 @@
 #include "kernels/attention_backward.h"
 
 #include <array>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/threads.h"
@@ -29,22 +30,22 @@ void attend_group_backward(const AttentionInputs<const float>& in, const Attenti
   std::array<Buffer, 4> memory;
   // The last queries see the most keys, so the buffers never have to grow.
   const std::vector<Range> runs = cut(gradient.rows, kQueriesAtOnce);
-  for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
-    const int64_t first_key = shape.first_seen(run->first);
-    const Range seen{first_key, run->end() - first_key};
-    const Matrix queries = stack_heads(in.queries.with_rows(*run), heads.count, memory[0]);
-    const Matrix outputs_gradient = stack_heads(gradient.with_rows(*run), heads.count, memory[1]);
+  for (const Range run : std::views::reverse(runs)) {
+    const int64_t first_key = shape.first_seen(run.first);
+    const Range seen{first_key, run.end() - first_key};
+    const Matrix queries = stack_heads(in.queries.with_rows(run), heads.count, memory[0]);
+    const Matrix outputs_gradient = stack_heads(gradient.with_rows(run), heads.count, memory[1]);
     const Matrix weights = memory[2].matrix(queries.rows, seen.count, device_of(queries.data));
     const Matrix scores_gradient = memory[3].matrix_like(weights);
     multiply_by_transposed(queries, in.keys.with_rows(seen), weights);
     multiply_by_transposed(outputs_gradient, in.values.with_rows(seen), scores_gradient);
-    softmax_backward(shape, {heads.first, *run, first_key}, weights, scores_gradient);
+    softmax_backward(shape, {heads.first, run, first_key}, weights, scores_gradient);
     add_transposed_product(weights, outputs_gradient, sums.values.with_rows(seen));
     add_transposed_product(scores_gradient, queries, sums.keys.with_rows(seen));
     multiply(scores_gradient, in.keys.with_rows(seen), queries);
     for (int64_t head = 0; head < heads.count; ++head) {
-      add_into(queries.with_rows({head * run->count, run->count}),
-               sums.queries.with_rows(*run).with_cols({head * queries.cols, queries.cols}));
+      add_into(queries.with_rows({head * run.count, run.count}),
+               sums.queries.with_rows(run).with_cols({head * queries.cols, queries.cols}));
     }
   }
 }

@@ -8,6 +8,7 @@
 
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "io/file_kinds.h"
 #include "report/report_parts.h"
 #include "report/summary.h"
 
@@ -53,7 +54,14 @@ std::string format_summary(const PlannedOutput& planned) {
   return summary_line("format", comma_list(facts));
 }
 
-std::string adapter_summary(const Plan& plan, MethodSteps steps) {
+bool was_transformed(const Checkpoint& source) { return is_file(source.folder / kBasisFile); }
+
+std::string adapter_summary(const Checkpoint& source, const Plan& plan, MethodSteps steps) {
+  if (!source.merged_adapter.empty()) return summary_line("adapters", "one is merged in, so do not apply it again");
+  if (was_transformed(source))
+    return summary_line(
+        "adapters",
+        "the source was transformed, so those of its own source fit only after `tare convert --adapter` on it");
   if (const MethodSteps transforms = steps & kTransformSteps; transforms != 0) {
     return summary_line(
         "adapters",
@@ -79,7 +87,7 @@ Json plan_json(const PlannedOutput& planned) {
                          {"quantization", describe_quantization(planned.plan, planned.layout)},
                          {"method", methods.empty() ? Json() : Json(methods)},
                          {"steps", step_names(steps)},
-                         {"adapters_fit", (steps & kTransformSteps) == 0},
+                         {"adapters_fit", (steps & kTransformSteps) == 0 && !was_transformed(source)},
                          {"source_size", source.stored_bytes > 0 ? Json(source.stored_bytes) : Json()},
                          {"total_size", planned.total_bytes()},
                          {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
@@ -93,7 +101,7 @@ std::string plan_summary(const PlannedOutput& planned) {
   const int64_t before = planned.source->stored_bytes;
   std::string text = format_summary(planned);
   if (const MethodSteps steps = plan.steps(); steps != 0)
-    text += summary_line("steps", comma_list(step_names(steps))) + adapter_summary(plan, steps);
+    text += summary_line("steps", comma_list(step_names(steps))) + adapter_summary(*planned.source, plan, steps);
   text += summary_line("size", (before > 0 ? format_size(before) + " -> " : "") + format_size(planned.total_bytes()));
   if (plan.rounds && !plan.treatments.empty()) {
     const Sizes sizes = sizes_of(planned);

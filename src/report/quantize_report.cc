@@ -57,7 +57,8 @@ std::string distillation_summary(const DistillationRecord& record) {
   return summary_line("distillation", fmt::format("{} tokens in {}{}", record.tokens, counted(record.steps, "step"),
                                                   record.resumed_steps > 0 ? resumed : "")) +
          summary_line("", fmt::format("KL {:#.3g} -> {:#.3g} on held-back text of the model's own{}", record.kl_before,
-                                      record.kl_after, record.is_kept() ? "" : ", so the training was undone"));
+                                      record.kl_after,
+                                      record.is_kept() ? "" : ", so the training was undone; more tokens may help"));
 }
 
 // A scheme's share includes its scales.

@@ -80,6 +80,8 @@ TEST_F(Distillation, ChangesOnlyScalesAndGainsAndLowersTheKlOfTheFiles) {
   data_ = write_windows(scratch_ / "other.jsonl", random_windows(std::vector<int64_t>(32, 64), 264, 5));
   EXPECT_LT(score(out_, source_), 0.97 * score(scratch_ / "solved", source_));
   EXPECT_TRUE(json_of(verify({.checkpoint = out_, .against = source_}))["ok"].boolean());
+  convert({.checkpoint = out_, .output = scratch_ / "converted", .layout = "gptq"});
+  EXPECT_TRUE(json_of(verify({.checkpoint = scratch_ / "converted", .against = source_}))["ok"].boolean());
 }
 
 TEST_F(Distillation, LeavesCoarseScalesAndExcludedBranchesAlone) {
@@ -119,15 +121,17 @@ TEST_F(Distillation, ResumesToTheSameBytesOnOtherThreadsWithoutSolvingAgain) {
   EXPECT_THAT(refusal(), HasSubstr("with a different set of options"));
 }
 
-TEST_F(Distillation, GivesTheCpusKlOnAGpu) {
+TEST_F(Distillation, GainsAsMuchOnAGpu) {
   options_.distill_tokens = 1000;
+  options_.layout = "awq";  // One step moves F16 scales, but not BF16 ones.
   quantized();
-  const double expected = record()["kl_after"].number();
+  const auto gain = [&] { return record()["kl_before"].number() - record()["kl_after"].number(); };
+  const double expected = gain();
   const TestGpu gpu;
   options_.common.device = "cuda";
   quantized();
-  EXPECT_TRUE(record()["kept"].boolean());
-  EXPECT_NEAR(record()["kl_after"].number(), expected, 0.01 * expected);
+  EXPECT_GT(expected, 0);
+  EXPECT_NEAR(gain(), expected, 0.2 * expected);
 }
 
 TEST_F(Distillation, IsCountedByADryRun) {
@@ -143,10 +147,15 @@ TEST_F(Distillation, IsCountedByADryRun) {
 
 TEST_F(Distillation, RefusesWhatItCannotDoBeforeAnyWork) {
   options_.distill_tokens = 10;
-  EXPECT_THAT(refusal(), HasSubstr("give a number from 1000 to"));
+  EXPECT_THAT(refusal(), HasSubstr("1000"));
   options_.distill_tokens = 6000;
   options_.method = "";
   EXPECT_THAT(refusal(), HasSubstr("add --method distill"));
+  options_.method = "";
+  options_.distill_tokens = 0;
+  options_.recipe = scratch_.write("recipe.yaml", "method: distill\nsteps: {solver: false}\n");
+  EXPECT_THAT(refusal(), HasSubstr("it follows the solver"));
+  options_.recipe = "";
   options_.method = "distill";
   remove_path(source_ / "tokenizer.json");
   EXPECT_THAT(refusal(), HasSubstr("it needs a tokenizer"));

@@ -96,7 +96,8 @@ TEST_F(OwnTextTest, IsLikelyToItsModel) {
     gain = TinyTensor::of(std::vector<float>(gain.shape[0], 4), gain.shape, gain.dtype);
   });
   const Checkpoint source = open_checkpoint(source_);
-  const TokenWindows windows = OwnText(source, std::vector<int64_t>(16, 171), 0).write(Resources(options_.common), {});
+  const TokenWindows windows =
+      OwnText(source, std::vector<int64_t>(16, 171), 0).write(Resources(options_.common), {}, "");
   for (const auto& window : windows) EXPECT_EQ(window.at(0), kBos);
   EXPECT_EQ(std::set(windows.begin(), windows.end()).size(), 16);
   const auto loss = [&](const TokenWindows& text) {

@@ -75,6 +75,14 @@ def test_calibration_and_the_models_own_text_follow_the_adapter(source, tare, tm
     assert not any(b"private" in file.read_bytes() for file in (tmp_path / "tare").iterdir())
 
 
+def test_a_transformed_checkpoint_takes_no_adapter_of_its_source(source, quantized, tare, run, build, tmp_path):
+    save_adapter("llama", source("llama"), tmp_path / "adapter")
+    command = ("quantize", quantized("llama", "NVFP4", None, "--transforms"), "--algo", "W8A16", "--method", "max")
+    refused = run(build / "tare", *command, "--adapter", tmp_path / "adapter", "-o", tmp_path / "out", status=2)
+    assert "its layers were transformed" in refused.stderr
+    assert not tare(*command, "-o", tmp_path / "out")["adapters_fit"]
+
+
 @pytest.mark.parametrize(
     ("name", "options", "spoil", "words"),
     [

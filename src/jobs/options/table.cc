@@ -133,7 +133,7 @@ OptionTable option_table(QuantizeOptions& o) {
        {"--transforms", &o.transforms, "",
         "Also smooth, rotate and center: less error, but the source's adapters must then be rewritten"},
        count_option("--distill-tokens", &o.distill_tokens, "Tokens that --method distill trains on (default: 1000000)",
-                    1),
+                    1000),
        count_option("--group-size", &o.group_size,
                     "Integer weights that share a scale; -1 for a whole row (INT4's default: 128, 64 or 32)", -1),
        {"--scale-fmt", &o.scale_fmt, "ue8m0|float",

@@ -197,6 +197,11 @@ Amend merging_of(const std::string& folder) {
   Fingerprint files;
   for (const char* name : {kAdapterConfigFile, kAdapterWeightsFile}) files.add_file(Path(folder) / name);
   return [adapter, fingerprint = files.hex()](Checkpoint& checkpoint, TensorSet& tensors) {
+    if (is_file(checkpoint.folder / kBasisFile)) {
+      throw Error({.file = checkpoint.folder,
+                   .cause = "its layers were transformed, so an adapter of its source no longer fits it",
+                   .remedy = "merge the adapter into that source instead"});
+    }
     Merger merger(adapter, checkpoint, tensors);
     for (const TensorInfo* trained : adapter->others) merger.replace(*trained);
     for (const auto& [module, pair] : adapter->pairs) merger.add(module, pair);

@@ -44,6 +44,14 @@ void apply_method(Recipe& recipe, const std::string& name, bool transforms) {
                   setting->power_of_two};
     }
     setting->transforms = setting->transforms || transforms;
+    const bool wants_distillation = ((setting->added | (setting->method != nullptr ? setting->method->steps : 0)) &
+                                     ~setting->removed & kDistillation) != 0;
+    if (wants_distillation && !setting->resolve(recipe.has_data).has(kDistillation)) {
+      throw Error({.file = recipe.file,
+                   .place = "distillation",
+                   .cause = "it follows the solver, which needs calibration text and is not run here",
+                   .remedy = "choose the method distill with all its steps, or leave distillation out"});
+    }
     if (recipe.has_data || !setting->resolve(false).needs_data()) continue;
     throw Error({.place = "--calib",
                  .cause = what_needs_text(*setting) + " text to calibrate on",

@@ -102,6 +102,8 @@ void TextChoice::settle(Calibration& calibration, const Staging& staging, Resume
   if (!substitute(*windows, calibration)) {
     if (was_short) warnings.push_back(shortage);
     calibration.why_builtin = "that repeats itself";
+    if (request_.own_text == OwnTextUse::kAlways)
+      warnings.emplace_back("the model's own text repeats itself, so the built-in text is used despite --calib self");
   }
   require_same_calibration(&calibration.all, resources_.compute, resume);
   text_->store_copy(copy, *windows);

@@ -10,8 +10,8 @@ constexpr std::string_view kDefaults = R"({
 
 Model declare(const Field& config) {
   const Norm norm = rms_norm(config);
-  const Layer layer = llama_layer(norm, {"self_attn", llama_attention(config)}, {"mlp", llama_mlp(config)});
-  return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
+  const Attention attention = llama_attention(config);
+  return uniform_llama_model(config, norm, attention, llama_mlp(config));
 }
 
 Family family() { return {.name = "llama", .defaults = kDefaults, .declare = declare}; }

@@ -16,8 +16,7 @@ Model declare(const Field& config) {
   attention.input_modules = {"qkv_proj"};
   Mlp mlp = llama_mlp(config);
   mlp.input_modules = {"gate_up_proj"};
-  const Layer layer = llama_layer(norm, {"self_attn", attention}, {"mlp", mlp});
-  return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
+  return uniform_llama_model(config, norm, attention, mlp);
 }
 
 Family family() { return {.name = "phi3", .defaults = kDefaults, .declare = declare}; }

@@ -18,8 +18,7 @@ Model declare(const Field& config) {
   mlp.input_modules = {"c_fc"};
   mlp.output_module = "c_proj";
   attention.input_bias = attention.output_bias = mlp.bias = config["use_bias"].boolean();
-  const Layer layer = llama_layer(norm, {"self_attn", attention}, {"mlp", mlp});
-  return llama_model(config, norm, [&](int64_t /*index*/) { return Layer(layer); });
+  return uniform_llama_model(config, norm, attention, mlp);
 }
 
 Family family() { return {.name = "starcoder2", .defaults = kDefaults, .declare = declare}; }

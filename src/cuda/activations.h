@@ -28,6 +28,8 @@ __device__ inline float activated(Activation activation, float x) {
       return keep_nan(x, fmaxf(x, 0));
     case Activation::kReluSquared:
       return fmaxf(x, 0) * x;
+    case Activation::kIdentity:
+      break;
   }
   return x;
 }
@@ -51,6 +53,8 @@ __device__ inline float activation_slope(Activation activation, float x) {
       return x > 0 ? 1 : 0;
     case Activation::kReluSquared:
       return 2 * fmaxf(x, 0);
+    case Activation::kIdentity:
+      break;
   }
   return 1;
 }

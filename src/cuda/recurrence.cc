@@ -1,4 +1,5 @@
-// The kernels of kernels/state_space.h and kernels/delta_rule.h. A thread takes one channel through all the tokens.
+// The kernels of kernels/state_space.h, kernels/delta_rule.h and kernels/pooling.h. A thread takes one channel through
+// its tokens.
 #include "cuda/floats.h"
 
 namespace tare::cuda {
@@ -111,25 +112,30 @@ Temporary<float> scaled_to_length(ConstMatrix in, int64_t size, float length) {
 struct StateColumn {
   View<float> keys;
   View<float> queries;
+  View<float> decays;  // These have a column for each head, or for each key channel.
   View<float> states;
   int64_t size;
+  bool by_channel;
   int64_t first_row;
   int64_t first_channel;
   int64_t col;
 
   // Returns the token's output.
-  __device__ float advance(int64_t token, Gate gate, float value) const {
+  __device__ float advance(int64_t token, float beta, float value) const {
     constexpr int kAtOnce = 8;  // Loads that come before any store can wait for memory together.
+    const int64_t first_decay = by_channel ? first_row : first_row / size;
+    const auto kept = [&](int64_t i) {
+      return states(first_row + i, col) * decays(token, first_decay + (by_channel ? i : 0));
+    };
     float recalled = 0;
-    for (int64_t i = 0; i < size; ++i)
-      recalled = fmaf(keys(token, first_channel + i), states(first_row + i, col), recalled);
-    const float written = gate.weight * (value - (gate.decay * recalled));
+    for (int64_t i = 0; i < size; ++i) recalled = fmaf(keys(token, first_channel + i), kept(i), recalled);
+    const float written = beta * (value - recalled);
     float output = 0;
     for (int64_t first = 0; first < size; first += kAtOnce) {
       float updated[kAtOnce] = {};
       for (int i = 0; i < kAtOnce && first + i < size; ++i) {
         const int64_t channel = first_channel + first + i;
-        updated[i] = fmaf(states(first_row + first + i, col), gate.decay, keys(token, channel) * written);
+        updated[i] = fmaf(keys(token, channel), written, kept(first + i));
         output = fmaf(queries(token, channel), updated[i], output);
       }
       for (int i = 0; i < kAtOnce && first + i < size; ++i) states(first_row + first + i, col) = updated[i];
@@ -139,7 +145,7 @@ struct StateColumn {
 };
 
 void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix values, Matrix states) {
-  const int64_t heads = rows.dt.cols;
+  const int64_t heads = rows.beta.cols;
   const int64_t group = heads / rule.key_heads;
   const int64_t key_size = rows.keys.cols / rule.key_heads;
   const int64_t value_size = values.cols / heads;
@@ -149,20 +155,50 @@ void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix value
       scaled_to_length(rows.queries, key_size, 1 / std::sqrt(static_cast<float>(key_size)));
   const Temporary<float> a_log(rule.a_log);
   const Temporary<float> bias(rule.dt_bias);
-  const StateColumn any{keys.view(), queries.view(), view(states.rows > 0 ? states : fresh.matrix()), key_size};
-  for_each(heads, value_size,
-           [=, dt = view(rows.dt), beta = view(rows.beta), a_log = a_log.view(), bias = bias.view(),
-            values = view(values)] __device__(int64_t head, int64_t col) {
-             StateColumn own = any;
-             own.first_row = head * key_size;
-             own.first_channel = head / group * key_size;
-             own.col = col;
-             const float rate = expf(a_log[head]);
-             for (int64_t token = 0; token < values.rows; ++token) {
-               const Gate gate{expf(-rate * smooth_relu(dt(token, head) + bias[head])), sigmoid(beta(token, head))};
-               float& value = values(token, (head * value_size) + col);
-               value = own.advance(token, gate, value);
+  const Temporary<float> decays(rows.dt.rows, rows.dt.cols);
+  for_each(rows.dt.rows, rows.dt.cols,
+           [=, dt = view(rows.dt), a_log = a_log.view(), bias = bias.view(), out = decays.view()] __device__(
+               int64_t token, int64_t col) {
+             out(token, col) = expf(-expf(a_log[col / (dt.cols / heads)]) * smooth_relu(dt(token, col) + bias[col]));
+           });
+  const StateColumn any{keys.view(),   queries.view(),
+                        decays.view(), view(states.rows > 0 ? states : fresh.matrix()),
+                        key_size,      rows.decays_by_channel()};
+  for_each(heads, value_size, [=, beta = view(rows.beta), values = view(values)] __device__(int64_t head, int64_t col) {
+    StateColumn own = any;
+    own.first_row = head * key_size;
+    own.first_channel = head / group * key_size;
+    own.col = col;
+    for (int64_t token = 0; token < values.rows; ++token) {
+      float& value = values(token, (head * value_size) + col);
+      value = own.advance(token, sigmoid(beta(token, head)), value);
+    }
+  });
+}
+
+void pool_runs(ConstMatrix values, ConstMatrix scores, ConstMatrix own_shifts, Matrix out) {
+  const Temporary<float> shifts(std::span(own_shifts.data, own_shifts.rows * own_shifts.cols));
+  const int64_t run = own_shifts.rows;
+  const bool overlaps = values.cols > out.cols;
+  for_each(out.rows, out.cols,
+           [=, values = view(values), scores = view(scores), shifts = shifts.view(), out = view(out)] __device__(
+               int64_t row, int64_t col) {
+             const int64_t start = values.rows - ((out.rows - row) * run);
+             const int64_t first = overlaps && start > 0 ? start - run : start;
+             const auto column = [&](int64_t token) { return overlaps && token >= start ? out.cols + col : col; };
+             const auto score = [&](int64_t token) {
+               return scores(token, column(token)) + shifts[(token % run * scores.cols) + column(token)];
+             };
+             float top = -INFINITY;
+             for (int64_t token = first; token < start + run; ++token) top = fmaxf(top, score(token));
+             float total = 0;
+             float sum = 0;
+             for (int64_t token = first; token < start + run; ++token) {
+               const float weight = expf(score(token) - top);
+               total += weight;
+               sum = fmaf(weight, values(token, column(token)), sum);
              }
+             out(row, col) = sum / total;
            });
 }
 
@@ -172,6 +208,7 @@ void add_recurrent_kernels(DeviceKernels& table) {
   table.convolve_causally = convolve_causally;
   table.scan = scan;
   table.apply_delta_rule = apply_delta_rule;
+  table.pool_runs = pool_runs;
 }
 
 }  // namespace tare::cuda

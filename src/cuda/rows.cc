@@ -37,12 +37,12 @@ void activate_gated(Activation activation, Matrix gate, ConstMatrix up) {
   });
 }
 
-__device__ float clipped(float x, float limit) { return keep_nan(x, clamped(x, -limit, limit)); }
+__device__ float clipped(float x, float lowest, float highest) { return keep_nan(x, clamped(x, lowest, highest)); }
 
 void activate_clipped_pairs(ConstMatrix pairs, float slope, float limit, Matrix out) {
   for_each(out.rows, out.cols, [=, pairs = view(pairs), out = view(out)] __device__(int64_t row, int64_t col) {
     const float gate = keep_nan(pairs(row, 2 * col), fminf(pairs(row, 2 * col), limit));
-    out(row, col) = gate * sigmoid(gate * slope) * (clipped(pairs(row, (2 * col) + 1), limit) + 1);
+    out(row, col) = gate * sigmoid(gate * slope) * (clipped(pairs(row, (2 * col) + 1), -limit, limit) + 1);
   });
 }
 
@@ -52,9 +52,9 @@ void soft_cap(Matrix values, float cap) {
   });
 }
 
-void clip(Matrix values, float limit) {
+void clip(Matrix values, float lowest, float highest) {
   for_each(values.rows, values.cols, [=, values = view(values)] __device__(int64_t row, int64_t col) {
-    values(row, col) = clipped(values(row, col), limit);
+    values(row, col) = clipped(values(row, col), lowest, highest);
   });
 }
 

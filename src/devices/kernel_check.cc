@@ -96,8 +96,8 @@ void check_rows(Bench& bench) {
   const auto fresh = [&](int64_t width = 200) { return bench.matrix(bench.rows, width); };
   normalize(fresh(), {true, 1e-5F, 200, bench.numbers(200), bench.numbers(200)}, fresh());
   normalize(fresh(), {false, 1e-6F, 20, bench.numbers(20), {}, 1}, fresh());
-  for (const Activation activation :
-       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu, Activation::kReluSquared}) {
+  for (const Activation activation : {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu,
+                                      Activation::kReluSquared, Activation::kIdentity}) {
     activate(activation, fresh(9));
     const Matrix gate = fresh(9);
     activate_gated(activation, gate, fresh(9));
@@ -105,7 +105,7 @@ void check_rows(Bench& bench) {
   const Matrix values = fresh();
   activate_clipped_pairs(values, 1.7F, 1.5F, fresh(100));
   soft_cap(values, 1.5F);
-  clip(values, 1.2F);
+  clip(values, -0.9F, 1.2F);
   apply_sigmoid_gates(fresh(), values);
   apply_sigmoid_gates(fresh(1), values);
   scale_rows(values, bench.numbers(bench.rows));
@@ -201,6 +201,15 @@ void check_recurrences(Bench& bench) {
     scan(system, rows.dt, rows.queries, rows.keys, fresh(24), vectors);
     const Matrix states = bench.matrix(carries ? 80 : 0, 6, 1, 0);
     apply_delta_rule(rule, rows, fresh(24), states);
+    const DeltaRule by_channel{4, bench.numbers(4), bench.numbers(80)};
+    const DeltaRows channels{fresh(80), fresh(80), fresh(4), fresh(80)};
+    apply_delta_rule(by_channel, channels, fresh(24), states);
+  }
+  for (const int64_t width : {10, 20}) {
+    const Matrix values = bench.matrix(12, width);
+    const Matrix scores = bench.matrix(12, width);
+    const ConstMatrix shifts{bench.numbers(4 * width).data(), 4, width};
+    for (const int64_t runs : {2, 3}) pool_runs(values, scores, shifts, bench.matrix(runs, 10));
   }
 }
 
@@ -210,8 +219,8 @@ void check_gradients(Bench& bench) {
   const Matrix other = fresh();
   normalize_backward(in, {true, 1e-5F, 80, bench.numbers(80)}, fresh());
   normalize_backward(in, {false, 1e-6F, 20, bench.numbers(20), {}, 1}, fresh());
-  for (const Activation activation :
-       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu, Activation::kReluSquared}) {
+  for (const Activation activation : {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu,
+                                      Activation::kReluSquared, Activation::kIdentity}) {
     const Matrix gradient = fresh(9);
     activate_backward(activation, in.with_cols({0, 9}), {}, gradient, {});
     activate_backward(activation, in.with_cols({9, 9}), other.with_cols({0, 9}), gradient, fresh(9));

@@ -76,8 +76,8 @@ void distill_output(const QuantizeRequest& request, const Resources& resources, 
   const bool has_file = outcome.calibration && !calibration_file(request.options.calib).empty();
   const TrainingText text =
       gather_training_text(training_pieces(request, *outcome.planned.source, resources, outcome.warnings),
-                           has_file ? outcome.calibration->own.windows : TokenWindows(), request.options.common.seed,
-                           staging, progress, outcome.warnings);
+                           has_file ? outcome.calibration->own : Windows(), request.options.common.seed, staging,
+                           progress, outcome.warnings);
   if (world().leads()) outcome.distillation = distill(outcome.planned, text, resources, staging, writer, progress);
 }
 
@@ -127,7 +127,7 @@ Report write_output(QuantizeRequest request, const Amend& merging, Resources& re
     outcome.calibration = read_calibration(request, source, planned.plan, outcome.warnings, [&](int64_t calibrated) {
       return affordable_tokens(source, planned.plan, calibrated, resources.compute);
     });
-    batches = world().share_of(make_batches(outcome.calibration->all.windows));
+    batches = world().share_of(batches_of(outcome.calibration->all));
   }
   const auto working = [&] {
     return quantizing_memory(source, planned.layout, planned.plan, workload_of(batches), resources.compute);
@@ -147,7 +147,7 @@ Report write_output(QuantizeRequest request, const Amend& merging, Resources& re
       require_room(planned, {divide_up(choice.tokens(), world().count()), workload_of(batches).longest_batch},
                    resources, staging);
     choice.settle(text, staging, resume, progress, outcome.warnings);
-    batches = world().share_of(make_batches(text.all.windows));
+    batches = world().share_of(batches_of(text.all));
   } else {
     require_same_calibration(nullptr, resources.compute, resume);
   }

@@ -54,6 +54,30 @@ void solve_chunk(ConstMatrix for_keys, ConstMatrix for_queries, const float* kep
   }
 }
 
+// The first three have a row for each token and a column for each row of the state. A vector of value channels goes
+// through all the tokens before the next, which keeps its part of the state in the nearest cache.
+void step_through_chunk(ConstMatrix keys, ConstMatrix queries, ConstMatrix decays, const float* beta, Matrix values,
+                        Matrix state) {
+  for_each_slot(values.cols, [&](auto slot) HWY_ATTR {
+    for (int64_t token = 0; token < values.rows; ++token) {
+      Vec found = splat(0);
+      for (int64_t i = 0; i < state.rows; ++i) {
+        const Vec kept = hn::Mul(slot.load(state.row(i)), splat(decays.row(token)[i]));
+        slot.store(kept, state.row(i));
+        found = hn::MulAdd(kept, splat(keys.row(token)[i]), found);
+      }
+      const Vec written = hn::Mul(hn::Sub(slot.load(values.row(token)), found), splat(beta[token]));
+      Vec output = splat(0);
+      for (int64_t i = 0; i < state.rows; ++i) {
+        const Vec updated = hn::MulAdd(written, splat(keys.row(token)[i]), slot.load(state.row(i)));
+        slot.store(updated, state.row(i));
+        output = hn::MulAdd(updated, splat(queries.row(token)[i]), output);
+      }
+      slot.store(output, values.row(token));
+    }
+  });
+}
+
 }  // namespace tare::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -62,6 +86,7 @@ namespace tare {
 
 HWY_EXPORT(scale_to_length);
 HWY_EXPORT(solve_chunk);
+HWY_EXPORT(step_through_chunk);
 
 namespace {
 
@@ -81,12 +106,20 @@ class Chunk {
       HWY_DYNAMIC_DISPATCH(scale_to_length)(keys.row(token), keys.cols, 1, vectors_.row(token));
       HWY_DYNAMIC_DISPATCH(scale_to_length)(queries.row(token), keys.cols, query_length, vectors_.row(tokens_ + token));
     }
-    overlaps_ = memory_[1].matrix(2 * tokens_, tokens_);
-    multiply_by_transposed(vectors_, first_half(vectors_), overlaps_);
+    overlaps_ = {};
+  }
+
+  // Shares that differ by channel do not factor out of the keys' products, so the tokens go one by one.
+  void apply_by_channel(ConstMatrix decays, const float* beta, Matrix values, Matrix state) const {
+    HWY_DYNAMIC_DISPATCH(step_through_chunk)(first_half(vectors_), second_half(vectors_), decays, beta, values, state);
   }
 
   // Applies the rule to one of the key head's value heads, with a decay and a beta for each token.
   void apply(const float* decays, const float* beta, Matrix values, Matrix state) {
+    if (overlaps_.rows == 0) {
+      overlaps_ = memory_[1].matrix(2 * tokens_, tokens_);
+      multiply_by_transposed(vectors_, first_half(vectors_), overlaps_);
+    }
     const Matrix weights = memory_[2].matrix(2 * tokens_, tokens_);
     std::array<float, kChunk> kept{};  // This share of the initial state remains at each token.
     std::array<float, kChunk> left{};  // This share of each token's write remains at the latest token.
@@ -126,12 +159,14 @@ class Chunk {
 void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix values, Matrix states) {
   if (const DeviceKernels* device = kernels_for(values.data))
     return device->apply_delta_rule(rule, rows, values, states);
-  const int64_t group = rows.dt.cols / rule.key_heads;
+  const int64_t group = rows.beta.cols / rule.key_heads;
+  const int64_t rates = rows.dt.cols / rows.beta.cols;
   const int64_t key_size = rows.keys.cols / rule.key_heads;
-  const int64_t value_size = values.cols / rows.dt.cols;
+  const int64_t value_size = values.cols / rows.beta.cols;
   parallel_for(rule.key_heads, 1, [&](int64_t key_head, int64_t /*end*/) {
     thread_local Chunk chunk;
     thread_local Buffer fresh;
+    thread_local Buffer shares;
     const Range own{key_head * group * key_size, group * key_size};
     const Matrix state = states.rows > 0 ? states.with_rows(own) : fresh.matrix(own.count, value_size);
     if (states.rows == 0) set_to_zero(state);
@@ -141,15 +176,22 @@ void apply_delta_rule(const DeltaRule& rule, const DeltaRows& rows, Matrix value
       for (int64_t member = 0; member < group; ++member) {
         const int64_t head = (key_head * group) + member;
         const float rate = std::exp(rule.a_log[head]);
-        std::array<float, kChunk> decays{};
+        const Matrix decays = shares.matrix(tokens.count, rates);
         std::array<float, kChunk> beta{};
         for (int64_t i = 0; i < tokens.count; ++i) {
-          decays[i] =
-              unless_negligible(std::exp(-rate * softplus(rows.dt.row(tokens.first + i)[head] + rule.dt_bias[head])));
+          for (int64_t col = head * rates; col < (head + 1) * rates; ++col) {
+            decays.row(i)[col % rates] =
+                unless_negligible(std::exp(-rate * softplus(rows.dt.row(tokens.first + i)[col] + rule.dt_bias[col])));
+          }
           beta[i] = 1 / (1 + std::exp(-rows.beta.row(tokens.first + i)[head]));
         }
-        chunk.apply(decays.data(), beta.data(), values.with_rows(tokens).with_cols({head * value_size, value_size}),
-                    state.with_rows({member * key_size, key_size}));
+        const Matrix own_values = values.with_rows(tokens).with_cols({head * value_size, value_size});
+        const Matrix own_state = state.with_rows({member * key_size, key_size});
+        if (rows.decays_by_channel()) {
+          chunk.apply_by_channel(decays, beta.data(), own_values, own_state);
+        } else {
+          chunk.apply(decays.data, beta.data(), own_values, own_state);
+        }
       }
     }
   });

@@ -8,19 +8,22 @@
 
 namespace tare {
 
-// The spans have a value per value head. Consecutive value heads share a key head.
+// `a_log` has a value per value head, and `dt_bias` one per column of `dt`. Consecutive value heads share a key head.
 struct DeltaRule {
   int64_t key_heads = 1;
   std::span<const float> a_log;
   std::span<const float> dt_bias;
 };
 
-// Each matrix has a row per token, with the heads side by side. `beta` and `dt` have a column per value head.
+// Each matrix has a row per token, with the heads side by side. `beta` has a column per value head, and so
+// has `dt`, unless each key channel has its own decay (Kimi Team 2025, arXiv:2510.26692). No heads then share keys.
 struct DeltaRows {
   ConstMatrix queries;
   ConstMatrix keys;
   ConstMatrix beta;
   ConstMatrix dt;
+
+  bool decays_by_channel() const { return dt.cols != beta.cols; }
 };
 
 // Replaces the values by the outputs. Each value head has a state, which is a matrix. For each token, with query and

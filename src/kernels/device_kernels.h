@@ -15,6 +15,7 @@
 #include "kernels/gather.h"
 #include "kernels/gradients.h"
 #include "kernels/permute.h"
+#include "kernels/pooling.h"
 #include "kernels/rounding.h"
 #include "kernels/rows.h"
 #include "kernels/softmax.h"
@@ -77,6 +78,7 @@ struct DeviceKernels {
   decltype(&tare::convolve_causally) convolve_causally;
   decltype(&tare::scan) scan;
   decltype(&tare::apply_delta_rule) apply_delta_rule;
+  decltype(&tare::pool_runs) pool_runs;
 
   decltype(&tare::tally_logits) tally_logits;
   decltype(&tare::pick_logits) pick_logits;

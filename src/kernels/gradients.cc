@@ -52,6 +52,8 @@ HWY_INLINE Tangent tangent_of(Activation activation, Vec x) {
       return sigmoid_tangent(x, gelu_exponent(x), hn::MulAdd(hn::Mul(x, x), splat(3 * kGeluCubic), splat(kGeluLinear)));
     case Activation::kRelu:
       return {positive, hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1))};
+    case Activation::kIdentity:
+      return {x, splat(1)};
     case Activation::kReluSquared:
       break;
   }

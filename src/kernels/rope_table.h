@@ -2,12 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "base/buffer.h"
 #include "base/matrix.h"
 
 namespace tare {
+
+// Fills a row of cosines and of sines, both times the amplitude, with the angle position(pair) x frequency of each
+// pair.
+void fill_angles(std::span<const float> frequencies, double amplitude,
+                 const std::function<int64_t(int64_t pair)>& position, float* cosines, float* sines);
 
 class RopeTable {
  public:

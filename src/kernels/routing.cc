@@ -6,9 +6,11 @@
 #include <limits>
 #include <numeric>
 
+#include "base/lists.h"
 #include "base/threads.h"
 #include "kernels/convert.h"
 #include "kernels/rows.h"
+#include "kernels/state_space.h"
 
 namespace tare {
 namespace {
@@ -27,8 +29,10 @@ std::vector<int64_t> top_k(std::span<const double> values, int64_t count) {
 
 std::vector<double> router_scores(const Routing& routing, std::span<const float> logits) {
   std::vector<double> scores(logits.size());
-  if (routing.sigmoid) {
-    std::ranges::transform(logits, scores.begin(), [](double logit) { return 1 / (1 + std::exp(-logit)); });
+  if (routing.scoring != Scoring::kSoftmax) {
+    std::ranges::transform(logits, scores.begin(), [&](float logit) {
+      return routing.scoring == Scoring::kSigmoid ? 1 / (1 + std::exp(-double{logit})) : std::sqrt(softplus(logit));
+    });
     return scores;
   }
   const double top = std::ranges::max(logits);
@@ -54,13 +58,24 @@ void close_groups(const Routing& routing, std::span<double> merits) {
 
 using Picks = std::vector<std::pair<int64_t, float>>;  // Each pair is an expert and its routing weight.
 
-Picks pick_experts(const Routing& routing, std::span<const float> logits, std::span<const float> bias) {
-  const std::vector<double> scores = router_scores(routing, logits);
+std::vector<int64_t> best_experts(const Routing& routing, std::span<const float> logits,
+                                  const std::vector<double>& scores, std::span<const float> bias) {
   std::vector<double> merits(logits.begin(), logits.end());  // Logits order the experts even where scores saturate.
   if (!bias.empty() || routing.groups > 1) merits = scores;
   for (size_t expert = 0; expert < bias.size(); ++expert) merits[expert] += bias[expert];
   if (routing.groups > 1) close_groups(routing, merits);
-  const std::vector<int64_t> chosen = top_k(merits, routing.chosen);
+  return top_k(merits, routing.chosen);
+}
+
+Picks pick_experts(const Routing& routing, std::span<const float> logits, const Routing::Learned& learned,
+                   int64_t token) {
+  const std::vector<double> scores = router_scores(routing, logits);
+  std::vector<int64_t> chosen;
+  if (learned.experts.empty()) {
+    chosen = best_experts(routing, logits, scores, learned.bias);
+  } else {
+    append(chosen, learned.experts.subspan(token * routing.chosen, routing.chosen));
+  }
   double total = 1e-20;
   for (const int64_t expert : chosen) total += scores[expert];
   Picks picks;
@@ -78,18 +93,26 @@ void assign_experts(const Routing& routing, const Routing::Learned& learned, Con
   logits = to_host(logits, memory);
   std::vector<Picks> picks(logits.rows);
   parallel_tasks(logits.rows, [&](int64_t row) {
-    picks[row] = pick_experts(routing, {logits.row(row), static_cast<size_t>(logits.cols)}, learned.bias);
+    picks[row] = pick_experts(routing, {logits.row(row), static_cast<size_t>(logits.cols)}, learned, row);
   });
   for (int64_t row = 0; row < logits.rows; ++row) {
     for (const auto& [expert, weight] : picks[row]) {
-      assignments[expert].tokens.push_back(first_token + row);
-      assignments[expert].weights.push_back(learned.gains.empty() ? weight : weight * learned.gains[expert]);
+      auto& [tokens, weights] = assignments[expert];
+      const float gained = learned.gains.empty() ? weight : weight * learned.gains[expert];
+      // A table may name an expert twice.
+      if (!tokens.empty() && tokens.back() == first_token + row) {
+        weights.back() += gained;
+        continue;
+      }
+      tokens.push_back(first_token + row);
+      weights.push_back(gained);
     }
   }
 }
 
 void assign_experts_backward(const Routing& routing, ConstMatrix logits, std::span<const Assignment> gradients,
                              Matrix sums) {
+  const bool sigmoid = routing.scoring == Scoring::kSigmoid;
   std::array<Buffer, 3> memory;
   logits = to_host(logits, memory[0]);
   std::vector<Picks> picks(logits.rows);
@@ -109,9 +132,9 @@ void assign_experts_backward(const Routing& routing, ConstMatrix logits, std::sp
     }
     for (const auto& [expert, gradient] : picks[row]) {
       const double by_log_score = gradient - (routing.renormalize ? total_gradient * scores[expert] / total_score : 0);
-      by_logits.row(row)[expert] = static_cast<float>(by_log_score * (routing.sigmoid ? 1 - scores[expert] : 1));
+      by_logits.row(row)[expert] = static_cast<float>(by_log_score * (sigmoid ? 1 - scores[expert] : 1));
     }
-    if (routing.sigmoid || routing.renormalize) return;  // Otherwise every logit is in the softmax's denominator.
+    if (sigmoid || routing.renormalize) return;  // Otherwise every logit is in the softmax's denominator.
     for (int64_t expert = 0; expert < logits.cols; ++expert)
       by_logits.row(row)[expert] -= static_cast<float>(total_gradient * scores[expert]);
   });

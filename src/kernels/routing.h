@@ -10,9 +10,12 @@
 
 namespace tare {
 
+// How a token's logits become scores: a softmax over all experts, or a function of each logit.
+enum class Scoring : uint8_t { kSoftmax, kSigmoid, kRootOfSoftplus };
+
 struct Routing {
-  int64_t chosen = 0;        // The number of experts per token.
-  bool sigmoid = false;      // Scores are sigmoids of the logits, and not a softmax over all experts.
+  int64_t chosen = 0;  // The number of experts per token.
+  Scoring scoring = Scoring::kSoftmax;
   bool renormalize = false;  // The chosen scores are divided by their sum.
   double scale = 1;
   // A token can choose only from the best `open_groups` of the equal `groups`. A group scores the sum of its best few.
@@ -20,10 +23,11 @@ struct Routing {
   int64_t open_groups = 1;
   int64_t best_of_group = 2;
 
-  // Each span is empty, or has a value per expert.
+  // Each span may be empty. The first two have a value per expert.
   struct Learned {
     std::span<const float> bias;   // This is added to a score when experts are chosen, and not when they are weighted.
     std::span<const float> gains;  // These multiply the routing weights.
+    std::span<const int64_t> experts;  // These are each token's experts in turn, where a table chooses them.
   };
 };
 
@@ -40,7 +44,7 @@ void assign_experts(const Routing& routing, const Routing::Learned& learned, Con
                     std::span<Assignment> assignments);
 
 // Each of `gradients` lists an expert's tokens, with the loss's gradients by the logarithms of their routing weights.
-// Those by the logits are added to `sums`. The choice of experts counts as fixed.
+// Those by the logits are added to `sums`. The choice of experts counts as fixed. Scores must be a softmax or sigmoids.
 void assign_experts_backward(const Routing& routing, ConstMatrix logits, std::span<const Assignment> gradients,
                              Matrix sums);
 

@@ -17,7 +17,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tare::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Vec clipped(Vec x, float limit) { return keep_nan(x, hn::Clamp(x, splat(-limit), splat(limit))); }
+HWY_INLINE Vec clipped(Vec x, float lowest, float highest) {
+  return keep_nan(x, hn::Clamp(x, splat(lowest), splat(highest)));
+}
 
 template <class Function>
 HWY_INLINE void apply(const Function& function, float* values, const float* up, int64_t count) {
@@ -71,6 +73,9 @@ void activate_row(Activation activation, float* values, const float* up, int64_t
     case Activation::kReluSquared:
       apply([](Vec x) HWY_ATTR { return hn::Mul(hn::ZeroIfNegative(x), x); }, values, up, count);
       break;
+    case Activation::kIdentity:
+      apply([](Vec x) HWY_ATTR { return x; }, values, up, count);
+      break;
   }
 }
 
@@ -100,7 +105,7 @@ void activate_pairs_row(const float* pairs, int64_t count, float slope, float li
     const Vec high = left > lanes() ? hn::LoadN(kFloats, first + lanes(), left - lanes()) : splat(0);
     const Vec even = hn::ConcatEven(kFloats, high, low);
     const Vec gate = keep_nan(even, hn::Min(even, splat(limit)));
-    const Vec up = clipped(hn::ConcatOdd(kFloats, high, low), limit);
+    const Vec up = clipped(hn::ConcatOdd(kFloats, high, low), -limit, limit);
     slot.store(hn::Mul(times_sigmoid(gate, hn::Mul(gate, splat(slope))), hn::Add(up, splat(1))), out);
   });
 }
@@ -110,8 +115,8 @@ void soft_cap_row(float* values, int64_t count, float cap) {
         values, nullptr, count);
 }
 
-void clip_row(float* values, int64_t count, float limit) {
-  apply([&](Vec x) HWY_ATTR { return clipped(x, limit); }, values, nullptr, count);
+void clip_row(float* values, int64_t count, float lowest, float highest) {
+  apply([&](Vec x) HWY_ATTR { return clipped(x, lowest, highest); }, values, nullptr, count);
 }
 
 // out = in x scale + addend, where the addend may be null.
@@ -188,9 +193,10 @@ void soft_cap(Matrix values, float cap) {
   parallel_rows(values, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(soft_cap_row)(values.row(row), values.cols, cap); });
 }
 
-void clip(Matrix values, float limit) {
-  if (const DeviceKernels* device = kernels_for(values.data)) return device->clip(values, limit);
-  parallel_rows(values, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(clip_row)(values.row(row), values.cols, limit); });
+void clip(Matrix values, float lowest, float highest) {
+  if (const DeviceKernels* device = kernels_for(values.data)) return device->clip(values, lowest, highest);
+  parallel_rows(values,
+                [&](int64_t row) { HWY_DYNAMIC_DISPATCH(clip_row)(values.row(row), values.cols, lowest, highest); });
 }
 
 void separate_pairs(Matrix heads, int64_t head_size, int64_t count) {

@@ -19,7 +19,7 @@ struct Normalization {
 };
 void normalize(ConstMatrix in, const Normalization& how, Matrix out);
 
-enum class Activation : uint8_t { kSilu, kGelu, kGeluTanh, kRelu, kReluSquared };
+enum class Activation : uint8_t { kSilu, kGelu, kGeluTanh, kRelu, kReluSquared, kIdentity };
 void activate(Activation activation, Matrix values);
 // gate = activation(gate) x up
 void activate_gated(Activation activation, Matrix gate, ConstMatrix up);
@@ -29,7 +29,7 @@ void activate_clipped_pairs(ConstMatrix pairs, float slope, float limit, Matrix 
 
 // values = cap x tanh(values / cap)
 void soft_cap(Matrix values, float cap);
-void clip(Matrix values, float limit);
+void clip(Matrix values, float lowest, float highest);
 // Puts the even columns first and the odd ones after them, in the first `count` of each head.
 void separate_pairs(Matrix heads, int64_t head_size, int64_t count);
 

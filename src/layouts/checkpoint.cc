@@ -294,7 +294,8 @@ Checkpoint imagine_checkpoint(Field config, const Opening& opening) {
   TensorSet tensors(checkpoint.folder, false);
   for (const auto& parameters : {checkpoint.inventory.parameters, checkpoint.model.draft_inventory().parameters}) {
     for (const Parameter& parameter : parameters) {
-      tensors.add({parameter.name, parameter.f32 ? DType::kF32 : type, parameter.shape, checkpoint.config.file()},
+      const DType floats = parameter.f32 ? DType::kF32 : type;
+      tensors.add({parameter.name, parameter.indexes ? DType::kI64 : floats, parameter.shape, checkpoint.config.file()},
                   nullptr);
     }
   }

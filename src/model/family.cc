@@ -47,6 +47,8 @@ bool is_known_family(const Field& config) {
   const auto* is_encoder = config["use_bidirectional_attention"].json().get_ptr<const bool*>();
   if (is_encoder != nullptr && *is_encoder) return false;
   const Field type = config["model_type"];
+  // Both DeepSeek and transformers state this key, without which the layers are not those of the family.
+  if (type.string() == "deepseek_v4" && !config["hc_mult"].present()) return false;
   if (!is_known_type(type)) return wraps_known_decoder(config);
   const Field text_type = config["text_config"]["model_type"];
   return !text_type.present() || is_known_type(text_type) || text_type.string() == type.string() + "_text";

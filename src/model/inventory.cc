@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "io/indices.h"
+
 namespace tare {
 
 void Inventory::add(Site site, SharedAbsorber absorber) {
@@ -30,12 +32,12 @@ void Inventory::check_in(const WeightSource& source, const Complain& complain) c
     if (tensor == nullptr) {
       complain(
           {.file = source.folder(), .place = parameter.name, .cause = "this tensor is missing", .remedy = kSameModel});
-    } else if (!is_plain_float(tensor->dtype)) {
+    } else if (parameter.indexes ? !is_index(tensor->dtype) : !is_plain_float(tensor->dtype)) {
       complain({.file = tensor->file,
                 .place = tensor->name,
                 .cause = fmt::format("it is stored as {}, with no quantization that tare knows to explain it",
                                      dtype_name(tensor->dtype)),
-                .remedy = "use a checkpoint in BF16, F16 or F32"});
+                .remedy = parameter.indexes ? "store it as I32 or I64" : "use a checkpoint in BF16, F16 or F32"});
     } else if (tensor->shape != parameter.shape) {
       complain({.file = tensor->file,
                 .place = tensor->name,

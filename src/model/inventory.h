@@ -92,6 +92,7 @@ struct Parameter {
   Shape shape;
   bool f32 = false;                  // It is published as F32, whatever the model's type.
   std::optional<float> gain_offset;  // Only a norm's gain has one; see Norm.
+  bool indexes = false;              // It holds integers, and not floats.
 };
 
 // The stored tensors that are not parameters of the model.

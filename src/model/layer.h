@@ -70,7 +70,7 @@ class Block {
 // Where two blocks read one norm, the first branch leaves its output in the side channels for the second.
 enum class BranchInput : uint8_t { kOwn, kLent, kBorrowed };
 
-// stream = sum_gain x sum_norm(stream + output_norm(block(norm(stream))))
+// stream = sum_gain x sum_norm(stream + output_scale x output_norm(block(input_scale x norm(stream))))
 struct Branch {
   Norm norm;
   Block block;
@@ -78,6 +78,9 @@ struct Branch {
   Norm sum_norm;
   std::string sum_gain;  // This names a tensor of one value, or is empty.
   BranchInput input = BranchInput::kOwn;
+  double input_scale = 1;  // A mixture of experts has neither scale.
+  double output_scale = 1;
+  bool is_residual = true;  // If not, a later branch takes the block's output out of the stream; see HyperConnection.
 
   void declare(const Scope& layer, Inventory& inventory) const;
   // Each row is a token's residual stream and then its side channels.

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "model/blocks/attention.h"
+#include "model/blocks/embedded_inputs.h"
 #include "model/blocks/experts.h"
 #include "model/blocks/latent_attention.h"
 #include "model/operations.h"
@@ -41,6 +42,11 @@ void limit_window(Block& block, int64_t window) {
 bool Model::has_experts() const {
   return std::ranges::any_of(layers | std::views::join,
                              [](const Branch& branch) { return branch.block.as<Experts>() != nullptr; });
+}
+
+int64_t Model::deep_layers() const {
+  return std::ranges::count_if(layers | std::views::join,
+                               [](const Branch& branch) { return branch.block.as<DeepInputs>() != nullptr; });
 }
 
 Scope Model::layer_scope(size_t index) const { return root(*this) / fmt::format("{}.{}", layers_module, index); }
@@ -127,6 +133,7 @@ void Model::embed(Pass& pass, const Batch& batch, Matrix rows) const {
   const Matrix embedded = projects(*this) ? scratch.matrix(stream.rows, embedding_width) : stream;
   pass.weights().look_up(embedding_matrix(), {batch.tokens.begin(), batch.tokens.end()}, embedded);
   scale_and_shift(embedded, static_cast<float>(embedding_scale), {});
+  take_embeddings(batch, embedded_scale, embedded);
   if (projects(*this)) pass.project(project_in(*this), embedded, {stream});
   if (position_embedding.empty()) return;
   Buffer& buffer = scratch.buffer();

@@ -33,6 +33,7 @@ struct Model {
   // Engines put this ("model.") before the names of a base model, which is stored without it.
   std::string missing_prefix;
   double embedding_scale = 1;
+  double embedded_scale = 1;  // This multiplies an EmbeddedSample's rows in its place.
   double logit_scale = 1;
   double logit_cap = 0;  // If not 0, logits go through cap x tanh(logit / cap).
 
@@ -54,6 +55,7 @@ struct Model {
   bool split_stacks = false;  // See Inventory.
 
   bool has_experts() const;
+  int64_t deep_layers() const;  // See DeepInputs.
   // Returns the most values that a token has at any point from the embedding to the head.
   int64_t stream_width() const { return std::max(width + side_width, embedding_width); }
   Scope layer_scope(size_t index) const;

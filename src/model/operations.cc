@@ -118,7 +118,7 @@ void normalize(Pass& pass, ConstMatrix in, const Normalization& how, const std::
 void clip(Pass& pass, Matrix values, float limit) {
   if (Tape* tape = pass.tape())
     tape->note([=, before = tape->copy_of(values)] { clip_backward(before, limit, tape->gradient(values)); });
-  clip(values, limit);
+  clip(values, -limit, limit);
 }
 
 void activate(Pass& pass, Activation activation, Matrix values) {

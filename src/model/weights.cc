@@ -1,10 +1,14 @@
 #include "model/weights.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "base/error.h"
 #include "base/threads.h"
+#include "io/indices.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
@@ -20,6 +24,22 @@ std::vector<float> read_vector(const WeightSource& source, const std::string& na
   std::vector<float> values(stored.cols);
   widen_into(stored, {values.data(), 1, stored.cols});
   return values;
+}
+
+std::vector<int64_t> look_up_indices(const WeightSource& source, const std::string& name, std::span<const int32_t> rows,
+                                     int64_t limit) {
+  const TensorInfo& table = *source.find(name);
+  const int64_t row_bytes = table.bytes() / table.shape[0];
+  Buffer bytes;
+  bytes.resize(std::ssize(rows) * row_bytes);
+  for (size_t i = 0; i < rows.size(); ++i)
+    source.read_bytes(name, rows[i] * row_bytes, bytes.bytes().subspan(i * row_bytes, row_bytes));
+  std::vector<int64_t> indices = widen_indices(table.dtype, bytes.bytes());
+  if (std::ranges::all_of(indices, [&](int64_t index) { return index >= 0 && index < limit; })) return indices;
+  throw Error({.file = table.file,
+               .place = name,
+               .cause = fmt::format("it holds a number outside 0 to {}", limit - 1),
+               .remedy = "check that config.json and the weights are from the same model"});
 }
 
 const Linear& Weights::linear(const MatrixSpec& matrix, Range rows, DType compute) {

@@ -15,6 +15,9 @@ namespace tare {
 
 // Reads a gain or a bias, of any type of float, as F32.
 std::vector<float> read_vector(const WeightSource& source, const std::string& name);
+// Reads some rows of a table of integers, one after another. Each must be below the limit.
+std::vector<int64_t> look_up_indices(const WeightSource& source, const std::string& name, std::span<const int32_t> rows,
+                                     int64_t limit);
 
 // The part of a model that is in memory: each tensor is loaded when a block first asks for it, and stays until
 // release(). Whoever drives the blocks thus decides between streaming and keeping the whole model. Several

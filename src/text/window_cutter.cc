@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "io/model_files.h"
 
 namespace tare {
 namespace {
@@ -88,6 +89,22 @@ std::vector<int32_t> WindowCutter::read_ids(const Record& record, int64_t most) 
   return ids;
 }
 
+std::vector<TokenWindow> WindowCutter::read_embedded(const RecordText& record) const {
+  const Field name = Record(record).outline()["inputs_embeds"];
+  if (!name.json().is_string() || !is_inner_name(name.string()))
+    name.fail_type("the name of a safetensors file beside this one");
+  auto sample =
+      std::make_shared<const EmbeddedSample>(Path(record.file).parent_path() / name.string(), request_.embedded,
+                                             request_.vocabulary, request_.embedded_length);
+  if (request_.choice.is_for_evaluation && !sample->has_ids()) {
+    throw Error({.file = sample->path(),
+                 .cause = "it has no input_ids, so there is nothing to predict",
+                 .remedy = "save them beside inputs_embeds"});
+  }
+  if (std::ssize(sample->ids()) < kShortestWindow) return {};
+  return {{.tokens = sample->ids(), .embedded = std::move(sample)}};
+}
+
 // A later window would lack what its answers reply to, so a chat that is scored gives only its first.
 std::vector<TokenWindow> WindowCutter::answered_start(const RenderedChat& chat) {
   const int64_t length = request_.scored_chat_length;
@@ -147,6 +164,8 @@ std::vector<TokenWindow> WindowCutter::cut(const Sample& sample, int64_t most, b
       return cut(Record(sample.record).text(), most);
     case Sample::Kind::kIds:
       return cut_ids(read_ids(Record(sample.record), most), std::nullopt, most, request_.length);
+    case Sample::Kind::kEmbedded:
+      return read_embedded(sample.record);
     case Sample::Kind::kChat:
       return cut_chat(sample.record, most, is_repeat);
     case Sample::Kind::kEmpty:
@@ -183,7 +202,13 @@ Windows WindowCutter::finish(std::vector<TokenWindow> windows, const SkippedReco
                  .remedy = "give a file with more text, or none to use the built-in text"});
   }
   const bool has_marks = std::ranges::any_of(windows, [](const TokenWindow& one) { return !one.scored.empty(); });
+  int64_t cut_samples = 0;
   for (TokenWindow& window : windows) {
+    if (window.embedded) {
+      cut_samples += window.embedded->is_cut() ? 1 : 0;
+      result.embedded.resize(result.windows.size());
+      result.embedded.push_back(std::move(window.embedded));
+    }
     result.starts_with_bos = result.starts_with_bos && window.has_bos;
     if (has_marks) result.scored.emplace_back(std::move(window.scored)).resize(window.tokens.size(), true);
     result.windows.push_back(std::move(window.tokens));
@@ -204,6 +229,7 @@ Windows WindowCutter::finish(std::vector<TokenWindow> windows, const SkippedReco
   warn(chats_.unanswered, "chat",
        fmt::format(" with no assistant's turn in the first {} tokens", request_.scored_chat_length));
   warn(chats_.other_parts, "part", " of messages with something other than text, such as a picture");
+  warn(cut_samples, "end", fmt::format(" of inputs_embeds with more than {} tokens", request_.embedded_length));
   return result;
 }
 

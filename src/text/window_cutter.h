@@ -16,6 +16,7 @@ struct TokenWindow {
   std::vector<int32_t> tokens;
   std::vector<bool> scored;  // See Windows.
   bool has_bos = false;
+  std::shared_ptr<const EmbeddedSample> embedded;
 };
 
 // The tokenizer and the chat template are loaded when a sample first needs them.
@@ -36,6 +37,7 @@ class WindowCutter {
                                    int64_t length) const;
   std::vector<TokenWindow> cut_text(const TextSource& text, int64_t most, int64_t length);
   std::vector<int32_t> read_ids(const Record& record, int64_t most) const;
+  std::vector<TokenWindow> read_embedded(const RecordText& record) const;
   std::vector<TokenWindow> cut_chat(const RecordText& record, int64_t most, bool is_repeat);
   std::vector<TokenWindow> answered_start(const RenderedChat& chat);
   void require_mostly_taken() const;

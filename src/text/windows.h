@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/progress.h"
+#include "text/data/embedded_sample.h"
 #include "text/data/sample.h"
 #include "text/tokenizer.h"
 
@@ -36,6 +38,8 @@ struct WindowRequest {
   int64_t scored_chat_length = 0;
   ProgressSink progress;
   bool draws_plain_text = true;  // If not, data that starts with plain text gives its first windows despite a seed.
+  EmbeddedShape embedded;
+  int64_t embedded_length = 0;  // Such a sample gives one window of up to so many tokens, to keep its pictures whole.
 
   std::string source() const { return file ? file->string() : "built-in text"; }
 };
@@ -48,8 +52,13 @@ struct Windows {
   std::vector<std::vector<bool>> scored;
   int64_t skipped_records = 0;
   std::vector<std::string> warnings;
+  // A window that has an entry here, which is not null, is the start of that sample. The list may end early.
+  std::vector<std::shared_ptr<const EmbeddedSample>> embedded;
 
   int64_t tokens() const;
+  std::shared_ptr<const EmbeddedSample> embedded_at(size_t window) const {
+    return window < embedded.size() ? embedded[window] : nullptr;
+  }
 };
 
 // Plain text is cut into consecutive windows, and each record on its own. There may be fewer windows than were asked

@@ -27,8 +27,8 @@ TEST(AssignExperts, GroupsAndTheBiasDecideTheChoiceButNotTheWeight) {
   const std::vector<float> bias{0, 0, 0, 0.3F};
   const std::vector<float> gains{1, 1, 1, 3};
   std::vector<Assignment> experts(4);
-  assign_experts({.chosen = 1, .sigmoid = true, .scale = 2.5, .groups = 2, .open_groups = 1}, {bias, gains},
-                 {logits.data(), 1, 4}, 0, experts);
+  assign_experts({.chosen = 1, .scoring = Scoring::kSigmoid, .scale = 2.5, .groups = 2, .open_groups = 1},
+                 {bias, gains}, {logits.data(), 1, 4}, 0, experts);
   EXPECT_THAT(experts[0].tokens, testing::IsEmpty());
   EXPECT_THAT(experts[3].weights, testing::ElementsAre(0.5F * 2.5F * 3));
 }

@@ -50,13 +50,15 @@ double activated(Activation activation, double x) {
       return std::max(x, 0.0);
     case Activation::kReluSquared:
       return std::max(x, 0.0) * x;
+    case Activation::kIdentity:
+      return x;
   }
   return NAN;
 }
 
 TEST(Activate, MatchesTheReferenceFromTinyToHugeAndKeepsNan) {
-  for (const Activation activation :
-       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu, Activation::kReluSquared}) {
+  for (const Activation activation : {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu,
+                                      Activation::kReluSquared, Activation::kIdentity}) {
     for (const float deviation : {1e-3F, 2.0F, 60.0F, 1e5F, 1e15F}) {
       SCOPED_TRACE(testing::Message() << static_cast<int>(activation) << " at " << deviation);
       Strided in(2, 301, 1, deviation);
@@ -101,7 +103,7 @@ TEST(Rows, CapAndClipFromTinyToHugeAndKeepNan) {
       soft_cap(capped.view(), 30);
       EXPECT_TRUE(capped.matches([&](int64_t r, int64_t c) { return 30 * std::tanh(in(r, c) / 30); }, 1e-6));
       Strided clipped = in;
-      clip(clipped.view(), 8);
+      clip(clipped.view(), -8, 8);
       EXPECT_TRUE(clipped.matches([&](int64_t r, int64_t c) { return std::clamp(in(r, c), -8.0, 8.0); }, 0));
     });
   }

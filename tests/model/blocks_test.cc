@@ -120,7 +120,8 @@ TEST(ExpertsBlock, RoutingInPiecesAndSmallBatchesChangeNothing) {
   const ConstMatrix in{layer.inputs.data(), kTokens, kWidth};
   const Matrix out{sums.data(), kTokens, kWidth};
   ExpertsPass experts(*block.as<Experts>(), block.scope_in(layer.tiny.model().layer_scope(0)), 2);
-  for (const Range rows : cut(kTokens, 4)) experts.route(pass, in.with_rows(rows), rows.first, out.with_rows(rows), {});
+  for (const Range rows : cut(kTokens, 4))
+    experts.route(pass, in.with_rows(rows), {}, rows.first, out.with_rows(rows), {});
   const auto gather = [&](std::span<const int64_t> tokens, Matrix rows) {
     EXPECT_LE(rows.rows, 2);
     gather_rows(in, tokens, rows);

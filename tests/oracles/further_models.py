@@ -1,6 +1,7 @@
 """Tiny seeded models of the families that differ from Llama, Qwen or DeepSeek in a few settings, and of wrappers."""
 
 import expert_models
+import hybrid_models
 import recent_models
 import tiny_models
 from tiny_models import FULL, SLIDING, TOWER, Tiny, family
@@ -129,4 +130,6 @@ MIXTURES = {
     "qwen2_moe": Tiny(qwen2_moe(mlp_only_layers=[1], use_sliding_window=True, sliding_window=9)),
     "qwen3_vl_moe": Tiny(qwen3_vl_moe(SIZED | {"tie_word_embeddings": False})),
 }
+DENSE_MODELS |= hybrid_models.DENSE_MODELS
+MIXTURES |= hybrid_models.MIXTURES
 MODELS = DENSE_MODELS | MIXTURES | WRAPPERS

@@ -19,7 +19,7 @@ if "avx512_bf16" in Path("/proc/cpuinfo").read_text().split():
     TOLERANCE["bf16"] = 0.05
 # Here a near tie also moves many later tokens, through a recurrent state or an indexer's choice of keys. With BF16
 # instructions, a tenth of transformers' own logits are then off by over 10%, and most of a long prompt's.
-PASS_CHOICES_ON = ("qwen3_5_moe", "deepseek_v32", "glm_moe_dsa")
+PASS_CHOICES_ON = ("qwen3_5_moe", "deepseek_v32", "glm_moe_dsa", "deepseek_v4", "kimi_linear", "granitemoehybrid")
 
 
 @torch.no_grad()
@@ -50,7 +50,18 @@ def test_logits(name, source, run, build, gpu, tmp_path):
 
 @pytest.mark.parametrize("length", [1, 2, 333])
 @pytest.mark.parametrize(
-    "name", ["mistral", "qwen3-layer-types", "nemotron_h", "qwen3_5_text", "gemma4_text", "glm_moe_dsa"]
+    "name",
+    [
+        "mistral",
+        "qwen3-layer-types",
+        "nemotron_h",
+        "qwen3_5_text",
+        "gemma4_text",
+        "glm_moe_dsa",
+        "deepseek_v4",
+        "kimi_linear",
+        "lfm2",
+    ],
 )
 def test_logits_of_other_lengths(name, length, source, run, build, gpu, tmp_path):
     ids = tiny_models.token_ids(rows=5).flatten()[:length]

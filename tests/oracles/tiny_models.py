@@ -268,9 +268,13 @@ GAINS_LESS_ONE = [f"{name}RMSNorm" for name in ("Gemma", "Gemma2", "Gemma3", "Qw
 def randomize(model):
     """transformers' own start has biases of 0, norms of 1 and near-uniform attention, which hide most mistakes."""
     for module in model.modules():
-        if hasattr(module, "e_score_correction_bias"):  # A buffer.
+        if hasattr(module, "e_score_correction_bias"):  # These four are buffers.
             module.e_score_correction_bias.normal_(0, 0.1)
-        if hasattr(module, "layer_scalar"):  # Another.
+        if hasattr(module, "expert_bias"):
+            module.expert_bias.normal_(0, 0.1)
+        if hasattr(module, "tid2eid"):  # Some tokens get one expert twice.
+            module.tid2eid.random_(module.num_experts)
+        if hasattr(module, "layer_scalar"):
             module.layer_scalar.uniform_(0.6, 1.2)
         for name, parameter in module.named_parameters(recurse=False):
             if name == "bias":

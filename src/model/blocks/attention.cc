@@ -98,6 +98,7 @@ void project_inputs(const Attention& block, const Scope& scope, Pass& pass, Cons
     copy_heads(pass, block.heads.queries, {queries.with_cols({size, size}), 2 * size},
                {out.gates.with_cols({0, size}), size});
   }
+  scale_by(pass, static_cast<float>(block.key_scale), out.keys);
   if (block.clip != 0) clip(pass, out.all, static_cast<float>(block.clip));
 }
 

@@ -28,6 +28,7 @@ struct Attention {
   bool sinks = false;         // Each head has a learned score that joins the softmax.
   std::vector<float> slopes;  // Each head has a slope under ALiBi (Press et al. 2021, arXiv:2108.12409).
   double clip = 0;            // If not 0, queries, keys and values are clipped to this as they are projected.
+  double key_scale = 1;       // This multiplies the keys as they are projected.
   QueryGain query_gain;
   int64_t input_width = 0;  // 0 stands for the stream's width.
   bool input_bias = false;

@@ -70,10 +70,7 @@ void DeltaNet::declare(const Scope& scope, Inventory& inventory) const {
   parts.recurrence.declare(scope, inventory);
   for (const char* name : {"dt_bias", "A_log"}) inventory.parameters.push_back({scope.name(name), {value_heads}});
   norm.declare(scope, value_size, inventory);
-  Absorber gain = *norm.absorber(scope);
-  gain.head_size = gain.head_stride = value_size;
-  gain.repeats = value_heads;
-  inventory.add(parts.output, std::make_shared<Absorber>(std::move(gain)));
+  inventory.add(parts.output, norm.absorber_of_heads(scope, value_heads, value_size));
   inventory.head_counts.push_back({key_heads, 1});
 }
 

@@ -54,6 +54,11 @@ Scope expert_scope(const Experts& block, const Scope& scope, int64_t index) {
   return {(scope / "experts").name(std::to_string(index)), block.expert_width(scope.width), scope.input};
 }
 
+Scope shared_scope(const Experts& block, Scope scope) {
+  if (block.shared_lies_beside) scope.prefix = parent_of(scope.prefix);
+  return scope / block.shared_module;
+}
+
 // Declares what lies between the block's input and the experts', and returns the latter's absorber.
 SharedAbsorber declare_preparation(const Experts& block, const Scope& scope, Inventory& inventory) {
   if (block.latent_width > 0) {
@@ -79,7 +84,7 @@ void score(const Experts& block, const Scope& scope, Pass& pass, ConstMatrix in,
 }
 
 void run_shared(const Experts& block, const Mlp& shared, const Scope& scope, Pass& pass, ConstMatrix in, Matrix out) {
-  shared.forward(scope / block.shared_module, pass, {}, in, out);
+  shared.forward(shared_scope(block, scope), pass, {}, in, out);
   if (block.shared_gate.empty()) return;
   Pass::Scratch scratch(pass);
   const Matrix gates = scratch.matrix(in.rows, 1);
@@ -109,6 +114,9 @@ void Experts::declare(const Scope& scope, Inventory& inventory) const {
   if (!selection_bias.empty())
     inventory.parameters.push_back(
         {scope.name(selection_bias), selection_bias_is_row ? Shape{1, count} : Shape{count}, true});
+  if (!expert_table.empty())
+    inventory.parameters.push_back(
+        {.name = scope.name(expert_table), .shape = {vocabulary, routing.chosen}, .indexes = true});
   if (scaled_router) {
     inventory.parameters.push_back({scope.name(kRouterScale), {scope.width}});
     inventory.parameters.push_back({scope.name(kExpertGains), {count}});
@@ -123,7 +131,7 @@ void Experts::declare(const Scope& scope, Inventory& inventory) const {
     const Mlp mlp = separate_expert(*this, scope);
     for (int64_t index = 0; index < count; ++index) mlp.declare(expert_scope(*this, prepared, index), inventory);
   }
-  if (shared) shared->declare(scope / shared_module, inventory);
+  if (shared) shared->declare(shared_scope(*this, scope), inventory);
   if (!shared_gate.empty()) inventory.add(shared_gate_site(*this, scope), scope.input);
   ExpertGroup group{.module = scope.name("experts"),
                     .count = count,
@@ -136,10 +144,10 @@ void Experts::declare(const Scope& scope, Inventory& inventory) const {
   inventory.expert_groups.push_back(std::move(group));
 }
 
-void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstMatrix in, Matrix out,
+void Experts::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out,
                       Matrix side) const {
   ExpertsPass experts(*this, scope, in.rows);
-  experts.route(pass, in, 0, out, side);
+  experts.route(pass, in, batch.tokens, 0, out, side);
   Pass::Scratch scratch(pass);
   if (latent_width > 0 || !input_gain.empty()) {
     const Matrix copy = scratch.matrix(in.rows, in.cols);
@@ -153,13 +161,18 @@ void Experts::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, Co
   for (int64_t index = 0; index < count; ++index) experts.run_expert(pass, index, storage);
 }
 
-void ExpertsPass::route(Pass& pass, ConstMatrix in, int64_t first_token, Matrix out, Matrix side) {
+void ExpertsPass::route(Pass& pass, ConstMatrix in, std::span<const int32_t> ids, int64_t first_token, Matrix out,
+                        Matrix side) {
   Pass::Scratch scratch(pass);
   const Matrix logits = scratch.matrix(in.rows, block_.count);
   score(block_, scope_, pass, in, logits);
   Routing::Learned learned;
   if (!block_.selection_bias.empty()) learned.bias = pass.weights().values(scope_.name(block_.selection_bias));
   if (block_.scaled_router) learned.gains = pass.weights().values(scope_.name(kExpertGains));
+  std::vector<int64_t> listed;
+  if (!block_.expert_table.empty())
+    learned.experts = listed =
+        look_up_indices(pass.weights().source(), scope_.name(block_.expert_table), ids, block_.count);
   assign_experts(block_.routing, learned, logits, first_token, assignments_);
   if (Tape* tape = pass.tape()) {
     expect(first_token == 0);

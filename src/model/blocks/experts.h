@@ -32,6 +32,9 @@ struct Experts {
   std::string router_module = "gate";
   std::string selection_bias;          // This names the tensor of Routing::Learned::bias, or is empty.
   bool selection_bias_is_row = false;  // It is stored as a matrix of one row.
+  // This names a table of each token's experts, [vocabulary, chosen], or is empty. The router then only weights them.
+  std::string expert_table;
+  int64_t vocabulary = 0;
   // In Gemma 4, router.scale / sqrt(width) multiplies the router's input, and router.per_expert_scale the weights.
   bool scaled_router = false;
   std::string input_gain;    // This names a norm of which only the gain is applied to the experts' input, or is empty.
@@ -40,7 +43,8 @@ struct Experts {
   bool sums_into_side = false;
   std::optional<Mlp> shared;  // Every token goes through this expert.
   std::string shared_module = "shared_experts";
-  std::string shared_gate;  // This names a linear whose sigmoid weights the shared expert, or is empty.
+  bool shared_lies_beside = false;  // Its module lies beside the block's, and not under it.
+  std::string shared_gate;          // This names a linear whose sigmoid weights the shared expert, or is empty.
 
   // Returns the width of an expert's input and output, given the stream's.
   int64_t expert_width(int64_t width) const { return latent_width > 0 ? latent_width : width; }
@@ -50,7 +54,7 @@ struct Experts {
   // Returns the columns of a token's row that get the experts' sum.
   Range sum_columns(int64_t width) const { return {sums_into_side ? width : 0, expert_width(width)}; }
 
-  static bool is_taped() { return true; }
+  bool is_taped() const { return expert.is_taped() && routing.scoring != Scoring::kRootOfSoftplus; }
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out, Matrix side) const;
 };
@@ -80,9 +84,9 @@ class ExpertsPass {
 
   const Scope& scope() const { return scope_; }
 
-  // Routes the rows of `in`, which are the tokens from `first_token` on, and starts their sums: `out` gets the shared
-  // expert's output or 0, and any sum in the side channels gets 0.
-  void route(Pass& pass, ConstMatrix in, int64_t first_token, Matrix out, Matrix side);
+  // Routes the rows of `in`, which have these ids and are the tokens from `first_token` on, and starts their sums:
+  // `out` gets the shared expert's output or 0, and any sum in the side channels gets 0.
+  void route(Pass& pass, ConstMatrix in, std::span<const int32_t> ids, int64_t first_token, Matrix out, Matrix side);
   // Takes over the routing of tokens that come after its own.
   void append(const ExpertsPass& later);
   // Makes the experts' input from the block's, in place, and returns the columns that hold it.

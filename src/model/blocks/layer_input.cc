@@ -1,6 +1,8 @@
 #include "model/blocks/layer_input.h"
 
 #include <cmath>
+
+#include "model/blocks/embedded_inputs.h"
 #include "model/operations.h"
 
 namespace tare {
@@ -24,15 +26,15 @@ Site output_site(const LayerInput& block, const Scope& scope) {
   return steering_site(scope.linear("per_layer_projection", scope.width, block.size));
 }
 
-void make_inputs(const LayerInput& block, const Scope& root, Pass& pass, std::span<const int32_t> tokens,
-                 Matrix inputs) {
+void make_inputs(const LayerInput& block, const Scope& root, Pass& pass, const Batch& batch, Matrix inputs) {
   Pass::Scratch scratch(pass);
   const Matrix embedded = scratch.matrix(inputs.rows, root.width);
   const Matrix own = scratch.matrix(inputs.rows, block.size);
   const MatrixSpec embedding = root.linear("embed_tokens", block.vocabulary, root.width);
   const MatrixSpec parts = root.linear(kTable, block.own_vocabulary * block.layers, block.size);
-  std::vector<int64_t> rows(tokens.begin(), tokens.end());
+  std::vector<int64_t> rows(batch.tokens.begin(), batch.tokens.end());
   pass.weights().look_up(embedding, rows, embedded);
+  take_embeddings(batch, 1 / std::sqrt(root.width), embedded);
   for (int64_t& row : rows) row = ((row < block.own_vocabulary ? row : 0) * block.layers) + block.layer;
   pass.weights().look_up(parts, rows, own);
   // The embedding's scale, sqrt(width), and the projection's cancel.
@@ -60,7 +62,7 @@ void LayerInput::forward(const Scope& scope, Pass& pass, const Batch& batch, Con
   Pass::Scratch scratch(pass);
   const Matrix inputs = scratch.matrix(in.rows, size);
   const Matrix gates = scratch.matrix(in.rows, size);
-  make_inputs(*this, {parent_of(parent_of(scope.prefix)), scope.width}, pass, batch.tokens, inputs);
+  make_inputs(*this, {parent_of(parent_of(scope.prefix)), scope.width}, pass, batch, inputs);
   pass.project(gate_site(*this, scope), in, {gates});
   activate_gated(pass, activation, gates, inputs);
   pass.project(output_site(*this, scope), gates, {out});

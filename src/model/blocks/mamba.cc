@@ -13,12 +13,15 @@ int64_t convolved_width(const Mamba& block) { return inner_width(block) + (2 * b
 
 Site input_site(const Mamba& block, const Scope& scope) {
   const int64_t outputs = inner_width(block) + convolved_width(block) + block.heads;
-  return {Role::kAttention, {scope.linear("in_proj", outputs, scope.width)}, block.bias};
+  return {Role::kAttention, {scope.linear("in_proj", outputs, scope.width)}, block.input_bias};
 }
 
 Site output_site(const Mamba& block, const Scope& scope) {
-  return {
-      Role::kAttention, {scope.linear("out_proj", scope.width, inner_width(block))}, block.bias, "", Split::kInputs};
+  return {Role::kAttention,
+          {scope.linear("out_proj", scope.width, inner_width(block))},
+          block.output_bias,
+          "",
+          Split::kInputs};
 }
 
 Recurrence recurrence_of(const Mamba& block) {
@@ -49,6 +52,12 @@ void Mamba::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMat
   Pass::Scratch scratch(pass);
   const Matrix all = scratch.matrix(in.rows, inner + channels + heads);
   pass.project(input_site(*this, scope), in, {all});
+  const int64_t shared = groups * state_size;
+  Range part;
+  for (const double* scale = scales.data(); const int64_t count : {inner, inner, shared, shared, heads}) {
+    part = {part.end(), count};
+    scale_and_shift(all.with_cols(part), static_cast<float>(*scale++), {});
+  }
 
   const Matrix convolved = scratch.matrix(in.rows, channels);
   const auto values = [&](std::string_view name) { return pass.weights().values(scope.name(name)); };
@@ -57,14 +66,17 @@ void Mamba::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMat
                           .dt_bias = values("dt_bias"),
                           .d = values("D"),
                           .dt_min = static_cast<float>(dt_min)};
-  const auto scan_rows = [&, shared = groups * state_size](ConstMatrix dt, Matrix rows, Matrix state) {
+  const auto scan_rows = [&](ConstMatrix dt, Matrix rows, Matrix state) {
     scan(system, dt, rows.with_cols({inner, shared}), rows.with_cols({inner + shared, shared}),
          rows.with_cols({0, inner}), state);
   };
   recurrence_of(*this).run(scope, pass, batch, scan_rows, all.with_cols({inner, channels + heads}), convolved);
   const Matrix gate = all.with_cols({0, inner});
-  activate_gated(Activation::kSilu, gate, convolved.with_cols({0, inner}));
-  norm.apply(scope, inner / groups, pass, gate);
+  const Matrix scanned = convolved.with_cols({0, inner});
+  const int64_t normed = norm_across_groups ? inner : inner / groups;
+  if (norm_before_gate) norm.apply(scope, normed, pass, scanned);
+  activate_gated(Activation::kSilu, gate, scanned);
+  if (!norm_before_gate) norm.apply(scope, normed, pass, gate);
   pass.project(output_site(*this, scope), gate, {out});
 }
 

@@ -3,6 +3,7 @@
 // kernels/state_space.h for the scan.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/rows.h"
@@ -19,9 +20,13 @@ struct Mamba {
   int64_t taps = 0;  // This is the convolution's kernel size.
   Activation activation = Activation::kSilu;
   double dt_min = 0;
-  bool bias = false;  // The linears have biases.
+  bool input_bias = false;
+  bool output_bias = false;
   bool convolution_bias = false;
   Norm norm;
+  bool norm_across_groups = false;
+  bool norm_before_gate = false;
+  std::array<double, 5> scales{1, 1, 1, 1, 1};  // These multiply the parts that in_proj gives.
 
   void declare(const Scope& scope, Inventory& inventory) const;
   void forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in, Matrix out) const;

@@ -1,4 +1,7 @@
 #include "model/blocks/mlp.h"
+
+#include <limits>
+
 #include "model/operations.h"
 
 namespace tare {
@@ -19,7 +22,7 @@ Site input_site(const Mlp& block, const Scope& scope) {
   for (const std::string& module : block.input_modules) {
     site.linears.push_back(scope.linear(module, inner_width(block) / members, scope.width, block.transposed));
   }
-  if (members > 1) site.fused_module = scope.name("gate_up_proj");
+  if (members > 1) site.fused_module = scope.name(block.fused_module);
   return site;
 }
 
@@ -32,6 +35,7 @@ Site output_site(const Mlp& block, const Scope& scope) {
 
 // The up half of a gate is linear, and a ReLU passes positive factors on.
 SharedAbsorber up_rows(const Mlp& block, const Site& inputs) {
+  if (block.limit != 0) return nullptr;
   const bool squared = !block.gated && block.activation == Activation::kReluSquared;
   if (!block.gated && !squared && block.activation != Activation::kRelu) return nullptr;
   Absorber rows = rows_of(inputs, inputs.linears.size() - 1, inputs.linears.back().rows - block.width);
@@ -58,6 +62,11 @@ void Mlp::forward(const Scope& scope, Pass& pass, const Batch& /*batch*/, ConstM
       pass.project(inputs, in.with_rows(tokens), {inner});
     } else {
       pass.project(inputs, in.with_rows(tokens), {hidden, up});
+    }
+    scale_by(pass, static_cast<float>(gate_scale), hidden);
+    if (const auto highest = static_cast<float>(limit); highest != 0) {
+      clip(hidden, std::numeric_limits<float>::lowest(), highest);
+      clip(up, -highest, highest);
     }
     if (gated) {
       activate_gated(pass, activation, hidden, up);

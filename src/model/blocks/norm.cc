@@ -20,6 +20,13 @@ SharedAbsorber Norm::absorber(const Scope& scope) const {
                                              .passes_shifts = true});
 }
 
+SharedAbsorber Norm::absorber_of_heads(const Scope& scope, int64_t heads, int64_t size) const {
+  Absorber shared = *absorber(scope);
+  shared.head_size = shared.head_stride = size;
+  shared.repeats = heads;
+  return std::make_shared<Absorber>(std::move(shared));
+}
+
 void Norm::declare(const Scope& scope, int64_t size, Inventory& inventory) const {
   if (!*this) return;
   if (gain) inventory.parameters.push_back({scope.name(module + ".weight"), {size}, false, gain_offset});

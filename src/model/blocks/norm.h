@@ -20,6 +20,8 @@ struct Norm {
   Norm named(std::string name) const;
 
   SharedAbsorber absorber(const Scope& scope) const;  // The result is null if the norm has no gain.
+  // This is for a norm whose one gain serves each of several heads.
+  SharedAbsorber absorber_of_heads(const Scope& scope, int64_t heads, int64_t size) const;
 
   // The norm acts on each run of `size` columns, such as a head.
   void declare(const Scope& scope, int64_t size, Inventory& inventory) const;

@@ -31,10 +31,14 @@ struct MixSearch {
   // Scans the rows of `inputs` from `first` on; the earlier ones are only for the convolution. `mixed` has as many
   // rows.
   void mix(ConstMatrix inputs, int64_t first, Matrix mixed, Matrix state = {}, int64_t settled = 0) const {
-    const auto values = [&](std::string_view name) { return pass.weights().values(scope.name(name)); };
-    convolve_causally(inputs.with_cols({0, mixed.cols}), {values("conv1d.weight").data(), mixed.cols, block.taps},
-                      block.bias ? values("conv1d.bias") : std::span<const float>(), mixed);
+    for (const Range own : cut(mixed.cols, mixed.cols / std::ssize(block.modules))) {
+      const Scope module = scope / block.modules[own.first / own.count];
+      convolve_causally(
+          inputs.with_cols(own), {pass.weights().values(module.name("weight")).data(), own.count, block.taps},
+          block.bias ? pass.weights().values(module.name("bias")) : std::span<const float>(), mixed.with_cols(own));
+    }
     activate(block.activation, mixed);
+    if (!scan) return;
     const auto scan_rows = [&](Range rows, Matrix carried) {
       if (rows.count > 0)
         scan(inputs.with_rows(rows).with_cols({mixed.cols, block.controls}), mixed.with_rows(rows), carried);
@@ -70,9 +74,12 @@ struct MixSearch {
 }  // namespace
 
 void Recurrence::declare(const Scope& scope, Inventory& inventory) const {
-  inventory.parameters.push_back({scope.name("conv1d.weight"), {channels, 1, taps}});
-  if (bias) inventory.parameters.push_back({scope.name("conv1d.bias"), {channels}});
-  inventory.convolutions.push_back(scope.name("conv1d"));
+  const int64_t each = channels / std::ssize(modules);
+  for (const std::string& module : modules) {
+    inventory.parameters.push_back({scope.name(module + ".weight"), {each, 1, taps}});
+    if (bias) inventory.parameters.push_back({scope.name(module + ".bias"), {each}});
+    inventory.convolutions.push_back(scope.name(module));
+  }
   inventory.state_per_sequence += (state_rows * state_cols) + (2 * taps * (channels + controls));
 }
 

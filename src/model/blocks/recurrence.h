@@ -1,8 +1,10 @@
-// What recurrent blocks share: a causal convolution, conv1d, and then a scan whose state carries on from pass to pass.
+// What recurrent blocks share: a causal convolution, and then any scan whose state carries on from pass to pass.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "kernels/rows.h"
 #include "model/block_api.h"
@@ -19,8 +21,10 @@ struct Recurrence {
   Activation activation = Activation::kSilu;
   int64_t state_rows = 0;
   int64_t state_cols = 0;
+  std::vector<std::string> modules{"conv1d"};  // Each convolves an equal share of the channels.
 
-  // A Scan works in place on consecutive tokens of one sequence. An empty state starts at 0 and is not kept.
+  // A Scan works in place on consecutive tokens of one sequence. An empty state starts at 0 and is not kept. It
+  // may be null.
   using Scan = std::function<void(ConstMatrix controls, Matrix convolved, Matrix state)>;
 
   void declare(const Scope& scope, Inventory& inventory) const;

@@ -12,6 +12,7 @@
 
 namespace tare {
 
+class EmbeddedSample;
 class RopeTable;
 
 class Rope {
@@ -26,17 +27,28 @@ class Rope {
   // keys alike, which changes no score.
   Rope with_adjacent_pairs() const;
 
+  // Returns the RoPE in which each pair follows the given axis of a position (M-RoPE; Wang et al. 2024,
+  // arXiv:2409.12191). Only an EmbeddedSample has positions whose axes differ.
+  Rope with_axes(std::vector<int> axes) const;
+
   // `heads` holds tokens of one sequence, from `first_position` on. `reach` is its whole length.
   void apply(Pass& pass, Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const;
   void apply(Pass& pass, const Batch& batch, Matrix heads, int64_t head_size) const;
+  // The rows are `step` positions apart.
+  void apply_at_steps(Pass& pass, Matrix heads, int64_t head_size, int64_t first_position, int64_t step,
+                      int64_t reach) const;
+  // Rotates by the opposite angles, and puts any pairs that were moved apart side by side again.
+  void undo(Pass& pass, Matrix heads, int64_t head_size, int64_t first_position, int64_t reach) const;
 
  private:
   const RopeTable& table_for(Pass& pass, Range positions, int64_t reach) const;
-  void apply_backward(Pass& pass, Matrix gradient, int64_t head_size, Range positions, int64_t reach) const;
+  void rotate(Matrix heads, int64_t head_size, ConstMatrix cosines, ConstMatrix sines) const;
+  void apply_at_own_positions(Pass& pass, const EmbeddedSample& sample, Matrix heads, int64_t head_size) const;
 
   std::shared_ptr<const Frequencies> frequencies_;  // Copies share it, and its address names their table in a Pass.
   double amplitude_ = 1;
   bool adjacent_pairs_ = false;
+  std::shared_ptr<const std::vector<int>> axes_;
 };
 
 // It multiplies the queries at each position, and may be empty.

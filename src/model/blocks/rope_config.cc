@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/lists.h"
 #include "base/named.h"
 #include "model/blocks/rope.h"
 #include "model/config.h"
@@ -143,6 +144,24 @@ Rope proportional(const Settings& settings) {
   return fixed(whole, [&](int64_t pair, double frequency) { return pair < settings.pairs ? frequency / factor : 0; });
 }
 
+// Time, height and width each have a section of the pairs. Where the sections are interleaved, time also has the rest.
+std::vector<int> axes_of_pairs(const Settings& settings, const Field& given) {
+  const std::vector<int64_t> sections = mapped(given.items(), &Field::integer);
+  if (sections.size() != 3 || std::ranges::min(sections) < 0 || std::ranges::max(sections) > kMaxHeadSize)
+    given.fail_type("a list of 3 numbers of pairs");
+  const bool interleaved =
+      settings.config["mrope_interleaved"].or_else(settings.parameters["mrope_interleaved"]).boolean_or(false);
+  std::vector<int> axes(settings.head_size / 2);
+  for (int pair = 0; pair < settings.pairs; ++pair) {
+    if (interleaved) {
+      axes[pair] = pair / 3 < sections[pair % 3] ? pair % 3 : 0;
+    } else {
+      axes[pair] = (pair >= sections[0] ? 1 : 0) + (pair >= sections[0] + sections[1] ? 1 : 0);
+    }
+  }
+  return axes;
+}
+
 struct Kind {
   std::string_view name;
   Rope (*make)(const Settings&);
@@ -192,7 +211,9 @@ Rope rope_from(const Field& config, int64_t head_size, const Field& parameters, 
   if (kind == nullptr) {
     type.fail(fmt::format("\"{}\" is not a RoPE type that tare knows", type.string()), "it knows " + names_of(kKinds));
   }
-  return kind->make({config, parameters, positive_or(base, 10000), rotated / 2, head_size});
+  const Settings settings{config, parameters, positive_or(base, 10000), rotated / 2, head_size};
+  const Field sections = parameters["mrope_section"].or_else(config["mrope_section"]);
+  return sections.present() ? kind->make(settings).with_axes(axes_of_pairs(settings, sections)) : kind->make(settings);
 }
 
 }  // namespace tare

@@ -20,7 +20,7 @@ Model declare(const Field& config) {
   experts.routing.best_of_group = 1;
   if (config["topk_method"].string_or("greedy") == "greedy") experts.routing.groups = experts.routing.open_groups = 1;
   const Block attention("self_attn", deepseek_attention(config));
-  return deepseek_model(config, [&](int64_t /*index*/) -> const Block& { return attention; }, experts);
+  return deepseek_model(config, [&](int64_t /*index*/) -> const Block& { return attention; }, {"mlp", experts});
 }
 
 Family family() { return {.name = "deepseek_v2", .defaults = kDefaults, .declare = declare}; }

@@ -43,7 +43,8 @@ Model declare(const Field& config) {
   const Norm norm = rms_norm(config);
   const Attention attention = llama_attention(config);
   Experts experts = read_experts(config, config["num_local_experts"], config["intermediate_size"]);
-  experts.routing.sigmoid = experts.weighs_input = experts.stacked = true;
+  experts.routing.scoring = Scoring::kSigmoid;
+  experts.weighs_input = experts.stacked = true;
   experts.router_module = "router";
   experts.shared = experts.expert;
   experts.shared_module = "shared_expert";

@@ -24,7 +24,7 @@ Attention read_attention(const Field& config) {
 Model declare(const Field& config) {
   require_usual(config["scoring_func"], {"sigmoid"});
   Experts experts = mixtral_experts(config);
-  experts.routing.sigmoid = true;
+  experts.routing.scoring = Scoring::kSigmoid;
   experts.selection_bias = "e_score_correction_bias";
   return mixtral_model(config, read_attention(config), experts);
 }

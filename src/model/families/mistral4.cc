@@ -17,9 +17,8 @@ constexpr std::string_view kDefaults = R"({
 Model declare(const Field& config) {
   LatentAttention attention = deepseek_attention(config);
   attention.query_gain = mistral_query_gain(config);
-  return deepseek_model(
-      config, [&](int64_t /*index*/) { return Block("self_attn", attention); },
-      softmax_grouped_experts(config, config["hidden_act"]));
+  return deepseek_model(config, [&](int64_t /*index*/) { return Block("self_attn", attention); },
+                        {"mlp", softmax_grouped_experts(config, config["hidden_act"])});
 }
 
 Family family() { return {.name = "mistral4", .defaults = kDefaults, .declare = declare}; }

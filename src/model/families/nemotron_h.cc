@@ -30,7 +30,8 @@ Mamba read_mamba(const Field& config, const Norm& norm) {
           .taps = dimension(config["mamba_d_conv"].or_else(config["conv_kernel"]), kMaxTaps),
           .activation = read_activation(config["mamba_hidden_act"]),
           .dt_min = config["mamba_dt_min"].or_else(config["time_step_min"]).number(),
-          .bias = config["use_bias"].boolean_or(false),
+          .input_bias = config["use_bias"].boolean_or(false),
+          .output_bias = config["use_bias"].boolean_or(false),
           .convolution_bias = config["mamba_conv_bias"].or_else(config["use_conv_bias"]).boolean(),
           .norm = norm.named("norm")};
 }

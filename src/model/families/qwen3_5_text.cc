@@ -10,7 +10,8 @@ constexpr std::string_view kDefaults = R"({
   "num_key_value_heads": 4,
   "num_attention_heads": 16, "head_dim": 256, "partial_rotary_factor": 0.25, "hidden_act": "silu",
   "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
-  "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})";
+  "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+  "mrope_section": [11, 11, 10], "mrope_interleaved": true})";
 
 Model declare(const Field& config) {
   return qwen_hybrid_model(config, /*interleaved=*/false,

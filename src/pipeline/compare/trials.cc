@@ -89,9 +89,9 @@ TrialTexts read_texts(const TrialGroup& group, std::vector<std::string>& warning
                                             [](int64_t /*calibrated*/) { return kEvaluationTokens; });
   TrialTexts texts{text.own, text.held_out.value_or(Windows())};
   // A wider model's Hessians take more tokens to estimate.
-  texts.calibration.windows =
-      spread_sample(text.all.windows, std::max(kFewestCalibrationTokens, most_added_tokens(source.model)));
-  texts.held_out.windows = spread_sample(texts.held_out.windows, kScoredTokens);
+  texts.calibration = spread_sample(text.all, std::max(kFewestCalibrationTokens, most_added_tokens(source.model)));
+  texts.calibration.source = text.own.source;
+  texts.held_out = spread_sample(texts.held_out, kScoredTokens);
   return texts;
 }
 
@@ -108,8 +108,7 @@ TrialTexts measure_candidates(const Path& folder, Resources& resources, const Pr
   for (const TrialGroup& group : groups) {
     const auto make_trials = [&] {
       return SchemeTrials(*group.source, mapped(group.plans, [](const Plan& plan) { return &plan; }),
-                          {make_batches(texts.calibration.windows), make_batches(texts.held_out.windows)},
-                          resources.compute);
+                          {batches_of(texts.calibration), batches_of(texts.held_out)}, resources.compute);
     };
     resources.fit([&] { return make_trials().working_memory() + planning; }, group.source->inventory, list.warnings);
     const SchemeTrials trials = make_trials();

@@ -32,7 +32,7 @@ std::vector<KeptText> training_pieces(const QuantizeRequest& request, const Chec
   return pieces;
 }
 
-TrainingText gather_training_text(const std::vector<KeptText>& pieces, const TokenWindows& given, uint64_t seed,
+TrainingText gather_training_text(const std::vector<KeptText>& pieces, const Windows& given, uint64_t seed,
                                   const Staging& staging, const ProgressSink& progress,
                                   std::vector<std::string>& warnings) {
   TokenWindows windows;
@@ -49,8 +49,11 @@ TrainingText gather_training_text(const std::vector<KeptText>& pieces, const Tok
   const int64_t held = std::clamp<int64_t>(std::ssize(windows) / 16, 1, 4 * kWindowsPerStep);
   TrainingText text{.held_back = make_batches({windows.end() - held, windows.end()}, kStepTokens)};
   windows.resize(windows.size() - held);
-  for (const std::vector<int32_t>& window : given)
+  for (size_t index = 0; index < given.windows.size(); ++index) {
+    if (given.embedded_at(index)) continue;  // Its ids say nothing of its pictures.
+    const std::vector<int32_t>& window = given.windows[index];
     windows.emplace_back(window.begin(), window.begin() + std::min(std::ssize(window), kStepTokens));
+  }
   std::ranges::shuffle(windows, std::mt19937_64(seed));
   text.steps = make_batches(windows, kStepTokens);
   return text;

@@ -23,7 +23,7 @@ std::vector<KeptText> training_pieces(const QuantizeRequest& request, const Chec
                                       const Resources& resources, std::vector<std::string>& warnings);
 
 // Every rank must call it. `given` has the windows of the user's file.
-TrainingText gather_training_text(const std::vector<KeptText>& pieces, const TokenWindows& given, uint64_t seed,
+TrainingText gather_training_text(const std::vector<KeptText>& pieces, const Windows& given, uint64_t seed,
                                   const Staging& staging, const ProgressSink& progress,
                                   std::vector<std::string>& warnings);
 

@@ -27,12 +27,15 @@ std::string pass_fingerprint(const RunnableModel& model, std::span<const Batch> 
     for (const Range window : batch.sequences) {
       fingerprint.add(std::as_bytes(std::span(batch.tokens).subspan(window.first, window.count)));
     }
+    for (const auto& sample : batch.embedded) {
+      if (sample) fingerprint.add(sample->fingerprint());
+    }
   }
   return fingerprint.hex();
 }
 
 std::vector<Batch> scored_batches(const Windows& windows) {
-  std::vector<Batch> batches = make_batches(windows.windows);
+  std::vector<Batch> batches = batches_of(windows);
   auto batch = batches.begin();
   for (const std::vector<bool>& scored : windows.scored) {
     append(batch->scored, scored);

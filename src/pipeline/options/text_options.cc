@@ -84,8 +84,9 @@ WindowRequest TextOptions::request_for(const Model& model, std::vector<std::stri
   if (lower_case(reading.order) != "first") request.seed = seed;
   // Perplexities are compared with other tools', which take a text from its start.
   request.draws_plain_text = !request.choice.is_for_evaluation || !reading.order.empty();
-  if (request.choice.is_for_evaluation)
-    request.scored_chat_length = length > 0 ? length : std::clamp<int64_t>(model.context, 2, kDefaultChatLength);
+  request.embedded = {model.embedding_width, model.deep_layers()};
+  request.embedded_length = length > 0 ? length : std::clamp<int64_t>(model.context, 2, kDefaultChatLength);
+  if (request.choice.is_for_evaluation) request.scored_chat_length = request.embedded_length;
   if (!path_exists(file) && may_name_data_set(file)) {
     const auto choose = [&](const HubListing& listing) { return draw_files(listing, request); };
     request.downloaded = fetch_data_set(file, choose, progress, warnings);

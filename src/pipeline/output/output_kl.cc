@@ -11,7 +11,7 @@ namespace {
 
 OutputKl measure_files(const KlRequest& request, const Resources& resources, const ProgressSink& sink) {
   const PlannedOutput& planned = request.planned;
-  const std::vector<Batch> batches = make_batches(request.text.windows);
+  const std::vector<Batch> batches = batches_of(request.text);
   StoreLimits limits = resources.store_limits(output_kl_memory(planned, workload_of(batches), resources.compute),
                                               planned.source->inventory, request.staging.scratch());
   Checkpoint output = open_checkpoint(request.staging.folder());

@@ -27,6 +27,7 @@ class CalibrationStream::HessianBuilder {
         treatment_(*stream.plan_.treatment_of(site)),
         scales_(stream.rounded_->read_scales(site.linears[0])),
         repairs_stream_(treatment_.method.has(kResidualRepair) && stream.step_->ends_with(site)),
+        output_scale_(stream.step_->branch->output_scale),
         source_(*stream.floats_, stream.compute_),
         quantized_(*stream.rounded_, stream.compute_),
         hessian_(wanted(), outputs_of(site), site.linears[0].cols, stream.compute_) {}
@@ -106,6 +107,7 @@ class CalibrationStream::HessianBuilder {
     const Matrix missing = memory.device_matrix(stream.rows, stream.cols);
     copy_into(stream, missing);
     subtract_from(missing, wanted_stream);
+    scale_and_shift(missing, static_cast<float>(1 / output_scale_), {});
     if (site_.bias) scale_and_shift(missing, 1, source_.values(site_.linears[0].name("bias")));
     scale_and_shift(missing, -1, {});
     return missing;
@@ -128,6 +130,7 @@ class CalibrationStream::HessianBuilder {
   const Treatment& treatment_;
   LinearScales scales_;
   bool repairs_stream_;
+  double output_scale_;
   Weights source_;
   Weights quantized_;
   HessianAccumulator hessian_;
@@ -215,7 +218,7 @@ void CalibrationStream::advance_common(Pass& pass) {
       const Matrix outputs = scratch.matrix(rows.rows, step_->scope.width);
       own.project(*last_site_, inputs, {outputs});
       own.require_finite(outputs, step_->scope.prefix);
-      add_into(outputs, rows.with_cols({0, outputs.cols}));
+      add_scaled(outputs, static_cast<float>(step_->branch->output_scale), rows.with_cols({0, outputs.cols}));
     });
   });
 }

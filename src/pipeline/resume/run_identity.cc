@@ -76,6 +76,9 @@ void require_alike_models(const std::string& what, const Path& folder) {
 std::string fingerprint_of(const Windows& text) {
   Fingerprint tokens;
   for (const std::vector<int32_t>& window : text.windows) tokens.add(std::as_bytes(std::span(window)));
+  for (const auto& sample : text.embedded) {
+    if (sample) tokens.add(sample->fingerprint());
+  }
   return tokens.hex();
 }
 

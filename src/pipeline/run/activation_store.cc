@@ -33,18 +33,30 @@ std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows
   return batches;
 }
 
-std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<int32_t>>& windows, int64_t tokens) {
+std::vector<Batch> batches_of(const Windows& text) {
+  std::vector<Batch> batches = make_batches(text.windows);
+  size_t window = 0;
+  for (Batch& batch : batches) {
+    while (window < text.embedded.size() && batch.embedded.size() < batch.sequences.size())
+      batch.embedded.push_back(text.embedded[window++]);
+  }
+  return batches;
+}
+
+Windows spread_sample(const Windows& text, int64_t tokens) {
+  const std::vector<std::vector<int32_t>>& windows = text.windows;
   constexpr int64_t kUsualPiece = 256;
   const int64_t length = std::max(kUsualPiece, tokens / std::ssize(windows));
   int64_t offered = 0;
   for (const std::vector<int32_t>& window : windows) offered += std::min(length, std::ssize(window));
-  std::vector<std::vector<int32_t>> pieces;
+  Windows pieces{.source = text.source, .starts_with_bos = text.starts_with_bos};
   int64_t passed = 0;
   int64_t taken = 0;
   for (const std::vector<int32_t>& window : windows) {
     const int64_t count = std::min({length, std::ssize(window), tokens - taken});
     if (count > 1 && taken * offered <= passed * tokens) {
-      pieces.emplace_back(window.begin(), window.begin() + count);
+      pieces.windows.emplace_back(window.begin(), window.begin() + count);
+      pieces.embedded.push_back(text.embedded_at(&window - windows.data()));
       taken += count;
     }
     passed += std::min(length, std::ssize(window));

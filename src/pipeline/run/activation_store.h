@@ -12,13 +12,15 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "model/batch.h"
+#include "text/windows.h"
 
 namespace tare {
 
 // Groups windows, in order, into batches of at most so many tokens. A longer window is a batch of its own.
 std::vector<Batch> make_batches(const std::vector<std::vector<int32_t>>& windows, int64_t most = kTokensAtOnce);
+std::vector<Batch> batches_of(const Windows& text);
 // Takes at most `tokens` tokens as short pieces from all over the text, which say more than a few whole windows.
-std::vector<std::vector<int32_t>> spread_sample(const std::vector<std::vector<int32_t>>& windows, int64_t tokens);
+Windows spread_sample(const Windows& text, int64_t tokens);
 
 // A job's stores take their bytes of memory out of these. What remains lets several experts run at once.
 struct StoreLimits {

@@ -73,7 +73,8 @@ void LayerLoop::route(const Step& step, Pass& pass, Progress& progress) {
       expert_inputs_.write(index, scratch.buffer(), [&](Matrix in) {
         const Matrix shared = scratch.matrix(in.rows, in.cols);
         branch.norm.apply(step.scope, width, own, stream, in);
-        experts.route(own, in, stream_.first_token(index), shared, rows.with_cols({width, rows.cols - width}));
+        experts.route(own, in, batches()[index].tokens, stream_.first_token(index), shared,
+                      rows.with_cols({width, rows.cols - width}));
         add_into(shared, stream);
         experts.prepare(own, in);
       });

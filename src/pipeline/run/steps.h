@@ -27,9 +27,9 @@ struct Step {
   int64_t per_token() const { return common + (experts != nullptr ? per_expert * experts->routing.chosen : 0); }
   // Bounds what the branch keeps beside its weights, in F32 values.
   int64_t scratch_values(int64_t longest_batch) const;
-  // Whether the site's outputs are all that the branch adds to the stream.
+  // Whether the site's outputs, times any output_scale, are all that the branch adds to the stream.
   bool ends_with(const Site& site) const {
-    return site.split == Split::kInputs && experts == nullptr && branch->only_adds();
+    return site.split == Split::kInputs && experts == nullptr && branch->only_adds() && branch->is_residual;
   }
   // Replaces each token's residual stream from before the branch by what the expert adds for that token.
   void norm_and_apply_expert(Pass& pass, const ExpertsPass& routed, const ExpertsPass::Tokens& tokens,

@@ -165,7 +165,7 @@ Mix MixSearch::measure(const Staging& staging, Resume& resume, const ProgressSin
   staging.require_space(needed);
   resources_.announce(warnings);
   world().wait();  // No rank may write until every rank has checked the free space.
-  return choose(meter().measure(text.windows, limits, resume, progress));
+  return choose(meter().measure(text, limits, resume, progress));
 }
 
 Mix MixSearch::guess() const {

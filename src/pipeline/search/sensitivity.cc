@@ -185,10 +185,9 @@ double SensitivityMeter::products() const {
   return sum * kTokens;
 }
 
-std::vector<std::vector<double>> SensitivityMeter::measure(const std::vector<std::vector<int32_t>>& windows,
-                                                           StoreLimits limits, Resume& resume,
+std::vector<std::vector<double>> SensitivityMeter::measure(const Windows& text, StoreLimits limits, Resume& resume,
                                                            const ProgressSink& sink) const {
-  const std::vector<Batch> sample = make_batches(spread_sample(windows, kTokens));
+  const std::vector<Batch> sample = batches_of(spread_sample(text, kTokens));
   std::vector<Batch> streams;
   for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) append(streams, sample);
   LayerLoop loop(source_, streams, compute_, limits);

@@ -41,8 +41,8 @@ class SensitivityMeter {
 
   // Returns the KL from the source by unit and format, on pieces of some of the windows. It continues from the units
   // that `resume` has, and from the snapshots that it keeps in the spill folder.
-  std::vector<std::vector<double>> measure(const std::vector<std::vector<int32_t>>& windows, StoreLimits limits,
-                                           Resume& resume, const ProgressSink& sink) const;
+  std::vector<std::vector<double>> measure(const Windows& text, StoreLimits limits, Resume& resume,
+                                           const ProgressSink& sink) const;
 
  private:
   class Round;

@@ -50,7 +50,8 @@ std::optional<Windows> later_windows(const TextOptions& calibration, const Windo
   WindowRequest more = calibration.request_for(model, warnings);
   more.samples += wanted.samples;
   std::optional<Windows> text = try_windows(more, folder);
-  if (!text || std::ssize(text->windows) <= calibration.window_count()) return std::nullopt;
+  // Embedded samples cannot be told apart by their ids.
+  if (!text || std::ssize(text->windows) <= calibration.window_count() || !text->embedded.empty()) return std::nullopt;
   for (Window& window : text->windows) window.resize(std::min(wanted.length, std::ssize(window)));
   return text;
 }

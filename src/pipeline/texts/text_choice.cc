@@ -80,6 +80,7 @@ bool TextChoice::substitute(const TokenWindows& windows, Calibration& calibratio
     if (builtin.tokens() > added.tokens()) added = builtin;
   }
   calibration.all = {calibration.own.windows, added.source, calibration.own.starts_with_bos};
+  calibration.all.embedded = calibration.own.embedded;
   append(calibration.all.windows, added.windows);
   return true;
 }

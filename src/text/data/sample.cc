@@ -15,7 +15,8 @@ namespace {
 using Kind = Sample::Kind;
 
 // The first key that a record fills decides. chat_records.py reads the chats.
-constexpr auto kLeadingKeys = std::to_array<std::pair<const char*, Kind>>({{"input_ids", Kind::kIds},
+constexpr auto kLeadingKeys = std::to_array<std::pair<const char*, Kind>>({{"inputs_embeds", Kind::kEmbedded},
+                                                                           {"input_ids", Kind::kIds},
                                                                            {"text", Kind::kText},
                                                                            {"messages", Kind::kChat},
                                                                            {"conversations", Kind::kChat},

@@ -28,6 +28,7 @@ struct Sample {
     kUnknown,  // It is an object without any key that is looked for, as a log's line for a failed request is.
     kText,
     kIds,
+    kEmbedded,  // The record names the file of an EmbeddedSample.
     kChat,
     kPassage,  // The record's source is a piece of a plain text, and no JSON.
   };

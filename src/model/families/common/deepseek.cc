@@ -71,7 +71,7 @@ Experts grouped_experts(const Field& config, const Field& activation) {
   if (config["scoring_func"].string_or("sigmoid") != "sigmoid") config["scoring_func"].fail_type("sigmoid");
   if (config["topk_method"].string_or("noaux_tc") != "noaux_tc") config["topk_method"].fail_type("noaux_tc");
   Experts experts = softmax_grouped_experts(config, activation);
-  experts.routing.sigmoid = true;
+  experts.routing.scoring = Scoring::kSigmoid;
   experts.selection_bias = "gate.e_score_correction_bias";
   return experts;
 }
@@ -87,12 +87,11 @@ Indexer deepseek_indexer(const Field& config) {
 }
 
 Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention) {
-  return deepseek_model(config, attention, grouped_experts(config, config["hidden_act"]));
+  return deepseek_model(config, attention, {"mlp", grouped_experts(config, config["hidden_act"])});
 }
 
-Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention, const Experts& routed) {
+Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention, const Block& experts) {
   const Norm norm = rms_norm(config);
-  const Block experts("mlp", routed);
   const auto layer = [&](int64_t index) {
     return llama_layer(norm, attention(index), is_dense(config, index) ? Block("mlp", llama_mlp(config)) : experts);
   };

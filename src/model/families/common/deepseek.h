@@ -17,6 +17,6 @@ Experts softmax_grouped_experts(const Field& config, const Field& activation);
 Experts grouped_experts(const Field& config, const Field& activation);
 // Declares dense layers, then layers with such experts, then any layers for multi-token prediction.
 Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention);
-Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention, const Experts& routed);
+Model deepseek_model(const Field& config, const std::function<Block(int64_t index)>& attention, const Block& experts);
 
 }  // namespace tare

@@ -1,6 +1,7 @@
 #include "model/families/common/qwen_hybrid.h"
 
 #include "model/blocks/delta_net.h"
+#include "model/blocks/embedded_inputs.h"
 #include "model/blocks/recurrence.h"
 #include "model/families/common/gemma.h"
 #include "model/families/common/llama.h"
@@ -55,6 +56,13 @@ Model beside_qwen_tower(const Field& config, Model model) {
   model.prefix = "model.language_model";
   model.towers = {"model.visual"};
   model.tied = config["tie_word_embeddings"].boolean_or(model.tied);
+  return model;
+}
+
+Model with_deep_inputs(const Field& config, Model model) {
+  const Field taps = config["vision_config"]["deepstack_visual_indexes"];
+  const int64_t count = std::min(taps.present() ? std::ssize(taps.items()) : 3, std::ssize(model.layers));
+  for (int64_t layer = 0; layer < count; ++layer) model.layers[layer].push_back({.block = {"", DeepInputs{layer}}});
   return model;
 }
 

@@ -13,5 +13,7 @@ Model qwen_hybrid_model(const Field& config, bool interleaved, const std::functi
 Experts qwen_hybrid_experts(const Field& config);
 // Puts a decoder beside Qwen's vision tower.
 Model beside_qwen_tower(const Field& config, Model model);
+// Adds a branch of DeepInputs for each of the tower's deepstack_visual_indexes.
+Model with_deep_inputs(const Field& config, Model model);
 
 }  // namespace tare

@@ -5,6 +5,7 @@ import sys
 
 from tare import _native
 from tare._commands import build, compare, convert, evaluate, generate, inspect, quantize, verify
+from tare._embedding import embed
 from tare._errors import Error, InputError, MachineError
 from tare._report import Progress, Report
 from tare._tensors import QuantizedTensor, quantize_tensor
@@ -22,6 +23,7 @@ __all__ = [
     "build",
     "compare",
     "convert",
+    "embed",
     "evaluate",
     "generate",
     "inspect",

@@ -1,15 +1,18 @@
-"""Turns an iterable of samples into the file that --calib takes."""
+"""Turns an iterable of samples into the file that --calib or --data takes."""
 
 import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+from tare import _embedding
 from tare._errors import InputError, MachineError
 
+ALL_SAMPLES = -1
 _DEFAULT_SAMPLES = 128
 _CHAT_KEYS = (
     "messages",
@@ -22,7 +25,7 @@ _CHAT_KEYS = (
     "input",
     "request",
 )
-_FORMS = "give a text, a list of token ids or of chat messages, or a dict with `text`, `input_ids` or `messages`"
+_FORMS = "give a text, a list of token ids or of chat messages, or a dict with `text`, `input_ids`, `messages` or `inputs_embeds`"
 
 
 class _Array(Protocol):
@@ -57,6 +60,8 @@ def _record(sample: Any, place: str) -> dict[str, Any]:
         value = _plain(sample)
         is_chat = value and _is_list_of(Mapping, value)
         sample = {"text" if isinstance(value, str | None) else "messages" if is_chat else "input_ids": value}
+    if sample.get("inputs_embeds") is not None:
+        return {"inputs_embeds": _store(_embedding.serialized(sample, place), ".safetensors").name}
     if _is_list_of(int, ids := _plain(sample.get("input_ids"))):
         mask = _plain(sample.get("attention_mask"))
         if mask is None:
@@ -73,15 +78,15 @@ def _record(sample: Any, place: str) -> dict[str, Any]:
     raise InputError(f"{given!r:.200} is not a sample", _FORMS, place=place)
 
 
-def _lines(samples: Iterable[Sample], column: str | None) -> Iterator[bytes]:
+def _lines(samples: Iterable[Sample], column: str | None, option: str) -> Iterator[bytes]:
     """Leaves out what is too short for a window, as the blank lines of a data set are."""
     for index, sample in enumerate(samples):
         if column is not None and not (isinstance(sample, Mapping) and column in sample):
-            raise InputError(f"it has no column {column!r}", "check calib_column", place=f"calib[{index}]")
+            raise InputError(f"it has no column {column!r}", "check the column's name", place=f"{option}[{index}]")
         chosen = sample[column] if column is not None and isinstance(sample, Mapping) else sample
-        record = _record(chosen, f"calib[{index}]")
-        is_chat = record.keys() & set(_CHAT_KEYS)
-        if is_chat or record.get("text", "").strip() or len(record.get("input_ids", ())) > 1:
+        record = _record(chosen, f"{option}[{index}]")
+        is_whole = record.keys() & {*_CHAT_KEYS, "inputs_embeds"}
+        if is_whole or record.get("text", "").strip() or len(record.get("input_ids", ())) > 1:
             yield json.dumps(record, default=_as_json).encode() + b"\n"
 
 
@@ -91,9 +96,9 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tare"
 
 
-def _store(contents: bytes) -> Path:
+def _store(contents: bytes, ending: str) -> Path:
     """Under its hash, so that the same samples make the same command: one that resumes, and that a report can give."""
-    file = _cache().absolute() / "calibration" / f"{hashlib.sha256(contents).hexdigest()[:32]}.jsonl"
+    file = _cache().absolute() / "calibration" / f"{hashlib.sha256(contents).hexdigest()[:32]}{ending}"
     try:
         if not (file.is_file() and file.read_bytes() == contents):
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -107,15 +112,17 @@ def _store(contents: bytes) -> Path:
     return file
 
 
-def file_of(samples: Iterable[Sample], arguments: dict[str, Any]) -> Path:
-    """Each sample gives at least one window, so one is taken for each window wanted. It uses up `calib_column`."""
+def file_of(samples: Iterable[Sample], arguments: dict[str, Any], option: str = "calib") -> Path:
+    """Each sample gives at least one window, so one is taken for each window wanted. It uses up the column."""
+    prefix = "calib_" if option == "calib" else ""
     if isinstance(samples, Mapping | bytes) or not (isinstance(samples, Iterable) or hasattr(samples, "__getitem__")):
-        raise TypeError(f'calib must be a path, "none" or an iterable of samples, not {type(samples).__name__}')
-    column, arguments["calib_column"] = arguments["calib_column"], None
-    if arguments["dry_run"] and not isinstance(samples, Sequence):
+        raise TypeError(f"{option} must be a path, a name or an iterable of samples, not {type(samples).__name__}")
+    column, arguments[f"{prefix}column"] = arguments[f"{prefix}column"], None
+    if arguments.get("dry_run") and not isinstance(samples, Sequence):
         return Path(os.devnull)  # Reading would use the samples up, so the dry run learns only that there is a file.
-    wanted = max(1, arguments.get("calib_samples") or _DEFAULT_SAMPLES)
-    lines = [line for _, line in zip(range(wanted), _lines(samples, column), strict=False)]
+    wanted = arguments.get(f"{prefix}samples") or _DEFAULT_SAMPLES
+    takes_all = option == "data" and wanted == ALL_SAMPLES
+    lines = list(islice(_lines(samples, column, option), None if takes_all else max(1, wanted)))
     if not lines:
-        raise InputError("it gave no sample of at least 2 tokens", "check that it is not used up", place="calib")
-    return _store(b"".join(lines))
+        raise InputError("it gave no sample of at least 2 tokens", "check that it is not used up", place=option)
+    return _store(b"".join(lines), ".jsonl")

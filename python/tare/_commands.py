@@ -12,8 +12,6 @@ _Path = str | os.PathLike[str]
 _Size = str | int  # Such as "2G", or bytes.
 _Sink = Callable[[Progress], object]
 
-_ALL_SAMPLES = -1
-
 
 def _for_native(parameters: Mapping[str, Any]) -> dict[str, Any]:
     arguments = dict(parameters)
@@ -90,7 +88,7 @@ def quantize(
     """Writes a quantized checkpoint of a folder or a hub model.
 
     `calib` is a file, a folder, a data set on the hub, "self", "builtin", "none", or any iterable of texts, token ids
-    or chats, which is read no further than is needed.
+    or chats, or of samples with `inputs_embeds`. It is read no further than is needed.
     """
     arguments = _for_native(locals())
     if calib is not None and not isinstance(calib, str | os.PathLike):
@@ -187,7 +185,7 @@ def evaluate(
     against: _Path | None = None,
     target: str | None = None,
     gpu: str | None = None,
-    data: _Path | None = None,
+    data: _Path | Iterable[_calibration.Sample] | None = None,
     samples: int | Literal["all"] | None = None,
     length: int | None = None,
     split: str | None = None,
@@ -220,7 +218,9 @@ def evaluate(
 ) -> Report:
     """Measures a model, alone or against its source, as `tare eval` does. The report is false if a gate fails."""
     arguments = _for_native(locals())
-    arguments["samples"] = _ALL_SAMPLES if samples == "all" else samples
+    arguments["samples"] = _calibration.ALL_SAMPLES if samples == "all" else samples
+    if data is not None and not isinstance(data, str | os.PathLike):
+        arguments["data"] = _calibration.file_of(data, arguments, "data")
     arguments["reference_spec"] = _assignments("reference_spec", reference_spec)
     return _report(_native.evaluate(arguments))
 

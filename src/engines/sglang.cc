@@ -506,12 +506,6 @@ class Sglang final : public Engine {
     if (usage.is({"nemotron-nas", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
     }
-    if (usage.is({"cohere2",      "deepseek_v2", "ernie4_5",         "ernie4_5_moe",   "gemma",      "glm",
-                  "glm4",         "granite",     "hunyuan_v1_dense", "hunyuan_v1_moe", "ministral3", "mistral4",
-                  "olmo2",        "olmo3",       "qwen2_moe",        "qwen2_vl",       "qwen2_5_vl", "qwen3_vl",
-                  "qwen3_vl_moe", "seed_oss",    "smollm3"})) {
-      return not_known("tare has not tried this family in its loader");
-    }
     return {};
   }
 

@@ -134,6 +134,7 @@ bool is_model_code(std::string_view name) {
 }
 
 bool is_readme(std::string_view name) {
+  if (name == kSourceCard) return true;
   const std::vector<std::string> words = words_of(name);
   const auto is_language = [](const std::string& word) { return word.size() == 2; };
   return !words.empty() && lower_case(words[0]) == "readme" && !name.ends_with(".py") && !name.ends_with(".sh") &&

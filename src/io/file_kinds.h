@@ -20,6 +20,9 @@ bool is_settings_file(std::string_view name);
 // Whether it is named as transformers names a model's custom code.
 bool is_model_code(std::string_view name);
 
+inline constexpr const char* kModelCard = "README.md";
+// An output keeps its source's card under this name, so that the source's scores are not shown as its own.
+inline constexpr const char* kSourceCard = "README_source.md";
 bool is_readme(std::string_view name);
 // Whether it is a README, a licence, a notice or a use policy.
 bool is_document(std::string_view name);

@@ -30,8 +30,10 @@ Report write_converted(const ConvertOptions& options, const Layout& layout, int6
   OutputWriter writer(planned, staging, resume, 0, SideFileCopy::BasisUse::kKeep);
   copy_kept_tensors(planned.plan, *source->weights, {}, writer.sink(), resume, progress);
   const ScaleChange change = carry_codes(planned.plan, *source, layout, writer.sink(), resume, progress);
-  const SideFiles side_files = writer.commit();
-  return convert_report(options.output, planned, side_files, change, resume);
+  Report report = convert_report(options.output, planned, writer.side_files(), change, resume);
+  writer.add_file(convert_card(options, *source, report));
+  writer.commit();
+  return report;
 }
 
 Report convert_adapter(const ConvertOptions& options) {

@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "report/model_card.h"
 #include "report/output_report.h"
+#include "report/report_json.h"
 #include "report/report_parts.h"
 #include "report/reports.h"
+#include "report/stored_paths.h"
 
 namespace tare {
 namespace {
@@ -46,6 +49,12 @@ Report convert_report(const std::string& output, const PlannedOutput& planned, c
           fmt::format("Wrote {}\n", printable(output)) + plan_summary(planned) + skipped_summary(side_files) +
               claims_summary(planned.claims),
           warnings};
+}
+
+ConfigFile convert_card(const ConvertOptions& options, const Checkpoint& source, const Report& report) {
+  Json stored = read_back(report).json();
+  shorten_paths({options.output}, stored);
+  return converted_card(options.checkpoint, source, Field(std::move(stored), "the report"));
 }
 
 Report adapter_report(const std::string& output, const RewrittenAdapter& adapter, const Resume& resume) {

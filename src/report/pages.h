@@ -16,8 +16,9 @@ std::string evaluate_page(const Field& report);
 // Every page of the command starts with this, which is how tare knows a file that it may replace.
 std::string page_start(std::string_view command);
 
-// The result is Markdown.
+// These give Markdown, for the reports of `quantize` and of `convert`.
 std::string model_card_section(const Field& report);
+std::string conversion_section(const std::string& source, const Field& report);
 
 // These write the page that --html names. Call the first before the work. Only an empty file or an earlier page of this
 // command may be replaced.

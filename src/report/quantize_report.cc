@@ -11,6 +11,7 @@
 #include "pipeline/quantize/quantizer.h"
 #include "pipeline/resume/own_files.h"
 #include "pipeline/texts/calibration.h"
+#include "report/model_card.h"
 #include "report/output_report.h"
 #include "report/pages.h"
 #include "report/report_json.h"
@@ -296,7 +297,8 @@ std::vector<ConfigFile> report_files(const QuantizeOutcome& outcome, const Repor
   const Field root = read_back({text});
   return {{kReportFile, text},
           {kReportPage, quantize_page(root)},
-          {kModelCardSection, sealed(kModelCardSection, model_card_section(root))}};
+          {kModelCardSection, sealed(kModelCardSection, model_card_section(root))},
+          quantized_card(options.model, *outcome.planned.source, root)};
 }
 
 Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mix, const JobEstimate& estimate,

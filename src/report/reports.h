@@ -36,12 +36,14 @@ struct QuantizeOutcome {
 };
 
 Report quantize_report(const QuantizeOutcome& outcome, const std::string& command);
-// Gives the JSON report, the page and the model card's section. They name no local folder, and neither may `command`.
+// Gives the JSON report, the page, the model card and its section. They name no local folder, and neither may
+// `command`.
 std::vector<ConfigFile> report_files(const QuantizeOutcome& outcome, const Report& report, const std::string& command);
 
 Report dry_run_report(const PlannedOutput& planned, const std::optional<Mix>& mix, const JobEstimate& estimate,
                       const DeviceChoice& device, std::vector<std::string> warnings);
 
+ConfigFile convert_card(const ConvertOptions& options, const Checkpoint& source, const Report& report);
 Report convert_report(const std::string& output, const PlannedOutput& planned, const SideFiles& side_files,
                       const ScaleChange& change, const Resume& resume);
 Report adapter_report(const std::string& output, const RewrittenAdapter& adapter, const Resume& resume);

@@ -38,8 +38,8 @@ TEST_F(OutputFiles, PrivateFilesAndLocalPathsStayBehind) {
   for (const Report& report :
        {quantize(options_), convert({.checkpoint = source_, .output = converted, .layout = "plain"})}) {
     EXPECT_EQ(dump_json(json_of(report)["copied_files"].json()),
-              dump_json(Json(
-                  JsonArray{"LICENSE", "README.md", "modules.json", "pool/config.json", "tokenizer_config.json"})));
+              dump_json(Json(JsonArray{"LICENSE", "README_source.md", "modules.json", "pool/config.json",
+                                       "tokenizer_config.json"})));
     EXPECT_EQ(dump_json(json_of(report)["skipped_files"].json()),
               dump_json(Json(JsonArray{".env", "pool/notes.txt", "runs", "train.jsonl"})));
   }
@@ -47,6 +47,7 @@ TEST_F(OutputFiles, PrivateFilesAndLocalPathsStayBehind) {
     const auto files = repeatable_files_in(output);
     EXPECT_EQ(files.size(), 9 + files.count("hf_quant_config.json"));
     for (const auto& [name, contents] : files) EXPECT_EQ(contents.find(scratch_.folder()), std::string::npos) << name;
+    EXPECT_THAT(read_file(output / "README.md", kMiB), Not(HasSubstr(scratch_.folder().native())));
     EXPECT_THAT(files.at("config.json"), Not(HasSubstr("transformers_weights")));
     EXPECT_EQ(dump_json(json_of(verify({.checkpoint = output, .against = source_}))["findings"].json()), "[]");
   }

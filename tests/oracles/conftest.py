@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import gc
+import importlib
 import json
 import os
 import subprocess
@@ -72,7 +73,7 @@ def gpu(build):
 @pytest.fixture(scope="session")
 def tare(build):
     """tare("eval", model, ...) runs a command with --json and returns the object that it prints."""
-    return lambda *arguments: json.loads(run(build / "tare", *arguments, "--json").stdout)
+    return lambda *arguments, **options: json.loads(run(build / "tare", *arguments, "--json", **options).stdout)
 
 
 @pytest.fixture(scope="session")
@@ -112,6 +113,23 @@ def source(request, tmp_path_factory):
         return folder
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """The folder that a new wheel is installed in."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(ROOT / "scripts" / "wheel", folder)
+    install = ("uv", "pip", "install", "--no-cache", "--no-deps", "--python", sys.executable)
+    run(ROOT / "scripts" / "with-tools", *install, "--target", folder / "site", *folder.glob("*.whl"))
+    return folder / "site"
+
+
+@pytest.fixture(scope="session")
+def package(site):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        return importlib.import_module("tare")
 
 
 @pytest.fixture(scope="session")

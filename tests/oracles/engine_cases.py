@@ -12,6 +12,7 @@ from pathlib import Path
 import assembled_models
 import expert_models as experts
 import further_models as further
+import hybrid_models as hybrid
 import recent_models as recent
 import tiny_models as tiny
 import wide_models
@@ -42,6 +43,20 @@ LLAMA4 = DENSE | {"intermediate_size_mlp": 256, "interleave_moe_layer_step": 2}
 NAS_BLOCK = {"attention": {"n_heads_in_group": 1}, "ffn": {"ffn_mult": 1.5}}
 MINIMAX = {"rotary_dim": 64, "scoring_func": "sigmoid", "use_routing_bias": True, "use_qk_norm": True}
 HUNYUAN = {"use_qk_norm": True, "use_mixed_mlp_moe": True, "num_shared_expert": 1, "moe_intermediate_size": 256}
+GRANITE = HEADS | {"num_local_experts": 4, "shared_intermediate_size": 256}
+MAMBA2 = {"mamba_n_heads": 256, "mamba_d_head": 2, "mamba_d_state": 128, "mamba_n_groups": 2, "mamba_expand": 2}
+LFM2 = HEADS | {"layer_types": ["conv", FULL], "conv_dim": 256, "block_dim": 256, "block_ff_dim": 256}
+LFM2 |= {"block_auto_adjust_ff_dim": False}
+KDA = {"head_dim": 128, "num_heads": 2, "short_conv_kernel_size": 4, "kda_layers": [1], "full_attn_layers": [2]}
+KIMI = LATENT | hybrid.KIMI_AS_PUBLISHED | {"linear_attn_config": KDA, "q_lora_rank": None, "num_experts": 4}
+KIMI |= {"num_shared_experts": 1, "first_k_dense_replace": 1, "moe_router_activation_func": "sigmoid"}
+V4 = {"hidden_size": 256, "num_hidden_layers": 2, "vocab_size": 512, "num_attention_heads": 64, "head_dim": 512}
+V4 |= {"q_lora_rank": 128, "o_groups": 8, "o_lora_rank": 128, "index_n_heads": 64, "index_head_dim": 128}
+V4 |= {"index_topk": 512, "sliding_window": 128, "n_routed_experts": 4, "moe_intermediate_size": 256}
+V4 |= hybrid.V4_AS_PUBLISHED | {"compress_ratios": [4, 128], "qk_rope_head_dim": 64, "num_key_value_heads": 1}
+V4 |= {"topk_method": "noaux_tc", "scoring_func": "sqrtsoftplus", "compress_rope_theta": 160000, "rope_theta": 10000}
+V4 |= {"hc_eps": 1e-6, "hc_sinkhorn_iters": 20, "n_shared_experts": 1, "norm_topk_prob": True, "hidden_act": "silu"}
+V4 |= {"routed_scaling_factor": 1.5, "rms_norm_eps": 1e-6, "tie_word_embeddings": False, "expert_dtype": "fp8"}
 PHI = HEADS | {"rope_scaling": None}
 
 
@@ -71,9 +86,11 @@ FAMILIES = as_models(
         "deepseek_v2": further.deepseek_v2(**LATENT, topk_method="greedy", scoring_func="softmax"),
         "deepseek_v3": experts.deepseek(**LATENT),
         "deepseek_v32": recent.deepseek_v32(**SPARSE),
+        "deepseek_v4": hybrid.deepseek_v4(**V4),
         "ernie4_5": further.ernie(**DENSE),
         "ernie4_5_moe": further.ernie_moe(**DENSE, moe_num_experts=4, moe_intermediate_size=256),
         "exaone4": tiny.exaone4(**DENSE, sliding_window_pattern="LG", layer_types=[SLIDING, FULL]),
+        "falcon_h1": hybrid.falcon_h1(**DENSE | MAMBA2, mamba_d_ssm=512, mamba_rms_norm=True),
         "gemma": further.gemma(**DENSE),
         "gemma2": tiny.gemma2(**DENSE, hidden_act="gelu_pytorch_tanh"),
         "gemma3": tiny.gemma3(text_config=tiny.GEMMA3_V4 | DENSE),
@@ -92,10 +109,18 @@ FAMILIES = as_models(
         "gpt2": tiny.gpt2(n_embd=256, n_layer=2, n_head=2, n_inner=512, vocab_size=512),
         "gpt_oss": experts.gpt_oss(**DENSE | {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64}),
         "granite": further.granite(**HEADS),
+        "granitemoe": hybrid.granitemoe(**HEADS, num_local_experts=4),
+        "granitemoehybrid": hybrid.granitemoehybrid(
+            **GRANITE | MAMBA2, layer_types=["mamba", "attention"], tie_word_embeddings=True
+        ),
+        "granitemoeshared": hybrid.granitemoeshared(**GRANITE),
         "hunyuan_v1_dense": further.hunyuan(**DENSE, use_qk_norm=True),
         "hunyuan_v1_moe": further.hunyuan_moe(**DENSE | HUNYUAN),
         "kimi_k2": stock(experts.deepseek(**LATENT, model_type="kimi_k2"), "deepseek_v3"),
         "kimi_k25": with_tower_keys(recent.kimi(experts.deepseek(**LATENT)), vt_hidden_size=32),
+        "kimi_linear": hybrid.kimi_linear(**KIMI),
+        "lfm2": hybrid.lfm2(**LFM2),
+        "lfm2_moe": hybrid.lfm2_moe(**LFM2, num_experts=4, moe_intermediate_size=256),
         "llama": tiny.llama(**DENSE),
         "llama4": experts.LLAMA4 | {"text_config": experts.llama4_text(**LLAMA4)},
         "llama4_text": experts.llama4_text(**LLAMA4),

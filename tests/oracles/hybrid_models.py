@@ -96,6 +96,7 @@ DENSE_MODELS = {
 MIXTURES = {
     "deepseek_v4": Tiny(deepseek_v4(**V4_AS_PUBLISHED)),
     "deepseek_v4-as-saved": Tiny(deepseek_v4(**V4_AS_SAVED)),
+    "deepseek_v4-one-index": Tiny(deepseek_v4(compress_ratios=[128, 4], num_hidden_layers=2, index_topk=40)),
     "granitemoe": Tiny(granitemoe()),
     "granitemoe-as-held": Tiny(granitemoe(), original_format=False),
     "granitemoeshared": Tiny(granitemoeshared()),

@@ -13,7 +13,7 @@ import pytest
 import tiny_models
 
 ENVIRONMENT = os.environ | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-REPORTS = ("tare_report.json", "tare_report.html", "QUANTIZATION.md")
+REPORTS = ("tare_report.json", "tare_report.html", "QUANTIZATION.md", "README.md")
 
 
 def contents(folder):

@@ -58,7 +58,7 @@ def test_logits(name, source, run, build, gpu, tmp_path):
         "qwen3_5_text",
         "gemma4_text",
         "glm_moe_dsa",
-        "deepseek_v4",
+        "deepseek_v4-one-index",
         "kimi_linear",
         "lfm2",
     ],

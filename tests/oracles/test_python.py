@@ -30,23 +30,6 @@ from transformers import AutoTokenizer
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """The folder that a new wheel is installed in."""
-    folder = tmp_path_factory.mktemp("wheel")
-    run(ROOT / "scripts" / "wheel", folder)
-    install = ("uv", "pip", "install", "--no-cache", "--no-deps", "--python", sys.executable)
-    run(ROOT / "scripts" / "with-tools", *install, "--target", folder / "site", *folder.glob("*.whl"))
-    return folder / "site"
-
-
-@pytest.fixture(scope="module")
-def package(site):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(site)
-        return importlib.import_module("tare")
-
-
 @pytest.fixture(autouse=True)
 def own_cache(site, tmp_path, monkeypatch):
     monkeypatch.setenv("TARE_CACHE", str(tmp_path / "cache"))

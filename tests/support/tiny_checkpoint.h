@@ -140,7 +140,8 @@ inline std::map<std::string, std::string> files_in(const Path& folder) {
 // The files of an output that the same-bytes promise covers.
 inline std::map<std::string, std::string> repeatable_files_in(const Path& folder) {
   std::map<std::string, std::string> files = files_in(folder);
-  for (const char* report : {"tare_report.json", "tare_report.html", "QUANTIZATION.md"}) files.erase(report);
+  for (const char* report : {"tare_report.json", "tare_report.html", "QUANTIZATION.md", "README.md"})
+    files.erase(report);
   return files;
 }
 

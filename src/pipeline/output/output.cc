@@ -130,11 +130,10 @@ void OutputWriter::complete() {
   for (const ConfigFile& config : std::exchange(configs_, {})) write_file(staging_.folder() / config.name, config.text);
 }
 
-SideFiles OutputWriter::commit() {
+void OutputWriter::commit() {
   complete();
   resume_.require_unchanged_source();
   staging_.commit(checksums_.value_or(std::map<std::string, uint32_t>()));
-  return copy_.files();
 }
 
 }  // namespace tare

@@ -65,7 +65,7 @@ class OutputWriter {
   // first.
   void complete();
   // Completes the folder, with any files that were added since, and moves it into place.
-  SideFiles commit();
+  void commit();
 
  private:
   void stage_side_files();

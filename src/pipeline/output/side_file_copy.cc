@@ -43,6 +43,8 @@ std::vector<std::string> left_behind(const Path& source, const std::set<std::str
   return {names.begin(), names.end()};
 }
 
+bool is_own_card(const Path& folder) { return is_sealed(kModelCard, read_start(folder / kModelCard, kMiB)); }
+
 }  // namespace
 
 SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis)
@@ -58,6 +60,11 @@ SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUs
         contains(kRunFiles, file) || is_quantization_file(file) || (file == kBasisFile && basis == BasisUse::kDrop);
     if (!is_stale && taken.insert(file).second) files_.copied.push_back(file);
   }
+  // A card that tare wrote says nothing of the model itself.
+  if (contains(side_files, Path(kModelCard)) && !taken.contains(kSourceCard) && !is_own_card(source.folder)) {
+    files_.copied.insert(std::ranges::upper_bound(files_.copied, kSourceCard), kSourceCard);
+    taken.insert(kModelCard);
+  }
   files_.skipped = left_behind(source.folder, taken, output);
   // transformers would apply it to the output unasked, and vLLM would take its weights for the model's.
   if (source.merged_adapter.empty() && std::ranges::any_of(files_.skipped, is_adapter_part)) {
@@ -72,9 +79,13 @@ SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUs
   }
 }
 
+std::string SideFileCopy::origin_of(const std::string& copied) const {
+  return copied == kSourceCard && !is_file(source_.folder / copied) ? kModelCard : copied;
+}
+
 int64_t SideFileCopy::bytes() const {
   int64_t bytes = 0;
-  for (const std::string& file : files_.copied) bytes += File::open(source_.folder / file).size();
+  for (const std::string& file : files_.copied) bytes += File::open(source_.folder / origin_of(file)).size();
   return bytes;
 }
 
@@ -90,17 +101,17 @@ void SideFileCopy::stage(const Staging& staging) {
   for (const std::string& file : files_.copied) {
     const Path staged = staging.folder() / file;
     make_folders(staged.parent_path());
-    if (const std::optional<std::string> text = scrubber_.rewritten(file)) {
+    if (const std::optional<std::string> text = scrubber_.rewritten(origin_of(file))) {
       write_file(staged, *text);
     } else {
-      copy_contents(source_.folder / file, staged);
+      copy_contents(source_.folder / origin_of(file), staged);
     }
   }
+  write_file(staging.folder() / kModelCard, "");  // This holds the place of the card, which is written last.
   for (const std::string& file : staging.give_way()) {
-    std::erase(files_.copied, file);
-    files_.skipped.push_back(file);
+    if (std::erase(files_.copied, file) > 0) files_.skipped.push_back(origin_of(file));
     warnings_.push_back(
-        fmt::format("the output's {} is not as tare wrote it, so it stays in place of the source's", file));
+        fmt::format("the output's {} is not as tare wrote it, so it stays in place of the new one", file));
   }
 }
 

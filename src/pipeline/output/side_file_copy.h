@@ -34,6 +34,8 @@ class SideFileCopy {
  private:
   SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis, const std::vector<Path>& side_files);
 
+  std::string origin_of(const std::string& copied) const;
+
   const Checkpoint& source_;
   PathScrubber scrubber_;
   SideFiles files_;

@@ -94,17 +94,12 @@ std::set<std::string> unlisted_files(const Path& output) {
   return names;
 }
 
-bool is_sealed(std::string_view name, const std::string& text) {
-  const size_t seal = sealed(name, "").size();
-  return text.size() >= seal && sealed(name, text.substr(0, text.size() - seal)) == text;
-}
-
 // Release 0.1 sealed nothing, so its files are recognized by how they start.
 bool is_own_run_file(const Path& output, const std::string& name, bool has_manifest) {
   if (!is_plain_file(output, name)) return false;
-  if (name != kModelCardSection && name != kMixRecipeFile) return true;
+  if (name == kReportFile || name == kReportPage) return true;
   const std::string text = read_start(output / name, 16 * kMiB);
-  if (has_manifest) return is_sealed(name, text);
+  if (has_manifest || name == kModelCard) return is_sealed(name, text);
   if (name == kMixRecipeFile) return text.starts_with("recipe_version: 1\nquant_algo: MIXED_PRECISION\nrules:\n");
   return text.starts_with("## Quantization\n") && text.find(" tare ") != std::string::npos;
 }
@@ -166,6 +161,11 @@ std::string sealed(std::string_view name, const std::string& text) {
   // Markdown shows nothing for the definition of a link.
   return text + (name.ends_with(".md") ? fmt::format("\n[tare]: # (crc32 {:08x})\n", checksum)
                                        : fmt::format("# crc32 {:08x}\n", checksum));
+}
+
+bool is_sealed(std::string_view name, const std::string& text) {
+  const size_t seal = sealed(name, "").size();
+  return text.size() >= seal && sealed(name, text.substr(0, text.size() - seal)) == text;
 }
 
 }  // namespace tare

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "io/file_kinds.h"
 
 namespace tare {
 
@@ -19,7 +20,7 @@ inline constexpr const char* kReportFile = "tare_report.json";
 inline constexpr const char* kReportPage = "tare_report.html";
 inline constexpr const char* kModelCardSection = "QUANTIZATION.md";
 // These describe one run. They are never copied from a source, and the manifest omits them to stay reproducible.
-inline constexpr std::array kRunFiles{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection};
+inline constexpr std::array kRunFiles{kMixRecipeFile, kReportFile, kReportPage, kModelCardSection, kModelCard};
 
 // The manifest lists the other files with their sizes and checksums. docs/long-runs.md gives its keys.
 inline constexpr const char* kManifestFile = ".tare-files.json";
@@ -44,5 +45,6 @@ bool is_model_part(const std::string& name);
 // with the checksum of the rest, tells whether they are still as tare wrote them.
 // `name` is the file's, whose ending tells Markdown from YAML.
 std::string sealed(std::string_view name, const std::string& text);
+bool is_sealed(std::string_view name, const std::string& text);
 
 }  // namespace tare

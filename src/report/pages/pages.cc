@@ -71,6 +71,17 @@ std::string code_span(std::string_view name) {
   return fmt::format("{0}{1}{2}{1}{0}", fence, fence.size() > 1 ? " " : "", text);
 }
 
+JsonArray serve_lines(const Field& report) {
+  JsonArray servers;
+  for (const std::string& name : strings_of(report["engines"])) {
+    const Engine& engine = *find_engine(name);
+    const std::string command = fmt::format("{} {} {}", engine.serve_command(), shell_path(report["output"].string()),
+                                            report["verdicts"][name]["serve_options"].string());
+    servers.push_back(JsonObject{{"title", engine.title()}, {"command", trim(command)}});
+  }
+  return servers;
+}
+
 std::string difference_of(const Field& scores) {
   if (!scores["difference"].present()) return "";
   const std::vector<Field> interval = scores["interval"].items();
@@ -126,14 +137,15 @@ std::string model_card_section(const Field& report) {
   view["source"] = code_span(report["model"].string());
   if (report["adapter"].present()) view["adapter"] = code_span(report["adapter"].string());
   view["floats"] = some_of(mapped(compact_names(strings_of(report["quantization"]["exclude_modules"])), code_span));
-  view["servers"] = JsonArray();
-  for (const std::string& name : strings_of(report["engines"])) {
-    const Engine& engine = *find_engine(name);
-    const std::string command = fmt::format("{} {} {}", engine.serve_command(), shell_path(report["output"].string()),
-                                            report["verdicts"][name]["serve_options"].string());
-    view["servers"].push_back(JsonObject{{"title", engine.title()}, {"command", trim(command)}});
-  }
+  view["servers"] = serve_lines(report);
   return render_template("model_card.md", report, {{"view", view}});
+}
+
+std::string conversion_section(const std::string& source, const Field& report) {
+  const JsonObject view{{"source", code_span(source)},
+                        {"format", report["quantization"]["quant_algo"].string_or("floats")},
+                        {"servers", serve_lines(report)}};
+  return render_template("conversion.md", report, {{"view", view}});
 }
 
 std::string compare_page(const Field& report) {

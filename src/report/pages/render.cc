@@ -33,6 +33,10 @@ std::string template_text(const std::string& name) {
 #embed "templates/eval.html"
   }}, {"model_card.md", {
 #embed "templates/model_card.md"
+  }}, {"conversion.md", {
+#embed "templates/conversion.md"
+  }}, {"servers.md", {
+#embed "templates/servers.md"
   }}};
   // NOLINTEND(clang-diagnostic-c23-extensions)
   // clang-format on

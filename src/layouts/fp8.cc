@@ -1,9 +1,13 @@
-// The layout that DeepSeek-V3 and Qwen3 are released in: FP8 in tiles. It also holds FP8 with one scale per tensor.
+// The layout that DeepSeek-V3 and Qwen3 are released in: FP8 in tiles. It also holds FP8 with one scale per tensor, and
+// is read with routed experts in MXFP4, as DeepSeek-V4 has them.
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 
 #include "base/strings.h"
 #include "layouts/layout.h"
-#include "layouts/packed_linear.h"
+#include "layouts/packed_set.h"
 #include "plan/quant_config.h"
 
 namespace tare {
@@ -11,18 +15,60 @@ namespace {
 
 // Mistral gives the scales of whole tensors other names.
 constexpr std::string_view kMistrals = "mistral";
+// With block scales, a group's variant is the name of their tensor, unless that is the first of these.
+constexpr auto kScaleNames = std::to_array<std::string_view>({"weight_scale_inv", "scale", "weight_scale"});
+constexpr const char* kRoutedExperts = R"(re:(.*\.)?experts\.\d+\.)";
+
+const Scheme& fp4_experts() { return *find_scheme("W4A8_MXFP4_MXFP8"); }
+bool holds_nibbles(const TensorInfo& codes) { return codes.dtype == DType::kI8 || codes.dtype == DType::kU8; }
+
+// Returns the block scales beside a tensor of codes, or null.
+const TensorInfo* scales_of(const TensorInfo& codes, const TensorSet& tensors) {
+  for (const std::string_view name : kScaleNames) {
+    if (const TensorInfo* scales = tensors.find(fmt::format("{}.{}", parent_of(codes.name), name))) return scales;
+  }
+  return nullptr;
+}
+
+// The key that announces FP4 experts lies outside quantization_config and has a default, so the tensors decide.
+void adapt_to_deepseek_v4(Declaration& declaration, TensorSet& tensors) {
+  const Pattern routed(kRoutedExperts);
+  std::vector<std::string> experts;
+  std::string expert_scales;
+  for (const TensorInfo& codes : tensors.tensors()) {
+    if (leaf_of(codes.name) != "weight" || !holder_of_codes(codes)) continue;
+    const TensorInfo* scales = scales_of(codes, tensors);
+    if (holds_nibbles(codes) && routed.matches(ModuleName(parent_of(codes.name)))) {
+      experts.push_back(codes.name);
+      if (scales != nullptr && dtype_bytes(scales->dtype) == 1) expert_scales = leaf_of(scales->name);
+    } else if (scales != nullptr && leaf_of(scales->name) == kScaleNames[1]) {
+      declaration.groups[0].variant = kScaleNames[1];
+      declaration.dialect = "DeepSeek-V4's names for FP8 scales";
+    }
+  }
+  if (expert_scales.empty()) return;
+  for (const std::string& name : experts) {
+    auto [info, read] = tensors.take(name);
+    info.dtype = DType::kU8;  // A pair of codes has no sign, whatever type it is stored as.
+    tensors.add(std::move(info), std::move(read));
+  }
+  declaration.add({fp4_experts(), {kRoutedExperts}, expert_scales});
+  declaration.dialect = "MXFP4 experts beside FP8 tiles";
+}
 
 // transformers 5 may save experts as [experts, outputs, inputs]. They are decoded, and then split as floats are.
 void decode_stack(const Layout& layout, const Scheme& scheme, const TensorInfo& codes, TensorSet& tensors,
                   UnitReaders& readers) {
   const Shape& shape = codes.shape;
-  const MatrixSpec matrix{.module = codes.name, .rows = shape[0] * shape[1], .cols = shape[2], .stacked = shape[0]};
+  const int64_t cols = shape[2] * 8 / scheme.weights.element.bits;
+  const MatrixSpec matrix{.module = codes.name, .rows = shape[0] * shape[1], .cols = cols, .stacked = shape[0]};
   const auto linear = std::make_shared<PackedLinear>(matrix, scheme);
   std::vector<Part> parts = layout.parts({matrix, scheme});
   parts.resize(2);
+  parts[0].tensor.dtype = codes.dtype;
   parts[1].tensor.name = codes.name + "_scale_inv";
   linear->claim(parts, tensors, throw_error);
-  const TensorInfo floats{codes.name, DType::kBf16, shape, codes.file};
+  const TensorInfo floats{codes.name, DType::kBf16, matrix.stored_shape(), codes.file};
   tensors.add(
       floats,
       readers.make(floats.bytes(), floats.bytes() / shape[0], [linear](int64_t expert, std::span<std::byte> out) {
@@ -55,8 +101,9 @@ class Fp8 final : public Layout {
 
   std::vector<Part> parts(const LinearForm& linear) const override {
     if (linear.scheme.weights.block != 0) {
-      Part scales = linear.scales("weight_scale_inv");  // It is a multiplier, despite its name.
-      scales.may_be_e8m0 = true;                        // DeepSeek's later releases store it so.
+      // It is a multiplier, despite its usual name.
+      Part scales = linear.scales(linear.variant.empty() ? kScaleNames[0] : linear.variant);
+      scales.may_be_e8m0 = true;  // DeepSeek's later releases store it so.
       return {linear.codes_as_weight(), scales};
     }
     const bool is_mistrals = linear.variant == kMistrals;
@@ -78,6 +125,9 @@ class Fp8 final : public Layout {
     declaration.attempt([&] {
       if (!names_e4m3(entry["fmt"].string_or("e4m3"))) {
         entry["fmt"].fail("tare reads only e4m3", "use the unquantized model");
+      }
+      if (const Field experts = entry["moe_quant_algo"]; experts.present()) {
+        experts.fail("tare reads this layout's experts only in FP8 and MXFP4", "use the model maker's own release");
       }
       Format weights = kFp8;
       Format inputs = kFp8;
@@ -103,9 +153,14 @@ class Fp8 final : public Layout {
     }
     UnitReaders readers;
     for (const TensorInfo& tensor : std::vector(tensors.tensors())) {
-      if (tensor.dtype != DType::kF8E4M3 || tensor.shape.size() != 3 || tensor.bytes() == 0) continue;
-      decode_stack(*this, declaration.groups[0].scheme, tensor, tensors, readers);
+      if (tensor.shape.size() != 3 || tensor.bytes() == 0) continue;
+      if (tensor.dtype == DType::kF8E4M3) {
+        decode_stack(*this, declaration.groups[0].scheme, tensor, tensors, readers);
+      } else if (holds_nibbles(tensor) && holder_of_codes(tensor) && tensor.shape[2] % (kMxfp4.block / 2) == 0) {
+        decode_stack(*this, fp4_experts(), tensor, tensors, readers);
+      }
     }
+    adapt_to_deepseek_v4(declaration, tensors);
   }
 
   Json config_entry(const Plan& plan) const override {

@@ -1,0 +1,73 @@
+"""The forms in which model makers release FP8 and FP4 weights decode to what transformers makes of them."""
+
+import json
+import re
+
+import pytest
+import torch
+from checkpoints import as_bytes, read_tensors
+from expert_models import is_stack, rewrite
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+
+TILES = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "scale_fmt": "ue8m0"}
+
+
+def in_fp8_and_fp4(tensors, tile, scales, expert_scales, expert_type):
+    """Returns random codes and their scales in place of the decoder's linears, and the floats that they stand for."""
+    torch.manual_seed(0)
+    stored, decoded = dict(tensors), dict(tensors)
+    for name, value in tensors.items():
+        if not name.endswith("_proj.weight") and not is_stack(name):
+            continue
+        *outer, rows, cols = value.shape
+        routed = is_stack(name) or re.search(r"\.experts\.\d", name)
+        if routed:
+            codes = torch.randint(-128, 128, (*outer, rows, cols // 2), dtype=torch.int8)
+            grid = (*outer, rows, cols // 32)
+        else:
+            codes, grid = (3 * torch.randn(rows, cols)).to(torch.float8_e4m3fn), (rows // tile, cols // tile)
+        exponents = torch.randint(119, 122, grid, dtype=torch.uint8).view(torch.float8_e8m0fnu)
+        decoded[name] = Fp8Dequantize(None)._dequantize_one(codes, exponents)
+        stored[name] = codes.view(expert_type) if routed else codes
+        stem = f"{name}_" if is_stack(name) else name.removesuffix("weight")
+        stored[stem + (expert_scales if routed else scales)] = exponents
+    return stored, decoded
+
+
+@pytest.fixture
+def release(source, tmp_path):
+    def folder_and_floats(name, tile, scales, expert_scales, expert_type=torch.int8, **config):
+        stored, decoded = in_fp8_and_fp4(read_tensors(source(name)), tile, scales, expert_scales, expert_type)
+        config["quantization_config"] = TILES | {"weight_block_size": [tile, tile]}
+        return rewrite(source(name), tmp_path / "release", lambda _: stored, **config), decoded
+
+    return folder_and_floats
+
+
+@pytest.mark.parametrize("config", [{}, {"model_type": "not_known"}], ids=["known", "inferred"])
+@pytest.mark.parametrize(
+    "form",
+    [(128, "scale", "scale"), (32, "scale", "scale"), (128, "weight_scale_inv", "weight_scale", torch.uint8)],
+    ids=["deepseek-v4", "small-tiles", "usual-names"],
+)
+def test_fp4_experts_beside_fp8_tiles(form, config, release, tare, tmp_path):
+    folder, decoded = release("wide-qwen3-moe", *form, **config)
+    assert tare("verify", folder)["findings"] == []
+    tare("convert", folder, "-o", tmp_path / "plain", "--layout", "plain")
+    assert as_bytes(read_tensors(tmp_path / "plain")) == as_bytes(decoded)
+
+
+def test_fp4_experts_evaluate_and_requantize(release, source, tare, output_of, tmp_path):
+    folder, decoded = release("wide-qwen3-moe", 128, "scale", "scale")
+    floats = rewrite(source("wide-qwen3-moe"), tmp_path / "floats", lambda _: decoded)
+    assert output_of(folder, "--method", "max") == output_of(floats, "--method", "max")
+    # The two differ only in that the release rounds its activations.
+    assert 0 < tare("eval", folder, "--task", "kl", "--against", floats, "--samples", 2, "--length", 32)["score"] < 0.05
+
+
+def test_a_lost_scale_is_named_as_it_was_stored(release, run, build, tmp_path):
+    lost = "model.layers.1.mlp.experts.2.up_proj.scale"
+    folder, _ = release("wide-qwen3-moe", 128, "scale", "scale")
+    damaged = rewrite(folder, tmp_path / "damaged", lambda tensors: {k: v for k, v in tensors.items() if k != lost})
+    findings = json.loads(run(build / "tare", "verify", damaged, "--json", status=1).stdout)["findings"]
+    assert [(each["tensor"], "this scale is missing" in each["message"]) for each in findings] == [(lost, True)]

@@ -39,6 +39,25 @@ std::string part_name(const ExpertGroup& group, int64_t expert, const std::strin
   return fmt::format("{}.{}.{}.{}", group.module, expert, part, leaf);
 }
 
+// Splits a stack of [experts, outputs, ...] into a tensor for each expert and linear. A stack of one value for each
+// expert gives that to all its linears.
+void split_stack(const ExpertGroup& group, const Product& product, const Tensor& stack, std::string_view leaf,
+                 TensorSet& tensors) {
+  const auto whole = std::make_shared<TensorSet::Reader>(stack.read);
+  const bool is_shared = element_count(stack.info.shape) == group.count;
+  TensorInfo info = stack.info;
+  info.shape.erase(info.shape.begin(), is_shared ? info.shape.end() : info.shape.begin() + 1);
+  if (!is_shared) info.shape[0] /= std::ssize(product.parts);
+  for (int64_t expert = 0; expert < group.count; ++expert) {
+    int64_t offset = expert * (stack.info.bytes() / group.count);
+    for (const std::string& part : product.parts) {
+      info.name = part_name(group, expert, part, leaf);
+      tensors.add(info, [whole, offset](int64_t at, std::span<std::byte> bytes) { (*whole)(offset + at, bytes); });
+      offset += is_shared ? 0 : info.bytes();
+    }
+  }
+}
+
 class ExpertReshaper {
  public:
   explicit ExpertReshaper(TensorSet& tensors) : tensors_(tensors) {}
@@ -68,7 +87,7 @@ class ExpertReshaper {
     const bool inputs_first = has_inputs_first(group, products, *first, *second);
     for (const Product& product : products) {
       if (inputs_first != group.stacked) swap_last_axes(product.stack);
-      if (!group.stacked) split(group, product);
+      if (!group.stacked) split_stack(group, product, tensors_.take(product.stack), "weight", tensors_);
     }
   }
 
@@ -104,22 +123,6 @@ class ExpertReshaper {
     };
     std::swap(shape[1], shape[2]);
     tensors_.add(stack.info, transposed_.make(stack.info.bytes(), expert_bytes, produce));
-  }
-
-  // Splits a stack of [experts, outputs, inputs] into a tensor for each expert and linear.
-  void split(const ExpertGroup& group, const Product& product) {
-    const Tensor stack = tensors_.take(product.stack);
-    const auto whole = std::make_shared<TensorSet::Reader>(stack.read);
-    TensorInfo info = stack.info;
-    info.shape = {product.outputs / std::ssize(product.parts), product.inputs};
-    int64_t offset = 0;
-    for (int64_t expert = 0; expert < group.count; ++expert) {
-      for (const std::string& part : product.parts) {
-        info.name = part_name(group, expert, part, "weight");
-        tensors_.add(info, [whole, offset](int64_t at, std::span<std::byte> bytes) { (*whole)(offset + at, bytes); });
-        offset += info.bytes();
-      }
-    }
   }
 
   void stack(const ExpertGroup& group, const Product& product) {
@@ -179,6 +182,26 @@ class ExpertReshaper {
 };
 
 }  // namespace
+
+void split_coded_stacks(std::span<const ExpertGroup> groups, TensorSet& tensors) {
+  constexpr auto kScales = std::to_array<std::pair<const char*, const char*>>(
+      {{"_scale", "weight_scale"}, {"_scale_inv", "weight_scale_inv"}, {"_activation_scale", "activation_scale"}});
+  for (const ExpertGroup& group : groups) {
+    for (const Product& product : products_of(group)) {
+      const TensorInfo* codes = tensors.find(product.stack);
+      if (group.stacked || codes == nullptr || codes->dtype != DType::kF8E4M3 ||
+          codes->shape != product.stack_shape(group.count, false))
+        continue;
+      split_stack(group, product, tensors.take(product.stack), "weight", tensors);
+      for (const auto& [ending, leaf] : kScales) {
+        const TensorInfo* scales = tensors.find(product.stack + ending);
+        if (scales == nullptr || scales->shape.empty() || !is_plain_float(scales->dtype)) continue;
+        if (element_count(scales->shape) == group.count || scales->shape == Shape{group.count, product.outputs, 1})
+          split_stack(group, product, tensors.take(product.stack + ending), leaf, tensors);
+      }
+    }
+  }
+}
 
 int64_t reshape_experts(std::span<const ExpertGroup> groups, TensorSet& tensors) {
   ExpertReshaper reshaper(tensors);

@@ -1,11 +1,13 @@
 """The jobs of the families in further_models.py. Their logits are in test_logits.py."""
 
 import json
+import shutil
 
 import pytest
 import torch
 from checkpoints import read_tensors
 from further_models import MODELS, WRAPPERS
+from safetensors.torch import save_file
 
 LARGEST_KL = {"FP8": 0.1, "NVFP4": 0.5, "W4A16_AWQ": 0.3}
 # With random weights, these pass an error on through many discrete choices, or through small factors.
@@ -21,6 +23,52 @@ def test_outputs_verify_and_stay_near_the_source(name, source, tare, calibration
         report = tare("quantize", source(name), "-o", tmp_path / algo, "--algo", algo, *options, *calibration_options)
         assert 0 < report["kl"] < largest * (3 if name in TOUCHY else 1), algo
         assert tare("verify", tmp_path / algo, "--against", source(name))["ok"]
+
+
+def stacked(tensors, leaf, names):
+    """Replaces each layer's experts' tensors of one kind by two stacks, as the model's maker has them."""
+    for module in [key.removesuffix(f".0.down_proj.{leaf}") for key in tensors if key.endswith(f".0.down_proj.{leaf}")]:
+        count = sum(key.startswith(module) and key.endswith(f".down_proj.{leaf}") for key in tensors)
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{module}.{expert}.{part}_proj.{leaf}") for expert in range(count)])
+            for part in ("gate", "up", "down")
+        )
+        assert gate.ndim > 1 or gate.equal(up)
+        first, second = (module.removesuffix("experts") + name for name in names)
+        tensors |= {first: torch.cat([gate, up], 1) if gate.ndim > 1 else gate.view(-1, 1, 1), second: down}
+
+
+GRANITES = {leaf: (f"input_linear.{leaf}", f"output_linear.{leaf}") for leaf in ("weight", "weight_scale")}
+MISTRALS = {
+    leaf: (f"experts.gate_up_proj{ending}", f"experts.down_proj{ending}")
+    for leaf, ending in {
+        "weight": "",
+        "weight_scale_inv": "_scale_inv",
+        "activation_scale": "_activation_scale",
+    }.items()
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "algo", "layout", "stacks"),
+    [("granitemoehybrid", "FP8_DYNAMIC", "compressed-tensors", GRANITES), ("mistral4", "FP8", "fp8", MISTRALS)],
+)
+def test_the_makers_stacks_of_fp8_experts_are_read(name, algo, layout, stacks, quantized, tare, tmp_path):
+    ours = quantized(name, algo, None, "--layout", layout)
+    tensors = read_tensors(ours)
+    if stacks is MISTRALS:
+        tensors = {
+            key.replace(".weight_scale", ".weight_scale_inv").replace(".input_scale", ".activation_scale"): value
+            for key, value in tensors.items()
+        }
+    for leaf, names in stacks.items():
+        stacked(tensors, leaf, names)
+    assert not any(".experts.0." in key for key in tensors)
+    theirs = shutil.copytree(ours, tmp_path / "theirs", ignore=shutil.ignore_patterns("*.safetensors", "*tare*"))
+    save_file(tensors, theirs / "model.safetensors", metadata={"format": "pt"})
+    first, second = (tare("eval", one, "--task", "perplexity", "--samples", 2)["score"] for one in (ours, theirs))
+    assert first == second
+    assert tare("verify", theirs)["ok"]
 
 
 @pytest.mark.parametrize("name", WRAPPERS)

@@ -8,6 +8,7 @@ from vllm.model_executor.layers.attention import Attention
 from vllm.platforms import current_platform
 
 FALSE_ALARMS = [
+    r".*\.tid2eid: torch.int64 cast to torch.int32",  # These number the experts.
     # Phi-4-multimodal's towers are not built here, and vLLM reads its adapters from their own folders.
     r"(model\.embed_tokens_extend\.|.*\.lora_[AB]\.)\S*: only 0 of",
     # The tool watches parameters, and Gemma 4's layer_scalar is a buffer.

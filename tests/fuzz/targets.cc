@@ -81,6 +81,15 @@ void safetensors(const std::string& input) {
   }
 }
 
+void embedded(const std::string& input) {
+  const EmbeddedSample sample(as_file(input, kFile), {.width = 2, .deep_layers = 1}, 100, 3);
+  const auto tokens = std::ssize(sample.ids());
+  Buffer buffer;
+  expect(sample.read_embeddings(tokens, buffer).size() == 2 * tokens && std::ranges::max(sample.ids()) < 100);
+  if (sample.deep_layers() > 0) expect(sample.read_deep_inputs(0, tokens, buffer).rows == tokens);
+  for (int64_t axis = 0; axis < sample.axes(); ++axis) expect(sample.position(axis, tokens - 1) >= 0);
+}
+
 // A basis that is read must be safe to apply.
 void basis(const std::string& input) {
   constexpr int64_t kSize = 8;
@@ -210,6 +219,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"build_config", build_config},
     {"csv", csv},
     {"data_file", data_file},
+    {"embedded", embedded},
     {"gsm8k", gsm8k},
     {"hub", hub},
     {"image", image},

@@ -1,4 +1,4 @@
-"""The jobs of the families in further_models.py. Their logits are in test_logits.py."""
+"""The jobs of the families in further_models.py and hybrid_models.py. Their logits are in test_logits.py."""
 
 import json
 import shutil

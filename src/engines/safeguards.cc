@@ -86,6 +86,9 @@ bool may_restate(const Usage& usage) {
 
 void add_safeguards(Plan& plan, const Usage& usage) {
   for (const Engine* engine : all_engines()) engine->clarify_exclusions(plan);
+  plan.safeguards.excludes_absorbed_by_pattern =
+      usage.is({"mistral4"}) &&
+      std::ranges::none_of(usage.uses, [](const Use& use) { return use.role == Role::kAbsorbed; });
   if (usage.layout->holds_codes() && !usage.layout->traits().keeps_stock_config) bar_misreaders(plan, usage);
 }
 

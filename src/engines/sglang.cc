@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/lists.h"
+#include "engines/sglang_families.h"
 #include "engines/terms.h"
 
 namespace tare {
@@ -17,7 +18,6 @@ bool is_integer(const Use& use) { return weights_of(use).element.integer; }
 bool is_mxfp8(const Use& use) { return weights_of(use).element == kE4M3 && !is_fp8(use); }
 
 bool is_gemma4(const Usage& usage) { return usage.is({"gemma4_text", "gemma4_unified_text"}); }
-bool has_llamas_loader(const Usage& usage) { return usage.is({"llama", "mistral", "phi3"}); }
 
 // A layer that takes another's keys and values stores only its queries' projection, but is built with all three.
 bool has_queries_alone(const Use& use, const Usage& usage) {
@@ -90,8 +90,10 @@ Verdict judge_compressed_tensors(const Use& use, const Usage& usage) {
   if (!use.variant.empty() || is_mxfp8(use)) return no_loader(use);
   if (is_integer(use)) return judge_compressed_integers(use, usage);
   if (is_mxfp4(use)) {
-    if (!use.is_expert() || use.rows.empty() || is_deepseek(usage) || usage.is({"qwen3_5_moe_text"})) return {};
-    return misreads("it reads MXFP4 experts in this layout only for DeepSeek's family and Qwen3.5, and skips others");
+    if (!use.is_expert() || use.rows.empty() || is_deepseek(usage) || usage.is({"deepseek_v2", "qwen3_5_moe_text"}))
+      return {};
+    if (!inputs && usage.family.starts_with("granitemoe")) return {};
+    return misreads("it reads MXFP4 experts in this layout only for a few families, and skips others");
   }
   if (is_nvfp4(use)) return !inputs || same_grid(*inputs, kNvfp4) ? Verdict() : no_loader(use);
   if (is_tiled(use) && use.role == Role::kHead) return refuses("it takes no head in FP8 tiles");
@@ -170,38 +172,39 @@ Verdict judge_attention(const Use& use, const Usage& usage, int ranks) {
 }
 
 Verdict judge_in_family(const Use& use, const Usage& usage, int ranks) {
-  if (has_llamas_loader(usage) && !is_compressed(usage) && (is_tiled(use) || is_mxfp8(use))) {
+  if (has(usage, kLlamasLoader) && !is_compressed(usage) && (is_tiled(use) || is_mxfp8(use))) {
     return misreads("its code for this family renames the scales of " + use.scheme.name + ", and then drops them");
   }
   if (is_mxfp8(use) && usage.is({"phi4mm", "starcoder2"})) {
     return fails(usage.is({"phi4mm"}), "its code for this family does not find the scales of MXFP8");
   }
-  if (use.role == Role::kHead && usage.is({"minimax_m2", "mixtral", "opt"})) {
+  if (use.role == Role::kHead && has(usage, kFloatHead)) {
     return misreads("it builds this family's head as floats");
   }
   if (use.role == Role::kHead && (usage.family == "qwen3_5_text" || usage.family == "qwen3_5_moe_text")) {
     return misreads("it reads only the tensor lm_head.weight of a text-only Qwen3.5's head", "lm_head");
   }
+  if (usage.is({"falcon_h1"}) && is_mamba(use)) return refuses("it builds Falcon-H1's Mamba layers as floats", "mamba");
   if (use.is_expert() && use.stacked && is_modelopt(usage) && (use.biased || !use.is({"FP8"}))) {
     return refuses("it fails on this family's stacks of " + subject_of(use));
   }
   return judge_attention(use, usage, ranks);
 }
 
-// It wraps transformers' code for this family, and gives neither the linears' class nor the head a name that a config
-// has.
-Verdict judge_ministral(const Usage& usage) {
-  if (!usage.is({"ministral"}) || usage.uses.empty()) return {};
+Verdict judge_unnamed_modules(const Usage& usage) {
+  if (!has(usage, kUnnamedHead) || usage.uses.empty()) return {};
   const bool has_head = std::ranges::count(usage.uses, Role::kHead, &Use::role) > 0;
   const bool takes_every_linear = is_modelopt(usage) && !usage.is_mixed() && !is_mxfp8(usage.uses[0]);
   if (takes_every_linear && !has_head) {
-    return fails(is_fp8(usage.uses[0]), "it expects Ministral's head quantized too");
+    return fails(is_fp8(usage.uses[0]), "it expects this family's head quantized too");
   }
+  if (!has(usage, kWrapped)) return {};
   if (has_head && (is_modelopt(usage) ? usage.is_mixed() : is_compressed(usage))) {
-    return refuses("it builds Ministral's head as floats in this layout");
+    return refuses("it builds this family's head as floats in this layout");
   }
-  return is_compressed(usage) && !usage.is_mixed() ? refuses("no layer of its Ministral matches the target Linear")
-                                                   : Verdict();
+  return is_compressed(usage) && !usage.is_mixed()
+             ? refuses("no layer of its code for this family matches the target Linear")
+             : Verdict();
 }
 
 // The lists of names in a config.
@@ -213,14 +216,15 @@ bool lists_by_pattern(const Usage& usage) {
 }
 
 bool is_found_in_mix(const Use& use, const Usage& usage) {
+  if (has(usage, kMissesMix) || is_mamba(use)) return false;
   if (is_modelopt(usage)) return !use.is_expert() || !(usage.is({"mixtral"}) || is_gemma4(usage));
   if (usage.is({"mixtral", "mistral3", "kimi_k25"}) || has_queries_alone(use, usage)) return false;
-  return !use.is_expert() || !(usage.is({"minimax_m2", "nemotron_h"}) || is_gemma4(usage));
+  return !use.is_expert() || !(usage.is({"lfm2_moe", "minimax_m2", "nemotron_h"}) || is_gemma4(usage));
 }
 
 Verdict judge_in_mix(const Use& use, const Usage& usage) {
   if (!usage.is_mixed() || use.rows.empty()) return {};
-  if (usage.is({"opt"}) || !is_found_in_mix(use, usage)) {
+  if (!is_found_in_mix(use, usage)) {
     const std::string reason = "it looks for this family's layers in a mix under names of its own";
     if (is_compressed(usage) && lists_by_pattern(usage)) return not_known(reason);
     return fails(is_modelopt(usage) && is_fp8(use), reason);
@@ -247,7 +251,10 @@ Verdict judge_exclusion(const Use& use, const Usage& usage) {
   }
   // For GPTQ it also looks at which tensors are stored.
   const bool has_names_mapped = is_modelopt(usage) || reads_as(usage, fp8_layout()) || is_gptq;
-  if (usage.is({"opt"}) || (usage.is({"mixtral"}) && !has_names_mapped) ||
+  if (usage.is({"falcon_h1"}) && is_mamba(use)) return {};
+  if (has(usage, kMissesExclusions) || (has(usage, kMissesCompressedExclusions) && is_compressed(usage)) ||
+      (has(usage, kMissesModeloptExclusions) && is_modelopt(usage)) || is_mamba(use) ||
+      (usage.is({"kimi_linear"}) && use.is_expert()) || (usage.is({"mixtral"}) && !has_names_mapped) ||
       (usage.is({"nemotron_h"}) && !has_names_mapped && (use.is_expert() || !is_compressed(usage)))) {
     return misreads("it looks for this family's excluded layers under names of its own");
   }
@@ -258,15 +265,14 @@ Verdict judge_exclusion(const Use& use, const Usage& usage) {
 
 bool has_place_for_cache_scales(const Usage& usage) {
   if (usage.is({"qwen3_next"})) return is_modelopt(usage);
-  if (usage.is({"gemma2"})) return !is_modelopt(usage);
-  return !usage.is({"qwen2", "qwen3", "qwen3_moe", "gemma4_unified", "glm4_moe", "llama4_text", "gpt_oss", "ministral",
-                    "mixtral", "opt", "phi4mm", "starcoder2"});
+  return !has(usage, kDropsCacheScales | kFailsOnCacheScales) &&
+         !(is_modelopt(usage) && has(usage, kFailsOnModeloptCacheScales));
 }
 
 Verdict judge_cache_scales(const Usage& usage) {
   if (usage.cache_scales == CacheScales::kNone) return {};
   const bool has_place = has_place_for_cache_scales(usage);
-  if (usage.is({"ministral"}) || (is_modelopt(usage) && usage.is({"gemma2", "phi4mm", "starcoder2"}))) {
+  if (has(usage, kFailsOnCacheScales) || (is_modelopt(usage) && has(usage, kFailsOnModeloptCacheScales))) {
     return refuses("it fails on this family's cache scales");
   }
   const bool is_nvfp4_alone =
@@ -278,7 +284,9 @@ Verdict judge_cache_scales(const Usage& usage) {
                             : "it drops this family's cache scales");
 }
 
-bool has_latent_cache(const Usage& usage) { return is_deepseek(usage) || usage.is({"glm4_moe_lite"}); }
+bool has_latent_cache(const Usage& usage) {
+  return is_deepseek(usage) || usage.is({"deepseek_v2", "glm4_moe_lite", "kimi_linear"});
+}
 
 Verdict judge_cache(const Usage& usage, const Gpu& gpu) {
   if (usage.cache == nullptr) return {};
@@ -454,6 +462,14 @@ bool suits_marlin(const Use& use, const Usage& usage, Share share) {
 
 Verdict judge_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {
   if (use.rows.empty()) return {};
+  if (is_delta_attention(use)) {  // It builds the small linears apart, of which b_proj is the narrower.
+    Use large = use;
+    Use small = use;
+    large.rows.resize(3);
+    small.rows = {use.rows.back()};
+    small.name = "b_proj";
+    return judge_shape(large, usage, gpu, ranks) &= judge_shape(small, usage, gpu, ranks);
+  }
   if (reads_as(usage, awq_layout()) && weights_of(use).block == kWholeRow && use.split == Split::kInputs && ranks > 1) {
     return misreads("it leaves no scale to a rank that has a part of a row");
   }
@@ -496,7 +512,7 @@ class Sglang final : public Engine {
   std::string_view version() const override { return "1.0.1"; }
 
   Verdict judge_family(const Usage& usage) const override {
-    if (usage.is({"mpt", "phi4", "phi4_multimodal"}) || usage.family == "gemma4_unified_text" ||
+    if (usage.is({"glm", "mistral4", "mpt", "phi4", "phi4_multimodal"}) || usage.family == "gemma4_unified_text" ||
         has_linear_blocks(usage)) {
       return refuses("it has no code for this form of the model type " + usage.family);
     }
@@ -506,6 +522,7 @@ class Sglang final : public Engine {
     if (usage.is({"nemotron-nas", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
     }
+    if (usage.is({"deepseek_v4"})) return not_known("its loader for this family runs kernels, and so was not tried");
     return {};
   }
 
@@ -526,7 +543,7 @@ class Sglang final : public Engine {
       verdict &= judge_shape(use, usage, gpu, ranks);
     }
     for (const Use& use : usage.floats) verdict &= judge_exclusion(use, usage);
-    verdict &= judge_ministral(usage);
+    verdict &= judge_unnamed_modules(usage);
     verdict &= judge_shared_experts(usage);
     verdict &= judge_cache(usage, gpu);
     return verdict;

@@ -38,6 +38,11 @@ inline bool is_deepseek(const Usage& usage) {
   return usage.is({"deepseek_v3", "deepseek_v32", "kimi_k2", "kimi_k25", "glm_moe_dsa"});
 }
 
+// Granite and Falcon-H1 store their Mamba layers under this name, and both servers build them under another.
+inline bool is_mamba(const Use& use) { return use.block == "mamba"; }
+// Kimi Linear's queries, keys and values come with two small linears.
+inline bool is_delta_attention(const Use& use) { return use.rows.size() == 5; }
+
 // Whether a Nemotron-NAS model has replaced some block by one linear.
 inline bool has_linear_blocks(const Usage& usage) {
   const auto is_block = [](const Use& use) { return use.name.starts_with("linear_"); };

@@ -94,8 +94,12 @@ class Transformers final : public Engine {
     if (usage.is({"gemma4", "gemma4_text"}) && usage.has_experts()) {
       return misreads("it takes Gemma 4's experts only in stacks, and servers only one by one");
     }
-    if (usage.is({"mistral4", "qwen3_vl_moe"}) && usage.has_experts()) {
+    if ((usage.is({"mistral4", "qwen3_vl_moe"}) || usage.family.starts_with("granitemoe")) && usage.has_experts()) {
       return misreads("it takes this family's experts only in stacks, and tare writes them one by one");
+    }
+    if (usage.is({"deepseek_v4", "kimi_linear"}) && !usage.uses.empty() && !is_modelopt(usage)) {
+      const std::string reason = "it has other names for the modules that this family excludes";
+      return is_compressed(usage) ? misreads(reason) : not_known(reason);
     }
     return judge_layout(usage);
   }

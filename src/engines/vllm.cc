@@ -173,7 +173,8 @@ std::vector<int64_t> parts_of(const Use& use, const Usage& usage) {
   const int64_t inner = block_inner_width(use, usage);
   if (use.name == "qkv_proj" || use.name == "c_attn") return {inner, (rows - inner) / 2, (rows - inner) / 2};
   if (use.name != "in_proj") return use.rows;
-  const int64_t heads = usage.config["mamba_num_heads"].count_or(kTile);
+  if (use.block == "conv") return {inner, inner, inner};
+  const int64_t heads = usage.config["mamba_num_heads"].or_else(usage.config["mamba_n_heads"]).count_or(kTile);
   return {inner, (rows - (2 * inner) - heads) / 2, heads};
 }
 
@@ -182,7 +183,7 @@ bool has_whole_tiles(const Use& use, const Usage& usage, int ranks) {
   if (is_modelopt(usage) && use.cols % kTile != 0) return false;
   std::vector<int64_t> parts = parts_of(use, usage);
   const int shares = use.split == Split::kOutputs ? ranks : 1;
-  if (shares == 1) parts.pop_back();
+  if (shares == 1 && !is_delta_attention(use)) parts.pop_back();
   // Ranks beyond the number of key heads hold copies.
   const bool has_heads = use.is_qkv() && !use.name.starts_with("in_proj") && !usage.head_sizes.empty();
   const int64_t least = has_heads ? std::ranges::min(usage.head_sizes) : 0;
@@ -240,11 +241,46 @@ Verdict judge_renamed_experts(const Use& use, const Usage& usage) {
   return {};
 }
 
+// It has other names for Mamba layers, and for Falcon-H1's attention.
+Verdict judge_renamed_mixers(const Usage& usage) {
+  const auto is_renamed = [&](const Use& use) {
+    return is_mamba(use) || (usage.is({"falcon_h1"}) && use.role == Role::kAttention);
+  };
+  const bool lists_layers = usage.is_mixed() || reads_as(usage, gptq_layout());
+  if (lists_layers && std::ranges::any_of(usage.uses, is_renamed)) {
+    return refuses("it has another name for this family's Mamba layers, so it finds no scheme for them");
+  }
+  if (lists_layers || usage.uses.empty() || std::ranges::none_of(usage.floats, is_renamed)) return {};
+  return fails(std::ranges::all_of(usage.uses, has_byte_codes),
+               "it has other names for this family's token mixers, so it misses their exclusion");
+}
+
+// It wraps transformers' code for this family, under names that only a pattern reaches.
+Verdict judge_mistral4(const Usage& usage) {
+  const bool excludes_more = std::ranges::any_of(usage.floats, [](const Use& use) { return is_quantizable(use.role); });
+  if (!usage.is({"mistral4"}) || usage.uses.empty() || (is_compressed(usage) && !excludes_more && !usage.is_mixed()))
+    return {};
+  return fails(std::ranges::all_of(usage.uses, has_byte_codes),
+               "it finds Mistral 4's layers only by patterns, as compressed-tensors has one for kv_b_proj");
+}
+
+// Unless it has built packed experts, it takes every weight_packed for `weight`.
+Verdict judge_kimi_linear(const Usage& usage) {
+  const auto is_packed = [](const Use& use) { return !has_byte_codes(use) || has_integers_alone(use); };
+  const bool packs_experts = !usage.is_mixed() && std::ranges::any_of(usage.uses, [&](const Use& use) {
+    return use.is_expert() && is_packed(use);
+  });
+  if (!usage.is({"kimi_linear"}) || !is_compressed(usage) || packs_experts ||
+      std::ranges::none_of(usage.uses, is_packed))
+    return {};
+  return refuses("it takes Kimi Linear's packed weights in this layout only if all layers have one scheme");
+}
+
 bool builds_quantized_head(const Usage& usage) {
   // It moves these models' heads under language_model, but not the target that names it.
   const bool misses_it =
       is_compressed(usage) && usage.is({"qwen2_vl", "qwen2_5_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"});
-  return !misses_it && !usage.is({"gpt_oss", "opt", "qwen3_next"});
+  return !misses_it && !usage.is({"falcon_h1", "gpt_oss", "opt", "qwen3_next"});
 }
 
 Verdict judge_names(const Use& use, const Usage& usage) {
@@ -262,6 +298,9 @@ Verdict judge_names(const Use& use, const Usage& usage) {
   }
   if (reads_as(usage, gptq_layout()) && usage.is({"glm4"}) && use.name == "gate_up_proj") {
     return refuses("it fails on this family's fused MLP in this layout");
+  }
+  if (usage.is({"granitemoehybrid"}) && is_compressed(usage) && use.is_expert() && is_nvfp4(use) && use.scheme.inputs) {
+    return refuses("it does not find the input scales of this family's NVFP4 experts in this layout");
   }
   return judge_renamed_experts(use, usage);
 }
@@ -327,11 +366,13 @@ bool takes_nvfp4_cache(const Usage& usage, const Gpu& gpu) {
 }
 
 Verdict judge_attention(const Usage& usage, const Gpu& gpu) {
-  if (usage.is({"deepseek_v32", "glm_moe_dsa"}) && gpu.capability < 90) {
+  if (usage.is({"deepseek_v32", "deepseek_v4", "glm_moe_dsa"}) && gpu.capability < 90) {
     if (gpu.is_amd()) return not_known("its source does not settle whether sparse attention can run on AMD's GPUs");
     return refuses("its sparse attention needs Hopper or Blackwell");
   }
   if (usage.cache == nullptr) return {};
+  if (usage.is({"lfm2", "lfm2_moe"}) && usage.cache_scales != CacheScales::kNone)
+    return refuses("it has no place for this family's cache scales");
   const Format& format = usage.cache->format;
   if (format != kFp8 && format != kNvfp4) return refuses(fmt::format("it has no {} KV cache", usage.cache->name));
   // Before Ada, only FlashInfer converts FP8.
@@ -395,10 +436,6 @@ class Vllm final : public Engine {
     if (usage.is({"nemotron-nas", "phi4", "phi4mm"}) && !has_own_code(usage)) {
       return refuses("it reads this family's config.json only with the model's own code, and no auto_map names any");
     }
-    // It wraps transformers' code for this family, under names that no list of exclusions reaches.
-    if (usage.is({"mistral4"}) && !usage.uses.empty()) {
-      return fails(std::ranges::all_of(usage.uses, has_byte_codes), "it misses the exclusion of Mistral 4's kv_b_proj");
-    }
     if (contains(usage.head_sizes, 0) && !has_usual_latent_heads(usage)) {
       return refuses("its latent attention has no kernel for heads of these sizes");
     }
@@ -407,6 +444,9 @@ class Vllm final : public Engine {
 
   Verdict judge(const Usage& usage, const Gpu& gpu, int ranks) const override {
     Verdict verdict = judge_attention(usage, gpu);
+    verdict &= judge_renamed_mixers(usage);
+    verdict &= judge_kimi_linear(usage);
+    verdict &= judge_mistral4(usage);
     for (const Use& use : usage.uses) verdict &= judge_use(use, usage, gpu, ranks);
     return verdict;
   }
@@ -488,7 +528,7 @@ class Vllm final : public Engine {
       options += " --kernel-config.linear_backend_per_quant.mxfp4 marlin";
     }
     // Kimi's tokenizer is code of its own.
-    if (usage.is({"nemotron-nas", "phi4", "phi4mm", "kimi_k2", "kimi_k25"}) && has_own_code(usage)) {
+    if (usage.is({"nemotron-nas", "phi4", "phi4mm", "kimi_k2", "kimi_k25", "kimi_linear"}) && has_own_code(usage)) {
       options += " --trust-remote-code";
     }
     return options;

@@ -267,6 +267,7 @@ class CompressedTensors final : public Layout {
     }
     std::vector<std::string> ignored = with_held_names(plan, plan.excluded.linears);
     append(ignored, mapped(with_held_names(plan, plan.excluded.modules), pattern_below));
+    if (plan.safeguards.excludes_absorbed_by_pattern) ignored.emplace_back(R"(re:.*\.kv_b_proj$)");
     return JsonObject{{"quant_method", name()},
                       {"format", format},
                       {"quantization_status", "compressed"},

@@ -74,6 +74,9 @@ std::vector<ConfigFile> config_files(const Layout& layout, const Plan& plan, Jso
   if (Json entry = layout.config_entry(plan); !entry.is_null()) {
     source_config["quantization_config"] = std::move(entry);
   }
+  // DeepSeek-V4's engines go by this key, whose default is FP4, and tare writes no FP4 experts in that layout.
+  if (&layout == &fp8_layout() && source_config.value("model_type", Json()) == Json("deepseek_v4"))
+    source_config["expert_dtype"] = "fp8";
   if (plan.safeguards.invalid_weights_name) source_config[kWeightsKey] = kRefusal;
   std::vector<ConfigFile> files = layout.own_files(plan);
   files.push_back({"config.json", dump_json(source_config, 2) + "\n"});

@@ -37,9 +37,10 @@ struct Exclusions {
 
 // What a checkpoint's configs say beyond its layout's own convention, so that no engine misreads it.
 struct Safeguards {
-  bool restated = false;                 // config.json describes the same tensors in compressed-tensors' terms.
-  bool repeats_globs_as_paths = false;   // Each exclusion "module*" is also listed as "module".
-  bool always_lists_exclusions = false;  // The list is written even where it holds only the default.
+  bool restated = false;                      // config.json describes the same tensors in compressed-tensors' terms.
+  bool repeats_globs_as_paths = false;        // Each exclusion "module*" is also listed as "module".
+  bool always_lists_exclusions = false;       // The list is written even where it holds only the default.
+  bool excludes_absorbed_by_pattern = false;  // vLLM misses the whole names of Mistral 4's kv_b_proj.
   // Each of the last two makes an engine refuse what it would misread.
   bool invalid_weights_name = false;  // config.json's transformers_weights names no file.
   bool lowercase_algo = false;        // hf_quant_config.json has its scheme in small letters.

@@ -38,6 +38,13 @@ const std::vector<Architecture> kArchitectures{
     {"qwen3_next", R"("full_attention_interval": 2, "linear_key_head_dim": 6, "linear_value_head_dim": 5,
         "linear_num_key_heads": 2, "linear_num_value_heads": 4, "num_experts": 4, "num_experts_per_tok": 2,
         "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16)"},
+    {"lfm2", R"("full_attn_idxs": [1], "block_multiple_of": 8)"},
+    {"falcon_h1", R"("mamba_d_ssm": 24, "mamba_n_heads": 4, "mamba_d_state": 5, "attention_in_multiplier": 0.5)"},
+    {"kimi_linear", kLatent + R"(, "layer_types": ["linear_attention", "full_attention"], "linear_head_dim": 6,
+        "linear_num_heads": 3)"},
+    {"deepseek_v4", kLatent + R"(, "num_hidden_layers": 3, "compress_ratios": [4, 128, 0], "compress_rate_hca": 7,
+        "num_key_value_heads": 1, "head_dim": 8, "o_groups": 2, "o_lora_rank": 6, "sliding_window": 5, "hc_mult": 3,
+        "index_topk": 3, "num_hash_layers": 0)"},
 };
 
 class Forward : public testing::TestWithParam<Architecture> {

@@ -47,7 +47,7 @@ GRANITE = HEADS | {"num_local_experts": 4, "shared_intermediate_size": 256}
 MAMBA2 = {"mamba_n_heads": 256, "mamba_d_head": 2, "mamba_d_state": 128, "mamba_n_groups": 2, "mamba_expand": 2}
 LFM2 = HEADS | {"layer_types": ["conv", FULL], "conv_dim": 256, "block_dim": 256, "block_ff_dim": 256}
 LFM2 |= {"block_auto_adjust_ff_dim": False}
-KDA = {"head_dim": 128, "num_heads": 2, "short_conv_kernel_size": 4, "kda_layers": [1], "full_attn_layers": [2]}
+KDA = {"head_dim": 128, "num_heads": 16, "short_conv_kernel_size": 4, "kda_layers": [1], "full_attn_layers": [2]}
 KIMI = LATENT | hybrid.KIMI_AS_PUBLISHED | {"linear_attn_config": KDA, "q_lora_rank": None, "num_experts": 4}
 KIMI |= {"num_shared_experts": 1, "first_k_dense_replace": 1, "moe_router_activation_func": "sigmoid"}
 V4 = {"hidden_size": 256, "num_hidden_layers": 2, "vocab_size": 512, "num_attention_heads": 64, "head_dim": 512}
@@ -56,7 +56,7 @@ V4 |= {"index_topk": 512, "sliding_window": 128, "n_routed_experts": 4, "moe_int
 V4 |= hybrid.V4_AS_PUBLISHED | {"compress_ratios": [4, 128], "qk_rope_head_dim": 64, "num_key_value_heads": 1}
 V4 |= {"topk_method": "noaux_tc", "scoring_func": "sqrtsoftplus", "compress_rope_theta": 160000, "rope_theta": 10000}
 V4 |= {"hc_eps": 1e-6, "hc_sinkhorn_iters": 20, "n_shared_experts": 1, "norm_topk_prob": True, "hidden_act": "silu"}
-V4 |= {"routed_scaling_factor": 1.5, "rms_norm_eps": 1e-6, "tie_word_embeddings": False, "expert_dtype": "fp8"}
+V4 |= {"routed_scaling_factor": 1.5, "rms_norm_eps": 1e-6, "tie_word_embeddings": False, "expert_dtype": "fp4"}
 PHI = HEADS | {"rope_scaling": None}
 
 
@@ -144,7 +144,7 @@ FAMILIES = as_models(
         "qwen2": tiny.qwen2(**HEADS, tie_word_embeddings=True),
         "qwen2_5_vl": further.qwen2_5_vl(HEADS),
         "qwen2_moe": further.qwen2_moe(**HEADS | SHARED_EXPERTS),
-        "qwen2_vl": further.as_published(further.qwen2_vl(HEADS)),
+        "qwen2_vl": with_tower_keys(further.as_published(further.qwen2_vl(HEADS)), in_chans=3),
         "qwen3": tiny.qwen3(**DENSE),
         "qwen3_5": recent.qwen3_5(recent.qwen3_5_text(**DELTA)),
         "qwen3_5_moe": recent.qwen3_5(recent.qwen3_5_moe_text(**DELTA_EXPERTS)),

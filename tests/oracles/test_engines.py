@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from further_models import DENSE_MODELS, MIXTURES
 from peer_exports import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -48,3 +49,11 @@ def test_transformers(name, layout, recipe, loads, written):
     ours = written(name, layout, recipe)
     fault = fault_in_transformers(ours["folder"])
     assert ("transformers" in ours["engines"], not fault) == (loads, loads), fault
+
+
+@pytest.mark.parametrize("name", [name for name in DENSE_MODELS | MIXTURES if "-" not in name])
+def test_further_families(name, source, tare, tmp_path):
+    options = ("--algo", "FP8_DYNAMIC", "--layout", CT, "--method", "max")
+    report = tare("quantize", source(name), "-o", tmp_path / "out", *options)
+    fault = fault_in_transformers(tmp_path / "out")
+    assert ("transformers" in report["engines"]) == (not fault), fault

@@ -174,12 +174,19 @@ def claim(capability):
     cutlass.CUTLASS_BLOCK_FP8_SUPPORTED = WORKING_OPS["cutlass_scaled_mm_supports_block_fp8"](capability)
 
 
+def lacks_nvlink(*_, **__):
+    raise RuntimeError("the ranks share no memory")
+
+
 def join(ranks, rank):
     from torch.testing._internal.distributed.fake_pg import FakeStore
     from vllm.distributed import parallel_state
+    from vllm.distributed.device_communicators import nvlink_fabric
     from vllm.v1.attention.ops import shardq
 
-    shardq.direct_cp_enabled = lambda *_: False  # It would ask the peers whether they share NVLink.
+    # These would ask the peers whether they share NVLink.
+    shardq.direct_cp_enabled = lambda *_: False
+    nvlink_fabric.in_the_same_node_as = lacks_nvlink
     if torch.distributed.is_initialized():
         parallel_state.destroy_model_parallel()
         torch.distributed.destroy_process_group()

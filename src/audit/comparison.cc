@@ -115,7 +115,9 @@ class Comparison {
         stored_.packed().stands_for_codes(tensor.name) || is_same(tensor.name)) {
       return;
     }
-    if (source_.changes_vector(tensor.name) &&
+    // A bias that was rotated and rotated back has been rounded twice.
+    const PackedLinear* linear = stored_.packed_linear({parent_of(tensor.name)});
+    if ((source_.changes_vector(tensor.name) || (linear != nullptr && !linear->folds.empty())) &&
         are_near(values_of(stored_, tensor.name), values_of(source_, tensor.name)))
       return;
     findings_.add(
@@ -371,7 +373,7 @@ class Comparison {
     }
     errors_.emplace_back(linear.module, error);
     if (error < usual_error(*packed)) return;
-    const double plain = matcher_.rtn_error(linear, factors);
+    const double plain = matcher_.rtn_error(*packed, factors);
     if (error < std::min(kTimesRtn * plain, 0.5 * (1 + plain)) || provenance_.measured(linear.module, error)) return;
     findings_.add({!may_hide_smoothing_ || !resembles_source(linear), packed->codes_tensor().file,
                    packed->codes_tensor().name,
@@ -478,7 +480,18 @@ Checkpoint open_source_of(const Checkpoint& checkpoint, const Path& folder) {
 
 WeightErrors compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source, Provenance& provenance,
                              Findings& findings, const ProgressSink& progress_sink) {
+  const Declaration* declaration = checkpoint.declarations.empty() ? nullptr : checkpoint.declarations.data();
+  // Floats may then be what such a scheme stores, and note_limits() refuses the checkpoint.
+  if (declaration != nullptr && declaration->groups.empty() && !declaration->unsupported.empty() &&
+      checkpoint.weights->packed().unexplained.empty()) {
+    return {};
+  }
   note_lost(checkpoint, source, findings);
+  if (declaration != nullptr && declaration->changes_basis) {
+    findings.skip("the weights' error, and what was changed",
+                  "config.json declares a transform that tare cannot undo; `tare eval --task kl` compares the outputs");
+    return {};
+  }
   Outcome outcome = compare_all(checkpoint, source, true, provenance, progress_sink);
   // Where a row's weights are alike, so are their rounding errors, and that looks like half of a smoothing.
   if (!outcome.findings.all().empty() && provenance.integrity() != Integrity::kAltered) {

@@ -141,7 +141,8 @@ void check_caches(const Checkpoint& checkpoint, Findings& findings) {
 }  // namespace
 
 void audit_groups(const Checkpoint& checkpoint, Findings& findings) {
-  if (checkpoint.declarations.empty()) return;
+  // bitsandbytes runs each linear by itself, and has no scales for activations.
+  if (checkpoint.declarations.empty() || &checkpoint.layout() == &bitsandbytes_layout()) return;
   std::map<std::string, std::vector<Member>> experts;
   for (const Site& site : checkpoint.inventory.sites) {
     const std::vector<Member> members = members_of(site, *checkpoint.weights);

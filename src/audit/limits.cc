@@ -46,6 +46,9 @@ void note_limits(const Checkpoint& checkpoint, Provenance& provenance, bool has_
       findings.warning(problem.file, "", fmt::format("{}: {}", problem.place, problem.cause));
       findings.skip(fmt::format("what {} in {} describes", problem.place, file_name(problem.file)), problem.cause);
     }
+    for (const Problem& problem : declaration.unemulated) {
+      findings.skip(fmt::format("what {} does at run time", problem.place), problem.cause);
+    }
   }
   if (!has_source) {
     findings.skip("the weights' error, and what was lost or changed", "no source was given with --against");

@@ -27,7 +27,7 @@ class LinearMatcher {
   // `free_rows` marks the rows of one expert that smoothing may have scaled, and may be empty.
   Match match(const MatrixSpec& matrix, std::span<const float> factors, const std::vector<bool>& free_rows);
   // Returns the relative error that round-to-nearest gives on the first band of that scaled source.
-  double rtn_error(const MatrixSpec& matrix, std::span<const float> factors);
+  double rtn_error(const PackedLinear& linear, std::span<const float> factors);
 
  private:
   Matrix read_source(const MatrixSpec& matrix, Range rows, std::span<const float> factors);

@@ -71,6 +71,7 @@ class LinearAudit {
       : checkpoint_(checkpoint), has_source_(has_source), extremes_(extremes), findings_(findings) {}
 
   void check(const PackedLinear& linear) {
+    if (linear.decode_flat) return check_decoded(linear);
     int64_t scale_count = 0;
     int64_t negative = 0;
     float top = linear.scheme.weights.block == 0 ? 1 : 0;
@@ -102,6 +103,17 @@ class LinearAudit {
   }
 
  private:
+  // Its scales may be rounded themselves, even to below zero, so only the weights that they give are judged.
+  void check_decoded(const PackedLinear& linear) {
+    float top = 0;
+    for (const Range rows : linear.matrix.bands()) {
+      const float own = amax(linear.read_floats(rows, DType::kF32, decoded_));
+      top = std::isfinite(own) && std::isfinite(top) ? std::max(top, own) : std::numeric_limits<float>::infinity();
+    }
+    if (top < kOverflowing) return extremes_.add_matrix(top, linear.matrix.cols);
+    findings_.error(linear.part(Content::kScales)->tensor, "it gives weights that are NaN, infinite or above 1e15");
+  }
+
   // A block of zeros may have any scale.
   void check_zero_scales(const PackedLinear& linear) {
     const auto is_zero = [](float scale) { return std::abs(scale) < kSmallestNormal; };

@@ -131,13 +131,14 @@ void round_values(ConstMatrix in, const RuntimeRounding& rounding, float multipl
   const bool has_blocks = format.block != 0;
   const int64_t width = has_blocks ? format.block_cols(in.cols) : 1;
   const float tensor_scale = has_blocks && !format.is_microscaled() ? 1 : rounding.scale;
+  const auto fixed_zero = static_cast<float>(format.fixed_zero);
   for_each_team(in.rows, divide_up(in.cols, width), width,
                 [=, in = view(in), out = view(out)] __device__(Team team, int64_t row, int64_t block) {
                   const int64_t first = block * width;
                   const int64_t count = lesser(width, in.cols - first);
                   const auto value = [&](int64_t i) { return in(row, first + i); };
                   const Mapping mapping =
-                      has_blocks ? chooser.at_run_time(extremes_of(team, count, value)) : Mapping{1, 0};
+                      has_blocks ? chooser.at_run_time(extremes_of(team, count, value)) : Mapping{1, fixed_zero};
                   const float step = fmaxf(mapping.scale * tensor_scale, FLT_MIN);
                   team.for_each(count, [&](int64_t i) {
                     const float level = levels.nearest(value(i) / step, mapping.zero);

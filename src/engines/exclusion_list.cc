@@ -136,8 +136,10 @@ const std::string* ExclusionList::as_layout_reads(const EngineModule& unit) cons
   return is_of(gptq_layout()) ? by_pattern(unit.name, true) : loosely(unit);
 }
 
-// GPTQ's tools leave towers out without a word, and engines allow for that.
+// GPTQ's tools leave towers out without a word, and engines allow for that. bitsandbytes goes by a module's class,
+// which a checkpoint does not record.
 bool ExclusionList::concerns(const EngineModule& unit) const {
+  if (is_of(bitsandbytes_layout())) return false;
   return unit.place != Place::kTower || unit.quantized > 0 || !is_of(gptq_layout());
 }
 

@@ -2,12 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 namespace tare {
+
+Element integer_element(int bits) {
+  constexpr auto kNames = std::to_array<std::string_view>({"INT2", "INT3", "INT4", "INT5", "INT6", "INT7", "INT8"});
+  Element element = bits <= kInt4.bits ? kInt4 : kInt8;
+  element.name = kNames.at(bits - 2);
+  element.bits = bits;
+  element.largest = static_cast<float>((1 << (bits - 1)) - 1);
+  return element;
+}
 
 bool same_grid(const Format& first, const Format& second) {
   Format adjusted = second;
   adjusted.rule = first.rule;
   adjusted.power_of_two = first.power_of_two;
+  adjusted.fixed_zero = first.fixed_zero;
   if (!first.is_microscaled() && !second.is_microscaled()) adjusted.scale = first.scale;
   return first == adjusted;
 }

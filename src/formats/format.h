@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/dtype.h"
 #include "base/sizes.h"
@@ -59,6 +60,13 @@ inline constexpr Element kInt4{
 inline constexpr Element kInt8{
     .name = "INT8", .bits = 8, .storage_bits = 8, .largest = 127, .integer = true, .tuning = kFineTuning};
 
+// tare reads this grid of MXFP6, and writes it in no layout.
+inline constexpr Element kE2M3{
+    .name = "E2M3", .bits = 6, .storage_bits = 8, .mantissa_bits = 3, .largest = 7.5F, .tuning = kFineTuning};
+
+// Returns the integers of 2 to 8 bits. Those other than kInt4 and kInt8 are only read.
+Element integer_element(int bits);
+
 // Names the tool whose formula gives a block's plain scale, the one used without a search. Codes decode alike under all
 // the rules.
 enum class ScaleRule : uint8_t {
@@ -81,6 +89,7 @@ struct Format {
   bool shuffled = false;           // A list (GPTQ's g_idx) says which block each column is in.
   ScaleRule rule = ScaleRule::kModelOpt;
   bool power_of_two = false;  // Block scales of a float type are chosen among the powers of two.
+  int fixed_zero = 0;         // This is the stored zero point of activations that have no blocks.
 
   // Returns the largest value, in units of the tensor scale.
   constexpr float largest() const { return element.largest * (scale == DType::kF8E4M3 ? kE4M3.largest : 1); }
@@ -115,6 +124,8 @@ std::string describe(const Format& format);
 struct RuntimeRounding {
   Format format;
   float scale = 1;  // This is the stored tensor scale, if the format has one.
+  // If there are any, the columns divide evenly among attention heads, and these multiply `scale` for each.
+  std::vector<float> head_scales;
 
   bool operator==(const RuntimeRounding&) const = default;
 };

@@ -83,6 +83,15 @@ FloatRows decode(const QuantizedTensor& tensor, float multiplier, DType dtype, B
 }
 
 void round_values(ConstMatrix in, const RuntimeRounding& rounding, float multiplier, Matrix out) {
+  if (const int64_t heads = std::ssize(rounding.head_scales); heads > 0) {
+    for (int64_t head = 0; head < heads; ++head) {
+      const int64_t first = head * in.cols / heads;
+      const Range cols{first, ((head + 1) * in.cols / heads) - first};
+      const float own = rounding.head_scales[head];
+      round_values(in.with_cols(cols), {rounding.format, rounding.scale * own}, multiplier * own, out.with_cols(cols));
+    }
+    return;
+  }
   RuntimeRounding resolved = rounding;
   if (rounding.format.block == 0 && !rounding.format.tensor_scale) {
     const float peak = amax(in);

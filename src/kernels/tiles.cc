@@ -242,7 +242,7 @@ void round_as(const float* in, int64_t size, const RuntimeRounding& rounding, fl
     const int64_t count = std::min(width, size - first);
     std::fill(std::copy_n(in + first, count, values), values + round_up(count, kMaxLanes), 0.0F);
     const bool stored = format.block == 0;
-    const Mapping mapping = stored ? Mapping{splat(rounding.scale), splat(0)}
+    const Mapping mapping = stored ? Mapping{splat(rounding.scale), splat(static_cast<float>(format.fixed_zero))}
                                    : candidate_mapping(format, extremes(values, count), 0, DType::kF32);
     const Vec unit = stored ? splat(multiplier) : hn::Mul(mapping.step, splat(multiplier));
     for_each_slot(count, [&](auto slot) HWY_ATTR {

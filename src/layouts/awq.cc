@@ -99,9 +99,12 @@ class Awq : public Layout {
       if (bits.integer_or(4) != 4) bits.fail("tare reads this layout with 4 bits", "use the unquantized model");
       // An enum that was saved by its name reads AWQLinearVersion.GEMM.
       const std::string version = lower_case(leaf_of(entry["version"].string_or("gemm")));
-      if (!entry["zero_point"].boolean_or(true) || (version != "gemm" && !version.starts_with("gemv"))) {
+      // AutoRound's symmetric weights say that they have no zero points, and store them all the same.
+      const bool has_zeros = entry["zero_point"].boolean_or(true) || entry["provider"].string_or("") == "auto-round";
+      if (!has_zeros || (version != "gemm" && !version.starts_with("gemv"))) {
         entry.fail("tare reads this layout with zero points, as GEMM or GEMV", "use the unquantized model");
       }
+      if (!entry["zero_point"].boolean_or(true)) declaration.dialect = "AutoRound's symmetric AWQ";
       Scheme scheme = *find_scheme("W4A16_AWQ");
       scheme.weights.block =
           read_group_size(overrides["group_size"].or_else(entry["group_size"]).or_else(entry["q_group_size"]));

@@ -10,6 +10,7 @@
 #include "io/model_files.h"
 #include "io/shard_reader.h"
 #include "kernels/convert.h"
+#include "layouts/cache_scales.h"
 #include "layouts/stored_names.h"
 #include "model/family.h"
 #include "plan/infer_architecture.h"
@@ -130,12 +131,20 @@ void infer_structure(Checkpoint& checkpoint, TensorSet& tensors, Unknown unknown
                   checkpoint.config["model_type"].string_or(""), describe_inference(checkpoint.inventory)));
 }
 
+void require_implemented(const Checkpoint& checkpoint, const Opening& opening) {
+  if (opening.complain) return;
+  const Declaration& declaration = checkpoint.declarations[0];
+  if (!declaration.unsupported.empty()) throw Error(declaration.unsupported[0]);
+  if (!opening.as_floats && !declaration.unemulated.empty()) throw Error(declaration.unemulated[0]);
+}
+
 PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Opening& opening, const Complain& complain) {
   if (checkpoint.declarations.empty()) return {};
   check_agreement(checkpoint.declarations, complain);
   Declaration& declaration = checkpoint.declarations[0];
-  if (!opening.complain && !declaration.unsupported.empty()) throw Error(declaration.unsupported[0]);
+  require_implemented(checkpoint, opening);
   PackedSet packed = take_packed(declaration, checkpoint.inventory, checkpoint.float_type, tensors, complain);
+  require_implemented(checkpoint, opening);
   checkpoint.reading_memory += packed.reading_memory;
   if (!opening.as_floats) return packed;
   // Some writers store these beside a scheme that does not use them. They must not reach a new quantization.
@@ -145,53 +154,6 @@ PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Openin
     }
   }
   return {};
-}
-
-// Adds the caches that only their stored scales reveal, as in an unknown architecture or an MTP layer.
-void add_stored_caches(Checkpoint& checkpoint) {
-  std::set<std::string> known;
-  for (const CacheSpec& cache : checkpoint.inventory.caches) {
-    known.insert(checkpoint.layout().cache_scales(cache, DType::kF32)[0].name);
-  }
-  for (const auto& [name, scale] : checkpoint.weights->packed().cache_scales) {
-    if (leaf_of(name) != "k_scale" || known.contains(name)) continue;
-    const std::string module = parent_of(name);
-    const std::string attention = leaf_of(module) == "k_proj" ? parent_of(module) : module;
-    if (std::ranges::none_of(checkpoint.inventory.caches,
-                             [&](const CacheSpec& cache) { return is_under(cache.keys, attention); })) {
-      checkpoint.inventory.caches.push_back({attention + ".k_proj", attention + ".v_proj"});
-    }
-  }
-}
-
-// A cache that has neither scale runs with both at 1.
-void read_cache_scales(Checkpoint& checkpoint, const Complain& complain) {
-  StoredWeights& weights = *checkpoint.weights;
-  const auto read = [&](const StoredPart* scale, const TensorInfo& expected, const StoredPart& other) {
-    if (scale == nullptr) {
-      complain({.file = other.tensor.file,
-                .place = expected.name,
-                .cause = "this scale is missing",
-                .remedy = kExportAgain});
-    } else if (!is_plain_float(scale->tensor.dtype) || element_count(scale->tensor.shape) != 1) {
-      complain(scale->problem(fmt::format("it is {} {}, but engines expect one float", dtype_name(scale->tensor.dtype),
-                                          format_shape(scale->tensor.shape))));
-    } else if (weights.has_data()) {
-      return static_cast<float>(read_scalar(*scale, complain));
-    }
-    return 1.0F;
-  };
-  for (const CacheSpec& cache : checkpoint.inventory.caches) {
-    CacheRounding rounding{{checkpoint.cache()->format}, {checkpoint.cache()->format}};
-    const StoredPart* keys = weights.packed().key_scale(cache);
-    const StoredPart* values = weights.packed().value_scale(cache);
-    if (const StoredPart* either = keys != nullptr ? keys : values) {
-      const auto expected = checkpoint.layout().cache_scales(cache, checkpoint.float_type);
-      rounding.keys.scale = read(keys, expected[0], *either);
-      rounding.values.scale = read(values, expected[1], *either);
-    }
-    weights.set_cache_rounding(cache, rounding);
-  }
 }
 
 }  // namespace
@@ -271,8 +233,8 @@ Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& openi
   checkpoint.inventory.check_in(*checkpoint.weights, complain);
   check_prefixed_names(checkpoint.inventory, checkpoint.config, *checkpoint.weights, complain);
   if (checkpoint.cache() != nullptr && !opening.as_floats) {
-    add_stored_caches(checkpoint);
     read_cache_scales(checkpoint, complain);
+    require_implemented(checkpoint, opening);
   }
   const TensorInfo* head = checkpoint.weights->find(checkpoint.model.own_head().weight_name());
   const TensorInfo* embedding = checkpoint.weights->find(checkpoint.model.embedding_matrix().weight_name());

@@ -5,23 +5,13 @@
 #include <set>
 
 #include "base/strings.h"
+#include "layouts/auto_round.h"
+#include "layouts/compressed_config.h"
 #include "layouts/layout.h"
 #include "model/conventions.h"
-#include "plan/quant_config.h"
 
 namespace tare {
 namespace {
-
-constexpr std::string_view kUnpacked = "unpacked";  // Integers take a byte each, however few their bits.
-constexpr const char* kUseLlmCompressor = "use llm-compressor's tools on this checkpoint";
-
-std::string_view format_name(const Scheme& scheme) {
-  const Format& weights = scheme.weights;
-  if (weights.element == kE2M1) return weights.tensor_scale ? "nvfp4-pack-quantized" : "mxfp4-pack-quantized";
-  if (weights.element.integer) return weights.element == kInt8 && scheme.inputs ? "int-quantized" : "pack-quantized";
-  if (weights.is_microscaled()) return "mxfp8-quantized";
-  return scheme.inputs ? "float-quantized" : "naive-quantized";
-}
 
 std::string_view strategy_of(const Format& format, bool is_weight) {
   if (format.block == 0) return "tensor";
@@ -48,76 +38,18 @@ Json arguments_of(const Format& format, bool is_weight) {
   return entry;
 }
 
-Element read_element(const Field& arguments) {
-  const int64_t bits = arguments["num_bits"].integer_or(8);
-  if (bits != 4 && bits != 8) arguments["num_bits"].fail("tare reads 4 and 8 bits", kUseLlmCompressor);
-  if (lower_case(arguments["type"].string_or("int")) == "int") return bits == 4 ? kInt4 : kInt8;
-  return bits == 4 ? kE2M1 : kE4M3;
-}
-
-void read_blocks(const Field& arguments, Format& format) {
-  const int64_t size = arguments["group_size"].integer_or(0);
-  const std::string strategy =
-      lower_case(arguments["strategy"].string_or(size == 0 ? "tensor" : (size < 0 ? "channel" : "group")));
-  if (strategy == "channel" || strategy == "token") {
-    format.block = kWholeRow;
-  } else if (strategy == "group" || strategy == "tensor_group") {
-    format.block = static_cast<int>(arguments["group_size"].count());
-  } else if (strategy == "block") {
-    read_tile_size(arguments["block_structure"], format);
-  } else if (strategy != "tensor") {
-    arguments["strategy"].fail("tare does not implement this strategy", kUseLlmCompressor);
+// Takes out what plays no part in tare's reading: what rounds outputs, the rotations of queries and keys, and the zero
+// points that a symmetric scheme for attention leaves behind.
+void drop_unused_tensors(const Declaration& declaration, TensorSet& tensors) {
+  const auto is_unused = [&](const std::string& name) {
+    const std::string leaf = leaf_of(name);
+    if (leaf == "output_scale" || leaf == "output_zero_point") return !declaration.unemulated.empty();
+    if (leaf == "q_zero_point" || leaf == "k_zero_point" || leaf == "v_zero_point") return declaration.cache != nullptr;
+    return declaration.changes_basis && (name.ends_with("_q_attn.weight") || name.ends_with("_k_cache.weight"));
+  };
+  for (const std::string& name : mapped(tensors.tensors(), &TensorInfo::name)) {
+    if (is_unused(name)) tensors.take(name);
   }
-  const auto* dynamic = arguments["dynamic"].json().get_ptr<const bool*>();
-  format.tensor_scale = strategy == "tensor_group" || (strategy == "tensor" && (dynamic == nullptr || !*dynamic));
-  if (strategy == "tensor_group") {
-    format.scale = DType::kF8E4M3;
-  } else if (format.element == kE2M1 || arguments["scale_dtype"].string_or("") == "torch.uint8") {
-    format.scale = DType::kF8E8M0;
-  }
-}
-
-Format read_format(const Field& arguments, bool is_weight) {
-  Format format{.element = read_element(arguments), .rule = ScaleRule::kCompressedTensors};
-  read_blocks(arguments, format);
-  if (!is_plain_float(format.scale) && !format.is_microscaled()) {
-    arguments.fail("tare does not implement such blocks", kUseLlmCompressor);
-  }
-  format.zero_point = !arguments["symmetric"].boolean_or(true);
-  if (format.zero_point && (!is_weight || !format.element.integer || format.block == 0)) {
-    arguments["symmetric"].fail("tare implements zero points only for integer weights in rows or groups",
-                                kUseLlmCompressor);
-  }
-  const std::string order = dump_json(arguments["actorder"].json());
-  format.shuffled = order == "true" || order == R"("group")" || order == R"("dynamic")";
-  return format;
-}
-
-SchemeGroup read_group(const Field& group, const Field& usual_format, Declaration& declaration) {
-  if (group["output_activations"].present())
-    group["output_activations"].fail("tare does not round outputs", kUseLlmCompressor);
-  std::optional<Format> inputs;
-  if (group["input_activations"].present()) inputs = read_format(group["input_activations"], false);
-  SchemeGroup read{scheme_with(read_format(group["weights"], true), inputs), read_names(group["targets"])};
-  if (contains(read.targets, "Linear")) read.targets.clear();
-  const Field format = group["format"].or_else(usual_format);
-  const std::string name = format.string_or("");
-  if (!name.empty() && !name.ends_with("-quantized") && name != "mixed-precision") {
-    format.fail("tare does not read this format", kUseLlmCompressor);
-  }
-  const Element& element = read.scheme.weights.element;
-  const bool for_integers = name == "pack-quantized" || name == "int-quantized";
-  if (name.ends_with("-quantized") && name != "naive-quantized" &&
-      (element.integer != for_integers ||
-       ((element == kE2M1 || name.find("fp4") != std::string::npos) && name != format_name(read.scheme)))) {
-    declaration.contradictions.push_back(
-        {.file = group.file(),
-         .cause = fmt::format("its format, {}, is not that of its weights, {}", name, describe(read.scheme.weights))});
-  }
-  const bool is_usually_packed = format_name(read.scheme) == "pack-quantized";
-  const bool packed = name.ends_with("-quantized") ? name == "pack-quantized" : is_usually_packed;
-  if (element.integer && packed != is_usually_packed) read.variant = packed ? "packed" : kUnpacked;
-  return read;
 }
 
 // Matches a module and all below it, since engines give the linears there names of their own.
@@ -185,7 +117,7 @@ class CompressedTensors final : public Layout {
         (linear.variant.empty() ? format_name(linear.scheme) == "pack-quantized" : linear.variant != kUnpacked);
     const int offset = 1 << (bits - 1);
     std::vector<Part> parts;
-    if (in_words || format.element == kE2M1) {
+    if (in_words || (!format.element.integer && bits < 8)) {
       parts.push_back(linear.grid(Content::kCodes, matrix.name("weight_packed"), in_words ? DType::kI32 : DType::kU8,
                                   {.bits = bits, .offset = in_words ? offset : 0}));
     } else {
@@ -213,6 +145,9 @@ class CompressedTensors final : public Layout {
       add_global(Content::kInputScale, "input_global_scale");
     } else {
       parts.push_back(linear.list(Content::kInputScale, "input_scale", linear.float_type, {1}));
+      if (linear.scheme.inputs->zero_point) {
+        parts.push_back(linear.list(Content::kInputZero, "input_zero_point", DType::kI8, {1}));
+      }
     }
     return parts;
   }
@@ -225,32 +160,16 @@ class CompressedTensors final : public Layout {
 
   bool recognizes(const Field& entry) const override {
     const std::string method = quant_method(entry);
-    return method == "compressed-tensors" || method == "compressed_tensors" || method == "sparseml";
+    return method == "compressed-tensors" || method == "compressed_tensors" || method == "sparseml" ||
+           auto_round_packing(entry) == kOtherPacking;
   }
 
   void read(const Field& entry, Declaration& declaration) const override {
-    declaration.exclusions = read_names(entry["ignore"]);
-    if (const Field groups = entry["config_groups"]; groups.present()) {
-      for (const auto& [name, group] : groups.members()) {
-        declaration.attempt([&] { declaration.add(read_group(group, entry["format"], declaration)); });
-      }
-    }
-    declaration.attempt([&] {
-      const Field strategy = entry["kv_cache_scheme"]["strategy"];
-      if (strategy.string_or("tensor") != "tensor") {
-        strategy.fail("tare implements one cache scale per layer", kUseLlmCompressor);
-      }
-      declaration.cache = read_cache_scheme(entry);
-    });
-    declaration.attempt([&] {
-      const Field transforms = entry["transform_config"]["config_groups"];
-      if (transforms.present() && !transforms.members().empty()) {
-        transforms.fail("tare does not implement transforms", kUseLlmCompressor);
-      }
-      const Field sparsity = entry["sparsity_config"]["format"];
-      if (sparsity.string_or("dense") != "dense") sparsity.fail("tare does not read sparse tensors", kUseLlmCompressor);
-    });
+    if (!auto_round_packing(entry).empty()) return read_auto_round_floats(entry, declaration);
+    read_compressed_tensors(entry, declaration);
   }
+
+  void adapt(Declaration& declaration, TensorSet& tensors) const override { drop_unused_tensors(declaration, tensors); }
 
   Json config_entry(const Plan& plan) const override {
     JsonObject groups;

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/lists.h"
 #include "io/model_files.h"
 #include "layouts/layout.h"
+#include "model/conventions.h"
 #include "plan/quant_config.h"
 
 namespace tare {
@@ -42,14 +44,45 @@ std::string difference(const Declaration& first, const Declaration& other) {
   return "";
 }
 
+bool names_embedding_class(const std::string& target) {
+  return target.ends_with("Embedding") && !target.starts_with("re:");
+}
+
+void note_unwritten(Declaration& declaration) {
+  for (const auto& [scheme, targets, variant] : declaration.groups) {
+    const Element& element = scheme.weights.element;
+    if (!contains(std::array{kE4M3, kE2M1, kInt4, kInt8}, element)) {
+      declaration.only_reads(fmt::format("{} weights", element.name));
+    }
+    if (scheme.inputs && scheme.inputs->zero_point) declaration.only_reads("zero points for activations");
+  }
+  if (declaration.cache_per_head) declaration.only_reads("cache scales per head");
+  if (declaration.rounds_queries) declaration.only_reads("scales for queries");
+}
+
 }  // namespace
 
-void Declaration::attempt(const std::function<void()>& read) {
+void Declaration::attempt(const std::function<void()>& read, const std::vector<std::string>& targets) {
   try {
     read();
   } catch (const Error& error) {
     unsupported.push_back(error.problem());
+    append(unread_targets, targets);
   }
+}
+
+void Declaration::only_reads(const std::string& what) {
+  if (unwritten.empty()) unwritten = what;
+  if (dialect.empty()) dialect = what;
+}
+
+void Declaration::cannot_run(const std::string& place, const std::string& cause) {
+  unemulated.push_back(
+      {.file = file,
+       .place = place,
+       .cause = cause,
+       .remedy = "evaluate it in its engine; `verify`, `quantize` and `convert --layout plain` take it"});
+  only_reads("such a way of running");
 }
 
 void Declaration::add(SchemeGroup group) {
@@ -82,12 +115,13 @@ std::optional<Declaration> read_declaration(const Field& file) {
         declaration.producer += " " + *version;
     }
     layout->read(entry, declaration);
+    note_unwritten(declaration);
     return declaration;
   }
   const Field method = entry["quant_method"];
   if (!method.present()) return std::nullopt;
   method.fail(fmt::format("tare cannot read checkpoints quantized by \"{}\"", method.string()),
-              "use the unquantized model, or a checkpoint in one of the layouts " + layout_names());
+              "use the unquantized model, or a checkpoint in one of the layouts " + layout_names(true));
 }
 
 std::vector<Declaration> read_declarations(const Path& folder, const Field& config) {
@@ -120,19 +154,24 @@ void check_agreement(std::span<const Declaration> declarations, const Complain& 
 }
 
 GroupFinder::GroupFinder(const Declaration& declaration) {
+  const auto add = [&](const std::vector<std::string>& targets, const SchemeGroup* group) {
+    for (const std::string& target : targets) {
+      if (names_embedding_class(target) && !of_embeddings_) of_embeddings_ = group;
+      patterns_.emplace_back(target);
+      groups_.push_back(group);
+    }
+  };
+  add(declaration.unread_targets, nullptr);
   for (const SchemeGroup& group : declaration.groups) {
     if (group.targets.empty() && of_the_rest_ == nullptr) of_the_rest_ = &group;
-    for (const std::string& target : group.targets) {
-      patterns_.emplace_back(target);
-      groups_.push_back(&group);
-    }
+    add(group.targets, &group);
   }
   for (size_t i = 0; i < patterns_.size(); ++i) index_.add(patterns_[i], i);
 }
 
 const SchemeGroup* GroupFinder::find(const std::string& module) const {
   const ModuleName name(module);
-  const SchemeGroup* found = of_the_rest_;
+  const SchemeGroup* found = of_embeddings_ && names_embedding(leaf_of(module)) ? *of_embeddings_ : of_the_rest_;
   int64_t best = INT64_MIN;
   for (const size_t i : index_.candidates(name)) {
     const std::string& text = patterns_[i].text();

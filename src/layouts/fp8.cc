@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/strings.h"
+#include "layouts/auto_round.h"
 #include "layouts/layout.h"
 #include "layouts/packed_set.h"
 #include "plan/quant_config.h"
@@ -30,8 +31,9 @@ const TensorInfo* scales_of(const TensorInfo& codes, const TensorSet& tensors) {
   return nullptr;
 }
 
-// The key that announces FP4 experts lies outside quantization_config and has a default, so the tensors decide.
-void adapt_to_deepseek_v4(Declaration& declaration, TensorSet& tensors) {
+// No key says what the scales are called. The one that announces FP4 experts lies outside quantization_config and has a
+// default. So the tensors decide both.
+void adapt_to_block_scales(Declaration& declaration, TensorSet& tensors) {
   const Pattern routed(kRoutedExperts);
   std::vector<std::string> experts;
   std::string expert_scales;
@@ -44,6 +46,8 @@ void adapt_to_deepseek_v4(Declaration& declaration, TensorSet& tensors) {
     } else if (scales != nullptr && leaf_of(scales->name) == kScaleNames[1]) {
       declaration.groups[0].variant = kScaleNames[1];
       declaration.dialect = "DeepSeek-V4's names for FP8 scales";
+    } else if (scales != nullptr && declaration.groups[0].scheme.weights.is_microscaled()) {
+      declaration.groups[0].variant = leaf_of(scales->name);
     }
   }
   if (expert_scales.empty()) return;
@@ -116,9 +120,14 @@ class Fp8 final : public Layout {
     return parts;
   }
 
-  bool recognizes(const Field& entry) const override { return quant_method(entry) == "fp8"; }
+  bool recognizes(const Field& entry) const override {
+    const std::string method = quant_method(entry);
+    return method == "fp8" || method == "mxfp8" || method == "fbgemm_fp8" ||
+           auto_round_packing(entry) == kFp8TilePacking;
+  }
 
   void read(const Field& entry, Declaration& declaration) const override {
+    if (!auto_round_packing(entry).empty()) return read_auto_round_floats(entry, declaration);
     declaration.exclusions = read_names(entry["ignored_layers"]);
     if (declaration.exclusions.empty()) declaration.exclusions = read_names(entry["modules_to_not_convert"]);
     if (entry["kv_cache_scheme"].present()) declaration.cache = find_cache_scheme("FP8");
@@ -128,6 +137,12 @@ class Fp8 final : public Layout {
       }
       if (const Field experts = entry["moe_quant_algo"]; experts.present()) {
         experts.fail("tare reads this layout's experts only in FP8 and MXFP4", "use the model maker's own release");
+      }
+      // MiniMax names MXFP8 as a method, and Meta's Llama 3.1 has FBGEMM's scales per row.
+      if (const std::string method = quant_method(entry); method != "fp8") {
+        declaration.dialect = "the quant_method " + method;
+        const Scheme& scheme = *find_scheme(method == "mxfp8" ? "MXFP8" : "FP8_PER_CHANNEL_PER_TOKEN");
+        return declaration.add({.scheme = scheme, .variant = std::string(method == "mxfp8" ? "" : kScaleNames[2])});
       }
       Format weights = kFp8;
       Format inputs = kFp8;
@@ -160,7 +175,7 @@ class Fp8 final : public Layout {
         decode_stack(*this, fp4_experts(), tensor, tensors, readers);
       }
     }
-    adapt_to_deepseek_v4(declaration, tensors);
+    adapt_to_block_scales(declaration, tensors);
   }
 
   Json config_entry(const Plan& plan) const override {

@@ -25,7 +25,7 @@ std::string_view usual_format(const Format& weights) { return weights.zero_point
 SchemeGroup read_group(const Field& entry, const Field& overrides) {
   const auto setting = [&](std::string_view key) { return overrides[key].or_else(entry[key]); };
   const int64_t bits = setting("bits").integer();
-  if (bits != 4 && bits != 8) setting("bits").fail("tare reads this layout with 4 or 8 bits", kUseGptqModel);
+  if (bits < 2 || bits > 8) setting("bits").fail("tare reads this layout with 2 to 8 bits", kUseGptqModel);
   if (leaf_of(setting("pack_dtype").string_or("int32")) != "int32") {  // Some writers put "torch." in front.
     setting("pack_dtype").fail("tare reads only int32", kUseGptqModel);
   }
@@ -36,7 +36,7 @@ SchemeGroup read_group(const Field& entry, const Field& overrides) {
     stored.fail("tare reads the formats gptq and gptq_v2", kUseGptqModel);
   }
   const int group = read_group_size(setting("group_size"));
-  const Format weights{.element = bits == 4 ? kInt4 : kInt8,
+  const Format weights{.element = integer_element(static_cast<int>(bits)),
                        .block = group,
                        .scale = DType::kF16,
                        .zero_point = !setting("sym").boolean_or(true),
@@ -103,11 +103,13 @@ class Gptq final : public Layout {
           declaration.exclusions.push_back(regex);
           continue;
         }
-        declaration.attempt([&] {
-          SchemeGroup group = read_group(entry, overrides);
-          group.targets = {regex};
-          declaration.groups.push_back(std::move(group));
-        });
+        declaration.attempt(
+            [&] {
+              SchemeGroup group = read_group(entry, overrides);
+              group.targets = {regex};
+              declaration.groups.push_back(std::move(group));
+            },
+            {regex});
       }
     }
     declaration.attempt([&] { declaration.add(read_group(entry, entry)); });

@@ -25,11 +25,14 @@ std::span<const Layout* const> all_layouts() {
 
 const Layout* find_layout(std::string_view name) {
   const auto layout = std::ranges::find(all_layouts(), lower_case(name), &Layout::name);
-  return layout != all_layouts().end() ? *layout : nullptr;
+  return layout != all_layouts().end() && (*layout)->traits().is_written ? *layout : nullptr;
 }
 
-std::string layout_names() {
-  std::vector<std::string> names = mapped<std::string>(all_layouts(), &Layout::name);
+std::string layout_names(bool with_unwritten) {
+  std::vector<std::string> names;
+  for (const Layout* layout : all_layouts()) {
+    if (with_unwritten || layout->traits().is_written) names.emplace_back(layout->name());
+  }
   std::ranges::sort(names);
   return comma_list(names);
 }

@@ -17,6 +17,8 @@
 
 namespace tare {
 
+struct PackedLinear;
+
 inline constexpr const char* kNoStacks = "it has no form for stacked experts";
 
 struct ConfigFile {
@@ -42,6 +44,7 @@ struct LayoutTraits {
   bool lists_exclusions = true;     // Its config can name the layers that stay floats.
   bool has_signed_scales = true;    // Some of its writers store negative scales for integers on purpose.
   bool keeps_stock_config = false;  // Named by --layout, it gets no key that makes an engine refuse it.
+  bool is_written = true;           // Otherwise tare only reads it, and --layout does not take its name.
 };
 
 class Layout : public Storage {
@@ -70,6 +73,11 @@ class Layout : public Storage {
   virtual void read(const Field& entry, Declaration& declaration) const = 0;
   // Completes a declaration with what only the tensors reveal.
   virtual void adapt(Declaration& /*declaration*/, TensorSet& /*tensors*/) const {}
+  // Takes a linear whose tensors do not read as the grids of parts(), and gives it a size if it has none. Returns
+  // false, having done nothing, for any other.
+  virtual bool claim_irregular(PackedLinear& /*linear*/, TensorSet& /*tensors*/, const Complain& /*complain*/) const {
+    return false;
+  }
   // Config files that name layouts of one family do not contradict each other.
   virtual std::string_view family() const { return name(); }
   // Whether `other`, in another layout's terms, describes the same tensors as `own`.
@@ -95,9 +103,9 @@ class Layout : public Storage {
 inline const Layout& default_layout() { return modelopt_layout(); }
 // The layouts come in the order of layouts.inc.
 std::span<const Layout* const> all_layouts();
-// Ignores letter case, and returns null for an unknown name.
+// Ignores letter case, and returns null unless the name is that of a layout that tare writes.
 const Layout* find_layout(std::string_view name);
-std::string layout_names();
+std::string layout_names(bool with_unwritten = false);
 // The names that any layout has in one of its traits' lists, each once.
 LayoutTraits::Names names_in_all_layouts(LayoutTraits::Names LayoutTraits::* list);
 // Whether a file beside config.json describes a quantization, and so is not carried into another.

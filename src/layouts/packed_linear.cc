@@ -84,6 +84,14 @@ void read_grid(const PackedLinear& linear, const StoredPart& part, Range rows, i
   }
 }
 
+// Unpacking extends each code's sign, but in memory a code has zeros above its own bits.
+void clear_spare_bits(QuantizedTensor& codes) {
+  const Element& element = codes.format.element;
+  if (element.bits == element.storage_bits) return;
+  const auto mask = static_cast<std::byte>(((1 << element.bits) - 1) * (element.in_nibbles() ? 0x11 : 1));
+  for (std::byte& byte : codes.codes.bytes()) byte &= mask;
+}
+
 // A GPU's E4M3 block scales have no sign bit. AutoRound gives integers negative scales on purpose.
 void check_scales(const StoredPart& part, const QuantizedTensor& codes, std::vector<float>& values,
                   const Complain& complain) {
@@ -135,6 +143,20 @@ void read_groups(const StoredPart& part, QuantizedTensor& codes, const Complain&
   if (consecutive) codes.groups.clear();
 }
 
+// Gives the linear the value of a part that is a single number.
+void read_number(const StoredPart& part, PackedLinear& linear, const Complain& complain) {
+  if (part.content == Content::kInputZero && linear.scheme.inputs) {
+    std::byte zero{};
+    part.read(0, {&zero, 1});
+    linear.scheme.inputs->fixed_zero = (std::to_integer<int>(zero) ^ 0x80) - 0x80;
+  }
+  if (!is_scalar(part.content)) return;
+  const double value = read_scalar(part, complain);
+  if (part.content == Content::kTensorScale) linear.tensor_scale = value;
+  if (part.content == Content::kInputScale) linear.input_scale = value;
+  if (part.content == Content::kWeightPeak) linear.weight_peak = static_cast<float>(value * kE4M3.largest);
+}
+
 }  // namespace
 
 std::shared_ptr<ReadingMemory> make_reading_memory() { return std::make_shared<ReadingMemory>(); }
@@ -182,11 +204,7 @@ void PackedLinear::claim(const std::vector<Part>& wanted, TensorSet& tensors, co
     if (part.content == (has_blocks ? Content::kScales : Content::kTensorScale)) {
       scheme.weights.scale = scale_type(dtype);
     }
-    if (!is_scalar(part.content) || !tensors.has_data()) continue;
-    const double value = read_scalar(stored, complain);
-    if (part.content == Content::kTensorScale) tensor_scale = value;
-    if (part.content == Content::kInputScale) input_scale = value;
-    if (part.content == Content::kWeightPeak) weight_peak = static_cast<float>(value * kE4M3.largest);
+    if (tensors.has_data()) read_number(stored, *this, complain);
   }
 }
 
@@ -196,12 +214,13 @@ const StoredPart* PackedLinear::part(Content content) const {
 }
 
 void PackedLinear::read_codes(Range rows, QuantizedTensor& codes, const Complain& complain) const {
-  expect(readable);
+  expect(readable && !decode_flat);
   const std::scoped_lock lock(memory->mutex);
   const Format& format = scheme.weights;
   codes.reshape(format, rows.count, matrix.cols);
   codes.tensor_scale = tensor_scale;
   read_grid(*this, parts[0], rows, format.element.storage_bits, codes.codes.bytes());
+  clear_spare_bits(codes);
   if (const StoredPart* scales = part(Content::kScales)) {
     read_grid(*this, *scales, rows, dtype_bits(format.scale), codes.scales.bytes());
     check_scales(*scales, codes, memory->scales, complain);
@@ -232,14 +251,18 @@ LinearScales PackedLinear::read_scales() const {
 }
 
 FloatRows PackedLinear::read_floats(Range rows, DType dtype, Buffer& buffer) const {
+  expect(readable);
   const std::scoped_lock lock(memory->mutex);
-  read_codes(rows, memory->codes);
+  if (!decode_flat) read_codes(rows, memory->codes);
   const auto multiplier = static_cast<float>(tensor_scale);
-  if (part(Content::kPreScale) == nullptr) return decode(memory->codes, multiplier, dtype, buffer);
+  const bool pre_scaled = part(Content::kPreScale) != nullptr;
+  if (!pre_scaled && runs_from_codes()) return decode(memory->codes, multiplier, dtype, buffer);
   Buffer& wide = dtype == DType::kF32 ? buffer : memory->floats;
-  decode(memory->codes, multiplier, DType::kF32, wide);
+  if (!decode_flat) decode(memory->codes, multiplier, DType::kF32, wide);
   const Matrix values = wide.matrix(rows.count, matrix.cols);
-  scale_columns(values, read_scales().pre_quant_scale, values);
+  if (decode_flat) decode_flat(rows, values);
+  if (pre_scaled) scale_columns(values, read_scales().pre_quant_scale, values);
+  for (const Step& fold : folds) fold(rows, values);
   return convert(values, dtype, buffer);
 }
 

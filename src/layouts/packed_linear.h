@@ -1,6 +1,7 @@
 // Reads one quantized linear from the tensors that its layout lists.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -39,6 +40,12 @@ struct PackedLinear {
   float weight_peak = 0;
   std::shared_ptr<ReadingMemory> memory;
 
+  using Step = std::function<void(Range rows, Matrix weights)>;
+  Step decode_flat;         // If set, it decodes in place of read_codes(), since no QuantizedTensor holds the codes.
+  std::vector<Step> folds;  // These fold run-time rotations into the decoded rows.
+  // Otherwise only read_floats() gives the weights that the model runs with.
+  bool runs_from_codes() const { return !decode_flat && folds.empty(); }
+
   // Takes the tensors that `wanted` names out of the set. Complains of any that is missing or of another type or
   // shape, and of a single scale that is not finite and positive.
   void claim(const std::vector<Part>& wanted, TensorSet& tensors, const Complain& complain);
@@ -53,7 +60,7 @@ struct PackedLinear {
   // Whether its group index reorders the inputs, as GPTQ's act-order does.
   bool is_shuffled(const Complain& complain = throw_error) const;
   LinearScales read_scales() const;
-  // Decodes the rows, with any pre-scale folded in.
+  // Decodes the rows, with any pre-scale or rotation folded in.
   FloatRows read_floats(Range rows, DType dtype, Buffer& buffer) const;
   // Returns the bytes that reading needs beyond the band itself.
   int64_t reading_memory() const;

@@ -7,6 +7,8 @@
 
 #include "kernels/convert.h"
 #include "layouts/layout.h"
+#include "layouts/online_rotations.h"
+#include "model/conventions.h"
 
 namespace tare {
 namespace {
@@ -22,7 +24,8 @@ void size_from_codes(const Part& codes, const Shape& stored, MatrixSpec& matrix)
   int64_t rows = grid[0];
   int64_t cols = element_count(grid) / rows;
   if (codes.packing.transposed) std::swap(rows, cols);
-  (codes.packing.across_rows ? rows : cols) *= dtype_bits(codes.tensor.dtype) / codes.packing.bits;
+  int64_t& packed = codes.packing.across_rows ? rows : cols;
+  packed = packed * dtype_bits(codes.tensor.dtype) / codes.packing.bits;
   matrix.rows = rows * std::max<int64_t>(matrix.stacked, 1);
   matrix.cols = cols;
 }
@@ -37,15 +40,20 @@ std::string misfit(const MatrixSpec& matrix, const Part& codes, const Format& fo
 
 class PackedSetBuilder {
  public:
-  PackedSetBuilder(const Declaration& declaration, DType float_type, TensorSet& tensors, const Complain& complain)
+  PackedSetBuilder(Declaration& declaration, DType float_type, TensorSet& tensors, const Complain& complain)
       : declaration_(declaration),
         finder_(declaration),
         float_type_(float_type),
         tensors_(tensors),
-        complain_(complain) {}
+        complain_(complain),
+        rotations_(declaration, tensors, complain) {}
 
   void take_linear(MatrixSpec matrix, const TensorInfo& codes, PackedSet& packed) {
     const SchemeGroup* group = finder_.find(matrix.module);
+    if (group != nullptr) {
+      auto linear = std::make_shared<PackedLinear>(matrix, group->scheme, group->variant);
+      if (declaration_.layout->claim_irregular(*linear, tensors_, complain_)) return add(linear, codes, packed);
+    }
     const auto parts = [&] {
       return declaration_.layout->parts({matrix, group->scheme, float_type_, false, group->variant});
     };
@@ -70,13 +78,24 @@ class PackedSetBuilder {
       return;
     }
     auto linear = std::make_shared<PackedLinear>(matrix, group->scheme, group->variant);
-    linear->memory = memory_;
     linear->claim(parts(), tensors_, complain_);
-    add_floats(linear, codes, packed);
-    packed.linears.emplace(matrix.module, std::move(linear));
+    add(linear, codes, packed);
+  }
+
+  void finish(PackedSet& packed) {
+    rotations_.check_floats(packed);
+    packed.reading_memory += rotations_.memory();
   }
 
  private:
+  void add(const std::shared_ptr<PackedLinear>& linear, const TensorInfo& codes, PackedSet& packed) {
+    linear->memory = memory_;
+    rotations_.fold_into(*linear);
+    if (names_embedding(leaf_of(linear->matrix.module))) declaration_.only_reads("quantized embeddings");
+    add_floats(linear, codes, packed);
+    packed.linears.emplace(linear->matrix.module, linear);
+  }
+
   TensorInfo as_floats(const MatrixSpec& matrix, const TensorInfo& codes) {
     if (tensors_.find(matrix.weight_name()) != nullptr) {
       const TensorInfo duplicate = tensors_.take(matrix.weight_name()).info;
@@ -93,7 +112,10 @@ class PackedSetBuilder {
   void add_floats(const std::shared_ptr<PackedLinear>& linear, const TensorInfo& codes, PackedSet& packed) {
     const MatrixSpec& matrix = linear->matrix;
     const TensorInfo floats = as_floats(matrix, codes);
-    const int64_t band_rows = matrix.bands()[0].count;
+    constexpr int64_t kFewestRows = 128;
+    // An embedding is read a row at a time, so it is decoded in the smallest bands.
+    const bool is_table = !matrix.transposed && names_embedding(leaf_of(matrix.module));
+    const int64_t band_rows = is_table ? std::min(kFewestRows, matrix.rows) : matrix.bands()[0].count;
     const int64_t element = dtype_bytes(float_type_);
     const auto produce = [linear, band_rows, dtype = float_type_, decoded = decoded_](int64_t band,
                                                                                       std::span<std::byte> out) {
@@ -107,16 +129,18 @@ class PackedSetBuilder {
       }
     };
     tensors_.add(floats, readers_.make(floats.bytes(), band_rows * matrix.cols * element, produce));
-    const int64_t per_value = (2 * element) + 2 + (linear->part(Content::kPreScale) != nullptr ? 4 : 0);
+    const int64_t per_value =
+        (2 * element) + 2 + (linear->part(Content::kPreScale) != nullptr ? 4 : 0) + (linear->runs_from_codes() ? 0 : 8);
     packed.reading_memory =
         std::max(packed.reading_memory, linear->reading_memory() + (band_rows * matrix.cols * per_value));
   }
 
-  const Declaration& declaration_;
+  Declaration& declaration_;
   GroupFinder finder_;
   DType float_type_;
   TensorSet& tensors_;
   const Complain& complain_;
+  OnlineRotations rotations_;
   std::shared_ptr<ReadingMemory> memory_ = make_reading_memory();
   std::shared_ptr<Buffer> decoded_ = std::make_shared<Buffer>();
   UnitReaders readers_;
@@ -161,7 +185,7 @@ std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor) {
                     .stacked = tensor.shape[0]};
 }
 
-PackedSet take_packed(const Declaration& declaration, const Inventory& inventory, DType float_type, TensorSet& tensors,
+PackedSet take_packed(Declaration& declaration, const Inventory& inventory, DType float_type, TensorSet& tensors,
                       const Complain& complain) {
   std::unordered_map<std::string_view, const MatrixSpec*> known;
   for (const Site& site : inventory.sites) {
@@ -179,6 +203,7 @@ PackedSet take_packed(const Declaration& declaration, const Inventory& inventory
       builder.take_linear(spec != known.end() ? *spec->second : *holder, tensor, packed);
     }
   }
+  builder.finish(packed);
   return packed;
 }
 

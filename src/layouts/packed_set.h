@@ -35,8 +35,9 @@ std::optional<MatrixSpec> holder_of_codes(const TensorInfo& tensor);
 
 // Takes each quantized linear's parts and the cache's scales out of `tensors`, and puts in a tensor that reads as the
 // linear's weight in `float_type`. The tensors are trusted over the exclusions, which may leave out what no engine
-// quantizes. A linear that the inventory lacks gets its size from its codes.
-PackedSet take_packed(const Declaration& declaration, const Inventory& inventory, DType float_type, TensorSet& tensors,
+// quantizes. A linear that the inventory lacks gets its size from its codes. The declaration learns of what only the
+// tensors show to be unsupported.
+PackedSet take_packed(Declaration& declaration, const Inventory& inventory, DType float_type, TensorSet& tensors,
                       const Complain& complain);
 
 }  // namespace tare

@@ -47,6 +47,19 @@ void read_row(const uint8_t* bytes, Lane lane, int bits, Entries& entries) {
   }
 }
 
+// Entries of other widths than 4 and 8 follow each other without gaps, and may straddle bytes and words.
+void read_straddling(const uint8_t* words, const Packing& packing, const Grid& grid, int64_t row, Entries& entries) {
+  for (int64_t col = 0; col < grid.cols; ++col) {
+    const auto byte = [&](int64_t index) -> unsigned {
+      if (!packing.across_rows) return words[(row * grid.row_bytes()) + index];
+      return words[(index / grid.word_bytes * grid.row_bytes()) + (col * grid.word_bytes) + (index % grid.word_bytes)];
+    };
+    const int64_t bit = (packing.across_rows ? row : col) * packing.bits;
+    const unsigned upper = (bit % 8) + packing.bits > 8 ? byte((bit / 8) + 1) << 8 : 0;
+    entries[col] = (byte(bit / 8) | upper) >> (bit % 8);
+  }
+}
+
 // The bits that it writes to must be 0 beforehand.
 void write_row(const Entries& entries, Lane lane, int bits, uint8_t* bytes) {
   const auto count = std::ssize(entries);
@@ -93,7 +106,7 @@ void pack(std::span<const std::byte> held, int held_bits, const Packing& packing
     std::ranges::copy(held, words);
     return;
   }
-  expect(packing.bits > 0 && packing.order != Order::kInterleaved);
+  expect(packing.bits > 0 && packing.bits % 4 == 0 && packing.order != Order::kInterleaved);
   std::fill_n(words, grid.bytes(), std::byte{0});
   for_each_row(grid, [&](int64_t row, Entries& entries) {
     read_row(reinterpret_cast<const uint8_t*>(&held[row * grid.cols * held_bits / 8]), {0, held_bits}, held_bits,
@@ -115,14 +128,16 @@ void unpack(const std::byte* words, const Packing& packing, const Grid& grid, in
   }
   std::ranges::fill(held, std::byte{0});
   for_each_row(grid, [&](int64_t row, Entries& entries) {
-    const auto* bytes = reinterpret_cast<const uint8_t*>(words + first_byte(packing, grid, row));
+    const auto bytes = [&] { return reinterpret_cast<const uint8_t*>(words + first_byte(packing, grid, row)); };
     if (packing.order == Order::kInterleaved) {
       for (int64_t col = 0; col < grid.cols; ++col) {
         const int64_t bit = interleaved_bit(row, col);
-        entries[col] = bytes[bit / 8] >> (bit % 8);
+        entries[col] = bytes()[bit / 8] >> (bit % 8);
       }
+    } else if (packing.bits % 4 != 0) {
+      read_straddling(reinterpret_cast<const uint8_t*>(words), packing, grid, row, entries);
     } else {
-      read_row(bytes, lane_of(packing, grid, row), packing.bits, entries);
+      read_row(bytes(), lane_of(packing, grid, row), packing.bits, entries);
     }
     add_signed(entries, -packing.offset, packing.bits);
     write_row(entries, {0, held_bits}, held_bits, reinterpret_cast<uint8_t*>(&held[row * held_row]));

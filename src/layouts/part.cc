@@ -11,9 +11,11 @@ Grid grid_of(const Part& part, const Format& format, int64_t rows, int64_t cols)
     grid.rows = format.blocks_down(rows);
     grid.cols = format.blocks_across(cols);
   }
-  if (packing.bits > 0) grid.per_word = dtype_bits(part.tensor.dtype) / packing.bits;
-  grid.word_rows = packing.across_rows ? divide_up(grid.rows, grid.per_word) : grid.rows;
-  grid.word_cols = round_up(packing.across_rows ? grid.cols : divide_up(grid.cols, grid.per_word), packing.pad);
+  const int word_bits = dtype_bits(part.tensor.dtype);
+  const int bits = packing.bits > 0 ? packing.bits : word_bits;
+  grid.per_word = word_bits / bits;
+  grid.word_rows = packing.across_rows ? divide_up(grid.rows * bits, word_bits) : grid.rows;
+  grid.word_cols = round_up(packing.across_rows ? grid.cols : divide_up(grid.cols * bits, word_bits), packing.pad);
   return grid;
 }
 

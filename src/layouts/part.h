@@ -23,6 +23,8 @@ enum class Content : uint8_t {
   kPreScale,
   kGroups,
   kShape,
+  kInputZero,
+  kOther,  // Only its own layout reads it.
 };
 
 constexpr bool is_scalar(Content content) {
@@ -37,7 +39,7 @@ struct Packing {
     kInterleaved,  // llm-awq's later kernels, which take four rows in runs of 64.
   };
 
-  int bits = 0;              // The width of an entry; 0 if it fills a word.
+  int bits = 0;              // The width of an entry; 0 if it fills a word. Only 4 and 8 can be written.
   bool across_rows = false;  // A word holds entries of consecutive rows, not of consecutive columns.
   bool transposed = false;   // The matrix of words is stored transposed.
   Order order = Order::kPlain;
@@ -76,7 +78,7 @@ struct LinearForm {
 struct Grid {
   int64_t rows = 0;
   int64_t cols = 0;
-  int64_t per_word = 1;
+  int64_t per_word = 1;  // Rounded down, where entries straddle words.
   int64_t word_rows = 0;
   int64_t word_cols = 0;
   int64_t word_bytes = 1;

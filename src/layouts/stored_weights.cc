@@ -38,7 +38,7 @@ FloatRows StoredWeights::read_rows(const MatrixSpec& matrix, Range rows, Buffer&
 const Scheme* StoredWeights::scheme_of(const MatrixSpec& matrix) const {
   if (const auto how = executions_.find(matrix.module); how != executions_.end()) return &how->second.scheme;
   const PackedLinear* linear = packed_linear(matrix);
-  return linear != nullptr ? &linear->scheme : nullptr;
+  return linear != nullptr && linear->runs_from_codes() ? &linear->scheme : nullptr;
 }
 
 void StoredWeights::read_codes(const MatrixSpec& matrix, Range rows, QuantizedTensor& codes, Buffer& scratch) const {

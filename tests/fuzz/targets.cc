@@ -22,6 +22,7 @@
 #include "io/yaml.h"
 #include "layouts/basis_file.h"
 #include "layouts/declaration.h"
+#include "layouts/packed_set.h"
 #include "model/family.h"
 #include "plan/recipe.h"
 #include "text/data/tables.h"
@@ -197,6 +198,30 @@ void quant_config(const std::string& input) {
   }
 }
 
+// The state that bitsandbytes stores beside 256 codes with nested scales. It alone gives the linear its size.
+void quant_state(const std::string& input) {
+  TensorSet tensors(kFile);
+  const auto add = [&](const char* ending, DType dtype, Shape shape, const std::string& stored = "") {
+    tensors.add({std::string(kModule) + ".weight" + ending, dtype, std::move(shape), kFile},
+                [stored](int64_t offset, std::span<std::byte> bytes) {
+                  std::ranges::fill(bytes, std::byte{0x3C});
+                  if (!stored.empty()) stored.copy(reinterpret_cast<char*>(bytes.data()), bytes.size(), offset);
+                });
+  };
+  add("", DType::kU8, {128, 1});
+  add(".absmax", DType::kU8, {4});
+  add(".quant_map", DType::kF32, {16});
+  add(".nested_absmax", DType::kF32, {1});
+  add(".nested_quant_map", DType::kF32, {256});
+  add(".quant_state.bitsandbytes__nf4", DType::kU8, {std::ssize(input)}, input);
+  const Field config(JsonObject{{"quant_method", "bitsandbytes"}}, kFile);
+  Declaration declaration = read_declaration(config).value_or(Declaration());
+  const PackedSet packed = take_packed(declaration, {}, DType::kF32, tensors, throw_error);
+  const PackedLinear& linear = *packed.linears.at(kModule);
+  Buffer floats;
+  expect(linear.read_floats({0, linear.matrix.rows}, DType::kF32, floats).size() <= 256);
+}
+
 // The config, then perhaps a form feed and a setting from the command line.
 void build_config(const std::string& input) {
   const size_t end = input.find('\f');
@@ -220,6 +245,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"pasted_json", pasted_json},
     {"pickle", pickle},
     {"quant_config", quant_config},
+    {"quant_state", quant_state},
     {"recipe", recipe},
     {"references", references},
     {"regex", regex},

@@ -485,8 +485,8 @@ TEST_P(Verify, FindsAConfigThatIsAtOddsWithItselfOrUnreadable) {
   replace_in(broken_ / "config.json", R"("weights": {)", R"("weights": {"num_bits": 8}, "other": {)");
   expect_error({"config.json", "config_groups"});
   make("W4A16", "gptq");
-  replace_in(broken_ / "config.json", R"("bits": 4)", R"("bits": 3)");
-  EXPECT_THAT(error_of([&] { verify({.checkpoint = broken_}); }), HasSubstr("4 or 8 bits"));
+  replace_in(broken_ / "config.json", R"("bits": 4)", R"("bits": 1)");
+  EXPECT_THAT(error_of([&] { verify({.checkpoint = broken_}); }), HasSubstr("2 to 8 bits"));
 }
 
 TEST_P(Verify, PassesACheckpointAgainstItselfButNotWithItsLayersSwapped) {

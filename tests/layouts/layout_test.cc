@@ -26,11 +26,13 @@ TEST(Layouts, AreGuessedFromTheirTensorsNames) {
   EXPECT_EQ(guessed_from({"up_proj.weight_scale", "up_proj.weight_scale_2"}), "modelopt 1");
   EXPECT_EQ(guessed_from({"up_proj.weight_scale_inv"}), "fp8 1");
   EXPECT_EQ(guessed_from({"experts.down_proj_blocks"}), "mxfp4 1");
+  EXPECT_EQ(guessed_from({"up_proj.weight", "up_proj.weight.absmax", "up_proj.weight.nested_absmax"}),
+            "bitsandbytes 1");
 }
 
 TEST(Layouts, ListInTheirTraitsWhatTheyWrite) {
   for (const Layout* layout : all_layouts()) {
-    if (!layout->holds_codes()) continue;
+    if (!layout->holds_codes() || !layout->traits().is_written) continue;
     const bool stacked = layout->widest_extent() == Extent::kExperts;
     const MatrixSpec matrix{"mlp.experts.down_proj", 256, 256, stacked, stacked ? 2 : 0};
     int held = 0;

@@ -38,6 +38,20 @@ TEST(Packing, PutsCodesWhereEachLayoutHasThem) {
   EXPECT_THAT(packed<int8_t>(nibbles({2, -7}), DType::kI8, {.bits = 8}, 1, 2), testing::ElementsAre(2, -7));
 }
 
+TEST(Packing, ReadsEntriesThatStraddleWords) {
+  // Eleven entries of 3 bits are octal digits. The last, a 6, has two bits in one word and one in the next.
+  const std::vector<uint32_t> words{02'10'76543210, 1};
+  for (const bool across_rows : {false, true}) {
+    const Packing packing{.bits = 3, .across_rows = across_rows, .offset = 4};
+    const Grid grid = grid_of({Content::kCodes, {.dtype = DType::kI32}, packing}, {.element = integer_element(3)},
+                              across_rows ? 11 : 1, across_rows ? 1 : 11);
+    EXPECT_EQ(grid.bytes(), 8);
+    std::vector<int8_t> held(11);
+    unpack(reinterpret_cast<const std::byte*>(words.data()), packing, grid, 8, std::as_writable_bytes(std::span(held)));
+    EXPECT_THAT(held, testing::ElementsAre(-4, -3, -2, -1, 0, 1, 2, 3, -4, -3, 2));
+  }
+}
+
 TEST(Packing, PadsWithZeroBitsAndUnpacksWhatItPacked) {
   EXPECT_THAT(packed<uint32_t>(nibbles({7, 7}), DType::kI32, {.bits = 4, .offset = 8, .pad = 2}, 1, 2),
               testing::ElementsAre(0xFF, 0));

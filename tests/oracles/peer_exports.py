@@ -50,6 +50,10 @@ def modifiers(scheme, method):
 
 
 def export_with_llm_compressor(source, scheme, method, ids, out):
+    export_recipe(source, modifiers(scheme, method), ids, out)
+
+
+def export_recipe(source, recipe, ids, out, before_saving=lambda model: None):
     from datasets import Dataset
     from llmcompressor import oneshot
 
@@ -58,6 +62,7 @@ def export_with_llm_compressor(source, scheme, method, ids, out):
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(source / "tokenizer.json"), pad_token="<|endoftext|>")
     # Its AWQ pins memory, which takes an NVIDIA driver.
     with mock.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor):
-        oneshot(model, processor=tokenizer, dataset=data, recipe=modifiers(scheme, method), batch_size=len(ids))
+        oneshot(model, processor=tokenizer, dataset=data, recipe=recipe, batch_size=len(ids))
+    before_saving(model)
     model.save_pretrained(out, save_compressed=True)
     copy_tokenizer(source, out)

@@ -71,3 +71,36 @@ def test_a_lost_scale_is_named_as_it_was_stored(release, run, build, tmp_path):
     damaged = rewrite(folder, tmp_path / "damaged", lambda tensors: {k: v for k, v in tensors.items() if k != lost})
     findings = json.loads(run(build / "tare", "verify", damaged, "--json", status=1).stdout)["findings"]
     assert [(each["tensor"], "this scale is missing" in each["message"]) for each in findings] == [(lost, True)]
+
+
+def in_rows(value):
+    scales = value.float().abs().amax(1, keepdim=True) / 448
+    codes = (value / scales).to(torch.float8_e4m3fn)
+    return codes, scales, (codes.float() * scales).bfloat16()
+
+
+def in_blocks_of_32(value):
+    exponents = torch.randint(119, 122, (len(value), value.shape[1] // 32), dtype=torch.uint8)
+    codes = (3 * torch.randn(value.shape)).to(torch.float8_e4m3fn)
+    return codes, exponents, Fp8Dequantize(None)._dequantize_one(codes, exponents)
+
+
+@pytest.mark.parametrize(
+    ("settings", "encode", "scales", "algo"),
+    [
+        ({"quant_method": "fbgemm_fp8", "activation_scale_ub": 1200}, in_rows, "_scale", "FP8_PER_CHANNEL_PER_TOKEN"),
+        ({"quant_method": "mxfp8", "weight_block_size": [1, 32]}, in_blocks_of_32, "_scale_inv", "MXFP8"),
+        ({"quant_method": "mxfp8"}, in_blocks_of_32, "_scale", "MXFP8"),
+    ],
+)
+def test_other_methods_for_fp8(settings, encode, scales, algo, source, tare, tmp_path):
+    stored, decoded = read_tensors(source("wide-llama")), read_tensors(source("wide-llama"))
+    for name in [name for name in decoded if ".mlp." in name]:
+        stored[name], stored[name + scales], decoded[name] = encode(decoded[name])
+    kept = [name.removesuffix(".weight") for name in decoded if "self_attn" in name]
+    settings = settings | {"modules_to_not_convert": kept}
+    folder = rewrite(source("wide-llama"), tmp_path / "release", lambda _: stored, quantization_config=settings)
+    assert tare("verify", folder)["findings"] == []
+    assert tare("inspect", folder)["quant_algo"] == algo
+    tare("convert", folder, "-o", tmp_path / "plain", "--layout", "plain")
+    assert as_bytes(read_tensors(tmp_path / "plain")) == as_bytes(decoded)

@@ -17,9 +17,10 @@ OutputKl measure_files(const KlRequest& request, const Resources& resources, con
   Checkpoint output = open_checkpoint(request.staging.folder());
   if (request.engine != nullptr) run_as(*request.engine, *planned.claims.gpu, output.cache(), output);
   // The job opened a quantized source as floats, but the reference must run with its own rounding of inputs. With
-  // an adapter in them, the weights have no such form.
+  // an adapter in them, the weights have no such form, and some ways of rounding tare cannot run.
   std::optional<Checkpoint> reopened;
-  if (!planned.source->declarations.empty() && planned.source->merged_adapter.empty())
+  const std::vector<Declaration>& declarations = planned.source->declarations;
+  if (!declarations.empty() && declarations[0].unemulated.empty() && planned.source->merged_adapter.empty())
     reopened = open_checkpoint(planned.source->folder);
   const Checkpoint& source = reopened ? *reopened : *planned.source;
 

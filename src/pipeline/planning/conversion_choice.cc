@@ -23,6 +23,11 @@ Plan plan_or_advise(const Checkpoint& source, const Layout& layout) {
                  .cause = "its weights are floats, so it has no codes to convert",
                  .remedy = "use `tare quantize`"});
   }
+  if (layout.holds_codes() && !source.declarations[0].unwritten.empty()) {
+    throw Error({.file = source.declarations[0].file,
+                 .cause = fmt::format("tare reads {}, but writes no such checkpoint", source.declarations[0].unwritten),
+                 .remedy = "choose plain, or round it again with `tare quantize`"});
+  }
   try {
     return plan_conversion(source, layout);
   } catch (const Error& error) {

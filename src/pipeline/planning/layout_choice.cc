@@ -149,7 +149,7 @@ std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   }
   const Recipe& recipe = request.recipe;
   std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
-  std::erase_if(layouts, [](const Layout* layout) { return !layout->holds_codes(); });
+  std::erase_if(layouts, [](const Layout* layout) { return !layout->holds_codes() || !layout->traits().is_written; });
   if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
       recipe.layout == default_layout().name()) {
     std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &default_layout(); });

@@ -175,7 +175,7 @@ Verdict judge_in_family(const Use& use, const Usage& usage, int ranks) {
   if (has(usage, kLlamasLoader) && !is_compressed(usage) && (is_tiled(use) || is_mxfp8(use))) {
     return misreads("its code for this family renames the scales of " + use.scheme.name + ", and then drops them");
   }
-  if (is_mxfp8(use) && usage.is({"phi4mm", "starcoder2"})) {
+  if (is_mxfp8(use) && has(usage, kMissesMxfp8Scales)) {
     return fails(usage.is({"phi4mm"}), "its code for this family does not find the scales of MXFP8");
   }
   if (use.role == Role::kHead && has(usage, kFloatHead)) {

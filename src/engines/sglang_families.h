@@ -25,6 +25,7 @@ enum Quirk : uint16_t {
   kDropsCacheScales = 1 << 8,
   kFailsOnModeloptCacheScales = 1 << 9,
   kFailsOnCacheScales = 1 << 10,
+  kMissesMxfp8Scales = 1 << 11,
 };
 
 struct FamilyQuirks {
@@ -50,8 +51,8 @@ inline constexpr auto kFamilyQuirks = std::to_array<FamilyQuirks>({
     {"granitemoe", kDropsOrFails},
     {"granitemoehybrid", kFailsOnCacheScales},
     {"granitemoeshared", kDropsOrFails},
-    {"hunyuan_v1_dense", kUnnamedHead | kUnnamed | kDropsOrFails},
-    {"hunyuan_v1_moe", kUnnamedHead | kUnnamed | kDropsOrFails},
+    {"hunyuan_v1_dense", kUnnamedHead | kUnnamed | kDropsOrFails | kMissesMxfp8Scales},
+    {"hunyuan_v1_moe", kUnnamedHead | kUnnamed | kDropsOrFails | kMissesMxfp8Scales},
     {"kimi_linear", kMissesMix},
     {"lfm2", kDropsCacheScales},
     {"lfm2_moe", kDropsCacheScales},
@@ -62,11 +63,11 @@ inline constexpr auto kFamilyQuirks = std::to_array<FamilyQuirks>({
     {"ministral3", kLlamasLoader},
     {"mistral", kLlamasLoader},
     {"mixtral", kFloatHead | kDropsCacheScales},
-    {"olmo2", kFailsOnCacheScales},
-    {"olmo3", kFailsOnCacheScales},
+    {"olmo2", kFailsOnCacheScales | kMissesMxfp8Scales},
+    {"olmo3", kFailsOnCacheScales | kMissesMxfp8Scales},
     {"opt", kFloatHead | kUnnamed | kDropsCacheScales},
     {"phi3", kLlamasLoader},
-    {"phi4mm", kDropsOrFails},
+    {"phi4mm", kDropsOrFails | kMissesMxfp8Scales},
     {"qwen2", kDropsCacheScales},
     {"qwen2_5_vl", kMissesMix | kMissesCompressedExclusions | kDropsOrFails},
     {"qwen2_moe", kDropsCacheScales},
@@ -77,7 +78,7 @@ inline constexpr auto kFamilyQuirks = std::to_array<FamilyQuirks>({
     {"qwen3_vl_moe", kMissesMix | kMissesCompressedExclusions | kMissesModeloptExclusions | kDropsCacheScales},
     {"seed_oss", kWrapped | kUnnamedHead | kFailsOnCacheScales},
     {"smollm3", kWrapped | kUnnamedHead | kFailsOnCacheScales},
-    {"starcoder2", kDropsOrFails},
+    {"starcoder2", kDropsOrFails | kMissesMxfp8Scales},
 });
 
 // Whether the family has any of these.

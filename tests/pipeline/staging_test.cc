@@ -21,7 +21,7 @@ class StagingTest : public testing::Test {
   static Files checkpoint(const std::string& text) {
     return {{"config.json", text},
             {"model.safetensors", text},
-            {"README.md", text},
+            {"README.md", sealed("README.md", text)},
             {"pool", ""},
             {"pool/config.json", text}};
   }

@@ -62,6 +62,9 @@ def _record(sample: Any, place: str) -> dict[str, Any]:
         sample = {"text" if isinstance(value, str | None) else "messages" if is_chat else "input_ids": value}
     if sample.get("inputs_embeds") is not None:
         return {"inputs_embeds": _store(_embedding.serialized(sample, place), ".safetensors").name}
+    if any(str(key).startswith("pixel_values") for key in sample):
+        cause = "it has pixel_values, and its ids alone say nothing of those pictures"
+        raise InputError(cause, "pass the samples through tare.embed", place=place)
     if _is_list_of(int, ids := _plain(sample.get("input_ids"))):
         mask = _plain(sample.get("attention_mask"))
         if mask is None:

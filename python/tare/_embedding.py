@@ -1,6 +1,7 @@
 """Makes samples of a decoder's inputs from chats with pictures. Only these functions need PyTorch."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -49,9 +50,54 @@ def _decoder_inputs(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
+def _parts_of(content: Any) -> list[dict[str, Any]]:
+    """LLaVA's data marks each picture's place in a text."""
+    if not isinstance(content, str):
+        return [{key: value for key, value in part.items() if value is not None} for part in content or ()]
+    pieces = filter(None, re.split("(<image>)", content))
+    return [{"type": "image"} if piece == "<image>" else {"type": "text", "text": piece} for piece in pieces]
+
+
+def _messages_of(record: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
+    """Data sets keep their pictures in a column beside the messages, which have an empty part for each."""
+    messages = record.get("messages")
+    if not (isinstance(messages, Sequence) and messages and all(isinstance(one, Mapping) for one in messages)):
+        raise InputError("it is not a chat", "give a list of messages, or a dict with `messages`", place=place)
+    chat = [dict(message, content=_parts_of(message.get("content"))) for message in messages]
+    parts = [part for message in chat for part in message["content"] if part.get("type") == "image"]
+    empty = [part for part in parts if not part.keys() & {"image", "url", "path", "base64"}]
+    given = record.get("images", record.get("image"))
+    pictures = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    if len(pictures) != len(empty):
+        cause = f"it has {len(pictures)} pictures beside its messages, which have places for {len(empty)}"
+        raise InputError(cause, 'mark each place with {"type": "image"} or <image>', place=place)
+    for part, picture in zip(empty, pictures, strict=True):
+        part["image"] = picture
+    return chat
+
+
+def _processed(processor: Any, chat: Any, place: str) -> dict[str, Any]:
+    import torch
+
+    record = chat if isinstance(chat, Mapping) else {"messages": chat}
+    if "input_ids" not in record:
+        if not hasattr(processor, "tokenizer"):
+            cause = f"a {type(processor).__name__} cannot read pictures"
+            raise InputError(cause, "give the model's AutoProcessor", place="processor")
+        messages = _messages_of(record, place)
+        try:
+            record = processor.apply_chat_template(
+                messages, tools=record.get("tools"), tokenize=True, return_dict=True, return_tensors="pt"
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"the processor refuses it: {error}", "check its pictures", place=place) from error
+    inputs = {key: torch.as_tensor(value) for key, value in record.items() if value is not None}
+    if inputs["input_ids"].shape[:-1] != (1,):
+        raise InputError("its input_ids are not a batch of one", "call the processor on each chat alone", place=place)
+    return inputs
+
+
 def _sample_of(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    if len(inputs["input_ids"]) != 1:
-        raise InputError("it holds a batch of several samples", "call the processor on each by itself", place="chats")
     given = _decoder_inputs(model, inputs)
     embeddings = given["inputs_embeds"][0]
     sample = {"inputs_embeds": embeddings, "input_ids": inputs["input_ids"][0]}
@@ -71,19 +117,17 @@ def embed(
     """Gives a sample for `calib` from each chat, whose pictures go through the model's own processor and tower.
 
     `model` is a transformers model, or the name or folder of one, of which only the tower and the embedding are then
-    loaded. A chat is a list of messages, a dict with `messages`, or what the processor has already made of one.
+    loaded. A chat is a list of messages, a dict with `messages` and any `images`, or what the processor has already made of one.
     """
     from transformers import BatchFeature
 
+    if isinstance(chats, Mapping | str):
+        raise InputError("it is one chat or text", "give a list of chats", place="chats")
     if isinstance(model, str | os.PathLike):
         model = _tower_of(model)
-    for chat in chats:
-        record = chat if isinstance(chat, Mapping) else {"messages": chat}
-        if "input_ids" not in record:
-            record = processor.apply_chat_template(
-                record["messages"], tools=record.get("tools"), tokenize=True, return_dict=True, return_tensors="pt"
-            )
-        yield _sample_of(model, BatchFeature(dict(record)).to(model.device, model.dtype))
+    for index, chat in enumerate(chats):
+        inputs = BatchFeature(_processed(processor, chat, f"chats[{index}]"))
+        yield _sample_of(model, inputs.to(model.device, model.dtype))
 
 
 def serialized(sample: Mapping[str, Any], place: str) -> bytes:

@@ -89,7 +89,7 @@ void add_safeguards(Plan& plan, const Usage& usage) {
   plan.safeguards.excludes_absorbed_by_pattern =
       usage.is({"mistral4"}) &&
       std::ranges::none_of(usage.uses, [](const Use& use) { return use.role == Role::kAbsorbed; });
-  if (usage.layout->holds_codes() && !usage.layout->traits().keeps_stock_config) bar_misreaders(plan, usage);
+  if (!usage.layout->holds_codes() || !usage.layout->traits().keeps_stock_config) bar_misreaders(plan, usage);
 }
 
 void bar_misreaders(Plan& plan, const Usage& usage) {

@@ -62,10 +62,33 @@ constexpr auto kArchitectures = std::to_array<std::string_view>({
 });
 
 // The families whose usual class is not among those.
-constexpr auto kAbsentFamilies = std::to_array<std::string_view>(
-    {"deepseek_v2", "ernie4_5",      "ernie4_5_moe", "falcon_h1", "gemma",   "gemma2",      "gemma4_unified_text", "glm",
-     "glm4",        "glm4_moe_lite", "gpt2",         "granite", "granitemoe", "granitemoehybrid", "granitemoeshared", "lfm2", "lfm2_moe", "llama4_text", "ministral",           "ministral3",
-     "mistral4",    "mpt",           "olmo2",        "olmo3",   "opt",         "phi4_multimodal",     "smollm3"});
+constexpr auto kAbsentFamilies = std::to_array<std::string_view>({"deepseek_v2",
+                                                                  "ernie4_5",
+                                                                  "ernie4_5_moe",
+                                                                  "falcon_h1",
+                                                                  "gemma",
+                                                                  "gemma2",
+                                                                  "gemma4_unified_text",
+                                                                  "glm",
+                                                                  "glm4",
+                                                                  "glm4_moe_lite",
+                                                                  "gpt2",
+                                                                  "granite",
+                                                                  "granitemoe",
+                                                                  "granitemoehybrid",
+                                                                  "granitemoeshared",
+                                                                  "lfm2",
+                                                                  "lfm2_moe",
+                                                                  "llama4_text",
+                                                                  "ministral",
+                                                                  "ministral3",
+                                                                  "mistral4",
+                                                                  "mpt",
+                                                                  "olmo2",
+                                                                  "olmo3",
+                                                                  "opt",
+                                                                  "phi4_multimodal",
+                                                                  "smollm3"});
 
 struct Kernel {
   std::string_view scheme;
@@ -435,8 +458,8 @@ class TensorRtLlm final : public Engine {
   std::string_view version() const override { return "1.4"; }
 
   Verdict judge_family(const Usage& usage) const override {
-    if (usage.is({"cohere2", "deepseek_v4", "hunyuan_v1_dense", "hunyuan_v1_moe", "kimi_linear", "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "qwen3_vl",
-                  "qwen3_vl_moe", "seed_oss"}) ||
+    if (usage.is({"cohere2", "deepseek_v4", "hunyuan_v1_dense", "hunyuan_v1_moe", "kimi_linear", "qwen2_moe",
+                  "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "seed_oss"}) ||
         (usage.family == "mistral3" && usage.is({"ministral3", "mistral4"}))) {
       return not_known("it has code for this family, from which tare has no rules");
     }

@@ -100,6 +100,7 @@ void declare_structure(Checkpoint& checkpoint, TensorSet& tensors, const Opening
   reconcile_names(model, checkpoint.config, tensors);
   if (!opening.as_floats && has_codes_per_expert(tensors)) model.separate_experts();
   checkpoint.inventory = model.inventory();
+  check_expert_names(checkpoint.inventory.expert_groups, tensors, complain);
   split_coded_stacks(checkpoint.inventory.expert_groups, tensors);
   const TensorInfo* embedding = tensors.find(model.embedding_matrix().weight_name());
   if (embedding != nullptr && is_plain_float(embedding->dtype)) checkpoint.float_type = embedding->dtype;

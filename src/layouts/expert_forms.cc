@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "kernels/convert.h"
 #include "layouts/stored_names.h"
 
@@ -182,6 +183,20 @@ class ExpertReshaper {
 };
 
 }  // namespace
+
+void check_expert_names(std::span<const ExpertGroup> groups, const TensorSet& tensors, const Complain& complain) {
+  if (groups.empty() || groups[0].stacked) return;
+  const std::string first = groups[0].module + ".0";
+  if (!has_module(tensors.tensors(), first) || std::ranges::any_of(groups[0].parts, [&](const std::string& part) {
+        return has_module(tensors.tensors(), first + "." + part);
+      }))
+    return;
+  complain({.file = tensors.folder(),
+            .place = first,
+            .cause = fmt::format("no engine would find its linears, since this family's are named {}",
+                                 comma_list(groups[0].parts)),
+            .remedy = "give each expert's gate, up and down projections those names, or quantize the model's source"});
+}
 
 void split_coded_stacks(std::span<const ExpertGroup> groups, TensorSet& tensors) {
   constexpr auto kScales = std::to_array<std::pair<const char*, const char*>>(

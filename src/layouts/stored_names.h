@@ -21,6 +21,8 @@ void check_wrappers(const Model& model, const Field& config, const TensorSet& te
 void check_prefixed_names(const Inventory& inventory, const Field& config, const WeightSource& source,
                           const Complain& complain);
 
+// llm-compressor may save experts under names that are not their family's, and that no engine looks for.
+void check_expert_names(std::span<const ExpertGroup> groups, const TensorSet& tensors, const Complain& complain);
 // Gives each expert its own codes and scales, where a maker has stacked FP8 experts that engines also take one by one.
 void split_coded_stacks(std::span<const ExpertGroup> groups, TensorSet& tensors);
 // Makes each group of experts read in its declared form. Returns the peak memory that reading takes, in bytes.

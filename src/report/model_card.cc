@@ -14,7 +14,7 @@
 namespace tare {
 namespace {
 
-// Returns the YAML at the top of the folder's card, or null. The hub shows nothing of one that it cannot parse either.
+// Returns the YAML at the top of the folder's card. That is null if it has none, and false if it cannot be parsed.
 Json card_metadata(const Path& folder) try {
   if (!is_file(folder / kModelCard)) return {};
   const std::string text = read_text(file_in_model(folder, kModelCard), 64 * kMiB);
@@ -23,7 +23,7 @@ Json card_metadata(const Path& folder) try {
   return parse_yaml(text.substr(start, text.find("\n---", start) - start), folder / kModelCard).json();
 } catch (const Error& error) {
   if (error.problem().fault != Fault::kInput) throw;
-  return {};
+  return false;
 }
 
 // The terms and the uses carry over. Scores, data sets and tags describe the source alone.
@@ -36,14 +36,19 @@ std::string metadata_line(std::string_view key, const Json& value) {
   return fmt::format("{}: {}\n", key, dump_json(value));
 }
 
-std::string base_model_line(const std::string& name, const Path& folder) {
-  if (!is_folder(name)) return metadata_line("base_model", name);
-  const Path real = real_path(folder);
-  if (const std::optional<std::string> repository = repository_of(real))
-    return metadata_line("base_model", *repository);
-  const std::string own = last_component(name);
-  return "# The source was a local folder. Give its name on the hub here, as OWNER/NAME.\n" +
-         (is_repository_name(own) ? metadata_line("base_model", own) : "");
+std::string source_name(const std::string& name, const Path& folder) {
+  if (!is_folder(name)) return name;
+  return repository_of(real_path(folder)).value_or(last_component(real_path(folder)));
+}
+
+std::string base_model_line(const std::string& name, bool is_on_hub) {
+  return (is_on_hub ? "" : "# The source was a local folder. Give its name on the hub here, as OWNER/NAME.\n") +
+         (is_repository_name(name) ? metadata_line("base_model", name) : "");
+}
+
+std::string base_model_line(const std::string& name, const Checkpoint& source) {
+  const std::string own = source_name(name, source.folder);
+  return base_model_line(own, !is_folder(name) || own.find('/') != std::string::npos);
 }
 
 ConfigFile card_of(const std::string& ancestry, const Json& metadata, const std::string& body, const Field& report) {
@@ -54,6 +59,8 @@ ConfigFile card_of(const std::string& ancestry, const Json& metadata, const std:
       if (is_word && holds_for_output(key)) text += metadata_line(key, value);
     }
   }
+  if (metadata.is_boolean())
+    text += "# The source's metadata is not valid YAML. Copy its licence and any gating here.\n";
   text += "tags: [tare]\n---\n\n" + body;
   if (contains(read_names(report["copied_files"]), kSourceCard)) {
     text += fmt::format(
@@ -69,7 +76,7 @@ constexpr std::string_view kQuantizedRelation = "base_model_relation: quantized\
 }  // namespace
 
 ConfigFile quantized_card(const std::string& name, const Checkpoint& source, const Field& report) {
-  return card_of(base_model_line(name, source.folder).append(kQuantizedRelation), card_metadata(source.folder),
+  return card_of(base_model_line(name, source).append(kQuantizedRelation), card_metadata(source.folder),
                  model_card_section(report), report);
 }
 
@@ -77,11 +84,13 @@ ConfigFile quantized_card(const std::string& name, const Checkpoint& source, con
 ConfigFile converted_card(const std::string& name, const Checkpoint& source, const Field& report) {
   const Json metadata = card_metadata(source.folder);
   const Json* base = find_member(metadata, "base_model");
-  const Json* relation = find_member(metadata, "base_model_relation");
-  const bool inherits = base != nullptr && relation != nullptr && *relation == Json("quantized");
-  std::string ancestry = inherits ? metadata_line("base_model", *base) : base_model_line(name, source.folder);
-  if (inherits || !source.declarations.empty()) ancestry += kQuantizedRelation;
-  return card_of(ancestry, metadata, conversion_section(is_folder(name) ? last_component(name) : name, report), report);
+  const auto* inherited =
+      base != nullptr && !source.declarations.empty() ? base->get_ptr<const std::string*>() : nullptr;
+  std::string ancestry = inherited != nullptr && is_repository_name(*inherited)
+                             ? base_model_line(*inherited, inherited->find('/') != std::string::npos)
+                             : base_model_line(name, source);
+  if (!source.declarations.empty()) ancestry += kQuantizedRelation;
+  return card_of(ancestry, metadata, conversion_section(source_name(name, source.folder), report), report);
 }
 
 }  // namespace tare

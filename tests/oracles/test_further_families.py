@@ -1,13 +1,16 @@
 """The jobs of the families in further_models.py and hybrid_models.py. Their logits are in test_logits.py."""
 
 import json
+import re
 import shutil
 
 import pytest
 import torch
 from checkpoints import read_tensors
+from engine_cases import FAMILIES
 from further_models import MODELS, WRAPPERS
 from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
 
 LARGEST_KL = {"FP8": 0.1, "NVFP4": 0.5, "W4A16_AWQ": 0.3}
 # With random weights, these pass an error on through many discrete choices, or through small factors.
@@ -23,6 +26,25 @@ def test_outputs_verify_and_stay_near_the_source(name, source, tare, calibration
         report = tare("quantize", source(name), "-o", tmp_path / algo, "--algo", algo, *options, *calibration_options)
         assert 0 < report["kl"] < largest * (3 if name in TOUCHY else 1), algo
         assert tare("verify", tmp_path / algo, "--against", source(name))["ok"]
+
+
+@pytest.mark.parametrize(("name", "options"), [("mistral4", ()), ("lfm2", ("--kv-cache", "FP8"))])
+def test_the_default_is_a_form_that_loads(name, options, tare, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(FAMILIES[name].config))
+    assert "vllm" in tare("quantize", tmp_path / "config.json", "--algo", "NVFP4", "--dry-run", *options)["engines"]
+
+
+def test_transformers_is_barred_from_floats_whose_experts_it_would_skip(source, tare, tmp_path):
+    tare("convert", source("granitemoe"), "--layout", "plain", "-o", tmp_path / "out")
+    with pytest.raises(ValueError, match=r"transformers_weights|safetensors"):
+        AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+
+
+def test_experts_under_other_names_are_told(source, run, build, tmp_path):
+    folder = shutil.copytree(source("lfm2_moe"), tmp_path / "model")
+    tensors = {re.sub(r"(experts\.\d+)\.w", r"\1.proj", key): value for key, value in read_tensors(folder).items()}
+    save_file(tensors, folder / "model.safetensors")
+    assert "are named w1, w3" in run(build / "tare", "eval", folder, "--task", "perplexity", status=2).stderr
 
 
 def stacked(tensors, leaf, names):

@@ -119,6 +119,29 @@ def test_calibrating_on_pictures_lowers_the_error_on_other_pictures(package, tmp
     assert error_after(mixed) < 0.9 * error_after([sample["input_ids"] for sample in samples[:32]])
 
 
+def test_pictures_beside_the_messages_are_taken_and_never_dropped(package, tmp_path):
+    model = saved(QWEN["qwen2_5_vl"] | IDS, tmp_path / "model")
+    processor = qwen_processor(model)
+    question, answer = chat(0)
+    text, picture = question["content"][0], question["content"][1]["image"]
+    in_a_column = [question | {"content": [text, {"type": "image", "text": None}]}, answer]
+    in_the_text = [question | {"content": text["text"] + "<image>"}, answer | {"content": answer["content"][0]["text"]}]
+    inputs = processor.apply_chat_template(chat(0), tokenize=True, return_dict=True, return_tensors="pt")
+    forms = [chat(0), {"messages": in_a_column, "images": [picture]}, {"messages": in_the_text, "image": picture}]
+    first, *others = package.embed(model, processor, [*forms, {key: value.tolist() for key, value in inputs.items()}])
+    assert all(other["inputs_embeds"].equal(first["inputs_embeds"]) for other in others)
+    for reader, chats, words in (
+        (processor, [{"messages": [answer], "images": [picture]}], "places for 0"),
+        (processor.tokenizer, [chat(0)], "cannot read pictures"),
+        (processor, chat(0), r"chats\[0\]: it is not a chat"),
+        (processor, [{"messages": in_a_column, "images": [str(tmp_path / "lost.png")]}], "processor refuses"),
+    ):
+        with pytest.raises(package.InputError, match=words):
+            list(package.embed(model, reader, chats))
+    with pytest.raises(package.InputError, match=r"tare\.embed"):
+        package.quantize(tmp_path / "model", tmp_path / "out", algo="FP8", calib=[inputs])
+
+
 def test_a_batch_axis_and_padding_change_nothing(package, source):
     generator = torch.Generator().manual_seed(0)
     plain = {"inputs_embeds": torch.randn(20, 64, generator=generator), "input_ids": torch.arange(20)}
@@ -142,7 +165,7 @@ def test_a_batch_axis_and_padding_change_nothing(package, source):
         ({"input_ids": torch.full((8,), 10**6)}, "input_ids"),
         ({"position_ids": torch.arange(7)}, "position_ids"),
         ({"position_ids": torch.arange(24).view(3, 8)}, "no mrope_section"),
-        ({"deepstack_embeds": torch.zeros(1, 8, 64)}, "at most 0 layers"),
+        ({"deepstack_embeds": torch.zeros(1, 8, 64)}, "left out for this model"),
     ],
 )
 def test_a_sample_that_does_not_fit_is_refused(changes, words, source, run, build, tmp_path):

@@ -332,6 +332,9 @@ def with_stacked_experts(folder: Path):
         tensors |= {f"{module}.gate_up_proj": torch.cat([gate, up], 1), f"{module}.down_proj": down}
     shutil.copytree(folder, out, ignore=shutil.ignore_patterns("*.safetensors*"), dirs_exist_ok=True)
     save_file(tensors, out / "model.safetensors", metadata={"format": "pt"})
+    config = json.loads((out / "config.json").read_text())
+    config.pop("transformers_weights", None)  # tare bars transformers from the other form.
+    (out / "config.json").write_text(json.dumps(config))
     return out
 
 

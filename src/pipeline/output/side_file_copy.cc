@@ -107,12 +107,18 @@ void SideFileCopy::stage(const Staging& staging) {
       copy_contents(source_.folder / origin_of(file), staged);
     }
   }
-  write_file(staging.folder() / kModelCard, "");  // This holds the place of the card, which is written last.
+  // The cards are written last. Empty ones show now whether the user's own are in their way.
+  const std::array cards{kModelCard, kModelCardSection};
+  for (const char* card : cards) write_file(staging.folder() / card, "");
   for (const std::string& file : staging.give_way()) {
     if (std::erase(files_.copied, file) > 0) files_.skipped.push_back(origin_of(file));
-    warnings_.push_back(
-        fmt::format("the output's {} is not as tare wrote it, so it stays in place of the new one", file));
+    warnings_.push_back(fmt::format(
+        "the output's {} is not as tare wrote it, so it stays in place of the new one{}", file,
+        contains(cards, file)
+            ? "; any format, KL and serve lines in it are those of the checkpoint that is replaced, so update them"
+            : ""));
   }
+  for (const char* card : cards) remove_path(staging.folder() / card);
 }
 
 }  // namespace tare

@@ -220,16 +220,32 @@ PlannedOutput best_plan(const QuantizeRequest& request, Planner& planner) {
   return *std::move(best);
 }
 
+// Where the usual choice would load nowhere, this plans as if vLLM were the target, if that works.
+PlannedOutput loadable_plan(const QuantizeRequest& request, Planner& planner) {
+  PlannedOutput usual = best_plan(request, planner);
+  if (request.layout != nullptr || !usual.claims.usage.is_known || !usual.claims.engines().empty()) return usual;
+  QuantizeRequest aimed = request;
+  aimed.targets = {&vllm()};
+  try {
+    return best_plan(aimed, planner);
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput) throw;
+    return usual;
+  }
+}
+
 PlannedOutput checked_plan(const QuantizeRequest& request, Planner& planner) {
   require_family(planner.source(), request.targets);
-  PlannedOutput planned = best_plan(request, planner);
+  PlannedOutput planned = loadable_plan(request, planner);
   if (!planned.source->declarations.empty()) {
     planned.warnings.emplace_back("the source is already quantized, so its error adds to the errors reported here");
   }
   const Claims& claims = planned.claims;
-  if (claims.gpu == nullptr || !claims.usage.is_known || !claims.engines().empty()) return planned;
+  const bool is_users_choice = claims.gpu == nullptr && request.layout != nullptr;
+  if (is_users_choice || !claims.usage.is_known || !claims.engines().empty()) return planned;
   const Engine* nearest = std::ranges::max(all_engines(), {}, [&](const Engine* own) { return claims.nearness(*own); });
-  planned.warnings.push_back(fmt::format("no engine is known to load the output on {}: {}", claims.gpu->name,
+  planned.warnings.push_back(fmt::format("no engine is known to load the output{}: {}",
+                                         claims.gpu != nullptr ? fmt::format(" on {}", claims.gpu->name) : "",
                                          describe(*nearest, claims.of(*nearest).verdict)));
   return planned;
 }

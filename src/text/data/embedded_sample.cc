@@ -62,6 +62,7 @@ EmbeddedSample::EmbeddedSample(const Path& path, const EmbeddedShape& shape, int
                     fmt::format("floats, as [tokens, {}] with 1 to {} tokens", shape.width, kLongestEmbedded));
   }
   if (const StoredTensor* deep = find("deepstack_embeds")) {
+    if (shape.deep_layers == 0) refuse_embedded(*deep, "left out for this model");
     deep_ = *deep;
     if (!is_plain_float(deep_.info.dtype) || deep_.info.shape != Shape{deep_layers(), length_, shape.width} ||
         deep_layers() > shape.deep_layers) {

@@ -7,6 +7,6 @@
 namespace tare {
 
 // `inner_width` may be missing, and is then mamba_expand times the stream's. The block has no norm yet.
-Mamba read_mamba_keys(const Field& config, const Field& inner_width);
+Mamba read_mamba_keys(const Field& given, const Field& inner_width);
 
 }  // namespace tare

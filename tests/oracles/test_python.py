@@ -1,6 +1,5 @@
 """The Python package, installed from a wheel, against the program, transformers' chat templates and ml_dtypes."""
 
-import importlib
 import inspect
 import itertools
 import json

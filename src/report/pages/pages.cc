@@ -77,7 +77,7 @@ JsonArray serve_lines(const Field& report) {
     const Engine& engine = *find_engine(name);
     const std::string command = fmt::format("{} {} {}", engine.serve_command(), shell_path(report["output"].string()),
                                             report["verdicts"][name]["serve_options"].string());
-    servers.push_back(JsonObject{{"title", engine.title()}, {"command", trim(command)}});
+    servers.emplace_back(JsonObject{{"title", engine.title()}, {"command", trim(command)}});
   }
   return servers;
 }

@@ -25,7 +25,7 @@ _CHAT_KEYS = (
     "input",
     "request",
 )
-_FORMS = "give a text, a list of token ids or of chat messages, or a dict with `text`, `input_ids`, `messages` or `inputs_embeds`"
+_FORMS = "give a text, token ids, chat messages, or a dict with `text`, `input_ids`, `messages` or `inputs_embeds`"
 
 
 class _Array(Protocol):

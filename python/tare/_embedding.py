@@ -117,7 +117,7 @@ def embed(
     """Gives a sample for `calib` from each chat, whose pictures go through the model's own processor and tower.
 
     `model` is a transformers model, or the name or folder of one, of which only the tower and the embedding are then
-    loaded. A chat is a list of messages, a dict with `messages` and any `images`, or what the processor has already made of one.
+    loaded. A chat is a list of messages, a dict with `messages` and any `images`, or the processor's output for one.
     """
     from transformers import BatchFeature
 

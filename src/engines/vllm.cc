@@ -366,7 +366,10 @@ bool takes_nvfp4_cache(const Usage& usage, const Gpu& gpu) {
 }
 
 Verdict judge_attention(const Usage& usage, const Gpu& gpu) {
-  if (usage.is({"deepseek_v32", "deepseek_v4", "glm_moe_dsa"}) && gpu.capability < 90) {
+  if (usage.is({"deepseek_v4"}) && gpu.capability < 90) {
+    return not_known("its attention for this family is known to run only on Hopper and Blackwell");
+  }
+  if (usage.is({"deepseek_v32", "glm_moe_dsa"}) && gpu.capability < 90) {
     if (gpu.is_amd()) return not_known("its source does not settle whether sparse attention can run on AMD's GPUs");
     return refuses("its sparse attention needs Hopper or Blackwell");
   }

@@ -2,10 +2,12 @@
 
 import json
 import re
+from functools import reduce
 
 import pytest
 import torch
 from checkpoints import as_bytes, read_tensors
+from engine_cases import saved_model
 from expert_models import is_stack, rewrite
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
@@ -17,7 +19,9 @@ def in_fp8_and_fp4(tensors, tile, scales, expert_scales, expert_type):
     torch.manual_seed(0)
     stored, decoded = dict(tensors), dict(tensors)
     for name, value in tensors.items():
-        if not name.endswith("_proj.weight") and not is_stack(name):
+        if not re.search(
+            r"((?<!weights)_proj|attn\.w(q_a|q_b|kv|o_a|o_b)|indexer\.wq_b|\.w[123])\.weight$", name
+        ) and not is_stack(name):
             continue
         *outer, rows, cols = value.shape
         routed = is_stack(name) or re.search(r"\.experts\.\d", name)
@@ -63,6 +67,25 @@ def test_fp4_experts_evaluate_and_requantize(release, source, tare, output_of, t
     assert output_of(folder, "--method", "max") == output_of(floats, "--method", "max")
     # The two differ only in that the release rounds its activations.
     assert 0 < tare("eval", folder, "--task", "kl", "--against", floats, "--samples", 2, "--length", 32)["score"] < 0.05
+
+
+def test_deepseek_v4_as_published_runs_and_requantizes(tare, calibration_options, tmp_path):
+    source = saved_model("deepseek_v4", tmp_path)
+    names = {"model.": "", "embed_tokens": "embed", "hc_head.hc_": "hc_head_", "attn.norm": "attn.kv_norm"}
+    tensors = {
+        reduce(lambda key, pair: key.replace(*pair), names.items(), key): value
+        for key, value in read_tensors(source).items()
+    }
+    stored, decoded = in_fp8_and_fp4(tensors, 128, "scale", "scale", torch.int8)
+    declared = TILES | {"weight_block_size": [128, 128]}
+    folder = rewrite(source, tmp_path / "release", lambda _: stored, quantization_config=declared)
+    floats = rewrite(source, tmp_path / "floats", lambda _: decoded)
+    assert tare("verify", folder)["findings"] == []
+    assert 0 < tare("eval", folder, "--task", "kl", "--against", floats, "--samples", 1, "--length", 32)["score"] < 0.05
+    options = ("--algo", "FP8_BLOCK_SCALES", "--layout", "fp8", "--method", "max", *calibration_options)
+    assert "vllm" in tare("quantize", folder, "-o", tmp_path / "out", *options)["engines"]
+    assert json.loads((tmp_path / "out" / "config.json").read_text())["expert_dtype"] == "fp8"
+    assert tare("verify", tmp_path / "out", "--against", folder)["ok"]
 
 
 def test_a_lost_scale_is_named_as_it_was_stored(release, run, build, tmp_path):

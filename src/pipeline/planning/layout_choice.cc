@@ -227,11 +227,11 @@ PlannedOutput loadable_plan(const QuantizeRequest& request, Planner& planner) {
   QuantizeRequest aimed = request;
   aimed.targets = {&vllm()};
   try {
-    return best_plan(aimed, planner);
+    if (PlannedOutput other = best_plan(aimed, planner); !vllm_misreads(other.claims)) return other;
   } catch (const Error& error) {
     if (error.problem().fault != Fault::kInput) throw;
-    return usual;
   }
+  return usual;
 }
 
 PlannedOutput checked_plan(const QuantizeRequest& request, Planner& planner) {

@@ -142,11 +142,12 @@ Verdict judge_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
 }
 
 Verdict judge_float_type(const Use& use, const Usage& usage, const Gpu& gpu) {
-  const bool is_gemma = usage.is({"gemma2", "gemma3", "gemma3_text"});
-  if (is_gemma && is_turing(gpu)) return refuses("it runs Gemma in F32 on a GPU without BF16, which no kernel takes");
+  const bool refuses_f16 = usage.is({"gemma2", "gemma3", "gemma3_text", "glm4"});
+  if (refuses_f16 && is_turing(gpu))
+    return refuses("it runs this family in F32 on a GPU without BF16, which no kernel takes");
   const bool needs_bf16 = reads_as(usage, mxfp4_layout()) || (is_w4afp8(use) && !use.is_expert()) ||
                           (is_modelopt(usage) && !usage.is_mixed() && use.is({"MXFP8"}));
-  if (needs_bf16 && usage.float_type == DType::kF16 && !is_gemma) {
+  if (needs_bf16 && usage.float_type == DType::kF16 && !refuses_f16) {
     return refuses("it takes " + subject_of(use) + " only in a BF16 model in this layout");
   }
   return {};
@@ -213,6 +214,9 @@ bool takes_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) 
   }
   if (has_integers_alone(use) && !has_whole_words(use, ranks)) return false;
   if (use.is_expert()) {
+    if (usage.is({"kimi_linear"}) && is_w4afp8(use) && inner_width(use) < int64_t{256} * ranks && ranks > 1) {
+      return outer_width(use) % 256 == 0;  // It pads a small share of this family's experts.
+    }
     if (is_w4afp8(use)) return outer_width(use) % 256 == 0 && inner_width(use) % (int64_t{256} * ranks) == 0;
     return !has_integers_alone(use) || weights.block != kWholeRow || outer_width(use) % kTile == 0;
   }

@@ -139,7 +139,7 @@ def test_the_tower_of_qwen_vl_stays_floats_in_transformers(tare, tmp_path):
     torch.manual_seed(0)
     expected = AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16).eval()
     expected.save_pretrained(tmp_path / "source")
-    options = ("--algo", "FP8_PER_CHANNEL_PER_TOKEN", "--exclude", "layers.1.mlp")
+    options = ("--algo", "FP8_PER_CHANNEL_PER_TOKEN", "--exclude", "layers.1.mlp", "--target", "transformers")
     tare("quantize", tmp_path / "source", "-o", tmp_path / "out", *options)
     model, loading = load(tmp_path / "out", output_loading_info=True)
     assert not any(loading.values()), loading

@@ -51,7 +51,7 @@ def smooth(name, method, tare, calibration_ids, folder):
 @torch.no_grad()
 def logits_of(name, folder, run, build):
     ids = tiny_models.token_ids(rows=9)[-1]
-    if not MODELS[name].assemble and name not in hybrid_models.MIXTURES:
+    if not MODELS[name].assemble:
         return tiny_models.reference(name, folder)(ids[None], use_cache=False).logits[0].numpy()
     run(build / "tare_logits", folder, "f32", folder / "logits.bin", *ids.tolist())  # transformers cannot load it.
     return numpy.fromfile(folder / "logits.bin", numpy.float32)

@@ -321,7 +321,7 @@ def random_model(tiny: Tiny, folder: Path):
 
 
 def with_stacked_experts(folder: Path):
-    """A copy in the only form in which transformers loads Gemma 4's experts."""
+    """A copy in the only form in which transformers loads Gemma 4's and Granite's experts."""
     tensors, out = read_tensors(folder), folder.with_name(f"{folder.name}-stacked")
     for module in [name.removesuffix(".0.down_proj.weight") for name in tensors if ".0.down_proj." in name]:
         count = sum(name.startswith(module) for name in tensors) // 3
@@ -343,7 +343,7 @@ def reference(name, folder: Path):
     if name in MODELS and MODELS[name].assemble:
         return random_model(MODELS[name], folder).float().eval()
     auto = auto_class(AutoConfig.from_pretrained(folder))
-    if name.startswith("gemma4"):
+    if name.startswith(("gemma4", "granitemoe")):
         folder = with_stacked_experts(folder)
     return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 

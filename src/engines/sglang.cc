@@ -263,18 +263,19 @@ Verdict judge_exclusion(const Use& use, const Usage& usage) {
 
 // The KV cache.
 
+bool fails_on_cache_scales(const Usage& usage) {
+  return has(usage, kFailsOnCacheScales) || (is_modelopt(usage) && has(usage, kFailsOnModeloptCacheScales));
+}
+
 bool has_place_for_cache_scales(const Usage& usage) {
   if (usage.is({"qwen3_next"})) return is_modelopt(usage);
-  return !has(usage, kDropsCacheScales | kFailsOnCacheScales) &&
-         !(is_modelopt(usage) && has(usage, kFailsOnModeloptCacheScales));
+  return !has(usage, kDropsCacheScales) && !fails_on_cache_scales(usage);
 }
 
 Verdict judge_cache_scales(const Usage& usage) {
   if (usage.cache_scales == CacheScales::kNone) return {};
   const bool has_place = has_place_for_cache_scales(usage);
-  if (has(usage, kFailsOnCacheScales) || (is_modelopt(usage) && has(usage, kFailsOnModeloptCacheScales))) {
-    return refuses("it fails on this family's cache scales");
-  }
+  if (fails_on_cache_scales(usage)) return refuses("it fails on this family's cache scales");
   const bool is_nvfp4_alone =
       !usage.is_mixed() && std::ranges::any_of(usage.uses, [](const Use& use) { return is_nvfp4(use); });
   const bool reads_them = has_place && (usage.cache->format == kFp8 || is_nvfp4_alone);

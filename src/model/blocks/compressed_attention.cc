@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/sizes.h"
 #include "kernels/attention.h"
 #include "kernels/convert.h"
 #include "kernels/gather.h"
@@ -187,11 +188,12 @@ struct CompressedSequence {
     fill_from_host(lists, [&](Matrix rows) {
       for (int64_t position = own.first; position < own.end(); ++position) {
         const int64_t recent = std::min(block.window, position + 1);
-        const int64_t count = chooses(position) ? block.index.kept : history.entries_seen_at(position);
+        const bool has_chosen = chooses(position);
+        const int64_t count = has_chosen ? block.index.kept : history.entries_seen_at(position);
         float* next = std::fill_n(rows.row(position - own.first), listed - recent - count, -1.0F);
         for (int64_t i = 0; i < count; ++i) {
           *next++ = static_cast<float>(padding) +
-                    (chooses(position) ? chosen.row(position - positions.first)[i] : static_cast<float>(i));
+                    (has_chosen ? chosen.row(position - positions.first)[i] : static_cast<float>(i));
         }
         std::iota(next, next + recent, static_cast<float>(padding + entries + position + 1 - recent - first_key));
       }
@@ -233,7 +235,7 @@ void CompressedAttention::declare(const Scope& scope, Inventory& inventory) cons
   inventory.head_counts.push_back({output_groups, 1});
   // Both buffers grow by doubling.
   inventory.state_per_sequence += 4 * std::max(window, 2 * run) * parts.row_width();
-  if (run > 0) inventory.state_per_token[0] += ((2 * size) + index.size + run - 1) / run;
+  if (run > 0) inventory.state_per_token[0] += divide_up((2 * size) + index.size, run);
 }
 
 void CompressedAttention::forward(const Scope& scope, Pass& pass, const Batch& batch, ConstMatrix in,

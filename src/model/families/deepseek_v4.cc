@@ -118,10 +118,10 @@ Model declare(const Field& config) {
   std::map<std::string_view, Block> attentions;  // Layers of one kind share their RoPE's table.
   Model model = llama_model(config, norm, [&](int64_t index) {
     const std::string_view kind = attention_kind(config, index);
-    const Block& attention = attentions.try_emplace(kind, "attn", read_attention(config, kind)).first->second;
+    if (!attentions.contains(kind)) attentions.try_emplace(kind, "attn", read_attention(config, kind));
     return Layer{
         {.block = {"", connection("hc_attn", index == 0 ? Place::kFirst : Place::kInner)}},
-        {.norm = norm.named("attn_norm"), .block = attention, .is_residual = false},
+        {.norm = norm.named("attn_norm"), .block = attentions.at(kind), .is_residual = false},
         {.block = {"", connection("hc_ffn", Place::kInner)}},
         {.norm = norm.named("ffn_norm"), .block = {"ffn", read_own_experts(config, index)}, .is_residual = false}};
   });

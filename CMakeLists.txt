@@ -62,7 +62,8 @@ tare_folder(model USES kernels text)
 tare_folder(methods USES kernels)
 tare_folder(transforms USES model methods)
 tare_folder(plan COLD USES transforms)
-tare_folder(layouts HOT USES plan hub)
+tare_folder(gguf COLD USES model)
+tare_folder(layouts HOT USES plan gguf hub)
 tare_folder(eval USES plan)
 # ONNX Runtime is not linked, but opened on first use.
 tare_folder(graph APART onnx quantize USES methods text

@@ -108,6 +108,14 @@ create_python() {
   [[ ! -f $2.alone ]] || uv pip install --quiet --python "$1/bin/python" --no-deps --requirements "$2.alone"
 }
 
+# Prints the folder that has llama.cpp and Ollama, which the oracle tests and bench/ run.
+gguf_engines() {
+  local list=$root/tests/oracles/gguf-engines.yml folder
+  folder=$cache/gguf-engines-$(digest "$list")
+  is_complete "$folder" || install_packages "$list" "$folder"
+  echo "$folder"
+}
+
 # python_with NAME: prints the path of a Python that has tests/oracles/NAME.txt installed, and any NAME.alone.
 python_with() {
   local list=$root/tests/oracles/$1 folder

@@ -7,11 +7,15 @@
 namespace tare {
 
 Element integer_element(int bits) {
-  constexpr auto kNames = std::to_array<std::string_view>({"INT2", "INT3", "INT4", "INT5", "INT6", "INT7", "INT8"});
-  Element element = bits <= kInt4.bits ? kInt4 : kInt8;
-  element.name = kNames.at(bits - 2);
+  constexpr auto kNames = std::to_array<std::string_view>({"INT4", "INT5", "INT6", "INT7", "INT8"});
+  if (bits < kInt4.bits) return bits == kInt2.bits ? kInt2 : kInt3;
+  Element element = bits == kInt4.bits ? kInt4 : kInt8;
+  element.name = kNames.at(bits - kInt4.bits);
   element.bits = bits;
   element.largest = static_cast<float>((1 << (bits - 1)) - 1);
+  // Each bit less doubles the rounding error.
+  if (bits == 5 || bits == 6) element.tuning.repair_limit = kCoarseTuning.repair_limit / (bits == 5 ? 1.5 : 2.5);
+  if (bits == 5) element.tuning.usual_error = kCoarseTuning.usual_error / 2;
   return element;
 }
 
@@ -34,6 +38,7 @@ std::string describe(const Format& format) {
     text += format.block == kWholeRow ? " per row" : " per tensor";
   }
   if (format.zero_point) text += ", with zero points";
+  if (format.minimum) text += ", with minima";
   return format.shuffled ? text + ", in activation order" : text;
 }
 

@@ -1,6 +1,7 @@
 // Number formats as plain data: the grid that each value is rounded to, and the blocks and scales around it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -40,6 +41,7 @@ struct Element {
   bool keeps_negative_zero = false;  // Whether -0 itself sets the sign bit; a negative that rounds to 0 always does.
   bool integer = false;
   Tuning tuning;
+  bool nonlinear = false;  // A code is an index into kIq4Levels.
 
   constexpr bool in_nibbles() const { return storage_bits == 4; }
   bool operator==(const Element&) const = default;
@@ -64,8 +66,29 @@ inline constexpr Element kInt8{
 inline constexpr Element kE2M3{
     .name = "E2M3", .bits = 6, .storage_bits = 8, .mantissa_bits = 3, .largest = 7.5F, .tuning = kFineTuning};
 
-// Returns the integers of 2 to 8 bits. Those other than kInt4 and kInt8 are only read.
+// Returns the integers of 2 to 8 bits.
 Element integer_element(int bits);
+inline constexpr Element kInt2{
+    .name = "INT2",
+    .bits = 2,
+    .storage_bits = 4,
+    .largest = 1,
+    .integer = true,
+    .tuning = {.clip_step = 0.08F, .repair_limit = 0.3, .wants_transforms = true, .usual_error = 0.6}};
+inline constexpr Element kInt3{
+    .name = "INT3",
+    .bits = 3,
+    .storage_bits = 4,
+    .largest = 3,
+    .integer = true,
+    .tuning = {
+        .clip_step = 0.06F, .fourth_powers = true, .repair_limit = 0.2, .wants_transforms = true, .usual_error = 0.35}};
+
+// ggml's IQ4 grid, whose points lie closer together near zero.
+inline constexpr std::array<int8_t, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                   1,    13,   25,  38,  53,  69,  89,  113};
+inline constexpr Element kIq4{
+    .name = "IQ4", .bits = 4, .storage_bits = 4, .largest = 113, .tuning = kCoarseTuning, .nonlinear = true};
 
 // Names the tool whose formula gives a block's plain scale, the one used without a search. Codes decode alike under all
 // the rules.
@@ -74,11 +97,13 @@ enum class ScaleRule : uint8_t {
   kCompressedTensors,  // Integers span their whole range, and powers of two round up from 1.75.
   kAwq,                // Integers span their whole range, which need not hold 0.
   kGptq,               // Integers span their whole range.
+  kGgml,  // The largest magnitude goes to the lowest level, so scales have signs; see kernels/ggml_scales.h.
 };
 
 inline constexpr int kWholeRow = -1;
+inline constexpr int kSuperBlock = 256;
 
-// value = (element - zero point) x block scale x tensor scale
+// value = (element - zero point) x block scale x tensor scale + minimum
 struct Format {
   Element element;
   int block = 0;  // This many values along a row share a scale. It may be kWholeRow, or 0 for no block scales.
@@ -90,6 +115,10 @@ struct Format {
   ScaleRule rule = ScaleRule::kModelOpt;
   bool power_of_two = false;  // Block scales of a float type are chosen among the powers of two.
   int fixed_zero = 0;         // This is the stored zero point of activations that have no blocks.
+  bool minimum = false;       // Each block stores the value of its lowest level, which is then its zero point.
+  // If not 0, scales and minima are integers of so many bits, times an F16 unit for each kSuperBlock values. That makes
+  // ggml's K-quants. In memory they are multiplied out, which is exact.
+  int scale_bits = 0;
 
   // Returns the largest value, in units of the tensor scale.
   constexpr float largest() const { return element.largest * (scale == DType::kF8E4M3 ? kE4M3.largest : 1); }
@@ -98,6 +127,8 @@ struct Format {
   // Blocks at the edges may be partial.
   constexpr int64_t blocks_across(int64_t cols) const { return block == 0 ? 0 : divide_up(cols, block_cols(cols)); }
   constexpr int64_t blocks_down(int64_t rows) const { return divide_up(rows, block_rows); }
+  // Returns the zero point of a block that stores none.
+  constexpr float implied_zero() const { return minimum ? -element.largest - 1 : 0; }
   // Whether a block scale is a byte on a grid of its own, as in NVFP4 and the MX formats.
   constexpr bool is_microscaled() const {
     return (scale == DType::kF8E4M3 || scale == DType::kF8E8M0) && (block == 16 || block == 32) && block_rows == 1 &&

@@ -18,9 +18,23 @@ struct QuantizedTensor {
   Buffer codes;                 // Codes are row-major. The earlier of two in a byte is the low nibble.
   Buffer scales;                // Each block has one, row-major, of the type format.scale.
   Buffer zeros;                 // Each block has an int8_t, if the format has zero points.
+  Buffer minima;                // Each block has an F32, if the format has minima.
+  Buffer units;                 // Each super-block has two F32: the units of its scales and of its minima.
   std::vector<int32_t> groups;  // It gives each column's block, or is empty if blocks are consecutive.
 
   int64_t block_count() const { return format.blocks_down(rows) * format.blocks_across(cols); }
+
+  // Calls visit(buffer, rows, bytes) for each buffer, which has that many bytes for each run of that many rows.
+  template <class Visit>
+  void for_each_buffer(const Visit& visit) const {
+    constexpr int64_t kFloat = sizeof(float);
+    const int64_t across = format.blocks_across(cols);
+    visit(&QuantizedTensor::codes, 1, format.code_bytes(cols));
+    visit(&QuantizedTensor::scales, format.block_rows, across * dtype_bytes(format.scale));
+    visit(&QuantizedTensor::zeros, format.block_rows, format.zero_point ? across : 0);
+    visit(&QuantizedTensor::minima, 1, format.minimum ? across * kFloat : 0);
+    visit(&QuantizedTensor::units, 1, format.scale_bits > 0 ? cols / kSuperBlock * 2 * kFloat : 0);
+  }
 
   // The buffers are reused, and their contents become undefined.
   void reshape(const Format& new_format, int64_t new_rows, int64_t new_cols, const Device* device = nullptr) {
@@ -28,22 +42,21 @@ struct QuantizedTensor {
     rows = new_rows;
     cols = new_cols;
     tensor_scale = 1;
-    codes.resize(format.code_bytes(rows * cols), device);
-    scales.resize(block_count() * dtype_bytes(format.scale), device);
-    zeros.resize(format.zero_point ? block_count() : 0, device);
+    for_each_buffer([&](Buffer QuantizedTensor::* part, int64_t height, int64_t bytes) {
+      (this->*part)
+          .resize(part == &QuantizedTensor::codes ? format.code_bytes(rows * cols) : divide_up(rows, height) * bytes,
+                  device);
+    });
     groups.clear();
   }
 
   // Overwrites the rows from `first` on with some of another's. Both runs start at a row of blocks.
   void copy_rows(const QuantizedTensor& from, Range some, int64_t first) {
-    const int64_t across = format.blocks_across(cols);
-    const auto copy = [&](Buffer QuantizedTensor::* part, int64_t height, int64_t bytes) {
+    for_each_buffer([&](Buffer QuantizedTensor::* part, int64_t height, int64_t bytes) {
+      if (bytes == 0) return;
       copy_bytes((from.*part).bytes().subspan(some.first / height * bytes, divide_up(some.count, height) * bytes),
                  (this->*part).bytes().subspan(first / height * bytes).data());
-    };
-    copy(&QuantizedTensor::codes, 1, format.code_bytes(cols));
-    copy(&QuantizedTensor::scales, format.block_rows, across * dtype_bytes(format.scale));
-    if (format.zero_point) copy(&QuantizedTensor::zeros, format.block_rows, across);
+    });
     tensor_scale = from.tensor_scale;
     groups = from.groups;
   }

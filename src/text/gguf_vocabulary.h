@@ -1,0 +1,16 @@
+// A tokenizer and its chat template as the "tokenizer." keys of a GGUF file.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/field.h"
+
+namespace tare {
+
+// Returns the keys for a model's folder, with one token for each of the embedding's `rows`. Throws an Error if
+// llama.cpp would split text differently. A folder without a tokenizer gets llama.cpp's "none", and a warning.
+Json gguf_tokenizer_keys(const Path& model_folder, const Field& config, int64_t rows,
+                         std::vector<std::string>& warnings);
+
+}  // namespace tare

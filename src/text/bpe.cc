@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <queue>
 #include <utility>
 
@@ -59,9 +60,7 @@ Bpe::Bpe(const Field& model)
   for (const auto& [token, id] : model["vocab"].members()) vocabulary_[token] = read_token_id(id);
   read_merges(model["merges"]);
   if (model["unk_token"].present()) unknown_token_ = model["unk_token"].string();
-  if (model["byte_fallback"].boolean_or(false)) {
-    for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = find(fmt::format("<0x{:02X}>", byte));
-  }
+  if (model["byte_fallback"].boolean_or(false)) find_byte_tokens();
 }
 
 Bpe::Bpe(const Field& vocabulary, const Field& merges) {
@@ -69,13 +68,31 @@ Bpe::Bpe(const Field& vocabulary, const Field& merges) {
   read_merges(merges);
 }
 
-Bpe::Bpe(StringMap<int32_t> ranks) : vocabulary_(std::move(ranks)), ignore_merges_(true) {
+Bpe::Bpe(StringMap<int32_t> vocabulary, const Options& options)
+    : vocabulary_(std::move(vocabulary)), ignore_merges_(options.ignore_merges) {
+  if (options.byte_fallback) find_byte_tokens();
+}
+
+void Bpe::find_byte_tokens() {
+  for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = find(fmt::format("<0x{:02X}>", byte));
+}
+
+bool Bpe::add_merge(std::string_view left, std::string_view right, int32_t rank) {
+  const auto first = find(left);
+  const auto second = find(right);
+  const auto whole = find(std::string(left).append(right));
+  if (first && second && whole) merges_.emplace(pack(*first, *second), Merge{.rank = rank, .id = *whole});
+  return first && second && whole;
+}
+
+void Bpe::merge_all_pairs(const std::function<int32_t(int32_t)>& rank_of) {
   for (const auto& [token, id] : vocabulary_) {
+    const int32_t rank = rank_of(id);
     for (size_t cut = 1; cut < token.size(); ++cut) {
       if (continues_character(token[cut])) continue;
       const auto left = find(std::string_view(token).substr(0, cut));
       const auto right = left ? find(std::string_view(token).substr(cut)) : std::nullopt;
-      if (left && right) merges_[pack(*left, *right)] = {.rank = id, .id = id};
+      if (left && right) merges_[pack(*left, *right)] = {.rank = rank, .id = id};
     }
   }
 }
@@ -119,6 +136,26 @@ void Bpe::encode(std::string_view word, std::vector<int32_t>& ids) const {
   std::vector<int32_t> tokens = spell(word);
   merge(tokens);
   ids.insert(ids.end(), tokens.begin(), tokens.end());
+}
+
+Bpe::Trace Bpe::trace_merges() const {
+  Trace trace;
+  for (const auto& [token, id] : vocabulary_) {
+    if (first_character(token) == token) continue;
+    std::vector<int32_t> parts;
+    for (std::string_view rest = token; !rest.empty(); rest.remove_prefix(first_character(rest).size())) {
+      parts.push_back(find(first_character(rest)).value_or(INT32_MAX));
+    }
+    const Step last = merge(parts);
+    if (parts.size() == 1) {
+      trace.steps.push_back(last);
+      continue;
+    }
+    trace.unreached.push_back(id);
+    if (parts.size() == 2) trace.unmerged_pairs.push_back(id);
+  }
+  std::ranges::sort(trace.steps, {}, &Step::rank);
+  return trace;
 }
 
 // As in the tokenizers library, an unknown character's token waits for the next character that is not spelled as
@@ -170,7 +207,7 @@ int32_t Bpe::unknown_id() const {
 
 // The tokens form a linked list over their first positions. A queued merge whose tokens have since changed is skipped
 // when its turn comes.
-void Bpe::merge(std::vector<int32_t>& ids) const {
+Bpe::Step Bpe::merge(std::vector<int32_t>& ids) const {
   constexpr int32_t kAbsorbed = -1;
   struct Links {
     int32_t previous;
@@ -188,6 +225,7 @@ void Bpe::merge(std::vector<int32_t>& ids) const {
     if (const Merge* found = merge_at(at)) queue.push(pack(found->rank, at));
   };
 
+  Step last{};
   for (int32_t at = 0; at < count; ++at) offer(at);
   while (!queue.empty()) {
     const uint64_t queued = queue.top();
@@ -196,6 +234,7 @@ void Bpe::merge(std::vector<int32_t>& ids) const {
     const Merge* found = merge_at(at);
     if (found == nullptr || pack(found->rank, at) != queued) continue;
     const int32_t right = links[at].next;
+    last = {found->rank, ids[at], ids[right], found->id};
     ids[at] = found->id;
     ids[right] = kAbsorbed;
     links[at].next = links[right].next;
@@ -204,6 +243,7 @@ void Bpe::merge(std::vector<int32_t>& ids) const {
     offer(at);
   }
   std::erase(ids, kAbsorbed);
+  return last;
 }
 
 }  // namespace tare

@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "io/text_file.h"
 #include "text/bpe.h"
+#include "text/split_patterns.h"
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_parts.h"
 
@@ -23,35 +24,20 @@ constexpr size_t kLongestToken = 1024;
 constexpr int32_t kLlama3Ranks = 128'000;
 constexpr int32_t kLlama4Ranks = 200'000;
 
-constexpr std::string_view kContraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-constexpr std::string_view kBeforeWord = R"([^\r\n\p{L}\p{N}]?)";
-
-std::string pattern_of(std::string_view words, int digits, std::string_view after_signs = R"(\r\n)") {
-  return fmt::format(R"({}|\p{{N}}{{1,{}}}| ?[^\s\p{{L}}\p{{N}}]+[{}]*|\s*[\r\n]+|\s+(?!\S)|\s+)", words, digits,
-                     after_signs);
-}
-
-std::string plain_words() { return fmt::format(R"({}|{}\p{{L}}+)", kContraction, kBeforeWord); }
-
-// A capital after a small letter starts a word.
-std::string cased_words(std::string_view restriction) {
-  const std::string upper = fmt::format(R"([\p{{Lu}}\p{{Lt}}\p{{Lm}}\p{{Lo}}\p{{M}}{}])", restriction);
-  const std::string lower = fmt::format(R"([\p{{Ll}}\p{{Lm}}\p{{Lo}}\p{{M}}{}])", restriction);
-  return fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?", kBeforeWord, upper, lower, kContraction);
-}
-
 struct Style {
-  std::string pattern;  // It is empty for GPT-2's pattern.
+  SplitPatterns patterns;
   bool nfc = false;
   ClassDefaults defaults;
 };
 
-Style qwen_style() { return {pattern_of(plain_words(), 1), true, {.special_tokens = {"<|endoftext|>"}}}; }
+const SplitPatterns& patterns_of(std::string_view style) { return find_split_style(style)->patterns; }
+
+Style qwen_style() { return {patterns_of("qwen2"), true, {.special_tokens = {"<|endoftext|>"}}}; }
 
 // The class's special tokens take the ids after the ranks.
 Style style_of_ranks(const Path& file, const TokenizerConfig& config, int32_t ranks) {
   const std::string& name = config.tokenizer_class();
-  if (name == "TikTokenTokenizer") return {pattern_of(R"(\p{Han}+|)" + cased_words(R"(&&[^\p{Han}])"), 3)};
+  if (name == "TikTokenTokenizer") return {patterns_of("kimi-k2")};
   if (name == "QWenTokenizer" || file.filename() == "qwen.tiktoken") {
     constexpr int kExtraTokens = 205;
     Style style = qwen_style();
@@ -63,24 +49,19 @@ Style style_of_ranks(const Path& file, const TokenizerConfig& config, int32_t ra
   // Llama 3 and 4 have no class of their own, so only the number of ranks tells them.
   if (name.empty() || name == "PreTrainedTokenizer" || name == "TokenizersBackend" || name == "LlamaTokenizer") {
     const ClassDefaults llama{{"<|begin_of_text|>", "<|end_of_text|>"}, "<|begin_of_text|>", true};
-    if (ranks == kLlama3Ranks) return {pattern_of(plain_words(), 3), false, llama};
-    if (ranks == kLlama4Ranks) return {pattern_of(cased_words(""), 3, R"(\r\n/)"), false, llama};
+    if (ranks == kLlama3Ranks) return {patterns_of("llama3"), false, llama};
+    if (ranks == kLlama4Ranks) return {patterns_of("llama4"), false, llama};
   }
   config.refuse_class(file, fmt::format("the split pattern of these {} tiktoken ranks", ranks));
 }
 
 TokenizerParts assemble(Bpe model, const Style& style, bool add_prefix_space, const Path& file) {
   const auto shared = std::make_shared<const Bpe>(std::move(model));
-  JsonArray steps;
-  if (!style.pattern.empty()) {
-    steps.emplace_back(JsonObject{{"type", "Split"}, {"pattern", JsonObject{{"Regex", style.pattern}}}});
-  }
-  steps.emplace_back(
-      JsonObject{{"type", "ByteLevel"}, {"add_prefix_space", add_prefix_space}, {"use_regex", style.pattern.empty()}});
-  return {.normalizer = style.nfc ? Normalizer(Field(JsonObject{{"type", "NFC"}}, file)) : Normalizer(),
-          .pre_tokenizer = PreTokenizer(Field(JsonObject{{"type", "Sequence"}, {"pretokenizers", steps}}, file)),
-          .model = [shared](Piece word, std::vector<int32_t>& ids) { shared->encode(word.text, ids); },
-          .vocabulary_bytes = [shared] { return shared->bytes(decode_byte_level); }};
+  TokenizerParts parts{.normalizer = style.nfc ? Normalizer(Field(JsonObject{{"type", "NFC"}}, file)) : Normalizer(),
+                       .pre_tokenizer = byte_level_words(style.patterns, file, add_prefix_space),
+                       .vocabulary_bytes = [shared] { return shared->bytes(decode_byte_level); }};
+  parts.set_bpe(shared);
+  return parts;
 }
 
 struct RankLine {
@@ -155,7 +136,9 @@ bool starts_like_ranks(std::string_view contents) {
 }
 
 TokenizerParts read_ranks(const Path& file) {
-  Bpe model(parse_ranks(file));
+  // In tiktoken a token's id is the rank of its merges.
+  Bpe model(parse_ranks(file), {.ignore_merges = true});
+  model.merge_all_pairs(std::identity());
   const int32_t ranks = model.size();
   const TokenizerConfig config(file.parent_path());
   const Style style = style_of_ranks(file, config, ranks);

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <sentencepiece_processor.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
@@ -36,6 +37,50 @@ std::shared_ptr<const Processor> load(const Path& file, std::string_view content
   return processor;
 }
 
+uint64_t take_varint(std::string_view& bytes) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
+    const auto byte = static_cast<unsigned char>(bytes[0]);
+    bytes.remove_prefix(1);
+    value |= uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) break;
+  }
+  return value;
+}
+
+// Returns the bytes of each field of a protocol buffer that has this number.
+std::vector<std::string_view> proto_fields(std::string_view message, uint64_t number) {
+  std::vector<std::string_view> fields;
+  while (!message.empty()) {
+    const uint64_t tag = take_varint(message);
+    uint64_t size = tag % 8 == 1 ? 8 : 4;
+    if (tag % 8 == 2) size = take_varint(message);
+    if (tag % 8 == 0) {
+      std::string_view rest = message;
+      take_varint(rest);
+      size = message.size() - rest.size();
+    }
+    if (tag / 8 == number) fields.push_back(message.substr(0, size));
+    message.remove_prefix(std::min<uint64_t>(size, message.size()));
+  }
+  return fields;
+}
+
+// The library does not say which pieces are user-defined, so the types are read from its protocol buffer. Such a piece
+// is found in the text as it is typed, with spaces.
+std::vector<ListedToken> list_pieces(const Processor& model) {
+  const std::string proto = model.serialized_model_proto();
+  std::vector<ListedToken> pieces;
+  for (const std::string_view message : proto_fields(proto, 1)) {
+    const auto id = static_cast<int>(pieces.size());
+    if (id == model.GetPieceSize()) break;
+    ListedToken& piece = pieces.emplace_back(model.IdToPiece(id), id, TokenType::kNormal, model.GetScore(id));
+    for (std::string_view type : proto_fields(message, 3)) piece.type = static_cast<TokenType>(take_varint(type));
+    if (piece.type == TokenType::kUserDefined) piece.text = decode_sentencepiece(piece.text);
+  }
+  return pieces;
+}
+
 }  // namespace
 
 TokenizerParts read_sentencepiece(const Path& file, const std::string& contents) {
@@ -57,6 +102,7 @@ TokenizerParts read_sentencepiece(const Path& file, const std::string& contents)
     require_ok((piece.starts_text ? first : later)->Encode(piece.text, &found), file);
     append(ids, found);
   };
+  parts.pieces = [model] { return list_pieces(*model); };
   parts.vocabulary_bytes = [model] {
     TokenBytes bytes;
     for (int id = 0; id < model->GetPieceSize(); ++id) {

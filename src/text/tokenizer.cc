@@ -7,7 +7,10 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "io/gguf_files.h"
 #include "io/text_file.h"
+#include "text/bpe.h"
+#include "text/gguf_tokenizer.h"
 #include "text/string_map.h"
 #include "text/tokenizer_parts.h"
 #include "text/unicode.h"
@@ -99,17 +102,35 @@ TokenizerParts read_parts(const Path& file) {
 
 }  // namespace
 
+void TokenizerParts::set_bpe(std::shared_ptr<const Bpe> merges) {
+  bpe = std::move(merges);
+  model = [shared = bpe](Piece word, std::vector<int32_t>& ids) { shared->encode(word.text, ids); };
+}
+
+void TokenizerParts::list_added(const std::string& spelling, const AddedToken& token) {
+  added.push_back({spelling, token.id, token.special ? TokenType::kControl : TokenType::kUserDefined});
+}
+
+std::vector<int32_t> TokenizerParts::encode(std::string_view text) const { return Encoder(*this).encode(text); }
+
 Tokenizer Tokenizer::load(const Path& model_folder) {
+  if (is_gguf(model_folder)) {
+    const Field keys = read_gguf(model_folder).keys;
+    return {keys.file(), std::make_shared<TokenizerParts>(read_gguf_tokenizer(keys))};
+  }
   const std::optional<Path> file = find_vocabulary(model_folder);
   if (!file) refuse_missing_tokenizer(model_folder);
   return {*file, std::make_shared<TokenizerParts>(read_parts(*file))};
 }
 
-bool Tokenizer::exists_in(const Path& model_folder) { return find_vocabulary(model_folder).has_value(); }
+bool Tokenizer::exists_in(const Path& model_folder) {
+  return is_gguf(model_folder) ? has_gguf_tokenizer(read_gguf(model_folder).keys)
+                               : find_vocabulary(model_folder).has_value();
+}
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   if (!is_utf8(text)) throw Error({.cause = "the text to tokenize is not UTF-8", .remedy = "convert it to UTF-8"});
-  return Encoder(*parts_).encode(text);
+  return parts_->encode(text);
 }
 
 std::vector<int32_t> Tokenizer::encode_first(std::string_view text, int64_t count) const {

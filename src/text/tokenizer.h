@@ -19,7 +19,8 @@ struct TokenizerParts;
 // A tokenizer is cheap to copy, and several threads may use one at once.
 class Tokenizer {
  public:
-  // Loads tokenizer.json, or else a SentencePiece model, a tiktoken file, or vocab.json with merges.txt.
+  // Loads tokenizer.json, or else a SentencePiece model, a tiktoken file, or vocab.json with merges.txt. The path may
+  // also be a GGUF file, or a folder of one.
   static Tokenizer load(const Path& model_folder);
   static bool exists_in(const Path& model_folder);  // One of those is there, whether or not it can be read.
 
@@ -35,6 +36,7 @@ class Tokenizer {
   std::optional<int32_t> bos() const;
 
   Detokenizer detokenizer() const;
+  const TokenizerParts& parts() const { return *parts_; }
 
  private:
   Tokenizer(Path file, std::shared_ptr<const TokenizerParts> parts)

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/lists.h"
@@ -85,6 +87,11 @@ void TokenizerConfig::complete(TokenizerParts& parts, const ClassDefaults& defau
   for (const auto& [spelling, token] : tokens) {
     parts.raw_tokens.add(spelling, token);
     parts.added_text[token.id] = token.special ? "" : spelling;
+    parts.list_added(spelling, token);
+  }
+  std::ranges::sort(parts.added, {}, [](const ListedToken& token) { return std::tie(token.id, token.text); });
+  if (const Field eos = special("eos_token"); eos.present() && config_["add_eos_token"].boolean_or(false)) {
+    parts.eos = id_of(spelling_of(eos));
   }
 
   if (!config_["add_bos_token"].boolean_or(defaults.add_bos_token)) return;

@@ -50,6 +50,7 @@ void add_tokens(const std::vector<Field>& tokens, const Bpe& model, TokenizerPar
     const std::string spelling = normalized ? parts.normalizer.apply(found->first) : found->first;
     (normalized ? parts.normalized_tokens : parts.raw_tokens).add(spelling, added);
     parts.added_text[id] = added.special ? "" : spelling;
+    parts.list_added(found->first, added);
   }
 }
 
@@ -83,6 +84,17 @@ std::optional<int32_t> read_bos(const Field& post_processor) {
   return bos;
 }
 
+std::optional<int32_t> read_eos(const Field& post_processor) {
+  for (const Field& step : flatten_steps(post_processor, "processors")) {
+    if (step["type"].string() != "TemplateProcessing" || step["single"].items().empty()) continue;
+    const Field last = step["single"].items().back()["SpecialToken"];
+    if (!last.present()) continue;
+    const std::vector<Field> ids = step["special_tokens"][last["id"].string()]["ids"].items();
+    if (!ids.empty()) return read_token_id(ids.back());
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Field> flatten_steps(const Field& stage, std::string_view list_key) {
@@ -103,12 +115,13 @@ TokenizerParts read_tokenizer_json(const Path& model_folder) {
   const auto model = std::make_shared<const Bpe>(root["model"]);
   TokenizerParts parts{.normalizer = Normalizer(root["normalizer"]),
                        .pre_tokenizer = PreTokenizer(root["pre_tokenizer"]),
-                       .bos = read_bos(root["post_processor"])};
+                       .bos = read_bos(root["post_processor"]),
+                       .eos = read_eos(root["post_processor"])};
   std::vector<Field> tokens;
   if (root["added_tokens"].present()) tokens = root["added_tokens"].items();
   append(tokens, tokens_in_config(model_folder / "tokenizer_config.json"));
   add_tokens(tokens, *model, parts);
-  parts.model = [model](Piece word, std::vector<int32_t>& ids) { model->encode(word.text, ids); };
+  parts.set_bpe(model);
   const bool byte_level = std::ranges::any_of(flatten_steps(root["pre_tokenizer"], "pretokenizers"),
                                               [](const Field& step) { return step["type"].string() == "ByteLevel"; });
   // The decoder is copied, so that the rest of the file can go. Added tokens go through it too.

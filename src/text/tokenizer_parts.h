@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -68,6 +69,18 @@ std::vector<Field> flatten_steps(const Field& stage, std::string_view list_key);
 // is rewritten where PCRE2 would read it differently. What cannot be rewritten is refused.
 Regex read_pattern(const Field& pattern);
 
+// SentencePiece and GGUF number the types alike.
+enum class TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
+
+struct ListedToken {
+  std::string text;
+  int32_t id = 0;
+  TokenType type = TokenType::kNormal;
+  double score = 0;
+};
+
+class Bpe;
+
 // A tokenizer's stages, in the order that text passes through them.
 struct TokenizerParts {
   AddedTokens raw_tokens;
@@ -79,6 +92,16 @@ struct TokenizerParts {
 
   std::unordered_map<int32_t, std::string> added_text;  // What each added token decodes to.
   std::function<TokenBytes()> vocabulary_bytes;         // It is made only for decoding.
+
+  // These serve to write the tokenizer in another format. A SentencePiece model has `pieces`, and any other has `bpe`.
+  std::shared_ptr<const Bpe> bpe;
+  std::function<std::vector<ListedToken>()> pieces;
+  std::vector<ListedToken> added;
+  std::optional<int32_t> eos;  // The source puts this after each sequence, though tare does not.
+
+  void set_bpe(std::shared_ptr<const Bpe> merges);  // It also sets `model`.
+  void list_added(const std::string& spelling, const AddedToken& token);
+  std::vector<int32_t> encode(std::string_view text) const;  // The text must be UTF-8.
 };
 
 // Reads tokenizer.json, and the tokens that only tokenizer_config.json adds.

@@ -5,9 +5,9 @@
 #include "base/strings.h"
 #include "engines/claims.h"
 #include "engines/engine.h"
-#include "io/model_files.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/resume/run_identity.h"
+#include "text/stop_tokens.h"
 #include "text/tokenizer.h"
 #include "text/windows.h"
 
@@ -97,19 +97,7 @@ RunnableModel open_runnable(const ModelRequest& request, const DecodingOptions& 
 }
 
 std::vector<int32_t> eos_tokens(const Checkpoint& checkpoint) {
-  std::vector<Field> settings{checkpoint.config["eos_token_id"], checkpoint.config["text_config"]["eos_token_id"]};
-  if (const Path path = file_in_model(checkpoint.folder, "generation_config.json"); path_exists(path)) {
-    settings.push_back(Field::read(path)["eos_token_id"]);
-  }
-  std::vector<int32_t> tokens;
-  for (const Field& setting : settings) {
-    if (!setting.present()) continue;
-    for (const Field& id : setting.json().is_array() ? setting.items() : std::vector{setting}) {
-      if (id.integer() >= 0 && id.integer() < checkpoint.model.vocabulary)
-        tokens.push_back(static_cast<int32_t>(id.integer()));
-    }
-  }
-  return tokens;
+  return stop_tokens(checkpoint.folder, checkpoint.config, checkpoint.model.vocabulary);
 }
 
 ModelPair open_models(const EvaluateOptions& options, std::vector<std::string>& warnings) {

@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
-#include "base/sizes.h"
-#include "io/model_files.h"
-#include "io/text_file.h"
+#include "io/gguf_files.h"
+#include "text/chat/template_files.h"
 
 namespace tare {
 namespace {
@@ -22,47 +21,11 @@ constexpr unsigned char kServerSource[] = {
 };
 // NOLINTEND(clang-diagnostic-c23-extensions)
 
-// What a model's files say of its templates. Of two files the later overrides, as in transformers.
-struct TemplateFiles {
-  explicit TemplateFiles(const Path& folder) {
-    for (const char* name : {"special_tokens_map.json", "chat_template.json", "tokenizer_config.json"}) {
-      if (const Path path = file_in_model(folder, name); is_file(path)) add_settings(Field::read(path));
-    }
-    for (const auto& [kind, name] :
-         {std::pair("default", "chat_template.jinja"), {"tool_use", "additional_chat_templates/tool_use.jinja"}}) {
-      if (const Path path = file_in_model(folder, name); is_file(path)) add(kind, read_text(path, 16 * kMiB), path);
-    }
-    if (file.empty()) sources.clear();
-  }
-
-  void add(const std::string& kind, const std::string& source, const Path& path) {
-    if (kind == "default" || kind == "tool_use") sources[kind] = source;
-    if (kind == "default") file = path;
-  }
-
-  void add_settings(const Field& settings) {
-    for (const auto& [key, value] : settings.members()) {
-      if (!key.ends_with("_token")) continue;
-      const Field spelling = value.json().is_object() ? value["content"] : value;
-      if (spelling.json().is_string()) tokens[key] = spelling.string();
-    }
-    const Field listed = settings["chat_template"];
-    if (listed.json().is_array()) {
-      for (const Field& one : listed.items()) add(one["name"].string(), one["template"].string(), settings.file());
-    } else if (listed.present()) {
-      add("default", listed.string(), settings.file());
-    }
-  }
-
-  Path file;
-  JsonObject sources;
-  JsonObject tokens;
-};
-
 [[noreturn]] void refuse_missing_template(const Path& folder, const std::string& other_remedy) {
-  throw Error({.file = folder,
-               .cause = "it has no chat template",
-               .remedy = "put one in its folder as chat_template.jinja, or " + other_remedy});
+  throw Error(
+      {.file = folder,
+       .cause = "it has no chat template",
+       .remedy = is_gguf(folder) ? other_remedy : "put one in its folder as chat_template.jinja, or " + other_remedy});
 }
 
 }  // namespace

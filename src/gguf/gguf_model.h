@@ -15,7 +15,7 @@ namespace tare {
 // a row for each index of its first axis, so a vector is one column.
 struct GgufPiece {
   using IndexMap = std::function<int64_t(int64_t)>;
-  using ValueMap = float (*)(float);
+  using ValueMap = std::function<float(float)>;
 
   std::string tensor;
   int64_t rows = 0;
@@ -25,8 +25,10 @@ struct GgufPiece {
   int64_t column_run = 1;
   // With either of these the piece is made of floats, so its tensor is not rounded.
   bool transposed = false;
-  ValueMap to_stored = nullptr;
-  ValueMap from_stored = nullptr;
+  ValueMap to_stored;
+  ValueMap from_stored;
+  // If not 0, the tensor is neither a linear nor a table, and is seen as rows of this many values.
+  int64_t cols = 0;
 };
 
 struct GgufEntry {
@@ -34,7 +36,9 @@ struct GgufEntry {
   Shape shape;                    // The slowest axis comes first.
   bool is_matrix = false;         // llama.cpp takes it in any type. Every other tensor is F32.
   std::vector<GgufPiece> pieces;  // Their values follow each other.
-  std::vector<float> constant;    // These are the values of a tensor without pieces, which follows from the config.
+  // These are the values of a tensor without pieces, which follows from the config. There are none for a stored tensor
+  // that the model does not use.
+  std::vector<float> constant;
 };
 
 // The pieces hold each row of each of the model's parameters at least once.

@@ -11,8 +11,12 @@
 
 namespace tare {
 
-Rope::Rope(Frequencies frequencies, double amplitude)
-    : frequencies_(std::make_shared<Frequencies>(std::move(frequencies))), amplitude_(amplitude) {}
+Rope::Rope(Frequencies frequencies, double amplitude, const Origin& origin)
+    : frequencies_(std::make_shared<Frequencies>(std::move(frequencies))), amplitude_(amplitude), origin_(origin) {}
+
+std::vector<float> Rope::frequencies(int64_t length) const {
+  return frequencies_ ? (*frequencies_)(length) : std::vector<float>();
+}
 
 Rope Rope::with_adjacent_pairs() const {
   Rope rope = *this;

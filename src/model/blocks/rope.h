@@ -20,8 +20,21 @@ class Rope {
   // Gives the radians per position of each pair of channels. Some kinds of scaling depend on the sequence's length.
   using Frequencies = std::function<std::vector<float>(int64_t length)>;
 
+  // These are the settings that the frequencies came from, for a file format that stores those instead.
+  struct Origin {
+    double base = 0;
+    double trained_context = 0;  // Only YaRN and LongRoPE give this.
+    double yarn_factor = 0;      // This is 0 unless the scaling is YaRN.
+  };
+
   Rope() = default;  // This rotates nothing.
-  Rope(Frequencies frequencies, double amplitude);
+  Rope(Frequencies frequencies, double amplitude, const Origin& origin);
+
+  std::vector<float> frequencies(int64_t length) const;  // There are none if it rotates nothing.
+  double amplitude() const { return amplitude_; }
+  const Origin& origin() const { return origin_; }
+  bool has_adjacent_pairs() const { return adjacent_pairs_; }
+  std::vector<int> axes() const { return axes_ ? *axes_ : std::vector<int>(); }
 
   // Returns the RoPE of a model that rotates neighbouring channels together. They are first moved apart, in queries and
   // keys alike, which changes no score.
@@ -47,6 +60,7 @@ class Rope {
 
   std::shared_ptr<const Frequencies> frequencies_;  // Copies share it, and its address names their table in a Pass.
   double amplitude_ = 1;
+  Origin origin_;
   bool adjacent_pairs_ = false;
   std::shared_ptr<const std::vector<int>> axes_;
 };

@@ -46,8 +46,10 @@ std::vector<float> frequencies(double base, int64_t pairs, const Adjust& adjust)
 }
 
 template <class Adjust>
-Rope fixed(const Settings& settings, const Adjust& adjust, double amplitude = 1) {
-  return {[all = frequencies(settings.base, settings.pairs, adjust)](int64_t /*length*/) { return all; }, amplitude};
+Rope fixed(const Settings& settings, const Adjust& adjust, double amplitude = 1, Rope::Origin origin = {}) {
+  origin.base = settings.base;
+  const auto by_length = [all = frequencies(settings.base, settings.pairs, adjust)](int64_t /*length*/) { return all; };
+  return {by_length, amplitude, origin};
 }
 
 double unchanged(int64_t /*pair*/, double frequency) { return frequency; }
@@ -72,7 +74,7 @@ Rope dynamic(const Settings& settings) {
     const double stretch = 1 + (factor * (std::max(static_cast<double>(length) / context, 1.0) - 1));
     return frequencies(base * std::pow(stretch, exponent), pairs, unchanged);
   };
-  return {by_length, 1};
+  return {by_length, 1, {settings.base}};
 }
 
 // Pairs that rotate often within the trained context keep their frequency, slow ones are divided by the factor, and the
@@ -115,7 +117,8 @@ Rope yarn(const Settings& settings) {
   const auto mix = [&](int64_t pair, double frequency) {
     return std::lerp(frequency, frequency / factor, std::clamp((static_cast<double>(pair) - first) / span, 0.0, 1.0));
   };
-  return fixed(settings, mix, parameters["attention_factor"].number_or(amplitude));
+  return fixed(settings, mix, parameters["attention_factor"].number_or(amplitude),
+               {.trained_context = settings.trained_context(), .yarn_factor = factor});
 }
 
 // LongRoPE (Ding et al. 2024, arXiv:2402.13753) has a divisor per pair, and other divisors beyond the trained context.
@@ -133,7 +136,7 @@ Rope longrope(const Settings& settings) {
                           beyond = divided_by(settings.parameters["long_factor"])](int64_t length) {
     return static_cast<double>(length) > trained ? beyond : within;
   };
-  return {by_length, settings.parameters["attention_factor"].number_or(amplitude)};
+  return {by_length, settings.parameters["attention_factor"].number_or(amplitude), {settings.base, trained}};
 }
 
 // The frequencies and the pairs are the whole head's, but only the first pairs rotate.

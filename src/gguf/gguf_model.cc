@@ -1,0 +1,179 @@
+#include "gguf/gguf_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/named.h"
+#include "gguf/rope_keys.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/experts.h"
+#include "model/blocks/latent_attention.h"
+#include "model/blocks/mamba.h"
+#include "model/family.h"
+
+namespace tare {
+namespace {
+
+const std::vector<GgufArchitecture>& all_architectures() {
+  static const std::vector<GgufArchitecture> kAll = [] {
+    std::vector<GgufArchitecture> all = dense_architectures();
+    append(all, expert_architectures());
+    append(all, recurrent_architectures());
+    return all;
+  }();
+  return kAll;
+}
+
+const GgufArchitecture* architecture_of_type(const Field& type, const Model& model) {
+  const std::string name = lower_case(type.string_or(""));
+  const auto found = std::ranges::find_if(all_architectures(), [&](const GgufArchitecture& architecture) {
+    return contains(architecture.families, name) && (architecture.suits == nullptr || architecture.suits(model));
+  });
+  return found != all_architectures().end() ? &*found : nullptr;
+}
+
+// A wrapper goes by its decoder, except that Mistral 3 has an architecture of its own for Mistral's.
+const GgufArchitecture* architecture_of_model(const Field& config, const Model& model) {
+  if (!config["model_type"].present() || !is_known_family(config)) return nullptr;
+  const GgufArchitecture* own = architecture_of_type(config["model_type"], model);
+  const GgufArchitecture* text = architecture_of_type(config["text_config"]["model_type"], model);
+  return text != nullptr && (own == nullptr || text->name != "llama") ? text : own;
+}
+
+const GgufArchitecture& architecture_of_files(const GgufFiles& files) {
+  const Field name = files.keys["general.architecture"];
+  const auto found = std::ranges::find(all_architectures(), name.string(), &GgufArchitecture::name);
+  if (found != all_architectures().end()) return *found;
+  name.fail(fmt::format("\"{}\" is an architecture that tare does not run", printable(name.string(), 80)),
+            "use a model of one of these: " + names_of(all_architectures()));
+}
+
+GgufModel describe(const GgufArchitecture& architecture, const Field& config, Model model, const StoredModel* stored) {
+  model.separate_experts();
+  GgufModel described{.architecture = std::string(architecture.name)};
+  add_gguf_keys(architecture, model, described);
+  if (architecture.add_keys != nullptr) architecture.add_keys(config, model, described.keys);
+  JsonObject keys;
+  for (const auto& [key, value] : described.keys.items()) keys.emplace_back(described.architecture + '.' + key, value);
+  described.keys = std::move(keys);
+  if (stored != nullptr) described.entries = stored_rope_tensors(*stored);
+  add_gguf_tensors(architecture, model, stored, described);
+  return described;
+}
+
+Json restored_config(StoredModel& stored) {
+  stored.set("rope_parameters", read_rope_parameters(stored, stored.head_size()));
+  stored.architecture().read(stored);
+  return std::move(stored.config());
+}
+
+bool takes_bias(const GgufArchitecture& architecture, const std::string& module) {
+  const auto is_one_of = [&](std::initializer_list<std::string_view> names) { return contains(names, module); };
+  if (is_one_of({"attn_q", "attn_k", "attn_v", "attn_qkv"})) return !architecture.has(GgufArchitecture::kNoInputBias);
+  if (is_one_of({"ffn_gate", "ffn_up", "ffn_down"})) return architecture.has(GgufArchitecture::kMlpBias);
+  return module != "attn_output" || architecture.has(GgufArchitecture::kOutputBias);
+}
+
+// Names what llama.cpp's loader refuses, or what its graph asserts against.
+std::string beyond_limits(const GgufArchitecture& architecture, const Model& model, const GgufModel& described) {
+  constexpr int64_t kMost = 512;
+  const auto* attention = block_in<Attention>(model);
+  const auto* experts = block_in<Experts>(model);
+  const auto* mamba = block_in<Mamba>(model);
+  if (std::ssize(model.layers) > kMost) return fmt::format("more than {} layers", kMost);
+  if (experts != nullptr && experts->count > kMost) return fmt::format("more than {} experts", kMost);
+  if (experts != nullptr && experts->routing.groups == experts->count &&
+      experts->routing.open_groups < experts->count) {
+    return "groups of one expert";
+  }
+  if (mamba != nullptr && mamba->heads * mamba->head_size % mamba->state_size != 0) {
+    return "a Mamba state whose size does not divide the block's width";
+  }
+  if (attention == nullptr && block_in<LatentAttention>(model) == nullptr) return "a model without attention";
+  if (attention != nullptr) {
+    const int64_t rotated = 2 * std::ssize(attention->rope.frequencies(1));
+    if (rotated > 0 && rotated != attention->heads.size && !architecture.has(GgufArchitecture::kPartialRope)) {
+      return "RoPE on a part of each head";
+    }
+    if (attention->heads.queries * attention->heads.size != model.width &&
+        architecture.has(GgufArchitecture::kSquareAttention)) {
+      return "heads that are together not as wide as hidden_size";
+    }
+  }
+  for (const GgufEntry& entry : described.entries) {
+    if (entry.name.ends_with(".bias") && !takes_bias(architecture, leaf_of(parent_of(entry.name)))) {
+      return "the tensor " + entry.name;
+    }
+  }
+  return "";
+}
+
+// Says what the architecture does otherwise than a model with these tensors, given those that it would load.
+std::string unlike_tensors(const std::vector<GgufEntry>& own, const std::vector<GgufEntry>& loaded) {
+  const auto [mine, theirs] = std::ranges::mismatch(own, loaded, [](const GgufEntry& one, const GgufEntry& two) {
+    return one.name == two.name && one.shape == two.shape;
+  });
+  if (mine != own.end() && std::ranges::find(loaded, mine->name, &GgufEntry::name) == loaded.end()) {
+    return "does not take the tensor " + mine->name;
+  }
+  if (theirs == loaded.end()) return "";
+  return fmt::format("needs a tensor {} of the shape {}", theirs->name, format_shape(theirs->shape));
+}
+
+// Writes the model's keys, reads them as llama.cpp would, and says how the result differs.
+std::string objection_to(const GgufArchitecture& architecture, const Field& config, const Model& model) {
+  const GgufModel described = describe(architecture, config, model, nullptr);
+  const std::string excess = beyond_limits(architecture, model, described);
+  if (!excess.empty()) return "does not take " + excess;
+  StoredModel stored(architecture, described, config.file());
+  Json json = restored_config(stored);
+  const Field read(json, config.file());
+  const Model restored = declare_model(read);
+  const std::string tensors =
+      unlike_tensors(described.entries, describe(architecture, read, restored, nullptr).entries);
+  const std::string setting = first_difference(architecture, model, restored);
+  if (setting.empty()) return tensors;
+  if (!architecture.approximated.empty()) {
+    json.merge_patch(parse_json(architecture.approximated, JsonSyntax::kStrict, "settings"));
+    if (first_difference(architecture, model, declare_model({json, config.file()})).empty()) return tensors;
+  }
+  // Other blocks have other settings too, and their tensors say more.
+  return tensors.empty() || tensors.find("rope_") != std::string::npos ? "cannot compute the model's " + setting
+                                                                       : tensors;
+}
+
+}  // namespace
+
+std::string gguf_objection(const Field& config, const Model& model) {
+  const GgufArchitecture* architecture = architecture_of_model(config, model);
+  if (architecture == nullptr) {
+    return fmt::format("tare knows no architecture of llama.cpp's for the model_type \"{}\"",
+                       printable(config["model_type"].string_or(""), 80));
+  }
+  if (model.headless || model.classifies) return "the model has no head that predicts tokens";
+  std::string objection;
+  try {
+    objection = objection_to(*architecture, config, model);
+  } catch (const Error& error) {
+    objection = fmt::format("cannot state the model ({}: {})", error.problem().place, error.problem().cause);
+  }
+  return objection.empty() ? "" : fmt::format("its architecture {} {}", architecture->name, objection);
+}
+
+GgufModel describe_as_gguf(const Field& config, const Model& model, const GgufFiles* stored) {
+  if (stored != nullptr) {
+    const StoredModel forms(architecture_of_files(*stored), *stored);
+    return describe(forms.architecture(), config, model, &forms);
+  }
+  const GgufArchitecture* architecture = architecture_of_model(config, model);
+  expect(architecture != nullptr);
+  return describe(*architecture, config, model, nullptr);
+}
+
+Field config_from_gguf(const GgufFiles& files) {
+  StoredModel stored(architecture_of_files(files), files);
+  return {restored_config(stored), files.keys.file()};
+}
+
+}  // namespace tare

@@ -9,6 +9,7 @@
 #include "base/ranks.h"
 #include "eval/statistics.h"
 #include "hub/cache.h"
+#include "io/model_files.h"
 #include "layouts/declaration.h"
 #include "pipeline/options/option_checks.h"
 #include "text/chat/chat_template.h"

@@ -63,7 +63,7 @@ tare_folder(methods USES kernels)
 tare_folder(transforms USES model methods)
 tare_folder(plan COLD USES transforms)
 tare_folder(gguf COLD USES model)
-tare_folder(layouts HOT USES plan gguf hub)
+tare_folder(layouts HOT APART gguf USES plan gguf hub)
 tare_folder(eval USES plan)
 # ONNX Runtime is not linked, but opened on first use.
 tare_folder(graph APART onnx quantize USES methods text
@@ -86,6 +86,8 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
   set_source_files_properties(src/kernels/int16_product.cc PROPERTIES COMPILE_OPTIONS
     "-O3;-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope")
 endif()
+# GCC vectorizes a choice between two results only if it may work both out. Nothing here reads the exception flags.
+set_source_files_properties(src/kernels/ggml_blocks.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # These targets would add build time and nothing that the kernels use. A processor without AVX2 runs SSE2.
 target_compile_definitions(tare_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_SCALAR)")
 

@@ -71,6 +71,7 @@ struct QuantizeOptions {
   DataOptions calib_reading;
   int64_t distill_tokens = 0;  // The method "distill" trains on this many. 0 stands for the default.
   std::string adapter;         // This folder's LoRA adapter is merged into the model.
+  std::string size;            // GGUF's types are chosen so that the files have at most this size, such as "5G".
 };
 
 Report quantize(const QuantizeOptions& options);

@@ -47,7 +47,7 @@ void check_silent_files(const Checkpoint& checkpoint, Findings& findings) {
       findings.error(own, "", "it describes no quantization, but config.json does");
     }
   }
-  for (const Engine* engine : all_engines()) {
+  for (const Engine* engine : engines_for(checkpoint.layout())) {
     const std::string cause = engine->overlooks_config(checkpoint);
     if (!cause.empty()) findings.error(checkpoint.config.file(), "", cause);
   }

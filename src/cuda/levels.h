@@ -67,35 +67,56 @@ class FloatGrid {
 class Levels {
  public:
   Levels(const Format& format, DType arithmetic)
-      : grid_(format.element.integer ? kE4M3 : format.element),
+      : grid_(format.element.integer || format.element.nonlinear ? kE4M3 : format.element),
         largest_(format.element.largest),
         arithmetic_(arithmetic),
         integer_(format.element.integer),
-        shifts_first_(format.rule == ScaleRule::kCompressedTensors) {}
+        nonlinear_(format.element.nonlinear),
+        shifts_first_(format.rule == ScaleRule::kCompressedTensors),
+        table_(std::bit_cast<Table>(kIq4Levels)) {}
 
   __device__ float quotient(float value, float step) const { return in_type(arithmetic_, value / step); }
 
   __device__ float nearest(float quotient, float zero) const {
+    if (nonlinear_) return level(nearest_index(quotient));
     if (!integer_) return copysignf(grid_.round_magnitude(fabsf(quotient)), quotient);
     const float level = shifts_first_ ? rintf(in_type(arithmetic_, quotient + zero)) : rintf(quotient) + zero;
     return clamped(level, -largest_ - 1, largest_);
   }
 
   __device__ int code(float quotient, float level) const {
+    if (nonlinear_) return nearest_index(level);
     return integer_ ? static_cast<int>(level) & ((2 * static_cast<int>(largest_)) + 1) : grid_.encode(quotient);
   }
 
   __device__ float level(int code) const {
+    if (nonlinear_) return static_cast<int8_t>((code < 8 ? table_.low : table_.high) >> (code % 8 * 8));
     const int sign = static_cast<int>(largest_) + 1;
     return integer_ ? static_cast<float>((code ^ sign) - sign) : grid_.decode(code);
   }
 
  private:
+  // IQ4's levels are held in two registers, since an array that is indexed would lie in memory.
+  struct Table {
+    uint64_t low;
+    uint64_t high;
+  };
+
+  __device__ int nearest_index(float quotient) const {
+    int index = 0;
+    for (int step = 8; step > 0; step /= 2) {
+      if (2 * quotient > level(index + step - 1) + level(index + step)) index += step;
+    }
+    return index;
+  }
+
   FloatGrid grid_;
   float largest_;
   DType arithmetic_;
   bool integer_;
+  bool nonlinear_;
   bool shifts_first_;
+  Table table_;
 };
 
 }  // namespace tare::cuda

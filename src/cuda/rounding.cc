@@ -21,8 +21,24 @@ class Steps {
   float factor_;
 };
 
+void choose_units(FloatRows weights, const Format& format, const CodesView& codes) {
+  for_each(codes.units.rows, codes.units.cols,
+           [codes, scales = GgmlScales(format), in = view(any_rows(weights))] __device__(int64_t row, int64_t across) {
+             Extremes all{0, 0};
+             float widest = 0;
+             for (int64_t first = across * kSuperBlock; first < (across + 1) * kSuperBlock; first += codes.block_cols) {
+               const Extremes own =
+                   extremes_of(Team(true), codes.block_cols, [&](int64_t i) { return in.load(row, first + i); });
+               all = {fminf(all.low, own.low), fmaxf(all.high, own.high)};
+               widest = fmaxf(widest, own.high - fminf(own.low, 0));
+             }
+             codes.units(row, across) = scales.units(all.low, all.high, widest);
+           });
+}
+
 void choose_scales(FloatRows weights, const WeightRounding& rounding, const QuantizedTensor& out) {
   const CodesView codes(out);
+  choose_units(weights, rounding.format, codes);
   const ScaleChooser chooser(rounding);
   const Levels levels(rounding.format, rounding.arithmetic);
   const Range candidates = rounding.candidates;
@@ -40,17 +56,18 @@ void choose_scales(FloatRows weights, const WeightRounding& rounding, const Quan
                   };
                   const auto half_power = [&](float x) { return fourth ? x * x : x; };
                   const Extremes range = extremes_of(team, count, value);
-                  const Mapping first = chooser.candidate(range, candidates.first);
+                  const ScaleAndMinimum units = codes.units_of(down, across);
+                  const Mapping first = chooser.candidate(range, candidates.first, units);
                   Mapping best = first;
                   float least = INFINITY;
                   for (int64_t index = 0; candidates.count > 1 && index < candidates.count; ++index) {
-                    const Mapping tried = chooser.candidate(range, candidates.first + index);
+                    const Mapping tried = chooser.candidate(range, candidates.first + index, units);
                     const float inverse = 1 / (tried.scale * tensor_scale);
                     // Errors are in units of the first candidate's step, where their powers can neither overflow nor
                     // vanish.
                     const float ratio = tried.scale / first.scale;
                     const float error = sum_of(team, count, [&](int64_t i) {
-                      const float quotient = value(i) * inverse;
+                      const float quotient = (value(i) - tried.minimum) * inverse;
                       const float own =
                           half_power((levels.nearest(quotient, tried.zero) - tried.zero - quotient) * ratio);
                       return own * own;
@@ -93,10 +110,10 @@ SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedT
             const Mapping mapping = codes.mapping(down, col / codes.block_cols);
             const float weight = in.load(row, col);
             const float step = steps.of(mapping.scale);
-            const float quotient = levels.quotient(weight, step);
+            const float quotient = levels.quotient(weight - mapping.minimum, step);
             const float level = levels.nearest(quotient, mapping.zero);
             packed |= levels.code(ties_down ? with_ties_down(quotient) : quotient, level) << (4 * i);
-            const float error = (((level - mapping.zero) * step) - weight) * inverse;
+            const float error = (((level - mapping.zero) * step) + mapping.minimum - weight) * inverse;
             own = own + SumPair<float>{error * error, (weight * inverse) * (weight * inverse)};
           }
           codes.bytes(row, byte) = static_cast<uint8_t>(packed);
@@ -120,7 +137,8 @@ void decode(const QuantizedTensor& tensor, float multiplier, const AnyRowsOf<std
     const auto across =
         groups.empty() ? static_cast<int32_t>(col) / static_cast<int32_t>(codes.block_cols) : groups[col];
     const Mapping mapping = codes.mapping(down, across);
-    out.store(row, col, (levels.level(codes.code(row, col)) - mapping.zero) * steps.of(mapping.scale));
+    const float value = (levels.level(codes.code(row, col)) - mapping.zero) * steps.of(mapping.scale);
+    out.store(row, col, mapping.minimum != 0 ? value + steps.of(mapping.minimum) : value);
   });
 }
 

@@ -3,12 +3,14 @@
 #pragma once
 
 #include "cuda/levels.h"
+#include "kernels/ggml_scales.h"
 
 namespace tare::cuda {
 
 struct Mapping {
   float scale;  // This is the block's scale as it is stored, without the tensor scale.
   float zero;
+  float minimum;
 };
 
 struct Extremes {
@@ -32,13 +34,20 @@ class ScaleChooser {
   explicit ScaleChooser(const WeightRounding& rounding)
       : format_(rounding.format),
         e4m3_(kE4M3),
+        ggml_(rounding.format),
+        implied_zero_(rounding.format.implied_zero()),
         arithmetic_(rounding.arithmetic),
         microscaled_(rounding.format.is_microscaled()),
         unit_(rounding.format.element.largest * static_cast<float>(rounding.tensor_scale)),
         global_(static_cast<float>(1 / rounding.tensor_scale)),
         top_exponent_(std::ilogb(rounding.format.element.largest)) {}
 
-  __device__ Mapping candidate(Extremes range, int64_t index) const {
+  // Only a format with super-blocks reads `units`.
+  __device__ Mapping candidate(Extremes range, int64_t index, ScaleAndMinimum units) const {
+    if (follows(ScaleRule::kGgml)) {
+      const ScaleAndMinimum grid = ggml_.candidate(fminf(range.low, 0), range.high, units, ggml_.clipping(index));
+      return {grid.scale, implied_zero_, grid.minimum};
+    }
     if (!microscaled_) return float_candidate(range, index);
     const float peak = fmaxf(-range.low, range.high);
     const int offset = static_cast<int>(index > 4 ? index - 2 : (index % 2 == 0 ? index / 2 : -(index + 1) / 2));
@@ -123,6 +132,8 @@ class ScaleChooser {
 
   Format format_;
   FloatGrid e4m3_;
+  GgmlScales ggml_;
+  float implied_zero_;
   DType arithmetic_;
   bool microscaled_;
   float unit_;
@@ -140,6 +151,7 @@ class CodesView {
         block_cols(tensor.format.block_cols(tensor.cols)),
         blocks_across(tensor.format.blocks_across(tensor.cols)),
         scale_type_(tensor.format.scale),
+        implied_zero_(tensor.format.implied_zero()),
         e4m3_(kE4M3) {
     const int64_t down = tensor.format.blocks_down(tensor.rows);
     if (is_plain_float(scale_type_)) {
@@ -148,21 +160,28 @@ class CodesView {
       byte_scales_ = array_of<uint8_t>(tensor.scales, down, blocks_across);
     }
     if (tensor.format.zero_point) zeros_ = array_of<int8_t>(tensor.zeros, down, blocks_across);
+    if (tensor.format.minimum) minima_ = array_of<float>(tensor.minima, down, blocks_across);
+    if (tensor.format.scale_bits > 0) units = array_of<ScaleAndMinimum>(tensor.units, down, tensor.cols / kSuperBlock);
   }
 
   __device__ int code(int64_t row, int64_t col) const {
     return per_byte == 1 ? bytes(row, col) : (bytes(row, col / 2) >> (col % 2 * 4)) & 15;
   }
 
-  // These two take the indices of a block. Without blocks, the scale is 1.
+  // These take the indices of a block. Without blocks, the scale is 1.
   __device__ Mapping mapping(int64_t down, int64_t across) const {
     if (blocks_across == 0) return {1, 0};
-    const float zero = zeros_.empty() ? 0 : zeros_(down, across);
-    if (byte_scales_.empty()) return {float_scales_.load(down, across), zero};
+    const float zero = zeros_.empty() ? implied_zero_ : zeros_(down, across);
+    if (byte_scales_.empty())
+      return {float_scales_.load(down, across), zero, minima_.empty() ? 0 : minima_(down, across)};
     const int stored = byte_scales_(down, across);
     return {scale_type_ == DType::kF8E8M0 ? power_of_two(stored) : e4m3_.decode(stored), zero};
   }
+  __device__ ScaleAndMinimum units_of(int64_t down, int64_t across) const {
+    return units.empty() ? ScaleAndMinimum{} : units(down, across * block_cols / kSuperBlock);
+  }
   __device__ void store(int64_t down, int64_t across, Mapping mapping) const {
+    if (!minima_.empty()) minima_(down, across) = mapping.minimum;
     if (!zeros_.empty()) zeros_(down, across) = static_cast<int8_t>(mapping.zero);
     if (byte_scales_.empty()) return float_scales_.store(down, across, mapping.scale);
     byte_scales_(down, across) = static_cast<uint8_t>(
@@ -174,6 +193,7 @@ class CodesView {
   int64_t block_rows;
   int64_t block_cols;
   int64_t blocks_across;
+  View<ScaleAndMinimum> units{};
 
  private:
   template <class T>
@@ -182,10 +202,12 @@ class CodesView {
   }
 
   DType scale_type_;
+  float implied_zero_;
   FloatGrid e4m3_;
   FloatView float_scales_{};
   View<uint8_t> byte_scales_{};
   View<int8_t> zeros_{};
+  View<float> minima_{};
 };
 
 }  // namespace tare::cuda

@@ -34,14 +34,20 @@ struct Feedback {
   static constexpr int kColumnsAtOnce = 8;
 
   Levels levels;
+  float tensor_scale;
   View<const float> factor;  // This is the run's diagonal block of the Cholesky factor.
   View<float> values;
   View<float> errors;  // These two are [candidate and column][row].
   View<uint8_t> codes;
   View<float> gradients;  // Only the second sweep has any; see FeedbackRun.
 
+  __device__ float value_of(float level, Mapping mapping) const {
+    return ((level - mapping.zero) * (mapping.scale * tensor_scale)) + mapping.minimum;
+  }
+
   // Returns what the run adds to the row's loss.
-  __device__ float round(int64_t candidate, int64_t row, float step, float zero) const {
+  __device__ float round(int64_t candidate, int64_t row, Mapping mapping) const {
+    const float step = mapping.scale * tensor_scale;
     const int64_t own = candidate * values.rows;
     float loss = 0;
     for (int64_t last = values.rows - 1; last >= 0; last -= kColumnsAtOnce) {
@@ -58,10 +64,11 @@ struct Feedback {
         const int64_t col = last - i;
         const float pivot = factor(col, col);
         const float wanted = fmaf(sums[i], 1 / pivot, values(col, row));
-        const float level = levels.nearest(wanted / step, zero);
-        const float got = (level - zero) * step;
+        const float quotient = (wanted - mapping.minimum) / step;
+        const float level = levels.nearest(quotient, mapping.zero);
+        const float got = value_of(level, mapping);
         loss = fmaf((wanted - got) * pivot, (wanted - got) * pivot, loss);
-        codes(own + col, row) = static_cast<uint8_t>(levels.code(wanted / step, level));
+        codes(own + col, row) = static_cast<uint8_t>(levels.code(quotient, level));
         pass_on(col, errors(own + col, row) = values(col, row) - got, i + 1);
       }
     }
@@ -126,24 +133,23 @@ void update_values(const Slab& slab, Range positions) {
 
 void try_scales(const Slab& slab, const ColumnRun& run) {
   const Feedback feedback{Levels(slab.rounding.format, DType::kF32),
+                          static_cast<float>(slab.rounding.tensor_scale),
                           view(slab.factor.cholesky.with_rows(run.positions).with_cols(run.positions)),
                           view(slab.values.matrix().with_rows({0, run.positions.count})),
                           slab.trial_errors.view(),
                           slab.trial_codes.view(),
                           {}};
   const ScaleChooser chooser(slab.rounding);
-  const auto tensor_scale = static_cast<float>(slab.rounding.tensor_scale);
   const bool searches = slab.searches;
   const int64_t block = run.block;
-  for_each(
-      slab.candidates, feedback.values.cols,
-      [=, result = slab.result, trials = slab.trials.view()] __device__(int64_t candidate, int64_t row) {
-        const auto value = [&](int64_t col) { return feedback.values(col, row); };
-        const Mapping mapping = searches
-                                    ? chooser.candidate(extremes_of(Team(true), feedback.values.rows, value), candidate)
-                                    : result.mapping(row / result.block_rows, block);
-        trials(candidate, row) = {mapping, feedback.round(candidate, row, mapping.scale * tensor_scale, mapping.zero)};
-      });
+  for_each(slab.candidates, feedback.values.cols,
+           [=, result = slab.result, trials = slab.trials.view()] __device__(int64_t candidate, int64_t row) {
+             const auto value = [&](int64_t col) { return feedback.values(col, row); };
+             const Mapping mapping = searches ? chooser.candidate(extremes_of(Team(true), feedback.values.rows, value),
+                                                                  candidate, result.units_of(row, block))
+                                              : result.mapping(row / result.block_rows, block);
+             trials(candidate, row) = {mapping, feedback.round(candidate, row, mapping)};
+           });
 }
 
 void keep_best_trials(const Slab& slab, const ColumnRun& run) {
@@ -161,7 +167,8 @@ void keep_best_trials(const Slab& slab, const ColumnRun& run) {
              }
              const Mapping mapping = trials(best, row).mapping;
              codes(col, row) = tried((best * codes.rows) + col, row);
-             residuals(col, row) -= (levels.level(codes(col, row)) - mapping.zero) * (mapping.scale * tensor_scale);
+             residuals(col, row) -=
+                 ((levels.level(codes(col, row)) - mapping.zero) * (mapping.scale * tensor_scale)) + mapping.minimum;
              if (searches && col == 0) result.store(row, block, mapping);
            });
 }
@@ -176,19 +183,18 @@ void pass_errors_on(const Slab& slab, Range done, Range positions) {
 // Rounds a run again with its scales fixed, and puts what that adds to its errors in their place.
 void descend(const Slab& slab, const ColumnRun& run, ConstMatrix hessian, Matrix gradients) {
   const Feedback feedback{Levels(slab.rounding.format, DType::kF32),
+                          static_cast<float>(slab.rounding.tensor_scale),
                           view(hessian),
                           view(slab.values.matrix().with_rows({0, run.positions.count})),
                           view(slab.residuals.matrix().with_rows(run.positions)),
                           view(slab.codes.matrix().with_rows(run.positions)),
                           view(gradients)};
-  const auto tensor_scale = static_cast<float>(slab.rounding.tensor_scale);
   const int64_t block = run.block;
   for_each(1, feedback.values.cols, [=, result = slab.result] __device__(int64_t /*only*/, int64_t row) {
     const Mapping mapping = result.mapping(row / result.block_rows, block);
-    const float step = mapping.scale * tensor_scale;
     for (int64_t col = 0; col < feedback.values.rows; ++col)
-      feedback.values(col, row) = (feedback.levels.level(feedback.codes(col, row)) - mapping.zero) * step;
-    feedback.round(0, row, step, mapping.zero);
+      feedback.values(col, row) = feedback.value_of(feedback.levels.level(feedback.codes(col, row)), mapping);
+    feedback.round(0, row, mapping);
   });
 }
 

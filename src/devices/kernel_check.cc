@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/threads.h"
+#include "formats/ggml.h"
 #include "kernels/block_grams.h"
 #include "kernels/convert.h"
 #include "kernels/device_kernels.h"
@@ -254,6 +255,12 @@ void check_rounding(Bench& bench) {
     encode(convert(values, DType::kBf16, bench.buffer()), plain_rounding(format), codes);
     keep_codes(codes, bench);
     if (format.block_rows == 1) round_values(values, {format, 0.005F}, 1, bench.matrix(bench.rows, 192));
+  }
+  const Matrix super_blocks = bench.matrix(bench.rows, kSuperBlock);
+  for (const char* type : {"Q4_K", "IQ4_XS"}) {
+    QuantizedTensor codes;
+    encode(convert(super_blocks, DType::kBf16, bench.buffer()), {find_ggml_scheme(type)->weights}, codes);
+    keep_codes(codes, bench);
   }
 }
 

@@ -49,6 +49,8 @@ bool fits(const Usage& usage, const Gpu* gpu, int ranks) {
 }
 
 Verdict judge_on(const Engine& engine, const Usage& usage, const Gpu& gpu, int ranks) {
+  if (engine.reads_gguf() && !usage.layout->is_gguf()) return refuses("it reads only GGUF");
+  if (!engine.reads_gguf() && usage.layout->is_gguf()) return not_known("tare has not tried GGUF in it");
   if (!usage.is_whole) return not_known("its config asks for something that tare does not implement");
   if (!usage.dialect.empty()) return not_known("tare has no rules for " + usage.dialect);
   return engine.judge(usage, gpu, ranks);
@@ -116,14 +118,23 @@ int64_t cache_tokens(const Usage& usage, const Gpu& gpu, int ranks) {
 }
 
 Claims::Claims(Usage asked, const Gpu* on) : usage(std::move(asked)), gpu(on) {
-  for (const Engine* engine : all_engines()) all.push_back(claim_for(*engine, usage, gpu));
+  for (const Engine* engine : all_engines()) {
+    if (engine->reads_gguf() == usage.layout->is_gguf()) {
+      all.push_back(claim_for(*engine, usage, gpu));
+    } else {
+      const Verdict verdict = judge_on(*engine, usage, all_gpus()[0], 1);
+      others.push_back({engine, verdict, verdict});
+    }
+  }
 }
 
-const Claim& Claims::of(const Engine& engine) const { return *std::ranges::find(all, &engine, &Claim::engine); }
+const Claim& Claims::of(const Engine& engine) const {
+  return *std::ranges::find(engine.reads_gguf() == usage.layout->is_gguf() ? all : others, &engine, &Claim::engine);
+}
 
 void Claims::deny(const Engine& engine, std::string reason) {
-  Claim& claim = *std::ranges::find(all, &engine, &Claim::engine);
-  claim = {&engine, refuses(std::move(reason)), claim.of_format};
+  const auto claim = std::ranges::find(all, &engine, &Claim::engine);
+  if (claim != all.end()) *claim = {&engine, refuses(std::move(reason)), claim->of_format};
 }
 
 Engines Claims::engines() const {

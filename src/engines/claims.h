@@ -35,7 +35,8 @@ struct Claims {
 
   Usage usage;
   const Gpu* gpu;
-  std::vector<Claim> all;  // In the order of all_engines().
+  std::vector<Claim> all;     // In the order of engines_for().
+  std::vector<Claim> others;  // Reports leave these engines out.
 };
 
 // Judges the model's family alone. If no model is known, the answer is that it loads.

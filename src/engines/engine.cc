@@ -15,8 +15,14 @@ const Declaration& Engine::follows(std::span<const Declaration> declarations) co
 }
 
 const Engines& all_engines() {
-  static const Engines kAll{&tensorrt_llm(), &vllm(), &sglang(), &transformers()};
+  static const Engines kAll{&tensorrt_llm(), &vllm(), &sglang(), &transformers(), &llama_cpp(), &ollama()};
   return kAll;
+}
+
+Engines engines_for(const Layout& layout) {
+  Engines engines = all_engines();
+  std::erase_if(engines, [&](const Engine* engine) { return engine->reads_gguf() != layout.is_gguf(); });
+  return engines;
 }
 
 const Engine* find_engine(std::string_view name) {

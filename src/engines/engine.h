@@ -71,6 +71,8 @@ class Engine {
   virtual std::string_view version() const = 0;  // The release that the rules describe.
   // A server holds the model on its GPUs as it is stored, and splits it by tensor parallelism.
   virtual bool is_server() const { return true; }
+  // An engine is asked either about GGUF or about the other layouts.
+  virtual bool reads_gguf() const { return false; }
 
   // Whether it has code for the model, whose family tare knows.
   virtual Verdict judge_family(const Usage& usage) const = 0;
@@ -112,6 +114,8 @@ class Engine {
   // Its serve line is the command, the checkpoint and the options, each of which starts with a space. `gpu` may be
   // null.
   virtual std::string_view serve_command() const = 0;
+  // Returns the file that the line names in the checkpoint's folder, or "" for the folder itself.
+  virtual std::string served_file(const std::string& /*first_weights_file*/) const { return ""; }
   virtual std::string serve_options(const Usage& usage, const Gpu* gpu, int ranks) const = 0;
 };
 
@@ -121,8 +125,12 @@ const Engine& tensorrt_llm();
 const Engine& vllm();
 const Engine& sglang();
 const Engine& transformers();
+const Engine& llama_cpp();
+const Engine& ollama();
 
 const Engines& all_engines();
+// Returns those that are asked about this layout.
+Engines engines_for(const Layout& layout);
 // Finds an engine by its name or title, in any letter case. Returns null for an unknown one.
 const Engine* find_engine(std::string_view name);
 std::vector<std::string> names_of_engines(const Engines& engines);

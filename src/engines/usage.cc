@@ -188,7 +188,8 @@ Usage usage_of(const Checkpoint& checkpoint) {
     int64_t& bytes = sizes[module];
     for (const StoredPart& part : linear->parts) bytes += part.tensor.bytes();
   }
-  usage.weight_bytes = weight_bytes(checkpoint, sizes);
+  usage.weight_bytes = checkpoint.layout().is_gguf() ? checkpoint.stored_bytes : weight_bytes(checkpoint, sizes);
+  usage.files = std::ssize(checkpoint.weight_files);
   return usage;
 }
 

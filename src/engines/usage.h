@@ -63,6 +63,7 @@ struct Usage {
   CacheScales cache_scales = CacheScales::kCalibrated;
   bool has_unscaled_cache = false;  // Some layer's cache has no place for scales.
 
+  int64_t files = 1;             // This counts those that hold the weights.
   int64_t weight_bytes = 0;      // With floats at 16 bits, as on a GPU; 0 if it is not known.
   int64_t values_per_token = 0;  // The KV cache's values, over all layers.
 

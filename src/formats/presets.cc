@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/named.h"
+#include "formats/ggml.h"
 
 namespace tare {
 
@@ -35,10 +36,12 @@ std::span<const Preset> presets() {
 
 const Scheme* find_preset(std::string_view name) {
   const Preset* preset = find_named(presets(), name);
-  return preset != nullptr ? &preset->scheme : find_scheme(name);
+  if (preset != nullptr) return &preset->scheme;
+  const Scheme* scheme = find_scheme(name);
+  return scheme != nullptr ? scheme : find_named(ggml_mixes(), name);
 }
 
-std::string preset_names() { return scheme_names() + ", " + names_of(presets()); }
+std::string preset_names() { return scheme_names() + ", " + names_of(presets()) + ", " + names_of(ggml_mixes()); }
 
 std::string preset_name(const Scheme& scheme) {
   const Scheme* own = find_scheme(scheme.name);

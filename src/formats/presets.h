@@ -1,4 +1,5 @@
-// The names that users may give a scheme: tare's own, and llm-compressor's presets. Configs store only tare's own.
+// The names that users may give a scheme: tare's own, llm-compressor's presets and llama.cpp's mixes. Configs store
+// only tare's own.
 #pragma once
 
 #include <span>

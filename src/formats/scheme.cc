@@ -90,6 +90,7 @@ Scheme scheme_with(const Format& weights, const std::optional<Format>& inputs) {
 }
 
 std::string describe(const Scheme& scheme) {
+  if (scheme.weights.rule == ScaleRule::kGgml) return scheme.name;
   const Scheme* usual = find_preset(scheme.name);
   if (usual != nullptr && !scheme.weights.element.integer && same_grid(*usual, scheme)) {
     return scheme.weights.power_of_two ? scheme.name + " (scales are powers of two)" : scheme.name;

@@ -14,6 +14,7 @@
 #include "hub/client.h"
 #include "hub/file_selection.h"
 #include "io/file_kinds.h"
+#include "io/gguf_files.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
@@ -176,7 +177,7 @@ ModelOutline outline_of(const CachedSnapshot& cached) { return {config_in(cached
 }  // namespace
 
 Path locate_model(const ModelRequest& request) {
-  if (!is_folder(request.name)) {
+  if (!is_folder(request.name) && !is_gguf(request.name)) {
     // This comes before the settings are read, so that a mistyped path is reported as one.
     require_repository(request);
     return fetch_model(request, HubSettings::from_environment());

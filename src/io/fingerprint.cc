@@ -7,7 +7,9 @@
 #include <set>
 #include <vector>
 
+#include "base/lists.h"
 #include "base/sizes.h"
+#include "io/gguf_files.h"
 #include "io/model_files.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
@@ -16,6 +18,10 @@ namespace tare {
 namespace {
 
 std::set<std::string> model_files(const Path& folder) {
+  if (is_gguf(folder)) {
+    const std::vector<std::string> names = mapped<std::string>(read_gguf(folder).paths, &Path::filename);
+    return {names.begin(), names.end()};
+  }
   std::set<std::string> names{kWeightsIndexFile};
   for (const Path& path : list_folder(folder)) {
     if (path.extension() == ".safetensors" || path.filename().native().ends_with("config.json"))
@@ -29,12 +35,15 @@ std::set<std::string> model_files(const Path& folder) {
   return names;
 }
 
+// A GGUF model may be given by one of its files.
+Path folder_of(const Path& model) { return is_folder(model) ? model : model.parent_path(); }
+
 void add_samples(Fingerprint& fingerprint, const Path& folder, const std::set<std::string>& names) {
   constexpr int64_t kSamples = 16;
   constexpr int64_t kSampleBytes = 4 * kKiB;
   std::vector<std::byte> sample;
   for (const std::string& name : names) {
-    const File file = File::open(folder / name);
+    const File file = File::open(folder_of(folder) / name);
     const int64_t size = file.size();
     fingerprint.add(fmt::format("{} {}", name, size));
     sample.resize(std::min(size, kSampleBytes));
@@ -65,7 +74,7 @@ void Fingerprint::add_contents(const Path& folder) { add_samples(*this, folder, 
 void Fingerprint::add_model(const Path& folder) {
   const std::set<std::string> names = model_files(folder);
   add_samples(*this, folder, names);
-  for (const std::string& name : names) add(std::to_string(File::open(folder / name).write_time()));
+  for (const std::string& name : names) add(std::to_string(File::open(folder_of(folder) / name).write_time()));
 }
 
 }  // namespace tare

@@ -25,16 +25,20 @@ std::string split_stem(const Path& path) {
   return is_split ? name.substr(0, name.size() - ending) : name;
 }
 
-// Publishers keep a tower's weights and an imatrix beside the model, and macOS adds files whose names start with "._".
+// Publishers keep a tower's weights and an imatrix beside the model.
+bool is_aside(const Path& path) {
+  const std::string name = lower_case(path.filename().native());
+  return name.find("mmproj") != std::string::npos || name.find("imatrix.gguf") != std::string::npos;
+}
+
 std::vector<Path> gguf_models_in(const Path& folder) {
   std::vector<Path> models;
   for (const Path& path : list_folder(folder)) {
-    const std::string name = lower_case(path.filename().native());
-    const bool is_aside = name.starts_with('.') || name.find("mmproj") != std::string::npos ||
-                          name.starts_with("imatrix") || name.ends_with(".imatrix.gguf");
-    if (has_gguf_name(path) && !is_aside && (models.empty() || split_stem(models.back()) != split_stem(path)))
-      models.push_back(path);
+    // macOS adds files whose names start with "._".
+    if (!has_gguf_name(path) || path.filename().native().starts_with('.')) continue;
+    if (models.empty() || split_stem(models.back()) != split_stem(path)) models.push_back(path);
   }
+  if (!std::ranges::all_of(models, is_aside)) std::erase_if(models, is_aside);
   return models;
 }
 

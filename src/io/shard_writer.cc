@@ -18,6 +18,10 @@ namespace {
 constexpr size_t kMaxTensorsPerShard = 100'000;
 constexpr size_t kChecksumDigits = 8;
 
+void place_in_order(std::vector<StoredTensor>& tensors, int64_t offset) {
+  for (StoredTensor& tensor : tensors) tensor.offset = std::exchange(offset, offset + tensor.info.bytes());
+}
+
 Json index_of(const std::vector<Shard>& shards) {
   int64_t total = 0;
   std::map<std::string, std::string> files;
@@ -65,7 +69,8 @@ ShardWriter::ShardWriter(Path folder, std::vector<Shard> shards, bool creates)
       slots_.push_back({shard, tensor.bytes()});
       placed.push_back({tensor});
     }
-    headers_.push_back(lay_out_header(placed));
+    headers_.push_back(shards_[shard].header.empty() ? lay_out_header(placed) : shards_[shard].header);
+    if (!shards_[shard].header.empty()) place_in_order(placed, std::ssize(headers_.back()));
     for (const StoredTensor& tensor : placed) slots_[places_.at(tensor.info.name)].offset = tensor.offset;
     const Path path = folder_ / shards_[shard].file;
     const int64_t size = std::ssize(headers_.back()) + shards_[shard].data_bytes();
@@ -184,7 +189,8 @@ std::map<std::string, uint32_t> ShardWriter::finish() {
     }
   }
   open_file_.reset();
-  if (shards_.size() > 1) write_file(folder_ / kWeightsIndexFile, dump_json(index_of(shards_), 2) + "\n");
+  if (shards_.size() > 1 && shards_[0].header.empty())
+    write_file(folder_ / kWeightsIndexFile, dump_json(index_of(shards_), 2) + "\n");
   return checksums;
 }
 

@@ -1,4 +1,5 @@
-// Writes sharded safetensors whose offsets are planned in advance, so that ranks and resumed runs can fill one output.
+// Writes shards of safetensors or GGUF whose offsets are planned in advance, so that ranks and resumed runs can fill
+// one output.
 #pragma once
 
 #include <deque>
@@ -19,6 +20,8 @@ namespace tare {
 struct Shard {
   std::string file;  // This is a name, without a folder.
   std::vector<TensorInfo> tensors;
+  // If there is one, the tensors follow it in order. Otherwise the file is safetensors.
+  std::string header;
 
   int64_t data_bytes() const;
 };

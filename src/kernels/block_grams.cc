@@ -20,6 +20,7 @@ void copy_block(const QuantizedTensor& from, int64_t block, QuantizedTensor& to)
   copy(from.codes, from.format.code_bytes(from.format.block), to.codes);
   copy(from.scales, dtype_bytes(from.format.scale), to.scales);
   if (from.format.zero_point) copy(from.zeros, 1, to.zeros);
+  if (from.format.minimum) copy(from.minima, sizeof(float), to.minima);
 }
 
 }  // namespace

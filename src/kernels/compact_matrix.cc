@@ -37,17 +37,22 @@ Item* transpose_into_panels(const void* rows, int64_t outputs, int64_t cols, int
   return panels;
 }
 
+void extend_signs(std::span<uint8_t> codes, int bits) {
+  const int sign = 1 << (bits - 1);
+  for (uint8_t& code : codes) code = static_cast<uint8_t>((code ^ sign) - sign);
+}
+
 }  // namespace
 
 bool CompactMatrix::takes(const Format& format, int64_t inputs) {
   const Element& element = format.element;
-  if (!element.in_nibbles() && element != kInt8 && element != kE4M3) return false;  // Only these bytes have a decoder.
+  if (!element.in_nibbles() && !element.integer && element != kE4M3) return false;  // Only these bytes have a decoder.
   const int64_t per_word = kWordBits / element.storage_bits;
   return !format.shuffled && inputs % per_word == 0 && format.block_cols(inputs) % per_word == 0;
 }
 
 int64_t CompactMatrix::memory(const Format& format, int64_t outputs, int64_t inputs) {
-  const int64_t per_block = dtype_bytes(scale_type_of(format)) + (format.zero_point ? 1 : 0);
+  const int64_t per_block = dtype_bytes(scale_type_of(format)) + (format.zero_point ? 1 : 0) + (format.minimum ? 4 : 0);
   return round_up(outputs, kPanel) * (format.code_bytes(inputs) + (format.blocks_across(inputs) * per_block));
 }
 
@@ -63,6 +68,11 @@ CompactMatrix::CompactMatrix(const QuantizedTensor& weights, Arena& arena) {
              .block = format.block_cols(weights.cols),
              .words = transpose_into_panels<int32_t>(weights.codes.bytes().data(), weights.rows, steps, 1, arena),
              .scale_type = scale_type_of(format)};
+  if (panels_.code == Code::kInt8 && format.element.bits < 8) {
+    extend_signs(
+        {reinterpret_cast<uint8_t*>(panels_.words), static_cast<size_t>(round_up(weights.rows, kPanel) * weights.cols)},
+        format.element.bits);
+  }
   const int64_t blocks = format.blocks_across(weights.cols);
   if (blocks == 0) return;
   const auto to_panels = [&]<class Item>(const Item* per_block) {
@@ -72,6 +82,11 @@ CompactMatrix::CompactMatrix(const QuantizedTensor& weights, Arena& arena) {
     std::vector<float> scales;
     widen_scales(format.scale, weights.scales.bytes(), scales);
     panels_.scales = reinterpret_cast<std::byte*>(to_panels(scales.data()));
+    if (format.minimum) {
+      const auto* minima = reinterpret_cast<const float*>(weights.minima.bytes().data());
+      for (size_t i = 0; i < scales.size(); ++i) scales[i] = minima[i] - (format.implied_zero() * scales[i]);
+      panels_.minima = to_panels(scales.data());
+    }
   } else {
     panels_.scales = to_panels(weights.scales.bytes().data());
   }

@@ -12,7 +12,7 @@ namespace tare {
 // Weights [outputs, inputs] that stay as small as they are stored, and are decoded inside each product.
 //
 // The weights lie in panels of kPanelOutputs outputs. A panel is [step][output] words of 32 bits, each with the codes
-// of consecutive inputs, the first in its low bits. Its scales and zero points are [block][output].
+// of consecutive inputs, the first in its low bits. Its scales, zero points and minima are [block][output].
 class CompactMatrix {
  public:
   static constexpr int64_t kPanelOutputs = 32;
@@ -29,6 +29,7 @@ class CompactMatrix {
     DType scale_type = DType::kF32;
     std::byte* scales = nullptr;
     int8_t* zeros = nullptr;
+    float* minima = nullptr;  // Each is the value of a code of 0.
   };
 
   static bool takes(const Format& format, int64_t inputs);

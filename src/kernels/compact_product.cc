@@ -40,25 +40,25 @@ class Decoder {
   static constexpr int kBits = kCode == Code::kNibble ? 4 : (kCode >= Code::kBf16 ? 16 : 8);
   static constexpr int kPerWord = 32 / kBits;
   static constexpr int kPerItem = kPairs ? 2 : 1;
-  // Where a vector cannot hold a table of 16 floats, twice each level is looked up as a byte, and moved to the top of
-  // its lane. Items are then kGain times too large.
+  // Where a vector cannot hold a table of 16 floats, each level is looked up as a byte, and moved to the top of its
+  // lane. E2M1's are doubled first. Items are then `gain` times too large.
   static constexpr bool kViaBytes = kCode == Code::kNibble && hn::MaxLanes(kFloats) < 16;
   // That is so fast that a row needs a second pair of sums, for its odd items, or each product would wait for the last.
   static constexpr int kRowsAtOnce = kViaBytes ? 2 : 4;
-  static constexpr float kGain = kViaBytes ? 0x1p25F : 1;
+  float gain = 1;
 
   explicit Decoder(const Panels& panels) : panels_(panels) {
     if constexpr (kCode == Code::kNibble) {
       const Format format{.element = panels.element};
-      for (int64_t code = 0; code < 16; code += lanes()) {
-        const IntVec codes = hn::Iota(kInts, code);
-        hn::Store(format.element.integer ? Levels<true>(format, DType::kF32).level(codes)
-                                         : Levels<false>(format, DType::kF32).level(codes),
-                  kFloats, &table_[code]);
-      }
+      with_levels(format.element, [&]<class AnyLevels>() HWY_ATTR {
+        for (int64_t code = 0; code < 16; code += lanes())
+          hn::Store(AnyLevels(format, DType::kF32).level(hn::Iota(kInts, code)), kFloats, &table_[code]);
+      });
+      const float factor = format.element == kE2M1 ? 2 : 1;
+      if (kViaBytes) gain = factor * 0x1p24F;
       for (size_t code = 0; code < halves_.size(); ++code) {
         halves_[code] = std::bit_cast<uint32_t>(table_[code % 16]) >> 16;
-        doubled_[code % 16] = static_cast<int8_t>(2 * table_[code % 16]);
+        bytes_[code % 16] = static_cast<int8_t>(factor * table_[code % 16]);
       }
     }
   }
@@ -100,7 +100,10 @@ class Decoder {
   HWY_INLINE Vec zero(int64_t at) const {
     if (panels_.zeros == nullptr) return splat(0);
     const IntVec zeros = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<int8_t, Floats>(), panels_.zeros + at));
-    return hn::Mul(hn::ConvertTo(kFloats, zeros), splat(kGain));
+    return hn::Mul(hn::ConvertTo(kFloats, zeros), splat(gain));
+  }
+  HWY_INLINE Vec minimum(int64_t at) const {
+    return panels_.minima != nullptr ? hn::Load(kFloats, panels_.minima + at) : splat(-0.0F);
   }
 
  private:
@@ -117,7 +120,7 @@ class Decoder {
     } else if constexpr (kViaBytes) {
       const hn::Repartition<int8_t, Floats> bytes;
       const IntVec codes = hn::And(hn::ShiftRight<kFirstBit % 8>(word), hn::Set(kInts, 0x0F0F0F0F));
-      const IntVec four = hn::TableLookupBytes(hn::LoadDup128(bytes, doubled_.data()), codes);
+      const IntVec four = hn::TableLookupBytes(hn::LoadDup128(bytes, bytes_.data()), codes);
       return hn::ConvertTo(kFloats, byte_on_top<kIndex / 2>(four));
     } else if constexpr (kCode == Code::kNibble) {
       const IntVec codes = hn::And(hn::ShiftRight<kFirstBit>(word), hn::Set(kInts, 15));
@@ -159,7 +162,7 @@ class Decoder {
   Panels panels_;
   alignas(64) std::array<float, 16> table_{};
   alignas(64) std::array<uint16_t, 32> halves_{};
-  alignas(16) std::array<int8_t, 16> doubled_{};
+  alignas(16) std::array<int8_t, 16> bytes_{};
 };
 
 // Two vectors of a panel's outputs.
@@ -225,14 +228,17 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
         if (panels.zeros != nullptr)
           sum = hn::NegMulAdd(decoder.zero(at + first), splat(block_sums.row(row)[block]), sum);
         float* total = &totals[(row * kPanel) + first];
-        hn::Store(hn::MulAdd(sum, scale, hn::Load(kFloats, total)), kFloats, total);
+        sum = hn::MulAdd(sum, scale, hn::Load(kFloats, total));
+        if (panels.minima != nullptr)
+          sum = hn::MulAdd(decoder.minimum(at + first), splat(block_sums.row(row)[block] * decoder.gain), sum);
+        hn::Store(sum, kFloats, total);
       };
       add(0, low_sum, low_scale);
       add(lanes(), high_sum, high_scale);
     });
   }
   for (int64_t row = 0; row < kRows; ++row) {
-    for (int64_t col = 0; col < out.cols; ++col) out.row(row)[col] = totals[(row * kPanel) + col] / decoder.kGain;
+    for (int64_t col = 0; col < out.cols; ++col) out.row(row)[col] = totals[(row * kPanel) + col] / decoder.gain;
   }
 }
 
@@ -240,20 +246,24 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
 template <Code kCode, class Place, class Float>
 void expand_strip(const Panels& panels, const Decoder<kCode, false>& decoder, Strip strip, Place low_slot,
                   Place high_slot, int64_t stride, Float* out) {
-  const auto level = [&](Vec item, Vec zero)
-                         HWY_ATTR { return hn::Mul(hn::Sub(item, zero), splat(1 / decoder.kGain)); };
+  const Vec unit = splat(1 / decoder.gain);
+  const auto level = [&](Vec item, Vec zero) HWY_ATTR {
+    return decoder.kViaBytes ? hn::Mul(hn::Sub(item, zero), unit) : hn::Sub(item, zero);
+  };
   for (int64_t input = 0, at = strip.first_scale; input < panels.inputs; at += kPanel) {
     const Vec low_scale = decoder.scale(at);
     const Vec high_scale = decoder.scale(at + lanes());
     const Vec low_zero = decoder.zero(at);
     const Vec high_zero = decoder.zero(at + lanes());
+    const Vec low_minimum = decoder.minimum(at);
+    const Vec high_minimum = decoder.minimum(at + lanes());
     const int64_t end = std::min(input + panels.block, panels.inputs);
     for (; input < end; input += decoder.kPerWord, strip.words += kPanel) {
       decoder.for_each_item(hn::Load(kInts, strip.words), hn::Load(kInts, strip.words + lanes()),
                             [&](int i, Vec low, Vec high) HWY_ATTR {
                               Float* row = out + ((input + i) * stride);
-                              low_slot.store(hn::Mul(level(low, low_zero), low_scale), row);
-                              high_slot.store(hn::Mul(level(high, high_zero), high_scale), row);
+                              low_slot.store(hn::MulAdd(level(low, low_zero), low_scale, low_minimum), row);
+                              high_slot.store(hn::MulAdd(level(high, high_zero), high_scale, high_minimum), row);
                             });
     }
   }
@@ -372,7 +382,7 @@ void CompactMatrix::multiply(FloatRows in, Matrix out) const {
     });
     return;
   }
-  const int64_t blocks = panels_.zeros != nullptr ? divide_up(in.cols, panels_.block) : 0;
+  const int64_t blocks = panels_.zeros != nullptr || panels_.minima != nullptr ? divide_up(in.cols, panels_.block) : 0;
   const Matrix both = scratch.matrix(in.rows, in.cols + blocks);
   const Matrix wide = both.with_cols({0, in.cols});
   const Matrix sums = both.with_cols({in.cols, blocks});

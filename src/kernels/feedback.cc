@@ -11,11 +11,11 @@ namespace tare::HWY_NAMESPACE {
 namespace {
 
 // Each column depends on the one before, so four vectors of rows go together to hide the latency.
-template <bool kInteger>
+template <class AnyLevels>
 void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded,
                          uint8_t* codes) {
   constexpr int64_t kWidth = 4 * kMaxLanes;
-  const Levels<kInteger> levels(run.format, DType::kF32);
+  const AnyLevels levels(run.format, DType::kF32);
   const int64_t count = run.values.rows;
   alignas(64) std::array<float, kLongestRun * kWidth> residuals;  // These are the finished columns' errors.
   const auto at = [](const float* place, int64_t vector)
@@ -45,9 +45,10 @@ void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& 
         const Vec step = at(&grids.steps[row], 0);
         const Vec zero = at(&grids.zeros[row], 0);
         const Vec wanted = hn::MulAdd(sum, splat(1 / pivot), value);
-        const Vec quotient = hn::Div(wanted, step);
+        const Vec minimum = at(&grids.minima[row], 0);
+        const Vec quotient = hn::Div(hn::Sub(wanted, minimum), step);
         const Vec level = levels.nearest(quotient, zero);
-        const Vec got = hn::Mul(hn::Sub(level, zero), step);
+        const Vec got = hn::MulAdd(hn::Sub(level, zero), step, minimum);
         const Vec error = hn::Mul(hn::Sub(wanted, got), splat(pivot));
         hn::StoreU(hn::Sub(value, got), kFloats, &residuals[(col * kWidth) + (vector * lanes())]);
         hn::StoreU(hn::MulAdd(error, error, at(&errors[row], 0)), kFloats, &errors[row]);
@@ -66,8 +67,8 @@ void round_with_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& 
 }  // namespace
 
 void run_feedback(const FeedbackRun& run, const RowGrids& grids, PerRow& errors, Matrix rounded, uint8_t* codes) {
-  (run.format.element.integer ? round_with_feedback<true> : round_with_feedback<false>)(run, grids, errors, rounded,
-                                                                                        codes);
+  with_levels(run.format.element,
+              [&]<class AnyLevels>() HWY_ATTR { round_with_feedback<AnyLevels>(run, grids, errors, rounded, codes); });
 }
 
 }  // namespace tare::HWY_NAMESPACE

@@ -18,6 +18,7 @@ using PerRow = std::array<float, kFeedbackRows>;
 struct RowGrids {
   PerRow steps;
   PerRow zeros;
+  PerRow minima{};
 };
 
 struct FeedbackRun {

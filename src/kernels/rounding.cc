@@ -8,6 +8,8 @@
 #include "base/threads.h"
 #include "kernels/convert.h"
 #include "kernels/device_kernels.h"
+#include "kernels/ggml_blocks.h"
+#include "kernels/ggml_scales.h"
 #include "kernels/rounding_paths.h"
 
 namespace tare {
@@ -36,6 +38,7 @@ std::array<float, 256> tabulate(float (*value)(int)) {
 
 Range all_candidates(const Format& format) {
   if (format.block == 0) return {0, 1};
+  if (format.rule == ScaleRule::kGgml) return {0, GgmlScales::candidate_count(format)};
   if (!format.is_microscaled()) return {0, tiles::candidate_count(format)};
   return {0, format.scale == DType::kF8E4M3 ? micro_blocks::kE4M3Candidates : micro_blocks::kE8M0Candidates};
 }
@@ -49,11 +52,13 @@ SquaredSums encode(FloatRows weights, const WeightRounding& rounding, QuantizedT
   out.tensor_scale = rounding.tensor_scale;
   if (device != nullptr) return device->kernels->encode(weights, rounding, out);
 
-  const int64_t count = micro ? weights.size() : (format.block == 0 ? weights.rows : out.block_count());
-  const int64_t grain = divide_up(kValuesPerTask, micro ? 1 : format.block_rows * format.block_cols(weights.cols));
+  const bool by_values = micro || format.rule == ScaleRule::kGgml;
+  const auto path = micro ? micro_blocks::encode : (by_values ? ggml_blocks::encode : tiles::encode);
+  const int64_t count = by_values ? weights.size() : (format.block == 0 ? weights.rows : out.block_count());
+  const int64_t grain = divide_up(kValuesPerTask, by_values ? 1 : format.block_rows * format.block_cols(weights.cols));
   std::vector<SquaredSums> parts(divide_up(count, grain));
   parallel_for(count, grain, [&](int64_t begin, int64_t end) {
-    parts[begin / grain] = (micro ? micro_blocks::encode : tiles::encode)(weights, rounding, {begin, end - begin}, out);
+    parts[begin / grain] = path(weights, rounding, {begin, end - begin}, out);
   });
   SquaredSums sums;
   for (const SquaredSums& part : parts) sums += part;

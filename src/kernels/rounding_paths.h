@@ -1,4 +1,4 @@
-// Declares the two implementations behind rounding.h. Each call works on one thread.
+// Declares two implementations behind rounding.h, and ggml_blocks.h has the third. Each call works on one thread.
 #pragma once
 
 #include "kernels/rounding.h"
@@ -28,7 +28,7 @@ void round_row(const float* in, int64_t size, const RuntimeRounding& rounding, f
 }  // namespace micro_blocks
 
 // This path takes all other formats: groups, rows and tiles of any size, whose scales are floats. In a format without
-// blocks, each row counts as a tile.
+// blocks, each row counts as a tile. It also decodes ggml's types.
 namespace tiles {
 
 int64_t candidate_count(const Format& format);

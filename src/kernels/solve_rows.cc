@@ -10,6 +10,7 @@
 #include "kernels/convert.h"
 #include "kernels/device_kernels.h"
 #include "kernels/feedback.h"
+#include "kernels/ggml_blocks.h"
 #include "kernels/rows.h"
 
 namespace tare {
@@ -79,7 +80,11 @@ class RowTask {
     add_transposed_product(factor_.run_inverses.with_rows(positions).with_cols({0, positions.count}), update, values);
 
     const FeedbackRun problem{rounding_.format, cholesky.with_rows(positions), values};
-    if (has_scale_per_run(rounding_.format)) search_scales(problem, run.block);
+    if (rounding_.format.rule == ScaleRule::kGgml) {
+      search_ggml_scales(problem, run.block);
+    } else if (has_scale_per_run(rounding_.format)) {
+      search_scales(problem, run.block);
+    }
     round_and_store(problem, run, residuals_.with_rows(positions));
   }
 
@@ -97,6 +102,8 @@ class RowTask {
     }
   }
 
+  static float* floats_in(const Buffer& buffer) { return reinterpret_cast<float*>(buffer.bytes().data()); }
+
   static int64_t scale_index(const QuantizedTensor& tensor, int64_t row, int64_t block) {
     return (row / tensor.format.block_rows * tensor.format.blocks_across(tensor.cols)) + block;
   }
@@ -106,12 +113,14 @@ class RowTask {
     const int64_t bytes = dtype_bytes(format.scale);
     RowGrids grids{};
     grids.steps.fill(static_cast<float>(tensor.tensor_scale));
+    grids.zeros.fill(format.implied_zero());
     if (format.block == 0) return grids;
     const std::span<std::byte> stored = stored_scales_.resize(rows_.count * bytes);
     for (int64_t row = 0; row < rows_.count; ++row) {
       const int64_t index = scale_index(tensor, first_row + row, block);
       std::copy_n(&tensor.scales.bytes()[index * bytes], bytes, &stored[row * bytes]);
       if (format.zero_point) grids.zeros[row] = std::to_integer<int8_t>(tensor.zeros.bytes()[index]);
+      if (format.minimum) grids.minima[row] = floats_in(tensor.minima)[index];
     }
     widen_scales(format.scale, stored, scales_);
     for (int64_t row = 0; row < rows_.count; ++row) grids.steps[row] *= scales_[row];
@@ -137,6 +146,38 @@ class RowTask {
         std::copy_n(&tried_.scales.bytes()[row * bytes], bytes, &out_.scales.bytes()[index * bytes]);
         if (out_.format.zero_point) out_.zeros.bytes()[index] = tried_.zeros.bytes()[row];
       }
+    }
+  }
+
+  // Does the same among the scales that the super-blocks' units allow, which the first pass has fixed.
+  void search_ggml_scales(const FeedbackRun& problem, int64_t block) {
+    const Format& format = out_.format;
+    ggml_blocks::Extents extents;
+    ggml_blocks::find_extremes(problem.values, extents);
+    for (int64_t row = 0; row < kFeedbackRows && format.scale_bits > 0; ++row) {
+      const int64_t index = scale_index(out_, rows_.first + std::min(row, rows_.count - 1), block);
+      const float* units = floats_in(out_.units) + (index * format.block / kSuperBlock * 2);
+      extents.scale_units[row] = units[0];
+      extents.minimum_units[row] = units[1];
+    }
+    PerRow least;
+    RowGrids best;
+    for (int64_t candidate = 0; candidate < rounding_.candidates.end(); ++candidate) {
+      const RowGrids tried = ggml_blocks::candidate_grids(format, extents, candidate);
+      const PerRow errors = feedback_errors(problem, tried);
+      for (int64_t row = 0; row < kFeedbackRows; ++row) {
+        const bool is_better = candidate == 0 || errors[row] < least[row];
+        least[row] = is_better ? errors[row] : least[row];
+        best.steps[row] = is_better ? tried.steps[row] : best.steps[row];
+        best.minima[row] = is_better ? tried.minima[row] : best.minima[row];
+      }
+    }
+    const FloatRows scales = convert(as_rows(best.steps.data(), 1, kFeedbackRows), format.scale, stored_scales_);
+    const int64_t bytes = dtype_bytes(format.scale);
+    for (int64_t row = 0; row < rows_.count; ++row) {
+      const int64_t index = scale_index(out_, rows_.first + row, block);
+      std::copy_n(scales.at(row), bytes, &out_.scales.bytes()[index * bytes]);
+      if (format.minimum) floats_in(out_.minima)[index] = best.minima[row];
     }
   }
 

@@ -200,11 +200,11 @@ SquaredSums encode_as(FloatRows weights, const WeightRounding& rounding, Range t
   return sums;
 }
 
-template <bool kInteger>
+template <class AnyLevels>
 void decode_as(const QuantizedTensor& tensor, int64_t row, const float* scales, float multiplier, DType dtype,
                std::byte* out) {
   const Format& format = tensor.format;
-  const Levels<kInteger> levels(format, DType::kF32);
+  const AnyLevels levels(format, DType::kF32);
   const int64_t room = round_up(tensor.cols, kNibbleRun);
   auto* values = workspace().values.array<float>(room);
   auto* stored = workspace().codes.array<uint8_t>(2 * room);
@@ -215,8 +215,11 @@ void decode_as(const QuantizedTensor& tensor, int64_t row, const float* scales, 
     hn::StoreU(levels.level(load_codes(codes + i)), kFloats, values + i);
   }
 
-  const auto zero = [&, first = row / format.block_rows * format.blocks_across(tensor.cols)](int64_t block) {
-    return format.zero_point ? static_cast<float>(static_cast<int8_t>(tensor.zeros.bytes()[first + block])) : 0.0F;
+  const int64_t first = row / format.block_rows * format.blocks_across(tensor.cols);
+  const auto* minima = reinterpret_cast<const float*>(tensor.minima.bytes().data());
+  const auto zero = [&](int64_t block) {
+    return format.zero_point ? static_cast<float>(static_cast<int8_t>(tensor.zeros.bytes()[first + block]))
+                             : format.implied_zero();
   };
   for (size_t col = 0; col < tensor.groups.size(); ++col) {
     values[col] = (values[col] - zero(tensor.groups[col])) * (scales[tensor.groups[col]] * multiplier);
@@ -225,8 +228,10 @@ void decode_as(const QuantizedTensor& tensor, int64_t row, const float* scales, 
   for (int64_t block = 0; tensor.groups.empty() && block * width < tensor.cols; ++block) {
     float* run = values + (block * width);
     const Mapping mapping{splat(scales[block] * multiplier), splat(zero(block))};
+    // Adding -0 leaves every value as it is.
+    const Vec minimum = splat(format.minimum ? minima[first + block] * multiplier : -0.0F);
     for_each_slot(std::min(width, tensor.cols - (block * width)), [&](auto slot) HWY_ATTR {
-      slot.store(hn::Mul(hn::Sub(slot.load(run), mapping.zero), mapping.step), run);
+      slot.store(hn::MulAdd(hn::Sub(slot.load(run), mapping.zero), mapping.step, minimum), run);
     });
   }
   narrow(values, tensor.cols, dtype, out);
@@ -261,7 +266,8 @@ SquaredSums encode_tiles(FloatRows weights, const WeightRounding& rounding, Rang
 
 void decode_tiled_row(const QuantizedTensor& tensor, int64_t row, const float* scales, float multiplier, DType dtype,
                       std::byte* out) {
-  (tensor.format.element.integer ? decode_as<true> : decode_as<false>)(tensor, row, scales, multiplier, dtype, out);
+  with_levels(tensor.format.element,
+              [&]<class AnyLevels>() HWY_ATTR { decode_as<AnyLevels>(tensor, row, scales, multiplier, dtype, out); });
 }
 
 void round_tiled_row(const float* in, int64_t size, const RuntimeRounding& rounding, float multiplier, float* out) {

@@ -11,6 +11,7 @@
 #include "io/shard_reader.h"
 #include "kernels/convert.h"
 #include "layouts/cache_scales.h"
+#include "layouts/gguf/reader.h"
 #include "layouts/stored_names.h"
 #include "model/family.h"
 #include "plan/infer_architecture.h"
@@ -160,7 +161,15 @@ PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Openin
 
 }  // namespace
 
+void refuse_gguf_source(const Path& model) {
+  if (!is_gguf(model)) return;
+  throw Error({.file = model,
+               .cause = "it is a GGUF model, which only inspect, verify, eval and generate read",
+               .remedy = "give the Hugging Face checkpoint that it was made from"});
+}
+
 Field read_config(const Path& folder) {
+  refuse_gguf_source(folder);
   const Path path = file_in_model(folder, "config.json");
   if (path_exists(path)) return Field::read(path);
   throw Error({.file = folder,
@@ -202,6 +211,7 @@ void Checkpoint::require_head(const std::string& consequence, const std::string&
 }
 
 Checkpoint open_checkpoint(const Path& folder, const Opening& opening) {
+  if (is_gguf(folder) && opening.unknown == Unknown::kRefuse) return open_gguf(folder, read_gguf(folder));
   Field config = read_config(folder);
   // An unknown family is refused first, so that nobody repairs the weights in vain.
   if (opening.unknown == Unknown::kRefuse) require_known_family(config);

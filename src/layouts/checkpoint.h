@@ -17,7 +17,7 @@
 namespace tare {
 
 struct Checkpoint {
-  Path folder;
+  Path folder;  // A GGUF model may have its file here.
   Field config;
   std::vector<Declaration> declarations;  // tare follows the first. Empty for floats.
   Model model;
@@ -39,6 +39,7 @@ struct Checkpoint {
   void require_head(const std::string& consequence, const std::string& remedy) const;
 };
 
+void refuse_gguf_source(const Path& model);
 Field read_config(const Path& folder);
 // Reads the config and headers of a folder, or of a repository without downloading its weights.
 ModelOutline outline_model(const ModelRequest& request);
@@ -67,6 +68,7 @@ struct Opening {
   Amend amend;
 };
 
+// It opens a GGUF model only to be run, which is if unknown architectures are refused.
 Checkpoint open_checkpoint(const Path& folder, const Opening& opening = {});
 Checkpoint open_checkpoint(Field config, TensorSet tensors, const Opening& opening = {});
 // Builds a checkpoint from a config alone. Its tensors have shapes but no data, and any towers are left out.

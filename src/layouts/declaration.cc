@@ -95,7 +95,7 @@ void Declaration::add(SchemeGroup group) {
 
 std::string quant_algo_of(const Declaration& declaration) {
   const std::vector<SchemeGroup>& groups = declaration.groups;
-  if (groups.empty()) return "";
+  if (groups.empty() || !declaration.mix.empty()) return declaration.mix;
   return groups.size() > 1 || declaration.says_mixed ? std::string(kMixedPrecision) : groups[0].scheme.name;
 }
 

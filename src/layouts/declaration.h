@@ -46,6 +46,7 @@ struct Declaration {
   bool states_group_size = true;
   bool says_mixed = false;           // It calls itself MIXED_PRECISION, even if it lists only one scheme.
   bool restated = false;             // The next declaration says the same in compressed-tensors' terms.
+  std::string mix;                   // This is the name that a GGUF file gives its choice of types, or is empty.
   std::string producer;              // Empty if it is not given.
   std::string dialect;               // If not empty, it names a form of the layout for which engines have other code.
   std::vector<Problem> unsupported;  // Settings that may be sound, but that tare does not implement.

@@ -259,6 +259,7 @@ Json describe_quantization(const Plan& plan, const Layout& layout) {
   const bool mixed = plan.schemes.size() > 1;
   Json entry = JsonObject{{"quant_algo", mixed ? Json(kMixedPrecision) : Json()}};
   if (plan.schemes.size() == 1) entry["quant_algo"] = layout.label(plan.schemes[0]);
+  if (!plan.mix.empty()) entry["quant_algo"] = plan.mix;
   entry["kv_cache_quant_algo"] = plan.cache != nullptr ? Json(plan.cache->name) : Json();
   if (plan.schemes.size() == 1) add_details(plan.schemes[0], is_smoothed(plan, plan.schemes[0]), entry);
   entry["exclude_modules"] = exclusions_of(plan);

@@ -216,6 +216,7 @@ const StoredPart* PackedLinear::part(Content content) const {
 void PackedLinear::read_codes(Range rows, QuantizedTensor& codes, const Complain& complain) const {
   expect(readable && !decode_flat);
   const std::scoped_lock lock(memory->mutex);
+  if (read_blocks) return read_blocks(rows, codes);
   const Format& format = scheme.weights;
   codes.reshape(format, rows.count, matrix.cols);
   codes.tensor_scale = tensor_scale;

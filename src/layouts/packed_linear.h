@@ -40,6 +40,8 @@ struct PackedLinear {
   float weight_peak = 0;
   std::shared_ptr<ReadingMemory> memory;
 
+  // If set, it reads the codes, which then have no grids of their own.
+  std::function<void(Range rows, QuantizedTensor& codes)> read_blocks;
   using Step = std::function<void(Range rows, Matrix weights)>;
   Step decode_flat;         // If set, it decodes in place of read_codes(), since no QuantizedTensor holds the codes.
   std::vector<Step> folds;  // These fold run-time rotations into the decoded rows.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
+#include "base/lists.h"
 #include "base/threads.h"
 #include "kernels/algebra.h"
 #include "kernels/columns.h"
@@ -49,13 +51,13 @@ std::vector<float> repair_shares(ConstMatrix repair, ConstMatrix weights, const 
 
 }  // namespace
 
-Solver::Solver(HessianAccumulator sums, const Format& format, bool sweeps_twice)
+Solver::Solver(HessianAccumulator sums, const std::vector<Format>& formats, bool sweeps_twice)
     : sums_(std::move(sums)), cholesky_(sums_.hessian_) {
   std::vector<float> diagonal = diagonal_of(sums_.hessian_);
   const auto inputs = static_cast<double>(diagonal.size());
   normalizer_ = static_cast<float>(inputs / std::accumulate(diagonal.begin(), diagonal.end(), 0.0));
   if (!std::isnormal(normalizer_) || !std::isfinite(amax(sums_.cross_covariance_))) return;
-  choose_act_order(diagonal, format);
+  choose_act_order(diagonal, formats);
 
   const double damping = (sums_.wanted_ == HessianAccumulator::Wanted::kOutputs ? kLeastRidge : kLeastDamping) +
                          std::min(kPriorTokens * inputs / static_cast<double>(sums_.tokens()), kMostFromPrior);
@@ -64,36 +66,48 @@ Solver::Solver(HessianAccumulator sums, const Format& format, bool sweeps_twice)
     entry = (entry * normalizer_) + damping_.back();
   }
   permute_symmetric(cholesky_, order_, normalizer_, diagonal);
-  if (!factor_cholesky(cholesky_)) runs_.clear();
+  if (!factor_cholesky(cholesky_)) return;
 
   run_inverses_ = inverses_memory_.device_matrix(cholesky_.rows, kLongestRun);
-  invert_runs(cholesky_, runs_, run_inverses_);
-  if (!sweeps_twice || runs_.empty()) return;
+  cut_runs(formats[0]);
+  if (!sweeps_twice) return;
   batch_hessians_ = batches_memory_.device_matrix(cholesky_.rows, kLongestRun);
   multiply_out_batches(cholesky_, runs_, batch_hessians_);
 }
 
 // Act-order rounds the columns with the largest inputs first, while most others can still compensate for them. Here
 // it sorts whole blocks, and the columns within each, so the output needs no g_idx. Rounding starts from the end.
-void Solver::choose_act_order(const std::vector<float>& diagonal, const Format& format) {
-  constexpr int64_t kUsualRun = 128;
-  const auto energy = [&](int32_t col) { return diagonal[col]; };
-  const int64_t width = format.block_cols(std::ssize(diagonal));
-  std::vector<std::vector<int32_t>> blocks;
-  for (const Range block : cut(std::ssize(diagonal), width)) {
-    std::vector<int32_t>& columns = blocks.emplace_back(block.count);
-    std::iota(columns.begin(), columns.end(), static_cast<int32_t>(block.first));
-    std::ranges::stable_sort(columns, {}, energy);
-  }
-  std::ranges::stable_sort(blocks, {}, [&](const std::vector<int32_t>& columns) { return energy(columns.back()); });
-  for (const std::vector<int32_t>& columns : blocks) {
-    for (const Range run : cut(std::ssize(columns), has_scale_per_run(format) ? width : kUsualRun)) {
-      runs_.push_back({{std::ssize(order_) + run.first, run.count}, columns[0] / width});
-    }
-    order_.insert(order_.end(), columns.begin(), columns.end());
-  }
+void Solver::choose_act_order(const std::vector<float>& diagonal, const std::vector<Format>& formats) {
+  const int64_t cols = std::ssize(diagonal);
+  const auto [shortest, longest] =
+      std::ranges::minmax(mapped(formats, [&](const Format& own) { return own.block_cols(cols); }));
+  const auto peaks_of = [&](int64_t width) {
+    return mapped(cut(cols, width),
+                  [&](Range block) { return std::ranges::max(std::span(diagonal).subspan(block.first, block.count)); });
+  };
+  const std::vector<float> outer = peaks_of(longest);
+  const std::vector<float> inner = peaks_of(shortest);
+  order_.resize(cols);
+  std::iota(order_.begin(), order_.end(), 0);
+  std::ranges::stable_sort(order_, {}, [&](int32_t col) {
+    return std::tuple(outer[col / longest], col / longest, inner[col / shortest], col / shortest, diagonal[col]);
+  });
   positions_.resize(order_.size());
   for (int32_t position = 0; position < std::ssize(order_); ++position) positions_[order_[position]] = position;
+}
+
+void Solver::cut_runs(const Format& format) {
+  constexpr int64_t kUsualRun = 128;
+  const int64_t cols = std::ssize(order_);
+  const int64_t width = format.block_cols(cols);
+  runs_.clear();
+  for (int64_t first = 0; first < cols; first = runs_.back().positions.end()) {
+    const int64_t block = order_[first] / width;
+    for (const Range run : cut(std::min(width, cols - (block * width)), has_scale_per_run(format) ? width : kUsualRun))
+      runs_.push_back({{first + run.first, run.count}, block});
+  }
+  run_block_ = format.block;
+  invert_runs(cholesky_, runs_, run_inverses_);
 }
 
 int64_t Solver::slab_rows() { return kRowsPerTile * (current_device() != nullptr ? 64 : 4 * thread_count()); }
@@ -135,6 +149,7 @@ void Solver::encode(ConstMatrix weights, int64_t first_output, const WeightRound
     add_into(weights, target);
     weights = target;
   }
+  if (rounding.format.block != run_block_) cut_runs(rounding.format);
   solve_rows({cholesky_, run_inverses_, order_, runs_, batch_hessians_}, weights, rounding, ordered_, out);
 }
 

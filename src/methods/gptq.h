@@ -6,6 +6,7 @@
 //   arXiv:2504.02692) and QEP (Arai and Ichikawa, 2025, arXiv:2504.09629).
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "kernels/solve_rows.h"
@@ -15,8 +16,11 @@ namespace tare {
 
 class Solver {
  public:
-  // Damps, orders and factors the Hessian, once for all the matrices of a site.
-  Solver(HessianAccumulator sums, const Format& format, bool sweeps_twice = true);
+  // Damps, orders and factors the Hessian, once for all the matrices of a site. Where their formats differ, the
+  // longest block must be a multiple of the shortest.
+  Solver(HessianAccumulator sums, const std::vector<Format>& formats, bool sweeps_twice = true);
+  Solver(HessianAccumulator sums, const Format& format, bool sweeps_twice = true)
+      : Solver(std::move(sums), std::vector{format}, sweeps_twice) {}
 
   // Returns false if the inputs were all zero, or if their Hessian is singular even after damping.
   bool is_usable() const { return !runs_.empty(); }
@@ -31,7 +35,8 @@ class Solver {
   static int64_t memory(int64_t outputs, int64_t inputs);
 
  private:
-  void choose_act_order(const std::vector<float>& diagonal, const Format& format);
+  void choose_act_order(const std::vector<float>& diagonal, const std::vector<Format>& formats);
+  void cut_runs(const Format& format);
   void find_repair(ConstMatrix weights, int64_t first_output, Matrix repair);
 
   HessianAccumulator sums_;
@@ -41,6 +46,7 @@ class Solver {
   std::vector<int32_t> order_;      // It maps a position in act-order to its column,
   std::vector<int32_t> positions_;  // and this maps a column to its position.
   std::vector<ColumnRun> runs_;
+  int run_block_ = 0;  // The runs suit formats with this block.
   Buffer inverses_memory_;
   Matrix run_inverses_;
   Buffer batches_memory_;

@@ -35,6 +35,7 @@ bool names_best(std::string_view name) { return lower_case(name) == "best"; }
 std::string method_names() { return "best, " + names_of(kMethods); }
 
 Method best_method(const Scheme& scheme, bool has_data) {
+  if (scheme.weights.element.bits >= 16) return *find_method("max");  // GGUF's floats have nothing to solve.
   if (!has_data) {
     // E4M3's error hardly depends on the scale. Per tensor, the search is what makes a fused group share one.
     return *find_method(scheme.weights.element == kE4M3 && scheme.weights.block != 0 ? "max" : "mse");

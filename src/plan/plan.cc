@@ -151,14 +151,20 @@ const Scheme* Plan::add_scheme(const Scheme& scheme) {
   return known != schemes.end() ? &*known : &schemes.emplace_back(scheme);
 }
 
+std::optional<Scheme> try_fit(const Scheme& scheme, const Storage& storage, DType float_type) {
+  if (scheme.weights.rule == ScaleRule::kGgml && !storage.is_gguf()) return std::nullopt;
+  return storage.fit(scheme, float_type);
+}
+
 Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type) {
-  const std::optional<Scheme> fitted = storage.fit(scheme, float_type);
+  const std::optional<Scheme> fitted = try_fit(scheme, storage, float_type);
   if (!fitted) refuse_layout(storage, describe(scheme));
   return *fitted;
 }
 
 Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type, int group_size) {
   Scheme wanted = setting.scheme.value_or(Scheme());
+  if (wanted.weights.rule == ScaleRule::kGgml) return fit_scheme(wanted, storage, float_type);
   if (setting.leaves_group_size() && (wanted.weights.block != kWholeRow || !storage.has_w4a16_in_rows())) {
     wanted.weights.block = group_size;
   }
@@ -209,7 +215,7 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
     }
   }
   require_whole_blocks(plan, subject);
-  settle_steps(plan, subject.inventory);
+  settle_steps(plan, storage, subject.inventory);
   complete_plan(plan, storage, subject);
   return plan;
 }

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -58,6 +59,8 @@ struct Plan {
   const CacheScheme* cache = nullptr;
   float cache_headroom = 1;  // The cache's scales are this many times those that just fit.
   bool rounds = true;
+  std::string mix;           // In GGUF, this is llama.cpp's name for the choice of types, if it has one.
+  std::vector<Site> tables;  // These embeddings are quantized, and are no sites of the inventory.
   Safeguards safeguards;
 
   std::vector<Decision> decisions;   // In the model's order.
@@ -100,6 +103,8 @@ Plan make_plan(const Recipe& recipe, const Storage& storage, const Subject& subj
 void complete_plan(Plan& plan, const Storage& storage, const Subject& subject,
                    const std::vector<MatrixSpec>& extra_linears = {});
 
+// Returns none if the layout cannot hold the scheme.
+std::optional<Scheme> try_fit(const Scheme& scheme, const Storage& storage, DType float_type);
 // Each of these throws if the layout cannot hold what it is given.
 Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type);
 // `group_size` is INT4's, for a setting that leaves it open.
@@ -112,8 +117,13 @@ void require_holds(const Storage& storage, const CacheScheme* cache, bool severa
 std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, const Subject& subject,
                                          std::vector<std::string>& warnings);
 
+// Does the same for groups of sites that must share a setting, where the linears of a site need not. An embedding and
+// the head are among those that the usual setting reaches.
+std::vector<const Setting*> select_groups(const Recipe& recipe, const std::vector<std::span<const Site>>& groups,
+                                          const Subject& subject, std::vector<std::string>& warnings);
+
 // Removes from each treatment the steps that its site does not allow, and warns where a user would miss them.
-void settle_steps(Plan& plan, const Inventory& inventory);
+void settle_steps(Plan& plan, const Storage& storage, const Inventory& inventory);
 
 // The plan must already have its decisions.
 Exclusions list_exclusions(const Plan& plan, const Model& model, const Inventory& inventory);

@@ -72,7 +72,7 @@ void set_group_size(Scheme& scheme, int64_t size, const Problem& where) {
   Format& weights = scheme.weights;
   if (size == weights.block) return;
   Problem problem = where;
-  if (!weights.element.integer || (weights.element == kInt8 && scheme.inputs)) {
+  if (!weights.element.integer || weights.rule == ScaleRule::kGgml || (weights.element == kInt8 && scheme.inputs)) {
     problem.cause = fmt::format("the weights of {} are always {}", scheme.name, describe(weights));
     problem.remedy = "leave the group size out";
   } else if (size != kWholeRow && (size <= 0 || size % kMultiple != 0 || size > kMiB)) {

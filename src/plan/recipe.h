@@ -42,6 +42,7 @@ struct Recipe {
   // The coarsest comes last.
   std::vector<Setting> choices;
   double bits = 0;
+  int64_t size = 0;  // In place of `bits`, the choices are GGUF's types, and the files may have this many bytes.
   const CacheScheme* cache = nullptr;  // Null leaves the KV cache as it is.
   std::optional<Extent> extent;
   std::vector<Pattern> exclude;  // Each must match some module.

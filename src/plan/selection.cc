@@ -124,12 +124,9 @@ void require_clear(const Site& site, const WeightSource& source) {
 }
 
 // A pattern may also name what is never quantized.
-void match_the_rest(Matcher& matcher, const Subject& subject, std::vector<std::string>& warnings) {
+void match_the_rest(Matcher& matcher, const Subject& subject) {
   const Model& model = subject.model;
-  const int head = matcher.match(model.head_module);
-  if (model.tied && matcher.spells_out(head, leaf_of(model.head_module)) && matcher.setting(head) != nullptr) {
-    warnings.push_back(model.head_module + " stays floats, since it is tied to the embedding");
-  }
+  matcher.match(model.head_module);
   for (const std::string& module : subject.inventory.carried_modules) matcher.match(module);
   for (const TensorInfo& tensor : subject.source.tensors()) {
     if (matcher.all_used()) return;
@@ -176,7 +173,12 @@ std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, co
   }
   Matcher matcher(recipe, subject.model);
   const Matches matches(matcher, inventory);
-  match_the_rest(matcher, subject, warnings);
+  const Model& model = subject.model;
+  const int head = matcher.match(model.head_module);
+  if (model.tied && matcher.spells_out(head, leaf_of(model.head_module)) && matcher.setting(head) != nullptr) {
+    warnings.push_back(model.head_module + " stays floats, since it is tied to the embedding");
+  }
+  match_the_rest(matcher, subject);
   matcher.report_unused(example->linears[0].module, warnings);
 
   std::vector<const Setting*> settings;
@@ -206,6 +208,27 @@ std::vector<const Setting*> select_sites(const Recipe& recipe, Extent widest, co
   if (!ruled_too.empty()) {
     warnings.push_back("given the format of a layer that engines fuse them with: " + some_of(ruled_too));
   }
+  return settings;
+}
+
+std::vector<const Setting*> select_groups(const Recipe& recipe, const std::vector<std::span<const Site>>& groups,
+                                          const Subject& subject, std::vector<std::string>& warnings) {
+  const Extent extent = recipe.extent.value_or(Extent::kAll);
+  Matcher matcher(recipe, subject.model);
+  std::vector<const Setting*> settings;
+  for (const std::span<const Site> sites : groups) {
+    int match = Matcher::kNoMatch;
+    for (const Site& site : sites) {
+      match = std::max(match, matcher.match(site.linears[0].module));
+      if (!site.fused_module.empty()) match = std::max(match, matcher.match(site.fused_module));
+      if (site.role == Role::kHead) match = std::max(match, matcher.match(subject.model.head_module));
+    }
+    settings.push_back(extent == Extent::kAll || is_within(extent, sites[0].role) ? matcher.setting(match) : nullptr);
+  }
+  if (recipe.extent && std::ranges::count(settings, nullptr) == std::ssize(settings))
+    throw Error({.place = "--scope", .cause = "this model has no such layers", .remedy = "choose a wider scope"});
+  match_the_rest(matcher, subject);
+  matcher.report_unused(subject.inventory.sites[0].linears[0].module, warnings);
   return settings;
 }
 

@@ -57,13 +57,18 @@ void settle_smoothing(Plan& plan, const Inventory& inventory) {
 
 }  // namespace
 
-void settle_steps(Plan& plan, const Inventory& inventory) {
+void settle_steps(Plan& plan, const Storage& storage, const Inventory& inventory) {
+  for (const Site& table : plan.tables) {
+    // A tied head is also the embedding, so a repair of what it outputs would harm what the model reads.
+    drop(plan, table, table.role == Role::kHead ? ~(kSolver | kSecondSweep) : ~MethodSteps{0});
+  }
   for (const Site& site : inventory.sites) {
     if (plan.treatment_of(site) == nullptr) continue;
-    if (site.role == Role::kHead && plan.takes(site, kSolver)) {
+    if (site.role == Role::kHead && plan.takes(site, kSolver) && !storage.is_gguf()) {
       plan.treatments.at(site.unit()).method = *find_method("mse");
     }
     if (site.role == Role::kHead) drop(plan, site, kSmoothing);
+    if (site.role == Role::kEmbedding) drop(plan, site, ~MethodSteps{0});
     // A fit to rounded inputs shrinks the weights. Before a softmax or an activation, that costs what the fit gains.
     if (site.split != Split::kInputs && plan.treatment_of(site)->scheme->inputs) drop(plan, site, kRepair);
     if (!plan.rounds) drop(plan, site, kSolverSteps | kDistillation);

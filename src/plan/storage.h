@@ -25,6 +25,8 @@ class Storage {
   // Says why it cannot hold this linear in a scheme that fits. Empty if it can.
   virtual std::string objection(const Site& site, const MatrixSpec& linear, const Scheme& scheme) const = 0;
 
+  // Only GGUF holds ggml's types. It is also planned and written by code of its own; see layouts/gguf.
+  virtual bool is_gguf() const { return false; }
   // A layout without codes stores the decoded weights.
   virtual bool holds_codes() const { return true; }
   virtual bool holds(const CacheScheme& /*cache*/) const { return false; }

@@ -146,6 +146,7 @@ void add_claims(const Claims& claims, Json& report) {
 }
 
 std::string claims_summary(const Claims& claims) {
+  if (claims.usage.layout->is_gguf()) return engine_lines(claims);
   return engine_lines(claims) + native_line(claims) + size_lines(claims);
 }
 

@@ -22,6 +22,7 @@ struct Sizes {
 
 Sizes sizes_of(const PlannedOutput& planned) {
   Sizes sizes{.all = {.bytes = planned.total_bytes()}, .quantized = {.bytes = planned.total_bytes()}};
+  for (const Shard& shard : planned.shards) sizes.quantized.bytes -= std::ssize(shard.header);
   for (const Decision& decision : planned.plan.decisions) {
     sizes.all.weights += element_count(decision.tensor.shape);
     if (decision.scheme != nullptr) {
@@ -47,6 +48,7 @@ std::string format_summary(const PlannedOutput& planned) {
   const auto schemes = mapped(plan.schemes, [](const Scheme& scheme) { return describe(scheme); });
   std::vector<std::string> facts{plan.rounds && !schemes.empty() ? fmt::format("{}", fmt::join(schemes, " + "))
                                                                  : std::string(dtype_name(plan.float_type))};
+  if (plan.schemes.size() > 1 && !plan.mix.empty()) facts[0] = fmt::format("{} ({})", plan.mix, facts[0]);
   if (plan.cache != nullptr) facts.push_back(fmt::format("{} KV cache", plan.cache->name));
   if (const std::string methods = methods_of(plan); !methods.empty()) facts.push_back("method " + methods);
   facts.push_back(fmt::format("{} layout", planned.layout.name()));
@@ -92,6 +94,7 @@ Json plan_json(const PlannedOutput& planned) {
                          {"total_size", planned.total_bytes()},
                          {"bits_per_weight", sizes_of(planned).all.bits_per_weight()},
                          {"dropped_tensors", planned.plan.dropped}};
+  if (planned.gguf) json["files"] = mapped(planned.shards, &Shard::file);
   add_claims(planned.claims, json);
   return json;
 }

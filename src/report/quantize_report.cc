@@ -217,7 +217,19 @@ std::string values_name(const PlannedOutput& planned, const Decision& decision) 
   return std::ranges::find(parts, Content::kCodes, &Part::content)->tensor.name;
 }
 
+Json tensors_json(const GgufOutput& output) {
+  JsonObject tensors;
+  tensors.reserve(output.tensors.size());
+  for (const GgufTensor& tensor : output.tensors) {
+    const std::string_view type = tensor.type->name;
+    tensors.emplace_back(
+        tensor.name, JsonObject{{"dtype", type}, {"shape", tensor.shape}, {"shard", tensor.file}, {"format", type}});
+  }
+  return tensors;
+}
+
 Json tensors_json(const PlannedOutput& planned) {
+  if (planned.gguf) return tensors_json(*planned.gguf);
   std::unordered_map<std::string, std::string_view> formats;
   for (const Decision& decision : planned.plan.decisions)
     formats.emplace(values_name(planned, decision), stored_format(decision));

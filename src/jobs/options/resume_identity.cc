@@ -12,6 +12,10 @@
 namespace tare {
 namespace {
 
+int64_t shard_size_of(const std::string& option) {
+  return option.empty() ? kUsualShardBytes : parse_shard_size(option);
+}
+
 constexpr const char* kTransforms = "choice of transforms";
 
 // The options that must match, by name. Those at their default are left out.
@@ -53,7 +57,7 @@ void require_same_job(const QuantizeOptions& options, const Recipe& recipe, cons
     text += "|" + given.take(name);
   }
   text += fmt::format("|{}|{}|{}|{}|{}|{}", given.take("--bits", "0"), given.take("--group-size", "0"),
-                      given.take("--exclude"), recipe.has_data, parse_shard_size(given.take("--shard-size")),
+                      given.take("--exclude"), recipe.has_data, shard_size_of(given.take("--shard-size")),
                       given.take("--seed", "0"));
   given.take("--transforms");  // It has an entry of its own, whose absence marks a run of release 0.1.
   require_same_source_and_options(text + given.rest(), source, resume);
@@ -74,7 +78,7 @@ void require_same_job(const ConvertOptions& options, const Path& source, Resume&
   ComparedOptions given(options);
   given.take("--seed");  // A conversion draws nothing.
   const std::string text =
-      fmt::format("convert|{}|{}", given.take("--layout"), parse_shard_size(given.take("--shard-size")));
+      fmt::format("convert|{}|{}", given.take("--layout"), shard_size_of(given.take("--shard-size")));
   require_same_source_and_options(text + given.rest(), source, resume);
 }
 

@@ -49,7 +49,7 @@ Option output_option(std::string& output) {
 Option layout_option(std::string& layout) { return {"--layout", &layout, "NAME", layout_names(), kMustMatchInAnyCase}; }
 
 Option shard_size_option(std::string& size) {
-  return {"--shard-size", &size, "SIZE", "The most data in one file (default: 5GB)"};
+  return {"--shard-size", &size, "SIZE", "The most data in one file (default: 5GB; GGUF is one file)"};
 }
 
 Option overwrite_option(bool& overwrite) {

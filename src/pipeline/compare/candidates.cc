@@ -32,7 +32,7 @@ Engines engines_that_count(const Claims& claims, const Engines& targets) {
   std::erase_if(servers, [&](const Engine* engine) {
     return !engine->is_server() || !judge_family(*engine, claims.usage).loads();
   });
-  return servers.empty() ? all_engines() : servers;
+  return servers.empty() ? engines_for(*claims.usage.layout) : servers;
 }
 
 // Picks the refusal of the engine that comes nearest to loading it. vLLM wins a tie, since it has the most users.

@@ -61,7 +61,7 @@ const CacheScheme* find_cache_option(const std::string& name) {
 
 std::pair<ModelRequest, ModelRequest> requests_for(const std::string& model, const std::string& against,
                                                    const std::string& revision, const ProgressSink& progress) {
-  const bool revises_source = is_folder(model) && !against.empty();
+  const bool revises_source = path_exists(model) && !against.empty();
   return {{model, revises_source ? "" : revision, progress}, {against, revises_source ? revision : "", progress}};
 }
 

@@ -7,6 +7,8 @@
 #include "base/ranks.h"
 #include "base/sizes.h"
 #include "engines/safeguards.h"
+#include "layouts/gguf/writer.h"
+#include "text/modelfile.h"
 
 namespace tare {
 namespace {
@@ -14,15 +16,34 @@ namespace {
 int64_t disk_needed(const std::vector<Shard>& shards) {
   int64_t bytes = kMiB;                // This covers the config files and the file system's own needs.
   constexpr int64_t kPerTensor = 400;  // A tensor has an entry in a header and in the index.
-  for (const Shard& shard : shards) bytes += (kPerTensor * std::ssize(shard.tensors)) + shard.data_bytes();
+  for (const Shard& shard : shards)
+    bytes += (kPerTensor * std::ssize(shard.tensors)) + std::ssize(shard.header) + shard.data_bytes();
   return bytes;
+}
+
+Usage usage_of_output(const PlannedOutput& planned) {
+  Usage usage = usage_of(planned.plan, planned.layout, *planned.source);
+  usage.files = std::ssize(planned.shards);
+  if (planned.gguf) usage.weight_bytes = planned.total_bytes();
+  return usage;
+}
+
+std::vector<ConfigFile> own_files_of(const PlannedOutput& planned, SideFileCopy& copy) {
+  if (!planned.gguf) return config_files(planned.layout, planned.plan, copy.config());
+  return {{kModelfile, ollama_modelfile(planned.source->folder, planned.source->config, planned.shards[0].file)}};
+}
+
+ResultSink sink_into(const PlannedOutput& planned, ShardWriter& shards) {
+  const auto sink_of = [](auto writer) { return [writer](const LayerResult& result) { writer->write(result); }; };
+  if (!planned.gguf) return sink_of(std::make_shared<LayoutWriter>(planned.layout, planned.plan, shards));
+  const auto writer = std::make_shared<GgufWriter>(*planned.gguf, planned.source->inventory, shards);
+  if (world().leads()) writer->write_constants();
+  return sink_of(writer);
 }
 
 }  // namespace
 
-int64_t parse_shard_size(const std::string& option) {
-  return parse_size(option.empty() ? "5GB" : option, "--shard-size");
-}
+int64_t parse_shard_size(const std::string& option) { return option.empty() ? 0 : parse_size(option, "--shard-size"); }
 
 const Layout& require_layout(const std::string& name) {
   const Layout* layout = find_layout(name);
@@ -35,16 +56,19 @@ PlannedOutput::PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const
     : source(std::move(checkpoint)),
       layout(chosen),
       plan(std::move(decided)),
-      claims(usage_of(plan, layout, *source), gpu),
-      shards(plan_shards(output_tensors(layout, plan), shard_bytes)),
+      gguf(layout.is_gguf() ? std::make_shared<const GgufOutput>(plan, *source, shard_bytes) : nullptr),
+      shards(gguf ? gguf->shards
+                  : plan_shards(output_tensors(layout, plan), shard_bytes > 0 ? shard_bytes : kUsualShardBytes)),
+      claims(usage_of_output(*this), gpu),
       warnings(source->warnings) {
   add_safeguards(plan, claims.usage);
   warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
+  if (gguf) append(warnings, gguf->warnings);
 }
 
 int64_t PlannedOutput::total_bytes() const {
   int64_t bytes = 0;
-  for (const Shard& shard : shards) bytes += shard.data_bytes();
+  for (const Shard& shard : shards) bytes += std::ssize(shard.header) + shard.data_bytes();
   return bytes;
 }
 
@@ -79,6 +103,7 @@ Path locate_source(ModelRequest request, const Staging& staging, Resume& resume)
   request.warnings = &warnings;
   Path folder = locate_model(request);
   for (const std::string& warning : warnings) resume.warn(warning);
+  refuse_gguf_source(folder);
   Staging::protect(folder, staging.output());
   resume.watch_source(folder);
   return folder;
@@ -89,14 +114,14 @@ OutputWriter::OutputWriter(const PlannedOutput& planned, Staging& staging, Resum
     : planned_(planned),
       staging_(staging),
       resume_(resume),
-      copy_(*planned.source, staging.output(), basis),
-      configs_(config_files(planned.layout, planned.plan, copy_.config())),
+      copy_(*planned.source, planned.layout, staging.output(), basis),
+      configs_(own_files_of(planned, copy_)),
       first_folder_(planned.plan.distills() ? staging.scratch() / "draft" : staging.folder()),
-      shards_(resume.open_shards(planned.shards, first_folder_)),
-      tensors_(planned.layout, planned.plan, shards_) {
+      shards_(resume.open_shards(planned.shards, first_folder_)) {
   staging.require_space(disk_needed(planned.shards) + copy_.bytes() - shards_.adopted_bytes() +
                         world().sum(spilled_bytes));
   world().wait();  // No rank may write until every rank has checked the free space.
+  sink_ = sink_into(planned, shards_);
   if (world().leads()) stage_side_files();
 }
 
@@ -118,8 +143,7 @@ Path OutputWriter::complete_draft() {
 
 void OutputWriter::revise_draft(const std::function<void(const ResultSink&)>& revise) {
   ShardWriter shards(staging_.folder(), planned_.shards);
-  LayoutWriter tensors(planned_.layout, planned_.plan, shards);
-  revise([&](const LayerResult& result) { tensors.write(result); });
+  revise(sink_into(planned_, shards));
   shards.copy_unwritten(first_folder_);
   checksums_ = shards.finish();
 }

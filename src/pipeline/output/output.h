@@ -10,6 +10,7 @@
 
 #include "engines/claims.h"
 #include "layouts/checkpoint.h"
+#include "layouts/gguf/output.h"
 #include "layouts/writer.h"
 #include "pipeline/output/side_file_copy.h"
 #include "pipeline/resume/own_files.h"
@@ -18,7 +19,10 @@
 
 namespace tare {
 
+// Returns 0 if the option is not given.
 int64_t parse_shard_size(const std::string& option);
+inline constexpr int64_t kUsualShardBytes =
+    5'000'000'000;  // GGUF is split only on request, since Ollama takes one file.
 // Throws an Error for an unknown name.
 const Layout& require_layout(const std::string& name);
 
@@ -26,13 +30,14 @@ struct PlannedOutput {
   PlannedOutput(std::shared_ptr<const Checkpoint> checkpoint, const Layout& chosen, Plan decided, int64_t shard_bytes,
                 const Gpu* gpu = nullptr);
 
-  int64_t total_bytes() const;
+  int64_t total_bytes() const;  // It counts a GGUF file's header, which holds the tokenizer, but no other.
 
   std::shared_ptr<const Checkpoint> source;
   const Layout& layout;
   Plan plan;
-  Claims claims;
+  std::shared_ptr<const GgufOutput> gguf;  // This is null in any other layout.
   std::vector<Shard> shards;
+  Claims claims;
   std::vector<std::string> warnings;
 };
 
@@ -52,9 +57,7 @@ class OutputWriter {
   OutputWriter(const PlannedOutput& planned, Staging& staging, Resume& resume, int64_t spilled_bytes,
                SideFileCopy::BasisUse basis);
 
-  ResultSink sink() {
-    return [this](const LayerResult& result) { tensors_.write(result); };
-  }
+  const ResultSink& sink() const { return sink_; }
   void add_file(ConfigFile file) { configs_.push_back(std::move(file)); }
   const SideFiles& side_files() const { return copy_.files(); }
   // Makes the draft a checkpoint, and returns its folder. Only the first rank calls this and the next.
@@ -77,7 +80,7 @@ class OutputWriter {
   std::vector<ConfigFile> configs_;
   Path first_folder_;  // The sink writes here.
   ShardWriter& shards_;
-  LayoutWriter tensors_;
+  ResultSink sink_;
   std::optional<std::map<std::string, uint32_t>> checksums_;  // The shards have these once they are complete.
 };
 

@@ -47,10 +47,10 @@ bool is_own_card(const Path& folder) { return is_sealed(kModelCard, read_start(f
 
 }  // namespace
 
-SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis)
-    : SideFileCopy(source, output, basis, list_side_files(source.folder)) {}
+SideFileCopy::SideFileCopy(const Checkpoint& source, const Layout& layout, const Path& output, BasisUse basis)
+    : SideFileCopy(source, layout, output, basis, list_side_files(source.folder)) {}
 
-SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis,
+SideFileCopy::SideFileCopy(const Checkpoint& source, const Layout& layout, const Path& output, BasisUse basis,
                            const std::vector<Path>& side_files)
     : source_(source), scrubber_(source.folder, side_files) {
   std::set<std::string> taken = source.weight_files;
@@ -58,7 +58,11 @@ SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUs
   for (const std::string file : side_files) {
     const bool is_stale =
         contains(kRunFiles, file) || is_quantization_file(file) || (file == kBasisFile && basis == BasisUse::kDrop);
-    if (!is_stale && taken.insert(file).second) files_.copied.push_back(file);
+    // A GGUF file holds the tokenizer and the settings itself, and llama.cpp runs no code.
+    if (layout.is_gguf() && !is_document(file) && file != kBasisFile) {
+      if (is_loader_file(file)) taken.insert(file);
+    } else if (!is_stale && taken.insert(file).second)
+      files_.copied.push_back(file);
   }
   // A card that tare wrote says nothing of the model itself.
   if (contains(side_files, Path(kModelCard)) && !taken.contains(kSourceCard) && !is_own_card(source.folder)) {
@@ -72,7 +76,7 @@ SideFileCopy::SideFileCopy(const Checkpoint& source, const Path& output, BasisUs
         "the adapter beside the source's weights is neither merged nor copied, so the output is the base model alone: "
         "give the adapter to the engine separately, or merge it with `quantize --adapter`");
   }
-  if (const std::set<std::string>& keys = scrubber_.loose_ends(); !keys.empty()) {
+  if (const std::set<std::string>& keys = scrubber_.loose_ends(); !keys.empty() && !layout.is_gguf()) {
     warnings_.push_back(
         "these settings held local paths, and now hold only the last part; set any that a loader follows: " +
         some_of({keys.begin(), keys.end()}));

@@ -21,7 +21,7 @@ class SideFileCopy {
   // A conversion keeps the source's bases. In a new quantization they would describe the wrong source.
   enum class BasisUse : uint8_t { kDrop, kKeep };
 
-  SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis = BasisUse::kDrop);
+  SideFileCopy(const Checkpoint& source, const Layout& layout, const Path& output, BasisUse basis = BasisUse::kDrop);
 
   const SideFiles& files() const { return files_; }
   int64_t bytes() const;
@@ -32,7 +32,8 @@ class SideFileCopy {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  SideFileCopy(const Checkpoint& source, const Path& output, BasisUse basis, const std::vector<Path>& side_files);
+  SideFileCopy(const Checkpoint& source, const Layout& layout, const Path& output, BasisUse basis,
+               const std::vector<Path>& side_files);
 
   std::string origin_of(const std::string& copied) const;
 

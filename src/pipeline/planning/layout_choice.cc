@@ -9,6 +9,7 @@
 #include "base/option_errors.h"
 #include "base/strings.h"
 #include "engines/safeguards.h"
+#include "layouts/gguf/planning.h"
 
 namespace tare {
 namespace {
@@ -50,7 +51,7 @@ Problem refusal_by(const Objection& objection, const QuantizeRequest& request, c
   if (request.gpu != nullptr) what += fmt::format(" on {}", request.gpu->name);
   what += fmt::format(" in the {} layout", layout.name());
   std::string cause = describe(*objection.engine, objection.verdict, what);
-  if (request.layout == nullptr)
+  if (request.layout == nullptr && !layout.is_gguf())
     cause += request.targets.size() > 1 ? "; no other layout suits all the targets" : "; no other layout works either";
   return {.place = "--target", .cause = cause, .remedy = kOtherLayout};
 }
@@ -106,6 +107,8 @@ class Planner {
       checkpoint = std::make_shared<const Checkpoint>(
           open_({.unknown = Unknown::kInfer, .as_floats = true, .separate_experts = true}));
     }
+    if (layout.is_gguf())
+      return {checkpoint, layout, make_gguf_plan(recipe, *checkpoint), request.shard_bytes, request.gpu};
     const bool is_named = request.layout != nullptr || recipe.layout == layout.name();
     return {checkpoint, layout,
             is_named ? make_plan(recipe, layout, checkpoint->subject())
@@ -129,11 +132,11 @@ class Planner {
 void require_family(const Checkpoint& source, const Engines& targets) {
   if (targets.empty()) return;
   const Usage usage = usage_of(source);
-  Engines having = all_engines();
-  std::erase_if(having, [&](const Engine* engine) { return !judge_family(*engine, usage).loads(); });
   for (const Engine* engine : targets) {
     const Verdict verdict = judge_family(*engine, usage);
     if (verdict.loads()) continue;
+    Engines having = all_engines();
+    std::erase_if(having, [&](const Engine* other) { return !judge_family(*other, usage).loads(); });
     refuse_option("--target", describe(*engine, verdict, "this model"),
                   having.empty() ? "leave it out, and name a layout with --layout if you need one"
                                  : "choose a target that has it: " + comma_list(names_of_engines(having)));
@@ -143,13 +146,16 @@ void require_family(const Checkpoint& source, const Engines& targets) {
 // The preferred layout comes first. Some may be unable to hold the recipe.
 std::vector<const Layout*> layouts_to_try(const QuantizeRequest& request) {
   if (request.layout != nullptr) return {request.layout};
+  if (request.wants_gguf()) return {&gguf_layout()};
   if (request.targets.empty() && request.gpu == nullptr &&
       std::ranges::all_of(request.recipe.settings(), is_modelopts_own)) {
     return {&default_layout()};
   }
   const Recipe& recipe = request.recipe;
   std::vector<const Layout*> layouts(all_layouts().begin(), all_layouts().end());
-  std::erase_if(layouts, [](const Layout* layout) { return !layout->holds_codes() || !layout->traits().is_written; });
+  std::erase_if(layouts, [](const Layout* layout) {
+    return !layout->holds_codes() || !layout->traits().is_written || layout->is_gguf();
+  });
   if (std::ranges::all_of(recipe.settings(), is_modelopts_own) || !recipe.rules.empty() || !recipe.choices.empty() ||
       recipe.layout == default_layout().name()) {
     std::ranges::stable_partition(layouts, [](const Layout* layout) { return layout == &default_layout(); });
@@ -211,7 +217,10 @@ PlannedOutput best_plan(const QuantizeRequest& request, Planner& planner) {
   }
   if (!best) {
     // If no layout can hold the recipe, this throws the reason of the named or the default one.
-    if (!refusal) dense_usage(request.recipe, request.layout != nullptr ? *request.layout : default_layout());
+    if (!refusal)
+      dense_usage(request.recipe, request.layout != nullptr
+                                      ? *request.layout
+                                      : (request.wants_gguf() ? gguf_layout() : default_layout()));
     throw Error(refusal.value_or(Problem{}));
   }
   if (const Objection objection = objection_to(best->claims, request.targets); objection.engine != nullptr) {
@@ -243,7 +252,8 @@ PlannedOutput checked_plan(const QuantizeRequest& request, Planner& planner) {
   const Claims& claims = planned.claims;
   const bool is_users_choice = claims.gpu == nullptr && request.layout != nullptr;
   if (is_users_choice || !claims.usage.is_known || !claims.engines().empty()) return planned;
-  const Engine* nearest = std::ranges::max(all_engines(), {}, [&](const Engine* own) { return claims.nearness(*own); });
+  const Engine* nearest =
+      std::ranges::max(engines_for(planned.layout), {}, [&](const Engine* own) { return claims.nearness(*own); });
   planned.warnings.push_back(fmt::format("no engine is known to load the output{}: {}",
                                          claims.gpu != nullptr ? fmt::format(" on {}", claims.gpu->name) : "",
                                          describe(*nearest, claims.of(*nearest).verdict)));

@@ -6,6 +6,7 @@
 namespace tare {
 
 ModelOutline outline_of(const ModelRequest& request) {
+  refuse_gguf_source(request.name);
   if (path_exists(request.name) && !is_folder(request.name)) return {read_pasted_json(request.name, 64 * kMiB)};
   return outline_model(request);
 }

@@ -111,7 +111,11 @@ Recipe named_recipe(const QuantizeOptions& options) {
   const bool mixed = lower_case(options.algo) == "mixed_precision";
   if (!options.formats.empty() || options.bits != 0 || (mixed && options.recipe.empty()))
     return recipe_with_budget(options);
-  const Scheme* scheme = find_preset(options.algo);
+  const Engines targets = find_targets(options.target);
+  const bool is_gguf =
+      find_layout(options.layout) == &gguf_layout() || std::ranges::any_of(targets, &Engine::reads_gguf);
+  const Scheme* scheme =
+      find_preset(is_gguf && options.algo.empty() && options.recipe.empty() ? "Q4_K_M" : options.algo);
   const bool by_rules = !options.recipe.empty() && (options.algo.empty() || mixed);
   if (scheme == nullptr && !by_rules) refuse_scheme("--algo", options.algo, ", MIXED_PRECISION");
   return options.recipe.empty() ? Recipe{.usual = {*scheme}} : read_recipe(options.recipe, scheme);
@@ -162,7 +166,7 @@ void check_distill_tokens(const QuantizeOptions& options, const Recipe& recipe) 
 
 bool has_layout_for(const Scheme& scheme, const Engines& targets, const Gpu* gpu) {
   return std::ranges::any_of(all_layouts(), [&](const Layout* layout) {
-    const std::optional<Scheme> fitted = layout->fit(scheme, DType::kBf16);
+    const std::optional<Scheme> fitted = try_fit(scheme, *layout, DType::kBf16);
     return fitted && layout->holds_codes() && std::ranges::all_of(targets, [&](const Engine* engine) {
              return judge_format(*engine, {.layout = layout, .uses = {{*fitted}}}, gpu).loads();
            });
@@ -191,6 +195,11 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
       gpu(find_gpu_option(options.gpu)),
       shard_bytes(parse_shard_size(options.shard_size)) {
   check_distill_tokens(options, recipe);
+  if (layout != nullptr ? layout->is_gguf() : wants_gguf()) {
+    for (Setting* setting : recipe.settings()) {
+      if (setting->scheme) setting->scheme->inputs.reset();  // llama.cpp rounds inputs in its own way.
+    }
+  }
   if (!recipe.has_data) {
     if (recipe.needs_model(false)) {
       recipe.warnings.push_back(
@@ -217,6 +226,13 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
   if (!options.calib.empty()) {
     recipe.warnings.emplace_back("--calib is not read, since no scale or method here needs data");
   }
+}
+
+bool QuantizeRequest::wants_gguf() const {
+  const auto is_ggml = [](const Setting* setting) {
+    return setting->scheme.value_or(Scheme()).weights.rule == ScaleRule::kGgml;
+  };
+  return std::ranges::any_of(recipe.settings(), is_ggml) || std::ranges::any_of(targets, &Engine::reads_gguf);
 }
 
 std::string QuantizeRequest::advice_without_calibration() const {

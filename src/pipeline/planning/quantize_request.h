@@ -25,6 +25,9 @@ struct QuantizeRequest {
   void require_runnable(const Field& config) const;
   bool runs(const Model& model) const { return text && !model.layers.empty(); }
 
+  // Whether a scheme or a target asks for GGUF. MXFP4 and NVFP4 by themselves do not.
+  bool wants_gguf() const;
+
   // Returns how much of its own text a model is distilled on.
   int64_t distill_tokens() const { return options.distill_tokens != 0 ? options.distill_tokens : 1'000'000; }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "formats/presets.h"
 
 namespace tare {
 namespace {
@@ -27,6 +28,8 @@ std::string describe_change(const QuantizeOptions& asked, const QuantizeOptions&
   compare("--recipe", asked.recipe, changed.recipe);
   compare("--formats", comma_list(asked.formats), comma_list(changed.formats));
   compare("--bits", text_of(asked.bits), text_of(changed.bits));
+  compare("--size", asked.size, changed.size);
+  compare("--shard-size", asked.shard_size, changed.shard_size);
   compare("--group-size", text_of(asked.group_size), text_of(changed.group_size));
   compare("--scale-fmt", asked.scale_fmt, changed.scale_fmt);
   compare("--kv-cache", asked.kv_cache, changed.kv_cache);
@@ -44,15 +47,15 @@ std::vector<QuantizeOptions> with_other_schemes(const QuantizeRequest& asked) {
   if (!asked.targets.empty() && other.target.empty()) {
     other.target = fmt::format("{}", fmt::join(names_of_engines(asked.targets), ","));  // The recipe named them.
   }
-  other.recipe = other.scale_fmt = "";
+  other.recipe = other.scale_fmt = other.size = "";
   other.formats.clear();
   other.bits = 0;
   other.group_size = 0;
-  std::vector<std::string> names{"NVFP4", "W4A16_AWQ",        "W4A16_NVFP4", "W4A16_MXFP4",
-                                 "FP8",   "FP8_BLOCK_SCALES", "W8A16"};
+  std::vector<std::string> names{"NVFP4", "W4A16_AWQ", "W4A16_NVFP4", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES",
+                                 "W8A16", "Q4_K_M",    "Q8_0"};
   const int bits = asked.recipe.usual.scheme ? asked.recipe.usual.scheme->weights.element.bits : 8;
   std::ranges::stable_partition(
-      names, [&](const std::string& name) { return find_scheme(name)->weights.element.bits == bits; });
+      names, [&](const std::string& name) { return find_preset(name)->weights.element.bits == bits; });
   std::vector<QuantizeOptions> tries(names.size(), other);
   for (size_t i = 0; i < names.size(); ++i) tries[i].algo = names[i];
   return tries;
@@ -78,6 +81,8 @@ std::vector<QuantizeOptions> changes_to_try(const QuantizeRequest& asked) {
   };
   add(asked.options, true);
   tries.erase(tries.begin());
+  if (asked.wants_gguf() && !asked.options.shard_size.empty())
+    tries.insert(tries.begin(), asked.options)->shard_size = "";
 
   const auto has_groups = [](const Setting* setting) {
     return setting->scheme.value_or(Scheme()).weights.element == kInt4;

@@ -1,5 +1,7 @@
 #include "pipeline/quantize/calibrated_run.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "pipeline/estimate/memory.h"
@@ -43,17 +45,27 @@ void CalibratedRun::run(Quantizer& quantizer, Resume& resume, const ProgressSink
     }
   };
   reference_.run({&quantizer.observer(), &quantizer.weights(), before, after, resume.layers()}, progress, "quantizing");
-  round_head(quantizer);
+  round_ends(quantizer);
 }
 
-void CalibratedRun::round_head(Quantizer& quantizer) {
-  const Site& head = source_.inventory.sites.back();
-  if (head.role != Role::kHead || plan_.treatment_of(head) == nullptr) return;
-  reference_.finish();
-  Buffer spilled;
-  for (size_t batch = 0; batch < batches_.size(); ++batch)
-    quantizer.observer().see_input(head, reference_.final_states(batch, spilled));
-  quantizer.finish({.sites = {head}}, nullptr);
+void CalibratedRun::round_ends(Quantizer& quantizer) {
+  Inventory unsolved;
+  std::vector<Site> sites = plan_.tables;
+  std::ranges::copy_if(source_.inventory.sites, std::back_inserter(sites), [&](const Site& site) {
+    return site.role >= Role::kEmbedding && plan_.treatment_of(site) != nullptr;
+  });
+  for (const Site& site : sites) {
+    if (site.role == Role::kHead) reference_.finish();
+    if (plan_.takes(site, kSolver)) {
+      quantizer.finish_alone(site, quantized_->hessian_of_head(site));
+      continue;
+    }
+    unsolved.sites.push_back(site);
+    Buffer spilled;
+    for (size_t batch = 0; batch < batches_.size() && site.role == Role::kHead; ++batch)
+      quantizer.observer().see_input(site, reference_.final_states(batch, spilled));
+  }
+  if (!unsolved.sites.empty()) quantizer.finish(unsolved, nullptr);
 }
 
 }  // namespace tare

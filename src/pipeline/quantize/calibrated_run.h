@@ -21,7 +21,8 @@ class CalibratedRun {
   void run(Quantizer& quantizer, Resume& resume, const ProgressSink& progress);
 
  private:
-  void round_head(Quantizer& quantizer);
+  // Rounds what lies before and after the layers: the embeddings and the head.
+  void round_ends(Quantizer& quantizer);
 
   const Checkpoint& source_;
   const Plan& plan_;

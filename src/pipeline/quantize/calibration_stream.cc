@@ -209,6 +209,25 @@ HessianAccumulator CalibrationStream::hessian_of(const Site& site, int64_t exper
   return std::move(builder).finish();
 }
 
+HessianAccumulator CalibrationStream::hessian_of_head(const Site& head) {
+  const bool repairs = plan_.takes(head, kRepair);
+  HessianAccumulator hessian(repairs ? Wanted::kInputs : Wanted::kNothing, outputs_of(head), head.linears[0].cols,
+                             compute_);
+  loop_.finish();
+  std::array<Buffer, 3> memory;
+  for (size_t batch = 0; batch < reference_.batches().size(); ++batch) {
+    const ConstMatrix inputs = loop_.final_states(batch, memory[0]);
+    const Matrix missing = repairs ? memory[1].matrix_like(inputs) : Matrix();
+    if (repairs) {
+      copy_into(reference_.final_states(batch, memory[2]), missing);
+      subtract_from(missing, inputs);
+    }
+    hessian.add(inputs, missing);
+    beat_();
+  }
+  return hessian;
+}
+
 void CalibrationStream::advance_common(Pass& pass) {
   if (last_site_ == nullptr) return QuantizedStream::advance_common(pass);
   loop_.for_each_batch(*step_, pass, [&](size_t index, Pass& own) {

@@ -22,6 +22,8 @@ class CalibrationStream final : public QuantizedStream {
   void start(const Step& step) override;
   HessianAccumulator hessian_of(const Site& site) override;
   HessianAccumulator hessian_of(const Site& site, int64_t expert) override;
+  // Call this last, once the reference stream has been finished.
+  HessianAccumulator hessian_of_head(const Site& head);
 
   int64_t spilled_bytes() const {
     return loop_.spilled_bytes() + source_before_.spilled_bytes() + last_inputs_.spilled_bytes();

@@ -95,7 +95,12 @@ void Quantizer::finish(const Inventory& parts, QuantizedStream* stream) {
   observations_.clear();
 }
 
-void Quantizer::round_without_data(const Inventory& model, Resume& resume, const ProgressSink& progress) {
+void Quantizer::finish_alone(const Site& site, HessianAccumulator hessian) {
+  transform({.sites = {site}}, nullptr, [&](Job& job) { job.round_alone(std::move(hessian)); });
+}
+
+void Quantizer::round_without_data(Inventory model, Resume& resume, const ProgressSink& progress) {
+  model.sites.insert(model.sites.begin(), plan_.tables.begin(), plan_.tables.end());
   start(model);
   transform(model, nullptr, [&](Job& job) { job.round_by_layers(resume, progress); });
 }

@@ -33,8 +33,10 @@ class Quantizer {
   // GPTQ needs `stream`, which is then advanced past the branch. If it is null, weights are rounded to nearest. A scale
   // whose activations were never seen is 1.
   void finish(const Inventory& parts, QuantizedStream* stream);
+  // Rounds a site outside the layers, such as the head. Each rank gives its own share of the Hessian.
+  void finish_alone(const Site& site, HessianAccumulator hessian);
   // Quantizes a whole model without running it. It skips what `resume` has recorded, and saves between layers.
-  void round_without_data(const Inventory& model, Resume& resume, const ProgressSink& progress);
+  void round_without_data(Inventory model, Resume& resume, const ProgressSink& progress);
 
   // Returns the tensors that its transforms may change. It passes these to the sink even if they stay floats.
   const std::unordered_set<std::string>& own_tensors() const { return own_tensors_; }

@@ -60,7 +60,7 @@ ResultSink Quantizer::Job::sink_of(const Task& task) const {
 Quantizer::Job::Task Quantizer::Job::begin(const Site& site, const Outlet& outlet, RoundingMemory& memory) {
   // The constructor has made each site's statistics, so this changes nothing that other threads read.
   const BlockGram& gram = quantizer_.observations_.input(site).gram;
-  Task task{site, outlet, SiteRounder(site, *plan_.treatment_of(site), weights_, gram, memory)};
+  Task task{site, outlet, SiteRounder(site, plan_, weights_, gram, memory)};
   const ResultSink sink = sink_of(task);
   LinearScales scales = scales_of(site);
   scales.weight_peak = task.rounder.peak();
@@ -80,8 +80,7 @@ void Quantizer::Job::round(Task& task, int64_t expert, std::optional<HessianAccu
   if (hessian) {
     const bool few = hessian->tokens() < kFewestTokens;
     if (!few) {
-      Solver solver(std::move(*hessian), plan_.treatment_of(task.site)->scheme->weights,
-                    plan_.takes(task.site, kSecondSweep));
+      Solver solver(std::move(*hessian), task.rounder.formats(), plan_.takes(task.site, kSecondSweep));
       if (solver.is_usable()) return task.rounder.round(expert, &solver, sink_of(task));
     }
     RoundingRecord* record = task.outlet.record;
@@ -132,6 +131,13 @@ void Quantizer::Job::round_by_layers(Resume& resume, const ProgressSink& sink) {
   progress.finish();
 }
 
+void Quantizer::Job::round_alone(std::optional<HessianAccumulator> hessian) {
+  if (hessian) hessian->sum_over_ranks(Ranks::kEveryRank);
+  Task task = begin(*sites_.at(0), shared_outlet(), quantizer_.memory_);
+  round(task, 0, std::move(hessian));
+  end(task);
+}
+
 void Quantizer::Job::round_in_order(const Inventory& parts) {
   for (const Site* site : sites_) {
     if (site->role == Role::kExpert) continue;
@@ -168,7 +174,7 @@ void Quantizer::Job::round_group(const ExpertGroup& group) {
 
 void Quantizer::Job::write_last_wave() {
   for (auto& [site, results] : std::exchange(last_wave_, {}))
-    unpack_results(*site, plan_.treatment_of(*site)->scheme->weights, std::move(results), quantizer_.sink_);
+    unpack_results(*site, plan_, std::move(results), quantizer_.sink_);
 }
 
 void Quantizer::Job::round_wave(Range experts, std::vector<Task>& stack) {
@@ -225,8 +231,8 @@ void Quantizer::Job::round_experts(Range experts, size_t part) {
   std::vector<std::string> messages = world().gather(message.bytes());
   for (int64_t rank = 0; rank < experts.count; ++rank) {
     if (rank == own) continue;
-    unpack_results(site_of(rank), plan_.treatment_of(site_of(rank))->scheme->weights,
-                   Message(std::move(messages[rank])), [&](const LayerResult& result) { stream_->take(result); });
+    unpack_results(site_of(rank), plan_, Message(std::move(messages[rank])),
+                   [&](const LayerResult& result) { stream_->take(result); });
   }
 }
 

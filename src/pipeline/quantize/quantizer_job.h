@@ -20,6 +20,8 @@ class Quantizer::Job {
 
   void round_to_nearest() { round_to_nearest(sites_, nullptr); }
   void round_by_layers(Resume& resume, const ProgressSink& sink);
+  // Rounds its one site.
+  void round_alone(std::optional<HessianAccumulator> hessian);
   // Rounds the sites in the order in which they run, so that each sees the errors of those before it.
   void round_in_order(const Inventory& parts);
 

@@ -9,11 +9,13 @@ void pack_result(const Site& site, const LayerResult& result, Message& message) 
   }
   for (const auto& [matrix, first_row, codes] : result.weights) {
     message.put(matrix - site.linears.data(), true, first_row, codes->rows);
-    message.put(codes->tensor_scale, codes->codes.bytes(), codes->scales.bytes(), codes->zeros.bytes());
+    message.put(codes->tensor_scale);
+    codes->for_each_buffer(
+        [&](Buffer QuantizedTensor::* part, auto... /*sizes*/) { message.put((codes->*part).bytes()); });
   }
 }
 
-void unpack_results(const Site& site, const Format& format, Message message, const ResultSink& sink) {
+void unpack_results(const Site& site, const Plan& plan, Message message, const ResultSink& sink) {
   QuantizedTensor codes;
   while (!message.is_empty()) {
     std::ptrdiff_t member = 0;
@@ -28,10 +30,12 @@ void unpack_results(const Site& site, const Format& format, Message message, con
     }
     Range rows;
     message.take(rows.first, rows.count);
-    codes.reshape(format, rows.count, matrix->cols);
+    codes.reshape(plan.treatment_of(*matrix)->scheme->weights, rows.count, matrix->cols);
     message.take(codes.tensor_scale);
-    for (std::span<std::byte> bytes : {codes.codes.bytes(), codes.scales.bytes(), codes.zeros.bytes()})
+    codes.for_each_buffer([&](Buffer QuantizedTensor::* part, auto... /*sizes*/) {
+      std::span<std::byte> bytes = (codes.*part).bytes();
       message.take(bytes);
+    });
     sink({.weights = {{matrix, rows.first, &codes}}});
   }
 }

@@ -3,12 +3,12 @@
 
 #include "base/message.h"
 #include "formats/layer_result.h"
-#include "model/inventory.h"
+#include "plan/plan.h"
 
 namespace tare {
 
 // Only the linears' scales and the bands of codes are packed.
 void pack_result(const Site& site, const LayerResult& result, Message& message);
-void unpack_results(const Site& site, const Format& format, Message message, const ResultSink& sink);
+void unpack_results(const Site& site, const Plan& plan, Message message, const ResultSink& sink);
 
 }  // namespace tare

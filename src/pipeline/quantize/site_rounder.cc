@@ -16,18 +16,19 @@ void require_representable(const SquaredSums& sums, FloatRows band, const Tensor
   if (std::isfinite(sums.weight) && std::isfinite(sums.error)) return;
   const float top = amax(band);
   if (!std::isfinite(top)) refuse_non_finite(tensor);
-  if (format.scale != DType::kF16) return;  // Only the squares overflowed.
+  if (format.scale != DType::kF16 && format.scale_bits == 0) return;  // Only the squares overflowed.
   throw Error({.file = tensor.file,
                .place = tensor.name,
                .cause = fmt::format("its values reach {}, which is too large for scales stored as F16", top),
                .remedy = "exclude it, or choose another layout"});
 }
 
-std::vector<GroupMember> members_of(const Site& site, const Scheme& scheme, const SmoothedWeights& weights,
+std::vector<GroupMember> members_of(const Site& site, const Plan& plan, const SmoothedWeights& weights,
                                     Buffer& memory) {
   std::vector<GroupMember> group;
   for (const MatrixSpec& matrix : site.linears) {
     const TensorInfo& tensor = *weights.find(matrix.weight_name());
+    const Scheme& scheme = *plan.treatment_of(matrix)->scheme;
     const auto for_each_band = [&matrix, &weights, &memory](const std::function<void(FloatRows)>& visit) {
       for (const Range rows : matrix.bands()) visit(weights.read_scaled_rows(matrix, rows, memory));
     };
@@ -48,16 +49,30 @@ std::vector<GroupMember> members_of(const Site& site, const Scheme& scheme, cons
   return group;
 }
 
+// The members have one scheme, except in GGUF.
+std::vector<WeightRounding> roundings_of(const Site& site, const Plan& plan, const std::vector<GroupMember>& group) {
+  std::vector<WeightRounding> roundings;
+  std::vector<WeightRounding> in_scheme;
+  const Scheme* scheme = nullptr;
+  for (const MatrixSpec& linear : site.linears) {
+    const Treatment& own = *plan.treatment_of(linear);
+    if (std::exchange(scheme, own.scheme) != own.scheme)
+      in_scheme = (own.method.searches ? round_by_least_error : round_by_max)(group, scheme->weights);
+    roundings.push_back(in_scheme[roundings.size()]);
+  }
+  return roundings;
+}
+
 }  // namespace
 
-SiteRounder::SiteRounder(const Site& site, const Treatment& treatment, const SmoothedWeights& weights, BlockGram gram,
+SiteRounder::SiteRounder(const Site& site, const Plan& plan, const SmoothedWeights& weights, BlockGram gram,
                          RoundingMemory& memory)
     : site_(site),
       weights_(weights),
       gram_(std::move(gram)),
       memory_(&memory),
-      group_(members_of(site, *treatment.scheme, weights, memory.band)),
-      roundings_((treatment.method.searches ? round_by_least_error : round_by_max)(group_, treatment.scheme->weights)),
+      group_(members_of(site, plan, weights, memory.band)),
+      roundings_(roundings_of(site, plan, group_)),
       sums_(group_.size()) {
   gram_.divide_columns(weights.input_divisors(site));
 }
@@ -119,8 +134,9 @@ void SiteRounder::round(int64_t expert, Solver* solver, const ResultSink& sink) 
       const FloatRows weights = weights_.read_scaled_rows(site_.linears[band.member], band.rows, memory_->band);
       const WeightRounding& rounding = roundings_[band.member];
       finish(band, weights,
-             gram_.sums.empty() ? encode(to_device(weights, memory_->placed), rounding, memory_->codes)
-                                : memory_->weighted.encode(weights, rounding, gram_, memory_->codes),
+             gram_.sums.empty() || gram_.block != rounding.format.block
+                 ? encode(to_device(weights, memory_->placed), rounding, memory_->codes)
+                 : memory_->weighted.encode(weights, rounding, gram_, memory_->codes),
              sink);
     }
     return;

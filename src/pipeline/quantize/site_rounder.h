@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/lists.h"
 #include "formats/layer_result.h"
 #include "methods/gptq.h"
 #include "methods/scale_search.h"
@@ -26,13 +27,14 @@ struct RoundingMemory {
 
 class SiteRounder {
  public:
-  SiteRounder(const Site& site, const Treatment& treatment, const SmoothedWeights& weights, BlockGram gram,
+  SiteRounder(const Site& site, const Plan& plan, const SmoothedWeights& weights, BlockGram gram,
               RoundingMemory& memory);
 
   // Returns a rounder of the same site with other memory, for one expert of a stack, whose errors are then added here.
   SiteRounder fork(RoundingMemory& memory) const;
   void join(const SiteRounder& fork);
 
+  std::vector<Format> formats() const { return mapped(roundings_, &WeightRounding::format); }
   // Returns the largest weight magnitude in the site, or 0 if the scheme does not need it.
   float peak() const;
   // Rounds all the linears or, in a stack, one expert's rows. Without a solver it rounds to nearest.

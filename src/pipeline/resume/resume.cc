@@ -20,7 +20,7 @@ Field parsed(const std::string& text, const std::string& file) {
 std::string fingerprint_of(const std::vector<Shard>& shards) {
   Fingerprint fingerprint;
   for (const Shard& shard : shards) {
-    std::string tensors = shard.file;
+    std::string tensors = shard.file + shard.header;
     for (const TensorInfo& tensor : shard.tensors) {
       tensors += fmt::format("\n{} {} {}", tensor.name, dtype_name(tensor.dtype), tensor.bytes());
     }

@@ -75,7 +75,10 @@ JsonArray serve_lines(const Field& report) {
   JsonArray servers;
   for (const std::string& name : strings_of(report["engines"])) {
     const Engine& engine = *find_engine(name);
-    const std::string command = fmt::format("{} {} {}", engine.serve_command(), shell_path(report["output"].string()),
+    Path served = report["output"].string();
+    if (const Field files = report["files"]; files.present())
+      served /= engine.served_file(files.items().at(0).string());
+    const std::string command = fmt::format("{} {} {}", engine.serve_command(), shell_path(served),
                                             report["verdicts"][name]["serve_options"].string());
     servers.emplace_back(JsonObject{{"title", engine.title()}, {"command", trim(command)}});
   }
@@ -111,6 +114,7 @@ std::string quantize_page(const Field& report) {
   if (report["ranks"].integer_or(1) > 1) view["ranks"] = report["ranks"].json();
   std::string not_loading;
   for (const Engine* engine : all_engines()) {
+    if (!report["verdicts"][engine->name()].present()) continue;
     const Field reason = report["verdicts"][engine->name()]["reason"];
     if (reason.present()) not_loading += fmt::format("{}, because {}. ", engine->title(), reason.string());
     if (!reason.present()) view["loading"].push_back(engine->title());

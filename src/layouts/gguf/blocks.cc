@@ -157,7 +157,7 @@ class BlockRun {
   }
 
  private:
-  using SmallScales = std::array<uint8_t, 32>;
+  using SmallScales = std::array<uint8_t, 64>;
 
   template <class T>
   static T* at(const Buffer& buffer, int64_t index) {

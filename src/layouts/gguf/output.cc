@@ -98,10 +98,7 @@ class Slotter {
     }
     int64_t values = std::ssize(entry.constant);
     for (const GgufPiece& piece : entry.pieces) {
-      const Decision& decision = *decisions_.at(piece.tensor);
-      const Shape& shape = decision.tensor.shape;
-      const int64_t cols =
-          decision.matrix ? decision.matrix->cols : element_count(shape) / (shape.empty() ? 1 : shape[0]);
+      const int64_t cols = output_.matrices.at(piece.tensor).cols;
       std::vector<GgufOutput::Place>& places = output_.places[piece.tensor];
       GgufOutput::Place place{&piece, type,
                               places.empty() ? piece.tensor : fmt::format("{} {}", piece.tensor, places.size())};
@@ -110,7 +107,7 @@ class Slotter {
         scales.add(place.scale_slot = place.slot + " scale", sizeof(float));
       places.push_back(std::move(place));
       values += piece.rows * cols;
-      expect(decision.scheme == scheme);
+      expect(decisions_.at(piece.tensor)->scheme == scheme);
     }
     expect(values == element_count(entry.shape));
     all_.push_back(std::move(own));
@@ -141,7 +138,7 @@ std::vector<Range> split_tensors(const std::vector<Slotted>& all, int64_t shard_
 }  // namespace
 
 GgufOutput::GgufOutput(const Plan& plan, const Checkpoint& source, int64_t shard_bytes)
-    : model(describe_as_gguf(source.config, source.model)) {
+    : model(describe_as_gguf(source.config, source.model)), matrices(parameter_matrices(source.inventory, model)) {
   const std::string mix = mix_name(plan);
   const std::string stem = fmt::format("{}-{}", plain_model_name(source.folder), mix);
   const std::vector<Slotted> all = Slotter(plan, *this).slot_all();

@@ -30,6 +30,7 @@ struct GgufOutput {
   };
 
   GgufModel model;
+  std::unordered_map<std::string, MatrixSpec> matrices;  // See parameter_matrices().
   std::vector<GgufTensor> tensors;
   std::vector<Shard> shards;
   std::unordered_map<std::string, std::vector<Place>> places;  // The key is the source's tensor.

@@ -7,7 +7,7 @@
 
 namespace tare {
 
-std::unordered_map<std::string, MatrixSpec> parameter_matrices(const Inventory& inventory) {
+std::unordered_map<std::string, MatrixSpec> parameter_matrices(const Inventory& inventory, const GgufModel& model) {
   std::unordered_map<std::string, MatrixSpec> matrices;
   for (const Site& site : inventory.sites) {
     for (const MatrixSpec& linear : site.linears) matrices.emplace(linear.weight_name(), linear);
@@ -15,6 +15,12 @@ std::unordered_map<std::string, MatrixSpec> parameter_matrices(const Inventory& 
   for (const auto& parameter : inventory.parameters) {
     const int64_t rows = parameter.shape.empty() ? 1 : parameter.shape[0];
     matrices.try_emplace(parameter.name, parent_of(parameter.name), rows, element_count(parameter.shape) / rows);
+  }
+  for (const GgufEntry& entry : model.entries) {
+    for (const GgufPiece& piece : entry.pieces) {
+      MatrixSpec& matrix = matrices.at(piece.tensor);
+      if (piece.cols > 0) matrix = {matrix.module, matrix.rows * matrix.cols / piece.cols, piece.cols};
+    }
   }
   return matrices;
 }

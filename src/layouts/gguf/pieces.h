@@ -10,10 +10,10 @@
 namespace tare {
 
 // Sees each parameter as the matrix that GgufPiece speaks of. The key is the tensor's name.
-std::unordered_map<std::string, MatrixSpec> parameter_matrices(const Inventory& inventory);
+std::unordered_map<std::string, MatrixSpec> parameter_matrices(const Inventory& inventory, const GgufModel& model);
 
 // Whether the piece holds its rows' own values, along the same axis, so that blocks of codes can move as they are.
-inline bool can_hold_codes(const GgufPiece& piece) { return !piece.transposed && piece.to_stored == nullptr; }
+inline bool can_hold_codes(const GgufPiece& piece) { return !piece.transposed && !piece.to_stored; }
 
 // Consecutive rows of a piece.
 struct PieceRun {

@@ -34,7 +34,7 @@ class PieceFinder {
         model_(std::make_shared<GgufModel>(describe_as_gguf(checkpoint.config, checkpoint.model, &files))) {
     for (const Path& path : files.paths) opened_.emplace(path, std::make_shared<const File>(File::open(path)));
     for (const GgufTensor& tensor : files.tensors) unused_.emplace(tensor.name, &tensor);
-    for (auto& [name, matrix] : parameter_matrices(checkpoint.inventory)) found_[name].matrix = std::move(matrix);
+    for (auto& [name, matrix] : parameter_matrices(checkpoint.inventory, *model_)) found_[name].matrix = std::move(matrix);
     for (const GgufEntry& entry : model_->entries) add(entry);
     for (const auto& [name, tensor] : unused_) {
       // These are an MTP layer, a scale that llama.cpp does not use, and a head beside a source's tied one.
@@ -93,7 +93,7 @@ class PieceFinder {
 
   void add(const GgufEntry& entry) {
     const GgufTensor* tensor = take(entry.name);
-    if (entry.pieces.empty() && tensor == nullptr) return;
+    if (entry.pieces.empty() && (tensor == nullptr || entry.constant.empty())) return;
     const bool is_readable = is_sound(entry, tensor);
     const std::vector<float> scales = tensor_scales(entry);
     int64_t values = 0;

@@ -72,7 +72,7 @@ void scatter_values(const StoredPiece& piece, const PieceRun& run, Matrix out) {
     float* row = out.row(run.rows[i]);
     for (int64_t col = 0; col < cols; ++col) {
       const float value = values[form.transposed ? (col * form.rows) + run.first + i : (i * cols) + col] * piece.scale;
-      row[columns[col]] = form.from_stored != nullptr ? form.from_stored(value) : value;
+      row[columns[col]] = form.from_stored ? form.from_stored(value) : value;
     }
   }
 }

@@ -10,9 +10,6 @@
 
 namespace tare {
 
-GgufWriter::GgufWriter(const GgufOutput& output, const Inventory& inventory, ShardWriter& shards)
-    : output_(output), matrices_(parameter_matrices(inventory)), shards_(shards) {}
-
 void GgufWriter::write_constants() {
   for (const auto& [slot, bytes] : output_.constants) shards_.write(slot, 0, std::as_bytes(std::span(bytes)));
 }
@@ -57,7 +54,7 @@ void GgufWriter::write_codes(const LayerResult::Band& band) {
 }
 
 void GgufWriter::write_floats(const Place& place, const TensorInfo& tensor, int64_t first_row, FloatRows values) {
-  if (const GgufPiece::ValueMap change = place.piece->to_stored) {
+  if (const GgufPiece::ValueMap& change = place.piece->to_stored) {
     const Matrix wide = wide_.matrix(values.rows, values.cols);
     widen_into(values, wide);
     std::transform(wide.data, wide.data + values.size(), wide.data, change);
@@ -70,7 +67,7 @@ void GgufWriter::write_floats(const Place& place, const TensorInfo& tensor, int6
 
 void GgufWriter::take_floats(const LayerResult::Bytes& part) {
   const TensorInfo& tensor = *part.tensor;
-  const MatrixSpec& matrix = matrices_.at(tensor.name);
+  const MatrixSpec& matrix = output_.matrices.at(tensor.name);
   const std::vector<Place>& places = output_.places.at(tensor.name);
   // A transpose needs all the rows, or all of an expert's.
   const bool needs_all =

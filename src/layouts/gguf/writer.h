@@ -1,8 +1,8 @@
 // Stores a job's results in the slots of a GGUF output.
 #pragma once
 
-#include <string>
-#include <unordered_map>
+#include <span>
+#include <vector>
 
 #include "formats/layer_result.h"
 #include "layouts/gguf/output.h"
@@ -12,7 +12,7 @@ namespace tare {
 // The bytes of a tensor that stays floats must come in order, and before those of the next.
 class GgufWriter {
  public:
-  GgufWriter(const GgufOutput& output, const Inventory& inventory, ShardWriter& shards);
+  GgufWriter(const GgufOutput& output, ShardWriter& shards) : output_(output), shards_(shards) {}
 
   void write_constants();
   void write(const LayerResult& result);
@@ -27,7 +27,6 @@ class GgufWriter {
   void write_rows(const Place& place, Range rows, std::span<const std::byte> stored);
 
   const GgufOutput& output_;
-  std::unordered_map<std::string, MatrixSpec> matrices_;
   ShardWriter& shards_;
   std::vector<std::byte> waiting_;  // These floats do not make whole rows yet.
   Buffer upright_;

@@ -36,7 +36,7 @@ std::vector<ConfigFile> own_files_of(const PlannedOutput& planned, SideFileCopy&
 ResultSink sink_into(const PlannedOutput& planned, ShardWriter& shards) {
   const auto sink_of = [](auto writer) { return [writer](const LayerResult& result) { writer->write(result); }; };
   if (!planned.gguf) return sink_of(std::make_shared<LayoutWriter>(planned.layout, planned.plan, shards));
-  const auto writer = std::make_shared<GgufWriter>(*planned.gguf, planned.source->inventory, shards);
+  const auto writer = std::make_shared<GgufWriter>(*planned.gguf, shards);
   if (world().leads()) writer->write_constants();
   return sink_of(writer);
 }

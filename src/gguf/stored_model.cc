@@ -192,6 +192,10 @@ void read_query_gain(StoredModel& stored, int64_t trained_context) {
 }
 
 void read_latent_attention(StoredModel& stored) {
+  // llama.cpp also takes this epsilon for the compressed vectors, which have 1e-6 in transformers.
+  if (stored.config()["rms_norm_eps"] > 1.5e-5) {
+    stored.refuse("attention.layer_norm_rms_epsilon", "it is too far from the 1e-6 of the compressed vectors' norms");
+  }
   // Older files have the heads' sizes under the plain keys.
   const auto size_of = [&](const std::string& name) {
     return dimension(stored.key(name + "_mla").or_else(stored.key(name)), kMaxHeadSize);

@@ -209,8 +209,11 @@ class TensorTable {
     add_module("attn_output", {{.module = scope.name(block.output_module), .scale = output_scale_}});
     add_modules(scope, {{"attn_q_norm", block.query_norm.module}, {"attn_k_norm", block.key_norm.module}});
     add_tensor("attn_sinks.weight", scope.name("sinks"));
-    if (block.cache_use != CacheUse::kBorrowed) return;
-    // Some files keep the modules for a cache that the layer does not fill.
+    if (block.cache_use == CacheUse::kBorrowed) add_unused_cache_modules();
+  }
+
+  // Some files keep the modules for a cache that the layer does not fill.
+  void add_unused_cache_modules() {
     for (const std::string name : {"attn_k", "attn_v", "attn_k_norm"}) {
       if (is_stored(name, false)) add(name + ".weight", *stored_->find(prefix_ + name + ".weight"), {});
     }

@@ -103,13 +103,14 @@ def source(request, tmp_path_factory):
             return request.getfixturevalue(name.removeprefix("trained-"))
         import expert_models
         import further_models
+        import gguf_models
         import recent_models
         import tiny_models
         import wide_models
 
         folder = tmp_path_factory.mktemp(name)
         tables = tiny_models.MODELS | expert_models.MODELS | recent_models.MODELS | wide_models.MODELS
-        tiny_models.save((tables | further_models.MODELS)[name], folder)
+        tiny_models.save((tables | further_models.MODELS | gguf_models.MODELS)[name], folder)
         return folder
 
     return folder_of

@@ -29,6 +29,8 @@ struct GgufPiece {
   ValueMap from_stored;
   // If not 0, the tensor is neither a linear nor a table, and is seen as rows of this many values.
   int64_t cols = 0;
+  // This multiplies the stored values, after any map. Codes stay as they are, and their scales take it.
+  float factor = 1;
 };
 
 struct GgufEntry {

@@ -113,11 +113,14 @@ class TensorTable {
   const Shape& shape_of(const std::string& tensor) const { return parameters_.at(tensor).shape; }
 
   GgufPiece piece_of(const std::string& tensor, IndexMap row_of = {}, double scale = 1) const {
-    GgufPiece piece{.tensor = tensor, .rows = shape_of(tensor)[0], .row_of = std::move(row_of)};
+    GgufPiece piece{.tensor = tensor,
+                    .rows = shape_of(tensor)[0],
+                    .row_of = std::move(row_of),
+                    .factor = static_cast<float>(scale)};
     const float offset = parameters_.at(tensor).gain_offset.value_or(0);
-    if (scale == 1 && offset == 0) return piece;
-    piece.to_stored = [=](float value) { return static_cast<float>((value + offset) * scale); };
-    piece.from_stored = [=](float value) { return static_cast<float>(value / scale) - offset; };
+    if (offset == 0) return piece;
+    piece.to_stored = [=](float value) { return value + offset; };
+    piece.from_stored = [=](float value) { return value - offset; };
     return piece;
   }
 

@@ -3,7 +3,9 @@
 #include <array>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/threads.h"
+#include "formats/ggml.h"
 #include "kernels/convert.h"
 
 namespace tare {
@@ -248,6 +250,23 @@ void pack_blocks(const GgmlType& type, const QuantizedTensor& codes, std::byte* 
 void unpack_blocks(const GgmlType& type, const std::byte* blocks, QuantizedTensor& codes) {
   for_each_run(type, codes,
                [&](BlockRun& run, int64_t at) { run.unpack(reinterpret_cast<const uint8_t*>(blocks + at)); });
+}
+
+void scale_blocks(const GgmlType& type, float factor, std::span<std::byte> blocks) {
+  const Format& format = find_ggml_scheme(type.name)->weights;
+  expect(!format.is_microscaled());
+  const int first = std::ranges::find(kBlockFields, type.name, &BlockFields::name)->halves;
+  std::array<float, 2> wide{};
+  const Matrix scales{wide.data(), 1, format.minimum ? 2 : 1};
+  for (int64_t at = first; at < std::ssize(blocks); at += type.bytes) {
+    std::array<uint16_t, 2> halves{};
+    auto* bytes = reinterpret_cast<std::byte*>(halves.data());
+    std::memcpy(bytes, &blocks[at], 2 * scales.cols);
+    widen_into({DType::kF16, bytes, 1, scales.cols}, scales);
+    for (float& scale : wide) scale *= factor;
+    convert_into(as_rows(wide.data(), 1, scales.cols), DType::kF16, bytes);
+    std::memcpy(&blocks[at], bytes, 2 * scales.cols);
+  }
 }
 
 }  // namespace tare

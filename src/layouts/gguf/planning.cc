@@ -144,8 +144,16 @@ void require_applied_scales(const Plan& plan, const GgufModel& model) {
   for (const GgufEntry& entry : model.entries) {
     if (entry.pieces.empty() || !entry.is_matrix) continue;
     const auto treatment = plan.treatments.find(module_of(entry.pieces[0].tensor));
-    if (treatment == plan.treatments.end() || !treatment->second.scheme->weights.tensor_scale) continue;
-    if (applies_tensor_scale(model.architecture, entry)) continue;
+    if (treatment == plan.treatments.end()) continue;
+    const Format& format = treatment->second.scheme->weights;
+    if (format.is_microscaled() &&
+        std::ranges::any_of(entry.pieces, [](const GgufPiece& piece) { return piece.factor != 1; })) {
+      throw Error(
+          {.place = entry.name,
+           .cause = "llama.cpp needs a factor of the model's in this tensor, whose scales are too coarse to take it",
+           .remedy = "choose a type other than MXFP4 and NVFP4"});
+    }
+    if (!format.tensor_scale || applies_tensor_scale(model.architecture, entry)) continue;
     throw Error({.place = entry.name,
                  .cause = fmt::format("llama.cpp would ignore NVFP4's tensor scale here, in the architecture {}",
                                       model.architecture),

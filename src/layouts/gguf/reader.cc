@@ -112,7 +112,7 @@ class PieceFinder {
                              tensor->name,
                              tensor->type,
                              tensor->offset + tensor->type->bytes_of(values),
-                             scales[index]});
+                             scales[index] / piece.factor});
       values += count;
     }
   }

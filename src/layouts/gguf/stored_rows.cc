@@ -22,8 +22,8 @@ void read_stored(const StoredPiece& piece, int64_t first_value, std::span<std::b
 // Whether the pieces differ from the tensor only in the order of its rows.
 bool only_rows_move(const std::vector<StoredPiece>& pieces) {
   return std::ranges::all_of(pieces, [&](const StoredPiece& piece) {
-    return can_hold_codes(*piece.form) && !piece.form->column_of && piece.type == pieces[0].type &&
-           piece.scale == pieces[0].scale;
+    return can_hold_codes(*piece.form) && !piece.form->column_of && piece.form->factor == 1 &&
+           piece.type == pieces[0].type && piece.scale == pieces[0].scale;
   });
 }
 

@@ -17,8 +17,9 @@ void GgufWriter::write_constants() {
 void GgufWriter::write_rows(const Place& place, Range rows, std::span<const std::byte> stored) {
   const GgufPiece& piece = *place.piece;
   const int64_t row_bytes = std::ssize(stored) / rows.count;
+  const bool scales_blocks = piece.factor != 1 && place.type->block > 1;
   for (const PieceRun& run : runs_holding(piece, rows)) {
-    if (run.is_in_order() && !piece.column_of && !piece.transposed) {
+    if (run.is_in_order() && !piece.column_of && !piece.transposed && !scales_blocks) {
       shards_.write(place.slot, run.first * row_bytes,
                     stored.subspan(run.rows[0] * row_bytes, run.count() * row_bytes));
       continue;
@@ -32,6 +33,7 @@ void GgufWriter::write_rows(const Place& place, Range rows, std::span<const std:
         std::memcpy(next, &stored[(row * row_bytes) + from], step);
       }
     }
+    if (scales_blocks) scale_blocks(*place.type, piece.factor, gathered_.bytes());
     if (piece.transposed) {
       expect(run.count() == piece.rows);
       transpose(gathered_.bytes().data(), piece.rows, row_bytes / place.type->bytes, place.type->bytes, next);
@@ -54,7 +56,8 @@ void GgufWriter::write_codes(const LayerResult::Band& band) {
 }
 
 void GgufWriter::write_floats(const Place& place, const TensorInfo& tensor, int64_t first_row, FloatRows values) {
-  if (const GgufPiece::ValueMap& change = place.piece->to_stored) {
+  if (const GgufPiece& piece = *place.piece; piece.to_stored || piece.factor != 1) {
+    const auto change = [&](float value) { return (piece.to_stored ? piece.to_stored(value) : value) * piece.factor; };
     const Matrix wide = wide_.matrix(values.rows, values.cols);
     widen_into(values, wide);
     std::transform(wide.data, wide.data + values.size(), wide.data, change);

@@ -130,17 +130,14 @@ std::string objection_to(const GgufArchitecture& architecture, const Field& conf
   Json json = restored_config(stored);
   const Field read(json, config.file());
   const Model restored = declare_model(read);
-  const std::string tensors =
-      unlike_tensors(described.entries, describe(architecture, read, restored, nullptr).entries);
-  const std::string setting = first_difference(architecture, model, restored);
-  if (setting.empty()) return tensors;
-  if (!architecture.approximated.empty()) {
+  std::string tensors = unlike_tensors(described.entries, describe(architecture, read, restored, nullptr).entries);
+  if (!tensors.empty()) return tensors;
+  std::string setting = first_difference(architecture, model, restored);
+  if (!setting.empty() && !architecture.approximated.empty()) {
     json.merge_patch(parse_json(architecture.approximated, JsonSyntax::kStrict, "settings"));
-    if (first_difference(architecture, model, declare_model({json, config.file()})).empty()) return tensors;
+    setting = first_difference(architecture, model, declare_model({json, config.file()}));
   }
-  // Other blocks have other settings too, and their tensors say more.
-  return tensors.empty() || tensors.find("rope_") != std::string::npos ? "cannot compute the model's " + setting
-                                                                       : tensors;
+  return setting.empty() ? "" : "cannot compute the model's " + setting;
 }
 
 }  // namespace

@@ -203,7 +203,8 @@ class TensorTable {
       if (is_fused) first += parts.back().count;
     }
     if (is_stored("attn_qkv", is_fused)) {
-      add_module("attn_qkv", is_fused && !permutes ? std::vector<Outputs>{{parts[0].module}} : parts);
+      if (is_fused && !permutes) parts = {Outputs{parts[0].module}};
+      add_module("attn_qkv", parts);
     } else {
       add_module("attn_q", {parts[0]});
       add_module("attn_k", {parts[1]});

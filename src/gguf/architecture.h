@@ -31,6 +31,7 @@ struct GgufArchitecture {
     kOwnHead = 1U << 12,       // It needs output.weight even where that is the embedding.
     kTiedHead = 1U << 13,
     kFoldsScales = 1U << 14,  // The factors of the embedding and of the logits are multiplied into the weights.
+    kNoRope = 1U << 15,
   };
 
   // `keys` lack the architecture's name.

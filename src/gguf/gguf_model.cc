@@ -63,7 +63,9 @@ GgufModel describe(const GgufArchitecture& architecture, const Field& config, Mo
 }
 
 Json restored_config(StoredModel& stored) {
-  stored.set("rope_parameters", read_rope_parameters(stored, stored.head_size()));
+  if (!stored.architecture().has(GgufArchitecture::kNoRope)) {
+    stored.set("rope_parameters", read_rope_parameters(stored, stored.head_size()));
+  }
   stored.architecture().read(stored);
   return std::move(stored.config());
 }
@@ -142,20 +144,17 @@ std::string objection_to(const GgufArchitecture& architecture, const Field& conf
 
 }  // namespace
 
-std::string gguf_objection(const Field& config, const Model& model) {
+std::string gguf_objection(const Field& config, const Model& model) try {
   const GgufArchitecture* architecture = architecture_of_model(config, model);
   if (architecture == nullptr) {
     return fmt::format("tare knows no architecture of llama.cpp's for the model_type \"{}\"",
                        printable(config["model_type"].string_or(""), 80));
   }
   if (model.headless || model.classifies) return "the model has no head that predicts tokens";
-  std::string objection;
-  try {
-    objection = objection_to(*architecture, config, model);
-  } catch (const Error& error) {
-    objection = fmt::format("cannot state the model ({}: {})", error.problem().place, error.problem().cause);
-  }
+  const std::string objection = objection_to(*architecture, config, model);
   return objection.empty() ? "" : fmt::format("its architecture {} {}", architecture->name, objection);
+} catch (const Error& error) {
+  return fmt::format("its keys cannot state the model ({}: {})", error.problem().place, error.problem().cause);
 }
 
 GgufModel describe_as_gguf(const Field& config, const Model& model, const GgufFiles* stored) {

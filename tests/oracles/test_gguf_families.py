@@ -11,6 +11,8 @@ import torch
 from llama_cpp import LlamaCpp
 
 IDS = tiny_models.token_ids(rows=1)[0].tolist()
+# llama.cpp rounds the ends of YaRN's ramp and has no least time step, and tare reads the files likewise.
+APPROXIMATED = {"gpt-oss-published": 0.02, "nemotron_h": 1e-3}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,20 @@ def tare_logits(run, build, tmp_path):
 
 
 def tolerance(name):
-    return 5e-3
+    """llama.cpp looks GELU up in a table of F16, and gives Qwen2-VL's norms no epsilon."""
+    return (
+        5e-3
+        if gguf_models.ARCHITECTURE_OF[name].startswith(("gemma", "gpt2", "mpt", "starcoder2", "qwen2vl"))
+        else 1e-4
+    )
+
+
+@torch.no_grad()
+def expected_logits(name, folder, ids):
+    tiny = gguf_models.MODELS.get(name)
+    assembled = tiny and tiny.assemble
+    model = tiny_models.random_model(tiny, folder).float().eval() if assembled else tiny_models.reference(name, folder)
+    return model(torch.tensor([ids]), use_cache=False).logits[0].numpy()
 
 
 def errors(got, expected):
@@ -55,13 +70,11 @@ def test_logits(name, source, file_of, llama_cpp, tare_logits):
     keys = {key: field.contents() for key, field in gguf.GGUFReader(file).fields.items()}
     assert keys["general.architecture"] == gguf_models.ARCHITECTURE_OF[name]
     ids = IDS[: keys[keys["general.architecture"] + ".context_length"]]
-    with torch.no_grad():
-        reference = tiny_models.reference(name, source(name))
-        expected = reference(torch.tensor([ids]), use_cache=False).logits[0].numpy()
-    own = tare_logits(file, ids)
-    theirs = llama_cpp.logits(file, ids)
-    b = errors(llama_cpp.logits(file_of(name, "BF16"), ids), expected)
-    print(f"\nRES {name} {len(ids)} {errors(own, expected).max():.1e} {errors(theirs, expected).max():.1e} {errors(theirs, own).max():.1e} {numpy.median(b):.1e}")
+    expected, own = expected_logits(name, source(name), ids), tare_logits(file, ids)
+    assert errors(own, expected).max() < APPROXIMATED.get(name, 1e-4)
+    assert errors(llama_cpp.logits(file, ids), own).max() < tolerance(name)
+    # With BF16 weights llama.cpp rounds the inputs too, and a token may go to another expert.
+    assert numpy.median(errors(llama_cpp.logits(file_of(name, "BF16"), ids), expected)) < 0.03
 
 
 @pytest.mark.parametrize(
@@ -77,6 +90,20 @@ def test_codes_follow_their_rows_and_columns(name, file_of, llama_cpp, tare_logi
         assert abs(error).max() < abs(exact[tensor.name]).max() / 100, tensor.name
     # llama.cpp also rounds the inputs.
     assert numpy.median(errors(llama_cpp.logits(file, IDS), tare_logits(file, IDS))) < 0.05
+
+
+@pytest.mark.parametrize("algo", ["Q4_1", "Q4_0"])
+def test_factors_reach_the_solvers_scales(algo, tare, source, calibration_options, llama_cpp, tmp_path):
+    tare("quantize", source("falcon_h1"), "-o", tmp_path / "out", "--algo", algo, *calibration_options)
+    (file,) = (tmp_path / "out").glob("*.gguf")
+    expected = expected_logits("falcon_h1", source("falcon_h1"), IDS)
+    assert numpy.median(errors(llama_cpp.logits(file, IDS), expected)) < 0.2
+
+
+def test_refusal_comes_before_any_output(run, build, source, tmp_path):
+    done = run(build / "tare", "quantize", source("llama-gelu"), "-o", tmp_path / "out", "--algo", "Q8_0", status=2)
+    assert "cannot compute the model's activation in layer 0" in done.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def join(tensors, parts, whole, axis=0):
@@ -127,7 +154,10 @@ def draft_layer(keys, tensors):
 def interleaved_inputs(keys, tensors):
     groups, keys_width = keys["ssm.group_count"], keys["ssm.group_count"] * keys["ssm.state_size"]
     for name in [name for name in tensors if "attn_qkv" in name]:
-        parts = [*numpy.split(tensors.pop(name), [keys_width, 2 * keys_width]), tensors.pop(name.replace("qkv", "gate"))]
+        parts = [
+            *numpy.split(tensors.pop(name), [keys_width, 2 * keys_width]),
+            tensors.pop(name.replace("qkv", "gate")),
+        ]
         grouped = numpy.concatenate([part.reshape(groups, -1, part.shape[-1]) for part in parts], 1)
         tensors[name.replace("attn_qkv", "ssm_in")] = grouped.reshape(-1, grouped.shape[-1])
 

@@ -211,6 +211,7 @@ void read_gemma4_layers(StoredModel& stored) {
 
 void read_gemma4(StoredModel& stored) {
   stored.set_family("gemma4_text", "Gemma4");
+  if (stored.find("rope_freqs.weight") == nullptr) stored.refuse("rope.freq_base", "the tensor rope_freqs is missing");
   const int64_t sliding_size = dimension(stored.key("attention.key_length_swa"), kMaxHeadSize);
   const std::vector<int64_t> widths = stored.layer_counts("feed_forward_length");
   stored.set("head_dim", sliding_size);
@@ -251,8 +252,8 @@ std::vector<GgufArchitecture> dense_architectures() {
        .families = {"smollm3"},
        .features = kPermutes,
        .read = [](StoredModel& stored) { stored.set_family("smollm3", "SmolLM3"); }},
-      {.name = "gpt2", .families = {"gpt2"}, .features = kOutputBias | kMlpBias, .read = read_gpt2},
-      {.name = "mpt", .families = {"mpt"}, .features = kOutputBias | kMlpBias, .read = read_mpt},
+      {.name = "gpt2", .families = {"gpt2"}, .features = kNoRope | kOutputBias | kMlpBias, .read = read_gpt2},
+      {.name = "mpt", .families = {"mpt"}, .features = kNoRope | kOutputBias | kMlpBias, .read = read_mpt},
       {.name = "starcoder2",
        .families = {"starcoder2"},
        .features = kSquareAttention | kOutputBias | kMlpBias,

@@ -90,6 +90,7 @@ void read_llama4(StoredModel& stored) {
   if (stored.key("attention.sliding_window").integer_or(1) == 0) {
     stored.refuse("attention.sliding_window", "tare does not run llama.cpp's Llama 4 without chunks");
   }
+  require_usual(stored.key("attention.sliding_window_pattern"), {4});
   stored.set_family("llama4_text", "Llama4");
   read_expert_sizes(stored, "num_local_experts");
   stored.set("intermediate_size_mlp", stored.config()["intermediate_size"]);

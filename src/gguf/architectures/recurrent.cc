@@ -145,7 +145,7 @@ void read_kimi_linear(StoredModel& stored) {
   read_latent_attention(stored);
   read_grouped_experts(stored);
   read_recurrent_layers(stored, "linear_attention");
-  stored.config().erase("rope_parameters");
+
   stored.set("q_lora_rank", Json());
   stored.set("norm_topk_prob", true);
   stored.set("linear_num_heads", stored.heads());
@@ -188,13 +188,14 @@ std::vector<GgufArchitecture> recurrent_architectures() {
        .read = read_falcon_h1},
       {.name = "nemotron_h_moe",
        .families = {"nemotron_h"},
+       .features = kNoRope,
        .renamed = kOneNorm,
        .approximated = kLeastStep,
        .suits = has_experts,
        .read = read_nemotron_h},
       {.name = "nemotron_h",
        .families = {"nemotron_h"},
-       .features = kMlpBias,
+       .features = kNoRope | kMlpBias,
        .renamed = kOneNorm,
        .approximated = kLeastStep,
        .read = read_nemotron_h},
@@ -226,7 +227,7 @@ std::vector<GgufArchitecture> recurrent_architectures() {
        .renamed = kMlpNormAfterAttention,
        .add_keys = add_qwen_hybrid_keys,
        .read = read_qwen_hybrid},
-      {.name = "kimi-linear", .families = {"kimi_linear"}, .features = kOwnHead, .read = read_kimi_linear},
+      {.name = "kimi-linear", .families = {"kimi_linear"}, .features = kNoRope | kOwnHead, .read = read_kimi_linear},
   };
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "eval/references.h"
 #include "folder.h"
 #include "graph/config/config.h"
@@ -26,6 +27,7 @@
 #include "model/family.h"
 #include "plan/recipe.h"
 #include "text/data/tables.h"
+#include "text/gguf_tokenizer.h"
 #include "text/questions.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer_parts.h"
@@ -148,6 +150,18 @@ void vocabulary(const std::string& input) {
                                  "added_tokens.json", "special_tokens_map.json"}));
 }
 
+// The input is the keys as JSON, since few changes to a GGUF file's bytes would get past its container.
+void gguf_vocabulary(const std::string& input) {
+  const Field keys(parse_json(input, JsonSyntax::kLenient, kFile), kFile);
+  const TokenizerParts parts = read_gguf_tokenizer(keys);
+  const size_t tokens = vocabulary_key(keys, "tokens").json().size();
+  std::vector<int32_t> ids = parts.encode(kText);
+  expect(is_utf8(Detokenizer(parts.vocabulary_bytes()).text(ids)));
+  append(ids, gguf_stop_tokens(keys));
+  expect(std::ranges::all_of(ids, [&](int32_t id) { return static_cast<size_t>(id) < tokens; }));
+  gguf_special_token(keys, "bos");
+}
+
 void regex(const std::string& input) {
   std::string joined;
   read_pattern(Field(JsonObject{{"Regex", decode_text(kFile, input)}}, kFile))
@@ -245,6 +259,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"csv", csv},
     {"data_file", data_file},
     {"embedded", embedded},
+    {"gguf_vocabulary", gguf_vocabulary},
     {"gsm8k", gsm8k},
     {"hub", hub},
     {"image", image},

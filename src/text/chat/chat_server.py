@@ -8,10 +8,12 @@ import resource
 import signal
 from bisect import bisect_left
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from chat_records import Chat, Message, chat_of
 from chat_template import RejectedError, Template, said
+from go_template import Turns, go_template
 
 SECONDS = 10  # This much processor time is allowed for each text that is rendered.
 MEMORY = 1 << 30
@@ -132,6 +134,14 @@ def prompt(turns: list[tuple[str, str]], answer_start: str) -> Reply:
     if MARK not in text:
         raise ValueError("it leaves out the assistant's last turn")
     return {"text": text[: text.rindex(MARK)]}
+
+
+def in_go(bos: str) -> Reply:
+    def prompt_for(turns: Turns, **variables: Any) -> str:
+        chat = Chat([said(role, text) for role, text in turns])
+        return render(chat, add_generation_prompt=True, **variables).removeprefix(bos)
+
+    return {"text": go_template(prompt_for, partial(prompt_for, enable_thinking=False))}
 
 
 def user_turn_opening() -> Reply:

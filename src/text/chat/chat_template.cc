@@ -16,6 +16,9 @@ constexpr unsigned char kRecordsSource[] = {
 constexpr unsigned char kTemplateSource[] = {
 #embed "chat_template.py"
 };
+constexpr unsigned char kGoSource[] = {
+#embed "go_template.py"
+};
 constexpr unsigned char kServerSource[] = {
 #embed "chat_server.py"
 };
@@ -34,7 +37,10 @@ bool ChatTemplate::exists_in(const Path& model_folder) { return !TemplateFiles(m
 
 ChatTemplate::ChatTemplate(const Path& model_folder)
     : folder_(model_folder),
-      helper_({{"chat_records", kRecordsSource}, {"chat_template", kTemplateSource}, {"chat_server", kServerSource}},
+      helper_({{"chat_records", kRecordsSource},
+               {"chat_template", kTemplateSource},
+               {"go_template", kGoSource},
+               {"chat_server", kServerSource}},
               "jinja2") {
   const TemplateFiles files(model_folder);
   file_ = files.file;
@@ -72,6 +78,8 @@ std::string ChatTemplate::prompt(const std::vector<Turn>& turns, std::string_vie
   for (const Turn& turn : turns) pairs.emplace_back(JsonArray{turn.role, turn.text});
   return call("prompt", {{"turns", pairs}, {"answer_start", answer_start}}).value("text", "");
 }
+
+std::string ChatTemplate::in_go(std::string_view bos) { return call("in_go", {{"bos", bos}}).value("text", ""); }
 
 std::string user_turn_opening(const Path& model_folder) try {
   if (!ChatTemplate::exists_in(model_folder)) return "";

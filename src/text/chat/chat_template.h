@@ -36,6 +36,8 @@ class ChatTemplate {
   RenderedChat render(const RecordText& record, int64_t answers_within = 0);
   // Returns the text that the assistant is to go on from, with its turn begun by `answer_start`.
   std::string prompt(const std::vector<Turn>& turns, std::string_view answer_start = "");
+  // Returns a Go template that gives Ollama the same prompts without a leading `bos`, or "" if none was found.
+  std::string in_go(std::string_view bos);
 
   const std::string& end_token() const { return end_token_; }
 

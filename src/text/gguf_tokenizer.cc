@@ -223,9 +223,7 @@ TokenizerParts read_gguf_tokenizer(const Field& keys) {
   TokenizerParts parts;
   if (read_stages(keys, *tokens, parts)) parts.bos = id_in_role(keys, "bos");
 
-  // No key says that a token takes the white space after it. llama.cpp infers that from the model's name.
-  const std::string name = lower_case(keys["general.name"].string_or(""));
-  const bool is_phi3 = name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+  const bool is_phi3 = find_phi3(keys["general.name"].string_or("")).has_value();
   const std::vector<int32_t> unstripped = tokens->spelled("<unk> <s> <|endoftext|>");
   for (const auto& [text, id] : tokens->ids) {
     const TokenType type = tokens->types[id];
@@ -246,6 +244,12 @@ TokenizerParts read_gguf_tokenizer(const Field& keys) {
 
 std::vector<int32_t> gguf_stop_tokens(const Field& keys) {
   return has_gguf_tokenizer(keys) ? mapped(GgufTokens(keys).ends) : std::vector<int32_t>();
+}
+
+std::optional<size_t> find_phi3(std::string_view name) {
+  const std::string lower = lower_case(name);
+  const size_t at = std::min(lower.find("phi-3"), lower.find("phi3"));
+  return at != std::string::npos ? std::optional(at) : std::nullopt;
 }
 
 std::optional<std::string> gguf_special_token(const Field& keys, std::string_view role) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -24,18 +25,20 @@ class VocabularyWriter {
   VocabularyWriter(const Tokenizer& source, int64_t rows, std::vector<std::string>& warnings)
       : source_(source), parts_(source.parts()), byte_level_(is_byte_level(parts_)), rows_(rows), warnings_(warnings) {}
 
-  JsonObject write(const Path& folder, const Field& config) && {
+  JsonObject write(const Path& folder, const Field& config, const std::string& name) && {
+    keys_.reserve(32);  // Growing would copy the long lists.
     list_tokens();
+    keys_["general.name"] = name_in_keys(name);
+    const TemplateFiles templates(folder);
+    const bool has_bos = write_bos(templates, config);
     if (parts_.bpe) trace_ = parts_.bpe->trace_merges();
     if (byte_level_) {
       write_byte_level();
     } else {
-      write_sentencepiece(config["model_type"].string_or("").starts_with("gemma4"));
+      write_sentencepiece(has_bos && config["model_type"].string_or("").starts_with("gemma4"));
     }
     set("tokens", mapped<Json>(rows_, &ListedToken::text));
     set("token_type", mapped<Json>(rows_, [](const ListedToken& row) { return static_cast<int>(row.type); }));
-    const TemplateFiles templates(folder);
-    write_bos(templates, config);
     write_ends(templates, stop_tokens(folder, config, std::ssize(rows_)));
     for (const auto& [kind, text] : templates.sources) keys_[gguf_template_key(kind)] = text;
     return std::move(keys_);
@@ -83,6 +86,17 @@ class VocabularyWriter {
     }
   }
 
+  // If the name says Phi-3, llama.cpp has added tokens take the white space after them, and it fails to load a file
+  // that lacks one of that model's tokens. So the name says Phi-3 just when the tokenizer is like that.
+  std::string name_in_keys(std::string name) const {
+    const bool strips = std::ranges::all_of(std::array{"<unk>", "<s>", "</s>", "<|endoftext|>", "<|end|>"},
+                                            [&](const char* token) { return ids_.contains(token); }) &&
+                        parts_.encode("<|end|>\na") == parts_.encode("<|end|>a");
+    if (strips) return find_phi3(name) ? name : name + " (Phi-3)";
+    while (const std::optional<size_t> at = find_phi3(name)) name.insert(*at + 3, "_");
+    return name;
+  }
+
   std::vector<ListedToken> bpe_tokens() const {
     return mapped(parts_.bpe->vocabulary(), [&](const auto& token) {
       const bool is_byte = !byte_level_ && spells_byte(token.first);
@@ -121,7 +135,7 @@ class VocabularyWriter {
     judge_strays(std::move(strays));
   }
 
-  // Ollama reads Gemma 4's merges, and every other such model's scores.
+  // Ollama reads Gemma 4's merges, and every other such model's scores. With "gemma4", llama.cpp always adds BOS.
   void write_sentencepiece(bool is_gemma4) {
     for (int byte = 0; byte < 256; ++byte) {
       const std::string text = fmt::format("<0x{:02X}>", byte);
@@ -140,7 +154,9 @@ class VocabularyWriter {
     }
     set("model", "llama");
     set("scores", mapped<Json>(rows_, &ListedToken::score));
-    if (!source_.detokenizer().bytes(source_.encode("a")).starts_with(' ')) set("add_space_prefix", false);
+    const std::vector<int32_t> word = parts_.encode("a");
+    const auto is_marked = [&](int32_t id) { return id < std::ssize(rows_) && rows_[id].text.starts_with("▁"); };
+    if (std::ranges::none_of(word, is_marked)) set("add_space_prefix", false);
   }
 
   std::optional<int32_t> named(const TemplateFiles& templates, const char* key) const {
@@ -148,13 +164,15 @@ class VocabularyWriter {
     return found == ids_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  // A chat template may write a BOS that the tokenizer does not add.
-  void write_bos(const TemplateFiles& templates, const Field& config) {
+  // A chat template may write a BOS that the tokenizer does not add. Returns whether there is one.
+  bool write_bos(const TemplateFiles& templates, const Field& config) {
     if (parts_.bos && *parts_.bos >= std::ssize(rows_)) refuse_gguf_tokenizer(source_, "its BOS has no embedding");
     const int64_t stated = config["bos_token_id"].json().is_number_integer() ? config["bos_token_id"].integer() : -1;
     const int64_t bos = parts_.bos ? *parts_.bos : named(templates, "bos_token").value_or(stated);
-    if (bos >= 0 && bos < std::ssize(rows_)) set("bos_token_id", bos);
     set("add_bos_token", parts_.bos.has_value());
+    if (bos < 0 || bos >= std::ssize(rows_)) return false;
+    set("bos_token_id", bos);
+    return true;
   }
 
   void write_ends(const TemplateFiles& templates, std::vector<int32_t> ends) {
@@ -195,14 +213,14 @@ class VocabularyWriter {
 
 }  // namespace
 
-Json gguf_tokenizer_keys(const Path& model_folder, const Field& config, int64_t rows,
+Json gguf_tokenizer_keys(const Path& model_folder, const Field& config, int64_t rows, const std::string& name,
                          std::vector<std::string>& warnings) {
   if (!Tokenizer::exists_in(model_folder)) {
     warnings.emplace_back("the model has no tokenizer, so llama.cpp can give it only token ids");
-    return JsonObject{{"tokenizer.ggml.model", "none"}};
+    return JsonObject{{"general.name", name}, {"tokenizer.ggml.model", "none"}};
   }
   const Tokenizer source = Tokenizer::load(model_folder);
-  const Field keys(VocabularyWriter(source, rows, warnings).write(model_folder, config), source.file());
+  const Field keys(VocabularyWriter(source, rows, warnings).write(model_folder, config, name), source.file());
   compare_with_gguf(source, keys, warnings);
   return keys.json();
 }

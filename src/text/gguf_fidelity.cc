@@ -147,8 +147,8 @@ void compare_with_gguf(const Tokenizer& source, const Field& keys, std::vector<s
     TokenizerParts cut = parts;
     cut.pre_tokenizer = engine.pre_tokenizer;
     if (!style->approximation.empty()) {
-      const Probes scripts{"नौका देर से है", "เรือมาสายนิดหน่อย", "iPhone, JavaScript, нетДа"};
-      warn_of("marks and mixed case", first_difference(parts, cut, scripts), warnings);
+      const Probes scripts{"नौका देर से है", "เรือมาสายนิดหน่อย", "iPhone, JavaScript, нетДа", "cd ~/a  12"};
+      warn_of("some words", first_difference(parts, cut, scripts), warnings);
     }
     engine.pre_tokenizer = parts.pre_tokenizer;
     if (style->ignore_merges != parts.bpe->ignores_merges()) engine.model = parts.model;

@@ -56,12 +56,16 @@ std::vector<SplitStyle> list_split_styles() {
   constexpr LetterCases kAscii{R"([\p{L}&&[^a-z]])", R"([\p{L}&&[^A-Z]])"};
   const std::string gpt2 = R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
   const std::string gpt4o = pattern_of(cased_words(kUnicode), 3, kSignsAndSlash);
-  const std::string han = R"(\p{Han}+|)";
+  const std::string ideographs = R"(\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF\x{20000}-\x{2EBEF}\x{2F800}-\x{2FA1F})";
   const std::string hanzi = R"([\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+)";
-  const std::string thousands = R"(\d{1,3}(?=(?:\d{3})*\b))";
   const std::string bloom = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
   const auto deepseek2 = [&](const char* digits) -> SplitPatterns {
     return {R"([\r\n])", kDeepSeekLetters, R"(\s?[!-/:-~！-／：-～‘-‟\u3000-。]+)", R"(\s+\z)", hanzi, digits};
+  };
+  const auto deepseek3 = [](const char* signs) -> SplitPatterns {
+    return {R"(\p{N}{1,3})", R"([\u4E00-\u9FA5\u3040-\u30FF]+)",
+            fmt::format(R"([!-/:-@\[-`{{-~][A-Za-z]+|[^\r\n\p{{L}}{0}]?[\p{{L}}\p{{M}}]+| ?[{0}]+[\r\n]*|{1})", signs,
+                        kSpaces)};
   };
   return {
       {"gpt-2 phi-2 mpt olmo jais exaone4 mellum gigachat a.x-4.0 trillion granite-docling", {gpt2}},
@@ -77,14 +81,14 @@ std::vector<SplitStyle> list_split_styles() {
        {pattern_of(cased_words(kUnicode, false), 1, kSignsAndSlash)},
        {pattern_of(cased_words(kAscii, false), 1, kSignsAndSlash)},
        true},
-      {"tiny_aya", {thousands, gpt4o}, {thousands, pattern_of(caseless_words(R"([\p{L}\p{M}])"), 3, kSignsAndSlash)}},
+      {"tiny_aya",
+       {R"(\d{1,3}(?=(?:\d{3})*\b))", gpt4o},
+       {R"(\P{N}*+\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\P{N}+)",
+        pattern_of(caseless_words(R"([\p{L}\p{M}])"), 3, kSignsAndSlash)}},
       {"kimi-k2",
-       {pattern_of(han + cased_words(kWithoutHan), 3)},
-       {pattern_of(han + caseless_words(R"([\p{L}&&[^\p{Han}]])"), 3)}},
-      {"deepseek-v3 hunyuan-dense joyai-llm",
-       {R"(\p{N}{1,3})", R"([\u4E00-\u9FA5\u3040-\u30FF]+)",
-        R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)" +
-            std::string(kSpaces)}},
+       {pattern_of(R"(\p{Han}+|)" + cased_words(kWithoutHan), 3)},
+       {pattern_of("[" + ideographs + "]+|" + caseless_words(R"([\p{L}&&[^)" + ideographs + "]]"), 3)}},
+      {"deepseek-v3 hunyuan-dense joyai-llm", deepseek3(R"(\p{P}\p{S})"), deepseek3(R"(\p{P}[\p{S}&&[^~]])")},
       {"deepseek-llm", deepseek2(R"(\p{N})"), deepseek2(R"(\p{N}+)")},
       {"deepseek-coder", {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", hanzi, R"(\p{N})"}},
       {"falcon", {R"([\p{P}$+<=>^~|`]+)", gpt2, "[0-9]{3}"}},

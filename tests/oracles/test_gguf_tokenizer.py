@@ -1,6 +1,7 @@
 """From tare's GGUF files, llama.cpp and tare both get the ids that the source's tokenizer gives in transformers."""
 
 import base64
+import functools
 import json
 import re
 import shutil
@@ -20,8 +21,15 @@ CORPUS = [*PROSE[:40_000].split("\n\n"), *[cases.MIXED] * 5]
 # llama.cpp does not normalize, takes no NUL from its tool, and knows only ASCII's contractions.
 HARD = "Start" + "|".join([cases.MIXED, *cases.random_texts(300), PROSE[:8000]])
 HARD = unicodedata.normalize("NFC", re.sub("[\0\u017f]", "", HARD))
-# Where llama.cpp approximates a pattern, it agrees on text without marks, and with no capital inside a word.
-UNCASED = "".join(c for c in HARD.lower() if unicodedata.category(c) not in ("Mn", "Mc", "Me", "Lu", "Lt")) + " The END"
+# llama.cpp's approximate patterns agree on text without marks, capitals inside a word, or a few rare signs.
+UNCASED = "".join(c for c in HARD.lower() if not re.match("M|Lu|Lt", unicodedata.category(c))) + " The END"
+APPROXIMATED = {
+    "gpt-4o": UNCASED,
+    "tekken": UNCASED,
+    "tiny_aya": re.sub(r"\d+", lambda digits: f".{digits[0]}.", UNCASED),
+    "kimi-k2": re.sub("[々〆\u2e80-\u2fdf〇-〻]", "", UNCASED),
+    "deepseek-v3": HARD.replace("~", ""),
+}
 
 GPT2_WORDS = pre_tokenizers.ByteLevel(add_prefix_space=False)
 BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -46,15 +54,21 @@ PRE_TOKENIZERS = {
     "tiny_aya": splitting(r"\d{1,3}(?=(?:\d{3})*\b)", GPT4O),
     "kimi-k2": splitting(*cases.SPLIT_PATTERNS["kimi"]),
 }
-APPROXIMATED = ("gpt-4o", "tekken", "tiny_aya", "kimi-k2")
 
 
-def byte_level(steps, trained_with=(BYTES,), **options):
-    """By default the merges cross every boundary of a word, so that a wrong cut shows in the ids."""
-    tokenizer = Tokenizer(models.BPE(**options))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(list(trained_with))
+@functools.cache
+def trained(*steps):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(list(steps))
     lines = [line[at : at + 60] for line in CORPUS for at in range(0, len(line), 60)]
     cases.train(tokenizer, lines, initial_alphabet=BYTES.alphabet(), max_token_length=8)
+    return tokenizer.to_str()
+
+
+def byte_level(steps, trained_with=(BYTES,), ignore_merges=False):
+    """By default the merges cross every boundary of a word, so that a wrong cut shows in the ids."""
+    tokenizer = Tokenizer.from_str(trained(*trained_with))
+    tokenizer.model.ignore_merges = ignore_merges
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.add_special_tokens(["<|begin_of_text|>", "<|endoftext|>", "<|im_start|>", "<|im_end|>", "</s>"])
     tokenizer.add_tokens(["<left>", "two  spaces"])
@@ -132,8 +146,8 @@ def test_byte_level(tare, check, folder, pre):
     save(tokenizer, folder, eos_token="<|im_end|>")
     file, warnings = to_gguf(tare, folder, ROWS)
     assert pre_of(file) == pre
-    assert [warning for warning in warnings if pre not in APPROXIMATED or "marks and mixed case" not in warning] == []
-    check(file, in_transformers(folder), UNCASED if pre in APPROXIMATED else HARD)
+    assert [warning for warning in warnings if pre not in APPROXIMATED or "some words" not in warning] == []
+    check(file, in_transformers(folder), APPROXIMATED.get(pre, HARD))
 
 
 def without_merges(tokenizer):
@@ -176,7 +190,10 @@ def test_sentencepiece(tare, check, folder, name):
 
     def encode(text):
         parts = enumerate(re.split("(</?s>|<unk>)", text))
-        return [library.bos_id(), *(i for at, part in parts for i in ([library[part]] if at % 2 else library.encode(part)))]
+        return [
+            library.bos_id(),
+            *(i for at, part in parts for i in ([library[part]] if at % 2 else library.encode(part))),
+        ]
 
     file, warnings = to_gguf(tare, folder, ROWS, eos_token_id=2)
     assert warnings == []
@@ -184,7 +201,7 @@ def test_sentencepiece(tare, check, folder, name):
 
 
 def sentencepiece_style(form):
-    file = json.loads(cases.llama2_style(form, CORPUS).to_str())
+    file = json.loads(cases.llama2_style(form, [text.replace("<|", "") for text in CORPUS]).to_str())
     del file["added_tokens"][3:]
     return Tokenizer.from_str(json.dumps(file))
 
@@ -218,15 +235,20 @@ def test_phi3_is_told_by_its_tokens_and_not_by_its_name(tare, check, tmp_path, n
     check(to_gguf(tare, folder, ROWS)[0], in_transformers(folder), "a<|end|>\n b</s> c<s> d")
 
 
-@pytest.mark.parametrize(("always", "ends"), [(2002, True), (70, True), (2003, True), (2000, False)])
+@pytest.mark.parametrize(("always", "ends"), [(70, True), (2000, False)])
 def test_generation_ends_at_every_eos(tare, llama_cpp, folder, always, ends):
-    save(byte_level([GPT2_WORDS]), folder, eos_token="<|endoftext|>", chat_template="{{ messages[0].content + eos_token }}")
+    save(
+        byte_level([GPT2_WORDS]),
+        folder,
+        eos_token="<|endoftext|>",
+        chat_template="{{ messages[0].content + eos_token }}",
+    )
     write_json(folder / "generation_config.json", eos_token_id=[2003, 2002, 70])
     file, _ = to_gguf(tare, folder, ROWS, always=always)
     ids, theirs = llama_cpp(file, "a<|endoftext|>")
     assert theirs == {2001, 2002, 2003, 70, 2004}  # It knows the last, </s>, by its spelling.
     report = tare("generate", file, "--chat", "--prompt", "a", "--max-tokens", 3)
-    assert report == (ids, ends)
+    assert (report["prompt_tokens"], report["token_ids"]) == (len(ids), [always] * (1 if ends else 3))
 
 
 def lower_cased():

@@ -30,6 +30,8 @@ def ollama(run, tmp_path_factory):
         probe.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{probe.getsockname()[1]}"
     variables = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    # llama.cpp shares the folder, and Ollama's backends would crash on the libggml-base that they find there first.
+    variables["LD_PRELOAD"] = str(engine("ollama").parents[1] / "lib" / "ollama" / "libggml-base.so.0")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def post(path, **body):
@@ -97,7 +99,9 @@ def test_prompts(tare, ollama, tmp_path, name):
 def test_settings_and_what_a_modelfile_cannot_hold(tare, ollama, tmp_path):
     numbered = "{% for m in messages %}{{ loop.index }}. {{ m.content }}{% endfor %}"
     settings = {"do_sample": True, "temperature": 0.6, "top_k": 20, "eos_token_id": 256}
-    file, warnings = chat_model(tare, tmp_path / "m", numbered, **settings, stop_strings=["aa", "\nSYSTEM x", BREAKING_OUT])
+    file, warnings = chat_model(
+        tare, tmp_path / "m", numbered, **settings, stop_strings=["aa", "\nSYSTEM x", BREAKING_OUT]
+    )
     assert ["stop string" in warnings[0], "no TEMPLATE" in warnings[1], len(warnings)] == [True, True, 2]
     ollama.create("settings", file)
     shown = ollama("show", model="settings")

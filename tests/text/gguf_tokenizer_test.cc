@@ -54,7 +54,7 @@ TEST(GgufTokenizer, StopsAtKeysAndKnownSpellings) {
   EXPECT_THAT(gguf_stop_tokens(gguf_keys({{"tokens", harmony}})), ElementsAre(1, 2, 4));
 }
 
-// The tokenizer has each byte, then one and two marks for spaces, then two added tokens.
+// The tokens are the bytes, one and two marks for a space, and two added ones.
 Field written_keys(int64_t rows, std::string_view model_type = "llama") {
   JsonObject vocabulary{{"\u2581", 256}, {"\u2581\u2581", 257}};
   for (int byte = 0; byte < 256; ++byte) vocabulary.emplace_back(fmt::format("<0x{:02X}>", byte), byte);
@@ -62,7 +62,8 @@ Field written_keys(int64_t rows, std::string_view model_type = "llama") {
   const Scratch folder;
   write_byte_tokenizer(folder, fmt::format(R"({{"model": {},
       "normalizer": {{"type": "Replace", "pattern": {{"String": " "}}, "content": "\u2581"}},
-      "added_tokens": [{{"content": "[PAD260]"}}, {{"content": "<y>", "special": true}}]}})", dump_json(model)));
+      "added_tokens": [{{"content": "[PAD260]"}}, {{"content": "<y>", "special": true}}]}})",
+                                           dump_json(model)));
   const Field config(JsonObject{{"model_type", model_type}, {"bos_token_id", 1}, {"eos_token_id", 2}}, "config.json");
   std::vector<std::string> warnings;
   const Field keys(gguf_tokenizer_keys(folder.folder(), config, rows, "name", warnings), "model.gguf");

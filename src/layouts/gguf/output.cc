@@ -13,6 +13,7 @@
 #include "io/model_files.h"
 #include "layouts/gguf/pieces.h"
 #include "text/gguf_vocabulary.h"
+#include "text/modelfile.h"
 
 namespace tare {
 namespace {
@@ -44,15 +45,12 @@ std::string mix_name(const Plan& plan) {
 Json model_keys(const GgufModel& model, const Checkpoint& source, const std::string& mix,
                 std::vector<std::string>& warnings) {
   Json keys = JsonObject{{"general.architecture", model.architecture},
-                         {"general.name", plain_model_name(source.folder)},
                          {"general.file_type", file_type_of(mix)},
                          {"general.quantization_version", 2}};
   keys.update(model.keys);
-  std::vector<std::string> own;
-  keys.update(gguf_tokenizer_keys(source.folder, source.config, source.model.vocabulary, own));
+  keys.update(gguf_tokenizer_keys(source.folder, source.config, source.model.vocabulary,
+                                  plain_model_name(source.folder), warnings));
   if (!keys.contains("tokenizer.ggml.tokens")) keys[model.architecture + ".vocab_size"] = source.model.vocabulary;
-  // A dry run may see only a config.
-  if (source.weights->has_data()) append(warnings, own);
   return keys;
 }
 
@@ -147,7 +145,11 @@ GgufOutput::GgufOutput(const Plan& plan, const Checkpoint& source, int64_t shard
     const int64_t index = std::ssize(shards);
     Shard& shard = shards.emplace_back(gguf_file_name(stem, index, std::ssize(files)));
     GgufHeader header;
-    if (index == 0) header.keys = model_keys(model, source, mix, warnings);
+    if (index == 0) {
+      header.keys = model_keys(model, source, mix, warnings);
+      modelfile = ollama_modelfile(source.folder, source.config, shard.file, warnings);
+      if (!source.weights->has_data()) warnings.clear();  // A dry run may see only a config.
+    }
     if (files.size() > 1)
       header.keys.update(
           JsonObject{{"split.no", index}, {"split.count", files.size()}, {"split.tensors.count", all.size()}});

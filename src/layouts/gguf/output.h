@@ -35,6 +35,7 @@ struct GgufOutput {
   std::vector<Shard> shards;
   std::unordered_map<std::string, std::vector<Place>> places;  // The key is the source's tensor.
   std::vector<std::pair<std::string, std::string>> constants;  // These are slots with their bytes, such as padding.
+  std::string modelfile;
   std::vector<std::string> warnings;
 };
 

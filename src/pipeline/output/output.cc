@@ -8,7 +8,6 @@
 #include "base/sizes.h"
 #include "engines/safeguards.h"
 #include "layouts/gguf/writer.h"
-#include "text/modelfile.h"
 
 namespace tare {
 namespace {
@@ -30,7 +29,7 @@ Usage usage_of_output(const PlannedOutput& planned) {
 
 std::vector<ConfigFile> own_files_of(const PlannedOutput& planned, SideFileCopy& copy) {
   if (!planned.gguf) return config_files(planned.layout, planned.plan, copy.config());
-  return {{kModelfile, ollama_modelfile(planned.source->folder, planned.source->config, planned.shards[0].file)}};
+  return {{kModelfile, planned.gguf->modelfile}};
 }
 
 ResultSink sink_into(const PlannedOutput& planned, ShardWriter& shards) {

@@ -88,7 +88,9 @@ def find_frame(prompt: Prompter) -> Frame | None:
         return None
     # If the template has no place for the system's text, that starts the first user's turn.
     system, after_system, *_ = with_system or (plain[0], "\n\n")
-    chats = [(text, CHECK[:count]) for text in ("", "Be brief.\nBe kind.")[: 1 + bool(with_system)] for count in (1, 3, 5)]
+    chats = [
+        (text, CHECK[:count]) for text in ("", "Be brief.\nBe kind.")[: 1 + bool(with_system)] for count in (1, 3, 5)
+    ]
     expected = [prompt([("system", text)] * bool(text) + turns) for text, turns in chats]
     for system_last in (False, True):
         frame = Frame(*plain, system, after_system, system_last)

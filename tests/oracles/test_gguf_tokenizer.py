@@ -27,7 +27,7 @@ APPROXIMATED = {
     "gpt-4o": UNCASED,
     "tekken": UNCASED,
     "tiny_aya": re.sub(r"\d+", lambda digits: f".{digits[0]}.", UNCASED),
-    "kimi-k2": re.sub("[々〆\u2e80-\u2fdf〇-〻]", "", UNCASED),
+    "kimi-k2": re.sub("[\u2e80-\u2fdf\u3005-\u303b]", "", UNCASED),
     "deepseek-v3": HARD.replace("~", ""),
 }
 

@@ -13,7 +13,7 @@ SYSTEM, USER, ASSISTANT = ("system", "zqsystemzq"), ("user", "zquserzq"), ("assi
 CHECK = [
     ("user", 'Is 2 < 3 & "so"?\n\nSay why.'),
     ("assistant", "Yes, it's so.\n- Count"),
-    ("user", "次は？"),
+    ("user", "次は何"),
     ("assistant", "4"),
     ("user", "Thanks"),
 ]

@@ -20,7 +20,7 @@ struct TensorOptions {
 
 // value = the code's element x its block's scale x tensor_scale. All matrices are row-major.
 struct TensorResult {
-  std::string element;         // "E4M3", "E2M1", "INT8" or "INT4".
+  std::string element;         // "E4M3", "E2M1", "INT8", "INT4", "INT3" or "INT2".
   std::vector<uint8_t> codes;  // One per weight, in the low bits. Integers are in two's complement.
   std::vector<float> values;   // What the codes stand for.
   int64_t block_rows = 0;

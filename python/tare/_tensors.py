@@ -11,7 +11,7 @@ from tare._errors import InputError
 class QuantizedTensor:
     """values = each code's element x its block's scale x tensor_scale."""
 
-    element: str  # "E4M3", "E2M1", "INT8" or "INT4".
+    element: str  # "E4M3", "E2M1", "INT8", "INT4", "INT3" or "INT2".
     codes: NDArray[np.uint8]  # One per weight, in the low bits, as ml_dtypes stores them.
     values: NDArray[np.float32]
     block: tuple[int, int]  # The rows and columns that share a scale.

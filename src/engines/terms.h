@@ -25,7 +25,10 @@ inline bool is_nvfp4(const Use& use) { return is_nvfp4(use.scheme.weights); }
 inline bool is_tiled(const Use& use) { return use.scheme.weights.block_rows > 1; }
 inline bool is_fused(const Use& use) { return use.rows.size() > 1; }
 inline bool has_byte_codes(const Use& use) { return use.scheme.weights.element.bits == 8; }
-inline bool suits_marlin(const Format& weights) { return contains(std::array{kWholeRow, 32, 64, 128}, weights.block); }
+inline bool is_under_4_bits(const Format& weights) { return weights.element.bits < 4; }
+inline bool suits_marlin(const Format& weights) {
+  return !is_under_4_bits(weights) && contains(std::array{kWholeRow, 32, 64, 128}, weights.block);
+}
 
 // Whether config.json names this layout. Only TensorRT-LLM goes by hf_quant_config.json instead.
 inline bool reads_as(const Usage& usage, const Layout& layout) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "base/lists.h"
@@ -38,6 +39,7 @@ bool loads_modelopt(const Use& use) {
 bool loads_compressed_integers(const Use& use) {
   const Format& weights = use.scheme.weights;
   const std::optional<Format>& inputs = use.scheme.inputs;
+  if (is_under_4_bits(weights)) return use.is_expert() ? weights.block > 0 : weights.block != 0;
   if (!inputs) return !use.is_expert() || weights.element == kInt4 || !weights.zero_point;
   if (is_w4afp8(use)) {
     return weights.element == kInt4 && weights.block == kTile && !weights.zero_point && inputs->block == kWholeRow;
@@ -115,6 +117,7 @@ bool has_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
 
 Verdict judge_on_amd(const Use& use, const Usage& usage) {
   const Format& weights = use.scheme.weights;
+  if (is_under_4_bits(weights)) return refuses("it has no AMD kernel for " + subject_of(use));
   const bool is_dense = !use.is_expert();
   // ModelOpt's loader changes only per-tensor linears to AMD's own FP8.
   const bool has_its_fp8 = !is_modelopt(usage) || (is_dense && weights.block == 0);
@@ -131,6 +134,11 @@ Verdict judge_kernel(const Use& use, const Usage& usage, const Gpu& gpu) {
   if (gpu.is_amd()) return judge_on_amd(use, usage);
   if (!has_kernel(use, usage, gpu)) {
     return refuses(fmt::format("it has no kernel for {} on the {} in this layout", subject_of(use), gpu.name));
+  }
+  const int block = use.scheme.weights.block;
+  // Humming's loader takes any size, but its kernels step through a row in powers of two.
+  if (is_under_4_bits(use.scheme.weights) && block > 0 && !std::has_single_bit(static_cast<unsigned>(block))) {
+    return not_known("its source does not settle whether Humming's kernels take " + subject_of(use));
   }
   const std::optional<Format>& inputs = use.scheme.inputs;
   const bool gets_mxfp4_inputs = use.is_expert() ? inputs && is_b200(gpu) : gpu.is_blackwell();
@@ -198,13 +206,17 @@ bool takes_expert_tiles(const Use& use, const Usage& usage, const Gpu& gpu, int 
          (share % kTile == 0 || (gpu.has_fp8() && outer_width(use) % kTile == 0 && reads_as(usage, fp8_layout())));
 }
 
-// Integers are packed along the inputs, and zero points along the outputs.
+// Integers are packed along the inputs, and zero points along the outputs. Below 4 bits only Humming has kernels, and
+// it takes no partial word even on one rank.
 bool has_whole_words(const Use& use, int ranks) {
   const Format& weights = use.scheme.weights;
-  const int64_t multiple = int64_t{32} / weights.element.bits * ranks;
-  if (ranks == 1 || use.split == Split::kNone) return true;
-  if (use.split == Split::kInputs) return use.cols % multiple == 0;
-  return !weights.zero_point || std::ranges::all_of(use.rows, [&](int64_t rows) { return rows % multiple == 0; });
+  const int64_t multiple = 32 / std::gcd(weights.element.bits, 32);
+  const auto fills_words = [&](int64_t size, Split axis) {
+    const int shares = use.split == axis ? ranks : 1;
+    return (shares == 1 && !is_under_4_bits(weights)) || size % (multiple * shares) == 0;
+  };
+  const auto packs_zeros = [&](int64_t rows) { return !weights.zero_point || fills_words(rows, Split::kOutputs); };
+  return fills_words(use.cols, Split::kInputs) && std::ranges::all_of(use.rows, packs_zeros);
 }
 
 bool takes_shape(const Use& use, const Usage& usage, const Gpu& gpu, int ranks) {

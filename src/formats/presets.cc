@@ -24,6 +24,8 @@ std::span<const Preset> presets() {
         {"W8A8", int8},
         {"INT8", int8},
         {"W4A16_ASYM", {"W4A16", with_zeros}},
+        {"W3A16", {"W3A16", {.element = kInt3, .block = int4.block}}},
+        {"W2A16", {"W2A16", {.element = kInt2, .block = int4.block}}},
         {"W4AFP8", {"W4AFP8", int4, kFp8Rows}},
         {"W4A8", {"W4A8", int4, int8.inputs}},
         {"W4A4", {"W4A4", int4, Format{.element = kInt4, .block = kWholeRow}}},

@@ -25,7 +25,7 @@ Scheme choose_scheme(const TensorOptions& options, int64_t cols) {
                  .remedy = "choose NVFP4, W8A16, or W4A16"});
   }
   Scheme scheme = *named;
-  if (scheme.weights.element == kInt4) scheme.weights.block = group_size_for(cols).value_or(kWholeRow);
+  if (is_coarse_integer(scheme.weights)) scheme.weights.block = group_size_for(cols).value_or(kWholeRow);
   if (options.group_size != 0) set_group_size(scheme, options.group_size, {.place = "--group-size"});
   return scheme;
 }

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/strings.h"
@@ -102,6 +103,14 @@ class CompressedTensors final : public Layout {
     if (!scheme.weights.is_microscaled()) scheme.weights.scale = float_type;
     if (scheme.inputs) scheme.inputs->rule = ScaleRule::kCompressedTensors;
     return scheme;
+  }
+
+  // vLLM takes no partial word of these, and for an unknown architecture the words are what gives a row's length.
+  std::string objection(const Site& site, const MatrixSpec& linear, const Scheme& scheme) const override {
+    const int bits = scheme.weights.element.bits;
+    const int multiple = 32 / std::gcd(bits, 32);
+    if (bits >= 4 || linear.cols % multiple == 0) return Layout::objection(site, linear, scheme);
+    return fmt::format("its number of inputs is not a multiple of {}", multiple);
   }
 
   bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }

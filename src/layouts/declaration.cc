@@ -51,7 +51,9 @@ bool names_embedding_class(const std::string& target) {
 void note_unwritten(Declaration& declaration) {
   for (const auto& [scheme, targets, variant] : declaration.groups) {
     const Element& element = scheme.weights.element;
-    if (!contains(std::array{kE4M3, kE2M1, kInt4, kInt8}, element)) {
+    if (element == kInt2 || element == kInt3) {
+      if (scheme.inputs) declaration.only_reads(fmt::format("{} weights with rounded activations", element.name));
+    } else if (!contains(std::array{kE4M3, kE2M1, kInt4, kInt8}, element)) {
       declaration.only_reads(fmt::format("{} weights", element.name));
     }
     if (scheme.inputs && scheme.inputs->zero_point) declaration.only_reads("zero points for activations");

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/strings.h"
 #include "layouts/auto_round.h"
@@ -56,11 +57,12 @@ class Gptq final : public Layout {
     return scheme;
   }
 
-  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& /*scheme*/) const override {
+  std::string objection(const Site& /*site*/, const MatrixSpec& linear, const Scheme& scheme) const override {
     if (linear.stacked > 0) return kNoStacks;
-    return linear.rows % 8 != 0 || linear.cols % 8 != 0
-               ? "its numbers of inputs and outputs are not both multiples of 8"
-               : "";
+    // Readers take only whole words of codes and of zero points.
+    const int multiple = 32 / std::gcd(scheme.weights.element.bits, 4);
+    if (linear.rows % multiple == 0 && linear.cols % multiple == 0) return "";
+    return fmt::format("its numbers of inputs and outputs are not both multiples of {}", multiple);
   }
 
   std::vector<Part> parts(const LinearForm& linear) const override {

@@ -47,17 +47,43 @@ void read_row(const uint8_t* bytes, Lane lane, int bits, Entries& entries) {
   }
 }
 
-// Entries of other widths than 4 and 8 follow each other without gaps, and may straddle bytes and words.
-void read_straddling(const uint8_t* words, const Packing& packing, const Grid& grid, int64_t row, Entries& entries) {
-  for (int64_t col = 0; col < grid.cols; ++col) {
-    const auto byte = [&](int64_t index) -> unsigned {
-      if (!packing.across_rows) return words[(row * grid.row_bytes()) + index];
-      return words[(index / grid.word_bytes * grid.row_bytes()) + (col * grid.word_bytes) + (index % grid.word_bytes)];
-    };
-    const int64_t bit = (packing.across_rows ? row : col) * packing.bits;
-    const unsigned upper = (bit % 8) + packing.bits > 8 ? byte((bit / 8) + 1) << 8 : 0;
-    entries[col] = (byte(bit / 8) | upper) >> (bit % 8);
+// Entries of other widths than 4 and 8 follow each other without gaps, and may straddle bytes and words. This calls
+// visit(col, low, high, shift) for each of a row's. It starts at bit `shift` of byte `low`, and ends in byte `high`.
+template <class Visit>
+void for_each_straddling(const Packing& packing, const Grid& grid, int64_t row, const Visit& visit) {
+  const int bits = packing.bits;
+  if (!packing.across_rows) {
+    const int64_t start = row * grid.row_bytes();
+    for (int64_t col = 0, bit = 0; col < grid.cols; ++col, bit += bits) {
+      visit(col, start + (bit / 8), start + ((bit + bits - 1) / 8), bit % 8);
+    }
+    return;
   }
+  const auto byte_of = [&](int64_t bit) {
+    return (bit / 8 / grid.word_bytes * grid.row_bytes()) + (bit / 8 % grid.word_bytes);
+  };
+  const int64_t low = byte_of(row * bits);
+  const int64_t high = byte_of(((row + 1) * bits) - 1);
+  for (int64_t col = 0; col < grid.cols; ++col) {
+    visit(col, low + (col * grid.word_bytes), high + (col * grid.word_bytes), row * bits % 8);
+  }
+}
+
+// It leaves other entries' bits above each entry's own.
+void read_straddling(const uint8_t* words, const Packing& packing, const Grid& grid, int64_t row, Entries& entries) {
+  for_each_straddling(packing, grid, row, [&](int64_t col, int64_t low, int64_t high, int64_t shift) {
+    entries[col] = (words[low] | (words[high] << 8)) >> shift;
+  });
+}
+
+// The bits that it writes to must be 0 beforehand.
+void write_straddling(const Entries& entries, const Packing& packing, const Grid& grid, int64_t row, uint8_t* words) {
+  const int mask = (1 << packing.bits) - 1;
+  for_each_straddling(packing, grid, row, [&](int64_t col, int64_t low, int64_t high, int64_t shift) {
+    const int shifted = (entries[col] & mask) << shift;
+    words[low] |= shifted & 255;
+    words[high] |= shifted >> 8;
+  });
 }
 
 // The bits that it writes to must be 0 beforehand.
@@ -81,7 +107,7 @@ void add_signed(Entries& entries, int offset, int bits) {
   for (uint8_t& entry : entries) entry = ((entry + offset + half) & ((2 * half) - 1)) - half;
 }
 
-// Calls body(row, entries) with scratch for the row. The rows of a word go to one thread.
+// Calls body(row, entries) with scratch for the row. Rows that share a byte go to one thread.
 template <class Body>
 void for_each_row(const Grid& grid, const Body& body) {
   parallel_for(grid.rows, round_up(1 + (65536 / grid.cols), 8), [&](int64_t begin, int64_t end) {
@@ -106,12 +132,13 @@ void pack(std::span<const std::byte> held, int held_bits, const Packing& packing
     std::ranges::copy(held, words);
     return;
   }
-  expect(packing.bits > 0 && packing.bits % 4 == 0 && packing.order != Order::kInterleaved);
+  expect(packing.bits > 0 && packing.order != Order::kInterleaved);
   std::fill_n(words, grid.bytes(), std::byte{0});
   for_each_row(grid, [&](int64_t row, Entries& entries) {
     read_row(reinterpret_cast<const uint8_t*>(&held[row * grid.cols * held_bits / 8]), {0, held_bits}, held_bits,
              entries);
     add_signed(entries, packing.offset, held_bits);
+    if (packing.bits % 4 != 0) return write_straddling(entries, packing, grid, row, reinterpret_cast<uint8_t*>(words));
     write_row(entries, lane_of(packing, grid, row), packing.bits,
               reinterpret_cast<uint8_t*>(words + first_byte(packing, grid, row)));
   });

@@ -39,7 +39,7 @@ struct Packing {
     kInterleaved,  // llm-awq's later kernels, which take four rows in runs of 64.
   };
 
-  int bits = 0;              // The width of an entry; 0 if it fills a word. Only 4 and 8 can be written.
+  int bits = 0;              // The width of an entry; 0 if it fills a word.
   bool across_rows = false;  // A word holds entries of consecutive rows, not of consecutive columns.
   bool transposed = false;   // The matrix of words is stored transposed.
   Order order = Order::kPlain;

@@ -32,7 +32,7 @@ std::optional<Scheme> read_scheme(const Field& entry, bool takes_presets) {
   Scheme scheme = *known;
   // Old files give a group size beside schemes that have no groups.
   if (const Field size = entry["group_size"];
-      size.present() && (scheme.weights.block > 0 || scheme.weights.element == kInt4)) {
+      size.present() && (scheme.weights.block > 0 || is_coarse_integer(scheme.weights))) {
     set_group_size(scheme, size.integer(), {.file = entry.file(), .place = "group_size"});
   }
   const Field zero_point = entry["has_zero_point"];

@@ -15,6 +15,11 @@ namespace tare {
 std::optional<Extent> find_extent(std::string_view name);
 std::string extent_names();
 
+// Whether these are integers of at most 4 bits, which need groups, and whose group size is a choice. ggml's are fixed.
+constexpr bool is_coarse_integer(const Format& weights) {
+  return weights.element.integer && weights.element.bits <= 4 && weights.rule != ScaleRule::kGgml;
+}
+
 // How some linears are to be quantized.
 struct Setting {
   std::optional<Scheme> scheme;    // None keeps them as floats.
@@ -23,11 +28,11 @@ struct Setting {
   MethodSteps added = 0;           // Steps that are added to the method's, or removed from them.
   MethodSteps removed = 0;
   bool transforms = false;           // Adds the transforms that suit the scheme.
-  bool states_group_size = false;    // If false, the planner chooses INT4's group size.
+  bool states_group_size = false;    // If false, the planner chooses a coarse integer's group size.
   std::optional<bool> power_of_two;  // Makes FP8 tile scales powers of two. None leaves it to the method.
 
   Method resolve(bool has_data) const;
-  bool leaves_group_size() const { return scheme && scheme->weights.element == kInt4 && !states_group_size; }
+  bool leaves_group_size() const { return scheme && is_coarse_integer(scheme->weights) && !states_group_size; }
 };
 
 struct Rule {

@@ -6,6 +6,7 @@
 #include <array>
 #include <string_view>
 
+#include "formats/presets.h"
 #include "pipeline/output/output_kl.h"
 #include "report/report_json.h"
 
@@ -48,7 +49,7 @@ bool is_alike(const Format& first, const Format& second) {
 }
 
 bool applies(const Measurement& measured, const Scheme& scheme) {
-  const Scheme& other = *find_scheme(measured.algo);
+  const Scheme& other = *find_preset(measured.algo);
   if (!is_alike(other.weights, scheme.weights)) return false;
   if (measured.float_inputs || !other.inputs) return !scheme.inputs;
   return scheme.inputs && is_alike(*other.inputs, *scheme.inputs);

@@ -264,6 +264,11 @@ RARE_KERNELS = {
     CT: f"{PRESETS} W4A8_MXFP4_FP8 W4A8_MXFP4_MXFP8 INT4+g16 W8A16+g128 W8A16+zeros INT4+zeros+rows INT8_STATIC",
     "awq": "INT4+zeros+g16",
 }
+# Only Humming has kernels for these, and it asks for whole words.
+UNDER_4_BITS = {
+    CT: "W3A16+no_zeros W3A16+zeros W2A16+no_zeros+g16 W2A16+zeros+g32 W3A16+zeros+rows W3A16+zeros+g32+experts",
+    "gptq": "W3A16 W2A16",
+}
 # Engines choose other kernels for these on Blackwell, and SGLang does so by the family.
 ON_BLACKWELL = {"modelopt": "NVFP4 W4A16_NVFP4 FP8 MXFP8", "fp8": "FP8_BLOCK_SCALES"}
 RARE_PARTS = {
@@ -320,6 +325,10 @@ def all_cases():
     attentions = ["gpt_oss", "gemma3", "gemma4", "deepseek_v3", "llama-heads-96", "llama-keys-128"]
     cases += crossed(attentions, {"modelopt": "NVFP4+kv+no_routed NVFP4+kv4+no_routed"}, CAPABILITIES)
     cases += crossed(FAMILIES, {CT: "INT4"}, ["T4"])
+    cases += crossed(["llama", "qwen3_moe"], UNDER_4_BITS, CAPABILITIES) + crossed(LIMITS, UNDER_4_BITS)
+    cases += crossed(FAMILIES | FORMS, {CT: "W3A16+no_zeros W3A16+zeros"})
+    cases += crossed(["llama", "llama-vocabulary-300"], {CT: "W3A16+same_head W2A16+no_zeros+same_head"})
+    cases += crossed(["llama", "qwen3_moe"], {CT: "W3A16+fp8_attention", AUTO: "W3A16 W2A16"})
     return list(dict.fromkeys(cases))
 
 

@@ -135,7 +135,7 @@ OptionTable option_table(QuantizeOptions& o) {
        count_option("--distill-tokens", &o.distill_tokens, "Tokens that --method distill trains on (default: 1000000)",
                     1000),
        count_option("--group-size", &o.group_size,
-                    "Integer weights that share a scale; -1 for a whole row (INT4's default: 128, 64 or 32)", -1),
+                    "Integer weights that share a scale; -1 for a whole row (up to 4 bits: 128, 64 or 32)", -1),
        {"--scale-fmt", &o.scale_fmt, "ue8m0|float",
         "Block FP8's scales: powers of two, or any (default: powers of two where DeepGEMM would round again)",
         kMustMatchInAnyCase},

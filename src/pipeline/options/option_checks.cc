@@ -13,14 +13,19 @@ namespace tare {
 void refuse_scheme(std::string_view option, std::string_view name, const std::string& others) {
   const std::string lower = lower_case(name);
   // These names are valid in llm-compressor, so they get a reason and not a spelling suggestion.
-  if (lower.starts_with("mxfp6") ||
-      (lower.size() > 3 && lower[0] == 'w' && lower[2] == 'a' && lower.find_first_of("23567") == 1)) {
-    refuse_option(option,
-                  fmt::format("{} has weights of neither 4 nor 8 bits, which are the widths that tare writes", name),
+  const char width = lower.size() > 3 && lower[0] == 'w' && lower[2] == 'a' ? lower[1] : '0';
+  if (lower.starts_with("mxfp6") || (width >= '5' && width <= '7')) {
+    refuse_option(option, fmt::format("tare reads {}, but does not write it", name),
                   "choose W4A16 or W8A16, or a mix with --algo MIXED_PRECISION");
+  }
+  if ((width == '2' || width == '3') && (lower.substr(3) == "4" || lower.substr(3) == "8")) {
+    refuse_option(option, fmt::format("tare writes INT{} only with activations that stay floats", width),
+                  fmt::format("choose W{}A16", width));
   }
   // For these names the nearest spelling would suggest the wrong format, so the suggestion is listed.
   constexpr auto kMeant = std::to_array<std::pair<std::string_view, std::string_view>>({{"int4", "W4A16"},
+                                                                                        {"int3", "W3A16"},
+                                                                                        {"int2", "W2A16"},
                                                                                         {"gptq", "W4A16"},
                                                                                         {"w4a16_sym", "W4A16"},
                                                                                         {"awq", "W4A16_AWQ"},

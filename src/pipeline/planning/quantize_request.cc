@@ -16,14 +16,14 @@
 namespace tare {
 namespace {
 
-// If a recipe has several schemes, --group-size applies only to those in INT4, whose group size is a choice.
+// If a recipe has several schemes, --group-size applies only to coarse integers, whose group size is a choice.
 void apply_group_size(Recipe& recipe, int64_t size) {
   std::vector<Scheme*> schemes;
   for (Setting* setting : recipe.settings()) {
     if (setting->scheme) schemes.push_back(&*setting->scheme);
     setting->states_group_size = true;
   }
-  const auto has_groups = [](const Scheme* scheme) { return scheme->weights.element == kInt4; };
+  const auto has_groups = [](const Scheme* scheme) { return is_coarse_integer(scheme->weights); };
   if (std::ranges::any_of(schemes, has_groups)) std::erase_if(schemes, std::not_fn(has_groups));
   for (Scheme* scheme : schemes) set_group_size(*scheme, size, {.place = "--group-size"});
 }

@@ -53,7 +53,7 @@ std::vector<QuantizeOptions> with_other_schemes(const QuantizeRequest& asked) {
   other.group_size = 0;
   std::vector<std::string> names{"NVFP4", "W4A16_AWQ", "W4A16_NVFP4", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES",
                                  "W8A16", "Q4_K_M",    "Q8_0"};
-  const int bits = asked.recipe.usual.scheme ? asked.recipe.usual.scheme->weights.element.bits : 8;
+  const int bits = asked.recipe.usual.scheme ? std::max(asked.recipe.usual.scheme->weights.element.bits, 4) : 8;
   std::ranges::stable_partition(
       names, [&](const std::string& name) { return find_preset(name)->weights.element.bits == bits; });
   std::vector<QuantizeOptions> tries(names.size(), other);
@@ -85,7 +85,7 @@ std::vector<QuantizeOptions> changes_to_try(const QuantizeRequest& asked) {
     tries.insert(tries.begin(), asked.options)->shard_size = "";
 
   const auto has_groups = [](const Setting* setting) {
-    return setting->scheme.value_or(Scheme()).weights.element == kInt4;
+    return is_coarse_integer(setting->scheme.value_or(Scheme()).weights);
   };
   if (std::ranges::any_of(asked.recipe.settings(), has_groups)) {
     QuantizeOptions regrouped = asked.options;

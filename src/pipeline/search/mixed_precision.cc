@@ -33,7 +33,7 @@ bool is_counted(const Site& site) { return site.role != Role::kEmbedding; }
 std::string rule_for(const Setting& setting, const Format& weights, const std::vector<const Unit*>& units) {
   const Scheme scheme = setting.scheme.value_or(Scheme());
   std::string rule = fmt::format("  - quant_algo: {}\n", preset_name(scheme));
-  if (weights.element == kInt4 || weights.block != find_preset(scheme.name)->weights.block) {
+  if (is_coarse_integer(weights) || weights.block != find_preset(scheme.name)->weights.block) {
     rule += fmt::format("    group_size: {}\n", weights.block);
   }
   if (weights.block_rows > 1) rule += fmt::format("    scale_fmt: {}\n", weights.power_of_two ? "ue8m0" : "float");

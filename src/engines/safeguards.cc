@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engines/claims.h"
+#include "engines/terms.h"
 
 namespace tare {
 namespace {
@@ -34,6 +35,27 @@ bool spare_layers(Recipe& recipe, const Usage& usage, const Engines& targets, co
     recipe.warnings.push_back(fmt::format("{} stays floats for {}, because {}; {} can quantize it", verdict.spare,
                                           engine->title(), verdict.reason,
                                           targets.empty() ? "--target or --layout" : "another --target"));
+    return true;
+  }
+  return false;
+}
+
+// Below 4 bits zero points are tare's own choice, so they give way if an engine loads the output only without them.
+// That engine is a target or, where none would load it otherwise, any. Returns whether it changed the recipe.
+bool omit_zero_points(Recipe& recipe, const Usage& usage, const Engines& targets, const Gpu* gpu) {
+  std::vector<Setting*> open = recipe.settings();
+  std::erase_if(open, [](const Setting* setting) {
+    return setting->zero_point || !is_under_4_bits(setting->scheme.value_or(Scheme()).weights);
+  });
+  const auto loads = [&](const Engine* engine) { return judge_format(*engine, usage, gpu).loads(); };
+  if (open.empty() || (targets.empty() && std::ranges::any_of(all_engines(), loads))) return false;
+  Usage symmetric = usage;
+  for (Use& use : symmetric.uses) use.scheme.weights.zero_point &= !is_under_4_bits(use.scheme.weights);
+  for (const Engine* engine : targets.empty() ? all_engines() : targets) {
+    if (loads(engine) || !judge_format(*engine, symmetric, gpu).loads()) continue;
+    for (Setting* setting : open) setting->zero_point = false;
+    recipe.warnings.push_back(fmt::format("the weights get no zero points for {}, because {}; that raises the error",
+                                          engine->title(), judge_format(*engine, usage, gpu).reason));
     return true;
   }
   return false;
@@ -73,7 +95,7 @@ Plan make_safe_plan(Recipe recipe, const Layout& layout, const Checkpoint& sourc
     usage.restated = plan.safeguards.restated =
         may_restate(usage) && targets != Engines{&transformers()} && can_restate(plan, usage);
     omit_cache_scales(plan, usage, targets, gpu);
-    if (spare_layers(recipe, usage, targets, gpu)) continue;
+    if (spare_layers(recipe, usage, targets, gpu) || omit_zero_points(recipe, usage, targets, gpu)) continue;
     if (layout.traits().keeps_stock_config) bar_misreaders(plan, usage);  // add_safeguards does so for the others.
     return plan;
   }

@@ -115,7 +115,10 @@ class CompressedTensors final : public Layout {
 
   bool holds(const CacheScheme& cache) const override { return cache.format == kFp8; }
   bool holds_several_schemes() const override { return true; }
-  bool prefers_zero_points(const Scheme& scheme) const override { return scheme.name == "W4A16_AWQ"; }
+  // Below 4 bits they cut the KL by a fifth or more, and vLLM has the same kernel for both forms.
+  bool prefers_zero_points(const Scheme& scheme) const override {
+    return scheme.name == "W4A16_AWQ" || scheme.weights.element.bits < 4;
+  }
 
   std::vector<Part> parts(const LinearForm& linear) const override {
     const Format& format = linear.scheme.weights;

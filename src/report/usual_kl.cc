@@ -40,6 +40,10 @@ constexpr auto kMeasurements = std::to_array<Measurement>({
     {kSmolLm2, "W4A16_AWQ", 0.0553},
     {kSmolLm2, "W4A16_MXFP4", 0.0912},
     {kSmolLm2, "NVFP4", 0.1912},
+    {kSmolLm2, "W3A16", 0.2245},  // The first of each pair has zero points.
+    {kSmolLm2, "W3A16", 0.2798},
+    {kSmolLm2, "W2A16", 0.9246},
+    {kSmolLm2, "W2A16", 2.8275},
 });
 
 // The block size matters little, except between NVFP4 and MXFP4. For INT8 it matters whether the scale is static.

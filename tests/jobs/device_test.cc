@@ -62,6 +62,8 @@ TEST_F(OnGpu, MaxGivesTheCpusBytes) {
                                      {"W4A16_MXFP4", ""},
                                      {"FP8_BLOCK_SCALES", ""},
                                      {"W8A16", ""},
+                                     {"W3A16", ""},
+                                     {"W2A16", "gptq"},
                                      {"W4A16", "awq"},
                                      {"W4A16", "gptq"}}) {
     options_.algo = algo;
@@ -72,7 +74,7 @@ TEST_F(OnGpu, MaxGivesTheCpusBytes) {
 
 TEST_F(OnGpu, TheDefaultMethodHasTheCpusKl) {
   use_text(16);
-  for (const char* algo : {"W4A16", "W8A16"}) {
+  for (const char* algo : {"W3A16", "W4A16", "W8A16"}) {
     options_.algo = algo;
     EXPECT_NEAR(kl_after("cuda:0") / kl_after("cpu"), 1, 0.03) << algo;
   }

@@ -93,8 +93,10 @@ TEST_F(Gpus, AnUnknownNameGetsTheNearest) {
   EXPECT_THAT(refusal(), HasSubstr("did you mean \"FP8_DYNAMIC\"?"));
   options_.algo = "INT4";
   EXPECT_THAT(refusal(), HasSubstr("did you mean \"W4A16\"?"));
-  options_.algo = "W3A16";
-  EXPECT_THAT(refusal(), HasSubstr("neither 4 nor 8 bits"));
+  options_.algo = "W5A16";
+  EXPECT_THAT(refusal(), HasSubstr("tare reads W5A16, but does not write it"));
+  options_.algo = "W3A8";
+  EXPECT_THAT(refusal(), HasSubstr("choose W3A16"));
 }
 
 TEST_F(Gpus, EveryTargetHasToLoadIt) {

@@ -38,7 +38,7 @@ TEST(Packing, PutsCodesWhereEachLayoutHasThem) {
   EXPECT_THAT(packed<int8_t>(nibbles({2, -7}), DType::kI8, {.bits = 8}, 1, 2), testing::ElementsAre(2, -7));
 }
 
-TEST(Packing, ReadsEntriesThatStraddleWords) {
+TEST(Packing, ReadsAndWritesEntriesThatStraddleWords) {
   // Eleven entries of 3 bits are octal digits. The last, a 6, has two bits in one word and one in the next.
   const std::vector<uint32_t> words{02'10'76543210, 1};
   for (const bool across_rows : {false, true}) {
@@ -49,6 +49,9 @@ TEST(Packing, ReadsEntriesThatStraddleWords) {
     std::vector<int8_t> held(11);
     unpack(reinterpret_cast<const std::byte*>(words.data()), packing, grid, 8, std::as_writable_bytes(std::span(held)));
     EXPECT_THAT(held, testing::ElementsAre(-4, -3, -2, -1, 0, 1, 2, 3, -4, -3, 2));
+    std::vector<uint32_t> again(2, UINT32_MAX);
+    pack(std::as_bytes(std::span(held)), 8, packing, grid, reinterpret_cast<std::byte*>(again.data()));
+    EXPECT_EQ(again, words);
   }
 }
 

@@ -76,7 +76,10 @@ def gptq_linear(gptq, config, outputs, inputs):
     return gptq.TorchLinear(**settings, in_features=inputs, out_features=outputs).eval()
 
 
-@pytest.mark.parametrize("recipe", ["INT4", "INT4+zeros+g32", "INT4+rows", "W8A16", "W8A16+g64", "W8A16+g64+zeros"])
+@pytest.mark.parametrize(
+    "recipe",
+    ["INT4", "INT4+zeros+g32", "INT4+rows", "W8A16", "W8A16+g64", "W8A16+g64+zeros", "W3A16", "W3A16+zeros", "W2A16+g32"],
+)
 def test_gptqmodel_decodes_ours(recipe, gptq, written, source, decoded):
     folder = written(MODEL, "gptq", recipe, "--method", "mse")["folder"]
     config = json.loads((folder / "config.json").read_text())["quantization_config"]
@@ -88,7 +91,7 @@ def test_gptqmodel_decodes_ours(recipe, gptq, written, source, decoded):
         if config["checkpoint_format"] == "gptq":
             gptq.convert_gptq_v1_to_v2_format_module(linear, config["bits"], torch.int32)
         assert torch.equal(linear.dequantize_weight().T, weight), module
-        assert relative_error(weight, original[f"{module}.weight"]) < {4: 0.13, 8: 0.01}[config["bits"]]
+        assert relative_error(weight, original[f"{module}.weight"]) < {2: 0.45, 3: 0.25, 4: 0.13, 8: 0.01}[config["bits"]]
 
 
 def pack_with(pack, source, out, **config):
@@ -171,7 +174,7 @@ def pack_gptq(gptq, config, weight):
 @pytest.mark.parametrize("stored", ["gptq", "gptq_v2"])
 @pytest.mark.parametrize(
     ("bits", "sym", "desc_act"),
-    [(4, True, False), (4, False, False), (4, False, True), (8, True, True), (8, False, False)],
+    [(4, True, False), (4, False, False), (4, False, True), (8, True, True), (8, False, False), (3, True, False)],
 )
 def test_reads_gptqmodels(stored, bits, sym, desc_act, gptq, source, tare, decoded, tmp_path):
     config = {"quant_method": "gptq", "checkpoint_format": stored, "group_size": 64}

@@ -117,7 +117,7 @@ def test_what_is_decoded_but_not_run(name, exported, llama, tare, calibration_op
     assert tare("verify", tmp_path / "calibrated", "--against", reader.folder)["ok"]
 
 
-@pytest.mark.parametrize("name", ["W3A16", "kv-heads", "attention", "asymmetric-inputs", "embedding", "quip-v"])
+@pytest.mark.parametrize("name", ["W5A16", "W3A8", "kv-heads", "attention", "asymmetric-inputs", "embedding", "quip-v"])
 def test_convert_loses_nothing_in_silence(name, exported, llama, tmp_path):
     reader = exported(llama, RECIPES[name]())
     assert "writes no such checkpoint" in reader.refusal(

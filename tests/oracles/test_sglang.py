@@ -60,6 +60,8 @@ EDGES = {
     Case("qwen3_5_text", "modelopt", "FP8+head"): "does not load",
     Case("gemma4_unified", "modelopt", "FP8+kv"): "does not load",
     Case("starcoder2", "modelopt", "MXFP8", "B200"): "does not load",
+    Case("llama", CT, "W3A16+no_zeros"): "does not load",
+    Case("llama", "gptq", "W2A16"): "does not load",
 }
 
 

@@ -58,14 +58,15 @@ def assert_same_logits(got, expected, unquantized):
 DENSE_RECIPES = """
     INT4 INT4+zeros+g32 INT4+rows INT4+zeros+rows W4A16_AWQ W4A8_AWQ INT8_STATIC INT8_TOKEN W8A16 W8A16+g64+zeros
     FP8 FP8_TOKEN FP8_BLOCK_SCALES NVFP4 NVFP4_AWQ W4A16_NVFP4 MXFP4 W4A16_MXFP4 W4A8_MXFP4_FP8 W4A8_MXFP4_MXFP8 MXFP8
-    INT4+kv INT4+fp8_attention INT4+no_attention NVFP4+head
+    W3A16 W2A16+no_zeros+g32 INT4+kv INT4+fp8_attention INT4+no_attention NVFP4+head
 """.split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize(
     ("name", "recipe"),
     [("wide-llama-f32", recipe) for recipe in DENSE_RECIPES]
-    + [("wide-mistral3-f32", "INT4+head+no_attention"), ("wide-mixtral-f32", "INT4+no_attention")],
+    + [("wide-mistral3-f32", "INT4+head+no_attention"), ("wide-mixtral-f32", "INT4+no_attention")]
+    + [("wide-mixtral-f32", "W3A16+no_zeros")],
 )
 def test_compressed_tensors(name, recipe, written, source, our_logits):
     report = written(name, CT, recipe)

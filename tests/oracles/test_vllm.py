@@ -105,6 +105,11 @@ EDGES = {
     Case("deepseek_v3", CT, "INT4+kv", "A100"): [],
     Case("deepseek_v3-values-64", CT, "W4A16"): [],
     Case("gemma4_unified_text", "awq", "W4A16_AWQ"): [1, 2],
+    Case("llama", CT, "W2A16"): [1, 2],
+    Case("llama", "gptq", "W3A16"): [],
+    Case("llama-mlp-160", CT, "W3A16+rows"): [1],
+    Case("qwen3_moe", CT, "W3A16"): [1, 2],
+    Case("qwen3_moe", CT, "W3A16+rows"): [],
     Case("llama4", "gptq", "INT4+g32"): [],
     Case("llama4", "gptq", "INT4+mlp"): [1, 2],
 }

@@ -78,7 +78,17 @@ def gptq_linear(gptq, config, outputs, inputs):
 
 @pytest.mark.parametrize(
     "recipe",
-    ["INT4", "INT4+zeros+g32", "INT4+rows", "W8A16", "W8A16+g64", "W8A16+g64+zeros", "W3A16", "W3A16+zeros", "W2A16+g32"],
+    [
+        "INT4",
+        "INT4+zeros+g32",
+        "INT4+rows",
+        "W8A16",
+        "W8A16+g64",
+        "W8A16+g64+zeros",
+        "W3A16",
+        "W3A16+zeros",
+        "W2A16+g32",
+    ],
 )
 def test_gptqmodel_decodes_ours(recipe, gptq, written, source, decoded):
     folder = written(MODEL, "gptq", recipe, "--method", "mse")["folder"]
@@ -91,7 +101,9 @@ def test_gptqmodel_decodes_ours(recipe, gptq, written, source, decoded):
         if config["checkpoint_format"] == "gptq":
             gptq.convert_gptq_v1_to_v2_format_module(linear, config["bits"], torch.int32)
         assert torch.equal(linear.dequantize_weight().T, weight), module
-        assert relative_error(weight, original[f"{module}.weight"]) < {2: 0.45, 3: 0.25, 4: 0.13, 8: 0.01}[config["bits"]]
+        assert (
+            relative_error(weight, original[f"{module}.weight"]) < {2: 0.45, 3: 0.25, 4: 0.13, 8: 0.01}[config["bits"]]
+        )
 
 
 def pack_with(pack, source, out, **config):

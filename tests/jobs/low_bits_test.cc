@@ -97,7 +97,7 @@ TEST_F(LowBits, HaveZeroPointsUnlessATargetWouldDropThem) {
   EXPECT_EQ(dump_json(plan()["engines"].json()), R"(["vllm","transformers"])");
   EXPECT_THAT(report_.warnings, Contains(HasSubstr("no zero points")));
   options_.target = "sglang";
-  EXPECT_THAT(refusal(), HasSubstr("--algo W4A16_AWQ"));
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("Marlin kernel does not take W3A16"), HasSubstr("pass --algo")));
 }
 
 TEST_F(LowBits, MixWithOtherWidthsUnderABudget) {

@@ -45,7 +45,7 @@ struct GgufArchitecture {
   double log_multiplier_unit = 0;  // rope.scaling.yarn_log_multiplier is this times mscale_all_dim, or is ignored.
   std::pair<std::string_view, std::string_view> renamed;  // These are a tensor's usual name, and its name here.
   // This JSON holds a setting of the published models that llama.cpp only approximates, and that is not refused.
-  std::string_view approximated;
+  std::string_view approximated = "{}";
   bool (*suits)(const Model& model) = nullptr;  // It chooses among the architectures of one family.
   AddKeys add_keys = nullptr;                   // Most keys follow from the blocks; see keys.cc.
   // It names the family, and completes the config that StoredModel has begun.

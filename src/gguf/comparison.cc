@@ -110,7 +110,7 @@ class Settings {
 
   void add_block(const Experts& block) {
     const Routing& routing = block.routing;
-    add("number of experts per token", routing.chosen);
+    add("number of experts", block.count, routing.chosen);
     add("weighting of the experts", routing.scoring, routing.renormalize, routing.scale);
     if (routing.open_groups < routing.groups) {
       add("grouping of the experts", routing.groups, routing.open_groups, routing.best_of_group);

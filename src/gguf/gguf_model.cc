@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/named.h"
 #include "gguf/rope_keys.h"
@@ -49,7 +50,20 @@ const GgufArchitecture& architecture_of_files(const GgufFiles& files) {
             "use a model of one of these: " + names_of(all_architectures()));
 }
 
-GgufModel describe(const GgufArchitecture& architecture, const Field& config, Model model, const StoredModel* stored) {
+// A sketch has the tensors of only two experts, since a large mixture's take a second to list.
+enum class Detail : uint8_t { kWhole, kSketch };
+
+void keep_two_experts(Model& model) {
+  for (Branch& branch : model.layers | std::views::join) {
+    if (branch.block.as<Experts>() == nullptr) continue;
+    Experts fewer = *branch.block.as<Experts>();
+    fewer.count = 2;
+    branch.block = {branch.block.module(), std::move(fewer)};
+  }
+}
+
+GgufModel describe(const GgufArchitecture& architecture, const Field& config, Model model, const StoredModel* stored,
+                   Detail detail = Detail::kWhole) {
   model.separate_experts();
   GgufModel described{.architecture = std::string(architecture.name)};
   add_gguf_keys(architecture, model, described);
@@ -58,6 +72,7 @@ GgufModel describe(const GgufArchitecture& architecture, const Field& config, Mo
   for (const auto& [key, value] : described.keys.items()) keys.emplace_back(described.architecture + '.' + key, value);
   described.keys = std::move(keys);
   if (stored != nullptr) described.entries = stored_rope_tensors(*stored);
+  if (detail == Detail::kSketch) keep_two_experts(model);
   add_gguf_tensors(architecture, model, stored, described);
   return described;
 }
@@ -120,26 +135,33 @@ std::string unlike_tensors(const std::vector<GgufEntry>& own, const std::vector<
     return "does not take the tensor " + mine->name;
   }
   if (theirs == loaded.end()) return "";
-  return fmt::format("needs a tensor {} of the shape {}", theirs->name, format_shape(theirs->shape));
+  const bool is_missing = mine == own.end() || mine->name != theirs->name;
+  return fmt::format("needs {} {}", is_missing ? "a tensor" : "another shape of", theirs->name);
 }
 
+struct Verdict {
+  std::string objection;
+  std::string approximated;  // This names a setting that differs and is accepted.
+  int64_t context = 0;
+};
+
 // Writes the model's keys, reads them as llama.cpp would, and says how the result differs.
-std::string objection_to(const GgufArchitecture& architecture, const Field& config, const Model& model) {
-  const GgufModel described = describe(architecture, config, model, nullptr);
+Verdict round_trip(const GgufArchitecture& architecture, const Field& config, const Model& model) {
+  const GgufModel described = describe(architecture, config, model, nullptr, Detail::kSketch);
   const std::string excess = beyond_limits(architecture, model, described);
-  if (!excess.empty()) return "does not take " + excess;
+  if (!excess.empty()) return {"does not take " + excess};
   StoredModel stored(architecture, described, config.file());
   Json json = restored_config(stored);
   const Field read(json, config.file());
   const Model restored = declare_model(read);
-  std::string tensors = unlike_tensors(described.entries, describe(architecture, read, restored, nullptr).entries);
-  if (!tensors.empty()) return tensors;
-  std::string setting = first_difference(architecture, model, restored);
-  if (!setting.empty() && !architecture.approximated.empty()) {
-    json.merge_patch(parse_json(architecture.approximated, JsonSyntax::kStrict, "settings"));
-    setting = first_difference(architecture, model, declare_model({json, config.file()}));
-  }
-  return setting.empty() ? "" : "cannot compute the model's " + setting;
+  const std::string tensors =
+      unlike_tensors(described.entries, describe(architecture, read, restored, nullptr, Detail::kSketch).entries);
+  if (!tensors.empty()) return {tensors};
+  const std::string setting = first_difference(architecture, model, restored);
+  if (setting.empty()) return {.context = restored.context};
+  json.merge_patch(parse_json(architecture.approximated, JsonSyntax::kStrict, "settings"));
+  const std::string left = first_difference(architecture, model, declare_model({json, config.file()}));
+  return {left.empty() ? "" : "cannot compute the model's " + left, setting, restored.context};
 }
 
 }  // namespace
@@ -151,10 +173,29 @@ std::string gguf_objection(const Field& config, const Model& model) try {
                        printable(config["model_type"].string_or(""), 80));
   }
   if (model.headless || model.classifies) return "the model has no head that predicts tokens";
-  const std::string objection = objection_to(*architecture, config, model);
+  const std::string objection = round_trip(*architecture, config, model).objection;
   return objection.empty() ? "" : fmt::format("its architecture {} {}", architecture->name, objection);
 } catch (const Error& error) {
   return fmt::format("its keys cannot state the model ({}: {})", error.problem().place, error.problem().cause);
+}
+
+std::vector<std::string> gguf_warnings(const Field& config, const Model& model) {
+  const GgufArchitecture* architecture = architecture_of_model(config, model);
+  expect(architecture != nullptr);
+  const Verdict verdict = round_trip(*architecture, config, model);
+  std::vector<std::string> warnings;
+  if (verdict.context < model.context) {
+    warnings.push_back(
+        fmt::format("the file states a context of {} tokens, and not {}, since beyond that llama.cpp would attend to "
+                    "keys that the model leaves out",
+                    verdict.context, model.context));
+  }
+  if (!verdict.approximated.empty()) {
+    warnings.push_back(
+        fmt::format("llama.cpp only approximates this model's {} and in others like it, as it does in anyone's file",
+                    verdict.approximated));
+  }
+  return warnings;
 }
 
 GgufModel describe_as_gguf(const Field& config, const Model& model, const GgufFiles* stored) {

@@ -54,6 +54,9 @@ struct GgufModel {
 // load it, because".
 std::string gguf_objection(const Field& config, const Model& model);
 
+// Says where llama.cpp still departs from a model that has no such objection.
+std::vector<std::string> gguf_warnings(const Field& config, const Model& model);
+
 // Describes a model that has no such objection. Where files of an architecture have several forms, it follows that of
 // `stored`, unless that is null.
 GgufModel describe_as_gguf(const Field& config, const Model& model, const GgufFiles* stored = nullptr);

@@ -79,6 +79,7 @@ TEST(GgufObjection, NamesWhatTheKeysCannotState) {
       {"deepseek_v3", few + R"("rms_norm_eps": 0.01)", "layer_norm_rms_epsilon"},
       {"deepseek_v3", R"("num_hidden_layers": 27, "n_routed_experts": 16)", "attn_q_a"},
       {"gpt_oss", R"("swiglu_limit": 2)", "activation"},
+      {"hunyuan_v1_moe", R"("num_hidden_layers": 2, "num_experts": [4, 8])", "number of experts in layer 1"},
       {"llama4_text", R"("attention_chunk_size": 100)", "chunked attention"},
       {"llama4_text", R"("attn_scale": 0.2)", "scaling of the queries"},
       {"lfm2_moe", R"("routed_scaling_factor": 2, "full_attn_idxs": [1])", "weighting of the experts"},
@@ -103,6 +104,16 @@ TEST(GgufModel, EndsTheContextWhereAnIgnoredLimitBegins) {
   EXPECT_EQ(described("mistral", R"("sliding_window": null)").keys["llama.context_length"], 131072);
   EXPECT_EQ(described("gemma3_text").keys["gemma3.context_length"], 131072);
   EXPECT_EQ(described("glm_moe_dsa", R"("num_hidden_layers": 4)").keys["glm-dsa.context_length"], 2048);
+}
+
+TEST(GgufModel, WarnsOfWhatLlamaCppDoesOtherwise) {
+  const auto warnings = [](const std::string& type) {
+    const Field config = config_of(type, "");
+    return gguf_warnings(config, declare_model(config));
+  };
+  EXPECT_THAT(warnings("llama"), testing::IsEmpty());
+  EXPECT_THAT(warnings("mistral"), testing::ElementsAre(HasSubstr("a context of 4096 tokens, and not 131072")));
+  EXPECT_THAT(warnings("gpt_oss"), testing::ElementsAre(HasSubstr("approximates this model's RoPE")));
 }
 
 // Gives each key in turn a wrong value, and returns how many of those files are refused.

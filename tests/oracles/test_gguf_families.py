@@ -114,7 +114,7 @@ def join(tensors, parts, whole, axis=0):
 
 def early_llama(keys, tensors):
     keys["rope.scale_linear"] = keys["rope.scaling.factor"]
-    for key in "attention.head_count_kv attention.key_length attention.value_length rope.dimension_count".split():
+    for key in ["attention.head_count_kv", "attention.key_length", "attention.value_length", "rope.dimension_count"]:
         del keys[key]
     del keys["rope.scaling.type"], keys["rope.scaling.factor"]
 

@@ -234,6 +234,7 @@ Plan make_gguf_plan(const Recipe& recipe, const Checkpoint& source) {
 
 void complete_gguf_plan(Plan& plan, const GgufModel& model, const Checkpoint& source) {
   require_applied_scales(plan, model);
+  append(plan.warnings, gguf_warnings(source.config, source.model));
   const size_t warnings = plan.warnings.size();
   complete_plan(plan, gguf_layout(), source.subject(),
                 mapped(plan.tables, [](const Site& table) { return table.linears[0]; }));

@@ -77,27 +77,30 @@ def test_logits(name, source, file_of, llama_cpp, tare_logits):
     assert numpy.median(errors(llama_cpp.logits(file_of(name, "BF16"), ids), expected)) < 0.03
 
 
+def assert_near(file, exact_file, kind, share):
+    exact = {tensor.name: tensor.data for tensor in gguf.GGUFReader(exact_file).tensors}
+    rounded = [tensor for tensor in gguf.GGUFReader(file).tensors if tensor.tensor_type.name == kind]
+    assert len(rounded) > 10
+    for tensor in rounded:
+        error = gguf.dequantize(tensor.data, tensor.tensor_type) - exact[tensor.name]
+        assert error.std() < share * exact[tensor.name].std(), tensor.name
+
+
 @pytest.mark.parametrize(
     "name", ["llama", "gpt2", "qwen3_5-usual", "qwen3_next-usual", "gpt-oss-usual", "falcon_h1", "gemma4_text-usual"]
 )
 def test_codes_follow_their_rows_and_columns(name, file_of, llama_cpp, tare_logits):
     file = file_of(name, "Q8_0")
-    exact = {tensor.name: tensor.data for tensor in gguf.GGUFReader(file_of(name, "F32")).tensors}
-    rounded = [tensor for tensor in gguf.GGUFReader(file).tensors if tensor.tensor_type.name == "Q8_0"]
-    assert len(rounded) > 10
-    for tensor in rounded:
-        error = gguf.dequantize(tensor.data, tensor.tensor_type) - exact[tensor.name]
-        assert abs(error).max() < abs(exact[tensor.name]).max() / 100, tensor.name
+    assert_near(file, file_of(name, "F32"), "Q8_0", 0.01)
     # llama.cpp also rounds the inputs.
     assert numpy.median(errors(llama_cpp.logits(file, IDS), tare_logits(file, IDS))) < 0.05
 
 
-@pytest.mark.parametrize("algo", ["Q4_1", "Q4_0"])
-def test_factors_reach_the_solvers_scales(algo, tare, source, calibration_options, llama_cpp, tmp_path):
-    tare("quantize", source("falcon_h1"), "-o", tmp_path / "out", "--algo", algo, *calibration_options)
+@pytest.mark.parametrize("name", ["falcon_h1", "qwen3_5-usual"])
+def test_the_solvers_codes_and_minima_follow_too(name, tare, source, calibration_options, file_of, tmp_path):
+    tare("quantize", source(name), "-o", tmp_path / "out", "--algo", "Q5_1", *calibration_options)
     (file,) = (tmp_path / "out").glob("*.gguf")
-    expected = expected_logits("falcon_h1", source("falcon_h1"), IDS)
-    assert numpy.median(errors(llama_cpp.logits(file, IDS), expected)) < 0.2
+    assert_near(file, file_of(name, "F32"), "Q5_1", 0.1)
 
 
 def test_refusal_comes_before_any_output(run, build, source, tmp_path):

@@ -59,6 +59,7 @@ TEST(GgufObjection, NamesWhatTheKeysCannotState) {
       {"qwen3", R"("attention_bias": true)", "blk.0.attn_output.bias"},
       {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "attention scale in layer 1"},
       {"mpt", R"("attn_config": {"softmax_scale": 0.5})", "attention scale"},
+      {"mpt", R"("attn_config": {"qk_ln": true})", "does not take the tensor blk.0.attn_q_norm"},
       {"starcoder2", R"("use_bias": false)", "needs a tensor blk.0.attn_q.bias"},
       {"gemma2", R"("tie_word_embeddings": false)", "does not take the tensor output.weight"},
       {"gemma2", R"("query_pre_attn_scalar": 100)", "attention scale"},

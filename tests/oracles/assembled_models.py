@@ -75,7 +75,8 @@ def mpt_with_everything(config):
     inner = config["expansion_ratio"] * width
     for block in decoder.blocks:
         attention = block.attn
-        block.norm_1, block.norm_2, attention.q_ln, attention.k_ln = (nn.LayerNorm(width) for _ in range(4))
+        block.norm_1, block.norm_2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        attention.q_ln, attention.k_ln = (nn.LayerNorm(width) if settings["qk_ln"] else nn.Identity() for _ in range(2))
         attention.Wqkv, attention.out_proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
         attention.Wqkv.register_forward_hook(functools.partial(clip_and_normalize, attention, settings["clip_qkv"]))
         attention.clip_qkv = None

@@ -56,6 +56,10 @@ NAS_BLOCKS[-1] |= {"ffn": {"ffn_mult": 2.0}}
 MODELS["nemotron-nas-usual"] = Tiny(
     tiny.nemotron_nas(block_configs=NAS_BLOCKS, num_hidden_layers=5), assemble=tiny.MODELS["nemotron-nas"].assemble
 )
+MPT = tiny.MODELS["mpt-everything"]
+MODELS["mpt-biases"] = Tiny(
+    MPT.config | {"attn_config": MPT.config["attn_config"] | {"qk_ln": False}}, assemble=MPT.assemble
+)
 
 ARCHITECTURES = {
     "llama": "llama llama-biases llama-wide-heads llama-tied mistral ministral mixtral llava rope-linear rope-llama3"
@@ -64,7 +68,7 @@ ARCHITECTURES = {
     "deci": "nemotron-nas-usual",
     "smollm3": "smollm3-usual",
     "gpt2": "gpt2 gpt2-untied",
-    "mpt": "mpt-clipped mpt-everything",
+    "mpt": "mpt-clipped mpt-biases",
     "starcoder2": "starcoder2",
     "qwen2": "qwen2 internvl",
     "qwen2vl": "qwen2_vl qwen2_5_vl",

@@ -42,6 +42,7 @@ void read_gpt2(StoredModel& stored) {
   }
 }
 
+// llama.cpp loads the norms of qk_ln, but aborts when it runs them.
 void read_mpt(StoredModel& stored) {
   stored.set_family("mpt", "Mpt");
   stored.set("max_seq_len", stored.context());
@@ -49,8 +50,7 @@ void read_mpt(StoredModel& stored) {
   stored.set("no_bias", stored.find("output_norm.bias") == nullptr);
   stored.set("ffn_config", {{"ffn_hidden_size", stored.mlp_width()}});
   stored.set("attn_config", {{"alibi_bias_max", positive(stored.key("attention.max_alibi_bias"))},
-                             {"clip_qkv", stored.key("attention.clamp_kqv").number_or(0)},
-                             {"qk_ln", stored.has_in_layers("attn_q_norm.weight")}});
+                             {"clip_qkv", stored.key("attention.clamp_kqv").number_or(0)}});
 }
 
 void read_starcoder2(StoredModel& stored) {

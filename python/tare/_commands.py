@@ -15,7 +15,7 @@ _Sink = Callable[[Progress], object]
 
 def _for_native(parameters: Mapping[str, Any]) -> dict[str, Any]:
     arguments = dict(parameters)
-    for name in ("max_memory", "shard_size"):
+    for name in ("max_memory", "shard_size", "size"):
         if isinstance(arguments.get(name), int):
             arguments[name] = str(arguments[name])
     if isinstance(arguments.get("target"), list | tuple):
@@ -56,6 +56,7 @@ def quantize(
     algo: str | None = None,
     formats: Sequence[str] | None = None,
     bits: float | None = None,
+    size: _Size | None = None,
     recipe: _Path | None = None,
     kv_cache: str | None = None,
     layout: str | None = None,

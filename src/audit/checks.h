@@ -36,6 +36,9 @@ struct Verification {
 
 // Opens as much of a checkpoint as can be read, and records every fault of its shards, index and tensor shapes.
 std::optional<Checkpoint> open_for_audit(const Path& folder, Findings& findings);
+// Does the same for a GGUF model, and checks its tokenizer. Throws an Error for an architecture or a type that tare
+// lacks.
+std::optional<Checkpoint> open_gguf_for_audit(const Path& path, Findings& findings);
 // Finds disagreements within and between config files that do not keep tare itself from reading the checkpoint.
 void audit_config_files(const Checkpoint& checkpoint, Findings& findings);
 // Checks that the members of a fused layer are alike, as are a layer's experts, and that no layer lacks a pre-scale or
@@ -64,6 +67,9 @@ Checkpoint open_source_of(const Checkpoint& checkpoint, const Path& folder);
 // Finds the source's tensors that are lost, or changed by anything but rounding and function-preserving transforms.
 WeightErrors compare_tensors(const Checkpoint& checkpoint, const Checkpoint& source, Provenance& provenance,
                              Findings& findings, const ProgressSink& progress_sink);
+// Does that for a GGUF model, and compares its keys with the source's config and tokenizer.
+WeightErrors compare_gguf(const Path& path, const Checkpoint& source, Provenance& provenance, Findings& findings,
+                          const ProgressSink& progress_sink);
 // Finds the source's side files and config settings that are lost or changed. The files in `reports` are not compared.
 void compare_side_files(const Checkpoint& checkpoint, const Checkpoint& source, const std::set<Path>& reports,
                         Findings& findings);

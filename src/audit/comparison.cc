@@ -222,6 +222,14 @@ class Comparison {
     const TensorInfo& own = *stored_.find(name);
     const TensorInfo& theirs = *source_.find(name);
     const bool cast = own.dtype != theirs.dtype;
+    if (checkpoint_.layout().is_gguf() && own.dtype == DType::kF32 && own.shape.size() == 1 &&
+        is_plain_float(theirs.dtype)) {
+      // GGUF holds some vectors in another form, such as a gain plus 1, and the way back is not exact.
+      const auto is_close = [](float first, float second) {
+        return std::abs(first - second) <= 1e-6F * (1 + std::abs(second));
+      };
+      return std::ranges::equal(values_of(stored_, name), values_of(source_, name), is_close);
+    }
     if (cast && (!is_plain_float(own.dtype) || !is_plain_float(theirs.dtype))) return false;
     const int64_t own_unit = cast ? dtype_bytes(own.dtype) : 1;
     const int64_t their_unit = cast ? dtype_bytes(theirs.dtype) : 1;
@@ -405,7 +413,14 @@ class Comparison {
 
 // A lost layer is one finding, not one for each of its thousand tensors.
 void note_lost(const Checkpoint& checkpoint, const Checkpoint& source, Findings& findings) {
-  const std::unordered_set<std::string> buffers(source.inventory.buffers.begin(), source.inventory.buffers.end());
+  std::unordered_set<std::string> buffers(source.inventory.buffers.begin(), source.inventory.buffers.end());
+  if (checkpoint.layout().is_gguf()) {
+    Leftovers rest = source.inventory.leftovers(*source.weights);
+    append(rest.carried, rest.unknown);
+    buffers.insert(rest.carried.begin(), rest.carried.end());
+    if (!rest.carried.empty())
+      findings.skip(some_of(compact_names(rest.carried)), "they are no part of the text decoder");
+  }
   std::map<std::string, std::vector<std::string>> by_module;
   for (const TensorInfo& tensor : source.weights->tensors()) {
     if (checkpoint.weights->find(tensor.name) != nullptr || buffers.contains(tensor.name) ||
@@ -474,7 +489,8 @@ std::set<std::string> degenerate_layers(const WeightSource& source, const Findin
 }  // namespace
 
 Checkpoint open_source_of(const Checkpoint& checkpoint, const Path& folder) {
-  const bool separate = std::ranges::none_of(checkpoint.inventory.expert_groups, &ExpertGroup::stacked);
+  const bool separate =
+      checkpoint.layout().is_gguf() || std::ranges::none_of(checkpoint.inventory.expert_groups, &ExpertGroup::stacked);
   return open_checkpoint(folder, {.unknown = Unknown::kTolerate, .as_floats = true, .separate_experts = separate});
 }
 

@@ -107,7 +107,8 @@ Claims audit_engines(const Checkpoint& checkpoint, const Engines& targets, const
   if (targets.empty() && claims.engines().empty() && std::ranges::any_of(claims.all, is_open)) {
     findings.skip("whether it loads", "no engine is known to load it");
   }
-  findings.attempt([&] { audit_exclusions(checkpoint, targets, claims, findings); });
+  if (!checkpoint.layout().is_gguf())
+    findings.attempt([&] { audit_exclusions(checkpoint, targets, claims, findings); });
   return claims;
 }
 

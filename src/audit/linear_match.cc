@@ -67,7 +67,7 @@ double LinearMatcher::rtn_error(const PackedLinear& linear, std::span<const floa
   const MatrixSpec& matrix = linear.matrix;
   Format format = linear.scheme.weights;
   // The kernels do not round to a table of values, and integers of its width come near enough.
-  if (linear.decode_flat) format.element = integer_element(format.element.bits);
+  if (linear.decode_flat && format.rule != ScaleRule::kGgml) format.element = integer_element(format.element.bits);
   if (!format.is_microscaled()) format.scale = DType::kF32;
   if (format.block_rows == 1 && matrix.cols % format.block_cols(matrix.cols) != 0) format.block = kWholeRow;
   const Matrix values = read_source(matrix, matrix.bands()[0], factors);

@@ -71,7 +71,8 @@ class LinearAudit {
       : checkpoint_(checkpoint), has_source_(has_source), extremes_(extremes), findings_(findings) {}
 
   void check(const PackedLinear& linear) {
-    if (linear.decode_flat) return check_decoded(linear);
+    // Other writers of GGUF leave scales of either sign, and of zero, beside any codes.
+    if (linear.decode_flat || linear.read_blocks) return check_decoded(linear);
     int64_t scale_count = 0;
     int64_t negative = 0;
     float top = linear.scheme.weights.block == 0 ? 1 : 0;
@@ -111,7 +112,9 @@ class LinearAudit {
       top = std::isfinite(own) && std::isfinite(top) ? std::max(top, own) : std::numeric_limits<float>::infinity();
     }
     if (top < kOverflowing) return extremes_.add_matrix(top, linear.matrix.cols);
-    findings_.error(linear.part(Content::kScales)->tensor, "it gives weights that are NaN, infinite or above 1e15");
+    const StoredPart* scales = linear.part(Content::kScales);
+    findings_.error(scales != nullptr ? scales->tensor : linear.codes_tensor(),
+                    "it gives weights that are NaN, infinite or above 1e15");
   }
 
   // A block of zeros may have any scale.

@@ -181,7 +181,8 @@ Usage usage_of(const Checkpoint& checkpoint) {
   add_declared(checkpoint.declarations, usage);
   if (has_unit_cache_scales(checkpoint)) usage.cache_scales = CacheScales::kOnes;
   if (weights.packed().cache_scales.empty()) usage.cache_scales = CacheScales::kNone;
-  usage.lists_fused = lists_fused(checkpoint.declarations, checkpoint.inventory,
+  usage.lists_fused = !checkpoint.layout().is_gguf() &&
+                      lists_fused(checkpoint.declarations, checkpoint.inventory,
                                   [&](const Site& site) { return weights.is_quantized(site.linears[0]); });
   PackedBytes sizes;
   for (const auto& [module, linear] : weights.packed().linears) {

@@ -145,23 +145,30 @@ struct Verdict {
   int64_t context = 0;
 };
 
+// The objection only names the setting. `restored` is the model of `config`.
+Verdict compare_settings(const GgufArchitecture& architecture, const Model& model, const Model& restored, const Field& config) {
+  if (restored.layers.size() != model.layers.size()) return {"number of layers"};
+  const std::string setting = first_difference(architecture, model, restored);
+  if (setting.empty()) return {.context = restored.context};
+  Json exact = config.json();
+  exact.merge_patch(parse_json(architecture.approximated, JsonSyntax::kStrict, "settings"));
+  return {first_difference(architecture, model, declare_model({exact, config.file()})), setting, restored.context};
+}
+
 // Writes the model's keys, reads them as llama.cpp would, and says how the result differs.
 Verdict round_trip(const GgufArchitecture& architecture, const Field& config, const Model& model) {
   const GgufModel described = describe(architecture, config, model, nullptr, Detail::kSketch);
   const std::string excess = beyond_limits(architecture, model, described);
   if (!excess.empty()) return {"does not take " + excess};
   StoredModel stored(architecture, described, config.file());
-  Json json = restored_config(stored);
-  const Field read(json, config.file());
+  const Field read(restored_config(stored), config.file());
   const Model restored = declare_model(read);
   const std::string tensors =
       unlike_tensors(described.entries, describe(architecture, read, restored, nullptr, Detail::kSketch).entries);
   if (!tensors.empty()) return {tensors};
-  const std::string setting = first_difference(architecture, model, restored);
-  if (setting.empty()) return {.context = restored.context};
-  json.merge_patch(parse_json(architecture.approximated, JsonSyntax::kStrict, "settings"));
-  const std::string left = first_difference(architecture, model, declare_model({json, config.file()}));
-  return {left.empty() ? "" : "cannot compute the model's " + left, setting, restored.context};
+  Verdict verdict = compare_settings(architecture, model, restored, read);
+  if (!verdict.objection.empty()) verdict.objection.insert(0, "cannot compute the model's ");
+  return verdict;
 }
 
 }  // namespace
@@ -206,6 +213,12 @@ GgufModel describe_as_gguf(const Field& config, const Model& model, const GgufFi
   const GgufArchitecture* architecture = architecture_of_model(config, model);
   expect(architecture != nullptr);
   return describe(*architecture, config, model, nullptr);
+}
+
+std::string gguf_difference(const GgufFiles& files, const Model& source) {
+  StoredModel stored(architecture_of_files(files), files);
+  const Field config(restored_config(stored), files.keys.file());
+  return compare_settings(stored.architecture(), source, declare_model(config), config).objection;
 }
 
 Field config_from_gguf(const GgufFiles& files) {

@@ -61,6 +61,10 @@ std::vector<std::string> gguf_warnings(const Field& config, const Model& model);
 // `stored`, unless that is null.
 GgufModel describe_as_gguf(const Field& config, const Model& model, const GgufFiles* stored = nullptr);
 
+// Names the first setting, such as "attention window in layer 3", in which the files' model differs from this one, or
+// returns "". A setting that llama.cpp has otherwise for every file of the architecture does not count.
+std::string gguf_difference(const GgufFiles& files, const Model& source);
+
 // Returns the config.json of the model that llama.cpp would build from the files. Throws an Error for an architecture
 // that tare does not run.
 Field config_from_gguf(const GgufFiles& files);

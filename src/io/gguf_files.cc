@@ -97,6 +97,11 @@ GgufFiles read_gguf(const Path& model) {
   return files;
 }
 
+bool is_first_gguf_file(const std::string& name) {
+  const std::string stem = split_stem(name);
+  return has_gguf_name(name) && (stem == name || name.starts_with(stem + "-00001-"));
+}
+
 std::string gguf_file_name(std::string_view stem, int64_t index, int64_t count) {
   return count == 1 ? fmt::format("{}.gguf", stem) : fmt::format("{}-{:05}-of-{:05}.gguf", stem, index + 1, count);
 }

@@ -24,6 +24,9 @@ struct GgufFiles {
 // `model` is any one file of a split, or a folder that holds one model. Throws an Error if a file of it is missing.
 GgufFiles read_gguf(const Path& model);
 
+// Whether it is the name of a whole GGUF model, or of the first file of a split.
+bool is_first_gguf_file(const std::string& name);
+
 // Returns the name that llama.cpp looks for. `index` counts from 0.
 std::string gguf_file_name(std::string_view stem, int64_t index, int64_t count);
 

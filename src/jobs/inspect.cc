@@ -7,6 +7,7 @@
 #include "io/pasted_json.h"
 #include "io/safetensors.h"
 #include "io/shard_reader.h"
+#include "layouts/gguf/reader.h"
 #include "model/family.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/option_checks.h"
@@ -46,6 +47,20 @@ Report inspect_config(const std::string& path, const Field& config, const std::v
   }
   const Checkpoint* implied = imagined ? &*imagined : nullptr;
   return describe_config(path, declarations, implied, {usage_of(declarations, config, implied), gpu}, warnings);
+}
+
+// The header of any GGUF file can be described, even if it holds no model that tare runs.
+Report inspect_gguf(const std::string& path, const Gpu* gpu, const Resources& resources) {
+  const GgufFiles files = read_gguf(path);
+  require_memory(resources, std::ssize(files.tensors));
+  std::optional<Checkpoint> checkpoint;
+  try {
+    checkpoint = open_gguf(path, files);
+  } catch (const Error& error) {
+    if (error.problem().fault != Fault::kInput) throw;
+    return describe_gguf(path, files, error.problem());
+  }
+  return describe_gguf(path, files, *checkpoint, {usage_of(*checkpoint), gpu});
 }
 
 Report inspect_index(const std::string& path, const Field& index, const Resources& resources) {
@@ -97,6 +112,7 @@ Report inspect(const InspectOptions& options) {
   const Resources resources(options.common);
   const std::string& path = options.path;
   const Gpu* gpu = find_gpu_option(options.gpu);
+  if (is_gguf(path)) return inspect_gguf(path, gpu, resources);
   if (path_exists(path) && !is_folder(path)) return inspect_file(path, gpu, resources);
   std::vector<std::string> warnings;
   const auto [config, tensors] = outline_model({path, options.revision, options.common.progress, &warnings});

@@ -32,13 +32,13 @@ Report dry_run(const QuantizeRequest& asked, const Amend& merging, Resources& re
     opening.amend = merging;
     return open_outline(outline, opening);
   };
-  std::optional<MixSearch> search;
-  if (!asked.recipe.choices.empty()) search.emplace(asked, plan_output(asked, open), resources);
+  std::unique_ptr<const MixSearch> search;
+  if (!asked.recipe.choices.empty()) search = MixSearch::of(asked, plan_output(asked, open), resources);
   const std::optional<Mix> mix = search ? std::optional(search->guess()) : std::nullopt;
   const QuantizeRequest& request = mix ? mix->request : asked;
   const PlannedOutput planned = plan_output(request, open);
   require_distillable(planned);
-  const JobEstimate estimate = estimate_job(request, planned, search ? &*search : nullptr, resources, warnings);
+  const JobEstimate estimate = estimate_job(request, planned, search.get(), resources, warnings);
   return dry_run_report(planned, mix, estimate, resources.device, warnings);
 }
 
@@ -87,7 +87,7 @@ Report write_output(QuantizeRequest request, const Amend& merging, Resources& re
   Heartbeat pulse(options.common.progress);
   const ProgressSink progress = pulse.sink();
 
-  // Plan the output. A budget of bits first has to be measured into a recipe.
+  // Plan the output. A budget of bits or bytes first has to be measured into a recipe.
   const Path folder = locate_source({options.model, options.revision, progress}, staging, resume);
   const Field config = read_config(folder);
   request.require_runnable(config);
@@ -106,12 +106,12 @@ Report write_output(QuantizeRequest request, const Amend& merging, Resources& re
     PlannedOutput unmixed = plan_output(request, open);
     require_distillable(unmixed);
     const std::shared_ptr<const Checkpoint> unmixed_source = unmixed.source;
-    const MixSearch search(request, std::move(unmixed), resources);
+    const auto search = MixSearch::of(request, std::move(unmixed), resources);
     require_same_inputs(*unmixed_source);
     std::vector<std::string> warnings;
-    resources.fit([&] { return search.meter().working_memory(); }, unmixed_source->inventory, warnings);
+    resources.fit([&] { return search->meter().working_memory(); }, unmixed_source->inventory, warnings);
     resources.announce(warnings);
-    mix = search.measure(staging, resume, progress);
+    mix = search->measure(staging, resume, progress);
     request = mix->request;
   }
   const PlannedOutput planned =

@@ -4,6 +4,7 @@
 #include "audit/checks.h"
 #include "audit/transform_recovery.h"
 #include "hub/hub.h"
+#include "io/gguf_files.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/options/resources.h"
@@ -14,9 +15,9 @@
 namespace tare {
 namespace {
 
-Integrity integrity_of(const Checkpoint& checkpoint) {
-  if (!path_exists(checkpoint.folder / kManifestFile)) return Integrity::kUnknown;
-  const std::set<std::string> own = find_own_files(checkpoint.folder);
+Integrity integrity_of(const Checkpoint& checkpoint, const Path& folder) {
+  if (!path_exists(folder / kManifestFile)) return Integrity::kUnknown;
+  const std::set<std::string> own = find_own_files(folder);
   std::set<std::string> needed = checkpoint.weight_files;
   for (const Declaration& declaration : checkpoint.declarations) needed.insert(file_name(declaration.file));
   return std::ranges::includes(own, needed) ? Integrity::kIntact : Integrity::kAltered;
@@ -38,17 +39,21 @@ Report verify(const VerifyOptions& options) {
 
   Verification result;
   Findings& findings = result.findings;
-  result.checkpoint = open_for_audit(folder, findings);
+  result.checkpoint = (is_gguf(folder) ? open_gguf_for_audit : open_for_audit)(folder, findings);
   if (!result.checkpoint) return verify_report(options.checkpoint, result, warnings);
   const Checkpoint& checkpoint = *result.checkpoint;
   const bool is_inferred = checkpoint.model.layers.empty();
   const int64_t reading = working_memory(checkpoint, {}, DType::kF32);
   resources.store_memory(has_source ? (3 * reading) + recovery_memory(checkpoint.inventory) : reading,
                          checkpoint.inventory);
-  Provenance provenance(folder / kReportFile, [&] { return integrity_of(checkpoint); });
+  const Path home = is_folder(folder) ? folder : real_path(folder).parent_path();
+  Provenance provenance(home / kReportFile, [&] { return integrity_of(checkpoint, home); });
 
-  audit_config_files(checkpoint, findings);
-  audit_groups(checkpoint, findings);
+  const bool in_gguf = checkpoint.layout().is_gguf();  // Its keys stand for all config and side files.
+  if (!in_gguf) {
+    audit_config_files(checkpoint, findings);
+    audit_groups(checkpoint, findings);
+  }
   result.claims = audit_engines(checkpoint, targets, gpu, findings);
   findings.attempt([&] { audit_leftovers(checkpoint, findings); });
   if (is_inferred) audit_inferred(checkpoint, findings);
@@ -57,8 +62,9 @@ Report verify(const VerifyOptions& options) {
   settle_suspicions(provenance, findings);
   if (has_source) {
     const Checkpoint source = open_source_of(checkpoint, source_folder);
-    result.errors = compare_tensors(checkpoint, source, provenance, findings, progress);
-    compare_side_files(checkpoint, source, {kRunFiles.begin(), kRunFiles.end()}, findings);
+    result.errors = in_gguf ? compare_gguf(folder, source, provenance, findings, progress)
+                            : compare_tensors(checkpoint, source, provenance, findings, progress);
+    if (!in_gguf) compare_side_files(checkpoint, source, {kRunFiles.begin(), kRunFiles.end()}, findings);
   }
   note_limits(checkpoint, provenance, has_source, findings);
   return verify_report(options.checkpoint, result, warnings);

@@ -61,21 +61,41 @@ class TileEncoder {
   SquaredSums encode(FloatRows weights, Range values) {
     widen(weights.dtype, weights.at(values.first), values.count, values_.data());
     std::fill(values_.begin() + values.count, values_.begin() + (format_.block * kFeedbackRows), 0.0F);
-    const IntVec starts = hn::Mul(hn::Iota(kInts, 0), hn::Set(kInts, format_.block));
-    for (int64_t block = 0; block < kFeedbackRows; block += lanes()) {
-      for (int64_t i = 0; i < format_.block; ++i)
-        hn::Store(hn::GatherIndex(kFloats, &values_[(block * format_.block) + i], starts), kFloats,
-                  columns_.row(i) + block);
-    }
+    transpose_blocks(values_.data(), columns_);
     find_block_extremes(columns_, extents_);
     const Range blocks{values.first / format_.block, values.count / format_.block};
     if (format_.scale_bits > 0) choose_units(blocks);
     fill_candidate_grids(format_, extents_, rounding_.candidates.first, best_);
-    if (rounding_.candidates.count > 1) searches_by_fourth_powers(format_) ? search<true>() : search<false>();
+    if (rounding_.candidates.count > 1 && !rounding_.importance.empty()) {
+      load_importance(values.first % weights.cols);
+      search<Loss::kWeighted>();
+    } else if (rounding_.candidates.count > 1) {
+      (searches_by_fourth_powers(format_) && !getenv("GG2")) ? search<Loss::kFourthPowers>() : search<Loss::kSquares>();
+    }
     return store(blocks);
   }
 
  private:
+  enum class Loss : uint8_t { kSquares, kFourthPowers, kWeighted };
+
+  void transpose_blocks(const float* blocks, Matrix out) const {
+    const IntVec starts = hn::Mul(hn::Iota(kInts, 0), hn::Set(kInts, format_.block));
+    for (int64_t block = 0; block < kFeedbackRows; block += lanes()) {
+      for (int64_t i = 0; i < format_.block; ++i)
+        hn::Store(hn::GatherIndex(kFloats, blocks + (block * format_.block) + i, starts), kFloats, out.row(i) + block);
+    }
+  }
+
+  void load_importance(int64_t col) {
+    const std::vector<float>& importance = rounding_.importance;
+    std::array<float, kTileValues> in_order;
+    for (int64_t i = 0; i < format_.block * kFeedbackRows; i += format_.block, col += format_.block) {
+      if (col == std::ssize(importance)) col = 0;
+      std::copy_n(&importance[col], format_.block, &in_order[i]);
+    }
+    transpose_blocks(in_order.data(), {importance_.data(), format_.block, kFeedbackRows});
+  }
+
   void choose_units(Range blocks) {
     const GgmlScales scales(format_);
     const int64_t count = kSuperBlock / format_.block;
@@ -97,9 +117,9 @@ class TileEncoder {
   }
 
   // Errors are in units of the first candidate's step, where their powers can neither overflow nor vanish.
-  template <bool kFourth>
+  template <Loss kLoss>
   void search() {
-    const auto half_power = [](Vec value) HWY_ATTR { return kFourth ? hn::Mul(value, value) : value; };
+    const auto half_power = [](Vec value) HWY_ATTR { return kLoss == Loss::kFourthPowers ? hn::Mul(value, value) : value; };
     const auto at = [](const PerRow& values, int64_t block) HWY_ATTR { return hn::LoadU(kFloats, &values[block]); };
     const PerRow first_steps = best_.steps;
     PerRow least;
@@ -112,7 +132,8 @@ class TileEncoder {
         const Vec shift = hn::NegMulAdd(at(tried.minima, block), inverse, splat(format_.implied_zero()));
         const auto add_error = [&](int64_t i, Vec sum) HWY_ATTR {
           const Vec quotient = hn::MulAdd(hn::Load(kFloats, columns_.row(i) + block), inverse, shift);
-          const Vec error = half_power(hn::Sub(levels_.nearest(quotient), quotient));
+          Vec error = half_power(hn::Sub(levels_.nearest(quotient), quotient));
+          if (kLoss == Loss::kWeighted) error = hn::Mul(error, hn::Load(kFloats, &importance_[(i * kFeedbackRows) + block]));
           return hn::MulAdd(error, error, sum);
         };
         Vec even = splat(0);
@@ -160,6 +181,7 @@ class TileEncoder {
 
   alignas(64) std::array<float, kTileValues> values_{};
   alignas(64) std::array<float, kTileValues> transposed_{};
+  alignas(64) std::array<float, kTileValues> importance_{};
   alignas(64) std::array<uint8_t, kTileValues> codes_{};
   const WeightRounding& rounding_;
   const Format& format_;

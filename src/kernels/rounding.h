@@ -15,6 +15,8 @@ struct WeightRounding {
   Range candidates{0, 1};
   // compressed-tensors rounds each intermediate result to the model's type.
   DType arithmetic = DType::kF32;
+  // If it is not empty, the search for ggml's types multiplies each column's errors by this.
+  std::vector<float> importance;
 
   bool operator==(const WeightRounding&) const = default;
 };

@@ -37,8 +37,9 @@ Report convert_report(const std::string& output, const PlannedOutput& planned, c
     warnings.push_back(fmt::format("the tensors that are floats are cast from {} to {}", dtype_name(source.float_type),
                                    dtype_name(planned.plan.float_type)));
   }
-  if (!layout.holds_codes() && rounds_at_run_time(source)) {
-    warnings.emplace_back("the plain layout has the weights alone: activations and the KV cache are no longer rounded");
+  if ((!layout.holds_codes() || layout.is_gguf()) && rounds_at_run_time(source)) {
+    warnings.push_back(fmt::format(
+        "the {} layout has the weights alone: activations and the KV cache are no longer rounded", layout.name()));
   }
   Json json = plan_json(planned);
   json["source_layout"] = source.layout().name();

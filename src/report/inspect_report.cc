@@ -71,6 +71,7 @@ class Description : public ReportParts {
     add_layout(layout);
     if (!declaration.producer.empty()) add("producer", declaration.producer, "producer", declaration.producer);
     json_["quant_algo"] = groups.empty() ? Json() : Json(quant_algo_of(declaration));
+    if (!declaration.mix.empty()) summary_ += summary_line("mix", declaration.mix);
     if (groups.size() == 1 && groups[0].scheme.weights.block > 0) json_["group_size"] = groups[0].scheme.weights.block;
     JsonArray schemes;
     for (const SchemeGroup& group : groups) {
@@ -135,6 +136,23 @@ class Description : public ReportParts {
       total += tensor.bytes();
     }
     add_storage(std::ssize(tensors), std::ssize(files), total);
+    add_types(bytes);
+  }
+
+  void add_gguf(const GgufFiles& files) {
+    const std::string architecture = files.keys["general.architecture"].string_or("");
+    add("architecture", architecture, "architecture", printable(architecture));
+    std::map<std::string_view, int64_t> bytes;
+    for (const GgufTensor& tensor : files.tensors) bytes[tensor.type->name] += tensor.bytes();
+    int64_t total = 0;
+    for (const Path& path : files.paths) total += File::open(path).size();
+    add_storage(std::ssize(files.tensors), std::ssize(files.paths), total);
+    add_types(bytes);
+    const bool has_template = files.keys["tokenizer.chat_template"].present();
+    add("has_chat_template", has_template, "chat template", has_template ? "yes" : "none");
+  }
+
+  void add_types(const std::map<std::string_view, int64_t>& bytes) {
     const auto share = [](const auto& type) { return fmt::format("{} {}", format_size(type.second), type.first); };
     add("bytes_by_dtype", JsonObject(bytes.begin(), bytes.end()), "types", comma_list(mapped(bytes, share)));
   }
@@ -196,6 +214,25 @@ Report describe_checkpoint(const std::string& path, const Checkpoint& checkpoint
     description.warnings.push_back(fmt::format(
         "its tensors and config files do not fit together in {}, which `tare verify` lists", counted(faults, "place")));
   }
+  return description.report();
+}
+
+Report describe_gguf(const std::string& path, const GgufFiles& files, const Checkpoint& checkpoint,
+                     const Claims& claims) {
+  Description description(path, "checkpoint", "a GGUF model");
+  description.add_model(checkpoint.config);
+  description.add_declaration(checkpoint.declarations[0]);
+  description.add_gguf(files);
+  description.add_weights(checkpoint);
+  description.add_engines(claims);
+  return description.report();
+}
+
+Report describe_gguf(const std::string& path, const GgufFiles& files, const Problem& problem) {
+  Description description(path, "gguf", "a GGUF file");
+  description.add_layout(gguf_layout());
+  description.add_gguf(files);
+  description.warnings.push_back(fmt::format("tare cannot run it: {}: {}", problem.place, problem.cause));
   return description.report();
 }
 

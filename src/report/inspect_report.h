@@ -8,6 +8,7 @@
 #include "eval/references.h"
 #include "graph/config/config.h"
 #include "graph/onnx/onnx_file.h"
+#include "io/gguf_files.h"
 #include "tare/tare.h"
 
 namespace tare {
@@ -19,6 +20,10 @@ Report describe_checkpoint(const std::string& path, const Checkpoint& checkpoint
 Report describe_config(const std::string& path, std::span<const Declaration> declarations, const Checkpoint* implied,
                        const Claims& claims, std::vector<std::string> warnings);
 Report describe_quant_config(const std::string& path, const Declaration& declaration, const Claims& claims);
+Report describe_gguf(const std::string& path, const GgufFiles& files, const Checkpoint& checkpoint,
+                     const Claims& claims);
+// `problem` is what keeps tare from opening them as a model.
+Report describe_gguf(const std::string& path, const GgufFiles& files, const Problem& problem);
 // Only the tensors' names are known. `bytes` is negative if the index does not give it.
 Report describe_index(const std::string& path, std::span<const TensorInfo> tensors, int64_t shards, int64_t bytes);
 Report describe_shard(const std::string& path, std::span<const TensorInfo> tensors);

@@ -109,7 +109,7 @@ std::string plan_summary(const PlannedOutput& planned) {
   if (plan.rounds && !plan.treatments.empty()) {
     const Sizes sizes = sizes_of(planned);
     text += bits_line(sizes.all, sizes.quantized, plan.treatments.size());
-    text += summary_line("excluded", some_of(compact_names(plan.excluded.globs)));
+    if (!plan.excluded.globs.empty()) text += summary_line("excluded", some_of(compact_names(plan.excluded.globs)));
   }
   return plan.dropped.empty()
              ? text

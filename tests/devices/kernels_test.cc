@@ -9,6 +9,7 @@
 #include "devices/device_choice.h"
 #include "devices/kernel_check.h"
 #include "kernels/convert.h"
+#include "formats/ggml.h"
 #include "support/gpu.h"
 #include "support/kernels.h"
 
@@ -79,7 +80,7 @@ std::string bytes_of(const QuantizedTensor& tensor) {
   QuantizedTensor own;
   own.assign(tensor, {0, tensor.rows});
   std::string bytes;
-  for (const Buffer* part : {&own.codes, &own.scales, &own.zeros}) {
+  for (const Buffer* part : {&own.codes, &own.scales, &own.zeros, &own.minima, &own.units}) {
     bytes.append(reinterpret_cast<const char*>(part->bytes().data()), part->bytes().size());
   }
   return bytes;
@@ -108,6 +109,29 @@ TEST_F(DeviceKernelsTest, RoundEveryFormatToTheCpusBytes) {
       ASSERT_TRUE(bytes_of(found) == bytes_of(wanted));
       ASSERT_TRUE(values_of(decode(found, 0.3F, dtype, memory[2])) ==
                   values_of(decode(wanted, 0.3F, dtype, memory[3])));
+    }
+  }
+}
+
+TEST_F(DeviceKernelsTest, RoundGgmlsTypesToTheCpusBytesAndSearchAsWell) {
+  const std::vector<float> values = awkward_weights();
+  const FloatRows weights = as_rows(values.data(), kRows * kCols / kSuperBlock, kSuperBlock);
+  std::array<Buffer, 3> memory;
+  for (const Scheme& type : ggml_types()) {
+    if (type.weights.rule != ScaleRule::kGgml) continue;
+    SCOPED_TRACE(type.name);
+    WeightRounding rounding{type.weights};
+    QuantizedTensor wanted;
+    QuantizedTensor found;
+    encode(weights, rounding, wanted);
+    encode(to_device(weights, memory[0]), rounding, found);
+    ASSERT_TRUE(bytes_of(found) == bytes_of(wanted));
+    ASSERT_TRUE(values_of(decode(found, 1, DType::kF32, memory[1])) == values_of(decode(wanted, 1, DType::kF32, memory[2])));
+    rounding.candidates = {0, 8};
+    for (const std::vector<float>& importance : {std::vector<float>(), normal_values(kSuperBlock, 3)}) {
+      rounding.importance = importance;
+      const double error = encode(weights, rounding, wanted).error;
+      EXPECT_NEAR(encode(to_device(weights, memory[0]), rounding, found).error, error, 2e-3 * error);
     }
   }
 }

@@ -24,6 +24,7 @@
 #include "layouts/basis_file.h"
 #include "layouts/declaration.h"
 #include "layouts/packed_set.h"
+#include "layouts/gguf/reader.h"
 #include "model/family.h"
 #include "plan/recipe.h"
 #include "text/data/tables.h"
@@ -82,6 +83,17 @@ void safetensors(const std::string& input) {
   for (const StoredTensor& tensor : read_header(File::open(as_file(input, kFile)))) {
     expect(tensor.offset > 0 && tensor.offset + tensor.info.bytes() <= std::ssize(input));
   }
+}
+
+// It also opens the model and reads every tensor.
+void gguf(const std::string& input) {
+  const Path path = as_file(input, "input.gguf");
+  const GgufFiles files = read_gguf(path);
+  for (const GgufTensor& tensor : files.tensors) expect(tensor.offset > 0 && tensor.offset + tensor.bytes() <= std::ssize(input));
+  const Checkpoint checkpoint = open_gguf(path, files);
+  Buffer buffer;
+  for (const TensorInfo& tensor : checkpoint.weights->tensors())
+    checkpoint.weights->read_bytes(tensor.name, 0, buffer.resize(tensor.bytes()));
 }
 
 void embedded(const std::string& input) {
@@ -260,6 +272,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"data_file", data_file},
     {"embedded", embedded},
     {"gguf_vocabulary", gguf_vocabulary},
+    {"gguf", gguf},
     {"gsm8k", gsm8k},
     {"hub", hub},
     {"image", image},

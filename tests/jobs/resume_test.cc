@@ -81,12 +81,12 @@ class Resuming : public JobTest {
   }
 
   // A copy of the folder, taken at a step, is what a kill at that step would leave. Tensors' own writes are sampled.
-  void expect_resumption_from_each_kill() {
+  void expect_resumption_from_each_kill(const std::string& last_file = "config.json") {
     run_unbroken();
     std::vector<Path> leftovers;
     int64_t writes = 0;
     inject_file_fault([&](std::string_view operation, const Path& path) {
-      if (operation == "write" && path.extension() == ".safetensors" && ++writes % 23 != 0) return 0;
+      if (operation == "write" && (path.extension() == ".safetensors" || path.extension() == ".gguf") && ++writes % 23 != 0) return 0;
       leftovers.push_back(scratch_ / std::to_string(leftovers.size()));
       std::filesystem::copy(out_, leftovers.back(), std::filesystem::copy_options::recursive);
       return 0;
@@ -97,7 +97,7 @@ class Resuming : public JobTest {
     for (const Path& leftover : leftovers) {
       remove_path(out_);
       rename_path(leftover, out_);
-      if (!path_exists(out_ / "config.json")) resumed.push_back(finish());
+      if (!path_exists(out_ / last_file)) resumed.push_back(finish());
     }
     EXPECT_TRUE(std::ranges::is_sorted(resumed));
     EXPECT_THAT(std::set(resumed.begin(), resumed.end()), testing::ElementsAre(0, 1, 2));
@@ -136,6 +136,15 @@ TEST_F(Resuming, AMixtureGoesOnFromAKillAtAnyStep) {
 TEST_F(Resuming, AJobWithoutDataGoesOnFromAKillAtAnyStep) {
   options_.calib = "none";
   expect_resumption_from_each_kill();
+}
+
+TEST_F(Resuming, AGgufOfSeveralFilesGoesOnFromAKillAtAnyStep) {
+  remove_path(source_);
+  TinyCheckpoint::random(tiny_config("mixtral", R"("num_hidden_layers": 3, "intermediate_size": 32)")).write(source_);
+  options_.algo = "Q4_1";
+  options_.kv_cache = "";
+  options_.shard_size = "50kB";
+  expect_resumption_from_each_kill("source-Q4_1-00001-of-00002.gguf");
 }
 
 TEST_F(Resuming, EachWriteSyncAndRenameMayFail) {

@@ -32,7 +32,7 @@ TEST(Layouts, AreGuessedFromTheirTensorsNames) {
 
 TEST(Layouts, ListInTheirTraitsWhatTheyWrite) {
   for (const Layout* layout : all_layouts()) {
-    if (!layout->holds_codes() || !layout->traits().is_written) continue;
+    if (!layout->holds_codes() || !layout->traits().is_written || layout->is_gguf()) continue;
     const bool stacked = layout->widest_extent() == Extent::kExperts;
     const MatrixSpec matrix{"mlp.experts.down_proj", 256, 256, stacked, stacked ? 2 : 0};
     int held = 0;

@@ -12,6 +12,8 @@
 #include "kernels/columns.h"
 #include "kernels/matmul.h"
 #include "methods/scale_search.h"
+#include "base/lists.h"
+#include "formats/ggml.h"
 #include "support/kernels.h"
 
 namespace tare {
@@ -326,6 +328,23 @@ TEST(Solver, TakesElementsThatAreOnlyDeclared) {
     EXPECT_NEAR(std::sqrt(distance(decoded(plain), weights) / distance(weights, {16, 64})), usual, 0.2 * usual);
     EXPECT_LT(distance(product(inputs, solved(inputs, weights, rounding)), exact),
               0.6 * distance(product(inputs, decoded(plain)), exact));
+  }
+}
+
+TEST(Solver, HalvesTheErrorOfEachOfGgmlsTypesAndServesTwoAtOnce) {
+  Dense inputs = correlated_inputs(1024, kSuperBlock);
+  const Dense weights{8, kSuperBlock, normal_values(8 * kSuperBlock, 2)};
+  const Dense exact = product(inputs, weights);
+  HessianAccumulator hessian(Wanted::kNothing, weights.rows, weights.cols, DType::kF32);
+  hessian.add(inputs.read(), {});
+  Solver solver(std::move(hessian), mapped(ggml_types(), &Scheme::weights));
+  for (const Scheme& type : ggml_types()) {
+    const WeightRounding rounding{.format = type.weights, .candidates = all_candidates(type.weights)};
+    QuantizedTensor plain;
+    QuantizedTensor codes;
+    encode(weights.as_floats(), rounding, plain);
+    solver.encode(weights.read(), 0, rounding, codes);
+    EXPECT_LT(distance(product(inputs, decoded(codes)), exact), 0.5 * distance(product(inputs, decoded(plain)), exact)) << type.name;
   }
 }
 

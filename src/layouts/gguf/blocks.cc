@@ -1,5 +1,6 @@
 #include "layouts/gguf/blocks.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -159,7 +160,7 @@ class BlockRun {
   }
 
  private:
-  using SmallScales = std::array<uint8_t, 64>;
+  using SmallScales = std::array<uint8_t, 32>;
 
   template <class T>
   static T* at(const Buffer& buffer, int64_t index) {
@@ -187,11 +188,12 @@ class BlockRun {
     std::memcpy(halves, &halves_[2 * index], format_.minimum ? 4 : 2);
     const float* scales = reinterpret_cast<const float*>(scales_) + (index * per_block_);
     SmallScales small{};
-    for (int64_t i = 0; i < per_block_; ++i) {
-      small[i] = static_cast<uint8_t>(static_cast<int>(scales[i] / units_[2 * index]) + fields_.scale_bias);
-      if (format_.minimum)
-        small[per_block_ + i] = static_cast<uint8_t>(minima_[(index * per_block_) + i] / units_[(2 * index) + 1]);
-    }
+    const auto divide = [&](const float* values, float unit, int bias, uint8_t* out) {
+      std::transform(values, values + per_block_, out,
+                     [=](float value) { return static_cast<int>(value / unit) + bias; });
+    };
+    divide(scales, units_[2 * index], fields_.scale_bias, small.data());
+    if (format_.minimum) divide(minima_ + (index * per_block_), units_[(2 * index) + 1], 0, &small.at(per_block_));
     fields_.scales.put(small.data(), block);
   }
 

@@ -34,7 +34,8 @@ class PieceFinder {
         model_(std::make_shared<GgufModel>(describe_as_gguf(checkpoint.config, checkpoint.model, &files))) {
     for (const Path& path : files.paths) opened_.emplace(path, std::make_shared<const File>(File::open(path)));
     for (const GgufTensor& tensor : files.tensors) unused_.emplace(tensor.name, &tensor);
-    for (auto& [name, matrix] : parameter_matrices(checkpoint.inventory, *model_)) found_[name].matrix = std::move(matrix);
+    for (auto& [name, matrix] : parameter_matrices(checkpoint.inventory, *model_))
+      found_[name].matrix = std::move(matrix);
     for (const GgufEntry& entry : model_->entries) add(entry);
     for (const auto& [name, tensor] : unused_) {
       // These are an MTP layer, a scale that llama.cpp does not use, and a head beside a source's tied one.
@@ -64,10 +65,10 @@ class PieceFinder {
       fault(*tensor, fmt::format("its shape is {}, but the model's keys imply {}", format_shape(tensor->shape),
                                  format_shape(entry.shape)));
     } else if (!float_type_of(*tensor->type) && find_ggml_scheme(tensor->type->name) == nullptr) {
-      complain_({.file = tensor->file,
-                 .place = tensor->name,
-                 .cause = fmt::format("it has the type {}, which tare does not decode", tensor->type->name),
-                 .remedy = "choose a file whose types are floats or among " + names_of(ggml_types())});
+      throw Error({.file = tensor->file,
+                   .place = tensor->name,
+                   .cause = fmt::format("it has the type {}, {}", tensor->type->name, kUndecodedType),
+                   .remedy = "choose a file whose types are floats or among " + names_of(ggml_types())});
     } else if (!entry.is_matrix && tensor->type->block > 1 && entry.shape.size() < 2) {
       fault(*tensor,
             fmt::format("it is stored as {}, but llama.cpp takes a vector only as floats", tensor->type->name));
@@ -200,6 +201,7 @@ Checkpoint open_gguf_as(const Path& path, const GgufFiles& files, const Field& c
   TensorSet tensors(path);
   PackedSet packed;
   UnitReaders units;
+  std::set<std::string> listed;
   const std::shared_ptr<ReadingMemory> memory = make_reading_memory();
   for (const Parameter& parameter : checkpoint.inventory.parameters) {
     const auto stored = std::make_shared<const StoredRows>(std::move(found.at(parameter.name)));
@@ -215,7 +217,12 @@ Checkpoint open_gguf_as(const Path& path, const GgufFiles& files, const Field& c
     if (stored->pieces[0].type->block == 1 || matrix.weight_name() != parameter.name) continue;
     const Scheme& scheme =
         packed.linears.emplace(matrix.module, packed_linear_of(stored, memory)).first->second->scheme;
-    if (std::ranges::count(declaration.groups, scheme, &SchemeGroup::scheme) == 0) declaration.add({scheme});
+    const auto group = std::ranges::find(declaration.groups, scheme, &SchemeGroup::scheme);
+    std::vector<std::string>& names =
+        (group != declaration.groups.end() ? *group : declaration.groups.emplace_back(scheme)).targets;
+    for (const StoredPiece& piece : stored->pieces) {
+      if (listed.insert(piece.tensor).second) names.push_back(parent_of(piece.tensor));
+    }
   }
   checkpoint.weights = std::make_unique<StoredWeights>(std::move(tensors), std::move(packed));
   return checkpoint;

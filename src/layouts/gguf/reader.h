@@ -6,6 +6,9 @@
 
 namespace tare {
 
+// An Error's cause ends in this if a tensor has a type of llama.cpp's that tare lacks. That is never a complaint.
+inline constexpr std::string_view kUndecodedType = "which tare does not decode";
+
 // `path` is what the files were read from. The model is the one that their keys describe.
 Checkpoint open_gguf(const Path& path, const GgufFiles& files, const Complain& complain = throw_error);
 

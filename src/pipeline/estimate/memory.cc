@@ -96,7 +96,10 @@ int64_t solving_memory(const Checkpoint& checkpoint, const Plan& plan, const Wor
                                 Solver::memory(outputs, inputs) + rows + codes);
     }
   }
-  return most;
+  const MatrixSpec head = checkpoint.model.head();
+  if (!plan.takes({Role::kHead, {head}}, kSolver)) return most;
+  return std::max(most, HessianAccumulator::memory(head.cols, head.cols, workload.longest_batch) +
+                            Solver::memory(head.rows, head.cols) + (3 * kFloat * workload.longest_batch * head.cols));
 }
 
 // A matrix whose rows are rotated is held whole.

@@ -130,6 +130,8 @@ void OutputWriter::stage_side_files() {
   for (const Path& entry : list_folder(staging_.folder())) {
     if (std::ranges::count(planned_.shards, entry.filename().native(), &Shard::file) == 0) remove_path(entry);
   }
+  // Users edit their Modelfile, and this shows now whether theirs is in the way.
+  if (planned_.gguf) write_file(staging_.folder() / configs_[0].name, configs_[0].text);
   copy_.stage(staging_);
   for (const std::string& warning : copy_.warnings()) resume_.warn(warning);
 }

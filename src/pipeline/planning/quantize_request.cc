@@ -4,9 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <iterator>
+#include <ranges>
 #include <tuple>
 
+#include "base/named.h"
 #include "base/strings.h"
+#include "formats/ggml.h"
 #include "formats/presets.h"
 #include "model/family.h"
 #include "pipeline/options/option_checks.h"
@@ -107,7 +111,33 @@ Recipe recipe_with_budget(const QuantizeOptions& options) {
   return recipe;
 }
 
+Recipe recipe_with_size(const QuantizeOptions& options) {
+  for (const auto& [name, is_given] :
+       {std::pair{"--algo", !options.algo.empty() && lower_case(options.algo) != "mixed_precision"},
+        {"--recipe", !options.recipe.empty()},
+        {"--bits", options.bits != 0}}) {
+    if (is_given) refuse_option(name, "--size chooses each tensor's type", "leave one of them out");
+  }
+  if (lower_case(options.calib) == "none")
+    refuse_option("--calib", "--size needs text to measure its types on", "leave --calib out for the built-in text");
+  Recipe recipe{.size = parse_size(options.size, "--size")};
+  std::vector<Scheme> types;
+  std::ranges::copy_if(ggml_types() | std::views::reverse, std::back_inserter(types),
+                       [](const Scheme& type) { return type.weights.rule == ScaleRule::kGgml; });
+  std::vector<const Scheme*> named;
+  for (const std::string& name : options.formats) {
+    if (named.emplace_back(find_named(types, trim(name))) == nullptr)
+      refuse_choice("--formats", trim(name), names_of(types));
+  }
+  for (const Scheme& type : types) {
+    if (named.empty() || contains(named, &type)) recipe.choices.push_back({type});
+  }
+  recipe.usual = recipe.choices.back();
+  return recipe;
+}
+
 Recipe named_recipe(const QuantizeOptions& options) {
+  if (!options.size.empty()) return recipe_with_size(options);
   const bool mixed = lower_case(options.algo) == "mixed_precision";
   if (!options.formats.empty() || options.bits != 0 || (mixed && options.recipe.empty()))
     return recipe_with_budget(options);
@@ -182,7 +212,7 @@ std::string calibration_file(const std::string& option) {
 QuantizeRequest::QuantizeRequest(const QuantizeOptions& given) : QuantizeRequest(given, named_recipe(given)) {}
 
 QuantizeRequest QuantizeRequest::with(const QuantizeOptions& changed) const {
-  const bool is_same = changed.algo == options.algo && changed.recipe == options.recipe;
+  const bool is_same = changed.algo == options.algo && changed.recipe == options.recipe && changed.size == options.size;
   return {changed, is_same ? named : named_recipe(changed)};
 }
 
@@ -196,6 +226,7 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
       shard_bytes(parse_shard_size(options.shard_size)) {
   check_distill_tokens(options, recipe);
   if (layout != nullptr ? layout->is_gguf() : wants_gguf()) {
+    if (recipe.bits > 0) refuse_option("--bits", "GGUF's types are chosen for a size", "give --size in its place");
     for (Setting* setting : recipe.settings()) {
       if (setting->scheme) setting->scheme->inputs.reset();  // llama.cpp rounds inputs in its own way.
     }

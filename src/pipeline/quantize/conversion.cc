@@ -12,6 +12,7 @@
 #include "base/name_pattern.h"
 #include "kernels/convert.h"
 #include "kernels/rounding.h"
+#include "layouts/gguf/conversion.h"
 
 namespace tare {
 namespace {
@@ -60,6 +61,11 @@ class Converter {
     float top = 0;
     for (const Range rows : matrix.bands()) {
       linear.read_codes(rows, codes_);
+      if (format.rule == ScaleRule::kGgml) regroup(format, codes_);
+      if (format.minimum) {
+        widen_scales(DType::kF32, codes_.minima.bytes(), scales_);
+        check_scales(DType::kF16, scales_, matrix.module);
+      }
       widen_scales(codes_.format.scale, codes_.scales.bytes(), scales_);
       top = std::max(top, amax(as_rows(scales_.data(), 1, std::ssize(scales_))));
       if (format.block == 0) check_scales(format.scale, {static_cast<float>(codes_.tensor_scale)}, matrix.module);
@@ -145,6 +151,7 @@ std::vector<std::vector<const PackedLinear*>> linears_by_layer(const Plan& plan,
 }  // namespace
 
 Plan plan_conversion(const Checkpoint& source, const Layout& layout, bool is_first_release) {
+  if (layout.is_gguf()) return plan_gguf_conversion(source);
   const PackedSet& packed = source.weights->packed();
   const auto sites = sites_by_module(source.inventory);
   Plan plan;

@@ -10,6 +10,7 @@ namespace tare {
 
 Quantizer::Quantizer(const Plan& plan, const Subject& subject, ResultSink sink, BasisSink basis_sink)
     : plan_(plan),
+      model_(subject.model),
       rearranged_(subject.source),
       sink_(std::move(sink)),
       basis_sink_(std::move(basis_sink)),

@@ -52,6 +52,7 @@ class Quantizer {
   LayerResult cache_scales(const Inventory& parts, const SmoothedWeights& weights);
 
   const Plan& plan_;
+  const Model& model_;
   RearrangedWeights rearranged_;
   ResultSink sink_;
   BasisSink basis_sink_;

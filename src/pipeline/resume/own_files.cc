@@ -152,7 +152,7 @@ bool is_plain_file(const Path& output, const std::string& name) {
 }
 
 bool is_model_part(const std::string& name) {
-  return name == kConfigFile || name.ends_with(".safetensors") || name == kWeightsIndexFile || is_pickled_part(name) ||
+  return name == kConfigFile || name.ends_with(".safetensors") || name.ends_with(".gguf") || name == kWeightsIndexFile || is_pickled_part(name) ||
          is_adapter_part(name) || std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0;
 }
 

@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "io/checksum.h"
 #include "io/file_kinds.h"
+#include "io/gguf_files.h"
 #include "io/model_files.h"
 #include "pipeline/resume/own_files.h"
 
@@ -33,6 +34,13 @@ std::vector<std::string> visible_entries(const Path& folder) {
   }
   return names;
 }
+
+// A folder looks like a model once it has this file, which therefore moves in last and out first.
+bool is_entry_point(const std::string& name) {
+  return name == kConfigFile || is_first_gguf_file(name);
+}
+
+bool has_entry_point(const Path& folder) { return is_folder(folder) && std::ranges::any_of(visible_entries(folder), is_entry_point); }
 
 // The shell or a scheduler makes such a file before tare starts.
 bool is_log(const std::string& name) {
@@ -101,7 +109,7 @@ void Staging::begin(bool overwrite) {
                  .remedy = "wait for that run, or choose another output folder"});
   }
   try {
-    unfinished_ = path_exists(work_ / kMovingMark) && !path_exists(output_ / kConfigFile);
+    unfinished_ = path_exists(work_ / kMovingMark) && !has_entry_point(output_);
     undo_moves();
     if (!is_surveyed) survey(overwrite);
     if (!is_file(state_file())) clear();
@@ -132,7 +140,7 @@ void Staging::undo_moves() const {
       if (is_inner_name(name) && !path_exists(to / name) && path_exists(output_ / name)) move_file(name, output_, to);
     }
   };
-  if (!path_exists(folder() / kConfigFile)) {
+  if (!has_entry_point(folder())) {
     clear();  // It had made its last move.
   } else if (unfinished_) {
     move_all(staged, folder());
@@ -241,8 +249,8 @@ void Staging::commit(const std::map<std::string, uint32_t>& checksums) {
   for (const std::string& name : staged) {
     if (is_taken(output_ / name) && !is_own(name)) old.push_back(name);  // It has the same bytes.
   }
-  std::ranges::stable_partition(old, [](const std::string& name) { return name == kConfigFile; });
-  std::ranges::stable_partition(staged, [](const std::string& name) { return name != kConfigFile; });
+  std::ranges::stable_partition(old, is_entry_point);
+  std::ranges::stable_partition(staged, std::not_fn(is_entry_point));
   move_into_place(old, staged);
   committed_ = true;
 }
@@ -264,7 +272,7 @@ void Staging::move_into_place(const std::vector<std::string>& old, const std::ve
     sync_folder(output_);  // After a power cut, the old config.json must not be found beside new weights.
     while (moved_in < staged.size()) {
       const Path name = staged[moved_in];
-      if (name == kConfigFile) sync_folder(output_);
+      if (is_entry_point(name)) sync_folder(output_);
       move_file(name, folder(), output_);
       ++moved_in;
       if (name.has_parent_path()) sync_folder(output_ / name.parent_path());

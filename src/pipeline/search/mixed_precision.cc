@@ -13,6 +13,7 @@
 #include "pipeline/options/text_options.h"
 #include "pipeline/resume/own_files.h"
 #include "pipeline/resume/run_identity.h"
+#include "pipeline/search/size_search.h"
 #include "plan/recipe.h"
 
 namespace tare {
@@ -30,7 +31,7 @@ int64_t cost_of(const Plan& format) {
 bool is_counted(const Site& site) { return site.role != Role::kEmbedding; }
 
 // `weights` is the format that was measured. The rule states its group size, so that planning cannot choose another.
-std::string rule_for(const Setting& setting, const Format& weights, const std::vector<const Unit*>& units) {
+std::string rule_for(const Setting& setting, const Format& weights, const std::vector<std::string>& patterns) {
   const Scheme scheme = setting.scheme.value_or(Scheme());
   std::string rule = fmt::format("  - quant_algo: {}\n", preset_name(scheme));
   if (is_coarse_integer(weights) || weights.block != find_preset(scheme.name)->weights.block) {
@@ -40,16 +41,22 @@ std::string rule_for(const Setting& setting, const Format& weights, const std::v
   if (setting.transforms) rule += "    transforms: true\n";
   if (setting.method != nullptr) rule += fmt::format("    method: {}\n", setting.method->name);
   rule += "    match:\n";
-  const auto add = [&](const std::string& module) { rule += fmt::format("      - {}\n", dump_json(module)); };
-  for (const Unit* unit : units) {
-    if (unit->sites[0]->role == Role::kExpert) {
-      add(unit->name);
-    } else {
-      for (const MatrixSpec& linear : unit->sites[0]->linears) add(linear.module);
-    }
-  }
+  for (const std::string& pattern : patterns) rule += fmt::format("      - {}\n", dump_json(pattern));
   return rule;
 }
+
+// The budget is in nominal bits per weight.
+class BitsSearch final : public MixSearch {
+ public:
+  BitsSearch(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources);
+
+ private:
+  int64_t budget() const;
+  Mix choose(const Losses& losses) const override;
+
+  int64_t weights_ = 0;       // This counts the weights of every linear,
+  int64_t kept_weights_ = 0;  // and this of those that are in no unit and so stay floats.
+};
 
 }  // namespace
 
@@ -79,8 +86,8 @@ ConfigFile Mix::recipe_file(const PlannedOutput& planned) const {
   return {kMixRecipeFile, sealed(kMixRecipeFile, text)};
 }
 
-MixSearch::MixSearch(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
-    : request_(request), planned_(std::move(planned)), resources_(resources) {
+BitsSearch::BitsSearch(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
+    : MixSearch(request, std::move(planned), resources) {
   const Checkpoint& source = *planned_.source;
   source.require_head("MIXED_PRECISION cannot measure its formats", "choose one scheme, or give a recipe");
   Recipe uniform = request.recipe;
@@ -105,13 +112,13 @@ MixSearch::MixSearch(const QuantizeRequest& request, PlannedOutput planned, cons
 }
 
 // Gives the half bits that are left for the units, after the linears that stay floats.
-int64_t MixSearch::budget() const {
+int64_t BitsSearch::budget() const {
   constexpr double kSlack = 1 + 1e-12;  // A budget such as 5.8 has no exact binary value.
   return static_cast<int64_t>(2 * request_.recipe.bits * static_cast<double>(weights_) * kSlack) -
          (kept_weights_ * kFloatCost);
 }
 
-Mix MixSearch::choose(const Losses& losses) const {
+Mix BitsSearch::choose(const Losses& losses) const {
   std::vector<std::vector<Offer>> offers(units_.size());
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     for (size_t format = 0; format < formats_.size(); ++format) {
@@ -127,30 +134,48 @@ Mix MixSearch::choose(const Losses& losses) const {
   };
   Mix mix{.request = request_, .budget = asked.bits};
   int64_t cost = kept_weights_ * kFloatCost;
-  std::vector<std::vector<const Unit*>> by_format(formats_.size() + 1);
+  std::vector<Assigned> assigned(formats_.size() + 1);
+  for (size_t format = 0; format < formats_.size(); ++format)
+    assigned[format] = {&asked.choices[format], formats_[format].schemes[0].weights};
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     cost += offers[unit][chosen[unit]].cost;
-    by_format[chosen[unit]].push_back(&units_[unit]);
+    const Site& site = *units_[unit].sites[0];
+    Assigned& alike = assigned[chosen[unit]];
+    append(alike.patterns,
+           site.role == Role::kExpert ? std::vector{units_[unit].name} : mapped(site.linears, &MatrixSpec::module));
+    ++alike.units;
     JsonObject divergences;
     for (size_t format = 0; format < formats_.size(); ++format)
       divergences.emplace_back(name_of(format), losses[unit][format]);
     mix.units.emplace_back(units_[unit].name, JsonObject{{"format", name_of(chosen[unit])}, {"kl", divergences}});
   }
   mix.nominal_bits = static_cast<double>(cost) / 2 / static_cast<double>(weights_);
+  state_rules(assigned, mix);
+  return mix;
+}
+
+std::unique_ptr<const MixSearch> MixSearch::of(const QuantizeRequest& request, PlannedOutput planned,
+                                               const Resources& resources) {
+  if (request.recipe.size > 0) return std::make_unique<SizeSearch>(request, std::move(planned), resources);
+  return std::make_unique<BitsSearch>(request, std::move(planned), resources);
+}
+
+void MixSearch::state_rules(const std::vector<Assigned>& assigned, Mix& mix) {
+  Recipe& recipe = mix.request.recipe;
   mix.rules = "recipe_version: 1\nquant_algo: MIXED_PRECISION\nrules:\n";
   std::vector<std::string> counts;
-  for (size_t format = 0; format < by_format.size(); ++format) {
-    if (by_format[format].empty()) continue;
-    const bool floats = format == formats_.size();
-    counts.push_back(fmt::format("{} in {}", by_format[format].size(), floats ? "floats" : name_of(format)));
-    if (!floats) mix.rules += rule_for(asked.choices[format], formats_[format].schemes[0].weights, by_format[format]);
+  for (const auto& [setting, weights, patterns, units] : assigned) {
+    if (units == 0) continue;
+    counts.push_back(
+        fmt::format("{} in {}", units, setting != nullptr ? setting->scheme.value_or(Scheme()).name : "floats"));
+    if (setting != nullptr) mix.rules += rule_for(*setting, weights, patterns);
   }
   mix.counts = comma_list(counts);
-  if (asked.cache != nullptr) mix.rules += fmt::format("kv_cache_quant_algo: {}\n", asked.cache->name);
-  mix.request.recipe = parse_recipe(mix.rules, kMixRecipeFile);
-  mix.request.recipe.is_first_release = asked.is_first_release;
-  if (!mix.request.recipe.needs_model(true)) mix.request.text.reset();
-  return mix;
+  if (recipe.cache != nullptr) mix.rules += fmt::format("kv_cache_quant_algo: {}\n", recipe.cache->name);
+  const bool is_first_release = recipe.is_first_release;
+  recipe = parse_recipe(mix.rules, kMixRecipeFile);
+  recipe.is_first_release = is_first_release;
+  if (!recipe.needs_model(true)) mix.request.text.reset();
 }
 
 Mix MixSearch::measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const {

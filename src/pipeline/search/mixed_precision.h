@@ -1,7 +1,8 @@
 // Chooses a format for each unit (a group of linears that engines hold as one layer), so that the sum of the units' KL
-// is least within a budget of bits per weight.
+// is least within a budget.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,26 +30,38 @@ double stored_bits(const PlannedOutput& planned);
 class MixSearch {
  public:
   // Throws an Error if the budget is out of reach. `planned` must be for the same request.
-  MixSearch(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources);
+  static std::unique_ptr<const MixSearch> of(const QuantizeRequest& request, PlannedOutput planned,
+                                             const Resources& resources);
+  virtual ~MixSearch() = default;
 
   SensitivityMeter meter() const { return {*planned_.source, formats_, units_, resources_.compute}; }
   Mix measure(const Staging& staging, Resume& resume, const ProgressSink& progress) const;
   // Gives a mix of about the right size without measuring anything, for a dry run.
   Mix guess() const;
 
- private:
+ protected:
   using Losses = std::vector<std::vector<double>>;  // The KL is indexed by unit and then by format.
 
-  int64_t budget() const;
-  Mix choose(const Losses& losses) const;
+  // The units that get one of the recipe's choices.
+  struct Assigned {
+    const Setting* setting = nullptr;  // Null for floats.
+    Format weights;                    // This is the format that was measured.
+    std::vector<std::string> patterns;
+    int64_t units = 0;
+  };
+
+  MixSearch(const QuantizeRequest& request, PlannedOutput planned, const Resources& resources)
+      : request_(request), planned_(std::move(planned)), resources_(resources) {}
+
+  virtual Mix choose(const Losses& losses) const = 0;
+  // Gives the mix its counts and its recipe.
+  static void state_rules(const std::vector<Assigned>& assigned, Mix& mix);
 
   const QuantizeRequest& request_;
   PlannedOutput planned_;
   const Resources& resources_;
   std::vector<Plan> formats_;
   std::vector<Unit> units_;
-  int64_t weights_ = 0;       // This counts the weights of every linear,
-  int64_t kept_weights_ = 0;  // and this of those that are in no unit and so stay floats.
 };
 
 }  // namespace tare

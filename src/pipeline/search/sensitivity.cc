@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <unordered_map>
 
 #include "base/lists.h"
@@ -12,9 +13,11 @@
 #include "eval/metrics.h"
 #include "kernels/columns.h"
 #include "kernels/convert.h"
+#include "methods/gptq.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/quantize/observations.h"
 #include "pipeline/resume/activation_snapshot.h"
+#include "pipeline/search/source_hessians.h"
 #include "pipeline/search/trial_weights.h"
 
 namespace tare {
@@ -27,8 +30,25 @@ constexpr size_t kSource = 0;
 constexpr size_t kBefore = 1;
 constexpr size_t kFirstTrial = 2;
 
-bool holds(const Step& step, const Unit& unit) {
-  return std::ranges::any_of(step.parts.sites, [&](const Site& site) { return site.unit() == unit.name; });
+// Returns the step's site that has the unit's first linear, or null.
+const Site* site_in(const Step& step, const Unit& unit) {
+  const auto site = std::ranges::find_if(step.parts.sites, [&](const Site& own) {
+    return std::ranges::count(own.linears, unit.sites[0]->linears[0].module, &MatrixSpec::module) > 0;
+  });
+  return site != step.parts.sites.end() ? &*site : nullptr;
+}
+
+bool holds(const Step& step, const Unit& unit) { return site_in(step, unit) != nullptr; }
+
+// The trials are judged on other windows than they are solved on, where there are several.
+Windows alternate_windows(const Windows& text, size_t first) {
+  if (text.windows.size() < 2) return text;
+  Windows half{.source = text.source, .starts_with_bos = text.starts_with_bos};
+  for (size_t i = first; i < text.windows.size(); i += 2) {
+    half.windows.push_back(text.windows[i]);
+    half.embedded.push_back(text.embedded_at(i));
+  }
+  return half;
 }
 
 }  // namespace
@@ -36,8 +56,14 @@ bool holds(const Step& step, const Unit& unit) {
 // One pass over the model, which tries some of the units.
 class SensitivityMeter::Round {
  public:
-  Round(const SensitivityMeter& meter, std::span<const Batch> sample, LayerLoop& loop, std::span<const Unit> units)
-      : meter_(meter), sample_(sample), loop_(loop), units_(units), observations_(meter.formats_[0]) {}
+  Round(const SensitivityMeter& meter, std::span<const Batch> sample, LayerLoop& loop, SourceHessians* hessians,
+        std::span<const Unit> units)
+      : meter_(meter),
+        sample_(sample),
+        loop_(loop),
+        hessians_(hessians),
+        units_(units),
+        observations_(meter.formats_[0]) {}
 
   std::vector<std::vector<double>> run(const std::vector<Step>& steps, ActivationSnapshot& snapshot,
                                        Progress& progress) && {
@@ -50,8 +76,11 @@ class SensitivityMeter::Round {
       select(kSource, 1);
       loop_.embed(pass);
       copy(kSource, kBefore);  // Every stream that a snapshot saves must have been written.
+      if (units_[0].sites[0]->role == Role::kEmbedding) start_embedding_trial();
     }
+    if (hessians_ != nullptr) hessians_->embed(pass);
     for (const Step& step : steps) {
+      if (hessians_ != nullptr && losses_.size() < units_.size()) hessians_->advance(step, pass, no_progress_);
       if (step.layer < start.layers) continue;
       const bool starts_trials = losses_.size() < units_.size() && holds(step, units_[losses_.size()]);
       if (starts_trials) copy(kSource, kBefore);
@@ -62,16 +91,17 @@ class SensitivityMeter::Round {
       observations_.clear();
       if (step.ends_layer) snapshot.save_if_due({step.layer + 1, batch_of(kFirstTrial + losses_.size(), 0), losses_});
     }
-    expect(losses_.size() == units_.size());
     select(kSource, kFirstTrial + losses_.size());
     loop_.finish();
     for (size_t trial = 0; trial < losses_.size(); ++trial) {
-      const double divergence = divergence_of(kFirstTrial + trial);
+      const double divergence = divergence_of(kFirstTrial + trial, *meter_.source_.weights);
       const double last = losses_[trial].back();
       for (double& loss : losses_[trial]) loss = last > 0 ? divergence * loss / last : 0;
       progress.advance(2.0 *
                        static_cast<double>(meter_.source_.model.vocabulary * meter_.source_.model.embedding_width));
     }
+    if (losses_.size() < units_.size()) try_head();
+    expect(losses_.size() == units_.size());
     return std::move(losses_);
   }
 
@@ -105,14 +135,38 @@ class SensitivityMeter::Round {
     return sum;
   }
 
+  TrialWeights trial_of(const Unit& unit, const Plan& format) {
+    return {*meter_.source_.weights, unit.sites, *format.treatment_of(*unit.sites[0])->scheme, observations_};
+  }
+
+  void start_embedding_trial() {
+    const TrialWeights trial = trial_of(units_[0], meter_.formats_.back());
+    Weights weights(trial, meter_.compute_);
+    Pass pass(weights);
+    select(kFirstTrial, 1);
+    loop_.embed(pass);
+    losses_.push_back({1});
+  }
+
+  void try_head() {
+    const Unit& unit = units_.back();
+    std::vector<double>& divergences = losses_.emplace_back();
+    for (const Plan& format : meter_.formats_) {
+      TrialWeights trial = trial_of(unit, format);
+      if (hessians_ != nullptr) trial.solve(*unit.sites[0], hessians_->of_head(*unit.sites[0]));
+      divergences.push_back(divergence_of(kSource, trial));
+    }
+  }
+
   void start_trial(const Step& step) {
     const Unit& unit = units_[losses_.size()];
     const size_t stream = kFirstTrial + losses_.size();
     std::vector<double>& errors = losses_.emplace_back();
     select(stream, 1);
     for (const Plan& format : meter_.formats_) {
-      const TrialWeights trial(*meter_.source_.weights, unit.sites, *format.treatment_of(*unit.sites[0])->scheme,
-                               observations_);
+      TrialWeights trial = trial_of(unit, format);
+      if (hessians_ != nullptr && unit.sites.size() == 1 && unit.sites[0]->role != Role::kExpert)
+        trial.solve(*unit.sites[0], hessians_->of(*site_in(step, unit), {Plan(), *meter_.source_.weights}));
       Weights weights(trial, meter_.compute_);
       Pass pass(weights);
       copy(kBefore, stream);
@@ -124,16 +178,16 @@ class SensitivityMeter::Round {
     }
   }
 
-  double divergence_of(size_t stream) {
+  double divergence_of(size_t stream, const WeightSource& head) {
     const Model& model = meter_.source_.model;
-    const auto states_of = [&](size_t own) {
+    const auto states_of = [&](size_t own, const WeightSource& weights) {
       const auto states = [this, own](size_t index, Buffer& scratch) {
         return loop_.final_states(batch_of(own, index), scratch);
       };
-      return FinalStates{*meter_.source_.weights, model.head(), model.logit_cap, meter_.compute_, states};
+      return FinalStates{weights, model.head(), model.logit_cap, meter_.compute_, states};
     };
-    const FinalStates source = states_of(kSource);
-    const FinalStates trial = states_of(stream);
+    const FinalStates source = states_of(kSource, *meter_.source_.weights);
+    const FinalStates trial = states_of(stream, head);
     return std::max(tare::measure(sample_, trial, &source, Ranks(), nullptr).comparison.value_or(Comparison()).kl.mean,
                     0.0);
   }
@@ -141,6 +195,7 @@ class SensitivityMeter::Round {
   const SensitivityMeter& meter_;
   std::span<const Batch> sample_;
   LayerLoop& loop_;
+  SourceHessians* hessians_;  // This is null if the trials round to nearest.
   std::span<const Unit> units_;
   Observations observations_;
   // Each started trial has a value per format: its error in the stream, until run() scales that to KL.
@@ -165,11 +220,20 @@ std::vector<Unit> units_of(const Plan& plan, const Inventory& inventory) {
 
 int64_t SensitivityMeter::working_memory() const {
   const Workload workload{kTokens * (kTrialsAtOnce + 1), kTokens};
-  return (2 * tare::working_memory(source_, workload, compute_)) + measuring_memory(source_.model.head(), kTokens);
+  int64_t solving = 0;
+  for (const Unit& unit : units_) {
+    const MatrixSpec& linear = unit.sites[0]->linears[0];
+    if (solver_tokens() == 0 || unit.sites[0]->role == Role::kExpert) continue;
+    // The branch's Hessians are kept while one is copied and solved.
+    solving = std::max(solving, (3 * HessianAccumulator::memory(0, linear.cols, kTokensAtOnce)) +
+                                    Solver::memory(linear.bands()[0].count, linear.cols) + unit.weights);
+  }
+  return solving + (2 * tare::working_memory(source_, workload, compute_)) +
+         measuring_memory(source_.model.head(), kTokens);
 }
 
 int64_t SensitivityMeter::tokens() const {
-  return kTokens * (int64_t{kFirstTrial} + std::min(kTrialsAtOnce, std::ssize(units_)));
+  return kTokens * (int64_t{kFirstTrial} + std::min(kTrialsAtOnce, std::ssize(units_))) + (2 * solver_tokens());
 }
 
 int64_t SensitivityMeter::activation_bytes() const { return tare::activation_bytes(source_.model, Plan(), tokens()); }
@@ -182,12 +246,23 @@ double SensitivityMeter::products() const {
     sum += static_cast<double>(step.per_token()) * (std::ceil(count / kTrialsAtOnce) + static_cast<double>(started));
     while (started < units_.size() && holds(step, units_[started])) ++started;
   }
-  return sum * kTokens;
+  // Each round takes the solver's text through half of the model, on average.
+  double per_token = 0;
+  for (const Step& step : steps_of(source_.model)) per_token += static_cast<double>(step.per_token());
+  return (sum * kTokens) +
+         (per_token * static_cast<double>(solver_tokens()) * (2 + (std::ceil(count / kTrialsAtOnce) / 2)));
 }
 
 std::vector<std::vector<double>> SensitivityMeter::measure(const Windows& text, StoreLimits limits, Resume& resume,
                                                            const ProgressSink& sink) const {
-  const std::vector<Batch> sample = batches_of(spread_sample(text, kTokens));
+  const std::vector<Batch> sample =
+      batches_of(spread_sample(solver_tokens() > 0 ? alternate_windows(text, 0) : text, kTokens));
+  std::vector<Batch> calibration;
+  std::optional<SourceHessians> hessians;
+  if (solver_tokens() > 0) {
+    calibration = batches_of(spread_sample(alternate_windows(text, 1), solver_tokens()));
+    hessians.emplace(source_, calibration, compute_, limits);
+  }
   std::vector<Batch> streams;
   for (size_t i = 0; i < kFirstTrial + std::min<size_t>(kTrialsAtOnce, units_.size()); ++i) append(streams, sample);
   LayerLoop loop(source_, streams, compute_, limits);
@@ -204,7 +279,7 @@ std::vector<std::vector<double>> SensitivityMeter::measure(const Windows& text, 
     const size_t first = losses.size() + own.first;
     ActivationSnapshot snapshot(limits.spill_folder / fmt::format("trials-{}-{}", first, own.count), loop.store());
     if (own.count > 0) {
-      Round round(*this, sample, loop, units_.subspan(first, own.count));
+      Round round(*this, sample, loop, hessians ? &*hessians : nullptr, units_.subspan(first, own.count));
       for (const std::vector<double>& unit : std::move(round).run(steps, snapshot, progress)) append(found, unit);
     }
     found = world().concatenate(found);

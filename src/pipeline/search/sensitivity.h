@@ -27,7 +27,10 @@ class SensitivityMeter {
  public:
   static constexpr int64_t kTokens = 2048;
 
-  // Each plan has all the units in one format.
+  static constexpr int64_t kSolverTokens = 8192;
+
+  // Each plan has all the units in one format. If the plans solve, so do the trials of units that are one linear. The
+  // first unit may be the embedding, and the last the head.
   SensitivityMeter(const Checkpoint& source, std::span<const Plan> formats, std::span<const Unit> units, DType compute)
       : source_(source), formats_(formats), units_(units), compute_(compute) {}
 
@@ -46,6 +49,8 @@ class SensitivityMeter {
 
  private:
   class Round;
+
+  int64_t solver_tokens() const { return formats_[0].solves() ? kSolverTokens : 0; }
 
   const Checkpoint& source_;
   std::span<const Plan> formats_;

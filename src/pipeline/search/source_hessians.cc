@@ -88,6 +88,14 @@ HessianAccumulator SourceHessians::of(const Site& site, int64_t expert, const Ba
   return hessian;
 }
 
+HessianAccumulator SourceHessians::of_head(const Site& head) {
+  HessianAccumulator hessian = empty_hessian(head, compute_);
+  loop_.finish();
+  Buffer spilled;
+  for (size_t batch = 0; batch < loop_.batches().size(); ++batch) hessian.add(loop_.final_states(batch, spilled), {});
+  return hessian;
+}
+
 int64_t SourceHessians::shared_memory(const Step& step) {
   int64_t bytes = 0;
   for (const Site& site : step.parts.sites) {

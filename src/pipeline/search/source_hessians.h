@@ -32,6 +32,8 @@ class SourceHessians {
   HessianAccumulator of(const Site& site, const Basis& basis);
   // An expert's Hessian is summed again for each plan, since those of a whole layer would not fit in memory.
   HessianAccumulator of(const Site& site, int64_t expert, const Basis& basis);
+  // Call this after the last step.
+  HessianAccumulator of_head(const Site& head);
 
   // Returns the bytes of a branch's Hessians that are kept for all plans.
   static int64_t shared_memory(const Step& step);

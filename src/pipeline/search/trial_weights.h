@@ -6,17 +6,23 @@
 #include <unordered_map>
 
 #include "formats/weight_view.h"
+#include "methods/hessian.h"
 #include "pipeline/quantize/observations.h"
 
 namespace tare {
 
-// The given sites are rounded to nearest as they are read. All others stay floats.
+// The given sites are rounded to nearest as they are read, unless they have been solved. All others stay floats.
 class TrialWeights final : public WeightView {
  public:
   // `observations` has seen the sites' inputs.
   TrialWeights(const WeightSource& source, std::span<const Site* const> sites, const Scheme& scheme,
                Observations& observations);
 
+  // The site must have one linear, whose codes are then held.
+  void solve(const Site& site, HessianAccumulator hessian);
+
+  // This gives an embedding's rows as they are rounded.
+  FloatRows read_rows(const MatrixSpec& matrix, Range rows, Buffer& buffer) const override;
   const Scheme* scheme_of(const MatrixSpec& matrix) const override {
     return peaks_.contains(matrix.module) ? &scheme_ : nullptr;
   }
@@ -31,6 +37,7 @@ class TrialWeights final : public WeightView {
 
   const Scheme& scheme_;
   std::unordered_map<std::string, Peaks> peaks_;  // The key is the module.
+  QuantizedTensor solved_;
 };
 
 }  // namespace tare

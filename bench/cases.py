@@ -93,7 +93,8 @@ def fetch(model: str, scratch: Path) -> Path:
             run(sys.executable, SHARED / "tools" / "gpt2_as_opt.py", "openai-community/gpt2", scratch / model)
         return scratch / model
     files = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-    download = f"[hf_hub_download('HuggingFaceTB/SmolLM2-135M-Instruct', name) for name in {files}][0]"
+    repository = "openai-community/gpt2" if model == "GPT-2" else "HuggingFaceTB/SmolLM2-135M-Instruct"
+    download = f"[hf_hub_download('{repository}', name) for name in {files}][0]"
     return Path(run(sys.executable, "-c", f"from huggingface_hub import *; print({download})").output.strip()).parent
 
 

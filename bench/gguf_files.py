@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -10,11 +9,25 @@ from pathlib import Path
 
 from accuracy import kl_row
 from cases import CALIBRATION, KEEP_FREED_MEMORY, LENGTH, SAMPLES, TEXTS, fetch, quantize
-from harness import BUILD, SHARED, Row, peer, run
+from harness import BUILD, ROOT, SHARED, Row, peer, run
 
 MIXES = ("Q4_K_M", "Q4_0", "IQ4_XS", "Q3_K_M", "Q2_K")
 SIZED = ("Q4_K_M", "Q3_K_M")
-OTHER_MIXES = ("Q3_K_S", "Q3_K_L", "IQ4_NL", "Q4_1", "Q4_K_S", "Q5_0", "Q5_1", "Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0")
+OTHER_MIXES = (
+    "Q3_K_S",
+    "Q3_K_L",
+    "IQ4_NL",
+    "Q4_1",
+    "Q4_K_S",
+    "Q5_0",
+    "Q5_1",
+    "Q5_K_S",
+    "Q5_K_M",
+    "Q6_K",
+    "Q8_0",
+    "MXFP4",
+    "BF16",
+)
 
 
 def tool(name: str) -> Path:
@@ -27,7 +40,7 @@ def only_file(folder: Path) -> Path:
 
 
 def without_data(source: Path, out: Path, mix: str) -> Path:
-    run(BUILD / "tare", "quantize", source, "-o", out, "--algo", mix, "--calib", "none", "--overwrite")
+    run(BUILD / "tare", "quantize", source, "-o", out, "--algo", mix, "--layout", "gguf", "--calib", "none")
     return only_file(out)
 
 
@@ -43,7 +56,20 @@ def peer_files(source: Path, scratch: Path, imatrix: bool) -> dict[str, Path]:
     floats = without_data(source, scratch / "floats", "F32")
     options: list[object] = ["--imatrix", scratch / "imatrix.gguf"] if imatrix else []
     if imatrix:
-        run(tool("imatrix"), "-m", floats, "-f", CALIBRATION, "-c", LENGTH, "--chunks", SAMPLES, "--no-ppl", "-o", options[1])
+        run(
+            tool("imatrix"),
+            "-m",
+            floats,
+            "-f",
+            CALIBRATION,
+            "-c",
+            LENGTH,
+            "--chunks",
+            SAMPLES,
+            "--no-ppl",
+            "-o",
+            options[1],
+        )
     files = {mix: scratch / f"{mix}.gguf" for mix in MIXES}
     for mix, file in files.items():
         run(tool("quantize"), *options, floats, file, mix)
@@ -85,11 +111,15 @@ def data_free(model: str, scratch: Path) -> Iterator[Row]:
 
 
 def perplexity(model: str, scratch: Path) -> Iterator[Row]:
-    """llama-perplexity scores the second half of each window, so `eval` gets the tokens that it saved, with a mask."""
-    source, saved, tokens = fetch(model, scratch), scratch / "logits", scratch / "tokens.jsonl"
-    for mix in (*MIXES, *OTHER_MIXES, "MXFP4", "BF16"):
-        file = without_data(source, scratch / "out", mix)
-        raise NotImplementedError(file, saved, tokens, re)
+    source, mixes = fetch(model, scratch), (*MIXES, *OTHER_MIXES)
+    files = [without_data(source, scratch / mix, mix) for mix in mixes]
+    script = ROOT / "tests" / "oracles" / "gguf_perplexity.py"
+    done = run(sys.executable, script, BUILD / "tare", source / "tokenizer.json", TEXTS["wiki"], 2, *files)
+    for mix, line in zip(mixes, done.output.splitlines(), strict=True):
+        theirs, ours = map(float, line.split())
+        yield Row(
+            f"{model}, {mix}: perplexity", f"{ours:.2f}", f"{theirs:.2f}", min(ours / theirs, theirs / ours), 0.99
+        )
 
 
 def speed(scratch: Path) -> Iterator[Row]:

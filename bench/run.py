@@ -12,6 +12,7 @@ import compare
 import defaults
 import engines
 import generation
+import gguf_files
 import graphs
 import mixed
 import projection
@@ -51,6 +52,13 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "mixed": mixed.budgets,
     "compare": compare.ranking,
     "own-kl": compare.own_kl,
+    "gguf-gpt2": partial(gguf_files.calibrated, "GPT-2"),
+    "gguf-smollm2": partial(gguf_files.calibrated, "SmolLM2"),
+    "gguf-data-free-gpt2": partial(gguf_files.data_free, "GPT-2"),
+    "gguf-data-free-smollm2": partial(gguf_files.data_free, "SmolLM2"),
+    "gguf-perplexity-gpt2": partial(gguf_files.perplexity, "GPT-2"),
+    "gguf-perplexity-smollm2": partial(gguf_files.perplexity, "SmolLM2"),
+    "gguf-speed": gguf_files.speed,
     "vllm": partial(engines.verdicts, "vllm", "vLLM"),
     "sglang": partial(engines.verdicts, "sglang", "SGLang"),
     "whisper": graphs.whisper,

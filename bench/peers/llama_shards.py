@@ -1,4 +1,4 @@
-"""FOLDER LAYERS: writes a random BF16 Llama of 4096 channels, with a shard of 0.35 GB for each layer."""
+"""FOLDER LAYERS [INNER VOCABULARY]: writes a random BF16 Llama of 4096 channels, with a shard for each layer."""
 
 import json
 import sys
@@ -7,16 +7,18 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-WIDTH, INNER, KEYS = 4096, 11008, 1024
+WIDTH, KEYS = 4096, 1024
 
 folder, layers = Path(sys.argv[1]), int(sys.argv[2])
-vocabulary = 1024 * layers
+INNER, vocabulary = map(int, sys.argv[3:] or (11008, 1024 * layers))
 torch.manual_seed(0)
 # Drawing 4 billion numbers would take longer than the job, so each matrix is a random stretch of one pool.
 pool = (0.02 * torch.randn(1 << 27)).bfloat16()
 
 
 def matrix(rows: int, columns: int) -> torch.Tensor:
+    if rows * columns > len(pool) // 2:
+        return torch.cat([matrix(rows // 2, columns), matrix(rows - rows // 2, columns)])
     first = int(torch.randint(len(pool) - rows * columns, ()))
     return pool[first : first + rows * columns].view(rows, columns).clone()
 

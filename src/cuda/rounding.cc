@@ -46,7 +46,8 @@ void choose_scales(FloatRows weights, const WeightRounding& rounding, const Quan
   const Temporary<float> importance(rounding.importance);
   const auto tensor_scale = static_cast<float>(rounding.tensor_scale);
   for_each_team(rounding.format.blocks_down(out.rows), codes.blocks_across, codes.block_rows * codes.block_cols,
-                [=, in = view(any_rows(weights)), importance = importance.view()] __device__(Team team, int64_t down, int64_t across) {
+                [=, in = view(any_rows(weights)), importance = importance.view()] __device__(Team team, int64_t down,
+                                                                                             int64_t across) {
                   const int64_t first_row = down * codes.block_rows;
                   const int64_t first_col = across * codes.block_cols;
                   const int64_t cols = lesser(codes.block_cols, weights.cols - first_col);
@@ -70,7 +71,8 @@ void choose_scales(FloatRows weights, const WeightRounding& rounding, const Quan
                     const float error = sum_of(team, count, [&](int64_t i) {
                       const float quotient = (value(i) - tried.minimum) * inverse;
                       const float own =
-                          half_power((levels.nearest(quotient, tried.zero) - tried.zero - quotient) * ratio) * (importance.empty() ? 1 : importance[first_col + i]);
+                          half_power((levels.nearest(quotient, tried.zero) - tried.zero - quotient) * ratio) *
+                          (importance.empty() ? 1 : importance[first_col + i]);
                       return own * own;
                     });
                     if (error < least) {

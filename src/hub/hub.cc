@@ -37,6 +37,11 @@ void require_repository(const ModelRequest& request) {
                  .cause = "it is a file, not a model's folder",
                  .remedy = "give the folder that holds config.json and the weights"});
   }
+  if (name.ends_with(".gguf")) {
+    throw Error({.file = name,
+                 .cause = "there is no such file, and a GGUF is not looked up on the hub",
+                 .remedy = "check the path, or fetch it with `hf download`"});
+  }
   if (name.starts_with('/') || name.starts_with('.') || name.starts_with('~')) {
     throw Error({.file = name,
                  .cause = "there is no such folder",

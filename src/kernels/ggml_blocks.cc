@@ -119,7 +119,8 @@ class TileEncoder {
   // Errors are in units of the first candidate's step, where their powers can neither overflow nor vanish.
   template <Loss kLoss>
   void search() {
-    const auto half_power = [](Vec value) HWY_ATTR { return kLoss == Loss::kFourthPowers ? hn::Mul(value, value) : value; };
+    const auto half_power = [](Vec value)
+                                HWY_ATTR { return kLoss == Loss::kFourthPowers ? hn::Mul(value, value) : value; };
     const auto at = [](const PerRow& values, int64_t block) HWY_ATTR { return hn::LoadU(kFloats, &values[block]); };
     const PerRow first_steps = best_.steps;
     PerRow least;
@@ -133,7 +134,8 @@ class TileEncoder {
         const auto add_error = [&](int64_t i, Vec sum) HWY_ATTR {
           const Vec quotient = hn::MulAdd(hn::Load(kFloats, columns_.row(i) + block), inverse, shift);
           Vec error = half_power(hn::Sub(levels_.nearest(quotient), quotient));
-          if (kLoss == Loss::kWeighted) error = hn::Mul(error, hn::Load(kFloats, &importance_[(i * kFeedbackRows) + block]));
+          if (kLoss == Loss::kWeighted)
+            error = hn::Mul(error, hn::Load(kFloats, &importance_[(i * kFeedbackRows) + block]));
           return hn::MulAdd(error, error, sum);
         };
         Vec even = splat(0);

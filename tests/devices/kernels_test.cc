@@ -8,8 +8,8 @@
 #include "devices/cuda_library.h"
 #include "devices/device_choice.h"
 #include "devices/kernel_check.h"
-#include "kernels/convert.h"
 #include "formats/ggml.h"
+#include "kernels/convert.h"
 #include "support/gpu.h"
 #include "support/kernels.h"
 
@@ -126,7 +126,8 @@ TEST_F(DeviceKernelsTest, RoundGgmlsTypesToTheCpusBytesAndSearchAsWell) {
     encode(weights, rounding, wanted);
     encode(to_device(weights, memory[0]), rounding, found);
     ASSERT_TRUE(bytes_of(found) == bytes_of(wanted));
-    ASSERT_TRUE(values_of(decode(found, 1, DType::kF32, memory[1])) == values_of(decode(wanted, 1, DType::kF32, memory[2])));
+    ASSERT_TRUE(values_of(decode(found, 1, DType::kF32, memory[1])) ==
+                values_of(decode(wanted, 1, DType::kF32, memory[2])));
     rounding.candidates = {0, 8};
     for (const std::vector<float>& importance : {std::vector<float>(), normal_values(kSuperBlock, 3)}) {
       rounding.importance = importance;

@@ -23,8 +23,8 @@
 #include "io/yaml.h"
 #include "layouts/basis_file.h"
 #include "layouts/declaration.h"
-#include "layouts/packed_set.h"
 #include "layouts/gguf/reader.h"
+#include "layouts/packed_set.h"
 #include "model/family.h"
 #include "plan/recipe.h"
 #include "text/data/tables.h"
@@ -89,7 +89,8 @@ void safetensors(const std::string& input) {
 void gguf(const std::string& input) {
   const Path path = as_file(input, "input.gguf");
   const GgufFiles files = read_gguf(path);
-  for (const GgufTensor& tensor : files.tensors) expect(tensor.offset > 0 && tensor.offset + tensor.bytes() <= std::ssize(input));
+  for (const GgufTensor& tensor : files.tensors)
+    expect(tensor.offset > 0 && tensor.offset + tensor.bytes() <= std::ssize(input));
   const Checkpoint checkpoint = open_gguf(path, files);
   Buffer buffer;
   for (const TensorInfo& tensor : checkpoint.weights->tensors())

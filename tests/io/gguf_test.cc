@@ -10,8 +10,8 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-const Json kGgufKeys = JsonObject{{"text", "a b"},  {"count", 7},           {"real", 1e-5},
-                                  {"flag", true},   {"list", {-1, 2}},      {"words", {"x", ""}}};
+const Json kGgufKeys =
+    JsonObject{{"text", "a b"}, {"count", 7}, {"real", 1e-5}, {"flag", true}, {"list", {-1, 2}}, {"words", {"x", ""}}};
 
 std::string gguf_file(const Json& keys = kGgufKeys, const std::string& first = "first") {
   GgufHeader header{keys, {{first, find_ggml_type("Q4_0"), {2, 32}}, {first + "2", find_ggml_type("F32"), {3}}}};
@@ -76,7 +76,8 @@ TEST(Gguf, RefusesBrokenFiles) {
 TEST(Gguf, FindsTheFilesOfASplitFromAnyOfThem) {
   const Scratch scratch;
   const auto part = [](int index) {
-    return gguf_file(JsonObject{{"split.no", index}, {"split.count", 2}, {"split.tensors.count", 4}}, std::to_string(index));
+    return gguf_file(JsonObject{{"split.no", index}, {"split.count", 2}, {"split.tensors.count", 4}},
+                     std::to_string(index));
   };
   const Path second = scratch.write("m-00002-of-00002.gguf", part(1));
   EXPECT_THAT(gguf_refusal(second), HasSubstr("m-00001-of-00002.gguf: it is missing"));

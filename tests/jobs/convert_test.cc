@@ -111,7 +111,7 @@ TEST_F(Convert, RefusesWhatTheLayoutCannotHoldAndNamesThoseThatCan) {
   EXPECT_THAT(refused("gptq"), AllOf(HasSubstr("up_proj"), HasSubstr("range of F16")));
   out_ = source_;
   EXPECT_THAT(refused("awq"), HasSubstr("tare quantize"));
-  EXPECT_THAT(refused("gguf"), HasSubstr("--layout"));
+  EXPECT_THAT(refused("exl2"), HasSubstr("--layout"));
 }
 
 TEST_F(Convert, GptOssGoesFromMxfp4ToNvfp4AndBetweenItsLayouts) {

@@ -32,7 +32,9 @@ class GgufJob : public JobTest {
     return score(out_, source_);
   }
 
-  std::string type_of(const std::string& tensor) const { return std::string(read_gguf(out_).find(tensor + ".weight")->type->name); }
+  std::string type_of(const std::string& tensor) const {
+    return std::string(read_gguf(out_).find(tensor + ".weight")->type->name);
+  }
   Report verified() const { return verify({.checkpoint = out_, .against = source_}); }
 
   int64_t file_bytes() const {
@@ -44,7 +46,8 @@ class GgufJob : public JobTest {
 
 TEST_F(GgufJob, SolvesASiteOfTwoTypesAndTheHead) {
   const double solved = run();
-  EXPECT_EQ(type_of("blk.0.attn_q") + type_of("blk.0.attn_v") + type_of("token_embd") + type_of("output"), "Q4_KQ6_KQ4_KQ6_K");
+  EXPECT_EQ(type_of("blk.0.attn_q") + type_of("blk.0.attn_v") + type_of("token_embd") + type_of("output"),
+            "Q4_KQ6_KQ4_KQ6_K");
   EXPECT_EQ(json_of(report_)["total_size"].integer(), file_bytes());
   EXPECT_TRUE(verified().passed) << verified().summary;
   options_.method = "mse";
@@ -55,7 +58,8 @@ TEST_F(GgufJob, SolvesASiteOfTwoTypesAndTheHead) {
 TEST_F(GgufJob, SolvesATiedHeadAlone) {
   use("llama", R"(, "tie_word_embeddings": true)");
   options_.algo = "";
-  options_.recipe = scratch_.write("head.yaml", "quant_algo: MIXED_PRECISION\nrules:\n  - {match: [lm_head], quant_algo: Q3_K}\n");
+  options_.recipe =
+      scratch_.write("head.yaml", "quant_algo: MIXED_PRECISION\nrules:\n  - {match: [lm_head], quant_algo: Q3_K}\n");
   const std::string solved = (run(), read_file(read_gguf(out_).paths[0], kGiB));
   EXPECT_EQ(type_of("token_embd") + type_of("blk.0.attn_q"), "Q3_KBF16");
   EXPECT_THAT(dump_json(json_of(report_)["steps"].json()), HasSubstr("solver"));
@@ -125,10 +129,12 @@ TEST_F(GgufJob, RefusesWhatItCannotDoWithARemedy) {
   EXPECT_THAT(refused([](auto& own) { own.kv_cache = "FP8"; }), HasSubstr("--kv-cache none"));
   EXPECT_THAT(refused([](auto& own) { own.group_size = 64; }), HasSubstr("leave the group size out"));
   EXPECT_THAT(refused([](auto& own) { own.method = "distill"; }), HasSubstr("distillation"));
-  EXPECT_THAT(refused([](auto& own) { own.target = "ollama", own.shard_size = "100kB"; }), HasSubstr("leave --shard-size out"));
+  EXPECT_THAT(refused([](auto& own) { own.target = "ollama", own.shard_size = "100kB"; }),
+              HasSubstr("leave --shard-size out"));
   options_ = usual;
   run();
-  EXPECT_THAT(refused([&](auto& own) { own.model = out_, own.output = scratch_ / "again"; }), HasSubstr("it is a GGUF model"));
+  EXPECT_THAT(refused([&](auto& own) { own.model = out_, own.output = scratch_ / "again"; }),
+              HasSubstr("it is a GGUF model"));
 }
 
 TEST_F(GgufJob, VerifyFindsDamageAndAnotherSource) {
@@ -144,10 +150,13 @@ TEST_F(GgufJob, VerifyFindsDamageAndAnotherSource) {
   };
   const GgufTensor& up = *files.find("blk.0.ffn_up.weight");
   EXPECT_THAT(findings(whole.substr(0, whole.size() - 1)), HasSubstr("but the file has only"));
-  EXPECT_THAT(findings(std::string(whole).replace(up.offset, 2, "\xFF\x7F")), HasSubstr("ffn_up.weight: it gives weights that are NaN"));
-  EXPECT_THAT(findings(std::string(whole).replace(up.offset, up.bytes(), whole, files.find("blk.0.ffn_gate.weight")->offset, up.bytes())),
+  EXPECT_THAT(findings(std::string(whole).replace(up.offset, 2, "\xFF\x7F")),
+              HasSubstr("ffn_up.weight: it gives weights that are NaN"));
+  EXPECT_THAT(findings(std::string(whole).replace(up.offset, up.bytes(), whole,
+                                                  files.find("blk.0.ffn_gate.weight")->offset, up.bytes())),
               HasSubstr("ffn_up.weight: it differs by"));
-  EXPECT_THAT(findings(std::string(whole).replace(whole.find("ffn_up"), 6, "ffn_xx")), HasSubstr("this tensor is missing"));
+  EXPECT_THAT(findings(std::string(whole).replace(whole.find("ffn_up"), 6, "ffn_xx")),
+              HasSubstr("this tensor is missing"));
   model_.config["rope_theta"] = 500;
   model_.write(source_);
   EXPECT_THAT(findings(whole), HasSubstr("another model"));

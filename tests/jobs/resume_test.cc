@@ -86,7 +86,9 @@ class Resuming : public JobTest {
     std::vector<Path> leftovers;
     int64_t writes = 0;
     inject_file_fault([&](std::string_view operation, const Path& path) {
-      if (operation == "write" && (path.extension() == ".safetensors" || path.extension() == ".gguf") && ++writes % 23 != 0) return 0;
+      if (operation == "write" && (path.extension() == ".safetensors" || path.extension() == ".gguf") &&
+          ++writes % 23 != 0)
+        return 0;
       leftovers.push_back(scratch_ / std::to_string(leftovers.size()));
       std::filesystem::copy(out_, leftovers.back(), std::filesystem::copy_options::recursive);
       return 0;

@@ -48,7 +48,8 @@ TEST(CompactMatrix, MultipliesTheValuesThatItsCodesStandFor) {
        {kNvfp4, kMxfp4, kMxfp8, kFp8, kFp8Rows, kFp8Tiles,
         Format{.element = kInt4, .block = 32, .scale = DType::kF16, .zero_point = true, .rule = ScaleRule::kGptq},
         Format{.element = kInt4, .block = kWholeRow, .scale = DType::kBf16},
-        Format{.element = kInt8, .block = kWholeRow}, find_ggml_scheme("Q4_1")->weights, find_ggml_scheme("Q5_0")->weights, find_ggml_scheme("Q5_1")->weights, find_ggml_scheme("IQ4_NL")->weights}) {
+        Format{.element = kInt8, .block = kWholeRow}, find_ggml_scheme("Q4_1")->weights,
+        find_ggml_scheme("Q5_0")->weights, find_ggml_scheme("Q5_1")->weights, find_ggml_scheme("IQ4_NL")->weights}) {
     SCOPED_TRACE(describe(format));
     QuantizedTensor codes;
     encode(as_rows(values.data(), kOutputs, kInputs), {format}, codes);

@@ -36,7 +36,8 @@ TEST(GgmlBlocks, HoldExactlyWhatWasRounded) {
     const GgmlType& type = *find_ggml_type(scheme.name);
     on_each_target([&] {
       QuantizedTensor codes;
-      encode(as_rows(values.data(), kBlockRows, kSuperBlock), {.format = scheme.weights, .candidates = all_candidates(scheme.weights)}, codes);
+      encode(as_rows(values.data(), kBlockRows, kSuperBlock),
+             {.format = scheme.weights, .candidates = all_candidates(scheme.weights)}, codes);
       std::vector<std::byte> blocks(type.bytes_of(std::ssize(values)));
       pack_blocks(type, codes, blocks.data());
       QuantizedTensor again;
@@ -51,14 +52,15 @@ TEST(GgmlBlocks, HoldExactlyWhatWasRounded) {
 // The limits are the errors of ggml's own rounding on such values.
 TEST(GgmlBlocks, RoundNormalValuesAsWellAsGgml) {
   const std::vector<float> values = normal_values(kBlockRows * kSuperBlock, 2);
-  const std::vector<std::pair<const char*, double>> limits{{"Q2_K", 0.297}, {"Q3_K", 0.152}, {"Q4_0", 0.086}, {"IQ4_NL", 0.077},
-                                                           {"IQ4_XS", 0.078}, {"Q4_K", 0.072}, {"Q4_1", 0.079}, {"Q5_0", 0.043},
-                                                           {"Q5_K", 0.037}, {"Q5_1", 0.038}, {"Q6_K", 0.018}, {"Q8_0", 0.0054}};
+  const std::vector<std::pair<const char*, double>> limits{
+      {"Q2_K", 0.297}, {"Q3_K", 0.152}, {"Q4_0", 0.086}, {"IQ4_NL", 0.077}, {"IQ4_XS", 0.078}, {"Q4_K", 0.072},
+      {"Q4_1", 0.079}, {"Q5_0", 0.043}, {"Q5_K", 0.037}, {"Q5_1", 0.038},   {"Q6_K", 0.018},   {"Q8_0", 0.0054}};
   for (const auto& [name, limit] : limits) {
     const Format& format = find_ggml_scheme(name)->weights;
     on_each_target([&] {
       QuantizedTensor codes;
-      const SquaredSums sums = encode(as_rows(values.data(), kBlockRows, kSuperBlock), {.format = format, .candidates = all_candidates(format)}, codes);
+      const SquaredSums sums = encode(as_rows(values.data(), kBlockRows, kSuperBlock),
+                                      {.format = format, .candidates = all_candidates(format)}, codes);
       EXPECT_LT(std::sqrt(sums.error / sums.weight), limit) << describe(format);
     });
   }
@@ -76,7 +78,8 @@ TEST(GgmlBlocks, GiveEachValueItsNearestLevelOfIq4) {
     encode(as_rows(values.data(), 1, std::ssize(values)), {find_ggml_scheme("IQ4_NL")->weights}, codes);
     const std::vector<float> found = values_in(codes);
     for (size_t i = 0; i < values.size(); ++i)
-      ASSERT_EQ(found[i], std::ranges::min(kIq4Levels, {}, [&](float level) { return std::abs(level - values[i]); })) << values[i];
+      ASSERT_EQ(found[i], std::ranges::min(kIq4Levels, {}, [&](float level) { return std::abs(level - values[i]); }))
+          << values[i];
   });
 }
 

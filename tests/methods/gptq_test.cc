@@ -7,13 +7,12 @@
 
 #include "base/lists.h"
 #include "base/threads.h"
+#include "formats/ggml.h"
 #include "formats/weight_source.h"
 #include "kernels/algebra.h"
 #include "kernels/columns.h"
 #include "kernels/matmul.h"
 #include "methods/scale_search.h"
-#include "base/lists.h"
-#include "formats/ggml.h"
 #include "support/kernels.h"
 
 namespace tare {
@@ -344,7 +343,8 @@ TEST(Solver, HalvesTheErrorOfEachOfGgmlsTypesAndServesTwoAtOnce) {
     QuantizedTensor codes;
     encode(weights.as_floats(), rounding, plain);
     solver.encode(weights.read(), 0, rounding, codes);
-    EXPECT_LT(distance(product(inputs, decoded(codes)), exact), 0.5 * distance(product(inputs, decoded(plain)), exact)) << type.name;
+    EXPECT_LT(distance(product(inputs, decoded(codes)), exact), 0.5 * distance(product(inputs, decoded(plain)), exact))
+        << type.name;
   }
 }
 

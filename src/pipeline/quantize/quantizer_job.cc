@@ -26,15 +26,18 @@ std::string input_scale_name(const Site& site) {
 // The layer is read from the name, since an inferred site has nothing else.
 int64_t layer_of(const Site& site) { return NamePattern(site.unit()).layer; }
 
-// Without data, the last norm's gain and bias still tell which of the head's inputs are large. Those of the layers' norms
-// do not, since they also make up for large channels in the stream. Half of the guess is that all inputs are alike.
+// Without data, the last norm's gain and bias still tell which of the head's inputs are large. Those of the layers'
+// norms do not, since they also make up for large channels in the stream. Half of the guess is that all inputs are
+// alike.
 std::vector<float> head_importance(const Model& model, const WeightSource& weights) {
   const Norm& norm = model.final_norm;
   if (!norm || !norm.gain || model.embedding_width != model.width) return {};
   const Scope scope = Scope{model.prefix} / norm.module;
   std::vector<float> squares = read_vector(weights, scope.name("weight"));
-  const std::vector<float> bias = norm.bias ? read_vector(weights, scope.name("bias")) : std::vector<float>(squares.size());
-  for (size_t i = 0; i < squares.size(); ++i) squares[i] = std::pow(squares[i] + norm.gain_offset, 2.0F) + (bias[i] * bias[i]);
+  const std::vector<float> bias =
+      norm.bias ? read_vector(weights, scope.name("bias")) : std::vector<float>(squares.size());
+  for (size_t i = 0; i < squares.size(); ++i)
+    squares[i] = std::pow(squares[i] + norm.gain_offset, 2.0F) + (bias[i] * bias[i]);
   const float mean = std::reduce(squares.begin(), squares.end()) / static_cast<float>(squares.size());
   if (!std::isnormal(mean)) return {};
   return mapped(squares, [&](float square) { return std::sqrt(1 + (square / mean)); });

@@ -152,8 +152,9 @@ bool is_plain_file(const Path& output, const std::string& name) {
 }
 
 bool is_model_part(const std::string& name) {
-  return name == kConfigFile || name.ends_with(".safetensors") || name.ends_with(".gguf") || name == kWeightsIndexFile || is_pickled_part(name) ||
-         is_adapter_part(name) || std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0;
+  return name == kConfigFile || name.ends_with(".safetensors") || name.ends_with(".gguf") ||
+         name == kWeightsIndexFile || is_pickled_part(name) || is_adapter_part(name) ||
+         std::ranges::count(names_in_all_layouts(&LayoutTraits::config_files), name) > 0;
 }
 
 std::string sealed(std::string_view name, const std::string& text) {

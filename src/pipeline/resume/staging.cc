@@ -36,11 +36,11 @@ std::vector<std::string> visible_entries(const Path& folder) {
 }
 
 // A folder looks like a model once it has this file, which therefore moves in last and out first.
-bool is_entry_point(const std::string& name) {
-  return name == kConfigFile || is_first_gguf_file(name);
-}
+bool is_entry_point(const std::string& name) { return name == kConfigFile || is_first_gguf_file(name); }
 
-bool has_entry_point(const Path& folder) { return is_folder(folder) && std::ranges::any_of(visible_entries(folder), is_entry_point); }
+bool has_entry_point(const Path& folder) {
+  return is_folder(folder) && std::ranges::any_of(visible_entries(folder), is_entry_point);
+}
 
 // The shell or a scheduler makes such a file before tare starts.
 bool is_log(const std::string& name) {

@@ -40,6 +40,24 @@ class Ollama final : public LlamaCpp {
   std::string_view title() const override { return "Ollama"; }
   std::string_view version() const override { return "0.24"; }
 
+  Verdict judge_family(const Usage& usage) const override {
+    if (Verdict verdict = LlamaCpp::judge_family(usage); !verdict.loads()) return verdict;
+    const Model model = model_of(usage);
+    const GgufModel described = describe_as_gguf(usage.config, model);
+    const std::string& name = described.architecture;
+    const auto is = [&](std::initializer_list<std::string_view> names) { return contains(names, name); };
+    if (is({"mistral4", "glm-dsa", "kimi-linear"})) return refuses("it lacks the architecture " + name);
+    if (is({"qwen3vl", "qwen3vlmoe"})) return refuses("it needs this architecture's vision tower");
+    const auto is_oblong = [](const GgufEntry& entry) {
+      return entry.name.ends_with("attn_output.weight") && entry.shape[0] != entry.shape[1];
+    };
+    if (is({"glm4"}) && std::ranges::any_of(described.entries, is_oblong))
+      return refuses("it needs heads that are together as wide as the model");
+    if (is({"llama4", "cohere2", "gemma3", "gemma4", "gpt-oss", "nemotron_h_moe"}))
+      return not_known("a tiny model of the architecture " + name + " did not give llama.cpp's results in it");
+    return {};
+  }
+
   Verdict judge(const Usage& usage, const Gpu& /*gpu*/, int /*ranks*/) const override {
     if (usage.files > 1) return refuses("it does not read a model that is split into several files");
     const auto is_nvfp4 = [](const Use& use) { return use.is({"NVFP4"}); };

@@ -73,4 +73,6 @@ std::span<const Scheme> ggml_mixes() {
   return kMixes;
 }
 
+bool is_ggml(const Scheme& scheme) { return scheme.weights.rule == ScaleRule::kGgml || scheme.name == "MXFP4_MOE"; }
+
 }  // namespace tare

@@ -16,4 +16,7 @@ const Scheme* ggml_scheme_of(const Format& format);
 // The names that --algo takes for GGUF. Each has the format that most of its matrices get; gguf/mixes.h has the rest.
 std::span<const Scheme> ggml_mixes();
 
+// Whether only GGUF holds the scheme.
+bool is_ggml(const Scheme& scheme);
+
 }  // namespace tare

@@ -146,7 +146,8 @@ struct Verdict {
 };
 
 // The objection only names the setting. `restored` is the model of `config`.
-Verdict compare_settings(const GgufArchitecture& architecture, const Model& model, const Model& restored, const Field& config) {
+Verdict compare_settings(const GgufArchitecture& architecture, const Model& model, const Model& restored,
+                         const Field& config) {
   if (restored.layers.size() != model.layers.size()) return {"number of layers"};
   const std::string setting = first_difference(architecture, model, restored);
   if (setting.empty()) return {.context = restored.context};

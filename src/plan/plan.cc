@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "formats/ggml.h"
 
 namespace tare {
 namespace {
@@ -152,7 +153,7 @@ const Scheme* Plan::add_scheme(const Scheme& scheme) {
 }
 
 std::optional<Scheme> try_fit(const Scheme& scheme, const Storage& storage, DType float_type) {
-  if (scheme.weights.rule == ScaleRule::kGgml && !storage.is_gguf()) return std::nullopt;
+  if (is_ggml(scheme) && !storage.is_gguf()) return std::nullopt;
   return storage.fit(scheme, float_type);
 }
 
@@ -164,7 +165,7 @@ Scheme fit_scheme(const Scheme& scheme, const Storage& storage, DType float_type
 
 Scheme fit_setting(const Setting& setting, const Storage& storage, DType float_type, int group_size) {
   Scheme wanted = setting.scheme.value_or(Scheme());
-  if (wanted.weights.rule == ScaleRule::kGgml) return fit_scheme(wanted, storage, float_type);
+  if (is_ggml(wanted)) return fit_scheme(wanted, storage, float_type);
   if (setting.leaves_group_size() && (wanted.weights.block != kWholeRow || !storage.has_w4a16_in_rows())) {
     wanted.weights.block = group_size;
   }

@@ -73,8 +73,15 @@ TEST_F(GgufJob, TakesTransformsAndExclusions) {
   options_.exclude = {"v_proj", "lm_head"};
   EXPECT_LT(run(), 0.02);
   EXPECT_EQ(type_of("output") + type_of("blk.0.attn_q") + type_of("blk.0.ffn_up"), "BF16BF16Q4_K");
-  EXPECT_THAT(report_.warnings, Contains(HasSubstr("share their input")));
+  EXPECT_THAT(report_.warnings, Contains(HasSubstr("solved together")));
   EXPECT_TRUE(verified().passed) << verified().summary;
+}
+
+TEST_F(GgufJob, KeepsAllOfALayersExpertsAsFloatsOrNone) {
+  use("mixtral", R"(, "num_local_experts": 2, "num_experts_per_tok": 1)");
+  options_.exclude = {"w2"};
+  EXPECT_LT(run(), 0.02);
+  EXPECT_EQ(type_of("blk.0.ffn_up_exps") + type_of("blk.0.attn_q"), "BF16Q4_K");
 }
 
 TEST_F(GgufJob, NamesTheTensorsWhoseRowsDoNotFit) {

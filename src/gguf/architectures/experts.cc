@@ -129,6 +129,7 @@ std::vector<GgufArchitecture> expert_architectures() {
       {.name = "deepseek2",
        .families = {"deepseek_v2", "deepseek_v3", "kimi_k2", "kimi_k25", "glm4_moe_lite"},
        .log_multiplier_unit = 0.1,
+       .approximated = R"({"rope_parameters": {"beta_fast": 1}})",
        .read = read_deepseek},
       {.name = "mistral4", .families = {"mistral4"}, .log_multiplier_unit = 0.1, .read = read_deepseek},
       {.name = "glm-dsa", .families = {"glm_moe_dsa"}, .read = read_glm_dsa},

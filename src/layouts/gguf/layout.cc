@@ -13,7 +13,7 @@ class Gguf final : public Layout {
 
   // llama.cpp rounds the inputs of every product in its own way, whatever the file says.
   std::optional<Scheme> fit(Scheme scheme, DType /*float_type*/) const override {
-    if (scheme.weights.rule == ScaleRule::kGgml) return scheme;
+    if (is_ggml(scheme)) return scheme;
     for (const Scheme& type : ggml_types()) {
       if (type.weights.is_microscaled() && same_grid(type.weights, scheme.weights)) return type;
     }

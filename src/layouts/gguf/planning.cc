@@ -113,23 +113,21 @@ class TypeChooser {
   std::map<std::string_view, std::vector<std::string>> fallbacks_;
 };
 
-// A site's linears share a Hessian, so they are solved together or not at all.
+// A site's linears share a Hessian, and a layer's experts are run as a whole, so each is rounded whole or not at all.
 void align_sites(Plan& plan, const std::vector<TypeGroup>& groups, const Inventory& inventory) {
-  std::unordered_map<std::string_view, const TypeGroup*> group_of;
-  for (const TypeGroup& group : groups) {
-    for (const Site& site : group.sites) group_of.emplace(site.linears[0].module, &group);
+  const auto is_rounded = [&](const MatrixSpec& linear) { return plan.treatment_of(linear) != nullptr; };
+  std::unordered_set<std::string_view> with_floats;
+  std::unordered_map<std::string_view, std::string_view> unit_of;
+  for (const Site& site : inventory.sites) {
+    if (!std::ranges::all_of(site.linears, is_rounded)) with_floats.insert(site.unit());
+    for (const MatrixSpec& linear : site.linears) unit_of.emplace(linear.module, site.unit());
   }
   std::vector<std::string> spared;
-  const auto is_rounded = [&](const MatrixSpec& linear) { return plan.treatment_of(linear) != nullptr; };
-  const auto is_uneven = [&](const Site& site) {
-    return std::ranges::any_of(site.linears, is_rounded) && !std::ranges::all_of(site.linears, is_rounded);
-  };
-  while (true) {
-    const auto uneven = std::ranges::find_if(inventory.sites, is_uneven);
-    if (uneven == inventory.sites.end()) break;
-    const MatrixSpec& linear = *std::ranges::find_if(uneven->linears, is_rounded);
-    spared.push_back(linear.module);
-    for (const Site& site : group_of.at(linear.module)->sites) plan.treatments.erase(site.linears[0].module);
+  for (const TypeGroup& group : groups) {
+    const std::string& first = group.sites[0].linears[0].module;
+    if (!is_rounded({first}) || !unit_of.contains(first) || !with_floats.contains(unit_of.at(first))) continue;
+    spared.push_back(first);
+    for (const Site& site : group.sites) plan.treatments.erase(site.linears[0].module);
   }
   for (const Site& site : inventory.sites) {
     for (const MatrixSpec& linear : site.linears) {
@@ -137,7 +135,8 @@ void align_sites(Plan& plan, const std::vector<TypeGroup>& groups, const Invento
     }
   }
   if (!spared.empty())
-    plan.warnings.push_back("also excluded, since they share their input with an excluded layer: " + some_of(spared));
+    plan.warnings.push_back("also excluded, since they are solved together with a layer that stays floats: " +
+                            some_of(spared));
 }
 
 void require_applied_scales(const Plan& plan, const GgufModel& model) {

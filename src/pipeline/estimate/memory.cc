@@ -151,7 +151,9 @@ int64_t quantizing_memory(const Checkpoint& checkpoint, const Layout& layout, co
   const int64_t solving = (steps & kSolver) != 0 ? (2 * pass) + solving_memory(checkpoint, plan, workload) : 0;
   const int64_t rearranging = (steps & kTransformSteps) != 0 ? rearranging_memory(checkpoint, plan) : 0;
   const int64_t own = pass + (band * per_value) + surveyed + solving + rearranging + writing_memory(layout, plan);
-  return with_overheads(own, checkpoint, workload);
+  // GGUF's planning holds the tokenizer twice, as it is in the source and as it reads back, and then keeps its header.
+  const int64_t vocabulary = layout.is_gguf() ? checkpoint.model.vocabulary : 0;
+  return with_overheads(std::max(own, 1200 * vocabulary) + (200 * vocabulary), checkpoint, workload);
 }
 
 int64_t saved_stream_bytes(const Model& model, const Plan& plan, int64_t tokens, bool resumed) {

@@ -260,10 +260,8 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
 }
 
 bool QuantizeRequest::wants_gguf() const {
-  const auto is_ggml = [](const Setting* setting) {
-    return setting->scheme.value_or(Scheme()).weights.rule == ScaleRule::kGgml;
-  };
-  return std::ranges::any_of(recipe.settings(), is_ggml) || std::ranges::any_of(targets, &Engine::reads_gguf);
+  const auto names_it = [](const Setting* setting) { return setting->scheme && is_ggml(*setting->scheme); };
+  return std::ranges::any_of(recipe.settings(), names_it) || std::ranges::any_of(targets, &Engine::reads_gguf);
 }
 
 std::string QuantizeRequest::advice_without_calibration() const {

@@ -37,6 +37,17 @@ bool are_near(const std::vector<float>& own, const std::vector<float>& expected)
   return distance(own, expected) < kBiasTolerance;
 }
 
+// GGUF holds some tensors in another form, and the way back is not exact: a gain plus 1 in F32, say, or a matrix times a
+// factor in BF16. Both sides are F32.
+bool are_restored(std::span<const std::byte> own, std::span<const std::byte> expected, bool is_matrix) {
+  const auto floats = [](std::span<const std::byte> bytes) {
+    return std::span(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+  };
+  return std::ranges::equal(floats(own), floats(expected), [&](float first, float second) {
+    return std::abs(first - second) <= 1e-6F + ((is_matrix ? 0x1p-7F : 1e-6F) * std::abs(second));
+  });
+}
+
 double cosine(const std::vector<float>& first, const std::vector<float>& second) {
   const RowProducts sums = row_products(first.data(), second.data(), std::ssize(first));
   return sums.mixed / std::sqrt(sums.first * sums.second);
@@ -222,14 +233,6 @@ class Comparison {
     const TensorInfo& own = *stored_.find(name);
     const TensorInfo& theirs = *source_.find(name);
     const bool cast = own.dtype != theirs.dtype;
-    if (checkpoint_.layout().is_gguf() && own.dtype == DType::kF32 && own.shape.size() == 1 &&
-        is_plain_float(theirs.dtype)) {
-      // GGUF holds some vectors in another form, such as a gain plus 1, and the way back is not exact.
-      const auto is_close = [](float first, float second) {
-        return std::abs(first - second) <= 1e-6F * (1 + std::abs(second));
-      };
-      return std::ranges::equal(values_of(stored_, name), values_of(source_, name), is_close);
-    }
     if (cast && (!is_plain_float(own.dtype) || !is_plain_float(theirs.dtype))) return false;
     const int64_t own_unit = cast ? dtype_bytes(own.dtype) : 1;
     const int64_t their_unit = cast ? dtype_bytes(theirs.dtype) : 1;
@@ -239,7 +242,8 @@ class Comparison {
       const std::span<const std::byte> expected =
           cast ? convert({theirs.dtype, theirs_.bytes().data(), 1, part.count}, own.dtype, cast_).bytes()
                : theirs_.bytes();
-      return std::memcmp(own_.bytes().data(), expected.data(), expected.size()) == 0;
+      if (std::memcmp(own_.bytes().data(), expected.data(), expected.size()) == 0) return true;
+      return checkpoint_.layout().is_gguf() && own.dtype == DType::kF32 && are_restored(own_.bytes(), expected, own.shape.size() == 2);
     });
   }
 

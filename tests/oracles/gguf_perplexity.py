@@ -24,7 +24,18 @@ def perplexities(tare, tokenizer, text, count, files):
                 logits = engine.logits(file, window)[:-1]
                 logits = logits - logits.max(1, keepdims=True)
                 losses.append(numpy.log(numpy.exp(logits).sum(1)) - logits[range(LENGTH - 1), window[1:]])
-            command = [tare, "eval", file, "--data", data.name, "--length", str(LENGTH), "--json"]
+            command = [
+                tare,
+                "eval",
+                file,
+                "--task",
+                "perplexity",
+                "--data",
+                data.name,
+                "--length",
+                str(LENGTH),
+                "--json",
+            ]
             own = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["score"]
             yield float(numpy.exp(numpy.mean(losses))), own
 

@@ -38,12 +38,12 @@ def models(tmp_path_factory):
     """Their rows fit K-quants. Qwen3's rows stay in their order."""
     shape = {"vocab_size": tiny_models.VOCABULARY, "hidden_size": 256, "intermediate_size": 256, "head_dim": 64}
     shape |= {"num_attention_heads": 4, "num_key_value_heads": 1, "num_hidden_layers": 2}
-    experts = {"moe_intermediate_size": 256, "num_experts": 8, "num_experts_per_tok": 8, "tie_word_embeddings": True}
+    experts = {"moe_intermediate_size": 256, "num_experts": 8, "num_experts_per_tok": 8, "norm_topk_prob": True}
     configs = {
         "dense": transformers.Qwen3Config(**shape),
         "llama": transformers.LlamaConfig(**shape),
         "deep": transformers.LlamaConfig(**shape | {"num_hidden_layers": 16}),
-        "experts": transformers.Qwen3MoeConfig(**shape, **experts),
+        "experts": transformers.Qwen3MoeConfig(**shape, **experts, tie_word_embeddings=True),
         "qwen2": transformers.Qwen2Config(**shape),
     }
     folder = tmp_path_factory.mktemp("wide")

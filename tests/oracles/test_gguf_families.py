@@ -65,7 +65,7 @@ def errors(got, expected):
 
 
 @pytest.mark.parametrize("name", gguf_models.ARCHITECTURE_OF)
-def test_logits(name, source, file_of, llama_cpp, tare_logits):
+def test_logits(name, source, file_of, llama_cpp, tare_logits, tare):
     file = file_of(name, "F32")
     keys = {key: field.contents() for key, field in gguf.GGUFReader(file).fields.items()}
     assert keys["general.architecture"] == gguf_models.ARCHITECTURE_OF[name]
@@ -75,6 +75,7 @@ def test_logits(name, source, file_of, llama_cpp, tare_logits):
     assert errors(llama_cpp.logits(file, ids), own).max() < tolerance(name)
     # With BF16 weights llama.cpp rounds the inputs too, and a token may go to another expert.
     assert numpy.median(errors(llama_cpp.logits(file_of(name, "BF16"), ids), expected)) < 0.03
+    assert tare("verify", file_of(name, "BF16"), "--against", source(name))["ok"]
 
 
 def assert_near(file, exact_file, kind, share):
@@ -89,8 +90,9 @@ def assert_near(file, exact_file, kind, share):
 @pytest.mark.parametrize(
     "name", ["llama", "gpt2", "qwen3_5-usual", "qwen3_next-usual", "gpt-oss-usual", "falcon_h1", "gemma4_text-usual"]
 )
-def test_codes_follow_their_rows_and_columns(name, file_of, llama_cpp, tare_logits):
+def test_codes_follow_their_rows_and_columns(name, source, file_of, llama_cpp, tare_logits, tare):
     file = file_of(name, "Q8_0")
+    assert tare("verify", file, "--against", source(name))["ok"]
     assert_near(file, file_of(name, "F32"), "Q8_0", 0.01)
     # llama.cpp also rounds the inputs.
     assert numpy.median(errors(llama_cpp.logits(file, IDS), tare_logits(file, IDS))) < 0.05

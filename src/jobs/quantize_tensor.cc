@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/strings.h"
+#include "formats/ggml.h"
 #include "formats/presets.h"
 #include "kernels/convert.h"
 #include "methods/method.h"
@@ -19,6 +20,11 @@ namespace {
 Scheme choose_scheme(const TensorOptions& options, int64_t cols) {
   const Scheme* named = find_preset(options.algo);
   if (named == nullptr) refuse_choice("--algo", options.algo, preset_names());
+  if (is_ggml(*named)) {
+    throw Error({.place = "--algo",
+                 .cause = fmt::format("{} is for a GGUF file, and not for a lone tensor", named->name),
+                 .remedy = "choose NVFP4, W8A16, or W4A16"});
+  }
   if (named->smoothing != Smoothing::kNone) {
     throw Error({.place = "--algo",
                  .cause = fmt::format("{} smooths a model's activations, which a lone tensor lacks", named->name),

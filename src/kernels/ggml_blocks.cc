@@ -66,18 +66,14 @@ class TileEncoder {
     const Range blocks{values.first / format_.block, values.count / format_.block};
     if (format_.scale_bits > 0) choose_units(blocks);
     fill_candidate_grids(format_, extents_, rounding_.candidates.first, best_);
-    if (rounding_.candidates.count > 1 && !rounding_.importance.empty()) {
+    if (rounding_.candidates.count > 1) {
       load_importance(values.first % weights.cols);
-      search<Loss::kWeighted>();
-    } else if (rounding_.candidates.count > 1) {
-      (searches_by_fourth_powers(format_) && !getenv("GG2")) ? search<Loss::kFourthPowers>() : search<Loss::kSquares>();
+      searches_by_fourth_powers(format_) && rounding_.importance.empty() ? search<true>() : search<false>();
     }
     return store(blocks);
   }
 
  private:
-  enum class Loss : uint8_t { kSquares, kFourthPowers, kWeighted };
-
   void transpose_blocks(const float* blocks, Matrix out) const {
     const IntVec starts = hn::Mul(hn::Iota(kInts, 0), hn::Set(kInts, format_.block));
     for (int64_t block = 0; block < kFeedbackRows; block += lanes()) {
@@ -88,6 +84,7 @@ class TileEncoder {
 
   void load_importance(int64_t col) {
     const std::vector<float>& importance = rounding_.importance;
+    if (importance.empty()) return importance_.fill(1);
     std::array<float, kTileValues> in_order;
     for (int64_t i = 0; i < format_.block * kFeedbackRows; i += format_.block, col += format_.block) {
       if (col == std::ssize(importance)) col = 0;
@@ -117,10 +114,9 @@ class TileEncoder {
   }
 
   // Errors are in units of the first candidate's step, where their powers can neither overflow nor vanish.
-  template <Loss kLoss>
+  template <bool kFourth>
   void search() {
-    const auto half_power = [](Vec value)
-                                HWY_ATTR { return kLoss == Loss::kFourthPowers ? hn::Mul(value, value) : value; };
+    const auto half_power = [](Vec value) HWY_ATTR { return kFourth ? hn::Mul(value, value) : value; };
     const auto at = [](const PerRow& values, int64_t block) HWY_ATTR { return hn::LoadU(kFloats, &values[block]); };
     const PerRow first_steps = best_.steps;
     PerRow least;
@@ -133,9 +129,8 @@ class TileEncoder {
         const Vec shift = hn::NegMulAdd(at(tried.minima, block), inverse, splat(format_.implied_zero()));
         const auto add_error = [&](int64_t i, Vec sum) HWY_ATTR {
           const Vec quotient = hn::MulAdd(hn::Load(kFloats, columns_.row(i) + block), inverse, shift);
-          Vec error = half_power(hn::Sub(levels_.nearest(quotient), quotient));
-          if (kLoss == Loss::kWeighted)
-            error = hn::Mul(error, hn::Load(kFloats, &importance_[(i * kFeedbackRows) + block]));
+          const Vec importance = hn::Load(kFloats, &importance_[(i * kFeedbackRows) + block]);
+          const Vec error = half_power(hn::Mul(hn::Sub(levels_.nearest(quotient), quotient), importance));
           return hn::MulAdd(error, error, sum);
         };
         Vec even = splat(0);

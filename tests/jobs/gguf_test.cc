@@ -80,7 +80,8 @@ TEST_F(GgufJob, TakesTransformsAndExclusions) {
 TEST_F(GgufJob, KeepsAllOfALayersExpertsAsFloatsOrNone) {
   use("mixtral", R"(, "num_local_experts": 2, "num_experts_per_tok": 1)");
   options_.exclude = {"w2"};
-  EXPECT_LT(run(), 0.02);
+  run();
+  EXPECT_TRUE(verified().passed) << verified().summary;
   EXPECT_EQ(type_of("blk.0.ffn_up_exps") + type_of("blk.0.attn_q"), "BF16Q4_K");
 }
 
@@ -138,6 +139,7 @@ TEST_F(GgufJob, RefusesWhatItCannotDoWithARemedy) {
   EXPECT_THAT(refused([](auto& own) { own.method = "distill"; }), HasSubstr("distillation"));
   EXPECT_THAT(refused([](auto& own) { own.target = "ollama", own.shard_size = "100kB"; }),
               HasSubstr("leave --shard-size out"));
+  EXPECT_THAT(error_of([&] { compare({.model = source_, .algos = {"BF16"}}); }), HasSubstr("does not try GGUF"));
   options_ = usual;
   run();
   EXPECT_THAT(refused([&](auto& own) { own.model = out_, own.output = scratch_ / "again"; }),

@@ -32,7 +32,8 @@ class Resuming : public JobTest {
   }
 
   void run_unbroken() {
-    quantized();
+    remove_path(out_);
+    report_ = quantize(options_);
     expected_ = repeatable_files_in(out_);
     remove_path(out_);
   }

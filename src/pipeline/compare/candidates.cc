@@ -203,7 +203,10 @@ std::vector<QuantizeOptions> jobs_to_compare(const CompareOptions& options) {
                               .common = options.common,
                               .gpu = options.gpu,
                               .calib_reading = options.calib_reading};
-    const QuantizeRequest checked(job);
+    if (QuantizeRequest(job).wants_gguf()) {
+      refuse_option(options.target.empty() ? "--algo" : "--target", "compare does not try GGUF",
+                    "have `tare quantize --size` choose the types, or rank finished files with `tare eval --task kl`");
+    }
     if (std::ranges::count(jobs, job.algo, &QuantizeOptions::algo) == 0) jobs.push_back(job);
   }
   return jobs;

@@ -4,15 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <numeric>
 #include <unordered_set>
 #include <utility>
 
 #include "base/lists.h"
 #include "base/name_pattern.h"
 #include "base/ranks.h"
-#include "model/weights.h"
+#include "pipeline/quantize/importance.h"
 #include "pipeline/quantize/site_message.h"
 
 namespace tare {
@@ -25,23 +23,6 @@ std::string input_scale_name(const Site& site) {
 
 // The layer is read from the name, since an inferred site has nothing else.
 int64_t layer_of(const Site& site) { return NamePattern(site.unit()).layer; }
-
-// Without data, the last norm's gain and bias still tell which of the head's inputs are large. Those of the layers'
-// norms do not, since they also make up for large channels in the stream. Half of the guess is that all inputs are
-// alike.
-std::vector<float> head_importance(const Model& model, const WeightSource& weights) {
-  const Norm& norm = model.final_norm;
-  if (!norm || !norm.gain || model.embedding_width != model.width) return {};
-  const Scope scope = Scope{model.prefix} / norm.module;
-  std::vector<float> squares = read_vector(weights, scope.name("weight"));
-  const std::vector<float> bias =
-      norm.bias ? read_vector(weights, scope.name("bias")) : std::vector<float>(squares.size());
-  for (size_t i = 0; i < squares.size(); ++i)
-    squares[i] = std::pow(squares[i] + norm.gain_offset, 2.0F) + (bias[i] * bias[i]);
-  const float mean = std::reduce(squares.begin(), squares.end()) / static_cast<float>(squares.size());
-  if (!std::isnormal(mean)) return {};
-  return mapped(squares, [&](float square) { return std::sqrt(1 + (square / mean)); });
-}
 
 }  // namespace
 
@@ -81,8 +62,8 @@ Quantizer::Job::Task Quantizer::Job::begin(const Site& site, const Outlet& outle
   // The constructor has made each site's statistics, so this changes nothing that other threads read.
   const BlockGram& gram = quantizer_.observations_.input(site).gram;
   Task task{site, outlet, SiteRounder(site, plan_, weights_, gram, memory)};
-  if (site.role == Role::kHead && task.rounder.formats()[0].rule == ScaleRule::kGgml)
-    task.rounder.weigh_inputs(head_importance(quantizer_.model_, weights_));
+  if (task.rounder.formats()[0].rule == ScaleRule::kGgml && !plan_.takes(site, kSolver))
+    task.rounder.weigh_inputs(guess_importance(site, quantizer_.model_, weights_));
   const ResultSink sink = sink_of(task);
   LinearScales scales = scales_of(site);
   scales.weight_peak = task.rounder.peak();

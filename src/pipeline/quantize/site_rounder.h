@@ -35,7 +35,9 @@ class SiteRounder {
   void join(const SiteRounder& fork);
 
   // See WeightRounding::importance.
-  void weigh_inputs(const std::vector<float>& importance) { roundings_[0].importance = importance; }
+  void weigh_inputs(const std::vector<float>& importance) {
+    for (WeightRounding& rounding : roundings_) rounding.importance = importance;
+  }
   std::vector<Format> formats() const { return mapped(roundings_, &WeightRounding::format); }
   // Returns the largest weight magnitude in the site, or 0 if the scheme does not need it.
   float peak() const;

@@ -37,8 +37,8 @@ bool are_near(const std::vector<float>& own, const std::vector<float>& expected)
   return distance(own, expected) < kBiasTolerance;
 }
 
-// GGUF holds some tensors in another form, and the way back is not exact: a gain plus 1 in F32, say, or a matrix times a
-// factor in BF16. Both sides are F32.
+// GGUF holds some tensors in another form, and the way back is not exact: a gain plus 1 in F32, say, or a matrix times
+// a factor in BF16. Both sides are F32.
 bool are_restored(std::span<const std::byte> own, std::span<const std::byte> expected, bool is_matrix) {
   const auto floats = [](std::span<const std::byte> bytes) {
     return std::span(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
@@ -243,7 +243,8 @@ class Comparison {
           cast ? convert({theirs.dtype, theirs_.bytes().data(), 1, part.count}, own.dtype, cast_).bytes()
                : theirs_.bytes();
       if (std::memcmp(own_.bytes().data(), expected.data(), expected.size()) == 0) return true;
-      return checkpoint_.layout().is_gguf() && own.dtype == DType::kF32 && are_restored(own_.bytes(), expected, own.shape.size() == 2);
+      return checkpoint_.layout().is_gguf() && own.dtype == DType::kF32 &&
+             are_restored(own_.bytes(), expected, own.shape.size() == 2);
     });
   }
 

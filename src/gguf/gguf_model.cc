@@ -44,6 +44,8 @@ const GgufArchitecture* architecture_of_model(const Field& config, const Model& 
 
 const GgufArchitecture& architecture_of_files(const GgufFiles& files) {
   const Field name = files.keys["general.architecture"];
+  if (const std::string kind = files.keys["general.type"].string_or("model"); kind != "model")
+    name.fail(fmt::format("the file's type is {}, so it holds no model", printable(kind, 80)), "give the model's file");
   const auto found = std::ranges::find(all_architectures(), name.string(), &GgufArchitecture::name);
   if (found != all_architectures().end()) return *found;
   name.fail(fmt::format("\"{}\" is an architecture that tare does not run", printable(name.string(), 80)),

@@ -54,6 +54,7 @@ class MixRules {
     if (!entry.is_matrix) return "F32";
     if (is({"MXFP4_MOE"})) return entry.shape.size() > 2 && name.ends_with("_exps.weight") ? base_ : "Q8_0";
     if (name == (is_tied_ ? "token_embd.weight" : "output.weight")) return base_ == "Q8_0" ? base_ : "Q6_K";
+    if (base_ == "NVFP4" && name.ends_with("token_embd.weight")) return "Q4_K";  // A look-up applies no tensor scale.
     if (holds_values(entry)) return of_values(values_seen_++);
     if (name.ends_with("attn_k.weight")) return has_eight_experts_ ? "Q8_0" : base_;
     if (name.ends_with("attn_output.weight")) return of_output();

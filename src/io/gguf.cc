@@ -56,7 +56,7 @@ class GgufParser {
 
   GgufHeader parse() {
     if (size_ < std::ssize(kGgufMagic) || take(kGgufMagic.size()) != kGgufMagic)
-      fail("it does not start with \"GGUF\"", "give a GGUF file; a small text file in its place is a Git LFS pointer");
+      fail("it does not start with \"GGUF\"", "download the file itself, and not its page or its Git LFS pointer");
     if (const auto version = number<uint32_t>(); version != 2 && version != kGgufVersion) {
       fail(version << 16 == 0 ? "it is big-endian" : fmt::format("it has version {} of the format", version),
            "use a little-endian file of version 2 or 3");
@@ -110,7 +110,8 @@ class GgufParser {
     const auto type = number<KeyType>();
     if (type == KeyType::kArray) fail("it is a list of lists, which llama.cpp does not read");
     const uint64_t size = count(kMostHeaderValues, "values");
-    if ((values_ += size) > kMostHeaderValues)
+    values_ += size;
+    if (values_ > kMostHeaderValues)
       fail(fmt::format("its keys hold more than the limit of {} values", kMostHeaderValues));
     JsonArray items;
     while (items.size() < size) items.push_back(value(type));

@@ -72,6 +72,12 @@ GgufFiles read_gguf(const Path& model) {
   const int64_t count = files.keys["split.count"].integer_or(0);
   if (count <= 1) return files;
   if (count > kMostSplits) files.keys["split.count"].fail_type("at most 65535");
+  if (split_stem(given) == given.filename().native()) {
+    throw Error({.file = given,
+                 .cause = fmt::format("it is one of {} files, but its name does not end like {}", count,
+                                      gguf_file_name("", 0, count)),
+                 .remedy = kOneSplit});
+  }
   files.paths.clear();
   files.tensors.clear();
   std::unordered_set<std::string> names;

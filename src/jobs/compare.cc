@@ -29,6 +29,7 @@ std::string free_output_name(const std::string& model, const std::string& algo) 
 
 // Finds or downloads the model, and refuses one whose KL cannot be measured.
 Path locate_runnable(const CompareOptions& options, std::vector<std::string>& warnings) {
+  refuse_gguf_source(options.model);
   if (path_exists(options.model) && !is_folder(options.model)) {
     throw Error({.file = options.model,
                  .cause = "it is a file, but measuring KL needs a model's folder with its weights",

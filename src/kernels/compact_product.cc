@@ -105,6 +105,12 @@ class Decoder {
   HWY_INLINE Vec minimum(int64_t at) const {
     return panels_.minima != nullptr ? hn::Load(kFloats, panels_.minima + at) : splat(-0.0F);
   }
+  // `products` are those of the block's items, and `inputs` points to the sum of its inputs.
+  HWY_INLINE Vec add_block(int64_t at, Vec products, Vec scale, const float* inputs, Vec total) const {
+    if (panels_.zeros != nullptr) products = hn::NegMulAdd(zero(at), splat(*inputs), products);
+    total = hn::MulAdd(products, scale, total);
+    return panels_.minima != nullptr ? hn::MulAdd(minimum(at), splat(*inputs * gain), total) : total;
+  }
 
  private:
   template <int kIndex, class Word>
@@ -225,13 +231,9 @@ void multiply_strip(const Panels& panels, const Decoder<kCode, kPairs>& decoder,
     const Vec high_scale = decoder.scale(at + lanes());
     for_each_row(false, [&](int64_t row, Vec low_sum, Vec high_sum) HWY_ATTR {
       const auto add = [&](int64_t first, Vec sum, Vec scale) HWY_ATTR {
-        if (panels.zeros != nullptr)
-          sum = hn::NegMulAdd(decoder.zero(at + first), splat(block_sums.row(row)[block]), sum);
         float* total = &totals[(row * kPanel) + first];
-        sum = hn::MulAdd(sum, scale, hn::Load(kFloats, total));
-        if (panels.minima != nullptr)
-          sum = hn::MulAdd(decoder.minimum(at + first), splat(block_sums.row(row)[block] * decoder.gain), sum);
-        hn::Store(sum, kFloats, total);
+        hn::Store(decoder.add_block(at + first, sum, scale, block_sums.row(row) + block, hn::Load(kFloats, total)),
+                  kFloats, total);
       };
       add(0, low_sum, low_scale);
       add(lanes(), high_sum, high_scale);

@@ -164,7 +164,7 @@ PackedSet take_declared(Checkpoint& checkpoint, TensorSet& tensors, const Openin
 void refuse_gguf_source(const Path& model) {
   if (!is_gguf(model)) return;
   throw Error({.file = model,
-               .cause = "it is a GGUF model, which only inspect, verify, eval and generate read",
+               .cause = "it is a GGUF model, which tare does not take as a source",
                .remedy = "give the Hugging Face checkpoint that it was made from"});
 }
 

@@ -220,7 +220,9 @@ std::vector<const Setting*> select_groups(const Recipe& recipe, const std::vecto
     int match = Matcher::kNoMatch;
     for (const Site& site : sites) {
       match = std::max(match, matcher.match(site.linears[0].module));
-      if (!site.fused_module.empty()) match = std::max(match, matcher.match(site.fused_module));
+      // A pattern such as *v_proj also fits qkv_proj, so a fused name counts only if it is spelled out.
+      const int fused = site.fused_module.empty() ? Matcher::kNoMatch : matcher.match(site.fused_module);
+      if (matcher.spells_out(fused, leaf_of(site.fused_module))) match = std::max(match, fused);
       if (site.role == Role::kHead) match = std::max(match, matcher.match(subject.model.head_module));
     }
     settings.push_back(extent == Extent::kAll || is_within(extent, sites[0].role) ? matcher.setting(match) : nullptr);

@@ -71,7 +71,7 @@ class Description : public ReportParts {
     add_layout(layout);
     if (!declaration.producer.empty()) add("producer", declaration.producer, "producer", declaration.producer);
     json_["quant_algo"] = groups.empty() ? Json() : Json(quant_algo_of(declaration));
-    if (!declaration.mix.empty()) summary_ += summary_line("mix", declaration.mix);
+    if (!declaration.mix.empty()) summary_ += summary_line("file type", declaration.mix + ", as the file names it");
     if (groups.size() == 1 && groups[0].scheme.weights.block > 0) json_["group_size"] = groups[0].scheme.weights.block;
     JsonArray schemes;
     for (const SchemeGroup& group : groups) {

@@ -61,7 +61,7 @@ ConfigFile card_of(const std::string& ancestry, const Json& metadata, const std:
   }
   if (metadata.is_boolean())
     text += "# The source's metadata is not valid YAML. Copy its licence and any gating here.\n";
-  text += "tags: [tare]\n---\n\n" + body;
+  text += fmt::format("tags: [tare{}]\n---\n\n{}", report["layout"].string_or("") == "gguf" ? ", gguf" : "", body);
   if (contains(read_names(report["copied_files"]), kSourceCard)) {
     text += fmt::format(
         "\n[{0}]({0}) is the source's card. Its terms apply here too, but its scores were not measured on this "

@@ -21,8 +21,9 @@ struct Sizes {
 };
 
 Sizes sizes_of(const PlannedOutput& planned) {
-  Sizes sizes{.all = {.bytes = planned.total_bytes()}, .quantized = {.bytes = planned.total_bytes()}};
-  for (const Shard& shard : planned.shards) sizes.quantized.bytes -= std::ssize(shard.header);
+  int64_t bytes = 0;
+  for (const Shard& shard : planned.shards) bytes += shard.data_bytes();
+  Sizes sizes{.all = {.bytes = bytes}, .quantized = {.bytes = bytes}};
   for (const Decision& decision : planned.plan.decisions) {
     sizes.all.weights += element_count(decision.tensor.shape);
     if (decision.scheme != nullptr) {

@@ -144,6 +144,7 @@ Json mix_json(const Mix& mix, const PlannedOutput& planned) {
 }
 
 std::string mix_summary(const Mix& mix, const PlannedOutput& planned) {
+  if (planned.gguf) return summary_line("matrices", mix.counts);
   return summary_line("layer groups", mix.counts) +
          summary_line("linears", fmt::format("{:.2f} nominal bits per weight, {:.2f} on disk", mix.nominal_bits,
                                              stored_bits(planned)));

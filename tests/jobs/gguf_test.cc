@@ -85,6 +85,18 @@ TEST_F(GgufJob, KeepsAllOfALayersExpertsAsFloatsOrNone) {
   EXPECT_EQ(type_of("blk.0.ffn_up_exps") + type_of("blk.0.attn_q"), "BF16Q4_K");
 }
 
+TEST_F(GgufJob, ARuleReachesOneLinearOfASiteUnlessItSpellsOutTheFusedName) {
+  options_.algo = "";
+  options_.calib = "none";
+  options_.layout = "gguf";
+  options_.recipe =
+      scratch_.write("v.yaml", "quant_algo: NVFP4\nrules:\n  - {match: ['*v_proj', gate_up_proj], quant_algo: Q8_0}\n");
+  EXPECT_LT(run(), 0.05);
+  EXPECT_EQ(type_of("blk.0.attn_k") + type_of("blk.0.attn_v") + type_of("blk.0.ffn_up") + type_of("token_embd"),
+            "NVFP4Q8_0Q8_0Q4_K");
+  EXPECT_FALSE(path_exists(out_ / "Modelfile"));
+}
+
 TEST_F(GgufJob, NamesTheTensorsWhoseRowsDoNotFit) {
   use("llama", R"(, "intermediate_size": 96)");
   run();
@@ -106,6 +118,8 @@ TEST_F(GgufJob, FillsASizeAndSpendsItWhereItCounts) {
   EXPECT_LE(file_bytes(), size);
   EXPECT_GT(file_bytes(), 0.95 * static_cast<double>(size));
   EXPECT_EQ(type_of("blk.0.ffn_up"), "Q2_K");
+  EXPECT_NEAR(json_of(report_)["mixed_precision"]["stored_bits"].number(),
+              json_of(report_)["mixed_precision"]["nominal_bits"].number(), 0.2);
   const std::string first = read_file(read_gguf(out_).paths[0], kGiB);
   options_.size = "";
   options_.recipe = scratch_.write("again.yaml", read_file(out_ / "tare_recipe.yaml", kMiB));

@@ -216,6 +216,8 @@ Plan make_gguf_plan(const Recipe& recipe, const Checkpoint& source) {
   TypeChooser chooser(recipe, model, plan);
   for (size_t i = 0; i < groups.size(); ++i) chooser.choose(groups[i], settings[i]);
   chooser.warn_of_fallbacks();
+  if (plan.mix == "MXFP4_MOE" && !source.model.has_experts())
+    plan.warnings.emplace_back("MXFP4_MOE gives MXFP4 only to experts, and this model has none, so it is all Q8_0");
   align_sites(plan, groups, source.inventory);
   std::unordered_set<std::string_view> linears;
   for (const Site& site : source.inventory.sites) {
@@ -259,7 +261,9 @@ void complete_gguf_plan(Plan& plan, const GgufModel& model, const Checkpoint& so
     decision.tensor.dtype = in_f32.contains(decision.tensor.name) ? DType::kF32 : plan.float_type;
   std::vector<std::string> floats;
   for (const Decision& decision : plan.decisions) {
-    if (decision.matrix && decision.scheme == nullptr) floats.push_back(decision.matrix->module);
+    const bool is_embedding = decision.tensor.name == source.model.embedding_matrix().weight_name();
+    if ((decision.matrix || is_embedding) && decision.scheme == nullptr)
+      floats.push_back(module_of(decision.tensor.name));
   }
   std::ranges::sort(floats);
   plan.excluded = {.globs = floats, .linears = floats};

@@ -29,12 +29,15 @@ void check_engine_options(const EvaluateOptions& options) {
   const Engines targets = find_targets(options.target);
   const Gpu* gpu = find_gpu_option(options.gpu);
   if (targets.size() > 1) refuse_option("--target", "a run can simulate only one engine", "name only one");
+  if (!targets.empty() && targets[0]->reads_gguf())
+    refuse_option("--target", "tare does not simulate llama.cpp's 8-bit inputs",
+                  "leave it out, to measure the weights");
   if (!targets.empty() && gpu == nullptr) {
     refuse_option("--target", "what an engine computes depends on the GPU", "add --gpu with one of " + gpu_names());
   }
   if (targets.empty() && gpu != nullptr) {
     refuse_option("--gpu", "what a GPU computes depends on the engine",
-                  "add --target with one of " + comma_list(names_of_engines(all_engines())));
+                  "add --target with one of " + comma_list(names_of_engines(engines_for(plain_layout()))));
   }
 }
 

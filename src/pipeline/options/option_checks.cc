@@ -32,6 +32,12 @@ void refuse_scheme(std::string_view option, std::string_view name, const std::st
                                                                                         {"fp4", "NVFP4"},
                                                                                         {"fp8_static", "FP8"},
                                                                                         {"w8a8_fp8", "FP8"}});
+  // A mix of llama.cpp's that tare lacks is nearest to one with as many bits.
+  for (const char* meant : {"Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0"}) {
+    const std::string start = lower_case(meant).substr(0, 3);
+    if (lower.starts_with(start) || lower.starts_with("i" + start))
+      refuse_choice(option, name, preset_names() + others, meant);
+  }
   for (const auto& [typed, meant] : kMeant) {
     if (lower == typed) refuse_choice(option, name, preset_names() + others, meant);
   }

@@ -29,11 +29,14 @@ Usage usage_of_output(const PlannedOutput& planned) {
 
 std::vector<ConfigFile> own_files_of(const PlannedOutput& planned, SideFileCopy& copy) {
   if (!planned.gguf) return config_files(planned.layout, planned.plan, copy.config());
+  if (planned.claims.of(ollama()).verdict.answer >= Answer::kRefuses) return {};
   return {{kModelfile, planned.gguf->modelfile}};
 }
 
 ResultSink sink_into(const PlannedOutput& planned, ShardWriter& shards) {
-  const auto sink_of = [](auto writer) { return [writer](const LayerResult& result) { writer->write(result); }; };
+  const auto sink_of = [](const auto& writer) {
+    return [writer](const LayerResult& result) { writer->write(result); };
+  };
   if (!planned.gguf) return sink_of(std::make_shared<LayoutWriter>(planned.layout, planned.plan, shards));
   const auto writer = std::make_shared<GgufWriter>(*planned.gguf, shards);
   if (world().leads()) writer->write_constants();
@@ -131,7 +134,7 @@ void OutputWriter::stage_side_files() {
     if (std::ranges::count(planned_.shards, entry.filename().native(), &Shard::file) == 0) remove_path(entry);
   }
   // Users edit their Modelfile, and this shows now whether theirs is in the way.
-  if (planned_.gguf) write_file(staging_.folder() / configs_[0].name, configs_[0].text);
+  if (planned_.gguf && !configs_.empty()) write_file(staging_.folder() / configs_[0].name, configs_[0].text);
   copy_.stage(staging_);
   for (const std::string& warning : copy_.warnings()) resume_.warn(warning);
 }

@@ -119,7 +119,7 @@ Recipe recipe_with_size(const QuantizeOptions& options) {
     if (is_given) refuse_option(name, "--size chooses each tensor's type", "leave one of them out");
   }
   if (lower_case(options.calib) == "none")
-    refuse_option("--calib", "--size needs text to measure its types on", "leave --calib out for the built-in text");
+    refuse_option("--calib", "--size needs text to measure its types on", "leave --calib out");
   Recipe recipe{.size = parse_size(options.size, "--size")};
   std::vector<Scheme> types;
   std::ranges::copy_if(ggml_types() | std::views::reverse, std::back_inserter(types),
@@ -139,6 +139,9 @@ Recipe recipe_with_size(const QuantizeOptions& options) {
 Recipe named_recipe(const QuantizeOptions& options) {
   if (!options.size.empty()) return recipe_with_size(options);
   const bool mixed = lower_case(options.algo) == "mixed_precision";
+  const auto names_ggml = [](const std::string& name) { return find_named(ggml_mixes(), trim(name)) != nullptr; };
+  if (std::ranges::any_of(options.formats, names_ggml))
+    refuse_option("--formats", "GGUF's types are chosen for a size", "give --size, and neither --algo nor --bits");
   if (!options.formats.empty() || options.bits != 0 || (mixed && options.recipe.empty()))
     return recipe_with_budget(options);
   const Engines targets = find_targets(options.target);
@@ -226,6 +229,8 @@ QuantizeRequest::QuantizeRequest(QuantizeOptions given, Recipe named_by_them)
       shard_bytes(parse_shard_size(options.shard_size)) {
   check_distill_tokens(options, recipe);
   if (layout != nullptr ? layout->is_gguf() : wants_gguf()) {
+    if (lower_case(options.output).ends_with(".gguf"))
+      refuse_option("--output", "it names a file, but the output is a folder", "leave .gguf out; tare names the file");
     if (recipe.bits > 0) refuse_option("--bits", "GGUF's types are chosen for a size", "give --size in its place");
     for (Setting* setting : recipe.settings()) {
       if (setting->scheme) setting->scheme->inputs.reset();  // llama.cpp rounds inputs in its own way.

@@ -53,6 +53,7 @@ std::vector<QuantizeOptions> with_other_schemes(const QuantizeRequest& asked) {
   other.group_size = 0;
   std::vector<std::string> names{"NVFP4", "W4A16_AWQ", "W4A16_NVFP4", "W4A16_MXFP4", "FP8", "FP8_BLOCK_SCALES",
                                  "W8A16", "Q4_K_M",    "Q8_0"};
+  if (asked.wants_gguf()) std::ranges::rotate(names, names.end() - 2);
   const int bits = asked.recipe.usual.scheme ? std::max(asked.recipe.usual.scheme->weights.element.bits, 4) : 8;
   std::ranges::stable_partition(
       names, [&](const std::string& name) { return find_preset(name)->weights.element.bits == bits; });

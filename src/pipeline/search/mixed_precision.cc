@@ -70,8 +70,12 @@ double stored_bits(const PlannedOutput& planned) {
   }
   int64_t bytes = planned.total_bytes();
   for (const Decision& decision : planned.plan.decisions) {
-    if (!decision.matrix || !counted.contains(decision.matrix->module)) bytes -= decision.tensor.bytes();
+    if (decision.matrix && counted.contains(decision.matrix->module)) continue;
+    const bool is_table = decision.matrix && decision.scheme != nullptr;
+    bytes -=
+        (is_table ? written_parts(planned.layout, planned.plan, *decision.matrix)[0].tensor : decision.tensor).bytes();
   }
+  for (const Shard& shard : planned.shards) bytes -= std::ssize(shard.header);
   return 8 * static_cast<double>(bytes) / static_cast<double>(weights);
 }
 

@@ -63,7 +63,7 @@ SizeSearch::SizeSearch(const QuantizeRequest& request, PlannedOutput planned, co
     throw Error(
         {.place = "--size",
          .cause = fmt::format("in its smallest types the model takes {} bytes, and not {}", least, request.recipe.size),
-         .remedy = fmt::format("give at least {}MB", divide_up(least, 1'000'000))});
+         .remedy = fmt::format("give at least {}MB, with the unit", divide_up(least, 1'000'000))});
   }
   find_units();
 }

@@ -57,7 +57,7 @@ class Frame:
             "{{- end }}{{ end }}",
             '{{- if ne $role "assistant" }}' + literal(self.answer) + "{{ end }}",
         ]
-        return "\n".join(filter(None, lines))
+        return "\n".join(line for line in lines if line)
 
 
 def literal(text: str) -> str:
@@ -93,7 +93,7 @@ def find_frame(prompt: Prompter) -> Frame | None:
     ]
     expected = [prompt([("system", text)] * bool(text) + turns) for text, turns in chats]
     for system_last in (False, True):
-        frame = Frame(*plain, system, after_system, system_last)
+        frame = Frame(plain[0], plain[1], plain[2], plain[3], system, after_system, system_last)
         if [frame.prompt(*chat) for chat in chats] == expected:
             return frame
     return None

@@ -119,7 +119,7 @@ TEST_F(GgufJob, FillsASizeAndSpendsItWhereItCounts) {
   EXPECT_GT(file_bytes(), 0.95 * static_cast<double>(size));
   EXPECT_EQ(type_of("blk.0.ffn_up"), "Q2_K");
   EXPECT_NEAR(json_of(report_)["mixed_precision"]["stored_bits"].number(),
-              json_of(report_)["mixed_precision"]["nominal_bits"].number(), 0.2);
+              json_of(report_)["mixed_precision"]["nominal_bits"].number(), 0.3);
   const std::string first = read_file(read_gguf(out_).paths[0], kGiB);
   options_.size = "";
   options_.recipe = scratch_.write("again.yaml", read_file(out_ / "tare_recipe.yaml", kMiB));

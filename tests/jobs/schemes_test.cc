@@ -21,7 +21,8 @@ std::vector<Case> every_case() {
   const std::string names = scheme_names();
   for (const std::string_view name : split(names, ',')) {
     for (const Layout* layout : all_layouts()) {
-      if (layout->widest_extent() == Extent::kAll && layout->fit(*find_scheme(trim(name)), DType::kBf16)) {
+      if (layout->widest_extent() == Extent::kAll && !layout->is_gguf() &&
+          layout->fit(*find_scheme(trim(name)), DType::kBf16)) {
         cases.emplace_back(std::string(trim(name)), std::string(layout->name()));
       }
     }

@@ -58,7 +58,12 @@ std::vector<WeightRounding> roundings_of(const Site& site, const Plan& plan, con
     const Treatment& own = *plan.treatment_of(linear);
     if (std::exchange(scheme, own.scheme) != own.scheme)
       in_scheme = (own.method.searches ? round_by_least_error : round_by_max)(group, scheme->weights);
-    roundings.push_back(in_scheme[roundings.size()]);
+    WeightRounding& rounding = roundings.emplace_back(in_scheme[roundings.size()]);
+    // Without the solver the search is most of a job's time, and llama-quantize has none for Q4_0, Q8_0 and their kin.
+    const Format& format = rounding.format;
+    if (format.rule == ScaleRule::kGgml && format.scale_bits == 0 && !format.element.nonlinear && own.method.searches &&
+        !plan.takes(site, kSolver))
+      rounding.candidates.count /= 4;
   }
   return roundings;
 }

@@ -205,6 +205,13 @@ std::vector<std::string> gguf_warnings(const Field& config, const Model& model) 
         fmt::format("llama.cpp only approximates this model's {} and in others like it, as it does in anyone's file",
                     verdict.approximated));
   }
+  const int64_t threshold = long_rope_threshold(describe(*architecture, config, model, nullptr, Detail::kSketch));
+  if (threshold > 0 && threshold < verdict.context) {
+    warnings.push_back(
+        fmt::format("with a context of more than {0} tokens llama.cpp takes LongRoPE's long factors for short "
+                    "sequences too, as it does in anyone's file; start it with --ctx-size {0} where that is enough",
+                    threshold));
+  }
   return warnings;
 }
 

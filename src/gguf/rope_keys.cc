@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/lists.h"
+#include "base/named.h"
 #include "model/config.h"
 
 namespace tare {
@@ -182,6 +183,13 @@ void add_rope(const GgufArchitecture& architecture, const Rope& rope, int64_t co
     amplitude /= yarn_amplitude(architecture, factor, strength);
   }
   if (!is_near_one(amplitude)) keys[kAmplitude] = amplitude;
+}
+
+int64_t long_rope_threshold(const GgufModel& described) {
+  const GgufEntry* within = find_named(described.entries, kShortDivisors);
+  const GgufEntry* beyond = find_named(described.entries, kLongDivisors);
+  if (within == nullptr || beyond == nullptr || within->constant == beyond->constant) return 0;
+  return described.keys.value(described.architecture + "." + kTrainedContext, int64_t{0});
 }
 
 Json read_rope_parameters(const StoredModel& stored, int64_t head_size) {

@@ -13,6 +13,9 @@ namespace tare {
 void add_rope(const GgufArchitecture& architecture, const Rope& rope, int64_t context, double score_gain,
               GgufModel& described);
 
+// Returns the context beyond which llama.cpp takes other factors of LongRoPE, or 0 if it never does.
+int64_t long_rope_threshold(const GgufModel& described);
+
 // Returns transformers' rope_parameters for heads of that size.
 Json read_rope_parameters(const StoredModel& stored, int64_t head_size);
 // Returns those of sliding layers, which have a base of their own and no scaling.

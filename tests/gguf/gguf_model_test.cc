@@ -108,13 +108,17 @@ TEST(GgufModel, EndsTheContextWhereAnIgnoredLimitBegins) {
 }
 
 TEST(GgufModel, WarnsOfWhatLlamaCppDoesOtherwise) {
-  const auto warnings = [](const std::string& type) {
-    const Field config = config_of(type, "");
+  const auto warnings = [](const std::string& type, const std::string& keys = "") {
+    const Field config = config_of(type, keys);
     return gguf_warnings(config, declare_model(config));
   };
   EXPECT_THAT(warnings("llama"), testing::IsEmpty());
   EXPECT_THAT(warnings("mistral"), testing::ElementsAre(HasSubstr("a context of 4096 tokens, and not 131072")));
   EXPECT_THAT(warnings("gpt_oss"), testing::ElementsAre(HasSubstr("approximates this model's RoPE")));
+  const std::string long_rope = R"("head_dim": 4, "max_position_embeddings": 512, "rope_scaling": {"type": "longrope",
+      "original_max_position_embeddings": 64, "short_factor": [1, 2], "long_factor": )";
+  EXPECT_THAT(warnings("llama", long_rope + "[1, 8]}"), testing::ElementsAre(HasSubstr("--ctx-size 64 ")));
+  EXPECT_THAT(warnings("llama", long_rope + "[1, 2]}"), testing::IsEmpty());
 }
 
 // Gives each key in turn a wrong value, and returns how many of those files are refused.

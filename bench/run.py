@@ -13,6 +13,7 @@ import defaults
 import engines
 import generation
 import gguf_files
+import graph_defaults
 import graphs
 import mixed
 import projection
@@ -65,6 +66,9 @@ BENCHMARKS: dict[str, Callable[[Path], Iterator[Row]]] = {
     "resnet": graphs.resnet,
     "minilm": graphs.minilm,
     "samples": graphs.samples,
+    **{f"onnx-{model}": partial(graph_defaults.eight_bits, model) for model in graph_defaults.MODELS},
+    "onnx-whisper": graph_defaults.whisper,
+    "onnx-int4": graph_defaults.four_bits,
 }
 
 

@@ -4,12 +4,12 @@ import json
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.resources import files
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from model_inputs import crops, passages
 from sample_folders import Sample, write_samples
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -41,30 +41,13 @@ def whisper(model: Path) -> Prepared:
 def resnet(model: Path) -> Prepared:
     import timm
     import torch
-    from PIL import Image
 
     network, side = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), 224
     example = (torch.zeros(1, 3, side, side),)
     torch.onnx.export(
         network, example, model, input_names=["input"], output_names=["logits"], opset_version=17, dynamo=False
     )
-    mean, deviation = (np.array(network.pretrained_cfg[name], np.float32) for name in ("mean", "std"))
-
-    def crops(seed: int, of_skimage: str, of_sklearn: str) -> Iterator[Sample]:
-        paths = [files("skimage") / "data" / name for name in of_skimage.split()]
-        paths.append(files("sklearn") / "datasets" / "images" / of_sklearn)
-        random = np.random.default_rng(seed)
-        for photograph in cycle([Image.open(str(path)).convert("RGB") for path in paths]):
-            size = int(min(photograph.size) * random.uniform(0.4, 1))
-            left, top = (int(random.integers(length - size + 1)) for length in photograph.size)
-            crop = photograph.resize((side, side), Image.Resampling.BICUBIC, (left, top, left + size, top + size))
-            yield {"input": ((np.asarray(crop, np.float32) / 255 - mean) / deviation).transpose(2, 0, 1)[None].copy()}
-
-    return (
-        crops(0, "astronaut.png coffee.png motorcycle_left.png ihc.png coins.png grass.png retina.jpg", "china.jpg"),
-        crops(1, "chelsea.png rocket.jpg camera.png", "flower.jpg"),
-        {"quant": {}},
-    )
+    return ({"input": crop} for crop in crops(False)), ({"input": crop} for crop in crops(True)), {"quant": {}}
 
 
 def minilm(model: Path) -> Prepared:
@@ -78,15 +61,12 @@ def minilm(model: Path) -> Prepared:
     tokenizer.enable_padding(length=length)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
-    def passages(split: str) -> Iterator[Sample]:
-        lines = (SHARED / "data" / "wikitext-2" / f"wiki.{split}.raw").read_text(encoding="utf-8").splitlines()
-        paragraphs = [line for line in lines if len(line.split()) >= 8 and not line.startswith(" =")]
-        for index in np.random.default_rng(0).permutation(len(paragraphs)):
-            encoded = tokenizer.encode(paragraphs[index])
+    def samples(held_out: bool) -> Iterator[Sample]:
+        for encoded in map(tokenizer.encode, passages(held_out)):
             yield {tensor: np.array([getattr(encoded, field)], np.int64) for tensor, field in fields.items()}
 
     shapes = ";".join(f"{tensor}:1x{length}" for tensor in fields)
-    return passages("valid"), passages("test"), {"input_shapes": shapes, "quant": {}}
+    return samples(False), samples(True), {"input_shapes": shapes, "quant": {}}
 
 
 def prepare(name: str, folder: Path, samples: int) -> None:

@@ -13,7 +13,7 @@ from tare import _embedding
 from tare._errors import InputError, MachineError
 
 ALL_SAMPLES = -1
-_DEFAULT_SAMPLES = 128
+DEFAULT_SAMPLES = 128
 _CHAT_KEYS = (
     "messages",
     "conversations",
@@ -61,7 +61,7 @@ def _record(sample: Any, place: str) -> dict[str, Any]:
         is_chat = value and _is_list_of(Mapping, value)
         sample = {"text" if isinstance(value, str | None) else "messages" if is_chat else "input_ids": value}
     if sample.get("inputs_embeds") is not None:
-        return {"inputs_embeds": _store(_embedding.serialized(sample, place), ".safetensors").name}
+        return {"inputs_embeds": store(_embedding.serialized(sample, place), ".safetensors").name}
     if any(str(key).startswith("pixel_values") for key in sample):
         cause = "it has pixel_values, and its ids alone say nothing of those pictures"
         raise InputError(cause, "pass the samples through tare.embed", place=place)
@@ -99,7 +99,7 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tare"
 
 
-def _store(contents: bytes, ending: str) -> Path:
+def store(contents: bytes, ending: str) -> Path:
     """Under its hash, so that the same samples make the same command: one that resumes, and that a report can give."""
     file = _cache().absolute() / "calibration" / f"{hashlib.sha256(contents).hexdigest()[:32]}{ending}"
     try:
@@ -123,9 +123,9 @@ def file_of(samples: Iterable[Sample], arguments: dict[str, Any], option: str = 
     column, arguments[f"{prefix}column"] = arguments[f"{prefix}column"], None
     if arguments.get("dry_run") and not isinstance(samples, Sequence):
         return Path(os.devnull)  # Reading would use the samples up, so the dry run learns only that there is a file.
-    wanted = arguments.get(f"{prefix}samples") or _DEFAULT_SAMPLES
+    wanted = arguments.get(f"{prefix}samples") or DEFAULT_SAMPLES
     takes_all = option == "data" and wanted == ALL_SAMPLES
     lines = list(islice(_lines(samples, column, option), None if takes_all else max(1, wanted)))
     if not lines:
         raise InputError("it gave no sample of at least 2 tokens", "check that it is not used up", place=option)
-    return _store(b"".join(lines), ".jsonl")
+    return store(b"".join(lines), ".jsonl")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from tare import _calibration, _native
+from tare import _calibration, _graph_samples, _native
 from tare._report import Progress, Report
 
 _Path = str | os.PathLike[str]
@@ -86,14 +86,16 @@ def quantize(
     seed: int = 0,
     progress: _Sink | None = None,
 ) -> Report:
-    """Writes a quantized checkpoint of a folder or a hub model.
+    """Writes a quantized checkpoint of a folder or a hub model, or a quantized ONNX model.
 
     `calib` is a file, a folder, a data set on the hub, "self", "builtin", "none", or any iterable of texts, token ids
-    or chats, or of samples with `inputs_embeds`. It is read no further than is needed.
+    or chats, or of samples with `inputs_embeds`. For an ONNX model, each sample is a dict of arrays. It is read no
+    further than is needed.
     """
     arguments = _for_native(locals())
     if calib is not None and not isinstance(calib, str | os.PathLike):
-        arguments["calib"] = _calibration.file_of(calib, arguments)
+        is_graph = _graph_samples.is_graph(model)
+        arguments["calib"] = (_graph_samples if is_graph else _calibration).file_of(calib, arguments)
     return _report(_native.quantize(arguments))
 
 
@@ -181,7 +183,7 @@ def convert(
 def evaluate(
     model: _Path,
     *,
-    task: str,
+    task: str | None = None,
     revision: str | None = None,
     against: _Path | None = None,
     target: str | None = None,
@@ -221,7 +223,8 @@ def evaluate(
     arguments = _for_native(locals())
     arguments["samples"] = _calibration.ALL_SAMPLES if samples == "all" else samples
     if data is not None and not isinstance(data, str | os.PathLike):
-        arguments["data"] = _calibration.file_of(data, arguments, "data")
+        is_graph = _graph_samples.is_graph(model) or _graph_samples.is_graph(against)
+        arguments["data"] = (_graph_samples if is_graph else _calibration).file_of(data, arguments, "data")
     arguments["reference_spec"] = _assignments("reference_spec", reference_spec)
     return _report(_native.evaluate(arguments))
 

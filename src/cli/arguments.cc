@@ -125,6 +125,8 @@ void add_commands(CLI::App& app, Invocation& invocation) {
                          "quantize Qwen/Qwen3-8B --algo W4A16_AWQ --target vllm --calib chats.jsonl -o qwen3-awq"},
                         {"The best mix of two formats in 6 bits per weight",
                          "quantize Qwen/Qwen3-8B --algo MIXED_PRECISION --formats NVFP4,FP8 --bits 6 -o qwen3-mixed"},
+                        {"An ONNX model in 8 bits, calibrated on .npz files",
+                         "quantize model.onnx --calib samples -o model-int8"},
                         {"Size, memory and time, from the headers alone",
                          "quantize deepseek-ai/DeepSeek-R1 --recipe hf_quant_config.json --dry-run"}}));
   add_command(
@@ -150,6 +152,7 @@ void add_commands(CLI::App& app, Invocation& invocation) {
                          "eval gpt2-nvfp4 --task kl --against openai-community/gpt2 --target vllm --gpu L4"},
                         {"Exit with 1 if it lost more than one point",
                          "eval qwen3-awq --task mmlu --against Qwen/Qwen3-8B --max-loss 1"},
+                        {"An ONNX model's outputs", "eval model-int8 --against model.onnx --data held-out"},
                         {"Against a table of reference accuracies",
                          "eval Llama-3.1-8B-FP8 --task mmlu --references mmlu.yaml"}}));
   add_command(

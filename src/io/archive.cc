@@ -64,9 +64,10 @@ class Archive {
  public:
   // With `takes_any`, a file that is no archive counts as one of a single entry, and may be a pipe.
   Archive(const Path& path, int64_t max_total, bool takes_any = false)
-      : is_pipe_(takes_any && !is_file(path)),
+      : path_(path),
+        is_pipe_(takes_any && !is_file(path)),
         file_(is_pipe_ ? File::open_stream(path) : File::open(path)),
-        size_(is_pipe_ ? 0 : file_.size()),
+        size_(is_pipe_ ? 0 : file_->size()),
         max_total_(max_total) {
     for (const auto support :
          {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
@@ -84,6 +85,11 @@ class Archive {
     fail("", "it is neither a folder nor a whole tar or zip archive");
   }
 
+  Archive(std::string_view zip, Path path, int64_t max_total) : path_(std::move(path)), max_total_(max_total) {
+    archive_read_support_format_zip(handle_.get());
+    if (archive_read_open_memory(handle_.get(), zip.data(), zip.size()) != ARCHIVE_OK) fail("", "it is no zip archive");
+  }
+
   // Returns null after the last entry.
   archive_entry* next() {
     archive_entry* entry = nullptr;
@@ -94,7 +100,7 @@ class Archive {
     unpacked_ += std::clamp<int64_t>(archive_entry_size(entry), 0, 2 * max_total_);
     if (unpacked_ <= max_total_ && ++members_ <= kMaxMembers) return entry;
     throw Error(
-        {.file = file_.path(),
+        {.file = path_,
          .cause = fmt::format("it holds more than the limit of {} or {} files", format_size(max_total_), kMaxMembers),
          .remedy = "unpack the files that are needed, and give their folder"});
   }
@@ -116,7 +122,7 @@ class Archive {
     for (std::string block; !(block = next_bytes(name, 64 * kKiB)).empty();) {
       bytes += block;
       if (std::ssize(bytes) <= max_bytes) continue;
-      throw Error({.file = file_.path(),
+      throw Error({.file = path_,
                    .place = name,
                    .cause = fmt::format("it is larger than the limit of {}", format_size(max_bytes)),
                    .remedy = "check that it is the right file"});
@@ -128,7 +134,7 @@ class Archive {
   [[noreturn]] void fail(const std::string& place, const std::string& cause) const {
     if (failure_) std::rethrow_exception(failure_);
     const char* detail = archive_error_string(handle_.get());
-    throw Error({.file = file_.path(),
+    throw Error({.file = path_,
                  .place = place,
                  .cause = detail != nullptr ? fmt::format("{} ({})", cause, detail) : cause,
                  .remedy = "get the archive again, or unpack it and give the folder"});
@@ -136,12 +142,13 @@ class Archive {
 
   static la_ssize_t read(archive* /*handle*/, void* self, const void** data) {
     Archive& reader = *static_cast<Archive*>(self);
+    const File& file = reader.file_.value();  // NOLINT(*-optional-access): only a file is read through this.
     try {
       if (reader.is_pipe_) {
-        reader.block_ = reader.file_.read_next(kBlock);
+        reader.block_ = file.read_next(kBlock);
       } else {
         reader.block_.resize(std::clamp<int64_t>(reader.size_ - reader.offset_, 0, kBlock));
-        reader.file_.read(reader.offset_, std::as_writable_bytes(std::span(reader.block_)));
+        file.read(reader.offset_, std::as_writable_bytes(std::span(reader.block_)));
       }
     } catch (const Error&) {
       reader.failure_ = std::current_exception();
@@ -161,9 +168,10 @@ class Archive {
 
   static constexpr int64_t kBlock = 256 * kKiB;
 
-  bool is_pipe_;
-  File file_;
-  int64_t size_;
+  Path path_;
+  bool is_pipe_ = false;
+  std::optional<File> file_;
+  int64_t size_ = 0;
   int64_t max_total_;
   int64_t offset_ = 0;
   std::string block_;
@@ -189,6 +197,18 @@ std::optional<std::string> Unpacker::next() {
 
 std::string Unpacker::read(int64_t count) { return archive_->next_bytes(member_, count); }
 int64_t Unpacker::bytes_taken() const { return archive_->bytes_taken(); }
+
+std::vector<Member> unpack_members(std::string_view bytes, const std::string& file, int64_t max_total) {
+  const Utf8Names names;
+  Archive archive(bytes, file, max_total);
+  std::vector<Member> members;
+  while (archive_entry* entry = archive.next()) {
+    const std::string name = archive_entry_pathname(entry);
+    members.push_back({name, fmt::format("{}/{}", file, name), archive.contents(name, max_total)});
+    max_total -= std::ssize(members.back().bytes);
+  }
+  return members;
+}
 
 void for_each_member(const Path& path, const Wanted& wanted, int64_t max_bytes, const Visit& visit, int64_t max_total) {
   if (is_folder(path)) return walk(path, kFolderLevels, wanted, max_bytes, visit);

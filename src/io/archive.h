@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 
@@ -23,6 +24,9 @@ struct Member {
 // Error, and so is an archive that unpacks to more than `max_total`.
 void for_each_member(const Path& path, const std::function<bool(std::string_view name)>& wanted, int64_t max_bytes,
                      const std::function<void(Member)>& visit, int64_t max_total = int64_t{4} << 30);
+
+// Returns the files of a zip archive that is in memory, with their folders in their names. `file` is named in errors.
+std::vector<Member> unpack_members(std::string_view bytes, const std::string& file, int64_t max_total);
 
 class Archive;
 

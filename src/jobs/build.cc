@@ -8,7 +8,6 @@
 #include "pipeline/options/resources.h"
 #include "report/build_report.h"
 #include "report/pages.h"
-#include "report/report_json.h"
 
 namespace tare {
 namespace {
@@ -31,7 +30,8 @@ class Build {
     } else {
       quantize(source);
     }
-    write_report();
+    report_.add_field_notes(config_.notes);
+    report_.store(output_, command_line(without_folders(options_)));
     require_unchanged(source.model);
     output_.commit();
     return report_.finish(config_.root["output_dir"].string(), names_.model);
@@ -84,8 +84,7 @@ class Build {
     add_processors(model, config_, qdq.grids);
     const Path file = output_.stage(names_.model);
     write_onnx(model, file);
-    const int64_t data_bytes = needs_data_file(model) ? File::open(data_file_of(file)).size() : 0;
-    report_.add_model(model, File::open(file).size() + data_bytes, qdq.grids);
+    report_.add_model(model, file, qdq.grids);
     write_for_pulsar2(qdq.model, model.graph.nodes.size() != qdq.model.graph.nodes.size());
     if (const int64_t level = config_.compiler("check").integer_or(0); level != 0) {
       report_.add_checks(
@@ -102,16 +101,6 @@ class Build {
     write_file(output_.stage(names_.pulsar2_config), pulsar2_config(config_, bare, name));
     report_.add_file("pulsar2_config", names_.pulsar2_config);
     report_.add_file("pulsar2_model", name);
-  }
-
-  void write_report() {
-    report_.add_field_notes(config_.notes);
-    report_.add("command", command_line(without_folders(options_)));
-    report_.add("files", output_.fingerprints());
-    report_.add_file("page", names_.page);
-    const Report stored = report_.finish("", names_.model);
-    write_file(output_.stage(names_.report), stored.json + "\n");
-    write_file(output_.stage(names_.page), build_page(read_back(stored)));
   }
 
   const BuildOptions& options_;

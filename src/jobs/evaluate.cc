@@ -4,6 +4,7 @@
 #include "base/ranks.h"
 #include "base/strings.h"
 #include "eval/statistics.h"
+#include "jobs/graph_jobs.h"
 #include "jobs/options/command_line.h"
 #include "pipeline/evaluate/eval_run.h"
 #include "pipeline/evaluate/text_pass.h"
@@ -73,6 +74,9 @@ void evaluate_task(const EvaluateOptions& options, const Task& task, const Model
 }  // namespace
 
 Report evaluate(const EvaluateOptions& options) {
+  const auto is_graph = [](const std::string& path) { return is_onnx_name(path) && !is_folder(path); };
+  if (is_graph(options.model) || is_graph(options.against) || is_file(Path(options.model) / kUsualModelName))
+    return evaluate_graph(options);
   Resources resources(options.common, Resources::Work::kInference);
   const Task* task = find_task(options.task, options.protocol);
   check_evaluate_options(options, task);

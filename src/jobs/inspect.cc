@@ -84,7 +84,7 @@ Report inspect_shard(const std::string& path, const Resources& resources) {
 Report inspect_file(const std::string& path, const Gpu* gpu, const Resources& resources) {
   if (path.ends_with(".safetensors")) return inspect_shard(path, resources);
   require_memory(resources, 0);
-  if (lower_case(path).ends_with(".onnx")) return describe_onnx(path, read_onnx(path, false));
+  if (is_onnx_name(path)) return describe_onnx(path, read_onnx(path, false));
   const std::string text = read_pasted_text(path, 256 * kMiB);
   if (looks_like_build_config(text)) return describe_build_config(path, read_build_config(path, {}));
   if (std::ssize(text) <= kMaxReferenceBytes && looks_like_references(text)) {

@@ -1,6 +1,7 @@
 // `tare quantize`: plans the output, calibrates, rounds, writes, and measures the result.
 #include "base/ranks.h"
 #include "hub/hub.h"
+#include "jobs/graph_jobs.h"
 #include "jobs/options/command_line.h"
 #include "jobs/options/resume_identity.h"
 #include "pipeline/adapters/merging.h"
@@ -201,6 +202,7 @@ Report write_output(QuantizeRequest request, const Amend& merging, Resources& re
 }  // namespace
 
 Report quantize(const QuantizeOptions& options) {
+  if (is_onnx_name(options.model) && !is_folder(options.model)) return quantize_graph(options);
   Resources resources(options.common, Resources::Work::kQuantizing);
   const QuantizeRequest request(options);
   const Amend merging = merging_of(options.adapter);

@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/onnx/onnx_file.h"
 #include "graph/onnx/operators.h"
 #include "graph/quantize/recipe.h"
+#include "report/pages.h"
+#include "report/report_json.h"
 #include "report/summary.h"
 
 namespace tare {
@@ -16,19 +19,30 @@ Json similarity_json(const Similarity& similarity) {
   return JsonObject{{"cosine", similarity.cosine()}, {"mse", similarity.mean_squared_error()}};
 }
 
-Json node_weight_errors(const QuantizedGraph& graph) {
+}  // namespace
+
+void BuildReport::add_weight_errors(const Structure& structure, const GraphRounding& rounding) {
   JsonObject errors;
-  for (const Node* node : graph.context->structure.links.nodes()) {
-    const std::optional<WeightedNode> linear = as_weighted(graph.model, *node);
-    const SharedConstant stored = linear ? graph.rounding.at(node).constants[linear->weight_input] : nullptr;
+  for (const Node* node : structure.links.nodes()) {
+    const std::optional<WeightedNode> linear = as_weighted(structure.model, *node);
+    const SharedConstant stored = linear ? rounding.at(node).constants[linear->weight_input] : nullptr;
     if (!stored) continue;
     const Similarity own(linear->weights, stored->values);
     errors.emplace_back(node->name, own.reference > 0 ? std::sqrt(own.error / own.reference) : 0.0);
   }
-  return errors;
+  add("weight_errors", errors);
 }
 
-}  // namespace
+void BuildReport::add_cosines(const OutputCosines& cosines, const std::string& samples) {
+  const auto words =
+      mapped(cosines.means, [](const auto& own) { return fmt::format("{:.6f} for {}", own.second, own.first); });
+  add("output_cosines", JsonObject(cosines.means.begin(), cosines.means.end()), "cosine",
+      fmt::format("{}, on {}", words.empty() ? "none" : some_of(words), samples));
+  add("silent_outputs", cosines.silent);
+  if (!cosines.silent.empty())
+    warnings.push_back("no cosine, since on these samples they hold only zeros, or no numbers: " +
+                       some_of(cosines.silent));
+}
 
 void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config) {
   const GraphContext& context = *graph.context;
@@ -67,7 +81,7 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   add_counts("node_types", "nodes", counts);
   add("fp32_nodes", floats);
   add("unreached_nodes", unreached);
-  add("weight_errors", node_weight_errors(graph));
+  add_weight_errors(context.structure, graph.rounding);
   add("masks", graph.calibration->masks(), "masks", some_of(graph.calibration->masks()));
   add("steering_nodes", steering, "shape logic",
       steering.empty() ? "" : "in FP32, since they lead to a shape, a count or an index: " + some_of(steering));
@@ -88,11 +102,6 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
                                 {"solver", graph.gptq.compensated},
                                 {"bias_correction", graph.gptq.corrected}});
   add("unsolved_nodes", graph.gptq.unsolved);
-  words.clear();
-  for (const auto& [name, cosine] : graph.cosines.means) words.push_back(fmt::format("{:.6f} for {}", cosine, name));
-  add("output_cosines", JsonObject(graph.cosines.means.begin(), graph.cosines.means.end()), "cosine",
-      fmt::format("{}, on {} of those samples", words.empty() ? "none" : some_of(words), graph.judged_samples));
-  add("silent_outputs", graph.cosines.silent);
   const auto warn = [&](std::string_view text, const std::vector<std::string>& names) {
     if (!names.empty()) warnings.push_back(fmt::format("{}: {}", text, some_of(names)));
   };
@@ -100,7 +109,7 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   warn("left in FP32, since no sample reached them, or they lie in a Scan", unreached);
   warn("rounded to nearest without GPTQ, since they are shared, transposed, in a subgraph, or saw too few rows",
        graph.gptq.unsolved);
-  warn("no cosine, since on these samples they hold only zeros, or no numbers", graph.cosines.silent);
+  add_cosines(graph.cosines, fmt::format("{} of those samples", graph.judged_samples));
   if (!graph.cosines.means.empty() && min_cosine(graph.cosines) < 0.98) {
     warnings.emplace_back(
         "an output's cosine is below 0.98; try --method best, --target-cosine, or U16 in layer_configs");
@@ -158,8 +167,9 @@ std::pair<std::string, std::string> BuildReport::add_analysis(const QuantizedGra
   return {table_, dump_json(file, 2) + "\n"};
 }
 
-void BuildReport::add_model(const OnnxModel& model, int64_t bytes, const OutputGrids& grids) {
-  bytes_ = bytes;
+void BuildReport::add_model(const OnnxModel& model, const Path& file, const OutputGrids& grids) {
+  bytes_ = File::open(file).size() + (needs_data_file(model) ? File::open(data_file_of(file)).size() : 0);
+  int64_t bytes = bytes_;
   add("opset", model.opset(), "opset", std::to_string(model.opset()));
   std::map<std::string, int64_t> sizes;
   for (const auto& [name, constant] : model.constants) {
@@ -206,6 +216,15 @@ void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t lev
   summary_ += lines;
 }
 
+void BuildReport::store(BuildOutput& output, const std::string& command) {
+  add("command", command);
+  add("files", output.fingerprints());
+  add_file("page", output.names.page);
+  const Report stored = finish("", output.names.model);
+  write_file(output.stage(output.names.report), stored.json + "\n");
+  write_file(output.stage(output.names.page), build_page(read_back(stored)));
+}
+
 Report BuildReport::finish(const Path& folder, const Path& model) const {
   JsonObject all{{"report_version", kReportVersion},
                  {"device", device_label()},
@@ -215,8 +234,9 @@ Report BuildReport::finish(const Path& folder, const Path& model) const {
   for (const auto& [key, name] : files_) all.emplace_back(key, (folder / name).string());
   std::ranges::copy(json_.get_ref<const JsonObject&>(), std::back_inserter(all));
   all.emplace_back("warnings", warnings);
-  const std::string title = fmt::format("Wrote {} ({}), a QDQ model for ONNX Runtime\n",
-                                        printable((folder / model).string()), format_size(bytes_));
+  const std::string title =
+      fmt::format("Wrote {} ({}), a {}model for ONNX Runtime\n", printable((folder / model).string()),
+                  format_size(bytes_), files_.contains("pulsar2_config") ? "QDQ " : "");
   std::string text = table_ + title + summary_;
   const auto add_line = [&](std::string_view label, const std::string& key, std::string_view rest) {
     if (files_.contains(key))

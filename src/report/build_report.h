@@ -1,6 +1,7 @@
-// The JSON and the summary of `build`, and the contents of its side reports.
+// The JSON and the summary of a job that writes an ONNX model, and the contents of its side reports.
 #pragma once
 
+#include "graph/output/output_folder.h"
 #include "graph/quantize/file_check.h"
 #include "graph/quantize/quantized_graph.h"
 #include "report/report_parts.h"
@@ -16,12 +17,17 @@ class BuildReport : public ReportParts {
   // The result is two files: a table, and its rows as JSON.
   std::pair<std::string, std::string> add_analysis(const QuantizedGraph& graph, const std::vector<NodePrecision>& rows,
                                                    const BuildConfig& config);
-  // `bytes` is the size of the written model with its external data.
-  void add_model(const OnnxModel& model, int64_t bytes, const OutputGrids& grids);
+  void add_weight_errors(const Structure& structure, const GraphRounding& rounding);
+  // `samples` completes "on".
+  void add_cosines(const OutputCosines& cosines, const std::string& samples);
+  // The model has been written to that file.
+  void add_model(const OnnxModel& model, const Path& file, const OutputGrids& grids);
   void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
   // Adds a key whose value is the name of a file in the output folder.
   void add_file(const std::string& key, const Path& name) { files_[key] = name; }
 
+  // Adds the last keys, and stages the report and its page.
+  void store(BuildOutput& output, const std::string& command);
   // File names start with `folder`, which is empty for the copy of the report that is stored among them.
   Report finish(const Path& folder, const Path& model) const;
 

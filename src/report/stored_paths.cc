@@ -38,7 +38,7 @@ std::string last_part(const std::string& path) {
 }  // namespace
 
 QuantizeOptions without_folders(QuantizeOptions options) {
-  if (is_folder(options.model)) options.model = last_part(options.model);
+  if (path_exists(options.model)) options.model = last_part(options.model);
   for (std::string* path : {&options.output, &options.adapter, &options.recipe, &options.calib})
     *path = last_part(*path);
   return options;

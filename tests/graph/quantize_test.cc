@@ -29,12 +29,15 @@ struct ScalarU8 {
   float zero;
 };
 
-// The weights are S8 with a symmetric scale per row, and the bias is S32 on the product of the two scales.
+// The weights are S8 with a symmetric scale per row, which also spans the sum of each pair of neighbours. The bias is
+// S32 on the product of the two scales.
 Floats scalar_int8_linear(const Floats& in, const ScalarU8& input, Floats weights, Floats bias) {
   const size_t width = weights.size() / bias.size();
   for (size_t row = 0; row < bias.size(); ++row) {
     const std::span<float> own = std::span(weights).subspan(row * width, width);
-    const float scale = std::max(std::ranges::max(own), -std::ranges::min(own)) / 127;
+    float peak = std::max(std::ranges::max(own), -std::ranges::min(own));
+    for (size_t col = 0; col < width; col += 2) peak = std::max(peak, std::abs(own[col] + own[col + 1]));
+    const float scale = peak / 127;
     for (float& weight : own) weight = std::nearbyint(weight / scale) * scale;
     bias[row] = std::nearbyint(bias[row] / (scale * input.scale)) * scale * input.scale;
   }

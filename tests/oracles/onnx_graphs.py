@@ -128,10 +128,7 @@ def everything(data_type, **fields):
 
 
 def session_of(path):
-    """Without the option, products of U8 by S8 saturate on a processor that lacks VNNI."""
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(str(path), options)
+    return onnxruntime.InferenceSession(str(path))
 
 
 def outputs_of(path, feeds):

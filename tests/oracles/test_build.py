@@ -43,7 +43,9 @@ def test_min_max_grids(kind, top, built, error):
     assert scale == pytest.approx(span / top, rel=1e-5)
     assert zero == (0 if kind[0] == "S" else round(-values.min() / scale))
     codes, scales, _ = out.stored("/h", 1)
-    assert scales == pytest.approx(abs(weights).max(axis=0) / 127)
+    # Products of 8 bits need room for the sum of each two neighbouring weights.
+    pairs = abs(weights[::2] + weights[1::2]).max(axis=0) if top <= 255 else 0
+    assert scales == pytest.approx(np.maximum(abs(weights).max(axis=0), pairs) / 127)
     assert (codes == np.rint(weights / scales)).all()
     assert report["opset"] == (21 if top > 255 else 13)
     assert error() < 2e-4

@@ -97,6 +97,18 @@ def test_build_is_the_programs(package, tare, tmp_path):
     assert report["check"] == expected["check"]
 
 
+def test_an_onnx_model_takes_dicts_of_arrays(package, tare, tmp_path):
+    model = onnx_graphs.block()
+    samples, source = onnx_graphs.samples_for(model), tmp_path / "model.onnx"
+    source.write_bytes(model.SerializeToString())
+    np.save(tmp_path / "x.npy", [own["x"] for own in samples])
+    expected = tare("quantize", source, "--calib", tmp_path / "x.npy", "-o", tmp_path / "theirs")
+    report = package.quantize(source, tmp_path / "ours", calib=({"x": torch.tensor(own["x"])} for own in samples))
+    assert Path(report["output"]).read_bytes() == Path(expected["output"]).read_bytes()
+    scores = tare("eval", tmp_path / "ours", "--against", source, "--data", tmp_path / "x.npy")
+    assert package.evaluate(tmp_path / "ours", against=source, data=samples)["outputs"] == scores["outputs"]
+
+
 @pytest.fixture
 def calibrated(package, tmp_path):
     """The weights that a model gets from these samples. Their input scales differ with any token."""

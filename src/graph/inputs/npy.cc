@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "io/archive.h"
 #include "io/text_file.h"
 
 namespace tare {
@@ -158,6 +159,23 @@ Array parse_npy(std::string bytes, const std::string& file) {
   }
   bytes.erase(0, header.bytes);
   return to_array(header.layout, std::move(bytes), file, "");
+}
+
+std::map<std::string, Array> parse_npz(std::string_view bytes, const std::string& file, int64_t max_bytes) {
+  refuse_lfs_pointer(file, bytes);
+  std::map<std::string, Array> arrays;
+  for (Member& member : unpack_members(bytes, file, max_bytes)) {
+    // Arrays of texts and other objects, such as labels and file names, are no model's inputs.
+    if (!member.name.ends_with(".npy")) continue;
+    const std::string type = read_header(member.bytes, member.place).layout.type;
+    if (type.find_first_of("OUS") != std::string::npos) continue;
+    arrays[member.name.substr(0, member.name.size() - 4)] = parse_npy(std::move(member.bytes), member.place);
+  }
+  return arrays;
+}
+
+bool npy_holds_objects(std::string_view bytes, const std::string& file) {
+  return read_header(bytes, file).holds_objects();
 }
 
 std::map<std::string, Array> parse_npy_dict(std::string_view bytes, const std::string& file) {

@@ -13,6 +13,12 @@ namespace tare {
 // Parses an array of numbers or booleans, in any byte order and either memory order.
 Array parse_npy(std::string bytes, const std::string& file);
 
+// Parses what numpy.savez and savez_compressed write. Unpacked, it may have `max_bytes`.
+std::map<std::string, Array> parse_npz(std::string_view bytes, const std::string& file, int64_t max_bytes);
+
+// Whether it is for parse_npy_dict.
+bool npy_holds_objects(std::string_view bytes, const std::string& file);
+
 // Parses what numpy.save writes for a dict of arrays. Its pickle is read as data: nothing in it is run.
 std::map<std::string, Array> parse_npy_dict(std::string_view bytes, const std::string& file);
 

@@ -11,7 +11,6 @@
 #include "graph/inputs/npy.h"
 #include "graph/inputs/sample_files.h"
 #include "io/archive.h"
-#include "io/fingerprint.h"
 #include "io/local_paths.h"
 
 namespace tare {
@@ -37,7 +36,6 @@ class Samples::Source {
 
   // Finds all the names, and keeps the members that are chosen.
   void read(const std::function<bool(const std::string&)>& chosen, TensorStore& store) {
-    constexpr int64_t kMaxArchiveBytes = 1024 * kGiB;
     names_.clear();
     others_.clear();
     const auto wanted = [&](std::string_view file) {
@@ -117,11 +115,9 @@ class Samples::Source {
     if (format_ == "NumpyObject") dict = parse_npy_dict(member.bytes, member.place);
     for (Input& input : inputs_) {
       const Tensor value = value_of(member, input, dict);
-      Fingerprint print;
-      print.add(element_name(value.type) + format_shape(value.shape));
-      print.add(value.bytes());
-      if (!kept_.contains(print.hex())) kept_[print.hex()] = store.put(value);
-      input.tickets[Path(member.name).stem()] = kept_[print.hex()];
+      const std::string print = fingerprint_of(value);
+      if (!kept_.contains(print)) kept_[print] = store.put(value);
+      input.tickets[Path(member.name).stem()] = kept_[print];
     }
   }
 
@@ -178,10 +174,25 @@ TensorMap Samples::read(int64_t sample) const {
   return frame;
 }
 
-std::vector<int64_t> Samples::spread(int64_t most) const {
-  std::vector<int64_t> chosen(std::min(most, count()));
-  for (int64_t i = 0; i < std::ssize(chosen); ++i) chosen[i] = ((2 * i) + 1) * count() / (2 * std::ssize(chosen));
+std::vector<int64_t> spread_indices(int64_t count, int64_t most) {
+  std::vector<int64_t> chosen(std::min(most, count));
+  for (int64_t i = 0; i < std::ssize(chosen); ++i) chosen[i] = ((2 * i) + 1) * count / (2 * std::ssize(chosen));
   return chosen;
+}
+
+void Samples::hold_back() {
+  constexpr int64_t kMostHeldBack = 16;
+  const std::vector<int64_t> chosen = spread(std::min(kMostHeldBack, count() / 4));
+  for (const int64_t sample : chosen | std::views::reverse) {
+    const int64_t last = count() - 1;
+    std::swap(names_[sample], names_[last]);
+    for (auto& [input, tickets] : tickets_) std::swap(tickets[sample], tickets[last]);
+    ++held_back_;
+  }
+}
+
+std::vector<int64_t> Samples::held_back() const {
+  return held_back_ > 0 ? mapped(std::views::iota(count(), std::ssize(names_))) : spread(count());
 }
 
 }  // namespace tare

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "base/strings.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
 #include "io/text_file.h"
@@ -351,6 +352,8 @@ OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with
 }
 
 }  // namespace
+
+bool is_onnx_name(std::string_view path) { return lower_case(path).ends_with(".onnx"); }
 
 OnnxModel read_onnx(const Path& path, bool with_external_data) {
   const std::string stamp = is_file(path) ? stamp_of(File::open(path)) : "";  // A pipe has none.

@@ -6,6 +6,10 @@
 
 namespace tare {
 
+inline constexpr const char* kUsualModelName = "model.quant.onnx";
+
+bool is_onnx_name(std::string_view path);
+
 // Local functions are inlined. Without `with_external_data`, constants that lie in other files have no data.
 OnnxModel read_onnx(const Path& path, bool with_external_data = true);
 

@@ -64,7 +64,6 @@ std::shared_ptr<OrtSessionOptions> options_for(int threads, bool optimized) {
   check(api().DisableCpuMemArena(options));
   check(api().DisableMemPattern(options));
   check(api().AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
-  if (optimized) check(api().AddSessionConfigEntry(options, "session.x64quantprecision", "1"));
   return owner;
 }
 

@@ -15,7 +15,7 @@ using TensorMap = std::unordered_map<std::string, Tensor>;
 
 class Session {
  public:
-  // Runs a file on all threads. 8-bit products are kept from saturating, as they would on x86-64 without VNNI.
+  // Runs a file on all threads.
   Session(const Path& file, bool optimized);
   // Runs a model on the caller's thread, without graph optimizations.
   explicit Session(const OnnxModel& model);

@@ -12,6 +12,17 @@ void fold_constants(OnnxModel& model, NodeRunner& runner, bool only_identities);
 // Folds each batch norm into the Conv, ConvTranspose or Gemm before it, which takes over the name of its output.
 void fold_batch_norms(OnnxModel& model);
 
+// Folds a Mul or an Add of one constant per channel, as a frozen batch norm leaves them, into the Conv before it. That
+// must have a bias.
+void fold_channel_factors(OnnxModel& model);
+
+// Writes a Gemm with constant weights as a MatMul and an Add, unless it scales or transposes its data.
+void split_gemms(OnnxModel& model);
+
+// Keeps one of each set of equal constants. Codes that equal another's transpose, as those of a tied head do, come from
+// a Transpose, which ONNX Runtime folds when it loads the model.
+void share_constants(OnnxModel& model);
+
 // Gives a bias of zeros to each Conv and Gemm that has constant weights and no bias.
 void add_biases(OnnxModel& model);
 

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/sizes.h"
+#include "io/fingerprint.h"
 #include "kernels/convert.h"
 
 namespace tare {
@@ -126,6 +127,13 @@ Tensor as_f32(const Tensor& tensor) {
     default:
       return {};
   }
+}
+
+std::string fingerprint_of(const Tensor& tensor) {
+  Fingerprint print;
+  print.add(element_name(tensor.type) + format_shape(tensor.shape));
+  print.add(tensor.bytes());
+  return print.hex();
 }
 
 Similarity::Similarity(const Tensor& reference_values, const Tensor& own_values) {

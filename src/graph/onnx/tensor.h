@@ -76,6 +76,9 @@ struct Tensor {
 // numbers.
 Tensor as_f32(const Tensor& tensor);
 
+// It is the same for tensors of the same type, shape and values.
+std::string fingerprint_of(const Tensor& tensor);
+
 // Sums that compare a tensor with a reference, over the places where the reference is finite.
 struct Similarity {
   double reference = 0;  // These three are sums of squares.

@@ -14,7 +14,7 @@ namespace {
 
 Path model_name(BuildConfig& config) {
   const Field field = config.root["output_name"];
-  if (field.string_or("").empty()) return "model.quant.onnx";
+  if (field.string_or("").empty()) return kUsualModelName;
   Path name = field.string();
   if (!is_inner_name(field.string()) || name.has_parent_path()) field.fail_type("a file's name, with no folder");
   if (name.extension() == ".axmodel") {
@@ -33,9 +33,8 @@ Json read_report(const Path& file) {
   if (!is_file(file)) return {};
   try {
     Json report = parse_json(read_file(file, kGiB), JsonSyntax::kStrict, file);
-    return find_member(report, "report_version") != nullptr && find_member(report, "pulsar2_config") != nullptr
-               ? report
-               : Json();
+    return find_member(report, "report_version") != nullptr && find_member(report, "opset") != nullptr ? report
+                                                                                                       : Json();
   } catch (const Error& error) {
     if (error.problem().fault != Fault::kInput) throw;
     return {};
@@ -62,7 +61,7 @@ BuildOutput::BuildOutput(BuildConfig& config, const OnnxModel& source, bool over
       folder_(config.root["output_dir"].string()),
       overwrite_(overwrite),
       page_prefix_(std::move(page_prefix)) {
-  inputs_.insert(real_path(config.root.file()));
+  if (!config.root.file().empty()) inputs_.insert(real_path(config.root.file()));
   for (const auto& [path, stamp] : source.stamps) inputs_.insert(real_path(path));
   require_writable({names.model});
   const Path staging = folder_ / fmt::format(".{}.partial", names.model.string());
@@ -126,7 +125,7 @@ void BuildOutput::require_writable(const std::vector<Path>& planned, const std::
     const Path path = final_path(name);
     if (!path_exists(path)) continue;
     const auto refuse = [&](const char* cause) {
-      throw Error({.file = path, .cause = cause, .remedy = "choose another output_dir or output_name"});
+      throw Error({.file = path, .cause = cause, .remedy = "write to another folder, or under another name"});
     };
     if (is_input(name)) refuse("it is the input");
     if (is_folder(path)) refuse("it is a folder");

@@ -10,8 +10,6 @@
 namespace tare {
 namespace {
 
-constexpr float kMaskFill = -9000;  // BERT masks with -10000, and others with less.
-
 bool can_carry_mask(const Node& node) {
   return kind_of(node) == OpKind::kDataMovement || node.is_any({"Cast", "Trilu", "Clip"}) ||
          (kind_of(node) == OpKind::kArithmetic && is_data_input(node, 1));

@@ -4,6 +4,7 @@
 #include "graph/onnx/shape_tensors.h"
 #include "graph/quantize/context.h"
 #include "graph/quantize/split_ranges.h"
+#include "graph/quantize/stored_constant.h"
 #include "methods/ranges.h"
 
 namespace tare {
@@ -44,7 +45,7 @@ class GraphCalibration {
   std::map<std::tuple<std::string, RangeRule, ElementType>, ValueRange> ranges_;
 };
 
-inline bool is_signed(ElementType type) { return type == ElementType::kS8 || type == ElementType::kS16; }
+inline constexpr float kMaskFill = -9000;  // BERT masks with -10000, and others with less.
 
 inline ValueRange hull(const ValueRange& first, const ValueRange& second) {
   return {std::min(first.low, second.low), std::max(first.high, second.high), first.has_nan || second.has_nan};

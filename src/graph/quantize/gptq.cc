@@ -8,7 +8,7 @@
 
 #include "kernels/algebra.h"
 #include "kernels/columns.h"
-#include "kernels/convert.h"
+#include "kernels/rows.h"
 #include "methods/gptq.h"
 #include "methods/statistics.h"
 
@@ -66,7 +66,14 @@ struct InputRows {
 // Accumulates one linear's input means and, for each convolution group, its Hessian.
 class LinearFit {
  public:
-  LinearFit(const WeightedNode& linear, bool compensates, DType compute) : linear_(linear), matrix_(linear.matrix()) {
+  // Scales that limit the pairs are kept, so the solver gets the weights in units of those.
+  LinearFit(const WeightedNode& linear, const StoredConstant& nearest, bool compensates, DType compute)
+      : linear_(linear), matrix_(linear.matrix()), target_(matrix_), format_(nearest.blocks.value_or(kInt8Rows)) {
+    if (compensates && nearest.limits_pairs) {
+      format_ = {.element = kInt8};
+      target_ = matrix_.clone();
+      scale_rows(as_matrix(target_), mapped(nearest.scales, [](float scale) { return 1 / scale; }));
+    }
     for (int64_t group = 0; compensates && group < linear.groups; ++group) {
       hessians_.emplace_back(of_outputs() ? HessianAccumulator::Wanted::kOutputs : HessianAccumulator::Wanted::kInputs,
                              height(), linear.columns(), compute);
@@ -85,28 +92,25 @@ class LinearFit {
 
   int64_t rows() const { return quantized_inputs_.rows; }
 
-  // Runs GPTQ, and sets the dequantized matrix and its row scales. Returns false if the Hessian is unusable.
-  bool solve(Tensor& matrix, std::vector<float>& scales) {
+  // Runs GPTQ. Returns false if the Hessian is unusable.
+  bool solve(QuantizedTensor& all) {
     flush();
-    matrix = Tensor::allocate(ElementType::kF32, matrix_.shape);
+    all.reshape(format_, linear_.outputs, linear_.columns());
     QuantizedTensor codes;
-    Buffer decoded;
-    std::vector<float> own_scales;
     for (int64_t group = 0; group < linear_.groups; ++group) {
-      Solver solver(std::move(hessians_[group]), kInt8Rows);
+      Solver solver(std::move(hessians_[group]), format_);
       if (!solver.is_usable() && linear_.groups == 1) return false;
-      const WeightRounding rounding{.format = kInt8Rows, .candidates = all_candidates(kInt8Rows)};
+      const WeightRounding rounding{.format = format_,
+                                    .candidates = format_.block != 0 ? all_candidates(format_) : Range{0, 1}};
       for (const Range band : cut(height(), Solver::slab_rows())) {
         const int64_t first = (group * height()) + band.first;
-        const ConstMatrix weights = as_matrix(matrix_).with_rows({first, band.count});
+        const ConstMatrix weights = as_matrix(target_).with_rows({first, band.count});
         if (solver.is_usable()) {
           solver.encode(weights, band.first, rounding, codes);
         } else {  // A group whose inputs are always 0 has no Hessian.
           encode(as_rows(weights.data, weights.rows, weights.cols), rounding, codes);
         }
-        widen_into(decode(codes, 1, DType::kF32, decoded), as_matrix(matrix).with_rows({first, band.count}));
-        widen_scales(DType::kF32, codes.scales.bytes(), own_scales);
-        append(scales, own_scales);
+        all.copy_rows(codes, {0, band.count}, first);
       }
     }
     return true;
@@ -141,7 +145,7 @@ class LinearFit {
       const Matrix own = Matrix{waiting_quantized_.data(), count, width}.with_cols(columns);
       const Matrix wanted = of_outputs() ? outputs_.matrix(count, height()) : source;
       if (of_outputs()) {
-        multiply_by_transposed(source, as_matrix(matrix_).with_rows({group * height(), height()}), wanted);
+        multiply_by_transposed(source, as_matrix(target_).with_rows({group * height(), height()}), wanted);
       } else {
         subtract_from(wanted, own);
       }
@@ -153,6 +157,8 @@ class LinearFit {
 
   const WeightedNode& linear_;
   Tensor matrix_;
+  Tensor target_;
+  Format format_;
   std::vector<HessianAccumulator> hessians_;
   Channels sources_;
   Channels quantized_inputs_;
@@ -181,6 +187,7 @@ class GptqPass {
     // Weights that several linears share are stored once.
     const auto is_linear = [&](const Links::Use& use) { return as_weighted(context_.model, *use.node).has_value(); };
     const bool shared =
+        rounding_.at(&node).shared ||
         std::ranges::count_if(context_.structure.links.uses(node.inputs[linear->weight_input]), is_linear) > 1;
     const bool compensates = wanted && reachable && !shared;
     const bool corrects = recipe_.bias_correction && reachable && rounder_.bias_of(*linear).node != nullptr;
@@ -200,8 +207,7 @@ class GptqPass {
                                   divide_up(std::max<int64_t>(4 * linear.columns(), 16384), context_.samples.count()));
     const auto rows_of = [&](int64_t sample) {
       const Tensor source = source_.advance(sample, nodes, input);
-      Tensor own = own_.advance(sample, nodes, input);
-      if (const auto& on = rounding_.at(&node).reads[linear.data_input()]) own = rounded(own, on->grid);
+      const Tensor own = rounding_.at(&node).read(linear.data_input(), own_.advance(sample, nodes, input));
       return InputRows{linear.rows_of(source, most, sample), linear.rows_of(own, most, sample)};
     };
     context_.map(context_.all(), rows_of, [&](const InputRows& rows) {
@@ -212,6 +218,22 @@ class GptqPass {
     });
   }
 
+  void store(const WeightedNode& linear, const QuantizedTensor& codes) {
+    SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
+    if (weights->blocks) {
+      weights = store_blocks(linear, codes);
+      return;
+    }
+    const Tensor matrix = decoded_matrix(codes);
+    std::vector<float> scales = weights->scales;
+    if (weights->limits_pairs) {
+      scale_rows(as_matrix(matrix), scales);
+    } else {
+      widen_scales(DType::kF32, codes.scales.bytes(), scales);
+    }
+    rounder_.set_weights(linear, {weights->codes.type, weights->limits_pairs}, matrix, std::move(scales), rounding_);
+  }
+
   // Returns whether GPTQ has set the weights.
   bool fit(const WeightedNode& linear, bool compensates, bool corrects) {
     const int64_t width = linear.columns();
@@ -220,14 +242,13 @@ class GptqPass {
       context_.budget.spare_after(context_.memory + sums + Solver::memory(linear.outputs, width),
                                   "leave the solver out of --steps");
     }
-    LinearFit fit(linear, compensates, context_.compute);
+    const SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
+    LinearFit fit(linear, *weights, compensates, context_.compute);
     gather(linear, fit);
     if (fit.rows() < kFewestRows) return false;
-    const SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
-    Tensor matrix;
-    std::vector<float> scales;
-    const bool solved = compensates && fit.solve(matrix, scales);
-    if (solved) rounder_.set_weights(linear, weights->codes.type, matrix, std::move(scales), rounding_);
+    QuantizedTensor codes;
+    const bool solved = compensates && fit.solve(codes);
+    if (solved) store(linear, codes);
     result.compensated += solved ? 1 : 0;
     result.corrected += corrects ? 1 : 0;
     if (const auto [adder, input] = rounder_.bias_of(linear); adder != nullptr) {

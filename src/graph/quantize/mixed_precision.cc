@@ -14,6 +14,41 @@ Precisions Promotion::applied_to(Precisions precisions) const {
   return precisions;
 }
 
+std::vector<size_t> fewest_to_raise(std::vector<size_t> all, const RaisedCosine& cosine, const OutputComparer& ranker,
+                                    const OutputComparer& judge, double target, const ProgressSink& sink) {
+  const auto without = [&](size_t layer) {
+    std::vector<size_t> others = all;
+    std::erase(others, layer);
+    return others;
+  };
+  std::unordered_map<size_t, double> alone;
+  Progress progress(sink, "ranking the layers", static_cast<double>(all.size()));
+  for (const size_t layer : all) {
+    alone[layer] = cosine(ranker, without(layer));
+    progress.advance(1);
+  }
+  progress.finish();
+  std::ranges::stable_sort(all, {}, [&](size_t layer) { return alone.at(layer); });
+  size_t too_few = 0;
+  while (all.size() > too_few + 1) {
+    std::vector<size_t> fewer = all;
+    fewer.resize((too_few + all.size()) / 2);
+    if (cosine(judge, fewer) >= target) {
+      all = fewer;
+    } else {
+      too_few = fewer.size();
+    }
+  }
+  Progress pruning(sink, "sparing layers", static_cast<double>(all.size()));
+  for (const size_t layer : std::vector(all.rbegin(), all.rend())) {
+    if (cosine(judge, without(layer)) >= target) all = without(layer);
+    pruning.advance(1);
+  }
+  pruning.finish();
+  std::ranges::sort(all);
+  return all;
+}
+
 Promotion find_promotion(const GraphContext& context, const Placement& placement, const Precisions& precisions,
                          const std::function<GraphRounding(const Precisions&)>& round, const OutputComparer& ranker,
                          const OutputComparer& judge, double target) {
@@ -35,36 +70,8 @@ Promotion find_promotion(const GraphContext& context, const Placement& placement
     }
     if (cosine(judge, all) >= target) break;
   }
-  std::unordered_map<size_t, double> alone;
-  Progress progress(context.progress, "ranking the layers", static_cast<double>(all.layers.size()));
-  for (const size_t layer : all.layers) {
-    Promotion others = all;
-    std::erase(others.layers, layer);
-    alone[layer] = cosine(ranker, others);
-    progress.advance(1);
-  }
-  progress.finish();
-  std::ranges::stable_sort(all.layers, {}, [&](size_t layer) { return alone.at(layer); });
-  size_t too_few = 0;
-  while (all.layers.size() > too_few + 1) {
-    Promotion fewer = all;
-    fewer.layers.resize((too_few + all.layers.size()) / 2);
-    if (cosine(judge, fewer) >= target) {
-      all = fewer;
-    } else {
-      too_few = fewer.layers.size();
-    }
-  }
-  Progress pruning(context.progress, "sparing layers", static_cast<double>(all.layers.size()));
-  for (const size_t layer : std::vector(all.layers.rbegin(), all.layers.rend())) {
-    Promotion fewer = all;
-    std::erase(fewer.layers, layer);
-    if (cosine(judge, fewer) >= target) all = fewer;
-    pruning.advance(1);
-  }
-  pruning.finish();
-  std::ranges::sort(all.layers);
-  return all;
+  const auto cosine_of = [&](const OutputComparer& by, const auto& layers) { return cosine(by, {all.type, layers}); };
+  return {all.type, fewest_to_raise(all.layers, cosine_of, ranker, judge, target, context.progress)};
 }
 
 }  // namespace tare

@@ -16,6 +16,9 @@ class Placement {
  public:
   Placement(const GraphContext& context, const GraphCalibration& calibration, const Precisions& precisions);
 
+  const Precisions& precisions() const { return precisions_; }
+  const Precision& precision_of(const Node& node) const { return precisions_[structure_.layer_of(node)]; }
+
   // Each of these returns kF32 where nothing is quantized.
   ElementType node_type(const Node& node) const { return node_types_.at(&node); }
   ElementType written_type(const std::string& tensor) const { return find_or(written_, tensor, ElementType::kF32); }
@@ -38,7 +41,6 @@ class Placement {
     double coarsest_scale;
   };
 
-  const Precision& precision_of(const Node& node) const { return precisions_[structure_.layer_of(node)]; }
   bool is_quantizable(const std::string& tensor) const;
   ElementType own_type(const Node& node) const;
   ElementType movement_type(const Node& node) const;

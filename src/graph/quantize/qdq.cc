@@ -5,6 +5,7 @@
 
 #include "graph/onnx/opsets.h"
 #include "graph/onnx/simplify.h"
+#include "graph/quantize/kernel_nodes.h"
 
 namespace tare {
 namespace {
@@ -15,12 +16,20 @@ class Writer {
 
   void rewrite(const Graph& source, Graph& graph) {
     Scope scope{graph};
+    KernelWriter kernels(out_, graph, namer_);
     graph.nodes.clear();
     for (const Node& node : source.nodes) {
       const NodeRounding& own = rounding_.at(&node);
       Node copy = node;
-      for (size_t i = 0; i < copy.inputs.size(); ++i)
-        copy.inputs[i] = read(scope, node.inputs[i], own.reads[i], own.constants[i]);
+      // The weights are the first constant of a layer with a kernel of its own, which takes them as they are stored.
+      const size_t weights = own.kernel == LinearKernel::kQdq ? copy.inputs.size() : (own.constants[0] ? 0 : 1);
+      for (size_t i = 0; i < copy.inputs.size(); ++i) {
+        if (i != weights) copy.inputs[i] = read(scope, node.inputs[i], own.reads[i], own.constants[i]);
+      }
+      if (own.kernel != LinearKernel::kQdq) {
+        kernels.write(std::move(copy), own.kernel, weights, *own.constants[weights]);
+        continue;
+      }
       if (node.is("MatMul") && own.constants[0] && own.constants[0]->scales.size() > 1)
         keep_unfused(graph, *own.constants[0], own, copy.inputs[0]);
       for (size_t i = 0; i < copy.bodies.size(); ++i) rewrite(node.bodies[i], copy.bodies[i]);

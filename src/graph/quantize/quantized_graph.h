@@ -2,6 +2,7 @@
 // round, then run GPTQ.
 #pragma once
 
+#include "graph/quantize/scheme.h"
 #include "graph/quantize/similarity.h"
 
 namespace tare {
@@ -38,9 +39,16 @@ struct Promotion {
   Precisions applied_to(Precisions precisions) const;
 };
 
+// It gives the outputs' least cosine with those layers raised.
+using RaisedCosine = std::function<double(const OutputComparer&, const std::vector<size_t>&)>;
+
 // `ranker` ranks the layers by the error that each causes alone, and `judge` decides whether a set reaches the target.
 // A binary search finds the shortest prefix of that ranking, and then each layer that is not needed is dropped from it.
-// If no set reaches the target, all layers are promoted.
+// If no set reaches the target, all layers are raised.
+std::vector<size_t> fewest_to_raise(std::vector<size_t> all, const RaisedCosine& cosine, const OutputComparer& ranker,
+                                    const OutputComparer& judge, double target, const ProgressSink& sink);
+
+// Does that for a config's precisions.
 Promotion find_promotion(const GraphContext& context, const Placement& placement, const Precisions& precisions,
                          const std::function<GraphRounding(const Precisions&)>& round, const OutputComparer& ranker,
                          const OutputComparer& judge, double target);
@@ -54,10 +62,15 @@ struct GraphGptqResult {
 GraphGptqResult run_graph_gptq(const GraphContext& context, const Rounder& rounder, const GraphRecipe& recipe,
                                GraphRounding& rounding);
 
+// A riskier choice is made only if it leaves at most this share of the error.
+inline constexpr double kClearWin = 0.8;
+
 class QuantizedGraph {
  public:
   // `unfolded` is the graph before it was simplified.
   QuantizedGraph(OnnxModel floats, const Graph& unfolded, const BuildConfig& config, const GraphRecipe& recipe,
+                 const GraphResources& resources);
+  QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, const GraphRecipe& recipe,
                  const GraphResources& resources);
   QuantizedGraph(const QuantizedGraph&) = delete;
   QuantizedGraph& operator=(const QuantizedGraph&) = delete;
@@ -74,6 +87,13 @@ class QuantizedGraph {
   Promotion promotion;
   OutputCosines cosines;
   int64_t judged_samples = 0;
+
+ private:
+  // `precisions` is called for the source's context, and again for the smoothed model's.
+  void calibrate_and_smooth(bool fuses, const GraphRecipe& recipe, const GraphResources& resources,
+                            const std::function<Precisions()>& precisions);
+  void choose_ranges(const GraphRecipe& recipe, Rounder& rounder, const OutputComparer& judge);
+  void round_and_solve(const GraphRecipe& recipe, Rounder& rounder, const OutputComparer& judge);
 };
 
 }  // namespace tare

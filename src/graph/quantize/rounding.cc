@@ -3,75 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/threads.h"
-#include "kernels/convert.h"
-#include "kernels/rounding.h"
-
 namespace tare {
-namespace {
-
-// Rounds a run of the values into `stored`, from `first` on.
-void store_run(std::span<const float> values, const AffineGrid& grid, int64_t first, const StoredConstant& stored) {
-  float* points = &stored.values.values()[first];
-  round_affine(values, grid, points);
-  const auto write = [&]<class Code>(std::span<Code> codes) {
-    const float per_unit = 1 / grid.scale;
-    // The offset makes the cast, which truncates, round.
-    const float offset = static_cast<float>(grid.zero - grid.lowest) + 0.5F;
-    std::transform(points, points + values.size(), &codes[first], [=, lowest = grid.lowest](float point) {
-      return static_cast<Code>(static_cast<int32_t>((point * per_unit) + offset) + lowest);
-    });
-  };
-  if (element_bits(stored.codes.type) == 8) return write(stored.codes.values<uint8_t>());
-  write(stored.codes.values<uint16_t>());
-}
-
-SharedConstant store_whole(const Tensor& values, const TensorGrid& on) {
-  const auto stored =
-      std::make_shared<StoredConstant>(Tensor::allocate(on.type, values.shape), std::vector{on.grid.scale}, 0,
-                                       on.grid.zero, Tensor::allocate(ElementType::kF32, values.shape));
-  parallel_for(values.size(), 64 * kKiB, [&](int64_t begin, int64_t end) {
-    store_run(values.values().subspan(begin, end - begin), on.grid, begin, *stored);
-  });
-  return stored;
-}
-
-// Weights are symmetric in any type; an unsigned one has its zero point in the middle.
-SharedConstant store_rows(const WeightedNode& linear, ElementType type, const Tensor& matrix,
-                          std::vector<float> scales) {
-  const int32_t half = 1 << (element_bits(type) - 1);
-  const int32_t zero = is_signed(type) ? 0 : half;
-  const auto stored =
-      std::make_shared<StoredConstant>(Tensor::allocate(type, matrix.shape), std::move(scales), linear.axis, zero,
-                                       Tensor::allocate(ElementType::kF32, matrix.shape));
-  const int64_t width = linear.columns();
-  parallel_rows(as_matrix(matrix), [&](int64_t row) {
-    store_run(matrix.values().subspan(row * width, width), {stored->scales[row], zero, zero - half, zero + half - 1},
-              row * width, *stored);
-  });
-  stored->codes = linear.from_matrix(stored->codes);
-  stored->values = linear.from_matrix(stored->values);
-  return stored;
-}
-
-std::vector<float> scales_of(const Tensor& matrix, ElementType type, bool searches) {
-  const ConstMatrix rows = as_matrix(matrix);
-  std::vector<float> scales(rows.rows);
-  if (searches && element_bits(type) == 8) {
-    QuantizedTensor codes;
-    encode(as_rows(rows.data, rows.rows, rows.cols), {.format = kInt8Rows, .candidates = all_candidates(kInt8Rows)},
-           codes);
-    widen_scales(DType::kF32, codes.scales.bytes(), scales);
-    return scales;
-  }
-  parallel_rows(rows, [&](int64_t row) {
-    scales[row] =
-        grid_for(extent_of(matrix.values().subspan(row * rows.cols, rows.cols)), element_bits(type), true).scale;
-  });
-  return scales;
-}
-
-}  // namespace
 
 Tensor rounded(const Tensor& tensor, const AffineGrid& grid) {
   const Tensor out = Tensor::allocate(ElementType::kF32, tensor.shape);
@@ -79,12 +11,18 @@ Tensor rounded(const Tensor& tensor, const AffineGrid& grid) {
   return out;
 }
 
+Tensor NodeRounding::read(size_t input, const Tensor& value) const {
+  if (kernel == LinearKernel::kDynamic && input == 0)
+    return rounded(value, grid_for(extent_of(value.values()), 8, false));
+  const std::optional<TensorGrid>& on = reads[input];
+  return on ? rounded(value, on->grid) : value;
+}
+
 GraphPass simulation(const GraphRounding& rounding, NodeRunner& runner) {
   return {.compute = [&rounding, &runner](const Node& node, std::vector<Tensor> inputs) {
     const NodeRounding& own = rounding.at(&node);
     for (size_t i = 0; i < own.reads.size(); ++i) {
-      if (own.constants[i]) inputs[i] = own.constants[i]->values;
-      if (own.reads[i]) inputs[i] = rounded(inputs[i], own.reads[i]->grid);
+      inputs[i] = own.constants[i] ? own.constants[i]->values : own.read(i, inputs[i]);
     }
     std::vector<Tensor> outputs = runner.run(node, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -134,30 +72,20 @@ void Rounder::set_bias(const WeightedNode& linear, const Tensor& bias, GraphRoun
   own.constants[input] = std::make_shared<StoredConstant>(std::move(stored));
 }
 
-void Rounder::set_weights(const WeightedNode& linear, ElementType type, const Tensor& matrix, std::vector<float> scales,
+void Rounder::set_weights(const WeightedNode& linear, RowFormat format, const Tensor& matrix, std::vector<float> scales,
                           GraphRounding& rounding) const {
   NodeRounding& own = rounding.at(linear.node);
   widen_for_bias(linear, own, scales);
-  own.constants[linear.weight_input] = store_rows(linear, type, matrix, std::move(scales));
+  own.constants[linear.weight_input] = store_rows(linear, matrix, format, std::move(scales));
 }
 
 void Rounder::round_weights(const WeightedNode& linear, ElementType type, GraphRounding& rounding) {
-  const std::string& name = linear.node->inputs[linear.weight_input];
-  SharedConstant& known = weights_[{name, linear.axis, type}];
-  if (!known) {
-    if (is_unbounded(extent_of(linear.weights.values()))) {
-      throw Error({.file = context_.model.file,
-                   .place = name,
-                   .cause = "these weights hold NaN or infinity",
-                   .remedy = "export the model again, or keep their layer in FP32"});
-    }
-    const Tensor matrix = linear.matrix();
-    known = store_rows(linear, type, matrix, scales_of(matrix, type, options_.searches_weight_scales));
-  }
   NodeRounding& own = rounding.at(linear.node);
-  own.constants[linear.weight_input] = known;
+  const bool multiplies_bytes = own.data_grid && element_bits(own.data_grid->type) == 8 && linear.weight_input == 1;
+  const RowFormat format{type, multiplies_bytes && type == ElementType::kS8};
+  const SharedConstant known = own.constants[linear.weight_input] = weights_.rows(linear, format);
   if (std::vector<float> scales = known->scales; widen_for_bias(linear, own, scales)) {
-    set_weights(linear, type, linear.matrix(), std::move(scales), rounding);
+    set_weights(linear, format, linear.matrix(), std::move(scales), rounding);
   }
   if (bias_of(linear).node == linear.node && options_.integer_biases && own.data_grid) {
     set_bias(linear, *context_.model.constant(linear.node->inputs[2]), rounding);
@@ -199,6 +127,7 @@ GraphRounding Rounder::round(const Placement& placement, RangeRule rule) {
     own.data_grid = grid_of(node->inputs[data], placement.read_type(*node, data));
     round_weights(*linear, placement.weight_type(*node), rounding);
   }
+  weights_.add_kernels(placement.precisions(), rounding);
   return rounding;
 }
 

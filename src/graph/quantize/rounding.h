@@ -1,28 +1,9 @@
 // The scales and the quantized constants of a graph. The simulation runs them, and the written file holds them.
 #pragma once
 
-#include "formats/format.h"
-#include "graph/onnx/linear.h"
 #include "graph/quantize/placement.h"
 
 namespace tare {
-
-struct TensorGrid {
-  ElementType type;
-  AffineGrid grid;
-
-  bool operator==(const TensorGrid&) const = default;
-};
-
-struct StoredConstant {
-  Tensor codes;  // The type is kF32 for a constant that is changed but not quantized, such as a corrected bias.
-  std::vector<float> scales;  // There is one scale, or one for each index along `axis`.
-  int64_t axis = 0;
-  int32_t zero = 0;
-  Tensor values;  // These are the dequantized codes.
-};
-
-using SharedConstant = std::shared_ptr<const StoredConstant>;
 
 // The lists have an entry per input or per output. An entry is empty where the value is not quantized.
 struct NodeRounding {
@@ -30,6 +11,11 @@ struct NodeRounding {
   std::vector<SharedConstant> constants;
   std::vector<std::optional<TensorGrid>> writes;
   std::optional<TensorGrid> data_grid;  // This is the grid of the activation that its weights multiply.
+  LinearKernel kernel = LinearKernel::kQdq;
+  bool shared = false;  // It is the Precision's, for the other kernels.
+
+  // Returns an activation as the node reads it.
+  Tensor read(size_t input, const Tensor& value) const;
 };
 
 using GraphRounding = std::unordered_map<const Node*, NodeRounding>;
@@ -38,6 +24,23 @@ Tensor rounded(const Tensor& tensor, const AffineGrid& grid);
 
 // Returns a pass that fake-quantizes each node as the written file will compute it. Both arguments must outlive it.
 GraphPass simulation(const GraphRounding& rounding, NodeRunner& runner);
+
+// Rounds weights to nearest, which needs no data, and keeps the results.
+class WeightRounder {
+ public:
+  WeightRounder(const Structure& structure, bool searches) : structure_(structure), searches_(searches) {}
+
+  SharedConstant rows(const WeightedNode& linear, RowFormat format);
+  // Sets the weights of the layers whose kernel is not kQdq, and gives every other node an entry too.
+  void add_kernels(const Precisions& precisions, GraphRounding& rounding);
+
+ private:
+  SharedConstant blocks(const WeightedNode& linear, const Format& format) const;
+
+  const Structure& structure_;
+  bool searches_;
+  std::map<std::tuple<std::string, int64_t, RowFormat>, SharedConstant> rows_;  // The key has the name and the axis.
+};
 
 // Rounds to nearest. It caches the constants that it has rounded, so that trying more placements costs little.
 class Rounder {
@@ -48,12 +51,15 @@ class Rounder {
   };
 
   Rounder(const GraphContext& context, GraphCalibration& calibration, Options options)
-      : context_(context), calibration_(calibration), options_(options) {}
+      : context_(context),
+        calibration_(calibration),
+        options_(options),
+        weights_(context.structure, options.searches_weight_scales) {}
 
   GraphRounding round(const Placement& placement, RangeRule rule);
 
   // Replaces the node's weights with a matrix whose rows are multiples of their scales.
-  void set_weights(const WeightedNode& linear, ElementType type, const Tensor& matrix, std::vector<float> scales,
+  void set_weights(const WeightedNode& linear, RowFormat format, const Tensor& matrix, std::vector<float> scales,
                    GraphRounding& rounding) const;
   // Returns the node that adds the linear's bias, and which of its inputs the bias is. The node is null without a bias.
   Links::Use bias_of(const WeightedNode& linear) const;
@@ -66,14 +72,11 @@ class Rounder {
   const GraphContext& context_;
   GraphCalibration& calibration_;
   Options options_;
-  // The key has the name and the axis.
-  std::map<std::tuple<std::string, int64_t, ElementType>, SharedConstant> weights_;
+  WeightRounder weights_;
   // The key has the name and the grid.
   std::map<std::tuple<std::string, ElementType, float, int32_t>, SharedConstant> constants_;
   std::unordered_map<std::string, ValueRange> constant_extents_;
 };
-
-inline constexpr Format kInt8Rows{.element = kInt8, .block = kWholeRow};
 
 // Returns the model with its QuantizeLinear and DequantizeLinear nodes. Nodes and unquantized tensors keep their names.
 // A quantized output `y` is computed as `y_float`.

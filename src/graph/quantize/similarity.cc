@@ -12,8 +12,8 @@ double min_cosine(const OutputCosines& cosines) {
   return least;
 }
 
-OutputComparer::OutputComparer(const GraphContext& context, int64_t most)
-    : context_(context), chosen_(context.samples.spread(most)), store_(context.work_folder) {
+OutputComparer::OutputComparer(const GraphContext& context, std::vector<int64_t> chosen)
+    : context_(context), chosen_(std::move(chosen)), store_(context.work_folder) {
   auto next = chosen_.begin();
   context.map(
       chosen_, [&](int64_t sample) { return context.source.interpreter.run(context.samples.read(sample), {}, sample); },
@@ -24,8 +24,12 @@ OutputComparer::OutputComparer(const GraphContext& context, int64_t most)
 
 OutputCosines OutputComparer::measure(const GraphRounding& rounding) const {
   const GraphPass pass = simulation(rounding, context_.runner);
+  return measure([&](int64_t sample) { return context_.run(sample, pass); });
+}
+
+OutputCosines OutputComparer::measure(const std::function<std::vector<Tensor>(int64_t)>& run) const {
   const auto compare = [&](int64_t sample) {
-    const std::vector<Tensor> outputs = context_.run(sample, pass);
+    const std::vector<Tensor> outputs = run(sample);
     std::vector<Agreement> own;
     own.reserve(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) own.emplace_back(store_.get(references_.at(sample)[i]), outputs[i]);

@@ -14,12 +14,14 @@ struct OutputCosines {
 // Returns the lowest of the outputs' cosines, or 0 if no output has one.
 double min_cosine(const OutputCosines& cosines);
 
-// Compares outputs on at most `most` samples. The source's outputs are computed once, and kept on disk.
+// Compares outputs on the chosen samples. The source's outputs are computed once, and kept on disk.
 class OutputComparer {
  public:
-  OutputComparer(const GraphContext& context, int64_t most);
+  OutputComparer(const GraphContext& context, std::vector<int64_t> chosen);
 
   OutputCosines measure(const GraphRounding& rounding) const;
+  // `run` gives the outputs on a sample.
+  OutputCosines measure(const std::function<std::vector<Tensor>(int64_t)>& run) const;
   int64_t samples() const { return std::ssize(chosen_); }
 
  private:

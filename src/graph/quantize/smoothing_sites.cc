@@ -44,8 +44,10 @@ std::optional<SmoothingSite> site_at(const GraphContext& context, const Placemen
   for (const Links::Use& use : links.uses(site.tensor)) {
     const std::optional<WeightedNode> linear = as_weighted(context.model, *use.node);
     if (&links.home(*use.node) != &links.home(maker)) return std::nullopt;
-    if (linear && linear->has_rows() && use.input == linear->data_input() &&
-        placement.read_type(*use.node, use.input) != ElementType::kF32) {
+    const Precision& asked = placement.precision_of(*use.node);
+    const bool is_rounded =
+        asked.kernel == LinearKernel::kDynamic || placement.read_type(*use.node, use.input) != ElementType::kF32;
+    if (linear && linear->has_rows() && use.input == linear->data_input() && is_rounded && !asked.shared) {
       site.linears.push_back(*linear);
     } else if (use.node->is("Add")) {
       site.residuals.push_back(use);

@@ -115,11 +115,12 @@ OptionTable with_decoding(DecodingOptions& o, OptionTable table) {
 
 OptionTable option_table(QuantizeOptions& o) {
   OptionTable table(
-      {model_option("MODEL", o.model),
+      {model_option("MODEL", o.model, "A folder, a name on the Hugging Face hub, or an .onnx file"),
        revision_option(o.revision),
        output_option(o.output),
        {"--adapter", &o.adapter, "FOLDER", "Merge this LoRA adapter into MODEL while reading it"},
-       {"--algo", &o.algo, "NAME", "The scheme: " + preset_names() + ", or MIXED_PRECISION", kMustMatchInAnyCase},
+       {"--algo", &o.algo, "NAME",
+        "The scheme: " + preset_names() + ", or MIXED_PRECISION. For ONNX: W8A8, W8A16 or W4A16", kMustMatchInAnyCase},
        {"--formats", &o.formats, kNames, "The schemes that MIXED_PRECISION or --size chooses among",
         kMustMatchInAnyCase, kCommaList},
        real_option("--bits", &o.bits, "5.8", "MIXED_PRECISION's budget, in nominal bits per weight"),
@@ -143,7 +144,8 @@ OptionTable option_table(QuantizeOptions& o) {
        {"--scope", &o.scope, "all|mlp|experts", "The layers to quantize (default: all)", kMustMatchInAnyCase},
        {"--exclude", &o.exclude, "PATTERN", "Keep these modules as floats; may be repeated"},
        {"--calib", &o.calib, "DATA|self|builtin|none",
-        "Text or chats, in a file, a folder or a hub data set (default: the model's own text, if that is quick)",
+        "Text or chats, in a file, a folder or a hub data set (default: the model's own text, if that is quick). "
+        "For ONNX: .npz, .npy or pictures",
         kFree},
        count_option("--calib-samples", &o.calib_samples, "Windows of text to calibrate on (default: 128)", 1, kFree),
        count_option("--calib-length", &o.calib_length, "Tokens per window (default: 512)", 1, kFree),

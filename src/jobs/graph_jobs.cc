@@ -1,0 +1,144 @@
+#include "jobs/graph_jobs.h"
+
+#include <algorithm>
+
+#include "base/option_errors.h"
+#include "base/ranks.h"
+#include "graph/onnx/simplify.h"
+#include "graph/output/output_folder.h"
+#include "jobs/options/command_line.h"
+#include "jobs/options/table.h"
+#include "pipeline/options/resources.h"
+#include "report/graph_report.h"
+#include "report/pages.h"
+#include "report/report_json.h"
+#include "report/stored_paths.h"
+
+namespace tare {
+namespace {
+
+template <class Options>
+void require_only(Options options, std::initializer_list<std::string_view> taken) {
+  for (const Option& option : option_table(options)) {
+    if (option.is_positional() || option.group == kCommonOptionsGroup || contains(taken, option.name)) continue;
+    if (!option.values().empty()) refuse_option(option.name, "it has no meaning for an ONNX model", "leave it out");
+  }
+  if (world().count() > 1) refuse_option("mpirun", "an ONNX model takes one process", "run tare without it");
+}
+
+bool has_node(const OnnxModel& model, const std::function<bool(const Node&)>& test) {
+  bool found = false;
+  for_each_node(model.graph, [&](const Node& node) { found |= test(node); });
+  return found;
+}
+
+OnnxModel read_float_model(const std::string& path, const GraphScheme& scheme) {
+  OnnxModel model = read_onnx(path);
+  const auto is_quantized = [](const Node& node) {
+    return node.op.ends_with("uantizeLinear") || node.op.ends_with("Integer") || node.op == "MatMulNBits";
+  };
+  if (has_node(model, is_quantized))
+    throw Error({.file = path, .cause = "it is quantized already", .remedy = "give the float model"});
+  check_exclusions(scheme, model);
+  make_runnable(model);
+  return model;
+}
+
+class GraphJob {
+ public:
+  explicit GraphJob(const QuantizeOptions& options)
+      : options_(options),
+        resources_(options.common),
+        request_(options),
+        source_(read_float_model(options.model, request_.scheme)),
+        output_(request_.config, source_.model, options.overwrite, page_start("build")) {}
+
+  Report run() {
+    output_.require_writable({names_.model, data_file_of(names_.model), names_.report, names_.page});
+    const Path& work_folder = output_.work_folder();
+    Samples samples = request_.calib.empty() ? Samples(work_folder)
+                                             : Samples(request_.calib, source_.model, request_.samples, work_folder);
+    samples.hold_back();
+    resources_.budget.spare_after(fixed_memory(source_.model), "quantize the model in parts");
+    OnnxModel floats = float_graph(source_, samples, request_, report_.warnings);
+    if (request_.calib.empty()) {
+      quantize_without_data(floats);
+    } else {
+      quantize_with(samples, std::move(floats));
+    }
+    report_.store(output_, command_line(without_folders(options_)));
+    require_unchanged(source_.model);
+    output_.commit();
+    return report_.finish(request_.config.root["output_dir"].string(), names_.model);
+  }
+
+ private:
+  void quantize_without_data(const OnnxModel& floats) {
+    const Structure structure(floats, true);
+    GraphRounding rounding;
+    WeightRounder(structure, request_.recipe.weight_scales)
+        .add_kernels(LayerForms(structure, request_.scheme, nullptr).precisions(), rounding);
+    write_and_load(structure, rounding);
+  }
+
+  void quantize_with(const Samples& samples, OnnxModel floats) {
+    const QuantizedGraph graph(
+        std::move(floats), request_.scheme, request_.recipe,
+        {source_, samples, resources_.budget, resources_.compute, output_.work_folder(), options_.common.progress});
+    const Session file = write_and_load(graph.context->structure, graph.rounding);
+    const std::vector<std::string> outputs = mapped(graph.model.graph.outputs, &Port::name);
+    const auto run_file = [&](int64_t sample) { return file.run(samples.read(sample), outputs); };
+    // Only the simulation draws the source's random numbers.
+    add_calibration(graph, request_,
+                    has_node(graph.model, is_random)
+                        ? graph.cosines
+                        : OutputComparer(*graph.context, samples.held_back()).measure(run_file),
+                    report_);
+  }
+
+  Session write_and_load(const Structure& structure, const GraphRounding& rounding) {
+    add_linears(structure, rounding, request_, report_);
+    OnnxModel model = with_qdq(structure.model, rounding);
+    share_constants(model);
+    const Path file = output_.stage(names_.model);
+    write_onnx(model, file);
+    report_.add_model(model, file, {});
+    return {file, true};
+  }
+
+  const QuantizeOptions& options_;
+  Resources resources_;
+  GraphRequest request_;
+  const SourceModel source_;
+  BuildOutput output_;
+  const BuildFiles& names_ = output_.names;
+  BuildReport report_;
+};
+
+}  // namespace
+
+Report quantize_graph(const QuantizeOptions& options) {
+  require_only(options, {"--output", "--algo", "--method", "--group-size", "--exclude", "--calib", "--calib-samples",
+                         "--overwrite"});
+  return GraphJob(options).run();
+}
+
+Report evaluate_graph(const EvaluateOptions& options) {
+  require_only(options, {"--against", "--data", "--samples", "--max-loss"});
+  if (!is_onnx_name(options.against))
+    refuse_option("--against", "an ONNX model is scored against its source", "name the float .onnx file");
+  if (options.data.empty()) refuse_option("--data", "it is required", "name samples that were not calibrated on");
+  const Resources resources(options.common);
+  const OnnxModel model =
+      read_onnx(is_folder(options.model) ? Path(options.model) / kUsualModelName : Path(options.model), false);
+  const OnnxModel source = read_onnx(options.against, false);
+  const Samples samples(options.data, source, options.samples > 0 ? options.samples : Field::kMaxCount,
+                        std::filesystem::temp_directory_path());
+  std::vector<std::string> warnings;
+  if (has_node(source, is_random))
+    warnings.emplace_back("the models draw different random numbers, which counts as error");
+  return scores_report(options, score_outputs(model, source, samples, options.common.progress), samples.count(),
+                       command_line(options), warnings);
+}
+
+}  // namespace tare

@@ -1,0 +1,12 @@
+// `quantize` and `eval` hand an ONNX model over to these.
+#pragma once
+
+#include "graph/onnx/onnx_file.h"  // IWYU pragma: export
+#include "tare/tare.h"
+
+namespace tare {
+
+Report quantize_graph(const QuantizeOptions& options);
+Report evaluate_graph(const EvaluateOptions& options);
+
+}  // namespace tare

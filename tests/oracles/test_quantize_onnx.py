@@ -183,6 +183,18 @@ def test_a_sensitive_layer_is_raised(quantize, error):
     assert error(samples_for(model, 4, seed=100)) < 1e-3
 
 
+@pytest.mark.parametrize("first", ["Identity", "Abs"])
+def test_features_of_very_different_ranges_keep_their_weights(first, quantize, error):
+    """Without samples tare sees that only where the features come straight from an input."""
+    ranges = np.geomspace(1, 1e5, 64, dtype="f")
+    nodes = [node(first, "x", "f"), node("Flatten", "f", "r"), node("MatMul", "r a", "h"), node("MatMul", "h b", "y")]
+    constants = {"a": normal(64, 64) / ranges[:, None], "b": normal(64, 64, seed=1)}
+    model = model_of(nodes, [port("x", [8, 64])], [port("y", [8, 64])], constants)
+    samples = [{"x": own["x"] * ranges} for own in samples_for(model)]
+    assert quantize(model, samples[:20] if first == "Abs" else ())["linears"] == {"/h": "FP32", "/y": "W8A8 dynamic"}
+    assert error(samples[20:]) < 1e-3
+
+
 def test_exclude_and_half_floats(quantize, error):
     half = TensorProto.FLOAT16
     weights = {"a": normal(64, 64, scale=0.1).astype("e"), "b": normal(64, 32, scale=0.1).astype("e")}

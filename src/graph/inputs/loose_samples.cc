@@ -133,7 +133,8 @@ Samples::Samples(const Path& path, const OnnxModel& model, int64_t most, const P
                    .cause = fmt::format("there is no such file for the input \"{}\"", port.name),
                    .remedy = "give every input the same samples, under the same names"});
     };
-    total += stacks.emplace_back(ports, mapped(ports, shape_for), most, place).count();
+    // Where there are several files, each is taken as the batch that its owner runs.
+    total += stacks.emplace_back(ports, mapped(ports, shape_for), arrays.groups.size() == 1 ? most : 0, place).count();
   }
   const std::vector<int64_t> chosen = spread_indices(total, most);
   auto next = chosen.begin();

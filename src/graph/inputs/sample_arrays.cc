@@ -73,9 +73,9 @@ SampleStack::SampleStack(const std::vector<Port>& ports, const std::vector<Shape
       own.count = own.shape[0];
       own.shape.erase(own.shape.begin());
     } else if (own.shape.size() == axes.size() && !axes.empty() && own.shape[0] > 0) {
-      const int64_t few =
-          std::max<int64_t>(1, std::min(own.shape[0] / wanted, kSmallSample / std::max<int64_t>(row_values, 1)));
-      const int64_t rows = is_open_batch(axes[0]) ? few : axes[0].size;
+      int64_t rows = axes[0].size;
+      if (wanted > 0 && is_open_batch(axes[0]))
+        rows = std::max<int64_t>(1, std::min(own.shape[0] / wanted, kSmallSample / std::max<int64_t>(row_values, 1)));
       if (rows > 0 && (axes[0].size < 0 || own.shape[0] % rows == 0))
         own.count = std::exchange(own.shape[0], rows) / rows;
     }

@@ -12,6 +12,7 @@ Tensor in_port_type(Tensor value, const Port& port, const std::string& file);
 class SampleStack {
  public:
   // A dynamic batch axis is cut into about `wanted` samples where its rows are small, and into single rows otherwise.
+  // If `wanted` is 0, it is not cut.
   SampleStack(const std::vector<Port>& ports, const std::vector<Shape>& shapes, int64_t wanted,
               const std::string& file);
 

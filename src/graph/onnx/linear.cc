@@ -8,6 +8,7 @@
 #include "kernels/convert.h"
 #include "kernels/gather.h"
 #include "kernels/rows.h"
+#include "methods/statistics.h"
 
 namespace tare {
 namespace {
@@ -147,6 +148,14 @@ Tensor WeightedNode::by_input_channel() const {
   const int64_t taps = product(weights.shape, 2, weights.rank());
   const int64_t channels = columns() / taps;
   return channels_last(transposed(matrix(), groups, outputs / groups, {outputs / groups, groups * channels, taps}), 2);
+}
+
+bool WeightedNode::has_uneven_inputs() const {
+  constexpr float kApart = 16;
+  Channels channels;
+  channels.add(as_matrix(by_input_channel()));
+  const float largest = std::ranges::max(channels.peaks);
+  return std::ranges::any_of(channels.peaks, [&](float peak) { return peak > 0 && peak * kApart < largest; });
 }
 
 Tensor WeightedNode::rows_of(const Tensor& data, int64_t most, uint64_t seed) const {

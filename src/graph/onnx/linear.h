@@ -31,6 +31,8 @@ struct WeightedNode {
   Tensor with_inputs_scaled(std::span<const float> factors) const;
   // Returns the weights as a matrix with one column per input channel.
   Tensor by_input_channel() const;
+  // Whether a row's scale, which follows its largest weights, could round all the weights of one input channel to zero.
+  bool has_uneven_inputs() const;
 
   // Returns the input as rows of [groups x columns] (im2col, for a convolution). If there are more than `most` rows,
   // `seed` picks a sample of them.

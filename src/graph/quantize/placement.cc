@@ -6,7 +6,6 @@
 #include "base/strings.h"
 #include "graph/onnx/linear.h"
 #include "graph/onnx/operators.h"
-#include "methods/statistics.h"
 
 namespace tare {
 namespace {
@@ -55,15 +54,6 @@ std::unordered_set<std::string> moved(const Links& links, const std::string& sta
     }
   }
   return reached;
-}
-
-// Whether a row's scale, which follows its largest weights, could round all the weights of one input channel to zero.
-bool has_uneven_inputs(const WeightedNode& linear) {
-  constexpr float kApart = 16;
-  Channels weights;
-  weights.add(as_matrix(linear.by_input_channel()));
-  const float largest = std::ranges::max(weights.peaks);
-  return std::ranges::any_of(weights.peaks, [&](float peak) { return peak > 0 && peak * kApart < largest; });
 }
 
 }  // namespace
@@ -137,7 +127,7 @@ ElementType Placement::weight_type(const Node& node) const {
                                                             OpKind::kMatrixProduct))
     return asked;
   // Weights that compensate for inputs of very different ranges differ as widely themselves.
-  return !linear->has_rows() || has_uneven_inputs(*linear) ? ElementType::kF32 : asked;
+  return !linear->has_rows() || linear->has_uneven_inputs() ? ElementType::kF32 : asked;
 }
 
 ElementType Placement::read_type(const Node& node, size_t input) const {

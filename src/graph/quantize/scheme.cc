@@ -46,6 +46,15 @@ Precision form_of(const WeightedNode& linear, const GraphScheme& scheme, bool ha
   return with_kernel(LinearKernel::kFloats);
 }
 
+// Features that nothing has normalized, such as a table's columns, can differ widely in range. Their weights then do
+// too.
+bool reads_raw_features(const Links& links, const WeightedNode& linear) {
+  const Node* maker = links.producer(linear.node->inputs[linear.data_input()]);
+  while (maker != nullptr && (maker->is("Cast") || kind_of(*maker) == OpKind::kDataMovement) && !maker->is("Gather"))
+    maker = links.producer(maker->input(0));
+  return maker == nullptr && linear.has_rows() && linear.has_uneven_inputs();
+}
+
 // Whether ONNX Runtime can run the node on the codes that static layers write and read.
 bool runs_on_codes(const Node& node) {
   return kind_of(node) == OpKind::kDataMovement || node.is_any({"Add", "Mul", "Relu", "Clip", "LeakyRelu", "Sigmoid",
@@ -86,6 +95,7 @@ LayerForms::LayerForms(const Structure& structure, const GraphScheme& scheme, co
     is_kept_[layer] = std::ranges::any_of(scheme.exclude, [&](const auto& glob) { return is_selected(node, glob); });
     if (is_kept_[layer] || steering.keeps_float(node)) continue;
     if (const std::optional<WeightedNode> linear = as_weighted(structure.model, node)) {
+      if (reads_raw_features(structure.links, *linear)) continue;
       forms_[layer] = form_of(*linear, scheme, is_reached(node));
       weights.emplace(layer, *linear);
     } else if (const std::optional<WeightedNode> table = as_table(structure.model, node)) {
@@ -137,12 +147,14 @@ void LayerForms::spare_cheap_layers(const std::map<size_t, WeightedNode>& weight
   for (const size_t layer : cheap) forms_[layer].raise();
 }
 
-std::vector<size_t> LayerForms::integer_layers() const {
-  std::vector<size_t> layers;
+Raised LayerForms::all_raised(bool keeps_codes) const {
+  Raised all{.keeps_codes = keeps_codes};
   for (size_t layer = 0; layer < forms_.size(); ++layer) {
-    if (is_static(forms_[layer]) || forms_[layer].kernel == LinearKernel::kDynamic) layers.push_back(layer);
+    const LinearKernel kernel = forms_[layer].kernel;
+    if (is_static(forms_[layer]) || (keeps_codes ? kernel == LinearKernel::kDynamic : kernel != LinearKernel::kQdq))
+      all.layers.push_back(layer);
   }
-  return layers;
+  return all;
 }
 
 // What lies between two static layers runs on codes too, and so does a Relu or a Clip that is fused into one.
@@ -172,9 +184,12 @@ void LayerForms::join_static_layers(Precisions& precisions) const {
   for (const size_t layer : joined) precisions[layer] = {};
 }
 
-Precisions LayerForms::precisions(const std::vector<size_t>& raised, bool all_static) const {
+Precisions LayerForms::precisions(const Raised& raised, bool all_static) const {
   Precisions precisions = forms_;
-  for (const size_t layer : raised) precisions[layer].raise();
+  for (const size_t layer : raised.layers) {
+    precisions[layer].raise();
+    if (!raised.keeps_codes) precisions[layer] = kInFloats;
+  }
   for (size_t layer = 0; all_static && layer < precisions.size(); ++layer) {
     Precision& own = precisions[layer];
     if (own.kernel == LinearKernel::kDynamic && !own.shared && is_reached(node_of(layer))) own = {};

@@ -17,6 +17,11 @@ std::optional<WeightedNode> weights_of(const OnnxModel& model, const Node& node)
 // Throws if a glob matches no node.
 void check_exclusions(const GraphScheme& scheme, const OnnxModel& model);
 
+struct Raised {
+  std::vector<size_t> layers;
+  bool keeps_codes = true;  // Otherwise their weights are FP32 too.
+};
+
 class LayerForms {
  public:
   using Shapes = std::unordered_map<std::string, Shape>;
@@ -25,9 +30,9 @@ class LayerForms {
   LayerForms(const Structure& structure, const GraphScheme& scheme, const Shapes* shapes);
 
   // The `raised` layers compute in floats. With `all_static`, the others that would be dynamic get static scales.
-  Precisions precisions(const std::vector<size_t>& raised = {}, bool all_static = false) const;
-  // Returns the layers that multiply integers.
-  std::vector<size_t> integer_layers() const;
+  Precisions precisions(const Raised& raised = {}, bool all_static = false) const;
+  // Returns all the layers that raising in that way would change.
+  Raised all_raised(bool keeps_codes) const;
 
  private:
   const Node& node_of(size_t layer) const { return *structure_.layers()[layer].nodes[0]; }

@@ -1,13 +1,13 @@
 // Quantizes a graph that has no config. Every choice is made on the samples that are held back.
 #include "graph/quantize/quantized_graph.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace tare {
 namespace {
 
-// Raising layers costs time, so it stops within this factor of the error that the weights' rounding makes alone.
-constexpr double kNearWeightsAlone = 2;
 constexpr int64_t kRankingSamples = 4;
 
 }  // namespace
@@ -31,27 +31,33 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, cons
   const bool has_choice = std::ranges::count(forms.precisions(), LinearKernel::kDynamic, &Precision::kernel) > 0;
   const bool all_static =
       has_choice && 1 - cosine(judge, forms.precisions({}, true)) < kClearWin * (1 - cosine(judge, forms.precisions()));
-  const auto precisions = [&](const std::vector<size_t>& raised) { return forms.precisions(raised, all_static); };
-  const auto finish = [&] {
-    placement.emplace(*context, *calibration, precisions(promotion.layers));
+  const auto cosine_with = [&](const OutputComparer& by, const Raised& raised) {
+    return cosine(by, forms.precisions(raised, all_static));
+  };
+  const auto finish = [&](const Raised& raised) {
+    promotion = {ElementType::kF32, raised.layers};
+    placement.emplace(*context, *calibration, forms.precisions(raised, all_static));
     round_and_solve(recipe, rounder, judge);
   };
-  finish();
+  finish({});
+  if (scheme.blocks || cosines.means.empty() || min_cosine(cosines) >= recipe.target_cosine) return;
 
-  const std::vector<size_t> all = forms.integer_layers();
-  if (all.empty() || cosines.means.empty() || min_cosine(cosines) >= recipe.target_cosine) return;
   // The search rounds to nearest, so its target allows for what the solver has just gained.
-  const double nearest = 1 - cosine(judge, precisions({}));
-  const double allowed = std::max((1 - recipe.target_cosine) * std::max(1.0, nearest / (1 - min_cosine(cosines))),
-                                  kNearWeightsAlone * (1 - cosine(judge, precisions(all))));
-  if (nearest <= allowed) return;
+  const double gain = std::max(1.0, (1 - cosine_with(judge, {})) / (1 - min_cosine(cosines)));
+  const double target = 1 - ((1 - recipe.target_cosine) * gain);
+  Raised raised = forms.all_raised(cosine_with(judge, forms.all_raised(true)) >= target);
   const OutputComparer ranker(*context,
                               {judged.begin(), judged.begin() + std::min(std::ssize(judged), kRankingSamples)});
-  promotion = {ElementType::kF32,
-               fewest_to_raise(
-                   all, [&](const OutputComparer& by, const auto& raised) { return cosine(by, precisions(raised)); },
-                   ranker, judge, 1 - allowed, context->progress)};
-  finish();
+  const auto cosine_of = [&](const OutputComparer& by, const auto& layers) {
+    return cosine_with(by, {layers, raised.keeps_codes});
+  };
+  raised.layers = fewest_to_raise(raised.layers, cosine_of, ranker, judge, target, context->progress);
+  if (!raised.keeps_codes && !raised.layers.empty() && raised.layers == forms.all_raised(false).layers) {
+    throw Error({.file = model.file,
+                 .cause = fmt::format("with any layer in 8 bits, an output's cosine is below {}", recipe.target_cosine),
+                 .remedy = "try --algo W8A16 --group-size 16, or 16 bits through `tare build`"});
+  }
+  finish(raised);
 }
 
 }  // namespace tare

@@ -76,7 +76,12 @@ GraphRequest::GraphRequest(const QuantizeOptions& options)
 
 OnnxModel float_graph(const SourceModel& source, const Samples& samples, const GraphRequest& request,
                       std::vector<std::string>& warnings) {
-  OnnxModel model = prepare_model(source, kPerAxisOpset, samples, request.config, warnings).model;
+  // Only static scales need more than the opset that has DynamicQuantizeLinear.
+  constexpr int64_t kDynamicOpset = 11;
+  const bool keeps_opset = (request.calib.empty() || request.scheme.blocks) && source.model.opset() >= kDynamicOpset;
+  OnnxModel model =
+      prepare_model(source, keeps_opset ? source.model.opset() : kPerAxisOpset, samples, request.config, warnings)
+          .model;
   split_gemms(model);
   add_biases(model);
   fold_channel_factors(model);

@@ -44,6 +44,7 @@ def whisper(scratch: Path) -> Iterator[Row]:
 
 
 def four_bits(scratch: Path) -> Iterator[Row]:
-    ours, theirs = quantized("gpt2", scratch, ("nbits",), "--algo", "W4A16")
+    ours, theirs, headless = quantized("gpt2", scratch, ("nbits", "nbits_without_head"), "--algo", "W4A16")
     yield kl_row("GPT-2 in W4A16: KL", ours["KL"], theirs["KL"], 0.7)
+    yield kl_row("The same, where the peer keeps its head in FP32", ours["KL"], headless["KL"], 0.7)
     yield Row("GPT-2 in W4A16: MB", f"{ours['MB']:.1f}", f"{theirs['MB']:.1f}", theirs["MB"] / ours["MB"], 1)

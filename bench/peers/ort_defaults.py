@@ -34,6 +34,7 @@ for method in sys.argv[2:]:
         # It takes only MatMul, and GPT-2's layers are exported as Gemm.
         model = ONNXModel(onnx.load(source))
         model.replace_gemm_with_matmul()
-        quantizer = MatMulNBitsQuantizer(model.model)
+        spared = [node.name for node in model.nodes() if "lm_head" in node.name and method == "nbits_without_head"]
+        quantizer = MatMulNBitsQuantizer(model.model, nodes_to_exclude=spared)
         quantizer.process()
         quantizer.model.save_model_to_file(str(out))

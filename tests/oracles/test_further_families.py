@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 LARGEST_KL = {"FP8": 0.1, "NVFP4": 0.5, "W4A16_AWQ": 0.3}
 # With random weights, these pass an error on through many discrete choices, or through small factors.
-TOUCHY = ("deepseek_v4", "falcon_h1", "kimi_linear")
+TOUCHY = ("deepseek_v4", "falcon_h1", "kimi_linear", "mistral4")
 DECODER = ("language_model.", "text_model.", "lm_head.")
 
 

@@ -26,18 +26,12 @@ void require_only(Options options, std::initializer_list<std::string_view> taken
   if (world().count() > 1) refuse_option("mpirun", "an ONNX model takes one process", "run tare without it");
 }
 
-bool has_node(const OnnxModel& model, const std::function<bool(const Node&)>& test) {
-  bool found = false;
-  for_each_node(model.graph, [&](const Node& node) { found |= test(node); });
-  return found;
-}
-
 OnnxModel read_float_model(const std::string& path, const GraphScheme& scheme) {
   OnnxModel model = read_onnx(path);
   const auto is_quantized = [](const Node& node) {
     return node.op.ends_with("uantizeLinear") || node.op.ends_with("Integer") || node.op == "MatMulNBits";
   };
-  if (has_node(model, is_quantized))
+  if (has_node(model.graph, is_quantized))
     throw Error({.file = path, .cause = "it is quantized already", .remedy = "give the float model"});
   check_exclusions(scheme, model);
   make_runnable(model);
@@ -90,7 +84,7 @@ class GraphJob {
     const auto run_file = [&](int64_t sample) { return file.run(samples.read(sample), outputs); };
     // Only the simulation draws the source's random numbers.
     add_calibration(graph, request_,
-                    has_node(graph.model, is_random)
+                    has_node(graph.model.graph, is_random)
                         ? graph.cosines
                         : OutputComparer(*graph.context, samples.held_back()).measure(run_file),
                     report_);
@@ -135,7 +129,7 @@ Report evaluate_graph(const EvaluateOptions& options) {
   const Samples samples(options.data, source, options.samples > 0 ? options.samples : Field::kMaxCount,
                         std::filesystem::temp_directory_path());
   std::vector<std::string> warnings;
-  if (has_node(source, is_random))
+  if (has_node(source.graph, is_random))
     warnings.emplace_back("the models draw different random numbers, which counts as error");
   return scores_report(options, score_outputs(model, source, samples, options.common.progress), samples.count(),
                        command_line(options), warnings);

@@ -22,13 +22,6 @@ std::string suffix_of(std::string_view file) { return lower_case(Path(file).exte
 bool holds_picture(std::string_view file) { return contains(std::array{".jpg", ".jpeg", ".png"}, suffix_of(file)); }
 bool holds_arrays(std::string_view file) { return contains(std::array{".npy", ".npz"}, suffix_of(file)); }
 
-// An input's name as it stands in a path.
-std::string file_name_of(const Port& port) {
-  std::string name = port.name;
-  std::ranges::replace(name, '/', '_');
-  return name;
-}
-
 // Keeps each file's arrays on disk, and groups those that belong to the same samples.
 class ArrayGroups {
  public:

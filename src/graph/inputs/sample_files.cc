@@ -109,11 +109,16 @@ Tensor read_picture(std::string_view bytes, const Port& port, const Field& entry
   return out;
 }
 
+std::string file_name_of(const Port& port) {
+  std::string name = port.name;
+  std::ranges::replace(name, '/', '_');
+  return name;
+}
+
 TensorMap read_sample_folder(const Path& folder, const std::vector<Port>& ports) {
   TensorMap frame;
   for (const Port& port : ports) {
-    std::string name = port.name;
-    std::ranges::replace(name, '/', '_');
+    const std::string name = file_name_of(port);
     const Path raw = folder / (name + ".bin");
     const Path path = is_file(raw) ? raw : folder / (name + ".npy");
     std::string bytes = read_file(path, kMaxSampleBytes);

@@ -19,6 +19,9 @@ Tensor read_picture(std::string_view bytes, const Port& port, const Field& entry
 // Expands a list of one value, or of one per channel. An empty list gives `fallback` for each channel.
 std::vector<float> per_channel(const Field& list, int64_t channels, float fallback);
 
+// Returns an input's name as it stands in a path.
+std::string file_name_of(const Port& port);
+
 // Reads an input_sample_dir, which has NAME.npy or NAME.bin for each port.
 TensorMap read_sample_folder(const Path& folder, const std::vector<Port>& ports);
 

@@ -64,6 +64,12 @@ void for_each_node(const Graph& graph, const std::function<void(const Node&)>& v
   }
 }
 
+bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test) {
+  bool found = false;
+  for_each_node(graph, [&](const Node& node) { found |= test(node); });
+  return found;
+}
+
 void rename_tensors(Graph& graph, const std::unordered_map<std::string, std::string>& names) {
   const auto rename = [&](std::string& name) {
     if (const auto found = names.find(name); found != names.end()) name = found->second;

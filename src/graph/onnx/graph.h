@@ -107,6 +107,7 @@ void for_each_graph(AnyGraph& graph, const Visit& visit) {
   }
 }
 void for_each_node(const Graph& graph, const std::function<void(const Node&)>& visit);
+bool has_node(const Graph& graph, const std::function<bool(const Node&)>& test);
 
 // Renames tensors wherever nodes read or write them. Ports and constants keep their names.
 void rename_tensors(Graph& graph, const std::unordered_map<std::string, std::string>& names);

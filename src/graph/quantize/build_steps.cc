@@ -11,8 +11,7 @@ namespace tare {
 namespace {
 
 void require_model_type(const OnnxModel& model, bool is_quantized) {
-  bool has_qdq = false;
-  for_each_node(model.graph, [&](const Node& node) { has_qdq |= node.op == "DequantizeLinear"; });
+  const bool has_qdq = has_node(model.graph, [](const Node& node) { return node.op == "DequantizeLinear"; });
   if (has_qdq == is_quantized) return;
   throw Error({.file = model.file,
                .cause = has_qdq ? "it is quantized already" : "model_type is QuantONNX, but it has no DequantizeLinear",

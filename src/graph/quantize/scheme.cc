@@ -77,9 +77,7 @@ std::optional<WeightedNode> weights_of(const OnnxModel& model, const Node& node)
 
 void check_exclusions(const GraphScheme& scheme, const OnnxModel& model) {
   for (const std::string& glob : scheme.exclude) {
-    bool matches = false;
-    for_each_node(model.graph, [&](const Node& node) { matches |= is_selected(node, glob); });
-    if (!matches) {
+    if (!has_node(model.graph, [&](const Node& node) { return is_selected(node, glob); })) {
       refuse_option("--exclude", fmt::format("\"{}\" matches no node", glob),
                     "give a node's name, a glob such as '*/classifier/*', or an op type");
     }

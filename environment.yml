@@ -25,6 +25,7 @@ dependencies:
   - inja=3.5
   - simdutf=8.2
   - yaml-cpp=0.8
+  - tomlplusplus=3.3
   - libarchive=3.8=lgpl*
   - xxhash=0.8
   - onnxruntime-cpp=1.24.2=*cpu

@@ -32,6 +32,7 @@ struct Verification {
   std::optional<Checkpoint> checkpoint;  // None if it cannot be opened.
   std::optional<Claims> claims;
   WeightErrors errors;
+  bool is_onnx = false;
 };
 
 // Opens as much of a checkpoint as can be read, and records every fault of its shards, index and tensor shapes.

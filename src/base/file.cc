@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -163,6 +164,12 @@ std::string File::read_next(int64_t count) const {
 
 void File::copy_into(const File& copy) const {
   read_pieces(kMiB, [&](int64_t offset, std::span<const std::byte> bytes) { copy.write(offset, bytes); });
+}
+
+std::shared_ptr<std::byte> File::map(int64_t bytes) const {
+  void* pages = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED | MAP_NORESERVE, descriptor_, 0);
+  if (pages == MAP_FAILED) fail("map", path_, errno);
+  return {static_cast<std::byte*>(pages), [bytes](std::byte* own) { ::munmap(own, bytes); }};
 }
 
 void File::resize(int64_t size) const {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -49,6 +50,9 @@ class File {
   void read_pieces(int64_t step, const std::function<void(int64_t offset, std::span<const std::byte>)>& visit) const;
   std::string read_next(int64_t count) const;  // It reads on from the last call, and gives fewer bytes only at the end.
   void copy_into(const File& copy) const;
+
+  // The mapping is shared and read-only. It may reach past the file's end, but only what is written may be read.
+  std::shared_ptr<std::byte> map(int64_t bytes) const;
 
   void resize(int64_t size) const;
   void sync() const;

@@ -15,7 +15,7 @@ namespace tare {
 template <class T>
 concept PlainValue = std::is_trivially_copyable_v<T> && !std::ranges::range<T>;
 
-// Serializes values for sending from one MPI rank to the others. They are taken in the order in which they were put.
+// Serializes values for other MPI ranks, or for a later run. They are taken in the order in which they were put.
 class Message {
  public:
   Message() = default;

@@ -19,13 +19,19 @@ class Build {
         resources_(options.common),
         config_(build_config(options)),
         recipe_(build_recipe(options, config_)),
-        model_(read_patched_model(config_, report_.warnings)),
+        model_(read_patched_model(config_, resources_.budget, report_.warnings)),
         output_(config_, model_, options.overwrite, page_start("build")) {}
 
   Report run() {
+    return output_.run([&] { return build(); });
+  }
+
+ private:
+  Report build() {
     output_.require_writable(planned_files());
     const SourceModel source(std::move(model_));
     if (is_prequantized(config_)) {
+      report_.add_npu_limits(npu_limits(config_, Structure(source.model, true), nullptr, {}));
       write_model(keep_qdq(source, config_), source, nullptr, nullptr);
     } else {
       quantize(source);
@@ -37,7 +43,6 @@ class Build {
     return report_.finish(config_.root["output_dir"].string(), names_.model);
   }
 
- private:
   bool dumps_frontend() const { return config_.root["debug"]["dump_frontend_graph"].boolean_or(false); }
   bool analyses_precision() const { return config_.quant("precision_analysis").boolean_or(false); }
 
@@ -58,10 +63,18 @@ class Build {
     PreparedModel floats = float_graph(source, samples, config_, recipe_, report_.warnings);
     if (dumps_frontend()) write_onnx(floats.model, output_.stage(names_.frontend));
 
-    QuantizedGraph graph(std::move(floats.model), floats.unfolded, config_, recipe_,
-                         {source, samples, resources_.budget, resources_.compute, output_.work_folder(), progress});
+    BuildOptions shaping = without_folders(options_);
+    std::tie(shaping.common, shaping.overwrite) = std::pair(CommonOptions(), false);
+    ResumeLog log(output_.resume_file(job_identity(
+        source.model, samples,
+        command_line(shaping) + dump_json(config_.root["quant"].json()) + dump_json(config_.root["onnx_opt"].json()))));
+    QuantizedGraph graph(
+        std::move(floats.model), floats.unfolded, config_, recipe_,
+        {source, samples, resources_.budget, resources_.compute, output_.work_folder(), progress, log});
 
     report_.add_quantization(graph, recipe_, config_);
+    report_.add_npu_limits(
+        npu_limits(config_, graph.context->structure, &graph.placement.value(), graph.context->shapes));
     if (recipe_.target_cosine > 0) {
       write_file(output_.stage(names_.layer_configs), report_.add_search(graph, recipe_.target_cosine, config_));
       report_.add_file("layer_configs_file", names_.layer_configs);
@@ -86,7 +99,10 @@ class Build {
     write_onnx(model, file);
     report_.add_model(model, file, qdq.grids);
     write_for_pulsar2(qdq.model, model.graph.nodes.size() != qdq.model.graph.nodes.size());
-    if (const int64_t level = config_.compiler("check").integer_or(0); level != 0) {
+    const int64_t level = config_.compiler("check").integer_or(0);
+    if (!fits_in_runtime(resources_.budget, model)) {
+      report_.add_unloaded(level != 0);
+    } else if (level != 0) {
       report_.add_checks(
           check_file({file, model, qdq.grids, output_.staging_folder(), simulate}, source, samples, config_), level);
     } else {

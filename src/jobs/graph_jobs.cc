@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "audit/graph_checks.h"
 #include "base/option_errors.h"
 #include "base/ranks.h"
 #include "graph/onnx/simplify.h"
@@ -12,6 +13,7 @@
 #include "report/graph_report.h"
 #include "report/pages.h"
 #include "report/report_json.h"
+#include "report/reports.h"
 #include "report/stored_paths.h"
 
 namespace tare {
@@ -26,14 +28,18 @@ void require_only(Options options, std::initializer_list<std::string_view> taken
   if (world().count() > 1) refuse_option("mpirun", "an ONNX model takes one process", "run tare without it");
 }
 
-OnnxModel read_float_model(const std::string& path, const GraphScheme& scheme) {
-  OnnxModel model = read_onnx(path);
+void require_floats(const OnnxModel& model) {
   const auto is_quantized = [](const Node& node) {
     return node.op.ends_with("uantizeLinear") || node.op.ends_with("Integer") || node.op == "MatMulNBits";
   };
   if (has_node(model.graph, is_quantized))
-    throw Error({.file = path, .cause = "it is quantized already", .remedy = "give the float model"});
-  check_exclusions(scheme, model);
+    throw Error({.file = model.file, .cause = "it is quantized already", .remedy = "give the float model"});
+}
+
+OnnxModel read_float_model(const std::string& path, const GraphRequest& request, const MemoryBudget& budget) {
+  OnnxModel model = read_within(budget, path, request.config.work_folder());
+  require_floats(model);
+  check_exclusions(request.scheme, model);
   make_runnable(model);
   return model;
 }
@@ -44,10 +50,15 @@ class GraphJob {
       : options_(options),
         resources_(options.common),
         request_(options),
-        source_(read_float_model(options.model, request_.scheme)),
+        source_(read_float_model(options.model, request_, resources_.budget)),
         output_(request_.config, source_.model, options.overwrite, page_start("build")) {}
 
   Report run() {
+    return output_.run([&] { return quantize(); });
+  }
+
+ private:
+  Report quantize() {
     output_.require_writable({names_.model, data_file_of(names_.model), names_.report, names_.page});
     const Path& work_folder = output_.work_folder();
     Samples samples = request_.calib.empty() ? Samples(work_folder)
@@ -66,38 +77,42 @@ class GraphJob {
     return report_.finish(request_.config.root["output_dir"].string(), names_.model);
   }
 
- private:
   void quantize_without_data(const OnnxModel& floats) {
     const Structure structure(floats, true);
     GraphRounding rounding;
-    WeightRounder(structure, request_.recipe.weight_scales)
+    WeightRounder(structure, request_.recipe.has(kWeightScales))
         .add_kernels(LayerForms(structure, request_.scheme, nullptr).precisions(), rounding);
     write_and_load(structure, rounding);
   }
 
   void quantize_with(const Samples& samples, OnnxModel floats) {
-    const QuantizedGraph graph(
-        std::move(floats), request_.scheme, request_.recipe,
-        {source_, samples, resources_.budget, resources_.compute, output_.work_folder(), options_.common.progress});
-    const Session file = write_and_load(graph.context->structure, graph.rounding);
+    QuantizeOptions shaping = without_folders(options_);
+    std::tie(shaping.common, shaping.overwrite) = std::pair(CommonOptions(), false);
+    ResumeLog log(output_.resume_file(job_identity(source_.model, samples, command_line(shaping))));
+    const QuantizedGraph graph(std::move(floats), request_.scheme, request_.recipe,
+                               {source_, samples, resources_.budget, resources_.compute, output_.work_folder(),
+                                options_.common.progress, log});
+    const std::optional<Session> file = write_and_load(graph.context->structure, graph.rounding);
     const std::vector<std::string> outputs = mapped(graph.model.graph.outputs, &Port::name);
-    const auto run_file = [&](int64_t sample) { return file.run(samples.read(sample), outputs); };
+    const auto run_file = [&](int64_t sample) { return file->run(samples.read(sample), outputs); };
     // Only the simulation draws the source's random numbers.
     add_calibration(graph, request_,
-                    has_node(graph.model.graph, is_random)
+                    !file || has_node(graph.model.graph, is_random)
                         ? graph.cosines
                         : OutputComparer(*graph.context, samples.held_back()).measure(run_file),
                     report_);
   }
 
-  Session write_and_load(const Structure& structure, const GraphRounding& rounding) {
+  std::optional<Session> write_and_load(const Structure& structure, const GraphRounding& rounding) {
     add_linears(structure, rounding, request_, report_);
     OnnxModel model = with_qdq(structure.model, rounding);
     share_constants(model);
     const Path file = output_.stage(names_.model);
     write_onnx(model, file);
     report_.add_model(model, file, {});
-    return {file, true};
+    if (fits_in_runtime(resources_.budget, model)) return Session(file, true);
+    report_.add_unloaded(false);
+    return std::nullopt;
   }
 
   const QuantizeOptions& options_;
@@ -115,6 +130,37 @@ Report quantize_graph(const QuantizeOptions& options) {
   require_only(options, {"--output", "--algo", "--method", "--group-size", "--exclude", "--calib", "--calib-samples",
                          "--overwrite"});
   return GraphJob(options).run();
+}
+
+Report verify_graph(const VerifyOptions& options, const Path& file) {
+  require_only(options, {"--against"});
+  if (!options.against.empty() && !is_onnx_name(options.against))
+    refuse_option("--against", "an ONNX model is compared with its source", "name the float .onnx file");
+  const Resources resources(options.common);
+  const ProgressSink& progress = options.common.progress;
+  const auto read = [&](const Path& path) {
+    return read_within(resources.budget, path, std::filesystem::temp_directory_path());
+  };
+  std::optional<OnnxModel> source;
+  if (!options.against.empty()) require_floats(source.emplace(read(options.against)));
+  Verification result{.is_onnx = true};
+  Findings& findings = result.findings;
+  OnnxModel model;
+  if (!findings.attempt([&] { model = read(file); })) return verify_report(options.checkpoint, result, {});
+  GraphWeights graph(model);
+  audit_qdq(graph, findings, progress);
+  std::optional<double> cosine;
+  if (fits_in_runtime(resources.budget, model) && (!source || fits_in_runtime(resources.budget, *source))) {
+    cosine = audit_runs(model, source ? &*source : nullptr, findings);
+  } else {
+    findings.skip("whether ONNX Runtime loads and runs it", "that takes more memory than there is");
+  }
+  if (source) {
+    result.errors = compare_graphs(graph, *source, cosine, findings, progress);
+  } else {
+    findings.skip("whether the weights are the source's", "give --against");
+  }
+  return verify_report(options.checkpoint, result, {});
 }
 
 Report evaluate_graph(const EvaluateOptions& options) {

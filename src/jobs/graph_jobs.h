@@ -7,6 +7,7 @@
 namespace tare {
 
 Report quantize_graph(const QuantizeOptions& options);
+Report verify_graph(const VerifyOptions& options, const Path& file);
 Report evaluate_graph(const EvaluateOptions& options);
 
 }  // namespace tare

@@ -84,7 +84,6 @@ Report inspect_shard(const std::string& path, const Resources& resources) {
 Report inspect_file(const std::string& path, const Gpu* gpu, const Resources& resources) {
   if (path.ends_with(".safetensors")) return inspect_shard(path, resources);
   require_memory(resources, 0);
-  if (is_onnx_name(path)) return describe_onnx(path, read_onnx(path, false));
   const std::string text = read_pasted_text(path, 256 * kMiB);
   if (looks_like_build_config(text)) return describe_build_config(path, read_build_config(path, {}));
   if (std::ssize(text) <= kMaxReferenceBytes && looks_like_references(text)) {
@@ -113,6 +112,10 @@ Report inspect(const InspectOptions& options) {
   const std::string& path = options.path;
   const Gpu* gpu = find_gpu_option(options.gpu);
   if (is_gguf(path)) return inspect_gguf(path, gpu, resources);
+  if (const std::optional<Path> file = onnx_file_at(path); file && path_exists(*file)) {
+    require_memory(resources, 0);
+    return describe_onnx(*file, read_onnx(*file, false));
+  }
   if (path_exists(path) && !is_folder(path)) return inspect_file(path, gpu, resources);
   std::vector<std::string> warnings;
   const auto [config, tensors] = outline_model({path, options.revision, options.common.progress, &warnings});

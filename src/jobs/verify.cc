@@ -3,8 +3,10 @@
 
 #include "audit/checks.h"
 #include "audit/transform_recovery.h"
+#include "graph/onnx/onnx_file.h"
 #include "hub/hub.h"
 #include "io/gguf_files.h"
+#include "jobs/graph_jobs.h"
 #include "pipeline/estimate/memory.h"
 #include "pipeline/options/option_checks.h"
 #include "pipeline/options/resources.h"
@@ -26,6 +28,8 @@ Integrity integrity_of(const Checkpoint& checkpoint, const Path& folder) {
 }  // namespace
 
 Report verify(const VerifyOptions& options) {
+  if (const std::optional<Path> file = onnx_file_at(options.checkpoint); file && path_exists(*file))
+    return verify_graph(options, *file);
   const Resources resources(options.common);
   const ProgressSink& progress = options.common.progress;
   const Engines targets = find_targets(options.target);

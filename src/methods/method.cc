@@ -14,7 +14,7 @@ constexpr auto kMethods = std::to_array<Method>({{"max"},
 
 }  // namespace
 
-MethodSteps find_step(std::string_view name) { return step_named(lower_case(name)); }
+MethodSteps find_step(std::string_view name, MethodSteps among) { return step_named(lower_case(name)) & among; }
 
 std::vector<std::string> step_names(MethodSteps steps) {
   std::vector<std::string> names;
@@ -32,7 +32,14 @@ int64_t Method::gram_block(const Format& weights) const {
 
 const Method* find_method(std::string_view name) { return find_named(kMethods, name); }
 bool names_best(std::string_view name) { return lower_case(name) == "best"; }
-std::string method_names() { return "best, " + names_of(kMethods); }
+
+std::string method_names(bool for_graphs) {
+  std::string names = "best";
+  for (const Method& method : kMethods) {
+    if (!for_graphs || method.serves_graphs()) names += ", " + std::string(method.name);
+  }
+  return names;
+}
 
 Method best_method(const Scheme& scheme, bool has_data) {
   if (scheme.weights.element.bits >= 16) return *find_method("max");  // GGUF's floats have nothing to solve.

@@ -16,6 +16,7 @@ enum class StepKind : uint8_t {
   kTraining,   // It follows the solver, once the whole model is rounded.
   kTransform,  // It changes the basis of a linear's inputs or outputs, so that the source's adapters no longer fit.
   kSurveying,  // It is a transform that needs statistics of each input channel.
+  kGraphOnly,  // Only ONNX graphs take it.
 };
 
 struct MethodStep {
@@ -33,6 +34,10 @@ inline constexpr auto kMethodSteps = std::to_array<MethodStep>({
     {"rotation", StepKind::kTransform},
     {"centering", StepKind::kSurveying},
     {"distillation", StepKind::kTraining},
+    {"weight_scales", StepKind::kGraphOnly},       // This is the search that Method::searches stands for.
+    {"residual_smoothing", StepKind::kGraphOnly},  // This and the next are in graph/quantize/smoothing.cc.
+    {"equalization", StepKind::kGraphOnly},
+    {"bias_correction", StepKind::kGraphOnly},
 });
 
 // A set of steps has a bit for each row of kMethodSteps.
@@ -55,13 +60,19 @@ inline constexpr MethodSteps kSmoothing = step_named("smoothing");
 inline constexpr MethodSteps kRotation = step_named("rotation");
 inline constexpr MethodSteps kCentering = step_named("centering");
 inline constexpr MethodSteps kDistillation = step_named("distillation");
+inline constexpr MethodSteps kWeightScales = step_named("weight_scales");
+inline constexpr MethodSteps kResidualSmoothing = step_named("residual_smoothing");
+inline constexpr MethodSteps kEqualization = step_named("equalization");
+inline constexpr MethodSteps kBiasCorrection = step_named("bias_correction");
+inline constexpr MethodSteps kCheckpointSteps = ~steps_with(&MethodStep::kind, StepKind::kGraphOnly);
+inline constexpr MethodSteps kGraphSteps = ~kCheckpointSteps | kSolver | kSmoothing;
 inline constexpr MethodSteps kSolverSteps = steps_with(&MethodStep::kind, StepKind::kSolving);
 inline constexpr MethodSteps kSurveyingSteps = steps_with(&MethodStep::kind, StepKind::kSurveying);
 inline constexpr MethodSteps kTransformSteps = kSurveyingSteps | steps_with(&MethodStep::kind, StepKind::kTransform);
 
-// Ignores letter case, and returns 0 for an unknown name.
-MethodSteps find_step(std::string_view name);
-std::vector<std::string> step_names(MethodSteps steps = ~0U);
+// Ignores letter case, and returns 0 for a name that is not among those steps.
+MethodSteps find_step(std::string_view name, MethodSteps among = kCheckpointSteps);
+std::vector<std::string> step_names(MethodSteps steps = kCheckpointSteps);
 
 struct Method {
   std::string_view name;  // It is empty where a conversion keeps the source's codes.
@@ -72,6 +83,7 @@ struct Method {
 
   bool has(MethodSteps any) const { return (steps & any) != 0; }
   bool needs_data() const { return has(kSolver | kSurveyingSteps); }
+  bool serves_graphs() const { return smoothing != Smoothing::kAwq && !has(kDistillation); }
   // Returns the block size of the BlockGram that its search weighs errors by, or 0 if it uses none.
   int64_t gram_block(const Format& weights) const;
 };
@@ -79,7 +91,7 @@ struct Method {
 // Ignores letter case. Returns null for an unknown name, and for "best".
 const Method* find_method(std::string_view name);
 bool names_best(std::string_view name);
-std::string method_names();
+std::string method_names(bool for_graphs = false);
 
 // The default method applies no transform, unless the scheme is named after a transform.
 Method best_method(const Scheme& scheme, bool has_data);

@@ -33,6 +33,22 @@ void BuildReport::add_weight_errors(const Structure& structure, const GraphRound
   add("weight_errors", errors);
 }
 
+void BuildReport::add_npu_limits(const NpuLimits& limits) {
+  add("npu_limits", JsonObject(limits.breaches.begin(), limits.breaches.end()));
+  if (limits.breaches.empty()) return;
+  const auto words = mapped(limits.breaches, [](const auto& own) {
+    const size_t others = own.second.size() - 1;
+    return fmt::format("{} ({}{})", own.first, own.second[0], others > 0 ? fmt::format(" and {} more", others) : "");
+  });
+  warnings.push_back(fmt::format("ONNX Runtime runs these, but Pulsar2's manual rules them out on the {}: {}",
+                                 limits.chip, some_of(words)));
+}
+
+void BuildReport::add_resumed(const ResumeLog& log) {
+  add("resumed_steps", log.recalled(), "resumed",
+      log.recalled() > 0 ? counted(log.recalled(), "step") + " of a run that was stopped" : "");
+}
+
 void BuildReport::add_cosines(const OutputCosines& cosines, const std::string& samples) {
   const auto words =
       mapped(cosines.means, [](const auto& own) { return fmt::format("{:.6f} for {}", own.second, own.first); });
@@ -107,8 +123,11 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   };
   warn("left in FP32, since tare does not quantize their operators", unsupported);
   warn("left in FP32, since no sample reached them, or they lie in a Scan", unreached);
-  warn("rounded to nearest without GPTQ, since they are shared, transposed, in a subgraph, or saw too few rows",
-       graph.gptq.unsolved);
+  if (recipe.is_asked(kSolver)) {
+    warn("rounded to nearest without GPTQ, since they are shared, transposed, in a subgraph, or saw too few rows",
+         graph.gptq.unsolved);
+  }
+  add_resumed(context.log);
   add_cosines(graph.cosines, fmt::format("{} of those samples", graph.judged_samples));
   if (!graph.cosines.means.empty() && min_cosine(graph.cosines) < 0.98) {
     warnings.emplace_back(
@@ -186,6 +205,13 @@ void BuildReport::add_model(const OnnxModel& model, const Path& file, const Outp
     words.push_back(fmt::format("{} stands for (code - {}) x {}", name, grid.zero, grid.scale));
   }
   add("output_scales", items, "U8 outputs", some_of(words));
+}
+
+void BuildReport::add_unloaded(bool was_to_check) {
+  passed_ &= !was_to_check;
+  warnings.push_back(fmt::format(
+      "the written model is too large for ONNX Runtime to load within the memory, so {}; run `tare eval` where it fits",
+      was_to_check ? "compiler.check FAILED to run" : "it was not tried there, and any cosine is the simulation's"));
 }
 
 void BuildReport::add_checks(const std::vector<OutputCheck>& checks, int64_t level) {

@@ -1,6 +1,7 @@
 // The JSON and the summary of a job that writes an ONNX model, and the contents of its side reports.
 #pragma once
 
+#include "graph/output/npu_limits.h"
 #include "graph/output/output_folder.h"
 #include "graph/quantize/file_check.h"
 #include "graph/quantize/quantized_graph.h"
@@ -18,10 +19,14 @@ class BuildReport : public ReportParts {
   std::pair<std::string, std::string> add_analysis(const QuantizedGraph& graph, const std::vector<NodePrecision>& rows,
                                                    const BuildConfig& config);
   void add_weight_errors(const Structure& structure, const GraphRounding& rounding);
+  void add_npu_limits(const NpuLimits& limits);
+  void add_resumed(const ResumeLog& log);
   // `samples` completes "on".
   void add_cosines(const OutputCosines& cosines, const std::string& samples);
   // The model has been written to that file.
   void add_model(const OnnxModel& model, const Path& file, const OutputGrids& grids);
+  // ONNX Runtime had no room for the written file, which fails any check that was asked for.
+  void add_unloaded(bool was_to_check);
   void add_checks(const std::vector<OutputCheck>& checks, int64_t level);
   // Adds a key whose value is the name of a file in the output folder.
   void add_file(const std::string& key, const Path& name) { files_[key] = name; }

@@ -93,6 +93,7 @@ void add_calibration(const QuantizedGraph& graph, const GraphRequest& request, c
       mapped(graph.promotion.layers, [&](size_t layer) { return context.structure.layers()[layer].nodes[0]->name; });
   report.add("raised_nodes", raised, "raised", raised.empty() ? "" : "to compute in floats: " + some_of(raised));
   report.add("unsolved_nodes", graph.gptq.unsolved);
+  report.add_resumed(context.log);
   report.add_cosines(cosines, held_back > 0 ? "the samples held back" : "the calibration samples");
   if (held_back == 0)
     report.warnings.emplace_back("too few samples to hold any back, so the cosine flatters; give 32 or more");

@@ -21,10 +21,12 @@ Json verification_json(const Verification& result) {
   for (const auto& [what, why] : result.findings.unchecked()) {
     unchecked.emplace_back(JsonObject{{"what", what}, {"why", why}});
   }
+  Json layout = result.is_onnx ? Json("onnx") : Json();
+  if (result.checkpoint) layout = result.checkpoint->layout().name();
   Json json = JsonObject{{"report_version", kReportVersion},
                          {"device", device_label()},
                          {"ok", result.findings.error_count() == 0},
-                         {"layout", result.checkpoint ? Json(result.checkpoint->layout().name()) : Json()},
+                         {"layout", layout},
                          {"engines", JsonArray()},
                          {"findings", std::move(findings)},
                          {"notes", result.findings.notes()},

@@ -10,6 +10,7 @@
 #include "graph/config/config.h"
 #include "graph/inputs/image.h"
 #include "graph/inputs/npy.h"
+#include "graph/onnx/onnx_file.h"
 #include "hub/client.h"
 #include "hub/file_selection.h"
 #include "hub/http.h"
@@ -118,6 +119,12 @@ void basis(const std::string& input) {
 void npy(const std::string& input) {
   if (input.find("|O") == std::string::npos) return require_whole(parse_npy(input, kFile));
   for (const auto& [name, array] : parse_npy_dict(input, kFile)) require_whole(array);
+}
+
+// Only a long file is parsed field by field, so a long doc_string follows the input.
+void onnx_file(const std::string& input) {
+  constexpr size_t kPadding = 1 << 14;
+  read_onnx(as_file(input + std::string("\x32\x80\x80\x01") + std::string(kPadding, ' '), kFile));
 }
 
 void pickle(const std::string& input) {
@@ -281,6 +288,7 @@ constexpr auto kTargets = std::to_array<FuzzTarget>({
     {"mmlu", mmlu},
     {"model_config", model_config},
     {"npy", npy},
+    {"onnx", onnx_file},
     {"pasted_json", pasted_json},
     {"pickle", pickle},
     {"quant_config", quant_config},

@@ -80,9 +80,10 @@ class QuantizeGraph : public testing::Test {
     const SourceModel source(read_onnx(scratch_ / "model.onnx"));
     const Samples samples(config, source.model.graph.inputs, scratch_.folder(), {}, warnings);
     const MemoryBudget budget(kGiB);
+    ResumeLog log;
     const PreparedModel prepared = prepare_model(source, kSixteenBitOpset, samples, config, warnings);
     const QuantizedGraph graph(prepared.model, prepared.unfolded, config, recipe,
-                               {source, samples, budget, DType::kF32, scratch_.folder(), {}});
+                               {source, samples, budget, DType::kF32, scratch_.folder(), {}, log});
     EXPECT_THAT(warnings, testing::IsEmpty());
     smoothed_ = graph.smoothing.smoothed;
     solved_ = graph.gptq.compensated;
@@ -125,7 +126,7 @@ TEST_F(QuantizeGraph, SmoothingCuresAnOutlierChannel) {
   mlp_.up_bias[0] *= 12;
   for (int64_t row = 0; row < TwoLayerMlp::kOutputs; ++row) mlp_.down[row * TwoLayerMlp::kHidden] /= 12;
   const double plain = error_with({.ranges = RangeRule::kMinMax});
-  EXPECT_LT(error_with({.ranges = RangeRule::kMinMax, .smoothing = true}), plain / 2);
+  EXPECT_LT(error_with({.ranges = RangeRule::kMinMax, .steps = kSmoothing}), plain / 2);
   EXPECT_EQ(smoothed_, 1);
 }
 
@@ -134,7 +135,7 @@ TEST_F(QuantizeGraph, GptqBeatsRoundingToNearest) {
   const std::string wide = R"([{"start_tensor_names": "DEFAULT", "end_tensor_names": "DEFAULT", "data_type": "U16"}])";
   for (size_t i = 0; i < x_.size(); ++i) x_[i] = i % 4 == 0 ? x_[i] : x_[i - 1] + (x_[i] / 20);
   const double plain = error_with({.ranges = RangeRule::kMinMax}, wide);
-  EXPECT_LT(error_with({.ranges = RangeRule::kMinMax, .solver = true, .bias_correction = true}, wide), 0.7 * plain);
+  EXPECT_LT(error_with({.ranges = RangeRule::kMinMax, .steps = kSolver | kBiasCorrection}, wide), 0.7 * plain);
   EXPECT_EQ(solved_, 2);
 }
 

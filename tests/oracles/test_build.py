@@ -86,7 +86,7 @@ def test_a_name_beats_a_type_and_that_a_range(order, built):
 
 
 def test_convolutions(built, error):
-    _, out = built(graphs.convnet(opset=11))
+    _, out = built(graphs.convnet(opset=11), "--method", "max")
     assert "/n" not in out.nodes
     assert "n" not in out.rounded
     assert out.grid("r")[1] == 0
@@ -108,10 +108,47 @@ def test_convolutions(built, error):
     ],
 )
 def test_each_step_lowers_the_error(make, step, share, built, error):
-    built(make())
+    built(make(), "--method", "max")
     plain = error()
-    assert built(make(), "--steps", step)[0]["step_counts"][step] > 0
+    assert built(make(), "--method", "max", "--steps", step)[0]["step_counts"][step] > 0
     assert error() < share * plain
+
+
+def pre_norm_block():
+    model = graphs.block()
+    model.graph.node[5].input[1] = "x"
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "smoothed", "share"), [(pre_norm_block, 1, 0.5), (graphs.block, 0, 1), (graphs.convnet, 0, 0.95)]
+)
+def test_the_default_lowers_the_error_with_the_same_operators_and_types(make, smoothed, share, built, error):
+    def outline(out):
+        types = {name: out.grid(name)[1].dtype for name in out.rounded}
+        return types, [(own.name, own.op_type) for own in out.nodes.values() if "uantizeLinear" not in own.op_type]
+
+    _, plain = built(make(), "--method", "max", calibration_method="MinMax")
+    plain_error = error()
+    report, usual = built(make(), calibration_method="MinMax")
+    assert outline(usual) == outline(plain)
+    assert (report["calibration"]["method"], report["step_counts"]["smoothing"]) == ("MinMax", smoothed)
+    assert error() < share * plain_error
+
+
+def test_what_the_npu_cannot_run_is_named(built, tare, tmp_path):
+    nodes = [node("Conv", "x w", "c", auto_pad="SAME_UPPER"), node("Cos", "c", "o"), node("Log", "e", "l")]
+    nodes += [node("Exp", "o", "e"), node("Shape", "l", "s"), node("Mod", "s large", "m"), node("Reshape", "l m", "y")]
+    constants = {"w": normal(4, 3, 3, 3), "large": np.int64(100)}
+    model = model_of(nodes, [port("x", [1, 3, 8, 8])], [port("y", [1, 4, 8, 8])], constants)
+    report, _ = built(model, layer_configs=[{"op_type": "Conv", "data_type": "FP32"}])
+    expected = {"Conv with auto_pad": ["/c"], "Log": ["/l"]}
+    assert report["npu_limits"] == expected | {"Conv with data_type FP32": ["/c"]}
+    assert any("AX650" in own and "Log (/l)" in own for own in report["warnings"])
+    job = graphs.write_job(tmp_path, model, samples_for(model, 2), target_hardware="AX620E")
+    assert tare(*job)["npu_limits"] == expected | {"Cos": ["/o"]}
+    report, _ = built(graphs.mlp())
+    assert (report["npu_limits"], report["warnings"]) == ({}, [])
 
 
 @pytest.mark.parametrize("make", [graphs.convnet, graphs.block, graphs.residual_stream])
@@ -130,7 +167,7 @@ def test_bias_correction_restores_the_mean(built, tmp_path):
     rules = [everything("U8", output_data_type="FP32")]
 
     def shift(*options):
-        report, _ = built(model, *options, samples=samples, layer_configs=rules)
+        report, _ = built(model, "--method", "max", *options, samples=samples, layer_configs=rules)
         gap = graphs.outputs_of(report["output"], samples) - graphs.outputs_of(tmp_path / "model.onnx", samples)
         return abs(gap.reshape(-1, 4, 32).mean(axis=(0, 2))).max()
 
@@ -237,17 +274,15 @@ def test_precision_analysis(built, tmp_path):
 
 def test_the_search_raises_no_layer_in_vain(built, tmp_path):
     target = 0.9997
-    report, searched = built(graphs.block(), "--target-cosine", target)
+    report, searched = built(graphs.block(), "--method", "max", "--target-cosine", target)
     (rule,) = json.loads((tmp_path / "out" / "model.quant.layer_configs.json").read_text())["layer_configs"]
     assert report["output_cosines"]["y"] >= target
     assert 0 < len(rule["layer_names"]) < 6
-    assert built(graphs.block(), layer_configs=[rule])[1].model.graph == searched.model.graph
+    assert built(graphs.block(), "--method", "max", layer_configs=[rule])[1].model.graph == searched.model.graph
     for name in rule["layer_names"]:
         fewer = rule | {"layer_names": [own for own in rule["layer_names"] if own != name]}
-        assert (
-            built(graphs.block(), layer_configs=[fewer] if fewer["layer_names"] else [])[0]["output_cosines"]["y"]
-            < target
-        )
+        rules = [fewer] if fewer["layer_names"] else []
+        assert built(graphs.block(), "--method", "max", layer_configs=rules)[0]["output_cosines"]["y"] < target
 
 
 def test_the_check_can_fail(run, build, tmp_path):

@@ -41,10 +41,47 @@ def test_every_spelling_of_a_config(tare, tmp_path):
         "```json\n" + text.replace("\n", "\r\n") + "\n```",
         "| a | b |\n|---|---|\n" + "".join(f"| {line} | |\n" for line in text.splitlines()),
         text.replace("smooth_quant_strength", "smoothQuantStrength"),
+        'npu_mode = "NPU3" # why\r\n[quant]\r\nsmooth_quant_strength = 5e-1\r\n[[quant.layer_configs]]\r\n'
+        'start_tensor_names = ["DEFAULT"]\r\nend_tensor_names = "DEFAULT"\r\ndata_type = "U16"\r\n',
+        'npu_mode = "NPU3"\nquant.smooth_quant_strength = 0.5\nquant.layer_configs = [\n'
+        '{start_tensor_names = ["DEFAULT"], end_tensor_names = ["DEFAULT"], data_type = "U16"},\n]',
+        "# why\nnpu_mode: NPU3\nquant {\n  smooth_quant_strength: 0.5\n  layer_configs: {\n    data_type: U16\n"
+        "    start_tensor_names: 'DEFAULT' end_tensor_names: ['DEFAULT']\n  }\n}",
     ]
     for spelling in spellings:
         (tmp_path / "config").write_text(spelling)
         assert tare("inspect", tmp_path / "config")["config"] == config, spelling
+
+
+def test_prototxt_keeps_defaults_and_attributes(tare, tmp_path):
+    (tmp_path / "c.prototxt").write_text(
+        "npu_mode: NPU1\nquant: { calibration_method: MinMax }\n"
+        'op_processors: { op_name: "a" attrs: { fields: { key: "ceil_mode" value: { number_value: 1 } } } }\n'
+        'compiler: { check: 0 sub_configs: { start_tensor_names: "a" check: 1 } }'
+    )
+    assert tare("inspect", tmp_path / "c.prototxt")["config"] == {
+        "npu_mode": "NPU1",
+        "quant": {"calibration_method": "MinMax"},
+        "op_processors": [{"op_name": "a", "attrs": {"ceil_mode": 1}}],
+        "compiler": {"check": 0, "sub_configs": [{}]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('npu_mode = "NPU1"\n[quant\n', "line 2"),
+        ('npu_mode = "NPU1"\nquant.calibration_metod = "KL"', '"calibration_method"'),
+        ('npu_mode = "NPU1"\n' + "a." * 100_000 + "b = 1", "32 parts"),
+        ("npu_mode: NPU1\nquant {\n calibration_metod: KL }", "calibration_metod"),
+        ("npu_mode: 1\nquant { }", "line "),
+        ("npu_mode: NPU1\ncompiler { sub_configs {\n" + "a {" * 100_000, "too deep"),
+    ],
+    ids=range(6),
+)
+def test_faults_in_toml_and_prototxt(text, said, refusal, tmp_path):
+    (tmp_path / "config").write_text(text)
+    assert said in refusal("inspect", tmp_path / "config")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +104,7 @@ def test_flags_notes_and_the_config_for_pulsar2(tare, refusal, tmp_path):
         tmp_path, graphs.mlp(), samples_for(graphs.mlp()), output_name="net.axmodel", npu_mode="NPU3"
     )
     flags = "--quant.enable_brecq --compiler.static_batch_sizes 1 2 --quant.calibration_method=MSE".split()  # noqa: SIM905
-    report = tare(*job, *flags)
+    report = tare(*job, *flags, "--method", "max")
     assert (report["calibration"]["method"], report["steps"]) == ("MSE", ["solver", "bias_correction"])
     assert report["hardware_fields"] == ["npu_mode", "compiler.static_batch_sizes"]
     assert [own["field"] for own in report["replaced_fields"]] == ["quant.enable_brecq", "output_name"]

@@ -343,7 +343,7 @@ def test_the_check_and_the_cosines_are_of_the_source(job):
     samples[0]["x"][0, 0] = 100
     nodes = [node("MatMul", "x w", "y")]
     weights = normal(16, 16) * np.sign(np.arange(16, dtype=np.float32))[:, None]
-    report = job(nodes, {"w": weights}, (8, 16), "--compiler.check", 3, samples=samples, status=1)
+    report = job(nodes, {"w": weights}, (8, 16), "--compiler.check", 3, "--method", "max", samples=samples, status=1)
     pairs = [[own.ravel() for own in job.results(sample["x"])] for sample in samples]
     cosines = [a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in [*pairs, np.hstack(pairs)]]
     assert report["output_cosines"]["y"] == pytest.approx(np.mean(cosines[:4]), abs=1e-4)

@@ -105,6 +105,19 @@ def test_convolutions_and_what_joins_them_run_on_integers(quantize, error, tmp_p
     assert "Cast" not in kernels_in(tmp_path / "out/model.quant.onnx")
 
 
+def test_a_cheap_first_convolution_is_raised_if_its_input_needs_that(quantize, error):
+    """It takes the difference of two channels, which is small beside each."""
+    nodes = [node("Conv", "x first", "c"), node("Conv", "c second", "d", pads=[1] * 4), node("Conv", "d third", "y")]
+    first = np.concatenate([own := normal(16, 4, 1, 1), -own], axis=1)
+    constants = {"first": first, "second": normal(16, 16, 3, 3), "third": normal(16, 16, 1, 1)}
+    model = model_of(nodes, [port("x", [1, 8, 10, 10])], [port("y", [1, 16, 10, 10])], constants)
+    samples = [{"x": own["x"] + 12 * np.tile(own["x"][:, :4, ::-1], (1, 2, 1, 1))} for own in samples_for(model, 28)]
+    report = quantize(model, samples[:24])
+    assert (report["raised_nodes"], report["node_types"]["W8A8 static"]) == (["/c"], 2)
+    assert error(samples[24:]) < 1e-3
+    assert quantize(model, samples_for(model))["raised_nodes"] == []
+
+
 @pytest.mark.parametrize("command", ["quantize", "build"])
 @pytest.mark.parametrize(
     ("shape", "group"),

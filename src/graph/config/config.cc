@@ -6,27 +6,14 @@
 
 #include "base/nearest.h"
 #include "base/strings.h"
+#include "graph/config/dialects.h"
 #include "io/pasted_json.h"
-#include "io/yaml.h"
 #include "text/regex.h"
 
 namespace tare {
 namespace {
 
 constexpr int64_t kMaxConfigBytes = 16 * kMiB;
-
-Field parse_config(const Path& path) {
-  const std::string text = without_fences(without_table_pipes(read_pasted_text(path, kMaxConfigBytes)));
-  if (Regex(R"(^\s*(\[\[?[a-z_.]+\]\]?\s*$|[a-z_]+ *= |[a-z_]+ *\{))").matches(text) &&
-      !Regex(R"(^\s*\{)").matches(text)) {
-    throw Error({.file = path, .cause = "it looks like TOML or prototxt", .remedy = "write it as JSON or YAML"});
-  }
-  if (Regex(R"(^["']?(quant|model_type|input|compiler|npu_mode)["']?:)").matches(text) &&
-      !Regex(R"(^[ \t]*\{[ \t]*($|//|#))").matches(text)) {
-    return parse_yaml(text, path);
-  }
-  return parse_pasted_json(text, path);
-}
 
 void require_between(const Field& field, double least, double most) {
   if (field.present() && (field.number() < least || field.number() > most))
@@ -107,17 +94,24 @@ Path BuildConfig::locate(const Field& path) const {
             "correct the path, or run from the folder that it starts in");
 }
 
+Path BuildConfig::work_folder() const {
+  return root[root["work_dir"].string_or("").empty() ? "output_dir" : "work_dir"].string();
+}
+
 void BuildConfig::note(const std::string& field, const std::string& instead) {
   const std::pair entry(field, instead);
   if (!contains(notes.replaced, entry)) notes.replaced.push_back(entry);
 }
 
 bool looks_like_build_config(const std::string& text) {
-  return Regex(R"(\b(input_configs|npu_mode|target_hardware)["']?\s*:|\bQuantONNX\b)").matches(text);
+  return Regex(R"(\b(input_configs|npu_mode|target_hardware)["']?\s*[:={\]]|\bQuantONNX\b)").matches(text);
 }
 
 BuildConfig read_build_config(const Path& path, const std::vector<std::string>& settings) {
-  const Json normalized = normalize_config(path.empty() ? Field(JsonObject(), "") : parse_config(path), settings);
+  const Field given =
+      path.empty() ? Field(JsonObject(), "")
+                   : parse_config(without_fences(without_table_pipes(read_pasted_text(path, kMaxConfigBytes))), path);
+  const Json normalized = normalize_config(given, settings);
   const Field root(normalized, path);
   check_config_limits(root);
   return {root, notes_on(normalized)};

@@ -29,12 +29,15 @@ struct BuildConfig {
   Field compiler(std::string_view key) const { return root["compiler"][key]; }
   // Resolves a path from the working folder, as Pulsar2 does, or else from the config's folder.
   Path locate(const Field& path) const;
+  // Returns `work_dir`, or else `output_dir`. It need not exist.
+  Path work_folder() const;
   void note(const std::string& field, const std::string& instead);
 };
 
 // `text` is what read_pasted_text returns.
 bool looks_like_build_config(const std::string& text);
-// Reads JSON or YAML, and applies the command line's `settings`. `path` may be empty, for the settings alone.
+// Reads a config in any of its syntaxes, and applies the command line's `settings`. `path` may be empty, for the
+// settings alone.
 BuildConfig read_build_config(const Path& path, const std::vector<std::string>& settings);
 
 // A missing list is empty.

@@ -11,22 +11,12 @@
 
 #include "base/nearest.h"
 #include "base/strings.h"
+#include "graph/config/fields.h"
 
 namespace tare {
 namespace {
 
-enum FieldKind : uint8_t { kBool, kInteger, kNumber, kText, kObject, kAny };
 constexpr bool kList = true;
-
-struct Spec {
-  std::string_view path;
-  FieldKind kind;
-  bool is_list = false;
-  std::string_view choices = {};  // They are separated by spaces.
-  std::string_view instead = {};  // This is what tare does instead, or kHardware. It is empty if the field works.
-};
-
-constexpr std::string_view kHardware = "hardware";
 constexpr std::string_view kDataTypes = "DefaultDataType U8 S8 U16 S16 FP32";
 // The manual names S8 and FP32, and published configs the others.
 constexpr std::string_view kWeightTypes = "DefaultDataType U8 S8 U16 S16 S32 FP32";
@@ -36,14 +26,14 @@ constexpr std::string_view kSolved =
     "weights are rounded with error compensation, and biases corrected, with no training";
 constexpr std::string_view kNoTraining = "nothing is trained";
 
-constexpr Spec hardware(std::string_view path, FieldKind kind, bool is_list = false) {
+constexpr FieldSpec hardware(std::string_view path, FieldKind kind, bool is_list = false) {
   return {path, kind, is_list, "", kHardware};
 }
-constexpr Spec replaced(std::string_view path, FieldKind kind, std::string_view instead) {
+constexpr FieldSpec replaced(std::string_view path, FieldKind kind, std::string_view instead) {
   return {path, kind, false, "", instead};
 }
 
-constexpr auto kSpecs = std::to_array<Spec>({
+constexpr auto kSpecs = std::to_array<FieldSpec>({
     {"input", kText},
     {"output_dir", kText},
     {"output_name", kText},
@@ -155,12 +145,12 @@ constexpr auto kSpecs = std::to_array<Spec>({
     hardware("compiler.enable_slice_mode", kBool),
     hardware("compiler.enable_tile_mode", kBool),
     hardware("compiler.enable_data_soft_compression", kBool),
-    hardware("compiler.compiler_group_patterns", kAny),
+    hardware("compiler.compiler_group_patterns", kAny, kList),
     hardware("compiler.sub_configs", kAny, kList),
 });
 
-const Spec* find_spec(std::string_view path) {
-  const auto* found = std::ranges::find(kSpecs, path, &Spec::path);
+const FieldSpec* find_spec(std::string_view path) {
+  const auto* found = std::ranges::find(kSpecs, path, &FieldSpec::path);
   return found != kSpecs.end() ? found : nullptr;
 }
 
@@ -173,17 +163,17 @@ std::string snake_case(std::string_view key) {
 
 [[noreturn]] void refuse_key(const Field& field, const std::string& prefix, const std::string& key) {
   std::vector<std::string> siblings;
-  for (const Spec& spec : kSpecs) {
+  for (const FieldSpec& spec : kSpecs) {
     const std::string_view leaf = spec.path.substr(std::min(prefix.size(), spec.path.size()));
     if (spec.path.starts_with(prefix) && leaf.find('.') == std::string_view::npos) siblings.emplace_back(leaf);
   }
   const auto* elsewhere =
-      std::ranges::find_if(kSpecs, [&](const Spec& spec) { return spec.path.ends_with("." + key); });
+      std::ranges::find_if(kSpecs, [&](const FieldSpec& spec) { return spec.path.ends_with("." + key); });
   field.fail("there is no such field", elsewhere != kSpecs.end() ? fmt::format("did you mean {}?", elsewhere->path)
                                                                  : suggest(key, siblings, "remove it"));
 }
 
-Json read_choice(const Field& field, const Spec& spec) {
+Json read_choice(const Field& field, const FieldSpec& spec) {
   std::vector<std::string> choices;
   for (const std::string_view choice : split(spec.choices, ' ')) {
     if (lower_case(choice) == lower_case(field.string())) return choice;
@@ -195,7 +185,7 @@ Json read_choice(const Field& field, const Spec& spec) {
 
 Json read_object(const Field& field, const std::string& prefix);
 
-Json read_item(const Field& field, const Spec& spec) {
+Json read_item(const Field& field, const FieldSpec& spec) {
   if (spec.kind == kAny) return field.json();
   if (spec.kind == kObject) return read_object(field, std::string(spec.path) + ".");
   if (spec.kind == kText && field.json().is_number_integer() && spec.choices.empty()) return dump_json(field.json());
@@ -216,7 +206,7 @@ Json read_item(const Field& field, const Spec& spec) {
   return static_cast<int64_t>(value);
 }
 
-Json read_value(const Field& field, const Spec& spec) {
+Json read_value(const Field& field, const FieldSpec& spec) {
   if (!spec.is_list) return read_item(field, spec);
   const bool is_lone = !field.json().is_array();
   return mapped(is_lone ? std::vector{field} : field.items(), [&](const Field& item) { return read_item(item, spec); });
@@ -226,7 +216,7 @@ Json read_object(const Field& field, const std::string& prefix) {
   Json object = JsonObject();
   for (const auto& [key, member] : field.members()) {
     const std::string name = snake_case(key);
-    const Spec* spec = key.find('.') == std::string::npos ? find_spec(prefix + name) : nullptr;
+    const FieldSpec* spec = key.find('.') == std::string::npos ? find_spec(prefix + name) : nullptr;
     if (spec == nullptr) refuse_key(member, prefix, key);
     if (find_member(object, name) != nullptr) member.fail("it is given twice", "keep one");
     if (member.present()) object[name] = read_value(member, *spec);
@@ -234,21 +224,21 @@ Json read_object(const Field& field, const std::string& prefix) {
   return object;
 }
 
-bool has_flag(const Spec& spec) {
-  const Spec* parent = find_spec(spec.path.substr(0, spec.path.find('.')));
+bool has_flag(const FieldSpec& spec) {
+  const FieldSpec* parent = find_spec(spec.path.substr(0, spec.path.find('.')));
   return spec.kind < kObject && !parent->is_list && std::ranges::count(spec.path, '.') <= 1;
 }
 
 void apply_setting(Json& config, std::string_view setting) {
   const std::string path(setting.substr(0, setting.find('=')));
   const std::string_view text = setting.substr(std::min(path.size() + 1, setting.size()));
-  const Spec* spec = find_spec(path);
+  const FieldSpec* spec = find_spec(path);
   Json value = spec != nullptr && spec->kind == kBool && path == setting ? "true" : text;
   if (spec != nullptr && spec->is_list) value = split(text, ' ');
   const Field field(value, "", "--" + path);
   if (spec == nullptr || !has_flag(*spec)) {
     std::vector<std::string> flags{"--config", "--method", "--steps", "--target-cosine", "--overwrite"};
-    for (const Spec& other : kSpecs) {
+    for (const FieldSpec& other : kSpecs) {
       if (has_flag(other)) flags.push_back(fmt::format("--{}", other.path));
     }
     field.fail("there is no such flag", suggest("--" + path, flags, "see `tare build --help`"));
@@ -275,7 +265,7 @@ void add_notes(const Json& value, const std::string& prefix, FieldNotes& notes, 
   const std::set<std::string> met{"false", "0", "-1.0", "\"cpu\"", "\"FP32\"", "\"CheckOutput\"", "\"DefaultLayout\""};
   for (const auto& [key, member] : value.get_ref<const JsonObject&>()) {
     const std::string path = prefix + key;
-    const Spec& spec = *find_spec(path);
+    const FieldSpec& spec = *find_spec(path);
     if (spec.kind == kObject) add_notes(member, path + ".", notes, seen);
     if (spec.instead == kHardware) {
       if (seen.insert(path).second) notes.hardware.push_back(path);
@@ -286,6 +276,8 @@ void add_notes(const Json& value, const std::string& prefix, FieldNotes& notes, 
 }
 
 }  // namespace
+
+std::span<const FieldSpec> field_specs() { return kSpecs; }
 
 Json normalize_config(const Field& config, const std::vector<std::string>& settings) {
   Json normalized = read_object(config, "");

@@ -1,33 +1,36 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-
-#include "base/file.h"
+#include "base/spill_file.h"
 #include "graph/onnx/tensor.h"
 
 namespace tare {
 
-// Keeps tensors in a temporary file. Several threads may use one store at once.
+// Keeps tensors on disk. Several threads may use one store at once.
 class TensorStore {
  public:
   struct Ticket {
     Tensor outline;  // This has the type and the shape, but no data.
-    int64_t offset = 0;
-    int64_t capacity = 0;
+    SpillFile::Place place;
   };
 
-  explicit TensorStore(const Path& folder) : file_(File::temporary(folder)) {}
+  explicit TensorStore(const Path& folder) : file_(folder) {}
 
-  Ticket put(const Tensor& tensor);
-  Tensor get(const Ticket& ticket) const;
-  void drop(const Ticket& ticket);
+  Ticket put(const Tensor& tensor) {
+    Ticket ticket{tensor, file_.reserve(std::ssize(tensor.bytes()))};
+    ticket.outline.data.reset();
+    file_.write(ticket.place, 0, tensor.bytes());
+    return ticket;
+  }
+  Tensor get(const Ticket& ticket) const {
+    if (ticket.outline.foreign) return ticket.outline;
+    const Tensor tensor = Tensor::allocate(ticket.outline.type, ticket.outline.shape);
+    file_.read(ticket.place, 0, tensor.bytes());
+    return tensor;
+  }
+  void drop(const Ticket& ticket) { file_.release(ticket.place); }
 
  private:
-  File file_;
-  std::mutex mutex_;
-  int64_t end_ = 0;
-  std::multimap<int64_t, int64_t> gaps_;  // It maps a free gap's capacity to its offset.
+  SpillFile file_;
 };
 
 }  // namespace tare

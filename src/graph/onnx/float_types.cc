@@ -75,7 +75,7 @@ std::vector<ElementType> compute_in_f32(OnnxModel& model) {
   const Types types = types_of_weights(model);
   if (types.empty()) return {};
   for (auto& [name, value] : model.constants) {
-    if (types.contains(value.type)) value = as_f32(value);
+    if (types.contains(value.type)) value = model.kept(as_f32(value));
   }
   Namer namer(model);
   NodeRunner runner(model);

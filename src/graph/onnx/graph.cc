@@ -7,6 +7,8 @@
 
 #include "base/strings.h"
 
+#include "graph/onnx/constant_store.h"
+
 namespace tare {
 
 std::string Port::describe() const {
@@ -40,6 +42,8 @@ std::vector<std::string> Node::captures() const {
   std::erase_if(read, [&](const std::string& tensor) { return own.contains(tensor); });
   return {read.begin(), read.end()};
 }
+
+Tensor OnnxModel::kept(Tensor value) const { return store ? store->keep(std::move(value)) : std::move(value); }
 
 const Tensor* OnnxModel::constant(const std::string& name) const {
   const auto found = constants.find(name);
@@ -113,7 +117,7 @@ std::string Namer::fresh(const std::string& wanted) {
 }
 
 std::string Namer::add(OnnxModel& model, const std::string& wanted, Tensor value) {
-  return model.constants.emplace(fresh(wanted), std::move(value)).first->first;
+  return model.constants.emplace(fresh(wanted), model.kept(std::move(value))).first->first;
 }
 
 Links::Links(const Graph& graph) {

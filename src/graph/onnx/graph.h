@@ -83,6 +83,8 @@ struct Graph {
   std::vector<Node> nodes;  // They are in topological order.
 };
 
+class ConstantStore;
+
 struct OnnxModel {
   std::string file;
   Graph graph;
@@ -91,7 +93,10 @@ struct OnnxModel {
   Opaque metadata;
   bool external_data = false;
   std::map<std::string, std::string> stamps;  // It maps each source file to its size and times before it was read.
+  std::shared_ptr<ConstantStore> store;       // It is null unless the model streams.
 
+  // A new constant, or anything else of its size that a job holds on to, goes through this.
+  Tensor kept(Tensor value) const;
   int64_t opset() const { return opsets.at(""); }
   const Tensor* constant(const std::string& name) const;
   const Tensor* float_constant(const std::string& name) const;

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <onnx/defs/schema.h>
-#include <onnx/onnx_pb.h>
 
 #include <algorithm>
 #include <array>
@@ -11,9 +10,9 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "graph/onnx/proto_file.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
-#include "io/text_file.h"
 #include "tare/version.h"
 
 // libonnx's headers for these two define the whole converter inline, and take minutes to compile.
@@ -32,7 +31,6 @@ using onnx::TensorProto;
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 25;
-constexpr int64_t kMaxProtobufBytes = INT32_MAX;
 constexpr int64_t kLargeConstant = kKiB;  // Shape inference reads the smaller ones.
 
 std::string own_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
@@ -43,7 +41,7 @@ std::string stamp_of(const File& file) {
 
 class Reader {
  public:
-  Reader(OnnxModel& model, bool with_external_data) : model_(model), with_external_data_(with_external_data) {}
+  Reader(OnnxModel& model, bool with_data) : model_(model), with_data_(with_data) {}
 
   // Constants are left in `found`, graph by graph, since sibling bodies may use one name.
   Graph graph(onnx::GraphProto& proto, LocalConstants& found) {
@@ -78,6 +76,10 @@ class Reader {
  private:
   [[noreturn]] void fail(const std::string& place, const std::string& cause, const std::string& remedy) const {
     throw Error({.file = model_.file, .place = place, .cause = cause, .remedy = remedy});
+  }
+
+  [[noreturn]] void refuse_size(const std::string& name, int64_t bytes, int64_t needed) const {
+    fail(name, fmt::format("it has {} bytes, and its shape needs {}", bytes, needed), "export the model again");
   }
 
   static Node constant_node(const TensorProto& tensor) {
@@ -150,7 +152,7 @@ class Reader {
       default:
         break;
     }
-    if (proto.t().data_location() == TensorProto::EXTERNAL && with_external_data_) {
+    if (proto.t().data_location() == TensorProto::EXTERNAL && with_data_) {
       const Tensor own = value(*proto.mutable_t(), proto.name());
       proto.mutable_t()->clear_external_data();
       proto.mutable_t()->clear_data_location();
@@ -177,9 +179,8 @@ class Reader {
     append(proto.int64_data());
     append(proto.uint64_data());
     tensor.data = {owner, reinterpret_cast<std::byte*>(owner->data())};
-    if (owner->size() == tensor.bytes().size()) return tensor;
-    fail(name, fmt::format("it has {} bytes, and its shape needs {}", owner->size(), tensor.bytes().size()),
-         "export the model again");
+    if (owner->size() != tensor.bytes().size()) refuse_size(name, std::ssize(*owner), std::ssize(tensor.bytes()));
+    return model_.kept(std::move(tensor));
   }
 
   // A sparse tensor's indices are offsets into the flattened tensor, or rows of coordinates.
@@ -213,19 +214,23 @@ class Reader {
   }
 
   Tensor external(const TensorProto& proto, const std::string& name, Tensor tensor) {
-    model_.external_data = true;
-    if (!with_external_data_) return tensor;
     std::map<std::string, std::string> keys{{"offset", "0"}};
     for (const auto& entry : proto.external_data()) keys[entry.key()] = entry.value();
+    const bool is_inline = keys["location"] == kOwnFile;
+    model_.external_data |= !is_inline;
+    if (!with_data_) return tensor;
     const auto number = [&](const std::string& text) {
       int64_t parsed = -1;
       return std::from_chars(text.data(), text.data() + text.size(), parsed).ptr == text.data() + text.size() ? parsed
                                                                                                               : -1;
     };
-    const File file = File::open(file_in_model(std::filesystem::absolute(model_.file).parent_path(), keys["location"]));
-    model_.stamps.try_emplace(file.path(), stamp_of(file));
+    const File file =
+        File::open(is_inline ? Path(model_.file)
+                             : file_in_model(std::filesystem::absolute(model_.file).parent_path(), keys["location"]));
+    if (!is_inline) model_.stamps.try_emplace(file.path(), stamp_of(file));
     const int64_t offset = number(keys["offset"]);
     const int64_t bytes = std::ssize(tensor.bytes());
+    if (is_inline && number(keys["length"]) != bytes) refuse_size(name, number(keys["length"]), bytes);
     if (offset < 0 || offset > file.size() - bytes || (keys.contains("length") && number(keys["length"]) != bytes)) {
       throw Error({.file = file.path(),
                    .place = name,
@@ -234,11 +239,11 @@ class Reader {
     }
     tensor = Tensor::allocate(tensor.type, tensor.shape);
     file.read(offset, tensor.bytes());
-    return tensor;
+    return model_.kept(std::move(tensor));
   }
 
   OnnxModel& model_;
-  bool with_external_data_;
+  bool with_data_;
 };
 
 void write_port(const Port& port, onnx::ValueInfoProto& proto) {
@@ -334,12 +339,13 @@ onnx::ModelProto to_proto(const OnnxModel& model, const Placer& place_large = nu
   return proto;
 }
 
-OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with_external_data) {
-  OnnxModel model{.file = file};
+OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with_data,
+                     std::shared_ptr<ConstantStore> store) {
+  OnnxModel model{.file = file, .store = std::move(store)};
   for (const auto& import : proto.opset_import()) model.opsets[own_domain(import.domain())] = import.version();
   model.opsets.try_emplace("", 13);  // A model of other domains' operators alone need not name it.
   LocalConstants constants;
-  model.graph = Reader(model, with_external_data).graph(*proto.mutable_graph(), constants);
+  model.graph = Reader(model, with_data).graph(*proto.mutable_graph(), constants);
   canonicalize(model, std::move(constants));
   onnx::ModelProto rest;
   if (proto.has_domain()) rest.set_domain(proto.domain());
@@ -355,16 +361,15 @@ OnnxModel from_proto(onnx::ModelProto& proto, const std::string& file, bool with
 
 bool is_onnx_name(std::string_view path) { return lower_case(path).ends_with(".onnx"); }
 
-OnnxModel read_onnx(const Path& path, bool with_external_data) {
+std::optional<Path> onnx_file_at(const Path& path) {
+  if (!is_folder(path)) return is_onnx_name(path.string()) ? std::optional(path) : std::nullopt;
+  const bool is_output = is_file(path / kUsualModelName) && !path_exists(path / "config.json");
+  return is_output || is_file(path / "model.quant.report.json") ? std::optional(path / kUsualModelName) : std::nullopt;
+}
+
+OnnxModel read_onnx(const Path& path, bool with_data, std::shared_ptr<ConstantStore> store) {
   const std::string stamp = is_file(path) ? stamp_of(File::open(path)) : "";  // A pipe has none.
-  onnx::ModelProto proto;
-  {
-    const std::string bytes = read_file(path, kMaxProtobufBytes);
-    refuse_lfs_pointer(path, std::string_view(bytes).substr(0, 64));
-    if (!proto.ParseFromString(bytes) || !proto.has_graph() || proto.opset_import_size() == 0) {
-      throw Error({.file = path, .cause = "it is not a whole ONNX model", .remedy = "export or download it again"});
-    }
-  }
+  onnx::ModelProto proto = read_model_proto(path);
   try {
     if (proto.functions_size() > 0) onnx::inliner::InlineLocalFunctions(proto, true);
   } catch (const std::runtime_error& error) {
@@ -372,7 +377,7 @@ OnnxModel read_onnx(const Path& path, bool with_external_data) {
                  .cause = fmt::format("its functions cannot be inlined: {}", error.what()),
                  .remedy = "export it without functions"});
   }
-  OnnxModel model = from_proto(proto, path, with_external_data);
+  OnnxModel model = from_proto(proto, path, with_data, std::move(store));
   if (!stamp.empty()) model.stamps[path] = stamp;
   return model;
 }
@@ -406,7 +411,7 @@ void make_runnable(OnnxModel& model) {
          .cause = fmt::format("it cannot be converted from opset {} to {}: {}", model.opset(), opset, error.what()),
          .remedy = fmt::format("export it at opset {}", opset)});
   }
-  OnnxModel converted = from_proto(proto, model.file, true);
+  OnnxModel converted = from_proto(proto, model.file, true, model.store);
   expect(converted.graph.outputs.size() == model.graph.outputs.size());
   model.graph.nodes = std::move(converted.graph.nodes);
   model.constants.merge(converted.constants);
@@ -428,19 +433,15 @@ bool needs_data_file(const OnnxModel& model) {
 }
 
 void write_onnx(const OnnxModel& model, const Path& path) {
-  if (!needs_data_file(model)) return write_file(path, serialize(model));
+  if (!needs_data_file(model)) {
+    std::unordered_map<TensorProto*, Tensor> values;
+    onnx::ModelProto proto = to_proto(model, [&](const Tensor& tensor, TensorProto& own) { values[&own] = tensor; });
+    return write_model_proto(proto, std::move(values), path);
+  }
   const File data = File::create(path.string() + kDataSuffix);
   int64_t offset = 0;
   const onnx::ModelProto proto = to_proto(model, [&](const Tensor& tensor, TensorProto& own) {
-    const auto add = [&](const std::string& key, const std::string& text) {
-      auto& entry = *own.add_external_data();
-      entry.set_key(key);
-      entry.set_value(text);
-    };
-    own.set_data_location(TensorProto::EXTERNAL);
-    add("location", data.path().filename());
-    add("offset", std::to_string(offset));
-    add("length", std::to_string(tensor.bytes().size()));
+    set_external_data(own, data.path().filename(), offset, std::ssize(tensor.bytes()));
     data.write(offset, tensor.bytes());
     offset = round_up(offset + std::ssize(tensor.bytes()), 4 * kKiB);
   });

@@ -1,4 +1,4 @@
-// Reads and writes ONNX files. No other module includes libonnx or protobuf.
+// Reads and writes ONNX files. Only this module and proto_file.h include libonnx.
 #pragma once
 
 #include "base/file.h"
@@ -9,9 +9,11 @@ namespace tare {
 inline constexpr const char* kUsualModelName = "model.quant.onnx";
 
 bool is_onnx_name(std::string_view path);
+// Returns the path itself if it names an ONNX file, the model in a folder that a job on a graph wrote, or else nothing.
+std::optional<Path> onnx_file_at(const Path& path);
 
-// Local functions are inlined. Without `with_external_data`, constants that lie in other files have no data.
-OnnxModel read_onnx(const Path& path, bool with_external_data = true);
+// Local functions are inlined. Without `with_data`, large constants and those that lie in other files have none.
+OnnxModel read_onnx(const Path& path, bool with_data = true, std::shared_ptr<ConstantStore> store = nullptr);
 
 // Throws if a file that the model was read from has been changed, replaced or removed since.
 void require_unchanged(const OnnxModel& model);

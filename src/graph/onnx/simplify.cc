@@ -33,7 +33,7 @@ bool fold(OnnxModel& model, const Node& node, NodeRunner& runner) {
     return false;
   }
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!node.outputs[i].empty()) model.constants[node.outputs[i]] = values[i];
+    if (!node.outputs[i].empty()) model.constants[node.outputs[i]] = model.kept(values[i]);
   }
   return true;
 }

@@ -12,6 +12,8 @@
 namespace tare {
 namespace {
 
+constexpr const char* kResumeSuffix = ".resume";
+
 Path model_name(BuildConfig& config) {
   const Field field = config.root["output_name"];
   if (field.string_or("").empty()) return kUsualModelName;
@@ -78,8 +80,18 @@ BuildOutput::BuildOutput(BuildConfig& config, const OnnxModel& source, bool over
 }
 
 BuildOutput::~BuildOutput() {
-  try_remove(staging_);
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator entry(staging_, ignored), end; entry != end; entry.increment(ignored)) {
+    if (committed_ || entry->path().extension() != kResumeSuffix) try_remove(entry->path());
+  }
+  remove_if_empty(staging_);
   if (made_folder_) remove_if_empty(folder_);
+}
+
+Path BuildOutput::resume_file(const std::string& identity) {
+  const Path file = staging_ / (identity + kResumeSuffix);
+  if (!path_exists(file)) new_log_ = file;
+  return file;
 }
 
 std::set<Path> BuildOutput::known_by_prefix() const {
@@ -178,6 +190,7 @@ void BuildOutput::commit() {
     rename_path(staging_ / name, final_path(name));
   }
   sync_folder(folder_);
+  committed_ = true;
 }
 
 }  // namespace tare

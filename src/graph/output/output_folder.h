@@ -41,6 +41,19 @@ class BuildOutput {
   const Path& staging_folder() const { return staging_; }
   const Path& work_folder() const { return work_folder_; }
 
+  // Gives the path of a job's ResumeLog. Until commit(), such files outlive the job, so that the same one can resume.
+  Path resume_file(const std::string& identity);
+  // Returns the job's result. If the job finds a fault in its input, any log that it began is dropped.
+  template <class Job>
+  auto run(const Job& job) {
+    try {
+      return job();
+    } catch (const Error& error) {
+      if (error.problem().fault == Fault::kInput && !new_log_.empty()) try_remove(new_log_);
+      throw;
+    }
+  }
+
   // Refuses now, before the work, what commit() would refuse.
   void require_writable(const std::vector<Path>& planned) const { require_writable(planned, written_by_tare()); }
   // Gives the path at which to write the file that will have this name.
@@ -66,7 +79,9 @@ class BuildOutput {
   std::set<Path> inputs_;  // Links in these paths are resolved.
   Path staging_;
   Path work_folder_;
+  Path new_log_;
   bool made_folder_ = false;
+  bool committed_ = false;
   std::optional<File> lock_;
   std::vector<Path> staged_;
 };

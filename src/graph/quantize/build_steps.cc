@@ -44,8 +44,8 @@ void correct_sizes(std::vector<Port>& outputs, const std::unordered_map<std::str
 
 bool is_prequantized(const BuildConfig& config) { return config.root["model_type"].string_or("") == "QuantONNX"; }
 
-OnnxModel read_patched_model(BuildConfig& config, std::vector<std::string>& warnings) {
-  OnnxModel model = read_onnx(config.locate(config.root["input"]));
+OnnxModel read_patched_model(BuildConfig& config, const MemoryBudget& budget, std::vector<std::string>& warnings) {
+  OnnxModel model = read_within(budget, config.locate(config.root["input"]), config.work_folder());
   require_model_type(model, is_prequantized(config));
   apply_patches(model, config);
   if (!is_prequantized(config)) check_layer_configs(config, model, warnings);
@@ -62,7 +62,7 @@ PreparedModel float_graph(const SourceModel& source, const Samples& samples, con
                              ShapeTensors(source.model, Links(source.model.graph)).has_products();
   PreparedModel converted =
       prepare_model(source, needs_16_bits ? kSixteenBitOpset : kPerAxisOpset, samples, config, warnings);
-  if (recipe.bias_correction) add_biases(converted.model);
+  if (recipe.has(kBiasCorrection)) add_biases(converted.model);
   warn_of_lost_layers(config, converted.model, warnings);
   return converted;
 }

@@ -11,7 +11,7 @@ namespace tare {
 bool is_prequantized(const BuildConfig& config);
 
 // Reads the config's model, applies its patches, and checks the config against it before any long work.
-OnnxModel read_patched_model(BuildConfig& config, std::vector<std::string>& warnings);
+OnnxModel read_patched_model(BuildConfig& config, const MemoryBudget& budget, std::vector<std::string>& warnings);
 
 struct PreparedModel {
   OnnxModel model;

@@ -30,10 +30,8 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
   return before_drop;
 }
 
-}  // namespace
-
-GraphCalibration::GraphCalibration(const GraphContext& context)
-    : context_(context), shape_tensors_(context.model, context.structure.links) {
+// Puts each F32 tensor's name, and its extent over all samples.
+void put_extents(const GraphContext& context, Message& result) {
   using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
     Extents extents;
@@ -53,9 +51,19 @@ GraphCalibration::GraphCalibration(const GraphContext& context)
     }
     return extents;
   };
+  std::unordered_map<std::string, ValueRange> seen;
   context.map_all("calibrating", observe, [&](const Extents& extents) {
-    for (const auto& [name, extent] : extents) seen_[name] = hull(seen_[name], extent);
+    for (const auto& [name, extent] : extents) seen[name] = hull(seen[name], extent);
   });
+  for (const auto& [name, extent] : seen) result.put(name, extent);
+}
+
+}  // namespace
+
+GraphCalibration::GraphCalibration(const GraphContext& context)
+    : context_(context), shape_tensors_(context.model, context.structure.links) {
+  Message extents = context.log.recall("extents", [&](Message& result) { put_extents(context, result); });
+  for (std::string name; !extents.is_empty(); extents.take(seen_[name])) extents.take(name);
   SplitRanges::Extents ranged;
   for (const auto& [name, value] : context.model.constants) {
     if (value.is_f32()) ranged[name] = extent_of(value.values());
@@ -124,7 +132,11 @@ void GraphCalibration::add_histograms(const std::vector<std::string>& tensors) {
     std::ranges::transform(own.counts, total.counts, total.counts.begin(), std::plus());
   };
   const auto observe = [&](int64_t sample) { return context_.run(sample, {.watch = watch}); };
-  context_.map_all("making histograms", observe, [](const auto&) {});
+  Message counts = context_.log.recall("histograms", [&](Message& result) {
+    context_.map_all("making histograms", observe, [](const auto&) {});
+    for (const auto& [name, lock] : wanted) result.put(name, histograms_.at(name).counts);
+  });
+  for (std::string name; !counts.is_empty(); counts.take(histograms_.at(name).counts)) counts.take(name);
 }
 
 ValueRange GraphCalibration::range(const std::string& tensor, RangeRule rule, ElementType type) {

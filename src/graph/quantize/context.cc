@@ -7,12 +7,9 @@
 
 namespace tare {
 
-// This covers the float constants, their codes, the dequantized codes, and a copy of the codes while they are written.
-int64_t fixed_memory(const OnnxModel& model) { return (100 * kMiB) + (3 * model.constant_bytes()); }
-
 GraphContext::GraphContext(const OnnxModel& floats, bool fuses, NodeRunner& nodes, const GraphResources& resources)
     : GraphResources(resources), model(floats), structure(floats, fuses), runner(nodes), interpreter(floats, nodes) {
-  const int64_t fixed = fixed_memory(model) + source.bytes_apart_from(model);
+  const int64_t fixed = fixed_memory(model) + (model.store ? 0 : source.bytes_apart_from(model));
   budget.spare_after(fixed, "quantize the model in parts");
   std::vector<std::pair<std::weak_ptr<std::byte>, int64_t>> live;
   int64_t peak = 1;

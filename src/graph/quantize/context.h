@@ -7,12 +7,11 @@
 #include "base/memory_budget.h"
 #include "base/progress.h"
 #include "graph/onnx/layers.h"
+#include "graph/quantize/memory.h"
+#include "graph/quantize/resume_log.h"
 #include "graph/quantize/source_model.h"
 
 namespace tare {
-
-// Returns the least memory that quantizing the model takes.
-int64_t fixed_memory(const OnnxModel& model);
 
 struct GraphResources {
   const SourceModel& source;
@@ -21,6 +20,7 @@ struct GraphResources {
   DType compute;
   Path work_folder;
   ProgressSink progress;
+  ResumeLog& log;
 };
 
 // A float model, with what it takes to run it on the samples. Adding or removing a node invalidates it.

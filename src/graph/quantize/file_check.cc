@@ -21,26 +21,6 @@ TensorMap frame_of(const std::vector<Port>& ports, const std::vector<Tensor>& va
   return frame;
 }
 
-// Floats are drawn from a normal distribution, bytes are pixel levels, and wider integers, which may be indices, are 0
-// or 1.
-TensorMap noise_for(const std::vector<Port>& ports, NodeRunner& runner) {
-  constexpr int64_t kOpenSize = 32;
-  std::mt19937 random;
-  std::normal_distribution<float> normal;
-  TensorMap frame;
-  for (const Port& port : ports) {
-    Shape shape;
-    for (const Dimension& dim : port.shape.value_or(std::vector<Dimension>()))
-      shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() ? 1 : kOpenSize));
-    const Tensor values = Tensor::allocate(ElementType::kF32, shape);
-    const uint32_t levels = is_wide_integer(port.type) || port.type == ElementType::kBool ? 2 : 128;
-    const bool is_float = element_name(port.type).find('F') != std::string::npos;
-    for (float& value : values.values()) value = is_float ? normal(random) : static_cast<float>(random() % levels);
-    frame[port.name] = runner.run({"Cast", {"in"}, {"out"}, {{"to", static_cast<int64_t>(port.type)}}}, {values})[0];
-  }
-  return frame;
-}
-
 // A new session restarts its random generators, so a model with random nodes gets a seeded copy for each run.
 class FileRunner {
  public:
@@ -117,6 +97,24 @@ std::vector<Tensor> on_grids(std::vector<Tensor> outputs, const std::vector<Port
 }
 
 }  // namespace
+
+TensorMap noise_for(const std::vector<Port>& ports, NodeRunner& runner) {
+  constexpr int64_t kOpenSize = 32;
+  std::mt19937 random;
+  std::normal_distribution<float> normal;
+  TensorMap frame;
+  for (const Port& port : ports) {
+    Shape shape;
+    for (const Dimension& dim : port.shape.value_or(std::vector<Dimension>()))
+      shape.push_back(dim.size >= 0 ? dim.size : (shape.empty() ? 1 : kOpenSize));
+    const Tensor values = Tensor::allocate(ElementType::kF32, shape);
+    const uint32_t levels = is_wide_integer(port.type) || port.type == ElementType::kBool ? 2 : 128;
+    const bool is_float = element_name(port.type).find('F') != std::string::npos;
+    for (float& value : values.values()) value = is_float ? normal(random) : static_cast<float>(random() % levels);
+    frame[port.name] = runner.run({"Cast", {"in"}, {"out"}, {{"to", static_cast<int64_t>(port.type)}}}, {values})[0];
+  }
+  return frame;
+}
 
 std::vector<OutputCheck> check_file(const CheckedFile& file, const SourceModel& source, const Samples* samples,
                                     BuildConfig& config) {

@@ -31,4 +31,8 @@ struct CheckedFile {
 std::vector<OutputCheck> check_file(const CheckedFile& file, const SourceModel& source, const Samples* samples,
                                     BuildConfig& config);
 
+// Floats are drawn from a normal distribution, bytes are pixel levels, and wider integers, which may be indices, are 0
+// or 1.
+TensorMap noise_for(const std::vector<Port>& ports, NodeRunner& runner);
+
 }  // namespace tare

@@ -63,15 +63,43 @@ struct InputRows {
   Tensor own;     // This is what it reads in the quantized graph.
 };
 
+// Each column of a linear's input, summed over so many rows in the two graphs.
+struct InputSums {
+  int64_t rows = 0;
+  std::vector<double> source;
+  std::vector<double> own;
+};
+
+// Returns the bias with which the `rounded` weights give each output channel the mean that it has in the float graph.
+Tensor corrected_bias(WeightedNode linear, const Tensor& rounded, const Tensor& bias, const InputSums& sums) {
+  const Tensor matrix = linear.matrix();
+  linear.weights = rounded;
+  const Tensor rounded_matrix = linear.matrix();
+  const Tensor result = bias.clone();
+  for (int64_t row = 0; row < linear.outputs; ++row) {
+    const int64_t first = row / (linear.outputs / linear.groups) * linear.columns();
+    const float* source = as_matrix(matrix).row(row);
+    const float* own = as_matrix(rounded_matrix).row(row);
+    double gap = 0;
+    for (int64_t col = 0; col < matrix.shape[1]; ++col)
+      gap += (source[col] * sums.source[first + col]) - (own[col] * sums.own[first + col]);
+    result.values()[row] += static_cast<float>(gap / static_cast<double>(sums.rows));
+  }
+  return result;
+}
+
+// Scales that limit the pairs are kept, so the solver gets the weights in units of those.
+Format solved_format(const StoredConstant& nearest) {
+  return nearest.limits_pairs ? Format{.element = kInt8} : nearest.blocks.value_or(kInt8Rows);
+}
+
 // Accumulates one linear's input means and, for each convolution group, its Hessian.
 class LinearFit {
  public:
-  // Scales that limit the pairs are kept, so the solver gets the weights in units of those.
   LinearFit(const WeightedNode& linear, const StoredConstant& nearest, bool compensates, DType compute)
-      : linear_(linear), matrix_(linear.matrix()), target_(matrix_), format_(nearest.blocks.value_or(kInt8Rows)) {
+      : linear_(linear), target_(linear.matrix()), format_(solved_format(nearest)) {
     if (compensates && nearest.limits_pairs) {
-      format_ = {.element = kInt8};
-      target_ = matrix_.clone();
+      target_ = target_.clone();
       scale_rows(as_matrix(target_), mapped(nearest.scales, [](float scale) { return 1 / scale; }));
     }
     for (int64_t group = 0; compensates && group < linear.groups; ++group) {
@@ -116,21 +144,7 @@ class LinearFit {
     return true;
   }
 
-  // Returns the bias with which these weights give each output channel the mean that it has in the float graph.
-  Tensor corrected(const Tensor& bias, const Tensor& rounded_matrix) const {
-    const Tensor result = bias.clone();
-    for (int64_t row = 0; row < linear_.outputs; ++row) {
-      const int64_t first = row / height() * linear_.columns();
-      const float* source = as_matrix(matrix_).row(row);
-      const float* own = as_matrix(rounded_matrix).row(row);
-      double gap = 0;
-      for (int64_t col = 0; col < matrix_.shape[1]; ++col) {
-        gap += (source[col] * sources_.values[first + col]) - (own[col] * quantized_inputs_.values[first + col]);
-      }
-      result.values()[row] += static_cast<float>(gap / static_cast<double>(rows()));
-    }
-    return result;
-  }
+  InputSums sums() const { return {rows(), sources_.values, quantized_inputs_.values}; }
 
  private:
   int64_t height() const { return linear_.outputs / linear_.groups; }
@@ -156,7 +170,6 @@ class LinearFit {
   }
 
   const WeightedNode& linear_;
-  Tensor matrix_;
   Tensor target_;
   Format format_;
   std::vector<HessianAccumulator> hessians_;
@@ -183,14 +196,14 @@ class GptqPass {
     const SharedConstant weights = rounding_.at(&node).constants[linear->weight_input];
     if (!weights) return;
     const bool reachable = linear->has_rows() && &context_.structure.links.home(node) == &context_.model.graph;
-    const bool wanted = recipe_.solver && element_bits(weights->codes.type) == 8;
+    const bool wanted = recipe_.has(kSolver) && element_bits(weights->codes.type) == 8;
     // Weights that several linears share are stored once.
     const auto is_linear = [&](const Links::Use& use) { return as_weighted(context_.model, *use.node).has_value(); };
     const bool shared =
         rounding_.at(&node).shared ||
         std::ranges::count_if(context_.structure.links.uses(node.inputs[linear->weight_input]), is_linear) > 1;
     const bool compensates = wanted && reachable && !shared;
-    const bool corrects = recipe_.bias_correction && reachable && rounder_.bias_of(*linear).node != nullptr;
+    const bool corrects = recipe_.has(kBiasCorrection) && reachable && rounder_.bias_of(*linear).node != nullptr;
     if (!((compensates || corrects) && fit(*linear, compensates, corrects)) && wanted)
       result.unsolved.push_back(node.name);
   }
@@ -221,7 +234,7 @@ class GptqPass {
   void store(const WeightedNode& linear, const QuantizedTensor& codes) {
     SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
     if (weights->blocks) {
-      weights = store_blocks(linear, codes);
+      weights = kept_with(context_.model, store_blocks(linear, codes));
       return;
     }
     const Tensor matrix = decoded_matrix(codes);
@@ -234,28 +247,47 @@ class GptqPass {
     rounder_.set_weights(linear, {weights->codes.type, weights->limits_pairs}, matrix, std::move(scales), rounding_);
   }
 
-  // Returns whether GPTQ has set the weights.
-  bool fit(const WeightedNode& linear, bool compensates, bool corrects) {
+  // Puts the sums of the linear's inputs, and then any codes that GPTQ has found.
+  void put_fit(const WeightedNode& linear, bool compensates, Message& logged) {
     const int64_t width = linear.columns();
     if (compensates) {
       const int64_t sums = HessianAccumulator::memory(std::min(linear.outputs, width), width, 4 * kMostRowsOfASample);
       context_.budget.spare_after(context_.memory + sums + Solver::memory(linear.outputs, width),
-                                  "leave the solver out of --steps");
+                                  "give --method mse, which has no solver");
     }
-    const SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
-    LinearFit fit(linear, *weights, compensates, context_.compute);
+    LinearFit fit(linear, *rounding_.at(linear.node).constants[linear.weight_input], compensates, context_.compute);
     gather(linear, fit);
-    if (fit.rows() < kFewestRows) return false;
+    const InputSums sums = fit.sums();
+    logged.put(sums.rows, sums.source, sums.own);
     QuantizedTensor codes;
-    const bool solved = compensates && fit.solve(codes);
-    if (solved) store(linear, codes);
+    if (sums.rows >= kFewestRows && compensates && fit.solve(codes))
+      codes.for_each_buffer(
+          [&](Buffer QuantizedTensor::* part, int64_t, int64_t) { logged.put((codes.*part).bytes()); });
+  }
+
+  // Returns whether GPTQ has set the weights.
+  bool fit(const WeightedNode& linear, bool compensates, bool corrects) {
+    Message logged =
+        context_.log.recall("fit " + linear.node->name, [&](Message& own) { put_fit(linear, compensates, own); });
+    InputSums sums;
+    logged.take(sums.rows, sums.source, sums.own);
+    if (sums.rows < kFewestRows) return false;
+    const SharedConstant& weights = rounding_.at(linear.node).constants[linear.weight_input];
+    const bool solved = !logged.is_empty();
+    if (solved) {
+      QuantizedTensor codes;
+      codes.reshape(solved_format(*weights), linear.outputs, linear.columns());
+      codes.for_each_buffer([&](Buffer QuantizedTensor::* part, int64_t, int64_t) {
+        std::span<std::byte> bytes = (codes.*part).bytes();
+        logged.take(bytes);
+      });
+      store(linear, codes);
+    }
     result.compensated += solved ? 1 : 0;
     result.corrected += corrects ? 1 : 0;
     if (const auto [adder, input] = rounder_.bias_of(linear); adder != nullptr) {
-      WeightedNode rounded_linear = linear;
-      rounded_linear.weights = weights->values;
       const Tensor& bias = *context_.model.constant(adder->inputs[input]);
-      rounder_.set_bias(linear, corrects ? fit.corrected(bias, rounded_linear.matrix()) : bias, rounding_);
+      rounder_.set_bias(linear, corrects ? corrected_bias(linear, weights->values, bias, sums) : bias, rounding_);
     }
     return solved;
   }

@@ -111,15 +111,17 @@ void override_with(const std::array<ElementType, 3>& types, Level level, Precisi
 
 // highest_mix_precision gives FP32 to the operators for which Pulsar2's manual allows it, and 16 bits to the others.
 void promote_to_highest(const GraphLayer& layer, Precision& own) {
-  const bool takes_floats =
-      layer.nodes.size() == 1 &&
-      layer.nodes[0]->is_any({"Add", "Concat", "Div", "LeakyRelu", "Mul", "Relu", "Sigmoid", "Softmax", "Sub"});
-  if (takes_floats) own.data = ElementType::kF32;
+  if (npu_takes_floats(layer)) own.data = ElementType::kF32;
   if (element_bits(own.data) == 8) own.data = ElementType::kU16;
   if (element_bits(own.output) == 8) own.output = ElementType::kNone;
 }
 
 }  // namespace
+
+bool npu_takes_floats(const GraphLayer& layer) {
+  return layer.nodes.size() == 1 &&
+         layer.nodes[0]->is_any({"Add", "Concat", "Div", "LeakyRelu", "Mul", "Relu", "Sigmoid", "Softmax", "Sub"});
+}
 
 void check_layer_configs(BuildConfig& config, const OnnxModel& model, std::vector<std::string>& warnings) {
   std::vector<std::string> nodes;

@@ -37,6 +37,9 @@ struct Precision {
 // The index is that of the layer in its Structure.
 using Precisions = std::vector<Precision>;
 
+// Whether Pulsar2's manual allows the layer FP32.
+bool npu_takes_floats(const GraphLayer& layer);
+
 // Call this before the model is rewritten, while it has all its names. A name that it lacks is an Error.
 void check_layer_configs(BuildConfig& config, const OnnxModel& model, std::vector<std::string>& warnings);
 

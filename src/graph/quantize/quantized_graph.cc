@@ -19,7 +19,7 @@ void QuantizedGraph::calibrate_and_smooth(bool fuses, const GraphRecipe& recipe,
     placement.emplace(*context, *calibration, precisions());
   };
   calibrate();
-  if (!recipe.smoothing && !recipe.equalization && !recipe.residual_smoothing) return;
+  if (!recipe.has(kSmoothing | kEqualization | kResidualSmoothing)) return;
   SmoothedGraph result = smooth_graph(*context, *placement, recipe);
   smoothing = result.counts;
   if (smoothing.smoothed + smoothing.equalized + smoothing.streams == 0) return;
@@ -42,7 +42,7 @@ void QuantizedGraph::choose_ranges(const GraphRecipe& recipe, Rounder& rounder, 
 
 void QuantizedGraph::round_and_solve(const GraphRecipe& recipe, Rounder& rounder, const OutputComparer& judge) {
   rounding = rounder.round(*placement, ranges);
-  if (recipe.solver || recipe.bias_correction) gptq = run_graph_gptq(*context, rounder, recipe, rounding);
+  if (recipe.has(kSolver | kBiasCorrection)) gptq = run_graph_gptq(*context, rounder, recipe, rounding);
   cosines = judge.measure(rounding);
   judged_samples = judge.samples();
 }
@@ -53,7 +53,7 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const Graph& unfolded, const Bu
   calibrate_and_smooth(!config.quant("disable_quant_optimization").boolean_or(false), recipe, resources,
                        [&] { return resolve_precisions(config, context->structure, unfolded); });
   Rounder rounder(*context, *calibration,
-                  {recipe.weight_scales, config.quant("conv_bias_data_type").string_or("S32") == "S32"});
+                  {recipe.has(kWeightScales), config.quant("conv_bias_data_type").string_or("S32") == "S32"});
   const bool decides = recipe.target_cosine > 0 || !recipe.ranges;
   const OutputComparer judge(*context, resources.samples.spread(decides ? kDecidingSamples : kFewSamples));
   choose_ranges(recipe, rounder, judge);

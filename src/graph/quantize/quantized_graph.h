@@ -4,19 +4,19 @@
 
 #include "graph/quantize/scheme.h"
 #include "graph/quantize/similarity.h"
+#include "methods/method.h"
 
 namespace tare {
 
 struct GraphRecipe {
   std::optional<RangeRule> ranges;  // If this is empty, the rule that gives the best outputs is chosen.
-  bool weight_scales = false;       // Weight scales are searched for the least squared error.
-  bool smoothing = false;  // This covers MatMul and Gemm. A Mul is added where no constant can absorb the divisors.
-  bool residual_smoothing = false;  // This covers residual streams. A Mul before each norm undoes it.
-  bool equalization = false;        // This covers pairs of convolutions.
-  bool solver = false;              // This turns on GPTQ, which here also corrects for the error in a linear's inputs.
-  bool bias_correction = false;
+  MethodSteps steps = 0;
+  MethodSteps unasked = 0;                   // These of the steps are there by default, and may add no node.
   std::optional<double> smoothing_strength;  // This is SmoothQuant's alpha. If it is empty, each tensor's is searched.
   double target_cosine = 0;
+
+  bool has(MethodSteps any) const { return (steps & any) != 0; }
+  bool is_asked(MethodSteps step) const { return has(step & ~unasked); }
 };
 
 struct SmoothingCounts {

@@ -7,8 +7,8 @@
 
 #include "base/named.h"
 #include "base/option_errors.h"
+#include "base/strings.h"
 #include "io/local_paths.h"
-#include "methods/method.h"
 
 namespace tare {
 namespace {
@@ -17,38 +17,40 @@ struct NamedRule {
   std::string_view name;
   RangeRule rule;
 };
-struct GraphStep {
-  std::string name;
-  bool GraphRecipe::* enabled;
-};
-struct GraphMethod {
-  std::string_view name;
-  std::string_view steps;
-  enum class Ranges : uint8_t { kAsConfigured, kByMse, kByTrial } ranges = Ranges::kAsConfigured;
-};
 
 constexpr auto kRangeRules = std::to_array<NamedRule>({{"MinMax", RangeRule::kMinMax},
                                                        {"Percentile", RangeRule::kPercentile},
                                                        {"MSE", RangeRule::kMse},
                                                        {"KL", RangeRule::kKl}});
-// A step that checkpoints have too takes its name from theirs.
-const auto kGraphSteps = std::to_array<GraphStep>({{"weight_scales", &GraphRecipe::weight_scales},
-                                                   {step_names(kSmoothing)[0], &GraphRecipe::smoothing},
-                                                   {"residual_smoothing", &GraphRecipe::residual_smoothing},
-                                                   {"equalization", &GraphRecipe::equalization},
-                                                   {step_names(kSolver)[0], &GraphRecipe::solver},
-                                                   {"bias_correction", &GraphRecipe::bias_correction}});
-constexpr auto kGraphMethods = std::to_array<GraphMethod>(
-    {{"max", ""},
-     {"mse", "weight_scales", GraphMethod::Ranges::kByMse},
-     {"smoothquant", "smoothing"},
-     {"gptq", "weight_scales solver bias_correction"},
-     {"best", "weight_scales smoothing residual_smoothing solver bias_correction", GraphMethod::Ranges::kByTrial}});
+// This is the order in which they run.
+constexpr std::array kStepOrder{kWeightScales, kSmoothing, kResidualSmoothing, kEqualization, kSolver, kBiasCorrection};
+// These change no operator and no type.
+constexpr MethodSteps kUsualSteps = kWeightScales | kSmoothing | kSolver | kBiasCorrection;
 
-void enable_step(GraphRecipe& recipe, std::string_view name) {
-  const GraphStep* step = find_named(kGraphSteps, name);
-  if (step == nullptr) refuse_choice("--steps", name, names_of(kGraphSteps));
-  recipe.*step->enabled = true;
+Method method_named(const std::string& name) {
+  if (names_best(name)) {
+    const Scheme scheme{.weights = kInt8Rows, .inputs = Format{.element = kInt8}};
+    Method best = with_transforms(best_method(scheme, true), scheme);
+    best.steps |= kResidualSmoothing;
+    return best;
+  }
+  const Method* method = find_method(name);
+  if (method == nullptr || !method->serves_graphs()) refuse_choice("--method", name, method_names(true));
+  return *method;
+}
+
+MethodSteps steps_asked_by(const Method& method, const std::vector<std::string>& more, const BuildConfig& config) {
+  const auto is_on = [&](std::string_view key) { return config.quant(key).boolean_or(false); };
+  MethodSteps steps = method.steps & kGraphSteps;
+  if (method.searches || is_on("enable_easy_quant")) steps |= kWeightScales;
+  if (is_on("enable_smooth_quant")) steps |= kSmoothing;
+  if (method.has(kSolver) || is_on("enable_adaround") || is_on("enable_brecq") || is_on("enable_lsq"))
+    steps |= kSolver | kBiasCorrection;
+  for (const std::string& name : more) {
+    if (find_step(name, kGraphSteps) == 0) refuse_choice("--steps", name, build_step_names());
+    steps |= find_step(name, kGraphSteps);
+  }
+  return steps;
 }
 
 bool makes_all_16_bit(const Field& rule) {
@@ -73,42 +75,40 @@ BuildConfig build_config(const BuildOptions& options) {
 }
 
 GraphRecipe build_recipe(const BuildOptions& options, const BuildConfig& config) {
-  const auto is_on = [&](std::string_view key) { return config.quant(key).boolean_or(false); };
-  const GraphMethod* method = find_named(kGraphMethods, options.method.empty() ? "max" : options.method);
-  if (method == nullptr) refuse_choice("--method", options.method, names_of(kGraphMethods));
+  const Method method = method_named(options.method.empty() ? "max" : options.method);
   if (!(options.target_cosine >= 0 && options.target_cosine < 1)) {
     refuse_option("--target-cosine", "it is not between 0 and 1", "give one such as 0.999");
   }
-  GraphRecipe recipe{.ranges = find_named(kRangeRules, config.quant("calibration_method").string_or("MinMax"))->rule,
-                     .weight_scales = is_on("enable_easy_quant"),
-                     .smoothing = is_on("enable_smooth_quant"),
-                     .solver = is_on("enable_adaround") || is_on("enable_brecq") || is_on("enable_lsq"),
+  const Field rule = config.quant("calibration_method");
+  GraphRecipe recipe{.ranges = find_named(kRangeRules, rule.string_or("MinMax"))->rule,
+                     .steps = steps_asked_by(method, options.steps, config),
                      .target_cosine = options.target_cosine};
-  // With 16-bit activations nearly all of the error comes from the weights, so GPTQ is on by default.
-  recipe.solver |=
-      options.method.empty() && (is_on("highest_mix_precision") ||
-                                 std::ranges::any_of(items_of(config.quant("layer_configs")), makes_all_16_bit));
-  recipe.bias_correction = recipe.solver;
   const Field strength = config.quant("smooth_quant_strength");
-  if (strength.present() || recipe.smoothing) recipe.smoothing_strength = strength.number_or(0.6);
+  if (recipe.has(kSmoothing) && (strength.present() || config.quant("enable_smooth_quant").boolean_or(false)))
+    recipe.smoothing_strength = strength.number_or(0.6);
+  if (options.method.empty()) {
+    recipe.unasked = kUsualSteps & ~recipe.steps;
+    recipe.steps |= kUsualSteps;
+    // At 16 bits no clipping gains anything.
+    if (!rule.present() && !config.quant("highest_mix_precision").boolean_or(false) &&
+        std::ranges::none_of(items_of(config.quant("layer_configs")), makes_all_16_bit))
+      recipe.ranges.reset();
+  }
   // A method's choice of ranges replaces the config file's, but not one that the command line gives.
   const auto sets_rule = [](const std::string& setting) { return setting.starts_with("quant.calibration_method="); };
   if (std::ranges::none_of(options.settings, sets_rule)) {
-    if (recipe.weight_scales || method->ranges == GraphMethod::Ranges::kByMse) recipe.ranges = RangeRule::kMse;
-    if (method->ranges == GraphMethod::Ranges::kByTrial) recipe.ranges.reset();
+    if (config.quant("enable_easy_quant").boolean_or(false) || (method.searches && !method.needs_data()))
+      recipe.ranges = RangeRule::kMse;
+    if (names_best(method.name)) recipe.ranges.reset();
   }
-  for (const std::string_view step : split(method->steps, ' ')) {
-    if (!step.empty()) enable_step(recipe, step);
-  }
-  for (const std::string& step : options.steps) enable_step(recipe, step);
   return recipe;
 }
 
 void note_unused_fields(BuildConfig& config, const GraphRecipe& recipe) {
   if (const int64_t level = config.compiler("check").integer_or(0); level == 1 || level == 2)
     config.note("compiler.check", "outputs may lie 1.5 times as far from the source as the simulation's do");
-  if (config.quant("smooth_quant_strength").present() && !recipe.smoothing)
-    config.note("quant.smooth_quant_strength", "smoothing is off");
+  if (config.quant("smooth_quant_strength").present() && !recipe.smoothing_strength)
+    config.note("quant.smooth_quant_strength", "enable_smooth_quant is off");
   for (const Field& entry : items_of(config.quant("input_configs"))) {
     for (const std::string key : {"calibration_mean", "calibration_std"}) {
       if (items_of(entry[key]).empty() || entry["calibration_format"].string_or("Image") == "Image") continue;
@@ -119,9 +119,7 @@ void note_unused_fields(BuildConfig& config, const GraphRecipe& recipe) {
 
 std::vector<std::string> step_names(const GraphRecipe& recipe) {
   std::vector<std::string> names;
-  for (const GraphStep& step : kGraphSteps) {
-    if (recipe.*step.enabled) names.emplace_back(step.name);
-  }
+  for (const MethodSteps step : kStepOrder) append(names, step_names(recipe.steps & step));
   return names;
 }
 
@@ -147,7 +145,6 @@ BuildOptions without_folders(BuildOptions options) {
   return options;
 }
 
-std::string build_method_names() { return names_of(kGraphMethods); }
-std::string build_step_names() { return names_of(kGraphSteps); }
+std::string build_step_names() { return comma_list(step_names(GraphRecipe{.steps = kGraphSteps})); }
 
 }  // namespace tare

@@ -15,7 +15,6 @@ void note_unused_fields(BuildConfig& config, const GraphRecipe& recipe);
 
 std::vector<std::string> step_names(const GraphRecipe& recipe);
 std::string_view rule_name(RangeRule rule);
-std::string build_method_names();
 std::string build_step_names();
 
 // Gives every override as FIELD=VALUE. --input, --output_dir and --output_name come last, so they win.

@@ -76,7 +76,7 @@ void Rounder::set_weights(const WeightedNode& linear, RowFormat format, const Te
                           GraphRounding& rounding) const {
   NodeRounding& own = rounding.at(linear.node);
   widen_for_bias(linear, own, scales);
-  own.constants[linear.weight_input] = store_rows(linear, matrix, format, std::move(scales));
+  own.constants[linear.weight_input] = kept_with(context_.model, store_rows(linear, matrix, format, std::move(scales)));
 }
 
 void Rounder::round_weights(const WeightedNode& linear, ElementType type, GraphRounding& rounding) {
@@ -116,7 +116,7 @@ GraphRounding Rounder::round(const Placement& placement, RangeRule rule) {
       if (!placement.stores(*node, i)) continue;
       const TensorGrid on = *grid_of(name, placement.node_type(*node));
       SharedConstant& known = constants_[{name, on.type, on.grid.scale, on.grid.zero}];
-      own.constants[i] = known = known ? known : store_whole(*model.constant(name), on);
+      own.constants[i] = known = known ? known : kept_with(model, store_whole(*model.constant(name), on));
     }
     for (const std::string& output : node->outputs)
       own.writes.push_back(grid_of(output, placement.written_type(output)));

@@ -131,7 +131,7 @@ void LayerForms::spare_cheap_layers(const std::map<size_t, WeightedNode>& weight
     if (!is_reached(*linear.node) || forms_[layer].kernel == LinearKernel::kTable) continue;
     const auto outputs = static_cast<double>(element_count(shapes_->at(linear.node->outputs[0])));
     const double cost = outputs * static_cast<double>(linear.columns());
-    all += cost;
+    all += shares_[layer] = cost;
     convolving += is_static(forms_[layer]) ? cost : 0;
     if (forms_[layer].kernel == LinearKernel::kDynamic) dynamic.emplace(cost, layer);
   }
@@ -143,6 +143,34 @@ void LayerForms::spare_cheap_layers(const std::map<size_t, WeightedNode>& weight
     if (is_static(forms_[layer])) cheap.push_back(layer);
   }
   for (const size_t layer : cheap) forms_[layer].raise();
+  for (auto& [layer, share] : shares_) share /= std::max(all, 1.0);
+}
+
+// The first set has the two ends of the static layers. One in between would still have its input and output rounded.
+// The second adds the MatMuls, if they are a small part of the work.
+std::vector<Raised> LayerForms::cheap_raises() const {
+  constexpr double kHeadShare = 0.25;
+  Raised ends;
+  const auto take = [&](const auto& shares, double left) {
+    for (const auto& [layer, share] : shares) {
+      if (!is_static(forms_[layer])) continue;
+      if (left -= share; left < 0) return;
+      if (!contains(ends.layers, layer)) ends.layers.push_back(layer);
+    }
+  };
+  take(shares_, kStemShare);
+  take(shares_ | std::views::reverse, kCheapShare);
+  Raised with_head = ends;
+  double head = 0;
+  for (const auto& [layer, share] : shares_) {
+    if (forms_[layer].kernel != LinearKernel::kDynamic) continue;
+    with_head.layers.push_back(layer);
+    head += share;
+  }
+  std::vector<Raised> sets;
+  if (!ends.layers.empty()) sets.push_back(ends);
+  if (head > 0 && head <= kHeadShare) sets.push_back(with_head);
+  return sets;
 }
 
 Raised LayerForms::all_raised(bool keeps_codes) const {

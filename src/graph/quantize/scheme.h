@@ -33,6 +33,8 @@ class LayerForms {
   Precisions precisions(const Raised& raised = {}, bool all_static = false) const;
   // Returns all the layers that raising in that way would change.
   Raised all_raised(bool keeps_codes) const;
+  // Returns ever larger sets of layers that a convolutional graph can raise and still be fast.
+  std::vector<Raised> cheap_raises() const;
 
  private:
   const Node& node_of(size_t layer) const { return *structure_.layers()[layer].nodes[0]; }
@@ -44,7 +46,8 @@ class LayerForms {
   const Structure& structure_;
   const Shapes* shapes_;
   Precisions forms_;
-  std::vector<bool> is_kept_;  // Such a layer is not quantized, whatever its neighbours are.
+  std::map<size_t, double> shares_;  // A linear that a sample reaches has this share of all their multiplications.
+  std::vector<bool> is_kept_;        // Such a layer is not quantized, whatever its neighbours are.
 };
 
 }  // namespace tare

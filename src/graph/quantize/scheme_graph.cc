@@ -9,6 +9,8 @@ namespace tare {
 namespace {
 
 constexpr int64_t kRankingSamples = 4;
+// No time is spent on raising the outputs' cosine above this.
+constexpr double kCloseCosine = 0.997;
 
 }  // namespace
 
@@ -19,7 +21,7 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, cons
   calibrate_and_smooth(true, recipe, resources,
                        [&] { return chosen.emplace(context->structure, scheme, &context->shapes).precisions(); });
   const LayerForms& forms = chosen.value();  // NOLINT(*-optional-access): that call has set it.
-  Rounder rounder(*context, *calibration, {recipe.weight_scales});
+  Rounder rounder(*context, *calibration, {recipe.has(kWeightScales)});
   const std::vector<int64_t> judged = resources.samples.held_back();
   const OutputComparer judge(*context, judged);
   choose_ranges(recipe, rounder, judge);
@@ -40,10 +42,21 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, cons
     round_and_solve(recipe, rounder, judge);
   };
   finish({});
-  if (scheme.blocks || cosines.means.empty() || min_cosine(cosines) >= recipe.target_cosine) return;
+  const double solved = min_cosine(cosines);
+  if (scheme.blocks || cosines.means.empty()) return;
+  for (const Raised& cheap : forms.cheap_raises()) {
+    const double cosine_before = min_cosine(cosines);
+    if (cosine_before >= kCloseCosine) return;
+    const auto before = std::tuple(promotion, rounding, gptq, cosines);
+    finish(cheap);
+    if (1 - min_cosine(cosines) < kClearWin * (1 - cosine_before)) continue;
+    std::tie(promotion, rounding, gptq, cosines) = before;
+    placement.emplace(*context, *calibration, forms.precisions({promotion.layers}, all_static));
+  }
+  if (min_cosine(cosines) >= recipe.target_cosine) return;
 
   // The search rounds to nearest, so its target allows for what the solver has just gained.
-  const double gain = std::max(1.0, (1 - cosine_with(judge, {})) / (1 - min_cosine(cosines)));
+  const double gain = std::max(1.0, (1 - cosine_with(judge, {})) / (1 - solved));
   const double target = 1 - ((1 - recipe.target_cosine) * gain);
   Raised raised = forms.all_raised(cosine_with(judge, forms.all_raised(true)) >= target);
   const OutputComparer ranker(*context,

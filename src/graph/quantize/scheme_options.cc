@@ -67,8 +67,8 @@ GraphRequest::GraphRequest(const QuantizeOptions& options)
   const std::string method = options.method.empty() ? (calib.empty() ? "mse" : "best") : options.method;
   recipe = build_recipe({.method = method, .target_cosine = kAgreement}, config);
   // A residual stream is not rounded here.
-  recipe.residual_smoothing = false;
-  if (calib.empty() && (recipe.solver || recipe.smoothing))
+  recipe.steps &= ~kResidualSmoothing;
+  if (calib.empty() && recipe.has(kSolver | kSmoothing))
     refuse_option("--method", fmt::format("{} needs samples", method), "give --calib, or --method mse");
   if (calib.empty() && options.calib_samples > 0)
     refuse_option("--calib-samples", "there are no samples", "give --calib");

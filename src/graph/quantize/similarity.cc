@@ -24,7 +24,19 @@ OutputComparer::OutputComparer(const GraphContext& context, std::vector<int64_t>
 
 OutputCosines OutputComparer::measure(const GraphRounding& rounding) const {
   const GraphPass pass = simulation(rounding, context_.runner);
-  return measure([&](int64_t sample) { return context_.run(sample, pass); });
+  Message logged = context_.log.recall("cosines", [&](Message& result) {
+    const auto [means, silent] = measure([&](int64_t sample) { return context_.run(sample, pass); });
+    result.put(means.size());
+    for (const auto& [name, cosine] : means) result.put(name, cosine);
+    for (const std::string& name : silent) result.put(name);
+  });
+  size_t count = 0;
+  logged.take(count);
+  OutputCosines cosines;
+  cosines.means.resize(count);
+  for (auto& [name, cosine] : cosines.means) logged.take(name, cosine);
+  while (!logged.is_empty()) logged.take(cosines.silent.emplace_back());
+  return cosines;
 }
 
 OutputCosines OutputComparer::measure(const std::function<std::vector<Tensor>(int64_t)>& run) const {

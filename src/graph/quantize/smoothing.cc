@@ -16,9 +16,8 @@ namespace {
 using ChannelsByTensor = std::unordered_map<std::string, Channels>;
 
 // `axes` has each tensor's channel axis, from the end.
-ChannelsByTensor channel_statistics(const GraphContext& context, const std::unordered_map<std::string, int64_t>& axes) {
+ChannelsByTensor survey_channels(const GraphContext& context, const std::unordered_map<std::string, int64_t>& axes) {
   ChannelsByTensor total;
-  if (axes.empty()) return total;
   const auto observe = [&](int64_t sample) {
     std::vector<std::pair<std::string, Channels>> seen;
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
@@ -38,6 +37,21 @@ ChannelsByTensor channel_statistics(const GraphContext& context, const std::unor
   });
   for (const std::string& name : ragged) total.erase(name);
   return total;
+}
+
+ChannelsByTensor channel_statistics(const GraphContext& context, const std::unordered_map<std::string, int64_t>& axes) {
+  ChannelsByTensor all;
+  if (axes.empty()) return all;
+  Message logged = context.log.recall("channels", [&](Message& result) {
+    for (const auto& [name, own] : survey_channels(context, axes))
+      result.put(name, own.rows, own.peaks, own.highs, own.lows, own.values, own.magnitudes, own.squares);
+  });
+  for (std::string name; !logged.is_empty();) {
+    logged.take(name);
+    Channels& own = all[name];
+    logged.take(own.rows, own.peaks, own.highs, own.lows, own.values, own.magnitudes, own.squares);
+  }
+  return all;
 }
 
 // A channel that is small in the samples may be large in other data, and must not be clipped then. So only the largest
@@ -188,10 +202,17 @@ class Editor {
 }  // namespace
 
 SmoothedGraph smooth_graph(const GraphContext& context, const Placement& placement, const GraphRecipe& recipe) {
-  const std::vector<SmoothingSite> sites =
-      find_smoothing_sites(context, placement, recipe.smoothing, recipe.equalization);
+  std::vector<SmoothingSite> sites =
+      find_smoothing_sites(context, placement, recipe.has(kSmoothing), recipe.has(kEqualization));
+  // Unasked, smoothing adds no Mul. Nor does it move error into the weights from activations of 16 bits.
+  std::erase_if(sites, [&](const SmoothingSite& own) {
+    const WeightedNode& linear = own.linears[0];
+    return !recipe.is_asked(kSmoothing) && !own.is_convolution() &&
+           (own.absorbers.empty() || !own.residuals.empty() ||
+            element_bits(placement.read_type(*linear.node, linear.data_input())) > 8);
+  });
   const std::vector<ResidualStream> streams =
-      recipe.residual_smoothing ? find_residual_streams(context, placement) : std::vector<ResidualStream>();
+      recipe.has(kResidualSmoothing) ? find_residual_streams(context, placement) : std::vector<ResidualStream>();
   std::unordered_map<std::string, int64_t> axes;
   for (const SmoothingSite& own : sites) axes[own.tensor] = own.axis();
   for (const ResidualStream& own : streams) {

@@ -56,6 +56,12 @@ void limit_pairs(const ColumnPairs& pairs, int8_t* codes, float* values, float s
 
 }  // namespace
 
+SharedConstant kept_with(const OnnxModel& model, const SharedConstant& stored) {
+  const auto copy = std::make_shared<StoredConstant>(*stored);
+  for (Tensor* part : {&copy->codes, &copy->values, &copy->zeros}) *part = model.kept(*part);
+  return copy;
+}
+
 SharedConstant store_whole(const Tensor& values, const TensorGrid& on) {
   const auto stored =
       std::make_shared<StoredConstant>(Tensor::allocate(on.type, values.shape), std::vector{on.grid.scale}, 0,
@@ -106,6 +112,18 @@ SharedConstant store_rows(const WeightedNode& linear, const Tensor& matrix, RowF
   stored->codes = linear.from_matrix(stored->codes);
   stored->values = linear.from_matrix(stored->values);
   return stored;
+}
+
+bool can_saturate(const WeightedNode& codes) {
+  const Tensor matrix = codes.matrix();
+  const ColumnPairs pairs = column_pairs(codes, {.limits_pairs = true});
+  for (int64_t row = 0; row < codes.outputs; ++row) {
+    const float* own = as_matrix(matrix).row(row);
+    if (std::ranges::any_of(pairs,
+                            [&](const auto& pair) { return std::abs(own[pair.first] + own[pair.second]) > 128; }))
+      return true;
+  }
+  return false;
 }
 
 Tensor decoded_matrix(const QuantizedTensor& codes) {

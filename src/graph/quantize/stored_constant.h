@@ -42,6 +42,9 @@ inline constexpr Format kInt8Rows{.element = kInt8, .block = kWholeRow};
 
 inline bool is_signed(ElementType type) { return type == ElementType::kS8 || type == ElementType::kS16; }
 
+// Returns the constant with its tensors where the model keeps its own.
+SharedConstant kept_with(const OnnxModel& model, const SharedConstant& stored);
+
 SharedConstant store_whole(const Tensor& values, const TensorGrid& on);
 
 // `matrix` is the linear's, or stands in for it. With `searches`, 8-bit scales are those of the least squared error.
@@ -49,6 +52,9 @@ std::vector<float> row_scales(const WeightedNode& linear, const Tensor& matrix, 
 // Weights are symmetric in any type; an unsigned one has its zero point in the middle.
 SharedConstant store_rows(const WeightedNode& linear, const Tensor& matrix, RowFormat format,
                           std::vector<float> scales);
+
+// Whether any pair breaks RowFormat's limit. The linear's weights are S8 codes, as floats.
+bool can_saturate(const WeightedNode& codes);
 
 SharedConstant store_blocks(const WeightedNode& linear, const QuantizedTensor& codes);
 Tensor decoded_matrix(const QuantizedTensor& codes);

@@ -20,7 +20,8 @@ SharedConstant WeightRounder::rows(const WeightedNode& linear, RowFormat format)
   SharedConstant& known = rows_[{linear.node->inputs[linear.weight_input], linear.axis, format}];
   if (known) return known;
   const Tensor matrix = finite_matrix(structure_.model, linear);
-  return known = store_rows(linear, matrix, format, row_scales(linear, matrix, format, searches_));
+  return known = kept_with(structure_.model,
+                           store_rows(linear, matrix, format, row_scales(linear, matrix, format, searches_)));
 }
 
 SharedConstant WeightRounder::blocks(const WeightedNode& linear, const Format& format) const {
@@ -28,7 +29,7 @@ SharedConstant WeightRounder::blocks(const WeightedNode& linear, const Format& f
   QuantizedTensor codes;
   encode(as_rows(matrix.values().data(), linear.outputs, linear.columns()),
          {.format = format, .candidates = searches_ ? all_candidates(format) : Range{0, 1}}, codes);
-  return store_blocks(linear, codes);
+  return kept_with(structure_.model, store_blocks(linear, codes));
 }
 
 void WeightRounder::add_kernels(const Precisions& precisions, GraphRounding& rounding) {

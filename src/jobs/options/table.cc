@@ -238,16 +238,17 @@ OptionTable option_table(GenerateOptions& o) {
 
 OptionTable option_table(BuildOptions& o) {
   return with_common(
-      o.common, {{"--config", &o.config, "FILE", "A Pulsar2 build config, in JSON or YAML"},
-                 {"--settings", &o.settings, "", "", kFree, kOwnFlags},
-                 {"--input", &o.input, "MODEL.onnx", "The float model"},
-                 {"--output_dir", &o.output_dir, "DIR", "The folder to write into"},
-                 {"--output_name", &o.output_name, "NAME", "The model's name there (default: model.quant.onnx)"},
-                 {"--method", &o.method, "NAME", build_method_names() + " (default: only what the config asks for)"},
-                 {"--steps", &o.steps, kNames, "More steps: " + build_step_names(), kFree, kCommaList},
-                 real_option("--target-cosine", &o.target_cosine, "0.999",
-                             "Raise the precision of layers until each output reaches this cosine"),
-                 {"--overwrite", &o.overwrite, "", "Replace a finished model"}});
+      o.common,
+      {{"--config", &o.config, "FILE", "A Pulsar2 build config, in JSON or YAML"},
+       {"--settings", &o.settings, "", "", kFree, kOwnFlags},
+       {"--input", &o.input, "MODEL.onnx", "The float model"},
+       {"--output_dir", &o.output_dir, "DIR", "The folder to write into"},
+       {"--output_name", &o.output_name, "NAME", "The model's name there (default: model.quant.onnx)"},
+       {"--method", &o.method, "NAME", method_names(true) + " (default: what changes no operator and no type)"},
+       {"--steps", &o.steps, kNames, "More steps: " + build_step_names(), kFree, kCommaList},
+       real_option("--target-cosine", &o.target_cosine, "0.999",
+                   "Raise the precision of layers until each output reaches this cosine"),
+       {"--overwrite", &o.overwrite, "", "Replace a finished model"}});
 }
 
 std::string Option::keyword() const {

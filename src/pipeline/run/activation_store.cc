@@ -82,7 +82,9 @@ ActivationStore::ActivationStore(std::span<const Batch> batches, int64_t width, 
   // All threads fault the pages in together. A batch would wait for each of its few huge pages in turn.
   const std::span<std::byte> pages = tiers_[1].memory.bytes();
   parallel_for(std::ssize(pages), 2 * kMiB, [&](int64_t begin, int64_t /*end*/) { pages[begin] = {}; });
-  if (spilled_bytes() > 0) spill_ = File::temporary(limits.spill_folder);
+  if (spilled_bytes() == 0) return;
+  spill_ = std::make_unique<SpillFile>(limits.spill_folder);
+  spilled_ = spill_->reserve(spilled_bytes());
 }
 
 Matrix ActivationStore::held(size_t batch) const {
@@ -95,13 +97,14 @@ Matrix ActivationStore::held(size_t batch) const {
 
 void ActivationStore::fetch(size_t batch, Matrix rows) const {
   if (const Matrix place = held(batch); place.rows > 0) return copy_into(place, rows);
-  fill_from_host(rows, [&](Matrix own) { spill_->read(offsets_[batch] - held_bytes(), writable_bytes(own)); });
+  fill_from_host(rows,
+                 [&](Matrix own) { spill_->read(spilled_, offsets_[batch] - held_bytes(), writable_bytes(own)); });
 }
 
 void ActivationStore::store(size_t batch, ConstMatrix rows) {
   if (const Matrix place = held(batch); place.rows > 0) return copy_into(rows, place);
   Buffer memory;
-  spill_->write(offsets_[batch] - held_bytes(), bytes_of_rows(to_host(rows, memory)));
+  spill_->write(spilled_, offsets_[batch] - held_bytes(), bytes_of_rows(to_host(rows, memory)));
 }
 
 ConstMatrix ActivationStore::read(size_t batch, Buffer& scratch) const {
@@ -177,7 +180,7 @@ Range ActivationStore::for_each_tier(std::span<const int64_t> tokens,
 
 void ActivationStore::read_spilled(std::span<const int64_t> tokens, Matrix rows) const {
   parallel_rows(rows, [&](int64_t row) {
-    spill_->read((tokens[row] * row_bytes()) - held_bytes(), writable_bytes(rows.with_rows({row, 1})));
+    spill_->read(spilled_, (tokens[row] * row_bytes()) - held_bytes(), writable_bytes(rows.with_rows({row, 1})));
   });
 }
 
@@ -205,7 +208,7 @@ void ActivationStore::scatter_add(std::span<const int64_t> tokens, ConstMatrix r
   read_spilled(tokens, sums);
   add_into(to_host(rows.with_rows(spilled), downloaded), sums.with_cols(columns));
   parallel_rows(sums, [&](int64_t row) {
-    spill_->write((tokens[row] * row_bytes()) - held_bytes(), bytes_of_rows(sums.with_rows({row, 1})));
+    spill_->write(spilled_, (tokens[row] * row_bytes()) - held_bytes(), bytes_of_rows(sums.with_rows({row, 1})));
   });
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/buffer.h"
-#include "base/file.h"
+#include "base/spill_file.h"
 #include "model/batch.h"
 #include "text/windows.h"
 
@@ -92,7 +92,8 @@ class ActivationStore {
   // Each batch starts at its offset in bytes, and the last entry is the end. The file continues where memory ends.
   std::vector<int64_t> offsets_;
   std::array<Tier, 2> tiers_;  // The device's comes before the host's.
-  std::optional<File> spill_;
+  std::unique_ptr<SpillFile> spill_;
+  SpillFile::Place spilled_;
 };
 
 }  // namespace tare

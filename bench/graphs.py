@@ -26,16 +26,18 @@ def measure(script: str, folder: Path, *models: Path) -> list[float]:
 
 
 def compare(title: str, folder: Path, scratch: Path) -> Iterator[Row]:
-    """Leaves tare's MinMax model in scratch/plain."""
-    plain, best, theirs = scratch / "plain", scratch / "best", scratch / "peer"
-    seconds = min(build(folder, plain).seconds for _ in range(ROUNDS))
-    build(folder, plain, "--debug.dump_frontend_graph", "true")
+    """Leaves the model of `--method max` in scratch/plain."""
+    plain, usual, best, theirs = (scratch / name for name in ("plain", "usual", "best", "peer"))
+    seconds = min(build(folder, plain, "--method", "max").seconds for _ in range(ROUNDS))
+    build(folder, plain, "--method", "max", "--debug.dump_frontend_graph", "true")
+    usual_seconds = build(folder, usual).seconds
     build(folder, best, "--method", "best")
     graphs = plain / "frontend" / "optimized.onnx", plain / "model.quant.onnx"
     report = json.loads(peer("ort_quantization.py", folder, *graphs, theirs, *METHODS).output.splitlines()[-1])
 
-    models = [best / "model.quant.onnx", *(theirs / f"{method}.onnx" for method in METHODS)]
-    error, *errors = measure("graph_error.py", folder, *models)
+    models = [out / "model.quant.onnx" for out in (plain, usual, best)]
+    models += [theirs / f"{method}.onnx" for method in METHODS]
+    plain_error, usual_error, error, *errors = measure("graph_error.py", folder, *models)
     least, method = min(zip(errors, METHODS, strict=True))
     rounds = "{activations} activations and {constants} constants rounded".format_map
     yield Row(
@@ -45,7 +47,9 @@ def compare(title: str, folder: Path, scratch: Path) -> Iterator[Row]:
         least / error,
         4 / 3,
     )
-    yield Row("Its time with MinMax", f"{seconds:.1f} s", f"{report['seconds']:.1f} s", report["seconds"] / seconds, 1)
+    usual_figures = f"{usual_error:.2e} in {usual_seconds:.1f} s"
+    yield Row("The default, against `--method max`", usual_figures, f"{plain_error:.2e}", plain_error / usual_error, 1)
+    yield Row("Its time with `--method max`", f"{seconds:.1f} s", f"{report['seconds']:.1f} s", report["seconds"] / seconds, 1)
 
 
 def whisper(scratch: Path) -> Iterator[Row]:
@@ -66,7 +70,7 @@ def minilm(scratch: Path) -> Iterator[Row]:
 
 def samples(scratch: Path) -> Iterator[Row]:
     folders = [prepare("resnet", scratch / str(count), count) for count in (200, 20)]
-    for options in ("--quant.calibration_method KL", "--method best"):
+    for options in ("--method max --quant.calibration_method KL", "--method best"):
         many, few = (build(folder, scratch / "out", *options.split()).peak_megabytes for folder in folders)
         name = f"Peak memory for ResNet-18 with `{options}`, 200 samples against 20"
         yield Row(name, f"{many:,.0f} MB", f"{few:,.0f} MB", few / many, 1 / 1.2)

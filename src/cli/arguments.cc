@@ -140,7 +140,8 @@ void add_commands(CLI::App& app, Invocation& invocation) {
                         {"A lone file, for a script", "inspect gpt2-nvfp4/hf_quant_config.json --json"}}));
   add_command(app, invocation, "verify", verify, "Find faults in a checkpoint that would load all the same",
               examples({{"On its own, as one engine would read it", "verify gpt2-nvfp4 --target vllm"},
-                        {"Tensor by tensor against its source", "verify gpt2-nvfp4 --against openai-community/gpt2"}}));
+                        {"Tensor by tensor against its source", "verify gpt2-nvfp4 --against openai-community/gpt2"},
+                        {"Anyone's quantized ONNX model", "verify model_int8.onnx --against model.onnx"}}));
   add_command(app, invocation, "convert", convert, "Store a checkpoint's codes in another layout",
               examples({{"The same codes, with no second rounding",
                          "convert gpt2-nvfp4 --layout compressed-tensors -o gpt2-nvfp4-ct"},

@@ -110,7 +110,7 @@ def unpaired(model):
         (changed("a_scale", lambda own: -own), False, "holds -"),
         (changed("a_scale", lambda own: own[1:]), False, "cannot run it"),
         (changed("shift_quantized_scale", lambda own: 8 * own), False, "bias's scale"),
-        (changed("shift_quantized", lambda own: own * 0 + 2**31 - 1), False, "clipped"),
+        (changed("shift_quantized", lambda own: own * 0 + (2**31 - 1)), False, "clipped"),
         (other_axis, False, "axis 0"),
         (unpaired, False, "scale is not that of t_QuantizeLinear"),
         (changed("a_quantized", lambda own: own.T), True, "off the source's"),

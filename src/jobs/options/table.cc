@@ -239,7 +239,7 @@ OptionTable option_table(GenerateOptions& o) {
 OptionTable option_table(BuildOptions& o) {
   return with_common(
       o.common,
-      {{"--config", &o.config, "FILE", "A Pulsar2 build config, in JSON or YAML"},
+      {{"--config", &o.config, "FILE", "A Pulsar2 build config, in JSON, YAML, TOML or prototxt"},
        {"--settings", &o.settings, "", "", kFree, kOwnFlags},
        {"--input", &o.input, "MODEL.onnx", "The float model"},
        {"--output_dir", &o.output_dir, "DIR", "The folder to write into"},

@@ -55,13 +55,13 @@ def test_every_spelling_of_a_config(tare, tmp_path):
 
 def test_prototxt_keeps_defaults_and_attributes(tare, tmp_path):
     (tmp_path / "c.prototxt").write_text(
-        "npu_mode: NPU1\nquant: { calibration_method: MinMax }\n"
+        "npu_mode: NPU1\nquant: { calibration_method: MinMax device: 'cuda:0' }\n"
         'op_processors: { op_name: "a" attrs: { fields: { key: "ceil_mode" value: { number_value: 1 } } } }\n'
         'compiler: { check: 0 sub_configs: { start_tensor_names: "a" check: 1 } }'
     )
     assert tare("inspect", tmp_path / "c.prototxt")["config"] == {
         "npu_mode": "NPU1",
-        "quant": {"calibration_method": "MinMax"},
+        "quant": {"calibration_method": "MinMax", "device": "cuda:0"},
         "op_processors": [{"op_name": "a", "attrs": {"ceil_mode": 1}}],
         "compiler": {"check": 0, "sub_configs": [{}]},
     }

@@ -33,15 +33,15 @@ def job_of(command, folder, model, count):
 
 @pytest.mark.parametrize(("command", "is_external"), [("quantize", False), ("build", True)])
 def test_a_graph_larger_than_the_memory_gives_the_same_file(command, is_external, build, tare, tmp_path):
-    limit = 240_000_000
-    model = deep_mlp(72, 1024)
+    limit = 300_000_000
+    model = deep_mlp(76, 1024)
     job = [*job_of(command, tmp_path, model, 4), *(("--method", "smoothquant") if is_external else ())]
-    assert model.ByteSize() > 1.25 * limit
+    assert model.ByteSize() > limit
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=is_external)
     report = tare(*job)
     done = run_capped(build / "tare", *job, "--max-memory", limit, seconds=200)
     assert done.status == 0, done.errors
-    assert done.peak < limit
+    assert done.peak < 0.7 * limit
     assert "too large for ONNX Runtime" in done.errors
     streamed = json.loads((tmp_path / "out/model.quant.report.json").read_text())
     assert streamed["files"] == report["files"]

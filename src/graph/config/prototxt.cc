@@ -60,8 +60,10 @@ protobuf::FileDescriptorProto config_schema() {
     std::ranges::replace(type, '.', '_');
     if (spec.kind == kObject) (messages[spec.path] = file.add_message_type())->set_name(type);
     if (spec.kind == kAny) type = spec.instead == kHardware ? kUnreadType : "google.protobuf.Struct";
-    if (!spec.choices.empty()) type = add_enum(file, type, spec.choices);
-    if (spec.kind < kObject && spec.choices.empty()) {
+    // A choice such as cuda:0 is no identifier, so its field is a string.
+    const bool is_enum = !spec.choices.empty() && spec.choices.find(':') == std::string_view::npos;
+    if (is_enum) type = add_enum(file, type, spec.choices);
+    if (spec.kind < kObject && !is_enum) {
       field.set_type(kScalars.at(spec.kind));
     } else {
       field.set_type_name("." + type);

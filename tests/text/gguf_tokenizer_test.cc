@@ -73,7 +73,8 @@ Field written_keys(int64_t rows, std::string_view model_type = "llama") {
 
 TEST(GgufVocabulary, GivesEachRowOneTokenOfItsOwn) {
   const auto last = [](const Field& keys, const char* name) {
-    const Json& all = vocabulary_key(keys, name).json();
+    const Field key = vocabulary_key(keys, name);
+    const Json& all = key.json();
     return dump_json(JsonArray(all.begin() + 258, all.end()));
   };
   EXPECT_EQ(last(written_keys(261), "tokens"), dump_json(JsonArray{"[PAD260]", "<y>", "[PAD260]_"}));

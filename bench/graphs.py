@@ -49,7 +49,9 @@ def compare(title: str, folder: Path, scratch: Path) -> Iterator[Row]:
     )
     usual_figures = f"{usual_error:.2e} in {usual_seconds:.1f} s"
     yield Row("The default, against `--method max`", usual_figures, f"{plain_error:.2e}", plain_error / usual_error, 1)
-    yield Row("Its time with `--method max`", f"{seconds:.1f} s", f"{report['seconds']:.1f} s", report["seconds"] / seconds, 1)
+    yield Row(
+        "Its time with `--method max`", f"{seconds:.1f} s", f"{report['seconds']:.1f} s", report["seconds"] / seconds, 1
+    )
 
 
 def whisper(scratch: Path) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""`tare verify` passes what ONNX Runtime's quantizers and tare write, and finds faults that are put into those files."""
+"""`tare verify` passes what ONNX Runtime's quantizers and tare write, and finds faults put into those files."""
 
 import numpy as np
 import onnx
@@ -21,7 +21,8 @@ def network():
 
 class Reader:
     def __init__(self, model):
-        self.get_next = lambda feeds=iter(samples_for(model)): next(feeds, None)
+        feeds = iter(samples_for(model))
+        self.get_next = lambda: next(feeds, None)
 
 
 def static(source, out, **options):
@@ -67,7 +68,9 @@ def test_the_errors_are_numpys_and_saturation_is_named(files, tare):
     report = tare("verify", files[1], "--against", files[0])
     codes, scales, _ = Quantized(files[1]).stored("/p", 1)
     wanted = numpy_helper.to_array(network().graph.initializer[3])
-    assert report["weight_errors"]["/p"] == pytest.approx(np.linalg.norm(codes * scales - wanted) / np.linalg.norm(wanted))
+    assert report["weight_errors"]["/p"] == pytest.approx(
+        np.linalg.norm(codes * scales - wanted) / np.linalg.norm(wanted)
+    )
     assert "saturate in 3 layers" in report["findings"][0]["message"]
     static(*files, per_channel=True, reduce_range=True)
     assert tare("verify", files[1])["findings"] == []

@@ -38,7 +38,8 @@ def _npy(value: Any, place: str) -> bytes:
 
 def _npz(sample: Any, place: str) -> bytes:
     arrays = sample if isinstance(sample, Mapping) else {"arr_0": sample}
-    return _zipped((f"{name}.npy", _npy(value, f"{place}[{name!r}]")) for name, value in arrays.items())
+    given = {name: value for name, value in arrays.items() if value is not None}
+    return _zipped((f"{name}.npy", _npy(value, f"{place}[{name!r}]")) for name, value in given.items())
 
 
 def file_of(samples: Any, arguments: dict[str, Any], option: str = "calib") -> Path:

@@ -16,6 +16,7 @@ namespace {
 // Returns the inputs of the node that are scales.
 std::vector<size_t> scale_inputs(const Node& node) {
   if (node.is_any({"QLinearConv", "QLinearMatMul"})) return {1, 4, 6};
+  if (node.op == "QGemm") return {1, 4, 7};
   if (node.op == "MatMulNBits") return {2};
   if (node.op == "QuantizeLinear" || node.op == "DequantizeLinear") return {1};
   return {};
@@ -153,7 +154,8 @@ void audit_qdq(GraphWeights& graph, Findings& findings, const ProgressSink& sink
                      fmt::format("without VNNI, ONNX Runtime's products of U8 and S8 can saturate in {}: {}",
                                  counted(std::ssize(audit.saturating), "layer"), some_of(audit.saturating)));
   }
-  findings.skip("whether the activations' ranges fit real inputs", "`tare eval` measures that on samples");
+  findings.skip("whether the biases and the activations' ranges fit real inputs",
+                "`tare eval` measures that on samples");
 }
 
 }  // namespace tare

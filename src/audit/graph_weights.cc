@@ -69,14 +69,16 @@ std::optional<QuantizedLinear> GraphWeights::in_integers(const Node& node, size_
   const std::optional<Tensor> zeros = value_of(node.input(zero));
   if (!stored || !zeros || node.input(codes).empty() || model.constant(scales) == nullptr) return std::nullopt;
   const bool slides = node.op.find("Conv") != std::string::npos;
-  QuantizedLinear linear{.plain = {slides ? "Conv" : "MatMul", {"x", "w"}, node.outputs, node.attributes, node.name},
+  const char* product = node.op == "QGemm" ? "Gemm" : "MatMul";
+  const bool has_outputs_first = slides || node.get<int64_t>("transB", 0) != 0;
+  QuantizedLinear linear{.plain = {slides ? "Conv" : product, {"x", "w"}, node.outputs, node.attributes, node.name},
                          .codes_name = node.inputs[codes],
                          .scales = as_f32(*model.constant(scales)),
                          .codes = *stored};
   // Scales and zero points are one for all, or one for each output channel.
   const auto apply = [&](const char* op, const Tensor& first, const Tensor& second) {
     Tensor flat = as_f32(second);
-    Shape shape(slides ? std::max<int64_t>(stored->rank(), 1) : 1, 1);
+    Shape shape(has_outputs_first ? std::max<int64_t>(stored->rank(), 1) : 1, 1);
     shape[0] = flat.size();
     flat.shape = shape;
     return runner_.run({op, {"a", "b"}, {"c"}, {}, node.name}, {first, flat})[0];
@@ -130,7 +132,8 @@ std::optional<QuantizedLinear> GraphWeights::in_blocks(const Node& node) const {
 std::optional<QuantizedLinear> GraphWeights::linear_of(const Node& node) {
   if (node.is_any({"Conv", "ConvTranspose", "Gemm", "MatMul"})) return in_floats(node);
   if (node.is_any({"ConvInteger", "MatMulInteger"})) return in_integers(node, 1, scales_after(node), 3);
-  if (node.is_any({"QLinearConv", "QLinearMatMul"})) return in_integers(node, 3, node.input(4), 5);
+  if (node.is_any({"QLinearConv", "QLinearMatMul"}) || node.op == "QGemm")
+    return in_integers(node, 3, node.input(4), 5);
   return node.op == "MatMulNBits" ? in_blocks(node) : std::nullopt;
 }
 

@@ -5,6 +5,7 @@
 #include "audit/graph_checks.h"
 #include "base/option_errors.h"
 #include "base/ranks.h"
+#include "base/strings.h"
 #include "graph/onnx/simplify.h"
 #include "graph/output/output_folder.h"
 #include "jobs/options/command_line.h"
@@ -126,6 +127,16 @@ class GraphJob {
 
 }  // namespace
 
+void refuse_onnx_folder(const Path& path) {
+  if (!is_folder(path) || path_exists(path / "config.json")) return;
+  for (const Path& file : list_folder(path)) {
+    if (is_onnx_name(file.string()))
+      throw Error({.file = path,
+                   .cause = "it holds an ONNX model, and no checkpoint",
+                   .remedy = "name the file: " + printable(file.string())});
+  }
+}
+
 Report quantize_graph(const QuantizeOptions& options) {
   require_only(options, {"--output", "--algo", "--method", "--group-size", "--exclude", "--calib", "--calib-samples",
                          "--overwrite"});
@@ -174,7 +185,7 @@ Report evaluate_graph(const EvaluateOptions& options) {
   const OnnxModel source = read_onnx(options.against, false);
   const Samples samples(options.data, source, options.samples > 0 ? options.samples : Field::kMaxCount,
                         std::filesystem::temp_directory_path());
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings = samples.warnings;
   if (has_node(source.graph, is_random))
     warnings.emplace_back("the models draw different random numbers, which counts as error");
   return scores_report(options, score_outputs(model, source, samples, options.common.progress), samples.count(),

@@ -6,6 +6,8 @@
 
 namespace tare {
 
+// Throws if the path is a folder with an ONNX model in it, where a checkpoint was expected.
+void refuse_onnx_folder(const Path& path);
 Report quantize_graph(const QuantizeOptions& options);
 Report verify_graph(const VerifyOptions& options, const Path& file);
 Report evaluate_graph(const EvaluateOptions& options);

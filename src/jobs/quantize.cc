@@ -203,6 +203,7 @@ Report write_output(QuantizeRequest request, const Amend& merging, Resources& re
 
 Report quantize(const QuantizeOptions& options) {
   if (is_onnx_name(options.model) && !is_folder(options.model)) return quantize_graph(options);
+  refuse_onnx_folder(options.model);
   Resources resources(options.common, Resources::Work::kQuantizing);
   const QuantizeRequest request(options);
   const Amend merging = merging_of(options.adapter);

@@ -21,6 +21,12 @@ Json similarity_json(const Similarity& similarity) {
 
 }  // namespace
 
+std::string shortfall(const OutputCosines& cosines, double target) {
+  if (min_cosine(cosines) < target) return fmt::format("an output's cosine is below {}", target);
+  return fmt::format("an output has a relative error of {:.2g}, which its cosine does not show",
+                     std::ranges::max(cosines.relative_errors));
+}
+
 void BuildReport::add_weight_errors(const Structure& structure, const GraphRounding& rounding) {
   JsonObject errors;
   for (const Node* node : structure.links.nodes()) {
@@ -54,6 +60,11 @@ void BuildReport::add_cosines(const OutputCosines& cosines, const std::string& s
       mapped(cosines.means, [](const auto& own) { return fmt::format("{:.6f} for {}", own.second, own.first); });
   add("output_cosines", JsonObject(cosines.means.begin(), cosines.means.end()), "cosine",
       fmt::format("{}, on {}", words.empty() ? "none" : some_of(words), samples));
+  JsonObject errors;
+  for (size_t i = 0; i < cosines.means.size(); ++i)
+    errors.emplace_back(cosines.means[i].first, cosines.relative_errors[i]);
+  const auto figures = mapped(cosines.relative_errors, [](double own) { return fmt::format("{:.2g}", own); });
+  add("output_errors", errors, "error", figures.empty() ? "" : some_of(figures) + ", relative");
   add("silent_outputs", cosines.silent);
   if (!cosines.silent.empty())
     warnings.push_back("no cosine, since on these samples they hold only zeros, or no numbers: " +
@@ -129,9 +140,10 @@ void BuildReport::add_quantization(const QuantizedGraph& graph, const GraphRecip
   }
   add_resumed(context.log);
   add_cosines(graph.cosines, fmt::format("{} of those samples", graph.judged_samples));
-  if (!graph.cosines.means.empty() && min_cosine(graph.cosines) < 0.98) {
-    warnings.emplace_back(
-        "an output's cosine is below 0.98; try --method best, --target-cosine, or U16 in layer_configs");
+  constexpr double kHealthyCosine = 0.98;  // This is the figure of Pulsar2's manual.
+  if (!graph.cosines.means.empty() && fidelity(graph.cosines) < kHealthyCosine) {
+    warnings.push_back(shortfall(graph.cosines, kHealthyCosine) +
+                       "; try --method best, --target-cosine, or U16 in layer_configs");
   }
 }
 

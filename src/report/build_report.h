@@ -10,6 +10,9 @@
 
 namespace tare {
 
+// Says why the outputs' fidelity is below the target.
+std::string shortfall(const OutputCosines& cosines, double target);
+
 class BuildReport : public ReportParts {
  public:
   void add_quantization(const QuantizedGraph& graph, const GraphRecipe& recipe, const BuildConfig& config);

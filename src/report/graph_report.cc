@@ -22,7 +22,7 @@ std::string form_name(const NodeRounding& own, const StoredConstant* weights) {
 
 // Lists the nodes, such as LSTM or a fused attention, that read a large constant which stays in floats.
 std::vector<std::string> float_weights(const Structure& structure) {
-  constexpr int64_t kLarge = 64 * kKiB;  // This counts values.
+  constexpr int64_t kLarge = 4 * kKiB;  // This counts values.
   std::vector<std::string> nodes;
   for (const Node* node : structure.links.nodes()) {
     const auto is_large = [&](const std::string& name) {
@@ -71,9 +71,8 @@ void add_linears(const Structure& structure, const GraphRounding& rounding, cons
   if (!left.empty())
     report.warnings.push_back("left in FP32, since tare does not quantize their weights: " + some_of(left));
   if (!request.calib.empty()) return;
-  report.add("calibration", Json(), "calibration",
-             "none, so the error is not measured; --calib lowers it and measures it");
-  report.add("output_cosines", JsonObject());
+  report.add("calibration", Json(), "calibration", "none, so the error is not measured; give --calib");
+  for (const char* key : {"output_cosines", "output_errors"}) report.add(key, JsonObject());
   if (convolves_floats && !request.scheme.blocks)
     report.warnings.emplace_back("without samples, convolutions are smaller but no faster; give --calib");
 }
@@ -96,42 +95,46 @@ void add_calibration(const QuantizedGraph& graph, const GraphRequest& request, c
   report.add_resumed(context.log);
   report.add_cosines(cosines, held_back > 0 ? "the samples held back" : "the calibration samples");
   if (held_back == 0)
-    report.warnings.emplace_back("too few samples to hold any back, so the cosine flatters; give 32 or more");
-  if (!cosines.means.empty() && min_cosine(cosines) < request.recipe.target_cosine) {
-    report.warnings.push_back(fmt::format(
-        "an output's cosine is below {}; check the model on its own task, or {}", request.recipe.target_cosine,
-        request.algo == "W4A16" ? "try --group-size 32" : "--exclude its last layers"));
+    report.warnings.emplace_back(
+        "too few samples to hold any back, so the cosine flatters; give 32 or more, and a file for each");
+  append(report.warnings, context.samples.warnings);
+  if (!cosines.means.empty() && fidelity(cosines) < request.recipe.target_cosine) {
+    report.warnings.push_back(
+        fmt::format("{}; check the model on its own task, or {}", shortfall(cosines, request.recipe.target_cosine),
+                    request.algo == "W4A16" ? "try --group-size 32" : "--exclude its last layers"));
   }
 }
 
 Report scores_report(const EvaluateOptions& options, const std::vector<OutputScore>& scores, int64_t samples,
                      const std::string& command, const std::vector<std::string>& warnings) {
   const auto or_null = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
-  std::vector<TextRow> table{{"output", "cosine", "least", "top-1", "largest error"}};
+  std::vector<TextRow> table{{"output", "cosine", "least", "relative error", "top-1", "largest error"}};
   JsonObject outputs;
   std::optional<double> loss;
   for (const OutputScore& own : scores) {
-    if (own.cosine) loss = std::max(loss.value_or(0), 1 - *own.cosine);
+    if (own.cosine) loss = std::max({loss.value_or(0), 1 - *own.cosine, as_cosine_loss(own.relative_error)});
     outputs.emplace_back(
         own.name, JsonObject{{"cosine", or_null(own.cosine)},
                              {"least_cosine", own.cosine ? Json(own.least_cosine) : Json()},
+                             {"relative_error", own.cosine ? Json(own.relative_error) : Json()},
                              {"top1_agreement", or_null(own.top1_agreement)},
                              {"largest_error", std::isfinite(own.largest_error) ? Json(own.largest_error) : Json()}});
     table.push_back({printable(own.name, 60), own.cosine ? fmt::format("{:.6f}", *own.cosine) : "none",
                      own.cosine ? fmt::format("{:.6f}", own.least_cosine) : "none",
+                     own.cosine ? fmt::format("{:.3g}", own.relative_error) : "none",
                      own.top1_agreement ? fmt::format("{:.1f}%", 100 * *own.top1_agreement) : "none",
                      fmt::format("{:.3g}", own.largest_error)});
   }
   const bool is_finite =
       std::ranges::all_of(scores, [](const OutputScore& own) { return std::isfinite(own.largest_error); });
-  const bool passed = !options.max_loss || (loss && *loss <= *options.max_loss && is_finite);
+  const bool passed = is_finite && (!options.max_loss || (loss && *loss <= *options.max_loss));
   std::string summary =
       fmt::format("{} against {}, on {} in ONNX Runtime\n{}", printable(options.model), printable(options.against),
                   counted(samples, "sample"), aligned_table(table, "  ", true));
-  if (options.max_loss) {
+  if (options.max_loss || !is_finite) {
     summary += summary_line(passed ? "passed" : "FAILED",
                             !is_finite ? "an output has another shape, or is not finite"
-                            : loss     ? fmt::format("1 - cosine {:.3g}, limit {}", *loss, *options.max_loss)
+                            : loss     ? fmt::format("loss {:.3g}, limit {}", *loss, *options.max_loss)
                                        : "no output has a cosine on these samples");
   }
   const Json json = JsonObject{{"report_version", kReportVersion},

@@ -105,6 +105,34 @@ def test_convolutions_and_what_joins_them_run_on_integers(quantize, error, tmp_p
     assert "Cast" not in kernels_in(tmp_path / "out/model.quant.onnx")
 
 
+@pytest.mark.parametrize(
+    "activation",
+    [node("Clip", "c low high", "r"), node("LeakyRelu", "c", "r", alpha=0.3), node("HardSigmoid", "c", "r", beta=0.2)],
+    ids=lambda own: own.op_type,
+)
+def test_a_graph_that_onnx_runtime_has_fused(activation, quantize, error, tmp_path):
+    nodes = [node("Conv", "x k", "c"), activation, node("Flatten", "r", "f"), node("Gemm", "f w", "g", transB=1)]
+    constants = {
+        "k": normal(16, 8, 3, 3, scale=0.2),
+        "w": normal(32, 256),
+        "low": np.float32(-1),
+        "high": np.float32(2),
+    }
+    nodes.append(node("LeakyRelu", "g", "y", alpha=0.4))
+    model = model_of(nodes, [port("x", [1, 8, 6, 6])], [port("y", [1, 32])], constants)
+    onnx.save(model, tmp_path / "plain.onnx")
+    assert kernels_in(tmp_path / "plain.onnx") == ["FusedConv", "Flatten", "FusedGemm"]
+    forms = quantize(onnx.load(tmp_path / "fused.onnx"), samples_for(model))["linears"].values()
+    assert [own.split()[0] for own in forms] == ["W8A8", "W8A8"]
+    assert 0 < error(samples_for(model, 4, seed=100)) < 1e-3
+
+
+def test_equal_samples_are_pointed_out(quantize):
+    samples = samples_for(model := transformer_mlp(), 8)
+    assert quantize(model, samples)["warnings"] == []
+    assert "all the samples are the same" in quantize(model, samples[:1] * 8)["warnings"][0]
+
+
 def test_a_cheap_first_convolution_is_raised_if_its_input_needs_that(quantize, error):
     """It takes the difference of two channels, which is small beside each."""
     nodes = [node("Conv", "x first", "c"), node("Conv", "c second", "d", pads=[1] * 4), node("Conv", "d third", "y")]
@@ -268,7 +296,8 @@ def test_pictures_follow_the_preprocessor_config(quantize, run, build, tmp_path)
     assert "preprocessor_config.json" in run(*command, "-o", tmp_path / "again.onnx", status=2).stderr
     config = {"image_mean": list(mean), "image_std": list(deviation)}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
-    run(*command, "-o", tmp_path / "again.onnx")
+    Image.fromarray(pixels[0]).save(tmp_path / "pictures" / "other.bmp")
+    assert "not JPEG or PNG: other.bmp" in run(*command, "-o", tmp_path / "again.onnx").stderr
     ours, expected = (Quantized(tmp_path / file).grid("x") for file in ("again.onnx", "out/model.quant.onnx"))
     np.testing.assert_allclose(ours, expected, rtol=1e-5)
 
@@ -281,6 +310,7 @@ def test_pictures_follow_the_preprocessor_config(quantize, run, build, tmp_path)
         ({"a.npz": {"ids": IDS, "x": X[..., :5]}}, (), "FP32 [batch, 8, 64]"),
         ({"a.npz": {"ids": IDS, "x": X * np.nan}}, (), "NaN"),
         ({"a.npz": {"ids": IDS + 300, "x": X}}, (), "on the sample"),
+        ({"a.npz": {"ids": IDS[:0], "x": X[:0]}}, (), "holds no values"),
         ({"a.npz": b"PK\3\4 and no more"}, (), "a.npz"),
         ({"ids.npy": npy(IDS)}, (), 'for the input "x"'),
         ({"labels.npy": npy(IDS)}, (), "named after"),
@@ -310,6 +340,7 @@ def test_neither_the_source_nor_a_finished_model_is_replaced(quantize, run, buil
     source, written = tmp_path / "model.onnx", tmp_path / "out/model.quant.onnx"
     assert "--overwrite" in run(build / "tare", "quantize", source, "-o", tmp_path / "out", status=2).stderr
     assert "is the input" in run(build / "tare", "quantize", source, "-o", source, "--overwrite", status=2).stderr
+    assert f"name the file: {source}" in run(build / "tare", "quantize", tmp_path, "-o", written, status=2).stderr
     assert "quantized already" in run(build / "tare", "quantize", written, "-o", tmp_path / "twice", status=2).stderr
 
 
@@ -322,9 +353,11 @@ def test_eval_scores_each_output_and_gates(quantize, tare, tmp_path):
     agreement = np.mean(wanted.reshape(-1, 48).argmax(1) == got.reshape(-1, 48).argmax(1))
     assert 0.5 < agreement < 1
     command = ["eval", tmp_path / "out", "--against", tmp_path / "model.onnx", "--data", tmp_path / "held.npy"]
-    loss = 1 - cosines.mean()
+    relative = np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+    loss = max(1 - cosines.mean(), relative**2 / 2)
     report = tare(*command, "--max-loss", 1.1 * loss)
     expected = {"cosine": cosines.mean(), "least_cosine": cosines.min(), "top1_agreement": agreement}
+    expected["relative_error"] = relative
     assert report["outputs"]["y"] == pytest.approx(expected | {"largest_error": np.abs(wanted - got).max()}, rel=1e-4)
     assert report["loss"] == pytest.approx(loss, rel=1e-3)
     assert not tare(*command, "--max-loss", 0.9 * loss, status=1)["passed"]

@@ -18,9 +18,15 @@
 namespace tare {
 namespace {
 
+constexpr const char* kSaveArrays = "save each sample's inputs with numpy.savez(file, **inputs)";
+
 std::string suffix_of(std::string_view file) { return lower_case(Path(file).extension().string()); }
 bool holds_picture(std::string_view file) { return contains(std::array{".jpg", ".jpeg", ".png"}, suffix_of(file)); }
 bool holds_arrays(std::string_view file) { return contains(std::array{".npy", ".npz"}, suffix_of(file)); }
+
+bool holds_other_picture(std::string_view file) {
+  return contains(std::array{".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp"}, suffix_of(file));
+}
 
 // Keeps each file's arrays on disk, and groups those that belong to the same samples.
 class ArrayGroups {
@@ -84,20 +90,25 @@ class ArrayGroups {
 };
 
 // A large folder costs only its listing, since at most `most` files of each input are read.
-void read_files(const Path& path, const OnnxModel& model, int64_t most, ArrayGroups& arrays) {
+void read_files(const Path& path, const OnnxModel& model, int64_t most, ArrayGroups& arrays,
+                std::vector<std::string>& warnings) {
   if (is_file(path) && (holds_arrays(path.native()) || holds_picture(path.native())))
     return arrays.add({path.filename(), path, read_file(path, kMaxSampleBytes)});
+  if (is_file(path) && contains(std::array{".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".pt", ".pkl"},
+                                suffix_of(path.native())))
+    throw Error({.file = path, .cause = "an ONNX model's samples are arrays or pictures", .remedy = kSaveArrays});
   std::set<std::string> found;
+  std::vector<std::string> unread;
   const auto list = [&](std::string_view name) {
     if (holds_arrays(name) || holds_picture(name)) found.emplace(name);
+    if (holds_other_picture(name)) unread.emplace_back(name);
     return false;
   };
   for_each_member(path, list, kMaxSampleBytes, [](const Member&) {}, kMaxArchiveBytes);
   if (found.empty()) {
-    throw Error({.file = path,
-                 .cause = "it holds no .npz, .npy, .jpg or .png file",
-                 .remedy = "save each sample's inputs with numpy.savez(file, **inputs)"});
+    throw Error({.file = path, .cause = "it holds no .npz, .npy, .jpg or .png file", .remedy = kSaveArrays});
   }
+  if (!unread.empty()) warnings.push_back("passed over, since they are not JPEG or PNG: " + some_of(unread));
   const std::vector<std::string> names(found.begin(), found.end());
   std::set<std::string, std::less<>> chosen;
   for (const int64_t index : spread_indices(std::ssize(names), most)) chosen.insert(names[index]);
@@ -116,7 +127,7 @@ Samples::Samples(const Path& path, const OnnxModel& model, int64_t most, const P
     throw Error(
         {.file = model.file, .cause = "it has no input for samples", .remedy = "check that it is the right model"});
   ArrayGroups arrays(model, work_folder);
-  read_files(path, model, most, arrays);
+  read_files(path, model, most, arrays, warnings);
   std::vector<SampleStack> stacks;
   int64_t total = 0;
   for (const auto& [place, tickets] : arrays.groups) {
@@ -126,6 +137,8 @@ Samples::Samples(const Path& path, const OnnxModel& model, int64_t most, const P
                    .cause = fmt::format("there is no such file for the input \"{}\"", port.name),
                    .remedy = "give every input the same samples, under the same names"});
     };
+    if (std::ranges::all_of(ports, [&](const Port& port) { return element_count(shape_for(port)) == 0; }))
+      throw Error({.file = place, .cause = "it holds no values", .remedy = "remove it, or mend what made it"});
     // Where there are several files, each is taken as the batch that its owner runs.
     total += stacks.emplace_back(ports, mapped(ports, shape_for), arrays.groups.size() == 1 ? most : 0, place).count();
   }
@@ -140,11 +153,22 @@ Samples::Samples(const Path& path, const OnnxModel& model, int64_t most, const P
       const Tensor array = arrays.store.get(tickets.at(ports[i].name));
       for (auto own = next; own != end; ++own)
         tickets_[ports[i].name].push_back(
-            store_.put(checked_value(stack->part(i, array, *own - first), ports[i], place)));
+            store_.put(checked_value(stack->part(i, array, *own - first), ports[i], names_[own - chosen.begin()])));
     }
     next = end;
     first += stack++->count();
   }
+  if (count() > 1 && are_all_equal())
+    warnings.emplace_back("all the samples are the same, so the figures say little about other inputs");
+}
+
+bool Samples::are_all_equal() const {
+  for (int64_t sample = 1; sample < count(); ++sample) {
+    for (const std::string& input : std::views::keys(tickets_)) {
+      if (fingerprint_of(read(sample, input)) != fingerprint_of(read(0, input))) return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace tare

@@ -27,8 +27,9 @@ Tensor checked_value(Tensor value, const Port& port, const std::string& file) {
     throw Error({.file = file,
                  .cause = fmt::format("it is {} {}, but the input \"{}\" is {}", element_name(value.type),
                                       format_shape(value.shape), port.name, port.describe()),
-                 .remedy = value.type != port.type ? "save it with the input's dtype"
-                                                   : "save it in the input's shape, with its batch axis"});
+                 .remedy = value.type != port.type
+                               ? "save it as the model is fed: in the input's dtype, after any normalization"
+                               : "save it in the input's shape, with its batch axis"});
   }
   if (value.is_f32() && extent_of(value.values()).has_nan) {
     throw Error({.file = file,

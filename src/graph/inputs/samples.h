@@ -45,8 +45,12 @@ class Samples {
   }
   std::vector<int64_t> spread(int64_t most) const { return spread_indices(count(), most); }
 
+  std::vector<std::string> warnings;  // These are about samples that no config describes.
+
  private:
   class Source;
+
+  bool are_all_equal() const;
 
   TensorStore store_;
   std::vector<std::string> names_;

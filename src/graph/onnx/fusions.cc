@@ -2,6 +2,7 @@
 #include "graph/onnx/simplify.h"
 
 #include <algorithm>
+#include <array>
 
 #include "graph/onnx/layers.h"
 #include "graph/onnx/linear.h"
@@ -33,6 +34,25 @@ bool fold_channel_op(OnnxModel& model, Node& convolution, const Node& op, Namer&
   return true;
 }
 
+// Takes the activation's attributes from the node. FusedConv has its parameters in a list, and FusedGemm by name.
+Node take_activation(OnnxModel& model, Node& fused, Namer& namer) {
+  Node activation{fused.get<std::string>("activation", "Identity"), {""}, fused.outputs};
+  activation.name = namer.fresh(fused.name + "_" + activation.op);
+  const auto list = fused.get<std::vector<float>>("activation_params", {});
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (activation.is("Clip")) {
+      activation.inputs.push_back(namer.add(model, activation.name + "_bound", Tensor::floats({}, {list[i]})));
+    } else {
+      activation.attributes[i == 0 ? "alpha" : "beta"] = list[i];
+    }
+  }
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    if (const auto own = fused.attributes.extract("activation_" + name)) activation.attributes[name] = own.mapped();
+  }
+  std::erase_if(fused.attributes, [](const auto& own) { return own.first.starts_with("activation"); });
+  return activation;
+}
+
 }  // namespace
 
 void fold_channel_factors(OnnxModel& model) {
@@ -49,6 +69,29 @@ void fold_channel_factors(OnnxModel& model) {
   });
   for_each_graph(model.graph, [&](Graph& graph) {
     std::erase_if(graph.nodes, [&](const Node& node) { return folded.contains(node.name); });
+  });
+}
+
+void split_fused(OnnxModel& model) {
+  Namer namer(model);
+  for_each_graph(model.graph, [&](Graph& graph) {
+    std::vector<Node> nodes;
+    for (Node& node : graph.nodes) {
+      // A fourth input is a residual, which only the optimizer for CUDA fuses. Some activations have left the standard.
+      const bool splits =
+          (node.op == "FusedConv" || node.op == "FusedGemm") && node.inputs.size() <= 3 &&
+          !contains(std::array{"ScaledTanh", "ParametricSoftplus"}, node.get<std::string>("activation", ""));
+      if (!splits) {
+        nodes.push_back(std::move(node));
+        continue;
+      }
+      Node activation = take_activation(model, node, namer);
+      activation.inputs[0] = namer.fresh(node.outputs[0] + "_linear");
+      nodes.push_back(
+          {node.op == "FusedConv" ? "Conv" : "Gemm", node.inputs, {activation.inputs[0]}, node.attributes, node.name});
+      nodes.push_back(std::move(activation));
+    }
+    graph.nodes = std::move(nodes);
   });
 }
 

@@ -156,6 +156,7 @@ void write_model_proto(onnx::ModelProto& proto, std::unordered_map<onnx::TensorP
     own.header.insert(
         0, field_header(onnx::GraphProto::kInitializerFieldNumber, own.header.size() + own.data.bytes().size()));
   }
+  // NOLINTNEXTLINE(*-nondeterministic-pointer-iteration-order): each tensor is set by itself.
   for (const auto& [of_body, data] : values) of_body->set_raw_data(data.data.get(), data.bytes().size());
   proto.mutable_graph()->clear_initializer();
   pieces[1].header = proto.graph().SerializeAsString();

@@ -16,6 +16,9 @@ void fold_batch_norms(OnnxModel& model);
 // must have a bias.
 void fold_channel_factors(OnnxModel& model);
 
+// Writes the FusedConv and FusedGemm of ONNX Runtime's optimizer as the standard operators that they stand for.
+void split_fused(OnnxModel& model);
+
 // Writes a Gemm with constant weights as a MatMul and an Add, unless it scales or transposes its data.
 void split_gemms(OnnxModel& model);
 

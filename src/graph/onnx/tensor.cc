@@ -147,6 +147,7 @@ Similarity::Similarity(const Tensor& reference_values, const Tensor& own_values)
     reference += wanted * wanted;
     own += got * got;
     error += (got - wanted) * (got - wanted);
+    total += wanted;
     ++count;
   }
   if (alike) return;
@@ -158,6 +159,7 @@ Similarity& Similarity::operator+=(const Similarity& other) {
   reference += other.reference;
   own += other.own;
   error += other.error;
+  total += other.total;
   count += other.count;
   return *this;
 }

@@ -84,6 +84,7 @@ struct Similarity {
   double reference = 0;  // These three are sums of squares.
   double own = 0;
   double error = 0;
+  double total = 0;  // This is the plain sum of the reference.
   int64_t count = 0;
 
   Similarity() = default;

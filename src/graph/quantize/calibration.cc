@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "graph/onnx/operators.h"
@@ -30,7 +31,7 @@ std::unordered_set<std::string> tensors_before_drop(const Links& links) {
   return before_drop;
 }
 
-// Puts each F32 tensor's name, and its extent over all samples.
+// Puts how far each output's values lie apart, and then each F32 tensor's name and extent, over all samples.
 void put_extents(const GraphContext& context, Message& result) {
   using Extents = std::vector<std::pair<std::string, ValueRange>>;
   const auto observe = [&](int64_t sample) {
@@ -38,7 +39,7 @@ void put_extents(const GraphContext& context, Message& result) {
     const auto watch = [&](const std::string& name, const Tensor& tensor) {
       if (tensor.is_f32()) extents.emplace_back(name, extent_of(tensor.values()));
     };
-    context.run(sample, {.watch = watch});
+    std::vector<Tensor> outputs = context.run(sample, {.watch = watch});
     // Some models make NaN on purpose and then discard it, so only NaN in an output is an error.
     for (const Port& port : context.model.graph.outputs) {
       const auto has_nan = [](const auto& own) { return own.second.has_nan; };
@@ -49,12 +50,20 @@ void put_extents(const GraphContext& context, Message& result) {
                    .cause = fmt::format("the float model makes NaN here, and gives it out in \"{}\"", port.name),
                    .remedy = "remove this sample, or mend what made it"});
     }
-    return extents;
+    return std::pair(std::move(extents), std::move(outputs));
   };
   std::unordered_map<std::string, ValueRange> seen;
-  context.map_all("calibrating", observe, [&](const Extents& extents) {
-    for (const auto& [name, extent] : extents) seen[name] = hull(seen[name], extent);
+  std::vector<ValueRange> bounds(context.model.graph.outputs.size(), {HUGE_VALF, -HUGE_VALF});
+  context.map_all("calibrating", observe, [&](const auto& observed) {
+    for (const auto& [name, extent] : observed.first) seen[name] = hull(seen[name], extent);
+    for (size_t i = 0; i < bounds.size(); ++i) {
+      const Tensor& output = observed.second[i];
+      if (!output.is_f32() || output.size() == 0) continue;
+      const auto [low, high] = std::ranges::minmax(output.values());
+      bounds[i] = hull(bounds[i], {low, high});
+    }
   });
+  result.put(mapped(bounds, [](const ValueRange& own) { return own.high - own.low; }));
   for (const auto& [name, extent] : seen) result.put(name, extent);
 }
 
@@ -63,6 +72,8 @@ void put_extents(const GraphContext& context, Message& result) {
 GraphCalibration::GraphCalibration(const GraphContext& context)
     : context_(context), shape_tensors_(context.model, context.structure.links) {
   Message extents = context.log.recall("extents", [&](Message& result) { put_extents(context, result); });
+  std::vector<float> output_spans;
+  extents.take(output_spans);
   for (std::string name; !extents.is_empty(); extents.take(seen_[name])) extents.take(name);
   SplitRanges::Extents ranged;
   for (const auto& [name, value] : context.model.constants) {
@@ -72,7 +83,7 @@ GraphCalibration::GraphCalibration(const GraphContext& context)
   find_exact();
   ranged.insert(seen_.begin(), seen_.end());
   std::erase_if(ranged, [&](const auto& own) { return has_no_range(own.first); });
-  split_ranges_ = SplitRanges(context.structure, std::move(ranged));
+  split_ranges_ = SplitRanges(context.structure, std::move(ranged), output_spans);
 }
 
 // The samples need not hold any padding, so a mask is also told by its fill value on its way to a Softmax or a maximum.

@@ -24,8 +24,7 @@ GraphContext::GraphContext(const OnnxModel& floats, bool fuses, NodeRunner& node
   map({0}, [&](int64_t sample) { return run(sample, {.watch = watch}); }, [](const auto&) {});
   const int64_t per_sample = 4 * peak;  // This allows for two streams, and for each operator's own scratch.
   memory = fixed + per_sample;
-  at_once =
-      std::min<int64_t>(thread_count(), 1 + (budget.spare_after(memory, "use smaller input_shapes") / per_sample));
+  at_once = std::min<int64_t>(thread_count(), 1 + (budget.spare_after(memory, "use smaller inputs") / per_sample));
 }
 
 void GraphContext::for_each(int64_t count, const std::function<int64_t(int64_t)>& sample_of,

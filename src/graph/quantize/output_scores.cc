@@ -31,6 +31,7 @@ class ScoreSums {
     if (const Agreement agreement(source, own); agreement.is_evidence()) {
       cosines_ += agreement.cosine();
       least_cosine_ = std::min(least_cosine_, agreement.cosine());
+      totals_ += agreement;
       ++samples_;
     }
     const bool is_exact = is_wide_integer(source.type) || source.type == ElementType::kBool;
@@ -57,11 +58,16 @@ class ScoreSums {
     const auto mean = [](double sum, int64_t count) {
       return count > 0 ? std::optional(sum / static_cast<double>(count)) : std::nullopt;
     };
-    return {name, mean(cosines_, samples_), least_cosine_, mean(static_cast<double>(equal_rows_), rows_),
+    return {name,
+            mean(cosines_, samples_),
+            least_cosine_,
+            totals_.relative_error(),
+            mean(static_cast<double>(equal_rows_), rows_),
             largest_error_};
   }
 
  private:
+  Agreement totals_;
   double cosines_ = 0;
   double least_cosine_ = 1;
   double largest_error_ = 0;

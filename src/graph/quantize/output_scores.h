@@ -9,6 +9,7 @@ struct OutputScore {
   std::string name;
   std::optional<double> cosine;  // This is the mean over the samples. An output of only zeros has none.
   double least_cosine = 1;
+  double relative_error = 0;  // It is an Agreement's, over all samples.
   // This is the share of rows whose largest value is at the same place of the last axis. For integers and bools, it is
   // the share that is equal.
   std::optional<double> top1_agreement;

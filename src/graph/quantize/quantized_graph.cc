@@ -35,7 +35,7 @@ void QuantizedGraph::choose_ranges(const GraphRecipe& recipe, Rounder& rounder, 
   // Harder clipping looks better on the samples than it is on other data, so a later rule must win clearly.
   double least = HUGE_VAL;
   for (const RangeRule rule : {RangeRule::kMse, RangeRule::kMinMax, RangeRule::kPercentile, RangeRule::kKl}) {
-    const double error = 1 - min_cosine(judge.measure(rounder.round(*placement, rule)));
+    const double error = 1 - fidelity(judge.measure(rounder.round(*placement, rule)));
     if (error < least * (rule == RangeRule::kMinMax ? 1 : kClearWin)) std::tie(least, ranges) = std::pair(error, rule);
   }
 }

@@ -27,7 +27,7 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, cons
   choose_ranges(recipe, rounder, judge);
 
   const auto cosine = [&](const OutputComparer& by, const Precisions& precisions) {
-    return min_cosine(by.measure(rounder.round({*context, *calibration, precisions}, ranges)));
+    return fidelity(by.measure(rounder.round({*context, *calibration, precisions}, ranges)));
   };
   // Static scales clip what the samples did not show, and save little time, so they must win clearly.
   const bool has_choice = std::ranges::count(forms.precisions(), LinearKernel::kDynamic, &Precision::kernel) > 0;
@@ -42,18 +42,18 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, cons
     round_and_solve(recipe, rounder, judge);
   };
   finish({});
-  const double solved = min_cosine(cosines);
+  const double solved = fidelity(cosines);
   if (scheme.blocks || cosines.means.empty()) return;
   for (const Raised& cheap : forms.cheap_raises()) {
-    const double cosine_before = min_cosine(cosines);
+    const double cosine_before = fidelity(cosines);
     if (cosine_before >= kCloseCosine) return;
     const auto before = std::tuple(promotion, rounding, gptq, cosines);
     finish(cheap);
-    if (1 - min_cosine(cosines) < kClearWin * (1 - cosine_before)) continue;
+    if (1 - fidelity(cosines) < kClearWin * (1 - cosine_before)) continue;
     std::tie(promotion, rounding, gptq, cosines) = before;
     placement.emplace(*context, *calibration, forms.precisions({promotion.layers}, all_static));
   }
-  if (min_cosine(cosines) >= recipe.target_cosine) return;
+  if (fidelity(cosines) >= recipe.target_cosine) return;
 
   // The search rounds to nearest, so its target allows for what the solver has just gained.
   const double gain = std::max(1.0, (1 - cosine_with(judge, {})) / (1 - solved));
@@ -65,12 +65,15 @@ QuantizedGraph::QuantizedGraph(OnnxModel floats, const GraphScheme& scheme, cons
     return cosine_with(by, {layers, raised.keeps_codes});
   };
   raised.layers = fewest_to_raise(raised.layers, cosine_of, ranker, judge, target, context->progress);
-  if (!raised.keeps_codes && !raised.layers.empty() && raised.layers == forms.all_raised(false).layers) {
-    throw Error({.file = model.file,
-                 .cause = fmt::format("with any layer in 8 bits, an output's cosine is below {}", recipe.target_cosine),
-                 .remedy = "try --algo W8A16 --group-size 16, or 16 bits through `tare build`"});
-  }
-  finish(raised);
+  const bool keeps_nothing =
+      !raised.keeps_codes && !raised.layers.empty() && raised.layers == forms.all_raised(false).layers;
+  // The solver may yet reach with INT8 weights what rounding to nearest does not.
+  finish(keeps_nothing ? forms.all_raised(true) : raised);
+  if (!keeps_nothing || fidelity(cosines) >= recipe.target_cosine) return;
+  throw Error({.file = model.file,
+               .cause = fmt::format("even with only the weights in 8 bits, the outputs' fidelity is {:.4f}, below {}",
+                                    fidelity(cosines), recipe.target_cosine),
+               .remedy = "--algo W8A16 writes such a model whatever its error; or try 16 bits through `tare build`"});
 }
 
 }  // namespace tare

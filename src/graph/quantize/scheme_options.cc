@@ -82,6 +82,7 @@ OnnxModel float_graph(const SourceModel& source, const Samples& samples, const G
   OnnxModel model =
       prepare_model(source, keeps_opset ? source.model.opset() : kPerAxisOpset, samples, request.config, warnings)
           .model;
+  split_fused(model);
   split_gemms(model);
   add_biases(model);
   fold_channel_factors(model);

@@ -12,6 +12,12 @@ double min_cosine(const OutputCosines& cosines) {
   return least;
 }
 
+double fidelity(const OutputCosines& cosines) {
+  double least = min_cosine(cosines);
+  for (const double error : cosines.relative_errors) least = std::min(least, 1 - as_cosine_loss(error));
+  return least;
+}
+
 OutputComparer::OutputComparer(const GraphContext& context, std::vector<int64_t> chosen)
     : context_(context), chosen_(std::move(chosen)), store_(context.work_folder) {
   auto next = chosen_.begin();
@@ -25,15 +31,14 @@ OutputComparer::OutputComparer(const GraphContext& context, std::vector<int64_t>
 OutputCosines OutputComparer::measure(const GraphRounding& rounding) const {
   const GraphPass pass = simulation(rounding, context_.runner);
   Message logged = context_.log.recall("cosines", [&](Message& result) {
-    const auto [means, silent] = measure([&](int64_t sample) { return context_.run(sample, pass); });
-    result.put(means.size());
+    const auto [means, silent, errors] = measure([&](int64_t sample) { return context_.run(sample, pass); });
+    result.put(errors);
     for (const auto& [name, cosine] : means) result.put(name, cosine);
     for (const std::string& name : silent) result.put(name);
   });
-  size_t count = 0;
-  logged.take(count);
   OutputCosines cosines;
-  cosines.means.resize(count);
+  logged.take(cosines.relative_errors);
+  cosines.means.resize(cosines.relative_errors.size());
   for (auto& [name, cosine] : cosines.means) logged.take(name, cosine);
   while (!logged.is_empty()) logged.take(cosines.silent.emplace_back());
   return cosines;
@@ -58,9 +63,13 @@ OutputCosines OutputComparer::measure(const std::function<std::vector<Tensor>(in
   });
   OutputCosines result;
   for (size_t i = 0; i < ports.size(); ++i) {
+    if (cosines[i].empty()) {
+      if (totals[i].has_values) result.silent.push_back(ports[i].name);
+      continue;
+    }
     const double sum = std::accumulate(cosines[i].begin(), cosines[i].end(), 0.0);
-    if (!cosines[i].empty()) result.means.emplace_back(ports[i].name, sum / static_cast<double>(cosines[i].size()));
-    if (cosines[i].empty() && totals[i].has_values) result.silent.push_back(ports[i].name);
+    result.means.emplace_back(ports[i].name, sum / static_cast<double>(cosines[i].size()));
+    result.relative_errors.push_back(totals[i].relative_error());
   }
   return result;
 }

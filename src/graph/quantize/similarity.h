@@ -8,11 +8,14 @@ namespace tare {
 struct OutputCosines {
   // Each output's mean leaves out the samples where it is all zeros.
   std::vector<std::pair<std::string, double>> means;
-  std::vector<std::string> silent;  // These outputs hold only zeros, or no numbers.
+  std::vector<std::string> silent;      // These outputs hold only zeros, or no numbers.
+  std::vector<double> relative_errors;  // They are over all the samples, in the order of `means`.
 };
 
 // Returns the lowest of the outputs' cosines, or 0 if no output has one.
 double min_cosine(const OutputCosines& cosines);
+// Returns that, or the cosine that an output's relative error stands for if that is lower.
+double fidelity(const OutputCosines& cosines);
 
 // Compares outputs on the chosen samples. The source's outputs are computed once, and kept on disk.
 class OutputComparer {

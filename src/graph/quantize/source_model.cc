@@ -1,6 +1,7 @@
 #include "graph/quantize/source_model.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tare {
 
@@ -26,6 +27,16 @@ Agreement& Agreement::operator+=(const Agreement& other) {
 
 double Agreement::cosine() const {
   return std::min(sums.cosine(), labels > 0 ? static_cast<double>(equal_labels) / static_cast<double>(labels) : 1);
+}
+
+double Agreement::relative_error() const {
+  constexpr double kDeviations = 4;
+  constexpr double kRoundoff = 1e-10;  // A constant's squared deviations add up to less than this share of its squares.
+  if (labels > 0 || sums.reference == 0) return 0;
+  const double spread = sums.reference - (sums.total * sums.total / static_cast<double>(sums.count));
+  const bool varies = spread > kRoundoff * sums.reference;
+  return std::sqrt(sums.error /
+                   (varies ? std::min(sums.reference, kDeviations * kDeviations * spread) : sums.reference));
 }
 
 bool Agreement::is_within(double share) const {

@@ -21,9 +21,15 @@ struct Agreement {
   bool is_evidence() const { return sums.reference > 0 || sums.own > 0; }
   // For labels, the result is at most the fraction of them that are equal.
   double cosine() const;
-  // Whether the relative error is at most `share`. For labels, twice that fraction may differ.
+  // A cosine sees no wrong gain, only the sign of a lone value, and little beside a large offset. This sees those: it
+  // is the error's norm over the source's, which counts for at most four standard deviations. It is 0 for labels.
+  double relative_error() const;
+  // Whether the error's norm is at most `share` of the source's. For labels, twice that fraction may differ.
   bool is_within(double share) const;
 };
+
+// Noise of that relative size lowers a cosine by about this much.
+inline double as_cosine_loss(double relative_error) { return relative_error * relative_error / 2; }
 
 // It shares its constants with the model that it was copied from. Several threads may run it at once.
 struct SourceModel {

@@ -63,8 +63,13 @@ void lower(std::unordered_map<std::string, double>& limits, const std::string& t
 
 }  // namespace
 
-SplitRanges::SplitRanges(const Structure& structure, Extents extents) : extents_(std::move(extents)) {
-  for (const Port& port : structure.model.graph.outputs) graph_outputs_.insert(port.name);
+SplitRanges::SplitRanges(const Structure& structure, Extents extents, const std::vector<float>& output_spans)
+    : extents_(std::move(extents)) {
+  for (size_t i = 0; const Port& port : structure.model.graph.outputs) {
+    graph_outputs_.insert(port.name);
+    // Values far from 0, such as temperatures in kelvins, would share a few codes.
+    if (const float own = output_spans[i++]; own > 0) lower(moved_limits_, port.name, own / kSteps);
+  }
   const auto is_graph_output = [&](const std::string& name) { return graph_outputs_.contains(name); };
   for (const Node* node : structure.links.nodes() | std::views::reverse) {
     if (kind_of(*node) == OpKind::kDataMovement && std::ranges::any_of(node->outputs, is_graph_output))

@@ -15,8 +15,9 @@ class SplitRanges {
   using Extents = std::unordered_map<std::string, ValueRange>;
 
   SplitRanges() = default;
-  // `extents` has the activations and constants that can have a scale.
-  SplitRanges(const Structure& structure, Extents extents);
+  // `extents` has the activations and constants that can have a scale. Those include 0, which the
+  // `output_spans` of the graph's outputs need not.
+  SplitRanges(const Structure& structure, Extents extents, const std::vector<float>& output_spans);
 
   // Whether one scale of that type, over the tensor's own range, resolves every part. `user` is the kind of node that
   // reads it. For its producer pass kDataMovement, since all consumers then get the quantized values.

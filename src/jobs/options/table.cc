@@ -19,6 +19,7 @@ using enum Option::Resuming;
 using enum Option::Syntax;
 
 constexpr std::string_view kCacheFormats = "FP8|INT8|NVFP4|none";
+constexpr const char* kAnyModel = "A folder, a name on the Hugging Face hub, or an .onnx file";
 constexpr std::string_view kNames = "NAME,NAME...";
 
 // A whole number, of at least `least`.
@@ -115,7 +116,7 @@ OptionTable with_decoding(DecodingOptions& o, OptionTable table) {
 
 OptionTable option_table(QuantizeOptions& o) {
   OptionTable table(
-      {model_option("MODEL", o.model, "A folder, a name on the Hugging Face hub, or an .onnx file"),
+      {model_option("MODEL", o.model, kAnyModel),
        revision_option(o.revision),
        output_option(o.output),
        {"--adapter", &o.adapter, "FOLDER", "Merge this LoRA adapter into MODEL while reading it"},
@@ -174,7 +175,7 @@ OptionTable option_table(InspectOptions& o) {
 }
 
 OptionTable option_table(VerifyOptions& o) {
-  return with_common(o.common, {model_option("CHECKPOINT", o.checkpoint),
+  return with_common(o.common, {model_option("CHECKPOINT", o.checkpoint, kAnyModel),
                                 revision_option(o.revision),
                                 {"--against", &o.against, "SOURCE", "The model that it was made from, to compare with"},
                                 targets_option(o.target, "fail unless each of these loads it"),
@@ -194,7 +195,7 @@ OptionTable option_table(ConvertOptions& o) {
 
 OptionTable option_table(EvaluateOptions& o) {
   OptionTable table = with_group(
-      {model_option("MODEL", o.model),
+      {model_option("MODEL", o.model, kAnyModel),
        revision_option(o.revision),
        {"--task", &o.task, "perplexity|kl|mmlu|gsm8k", "What to measure"},
        {"--against", &o.against, "SOURCE", "The model to compare with; kl needs one"},
@@ -202,7 +203,7 @@ OptionTable option_table(EvaluateOptions& o) {
        gpu_option(o.gpu, "the GPU of --target"),
        {"--data", &o.data, "PATH",
         "Text or chats, as for --calib (default: built in); the questions' folder or archive (mmlu's default: the "
-        "hub's)"},
+        "hub's). For ONNX: .npz, .npy or pictures"},
        {"--samples", &o.samples, "N|all", "Windows (default: 32) or questions (mmlu: 4096; gsm8k: all)", kFree,
         kCountOrAll},
        count_option("--length", &o.length,
@@ -213,7 +214,8 @@ OptionTable option_table(EvaluateOptions& o) {
        {"--answers", &o.answers, "FILE", "Write each question and its answer, as JSON lines"},
        {"--html", &o.html, "FILE", "Write the report as one HTML page too"}},
       "GATES, WHICH EXIT WITH 1",
-      {real_option("--max-loss", &o.max_loss, "0.5", "The most that the score may be worse than the source's", 0),
+      {real_option("--max-loss", &o.max_loss, "0.5",
+                   "The most that the score may be worse than the source's. For ONNX, about 1 - cosine", 0),
        {"--references", &o.references, "FILE", "A table of reference accuracies, in TensorRT-LLM's form"},
        {"--reference-model", &o.reference_model, "KEY", "The model's key there (default: by its name)"},
        {"--reference-spec", &o.reference_spec, "FIELD=VALUE", "Set a field of the row by hand; may be repeated"},

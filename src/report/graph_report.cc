@@ -37,6 +37,25 @@ std::vector<std::string> float_weights(const Structure& structure) {
   return nodes;
 }
 
+Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
+Json score_json(const OutputScore& own) {
+  return JsonObject{{"cosine", or_null(own.cosine)},
+                    {"least_cosine", own.cosine ? Json(own.least_cosine) : Json()},
+                    {"relative_error", own.cosine ? Json(own.relative_error) : Json()},
+                    {"top1_agreement", or_null(own.top1_agreement)},
+                    {"largest_error", std::isfinite(own.largest_error) ? Json(own.largest_error) : Json()}};
+}
+
+TextRow score_row(const OutputScore& own) {
+  return {printable(own.name, 60),
+          own.cosine ? fmt::format("{:.6f}", *own.cosine) : "none",
+          own.cosine ? fmt::format("{:.6f}", own.least_cosine) : "none",
+          own.cosine ? fmt::format("{:.3g}", own.relative_error) : "none",
+          own.top1_agreement ? fmt::format("{:.1f}%", 100 * *own.top1_agreement) : "none",
+          fmt::format("{:.3g}", own.largest_error)};
+}
+
 }  // namespace
 
 void add_linears(const Structure& structure, const GraphRounding& rounding, const GraphRequest& request,
@@ -107,23 +126,13 @@ void add_calibration(const QuantizedGraph& graph, const GraphRequest& request, c
 
 Report scores_report(const EvaluateOptions& options, const std::vector<OutputScore>& scores, int64_t samples,
                      const std::string& command, const std::vector<std::string>& warnings) {
-  const auto or_null = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
   std::vector<TextRow> table{{"output", "cosine", "least", "relative error", "top-1", "largest error"}};
   JsonObject outputs;
   std::optional<double> loss;
   for (const OutputScore& own : scores) {
     if (own.cosine) loss = std::max({loss.value_or(0), 1 - *own.cosine, as_cosine_loss(own.relative_error)});
-    outputs.emplace_back(
-        own.name, JsonObject{{"cosine", or_null(own.cosine)},
-                             {"least_cosine", own.cosine ? Json(own.least_cosine) : Json()},
-                             {"relative_error", own.cosine ? Json(own.relative_error) : Json()},
-                             {"top1_agreement", or_null(own.top1_agreement)},
-                             {"largest_error", std::isfinite(own.largest_error) ? Json(own.largest_error) : Json()}});
-    table.push_back({printable(own.name, 60), own.cosine ? fmt::format("{:.6f}", *own.cosine) : "none",
-                     own.cosine ? fmt::format("{:.6f}", own.least_cosine) : "none",
-                     own.cosine ? fmt::format("{:.3g}", own.relative_error) : "none",
-                     own.top1_agreement ? fmt::format("{:.1f}%", 100 * *own.top1_agreement) : "none",
-                     fmt::format("{:.3g}", own.largest_error)});
+    outputs.emplace_back(own.name, score_json(own));
+    table.push_back(score_row(own));
   }
   const bool is_finite =
       std::ranges::all_of(scores, [](const OutputScore& own) { return std::isfinite(own.largest_error); });

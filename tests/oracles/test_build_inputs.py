@@ -53,6 +53,14 @@ def test_every_spelling_of_a_config(tare, tmp_path):
         assert tare("inspect", tmp_path / "config")["config"] == config, spelling
 
 
+def test_toml_keeps_letters_beyond_ascii(tare, tmp_path):
+    letters = "".join(map(chr, range(0xA1, 0x500)))
+    text = f'npu_mode = "NPU1"\n[[op_processors]]\nop_name = """{letters}"""\nattrs."{letters}" = 1'
+    (tmp_path / "c.toml").write_text(text)
+    expected = {"npu_mode": "NPU1", "op_processors": [{"op_name": letters, "attrs": {letters: 1}}]}
+    assert tare("inspect", tmp_path / "c.toml")["config"] == expected
+
+
 def test_prototxt_keeps_defaults_and_attributes(tare, tmp_path):
     (tmp_path / "c.prototxt").write_text(
         "npu_mode: NPU1\nquant: { calibration_method: MinMax device: 'cuda:0' }\n"
@@ -73,11 +81,14 @@ def test_prototxt_keeps_defaults_and_attributes(tare, tmp_path):
         ('npu_mode = "NPU1"\n[quant\n', "line 2"),
         ('npu_mode = "NPU1"\nquant.calibration_metod = "KL"', '"calibration_method"'),
         ('npu_mode = "NPU1"\n' + "a." * 100_000 + "b = 1", "32 parts"),
+        ('npu_mode = "NPU1"\nqualit\u00e9 = 1', "line 2"),
+        ('npu_mode = "NPU1"\nquant = [}', "line 2"),
+        ('npu_mode = "NPU1"\n[[?]]', "line 2"),
         ("npu_mode: NPU1\nquant {\n calibration_metod: KL }", "calibration_metod"),
         ("npu_mode: 1\nquant { }", "line "),
         ("npu_mode: NPU1\ncompiler { sub_configs {\n" + "a {" * 100_000, "too deep"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_faults_in_toml_and_prototxt(text, said, refusal, tmp_path):
     (tmp_path / "config").write_text(text)

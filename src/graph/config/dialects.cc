@@ -1,13 +1,13 @@
 #include "graph/config/dialects.h"
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <array>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/lists.h"
+#include "graph/config/toml.h"
 #include "io/pasted_json.h"
 #include "io/yaml.h"
 #include "text/regex.h"

@@ -1,4 +1,4 @@
-"""`tare quantize model.onnx` beside ONNX Runtime's own quantizers, each with its default options."""
+"""`tare quantize model.onnx` with its default options, beside the best of ONNX Runtime's own quantizers."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,8 @@ def quantized(model: str, scratch: Path, methods: tuple[str, ...], *options: str
 
 def eight_bits(model: str, scratch: Path) -> Iterator[Row]:
     # quantize_static leaves the branches of a merged decoder as they are.
-    methods = ("dynamic",) if model == "whisper_decoder" else ("dynamic", "static")
+    kinds = ("dynamic",) if model == "whisper_decoder" else ("dynamic", "static")
+    methods = tuple(kind + scales for kind in kinds for scales in ("", "_per_channel"))
     ours, *others = quantized(model, scratch, methods)
     theirs, method = min(zip(others, methods, strict=True), key=lambda pair: pair[0]["1 - cosine"])
     targets = {"1 - cosine": 2, "MB": 1 / 1.05, "ms": 1 / 1.1}
@@ -37,10 +38,10 @@ def eight_bits(model: str, scratch: Path) -> Iterator[Row]:
 def whisper(scratch: Path) -> Iterator[Row]:
     yield from eight_bits("whisper_encoder", scratch)
     yield from eight_bits("whisper_decoder", scratch)
-    ours, theirs = map(int, peer("whisper_transcripts.py", scratch, "tare", "dynamic").output.split())
-    yield Row(
-        "Whisper: transcripts unlike the source's", str(ours), f"{theirs} (dynamic)", (theirs + 1) / (ours + 1), 1
-    )
+    method = "dynamic_per_channel"
+    ours, theirs = map(int, peer("whisper_transcripts.py", scratch, "tare", method).output.split())
+    name = "Whisper: transcripts unlike the source's"
+    yield Row(name, str(ours), f"{theirs} ({method})", (theirs + 1) / (ours + 1), 1)
 
 
 def four_bits(scratch: Path) -> Iterator[Row]:

@@ -1,4 +1,5 @@
-"""FOLDER METHOD...: writes FOLDER/METHOD.onnx with one of ONNX Runtime's quantizers, at its default settings."""
+"""FOLDER METHOD...: writes FOLDER/METHOD.onnx with one of ONNX Runtime's quantizers, with the defaults but for
+what the method's name says."""
 
 import sys
 from pathlib import Path
@@ -25,11 +26,16 @@ class Reader:
 
 for method in sys.argv[2:]:
     out = folder / f"{method}.onnx"
-    if method == "dynamic":
-        # Without this option it leaves a merged decoder as it is.
-        quantize_dynamic(source, out, extra_options={"EnableSubgraph": True})
-    elif method == "static":
-        quantize_static(source, out, Reader())
+    per_channel = method.endswith("_per_channel")
+    if method.startswith("dynamic"):
+        # Without EnableSubgraph it leaves a merged decoder as it is.
+        quantize_dynamic(source, out, per_channel=per_channel, extra_options={"EnableSubgraph": True})
+    elif method.startswith("static"):
+        given = onnx.load(source)
+        if per_channel:
+            # Below opset 13 it writes a DequantizeLinear with an axis, which ONNX Runtime then refuses.
+            given = onnx.version_converter.convert_version(given, 14)
+        quantize_static(given, out, Reader(), per_channel=per_channel)
     else:
         # It takes only MatMul, and GPT-2's layers are exported as Gemm.
         model = ONNXModel(onnx.load(source))

@@ -20,21 +20,34 @@ int64_t resident_file_bytes() {
 
 }  // namespace
 
+// This is the deleter of a tensor in the store.
+struct ConstantStore::Lease {
+  std::shared_ptr<ConstantStore> store;
+  SpillFile::Place place;
+  void operator()(std::byte* /*data*/) const { store->file_.release(place); }
+};
+
 // One mapping spans all that the file can grow to, since a process may have only 65,530 of them.
 ConstantStore::ConstantStore(const Path& folder)
     : file_(folder),
       capacity_(std::min(free_space(folder), kMostMapped) + kGiB),
       pages_(file_.map(capacity_)),
-      limiter_([this](const std::stop_token& stop) { limit_resident_pages(stop); }) {}
+      least_resident_(resident_file_bytes()),
+      limiter_([this](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+          limit_resident_pages();
+      }) {}
 
 // Dropping a shared mapping's pages loses nothing, so it is safe while other threads read them.
-void ConstantStore::limit_resident_pages(const std::stop_token& stop) const {
-  for (int64_t least = resident_file_bytes(); !stop.stop_requested();) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    if (resident_file_bytes() < least + kResidentBytes) continue;
-    ::madvise(pages_.get(), capacity_, MADV_DONTNEED);
-    least = std::min(resident_file_bytes(), least + kResidentBytes / 8);
-  }
+void ConstantStore::limit_resident_pages() {
+  const std::scoped_lock lock(limiting_);
+  if (resident_file_bytes() < least_resident_ + kResidentBytes) return;
+  ::madvise(pages_.get(), capacity_, MADV_DONTNEED);
+  least_resident_ = std::min(resident_file_bytes(), least_resident_ + (kResidentBytes / 8));
+}
+
+void ConstantStore::limit_paging(const Tensor& tensor) {
+  if (const Lease* lease = std::get_deleter<Lease>(tensor.data)) lease->store->limit_resident_pages();
 }
 
 Tensor ConstantStore::keep(Tensor tensor) {
@@ -45,8 +58,7 @@ Tensor ConstantStore::keep(Tensor tensor) {
   const SpillFile::Place place = file_.reserve(std::ssize(bytes));
   if (place.offset + place.capacity > capacity_) return tensor;  // The disk has gained space since it was measured.
   file_.write(place, 0, bytes);
-  tensor.data.reset(pages_.get() + place.offset,
-                    [store = shared_from_this(), place](std::byte*) { store->file_.release(place); });
+  tensor.data.reset(pages_.get() + place.offset, Lease{shared_from_this(), place});
   return tensor;
 }
 

@@ -2,6 +2,7 @@
 // any other tensor, and are paged in as each node needs them.
 #pragma once
 
+#include <mutex>
 #include <thread>
 
 #include "base/sizes.h"
@@ -21,12 +22,19 @@ class ConstantStore : public std::enable_shared_from_this<ConstantStore> {
   // Returns a read-only copy in the file. A small tensor, or one that is there already, is returned as it is.
   Tensor keep(Tensor tensor);
 
+  // Lets go of the pages of the tensor's store, if it has one and they are too many. A thread does so each millisecond,
+  // but a fast pass over all constants outruns it on a busy machine, and so calls this for each.
+  static void limit_paging(const Tensor& tensor);
+
  private:
-  void limit_resident_pages(const std::stop_token& stop) const;
+  struct Lease;
+  void limit_resident_pages();
 
   SpillFile file_;
   int64_t capacity_;
   std::shared_ptr<std::byte> pages_;
+  std::mutex limiting_;
+  int64_t least_resident_;  // This many bytes of mapped files are others', such as the libraries'.
   std::jthread limiter_;
 };
 

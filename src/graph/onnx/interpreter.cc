@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/onnx/constant_store.h"
 
 namespace tare {
 namespace {
@@ -135,6 +136,7 @@ std::vector<Tensor> Interpreter::run_loop(const Node& node, std::vector<Tensor> 
 
 void Interpreter::step(const Node& node, TensorMap& frame, const GraphPass& pass, RandomState& random_state) const {
   std::vector<Tensor> values = mapped(node.inputs, [&](const std::string& name) { return find(name, frame); });
+  std::ranges::for_each(values, ConstantStore::limit_paging);
   if (is_control_flow(node)) {
     values = node.op == "If" ? run_if(node, values, frame, pass, random_state)
                              : run_loop(node, std::move(values), frame, pass, random_state);

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "base/strings.h"
+#include "graph/onnx/constant_store.h"
 #include "graph/onnx/proto_file.h"
 #include "io/local_paths.h"
 #include "io/model_files.h"
@@ -443,6 +444,7 @@ void write_onnx(const OnnxModel& model, const Path& path) {
   const onnx::ModelProto proto = to_proto(model, [&](const Tensor& tensor, TensorProto& own) {
     set_external_data(own, data.path().filename(), offset, std::ssize(tensor.bytes()));
     data.write(offset, tensor.bytes());
+    ConstantStore::limit_paging(tensor);
     offset = round_up(offset + std::ssize(tensor.bytes()), 4 * kKiB);
   });
   data.sync();

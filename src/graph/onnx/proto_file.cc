@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/lists.h"
 #include "base/sizes.h"
+#include "graph/onnx/constant_store.h"
 #include "io/text_file.h"
 
 namespace tare {
@@ -170,6 +171,7 @@ void write_model_proto(onnx::ModelProto& proto, std::unordered_map<onnx::TensorP
   for (const auto& [header, data] : pieces) {
     file.write(offset, header);
     file.write(offset + std::ssize(header), data.bytes());
+    ConstantStore::limit_paging(data);
     offset += std::ssize(header) + std::ssize(data.bytes());
   }
   file.sync();

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/sizes.h"
+#include "graph/onnx/constant_store.h"
 #include "io/fingerprint.h"
 #include "kernels/convert.h"
 
@@ -133,6 +134,7 @@ std::string fingerprint_of(const Tensor& tensor) {
   Fingerprint print;
   print.add(element_name(tensor.type) + format_shape(tensor.shape));
   print.add(tensor.bytes());
+  ConstantStore::limit_paging(tensor);
   return print.hex();
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "graph/onnx/constant_store.h"
 #include "graph/onnx/operators.h"
 
 namespace tare {
@@ -78,6 +79,7 @@ GraphCalibration::GraphCalibration(const GraphContext& context)
   SplitRanges::Extents ranged;
   for (const auto& [name, value] : context.model.constants) {
     if (value.is_f32()) ranged[name] = extent_of(value.values());
+    ConstantStore::limit_paging(value);
   }
   find_masks(ranged);
   find_exact();
